@@ -1,0 +1,128 @@
+//! This machine, and the placement of progress threads on it.
+//!
+//! hwloc or sysfs fills in a plain `Machine`. `choice` is a pure function of that model and of the
+//! CPUs in use, and `claim` makes a choice visible to other processes.
+
+mod binding;
+mod caches;
+mod choice;
+mod claim;
+mod cpu_list;
+mod error;
+#[cfg(feature = "hwloc")]
+mod hwloc;
+mod machine;
+mod policy;
+mod quota;
+mod seat;
+mod summary;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+pub use caches::Caches;
+pub use error::PlaceError;
+pub use policy::Policy;
+pub use seat::Seat;
+pub use summary::Summary;
+
+use choice::Request;
+use claim::Namespace;
+use error::Cause;
+use machine::Machine;
+
+/// The machine as it was at [`Host::detect`], and the part of it that this process may use.
+#[derive(Debug)]
+pub struct Host {
+    machine: Machine,
+    cpu_quota: Option<f64>,
+    /// Read once, because later a thread may have inherited a policy that a seat set.
+    launcher_set_memory_policy: bool,
+    claims: Namespace,
+}
+
+impl Host {
+    /// Reads the machine, the CPU quota, and the CPUs that the calling thread may run on.
+    ///
+    /// If hwloc fails, the error is logged and sysfs is read instead.
+    pub fn detect() -> Host {
+        let machine = detect_machine();
+        // An imaginary machine is not bound by the real quota, and must not take real CPUs.
+        let (cpu_quota, claims) = match machine.is_real {
+            true => (quota::read(Path::new("/")), Namespace::new("selvedge/seat")),
+            false => (None, Namespace::new("selvedge/imaginary-seat")),
+        };
+        Host {
+            machine,
+            cpu_quota,
+            launcher_set_memory_policy: binding::has_memory_policy(),
+            claims,
+        }
+    }
+
+    /// Describes the machine.
+    pub fn summary(&self) -> Summary {
+        Summary::new(&self.machine, self.cpu_quota)
+    }
+
+    /// Chooses and claims a CPU for one thread.
+    ///
+    /// `adapter` is an OS device name such as `eth0` or `mlx5_0`. An absent or virtual one does
+    /// not affect the choice. [`Policy::Auto`] and [`Policy::Off`] never fail.
+    pub fn place(&self, policy: &Policy, adapter: Option<&str>) -> Result<Seat, PlaceError> {
+        let listed = match policy {
+            Policy::Off => return Ok(Seat::unpinned("SELVEDGE_PIN is off", "to auto or on")),
+            Policy::Auto => return Ok(self.place_if_it_helps(adapter)),
+            Policy::On => None,
+            Policy::Cpus(cpus) => Some(self.check_allowed(cpus)?),
+        };
+        let request = Request { listed, adapter, may_share_cpu: true };
+        let claimed = self.claims.claim(&self.machine, &request).map_err(Cause::CannotClaim)?;
+        let (choice, claim) = claimed.ok_or(Cause::NoCpus)?;
+        Ok(Seat::pinned(self, &choice, claim))
+    }
+
+    fn place_if_it_helps(&self, adapter: Option<&str>) -> Seat {
+        // Such a process shares its CPUs with containers whose claims it cannot see.
+        let allowed = self.machine.allowed.len();
+        if let Some(quota) = self.cpu_quota.filter(|&quota| quota < allowed as f64) {
+            let why = format!(
+                "a CPU quota of {quota} across {allowed} allowed CPUs gives this process no cores \
+                 of its own"
+            );
+            return Seat::unpinned(&why, "to on or to a list of CPUs");
+        }
+        let request = Request { listed: None, adapter, may_share_cpu: false };
+        match self.claims.claim(&self.machine, &request) {
+            Ok(Some((choice, claim))) => Seat::pinned(self, &choice, claim),
+            Ok(None) => Seat::unpinned("every allowed CPU already has a progress thread", "to on"),
+            Err(error) => {
+                let why = format!("claiming a CPU with a Unix socket failed: {error}");
+                Seat::unpinned(&why, "to on and allow the process another Unix socket")
+            }
+        }
+    }
+
+    fn check_allowed<'a>(&self, cpus: &'a [usize]) -> Result<&'a [usize], Cause> {
+        let allowed = &self.machine.allowed;
+        match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
+            Some(&cpu) => Err(Cause::NotAllowed { cpu, allowed: allowed.clone() }),
+            None => Ok(cpus),
+        }
+    }
+}
+
+fn detect_machine() -> Machine {
+    // The kernel keeps a thread's affinity inside its cgroup's cpuset, so this covers both.
+    let affinity = binding::affinity()
+        .inspect_err(|error| log::warn!("cannot read the CPU affinity, so assuming all: {error}"))
+        .ok();
+    #[cfg(feature = "hwloc")]
+    match hwloc::detect(affinity.as_deref()) {
+        Ok(machine) => return machine,
+        Err(error) => log::warn!("hwloc cannot describe this machine, so using sysfs: {error}"),
+    }
+    sysfs::describe(Path::new("/sys"), affinity.as_deref())
+}

@@ -1,0 +1,99 @@
+//! The place given to one thread, and its explanation.
+
+use std::io;
+
+use super::choice::{Choice, Distance};
+use super::claim::Claim;
+use super::machine::Cpu;
+use super::{Host, binding};
+
+/// Where one thread should run. Holds the claim on its CPU until dropped.
+#[derive(Debug)]
+pub struct Seat {
+    pin: Option<Pin>,
+    reason: String,
+}
+
+#[derive(Debug)]
+struct Pin {
+    cpu: Cpu,
+    is_real: bool,
+    keep_memory_policy: bool,
+    _claim: Claim,
+}
+
+impl Seat {
+    pub(super) fn unpinned(why: &str, setting: &str) -> Seat {
+        let reason = format!("not pinned because {why}; to pin, set SELVEDGE_PIN {setting}");
+        Seat { pin: None, reason }
+    }
+
+    pub(super) fn pinned(host: &Host, choice: &Choice<'_>, claim: Claim) -> Seat {
+        let pin = Pin {
+            cpu: choice.cpu,
+            is_real: host.machine.is_real,
+            keep_memory_policy: host.launcher_set_memory_policy,
+            _claim: claim,
+        };
+        Seat { reason: explain(choice, pin.is_real), pin: Some(pin) }
+    }
+
+    /// The OS index of the CPU, or `None` if the thread is not pinned.
+    pub fn cpu(&self) -> Option<usize> {
+        Some(self.pin.as_ref()?.cpu.index)
+    }
+
+    /// The OS index of the CPU's NUMA node, if the thread is pinned and the node is known.
+    pub fn numa_node(&self) -> Option<usize> {
+        self.pin.as_ref()?.cpu.numa_node
+    }
+
+    /// One sentence that says why this CPU, or why none and what to set.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Binds the calling thread to the CPU, and makes it prefer the memory of that NUMA node.
+    ///
+    /// The preference is best effort, and a memory policy set by the launcher is kept. Does nothing
+    /// if the seat is not pinned, or if the topology is synthetic or from XML. The binding outlasts
+    /// the seat, and threads started by this one inherit it.
+    pub fn occupy(&self) -> io::Result<()> {
+        let Some(pin) = self.pin.as_ref().filter(|pin| pin.is_real) else { return Ok(()) };
+        let cpu = pin.cpu.index;
+        binding::set_affinity(&[cpu]).map_err(|error| {
+            let message = format!(
+                "cannot bind to CPU {cpu}: {error}; check that the process's CPU set still holds \
+                 it, or set SELVEDGE_PIN to off"
+            );
+            io::Error::new(error.kind(), message)
+        })?;
+        if !pin.keep_memory_policy
+            && let Some(node) = pin.cpu.numa_node
+            && let Err(error) = binding::prefer_memory_of(node)
+        {
+            // Containers refuse this, and the kernel's default of first touch is nearly as good.
+            log::debug!("cannot prefer the memory of NUMA node {node}: {error}");
+        }
+        Ok(())
+    }
+}
+
+fn explain(choice: &Choice<'_>, is_real: bool) -> String {
+    let sharing = match (choice.rank.threads_on_cpu, choice.rank.threads_on_core) {
+        (0, 0) => "is on a free core",
+        (0, _) => "is a free SMT sibling, as every eligible core is claimed",
+        _ => "is shared with other progress threads, as every eligible CPU is claimed",
+    };
+    let nearness = match (choice.adapter, choice.rank.adapter_distance) {
+        (None, _) => String::new(),
+        (Some(name), None) => format!(", and {name} has no known location"),
+        (Some(name), Some(Distance::Local)) => format!(", and is local to {name}"),
+        (Some(name), Some(_)) => format!(", and is the nearest such CPU to {name}"),
+    };
+    let caveat = match is_real {
+        true => "",
+        false => "; the thread is not really bound, because the topology is synthetic or from XML",
+    };
+    format!("CPU {} {sharing}{nearness}{caveat}", choice.cpu.index)
+}
