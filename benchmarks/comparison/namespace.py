@@ -1,0 +1,49 @@
+"""A network namespace with only loopback, since the peers listen on every interface."""
+
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from . import processes
+from .errors import BenchmarkError
+
+# Holds the identity of the namespace that we left.
+OUTER_NAMESPACE_VARIABLE = "COMPARE_OUTER_NAMESPACE"
+
+SIOCSIFFLAGS = 0x8914
+IFF_UP = 0x1
+IFREQ_WITH_FLAGS = "16sH22x"
+
+
+def is_entered() -> bool:
+    current = _current_namespace()
+    return os.environ.get(OUTER_NAMESPACE_VARIABLE, current) != current
+
+
+def exec_inside(command: Sequence[str]) -> NoReturn:
+    """Replaces this process with `command`, in a new namespace."""
+    unshare = ["unshare", "--net"]
+    if os.geteuid() != 0:
+        unshare += ["--user", "--map-root-user"]
+    try:
+        processes.run([*unshare, "true"])
+    except BenchmarkError as error:
+        raise BenchmarkError(
+            "cannot make a network namespace, which takes util-linux's unshare and either "
+            f"CAP_SYS_ADMIN or unprivileged user namespaces: {error}"
+        ) from None
+    os.environ[OUTER_NAMESPACE_VARIABLE] = _current_namespace()
+    os.execvp(unshare[0], [*unshare, *command])
+
+
+def bring_loopback_up() -> None:
+    with socket.socket() as control:
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack(IFREQ_WITH_FLAGS, b"lo", IFF_UP))
+
+
+def _current_namespace() -> str:
+    return str(Path("/proc/self/ns/net").readlink())

@@ -1,0 +1,97 @@
+"""Runs programs under a time limit, and leaves none of their processes behind."""
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from .errors import BenchmarkError
+
+TIMEOUT_SECONDS = 60.0
+GRACE_SECONDS = 3.0
+LINES_SHOWN_ON_FAILURE = 12
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    process: subprocess.Popen[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+    def finish(self, timeout: float = TIMEOUT_SECONDS) -> str:
+        """Waits for the program to succeed, and returns its standard output."""
+        try:
+            status = self.process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise self.error(f"did not finish within {timeout:g} s") from None
+        if status < 0:
+            raise self.error(f"was ended by signal {-status}")
+        if status > 0:
+            raise self.error(f"exited with status {status}")
+        return _contents(self.stdout)
+
+    def error(self, what_happened: str) -> BenchmarkError:
+        output = _contents(self.stdout).splitlines() + _contents(self.stderr).splitlines()
+        headline = f"`{shlex.join(self.command)}` {what_happened}"
+        return BenchmarkError("\n    ".join([headline, *output[-LINES_SHOWN_ON_FAILURE:]]))
+
+
+@contextmanager
+def start(command: Command, environment: Mapping[str, str] | None = None) -> Iterator[Job]:
+    """Starts a program in a process group of its own, which ends with the `with` block."""
+    words = [str(word) for word in command]
+    # Files, because a pipe can fill, or be held open by a child after the program has gone.
+    with tempfile.TemporaryFile("a+b") as stdout, tempfile.TemporaryFile("a+b") as stderr:
+        try:
+            process = subprocess.Popen(
+                words,
+                env={**os.environ, **(environment or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise BenchmarkError(f"cannot run {words[0]}: {error.strerror}") from None
+        try:
+            yield Job(words, process, stdout, stderr)
+        finally:
+            _end_group(process)
+
+
+def run(command: Command, environment: Mapping[str, str] | None = None) -> str:
+    with start(command, environment) as job:
+        return job.finish()
+
+
+def run_visibly(command: Command, directory: Path | None = None) -> None:
+    """For builds and installs: no time limit, and the output goes to our standard error."""
+    words = [str(word) for word in command]
+    status = subprocess.run(words, cwd=directory, stdout=2, check=False).returncode
+    if status != 0:
+        raise BenchmarkError(f"`{shlex.join(words)}` exited with status {status}")
+
+
+def _contents(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
+
+
+def _end_group(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        # An MPI launcher needs a moment to end its ranks and remove their shared memory.
+        os.killpg(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

@@ -1,0 +1,90 @@
+"""Writes summaries as a Markdown table or as JSON."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from .peers import Peer
+from .summary import Summary
+
+FAILED = "failed"
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def markdown(summaries: Sequence[Summary], peers: Sequence[Peer]) -> str:
+    titles = [f"{peer.title} {peer.version}" for peer in peers]
+    ratio = "Ratio (min to max)"
+    header = ["Row", "Transport", "Unit", "Selvedge", *titles, ratio, "Target", "Result"]
+    body = [_cells(summary, peers) for summary in summaries]
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *body)
+    )
+
+
+def json_line(summary: Summary) -> str:
+    workload = summary.row.workload
+    return json.dumps(
+        {
+            "row": summary.row.name,
+            "test": workload.test,
+            "transport": summary.subject.transport,
+            "size": workload.size,
+            "unit": workload.test.unit,
+            "median": summary.median,
+            "against": {name: rival and asdict(rival) for name, rival in summary.rivals.items()},
+            "ratio": summary.ratio and asdict(summary.ratio),
+            "target": summary.subject.target,
+            "result": summary.verdict,
+            "rounds": summary.measurements.rounds,
+            "errors": summary.measurements.errors,
+        }
+    )
+
+
+def _cells(summary: Summary, peers: Sequence[Peer]) -> list[str]:
+    return [
+        summary.row.name,
+        summary.subject.transport,
+        summary.row.workload.test.unit,
+        _our_cell(summary),
+        *(_rival_cell(summary, peer.name) for peer in peers),
+        _ratio_cell(summary),
+        _target_cell(summary),
+        summary.verdict or "",
+    ]
+
+
+def _our_cell(summary: Summary) -> str:
+    cell = FAILED if summary.median is None else figure(summary.median)
+    if baseline := summary.row.baseline:
+        return f"{cell} against {_rival_cell(summary, baseline.name)}"
+    return cell
+
+
+def _rival_cell(summary: Summary, name: str) -> str:
+    if name not in summary.rivals:
+        return ""
+    rival = summary.rivals[name]
+    if rival is None:
+        return FAILED
+    variant = rival.variant.removeprefix(name).strip()
+    return f"{figure(rival.median)} ({variant})" if variant else figure(rival.median)
+
+
+def _ratio_cell(summary: Summary) -> str:
+    ratio = summary.ratio
+    return f"{figure(ratio.median)} ({figure(ratio.min)} to {figure(ratio.max)})" if ratio else ""
+
+
+def _target_cell(summary: Summary) -> str:
+    if summary.subject.target is None:
+        return ""
+    bound = "at most" if summary.row.workload.test.lower_is_better else "at least"
+    return f"{bound} {summary.subject.target:g}"

@@ -1,0 +1,93 @@
+"""Reduces a row's rounds to medians, ratios and a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import median
+
+from .rounds import Measurements
+from .rows import Row, Subject
+from .workload import Test
+
+
+class Verdict(StrEnum):
+    MET = "met"
+    MISSED = "missed"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    median: float
+    min: float
+    max: float
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A peer, or the row's baseline, in the variant that has the best median."""
+
+    variant: str
+    median: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    row: Row
+    subject: Subject
+    median: float | None
+    # None for a rival that failed in any variant, since its best is then unknown.
+    rivals: dict[str, Rival | None]
+    ratio: Ratio | None
+    verdict: Verdict | None
+    measurements: Measurements
+
+
+def summarize(
+    row: Row, subject: Subject, rivals: Mapping[str, Sequence[str]], measurements: Measurements
+) -> Summary:
+    """`rivals` gives, for each rival, the contenders that are its variants."""
+    test = row.workload.test
+    variants = [variant for names in rivals.values() for variant in names]
+    failed = measurements.errors.keys() & {subject.name, *variants}
+    # A ratio to only the rivals that survived could flatter us, so there is none.
+    ratio = None if failed else _ratio_to_fastest(test, subject.name, variants, measurements)
+    return Summary(
+        row=row,
+        subject=subject,
+        median=None if subject.name in failed else median(measurements.figures_of(subject.name)),
+        rivals={
+            rival: None if failed & set(names) else _best_variant(test, names, measurements)
+            for rival, names in rivals.items()
+        },
+        ratio=ratio,
+        verdict=_judge(test, ratio, subject.target),
+        measurements=measurements,
+    )
+
+
+def _ratio_to_fastest(
+    test: Test, subject: str, variants: Sequence[str], measurements: Measurements
+) -> Ratio:
+    # Taken within each round, because the machine's speed drifts between rounds.
+    fastest = min if test.lower_is_better else max
+    ratios = [
+        figures[subject] / fastest(figures[variant] for variant in variants)
+        for figures in measurements.rounds
+    ]
+    return Ratio(median(ratios), min(ratios), max(ratios))
+
+
+def _best_variant(test: Test, variants: Sequence[str], measurements: Measurements) -> Rival:
+    fastest = min if test.lower_is_better else max
+    candidates = (Rival(name, median(measurements.figures_of(name))) for name in variants)
+    return fastest(candidates, key=lambda rival: rival.median)
+
+
+def _judge(test: Test, ratio: Ratio | None, target: float | None) -> Verdict | None:
+    if ratio is None:
+        return Verdict.ERROR
+    if target is None:
+        return None
+    is_met = ratio.median <= target if test.lower_is_better else ratio.median >= target
+    return Verdict.MET if is_met else Verdict.MISSED

@@ -1,0 +1,61 @@
+"""What is measured, in terms that Selvedge and every peer share."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .errors import BenchmarkError
+
+# Short, because the latency between two cores can drift severalfold within minutes.
+PEER_SECONDS = 0.3
+
+Cpus = tuple[int, int]
+
+
+class Test(StrEnum):
+    """The values are the names that `selvedge bench` takes."""
+
+    LATENCY = "tag-lat"
+    RATE = "tag-rate"
+    BANDWIDTH = "tag-bw"
+
+    @property
+    def unit(self) -> str:
+        return {Test.LATENCY: "ns", Test.RATE: "M/s", Test.BANDWIDTH: "GB/s"}[self]
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self is Test.LATENCY
+
+
+class Medium(StrEnum):
+    SHM = "shm"
+    TCP = "tcp"
+
+
+@dataclass(frozen=True)
+class Workload:
+    medium: Medium
+    test: Test
+    size: int
+
+    def value_at(self, messages_per_second: float) -> float:
+        """Converts to the test's unit. A round trip is two messages, and a GB is 1e9 bytes."""
+        match self.test:
+            case Test.LATENCY:
+                return 1e9 / messages_per_second
+            case Test.RATE:
+                return messages_per_second / 1e6
+            case Test.BANDWIDTH:
+                return messages_per_second * self.size / 1e9
+
+
+def positive_figure(figure: object) -> float:
+    """Reads a figure that a program printed, refusing any that would make a ratio meaningless."""
+    try:
+        value = float(str(figure))
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise BenchmarkError(f"expected a positive figure, but got {figure!r}")
+    return value

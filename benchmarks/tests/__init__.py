@@ -1,0 +1,1 @@
+"""Tests of the comparison harness. They need neither Selvedge nor the peers."""

@@ -1,0 +1,79 @@
+"""Each program's output becomes a figure in the right unit, or an error."""
+
+import json
+import unittest
+
+from comparison import mpi, selvedge, ucx, workload
+from comparison.errors import BenchmarkError
+from comparison.rows import Subject, select_rows
+from comparison.workload import Medium, Workload
+
+LATENCY = Workload(Medium.TCP, workload.Test.LATENCY, 8)
+RATE = Workload(Medium.SHM, workload.Test.RATE, 8)
+BANDWIDTH = Workload(Medium.SHM, workload.Test.BANDWIDTH, 65536)
+
+UCX_HEADER = (
+    "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n"
+)
+
+
+class UcxOutput(unittest.TestCase):
+    def test_latency_agrees_with_the_overall_mean_and_not_the_percentile(self):
+        output = UCX_HEADER + "20000,0.115,0.123,0.123,61.95,61.95,8120234,8120234\n"
+        self.assertAlmostEqual(LATENCY.value_at(ucx.parse_message_rate(output)), 123, delta=0.5)
+
+    def test_bandwidth_agrees_with_its_binary_megabytes(self):
+        output = UCX_HEADER + "20000,10.159,10.452,10.452,5979.57,5979.57,95673,95673\n"
+        value = BANDWIDTH.value_at(ucx.parse_message_rate(output))
+        self.assertAlmostEqual(value, 5979.57 * 2**20 / 1e9, places=3)
+
+    def test_warnings_are_passed_over(self):
+        output = "[1.5] UCX WARN slow, sorry\n" + UCX_HEADER + "9,1,1,1,1,1,1000000,2000000\n"
+        self.assertEqual(RATE.value_at(ucx.parse_message_rate(output)), 2)
+
+    def test_a_missing_or_cut_result_is_an_error(self):
+        for output in ("", UCX_HEADER, UCX_HEADER + "20000,0.115\n"):
+            with self.subTest(output), self.assertRaises(BenchmarkError):
+                ucx.parse_message_rate(output)
+
+
+class MpiOutput(unittest.TestCase):
+    def test_counts_become_each_unit(self):
+        rate = mpi.parse_message_rate("a warning\nmessages=1000000 seconds=0.5\n")
+        self.assertEqual(LATENCY.value_at(rate), 500)
+        self.assertEqual(RATE.value_at(rate), 2)
+        self.assertAlmostEqual(BANDWIDTH.value_at(rate), 131.072)
+
+    def test_anything_but_one_positive_result_is_an_error(self):
+        for output in ("", "messages=1 seconds=0\n", "messages=1 seconds=1\n" * 2):
+            with self.subTest(output), self.assertRaises(BenchmarkError):
+                mpi.parse_message_rate(output)
+
+
+class SelvedgeOutput(unittest.TestCase):
+    def parse(self, **changes):
+        result = {"test": "tag-lat", "transport": "uring", "size": 8, "value": 7.5, "unit": "ns"}
+        return selvedge.parse(json.dumps(result | changes) + "\n", LATENCY, Subject("uring"))
+
+    def test_extra_fields_are_allowed(self):
+        self.assertEqual(self.parse(p99=20), 7.5)
+
+    def test_a_result_for_something_else_is_an_error(self):
+        for key, other in {"transport": "epoll", "test": "tag-bw", "size": 9, "unit": "us"}.items():
+            with self.subTest(key), self.assertRaisesRegex(BenchmarkError, key):
+                self.parse(**{key: other})
+
+    def test_a_meaningless_value_is_an_error(self):
+        for value in (0, -1, None, float("nan"), float("inf")):
+            with self.subTest(value), self.assertRaises(BenchmarkError):
+                self.parse(value=value)
+
+
+class RowPatterns(unittest.TestCase):
+    def test_rows_come_once_and_in_table_order(self):
+        rows = select_rows(["tcp-lat-8", "*-lat-8"])
+        self.assertEqual([row.name for row in rows], ["shm-lat-8", "tcp-lat-8"])
+
+    def test_a_pattern_that_matches_nothing_is_an_error(self):
+        with self.assertRaisesRegex(BenchmarkError, "udp"):
+            select_rows(["shm-*", "udp-*"])

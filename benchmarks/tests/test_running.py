@@ -1,0 +1,30 @@
+"""Runs are interleaved, and their failures are kept."""
+
+import unittest
+
+from comparison import processes
+from comparison.contender import Contender
+from comparison.errors import BenchmarkError
+from comparison.rounds import run_rounds
+
+
+class Rounds(unittest.TestCase):
+    def test_the_order_rotates(self):
+        measurements = run_rounds([Contender(n, lambda: 1.0) for n in "abc"], 4, lambda *_: None)
+        self.assertEqual(["".join(r) for r in measurements.rounds], ["abc", "bca", "cab", "abc"])
+
+    def test_a_failure_is_kept_and_the_others_go_on(self):
+        broken = Contender("broken", lambda: processes.run(["sh", "-c", "echo why >&2; exit 3"]))
+        measurements = run_rounds([broken, Contender("sound", lambda: 1.0)], 2, lambda *_: None)
+        self.assertEqual(measurements.rounds, [{"sound": 1.0}] * 2)
+        self.assertRegex(measurements.errors["broken"], r"status 3\s+why")
+
+
+class Processes(unittest.TestCase):
+    def test_a_program_that_hangs_is_reported_and_ended(self):
+        with (
+            self.assertRaisesRegex(BenchmarkError, "did not finish"),
+            processes.start(["sleep", "60"]) as job,
+        ):
+            job.finish(timeout=0.01)
+        self.assertLess(job.process.returncode, 0)

@@ -1,0 +1,48 @@
+"""Rounds become ratios and verdicts."""
+
+import unittest
+
+from comparison import workload
+from comparison.rounds import Measurements
+from comparison.rows import shm_row
+from comparison.summary import Ratio, Rival, Verdict, summarize
+
+LATENCY, RATE = workload.Test.LATENCY, workload.Test.RATE
+NAMES = ("selvedge shm", "ucx", "mpi a", "mpi b")
+RIVALS = {"ucx": ["ucx"], "mpi": ["mpi a", "mpi b"]}
+
+
+def summary_of(test, target, rounds, errors=None):
+    row = shm_row("row", test, 8, target)
+    figures = [dict(zip(NAMES, values, strict=False)) for values in rounds]
+    return summarize(row, row.subjects[0], RIVALS, Measurements(figures, errors or {}))
+
+
+class Summaries(unittest.TestCase):
+    def test_the_ratio_is_to_the_fastest_of_each_round(self):
+        rounds = [(50, 100, 200, 300), (300, 800, 400, 900), (90, 500, 600, 100)]
+        summary = summary_of(LATENCY, 0.85, rounds)
+        self.assertEqual(summary.ratio, Ratio(median=0.75, min=0.5, max=0.9))
+        self.assertEqual(summary.median, 90)
+        self.assertEqual(summary.rivals["mpi"], Rival("mpi b", 300))
+
+    def test_the_fastest_rate_is_the_highest(self):
+        summary = summary_of(RATE, 3, [(40, 10, 20, 5)])
+        self.assertEqual(summary.ratio.median, 2)
+        self.assertEqual(summary.rivals["mpi"], Rival("mpi a", 20))
+
+    def test_a_target_is_a_ceiling_for_latency_and_a_floor_for_rate(self):
+        for test, target, verdict in (
+            (LATENCY, 1.9, Verdict.MISSED),
+            (LATENCY, 2, Verdict.MET),
+            (RATE, 2, Verdict.MET),
+            (RATE, 2.1, Verdict.MISSED),
+        ):
+            with self.subTest(test=test, target=target):
+                self.assertIs(summary_of(test, target, [(2, 1, 1, 1)]).verdict, verdict)
+
+    def test_a_failed_peer_leaves_no_ratio(self):
+        summary = summary_of(RATE, 3, [(100, 1, 1)], errors={"mpi b": "hung"})
+        self.assertIs(summary.verdict, Verdict.ERROR)
+        self.assertIsNone(summary.ratio)
+        self.assertEqual(summary.rivals, {"ucx": Rival("ucx", 1), "mpi": None})
