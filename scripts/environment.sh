@@ -1,0 +1,14 @@
+# shellcheck shell=bash disable=SC2034  # The scripts that source this file use its variables.
+# Where the checkout, cargo and its output are, and the Debian packages that each job needs.
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Just after rustup has run, its directory is not yet on the PATH.
+PATH=$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin
+
+# Absolute, so that it names the same directory after a `cd`.
+CARGO_TARGET_DIR=$(realpath --canonicalize-missing -- "${CARGO_TARGET_DIR:-$root/target}")
+export CARGO_TARGET_DIR
+
+build_packages=(build-essential pkg-config libhwloc-dev libudev-dev)
+test_packages=("${build_packages[@]}" iproute2 strace util-linux)
