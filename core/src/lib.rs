@@ -1,0 +1,27 @@
+//! Selvedge's protocol: frames, matching, eager and rendezvous, credits and peer states.
+//!
+//! Nothing here makes a system call, starts a thread or reads a clock.
+//!
+//! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
+
+pub mod board;
+mod credit;
+mod envelope;
+pub mod error;
+pub mod frame;
+pub mod frame_queue;
+mod handle;
+pub mod link;
+mod list;
+pub mod local;
+mod matching;
+pub mod memory;
+mod protocol;
+#[cfg(feature = "simulation")]
+pub mod sim;
+
+pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
+pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, deadline_of};
+pub use error::{Error, ErrorKind, Outcome};
+pub use handle::{Claim, Peer, Request, slot_of};
+pub use protocol::{Counters, Event, Finished, MAX_EVENTS, Protocol, Target};

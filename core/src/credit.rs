@@ -1,0 +1,146 @@
+//! Credits, which bound the memory that unmatched eager messages can take.
+
+/// The credit that every peer starts with and always keeps, outside the worker's budget.
+pub const CREDIT_FLOOR: usize = 32 << 10;
+/// The longest message that a try-send takes, in bytes.
+pub const MAX_TRY_SEND: usize = 16 << 10;
+/// The most rendezvous messages that one peer may have waiting. Past it, its sends wait.
+pub const MAX_OFFERS: usize = 1 << 18;
+
+/// Payloads this short are kept inside the inbox's entry.
+pub(crate) const INLINE_PAYLOAD: usize = 40;
+/// What an entry and its places in the indexes take.
+const ENTRY_COST: usize = 256;
+
+// A receiver owes less than a quarter of the window, so a drained link always takes a try-send.
+const _: () = assert!(cost(MAX_TRY_SEND) <= CREDIT_FLOOR / 4 * 3);
+
+/// The credit that an eager message uses: what it takes if it has to be kept.
+#[inline]
+pub(crate) const fn cost(len: usize) -> usize {
+    if len <= INLINE_PAYLOAD { ENTRY_COST } else { ENTRY_COST + len.next_power_of_two() }
+}
+
+/// The worker's memory for unmatched payload, beyond the floors.
+pub(crate) struct Budget {
+    free: usize,
+    /// The largest window that one peer can reach.
+    pub peer_most: usize,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self { free: bytes, peer_most: (bytes / 4).max(CREDIT_FLOOR) }
+    }
+}
+
+/// A receiver's account with one peer. `size` is `unspent + owed` and what is still unmatched.
+pub(crate) struct Window {
+    size: usize,
+    unspent: usize,
+    owed: usize,
+    /// How much must be owed to be worth a frame.
+    repay_at: usize,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { size: CREDIT_FLOOR, unspent: CREDIT_FLOOR, owed: 0, repay_at: CREDIT_FLOOR / 4 }
+    }
+}
+
+impl Window {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The peer has used `cost`. False if it did not have that much.
+    #[inline]
+    pub fn spend(&mut self, cost: usize) -> bool {
+        self.unspent.checked_sub(cost).map(|left| self.unspent = left).is_some()
+    }
+
+    /// A message has been received. True if it is time to repay.
+    #[inline]
+    pub fn refund(&mut self, cost: usize) -> bool {
+        self.owed += cost;
+        self.is_due()
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.owed >= self.repay_at
+    }
+
+    pub fn owed(&self) -> usize {
+        self.owed
+    }
+
+    pub fn repaid(&mut self) {
+        self.unspent += std::mem::take(&mut self.owed);
+        self.repay_at = self.size / 4;
+    }
+
+    /// The peer has run out, so it is repaid at the first chance, with more if there is any.
+    /// False if the budget, and not the peer's own limit, kept the window from growing.
+    pub fn grow(&mut self, budget: &mut Budget) -> bool {
+        let wanted = (self.size * 3).min(budget.peer_most - self.size);
+        let given = wanted.min(budget.free);
+        budget.free -= given;
+        self.size += given;
+        self.owed += given;
+        self.repay_at = 1;
+        given == wanted
+    }
+
+    /// The peer gives `amount` back. False if it did not have that much to spare.
+    pub fn release(&mut self, amount: usize, budget: &mut Budget) -> bool {
+        if amount > self.size - CREDIT_FLOOR || !self.spend(amount) {
+            return false;
+        }
+        self.size -= amount;
+        self.repay_at = self.repay_at.min(self.size / 4);
+        budget.free += amount;
+        true
+    }
+
+    /// The peer is gone: all but what its unmatched messages still take goes back to the budget.
+    pub fn wind_down(&mut self, budget: &mut Budget) {
+        let kept = self.size - self.unspent - self.owed;
+        let size = kept.max(CREDIT_FLOOR);
+        budget.free += self.size - size;
+        *self = Self { size, unspent: size - kept, owed: 0, repay_at: 1 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_grow_out_of_one_budget_and_return_to_it() {
+        let mut budget = Budget::new(1 << 20);
+        let mut windows: Vec<Window> = (0..8).map(|_| Window::default()).collect();
+        for window in &mut windows {
+            (0..3).for_each(|_| _ = window.grow(&mut budget));
+            window.repaid();
+        }
+        assert_eq!(windows[0].size(), 256 << 10);
+        assert_eq!(windows[7].size(), CREDIT_FLOOR);
+        assert_eq!(windows.iter().map(|w| w.size() - CREDIT_FLOOR).sum::<usize>(), 1 << 20);
+
+        assert!(windows[0].spend(100 << 10));
+        windows.iter_mut().for_each(|window| window.wind_down(&mut budget));
+        assert_eq!(budget.free, (1 << 20) - (68 << 10));
+        assert!(windows[0].refund(100 << 10));
+        windows[0].wind_down(&mut budget);
+        assert_eq!(budget.free, 1 << 20);
+    }
+
+    #[test]
+    fn a_peer_cannot_spend_or_release_what_it_lacks() {
+        let mut window = Window::default();
+        assert!(!window.spend(CREDIT_FLOOR + 1));
+        assert!(!window.release(1, &mut Budget::new(0)));
+    }
+}

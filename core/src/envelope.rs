@@ -1,0 +1,161 @@
+//! What a send says about its message, what a receive asks for, and what either reports.
+
+use std::time::Instant;
+
+use crate::handle::MessageId;
+use crate::matching::Pattern;
+use crate::{Claim, Peer};
+
+/// The highest channel that a program may use. Those above it are the library's own.
+pub const MAX_CHANNEL: u16 = 0xFEFF;
+
+/// Where a message goes, how it is labelled, and how it is sent.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Envelope {
+    pub(crate) peer: Peer,
+    pub(crate) tag: u64,
+    pub(crate) immediate: Option<u64>,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) channel: u16,
+    pub(crate) synchronous: bool,
+    pub(crate) more: bool,
+}
+
+impl Envelope {
+    /// A message to `peer` with `tag`, on channel 0.
+    #[inline]
+    pub fn new(peer: Peer, tag: u64) -> Self {
+        Self {
+            peer,
+            tag,
+            immediate: None,
+            deadline: None,
+            channel: 0,
+            synchronous: false,
+            more: false,
+        }
+    }
+
+    /// Sends on another channel, up to [`MAX_CHANNEL`]. No receive matches across channels.
+    #[inline]
+    pub fn channel(self, channel: u16) -> Self {
+        Self { channel, ..self }
+    }
+
+    /// Adds 64 bits that take no part in matching, and that even a probe can see.
+    #[inline]
+    pub fn immediate(self, data: u64) -> Self {
+        Self { immediate: Some(data), ..self }
+    }
+
+    /// Completes only once a receive has taken the message.
+    #[inline]
+    pub fn synchronous(self) -> Self {
+        Self { synchronous: true, ..self }
+    }
+
+    /// Says that more is coming, so that a try-send may wait in a batch until the next progress.
+    #[inline]
+    pub fn more(self) -> Self {
+        Self { more: true, ..self }
+    }
+
+    /// Gives up at `when`, with [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut).
+    #[inline]
+    pub fn deadline(self, when: Instant) -> Self {
+        Self { deadline: Some(when), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn status(&self, len: usize) -> Status {
+        let Self { peer, channel, tag, immediate, .. } = *self;
+        Status { peer, channel, tag, immediate, len }
+    }
+}
+
+/// Which message a receive or a probe wants.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Selector {
+    pub(crate) pattern: Pattern,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) claimed: Option<MessageId>,
+}
+
+impl Selector {
+    /// The oldest message with this tag on channel 0, from any peer.
+    #[inline]
+    pub fn tag(tag: u64) -> Self {
+        let pattern = Pattern { source: Peer::NONE, tag, ignore: 0, channel: 0 };
+        Self { pattern, deadline: None, claimed: None }
+    }
+
+    /// The oldest message on channel 0, with any tag and from any peer.
+    #[inline]
+    pub fn any() -> Self {
+        Self::tag(0).ignore(u64::MAX)
+    }
+
+    /// The message that `claim` set aside, and no other.
+    pub fn claimed(claim: Claim) -> Self {
+        let Status { peer, channel, tag, .. } = claim.status;
+        Self { claimed: Some(claim.message), ..Self::tag(tag).channel(channel).from(peer) }
+    }
+
+    /// Takes only `peer`'s messages, and fails if that peer closes or dies first.
+    #[inline]
+    pub fn from(mut self, peer: Peer) -> Self {
+        self.pattern.source = peer;
+        self
+    }
+
+    /// Leaves the tag's bits that are set in `mask` out of the comparison.
+    #[inline]
+    pub fn ignore(mut self, mask: u64) -> Self {
+        self.pattern.ignore = mask;
+        self
+    }
+
+    /// Looks on another channel, up to [`MAX_CHANNEL`].
+    #[inline]
+    pub fn channel(mut self, channel: u16) -> Self {
+        self.pattern.channel = channel;
+        self
+    }
+
+    /// Gives up at `when`, with [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut).
+    #[inline]
+    pub fn deadline(self, when: Instant) -> Self {
+        Self { deadline: Some(when), ..self }
+    }
+}
+
+/// The deadline that a selector carries.
+pub fn deadline_of(selector: &Selector) -> Option<Instant> {
+    selector.deadline
+}
+
+/// The message that an operation sent, received or found.
+///
+/// For an operation on a peer, such as a connect, flush or close, only `peer` is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The other end.
+    pub peer: Peer,
+    /// The message's channel.
+    pub channel: u16,
+    /// The tag as sent, ignored bits included.
+    pub tag: u64,
+    /// The immediate data, if the sender gave any.
+    pub immediate: Option<u64>,
+    /// The length as sent, in bytes.
+    pub len: usize,
+}
+
+impl Status {
+    pub(crate) const fn of_peer(peer: Peer) -> Self {
+        Self { peer, channel: 0, tag: 0, immediate: None, len: 0 }
+    }
+}

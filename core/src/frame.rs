@@ -1,0 +1,154 @@
+//! The frames that every link carries. docs/wire-format.md is the specification.
+
+use crate::{Peer, Status};
+
+pub const HEADER_LEN: usize = 24;
+/// The longest body that a header can describe.
+pub const MAX_BODY: usize = (1 << 24) - 1;
+
+/// The kinds of frame. A peer may send any byte, so they are constants and not an enum.
+pub mod kind {
+    pub const EAGER: u8 = 1;
+    pub const OFFER: u8 = 2;
+    pub const FETCH: u8 = 3;
+    pub const DATA: u8 = 4;
+    pub const PAUSE: u8 = 5;
+    pub const INVITE: u8 = 6;
+    pub const FINISH: u8 = 7;
+    pub const WITHDRAW: u8 = 8;
+    pub const CREDIT: u8 = 9;
+    pub const HUNGER: u8 = 10;
+    pub const RECALL: u8 = 11;
+    pub const RELEASE: u8 = 12;
+    pub const FLUSH: u8 = 13;
+    pub const RECEIPT: u8 = 14;
+    pub const CLOSE: u8 = 15;
+}
+
+pub mod flag {
+    /// Eager, offer: `b` holds immediate data.
+    pub const IMMEDIATE: u8 = 1;
+    /// Offer, invite: the place is an address in the sender's process.
+    pub const PRIVATE: u8 = 2;
+    /// Offer, invite: the place is an offset in the sender's shared arena.
+    pub const MAPPED: u8 = 4;
+    /// Finish, withdraw: the step was also counted in the gate.
+    pub const GATED: u8 = 8;
+    /// Finish: the receiver is closing and will never take the message.
+    pub const DECLINED: u8 = 16;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// Kind, flags, channel and body length. The top byte is the link's to use.
+    first: u64,
+    pub a: u64,
+    pub b: u64,
+}
+
+impl Header {
+    #[inline]
+    pub fn new(kind: u8, a: u64, b: u64) -> Self {
+        Self { first: kind.into(), a, b }
+    }
+
+    /// The header of an eager message or an offer, still without a length.
+    #[inline]
+    pub(crate) fn of_message(kind: u8, status: &Status) -> Self {
+        let flags = if status.immediate.is_some() { flag::IMMEDIATE } else { 0 };
+        let mut header = Self::new(kind, status.tag, status.immediate.unwrap_or(0));
+        header.first |= u64::from(status.channel) << 16;
+        header.with_flags(flags)
+    }
+
+    #[inline]
+    pub(crate) fn status(&self, peer: Peer, len: usize) -> Status {
+        let immediate = self.has(flag::IMMEDIATE).then_some(self.b);
+        Status { peer, channel: (self.first >> 16) as u16, tag: self.a, immediate, len }
+    }
+
+    #[inline]
+    pub fn with_flags(self, flags: u8) -> Self {
+        Self { first: self.first | u64::from(flags) << 8, ..self }
+    }
+
+    #[inline]
+    pub fn with_body_len(self, len: usize) -> Self {
+        debug_assert!(len <= MAX_BODY);
+        Self { first: self.first & 0xFFFF_FFFF | (len as u64) << 32, ..self }
+    }
+
+    #[inline]
+    pub fn kind(&self) -> u8 {
+        self.first as u8
+    }
+
+    #[inline]
+    pub fn has(&self, flag: u8) -> bool {
+        (self.first >> 8) as u8 & flag != 0
+    }
+
+    #[inline]
+    pub fn body_len(&self) -> usize {
+        (self.first >> 32) as usize & MAX_BODY
+    }
+
+    /// The header of what is left of a data frame once `taken` bytes are gone.
+    pub fn rest_of_data(self, taken: usize) -> Self {
+        Self { b: self.b.wrapping_add(taken as u64), ..self }.with_body_len(self.body_len() - taken)
+    }
+
+    #[inline]
+    pub fn from_words([first, a, b]: [u64; 3]) -> Self {
+        Self { first, a, b }
+    }
+
+    #[inline]
+    pub fn words(&self) -> [u64; 3] {
+        [self.first, self.a, self.b]
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: &[u8; HEADER_LEN]) -> Self {
+        Self::from_words(decode_words(bytes))
+    }
+
+    #[inline]
+    pub fn to_bytes(&self) -> [u8; HEADER_LEN] {
+        encode_words(self.words())
+    }
+}
+
+/// Headers and the bodies of control frames are both three little-endian words.
+#[inline]
+pub(crate) fn encode_words(words: [u64; 3]) -> [u8; 24] {
+    let mut bytes = [0; 24];
+    for (chunk, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
+        *chunk = word.to_le_bytes();
+    }
+    bytes
+}
+
+#[inline]
+pub(crate) fn decode_words(bytes: &[u8; 24]) -> [u64; 3] {
+    let chunks = bytes.as_chunks().0;
+    std::array::from_fn(|i| u64::from_le_bytes(chunks[i]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eager_header_has_the_documented_bytes() {
+        let status =
+            Status { peer: Peer::NONE, channel: 0x0102, tag: 7, immediate: Some(9), len: 0x30405 };
+        let header = Header::of_message(kind::EAGER, &status).with_body_len(status.len);
+        let mut expected = [0; HEADER_LEN];
+        expected[..8].copy_from_slice(&[1, 1, 2, 1, 5, 4, 3, 0]);
+        (expected[8], expected[16]) = (7, 9);
+        assert_eq!(header.to_bytes(), expected);
+        let back = Header::from_bytes(&expected);
+        assert_eq!(back.status(Peer::NONE, back.body_len()), status);
+    }
+}

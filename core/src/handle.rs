@@ -1,0 +1,84 @@
+//! The small `Copy` handles that a worker gives out.
+
+use std::fmt;
+
+use crate::Status;
+
+/// A worker's handle for one remote worker, whichever of the two dialled.
+///
+/// It means nothing to another worker. Once the peer has closed or failed, the handle gives
+/// errors for good: it never comes to name another peer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Peer(pub(crate) u64);
+
+impl Peer {
+    /// Names no peer. In a pattern it stands for any.
+    pub(crate) const NONE: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn new(slot: u32, generation: u32) -> Self {
+        Self(pack(slot, generation))
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// A small number, unique among a worker's present peers, for indexing tables.
+#[inline]
+pub fn slot_of(peer: Peer) -> usize {
+    peer.slot() as usize
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Peer({}.{:x})", self.slot(), self.0 >> 32)
+    }
+}
+
+/// Names an accepted operation until its completion has been taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Request(pub(crate) u64);
+
+impl Request {
+    pub(crate) const NONE: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn new(slot: u32, generation: u32) -> Self {
+        Self(pack(slot, generation))
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// A message set aside by a claim. Only [`Selector::claimed`](crate::Selector::claimed) matches it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a claimed message is kept until it is received"]
+pub struct Claim {
+    pub(crate) message: MessageId,
+    pub(crate) status: Status,
+}
+
+impl Claim {
+    /// The message's source, tag, length and immediate data.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+/// An entry in the inbox. Arrival numbers are never reused, so a stale id finds nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MessageId {
+    pub slot: u32,
+    pub arrival: u64,
+}
+
+#[inline]
+fn pack(slot: u32, generation: u32) -> u64 {
+    u64::from(generation) << 32 | u64::from(slot)
+}

@@ -1,0 +1,152 @@
+//! What the protocol needs from a reliable, ordered link to one peer.
+
+use crate::board::Board;
+use crate::frame::{Header, flag};
+use crate::memory::{Body, Span};
+
+/// Sizes that suit a link. Every link carries a body of [`MAX_TRY_SEND`](crate::MAX_TRY_SEND).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// The longest payload that travels with its header.
+    pub eager_max: usize,
+    /// The longest piece of a rendezvous payload in one frame.
+    pub chunk: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Put {
+    /// The ring, the kernel or the adapter holds the frame.
+    Sent,
+    /// The link holds the frame until a [`Link::flush`] returns true.
+    Held,
+    /// The link did not take the frame.
+    Full,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Incoming {
+    Nothing,
+    /// A whole frame. The body stays valid until `consume`, though a peer may be changing it.
+    /// A link may cut a data frame into several.
+    Frame(Header, Span),
+    /// A data frame whose body [`Link::read_bulk`] can put straight where it belongs.
+    Bulk(Header),
+    /// Nothing more will come. [`Link::cause`] says why.
+    Ended,
+}
+
+/// # Safety
+/// A body from `peek` must be valid for reading, and as long as its header says.
+pub unsafe trait Link {
+    fn limits(&self) -> Limits;
+
+    /// Reserves room for a frame and has `body` written there. The link fills in the length.
+    /// With `batch`, it may hold the frame back to send several at once.
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put;
+
+    /// Like `put`, but the link may keep reading `body` instead of copying it.
+    ///
+    /// # Safety
+    /// `body` must stay valid and unchanged until `flush` returns true, the link takes another
+    /// frame, or `reclaim` is called.
+    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+        // SAFETY: the caller keeps the bytes valid for longer than this call.
+        self.put(header, unsafe { body.as_slice() }, true)
+    }
+
+    /// Ends the last loan, by copying what is left of it.
+    fn reclaim(&mut self) {}
+
+    /// Sends what is held, and says whether all of it is gone.
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    /// Does whatever `peek` needs done first, and says whether any bytes came.
+    fn poll(&mut self) -> bool {
+        false
+    }
+
+    /// The oldest frame that is not yet consumed. It makes no system call.
+    fn peek(&mut self) -> Incoming;
+
+    /// Drops the frame that `peek` gave.
+    fn consume(&mut self, header: Header);
+
+    /// Reads on in the bulk frame that `peek` gave, into `room` or to nowhere, and gives the count.
+    ///
+    /// # Safety
+    /// `room` must be valid for writing during the call.
+    unsafe fn read_bulk(&mut self, _room: Option<Span>) -> usize {
+        0
+    }
+
+    /// Why the link ended, as a phrase.
+    fn cause(&self) -> String;
+
+    /// Direct access to the peer's memory, where the link has it.
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+}
+
+/// Where a payload lies in the memory of the side that names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// An address that only the kernel can reach.
+    Private(u64),
+    /// An offset in the arena that both sides map.
+    Mapped(u64),
+}
+
+impl Place {
+    pub(crate) fn encode(place: Option<Self>) -> (u8, u64) {
+        match place {
+            None => (0, 0),
+            Some(Self::Private(address)) => (flag::PRIVATE, address),
+            Some(Self::Mapped(offset)) => (flag::MAPPED, offset),
+        }
+    }
+
+    pub(crate) fn decode(header: &Header, word: u64) -> Option<Self> {
+        if header.has(flag::MAPPED) {
+            Some(Self::Mapped(word))
+        } else {
+            header.has(flag::PRIVATE).then_some(Self::Private(word))
+        }
+    }
+
+    pub(crate) fn plus(self, offset: usize) -> Self {
+        match self {
+            Self::Private(at) => Self::Private(at.wrapping_add(offset as u64)),
+            Self::Mapped(at) => Self::Mapped(at.wrapping_add(offset as u64)),
+        }
+    }
+}
+
+/// Copies between two processes' memory, with no frame in between.
+///
+/// A failed copy is no error: the protocol then moves the payload in frames.
+pub trait Direct {
+    /// The name by which the peer could reach `span`.
+    fn expose(&self, span: Span) -> Option<Place>;
+    /// Whether copying from or to such a place is worth trying.
+    fn reaches(&self, place: Place) -> bool;
+    /// How much of a payload of `len` bytes to copy at a time. Both sides copy if it is less.
+    fn chunk(&self, len: usize) -> usize;
+    /// # Safety
+    /// `into` must be valid for writing.
+    unsafe fn read(&mut self, from: Place, into: Span) -> bool;
+    /// # Safety
+    /// `from` must be valid for reading, and this side must hold the claim on `to`.
+    unsafe fn write(&mut self, from: Span, to: Place) -> bool;
+    /// The shared words for payloads that come to this side.
+    fn inbound(&self) -> &Board;
+    /// The shared words for payloads that leave it.
+    fn outbound(&self) -> &Board;
+    /// Wakes the peer, if it sleeps, to look at a board.
+    fn nudge(&mut self);
+    /// Whether the peer is known to have stopped for good, so that it writes no more.
+    fn peer_is_gone(&self) -> bool;
+}

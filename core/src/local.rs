@@ -1,0 +1,63 @@
+//! A worker's link to itself.
+
+use crate::frame::{HEADER_LEN, Header};
+use crate::frame_queue::FrameQueue;
+use crate::link::{Incoming, Limits, Link, Put};
+use crate::memory::{Body, Span};
+
+/// Small enough to stay in the cache between the copy in and the copy out.
+const CAPACITY: usize = 128 << 10;
+const CHUNK: usize = 64 << 10;
+
+pub struct LocalLink {
+    /// Two queues, so that putting a frame never moves the one that is being read.
+    filling: FrameQueue,
+    draining: FrameQueue,
+    eager_max: usize,
+}
+
+impl LocalLink {
+    pub fn new(eager_max: Option<usize>) -> Self {
+        let eager_max = eager_max.unwrap_or(crate::MAX_TRY_SEND).min(CHUNK);
+        Self { filling: FrameQueue::default(), draining: FrameQueue::default(), eager_max }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.filling.is_empty() && self.draining.is_empty()
+    }
+
+    pub fn trim(&mut self) -> bool {
+        self.filling.trim() & self.draining.trim()
+    }
+}
+
+// SAFETY: a body lies in `draining`, which only `peek` and `consume` change.
+unsafe impl Link for LocalLink {
+    fn limits(&self) -> Limits {
+        Limits { eager_max: self.eager_max, chunk: CHUNK }
+    }
+
+    fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
+        if self.filling.len() >= CAPACITY {
+            return Put::Full;
+        }
+        self.filling.push(header, body);
+        Put::Sent
+    }
+
+    fn peek(&mut self) -> Incoming {
+        if self.draining.is_empty() {
+            std::mem::swap(&mut self.draining, &mut self.filling);
+        }
+        let frame = self.draining.front();
+        frame.map_or(Incoming::Nothing, |(header, body)| Incoming::Frame(header, Span::of(body)))
+    }
+
+    fn consume(&mut self, header: Header) {
+        self.draining.advance(HEADER_LEN + header.body_len());
+    }
+
+    fn cause(&self) -> String {
+        "the worker ended".into()
+    }
+}

@@ -1,0 +1,38 @@
+//! Blocks for unmatched payloads, kept for reuse so that a steady stream allocates nothing.
+
+/// Blocks come in powers of two, which is also how credit counts them.
+pub(super) struct Pool {
+    by_size: [Vec<Vec<u8>>; usize::BITS as usize],
+    kept: usize,
+    most: usize,
+}
+
+impl Pool {
+    pub fn new(most: usize) -> Self {
+        Self { by_size: std::array::from_fn(|_| Vec::new()), kept: 0, most }
+    }
+
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let size = len.next_power_of_two();
+        match self.by_size[size.ilog2() as usize].pop() {
+            Some(block) => {
+                self.kept -= size;
+                block
+            }
+            None => Vec::with_capacity(size),
+        }
+    }
+
+    pub fn give(&mut self, mut block: Vec<u8>) {
+        let size = block.capacity();
+        if size.is_power_of_two() && self.kept + size <= self.most {
+            block.clear();
+            self.kept += size;
+            self.by_size[size.ilog2() as usize].push(block);
+        }
+    }
+
+    pub fn trim(&mut self) {
+        *self = Self::new(self.most);
+    }
+}

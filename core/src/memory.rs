@@ -1,0 +1,267 @@
+//! Payload memory as the protocol sees it: spans that it may copy from and to.
+
+use std::ptr;
+
+/// A range of bytes that someone else owns. Whoever hands one over says how long it is valid.
+///
+/// It is not a slice, because a peer may be changing the bytes, or they may be uninitialized.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    ptr: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a span is only an address and a length. Every access is `unsafe` and states its right.
+unsafe impl Send for Span {}
+
+impl Span {
+    pub const EMPTY: Self = Self { ptr: ptr::dangling_mut(), len: 0 };
+
+    #[inline]
+    pub fn new(ptr: *mut u8, len: usize) -> Self {
+        Self { ptr, len }
+    }
+
+    /// A span that may only be read.
+    #[inline]
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::new(bytes.as_ptr().cast_mut(), bytes.len())
+    }
+
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.ptr
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// At most `len` bytes from `offset` on.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len);
+        Self::new(self.ptr.wrapping_add(offset), len.min(self.len - offset))
+    }
+
+    /// # Safety
+    /// The bytes must be initialized, and stay valid and unchanged for `'a`.
+    #[inline]
+    pub unsafe fn as_slice<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.ptr, self.len) }
+    }
+}
+
+/// The buffer that an operation owns until it completes.
+///
+/// # Safety
+/// Spans must stay valid while the value lives, even if it moves. Nothing else may write them,
+/// or read a sink. `allocate` must give one part that holds `len` bytes.
+pub unsafe trait Memory: Default {
+    /// The number of parts, which is 1 unless this is a list.
+    fn parts(&self) -> usize;
+    /// The bytes of one part, for a send.
+    fn source(&self, part: usize) -> Span;
+    /// The room in one part, for a receive, or `None` if it is read-only.
+    fn sink(&mut self, part: usize) -> Option<Span>;
+    /// Whether the call that lent it can wait for a peer to finish writing.
+    fn peers_may_write(&self) -> bool;
+    /// # Safety
+    /// The first `len` bytes of the sinks must have been written.
+    unsafe fn set_filled(&mut self, len: usize);
+    fn allocate(len: usize) -> Option<Self>;
+}
+
+// SAFETY: the heap block neither moves nor is shared while the vector is left alone.
+unsafe impl Memory for Vec<u8> {
+    #[inline]
+    fn parts(&self) -> usize {
+        1
+    }
+
+    #[inline]
+    fn source(&self, _: usize) -> Span {
+        Span::new(self.as_ptr().cast_mut(), self.len())
+    }
+
+    #[inline]
+    fn sink(&mut self, _: usize) -> Option<Span> {
+        Some(Span::new(self.as_mut_ptr(), self.capacity()))
+    }
+
+    fn peers_may_write(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    unsafe fn set_filled(&mut self, len: usize) {
+        // SAFETY: the caller wrote these bytes, within the capacity.
+        unsafe { self.set_len(len) }
+    }
+
+    fn allocate(len: usize) -> Option<Self> {
+        let mut bytes = Self::new();
+        bytes.try_reserve_exact(len).ok().map(|()| bytes)
+    }
+}
+
+/// A frame's body, which the link has written straight into the room that it reserved.
+pub trait Body: Copy {
+    fn size(self) -> usize;
+    /// The bytes, if they are in one piece.
+    fn contiguous(&self) -> Option<&[u8]>;
+    /// # Safety
+    /// `room` must be valid for writing `size()` bytes, and apart from the body.
+    unsafe fn copy_to(self, room: *mut u8);
+}
+
+impl Body for &[u8] {
+    #[inline]
+    fn size(self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn contiguous(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
+    #[inline]
+    unsafe fn copy_to(self, room: *mut u8) {
+        // SAFETY: the caller's promise, and a slice is valid for reading.
+        unsafe { copy(self.as_ptr(), room, self.len()) }
+    }
+}
+
+/// All the parts of a buffer, as one body.
+pub(crate) struct Gather<'a, M> {
+    pub memory: &'a M,
+    /// The sum of the parts' lengths.
+    pub len: usize,
+}
+
+impl<M> Copy for Gather<'_, M> {}
+impl<M> Clone for Gather<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M: Memory> Body for Gather<'_, M> {
+    fn size(self) -> usize {
+        self.len
+    }
+
+    fn contiguous(&self) -> Option<&[u8]> {
+        // SAFETY: `Memory` keeps a source valid and unchanged while it is borrowed.
+        (self.memory.parts() == 1).then(|| unsafe { self.memory.source(0).as_slice() })
+    }
+
+    unsafe fn copy_to(self, mut room: *mut u8) {
+        for part in 0..self.memory.parts() {
+            let span = self.memory.source(part);
+            // SAFETY: the parts add up to `len`, for which the caller gave room.
+            unsafe { copy(span.ptr, room, span.len) };
+            room = room.wrapping_add(span.len);
+        }
+    }
+}
+
+/// A position in a buffer of one or more parts.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cursor {
+    part: usize,
+    within: usize,
+    /// Bytes passed so far.
+    pub done: usize,
+}
+
+impl Cursor {
+    /// The next run of at most `most` bytes. The buffer must have that many left.
+    pub fn run(&mut self, most: usize, mut part: impl FnMut(usize) -> Span) -> Span {
+        if most == 0 {
+            return Span::EMPTY;
+        }
+        loop {
+            let span = part(self.part);
+            if self.within < span.len {
+                return span.part(self.within, most);
+            }
+            (self.part, self.within) = (self.part + 1, 0);
+        }
+    }
+
+    /// Passes `len` bytes of the last run.
+    pub fn advance(&mut self, len: usize) {
+        self.within += len;
+        self.done += len;
+    }
+
+    /// The next run of room in a buffer that is known to be writable.
+    pub fn room(&mut self, most: usize, memory: &mut impl Memory) -> Span {
+        self.run(most, |part| memory.sink(part).unwrap_or(Span::EMPTY))
+    }
+
+    /// # Safety
+    /// `from` must be valid for reading, and apart from `memory`.
+    pub unsafe fn scatter(&mut self, mut from: Span, memory: &mut impl Memory) {
+        while !from.is_empty() {
+            let room = self.room(from.len, memory);
+            // SAFETY: the caller vouches for `from`, and `Memory` for `room`, which is no longer.
+            unsafe { copy(from.ptr, room.ptr, room.len) };
+            self.advance(room.len);
+            from = from.part(room.len, usize::MAX);
+        }
+    }
+}
+
+/// `copy_nonoverlapping`, without the call that would cost more than a short copy itself.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. Each arm stays within `len` bytes.
+    unsafe {
+        if len.wrapping_sub(8) <= 8 {
+            copy_ends::<8>(from, to, len);
+        } else if len.wrapping_sub(16) <= 16 {
+            copy_ends::<16>(from, to, len);
+        } else {
+            ptr::copy_nonoverlapping(from, to, len);
+        }
+    }
+}
+
+/// Copies between `N` and `2 * N` bytes as two moves that may overlap.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: `N <= len`, so both moves are within the caller's ranges.
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, N);
+        ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copy_moves_exactly_the_bytes_asked_for() {
+        let from: Vec<u8> = (0..9000).map(|i| (i % 251 + 1) as u8).collect();
+        for len in (0..1200).chain([4095, 4096, 4097, 8999]) {
+            let mut to = vec![0; len + 2];
+            // SAFETY: both vectors hold `len` bytes after their first.
+            unsafe { copy(from[1..].as_ptr(), to[1..].as_mut_ptr(), len) };
+            assert_eq!(to, [&[0], &from[1..=len], &[0]].concat(), "{len} bytes");
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Flush and graceful close: the two operations that promise delivery.
+
+use super::ops::Stage;
+use super::peers::{PeerState, Phase};
+use super::{Protocol, Violation};
+use crate::frame::{Header, kind};
+use crate::link::Link;
+use crate::memory::Memory;
+use crate::{Error, ErrorKind, Outcome, Peer, Request, error};
+
+impl<L> PeerState<L> {
+    fn is_all_acknowledged(&self) -> bool {
+        self.out.acknowledged == self.counters.messages_sent
+    }
+
+    /// The result of a flush or a close on a peer that has ended.
+    pub(super) fn delivery(&self) -> Result<(), Error> {
+        let error = self.refusal();
+        if error.kind() == ErrorKind::PeerClosed && self.is_all_acknowledged() && !self.closing.lost
+        {
+            return Ok(());
+        }
+        Err(error.with_outcome(Outcome::Unknown))
+    }
+
+    pub(super) fn declined(&self) -> Error {
+        let text = format!("{} closed the link without receiving this message", self.name);
+        error::about(self.peer, ErrorKind::PeerClosed, text)
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Starts an operation on a peer. `None` if it has completed because the peer has ended.
+    fn start_on(&mut self, peer: Peer, token: u64, stage: Stage) -> (Request, Option<u32>) {
+        let op = self.ops.start_bare(peer, token, stage);
+        let request = self.ops[op].request;
+        match self.peers.require(peer) {
+            Ok(state) if state.phase != Phase::Ended => return (request, Some(op)),
+            state => self.ops.finish(op, state.and_then(PeerState::delivery)),
+        }
+        (request, None)
+    }
+
+    /// Completes once the peer's worker has every message that was sent to it before this call.
+    pub fn flush(&mut self, peer: Peer, token: u64) -> Request {
+        let (request, op) = self.start_on(peer, token, Stage::FlushQueued);
+        let (Some(op), slot) = (op, peer.slot()) else { return request };
+        let state = &mut self.peers[slot];
+        if state.phase != Phase::Open && state.out.backlog.is_empty() {
+            self.ops.succeed(op);
+        } else {
+            self.ops.chains.push_back(&mut state.out.backlog, op);
+            self.stir(slot);
+            self.transmit(slot);
+        }
+        request
+    }
+
+    pub(super) fn launch_flush(&mut self, slot: u32, flush: u32) -> bool {
+        let state = &mut self.peers[slot];
+        if !(state.is_all_acknowledged() || state.put(Header::new(kind::FLUSH, 0, 0), &[])) {
+            return false;
+        }
+        let op = &mut self.ops[flush];
+        (op.stage, op.order) = (Stage::Flushing, state.counters.messages_sent);
+        self.ops.chains.remove(&mut state.out.backlog, flush);
+        self.ops.chains.push_back(&mut state.out.flushes, flush);
+        self.finish_flushes(slot);
+        true
+    }
+
+    pub(super) fn finish_flushes(&mut self, slot: u32) {
+        let out = &mut self.peers[slot].out;
+        let oldest_offer = out.offered.front().map_or(u64::MAX, |send| self.ops[send].order);
+        while let Some(flush) = out.flushes.front()
+            && self.ops[flush].order <= out.acknowledged.min(oldest_offer)
+        {
+            self.ops.chains.remove(&mut out.flushes, flush);
+            self.ops.succeed(flush);
+        }
+    }
+
+    pub(super) fn on_flush(&mut self, slot: u32) {
+        self.peers[slot].inb.receipt_due = true;
+        self.stir(slot);
+    }
+
+    pub(super) fn on_receipt(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
+        let state = &mut self.peers[slot];
+        if !(state.out.acknowledged..=state.counters.messages_sent).contains(&count) {
+            return Err("it acknowledged messages that were never sent");
+        }
+        state.out.acknowledged = count;
+        self.finish_flushes(slot);
+        Ok(())
+    }
+
+    /// Accepts no more sends, delivers those that were accepted, and ends the link.
+    pub fn close(&mut self, peer: Peer, token: u64) -> Request {
+        let (request, op) = self.start_on(peer, token, Stage::Closing);
+        if let Some(op) = op {
+            self.ops.chains.push_back(&mut self.peers[peer.slot()].waiters, op);
+            self.begin_close(peer.slot());
+        }
+        request
+    }
+
+    fn begin_close(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        (state.closing.begun, state.closing.declines, state.clear) = (true, true, false);
+        if state.phase != Phase::Open && state.out.backlog.is_empty() {
+            return self.end(slot, self.peers[slot].refusal());
+        }
+        for message in self.offers_in_order(slot) {
+            self.decline_if_closing(slot, message);
+        }
+        self.stir(slot);
+    }
+
+    /// Closes every link, with no operation to wait on.
+    pub fn close_all(&mut self) {
+        for peer in self.present_peers() {
+            self.begin_close(peer.slot());
+        }
+    }
+
+    /// Whether all that this side has to say to a closing peer is on the link.
+    pub fn has_said_all(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_none_or(|state| {
+            let out = &state.out;
+            let said = out.offered.is_empty() && out.control.is_empty() && !state.held;
+            state.phase == Phase::Ended || (state.closing.sent && said && !state.inb.receipt_due)
+        })
+    }
+
+    pub(super) fn on_close(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
+        self.on_receipt(slot, count)?;
+        let state = &mut self.peers[slot];
+        (state.closing.begun, state.closing.received) = (true, true);
+        (state.may_send_more, state.clear) = (false, false);
+        // If the two closes crossed, ours did not count the peer's last messages.
+        state.inb.receipt_due |= state.closing.sent;
+        self.fail_directed(slot, &self.peers[slot].refusal());
+        self.stir(slot);
+        Ok(())
+    }
+
+    /// Says that no more messages will come, once the last is on the link.
+    pub(super) fn put_close(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        let due = state.phase == Phase::Open && !state.closing.sent && state.out.backlog.is_empty();
+        let put =
+            due && state.put(Header::new(kind::CLOSE, state.counters.messages_received, 0), &[]);
+        state.closing.sent |= put;
+        put
+    }
+
+    pub(super) fn end_if_closed(&mut self, slot: u32) -> bool {
+        let state = &self.peers[slot];
+        if state.phase == Phase::Ended {
+            return self.release_link(slot);
+        }
+        let closed = state.closing.received
+            && state.is_all_acknowledged()
+            && state.inb.offers.is_empty()
+            && self.has_said_all(state.peer);
+        if closed {
+            self.end(slot, self.peers[slot].refusal());
+        }
+        closed
+    }
+}

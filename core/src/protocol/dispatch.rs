@@ -1,0 +1,108 @@
+//! Reads a link's frames, and hands each to the code for its kind.
+
+use super::peers::Phase;
+use super::{Protocol, Violation};
+use crate::credit::MAX_OFFERS;
+use crate::frame::{Header, decode_words, kind};
+use crate::link::{Incoming, Link};
+use crate::memory::{Memory, Span, copy};
+
+/// The most frames read from one link before the others, and the program, get their turn.
+const BATCH: usize = 256;
+/// No peer that reads its link causes this many control frames to queue up.
+const MAX_CONTROLS: usize = 8 * MAX_OFFERS;
+
+/// What became of a frame.
+pub(super) enum Fate {
+    /// It completed a receive.
+    Delivered,
+    Handled,
+    /// No receive wants it yet. It stays on the link, since the program is about to post more.
+    Left,
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    #[inline(always)]
+    pub(super) fn drain(&mut self, slot: u32) -> bool {
+        let Some(link) = &mut self.peers[slot].link else { return false };
+        let polled = link.poll();
+        match link.peek() {
+            Incoming::Nothing => polled,
+            first => self.read_frames(slot, first) | polled,
+        }
+    }
+
+    #[inline(never)]
+    fn read_frames(&mut self, slot: u32, mut incoming: Incoming) -> bool {
+        if self.peers[slot].phase != Phase::Open {
+            return false;
+        }
+        let mut delivered = false;
+        for count in 0..BATCH {
+            let (header, body) = match incoming {
+                Incoming::Frame(header, body) => (header, body),
+                Incoming::Nothing => break,
+                Incoming::Bulk(header) => match self.on_bulk(slot, header) {
+                    Ok(moved) => return moved || count > 0,
+                    Err(violation) => return self.expel(slot, violation),
+                },
+                Incoming::Ended => return self.on_link_ended(slot),
+            };
+            let fate = match header.kind() {
+                kind::EAGER => self.on_eager(slot, header, body, delivered),
+                _ => self.on_other(slot, header, body).map(|()| Fate::Handled),
+            };
+            match fate {
+                Ok(Fate::Delivered) => delivered = true,
+                Ok(Fate::Handled) => {}
+                Ok(Fate::Left) => break,
+                Err(violation) => return self.expel(slot, violation),
+            }
+            let Some(link) = &mut self.peers[slot].link else { break };
+            link.consume(header);
+            // Looking further could cost a cache miss, and the program is waiting for this one.
+            if delivered && self.posted.is_empty() {
+                break;
+            }
+            incoming = link.peek();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+        if self.peers[slot].out.control.len() > MAX_CONTROLS {
+            return Err("it asks for answers and reads none");
+        }
+        let amount = usize::try_from(header.a).unwrap_or(usize::MAX);
+        match header.kind() {
+            kind::OFFER => return self.on_offer(slot, header, words(body, 3)?),
+            kind::FETCH => return self.on_fetch(slot, header, words(body, 1)?[0]),
+            kind::DATA => return self.on_data(slot, header, body),
+            kind::PAUSE => self.on_pause(slot, header.a),
+            kind::INVITE => return self.on_invite(slot, header, words(body, 3)?),
+            kind::FINISH => self.on_finish(slot, header),
+            kind::WITHDRAW => self.on_withdraw(slot, header),
+            kind::CREDIT => self.on_credit(slot, amount),
+            kind::HUNGER => self.on_hunger(slot),
+            kind::RECALL => self.on_recall(slot),
+            kind::RELEASE => return self.on_release(slot, amount),
+            kind::FLUSH => self.on_flush(slot),
+            kind::RECEIPT => return self.on_receipt(slot, header.a),
+            kind::CLOSE => return self.on_close(slot, header.a),
+            _ => return Err("it sent an unknown kind of frame"),
+        }
+        Ok(())
+    }
+}
+
+/// Copies a control frame's body out of memory that the peer can still change.
+fn words(body: Span, count: usize) -> Result<[u64; 3], Violation> {
+    if body.len() != count * 8 {
+        return Err("it sent a control frame of the wrong length");
+    }
+    let mut bytes = [0; 24];
+    // SAFETY: the link keeps the body readable until it is consumed, and `count` is at most 3.
+    unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), body.len()) };
+    Ok(decode_words(&bytes))
+}

@@ -1,0 +1,203 @@
+//! The receiver's side of a rendezvous: takes offers, and payloads that come in frames.
+
+use super::ops::{Shape, Stage, Transfer};
+use super::{Protocol, Violation};
+use crate::credit::MAX_OFFERS;
+use crate::frame::{Header, flag, kind};
+use crate::link::{Link, Place};
+use crate::matching::{Content, Offer, Posting};
+use crate::memory::{Memory, Span};
+use crate::{Error, ErrorKind, error};
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    pub(super) fn on_offer(
+        &mut self,
+        slot: u32,
+        header: Header,
+        [send, len, place]: [u64; 3],
+    ) -> Result<(), Violation> {
+        let state = &mut self.peers[slot];
+        let offers = &mut state.inb.offers;
+        if offers.len() >= MAX_OFFERS || offers.contains_key(&send) || !state.may_send_more {
+            return Err("it made too many offers, the same one twice, or one after closing");
+        }
+        let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
+        self.arrivals += 1;
+        let offer = Offer { send, source: Place::decode(&header, place), taker: None };
+        let status = header.status(state.peer, len);
+        let message = self.inbox.add(status, self.arrivals, Content::Offer(offer));
+        offers.insert(send, message);
+        state.counters.messages_received += 1;
+        state.counters.rendezvous_received += 1;
+        state.counters.bytes_received = state.counters.bytes_received.wrapping_add(len as u64);
+        self.place_new(slot, message);
+        self.decline_if_closing(slot, message);
+        Ok(())
+    }
+
+    /// Turns down an offer that no receive has, if this side is done with the peer.
+    pub(super) fn decline_if_closing(&mut self, slot: u32, message: u32) {
+        if self.peers[slot].closing.declines && self.inbox[message].offer().taker.is_none() {
+            self.finish_offer(slot, message, flag::DECLINED);
+        }
+    }
+
+    /// Tells the sender that its buffer is no longer needed.
+    pub(super) fn finish_offer(&mut self, slot: u32, message: u32, flags: u8) {
+        let send = self.inbox[message].offer().send;
+        self.peers[slot].inb.offers.remove(&send);
+        self.inbox.remove(message);
+        self.control(slot, Header::new(kind::FINISH, send, 0).with_flags(flags), None);
+    }
+
+    pub(super) fn begin_rendezvous(
+        &mut self,
+        receive: u32,
+        posting: Option<Posting>,
+        message: u32,
+    ) {
+        self.inbox.set_aside(message);
+        let (op, entry) = (&mut self.ops[receive], &mut self.inbox[message]);
+        (op.status, op.order) = (entry.status, entry.arrival);
+        let wanted = op.span.len().min(entry.status.len);
+        op.transfer = Transfer { wanted, message, posting, ..Transfer::default() };
+        entry.offer().taker = Some(receive);
+        let slot = op.status.peer.slot();
+        let state = &mut self.peers[slot];
+        if let (Some(source), Some(direct)) =
+            (entry.offer().source, state.link.as_mut().and_then(L::direct))
+            && op.shape == Shape::Single
+            && direct.reaches(source)
+        {
+            op.stage = Stage::Matched;
+            state.inb.to_pull.push_back(self.inbox.id(message));
+            self.stir(slot);
+        } else {
+            self.fetch(slot, receive);
+        }
+    }
+
+    /// Asks for a payload in frames. An empty one is asked for too: since no receive completes
+    /// without the sender's answer, a sender that cancels knows how far its message got.
+    pub(super) fn fetch(&mut self, slot: u32, receive: u32) {
+        let op = &mut self.ops[receive];
+        op.stage = Stage::Fetching;
+        let send = self.inbox[op.transfer.message].offer().send;
+        let (header, wanted) = (Header::new(kind::FETCH, send, op.request.0), op.transfer.wanted);
+        self.control(slot, header, Some(wanted as u64));
+    }
+
+    /// The receive that a data frame is for, or `None` if it was cancelled.
+    fn awaiting(&self, slot: u32, header: Header) -> Result<Option<u32>, Violation> {
+        let receive = self.ops.named_by(self.peers[slot].peer, header.a, Stage::Fetching);
+        let fits = |&op: &u32| {
+            let Transfer { cursor, wanted, .. } = &self.ops[op].transfer;
+            header.b == cursor.done as u64 && header.body_len() <= wanted - cursor.done
+        };
+        match receive {
+            Some(op) if !fits(&op) => Err("it sent data that was not asked for"),
+            receive => Ok(receive),
+        }
+    }
+
+    pub(super) fn on_data(
+        &mut self,
+        slot: u32,
+        header: Header,
+        body: Span,
+    ) -> Result<(), Violation> {
+        if let Some(receive) = self.awaiting(slot, header)? {
+            let op = &mut self.ops[receive];
+            // SAFETY: the link keeps the body readable until it is consumed.
+            unsafe { op.transfer.cursor.scatter(body, &mut op.memory) };
+            self.finish_if_fetched(slot, receive);
+        }
+        Ok(())
+    }
+
+    /// Has the link read a data frame's body straight into its receive's buffer.
+    pub(super) fn on_bulk(&mut self, slot: u32, header: Header) -> Result<bool, Violation> {
+        let receive = self.awaiting(slot, header)?;
+        let room = receive.map(|receive| {
+            let op = &mut self.ops[receive];
+            op.transfer.cursor.room(header.body_len(), &mut op.memory)
+        });
+        let Some(link) = &mut self.peers[slot].link else { return Ok(false) };
+        // SAFETY: the receive owns the room.
+        let count = unsafe { link.read_bulk(room) };
+        if let Some(receive) = receive {
+            self.ops[receive].transfer.cursor.advance(count);
+            self.finish_if_fetched(slot, receive);
+        }
+        Ok(count > 0)
+    }
+
+    fn finish_if_fetched(&mut self, slot: u32, receive: u32) {
+        let Transfer { cursor, wanted, message, .. } = self.ops[receive].transfer;
+        if cursor.done == wanted {
+            self.finish_offer(slot, message, 0);
+            // SAFETY: the cursor has passed only bytes that were written.
+            unsafe { self.finish_receive(receive, wanted) };
+        }
+    }
+
+    pub(super) fn on_withdraw(&mut self, slot: u32, header: Header) {
+        let state = &mut self.peers[slot];
+        let inb = &mut state.inb;
+        inb.withdrawals_seen = inb.withdrawals_seen.wrapping_add(header.has(flag::GATED).into());
+        state.busy = true;
+        let Some(message) = inb.offers.remove(&header.a) else { return };
+        // Waiting again is right only if no later message has overtaken this receive.
+        let in_order = inb.last_matched == self.inbox[message].arrival;
+        let taker = self.inbox[message].offer().taker;
+        self.inbox.remove(message);
+        let Some(receive) = taker else { return };
+        let error = error::plain(ErrorKind::Withdrawn);
+        if self.stop_pull(slot, receive, &error) {
+            match self.ops[receive].transfer.posting.filter(|_| in_order) {
+                Some(posting) => self.repost(posting),
+                None => self.ops.fail(receive, error),
+            }
+        }
+    }
+
+    /// Ends a receive that has an offer, and lets another receive take the message.
+    pub(super) fn give_up_offer(&mut self, receive: u32, error: Error) {
+        let op = &self.ops[receive];
+        let (slot, stage) = (op.status.peer.slot(), op.stage);
+        let Transfer { message, posting, .. } = op.transfer;
+        let offer = self.inbox[message].offer();
+        offer.taker = None;
+        if stage == Stage::Fetching {
+            let header = Header::new(kind::PAUSE, offer.send, 0);
+            self.control(slot, header, None);
+        }
+        if self.stop_pull(slot, receive, &error) {
+            self.ops.fail(receive, error);
+        }
+        if posting.is_some() {
+            self.restore_message(message);
+        }
+        self.decline_if_closing(slot, message);
+    }
+
+    /// Drops an ended peer's offers, and fails the receives that had them.
+    pub(super) fn drop_offers(&mut self, slot: u32, error: &Error) {
+        for message in self.offers_in_order(slot) {
+            if let Some(receive) = self.inbox[message].offer().taker
+                && self.stop_pull(slot, receive, error)
+            {
+                self.ops.fail(receive, error.clone());
+            }
+            self.inbox.remove(message);
+        }
+        let inb = &mut self.peers[slot].inb;
+        (inb.offers, inb.to_pull) = Default::default();
+    }
+
+    pub(super) fn offers_in_order(&self, slot: u32) -> Vec<u32> {
+        let mut messages: Vec<u32> = self.peers[slot].inb.offers.values().copied().collect();
+        messages.sort_unstable_by_key(|&message| self.inbox[message].arrival);
+        messages
+    }
+}

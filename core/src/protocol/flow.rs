@@ -1,0 +1,75 @@
+//! The frames that move credit between two sides.
+
+use super::peers::{PeerState, Phase};
+use super::{Protocol, Violation};
+use crate::credit::CREDIT_FLOOR;
+use crate::frame::{Header, kind};
+use crate::link::Link;
+use crate::memory::Memory;
+
+impl<L: Link> PeerState<L> {
+    pub(super) fn ask_for_credit(&mut self) {
+        self.out.asked = self.out.asked || self.put(Header::new(kind::HUNGER, 0, 0), &[]);
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    pub(super) fn on_credit(&mut self, slot: u32, amount: usize) {
+        let out = &mut self.peers[slot].out;
+        (out.credit, out.asked) = (out.credit.saturating_add(amount), false);
+    }
+
+    pub(super) fn on_hunger(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        let hungry = state.peer;
+        let satisfied = state.inb.window.grow(&mut self.budget);
+        let size = state.inb.window.size();
+        if size > CREDIT_FLOOR && !self.grown.contains(&hungry) {
+            self.grown.push(hungry);
+        }
+        self.stir(slot);
+        if satisfied {
+            return;
+        }
+        let richest = (self.grown.iter().map(|peer| &self.peers[peer.slot()]))
+            .filter(|other| other.inb.recalled_for.is_none() && other.inb.window.size() > 2 * size)
+            .max_by_key(|other| other.inb.window.size());
+        if let Some(rich) = richest.map(|other| other.peer.slot()) {
+            self.peers[rich].inb.recalled_for = Some(hungry);
+            self.control(rich, Header::new(kind::RECALL, 0, 0), None);
+        }
+    }
+
+    pub(super) fn on_recall(&mut self, slot: u32) {
+        let out = &mut self.peers[slot].out;
+        let spare = out.credit.saturating_sub(CREDIT_FLOOR) / 2;
+        out.credit -= spare;
+        self.control(slot, Header::new(kind::RELEASE, spare as u64, 0), None);
+    }
+
+    pub(super) fn on_release(&mut self, slot: u32, amount: usize) -> Result<(), Violation> {
+        let state = &mut self.peers[slot];
+        if !state.inb.window.release(amount, &mut self.budget) {
+            return Err("it gave back credit that it never had");
+        }
+        state.busy = true;
+        let hungry = state.inb.recalled_for.take().and_then(|peer| self.peers.get(peer));
+        if let Some(hungry) = hungry.filter(|state| state.phase == Phase::Open && amount > 0) {
+            self.on_hunger(hungry.peer.slot());
+        }
+        Ok(())
+    }
+
+    /// An eager message has left the inbox.
+    pub(super) fn refund_kept(&mut self, slot: u32, cost: usize) {
+        let state = &mut self.peers[slot];
+        state.inb.kept -= 1;
+        let due = state.inb.window.refund(cost);
+        if state.phase == Phase::Ended {
+            state.inb.window.wind_down(&mut self.budget);
+            self.peers.retire_if_spent(slot);
+        } else if due {
+            self.stir(slot);
+        }
+    }
+}

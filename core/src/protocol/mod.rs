@@ -1,0 +1,168 @@
+//! One worker's protocol state. Each file here adds one job to [`Protocol`].
+
+mod cancel;
+mod close;
+mod deadlines;
+mod dispatch;
+mod fetch;
+mod flow;
+mod lifecycle;
+mod ops;
+mod peers;
+mod pull;
+mod receive;
+mod send;
+mod serve;
+mod transmit;
+
+use std::collections::VecDeque;
+
+use deadlines::Deadlines;
+pub use lifecycle::{Event, MAX_EVENTS};
+pub use ops::Finished;
+use ops::Ops;
+pub use peers::Counters;
+use peers::Peers;
+pub use receive::Target;
+
+use crate::Peer;
+use crate::credit::Budget;
+use crate::link::Link;
+use crate::matching::{Inbox, Posted};
+use crate::memory::Memory;
+
+/// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
+type Violation = &'static str;
+
+pub struct Protocol<L: Link, M: Memory> {
+    peers: Peers<L>,
+    ops: Ops<M>,
+    posted: Posted,
+    inbox: Inbox,
+    budget: Budget,
+    /// Messages that have arrived from all peers, which gives each its place in the order.
+    arrivals: u64,
+    /// The slots of the peers whose links are polled. The others' links say when to come back.
+    active: Vec<u32>,
+    /// Peers with more credit than the floor, who can be asked for some of it.
+    grown: Vec<Peer>,
+    deadlines: Deadlines,
+    events: VecDeque<Event>,
+    /// Set by an event or an unmatched message, which a sleeper would want to know about.
+    news: bool,
+    wanted: Vec<Peer>,
+    ended: Vec<(Peer, Option<L>)>,
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// `budget` bounds unmatched payload. `salt` keeps handles apart from other workers'.
+    pub fn new(budget: usize, salt: u32) -> Self {
+        let budget = Budget::new(budget);
+        Self {
+            peers: Peers::new(salt),
+            ops: Ops::new(salt),
+            posted: Posted::default(),
+            inbox: Inbox::new(budget.peer_most),
+            budget,
+            arrivals: 0,
+            active: Vec::new(),
+            grown: Vec::new(),
+            deadlines: Deadlines::default(),
+            events: VecDeque::new(),
+            news: false,
+            wanted: Vec::new(),
+            ended: Vec::new(),
+        }
+    }
+
+    /// Does a bounded amount of work on each active link, and says whether there was any.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let mut worked = false;
+        let mut next = 0;
+        while let Some(&slot) = self.active.get(next) {
+            worked |= self.service(slot);
+            next += 1;
+        }
+        worked
+    }
+
+    #[inline]
+    fn service(&mut self, slot: u32) -> bool {
+        // What was batched goes first, since the poll is likely to be for its answer.
+        let mut worked = self.peers[slot].held && self.flush_link(slot);
+        worked |= self.drain(slot);
+        worked |= self.peers[slot].busy && self.work(slot);
+        self.peers[slot].steps += u64::from(worked);
+        worked
+    }
+
+    /// Puts a peer's link back among those that are polled.
+    pub fn activate(&mut self, peer: Peer) {
+        if self.peers.get(peer).is_some() {
+            self.stir(peer.slot());
+        }
+    }
+
+    /// Notes that there is work for a peer.
+    #[inline]
+    fn stir(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        state.busy = true;
+        if !state.active && state.link.is_some() {
+            state.active = true;
+            self.active.push(slot);
+        }
+    }
+
+    /// Looks at a link once more, and stops polling it if there was nothing to do.
+    ///
+    /// The link must already be set to report its next frame, and its next room if it is full.
+    pub fn try_park(&mut self, peer: Peer) -> bool {
+        if self.peers.get(peer).is_none() || self.service(peer.slot()) {
+            return false;
+        }
+        self.deactivate(peer.slot());
+        true
+    }
+
+    fn deactivate(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        (state.active, state.clear) = (false, false);
+        if let Some(at) = self.active.iter().rposition(|&other| other == slot) {
+            self.active.swap_remove(at);
+        }
+    }
+
+    pub fn active_peers(&self) -> impl Iterator<Item = Peer> {
+        self.active.iter().map(|&slot| self.peers[slot].peer)
+    }
+
+    #[inline]
+    pub fn link_mut(&mut self, peer: Peer) -> Option<&mut L> {
+        self.peers.get_mut(peer)?.link.as_mut()
+    }
+
+    /// A number that changes whenever anything moves on a peer's link.
+    pub fn traffic(&self, peer: Peer) -> u64 {
+        self.peers.get(peer).map_or(0, |state| state.steps + state.counters.messages_sent)
+    }
+
+    pub fn counters(&self, peer: Peer) -> Option<Counters> {
+        self.peers.get(peer).map(|state| state.counters)
+    }
+
+    /// Whether an event or an unmatched message has come since the last call.
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.news)
+    }
+
+    /// Gives back memory that only past traffic needed.
+    pub fn trim(&mut self) {
+        self.inbox.trim();
+        if self.ops.trim() {
+            self.posted = Posted::default();
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The receiver's side of a direct copy: reads chunks from the front while the sender writes
+//! them from the back.
+
+use super::Protocol;
+use super::ops::Stage;
+use super::peers::PeerState;
+use crate::Error;
+use crate::board::{MAX_CHUNKS, TICKETS, Ticket};
+use crate::frame::{Header, encode_words, flag, kind};
+use crate::link::{Direct, Link, Place};
+use crate::memory::{Memory, Span};
+
+pub(super) struct Pull {
+    receive: u32,
+    source: Place,
+    room: Span,
+    chunk: usize,
+    next: usize,
+    /// The ticket on the board, if the sender was invited to help.
+    shared: Option<usize>,
+    /// Stands in for it otherwise.
+    own: Ticket,
+    /// Why the pull is to stop, once the sender is no longer writing.
+    stop: Option<Stop>,
+}
+
+enum Stop {
+    /// A read failed, so the payload has to come in frames.
+    Fetch,
+    Fail(Error),
+}
+
+enum Step {
+    Waiting,
+    Copied,
+    Complete,
+    Stopped,
+}
+
+impl Pull {
+    fn ticket<'a>(&'a self, direct: &'a dyn Direct) -> &'a Ticket {
+        self.shared.map_or(&self.own, |index| &direct.inbound().tickets[index])
+    }
+
+    /// Keeps the sender from taking more chunks, and says whether the buffer is ours alone.
+    fn secure(&self, direct: &dyn Direct) -> bool {
+        !self.ticket(direct).close() || direct.peer_is_gone()
+    }
+
+    fn step(&mut self, direct: &mut dyn Direct, withdrawals_seen: u32, may_copy: bool) -> Step {
+        if self.stop.is_some() {
+            return if self.secure(direct) { Step::Stopped } else { Step::Waiting };
+        }
+        let (gate, ticket) = (&direct.inbound().gate, self.ticket(direct));
+        if ticket.is_written_from(self.next) {
+            return if gate.commit(withdrawals_seen) { Step::Complete } else { Step::Waiting };
+        }
+        let at = self.next * self.chunk;
+        if !(may_copy
+            && at < self.room.len()
+            && gate.is_open(withdrawals_seen)
+            && ticket.take_front(self.next))
+        {
+            return Step::Waiting;
+        }
+        self.next += 1;
+        // SAFETY: the receive owns the room, and the ticket gave us this part of it.
+        if !unsafe { direct.read(self.source.plus(at), self.room.part(at, self.chunk)) } {
+            self.stop = Some(Stop::Fetch);
+        }
+        Step::Copied
+    }
+}
+
+impl<L: Link> PeerState<L> {
+    /// Asks the sender to write its share. Without room on the link, the receiver copies alone.
+    fn invite(&mut self, send: u64, pull: &Pull, chunks: usize) -> Option<usize> {
+        let inb = &self.inb;
+        let index = (0..TICKETS).find(|&i| inb.pulls.iter().all(|pull| pull.shared != Some(i)))?;
+        let serial = inb.invitation_serial.wrapping_add(1);
+        let direct = self.link.as_mut()?.direct()?;
+        let (flags, place) = Place::encode(Some(direct.expose(pull.room)?));
+        direct.inbound().tickets[index].open(serial, chunks);
+        let header = Header::new(kind::INVITE, send, u64::from(serial) << 32 | index as u64);
+        let body = encode_words([place, pull.room.len() as u64, pull.chunk as u64]);
+        self.put(header.with_flags(flags), &body).then(|| {
+            self.inb.invitation_serial = serial;
+            index
+        })
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Starts the pulls that there are tickets for, copies one chunk, and ends those that are done.
+    pub(super) fn advance_pulls(&mut self, slot: u32) -> bool {
+        self.start_pulls(slot);
+        let (mut at, mut copied, mut ended) = (0, false, false);
+        loop {
+            let PeerState { link, inb, counters, .. } = &mut self.peers[slot];
+            let Some(pull) = inb.pulls.get_mut(at) else { return copied || ended };
+            let Some(direct) = link.as_mut().and_then(L::direct) else { return false };
+            // Once a receive is complete, the program hears of it before another copy starts.
+            match pull.step(direct, inb.withdrawals_seen, !copied && !ended) {
+                Step::Waiting => at += 1,
+                Step::Copied => copied = true,
+                Step::Complete => {
+                    let Pull { receive, room, .. } = inb.pulls.remove(at);
+                    counters.received_directly += 1;
+                    self.finish_offer(slot, self.ops[receive].transfer.message, flag::GATED);
+                    // SAFETY: every chunk was read by this side or written by the other.
+                    unsafe { self.finish_receive(receive, room.len()) };
+                    ended = true;
+                }
+                Step::Stopped => {
+                    let Pull { receive, stop, .. } = inb.pulls.remove(at);
+                    match stop {
+                        Some(Stop::Fail(error)) => self.ops.fail(receive, error),
+                        _ => self.fetch(slot, receive),
+                    }
+                    ended = true;
+                }
+            }
+        }
+    }
+
+    fn start_pulls(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        while state.inb.pulls.len() < TICKETS
+            && let Some(id) = state.inb.to_pull.pop_front()
+        {
+            // A cancellation or a withdrawal leaves its entry behind in the queue.
+            let offer = self.inbox.resolve(id).map(|message| *self.inbox[message].offer());
+            let Some((send, source, receive)) = offer
+                .and_then(|offer| Some((offer.send, offer.source?, offer.taker?)))
+                .filter(|&(_, _, receive)| self.ops[receive].stage == Stage::Matched)
+            else {
+                continue;
+            };
+            let Some(direct) = state.link.as_mut().and_then(L::direct) else { return };
+            let op = &mut self.ops[receive];
+            op.stage = Stage::Pulling;
+            let room = op.span.part(0, op.transfer.wanted);
+            let chunk = direct.chunk(room.len()).max(room.len() / MAX_CHUNKS + 1);
+            let chunks = room.len().div_ceil(chunk);
+            let own = Ticket::default();
+            own.open(0, chunks);
+            let mut pull =
+                Pull { receive, source, room, chunk, next: 0, shared: None, own, stop: None };
+            if chunks > 1 && op.memory.peers_may_write() {
+                pull.shared = state.invite(send, &pull, chunks);
+            }
+            state.inb.pulls.push(pull);
+        }
+    }
+
+    /// Stops a receive's pull, if it has one. False if the sender is still writing a chunk: the
+    /// receive then fails with `error` when that ends.
+    pub(super) fn stop_pull(&mut self, slot: u32, receive: u32, error: &Error) -> bool {
+        let PeerState { link, inb, .. } = &mut self.peers[slot];
+        let Some(at) = inb.pulls.iter().position(|pull| pull.receive == receive) else {
+            return true;
+        };
+        let secured = link.as_mut().and_then(L::direct).is_none_or(|d| inb.pulls[at].secure(d));
+        if secured {
+            inb.pulls.remove(at);
+        } else {
+            inb.pulls[at].stop = Some(Stop::Fail(error.clone()));
+            self.ops[receive].stage = Stage::Stopping;
+        }
+        self.stir(slot);
+        secured
+    }
+
+    /// Whether a peer is still writing into a buffer that `chosen` picks, though its receive
+    /// has been stopped.
+    pub fn awaits_writer(&mut self, chosen: impl Fn(&M) -> bool) -> bool {
+        self.ops.iter_mut().any(|op| op.stage == Stage::Stopping && chosen(&op.memory))
+    }
+}

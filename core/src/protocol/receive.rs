@@ -1,0 +1,320 @@
+//! Accepts receives and probes, and pairs them with the messages that arrive.
+
+use super::dispatch::Fate;
+use super::ops::{Op, Shape, Stage};
+use super::peers::Phase;
+use super::send::check_channel;
+use super::{Protocol, Violation};
+use crate::credit::cost;
+use crate::frame::Header;
+use crate::link::Link;
+use crate::matching::{Content, Pattern, Posting};
+use crate::memory::{Cursor, Memory, Span, copy};
+use crate::{Claim, Error, ErrorKind, MAX_CHANNEL, Request, Selector, Status, error};
+
+/// Where a receive puts its message.
+pub enum Target<M> {
+    Buffer(M),
+    /// A new buffer of just the right length.
+    Allocate,
+}
+
+impl<M: Memory> Op<M> {
+    /// Notes the room in the buffer. False if some of it is read-only.
+    #[inline(always)]
+    fn measure_room(&mut self) -> bool {
+        let parts = self.memory.parts();
+        let room = if parts == 1 { self.memory.sink(0) } else { self.measure_list() };
+        self.shape = if parts == 1 { Shape::Single } else { Shape::List };
+        room.map(|span| self.span = span).is_some()
+    }
+
+    #[cold]
+    fn measure_list(&mut self) -> Option<Span> {
+        let parts = self.memory.parts();
+        let add = |sum: usize, i| Some(sum.saturating_add(self.memory.sink(i)?.len()));
+        (0..parts).try_fold(0, add).map(|len| Span::new(Span::EMPTY.as_ptr(), len))
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    #[inline(always)]
+    pub fn receive(&mut self, selector: Selector, target: Target<M>, token: u64) -> Request {
+        let (memory, allocate) = match target {
+            Target::Buffer(memory) => (memory, false),
+            Target::Allocate => (M::default(), true),
+        };
+        let (slot, op) = self.ops.start(token, memory);
+        let request = op.request;
+        (op.stage, op.allocates) = (Stage::Posted, allocate);
+        if allocate {
+            op.shape = Shape::Unallocated;
+        } else if !op.measure_room() {
+            self.refuse_read_only(slot);
+            return request;
+        }
+        let pattern = selector.pattern;
+        let can_wait = !pattern.is_directed()
+            || self
+                .peers
+                .get(pattern.source)
+                .is_some_and(|s| s.may_send_more && s.phase != Phase::Unused);
+        if can_wait
+            && self.inbox.is_empty()
+            && selector.claimed.is_none()
+            && pattern.channel <= MAX_CHANNEL
+        {
+            self.posted.push(pattern, slot);
+        } else if let Err(error) = self.match_or_post(slot, selector) {
+            self.ops.fail(slot, error);
+        }
+        self.watch(request, selector.deadline);
+        request
+    }
+
+    #[cold]
+    fn refuse_read_only(&mut self, op: u32) {
+        let text = "the receive was given a read-only buffer; give a Vec or a SharedBuffer";
+        self.ops.fail(op, error::new(ErrorKind::InvalidInput, text));
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, op: u32, selector: Selector) -> Result<(), Error> {
+        let Some(message) = self.search(&selector)? else {
+            self.posted.push(selector.pattern, op);
+            return Ok(());
+        };
+        let posting = selector.claimed.is_none().then(|| self.posted.posting(selector.pattern, op));
+        self.pair(op, posting, message);
+        Ok(())
+    }
+
+    /// The inbox slot of the message that `selector` wants, or an error if none can ever come.
+    fn search(&mut self, selector: &Selector) -> Result<Option<u32>, Error> {
+        let Selector { pattern, claimed, .. } = selector;
+        check_channel(pattern.channel)?;
+        if let Some(id) = *claimed {
+            let is_taken =
+                |content: &Content| matches!(content, Content::Offer(o) if o.taker.is_some());
+            return match self.inbox.resolve(id) {
+                Some(slot) if !is_taken(&self.inbox[slot].content) => Ok(Some(slot)),
+                _ => Err(self.peers.require(pattern.source)?.error.clone().unwrap_or_else(|| {
+                    let text = "the claimed message is gone: its sender cancelled it, or another \
+                                receive has it";
+                    error::about(pattern.source, ErrorKind::Withdrawn, text)
+                })),
+            };
+        }
+        let found = self.inbox.find(pattern);
+        if found.is_none() {
+            self.expect_more(pattern)?;
+        }
+        Ok(found)
+    }
+
+    fn expect_more(&mut self, pattern: &Pattern) -> Result<(), Error> {
+        if pattern.is_directed() {
+            let state = self.peers.require(pattern.source)?;
+            if !state.may_send_more {
+                return Err(state.refusal());
+            }
+            self.want_link(pattern.source.slot());
+        }
+        Ok(())
+    }
+
+    pub fn probe(&mut self, selector: &Selector) -> Result<Option<Status>, Error> {
+        Ok(self.search(selector)?.map(|slot| self.inbox[slot].status))
+    }
+
+    pub fn claim(&mut self, selector: &Selector) -> Result<Option<Claim>, Error> {
+        Ok(self.search(selector)?.map(|slot| {
+            self.inbox.set_aside(slot);
+            Claim { message: self.inbox.id(slot), status: self.inbox[slot].status }
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn on_eager(
+        &mut self,
+        slot: u32,
+        header: Header,
+        payload: Span,
+        may_leave: bool,
+    ) -> Result<Fate, Violation> {
+        let status = header.status(self.peers[slot].peer, payload.len());
+        let taker = match self.posted.take_first(&status) {
+            Some(op) => Some(op),
+            None => self.posted.take(&status).map(|posting| posting.op),
+        };
+        if taker.is_none() && may_leave {
+            return Ok(Fate::Left);
+        }
+        let state = &mut self.peers[slot];
+        let cost = cost(status.len);
+        if !(state.inb.window.spend(cost) && state.may_send_more) {
+            return Err(self.reject_eager(slot, taker));
+        }
+        self.arrivals += 1;
+        state.counters.messages_received += 1;
+        state.counters.bytes_received += status.len as u64;
+        // SAFETY: the link keeps the payload readable until it is consumed.
+        if taker.is_some_and(|op| unsafe { self.fill(op, &status, self.arrivals, payload) }) {
+            let state = &mut self.peers[slot];
+            state.inb.last_matched = self.arrivals;
+            state.busy |= state.inb.window.refund(cost);
+            return Ok(Fate::Delivered);
+        }
+        // SAFETY: as above.
+        unsafe { self.keep_eager(slot, &status, payload) };
+        Ok(Fate::Handled)
+    }
+
+    #[cold]
+    fn reject_eager(&mut self, slot: u32, taker: Option<u32>) -> Violation {
+        let violation = "it sent a message without credit, or after closing";
+        if let Some(op) = taker {
+            self.ops.fail(op, self.blame(slot, violation));
+        }
+        violation
+    }
+
+    /// # Safety
+    /// `payload` must be valid for reading.
+    #[inline(never)]
+    unsafe fn keep_eager(&mut self, slot: u32, status: &Status, payload: Span) {
+        // SAFETY: the caller's promise.
+        let content = unsafe { self.inbox.keep(payload) };
+        let message = self.inbox.add(*status, self.arrivals, content);
+        self.peers[slot].inb.kept += 1;
+        self.place_new(slot, message);
+    }
+
+    /// Gives a message that has just arrived to a receive, or queues it.
+    pub(super) fn place_new(&mut self, slot: u32, message: u32) {
+        if !self.give_to_posted(message) {
+            self.inbox.queue(message);
+            self.peers[slot].counters.arrived_unmatched += 1;
+            self.news = true;
+        }
+    }
+
+    /// Makes a message that was set aside available again, in its old place.
+    pub(super) fn restore_message(&mut self, message: u32) {
+        if !self.give_to_posted(message) {
+            self.inbox.restore(message);
+            self.news = true;
+        }
+    }
+
+    fn give_to_posted(&mut self, message: u32) -> bool {
+        while let Some(posting) = self.posted.take(&self.inbox[message].status) {
+            if self.pair(posting.op, Some(posting), message) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Undoes a completed receive whose result nobody took. `payload` is what it got.
+    pub fn put_back(&mut self, status: Status, arrival: u64, payload: Vec<u8>) {
+        let message = self.inbox.add(status, arrival, Content::Returned(payload));
+        self.restore_message(message);
+    }
+
+    /// Starts or completes a receive with a message from the inbox.
+    /// False if the receive failed for want of memory, which leaves the message as it was.
+    pub(super) fn pair(&mut self, op: u32, posting: Option<Posting>, message: u32) -> bool {
+        let (status, arrival) = (self.inbox[message].status, self.inbox[message].arrival);
+        if !self.allocate(op, status.len) {
+            return false;
+        }
+        if let Some(state) = self.peers.get_mut(status.peer) {
+            state.inb.last_matched = arrival;
+        }
+        let Some(payload) = self.inbox[message].payload() else {
+            self.begin_rendezvous(op, posting, message);
+            return true;
+        };
+        // SAFETY: the inbox holds the payload until it is removed below.
+        unsafe { self.fill(op, &status, arrival, payload) };
+        if !matches!(self.inbox[message].content, Content::Returned(_)) {
+            self.refund_kept(status.peer.slot(), cost(status.len));
+        }
+        self.inbox.remove(message);
+        true
+    }
+
+    #[inline(always)]
+    fn allocate(&mut self, op: u32, len: usize) -> bool {
+        self.ops[op].shape != Shape::Unallocated || self.allocate_now(op, len)
+    }
+
+    #[inline(never)]
+    fn allocate_now(&mut self, op: u32, len: usize) -> bool {
+        let Some(memory) = M::allocate(len) else {
+            let text = format!(
+                "cannot allocate {len} bytes for a message; it is still queued, and a receive \
+                 with a shorter buffer will truncate it"
+            );
+            self.ops.fail(op, error::new(ErrorKind::OutOfMemory, text));
+            return false;
+        };
+        self.ops[op].memory = memory;
+        self.ops[op].measure_room()
+    }
+
+    /// Completes a receive with a payload that is at hand. False if it failed for want of memory.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading.
+    #[inline(always)]
+    unsafe fn fill(&mut self, receive: u32, status: &Status, arrival: u64, payload: Span) -> bool {
+        if !self.allocate(receive, status.len) {
+            return false;
+        }
+        let op = &mut self.ops[receive];
+        let payload = payload.part(0, op.span.len());
+        // SAFETY: the operation owns at least this much room, apart from the caller's payload.
+        unsafe {
+            if op.shape == Shape::Single {
+                copy(payload.as_ptr(), op.span.as_ptr(), payload.len());
+            } else {
+                Cursor::default().scatter(payload, &mut op.memory);
+            }
+        }
+        (op.status, op.order) = (*status, arrival);
+        // SAFETY: that much was just written.
+        unsafe { self.finish_receive(receive, payload.len()) };
+        true
+    }
+
+    /// # Safety
+    /// The first `len` bytes of the receive's buffer must have been written.
+    #[inline(always)]
+    pub(super) unsafe fn finish_receive(&mut self, receive: u32, len: usize) {
+        let op = &mut self.ops[receive];
+        // SAFETY: the caller's promise.
+        unsafe { op.memory.set_filled(len) };
+        if len < op.status.len {
+            op.error = Some(error::truncated(op.status, len));
+        }
+        self.ops.succeed(receive);
+    }
+
+    /// Lets a receive whose message was withdrawn wait again, in its old place.
+    pub(super) fn repost(&mut self, posting: Posting) {
+        let op = &mut self.ops[posting.op];
+        op.stage = Stage::Posted;
+        if op.allocates {
+            op.shape = Shape::Unallocated;
+        }
+        if let Some(message) = self.inbox.find(&posting.pattern) {
+            self.pair(posting.op, Some(posting), message);
+        } else if let Err(error) = self.expect_more(&posting.pattern) {
+            self.ops.fail(posting.op, error);
+        } else {
+            self.posted.restore(posting);
+        }
+    }
+}

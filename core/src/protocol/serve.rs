@@ -1,0 +1,181 @@
+//! The sender's side of a rendezvous: streams the payload, or helps to copy it.
+
+use super::ops::Stage;
+use super::{Protocol, Violation};
+use crate::board::TICKETS;
+use crate::frame::{Header, flag, kind};
+use crate::link::{Link, Place, Put};
+use crate::memory::Memory;
+use crate::{Outcome, Request};
+
+/// The most data frames put on one link before the others get their turn.
+const FRAMES_PER_TURN: usize = 8;
+
+/// The receiver's leave to write chunks of a payload straight into its buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Invitation {
+    send: Request,
+    ticket: usize,
+    serial: u32,
+    destination: Place,
+    len: usize,
+    chunk: usize,
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// The send that a frame names. A cancelled one is gone, and frames about it are ignored.
+    fn offered(&self, slot: u32, id: u64) -> Option<u32> {
+        self.ops.named_by(self.peers[slot].peer, id, Stage::Offered)
+    }
+
+    pub(super) fn on_fetch(
+        &mut self,
+        slot: u32,
+        header: Header,
+        len: u64,
+    ) -> Result<(), Violation> {
+        let Some(send) = self.offered(slot, header.a) else { return Ok(()) };
+        let op = &mut self.ops[send];
+        if len > op.status.len as u64 {
+            return Err("it asked for more than a message holds");
+        }
+        op.transfer.cursor = Default::default();
+        (op.transfer.wanted, op.transfer.taker) = (len as usize, Some(header.b));
+        if !std::mem::replace(&mut op.transfer.streaming, true) {
+            self.peers[slot].out.streams.push_back(op.request);
+        }
+        self.stir(slot);
+        Ok(())
+    }
+
+    pub(super) fn on_pause(&mut self, slot: u32, id: u64) {
+        if let Some(send) = self.offered(slot, id) {
+            self.ops[send].transfer.taker = None;
+        }
+    }
+
+    /// Puts data frames on the link for the sends that were fetched.
+    pub(super) fn stream(&mut self, slot: u32) -> bool {
+        let mut frames = 0;
+        while let Some(&request) = self.peers[slot].out.streams.front()
+            && frames < FRAMES_PER_TURN
+        {
+            let send = self.offered(slot, request.0);
+            let state = &mut self.peers[slot];
+            let Some(send) = send else {
+                state.out.streams.pop_front();
+                continue;
+            };
+            let op = &mut self.ops[send];
+            let (transfer, memory) = (&mut op.transfer, &op.memory);
+            if let (Some(taker), Some(link)) = (transfer.taker, &mut state.link) {
+                let done = transfer.cursor.done;
+                let most = state.limits.chunk.min(transfer.wanted - done);
+                let run = transfer.cursor.run(most, |part| memory.source(part));
+                // SAFETY: the send owns the bytes, and `unoffer` ends the loan before it completes.
+                match unsafe { link.lend(Header::new(kind::DATA, taker, done as u64), run) } {
+                    Put::Full => break,
+                    put => state.held |= put == Put::Held,
+                }
+                state.out.lender = Some(request);
+                transfer.cursor.advance(run.len());
+                frames += 1;
+                if transfer.cursor.done < transfer.wanted {
+                    continue;
+                }
+                transfer.all_sent = true;
+            }
+            (transfer.streaming, transfer.taker) = (false, None);
+            state.out.streams.pop_front();
+        }
+        frames > 0
+    }
+
+    pub(super) fn on_invite(
+        &mut self,
+        slot: u32,
+        header: Header,
+        [place, len, chunk]: [u64; 3],
+    ) -> Result<(), Violation> {
+        let (ticket, serial) = (header.b as u32 as usize, (header.b >> 32) as u32);
+        self.peers[slot].out.invitations.retain(|old| old.ticket != ticket);
+        let Some(send) = self.offered(slot, header.a) else { return Ok(()) };
+        let op = &self.ops[send];
+        let sound = op.transfer.exposed
+            && ticket < TICKETS
+            && (1..len).contains(&chunk)
+            && len <= op.status.len as u64;
+        let destination = Place::decode(&header, place).filter(|_| sound);
+        let destination = destination.ok_or("it sent an invitation that fits no message")?;
+        let (len, chunk) = (len as usize, chunk as usize);
+        let invitation = Invitation { send: op.request, ticket, serial, destination, len, chunk };
+        self.peers[slot].out.invitations.push_back(invitation);
+        self.stir(slot);
+        Ok(())
+    }
+
+    /// Writes one chunk into a receiver's buffer.
+    pub(super) fn help(&mut self, slot: u32) -> bool {
+        while let Some(&invitation) = self.peers[slot].out.invitations.front() {
+            let Invitation { ticket, destination, len, chunk, .. } = invitation;
+            let send = self.offered(slot, invitation.send.0);
+            let state = &mut self.peers[slot];
+            if let (Some(send), Some(direct)) = (send, state.link.as_mut().and_then(L::direct))
+                && direct.reaches(destination)
+                && let Some(index) = direct.outbound().tickets[ticket].take_back(invitation.serial)
+            {
+                let whole = self.ops[send].span.part(0, len);
+                let written = index.checked_mul(chunk).filter(|&at| at < len).is_some_and(|at| {
+                    // SAFETY: the send owns these bytes, and the ticket gave us this chunk.
+                    unsafe { direct.write(whole.part(at, chunk), destination.plus(at)) }
+                });
+                direct.outbound().tickets[ticket].put_down(written);
+                direct.nudge();
+                if !written {
+                    state.out.invitations.pop_front();
+                }
+                return true;
+            }
+            state.out.invitations.pop_front();
+        }
+        false
+    }
+
+    pub(super) fn on_finish(&mut self, slot: u32, header: Header) {
+        let out = &mut self.peers[slot].out;
+        out.commits_seen = out.commits_seen.wrapping_add(header.has(flag::GATED).into());
+        let Some(send) = self.offered(slot, header.a) else { return };
+        self.unoffer(slot, send);
+        if header.has(flag::DECLINED) {
+            self.ops.fail(send, self.peers[slot].declined());
+        } else {
+            self.ops.succeed(send);
+        }
+        self.finish_flushes(slot);
+    }
+
+    /// Takes an offered send's buffer back from the link. The caller completes it.
+    fn unoffer(&mut self, slot: u32, send: u32) {
+        let state = &mut self.peers[slot];
+        self.ops.chains.remove(&mut state.out.offered, send);
+        state.out.offered_count -= 1;
+        if state.out.lender.take_if(|lender| *lender == self.ops[send].request).is_some()
+            && let Some(link) = &mut state.link
+        {
+            link.reclaim();
+        }
+    }
+
+    /// Takes an offer back at once, whatever the receiver is doing, and says what that leaves.
+    pub(super) fn revoke(&mut self, slot: u32, send: u32) -> Outcome {
+        self.unoffer(slot, send);
+        let (state, transfer) = (&mut self.peers[slot], &self.ops[send].transfer);
+        let direct = state.link.as_mut().and_then(L::direct).filter(|_| transfer.exposed);
+        let commits = direct.map(|direct| direct.outbound().gate.withdraw());
+        if transfer.all_sent || commits.is_some_and(|count| count != state.out.commits_seen) {
+            Outcome::Unknown
+        } else {
+            Outcome::NotDone
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Moves a peer's queued frames onto its link: control frames first, then messages in order.
+
+use super::Protocol;
+use super::ops::Stage;
+use super::peers::{PeerState, Phase};
+use crate::frame::{Header, kind};
+use crate::link::{Link, Put};
+use crate::memory::Memory;
+
+/// A control frame that waits for room. None of them needs credit.
+#[derive(Clone, Copy)]
+pub(super) struct Control {
+    header: Header,
+    word: Option<u64>,
+}
+
+impl<L: Link> PeerState<L> {
+    /// Puts a frame that is not a message on the link, and says whether it was taken.
+    pub(super) fn put(&mut self, header: Header, body: &[u8]) -> bool {
+        let put = self.link.as_mut().map_or(Put::Full, |link| link.put(header, body, true));
+        self.held |= put == Put::Held;
+        put != Put::Full
+    }
+
+    /// False if the link filled up first.
+    fn put_controls(&mut self, worked: &mut bool) -> bool {
+        while let Some(&Control { header, word }) = self.out.control.front() {
+            let bytes = word.map(u64::to_le_bytes);
+            if !self.put(header, bytes.as_ref().map_or(&[], |bytes| bytes)) {
+                return false;
+            }
+            self.out.control.pop_front();
+            *worked = true;
+        }
+        // These two say how things stand now, so they are made late and never queue up.
+        if self.inb.window.is_due() {
+            if !self.put(Header::new(kind::CREDIT, self.inb.window.owed() as u64, 0), &[]) {
+                return false;
+            }
+            self.inb.window.repaid();
+            *worked = true;
+        }
+        if self.inb.receipt_due {
+            if !self.put(Header::new(kind::RECEIPT, self.counters.messages_received, 0), &[]) {
+                return false;
+            }
+            self.inb.receipt_due = false;
+            *worked = true;
+        }
+        true
+    }
+
+    fn has_work(&self) -> bool {
+        let (out, inb) = (&self.out, &self.inb);
+        !(out.control.is_empty() && out.backlog.is_empty())
+            || !(out.streams.is_empty() && out.invitations.is_empty())
+            || !(inb.to_pull.is_empty() && inb.pulls.is_empty())
+            || inb.window.is_due()
+            || inb.receipt_due
+            || self.closing.begun
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    pub(super) fn control(&mut self, slot: u32, header: Header, word: Option<u64>) {
+        let state = &mut self.peers[slot];
+        state.out.control.push_back(Control { header, word });
+        state.clear = false;
+        self.stir(slot);
+    }
+
+    /// Everything that a peer needs besides the reading of its frames.
+    #[inline(never)]
+    pub(super) fn work(&mut self, slot: u32) -> bool {
+        // Short frames go before the long copies, so that the peer has something to do meanwhile.
+        let mut worked = self.transmit(slot);
+        let copied = self.advance_pulls(slot) | self.help(slot) | self.stream(slot);
+        worked |= copied;
+        if copied {
+            self.transmit(slot);
+        }
+        worked |= self.peers[slot].closing.begun && self.put_close(slot);
+        worked |= self.peers[slot].held && self.flush_link(slot);
+        worked |= self.peers[slot].closing.begun && self.end_if_closed(slot);
+        self.peers[slot].busy = self.peers[slot].has_work();
+        worked
+    }
+
+    pub(super) fn transmit(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        let mut worked = false;
+        state.clear = false;
+        if state.phase != Phase::Open || !state.put_controls(&mut worked) {
+            return worked;
+        }
+        while let Some(op) = self.peers[slot].out.backlog.front() {
+            let started = match self.ops[op].stage {
+                Stage::FlushQueued => self.launch_flush(slot, op),
+                _ => self.launch(slot, op),
+            };
+            if !started {
+                return worked;
+            }
+            worked = true;
+        }
+        let state = &mut self.peers[slot];
+        state.clear = state.active && !state.closing.begun;
+        worked
+    }
+
+    /// Has the link send what it holds. The sends in that batch are then complete.
+    #[inline(never)]
+    pub(super) fn flush_link(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        if !state.link.as_mut().is_some_and(L::flush) {
+            return false;
+        }
+        state.held = false;
+        while let Some(op) = self.ops.chains.pop_front(&mut state.out.batched) {
+            self.ops.succeed(op);
+        }
+        true
+    }
+}

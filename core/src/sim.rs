@@ -1,0 +1,242 @@
+//! A simulated link with seeded delay, back-pressure, batching and failure.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fastrand::Rng;
+
+use crate::board::Board;
+use crate::frame::{Header, kind};
+use crate::link::{Direct, Incoming, Limits, Link, Place, Put};
+use crate::memory::{Body, Span, copy};
+
+/// How a simulated link behaves.
+#[derive(Clone, Copy, Debug)]
+pub struct Conditions {
+    pub limits: Limits,
+    /// Frames in flight before the link is full.
+    pub capacity: usize,
+    /// The most polls that a frame takes to arrive.
+    pub delay: u32,
+    /// Whether frames are held until a flush, as on a socket.
+    pub batches: bool,
+    /// The chunk for direct copies, if there are any. Both ends must then be on one thread.
+    pub direct_chunk: Option<usize>,
+}
+
+impl Conditions {
+    /// Conditions that vary with the seed, without direct copies.
+    pub fn from_seed(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        Self {
+            limits: Limits { eager_max: 1 << rng.u32(6..14), chunk: 1 << rng.u32(12..17) },
+            capacity: 1 << rng.u32(0..8),
+            delay: rng.u32(0..4),
+            batches: rng.bool(),
+            direct_chunk: None,
+        }
+    }
+}
+
+type Frame = (Header, Vec<u8>);
+
+#[derive(Default)]
+struct Wire {
+    /// Each end's incoming frames.
+    lanes: [VecDeque<Frame>; 2],
+    dropped: [bool; 2],
+    cut: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    wire: Mutex<Wire>,
+    boards: [Board; 2],
+}
+
+impl Shared {
+    fn wire(&self) -> MutexGuard<'_, Wire> {
+        self.wire.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A hand on the cable between two ends.
+pub struct Cable(Arc<Shared>);
+
+impl Cable {
+    /// Fails the link at both ends, and loses what is in flight.
+    pub fn cut(&self) {
+        let mut wire = self.0.wire();
+        (wire.cut, wire.lanes) = (true, Default::default());
+    }
+}
+
+pub struct SimLink {
+    shared: Arc<Shared>,
+    end: usize,
+    conditions: Conditions,
+    rng: Rng,
+    held: Vec<Frame>,
+    arrived: VecDeque<Frame>,
+    /// Polls until the next frames arrive.
+    wait: u32,
+    ended: bool,
+}
+
+pub fn pair(conditions: Conditions, seed: u64) -> ([SimLink; 2], Cable) {
+    let shared = Arc::<Shared>::default();
+    let mut rng = Rng::with_seed(seed);
+    let ends = std::array::from_fn(|end| SimLink {
+        shared: shared.clone(),
+        end,
+        conditions,
+        rng: rng.fork(),
+        held: Vec::new(),
+        arrived: VecDeque::new(),
+        wait: 0,
+        ended: false,
+    });
+    (ends, Cable(shared))
+}
+
+// SAFETY: a body lives in its own vector, which stays until the frame is consumed.
+unsafe impl Link for SimLink {
+    fn limits(&self) -> Limits {
+        self.conditions.limits
+    }
+
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        let in_flight = self.shared.wire().lanes[1 - self.end].len() + self.held.len();
+        if in_flight >= self.conditions.capacity {
+            return Put::Full;
+        }
+        let mut bytes = vec![0; body.size()];
+        // SAFETY: the vector is as long as the body.
+        unsafe { body.copy_to(bytes.as_mut_ptr()) };
+        self.held.push((header.with_body_len(bytes.len()), bytes));
+        if batch && self.conditions.batches {
+            return Put::Held;
+        }
+        self.flush();
+        Put::Sent
+    }
+
+    fn flush(&mut self) -> bool {
+        let mut wire = self.shared.wire();
+        if wire.cut {
+            self.held.clear();
+        }
+        wire.lanes[1 - self.end].extend(self.held.drain(..));
+        true
+    }
+
+    fn poll(&mut self) -> bool {
+        let mut wire = self.shared.wire();
+        let gone = wire.cut || wire.dropped[1 - self.end];
+        let lane = &mut wire.lanes[self.end];
+        self.ended = gone && lane.is_empty();
+        if lane.is_empty() || !self.arrived.is_empty() {
+            return false;
+        }
+        if self.wait > 0 {
+            self.wait -= 1;
+        } else {
+            self.arrived.extend(lane.drain(..self.rng.usize(1..=lane.len())));
+            self.wait = self.rng.u32(0..=self.conditions.delay);
+        }
+        true
+    }
+
+    fn peek(&mut self) -> Incoming {
+        match self.arrived.front() {
+            Some((header, body))
+                if header.kind() == kind::DATA && !body.is_empty() && self.conditions.batches =>
+            {
+                Incoming::Bulk(*header)
+            }
+            Some((header, body)) => Incoming::Frame(*header, Span::of(body)),
+            None if self.ended => Incoming::Ended,
+            None => Incoming::Nothing,
+        }
+    }
+
+    fn consume(&mut self, _: Header) {
+        self.arrived.pop_front();
+    }
+
+    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+        let Some((header, body)) = self.arrived.front_mut() else { return 0 };
+        let most = room.map_or(body.len(), |room| room.len().min(body.len()));
+        let count = if self.rng.bool() { most } else { self.rng.usize(1..=most) };
+        if let Some(room) = room {
+            // SAFETY: the caller's room and the body both hold `count` bytes.
+            unsafe { copy(body.as_ptr(), room.as_ptr(), count) };
+        }
+        *header = header.rest_of_data(count);
+        body.drain(..count);
+        if body.is_empty() {
+            self.arrived.pop_front();
+        }
+        count
+    }
+
+    fn cause(&self) -> String {
+        "its simulated link ended".into()
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        self.conditions.direct_chunk.map(|_| self as &mut dyn Direct)
+    }
+}
+
+impl SimLink {
+    /// Now and then a copy fails, as the kernel's can.
+    fn pointer(&mut self, place: Place) -> Option<*mut u8> {
+        let (Place::Private(address) | Place::Mapped(address)) = place;
+        (self.rng.u8(..32) != 0).then(|| std::ptr::with_exposed_provenance_mut(address as usize))
+    }
+}
+
+impl Direct for SimLink {
+    fn expose(&self, span: Span) -> Option<Place> {
+        Some(Place::Private(span.as_ptr().expose_provenance() as u64))
+    }
+
+    fn reaches(&self, _: Place) -> bool {
+        true
+    }
+
+    fn chunk(&self, len: usize) -> usize {
+        self.conditions.direct_chunk.unwrap_or(len)
+    }
+
+    unsafe fn read(&mut self, from: Place, into: Span) -> bool {
+        // SAFETY: on one thread, an open gate means that the sender's buffer is still there.
+        self.pointer(from).map(|from| unsafe { copy(from, into.as_ptr(), into.len()) }).is_some()
+    }
+
+    unsafe fn write(&mut self, from: Span, to: Place) -> bool {
+        // SAFETY: the receiver keeps its buffer while the caller holds the claim.
+        self.pointer(to).map(|to| unsafe { copy(from.as_ptr(), to, from.len()) }).is_some()
+    }
+
+    fn inbound(&self) -> &Board {
+        &self.shared.boards[self.end]
+    }
+
+    fn outbound(&self) -> &Board {
+        &self.shared.boards[1 - self.end]
+    }
+
+    fn nudge(&mut self) {}
+
+    fn peer_is_gone(&self) -> bool {
+        self.shared.wire().dropped[1 - self.end]
+    }
+}
+
+impl Drop for SimLink {
+    fn drop(&mut self) {
+        self.shared.wire().dropped[self.end] = true;
+    }
+}
