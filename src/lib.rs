@@ -1,0 +1,78 @@
+//! Tagged messages between processes, over shared memory within a host and TCP between hosts,
+//! for runtimes to embed.
+//!
+//! A [`Context`] holds the settings and makes workers. A [`Worker`] belongs to one thread, which
+//! drives it. An [`Engine`] runs workers on pinned threads of its own, for any thread to use.
+//!
+//! ```
+//! use selvedge::{Context, Envelope, Selector};
+//!
+//! let context = Context::new()?;
+//! let mut receiver = context.worker()?;
+//! // Between processes, pass this out of band, as bytes or as text.
+//! let address = receiver.address().clone();
+//!
+//! let sender = std::thread::spawn(move || {
+//!     let mut worker = context.worker()?;
+//!     let peer = worker.peer(&address);
+//!     worker.send_blocking(Envelope::new(peer, 7), b"hello")
+//! });
+//!
+//! let mut room = [0; 64];
+//! let status = receiver.receive_blocking(Selector::tag(7), &mut room)?;
+//! assert_eq!(&room[..status.len], b"hello");
+//! sender.join().unwrap()?;
+//! # Ok::<(), selvedge::Error>(())
+//! ```
+//!
+//! # What is promised
+//!
+//! - Every accepted operation ends exactly once, in a [`Completion`] that hands its buffer back.
+//! - Messages from one peer match in the order in which they were sent.
+//! - A peer's death fails that peer's operations, and no others.
+//! - The library starts no thread unless asked, and installs no signal handler.
+//!
+//! Peers authenticate, but payloads are not encrypted.
+//!
+//! # Features
+//!
+//! `hwloc`, on by default, places progress threads by hwloc. Without it the crate builds with
+//! Rust alone, and reads the topology from sysfs.
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+mod buffer;
+mod completion;
+mod context;
+mod engine;
+mod placement;
+mod settings;
+mod shared_buffer;
+mod worker;
+
+pub use buffer::Buffer;
+pub use completion::Completion;
+pub use context::{Builder, Context};
+pub use engine::{Engine, Handle, Operation};
+pub use placement::Placement;
+pub use selvedge_core::{
+    Claim, Counters, Envelope, Error, ErrorKind, Event, MAX_CHANNEL, MAX_TRY_SEND, Outcome, Peer,
+    Request, Selector, Status,
+};
+pub use selvedge_topology::host::Summary as Topology;
+pub use selvedge_transports::{
+    Address, Availability, Method, PassedOver, Path, SizeRange, Transport, Waker,
+};
+pub use settings::{Origin, Setting};
+pub use shared_buffer::SharedBuffer;
+pub use worker::Worker;
+
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use selvedge_core::sim;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+struct Manual;

@@ -56,6 +56,11 @@ impl Request {
     }
 }
 
+/// A request that names no operation.
+pub fn no_request() -> Request {
+    Request::NONE
+}
+
 /// A message set aside by a claim. Only [`Selector::claimed`](crate::Selector::claimed) matches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a claimed message is kept until it is received"]

@@ -45,6 +45,9 @@ pub unsafe trait Link {
     /// With `batch`, it may hold the frame back to send several at once.
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put;
 
+    /// Whether a put of any length would be taken now.
+    fn has_room(&mut self) -> bool;
+
     /// Like `put`, but the link may keep reading `body` instead of copying it.
     ///
     /// # Safety

@@ -22,10 +22,6 @@ impl LocalLink {
         Self { filling: FrameQueue::default(), draining: FrameQueue::default(), eager_max }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.filling.is_empty() && self.draining.is_empty()
-    }
-
     pub fn trim(&mut self) -> bool {
         self.filling.trim() & self.draining.trim()
     }
@@ -38,11 +34,15 @@ unsafe impl Link for LocalLink {
     }
 
     fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
-        if self.filling.len() >= CAPACITY {
+        if !self.has_room() {
             return Put::Full;
         }
         self.filling.push(header, body);
         Put::Sent
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.filling.len() < CAPACITY
     }
 
     fn peek(&mut self) -> Incoming {

@@ -106,8 +106,7 @@ unsafe impl Link for SimLink {
     }
 
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
-        let in_flight = self.shared.wire().lanes[1 - self.end].len() + self.held.len();
-        if in_flight >= self.conditions.capacity {
+        if !self.has_room() {
             return Put::Full;
         }
         let mut bytes = vec![0; body.size()];
@@ -119,6 +118,10 @@ unsafe impl Link for SimLink {
         }
         self.flush();
         Put::Sent
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.shared.wire().lanes[1 - self.end].len() + self.held.len() < self.conditions.capacity
     }
 
     fn flush(&mut self) -> bool {

@@ -1,0 +1,30 @@
+//! Selvedge's links (shared memory, and TCP on io_uring or epoll), the handshake that sets them
+//! up, and the loop that watches them.
+//!
+//! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
+
+mod address;
+mod any_link;
+mod config;
+pub mod handshake;
+mod host;
+mod identity;
+mod interfaces;
+pub mod logging;
+mod network;
+mod path;
+mod poller;
+mod shm;
+mod socket;
+mod tcp;
+mod waker;
+
+pub use address::Address;
+pub use any_link::AnyLink;
+pub use config::Config;
+pub use host::Host;
+pub use identity::Key;
+pub use network::Network;
+pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};
+pub use shm::arena::{Arena, Block};
+pub use waker::Waker;

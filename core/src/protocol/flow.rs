@@ -16,6 +16,7 @@ impl<L: Link> PeerState<L> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn on_credit(&mut self, slot: u32, amount: usize) {
         let out = &mut self.peers[slot].out;
+        self.news |= out.asked;
         (out.credit, out.asked) = (out.credit.saturating_add(amount), false);
     }
 

@@ -48,7 +48,7 @@ pub struct Protocol<L: Link, M: Memory> {
     grown: Vec<Peer>,
     deadlines: Deadlines,
     events: VecDeque<Event>,
-    /// Set by an event or an unmatched message, which a sleeper would want to know about.
+    /// Set by an event, an unmatched message or room for a try-send, which a sleeper would want to know about.
     news: bool,
     wanted: Vec<Peer>,
     ended: Vec<(Peer, Option<L>)>,
@@ -152,7 +152,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.peers.get(peer).map(|state| state.counters)
     }
 
-    /// Whether an event or an unmatched message has come since the last call.
+    /// Whether there has been news for a sleeper since the last call.
     #[inline]
     pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.news)

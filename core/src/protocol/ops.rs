@@ -248,12 +248,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Some(self.ops.release(slot))
     }
 
-    /// Whether the operation's completion is still to come, or to be taken.
-    #[inline]
-    pub fn knows(&self, request: Request) -> bool {
-        self.ops.find(request).is_some()
-    }
-
     #[inline]
     pub fn is_pending(&self, request: Request) -> bool {
         self.ops.find(request).is_some_and(|op| self.ops[op].stage != Stage::Done)

@@ -83,6 +83,8 @@ pub(super) struct Outbound {
     pub credit: usize,
     /// A hunger frame is unanswered.
     pub asked: bool,
+    /// A try-send found no room, and the program is to be told when there is some.
+    pub refused: bool,
     pub control: VecDeque<Control>,
     pub backlog: List,
     pub batched: List,

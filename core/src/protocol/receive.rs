@@ -134,6 +134,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }))
     }
 
+    /// Undoes a claim that nobody took.
+    pub fn unclaim(&mut self, claim: Claim) {
+        if let Some(message) = self.inbox.resolve(claim.message) {
+            self.restore_message(message);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn on_eager(
         &mut self,

@@ -45,7 +45,7 @@ pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Sends at once if a message can simply go to the link. `try_send` also tries the rest.
     #[inline(always)]
-    pub fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
+    fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
         let Some(state) = self.peers.get_mut(envelope.peer) else { return false };
         state.clear
             && !envelope.synchronous
@@ -77,9 +77,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if self.send_if_clear(&envelope, bytes) {
             return Ok(());
         }
-        if self.peers[slot].out.credit < cost(bytes.len()) {
-            self.peers[slot].ask_for_credit();
+        let state = &mut self.peers[slot];
+        let starved = state.out.credit < cost(bytes.len());
+        if starved {
+            state.ask_for_credit();
         }
+        state.out.refused |= !(starved && state.out.asked);
         Err(error::plain(ErrorKind::WouldBlock))
     }
 

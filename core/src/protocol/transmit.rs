@@ -57,6 +57,7 @@ impl<L: Link> PeerState<L> {
             || !(inb.to_pull.is_empty() && inb.pulls.is_empty())
             || inb.window.is_due()
             || inb.receipt_due
+            || out.refused
             || self.closing.begun
     }
 }
@@ -82,7 +83,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         worked |= self.peers[slot].closing.begun && self.put_close(slot);
         worked |= self.peers[slot].held && self.flush_link(slot);
         worked |= self.peers[slot].closing.begun && self.end_if_closed(slot);
-        self.peers[slot].busy = self.peers[slot].has_work();
+        let state = &mut self.peers[slot];
+        if state.out.refused && state.clear && state.link.as_mut().is_some_and(L::has_room) {
+            (state.out.refused, self.news, worked) = (false, true, true);
+        }
+        state.busy = state.has_work();
         worked
     }
 

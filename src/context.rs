@@ -1,0 +1,156 @@
+//! What a process's threads share.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use selvedge_core::error;
+use selvedge_topology::host::Host as Machine;
+use selvedge_transports::Host;
+
+use crate::settings::{self, Given, Tuning};
+use crate::{
+    Availability, Error, ErrorKind, Origin, Placement, Setting, SharedBuffer, Topology, Worker,
+};
+
+/// Owns the settings, the topology and the buffer allocator, and makes workers.
+///
+/// Clones are cheap, and refer to the same context.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    host: Arc<Host>,
+    tuning: Tuning,
+    settings: Vec<Setting>,
+    /// Loading it takes milliseconds, and a program that pins nothing never needs it.
+    machine: OnceLock<Machine>,
+}
+
+/// Gives a [`Context`] the program's own settings.
+///
+/// A name is that of a `SELVEDGE_*` variable, with or without the prefix and in any letter case.
+/// A value is written as it would be in the variable.
+///
+/// ```
+/// let context = selvedge::Context::builder().set("eager_max", "64KiB").build()?;
+/// let error = selvedge::Context::builder().force("spin", "soon").build().unwrap_err();
+/// assert!(error.to_string().contains("SELVEDGE_SPIN"));
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    given: Vec<Given>,
+}
+
+impl Builder {
+    /// Tunes a setting. The environment overrides it, so that an operator can.
+    pub fn set(self, name: &str, value: impl ToString) -> Self {
+        self.give(name, value.to_string(), Origin::Program)
+    }
+
+    /// Fixes a setting whatever the environment says, as a command-line flag should.
+    pub fn force(self, name: &str, value: impl ToString) -> Self {
+        self.give(name, value.to_string(), Origin::Forced)
+    }
+
+    fn give(mut self, name: &str, value: String, origin: Origin) -> Self {
+        self.given.push(Given { name: name.into(), value, origin });
+        self
+    }
+
+    /// Reads the environment and checks every setting.
+    pub fn build(self) -> Result<Context, Error> {
+        let (values, settings) = settings::load(&self.given, std::env::vars_os())?;
+        let host = Arc::new(Host::new(values.config)?);
+        let shared = Shared { host, tuning: values.tuning, settings, machine: OnceLock::new() };
+        Ok(Context(Arc::new(shared)))
+    }
+}
+
+impl Context {
+    /// A context with the defaults and the environment's settings.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Starts a context with settings of the program's own.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Makes a worker, which listens for peers from now on.
+    pub fn worker(&self) -> Result<Worker, Error> {
+        self.worker_on(None)
+    }
+
+    pub(crate) fn worker_on(&self, numa_node: Option<usize>) -> Result<Worker, Error> {
+        Worker::new(self.0.host.clone(), &self.0.tuning, numa_node)
+    }
+
+    pub(crate) fn tuning(&self) -> &Tuning {
+        &self.0.tuning
+    }
+
+    /// Allocates `len` zeroed bytes that this context's workers can send and receive fastest.
+    ///
+    /// It takes a lock and touches every page, so reuse buffers where speed matters.
+    pub fn allocate(&self, len: usize) -> Result<SharedBuffer, Error> {
+        let arena = self.0.host.arena.as_ref().map_err(String::clone);
+        let block = arena.and_then(|arena| arena.allocate(len).map_err(|cause| cause.to_string()));
+        block.map(|block| SharedBuffer::new(block, len)).map_err(|cause| {
+            error::new(
+                ErrorKind::OutOfMemory,
+                format!("cannot allocate {len} shared bytes: {cause}"),
+            )
+        })
+    }
+
+    /// Every setting, with its value and where that came from. Secrets are hidden.
+    pub fn settings(&self) -> &[Setting] {
+        &self.0.settings
+    }
+
+    /// Tries each transport, best first, and says whether this process can use it.
+    pub fn transports(&self) -> Vec<Availability> {
+        self.0.host.availability()
+    }
+
+    /// The machine, and the part of it that this process may use.
+    pub fn topology(&self) -> Topology {
+        self.machine().summary()
+    }
+
+    pub(crate) fn machine(&self) -> &Machine {
+        self.0.machine.get_or_init(Machine::detect)
+    }
+
+    /// Places the calling thread as an [`Engine`](crate::Engine) places its own, following
+    /// `SELVEDGE_PIN`. Make the thread's worker afterwards, so that its memory is local.
+    pub fn pin_thread(&self) -> Result<Placement, Error> {
+        let seat = self.machine().place(&self.0.tuning.pin, self.0.host.adapter.as_deref());
+        let seat =
+            seat.map_err(|cause| error::new(ErrorKind::InvalidSetting, cause.to_string()))?;
+        seat.occupy().map_err(|cause| {
+            let text = format!("cannot pin a thread ({cause}); set SELVEDGE_PIN=off");
+            error::new(ErrorKind::System, text)
+        })?;
+        Ok(Placement(seat))
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changed = self.settings().iter().filter(|setting| setting.origin != Origin::Default);
+        f.write_str("Context ")?;
+        f.debug_map().entries(changed.map(|setting| (setting.name, &setting.value))).finish()
+    }
+}
+
+impl fmt::Debug for Builder {
+    /// Values are left out, since one may be a key.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Builder ")?;
+        f.debug_list().entries(self.given.iter().map(|given| &given.name)).finish()
+    }
+}

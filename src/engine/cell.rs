@@ -1,0 +1,80 @@
+//! Carries one result from a progress thread to whoever waits for it, without a lock.
+
+use std::cell::UnsafeCell;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::{Context, Poll};
+
+use atomic_waker::AtomicWaker;
+
+use crate::Request;
+
+const EMPTY: u8 = 0;
+const FILLING: u8 = 1;
+const FILLED: u8 = 2;
+/// The waiter has taken the result, or has gone without it.
+const CLOSED: u8 = 4;
+
+pub(super) struct Cell<T> {
+    /// Invariant: `value` is for whoever set `FILLING` until it sets `FILLED`, and then for
+    /// whoever sets the second of `FILLED` and `CLOSED`.
+    state: AtomicU8,
+    value: UnsafeCell<Option<T>>,
+    waker: AtomicWaker,
+    /// The worker's name for the operation, once it has started.
+    pub request: OnceLock<Request>,
+}
+
+// SAFETY: the invariant gives the value to one thread at a time.
+unsafe impl<T: Send> Sync for Cell<T> {}
+
+impl<T> Default for Cell<T> {
+    fn default() -> Self {
+        let (value, waker, request) = Default::default();
+        Self { state: AtomicU8::new(EMPTY), value, waker, request }
+    }
+}
+
+impl<T> Cell<T> {
+    /// Gives the value back if nobody waits for it.
+    pub fn fill(&self, value: T) -> Option<T> {
+        if self.state.fetch_or(FILLING, AcqRel) != EMPTY {
+            return Some(value);
+        }
+        // SAFETY: this call set `FILLING`.
+        unsafe { *self.value.get() = Some(value) };
+        if self.state.fetch_or(FILLED, AcqRel) & CLOSED != 0 {
+            // SAFETY: this call set the second of the two.
+            return unsafe { (*self.value.get()).take() };
+        }
+        self.waker.wake();
+        None
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.state.load(Acquire) & FILLED != 0
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.load(Acquire) & CLOSED != 0
+    }
+
+    /// Stops waiting, and takes the value if it has come.
+    pub fn close(&self) -> Option<T> {
+        let is_ours = self.state.fetch_or(CLOSED, AcqRel) & (FILLED | CLOSED) == FILLED;
+        self.waker.take();
+        // SAFETY: this call set the second of the two.
+        is_ours.then(|| unsafe { (*self.value.get()).take() })?
+    }
+
+    pub fn poll(&self, context: &Context<'_>) -> Poll<T> {
+        if !self.is_filled() {
+            self.waker.register(context.waker());
+        }
+        if !self.is_filled() {
+            return Poll::Pending;
+        }
+        Poll::Ready(self.close().expect("an operation was polled after it had ended"))
+    }
+}

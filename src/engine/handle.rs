@@ -1,0 +1,178 @@
+//! A worker's calls, from any thread.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::cell::Cell;
+use super::mailbox::{Command, Mailbox, Slot, Start};
+use super::operation::{Operation, Retire};
+use crate::{
+    Address, Buffer, Claim, Counters, Envelope, Error, Event, Path, Peer, Placement, Selector,
+    Status, Worker,
+};
+
+/// Submits operations to one of an [`Engine`](crate::Engine)'s workers, without a lock.
+///
+/// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
+/// gives an [`Operation`]. Peers belong to the worker, so clones of a handle share them.
+#[derive(Clone)]
+pub struct Handle(pub(super) Arc<Mailbox>);
+
+fn let_run(mailbox: &Mailbox, slot: &Slot) {
+    drop(slot.close());
+    mailbox.recycle(slot.clone());
+}
+
+fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
+    if !slot.is_closed() {
+        mailbox.submit(
+            slot.close().map_or_else(|| Command::Limit(slot.clone(), None), Command::PutBack),
+        );
+    }
+    mailbox.recycle(slot.clone());
+}
+
+impl Handle {
+    fn start(&self, start: Start) -> Operation {
+        let retire = if matches!(start, Start::Receive(..)) { undo_receive } else { let_run };
+        let cell = self.0.new_slot();
+        self.0.submit(Command::Start(start, cell.clone()));
+        Operation { cell, mailbox: self.0.clone(), retire }
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Worker) -> Result<T, Error> + Send + 'static,
+    ) -> Operation<Result<T, Error>> {
+        let cell = Arc::<Cell<_>>::default();
+        let answer = cell.clone();
+        self.0.submit(Command::Call(Box::new(move |worker| {
+            drop(answer.fill(worker.and_then(question)))
+        })));
+        Operation { cell, mailbox: self.0.clone(), retire: |_, _| {} }
+    }
+
+    /// The worker's address.
+    pub fn address(&self) -> &Address {
+        &self.0.address
+    }
+
+    /// Where the worker's thread runs, and why.
+    pub fn placement(&self) -> &Placement {
+        &self.0.placement
+    }
+
+    /// See [`Worker::send`].
+    pub fn send(&self, envelope: Envelope, buffer: impl Into<Buffer>) -> Operation {
+        self.start(Start::Send(envelope, buffer.into()))
+    }
+
+    /// See [`Worker::receive`].
+    pub fn receive(&self, selector: Selector, buffer: impl Into<Buffer>) -> Operation {
+        self.start(Start::Receive(selector, Some(buffer.into())))
+    }
+
+    /// See [`Worker::receive_vec`].
+    pub fn receive_vec(&self, selector: Selector) -> Operation {
+        self.start(Start::Receive(selector, None))
+    }
+
+    /// See [`Worker::probe`].
+    pub fn probe(&self, selector: Selector) -> Operation<Result<Option<Status>, Error>> {
+        self.ask(move |worker| worker.probe(selector))
+    }
+
+    /// See [`Worker::claim`].
+    pub fn claim(&self, selector: Selector) -> Operation<Result<Option<Claim>, Error>> {
+        fn unclaim(
+            worker: Result<&mut Worker, Error>,
+            untaken: Option<Result<Option<Claim>, Error>>,
+        ) {
+            if let (Ok(worker), Some(Ok(Some(claim)))) = (worker, untaken) {
+                worker.network.protocol.unclaim(claim);
+            }
+        }
+        let cell = Arc::<Cell<_>>::default();
+        let answer = cell.clone();
+        self.0.submit(Command::Call(Box::new(move |mut worker| {
+            let claimed =
+                worker.as_mut().map_err(|error| error.clone()).and_then(|w| w.claim(selector));
+            unclaim(worker, answer.fill(claimed));
+        })));
+        let retire: Retire<_> = |mailbox, cell| {
+            if let untaken @ Some(_) = cell.close() {
+                mailbox.submit(Command::Call(Box::new(|worker| unclaim(worker, untaken))));
+            }
+        };
+        Operation { cell, mailbox: self.0.clone(), retire }
+    }
+
+    /// See [`Worker::peer`].
+    pub fn peer(&self, address: &Address) -> Operation<Result<Peer, Error>> {
+        let address = address.clone();
+        self.ask(move |worker| Ok(worker.peer(&address)))
+    }
+
+    /// See [`Worker::connect`].
+    pub fn connect(&self, peer: Peer) -> Operation {
+        self.start(Start::Connect(peer))
+    }
+
+    /// See [`Worker::listen`]. A name is looked up on the progress thread.
+    pub fn listen(&self, host_port: &str) -> Operation<Result<SocketAddr, Error>> {
+        let host_port = host_port.to_owned();
+        self.ask(move |worker| worker.listen(&host_port))
+    }
+
+    /// See [`Worker::stop_listening`].
+    pub fn stop_listening(&self) -> Operation<Result<(), Error>> {
+        self.ask(|worker| {
+            worker.stop_listening();
+            Ok(())
+        })
+    }
+
+    /// See [`Worker::dial`]. A name is looked up on the progress thread.
+    pub fn dial(&self, host_port: &str) -> Operation {
+        self.start(Start::Dial(host_port.into()))
+    }
+
+    /// See [`Worker::flush`].
+    pub fn flush(&self, peer: Peer) -> Operation {
+        self.start(Start::Flush(peer))
+    }
+
+    /// See [`Worker::close`].
+    pub fn close(&self, peer: Peer) -> Operation {
+        self.start(Start::Close(peer))
+    }
+
+    /// Waits for the next event. Each goes to one waiter.
+    pub fn next_event(&self) -> Operation<Result<Event, Error>> {
+        let cell = Arc::<Cell<_>>::default();
+        self.0.submit(Command::AwaitEvent(cell.clone()));
+        let retire: Retire<_> = |mailbox, cell| {
+            if let Some(Ok(event)) = cell.close() {
+                mailbox.submit(Command::ReturnEvent(event));
+            }
+        };
+        Operation { cell, mailbox: self.0.clone(), retire }
+    }
+
+    /// See [`Worker::path`].
+    pub fn path(&self, peer: Peer) -> Operation<Result<Option<Path>, Error>> {
+        self.ask(move |worker| Ok(worker.path(peer)))
+    }
+
+    /// See [`Worker::counters`].
+    pub fn counters(&self, peer: Peer) -> Operation<Result<Option<Counters>, Error>> {
+        self.ask(move |worker| Ok(worker.counters(peer)))
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handle").field(self.address()).finish()
+    }
+}

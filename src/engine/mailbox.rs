@@ -1,0 +1,156 @@
+//! The queue from any thread to one progress thread.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::time::{Duration, Instant};
+
+use crossbeam_queue::{ArrayQueue, SegQueue};
+use selvedge_core::error;
+
+use super::cell::Cell;
+use crate::{
+    Address, Buffer, Completion, Envelope, Error, ErrorKind, Event, Peer, Placement, Selector,
+    Waker, Worker,
+};
+
+/// Commands that can wait without any allocation.
+pub(super) const DEPTH: usize = 1024;
+
+pub(super) type Slot = Arc<Cell<Completion>>;
+pub(super) type EventSlot = Arc<Cell<Result<Event, Error>>>;
+/// Gets the worker, or the reason why there is none.
+pub(super) type Call = Box<dyn FnOnce(Result<&mut Worker, Error>) + Send>;
+
+pub(super) enum Start {
+    Send(Envelope, Buffer),
+    Receive(Selector, Option<Buffer>),
+    Connect(Peer),
+    Dial(String),
+    Flush(Peer),
+    Close(Peer),
+}
+
+pub(super) enum Command {
+    Start(Start, Slot),
+    /// With no time, it cancels now.
+    Limit(Slot, Option<Instant>),
+    /// A receive whose result nobody took.
+    PutBack(Completion),
+    AwaitEvent(EventSlot),
+    ReturnEvent(Event),
+    Call(Call),
+}
+
+pub(super) struct Mailbox {
+    queue: ArrayQueue<Command>,
+    /// For what the progress thread submits to itself, as it cannot wait for its own queue.
+    own: SegQueue<Command>,
+    thread: std::thread::ThreadId,
+    /// Cells for reuse, some of which the progress thread may still hold.
+    spare: ArrayQueue<Slot>,
+    waker: Waker,
+    stopping: AtomicBool,
+    stopped: AtomicBool,
+    pub address: Address,
+    pub placement: Placement,
+    pub spin: Duration,
+}
+
+pub(super) fn stopped() -> Error {
+    error::new(
+        ErrorKind::Cancelled,
+        "the engine has stopped; keep it alive while its handles are in use",
+    )
+}
+
+impl Mailbox {
+    /// Call it on the progress thread.
+    pub fn new(worker: &Worker, placement: Placement, spin: Duration) -> Self {
+        Self {
+            queue: ArrayQueue::new(DEPTH),
+            own: SegQueue::new(),
+            thread: std::thread::current().id(),
+            spare: ArrayQueue::new(DEPTH),
+            waker: worker.waker(),
+            stopping: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
+            address: worker.address().clone(),
+            placement,
+            spin,
+        }
+    }
+
+    pub fn new_slot(&self) -> Slot {
+        let Some(mut slot) = self.spare.pop() else { return Slot::default() };
+        match Arc::get_mut(&mut slot) {
+            Some(cell) => *cell = Cell::default(),
+            None => self.recycle(std::mem::take(&mut slot)),
+        }
+        slot
+    }
+
+    pub fn recycle(&self, slot: Slot) {
+        _ = self.spare.push(slot);
+    }
+
+    /// The worker accepts any number of operations, so a full queue is soon emptied.
+    pub fn submit(&self, mut command: Command) {
+        while let Err(refused) = self.push(command) {
+            command = refused;
+            self.refuse_if_stopped();
+            std::thread::yield_now();
+        }
+        self.waker.wake();
+        self.refuse_if_stopped();
+    }
+
+    fn push(&self, command: Command) -> Result<(), Command> {
+        let is_own = || std::thread::current().id() == self.thread;
+        let refused =
+            if !self.own.is_empty() && is_own() { Err(command) } else { self.queue.push(command) };
+        refused.or_else(|command| if is_own() { Ok(self.own.push(command)) } else { Err(command) })
+    }
+
+    pub fn next(&self) -> Option<Command> {
+        self.queue.pop().or_else(|| self.own.pop())
+    }
+
+    pub fn ask_to_stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.waker.wake();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// From now on each submitter fails its own commands.
+    pub fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+        self.refuse_if_stopped();
+    }
+
+    fn refuse_if_stopped(&self) {
+        // Either the progress thread sees the command, or its submitter sees the flag.
+        fence(SeqCst);
+        while self.stopped.load(Relaxed)
+            && let Some(command) = self.next()
+        {
+            match command {
+                Command::Start(Start::Send(_, buffer) | Start::Receive(_, Some(buffer)), slot) => {
+                    refuse(&slot, buffer);
+                }
+                Command::Start(_, slot) => refuse(&slot, Buffer::default()),
+                Command::AwaitEvent(slot) => drop(slot.fill(Err(stopped()))),
+                Command::Call(call) => call(Err(stopped())),
+                Command::Limit(..) | Command::PutBack(_) | Command::ReturnEvent(_) => {}
+            }
+        }
+    }
+}
+
+pub(super) fn refuse(slot: &Slot, buffer: Buffer) {
+    let request = slot.request.get().copied().unwrap_or_else(selvedge_core::no_request);
+    drop(slot.fill(Completion::refused(request, stopped(), buffer)));
+}

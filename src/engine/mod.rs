@@ -1,0 +1,111 @@
+//! Workers on progress threads of the library's own.
+
+mod cell;
+mod handle;
+mod mailbox;
+mod operation;
+mod thread;
+
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+pub use handle::Handle;
+use mailbox::Mailbox;
+pub use operation::Operation;
+use selvedge_core::error;
+
+use crate::{Context, Error, ErrorKind};
+
+const MAX_THREADS: usize = 1024;
+
+/// Workers that run on pinned progress threads, so that transfers go on while the program
+/// computes. Any thread uses them through a [`Handle`].
+///
+/// ```
+/// use selvedge::{Context, Engine, Envelope, Selector};
+///
+/// let engine = Engine::with_threads(&Context::new()?, 2)?;
+/// let [one, other] = engine.handles() else { unreachable!() };
+/// let peer = one.peer(other.address()).wait()?;
+///
+/// let receive = other.receive_vec(Selector::tag(7));
+/// one.send(Envelope::new(peer, 7), vec![1; 1 << 20]).wait().result?;
+/// // In async code, this is `receive.await`.
+/// assert_eq!(receive.wait().buffer.len(), 1 << 20);
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+///
+/// Dropping the engine drops its workers, with their bounded wait, and joins the threads.
+/// Operations that are left, or started later, end with [`ErrorKind::Cancelled`] or
+/// [`ErrorKind::PeerClosed`].
+#[derive(Debug)]
+pub struct Engine {
+    handles: Vec<Handle>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Starts one progress thread.
+    pub fn new(context: &Context) -> Result<Self, Error> {
+        Self::with_threads(context, 1)
+    }
+
+    /// Starts `count` progress threads, each with a worker and an address of its own.
+    pub fn with_threads(context: &Context, count: usize) -> Result<Self, Error> {
+        if !(1..=MAX_THREADS).contains(&count) {
+            let text = format!("an engine has 1 to {MAX_THREADS} threads, not {count}");
+            return Err(error::new(ErrorKind::InvalidInput, text));
+        }
+        let mut engine = Self { handles: Vec::new(), threads: Vec::new() };
+        for index in 0..count {
+            engine.start_thread(context.clone(), index)?;
+        }
+        Ok(engine)
+    }
+
+    fn start_thread(&mut self, context: Context, index: usize) -> Result<(), Error> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            error::new(ErrorKind::System, format!("cannot start a progress thread: {cause}"))
+        };
+        let (report, started) = mpsc::sync_channel(1);
+        let body = move || {
+            // The worker is made here, after pinning, so that its memory is local.
+            let made = context.pin_thread().and_then(|placement| {
+                let worker = context.worker_on(placement.numa_node())?;
+                let mailbox = Arc::new(Mailbox::new(&worker, placement, context.tuning().spin));
+                Ok((worker, mailbox))
+            });
+            _ = report
+                .send(made.as_ref().map(|(_, mailbox)| mailbox.clone()).map_err(Error::clone));
+            if let Ok((worker, mailbox)) = made {
+                thread::run(worker, mailbox);
+            }
+        };
+        let builder = std::thread::Builder::new().name(format!("selvedge-{index}"));
+        self.threads.push(builder.spawn(body).map_err(|cause| failed(&cause))?);
+        self.handles.push(Handle(started.recv().map_err(|cause| failed(&cause))??));
+        Ok(())
+    }
+
+    /// A handle for the first worker.
+    pub fn handle(&self) -> Handle {
+        self.handles[0].clone()
+    }
+
+    /// One handle for each worker.
+    pub fn handles(&self) -> &[Handle] {
+        &self.handles
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
+        for thread in self.threads.drain(..) {
+            // A future's waker may drop the engine on the engine's own thread.
+            if thread.thread().id() != std::thread::current().id() {
+                _ = thread.join();
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The loop of one progress thread.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use selvedge_core::MAX_EVENTS;
+
+use super::mailbox::{self, Command, EventSlot, Mailbox, Slot, Start};
+use crate::{Buffer, Completion, Event, Worker};
+
+/// Commands taken between two rounds of progress, which is also the largest batch of sends.
+const COMMANDS_PER_TURN: usize = 256;
+
+struct Running {
+    slot: Slot,
+    is_receive: bool,
+}
+
+struct Driver {
+    worker: Worker,
+    mailbox: Arc<Mailbox>,
+    /// By token.
+    running: Vec<Option<Running>>,
+    free: Vec<usize>,
+    event_waiters: VecDeque<EventSlot>,
+    returned_events: VecDeque<Event>,
+}
+
+pub(super) fn run(worker: Worker, mailbox: Arc<Mailbox>) {
+    let (running, free, event_waiters, returned_events) = Default::default();
+    let mut driver = Driver { worker, mailbox, running, free, event_waiters, returned_events };
+    while !driver.mailbox.is_stopping() {
+        if driver.take_commands(COMMANDS_PER_TURN) > 0 {
+            driver.worker.progress();
+        } else {
+            driver.worker.wait(None);
+        }
+        driver.deliver();
+    }
+    // What was submitted before the engine was dropped is still carried out.
+    driver.take_commands(mailbox::DEPTH);
+    driver.worker.wind_down();
+    driver.deliver();
+}
+
+impl Driver {
+    fn take_commands(&mut self, most: usize) -> usize {
+        (0..most).map_while(|_| self.mailbox.next().map(|command| self.obey(command))).count()
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Start(start, slot) => self.start(start, slot),
+            Command::Limit(slot, when) => {
+                match (slot.request.get(), when) {
+                    (Some(&request), Some(when)) => self.worker.set_deadline(request, when),
+                    (Some(&request), None) => self.worker.cancel(request),
+                    (None, _) => {}
+                }
+                // A dropped receive's message must be back before the next receive is posted.
+                self.deliver();
+            }
+            Command::PutBack(completion) => self.put_back(completion),
+            Command::AwaitEvent(slot) => {
+                self.event_waiters.retain(|waiter| !waiter.is_closed());
+                self.event_waiters.push_back(slot);
+            }
+            Command::ReturnEvent(event) => {
+                self.returned_events.push_back(event);
+                self.returned_events.truncate(MAX_EVENTS);
+            }
+            Command::Call(call) => call(Ok(&mut self.worker)),
+        }
+    }
+
+    fn start(&mut self, start: Start, slot: Slot) {
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.running.push(None);
+            self.running.len() - 1
+        });
+        let (worker, token) = (&mut self.worker, index as u64);
+        let is_receive = matches!(start, Start::Receive(..));
+        let request = match start {
+            Start::Send(envelope, buffer) => worker.send(envelope, buffer, token),
+            Start::Receive(selector, Some(buffer)) => worker.receive(selector, buffer, token),
+            Start::Receive(selector, None) => worker.receive_vec(selector, token),
+            Start::Connect(peer) => worker.connect(peer, token),
+            Start::Dial(host_port) => worker.dial(&host_port, token),
+            Start::Flush(peer) => worker.flush(peer, token),
+            Start::Close(peer) => worker.close(peer, token),
+        };
+        slot.request.get_or_init(|| request);
+        self.running[index] = Some(Running { slot, is_receive });
+    }
+
+    fn deliver(&mut self) {
+        while let Some(mut completion) = self.worker.next_completion() {
+            let index = std::mem::take(&mut completion.token) as usize;
+            let Some(Running { slot, is_receive }) = self.running[index].take() else { continue };
+            self.free.push(index);
+            if let Some(unwanted) = slot.fill(completion).filter(|_| is_receive) {
+                self.put_back(unwanted);
+            }
+        }
+        while let Some(waiter) = self.event_waiters.front()
+            && let Some(event) =
+                self.returned_events.pop_front().or_else(|| self.worker.next_event())
+        {
+            if let Some(Ok(event)) = waiter.fill(Ok(event)) {
+                self.returned_events.push_front(event);
+            }
+            self.event_waiters.pop_front();
+        }
+    }
+
+    fn put_back(&mut self, Completion { result, buffer, arrival, .. }: Completion) {
+        if let Some(status) = result.map_or_else(|error| error.status(), Some) {
+            self.worker.network.protocol.put_back(status, arrival, buffer.into_vec());
+        }
+    }
+}
+
+impl Drop for Driver {
+    /// Leaves nobody waiting, even after a panic.
+    fn drop(&mut self) {
+        self.mailbox.stop();
+        for Running { slot, .. } in self.running.drain(..).flatten() {
+            mailbox::refuse(&slot, Buffer::default());
+        }
+        self.event_waiters.drain(..).for_each(|waiter| drop(waiter.fill(Err(mailbox::stopped()))));
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads settings' values as people type them. An error says what is wrong, or is empty.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use selvedge_transports::Key;
+use selvedge_transports::logging::LevelFilter;
+
+use crate::Transport;
+
+const MAX_KEY: usize = 4096;
+const MAX_TIME: Duration = Duration::from_secs(24 * 3600);
+/// Far more than any machine has, and far from overflowing.
+const MAX_SIZE: u64 = 1 << 50;
+/// A socket's path has 107 bytes, and the name takes the rest.
+const MAX_SOCKET_DIR: usize = 64;
+
+type Parsed<T> = Result<T, String>;
+
+pub(super) fn or_auto<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    if text.eq_ignore_ascii_case("auto") { Ok(None) } else { parse(text).map(Some) }
+}
+
+pub(super) fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+pub(super) fn transports(text: &str) -> Parsed<Vec<Transport>> {
+    let mut chosen = Vec::new();
+    for word in list(&text.to_ascii_lowercase()) {
+        match word {
+            "all" | "auto" => chosen.extend(Transport::CHOICES),
+            "tcp" => chosen.extend([Transport::Uring, Transport::Epoll]),
+            "io_uring" | "io-uring" => chosen.push(Transport::Uring),
+            _ => {
+                let found = Transport::CHOICES.iter().find(|choice| choice.name() == word);
+                chosen.push(*found.ok_or_else(|| format!("{word:?} is not a transport"))?);
+            }
+        }
+    }
+    if chosen.is_empty() { Err("it names none".into()) } else { Ok(chosen) }
+}
+
+pub(super) fn hosts(text: &str) -> Parsed<Vec<IpAddr>> {
+    let mut ips = Vec::new();
+    for host in list(text) {
+        let found = (host.trim_matches(['[', ']']), 0).to_socket_addrs();
+        ips.extend(found.map_err(|cause| format!("{host:?}: {cause}"))?.map(|found| found.ip()));
+    }
+    match ips.iter().find(|ip| ip.is_unspecified()) {
+        Some(ip) => Err(format!("no peer can dial {ip}")),
+        None => Ok(ips),
+    }
+}
+
+pub(super) fn ports(text: &str) -> Parsed<RangeInclusive<u16>> {
+    let (low, high) = text.split_once(['-', ':', '–']).unwrap_or((text, text));
+    match [low, high].map(|port| port.trim().parse::<u16>()) {
+        [Ok(low @ 1..), Ok(high)] if low <= high => Ok(low..=high),
+        _ => Err("ports go from 1 to 65535, the lower one first".into()),
+    }
+}
+
+pub(super) fn socket_dir(text: &str) -> Parsed<PathBuf> {
+    let path = std::path::absolute(text).map_err(|cause| cause.to_string())?;
+    match path.as_os_str().len() {
+        _ if !path.is_dir() => Err("there is no such folder".into()),
+        len if len > MAX_SOCKET_DIR => Err(format!("its full path has {len} bytes")),
+        _ => Ok(path),
+    }
+}
+
+pub(super) fn size(text: &str) -> Parsed<usize> {
+    let size =
+        parse_size::Config::new().with_binary().parse_size(text).map_err(|_| String::new())?;
+    usize::try_from(size).ok().filter(|_| size <= MAX_SIZE).ok_or("it is more than 1 PiB".into())
+}
+
+pub(super) fn time(text: &str, bare_unit: Duration, least: Duration) -> Parsed<Duration> {
+    let time = match text.parse::<f64>() {
+        Ok(count) => Duration::try_from_secs_f64(count * bare_unit.as_secs_f64()).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    match time.ok_or(String::new())? {
+        time if time < least => Err("it is too short".into()),
+        time if time > MAX_TIME => Err("it is more than a day".into()),
+        time => Ok(time),
+    }
+}
+
+pub(super) fn switch(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "on" | "true" | "yes" | "y" | "1" => Ok(true),
+        "off" | "false" | "no" | "n" | "0" => Ok(false),
+        _ => Err(String::new()),
+    }
+}
+
+pub(super) fn level(text: &str) -> Parsed<LevelFilter> {
+    let text = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
+    text.parse().map_err(|_| String::new())
+}
+
+pub(super) fn key(bytes: &[u8]) -> Parsed<Key> {
+    match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
+        _ if bytes.len() > MAX_KEY => Err(format!("the key is longer than {MAX_KEY} bytes")),
+        [] => Err("the key is empty".into()),
+        key => Ok(Key::new(key)),
+    }
+}
+
+pub(super) fn key_file(path: &str) -> Parsed<Key> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_KEY as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|cause| cause.to_string())?;
+    key(&bytes)
+}

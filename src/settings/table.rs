@@ -1,0 +1,161 @@
+//! The one table of settings. It drives the builder, the environment, `selvedge info` and the
+//! reference page.
+
+use std::time::Duration;
+
+use super::{Values, parse};
+
+pub(super) struct Row {
+    pub name: &'static str,
+    pub default: &'static str,
+    /// Completes "set it to ...".
+    pub takes: &'static str,
+    pub help: &'static str,
+    pub apply: fn(&mut Values, &str) -> Result<(), String>,
+}
+
+pub(super) const KEY: &str = "SELVEDGE_KEY";
+pub(super) const KEY_FILE: &str = "SELVEDGE_KEY_FILE";
+pub(super) const LOG: &str = "SELVEDGE_LOG";
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub(super) const TABLE: &[Row] = &[
+    Row {
+        name: "SELVEDGE_TRANSPORTS",
+        default: "shm,verbs,uring,epoll",
+        takes: "one or more of shm, verbs, uring and epoll (tcp means both of the last two), or all",
+        help: "The transports that may be used. The best that works is taken, whatever the order.",
+        apply: |v, text| parse::transports(text).map(|list| v.config.transports = list),
+    },
+    Row {
+        name: "SELVEDGE_DEVICES",
+        default: "auto",
+        takes: "auto, or a list of network interfaces such as ib0,eth0",
+        help: "The interfaces that peers reach a worker by, best first. Progress threads are \
+               pinned near the first. auto takes all that are up, fastest first.",
+        apply: |v, text| {
+            let names =
+                parse::or_auto(text, |text| Ok(parse::list(text).map(Into::into).collect()));
+            names.map(|names| v.config.devices = names.unwrap_or_default())
+        },
+    },
+    Row {
+        name: "SELVEDGE_ADVERTISE",
+        default: "auto",
+        takes: "auto, or a list of IP addresses or host names, without ports",
+        help: "What a worker's address tells peers to dial, where that is not an interface's own \
+               address, as behind NAT.",
+        apply: |v, text| {
+            parse::or_auto(text, parse::hosts)
+                .map(|ips| v.config.advertise = ips.unwrap_or_default())
+        },
+    },
+    Row {
+        name: "SELVEDGE_PORT_RANGE",
+        default: "auto",
+        takes: "auto, a port, or a range such as 7400-7499",
+        help: "The TCP ports that workers listen on, one each, for sites with a firewall.",
+        apply: |v, text| parse::or_auto(text, parse::ports).map(|ports| v.config.ports = ports),
+    },
+    Row {
+        name: "SELVEDGE_SOCKET_DIR",
+        default: "",
+        takes: "a folder that exists, with a path of at most 64 bytes",
+        help: "A folder in which workers also listen for shared-memory peers, for containers that \
+               have separate networks and mount the same folder.",
+        apply: |v, text| parse::socket_dir(text).map(|dir| v.config.socket_dir = Some(dir)),
+    },
+    Row {
+        name: "SELVEDGE_EAGER_MAX",
+        default: "auto",
+        takes: "auto, or a size such as 8192, 64k or 1MiB",
+        help: "The longest message that is sent without waiting for its receive. auto follows the \
+               link and the caches. Links cap it: shm at 128 KiB, and TCP at 1 MiB.",
+        apply: |v, text| parse::or_auto(text, parse::size).map(|size| v.config.eager_max = size),
+    },
+    Row {
+        name: "SELVEDGE_KERNEL_COPY",
+        default: "on",
+        takes: "on or off",
+        help: "Whether long messages on one host may use process_vm_readv and process_vm_writev. \
+               Turn it off where a seccomp filter kills for them.",
+        apply: |v, text| parse::switch(text).map(|on| v.config.kernel_copy = on),
+    },
+    Row {
+        name: "SELVEDGE_MEMORY_BUDGET",
+        default: "64MiB",
+        takes: "a size such as 16M or 1GiB",
+        help: "The most that a worker keeps of messages that no receive wants yet, beyond 32 KiB \
+               for each peer. One peer can have a quarter of it.",
+        apply: |v, text| parse::size(text).map(|size| v.tuning.budget = size),
+    },
+    Row {
+        name: "SELVEDGE_PIN",
+        default: "auto",
+        takes: "auto, on, off, or a list of CPUs such as 0,2,4-7",
+        help: "Whether progress threads are pinned. auto pins unless the process has a CPU quota \
+               and no cores of its own.",
+        apply: |v, text| text.parse().map(|policy| v.tuning.pin = policy),
+    },
+    Row {
+        name: "SELVEDGE_SPIN",
+        default: "100us",
+        takes: "a time such as 0, 50us or 2ms (a bare number is microseconds)",
+        help: "The longest that a waiting worker polls before it sleeps. It polls less while that \
+               does not pay, unless this is a second or more.",
+        apply: |v, text| {
+            parse::time(text, Duration::from_micros(1), Duration::ZERO)
+                .map(|time| v.tuning.spin = time)
+        },
+    },
+    Row {
+        name: "SELVEDGE_PEER_TIMEOUT",
+        default: "10s",
+        takes: "a time of 2 s or more, such as 30s or 5min (a bare number is seconds)",
+        help: "How soon a peer fails once its host stops answering. A peer that is only busy or \
+               stopped never does.",
+        apply: |v, text| {
+            parse::time(text, SECOND, 2 * SECOND).map(|time| v.config.peer_timeout = time)
+        },
+    },
+    Row {
+        name: "SELVEDGE_LINGER",
+        default: "5s",
+        takes: "a time such as 0, 500ms or 1min (a bare number is seconds)",
+        help: "The longest that dropping a worker waits for its unfinished sends.",
+        apply: |v, text| {
+            parse::time(text, SECOND, Duration::ZERO).map(|time| v.tuning.linger = time)
+        },
+    },
+    Row {
+        name: KEY,
+        default: "",
+        takes: "a secret of at most 4096 bytes, such as the output of `openssl rand -hex 32`",
+        help: "The secret that a host:port listener and its diallers share. An address has its own.",
+        apply: |v, text| parse::key(text.as_bytes()).map(|key| v.config.key = Some(key)),
+    },
+    Row {
+        name: KEY_FILE,
+        default: "",
+        takes: "the path of a file that holds the key",
+        help: "The same, from a file. White space around the key is ignored.",
+        apply: |v, text| parse::key_file(text).map(|key| v.config.key = Some(key)),
+    },
+    Row {
+        name: "SELVEDGE_ALLOW_KEYLESS",
+        default: "off",
+        takes: "on or off",
+        help: "Lets anyone who can reach a listener that has no key connect to it. Otherwise such \
+               a listener serves loopback only.",
+        apply: |v, text| parse::switch(text).map(|on| v.config.allow_keyless = on),
+    },
+    Row {
+        name: LOG,
+        default: "off",
+        takes: "off, error, warn, info, debug or trace",
+        help: "What the library writes to standard error. The command sets warn. Everything goes \
+               to the log crate too.",
+        apply: |v, text| parse::level(text).map(|level| v.log = level),
+    },
+];

@@ -1,0 +1,115 @@
+//! The library's own buffers.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use selvedge_core::memory::Span;
+use selvedge_transports::Block;
+
+/// Memory from [`Context::allocate`](crate::Context::allocate), which peers of the same user on
+/// this host map. Long messages to and from it are copied once, with no system call.
+///
+/// It starts zeroed and 64-byte aligned, and may outlive its context. Like a vector, it has a
+/// length, which a send sends, and a capacity, which a receive may fill. Any slice of it is sent
+/// in the same way, whether borrowed, split off, or made from its [`Bytes`].
+///
+/// ```
+/// let context = selvedge::Context::new()?;
+/// let mut buffer = context.allocate(1 << 20)?;
+/// buffer[..5].copy_from_slice(b"hello");
+/// let back = buffer.split_off(4096);
+/// assert_eq!((buffer.len(), back.len()), (4096, (1 << 20) - 4096));
+/// assert_eq!(bytes::Bytes::from(buffer).slice(1..5), b"ello"[..]);
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+pub struct SharedBuffer {
+    block: Arc<Block>,
+    /// Invariant: initialized bytes of `block` that no other value refers to.
+    room: Span,
+    len: usize,
+}
+
+// SAFETY: a shared reference gives only shared access to bytes that this value alone owns.
+unsafe impl Sync for SharedBuffer {}
+
+impl SharedBuffer {
+    pub(crate) fn new(block: Block, len: usize) -> Self {
+        Self { room: block.span().part(0, len), block: Arc::new(block), len }
+    }
+
+    /// The most that a receive can put in it.
+    pub fn capacity(&self) -> usize {
+        self.room.len()
+    }
+
+    /// Changes the length, and none of the bytes.
+    ///
+    /// # Panics
+    /// If `len` is more than the capacity.
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity(), "{len} is more than the capacity, {}", self.capacity());
+        self.len = len;
+    }
+
+    /// Keeps the first `at` bytes of the capacity, and returns the rest as a buffer of its own.
+    ///
+    /// # Panics
+    /// If `at` is more than the capacity.
+    #[must_use = "to drop the rest, use set_len"]
+    pub fn split_off(&mut self, at: usize) -> Self {
+        assert!(at <= self.capacity(), "{at} is more than the capacity, {}", self.capacity());
+        let (room, len) = (self.room.part(at, usize::MAX), self.len.saturating_sub(at));
+        (self.room, self.len) = (self.room.part(0, at), self.len.min(at));
+        Self { block: self.block.clone(), room, len }
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> Span {
+        self.room
+    }
+}
+
+impl Deref for SharedBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the invariant. A peer writes these bytes only while a receive owns the buffer.
+        unsafe { std::slice::from_raw_parts(self.room.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for SharedBuffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.room.as_ptr(), self.len) }
+    }
+}
+
+impl AsRef<[u8]> for SharedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for SharedBuffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl From<SharedBuffer> for Bytes {
+    /// Freezes the buffer, without a copy.
+    fn from(buffer: SharedBuffer) -> Self {
+        Self::from_owner(buffer)
+    }
+}
+
+impl fmt::Debug for SharedBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedBuffer({} of {} bytes)", self.len, self.capacity())
+    }
+}

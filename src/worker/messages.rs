@@ -1,0 +1,63 @@
+//! Sends, receives and probes that do not wait.
+
+use selvedge_core::Target;
+
+use crate::{Buffer, Claim, Envelope, Error, Request, Selector, Status, Worker};
+
+impl Worker {
+    /// Copies a short message to the link at once, with no request and no completion.
+    ///
+    /// It takes up to [`MAX_TRY_SEND`](crate::MAX_TRY_SEND) bytes. It gives
+    /// [`WouldBlock`](crate::ErrorKind::WouldBlock) while the link is still being made, is full or
+    /// has no credit; [`wait`](Self::wait) returns when that may have changed. On TCP, what the
+    /// socket does not take at once goes at a later progress.
+    #[inline(always)]
+    pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
+        self.network.protocol.try_send(envelope, bytes)
+    }
+
+    /// Starts a send of any length.
+    ///
+    /// A short message completes once the ring or the kernel holds it, and may wait in a batch
+    /// until the next progress. A long or synchronous one, or one that finds no credit, completes
+    /// once a receive has it.
+    #[inline(always)]
+    pub fn send(&mut self, envelope: Envelope, buffer: impl Into<Buffer>, token: u64) -> Request {
+        self.network.protocol.send(envelope, buffer.into(), token)
+    }
+
+    /// Starts a receive into the buffer's capacity.
+    ///
+    /// Receives match in the order in which they were posted. A message that does not fit fills
+    /// the buffer and ends in [`Truncated`](crate::ErrorKind::Truncated).
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        selector: Selector,
+        buffer: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.network.protocol.receive(selector, Target::Buffer(buffer.into()), token)
+    }
+
+    /// Starts a receive of unknown length. Its completion has a new vector with the whole message.
+    pub fn receive_vec(&mut self, selector: Selector, token: u64) -> Request {
+        self.network.protocol.receive(selector, Target::Allocate, token)
+    }
+
+    /// Makes progress once, and describes the message that a receive would get now.
+    ///
+    /// It fails if there is none, and the selector names a peer from which none can come.
+    pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>, Error> {
+        self.progress();
+        self.network.protocol.probe(&selector)
+    }
+
+    /// Like [`probe`](Self::probe), and sets the message aside for [`Selector::claimed`].
+    ///
+    /// To discard a claimed message, receive it into an empty buffer.
+    pub fn claim(&mut self, selector: Selector) -> Result<Option<Claim>, Error> {
+        self.progress();
+        self.network.protocol.claim(&selector)
+    }
+}

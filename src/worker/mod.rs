@@ -1,0 +1,155 @@
+//! One thread's communication state.
+
+mod blocking;
+mod messages;
+mod peers;
+mod spin;
+mod wait;
+
+use std::cell::Cell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use selvedge_transports::{Host, Network, note};
+use spin::Spin;
+
+use crate::settings::Tuning;
+use crate::{Buffer, Completion, Error, ErrorKind, Request};
+
+/// How often a worker that is going away asks whether its last bytes have been acknowledged.
+const SETTLE_POLL: Duration = Duration::from_millis(1);
+
+/// One thread's end of the network. It can move between threads, but not be shared by them.
+///
+/// Nothing happens unless the worker is driven, by [`progress`](Self::progress),
+/// [`wait`](Self::wait) or a blocking call. That includes accepting peers.
+///
+/// Non-blocking calls never fail. They take a buffer and a token, and end in a [`Completion`]
+/// that hands both back.
+///
+/// ```
+/// use selvedge::{Context, Envelope, Selector};
+///
+/// let mut worker = Context::new()?.worker()?;
+/// let myself = worker.peer(&worker.address().clone());
+/// worker.receive(Selector::tag(1), Vec::with_capacity(64), 10);
+/// worker.send(Envelope::new(myself, 1), b"ping".to_vec(), 20);
+///
+/// let mut pending = 2;
+/// while pending > 0 {
+///     worker.wait(None);
+///     while let Some(completion) = worker.next_completion() {
+///         completion.result?;
+///         assert_eq!(completion.buffer.into_vec(), b"ping");
+///         pending -= 1;
+///     }
+/// }
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+///
+/// Dropping a worker cancels its receives and closes its links. It waits up to `SELVEDGE_LINGER`
+/// for sends that are unfinished.
+pub struct Worker {
+    pub(crate) network: ManuallyDrop<Box<Network<Buffer>>>,
+    spin: Spin,
+    /// The waker was used during a blocking call, and the next wait has to say so.
+    woken: bool,
+    linger: Duration,
+    process: u32,
+    not_sync: PhantomData<Cell<()>>,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        host: Arc<Host>,
+        tuning: &Tuning,
+        numa_node: Option<usize>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            network: ManuallyDrop::new(Box::new(Network::new(host, tuning.budget, numa_node)?)),
+            spin: Spin::new(tuning.spin),
+            woken: false,
+            linger: tuning.linger,
+            process: std::process::id(),
+            not_sync: PhantomData,
+        })
+    }
+
+    /// Does a bounded amount of work without waiting, and says whether there was any.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        self.network.progress()
+    }
+
+    /// Takes the oldest completion. It makes no progress itself.
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        self.network.protocol.next_finished().map(Completion::new)
+    }
+
+    /// Ends an operation early, whatever its peer is doing.
+    ///
+    /// The operation still has its one completion: success if it was done already, and otherwise
+    /// [`ErrorKind::Cancelled`] with an [`Outcome`](crate::Outcome). That is ready on return,
+    /// unless a peer on this host is just then writing into the buffer: it comes when that chunk
+    /// ends or the peer dies. A cancelled receive leaves its message for another. Cancelling a
+    /// close drops the link at once.
+    pub fn cancel(&mut self, request: Request) {
+        self.network.protocol.cancel(request, ErrorKind::Cancelled);
+    }
+
+    /// Has any operation cancelled at `when`, with [`ErrorKind::TimedOut`]. It replaces an
+    /// earlier deadline.
+    pub fn set_deadline(&mut self, request: Request, when: Instant) {
+        self.network.protocol.set_deadline(request, when);
+    }
+
+    /// Ends every operation and link. Only completions are left afterwards.
+    pub(crate) fn wind_down(&mut self) {
+        self.network.stop_listening();
+        self.network.protocol.cancel_receives();
+        let give_up = Instant::now() + std::mem::take(&mut self.linger);
+        let mut unsettled = self.network.protocol.present_peers();
+        self.network.protocol.close_all();
+        loop {
+            self.network.progress();
+            unsettled.retain(|&peer| !self.network.is_settled(peer));
+            if unsettled.is_empty() || Instant::now() >= give_up {
+                break;
+            }
+            self.wait_until(Some(SETTLE_POLL), |worker| worker.network.is_settled(unsettled[0]));
+        }
+        for &peer in &unsettled {
+            let name = self.network.protocol.name(peer);
+            note!(
+                Warn,
+                "a worker ended with messages to {name} undelivered; close the link first, or raise SELVEDGE_LINGER"
+            );
+        }
+        for peer in self.network.protocol.present_peers() {
+            self.network.protocol.abandon(peer);
+        }
+        // An owned buffer can be leaked instead, but a raw one goes back to the program.
+        self.wait_until(None, |worker| !worker.network.protocol.awaits_writer(Buffer::is_raw));
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // A forked child shares the links with its parent, and must leave them alone.
+        if std::process::id() == self.process {
+            self.wind_down();
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.network) };
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Worker").field(self.address()).finish()
+    }
+}

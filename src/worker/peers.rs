@@ -1,0 +1,82 @@
+//! Finding peers, and ending links with them.
+
+use std::net::SocketAddr;
+
+use crate::{Address, Counters, Error, Event, Path, Peer, Request, Worker};
+
+impl Worker {
+    /// What a peer needs in order to reach this worker.
+    pub fn address(&self) -> &Address {
+        self.network.address()
+    }
+
+    /// The handle for the worker at `address`, which may be this one.
+    ///
+    /// It costs no system call: the link is made on first use. The same address gives the same
+    /// handle until that peer closes or fails, and a new one afterwards.
+    pub fn peer(&mut self, address: &Address) -> Peer {
+        self.network.peer(address)
+    }
+
+    /// Makes the link to a peer now. It completes when the link is up, which needs the peer's
+    /// progress: a peer that is busy is waited for.
+    pub fn connect(&mut self, peer: Peer, token: u64) -> Request {
+        self.network.protocol.connect(peer, token)
+    }
+
+    /// Lets peers [`dial`](Self::dial) this worker at `host:port`, and gives the address that was
+    /// bound. Port 0 takes a free one. It can be called more than once.
+    ///
+    /// Diallers need the same `SELVEDGE_KEY`. Without a key, only loopback is served.
+    pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
+        self.network.listen(host_port)
+    }
+
+    /// Closes the ports that [`listen`](Self::listen) opened. Links stay up.
+    pub fn stop_listening(&mut self) {
+        self.network.stop_listening();
+    }
+
+    /// Connects to the worker that listens at `host:port`. The completion's
+    /// [`Status::peer`](crate::Status::peer) is its handle.
+    ///
+    /// A name is looked up during the call. A listener on this host is reached by shared memory.
+    pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
+        self.network.dial(host_port, token)
+    }
+
+    /// Completes once the peer's worker has every message whose send was started before this call
+    /// and did not fail. For a long message, that means that a receive has it.
+    pub fn flush(&mut self, peer: Peer, token: u64) -> Request {
+        self.network.protocol.flush(peer, token)
+    }
+
+    /// Delivers what was sent to a peer, as [`flush`](Self::flush) does, and ends the link.
+    ///
+    /// Later sends fail on both sides. Short messages that the peer had sent can still be
+    /// received. Long ones that no receive here has matched fail at their sender.
+    pub fn close(&mut self, peer: Peer, token: u64) -> Request {
+        self.network.protocol.close(peer, token)
+    }
+
+    /// Takes the oldest event. The latest 65,536 are kept, so a program need not take any.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.network.protocol.next_event()
+    }
+
+    /// How a peer is reached and why, once it has had a link.
+    pub fn path(&self, peer: Peer) -> Option<Path> {
+        self.network.path(peer).cloned()
+    }
+
+    /// What has crossed a peer's link, or `None` if the peer ended long ago.
+    pub fn counters(&self, peer: Peer) -> Option<Counters> {
+        self.network.protocol.counters(peer)
+    }
+
+    #[cfg(feature = "simulation")]
+    #[doc(hidden)]
+    pub fn link_simulated(&mut self, address: &Address, link: crate::sim::SimLink) -> Peer {
+        self.network.link_simulated(address, link)
+    }
+}

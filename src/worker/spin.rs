@@ -1,0 +1,65 @@
+//! How long to poll before sleeping.
+//!
+//! Polling pays only while the peer has a core of its own. When it has not, every poll takes time
+//! from the very process that is waited for. So each wait that ends in sleep halves the next
+//! one's polling, and now and then a full-length try finds out whether times have changed.
+
+use std::time::Duration;
+
+const SLEEPS_BETWEEN_TRIES: u32 = 64;
+/// Someone who sets this much has cores to burn, and means it.
+const FIXED_FROM: Duration = Duration::from_secs(1);
+
+pub(super) struct Spin {
+    most: Duration,
+    /// Waits in a row that ended in sleep.
+    sleeps: u32,
+}
+
+impl Spin {
+    pub fn new(most: Duration) -> Self {
+        Self { most, sleeps: 0 }
+    }
+
+    pub fn budget(&self) -> Duration {
+        match self.sleeps {
+            sleeps if sleeps % SLEEPS_BETWEEN_TRIES == 0 || self.most >= FIXED_FROM => self.most,
+            sleeps @ ..8 => self.most / (1 << sleeps),
+            _ => Duration::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn is_reduced(&self) -> bool {
+        self.sleeps > 0
+    }
+
+    pub fn paid(&mut self) {
+        self.sleeps = 0;
+    }
+
+    pub fn slept(&mut self) {
+        self.sleeps = self.sleeps.wrapping_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_that_never_pays_takes_a_small_share_and_one_success_restores_it() {
+        let most = Duration::from_micros(100);
+        let mut spin = Spin::new(most);
+        let mut spent = Duration::ZERO;
+        for _ in 0..6400 {
+            spent += spin.budget();
+            spin.slept();
+        }
+        assert!((most * 100..most * 102).contains(&spent), "{spent:?}");
+        spin.slept();
+        assert_eq!(spin.budget(), Duration::ZERO);
+        spin.paid();
+        assert_eq!(spin.budget(), most);
+    }
+}

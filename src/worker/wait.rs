@@ -1,0 +1,128 @@
+//! Waiting for news: in the worker's own loop, or in the host's.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use crate::{Waker, Worker};
+
+/// Polls between looks at the clock, so that a quick answer never waits behind one.
+const POLLS_PER_LOOK: u32 = 16;
+
+impl Worker {
+    /// Drives the worker until there is news, and gives false if `timeout` passes first.
+    ///
+    /// News is a completion that can be taken, or any of these since the last wait: an event, a
+    /// message that no receive wanted, room for a try-send that was refused, or a [`Waker`]'s
+    /// call. The worker polls for up to `SELVEDGE_SPIN`, and then sleeps.
+    #[inline]
+    pub fn wait(&mut self, timeout: Option<Duration>) -> bool {
+        self.wait_until(timeout, Self::take_news)
+    }
+
+    /// Gets the worker ready for the host's own `poll` or `epoll` on its descriptor.
+    ///
+    /// If this gives true, the descriptor turns readable when the worker next needs
+    /// [`progress`](Self::progress), deadlines included. If it gives false there is news or work
+    /// already: handle it, and arm again. Any other use of the worker also needs a new `arm`.
+    #[must_use = "sleeping is safe only if this gives true"]
+    pub fn arm(&mut self) -> bool {
+        !self.take_news() && self.network.arm(None)
+    }
+
+    /// Lets other threads end this worker's waits.
+    pub fn waker(&self) -> Waker {
+        self.network.waker().clone()
+    }
+
+    #[inline]
+    fn take_news(&mut self) -> bool {
+        self.network.protocol.has_finished()
+            | self.network.protocol.take_news()
+            | self.network.take_wake()
+            | std::mem::take(&mut self.woken)
+    }
+
+    /// Polls, and then sleeps, until `done` says so. False if `timeout` passes first.
+    #[inline]
+    pub(crate) fn wait_until(
+        &mut self,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        if done(self) {
+            return true;
+        }
+        let mut clock = Clock { timeout, until: None, idle_since: None };
+        let mut polls = 0_u32;
+        loop {
+            let worked = self.network.progress();
+            if worked && self.spin.is_reduced() {
+                self.judge_spin(&clock);
+            }
+            if done(self) {
+                return true;
+            }
+            if worked {
+                clock.idle_since = None;
+            } else {
+                std::hint::spin_loop();
+            }
+            polls = polls.wrapping_add(1);
+            if (polls.is_multiple_of(POLLS_PER_LOOK) || self.spin.is_reduced())
+                && !self.look(&mut clock, worked)
+            {
+                return done(self);
+            }
+        }
+    }
+
+    /// Work that came while polling counts, unless this thread was off its core meanwhile.
+    #[cold]
+    fn judge_spin(&mut self, clock: &Clock) {
+        if clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin.budget()) {
+            self.spin.paid();
+        }
+    }
+
+    /// Looks at the clock, and sleeps if polling has had its time. False if the wait is over.
+    #[inline(never)]
+    fn look(&mut self, clock: &mut Clock, worked: bool) -> bool {
+        let now = Instant::now();
+        if let Some(timeout) = clock.timeout.take() {
+            clock.until = now.checked_add(timeout);
+        }
+        if clock.until.is_some_and(|until| now >= until) {
+            return false;
+        }
+        if !worked && now - *clock.idle_since.get_or_insert(now) >= self.spin.budget() {
+            clock.idle_since = None;
+            if self.network.arm(clock.until) {
+                self.spin.slept();
+                self.network.sleep();
+            }
+            // A blocking call does not end for the waker, and must not spin on it either.
+            self.woken |= self.network.take_wake();
+        }
+        true
+    }
+}
+
+struct Clock {
+    /// Becomes `until` at the first look.
+    timeout: Option<Duration>,
+    until: Option<Instant>,
+    idle_since: Option<Instant>,
+}
+
+impl AsFd for Worker {
+    /// The one descriptor, for use with [`arm`](Self::arm). It stays the same for life.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.network.as_fd()
+    }
+}
+
+impl AsRawFd for Worker {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}

@@ -1,0 +1,105 @@
+//! All the kinds of link as one type, so that dispatch is a branch and calls can be inlined.
+
+use selvedge_core::frame::Header;
+use selvedge_core::link::{Direct, Incoming, Limits, Link, Put};
+use selvedge_core::local::LocalLink;
+use selvedge_core::memory::{Body, Span};
+
+use crate::shm::ShmLink;
+use crate::tcp::TcpLink;
+
+pub struct AnyLink(pub(crate) Kind);
+
+#[expect(clippy::large_enum_variant, reason = "the fastest link is kept free of indirection")]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Shm(ShmLink),
+    Tcp(Box<TcpLink>),
+    Local(LocalLink),
+    #[cfg(feature = "simulation")]
+    Simulated(Box<selvedge_core::sim::SimLink>),
+}
+
+macro_rules! each {
+    ($kind:expr, $link:ident => $call:expr) => {
+        match $kind {
+            Kind::Shm($link) => $call,
+            Kind::Tcp($link) => $call,
+            Kind::Local($link) => $call,
+            #[cfg(feature = "simulation")]
+            Kind::Simulated($link) => $call,
+        }
+    };
+}
+
+/// Keeps the slower links' code out of the callers, so that the shared-memory path stays short.
+macro_rules! shm_first {
+    ($any:expr, $link:ident => $call:expr) => {
+        match &mut $any.0 {
+            Kind::Shm($link) => $call,
+            other => out_of_line(move || each!(other, $link => $call)),
+        }
+    };
+}
+
+#[inline(never)]
+fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
+    call()
+}
+
+// SAFETY: every call goes to a link that keeps the promise.
+unsafe impl Link for AnyLink {
+    fn limits(&self) -> Limits {
+        each!(&self.0, link => link.limits())
+    }
+
+    #[inline(always)]
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        shm_first!(self, link => link.put(header, body, batch))
+    }
+
+    fn has_room(&mut self) -> bool {
+        each!(&mut self.0, link => link.has_room())
+    }
+
+    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+        // SAFETY: the caller's promise.
+        unsafe { each!(&mut self.0, link => link.lend(header, body)) }
+    }
+
+    fn reclaim(&mut self) {
+        each!(&mut self.0, link => link.reclaim());
+    }
+
+    fn flush(&mut self) -> bool {
+        each!(&mut self.0, link => link.flush())
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        shm_first!(self, link => link.poll())
+    }
+
+    #[inline(always)]
+    fn peek(&mut self) -> Incoming {
+        shm_first!(self, link => link.peek())
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, header: Header) {
+        shm_first!(self, link => link.consume(header));
+    }
+
+    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { each!(&mut self.0, link => link.read_bulk(room)) }
+    }
+
+    fn cause(&self) -> String {
+        each!(&self.0, link => link.cause())
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        each!(&mut self.0, link => link.direct())
+    }
+}

@@ -1,0 +1,36 @@
+//! The settings that the transports act on. The public crate parses and documents them.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Key, Transport};
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub transports: Vec<Transport>,
+    /// The interfaces to advertise, best first. Empty means all.
+    pub devices: Vec<String>,
+    pub advertise: Vec<IpAddr>,
+    pub ports: Option<RangeInclusive<u16>>,
+    pub socket_dir: Option<PathBuf>,
+    /// `None` leaves the switch to each link.
+    pub eager_max: Option<usize>,
+    pub kernel_copy: bool,
+    pub peer_timeout: Duration,
+    pub key: Option<Key>,
+    pub allow_keyless: bool,
+    /// The size of a core's first-level data cache, or zero if it is unknown.
+    pub l1d_bytes: usize,
+}
+
+impl Config {
+    pub fn allows(&self, transport: Transport) -> bool {
+        self.transports.contains(&transport)
+    }
+
+    pub fn allows_tcp(&self) -> bool {
+        self.allows(Transport::Uring) || self.allows(Transport::Epoll)
+    }
+}

@@ -1,0 +1,138 @@
+//! The acceptor's half of authentication.
+
+use std::time::Instant;
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::attempt::{Attempt, Known, Next, Setback, Step};
+use super::auth::Session;
+use super::channel::Channel;
+use super::connector::Connector;
+use super::listeners::Door;
+use super::message::{Bytes, Message};
+use crate::host::explain;
+use crate::identity::{WorkerId, random};
+use crate::network::Roster;
+use crate::{Key, socket};
+
+/// The most sockets that may wait to authenticate, if the process has descriptors to spare.
+const MAX_STRANGERS: u64 = 256;
+/// Few enough that a crowd at the door leaves time for the handshakes under way.
+const ACCEPTS_PER_TURN: usize = 16;
+
+impl Connector {
+    pub fn accept(&mut self, listener: u64, roster: &Roster) {
+        let most = (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).min(MAX_STRANGERS);
+        for turn in 0..ACCEPTS_PER_TURN {
+            let (socket, door, from) = match self.listeners.accept(listener) {
+                Ok(accepted) => accepted,
+                // The kernel wants a free descriptor even when no connection waits.
+                Err(cause @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS))
+                    if turn == 0 =>
+                {
+                    if !self.evict_stranger() {
+                        crate::note!(
+                            Warn,
+                            "cannot accept a connection for now: {}",
+                            explain(cause)
+                        );
+                        self.listeners.pause(Instant::now());
+                    }
+                    return;
+                }
+                Err(_) => return,
+            };
+            if self.strangers.len() as u64 >= most {
+                self.evict_stranger();
+            }
+            let (id, control) = (self.number(), Channel::new(socket, from.is_none()));
+            let mut attempt = Attempt { id, control, dial: None };
+            if attempt.control.watch(&self.poller, id, EventFlags::IN).is_ok() {
+                self.strangers.insert(id);
+                self.greet(attempt, door, from.is_none_or(|ip| ip.is_loopback()), roster);
+            }
+        }
+    }
+
+    fn evict_stranger(&mut self) -> bool {
+        self.strangers.pop_first().and_then(|id| self.attempts.remove(&id)).is_some()
+    }
+
+    /// Reads the first message on an accepted socket.
+    pub(super) fn greet(
+        &mut self,
+        mut attempt: Attempt,
+        door: Door,
+        from_this_host: bool,
+        roster: &Roster,
+    ) {
+        let next = match attempt.control.receive() {
+            Ok(None) => Ok(Next::Wait(Step::Hello { door, from_this_host })),
+            Ok(Some((Message::Hello(hello), bytes))) => self
+                .key_for(&attempt.control, door, from_this_host, hello.to)
+                .and_then(|key| self.challenge(&attempt, &bytes, key)),
+            Ok(Some((Message::Join { ticket, proof, no_shm }, _))) => {
+                self.strangers.remove(&attempt.id);
+                return self.on_join(attempt.control, ticket, &proof, no_shm, roster);
+            }
+            Ok(Some(_)) => Err(Setback::garbled()),
+            Err(setback) => Err(setback),
+        };
+        self.settle(attempt, next, roster);
+    }
+
+    fn key_for(
+        &self,
+        channel: &Channel,
+        door: Door,
+        from_this_host: bool,
+        to: Option<WorkerId>,
+    ) -> Result<Key, Setback> {
+        let config = &self.host.config;
+        let (wrong_worker, reason) = match (door, to, &config.key) {
+            (Door::Address, Some(to), _) if to == self.id => {
+                return Ok(Key::new(&self.host.secret));
+            }
+            (_, Some(_), _) => (true, "another worker listens there"),
+            (Door::Address, None, _) => (
+                false,
+                "that port is a worker's own, and needs its address; dial a port that it listens on",
+            ),
+            (Door::Named, None, Some(key)) => return Ok(key.clone()),
+            _ if from_this_host || config.allow_keyless => return Ok(Key::default()),
+            _ => (
+                false,
+                "the listener has no key, so it serves loopback only; set the same SELVEDGE_KEY \
+                 on both sides, or SELVEDGE_ALLOW_KEYLESS=on on the listener",
+            ),
+        };
+        Err(channel.refuse(wrong_worker, reason.into()))
+    }
+
+    fn challenge(&self, attempt: &Attempt, hello: &Bytes, key: Key) -> Result<Next, Setback> {
+        let session = Session::accept(hello, key, self.id, random()?)
+            .map_err(|reason| attempt.control.refuse(false, reason))?;
+        attempt.control.send(session.challenge(), &[])?;
+        Ok(Next::Wait(Step::Proof(Box::new(session))))
+    }
+
+    pub(super) fn on_diallers_proof(
+        &mut self,
+        attempt: &Attempt,
+        session: Session,
+        bytes: &Bytes,
+    ) -> Result<Next, Setback> {
+        let Some(profile) = session.check(bytes) else {
+            let reason = "the two sides' keys differ; give both the same SELVEDGE_KEY";
+            return Err(attempt.control.refuse(false, reason.into()));
+        };
+        self.strangers.remove(&attempt.id);
+        if !attempt.control.unix {
+            socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
+        }
+        attempt.control.send(&session.prove(self.profile(attempt.id)), &[])?;
+        Ok(Next::Wait(Step::Join(Box::new(Known { session, profile, no_shm: None }))))
+    }
+}

@@ -1,0 +1,201 @@
+//! One handshake in progress, and the last step, which both roles share.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use super::auth::{Role, Session};
+use super::channel::Channel;
+use super::connector::{Carrier, Connector, Established};
+use super::listeners::Door;
+use super::message::{Bytes, Message, Profile};
+use crate::host::explain;
+use crate::identity::WorkerId;
+use crate::network::Roster;
+use crate::poller::Watched;
+use crate::shm::{Half, ShmLink};
+use crate::socket::Endpoint;
+use crate::tcp::TcpLink;
+
+/// Why an attempt ended without a link.
+#[derive(Debug)]
+pub(super) enum Setback {
+    /// The other side closed the socket, as a crowded listener does. Worth another try.
+    Dropped,
+    /// The two have a link already, or the other side still thinks so.
+    Duplicate(WorkerId),
+    /// Shared memory cannot be set up, so TCP is next.
+    NoShm(String),
+    Unreachable(String),
+    Refused(String),
+}
+
+impl Setback {
+    pub fn garbled() -> Self {
+        Self::Unreachable("what answers there does not speak Selvedge's handshake".into())
+    }
+}
+
+impl From<io::Error> for Setback {
+    fn from(cause: io::Error) -> Self {
+        match cause.raw_os_error() {
+            Some(libc::ECONNRESET | libc::EPIPE | libc::EAGAIN) => Self::Dropped,
+            _ => Self::Unreachable(explain(cause)),
+        }
+    }
+}
+
+impl From<Errno> for Setback {
+    fn from(cause: Errno) -> Self {
+        io::Error::from(cause).into()
+    }
+}
+
+pub(super) struct Attempt {
+    pub id: u64,
+    pub control: Channel,
+    /// For a dialler: its dial, and the candidate that it is trying.
+    pub dial: Option<(u64, Endpoint)>,
+}
+
+/// An authenticated peer.
+pub(super) struct Known {
+    pub session: Session,
+    pub profile: Profile,
+    /// Why the link will not be shared memory.
+    pub no_shm: Option<String>,
+}
+
+/// The socket that will carry frames, or wake-ups.
+pub(super) enum Joined {
+    Shm(ShmLink),
+    Tcp(Watched),
+}
+
+/// What an attempt waits for.
+pub(super) enum Step {
+    Connection,
+    Challenge(Box<Bytes>),
+    Hello { door: Door, from_this_host: bool },
+    Proof(Box<Session>),
+    SecondConnection(Box<Known>, Box<Channel>),
+    Join(Box<Known>),
+    Joined(Box<Known>, Box<Channel>, Option<Half>),
+    Verdict(Box<Known>, Joined),
+}
+
+pub(super) enum Next {
+    Wait(Step),
+    Linked(Box<Known>, Joined),
+}
+
+fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Bytes)>, Setback> {
+    attempt.control.receive().map_err(|setback| match (setback, step) {
+        (Setback::Refused(why), Step::Verdict(_, Joined::Shm(_))) => Setback::NoShm(why),
+        (setback, _) => setback,
+    })
+}
+
+impl Connector {
+    /// Takes an attempt as far as what has arrived allows.
+    pub(super) fn step(
+        &mut self,
+        attempt: &mut Attempt,
+        step: Step,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        match step {
+            Step::Connection => self.say_hello(attempt),
+            Step::Hello { .. } => unreachable!("a stranger's socket goes to `greet`"),
+            Step::SecondConnection(known, second) => self.join_by_tcp(attempt, known, second),
+            Step::Joined(known, second, half) => {
+                self.on_joined(attempt, known, second, half, roster)
+            }
+            step => match (receive(attempt, &step)?, step) {
+                (None, step) => Ok(Next::Wait(step)),
+                (Some((_, bytes)), Step::Challenge(hello)) => {
+                    self.on_challenge(attempt, &hello, &bytes)
+                }
+                (Some((_, bytes)), Step::Proof(session)) if session.role == Role::Dialler => {
+                    self.on_acceptors_proof(attempt, *session, &bytes)
+                }
+                (Some((_, bytes)), Step::Proof(session)) => {
+                    self.on_diallers_proof(attempt, *session, &bytes)
+                }
+                (Some((message, _)), Step::Verdict(known, joined)) => {
+                    self.on_verdict(attempt, known, joined, message, roster)
+                }
+                _ => Err(Setback::garbled()),
+            },
+        }
+    }
+
+    /// Two workers may dial each other at once. The one with the lower id then decides: it says
+    /// "go" on the first connection that the other calls ready, and on no second one.
+    fn leads(&self, known: &Known) -> bool {
+        self.id < known.session.peer
+    }
+
+    pub(super) fn await_verdict(
+        &self,
+        attempt: &Attempt,
+        known: Box<Known>,
+        joined: Joined,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        if !self.leads(&known) {
+            match self.say_unless_linked(attempt, &known, Message::Ready, roster) {
+                // If the other side has left, its reason is still there to be read.
+                Ok(()) | Err(Setback::Dropped) => {}
+                Err(setback) => return Err(setback),
+            }
+        }
+        Ok(Next::Wait(Step::Verdict(known, joined)))
+    }
+
+    fn on_verdict(
+        &self,
+        attempt: &Attempt,
+        known: Box<Known>,
+        joined: Joined,
+        message: Message,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        match (message, self.leads(&known)) {
+            (Message::Ready, true) => {
+                self.say_unless_linked(attempt, &known, Message::Go, roster)?
+            }
+            (Message::Go, false) => {}
+            (Message::Duplicate, _) => return Err(Setback::Duplicate(known.session.peer)),
+            _ => return Err(Setback::garbled()),
+        }
+        Ok(Next::Linked(known, joined))
+    }
+
+    fn say_unless_linked(
+        &self,
+        attempt: &Attempt,
+        known: &Known,
+        message: Message,
+        roster: &Roster,
+    ) -> Result<(), Setback> {
+        if roster.linked(known.session.peer).is_none() {
+            return attempt.control.send(&message.encode(), &[]);
+        }
+        _ = attempt.control.send(&Message::Duplicate.encode(), &[]);
+        Err(Setback::Duplicate(known.session.peer))
+    }
+
+    pub(super) fn establish(&self, attempt: Attempt, known: Known, joined: Joined) -> Established {
+        let Known { session, profile, no_shm } = known;
+        let carrier = match joined {
+            Joined::Shm(link) => Carrier::Shm(link),
+            Joined::Tcp(data) => {
+                let link = TcpLink::new(data, attempt.control.socket, &self.host.config);
+                Carrier::Tcp { link: Box::new(link), no_shm: no_shm.unwrap_or_default() }
+            }
+        };
+        let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
+        Established { id: session.peer, name, carrier }
+    }
+}

@@ -1,0 +1,153 @@
+//! Agreement on a version, and the proofs that both sides know the secret. No I/O happens here.
+//!
+//! The dialler proves first, so that a stranger who connects learns nothing about a key.
+
+use super::message::{Bytes, Hello, Message, Nonce, Profile, signed_part};
+use crate::Key;
+use crate::identity::Proof;
+pub use crate::identity::WorkerId;
+
+/// The lowest and highest versions of the wire format that this release speaks.
+pub const VERSIONS: [u16; 2] = [1, 1];
+/// Optional parts of the format. Both sides use those that both have; none is defined yet.
+const FEATURES: u64 = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Dialler,
+    Acceptor,
+}
+
+impl Role {
+    pub(super) fn other(self) -> Self {
+        if self == Self::Dialler { Self::Acceptor } else { Self::Dialler }
+    }
+}
+
+pub fn hello(from: WorkerId, to: Option<WorkerId>, nonce: Nonce) -> Bytes {
+    Message::Hello(Hello { versions: VERSIONS, features: FEATURES, nonce, from, to }).encode()
+}
+
+/// The two opening messages and the secret, to which every later proof is tied.
+pub struct Session {
+    key: Key,
+    pub role: Role,
+    pub peer: WorkerId,
+    hello: Bytes,
+    challenge: Bytes,
+}
+
+impl Session {
+    /// The acceptor's start. The error is the reason to give the dialler.
+    pub fn accept(hello: &Bytes, key: Key, id: WorkerId, nonce: Nonce) -> Result<Self, String> {
+        let Some(Message::Hello(Hello { versions: [low, high], from, .. })) =
+            Message::decode(hello)
+        else {
+            return Err("a connection has to start with a hello".into());
+        };
+        let [our_low, our_high] = VERSIONS;
+        let version = high.min(our_high);
+        if version < low.max(our_low) {
+            return Err(format!(
+                "the dialler speaks wire versions {low} to {high}, and the listener {our_low} to \
+                 {our_high}; upgrade the older Selvedge"
+            ));
+        }
+        let challenge = Message::Challenge { version, features: FEATURES, nonce, id }.encode();
+        Ok(Self { key, role: Role::Acceptor, peer: from, hello: *hello, challenge })
+    }
+
+    /// The dialler's start, or `None` if the challenge does not answer its hello.
+    pub fn dial(hello: &Bytes, challenge: &Bytes, key: Key) -> Option<Self> {
+        let (Message::Hello(Hello { to, .. }), Message::Challenge { version, id, .. }) =
+            (Message::decode(hello)?, Message::decode(challenge)?)
+        else {
+            return None;
+        };
+        let fits = (VERSIONS[0]..=VERSIONS[1]).contains(&version) && to.is_none_or(|to| to == id);
+        fits.then_some(Self {
+            key,
+            role: Role::Dialler,
+            peer: id,
+            hello: *hello,
+            challenge: *challenge,
+        })
+    }
+
+    pub fn challenge(&self) -> &Bytes {
+        &self.challenge
+    }
+
+    fn parts<'a>(&'a self, by: Role, what: &'a [u8]) -> [&'a [u8]; 4] {
+        let label: &[u8] = if by == Role::Dialler { b"selvedge dial" } else { b"selvedge take" };
+        [label, &self.hello, &self.challenge, what]
+    }
+
+    /// This side's proof message.
+    pub fn prove(&self, profile: Profile) -> Bytes {
+        let unsigned =
+            Message::Proof { profile: profile.clone(), proof: Proof::default() }.encode();
+        let proof = self.key.sign(&self.parts(self.role, signed_part(&unsigned)));
+        Message::Proof { profile, proof }.encode()
+    }
+
+    /// The other side's profile, if its proof message holds.
+    pub fn check(&self, bytes: &Bytes) -> Option<Profile> {
+        let Message::Proof { profile, proof } = Message::decode(bytes)? else { return None };
+        let parts = self.parts(self.role.other(), signed_part(bytes));
+        self.key.verify(&parts, &proof).then_some(profile)
+    }
+
+    /// Ties a second socket to this session. A proof for one kind is no good on the other.
+    pub(super) fn prove_join(&self, unix: bool) -> Proof {
+        self.key.sign(&self.parts(self.role, &[unix.into()]))
+    }
+
+    pub(super) fn check_join(&self, unix: bool, proof: &Proof) -> bool {
+        self.key.verify(&self.parts(self.role.other(), &[unix.into()]), proof)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const IDS: [WorkerId; 2] = [WorkerId([1; 16]), WorkerId([2; 16])];
+
+    fn sessions(dialler_key: &[u8], nonce: u8) -> (Session, Session) {
+        let hello = hello(IDS[0], Some(IDS[1]), [7; 16]);
+        let acceptor = Session::accept(&hello, Key::new(b"right"), IDS[1], [nonce; 16]).unwrap();
+        (Session::dial(&hello, acceptor.challenge(), Key::new(dialler_key)).unwrap(), acceptor)
+    }
+
+    #[test]
+    fn only_the_right_key_in_this_session_and_direction_proves_anything() {
+        let profile = Profile { pid: 5, ..Profile::default() };
+        let (dialler, acceptor) = sessions(b"right", 0);
+        let proof = dialler.prove(profile.clone());
+        assert_eq!(acceptor.check(&proof), Some(profile.clone()));
+        assert_eq!(dialler.check(&acceptor.prove(profile.clone())), Some(profile.clone()));
+
+        assert_eq!(dialler.check(&proof), None, "reflected");
+        assert_eq!(sessions(b"right", 1).1.check(&proof), None, "replayed");
+        assert_eq!(acceptor.check(&sessions(b"wrong", 0).0.prove(profile)), None, "wrong key");
+        for at in 0..proof.len() {
+            let mut changed = proof;
+            changed[at] ^= 1;
+            assert_eq!(acceptor.check(&changed), None, "byte {at} changed");
+        }
+        assert!(acceptor.check_join(true, &dialler.prove_join(true)));
+        assert!(!acceptor.check_join(false, &dialler.prove_join(true)));
+    }
+
+    #[test]
+    fn a_later_release_is_met_at_the_highest_common_version_or_told_why_not() {
+        let accept = |versions| {
+            let hello = Hello { versions, features: !0, nonce: [0; 16], from: IDS[0], to: None };
+            Session::accept(&Message::Hello(hello).encode(), Key::default(), IDS[1], [0; 16])
+        };
+        let challenge = Message::decode(accept([1, 9]).unwrap().challenge());
+        assert!(matches!(challenge, Some(Message::Challenge { version: 1, features: 0, .. })));
+        assert!(accept([2, 9]).err().unwrap().contains("versions 2 to 9"));
+    }
+}

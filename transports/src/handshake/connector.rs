@@ -1,0 +1,175 @@
+//! All of a worker's listeners, dials and handshakes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use selvedge_core::{Error, ErrorKind, Peer, Request};
+
+use super::attempt::{Attempt, Next, Setback, Step};
+use super::dial::Dial;
+use super::listeners::Listeners;
+use super::message::Profile;
+use crate::identity::{Site, WorkerId};
+use crate::network::Roster;
+use crate::poller::Poller;
+use crate::shm::ShmLink;
+use crate::tcp::TcpLink;
+use crate::{Address, Host};
+
+/// What a dial is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// A peer whose address is known.
+    Peer(Peer),
+    /// Whoever listens at a `host:port`.
+    Named(Request),
+}
+
+pub(crate) enum Carrier {
+    Shm(ShmLink),
+    Tcp { link: Box<TcpLink>, no_shm: String },
+}
+
+pub(crate) struct Established {
+    pub id: WorkerId,
+    pub name: String,
+    pub carrier: Carrier,
+}
+
+pub(crate) enum Outcome {
+    Linked(Established, Option<Goal>),
+    /// The dial led to this worker itself, or to one that it has a link with.
+    Known(WorkerId, Goal),
+    /// The text continues "cannot reach ...: ".
+    Failed {
+        goal: Goal,
+        target: String,
+        kind: ErrorKind,
+        text: String,
+    },
+}
+
+pub(crate) struct Connector {
+    pub(super) host: Arc<Host>,
+    pub(super) poller: Poller,
+    pub id: WorkerId,
+    pub address: Address,
+    pub(super) site: Site,
+    pub listeners: Listeners,
+    /// The doorbell's file, or why this worker has no shared memory.
+    pub(super) shm: Result<OwnedFd, String>,
+    /// Why it has no TCP.
+    pub(super) no_tcp: Option<String>,
+    pub(super) attempts: BTreeMap<u64, (Attempt, Step)>,
+    /// Accepted sockets that have proved nothing yet, oldest first.
+    pub(super) strangers: BTreeSet<u64>,
+    pub(super) dials: BTreeMap<u64, Dial>,
+    /// To be acted on before the next attempt is advanced, which has to see their effect.
+    pub outcomes: Vec<Outcome>,
+    next_number: u64,
+}
+
+impl Connector {
+    pub fn new(
+        host: Arc<Host>,
+        poller: Poller,
+        shm: Result<OwnedFd, String>,
+        no_tcp: Option<String>,
+    ) -> Result<Self, Error> {
+        let (worker, site) = (host.next_worker(), Site::here());
+        let id = WorkerId::new(&host.secret, worker);
+        let mut listeners = Listeners::new(poller.clone());
+        let listens_for_shm = shm.is_ok() && listeners.open_unix(id, &host.config)?;
+        let port = if no_tcp.is_none() { listeners.open_tcp(&host)? } else { 0 };
+        let ips = if port == 0 { Vec::new() } else { host.ips.clone() };
+        let (secret, network) = (host.secret, site.network);
+        let address = Address { secret, worker, network, listens_for_shm, port, ips };
+        let (attempts, strangers, dials, outcomes) = Default::default();
+        Ok(Self {
+            host,
+            poller,
+            id,
+            address,
+            site,
+            listeners,
+            shm,
+            no_tcp,
+            attempts,
+            strangers,
+            dials,
+            outcomes,
+            next_number: 0,
+        })
+    }
+
+    pub(super) fn number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    pub(super) fn profile(&self, ticket: u64) -> Profile {
+        Profile {
+            shm: self.shm.is_ok(),
+            tcp: self.no_tcp.is_none(),
+            kernel: self.site.kernel,
+            ticket,
+            pid: std::process::id(),
+            host: self.host.name.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !(self.attempts.is_empty() && self.dials.is_empty())
+    }
+
+    /// Handles news on one of an attempt's sockets.
+    pub fn advance(&mut self, id: u64, roster: &Roster) {
+        let Some((mut attempt, step)) = self.attempts.remove(&id) else { return };
+        if let Step::Hello { door, from_this_host } = step {
+            return self.greet(attempt, door, from_this_host, roster);
+        }
+        let next = self.step(&mut attempt, step, roster);
+        self.settle(attempt, next, roster);
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        attempt: Attempt,
+        next: Result<Next, Setback>,
+        roster: &Roster,
+    ) {
+        match next {
+            Ok(Next::Wait(step)) => _ = self.attempts.insert(attempt.id, (attempt, step)),
+            Ok(Next::Linked(known, joined)) => {
+                let dial = attempt.dial.as_ref().and_then(|(dial, _)| self.dials.remove(dial));
+                let established = self.establish(attempt, *known, joined);
+                self.outcomes.push(Outcome::Linked(established, dial.map(|dial| dial.goal)));
+            }
+            Err(setback) => {
+                self.strangers.remove(&attempt.id);
+                match attempt.dial {
+                    Some((dial, endpoint)) => {
+                        self.on_setback(dial, attempt.id, endpoint, setback, roster)
+                    }
+                    None => crate::note!(Debug, "an incoming connection ended: {setback:?}"),
+                }
+            }
+        }
+    }
+
+    /// When `run_timers` is next needed.
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.dials.values().filter_map(Dial::due).chain(self.listeners.paused_until()).min()
+    }
+
+    pub fn run_timers(&mut self, now: Instant, roster: &Roster) {
+        self.listeners.resume(now);
+        let due = |(&id, dial): (&u64, &Dial)| dial.due().filter(|&due| due <= now).map(|_| id);
+        for dial in self.dials.iter().filter_map(due).collect::<Vec<_>>() {
+            self.try_next_candidate(dial, roster);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Races a peer's candidate addresses, and is the dialler's half of authentication.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use selvedge_core::{ErrorKind, Peer, Request};
+
+use super::attempt::{Attempt, Known, Next, Setback, Step};
+use super::auth::{self, Session};
+use super::channel::Channel;
+use super::connector::{Connector, Goal, Outcome};
+use super::message::Bytes;
+use crate::identity::{WorkerId, random};
+use crate::network::Roster;
+use crate::socket::{self, Endpoint};
+use crate::{Address, Key};
+
+/// A better-ranked candidate's head start.
+const STAGGER: Duration = Duration::from_millis(50);
+/// How often a listener may drop the connection before the dial gives that candidate up.
+const MAX_DROPS: u32 = 16;
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+
+pub(super) struct Dial {
+    pub goal: Goal,
+    /// What errors call the other end.
+    target: String,
+    to: Option<WorkerId>,
+    key: Key,
+    untried: VecDeque<Endpoint>,
+    attempts: Vec<u64>,
+    next_at: Option<Instant>,
+    retries: u32,
+    failures: Vec<String>,
+    refused: bool,
+    /// Why shared memory is not to be tried again.
+    pub no_shm: Option<String>,
+}
+
+impl Dial {
+    fn new(goal: Goal, target: String, to: Option<WorkerId>, key: Key) -> Self {
+        let (untried, attempts, failures) = Default::default();
+        Self {
+            goal,
+            target,
+            to,
+            key,
+            untried,
+            attempts,
+            next_at: None,
+            retries: 0,
+            failures,
+            refused: false,
+            no_shm: None,
+        }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.next_at.filter(|_| !self.untried.is_empty())
+    }
+
+    fn retry(&mut self, endpoint: Endpoint) {
+        let backoff = Duration::from_millis(1 << self.retries.min(10)).min(MAX_BACKOFF);
+        self.retries = self.retries.saturating_add(1);
+        self.next_at = Some(Instant::now() + backoff);
+        // A Unix socket is the peer's for certain, but others must not queue behind a dropper.
+        if endpoint.is_unix() {
+            self.untried.push_front(endpoint)
+        } else {
+            self.untried.push_back(endpoint)
+        }
+    }
+}
+
+impl Connector {
+    pub fn dial_address(&mut self, peer: Peer, address: &Address, roster: &Roster) {
+        let id = address.id();
+        let mut dial =
+            Dial::new(Goal::Peer(peer), format!("peer {id}"), Some(id), Key::new(&address.secret));
+        match (&self.shm, address.listens_for_shm) {
+            (Ok(_), true) => dial.untried.extend(Endpoint::unix(id, &self.host.config)),
+            (Ok(_), false) => dial.failures.push("it does not listen for shm".into()),
+            (Err(why), _) => dial.failures.push(format!("no shm here: {why}")),
+        }
+        let same_network = self.site.shares_loopback_with(address.network);
+        let loopback = [Ipv4Addr::LOCALHOST.into()];
+        let ips = if same_network || address.ips.is_empty() { &loopback[..] } else { &address.ips };
+        match (&self.no_tcp, address.port) {
+            (Some(why), _) => dial.failures.push(format!("no TCP here: {why}")),
+            (None, 0) => dial.failures.push("it does not listen on TCP".into()),
+            (None, port) => {
+                dial.untried.extend(ips.iter().map(|&ip| Endpoint::Tcp((ip, port).into())))
+            }
+        }
+        self.begin(dial, roster);
+    }
+
+    pub fn dial_named(
+        &mut self,
+        request: Request,
+        target: &str,
+        found: Vec<SocketAddr>,
+        roster: &Roster,
+    ) {
+        let key = self.host.config.key.clone().unwrap_or_default();
+        let mut dial = Dial::new(Goal::Named(request), format!("{:?}", target.trim()), None, key);
+        dial.untried.extend(found.into_iter().map(Endpoint::Tcp));
+        self.begin(dial, roster);
+    }
+
+    fn begin(&mut self, dial: Dial, roster: &Roster) {
+        let id = self.number();
+        self.dials.insert(id, dial);
+        self.try_next_candidate(id, roster);
+    }
+
+    /// Drops the dials whose goals are no longer wanted.
+    pub fn retain_dials(&mut self, wanted: impl Fn(Goal) -> bool) {
+        self.dials.retain(|_, dial| {
+            let keep = wanted(dial.goal);
+            if !keep {
+                dial.attempts.iter().for_each(|id| _ = self.attempts.remove(id));
+            }
+            keep
+        });
+    }
+
+    pub(super) fn try_next_candidate(&mut self, dial_id: u64, roster: &Roster) {
+        let id = self.number();
+        let Some(dial) = self.dials.get_mut(&dial_id) else { return };
+        let Some(endpoint) = dial.untried.pop_front() else {
+            if dial.attempts.is_empty() {
+                let kind = if dial.refused { ErrorKind::Refused } else { ErrorKind::Unreachable };
+                let (goal, target, text) =
+                    (dial.goal, dial.target.clone(), dial.failures.join("; "));
+                self.outcomes.push(Outcome::Failed { goal, target, kind, text });
+                self.dials.remove(&dial_id);
+            }
+            return;
+        };
+        let unix = endpoint.is_unix();
+        // Once a Unix socket has connected, silence only means that the peer is busy.
+        dial.next_at = (!unix).then(|| Instant::now() + STAGGER);
+        dial.attempts.push(id);
+        match endpoint.connect() {
+            Ok(socket) => {
+                let control = Channel::new(socket, unix);
+                let mut attempt = Attempt { id, control, dial: Some((dial_id, endpoint)) };
+                let next = self.open_control(&mut attempt);
+                self.settle(attempt, next, roster);
+            }
+            Err(cause) => self.on_setback(dial_id, id, endpoint, cause.into(), roster),
+        }
+    }
+
+    pub(super) fn on_setback(
+        &mut self,
+        dial_id: u64,
+        attempt: u64,
+        endpoint: Endpoint,
+        setback: Setback,
+        roster: &Roster,
+    ) {
+        let Some(dial) = self.dials.get_mut(&dial_id) else { return };
+        dial.attempts.retain(|&other| other != attempt);
+        match setback {
+            Setback::Duplicate(id) if id == self.id || roster.linked(id).is_some() => {
+                self.outcomes.push(Outcome::Known(id, dial.goal));
+                self.dials.remove(&dial_id);
+                return;
+            }
+            Setback::Duplicate(_) => return dial.retry(endpoint),
+            Setback::Dropped if dial.retries < MAX_DROPS => return dial.retry(endpoint),
+            Setback::Dropped => {
+                dial.failures.push(format!("{endpoint} keeps closing the connection"))
+            }
+            Setback::NoShm(why) => {
+                dial.untried.push_front(endpoint);
+                dial.untried.retain(|candidate| !candidate.is_unix());
+                dial.failures.push(format!("no shm: {why}"));
+                dial.no_shm = Some(why);
+            }
+            Setback::Unreachable(why) => dial.failures.push(format!("{endpoint}: {why}")),
+            Setback::Refused(why) => {
+                dial.failures.push(format!("{endpoint} refused: {why}"));
+                dial.refused = true;
+            }
+        }
+        self.try_next_candidate(dial_id, roster);
+    }
+
+    pub(super) fn dial_of(&self, attempt: &Attempt) -> Result<&Dial, Setback> {
+        attempt.dial.as_ref().and_then(|(id, _)| self.dials.get(id)).ok_or(Setback::Dropped)
+    }
+
+    fn open_control(&self, attempt: &mut Attempt) -> Result<Next, Setback> {
+        if !attempt.control.unix {
+            socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
+        }
+        attempt.control.watch(&self.poller, attempt.id, EventFlags::OUT)?;
+        self.say_hello(attempt)
+    }
+
+    pub(super) fn say_hello(&self, attempt: &mut Attempt) -> Result<Next, Setback> {
+        if !attempt.control.is_connected()? {
+            return Ok(Next::Wait(Step::Connection));
+        }
+        let hello = auth::hello(self.id, self.dial_of(attempt)?.to, random()?);
+        attempt.control.send(&hello, &[])?;
+        attempt.control.watch(&self.poller, attempt.id, EventFlags::IN)?;
+        Ok(Next::Wait(Step::Challenge(Box::new(hello))))
+    }
+
+    pub(super) fn on_challenge(
+        &self,
+        attempt: &Attempt,
+        hello: &Bytes,
+        challenge: &Bytes,
+    ) -> Result<Next, Setback> {
+        let key = self.dial_of(attempt)?.key.clone();
+        let session = Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?;
+        attempt.control.send(&session.prove(self.profile(0)), &[])?;
+        Ok(Next::Wait(Step::Proof(Box::new(session))))
+    }
+
+    pub(super) fn on_acceptors_proof(
+        &mut self,
+        attempt: &mut Attempt,
+        session: Session,
+        bytes: &Bytes,
+    ) -> Result<Next, Setback> {
+        let unproved =
+            || Setback::Unreachable("what answers there does not know the secret".into());
+        let profile = session.check(bytes).ok_or_else(unproved)?;
+        let dial = attempt.dial.as_ref().and_then(|(id, _)| self.dials.get_mut(id));
+        let dial = dial.ok_or(Setback::Dropped)?;
+        // This candidate has won. The others are kept only in case it fails from here on.
+        for loser in std::mem::replace(&mut dial.attempts, vec![attempt.id]) {
+            let endpoint = self.attempts.remove(&loser).and_then(|(loser, _)| loser.dial);
+            dial.untried.extend(endpoint.map(|(_, endpoint)| endpoint));
+        }
+        dial.next_at = None;
+        if session.peer == self.id {
+            return Err(Setback::Duplicate(self.id));
+        }
+        self.open_second(attempt, Box::new(Known { session, profile, no_shm: None }))
+    }
+}

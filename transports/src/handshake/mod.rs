@@ -1,0 +1,13 @@
+//! Turns a socket into an authenticated link. docs/wire-format.md has the exchange.
+
+mod accept;
+mod attempt;
+pub mod auth;
+mod channel;
+mod connector;
+mod dial;
+mod join;
+mod listeners;
+pub mod message;
+
+pub(crate) use connector::{Carrier, Connector, Established, Goal, Outcome};

@@ -1,0 +1,97 @@
+//! Chooses and ranks the IP addresses that a worker advertises.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::path::Path;
+
+use selvedge_core::{Error, ErrorKind, error};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Interface {
+    pub name: String,
+    pub ip: IpAddr,
+    /// Megabits a second for an adapter, which may not know, and `None` for a bridge or the like.
+    adapter_speed: Option<u32>,
+}
+
+/// The interfaces to advertise, best first.
+pub(crate) fn detect(devices: &[String]) -> Result<Vec<Interface>, Error> {
+    let found = if_addrs::get_if_addrs().unwrap_or_else(|cause| {
+        crate::note!(Warn, "cannot list network interfaces ({cause}); set SELVEDGE_ADVERTISE");
+        Vec::new()
+    });
+    let usable = found.into_iter().filter(|found| found.is_oper_up() || found.is_loopback());
+    let described = usable.map(|found| {
+        let folder = Path::new("/sys/class/net").join(&found.name);
+        let speed = || std::fs::read_to_string(folder.join("speed")).ok()?.trim().parse().ok();
+        let adapter_speed = speed().or(folder.join("device").exists().then_some(0));
+        let is_virtual = folder.join("bridge").exists();
+        Interface {
+            ip: found.ip(),
+            name: found.name,
+            adapter_speed: adapter_speed.filter(|_| !is_virtual),
+        }
+    });
+    rank(described.collect(), devices)
+}
+
+fn rank(mut all: Vec<Interface>, devices: &[String]) -> Result<Vec<Interface>, Error> {
+    // Such an address means nothing without a scope, which only the dialler's host could give.
+    all.retain(|found| !matches!(found.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    let is = |found: &Interface, device: &String| found.name.eq_ignore_ascii_case(device);
+    if let Some(missing) = devices.iter().find(|&device| !all.iter().any(|found| is(found, device)))
+    {
+        let mut names: Vec<&str> = all.iter().map(|found| found.name.as_str()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let text = format!(
+            "SELVEDGE_DEVICES names {missing:?}, which is not an interface that is up and has an \
+             address; the choices here are: {}",
+            names.join(", ")
+        );
+        return Err(error::new(ErrorKind::InvalidSetting, text));
+    }
+    let position = |found: &Interface| devices.iter().position(|device| is(found, device));
+    all.retain(|found| position(found).is_some() || devices.is_empty() && !found.ip.is_loopback());
+    all.sort_by_key(|found| (position(found), Reverse(found.adapter_speed), found.ip.is_ipv6()));
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ranked(devices: &[&str]) -> Result<Vec<String>, Error> {
+        let host = [
+            ("lo", "127.0.0.1", None),
+            ("docker0", "172.17.0.1", None),
+            ("eno1", "10.0.0.5", Some(1000)),
+            ("ib0", "fe80::1", Some(100_000)),
+            ("ib0", "fd00::5", Some(100_000)),
+            ("ib0", "10.1.0.5", Some(100_000)),
+        ];
+        let all = host.map(|(name, ip, adapter_speed)| Interface {
+            name: name.into(),
+            ip: ip.parse().unwrap(),
+            adapter_speed,
+        });
+        let devices: Vec<String> = devices.iter().map(|name| name.to_string()).collect();
+        Ok(rank(all.to_vec(), &devices)?.iter().map(|found| found.ip.to_string()).collect())
+    }
+
+    #[test]
+    fn fast_adapters_come_first_and_bridges_last() {
+        assert_eq!(ranked(&[]).unwrap(), ["10.1.0.5", "fd00::5", "10.0.0.5", "172.17.0.1"]);
+    }
+
+    #[test]
+    fn named_devices_are_used_in_the_order_given() {
+        assert_eq!(ranked(&["ENO1", "lo"]).unwrap(), ["10.0.0.5", "127.0.0.1"]);
+    }
+
+    #[test]
+    fn an_unknown_device_is_an_error_with_the_choices() {
+        let text = ranked(&["eth9"]).unwrap_err().to_string();
+        assert!(text.contains("\"eth9\"") && text.ends_with("docker0, eno1, ib0, lo"), "{text}");
+    }
+}

@@ -1,0 +1,31 @@
+//! Diagnostics. They always go to the `log` crate, and to standard error if a setting asks.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub use log::{Level, LevelFilter};
+
+static TO_STDERR: AtomicUsize = AtomicUsize::new(LevelFilter::Off as usize);
+
+/// Applies to the whole process.
+pub fn copy_to_stderr(level: LevelFilter) {
+    TO_STDERR.store(level as usize, Ordering::Relaxed);
+}
+
+#[cold]
+pub fn write(level: Level, text: fmt::Arguments<'_>) {
+    log::log!(target: "selvedge", level, "{text}");
+    if level as usize <= TO_STDERR.load(Ordering::Relaxed) {
+        let line = format!("selvedge: {}: {text}\n", level.as_str().to_ascii_lowercase());
+        // One write keeps the line whole among other processes', and failure is no one's concern.
+        _ = std::io::stderr().write_all(line.as_bytes());
+    }
+}
+
+#[macro_export]
+macro_rules! note {
+    ($level:ident, $($text:tt)+) => {
+        $crate::logging::write($crate::logging::Level::$level, format_args!($($text)+))
+    };
+}

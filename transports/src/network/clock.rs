@@ -1,0 +1,64 @@
+//! Two kinds of time for a worker: a tick that is cheap to notice, and an alarm that wakes it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+/// Follows the kernel's tick, every 1 to 10 ms, which can be read in a few nanoseconds.
+#[derive(Default)]
+pub(super) struct Ticker(i64);
+
+impl Ticker {
+    #[inline]
+    pub fn has_ticked(&mut self) -> bool {
+        let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call writes one `timespec`.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+        let stamp = now.tv_sec << 30 ^ now.tv_nsec;
+        std::mem::replace(&mut self.0, stamp) != stamp
+    }
+}
+
+pub(super) struct Alarm {
+    timer: OwnedFd,
+    set_for: Option<Instant>,
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Ok(Self { timer: timerfd_create(TimerfdClockId::Monotonic, flags)?, set_for: None })
+    }
+
+    /// Rings at `when` or before. Ringing early now and then is cheaper than resetting each time.
+    pub fn ring_by(&mut self, when: Instant, now: Instant) {
+        if self.set_for.is_some_and(|set_for| set_for <= when) {
+            return;
+        }
+        // Zero would turn it off.
+        let (least, most) = (Duration::from_nanos(1), Duration::from_secs(86_400));
+        let delay = when.saturating_duration_since(now).clamp(least, most);
+        let it_value =
+            Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        if timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).is_ok() {
+            self.set_for = Some(now + delay);
+        }
+    }
+
+    pub fn silence(&mut self) {
+        _ = rustix::io::read(&self.timer, &mut [0; 8]);
+        self.set_for = None;
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.timer.as_fd()
+    }
+}

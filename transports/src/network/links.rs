@@ -1,0 +1,229 @@
+//! Gives peers their links, and takes the links back when the peers end.
+
+use std::io;
+use std::net::SocketAddr;
+
+use selvedge_core::link::Link;
+use selvedge_core::local::LocalLink;
+use selvedge_core::memory::Memory;
+use selvedge_core::{Error, ErrorKind, Peer, Request, error};
+
+use super::Network;
+use crate::any_link::{AnyLink, Kind};
+use crate::handshake::{Carrier, Established, Goal, Outcome};
+use crate::host::explain;
+use crate::identity::WorkerId;
+use crate::path::{NO_VERBS, size_ranges};
+use crate::{Address, Method, PassedOver, Path, Transport, socket, tcp};
+
+impl<M: Memory> Network<M> {
+    /// The handle for the worker at `address`. The link is made on first use.
+    pub fn peer(&mut self, address: &Address) -> Peer {
+        self.release_ended();
+        let id = address.id();
+        self.roster.present(id).unwrap_or_else(|| self.add_peer(id, Some(address.clone())))
+    }
+
+    fn add_peer(&mut self, id: WorkerId, address: Option<Address>) -> Peer {
+        let peer = self.protocol.add_peer(format!("peer {id}"));
+        self.roster.add(peer, id, address);
+        peer
+    }
+
+    pub fn path(&self, peer: Peer) -> Option<&Path> {
+        self.roster.get(peer)?.path.as_ref()
+    }
+
+    pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
+        let address = self.connector.listeners.open_named(host_port)?;
+        let config = &self.host.config;
+        if config.key.is_none() && !config.allow_keyless && !address.ip().is_loopback() {
+            crate::note!(
+                Warn,
+                "the listener on {address} has no key, so it serves loopback only; set \
+                 SELVEDGE_KEY or SELVEDGE_KEY_FILE on both sides"
+            );
+        }
+        Ok(address)
+    }
+
+    pub fn stop_listening(&mut self) {
+        self.connector.listeners.close_named();
+    }
+
+    /// Completes with the peer that listens at `host_port`.
+    pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
+        let request = self.protocol.begin_external(token);
+        match socket::resolve(host_port) {
+            Ok(found) => self.connector.dial_named(request, host_port, found, &self.roster),
+            Err(error) => self.protocol.finish_external(request, Err(error)),
+        }
+        self.apply_outcomes();
+        self.expect_news();
+        request
+    }
+
+    #[inline(never)]
+    pub(super) fn run_errands(&mut self) {
+        self.release_ended();
+        for peer in self.protocol.take_wanted() {
+            let entry = self.roster.get(peer).filter(|_| self.protocol.needs_link(peer));
+            match entry.map(|entry| (entry.id, &entry.address)) {
+                Some((id, _)) if id == self.connector.id => self.link_to_self(peer),
+                Some((_, Some(address))) => {
+                    self.connector.dial_address(peer, address, &self.roster)
+                }
+                _ => {}
+            }
+        }
+        self.apply_outcomes();
+        self.drop_needless_dials();
+        self.expect_news();
+    }
+
+    fn release_ended(&mut self) {
+        for (peer, link) in self.protocol.take_ended() {
+            self.roster.forget(peer);
+            if let (Some(AnyLink(Kind::Tcp(link))), Some(entry)) = (&link, self.roster.get(peer)) {
+                self.tcp.dismiss(link, entry.key);
+            }
+        }
+    }
+
+    pub(super) fn apply_outcomes(&mut self) {
+        for outcome in std::mem::take(&mut self.connector.outcomes) {
+            let (goal, peer) = match outcome {
+                Outcome::Linked(established, goal) => (goal, self.install(established)),
+                Outcome::Known(id, goal) => (Some(goal), self.known_peer(id)),
+                Outcome::Failed { goal, target, kind, text } => {
+                    self.give_up(goal, kind, format!("cannot reach {target}: {text}"));
+                    continue;
+                }
+            };
+            if let Some(Goal::Named(request)) = goal {
+                self.protocol.finish_external(request, Ok(peer));
+            }
+        }
+    }
+
+    fn known_peer(&mut self, id: WorkerId) -> Peer {
+        self.roster.present(id).unwrap_or_else(|| self.peer(&self.address().clone()))
+    }
+
+    fn give_up(&mut self, goal: Goal, kind: ErrorKind, text: String) {
+        crate::note!(Debug, "{text}");
+        match goal {
+            Goal::Named(request) => {
+                self.protocol.finish_external(request, Err(error::new(kind, text)))
+            }
+            Goal::Peer(peer) if self.protocol.needs_link(peer) => {
+                self.protocol.fail_peer(peer, kind, text)
+            }
+            Goal::Peer(_) => {}
+        }
+    }
+
+    fn install(&mut self, Established { id, name, carrier }: Established) -> Peer {
+        self.release_ended();
+        // An older link to the same worker is left to drain, and ends by itself.
+        let waiting = self.roster.present(id).filter(|&peer| self.protocol.needs_link(peer));
+        let peer = waiting.unwrap_or_else(|| self.add_peer(id, None));
+        let key = self.roster.get(peer).map_or(0, |entry| entry.key);
+        let (link, path, watched) = self.enlist(carrier, key, name);
+        self.attach(peer, link, path);
+        if let Err(cause) = watched {
+            let text = format!(
+                "cannot watch the link to {}: {}",
+                self.protocol.name(peer),
+                explain(cause)
+            );
+            self.protocol.fail_peer(peer, ErrorKind::System, text);
+        }
+        self.drop_needless_dials();
+        peer
+    }
+
+    fn enlist(&mut self, carrier: Carrier, key: u64, peer: String) -> (Kind, Path, io::Result<()>) {
+        match carrier {
+            Carrier::Shm(mut link) => {
+                let watched = link.enlist(&self.poller, key, self.barrier, self.numa_node);
+                let (sizes, why_streamed) = link.methods();
+                let (transport, passed_over) = (Transport::Shm, Vec::new());
+                (
+                    Kind::Shm(link),
+                    Path { peer, transport, passed_over, sizes, why_streamed },
+                    watched,
+                )
+            }
+            Carrier::Tcp { mut link, no_shm } => {
+                let watched = self.tcp.enlist(&mut link, key);
+                let no_uring = self.tcp.uring_excuse();
+                let transport =
+                    if no_uring.is_some() { Transport::Epoll } else { Transport::Uring };
+                let reasons = [Some(no_shm), Some(NO_VERBS.into()), no_uring];
+                let passed_over = (Transport::CHOICES.iter().zip(reasons))
+                    .filter_map(|(&transport, reason)| {
+                        Some(PassedOver { transport, reason: reason? })
+                    })
+                    .collect();
+                let sizes = tcp::size_ranges(&self.host.config);
+                (
+                    Kind::Tcp(link),
+                    Path { peer, transport, passed_over, sizes, why_streamed: None },
+                    watched,
+                )
+            }
+        }
+    }
+
+    fn attach(&mut self, peer: Peer, link: Kind, path: Path) {
+        crate::note!(Debug, "linked to {path}");
+        self.protocol.attach(peer, AnyLink(link), path.peer.clone());
+        if let Some(entry) = self.roster.get_mut(peer) {
+            (entry.path, entry.address) = (Some(path), None);
+        }
+    }
+
+    fn attach_in_process(&mut self, peer: Peer, link: Kind, name: String) {
+        let link = AnyLink(link);
+        let sizes = size_ranges(link.limits().eager_max, Method::Streamed, Method::Streamed);
+        let (transport, passed_over) = (Transport::Local, Vec::new());
+        self.attach(
+            peer,
+            link.0,
+            Path { peer: name, transport, passed_over, sizes, why_streamed: None },
+        );
+    }
+
+    fn link_to_self(&mut self, peer: Peer) {
+        let link = Kind::Local(LocalLink::new(self.host.config.eager_max));
+        self.attach_in_process(peer, link, format!("peer {} (this worker)", self.connector.id));
+    }
+
+    /// Uses one end of a simulated link for the worker at `address`, which has no link yet.
+    #[cfg(feature = "simulation")]
+    pub fn link_simulated(&mut self, address: &Address, link: selvedge_core::sim::SimLink) -> Peer {
+        let peer = self.peer(address);
+        let name = format!("peer {} (simulated)", address.id());
+        self.attach_in_process(peer, Kind::Simulated(Box::new(link)), name);
+        peer
+    }
+
+    /// Whether a closing peer would lose nothing if this process ended now.
+    pub fn is_settled(&mut self, peer: Peer) -> bool {
+        self.protocol.has_said_all(peer)
+            && match self.protocol.link_mut(peer) {
+                Some(AnyLink(Kind::Tcp(link))) => link.is_delivered(),
+                _ => true,
+            }
+    }
+}
+
+impl<M: Memory> Drop for Network<M> {
+    fn drop(&mut self) {
+        for peer in self.protocol.present_peers() {
+            self.protocol.abandon(peer);
+        }
+        self.release_ended();
+    }
+}

@@ -1,0 +1,257 @@
+//! A worker's protocol together with everything that feeds it: sockets, doorbell, ring and clock.
+
+mod clock;
+mod links;
+mod rest;
+mod roster;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use selvedge_core::memory::Memory;
+use selvedge_core::{Error, ErrorKind, Peer, Protocol, error};
+
+use clock::{Alarm, Ticker};
+pub(crate) use roster::Roster;
+
+use crate::any_link::{AnyLink, Kind};
+use crate::handshake::{Connector, Goal};
+use crate::host::{explain, system_error};
+use crate::identity::random;
+use crate::path::TURNED_OFF;
+use crate::poller::{Poller, Token};
+use crate::shm::{Barrier, Doorbell};
+use crate::{Address, Host, Transport, Waker, tcp};
+
+/// A deadline is checked against the precise clock once it is this near. It is more than a tick.
+const NEAR: Duration = Duration::from_millis(25);
+/// While only epoll can bring news, it is asked at most this far apart.
+const LONGEST_POLL_GAP: Duration = Duration::from_micros(200);
+
+pub struct Network<M: Memory> {
+    pub protocol: Protocol<AnyLink, M>,
+    doorbell: Option<Doorbell>,
+    ticker: Ticker,
+    /// Deadlines after this cannot be due before the next tick.
+    horizon: Instant,
+    /// The descriptor was armed, so it may hold news that nothing else will announce.
+    armed: bool,
+    /// When the poller last had news, and when it is next worth asking.
+    heard_at: Instant,
+    ask_at: Instant,
+    tcp: tcp::Driver,
+    roster: Roster,
+    connector: Connector,
+    poller: Poller,
+    waker: Waker,
+    alarm: Alarm,
+    barrier: Barrier,
+    /// Links that may have memory to give back, and when to look at them next.
+    warm: Vec<Peer>,
+    sweep_at: Option<Instant>,
+    /// Spare room for lists of peers, so that sleeping allocates nothing.
+    scratch: Vec<Peer>,
+    host: Arc<Host>,
+    numa_node: Option<usize>,
+}
+
+impl<M: Memory> Network<M> {
+    /// `budget` bounds unmatched payload. Incoming rings are put on `numa_node`.
+    pub fn new(host: Arc<Host>, budget: usize, numa_node: Option<usize>) -> Result<Self, Error> {
+        let set_up = || {
+            let (poller, waker, alarm) = (Poller::new()?, Waker::new()?, Alarm::new()?);
+            poller.add(waker.descriptor(), Token::Waker)?;
+            poller.add(&alarm, Token::Timer)?;
+            std::io::Result::Ok((poller, waker, alarm, u32::from_ne_bytes(random()?)))
+        };
+        let (poller, waker, alarm, salt) =
+            set_up().map_err(|e| system_error("make a worker", e))?;
+
+        let bell = host.shm_excuse().map_or_else(|| Doorbell::create().map_err(explain), Err);
+        let (doorbell, shm) = match bell {
+            Ok((doorbell, file)) => (Some(doorbell), Ok(file)),
+            Err(why) => (None, Err(why)),
+        };
+        let mut tcp = tcp::Driver::new(poller.clone(), &host.config);
+        let no_tcp = match host.config.allows(Transport::Epoll) {
+            true => None,
+            false if host.config.allows_tcp() => tcp.uring_excuse(),
+            false => Some(TURNED_OFF.into()),
+        };
+        if let (Err(no_shm), Some(no_tcp)) = (&shm, &no_tcp) {
+            let text = format!(
+                "no transport can be used. shm: {no_shm}. verbs: {}. TCP: {no_tcp}",
+                crate::path::NO_VERBS
+            );
+            return Err(error::new(ErrorKind::InvalidSetting, text));
+        }
+        let now = Instant::now();
+        Ok(Self {
+            protocol: Protocol::new(budget, salt),
+            barrier: if shm.is_ok() { Barrier::register() } else { Barrier { available: false } },
+            connector: Connector::new(host.clone(), poller.clone(), shm, no_tcp)?,
+            doorbell,
+            ticker: Ticker::default(),
+            horizon: now + NEAR,
+            armed: false,
+            heard_at: now,
+            ask_at: now,
+            tcp,
+            roster: Roster::default(),
+            poller,
+            waker,
+            alarm,
+            warm: Vec::new(),
+            sweep_at: None,
+            scratch: Vec::new(),
+            host,
+            numa_node,
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.connector.address
+    }
+
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// Whether the waker has been used since the last time that this said so.
+    #[inline]
+    pub fn take_wake(&self) -> bool {
+        self.waker.take()
+    }
+
+    /// Does a bounded amount of work, and says whether there was any.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let mut worked = false;
+        let ticked = self.ticker.has_ticked();
+        if ticked | self.armed | self.tcp.relies_on_epoll() | self.connector.is_busy() {
+            worked = self.attend(ticked);
+        }
+        if self.doorbell.as_ref().is_some_and(Doorbell::is_rung) {
+            self.answer_doorbell();
+        }
+        if self.tcp.has_links() {
+            worked |= self.tcp.poll(&mut self.protocol, &self.roster);
+        }
+        worked |= self.protocol.progress();
+        if self.protocol.earliest_deadline().is_some_and(|when| when <= self.horizon) {
+            worked |= self.protocol.expire(Instant::now());
+        }
+        if self.protocol.has_errands() {
+            self.run_errands();
+            worked = true;
+        }
+        worked
+    }
+
+    /// Asks the poller: at every tick, and more often while news is expected from it. The gap
+    /// grows with the silence, so waiting adds little to a delay and an idle worker asks rarely.
+    #[inline(never)]
+    fn attend(&mut self, ticked: bool) -> bool {
+        let now = Instant::now();
+        if !(ticked || self.armed || now >= self.ask_at) {
+            return false;
+        }
+        let heard = self.poll_descriptors(false);
+        let gap = (now.saturating_duration_since(self.heard_at) / 32).min(LONGEST_POLL_GAP);
+        self.ask_at = now + gap;
+        if ticked {
+            self.horizon = now + NEAR;
+            self.run_timers(now);
+            self.park_quiet_links(now);
+        }
+        heard
+    }
+
+    fn run_timers(&mut self, now: Instant) {
+        self.drop_needless_dials();
+        self.connector.run_timers(now, &self.roster);
+        self.apply_outcomes();
+        self.sweep(now);
+    }
+
+    fn drop_needless_dials(&mut self) {
+        self.connector.retain_dials(|goal| match goal {
+            Goal::Peer(peer) => self.protocol.needs_link(peer),
+            Goal::Named(request) => self.protocol.is_pending(request),
+        });
+    }
+
+    fn poll_descriptors(&mut self, block: bool) -> bool {
+        let mut space = [const { std::mem::MaybeUninit::uninit() }; _];
+        let events = self.poller.wait(&mut space, block);
+        if std::mem::take(&mut self.armed) {
+            self.waker.get_up();
+        }
+        let mut heard = false;
+        for (token, flags) in events {
+            self.on_event(token, flags);
+            heard = true;
+        }
+        if heard {
+            self.expect_news();
+        }
+        heard
+    }
+
+    /// Has the poller asked at every call for a while.
+    fn expect_news(&mut self) {
+        self.heard_at = Instant::now();
+        self.ask_at = self.heard_at;
+    }
+
+    fn on_event(&mut self, token: Token, flags: EventFlags) {
+        let key = match token {
+            Token::Waker => return self.waker.drain(),
+            Token::Timer => {
+                self.alarm.silence();
+                return self.run_timers(Instant::now());
+            }
+            Token::Uring => {
+                self.tcp.poll(&mut self.protocol, &self.roster);
+                return;
+            }
+            Token::Listener(number) => {
+                self.connector.accept(number, &self.roster);
+                return self.apply_outcomes();
+            }
+            Token::Attempt(id) => {
+                self.connector.advance(id, &self.roster);
+                return self.apply_outcomes();
+            }
+            Token::Control(key) | Token::Data(key) | Token::Process(key) => key,
+        };
+        let Some(peer) = self.roster.peer_of(key) else { return };
+        match (self.protocol.link_mut(peer).map(|link| &mut link.0), token) {
+            (Some(Kind::Shm(link)), Token::Process(_)) => link.on_exit(),
+            (Some(Kind::Shm(link)), _) => link.read_socket(),
+            (Some(Kind::Tcp(link)), Token::Data(_)) => self.tcp.on_epoll(link, key, flags),
+            (Some(Kind::Tcp(link)), _) => link.read_control(),
+            _ => {}
+        }
+        self.protocol.activate(peer);
+    }
+
+    #[inline(never)]
+    fn answer_doorbell(&mut self) {
+        let Some(doorbell) = &self.doorbell else { return };
+        doorbell.answer(|bit| {
+            let slots = (bit..self.roster.slots()).step_by(Doorbell::BITS);
+            for entry in slots.filter_map(|slot| self.roster.at(slot)) {
+                self.protocol.activate(entry.peer);
+            }
+        });
+    }
+}
+
+impl<M: Memory> AsFd for Network<M> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

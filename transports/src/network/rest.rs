@@ -1,0 +1,137 @@
+//! Parks quiet links, gives back their memory, and puts the worker to sleep.
+
+use std::time::{Duration, Instant};
+
+use selvedge_core::Peer;
+use selvedge_core::memory::Memory;
+
+use super::Network;
+use crate::any_link::{AnyLink, Kind};
+use crate::shm::Barrier;
+
+/// A few quiet links cost next to nothing to poll, and answer sooner for it.
+const FEW: usize = 4;
+/// When there are more, a link is parked after this much quiet.
+const PARK_AFTER: Duration = Duration::from_millis(5);
+/// A link gives back its memory after this much quiet, and is looked at this often.
+const TRIM_AFTER: Duration = Duration::from_millis(400);
+const SWEEP_EVERY: Duration = Duration::from_millis(200);
+
+impl<M: Memory> Network<M> {
+    /// How long nothing has moved on a peer's link, as far as these looks can tell.
+    fn quiet_for(&mut self, peer: Peer, now: Instant) -> Duration {
+        let traffic = self.protocol.traffic(peer);
+        let Some(entry) = self.roster.get_mut(peer) else { return Duration::MAX };
+        if std::mem::replace(&mut entry.traffic, traffic) != traffic {
+            entry.stirred_at = now;
+            if !std::mem::replace(&mut entry.warm, true) {
+                self.warm.push(peer);
+                self.sweep_at.get_or_insert(now + SWEEP_EVERY);
+            }
+        }
+        now.saturating_duration_since(entry.stirred_at)
+    }
+
+    pub(super) fn park_quiet_links(&mut self, now: Instant) {
+        let crowded = self.protocol.active_peers().count() > FEW;
+        self.park(if crowded { PARK_AFTER } else { TRIM_AFTER }, now);
+    }
+
+    /// Stops polling the links that have been quiet for `quiet`. False if any turned out busy.
+    fn park(&mut self, quiet: Duration, now: Instant) -> bool {
+        let mut peers = std::mem::take(&mut self.scratch);
+        peers.clear();
+        peers.extend(self.protocol.active_peers());
+        peers.retain(|&peer| self.quiet_for(peer, now) >= quiet);
+        let mut unfenced = false;
+        for &peer in &peers {
+            if let Some(AnyLink(Kind::Shm(link))) = self.protocol.link_mut(peer) {
+                unfenced |= link.arm();
+            }
+        }
+        if !peers.is_empty() && !Barrier::run(unfenced) {
+            // The peers fence from now on. This gives their last unfenced stores time to land.
+            self.barrier.available = false;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let busy = peers.iter().filter(|&&peer| !self.park_one(peer)).count();
+        self.scratch = peers;
+        busy == 0
+    }
+
+    fn park_one(&mut self, peer: Peer) -> bool {
+        let parked = self.protocol.try_park(peer);
+        let key = self.roster.get(peer).map_or(0, |entry| entry.key);
+        match self.protocol.link_mut(peer).map(|link| &mut link.0) {
+            Some(Kind::Shm(link)) if !parked => link.disarm(),
+            Some(Kind::Tcp(link)) if parked => {
+                self.tcp.park(link, key);
+                if link.has_ended() {
+                    self.protocol.activate(peer);
+                    return false;
+                }
+            }
+            // Nothing would announce its next frame.
+            #[cfg(feature = "simulation")]
+            Some(Kind::Simulated(_)) => {
+                self.protocol.activate(peer);
+                std::thread::yield_now();
+                return false;
+            }
+            _ => {}
+        }
+        parked
+    }
+
+    pub(super) fn sweep(&mut self, now: Instant) {
+        if self.sweep_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        let mut warm = std::mem::take(&mut self.warm);
+        warm.retain(|&peer| {
+            let trimmed = self.quiet_for(peer, now) >= TRIM_AFTER
+                && match self.protocol.link_mut(peer).map(|link| &mut link.0) {
+                    Some(Kind::Shm(link)) => link.trim(),
+                    Some(Kind::Tcp(link)) => link.trim(),
+                    Some(Kind::Local(link)) => link.trim(),
+                    _ => true,
+                };
+            self.roster.get_mut(peer).into_iter().for_each(|entry| entry.warm = !trimmed);
+            !trimmed
+        });
+        self.warm = warm;
+        if self.warm.is_empty() {
+            self.protocol.trim();
+            self.tcp.trim();
+        } else {
+            self.sweep_at = Some(now + SWEEP_EVERY);
+        }
+    }
+
+    /// Makes the descriptor turn readable at the next news, or by `until`. False if there was
+    /// work to do instead, in which case it may not.
+    pub fn arm(&mut self, until: Option<Instant>) -> bool {
+        let now = Instant::now();
+        if self.progress() || self.protocol.expire(now) || !self.park(Duration::ZERO, now) {
+            return false;
+        }
+        // This submits the requests that parking made.
+        self.tcp.run_ring(&mut self.protocol, &self.roster);
+        if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
+            return false;
+        }
+        let timers =
+            [until, self.protocol.earliest_deadline(), self.sweep_at, self.connector.next_timer()];
+        if let Some(when) = timers.into_iter().flatten().min() {
+            self.alarm.ring_by(when, now);
+        }
+        self.waker.fall_asleep();
+        self.armed = true;
+        !self.waker.is_woken()
+    }
+
+    /// Waits for the descriptor, after `arm` has said yes.
+    pub fn sleep(&mut self) {
+        self.poll_descriptors(true);
+    }
+}

@@ -1,0 +1,139 @@
+//! The answers to "why this path?".
+
+use std::fmt;
+
+pub(crate) const TURNED_OFF: &str = "SELVEDGE_TRANSPORTS leaves it out; add it there to use it";
+pub(crate) const PEER_LEFT: &str = "its process ended, or dropped the link, without closing it";
+pub(crate) const NO_VERBS: &str = "this build has no verbs transport, so TCP is used between hosts";
+
+/// A way of carrying messages to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Rings in memory that two workers on one host share.
+    Shm,
+    /// RDMA reliable connections.
+    Verbs,
+    /// TCP, driven by io_uring.
+    Uring,
+    /// TCP, driven by epoll.
+    Epoll,
+    /// A worker's own queue, for what it sends to itself.
+    Local,
+}
+
+impl Transport {
+    /// Those that `SELVEDGE_TRANSPORTS` chooses from, best first.
+    pub const CHOICES: &[Self] = &[Self::Shm, Self::Verbs, Self::Uring, Self::Epoll];
+
+    /// The name that settings and the command use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Uring => "uring",
+            Self::Epoll => "epoll",
+            Self::Local => "local",
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// How a payload travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// With its header.
+    Eager,
+    /// Once matched, in frames over the link.
+    Streamed,
+    /// Once matched, copied by the kernel straight from one buffer to the other.
+    KernelCopy,
+    /// Once matched, copied by the CPU from a buffer that both sides map.
+    MappedCopy,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Eager => "eager",
+            Self::Streamed => "rendezvous, streamed",
+            Self::KernelCopy => "rendezvous, kernel copy",
+            Self::MappedCopy => "rendezvous, mapped copy",
+        })
+    }
+}
+
+/// How messages of some lengths travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SizeRange {
+    /// The shortest length, in bytes.
+    pub from: usize,
+    /// The longest, or `None` if there is no limit.
+    pub to: Option<usize>,
+    /// The method for a send from ordinary memory.
+    pub plain: Method,
+    /// The method for a send from the library's buffers.
+    pub shared: Method,
+}
+
+pub(crate) fn size_ranges(eager_max: usize, plain: Method, shared: Method) -> Vec<SizeRange> {
+    vec![
+        SizeRange { from: 0, to: Some(eager_max), plain: Method::Eager, shared: Method::Eager },
+        SizeRange { from: eager_max + 1, to: None, plain, shared },
+    ]
+}
+
+/// Whether this process can use a transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Availability {
+    /// The transport in question.
+    pub transport: Transport,
+    /// The reason and the remedy, if it is unusable.
+    pub unusable: Option<String>,
+    /// How messages would travel between two processes like this one. Empty if it is unusable.
+    pub sizes: Vec<SizeRange>,
+}
+
+/// A better transport than the one in use, and why it is not used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PassedOver {
+    /// The transport that is not used.
+    pub transport: Transport,
+    /// The reason, and the remedy if there is one.
+    pub reason: String,
+}
+
+/// How a worker reaches one peer, and why. `Display` gives it as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The peer as errors name it: its identity, host and process.
+    pub peer: String,
+    /// The transport in use on this side.
+    pub transport: Transport,
+    /// Each better transport, best first.
+    pub passed_over: Vec<PassedOver>,
+    /// How messages of each length travel.
+    pub sizes: Vec<SizeRange>,
+    /// On shared memory, why long messages are streamed instead of copied once.
+    pub why_streamed: Option<String>,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} by {}", self.peer, self.transport)?;
+        for PassedOver { transport, reason } in &self.passed_over {
+            write!(f, " (not {transport}: {reason})")?;
+        }
+        self.why_streamed.iter().try_for_each(|why| write!(f, " (no kernel copy: {why})"))
+    }
+}

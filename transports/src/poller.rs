@@ -1,0 +1,133 @@
+//! A worker's one descriptor: an epoll set of everything that can need its attention.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+/// What a descriptor is for. The numbers are a listener's index, an attempt's id or a link's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Token {
+    Waker,
+    Timer,
+    Uring,
+    Listener(u64),
+    Attempt(u64),
+    /// A shared-memory link's socket, or a TCP link's idle one.
+    Control(u64),
+    Data(u64),
+    Process(u64),
+}
+
+impl Token {
+    fn pack(self) -> EventData {
+        let (kind, number) = match self {
+            Self::Waker => (0, 0),
+            Self::Timer => (1, 0),
+            Self::Uring => (2, 0),
+            Self::Listener(number) => (3, number),
+            Self::Attempt(number) => (4, number),
+            Self::Control(number) => (5, number),
+            Self::Data(number) => (6, number),
+            Self::Process(number) => (7, number),
+        };
+        EventData::new_u64(number << 3 | kind)
+    }
+
+    fn unpack(data: EventData) -> Self {
+        let number = data.u64() >> 3;
+        match data.u64() & 7 {
+            0 => Self::Waker,
+            1 => Self::Timer,
+            2 => Self::Uring,
+            3 => Self::Listener(number),
+            4 => Self::Attempt(number),
+            5 => Self::Control(number),
+            6 => Self::Data(number),
+            _ => Self::Process(number),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Poller(Arc<OwnedFd>);
+
+pub(crate) type EventSpace = [MaybeUninit<epoll::Event>; 64];
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new(epoll::create(CreateFlags::CLOEXEC)?)))
+    }
+
+    /// For a descriptor that lives as long as the poller, or until `remove`.
+    pub fn add(&self, fd: impl AsFd, token: Token) -> io::Result<()> {
+        Ok(epoll::add(self, fd, token.pack(), EventFlags::IN)?)
+    }
+
+    pub fn remove(&self, fd: impl AsFd) {
+        // It fails only if the descriptor is not in the set, which is the aim.
+        _ = epoll::delete(self, fd);
+    }
+
+    /// An interrupted wait gives no events, and the caller's loop goes round again.
+    pub fn wait<'a>(
+        &self,
+        space: &'a mut EventSpace,
+        block: bool,
+    ) -> impl Iterator<Item = (Token, EventFlags)> + use<'a> {
+        let now = Timespec::default();
+        let ready = epoll::wait(self, space, (!block).then_some(&now));
+        let events = ready.map_or(&mut [][..], |(events, _)| events);
+        events.iter().map(|event| (Token::unpack(event.data), event.flags))
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor that leaves the poller before it closes. Closing alone would leave it there
+/// while a forked child holds a copy.
+pub(crate) struct Watched {
+    fd: OwnedFd,
+    poller: Option<Poller>,
+}
+
+impl Watched {
+    pub fn new(fd: OwnedFd) -> Self {
+        Self { fd, poller: None }
+    }
+
+    pub fn watch(&mut self, poller: &Poller, token: Token, flags: EventFlags) -> io::Result<()> {
+        match self.poller {
+            Some(_) => epoll::modify(poller, &self.fd, token.pack(), flags)?,
+            None => epoll::add(poller, &self.fd, token.pack(), flags)?,
+        }
+        self.poller = Some(poller.clone());
+        Ok(())
+    }
+
+    pub fn unwatch(&mut self) {
+        if let Some(poller) = self.poller.take() {
+            poller.remove(&self.fd);
+        }
+    }
+}
+
+impl AsFd for Watched {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.unwatch();
+    }
+}

@@ -1,0 +1,173 @@
+//! Copies straight between the buffers of two processes of one user.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use selvedge_core::board::Board;
+use selvedge_core::link::{Direct, Link, Place};
+use selvedge_core::memory::{Span, copy};
+
+use super::arena::{Arena, View};
+use super::link::{Rest, ShmLink, Side};
+use super::process::Process;
+use super::signal::FRAMES;
+use crate::path::size_ranges;
+use crate::{Config, Method, SizeRange};
+
+/// Below this, a second copier saves less than the invitation costs.
+const SHARE_FROM: usize = 32 << 10;
+/// Bounds the time that one progress call spends copying for one peer.
+const MAX_CHUNK: usize = 512 << 10;
+
+pub(super) struct Access {
+    process: Process,
+    arena: Arc<Arena>,
+    view: View,
+    /// Why the kernel does not read the peer's memory for this side.
+    refusal: Option<String>,
+    may_write: bool,
+}
+
+impl Access {
+    pub fn new(process: Process, arena: Arc<Arena>, view: View, refusal: Option<String>) -> Self {
+        Self { process, arena, view, may_write: refusal.is_none(), refusal }
+    }
+
+    /// Reads a known word out of the peer, and gives the reason if that cannot be done.
+    pub fn probe(
+        process: &Process,
+        watched: bool,
+        theirs: &Side,
+        config: &Config,
+    ) -> Option<String> {
+        if !config.kernel_copy {
+            return Some("SELVEDGE_KERNEL_COPY is off".into());
+        }
+        if process.pid == 0 || !watched {
+            return Some(
+                "the peer's process cannot be seen from here; share a pid namespace".into(),
+            );
+        }
+        let (address, mut seen) = (theirs.own_address.load(Acquire), 0_u64);
+        // SAFETY: `seen` is eight bytes of ours.
+        match unsafe { process.read(address, Span::new((&raw mut seen).cast(), 8)) } {
+            Ok(()) if seen == address => None,
+            Ok(()) => Some("the peer's socket belongs to another process than its worker".into()),
+            Err(cause) => Some(refused(&cause)),
+        }
+    }
+
+    pub fn let_go(&self) {
+        self.view.let_go();
+    }
+}
+
+fn refused(cause: &io::Error) -> String {
+    format!(
+        "process_vm_readv is refused ({cause}); allow it in seccomp, and set \
+         kernel.yama.ptrace_scope to 0 or grant CAP_SYS_PTRACE"
+    )
+}
+
+/// Whether an error means that no later call will work either.
+fn is_final(cause: &io::Error) -> bool {
+    !matches!(cause.raw_os_error(), Some(libc::EFAULT | libc::ESRCH | libc::ENOMEM))
+}
+
+impl Rest {
+    /// Whether the peer's pid still means the peer. The kernel's copies take a bare pid, which
+    /// another process can inherit, and which survives an exec.
+    fn is_still_there(&self) -> bool {
+        let Some(exit) = &self.exit else { return false };
+        let mut fds = [
+            PollFd::from_borrowed_fd(exit.as_fd(), PollFlags::IN),
+            PollFd::from_borrowed_fd(self.socket.as_fd(), PollFlags::RDHUP),
+        ];
+        poll(&mut fds, Some(&Timespec::default())) == Ok(0)
+    }
+}
+
+impl ShmLink {
+    /// How messages from the peer travel, and why, if long ones are streamed.
+    pub(crate) fn methods(&self) -> (Vec<SizeRange>, Option<String>) {
+        let (plain, shared, why) = match self.rest.access.as_ref().map(|access| &access.refusal) {
+            Some(None) => (Method::KernelCopy, Method::MappedCopy, None),
+            Some(why) => (Method::Streamed, Method::MappedCopy, why.clone()),
+            None => (Method::Streamed, Method::Streamed, Some("the peer is another user".into())),
+        };
+        (size_ranges(self.limits().eager_max, plain, shared), why)
+    }
+}
+
+impl Direct for ShmLink {
+    fn expose(&self, span: Span) -> Option<Place> {
+        let mapped = self.rest.access.as_ref()?.arena.offset_of(span).map(Place::Mapped);
+        mapped.or(Some(Place::Private(span.as_ptr().expose_provenance() as u64)))
+    }
+
+    fn reaches(&self, place: Place) -> bool {
+        let access = self.rest.access.as_ref();
+        access.is_some_and(|access| matches!(place, Place::Mapped(_)) || access.refusal.is_none())
+    }
+
+    fn chunk(&self, len: usize) -> usize {
+        if len < SHARE_FROM { len } else { (len / 2).next_multiple_of(4096).min(MAX_CHUNK) }
+    }
+
+    unsafe fn read(&mut self, from: Place, into: Span) -> bool {
+        let Some(access) = &mut self.rest.access else { return false };
+        match from {
+            Place::Mapped(offset) => access.view.reach(offset, into.len()).is_some_and(|from| {
+                // SAFETY: the view holds the source, and the caller vouches for the room.
+                unsafe { copy(from, into.as_ptr(), into.len()) };
+                true
+            }),
+            // SAFETY: the caller vouches for the room.
+            Place::Private(address) => match unsafe { access.process.read(address, into) } {
+                Ok(()) => self.rest.is_still_there(),
+                Err(cause) => {
+                    access.refusal = is_final(&cause).then(|| refused(&cause));
+                    false
+                }
+            },
+        }
+    }
+
+    unsafe fn write(&mut self, from: Span, to: Place) -> bool {
+        let reachable = match (&self.rest.access, to) {
+            (Some(access), Place::Private(_)) => access.may_write && self.rest.is_still_there(),
+            _ => true,
+        };
+        let Some(access) = self.rest.access.as_mut().filter(|_| reachable) else { return false };
+        match to {
+            Place::Mapped(offset) => access.view.reach(offset, from.len()).is_some_and(|to| {
+                // SAFETY: the view holds the room, and the caller vouches for the source and claim.
+                unsafe { copy(from.as_ptr(), to, from.len()) };
+                true
+            }),
+            // SAFETY: the caller vouches for the source, and holds the peer's claim.
+            Place::Private(address) => unsafe { access.process.write(from, address) }
+                .inspect_err(|cause| access.may_write = !is_final(cause))
+                .is_ok(),
+        }
+    }
+
+    fn inbound(&self) -> &Board {
+        &self.ours().board
+    }
+
+    fn outbound(&self) -> &Board {
+        &self.theirs().board
+    }
+
+    fn nudge(&mut self) {
+        self.notify(FRAMES);
+    }
+
+    fn peer_is_gone(&self) -> bool {
+        self.rest.gone
+    }
+}

@@ -1,0 +1,328 @@
+//! Two rings in one sealed file, and the socket that wakes the peer and tells of its death.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+use selvedge_core::board::Board;
+use selvedge_core::frame::Header;
+use selvedge_core::link::{Direct, Incoming, Limits, Link, Put};
+use selvedge_core::memory::Body;
+
+use super::arena::{Arena, View};
+use super::direct::Access;
+use super::mapping::{Mapping, create_file};
+use super::process::Process;
+use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring};
+use super::signal::{FRAMES, ROOM, Wants};
+use super::{Barrier, Doorbell};
+use crate::Config;
+use crate::path::PEER_LEFT;
+use crate::poller::{Poller, Token, Watched};
+
+/// A multiple of every page size, so that a ring's pages are its own.
+const CONTROL_LEN: usize = 64 << 10;
+const FILE_LEN: usize = CONTROL_LEN + 2 * RING_LEN;
+/// This many fences cost a producer about what one `membarrier` costs both sides.
+const FRAMES_BEFORE_UNFENCING: u32 = 512;
+
+pub(crate) fn limits(config: &Config) -> Limits {
+    // Two copies are cheaper than a rendezvous for as long as both stay in the nearest cache.
+    let default = (config.l1d_bytes / 2).clamp(16 << 10, 32 << 10);
+    Limits { eager_max: config.eager_max.unwrap_or(default).min(MAX_BODY), chunk: 32 << 10 }
+}
+
+#[repr(C, align(128))]
+pub(super) struct Line<T>(pub T);
+
+/// What one side shares about itself and its incoming ring.
+#[repr(C)]
+pub(super) struct Side {
+    wants: Line<Wants>,
+    report: Line<AtomicU64>,
+    /// Its bit on its doorbell.
+    bell: AtomicU32,
+    /// The address that this field has in that side's process.
+    pub own_address: AtomicU64,
+    pub board: Board,
+}
+
+const _: () = assert!(2 * size_of::<Side>() <= CONTROL_LEN);
+
+/// One side's mapping of a link's file, made before the peer's files have come.
+pub(crate) struct Half {
+    mapping: Mapping,
+    /// 0 for the dialler.
+    side: usize,
+    process: Process,
+}
+
+impl Half {
+    pub fn create(socket: impl AsFd) -> io::Result<(Self, OwnedFd)> {
+        let file = create_file("selvedge-link", FILE_LEN as u64)?;
+        Ok((Self::map(&file, socket, 0)?, file))
+    }
+
+    pub fn open(file: impl AsFd, socket: impl AsFd) -> io::Result<Self> {
+        Self::map(file, socket, 1)
+    }
+
+    fn map(file: impl AsFd, socket: impl AsFd, side: usize) -> io::Result<Self> {
+        let (mapping, process) = (Mapping::of_file(file, 0, FILE_LEN)?, Process::behind(socket)?);
+        let half = Self { mapping, side, process };
+        if process.same_user {
+            let field = &half.side(side).own_address;
+            field.store(field.as_ptr().expose_provenance() as u64, Release);
+        }
+        Ok(half)
+    }
+
+    /// The files for the peer: the doorbell, and for the same user the arena.
+    pub fn files<'a>(&self, doorbell: &'a OwnedFd, arena: &'a Arena) -> Vec<BorrowedFd<'a>> {
+        [doorbell.as_fd()].into_iter().chain(self.process.same_user.then(|| arena.file())).collect()
+    }
+
+    fn side(&self, side: usize) -> &Side {
+        // SAFETY: the mapping starts with two aligned `Side`s, all atomics that take any bits.
+        unsafe { &*self.mapping.base().cast::<Side>().add(side) }
+    }
+
+    /// The bytes of the ring that `side` reads.
+    fn ring_range(side: usize) -> Range<usize> {
+        CONTROL_LEN + side * RING_LEN..CONTROL_LEN + (side + 1) * RING_LEN
+    }
+
+    /// # Safety
+    /// The ring must not outlive this.
+    unsafe fn ring(&self, side: usize) -> Ring {
+        let base = self.mapping.base().wrapping_add(Self::ring_range(side).start);
+        // SAFETY: both lie in the mapping, which the caller keeps.
+        unsafe { Ring::new(base, &self.side(side).report.0) }
+    }
+}
+
+pub(crate) struct ShmLink {
+    producer: Producer,
+    consumer: Consumer,
+    /// The peer's side, in the mapping that `rest` keeps.
+    theirs: *const Side,
+    /// This process is out of reach of `membarrier`, so it fences whatever the peer says.
+    always_fence: bool,
+    ended: Option<&'static str>,
+    pub(super) rest: Box<Rest>,
+}
+
+// SAFETY: the pointer is into shared memory that the link owns.
+unsafe impl Send for ShmLink {}
+
+/// What sending and receiving a short message do not need.
+pub(super) struct Rest {
+    half: Half,
+    pub socket: Watched,
+    pub exit: Option<Watched>,
+    doorbell: Doorbell,
+    pub access: Option<Access>,
+    limits: Limits,
+    frames_since_armed: u32,
+    pub gone: bool,
+}
+
+impl ShmLink {
+    /// `files` are those that the peer's [`Half::files`] gave.
+    pub fn new(
+        half: Half,
+        socket: Watched,
+        files: &[OwnedFd],
+        arena: &Arc<Arena>,
+        config: &Config,
+    ) -> io::Result<Self> {
+        let doorbell = Doorbell::open(files.first().ok_or(io::ErrorKind::InvalidData)?)?;
+        let exit = half.process.open(&socket).map(Watched::new);
+        let theirs = half.side(1 - half.side);
+        let access = match files.get(1).filter(|_| half.process.same_user) {
+            Some(file) => {
+                let refusal = Access::probe(&half.process, exit.is_some(), theirs, config);
+                Some(Access::new(half.process, arena.clone(), View::open(file)?, refusal))
+            }
+            None => None,
+        };
+        // SAFETY: the link keeps `half` for as long as the rings.
+        let (outgoing, incoming) = unsafe { (half.ring(1 - half.side), half.ring(half.side)) };
+        let (theirs, limits) = (&raw const *theirs, limits(config));
+        let rest = Rest {
+            half,
+            socket,
+            exit,
+            doorbell,
+            access,
+            limits,
+            frames_since_armed: 0,
+            gone: false,
+        };
+        Ok(Self {
+            producer: Producer::new(outgoing),
+            consumer: Consumer::new(incoming),
+            theirs,
+            always_fence: true,
+            ended: None,
+            rest: Box::new(rest),
+        })
+    }
+
+    /// Makes the link part of a worker. `key` is its number there.
+    pub fn enlist(
+        &mut self,
+        poller: &Poller,
+        key: u64,
+        barrier: Barrier,
+        node: Option<usize>,
+    ) -> io::Result<()> {
+        self.always_fence = !barrier.available;
+        self.ours().bell.store(key as u32, Relaxed);
+        if self.always_fence {
+            self.ours().wants.0.disarm(true);
+        }
+        let Rest { half, socket, exit, .. } = &mut *self.rest;
+        node.inspect(|&node| half.mapping.prefer_node(Half::ring_range(half.side), node));
+        socket.watch(poller, Token::Control(key), EventFlags::IN)?;
+        exit.iter_mut().try_for_each(|exit| exit.watch(poller, Token::Process(key), EventFlags::IN))
+    }
+
+    pub(super) fn ours(&self) -> &Side {
+        self.rest.half.side(self.rest.half.side)
+    }
+
+    #[inline(always)]
+    pub(super) fn theirs(&self) -> &Side {
+        // SAFETY: it lies in the mapping that `rest` keeps.
+        unsafe { &*self.theirs }
+    }
+
+    /// Call after publishing something that the peer may be waiting for.
+    #[inline(always)]
+    pub(super) fn notify(&self, reason: u32) {
+        if self.theirs().wants.0.is_set() | self.always_fence {
+            self.wake_peer(reason);
+        }
+    }
+
+    #[cold]
+    fn wake_peer(&self, reason: u32) {
+        if self.theirs().wants.0.claim(reason) {
+            self.rest.doorbell.ring(self.theirs().bell.load(Acquire) as usize);
+            // A full socket is readable already, and a closed one is noticed when it is read.
+            _ = net::send(&self.rest.socket, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        }
+    }
+
+    #[inline(never)]
+    fn report(&mut self) {
+        self.consumer.report();
+        self.notify(ROOM);
+        let frames = &mut self.rest.frames_since_armed;
+        let before = std::mem::replace(frames, frames.saturating_add(REPORT_SLOTS));
+        if before == FRAMES_BEFORE_UNFENCING {
+            self.ours().wants.0.disarm(self.always_fence);
+        }
+    }
+
+    /// Asks the peer for a wake-up. True if that takes effect only after a `membarrier`.
+    pub fn arm(&mut self) -> bool {
+        if self.consumer.report() {
+            self.notify(ROOM);
+        }
+        self.rest.frames_since_armed = 0;
+        let room = if self.producer.takes_any_frame() { 0 } else { ROOM };
+        self.ours().wants.0.arm(FRAMES | room) && !self.always_fence
+    }
+
+    pub fn disarm(&mut self) {
+        self.ours().wants.0.disarm(true);
+    }
+
+    /// Gives back the rings' pages. False if the peer has yet to read some.
+    pub fn trim(&mut self) -> bool {
+        let Rest { half, access, .. } = &*self.rest;
+        let drained = self.producer.is_drained();
+        // SAFETY: the mapping is of a file. Only this side writes its outgoing ring, and zeros
+        // are an empty one.
+        unsafe {
+            half.mapping.let_go(CONTROL_LEN..FILE_LEN);
+            if drained {
+                half.mapping.free_pages(Half::ring_range(1 - half.side));
+            }
+        }
+        access.iter().for_each(Access::let_go);
+        drained
+    }
+
+    /// Takes the wake-ups off the socket, and notices if it has closed.
+    pub fn read_socket(&mut self) {
+        match net::recv(&self.rest.socket, &mut [0; 64], RecvFlags::DONTWAIT) {
+            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR) => {}
+            _ => self.on_exit(),
+        }
+    }
+
+    /// Notes that the peer is gone. The frames that it left in the ring are still read.
+    pub fn on_exit(&mut self) {
+        self.ended.get_or_insert(PEER_LEFT);
+        self.rest.gone = true;
+        self.rest.socket.unwatch();
+        self.rest.exit.iter_mut().for_each(Watched::unwatch);
+    }
+}
+
+// SAFETY: the consumer checks each length, and its bodies lie in the mapping.
+unsafe impl Link for ShmLink {
+    fn limits(&self) -> Limits {
+        self.rest.limits
+    }
+
+    #[inline(always)]
+    fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
+        if !self.producer.put(header, body) {
+            return Put::Full;
+        }
+        self.notify(FRAMES);
+        Put::Sent
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.producer.takes_any_frame()
+    }
+
+    #[inline(always)]
+    fn peek(&mut self) -> Incoming {
+        match self.consumer.peek() {
+            Ok(Some((header, body))) => Incoming::Frame(header, body),
+            Ok(None) if self.ended.is_none() => Incoming::Nothing,
+            Ok(None) => Incoming::Ended,
+            Err(Oversize) => {
+                self.ended = Some("it wrote a frame longer than the ring allows");
+                Incoming::Ended
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, header: Header) {
+        if self.consumer.consume(header) {
+            self.report();
+        }
+    }
+
+    fn cause(&self) -> String {
+        self.ended.unwrap_or_default().into()
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        self.rest.access.is_some().then_some(self as &mut dyn Direct)
+    }
+}

@@ -1,0 +1,98 @@
+//! The process at the other end of a Unix socket, and copies to and from its memory.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use selvedge_core::memory::Span;
+
+/// What the kernel shows for a user that this namespace has no name for.
+const OVERFLOW_UID: libc::uid_t = 65534;
+const SO_PEERPIDFD: libc::c_int = 77;
+
+#[derive(Clone, Copy)]
+pub(super) struct Process {
+    /// Zero if the process is in a namespace that this one cannot see.
+    pub pid: libc::pid_t,
+    pub same_user: bool,
+}
+
+/// # Safety
+/// `T` must be the option's type, for which zeros are valid.
+unsafe fn socket_option<T>(socket: impl AsFd, name: libc::c_int) -> io::Result<T> {
+    let mut value = std::mem::MaybeUninit::<T>::zeroed();
+    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes, and the caller vouches for the type.
+    unsafe {
+        match libc::getsockopt(fd, libc::SOL_SOCKET, name, value.as_mut_ptr().cast(), &mut len) {
+            0 => Ok(value.assume_init()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl Process {
+    pub fn behind(socket: impl AsFd) -> io::Result<Self> {
+        // SAFETY: that is the option's type, and it is plain numbers.
+        let peer: libc::ucred = unsafe { socket_option(socket, libc::SO_PEERCRED) }?;
+        let same_user = peer.uid == geteuid().as_raw() && peer.uid != OVERFLOW_UID;
+        Ok(Self { pid: peer.pid, same_user })
+    }
+
+    /// A descriptor that turns readable when the process exits.
+    pub fn open(&self, socket: impl AsFd) -> Option<OwnedFd> {
+        // SAFETY: the option is a new descriptor, which is ours to close.
+        let exact =
+            unsafe { socket_option(socket, SO_PEERPIDFD).map(|fd| OwnedFd::from_raw_fd(fd)) };
+        exact.ok().or_else(|| pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok())
+    }
+
+    /// # Safety
+    /// `into` must be valid for writing.
+    pub unsafe fn read(&self, from: u64, into: Span) -> io::Result<()> {
+        // SAFETY: the caller's promise. The kernel checks the other side.
+        unsafe { self.copy(libc::process_vm_readv, into, from) }
+    }
+
+    /// # Safety
+    /// `from` must be valid for reading, and the process must have asked for the write.
+    pub unsafe fn write(&self, from: Span, to: u64) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(libc::process_vm_writev, from, to) }
+    }
+
+    unsafe fn copy(&self, call: KernelCopy, mut local: Span, mut remote: u64) -> io::Result<()> {
+        while !local.is_empty() {
+            let ours = libc::iovec { iov_base: local.as_ptr().cast(), iov_len: local.len() };
+            let theirs = libc::iovec { iov_base: remote as *mut _, iov_len: local.len() };
+            // SAFETY: the caller vouches for both ranges.
+            let count = unsafe { call(self.pid, &ours, 1, &theirs, 1, 0) };
+            if count <= 0 {
+                return Err(io::Error::last_os_error());
+            }
+            local = local.part(count as usize, usize::MAX);
+            remote = remote.wrapping_add(count as u64);
+        }
+        Ok(())
+    }
+}
+
+type KernelCopy = unsafe extern "C" fn(
+    libc::pid_t,
+    *const libc::iovec,
+    libc::c_ulong,
+    *const libc::iovec,
+    libc::c_ulong,
+    libc::c_ulong,
+) -> isize;
+
+/// Whether two processes like this one could copy from each other, as far as one alone can tell.
+pub(crate) fn siblings_may_copy() -> bool {
+    let myself = Process { pid: std::process::id() as libc::pid_t, same_user: true };
+    let (from, mut into) = (1_u8, 0_u8);
+    // SAFETY: `into` is one byte of ours.
+    let allowed = unsafe { myself.read(&raw const from as u64, Span::new(&raw mut into, 1)) };
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let scope: u8 = scope.trim().parse().unwrap_or(0);
+    allowed.is_ok() && (scope == 0 || scope < 3 && geteuid().is_root())
+}

@@ -1,0 +1,123 @@
+//! Opens the sockets that connections start on. All are non-blocking and close on exec.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
+use selvedge_core::{Error, ErrorKind, error};
+
+use crate::Config;
+use crate::identity::WorkerId;
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+const BACKLOG: i32 = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Endpoint {
+    /// A Unix socket that has no file, and belongs to one network namespace.
+    Abstract(String),
+    File(PathBuf),
+    Tcp(SocketAddr),
+}
+
+impl Endpoint {
+    /// Where a worker listens for peers on its host.
+    pub fn unix(worker: WorkerId, config: &Config) -> Vec<Self> {
+        let name = worker.socket_name();
+        let file = config.socket_dir.as_ref().map(|dir| Self::File(dir.join(&name)));
+        [Self::Abstract(name)].into_iter().chain(file).collect()
+    }
+
+    pub fn is_unix(&self) -> bool {
+        !matches!(self, Self::Tcp(_))
+    }
+
+    fn open(&self) -> io::Result<(OwnedFd, SocketAddrAny)> {
+        let address: SocketAddrAny = match self {
+            Self::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?.into(),
+            Self::File(path) => SocketAddrUnix::new(path)?.into(),
+            Self::Tcp(address) => (*address).into(),
+        };
+        Ok((net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?, address))
+    }
+
+    /// Starts to connect. A Unix socket is connected on return.
+    pub fn connect(&self) -> io::Result<OwnedFd> {
+        let (socket, address) = self.open()?;
+        match net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    pub fn listen(&self) -> io::Result<OwnedFd> {
+        let (socket, address) = self.open()?;
+        if !self.is_unix() {
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        if address.address_family() == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        net::bind(&socket, &address)?;
+        net::listen(&socket, BACKLOG)?;
+        Ok(socket)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Abstract(_) => f.write_str("its Unix socket"),
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Tcp(address) => write!(f, "{address}"),
+        }
+    }
+}
+
+/// Accepts a connection, and gives the dialler's IP address if it has one.
+pub(crate) fn accept(listener: impl AsFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
+    let (socket, from) = net::acceptfrom_with(listener, FLAGS)?;
+    let from = from.and_then(|from| SocketAddr::try_from(from).ok());
+    Ok((socket, from.map(|from| from.ip().to_canonical())))
+}
+
+pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
+    Ok(net::getsockname(socket)?.try_into()?)
+}
+
+/// Looks up `host:port`. A name may take as long as the system's resolver does.
+pub(crate) fn resolve(text: &str) -> Result<Vec<SocketAddr>, Error> {
+    let text = text.trim();
+    let found = text.to_socket_addrs().map_err(|cause| {
+        let (kind, hint) = match cause.kind() {
+            io::ErrorKind::InvalidInput => (
+                ErrorKind::InvalidInput,
+                "write HOST:PORT, such as node7:7400, 0.0.0.0:7400 or [::1]:7400",
+            ),
+            _ => (ErrorKind::Unreachable, "check the host's name"),
+        };
+        // An address given here by mistake holds a secret.
+        let shown = if text.starts_with("selvedge:") { "a worker's address" } else { text };
+        error::new(kind, format!("cannot look up {shown:?}: {cause}; {hint}"))
+    })?;
+    Ok(found.collect())
+}
+
+/// Has the kernel fail an idle socket within `timeout` of its peer's host falling silent.
+pub(crate) fn watch_liveness(socket: impl AsFd, timeout: Duration) -> io::Result<()> {
+    // The kernel counts in seconds, and gives up only when a probe falls due.
+    let seconds = timeout.as_secs().max(2);
+    let interval = (seconds / 10).max(1);
+    let limit = Duration::from_secs(seconds - interval) - Duration::from_millis(500);
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, Duration::from_secs((seconds / 3).max(1)))?;
+    sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(interval))?;
+    let limit = if seconds > 3 { limit - Duration::from_secs(interval) } else { limit };
+    Ok(sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?)
+}

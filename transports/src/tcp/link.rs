@@ -1,0 +1,344 @@
+//! Frames over a TCP socket, with a second, idle connection that tells whether the peer lives.
+//!
+//! Sends are direct system calls that never wait, so the kernel holds no buffer of the program's
+//! between calls, and any operation can be cancelled at once.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
+use selvedge_core::frame::{HEADER_LEN, Header, kind};
+use selvedge_core::frame_queue::FrameQueue;
+use selvedge_core::link::{Incoming, Limits, Link, Put};
+use selvedge_core::memory::{Body, Span};
+
+use crate::path::PEER_LEFT;
+use crate::poller::Watched;
+use crate::{Config, Method, SizeRange, path, socket};
+
+/// The longest frame that is not data. It has to fit in the receive buffer.
+const MAX_EAGER: usize = 1 << 20;
+/// Short frames are sent once this much has gathered.
+const BATCH: usize = 32 << 10;
+/// From this length, a body goes to the kernel from where it is.
+const IN_PLACE_FROM: usize = 8 << 10;
+const READ_LEN: usize = 128 << 10;
+/// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
+const READ_LEN_AFTER_BULK: usize = 1 << 10;
+const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
+
+fn limits(config: &Config) -> Limits {
+    Limits { eager_max: config.eager_max.unwrap_or(64 << 10).min(MAX_EAGER), chunk: 1 << 20 }
+}
+
+pub(crate) fn size_ranges(config: &Config) -> Vec<SizeRange> {
+    path::size_ranges(limits(config).eager_max, Method::Streamed, Method::Streamed)
+}
+
+/// Who reads the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// Nobody, until the driver says that there is something to read.
+    Idle,
+    /// The link, at every poll, until this many more have found nothing. With zero, it stops as
+    /// soon as the socket looks empty.
+    Polling(u32),
+    /// The kernel, into the ring's buffers.
+    Ring,
+    /// The same, but it has been asked to hand over.
+    RingStopping,
+}
+
+/// Empty polls before a link stops reading its socket itself: about a millisecond's worth.
+pub(super) const PATIENCE: u32 = 2000;
+
+pub(crate) struct TcpLink {
+    pub(super) data: Watched,
+    pub(super) control: Watched,
+    limits: Limits,
+    peer_timeout: Duration,
+    outgoing: FrameQueue,
+    /// The rest of a body that is to follow `outgoing`, still in its sender's buffer.
+    loan: Span,
+    /// The socket took less than it was offered.
+    pub(super) blocked: bool,
+    incoming: FrameQueue,
+    /// What is left of a data frame that has begun.
+    bulk: Option<Header>,
+    read_len: usize,
+    pub(super) reader: Reader,
+    /// The ring has been asked to say when the socket can be read, or written.
+    pub(super) awaits: [bool; 2],
+    /// The first thing that went wrong. What has come is still read.
+    trouble: Option<String>,
+    ended: bool,
+}
+
+impl TcpLink {
+    pub fn new(data: Watched, control: Watched, config: &Config) -> Self {
+        Self {
+            data,
+            control,
+            limits: limits(config),
+            peer_timeout: config.peer_timeout,
+            outgoing: FrameQueue::default(),
+            loan: Span::EMPTY,
+            blocked: false,
+            incoming: FrameQueue::default(),
+            bulk: None,
+            read_len: READ_LEN,
+            reader: Reader::Idle,
+            awaits: [false; 2],
+            trouble: None,
+            ended: false,
+        }
+    }
+
+    /// Reads the idle connection, on which anything at all is news.
+    pub fn read_control(&mut self) {
+        match net::recv(&self.control, &mut [0; 1], RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => return,
+            // The peer has left, but its last frames may still be on their way.
+            Ok((0, _)) => _ = socket::watch_liveness(&self.data, self.peer_timeout),
+            Ok(_) => self.fail("it sent bytes on its idle connection".into()),
+            Err(cause) => self.fail(self.describe(cause)),
+        }
+        self.control.unwatch();
+    }
+
+    fn describe(&self, cause: Errno) -> String {
+        match cause {
+            Errno::CONNRESET | Errno::PIPE => PEER_LEFT.into(),
+            Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH => format!(
+                "its host stopped answering for {} s, which SELVEDGE_PEER_TIMEOUT allows ({cause})",
+                self.peer_timeout.as_secs()
+            ),
+            _ => format!("its connection failed ({cause})"),
+        }
+    }
+
+    /// Stops sending. Reading then ends by itself, after what the kernel already has.
+    pub(super) fn fail(&mut self, cause: String) {
+        self.trouble.get_or_insert(cause);
+        self.shut_down();
+    }
+
+    /// Also ends the ring's requests, which closing the socket would not.
+    pub fn shut_down(&self) {
+        _ = net::shutdown(&self.data, Shutdown::Both);
+    }
+
+    /// Notes that the socket has no more to give.
+    pub(super) fn end(&mut self, cause: Option<Errno>) {
+        let cause = cause.map_or(PEER_LEFT.into(), |cause| self.describe(cause));
+        self.trouble.get_or_insert(cause);
+        (self.ended, self.reader) = (true, Reader::Idle);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Takes bytes that the ring received, and says whether the link is now in a long transfer.
+    pub(super) fn take_in(&mut self, bytes: &[u8]) -> bool {
+        self.incoming.push_bytes(bytes);
+        self.is_in_bulk() || self.incoming.len() > READ_LEN
+    }
+
+    pub(super) fn is_in_bulk(&self) -> bool {
+        self.bulk.is_some()
+    }
+
+    /// Whether the peer's host has acknowledged everything, so that closing can lose nothing.
+    pub fn is_delivered(&self) -> bool {
+        let mut unacknowledged: libc::c_int = 0;
+        // SAFETY: this request writes one int.
+        unsafe { libc::ioctl(self.data.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
+        unacknowledged == 0 || self.trouble.is_some()
+    }
+
+    pub fn trim(&mut self) -> bool {
+        self.outgoing.trim() & self.incoming.trim()
+    }
+
+    /// # Safety
+    /// `room` must be valid for writing.
+    unsafe fn read(&mut self, room: Span) -> usize {
+        let Reader::Polling(patience) = self.reader else { return 0 };
+        // SAFETY: the caller's promise, and the bytes need not be initialized.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(room.as_ptr().cast::<MaybeUninit<u8>>(), room.len())
+        };
+        let wanted = room.len();
+        match net::recv(&self.data, room, RecvFlags::DONTWAIT).map(|(_, count)| count) {
+            Ok(0) => self.end(None),
+            Ok(count) => {
+                let done = patience == 0 && count < wanted;
+                self.reader = if done { Reader::Idle } else { Reader::Polling(PATIENCE) };
+                return count;
+            }
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => {
+                self.reader = patience.checked_sub(1).map_or(Reader::Idle, Reader::Polling);
+            }
+            Err(cause) => self.end(Some(cause)),
+        }
+        0
+    }
+
+    fn sent_or_held(&mut self) -> Put {
+        if self.flush() { Put::Sent } else { Put::Held }
+    }
+
+    fn pass_bulk(&mut self, header: Header, count: usize) {
+        self.bulk = Some(header.rest_of_data(count)).filter(|rest| rest.body_len() > 0);
+    }
+}
+
+// SAFETY: a body lies in `incoming`, which only `poll`, `peek`, `consume` and the driver change,
+// and the protocol calls none of them between a `peek` and the `consume`.
+unsafe impl Link for TcpLink {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    #[inline]
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        if body.size() >= IN_PLACE_FROM
+            && let Some(bytes) = body.contiguous()
+        {
+            // SAFETY: the loan ends before the borrow does.
+            let put = unsafe { self.lend(header, Span::of(bytes)) };
+            if put == Put::Held {
+                self.reclaim();
+            }
+            return put;
+        }
+        if !self.has_room() {
+            return Put::Full;
+        }
+        self.outgoing.push(header, body);
+        if batch && self.outgoing.len() < BATCH { Put::Held } else { self.sent_or_held() }
+    }
+
+    /// An unfinished send has to go first.
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        !self.blocked || self.flush()
+    }
+
+    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+        if body.len() < IN_PLACE_FROM {
+            // SAFETY: the caller keeps the bytes valid.
+            return self.put(header, unsafe { body.as_slice() }, true);
+        }
+        if !self.has_room() {
+            return Put::Full;
+        }
+        self.outgoing.push_bytes(&header.with_body_len(body.len()).to_bytes());
+        self.loan = body;
+        self.sent_or_held()
+    }
+
+    fn reclaim(&mut self) {
+        // SAFETY: the lender keeps the bytes valid until this call.
+        self.outgoing.push_bytes(unsafe { self.loan.as_slice() });
+        self.loan = Span::EMPTY;
+    }
+
+    fn flush(&mut self) -> bool {
+        // SAFETY: the lender keeps the bytes valid until they are sent or reclaimed.
+        let (queued, loan) = (self.outgoing.bytes(), unsafe { self.loan.as_slice() });
+        let sent = match (queued, loan) {
+            ([], []) => Ok(0),
+            _ if self.trouble.is_some() => Err(Errno::AGAIN),
+            (bytes, []) | ([], bytes) => net::send(&self.data, bytes, SEND),
+            _ => {
+                let parts = [IoSlice::new(queued), IoSlice::new(loan)];
+                net::sendmsg(&self.data, &parts, &mut SendAncillaryBuffer::default(), SEND)
+            }
+        };
+        match sent {
+            Ok(count) => {
+                let from_queue = count.min(self.outgoing.len());
+                self.outgoing.advance(from_queue);
+                self.loan = self.loan.part(count - from_queue, usize::MAX);
+            }
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(cause) => self.fail(self.describe(cause)),
+        }
+        self.blocked = !(self.outgoing.is_empty() && self.loan.is_empty());
+        !self.blocked
+    }
+
+    fn poll(&mut self) -> bool {
+        if !matches!(self.reader, Reader::Polling(_)) || !matches!(self.peek(), Incoming::Nothing) {
+            return false;
+        }
+        let room = self.incoming.room(self.read_len);
+        // SAFETY: the room is the queue's, and the read initializes as much as it says.
+        unsafe {
+            let count = self.read(room);
+            self.incoming.grow(count);
+            if count > 0 {
+                self.read_len = READ_LEN;
+            }
+            count > 0
+        }
+    }
+
+    #[inline]
+    fn peek(&mut self) -> Incoming {
+        if self.bulk.is_none() {
+            match self.incoming.front() {
+                Some((header, body)) if body.len() == header.body_len() => {
+                    return Incoming::Frame(header, Span::of(body));
+                }
+                Some((header, _)) if header.kind() == kind::DATA => {
+                    self.incoming.advance(HEADER_LEN);
+                    self.bulk = Some(header);
+                }
+                Some((header, _)) if header.body_len() > MAX_EAGER => {
+                    self.fail("it sent a frame longer than any link carries".into());
+                    return Incoming::Ended;
+                }
+                _ => {}
+            }
+        }
+        match self.bulk {
+            Some(header) if !self.incoming.is_empty() => {
+                let body = Span::of(self.incoming.bytes()).part(0, header.body_len());
+                Incoming::Frame(header.with_body_len(body.len()), body)
+            }
+            _ if self.ended => Incoming::Ended,
+            Some(header) => Incoming::Bulk(header),
+            None => Incoming::Nothing,
+        }
+    }
+
+    #[inline]
+    fn consume(&mut self, header: Header) {
+        let Some(whole) = self.bulk else {
+            return self.incoming.advance(HEADER_LEN + header.body_len());
+        };
+        self.incoming.advance(header.body_len());
+        self.pass_bulk(whole, header.body_len());
+    }
+
+    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+        let Some(header) = self.bulk else { return 0 };
+        let room = room.unwrap_or_else(|| self.incoming.room(READ_LEN));
+        // SAFETY: the room is the caller's, or the queue's spare space.
+        let count = unsafe { self.read(room.part(0, header.body_len())) };
+        self.pass_bulk(header, count);
+        self.read_len = READ_LEN_AFTER_BULK;
+        count
+    }
+
+    fn cause(&self) -> String {
+        self.trouble.clone().unwrap_or_default()
+    }
+}

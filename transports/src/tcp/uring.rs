@@ -1,0 +1,192 @@
+//! An io_uring that receives for many sockets into one pool of buffers.
+//!
+//! The ring defers its work until its own thread enters it. So an idle check is one load, and
+//! the kernel touches the pool only inside that call. A ring that is left behind when the worker
+//! moves to another thread therefore takes no more bytes from its sockets.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
+
+use io_uring::types::{BufRingEntry, Fd};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+
+use crate::host::explain;
+use crate::shm::Mapping;
+
+const BUFFERS: u16 = 64;
+pub(super) const BUFFER_LEN: usize = 16 << 10;
+const GROUP: u16 = 0;
+
+/// What a request is for. It is kept in the low bits of its user data, below the link's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Job {
+    Readable = 0,
+    Writable = 1,
+    Receive = 2,
+    Cancel = 3,
+}
+
+pub(super) struct Completed {
+    pub key: u64,
+    pub job: Job,
+    pub result: i32,
+    pub more: bool,
+    pub buffer: Option<u16>,
+}
+
+pub(crate) struct Uring {
+    ring: IoUring,
+    offers: Mapping,
+    pool: Mapping,
+    offered: u16,
+    thread: u64,
+}
+
+/// Unlike a thread's id in the kernel, this is never reused.
+#[inline]
+fn this_thread() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}
+
+impl Uring {
+    /// The error gives the reason and the remedy.
+    pub fn new() -> Result<Self, String> {
+        Self::set_up().map_err(|cause| {
+            let remedy = match cause.raw_os_error() {
+                Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
+                    "; allow it in the container's seccomp profile, and set \
+                     kernel.io_uring_disabled to 0"
+                }
+                Some(libc::EINVAL) => "; it needs Linux 6.1 or later",
+                Some(libc::ENOMEM) => "; raise `ulimit -l`",
+                _ => "",
+            };
+            format!("io_uring is refused ({}){remedy}", explain(cause))
+        })
+    }
+
+    fn set_up() -> io::Result<Self> {
+        let ring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .setup_submit_all()
+            .setup_cqsize(512)
+            .build(64)?;
+        let offers = Mapping::private(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
+        let pool = Mapping::private(usize::from(BUFFERS) * BUFFER_LEN)?;
+        let address = offers.base() as u64;
+        // SAFETY: the entries are page-aligned, and are dropped after the ring.
+        unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }?;
+        let mut uring = Self { ring, offers, pool, offered: 0, thread: this_thread() };
+        (0..BUFFERS).for_each(|buffer| uring.offer(buffer));
+        // A filter may allow the ring to be made and not used.
+        uring.enter()?;
+        Ok(uring)
+    }
+
+    #[inline]
+    pub fn is_on_its_thread(&self) -> bool {
+        self.thread == this_thread()
+    }
+
+    /// Gives a buffer to the kernel.
+    pub(super) fn offer(&mut self, buffer: u16) {
+        let entries = self.offers.base().cast::<BufRingEntry>();
+        // SAFETY: the entry is in the mapping, and the kernel reads it only inside `enter`.
+        let entry = unsafe { &mut *entries.add(usize::from(self.offered % BUFFERS)) };
+        entry.set_addr(self.pool.base() as u64 + u64::from(buffer) * BUFFER_LEN as u64);
+        entry.set_len(BUFFER_LEN as u32);
+        entry.set_bid(buffer);
+        self.offered = self.offered.wrapping_add(1);
+        // SAFETY: the tail is an aligned field of the first entry.
+        let tail = unsafe { AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut()) };
+        tail.store(self.offered, Ordering::Release);
+    }
+
+    /// What a completion says that the kernel put in a buffer.
+    pub(super) fn received(&self, buffer: u16, len: usize) -> &[u8] {
+        assert!(buffer < BUFFERS && len <= BUFFER_LEN);
+        let start = self.pool.base().wrapping_add(usize::from(buffer) * BUFFER_LEN);
+        // SAFETY: it is in the pool, which changes only in calls that take `&mut self`.
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
+
+    /// Queues a request. A cancel is for the link's receive.
+    pub(super) fn request(&mut self, socket: impl AsFd, key: u64, job: Job) -> io::Result<()> {
+        let fd = Fd(socket.as_fd().as_raw_fd());
+        let entry: squeue::Entry = match job {
+            Job::Readable => opcode::PollAdd::new(fd, libc::POLLIN as u32).build(),
+            Job::Writable => opcode::PollAdd::new(fd, libc::POLLOUT as u32).build(),
+            Job::Receive => opcode::RecvMulti::new(fd, GROUP).build(),
+            Job::Cancel => opcode::AsyncCancel::new(key << 2 | Job::Receive as u64).build(),
+        };
+        if self.ring.submission().is_full() {
+            self.enter()?;
+        }
+        // SAFETY: these requests refer to no memory but the pool, which outlives the ring's use.
+        let pushed =
+            unsafe { self.ring.submission().push(&entry.user_data(key << 2 | job as u64)) };
+        pushed.map_err(io::Error::other)
+    }
+
+    /// Whether `enter` or `next` has anything to do.
+    #[inline]
+    pub(super) fn has_work(&mut self) -> bool {
+        self.needs_enter() || !self.ring.completion().is_empty()
+    }
+
+    #[inline]
+    pub(super) fn needs_enter(&mut self) -> bool {
+        let queue = self.ring.submission();
+        queue.taskrun() || queue.cq_overflow() || !queue.is_empty()
+    }
+
+    pub(super) fn is_overflowing(&mut self) -> bool {
+        self.ring.submission().cq_overflow()
+    }
+
+    /// Submits what is queued, and has the kernel do the receives that are due.
+    pub(super) fn enter(&mut self) -> io::Result<()> {
+        let (queued, flags) = (self.ring.submission().len() as u32, EnterFlags::GETEVENTS.bits());
+        // SAFETY: there is no argument, and the queued requests were checked when pushed.
+        match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) } {
+            Err(e)
+                if !matches!(e.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)) =>
+            {
+                Err(e)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn next(&mut self) -> Option<Completed> {
+        let entry = self.ring.completion().next()?;
+        let jobs = [Job::Readable, Job::Writable, Job::Receive, Job::Cancel];
+        Some(Completed {
+            key: entry.user_data() >> 2,
+            job: jobs[entry.user_data() as usize & 3],
+            result: entry.result(),
+            more: cqueue::more(entry.flags()),
+            buffer: cqueue::buffer_select(entry.flags()),
+        })
+    }
+
+    /// Gives back the pool's pages, unless a completion still refers to one.
+    pub(super) fn trim(&mut self) {
+        if !self.has_work() {
+            // SAFETY: every buffer is on offer, so its contents mean nothing.
+            unsafe { self.pool.let_go(0..usize::MAX) }
+        }
+    }
+}
+
+impl AsFd for Uring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring keeps its descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+}
