@@ -52,13 +52,13 @@ impl<L: Link> PeerState<L> {
 
     fn has_work(&self) -> bool {
         let (out, inb) = (&self.out, &self.inb);
-        !(out.control.is_empty() && out.backlog.is_empty())
-            || !(out.streams.is_empty() && out.invitations.is_empty())
-            || !(inb.to_pull.is_empty() && inb.pulls.is_empty())
-            || inb.window.is_due()
-            || inb.receipt_due
-            || out.refused
-            || self.closing.begun
+        let drained = out.control.is_empty()
+            && out.backlog.is_empty()
+            && out.streams.is_empty()
+            && out.invitations.is_empty()
+            && inb.to_pull.is_empty()
+            && inb.pulls.is_empty();
+        !drained || inb.window.is_due() || inb.receipt_due || out.refused || self.closing.begun
     }
 }
 
