@@ -1,0 +1,54 @@
+//! What the two sides say to each other between measurements.
+
+use anyhow::{Context as _, Result};
+use selvedge::{Envelope, Peer, Selector, Worker};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::options::{Buffers, Test};
+
+const CHANNEL: u16 = 1;
+const LONGEST: usize = 8 << 10;
+
+/// Asks the follower, over the first link, for a worker that is held to one transport.
+/// `None` in its place ends the benchmark.
+#[derive(Serialize, Deserialize)]
+pub struct Open {
+    pub transport: String,
+    pub idle_peers: u16,
+}
+
+/// The answer to an open: the new worker's address, or why there is none. The follower also sends
+/// an error unasked, as its last word.
+pub type Opened = Result<String, String>;
+
+/// Starts one timed or untimed pass, over the link that is measured.
+/// `None` in its place ends the session.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pass {
+    pub test: Test,
+    pub size: usize,
+    pub count: u64,
+    pub buffers: Buffers,
+    pub verify: bool,
+}
+
+pub fn tell(worker: &mut Worker, peer: Peer, message: &impl Serialize) -> Result<()> {
+    Ok(worker
+        .send_blocking(Envelope::new(peer, 0).channel(CHANNEL), &serde_json::to_vec(message)?)?)
+}
+
+pub fn from(peer: Peer) -> Selector {
+    anyone().from(peer)
+}
+
+pub fn anyone() -> Selector {
+    Selector::tag(0).channel(CHANNEL)
+}
+
+pub fn hear<T: DeserializeOwned>(worker: &mut Worker, selector: Selector) -> Result<T> {
+    let mut room = [0; LONGEST];
+    let len = worker.receive_blocking(selector, &mut room)?.len;
+    serde_json::from_slice(&room[..len])
+        .context("the other side is not this release's selvedge bench")
+}

@@ -1,0 +1,207 @@
+//! The side that chooses the tests, keeps the time and prints.
+
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use selvedge::{Builder, Context, ErrorKind, Event, Peer, Transport, Worker};
+
+use super::control::{self, Open, Opened, Pass, hear, tell};
+use super::options::{Options, Test};
+use super::report::{Measured, Report, place};
+use super::session::{Session, require};
+
+/// Passes grow until one takes this long, which warms everything and gives the pace.
+const WARM_UP: Duration = Duration::from_millis(30);
+const TIMED: Duration = Duration::from_millis(400);
+const MAX_SAMPLES: u64 = 1 << 20;
+/// How long a listener has to start, if both sides are launched together.
+const LISTENER_GRACE: Duration = Duration::from_secs(2);
+const LAST_WORD: Duration = Duration::from_millis(500);
+
+/// The second process, which never outlives the first.
+struct Second(Child);
+
+impl Drop for Second {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+struct Leader<'a> {
+    options: &'a Options,
+    builder: Builder,
+    control: Worker,
+    follower: Peer,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let local = options.connect.is_none();
+    let builder = if local { super::builder().force("devices", "lo") } else { super::builder() };
+    let context = builder.clone().build()?;
+    let transports = choose_transports(&context, options)?;
+    let mut control = context.worker()?;
+    // The second process starts before this one is pinned, since it inherits the allowed CPUs.
+    let (follower, _second) = match &options.connect {
+        Some(host_port) => (dial_patiently(&mut control, host_port)?, None),
+        None => start_second(&mut control).map(|(peer, second)| (peer, Some(second)))?,
+    };
+    let mut leader = Leader { options, builder: builder.set("log", "error"), control, follower };
+    let theirs = leader.hear_follower()?;
+    let placement = context.pin_thread()?;
+
+    let mut report = Report::new(options, transports.len(), [place(&placement), theirs]);
+    for transport in transports {
+        match leader.connect(transport) {
+            Ok((mut session, peer)) => {
+                let result = run_cases(&mut session, peer, options, &mut report);
+                result.map_err(|error| leader.with_last_word(error))?;
+            }
+            Err(error) if options.transport.is_empty() => report.skip(transport, &error),
+            Err(error) => return Err(error.context(format!("cannot measure {transport}"))),
+        }
+    }
+    tell(&mut leader.control, follower, &None::<Open>)?;
+    drop(leader);
+    report.finish()
+}
+
+fn choose_transports(context: &Context, options: &Options) -> Result<Vec<Transport>> {
+    options.transport.iter().try_for_each(|&transport| require(context, transport))?;
+    if !options.transport.is_empty() {
+        return Ok(options.transport.clone());
+    }
+    let usable = context.transports().into_iter().filter(|each| each.unusable.is_none());
+    Ok(usable.map(|each| each.transport).collect())
+}
+
+fn start_second(control: &mut Worker) -> Result<(Peer, Second)> {
+    let mut command = Command::new(std::env::current_exe()?);
+    let child =
+        command.args(["bench", "--follow"]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    let mut second = Second(child.context("cannot start the second process")?);
+    // A pipe keeps the secret out of the process list.
+    let pipe = second.0.stdin.take().context("the second process has no standard input");
+    pipe?.write_all(control.address().to_text().as_bytes()).map_err(|cause| anyhow!("{cause}"))?;
+    loop {
+        control.wait(Some(Duration::from_millis(50)));
+        if let Some(Event::Arrived(peer)) = control.next_event() {
+            return Ok((peer, second));
+        }
+        if let Some(status) = second.0.try_wait()? {
+            bail!(
+                "the second process ended ({status}) before it connected; for TCP, the loopback interface has to be up"
+            );
+        }
+    }
+}
+
+fn dial(worker: &mut Worker, host_port: &str) -> Result<Peer, selvedge::Error> {
+    let request = worker.dial(host_port, 0);
+    Ok(worker.wait_for(request).result?.peer)
+}
+
+fn dial_patiently(worker: &mut Worker, host_port: &str) -> Result<Peer> {
+    let give_up = Instant::now() + LISTENER_GRACE;
+    loop {
+        match dial(worker, host_port) {
+            Err(error) if error.kind() != ErrorKind::Unreachable => return Err(error.into()),
+            Err(_) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(50)),
+            Err(error) => bail!("{error}; is `selvedge bench --listen` running there?"),
+            Ok(peer) => return Ok(peer),
+        }
+    }
+}
+
+impl Leader<'_> {
+    fn hear_follower(&mut self) -> Result<String> {
+        let answer: Opened = hear(&mut self.control, control::from(self.follower))?;
+        answer.map_err(|why| anyhow!("on the other side, {}", why.replace(char::is_control, "?")))
+    }
+
+    /// When the follower gives up, this side only sees it leave. Its reason is the better one.
+    fn with_last_word(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let last_word = control::from(self.follower).deadline(Instant::now() + LAST_WORD);
+        match self.control.probe_blocking(last_word) {
+            Ok(_) => self.hear_follower().err().unwrap_or(error),
+            Err(_) => error,
+        }
+    }
+
+    fn connect(&mut self, transport: Transport) -> Result<(Session, Peer)> {
+        let idle_peers = self.options.idle_peers;
+        let mut session = Session::open(self.builder.clone(), transport, idle_peers)?;
+        let open = Open { transport: transport.name().into(), idle_peers };
+        tell(&mut self.control, self.follower, &Some(open))?;
+        let (address, worker) = (self.hear_follower()?, &mut session.worker);
+        let peer = match &self.options.connect {
+            Some(host_port) => dial(worker, host_port)?,
+            None => {
+                let peer = worker.peer(&address.parse()?);
+                let request = worker.connect(peer, 0);
+                worker.wait_for(request).result?.peer
+            }
+        };
+        Ok((session, peer))
+    }
+}
+
+fn run_cases(
+    session: &mut Session,
+    peer: Peer,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
+    let transport = session.worker.path(peer).context("the link has no path")?.transport;
+    for (test, size) in options.cases() {
+        report.begin(test, transport, size);
+        let mut pass = Pass { test, size, count: 2, buffers: options.buffers, verify: true };
+        let mut took = warm_up(session, peer, &mut pass)?;
+        if !options.verify {
+            pass.verify = false;
+            took = warm_up(session, peer, &mut pass)?;
+        }
+        pass.count = (pass.count as f64 * TIMED.div_duration_f64(took)).max(2.0) as u64;
+        // The samples' pages are touched now, and not while the clock runs.
+        let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
+        let mut trips = vec![1; samples as usize];
+        trips.clear();
+        let took = run_pass(session, peer, &pass, &mut trips)?;
+        report.add(Measured { pass, transport, took, trips })?;
+    }
+    tell(&mut session.worker, peer, &None::<Pass>)
+}
+
+/// Lengthens a pass until it takes long enough to judge the pace by, and gives its time.
+fn warm_up(session: &mut Session, peer: Peer, pass: &mut Pass) -> Result<Duration> {
+    loop {
+        let took = run_pass(session, peer, pass, &mut Vec::new())?;
+        if took >= WARM_UP {
+            return Ok(took);
+        }
+        pass.count *= 3;
+    }
+}
+
+/// The time from the first send until the follower is known to have every message.
+fn run_pass(
+    session: &mut Session,
+    peer: Peer,
+    pass: &Pass,
+    trips: &mut Vec<u64>,
+) -> Result<Duration> {
+    session.prepare(pass, true)?;
+    tell(&mut session.worker, peer, &Some(pass))?;
+    hear::<()>(&mut session.worker, control::from(peer))?;
+    let start = Instant::now();
+    if pass.test == Test::Latency {
+        session.ping(peer, pass, trips)?;
+    } else {
+        session.send_stream(peer, pass)?;
+        let arrived: u64 = hear(&mut session.worker, control::from(peer))?;
+        ensure!(arrived == pass.count, "{arrived} of {} messages arrived", pass.count);
+    }
+    Ok(start.elapsed())
+}

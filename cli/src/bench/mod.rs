@@ -1,0 +1,28 @@
+//! `selvedge bench`. The leader chooses the tests, keeps the time and prints; the follower answers.
+
+mod control;
+mod follower;
+mod leader;
+mod memory;
+mod options;
+mod report;
+mod session;
+mod traffic;
+
+use anyhow::Result;
+pub use options::{EXAMPLES, Options};
+
+pub fn run(options: &Options) -> Result<()> {
+    // Idle peers take descriptors. If the limit cannot be raised, a later error names it.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    match &options.listen {
+        Some(host_port) => follower::serve_remote(host_port),
+        None if options.follow => follower::serve_parent(),
+        None => leader::run(options),
+    }
+}
+
+/// Two processes that are measured should not share a core, even under a CPU quota.
+fn builder() -> selvedge::Builder {
+    crate::builder().set("pin", "on")
+}

@@ -1,0 +1,138 @@
+//! The measured loops.
+//!
+//! Operations borrow the session's slots. That is sound because each loop waits for all that it
+//! started, and after an error the session is only dropped, its worker first.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use selvedge::{Completion, Envelope, ErrorKind, MAX_TRY_SEND, Peer, Selector};
+
+use super::control::Pass;
+use super::memory::{check, fill};
+use super::session::{Session, WINDOW};
+
+const TAG: u64 = 7;
+
+/// Checks that an operation moved a whole message, and gives its token.
+#[inline(always)]
+fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
+    let len = completion.result?.len;
+    ensure!(len == pass.size, "a message of {} bytes arrived as {len}", pass.size);
+    Ok(completion.token)
+}
+
+impl Session {
+    /// Sends one message of a ping-pong, and says whether a completion will come for it.
+    #[inline(always)]
+    fn serve(&mut self, peer: Peer, pass: &Pass, number: u64) -> Result<bool> {
+        // SAFETY: the last send has completed.
+        let bytes = unsafe { self.outgoing.bytes(0) };
+        if pass.verify {
+            fill(bytes, number);
+        }
+        if pass.size <= MAX_TRY_SEND {
+            match self.worker.try_send(Envelope::new(peer, TAG), bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                sent => return Ok(sent.map(|()| false)?),
+            }
+        }
+        // SAFETY: see the top of this file.
+        self.worker.send(Envelope::new(peer, TAG), unsafe { self.outgoing.lend(0) }, 0);
+        Ok(true)
+    }
+
+    /// Receives one message of a ping-pong, and sees out the send before it.
+    #[inline(always)]
+    fn take(&mut self, peer: Peer, pass: &Pass, number: u64, sending: bool) -> Result<()> {
+        // SAFETY: see the top of this file.
+        self.worker.receive(Selector::tag(TAG).from(peer), unsafe { self.incoming.lend(0) }, 0);
+        for _ in 0..=u8::from(sending) {
+            whole(self.next(), pass)?;
+        }
+        // SAFETY: the receive has completed.
+        if pass.verify { check(unsafe { self.incoming.bytes(0) }, number) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> Completion {
+        loop {
+            if let Some(completion) = self.worker.next_completion() {
+                return completion;
+            }
+            self.worker.wait(None);
+        }
+    }
+
+    /// Adds each round trip's time, in ns, to `trips` while that has room.
+    pub fn ping(&mut self, peer: Peer, pass: &Pass, trips: &mut Vec<u64>) -> Result<()> {
+        let mut last = None;
+        for number in 0..pass.count {
+            let sending = self.serve(peer, pass, 2 * number)?;
+            // The clock is read while the message is on its way, where it delays nothing.
+            if trips.len() < trips.capacity() {
+                let now = Instant::now();
+                trips.extend(last.replace(now).map(|last| (now - last).as_nanos() as u64));
+            }
+            self.take(peer, pass, 2 * number + 1, sending)?;
+        }
+        Ok(())
+    }
+
+    pub fn pong(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
+        let mut sending = false;
+        for number in 0..pass.count {
+            self.take(peer, pass, 2 * number, sending)?;
+            sending = self.serve(peer, pass, 2 * number + 1)?;
+        }
+        if sending {
+            self.next().result?;
+        }
+        Ok(())
+    }
+
+    pub fn send_stream(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
+        let window = if pass.verify { self.outgoing.count } else { WINDOW } as u64;
+        for number in 0..pass.count {
+            let slot = if number < window { number } else { whole(self.next(), pass)? };
+            if pass.verify {
+                // SAFETY: the slot's last send has completed.
+                fill(unsafe { self.outgoing.bytes(slot as usize) }, number);
+            }
+            // SAFETY: see the top of this file.
+            let buffer = unsafe { self.outgoing.lend(slot as usize) };
+            self.worker.send(Envelope::new(peer, TAG), buffer, slot);
+        }
+        (0..window.min(pass.count)).try_for_each(|_| whole(self.next(), pass).map(drop))
+    }
+
+    /// Gives the number of messages that arrived whole.
+    pub fn receive_stream(&mut self, peer: Peer, pass: &Pass) -> Result<u64> {
+        let window = if pass.verify { self.incoming.count } else { WINDOW } as u64;
+        // Receives match in order, so the nth gets the nth message. Its token says which, and where.
+        let post = |session: &mut Self, number: u64, slot: u64| {
+            // SAFETY: see the top of this file. Only unchecked receives overlap.
+            let room = unsafe { session.incoming.lend(slot as usize) };
+            session.worker.receive(
+                Selector::tag(TAG).from(peer),
+                room,
+                number * WINDOW as u64 + slot,
+            );
+        };
+        (0..window.min(pass.count)).for_each(|number| post(self, number, number));
+        let mut arrived = 0;
+        while arrived < pass.count {
+            let token = whole(self.next(), pass)?;
+            let (number, slot) = (token / WINDOW as u64, token % WINDOW as u64);
+            if pass.verify {
+                // SAFETY: the slot's receive has completed.
+                check(unsafe { self.incoming.bytes(slot as usize) }, number)?;
+            }
+            if arrived + window < pass.count {
+                post(self, arrived + window, slot);
+            }
+            arrived += 1;
+        }
+        Ok(arrived)
+    }
+}

@@ -1,0 +1,149 @@
+//! Runs the command as a user would.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Output, Stdio};
+
+use serde_json::Value;
+
+fn selvedge(args: &str, variables: &[(&str, &str)]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
+    let inherited = std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_"));
+    inherited.for_each(|(name, _)| _ = command.env_remove(name));
+    command.args(args.split_whitespace()).envs(variables.iter().copied());
+    command
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap()
+}
+
+fn succeeds(args: &str, variables: &[(&str, &str)]) -> (String, String) {
+    let Output { status, stdout, stderr } = selvedge(args, variables).output().unwrap();
+    assert!(status.success(), "{args}: {}", text(stderr));
+    (text(stdout), text(stderr))
+}
+
+fn fails(args: &str, variables: &[(&str, &str)]) -> String {
+    let Output { status, stdout, stderr } = selvedge(args, variables).output().unwrap();
+    assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "{args}: {status}");
+    text(stderr)
+}
+
+fn objects(args: &str, variables: &[(&str, &str)]) -> Vec<Value> {
+    succeeds(args, variables).0.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
+}
+
+fn usable_transports() -> Vec<String> {
+    let info = objects("info --json", &[]).remove(0);
+    let usable =
+        info["transports"].as_array().unwrap().iter().filter(|each| each["usable"] == true);
+    usable.map(|each| each["name"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn info_gives_reasons_protocols_and_origins_and_hides_the_key() {
+    let variables = [
+        ("SELVEDGE_TRANSPORTS", "SHM, epoll"),
+        ("SELVEDGE_EAGER_MAX", "4k"),
+        ("SELVEDGE_KEY", "hunter2"),
+    ];
+    let info = objects("info --json", &variables).remove(0);
+    let uring = named(&info["transports"], "uring");
+    assert_eq!(uring["usable"], false);
+    assert!(uring["reason"].as_str().unwrap().contains("SELVEDGE_TRANSPORTS"));
+    assert_eq!(named(&info["transports"], "shm")["protocols"][0]["to"], 4096);
+    assert_eq!(named(&info["settings"], "SELVEDGE_EAGER_MAX")["origin"], "environment");
+    assert_eq!(named(&info["settings"], "SELVEDGE_SPIN")["origin"], "default");
+    assert!(info["topology"]["cores"].as_u64().unwrap() >= 1);
+
+    let (page, _) = succeeds("info", &variables);
+    assert!(page.contains("up to 4 KiB") && page.contains("(hidden)"), "{page}");
+    assert!(!format!("{page}{info}").contains("hunter2"));
+}
+
+#[test]
+fn a_bad_setting_is_an_error_and_a_misspelt_one_is_warned_of_once() {
+    let complaint = fails("info", &[("SELVEDGE_TRANSPORTS", "smh")]);
+    assert!(complaint.contains("SELVEDGE_TRANSPORTS") && complaint.contains("shm, verbs"));
+
+    let variables = [("SELVEDGE_SPINN", "1"), ("SELVEDGE_PORT", "tcp://127.0.0.1:80")];
+    let (_, warnings) = succeeds("bench tag-rate --transport shm --json", &variables);
+    assert_eq!(warnings.lines().count(), 1, "{warnings}");
+    assert!(warnings.contains("did you mean SELVEDGE_SPIN?"), "{warnings}");
+}
+
+#[test]
+fn bench_moves_checked_messages_over_every_usable_transport() {
+    let rows = objects("bench tag-lat tag-bw --sizes 3,100k --verify --json", &[]);
+    let mut expected = Vec::new();
+    for transport in usable_transports() {
+        for (test, unit) in [("tag-lat", "ns"), ("tag-bw", "GB/s")] {
+            expected.extend([3, 102_400].map(|size| format!("{transport} {test} {size} {unit}")));
+        }
+    }
+    let describe = |row: &Value| {
+        assert!(row["value"].as_f64().unwrap() > 0.0 && row["verify"] == true, "{row}");
+        assert_eq!(row["p99"].is_number(), row["test"] == "tag-lat", "{row}");
+        format!("{} {} {} {}", row["transport"], row["test"], row["size"], row["unit"])
+            .replace('"', "")
+    };
+    assert_eq!(rows.iter().map(describe).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn bench_prints_a_table_and_shows_progress() {
+    let args = "bench TAG-RATE --transport SHM --sizes 0,1M --buffers shared --idle-peers 9";
+    let (table, progress) = succeeds(args, &[]);
+    let rows: Vec<Vec<&str>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(rows[0], ["test", "transport", "size", "result"]);
+    assert_eq!([&rows[2][..4], &rows[2][5..]].concat(), ["tag-rate", "shm", "1", "MiB", "M/s"]);
+    assert!(progress.contains("[2/2] tag-rate shm 1 MiB"), "{progress}");
+}
+
+#[test]
+fn a_forced_transport_is_never_replaced() {
+    assert!(fails("bench --transport verbs", &[]).contains("verbs is unusable"));
+    let complaint = fails("bench --transport shm", &[("SELVEDGE_TRANSPORTS", "epoll")]);
+    assert!(complaint.contains("SELVEDGE_TRANSPORTS"), "{complaint}");
+    let variables = [("SELVEDGE_TRANSPORTS", "shm,epoll")];
+    let rows = objects("bench tag-rate --transport epoll --json", &variables);
+    assert_eq!(rows[0]["transport"], "epoll");
+}
+
+#[test]
+fn bad_arguments_name_the_choices() {
+    assert!(fails("bench --sizes 8,lots", &[]).contains("8,4K,1M"));
+    assert!(fails("bench --sizes 1T", &[]).contains("16 GiB"));
+    assert!(fails("bench tag-late", &[]).contains("tag-lat, tag-rate, tag-bw"));
+    assert!(fails("bench --connect no-port", &[]).contains("HOST:PORT"));
+}
+
+struct Listener(Child);
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn the_connecting_side_chooses_the_tests_and_needs_the_key() {
+    let right = [("SELVEDGE_KEY", "right"), ("SELVEDGE_DEVICES", "lo")];
+    let listening = [&right[..], &[("SELVEDGE_TRANSPORTS", "epoll")]].concat();
+    let mut command = selvedge("bench --listen localhost:0", &listening);
+    let mut listener = Listener(command.stderr(Stdio::piped()).spawn().unwrap());
+    let mut said = BufReader::new(listener.0.stderr.take().unwrap()).lines();
+    let address = said.next().unwrap().unwrap().replace("listening on ", "");
+
+    let args = format!("bench tag-lat --sizes 8 --json --connect {address}");
+    assert!(fails(&args, &[("SELVEDGE_KEY", "wrong"), right[1]]).contains("keys differ"));
+    let (rows, skipped) = succeeds(&args, &right);
+    assert!(rows.lines().count() == 1 && rows.contains(r#""transport":"epoll""#), "{rows}");
+    assert!(skipped.contains("skipping shm: on the other side"), "{skipped}");
+    assert!(listener.0.wait().unwrap().success());
+}
