@@ -58,6 +58,14 @@ impl Message {
         }
     }
 
+    pub fn is_being_fetched(&self) -> bool {
+        matches!(self.content, Content::Offer(Offer { taker: Some(_), .. }))
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.standing == Standing::Aside && !self.is_being_fetched()
+    }
+
     pub fn offer(&mut self) -> &mut Offer {
         match &mut self.content {
             Content::Offer(offer) => offer,

@@ -38,6 +38,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.ops.fail(op, error.with_outcome(outcome));
         if stage == Stage::Closing {
             self.abandon(self.peers[slot].peer);
+        } else if stage == Stage::Offered {
+            // Only now, so that a flush never ends before a send that it waited for.
+            self.transmit(slot);
+            self.finish_flushes(slot);
         }
     }
 
@@ -59,8 +63,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let op = &self.ops[send];
         let flags = if op.transfer.exposed { flag::GATED } else { 0 };
         self.control(slot, Header::new(kind::WITHDRAW, op.request.0, 0).with_flags(flags), None);
-        self.transmit(slot);
-        self.finish_flushes(slot);
         outcome
     }
 

@@ -91,6 +91,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return Err("it acknowledged messages that were never sent");
         }
         state.out.acknowledged = count;
+        // Part of a batch can leave early, and a flush must not end before the sends it covers.
+        while let Some(send) = state.out.batched.front().filter(|&op| self.ops[op].order < count) {
+            self.ops.chains.remove(&mut state.out.batched, send);
+            self.ops.succeed(send);
+        }
         self.finish_flushes(slot);
         Ok(())
     }
@@ -108,6 +113,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn begin_close(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.declines, state.clear) = (true, true, false);
+        self.news |= state.out.refused || state.out.asked;
         if state.phase != Phase::Open && state.out.backlog.is_empty() {
             return self.end(slot, self.peers[slot].refusal());
         }
@@ -140,6 +146,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (state.may_send_more, state.clear) = (false, false);
         // If the two closes crossed, ours did not count the peer's last messages.
         state.inb.receipt_due |= state.closing.sent;
+        self.news |= state.out.refused || state.out.asked;
         self.fail_directed(slot, &self.peers[slot].refusal());
         self.stir(slot);
         Ok(())

@@ -147,14 +147,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         inb.withdrawals_seen = inb.withdrawals_seen.wrapping_add(header.has(flag::GATED).into());
         state.busy = true;
         let Some(message) = inb.offers.remove(&header.a) else { return };
-        // Waiting again is right only if no later message has overtaken this receive.
-        let in_order = inb.last_matched == self.inbox[message].arrival;
+        // Waiting again is right only if no message that it could have had has overtaken it.
+        let (arrival, last_from_peer) = (self.inbox[message].arrival, inb.last_matched);
+        let last_from_any = self.last_matched;
+        let in_order = |posting: &Posting| {
+            arrival == if posting.pattern.is_directed() { last_from_peer } else { last_from_any }
+        };
         let taker = self.inbox[message].offer().taker;
         self.inbox.remove(message);
         let Some(receive) = taker else { return };
         let error = error::plain(ErrorKind::Withdrawn);
         if self.stop_pull(slot, receive, &error) {
-            match self.ops[receive].transfer.posting.filter(|_| in_order) {
+            match self.ops[receive].transfer.posting.filter(in_order) {
                 Some(posting) => self.repost(posting),
                 None => self.ops.fail(receive, error),
             }

@@ -42,6 +42,8 @@ pub struct Protocol<L: Link, M: Memory> {
     budget: Budget,
     /// Messages that have arrived from all peers, which gives each its place in the order.
     arrivals: u64,
+    /// The arrival number of the message that was matched or claimed last.
+    last_matched: u64,
     /// The slots of the peers whose links are polled. The others' links say when to come back.
     active: Vec<u32>,
     /// Peers with more credit than the floor, who can be asked for some of it.
@@ -65,6 +67,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             inbox: Inbox::new(budget.peer_most),
             budget,
             arrivals: 0,
+            last_matched: 0,
             active: Vec::new(),
             grown: Vec::new(),
             deadlines: Deadlines::default(),

@@ -103,7 +103,7 @@ pub(super) struct Outbound {
 #[derive(Default)]
 pub(super) struct Inbound {
     pub window: Window,
-    /// The arrival number of the message that was matched last.
+    /// The arrival number of the message that was matched or claimed last.
     pub last_matched: u64,
     /// Eager messages in the inbox.
     pub kept: usize,

@@ -128,8 +128,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while state.inb.pulls.len() < TICKETS
             && let Some(id) = state.inb.to_pull.pop_front()
         {
-            // A cancellation or a withdrawal leaves its entry behind in the queue.
-            let offer = self.inbox.resolve(id).map(|message| *self.inbox[message].offer());
+            // A cancellation or a withdrawal leaves its entry behind in the queue. By now its
+            // message may be gone, or have been received and put back whole.
+            let message = self.inbox.resolve(id).filter(|&at| self.inbox[at].is_being_fetched());
+            let offer = message.map(|message| *self.inbox[message].offer());
             let Some((send, source, receive)) = offer
                 .and_then(|offer| Some((offer.send, offer.source?, offer.taker?)))
                 .filter(|&(_, _, receive)| self.ops[receive].stage == Stage::Matched)

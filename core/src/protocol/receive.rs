@@ -94,10 +94,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let Selector { pattern, claimed, .. } = selector;
         check_channel(pattern.channel)?;
         if let Some(id) = *claimed {
-            let is_taken =
-                |content: &Content| matches!(content, Content::Offer(o) if o.taker.is_some());
             return match self.inbox.resolve(id) {
-                Some(slot) if !is_taken(&self.inbox[slot].content) => Ok(Some(slot)),
+                Some(slot) if !self.inbox[slot].is_being_fetched() => Ok(Some(slot)),
                 _ => Err(self.peers.require(pattern.source)?.error.clone().unwrap_or_else(|| {
                     let text = "the claimed message is gone: its sender cancelled it, or another \
                                 receive has it";
@@ -130,13 +128,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn claim(&mut self, selector: &Selector) -> Result<Option<Claim>, Error> {
         Ok(self.search(selector)?.map(|slot| {
             self.inbox.set_aside(slot);
+            self.note_match(slot);
             Claim { message: self.inbox.id(slot), status: self.inbox[slot].status }
         }))
     }
 
     /// Undoes a claim that nobody took.
     pub fn unclaim(&mut self, claim: Claim) {
-        if let Some(message) = self.inbox.resolve(claim.message) {
+        let message = self.inbox.resolve(claim.message);
+        if let Some(message) = message.filter(|&slot| self.inbox[slot].is_claimed()) {
             self.restore_message(message);
         }
     }
@@ -164,11 +164,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         self.arrivals += 1;
         state.counters.messages_received += 1;
-        state.counters.bytes_received += status.len as u64;
+        state.counters.bytes_received =
+            state.counters.bytes_received.wrapping_add(status.len as u64);
         // SAFETY: the link keeps the payload readable until it is consumed.
         if taker.is_some_and(|op| unsafe { self.fill(op, &status, self.arrivals, payload) }) {
             let state = &mut self.peers[slot];
-            state.inb.last_matched = self.arrivals;
+            (state.inb.last_matched, self.last_matched) = (self.arrivals, self.arrivals);
             state.busy |= state.inb.window.refund(cost);
             return Ok(Fate::Delivered);
         }
@@ -236,9 +237,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if !self.allocate(op, status.len) {
             return false;
         }
-        if let Some(state) = self.peers.get_mut(status.peer) {
-            state.inb.last_matched = arrival;
-        }
+        self.note_match(message);
         let Some(payload) = self.inbox[message].payload() else {
             self.begin_rendezvous(op, posting, message);
             return true;
@@ -250,6 +249,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         self.inbox.remove(message);
         true
+    }
+
+    fn note_match(&mut self, message: u32) {
+        let entry = &self.inbox[message];
+        self.last_matched = entry.arrival;
+        if let Some(state) = self.peers.get_mut(entry.status.peer) {
+            state.inb.last_matched = entry.arrival;
+        }
     }
 
     #[inline(always)]

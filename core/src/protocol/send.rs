@@ -29,7 +29,7 @@ impl<L: Link> PeerState<L> {
     #[inline(always)]
     fn count_sent(&mut self, len: usize, put: Put) {
         self.counters.messages_sent += 1;
-        self.counters.bytes_sent += len as u64;
+        self.counters.bytes_sent = self.counters.bytes_sent.wrapping_add(len as u64);
         self.held |= put == Put::Held;
     }
 }
@@ -91,6 +91,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         check_channel(envelope.channel)?;
         let (state, slot) = (self.peers.require(envelope.peer)?, envelope.peer.slot());
         if len <= state.limits.eager_max.max(MAX_TRY_SEND) && state.out.credit < cost(len) {
+            // A parked link would not report the frames that this reads.
+            self.stir(slot);
             self.drain(slot);
         }
         if self.peers[slot].closing.begun {
@@ -133,8 +135,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if put == Put::Sent {
             return self.ops.succeed(op);
         }
-        self.ops[op].stage = Stage::Batched;
-        self.ops.chains.push_back(&mut self.peers[slot].out.batched, op);
+        let (state, send) = (&mut self.peers[slot], &mut self.ops[op]);
+        (send.stage, send.order) = (Stage::Batched, state.counters.messages_sent - 1);
+        self.ops.chains.push_back(&mut state.out.batched, op);
     }
 
     #[inline(never)]

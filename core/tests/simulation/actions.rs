@@ -1,0 +1,219 @@
+//! What the simulated programs do.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use selvedge_core::{Claim, Envelope, ErrorKind, MAX_TRY_SEND, Outcome, Selector, Target};
+
+use crate::ledger::{Message, Wish, payload};
+use crate::world::{CHANNELS, NODES, Node, Pending, World, edge};
+
+const TAGS: u64 = 4;
+
+/// Takes the node that acts, and one of its peers.
+type Action = fn(&mut World, usize, usize);
+
+/// Each action with its greatest weight.
+const ACTIONS: [(Action, u32); 16] = [
+    (|world, at, _| _ = world.progress(at), 300),
+    (World::send, 120),
+    (World::try_any_length, 60),
+    (World::receive, 120),
+    (World::probe, 10),
+    (World::claim, 20),
+    (World::use_claim, 20),
+    (World::cancel, 40),
+    (World::flush, 10),
+    (World::connect, 2),
+    (World::link, 40),
+    (World::park, 40),
+    (|world, _, _| world.now += Duration::from_secs(1), 20),
+    (|world, at, _| world.nodes[at].protocol.trim(), 4),
+    (World::close, 3),
+    (World::cut, 2),
+];
+
+/// Each case leaves some actions out, which reaches states that an even mix never would.
+pub fn weights(rng: &mut Rng) -> Vec<Action> {
+    let mut bag = vec![ACTIONS[0].0];
+    for (action, most) in ACTIONS {
+        let weight = if rng.u8(..5) == 0 { 0 } else { rng.u32(1..=most) };
+        bag.extend((0..weight).map(|_| action));
+    }
+    bag
+}
+
+impl World {
+    pub fn act(&mut self, bag: &[Action]) {
+        let at = self.rng.usize(..NODES);
+        let other = (at + self.rng.usize(1..NODES)) % NODES;
+        bag[self.rng.usize(..bag.len())](self, at, other);
+        self.collect(at);
+    }
+
+    fn length(&mut self) -> usize {
+        let most = [0, 50, 50, 1000, 1000, MAX_TRY_SEND, 40_000][self.rng.usize(..7)];
+        self.rng.usize(..=most)
+    }
+
+    fn channel(&mut self) -> u16 {
+        if self.rng.u8(..4) == 0 { self.rng.u16(..CHANNELS) } else { 0 }
+    }
+
+    fn deadline(&mut self) -> Option<Instant> {
+        (self.rng.u8(..8) == 0).then(|| self.now + Duration::from_secs(self.rng.u64(..4)))
+    }
+
+    fn address(&mut self, from: usize, to: usize, len: usize) -> (usize, Envelope) {
+        let (id, channel, tag) = (self.ledger.messages.len(), self.channel(), self.rng.u64(..TAGS));
+        let (promised, outcome, taker) = Default::default();
+        let message = Message { from, to, channel, tag, len, promised, outcome, taker };
+        self.ledger.messages.push(message);
+        (id, Envelope::new(self.nodes[from].peers[to], tag).channel(channel).immediate(id as u64))
+    }
+
+    fn send(&mut self, at: usize, to: usize) {
+        let len = self.length();
+        let (id, mut envelope) = self.address(at, to, len);
+        if self.rng.u8(..5) == 0 {
+            envelope = envelope.synchronous();
+            self.ledger.messages[id].promised = true;
+        }
+        let envelope = self.deadline().map_or(envelope, |when| envelope.deadline(when));
+        let request = self.nodes[at].protocol.send(envelope, payload(id, len), 0);
+        self.nodes[at].pending.push((request, Pending::Send(id)));
+    }
+
+    fn try_any_length(&mut self, at: usize, to: usize) {
+        let len = self.length().min(MAX_TRY_SEND);
+        self.try_send(at, to, len);
+    }
+
+    pub fn try_send(&mut self, at: usize, to: usize, len: usize) {
+        let (id, envelope) = self.address(at, to, len);
+        let envelope = if self.rng.bool() { envelope.more() } else { envelope };
+        let result = self.nodes[at].protocol.try_send(envelope, &payload(id, len));
+        let outcome = if result.is_ok() { Outcome::Done } else { Outcome::NotDone };
+        self.ledger.messages[id].outcome = Some(outcome);
+        match result {
+            Err(e) if e.kind() == ErrorKind::WouldBlock => self.nodes[at].refused = Some((to, len)),
+            Err(error) => self.check_error(at, &error),
+            Ok(()) => {}
+        }
+    }
+
+    fn wish(&mut self, node: usize, other: usize) -> Wish {
+        // There are more masks than the inbox keeps indexes for.
+        let ignore = [0, 0, 1, 2, 3, 6, u64::MAX, u64::MAX][self.rng.usize(..8)];
+        let (from, tag) = (self.rng.bool().then_some(other), self.rng.u64(..TAGS));
+        Wish { node, from, channel: self.channel(), tag, ignore, made_at: self.ledger.tick() }
+    }
+
+    fn selector(&self, wish: &Wish) -> Selector {
+        let selector = Selector::tag(wish.tag).ignore(wish.ignore).channel(wish.channel);
+        wish.from.map_or(selector, |from| selector.from(self.nodes[wish.node].peers[from]))
+    }
+
+    fn post(&mut self, wish: Wish, claim: Option<Claim>) {
+        let selector = claim.map_or(self.selector(&wish), Selector::claimed);
+        let selector = self.deadline().map_or(selector, |when| selector.deadline(when));
+        let (target, room) = match self.rng.u8(..3) {
+            0 => (Target::Allocate, usize::MAX),
+            choice => {
+                let buffer = Vec::with_capacity(if choice == 1 { self.length() } else { 40_000 });
+                let room = buffer.capacity();
+                (Target::Buffer(buffer), room)
+            }
+        };
+        let node = &mut self.nodes[wish.node];
+        let request = node.protocol.receive(selector, target, 0);
+        node.pending.push((request, Pending::Receive { wish, room, claim }));
+    }
+
+    fn receive(&mut self, at: usize, other: usize) {
+        let wish = self.wish(at, other);
+        self.post(wish, None);
+    }
+
+    /// Starts a receive for each claim, and for a message that waits. False if there was none.
+    pub fn receive_what_waits(&mut self, node: usize) -> bool {
+        let claims = std::mem::take(&mut self.nodes[node].claims);
+        let mut any = !claims.is_empty();
+        claims.into_iter().for_each(|(claim, wish)| self.post(wish, Some(claim)));
+        for channel in 0..CHANNELS {
+            let made_at = self.ledger.tick();
+            let wish = Wish { node, from: None, channel, tag: 0, ignore: u64::MAX, made_at };
+            let selector = self.selector(&wish);
+            if self.nodes[node].protocol.probe(&selector).unwrap().is_some() {
+                self.post(wish, None);
+                any = true;
+            }
+        }
+        any
+    }
+
+    fn probe(&mut self, at: usize, other: usize) {
+        let wish = self.wish(at, other);
+        let selector = self.selector(&wish);
+        match self.nodes[at].protocol.probe(&selector) {
+            Ok(found) => found.iter().for_each(|status| _ = self.ledger.identify(&wish, status)),
+            Err(error) => self.check_error(at, &error),
+        }
+    }
+
+    fn claim(&mut self, at: usize, other: usize) {
+        let wish = self.wish(at, other);
+        let selector = self.selector(&wish);
+        let Node { protocol, claims, .. } = &mut self.nodes[at];
+        let probed = protocol.probe(&selector).ok().flatten();
+        let claim = protocol.claim(&selector).ok().flatten();
+        assert_eq!(claim.map(|claim| claim.status()), probed);
+        claims.extend(claim.map(|claim| (claim, wish)));
+    }
+
+    fn use_claim(&mut self, at: usize, _: usize) {
+        let Some((claim, wish)) = self.nodes[at].claims.pop() else { return };
+        if self.rng.u8(..4) == 0 {
+            self.ledger.give_up(wish);
+            self.nodes[at].protocol.unclaim(claim);
+        } else {
+            self.post(wish, Some(claim));
+        }
+    }
+
+    fn cancel(&mut self, at: usize, _: usize) {
+        let Node { protocol, pending, .. } = &mut self.nodes[at];
+        // Giving up a receive excuses some disorder, so sends are picked more often.
+        let sends_only = self.rng.bool();
+        let fits = |(_, op): &&_| !sends_only || matches!(op, Pending::Send(_));
+        let choices: Vec<_> = pending.iter().filter(fits).collect();
+        if let Some(&(request, _)) = self.rng.choice(choices) {
+            protocol.cancel(request, ErrorKind::Cancelled);
+            assert!(!protocol.is_pending(request));
+        }
+    }
+
+    fn flush(&mut self, at: usize, to: usize) {
+        let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
+        let count = self.ledger.messages.len();
+        pending.push((protocol.flush(peers[to], 0), Pending::Flush { to, count }));
+    }
+
+    fn connect(&mut self, at: usize, to: usize) {
+        let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
+        pending.push((protocol.connect(peers[to], 0), Pending::Connect));
+    }
+
+    pub fn close(&mut self, at: usize, to: usize) {
+        let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
+        let count = self.ledger.messages.len();
+        pending.push((protocol.close(peers[to], 0), Pending::Close { to, count }));
+    }
+
+    fn cut(&mut self, a: usize, b: usize) {
+        if let Some(cable) = self.cables.get(&edge(a, b)) {
+            cable.cut();
+            self.broken.push(edge(a, b));
+        }
+    }
+}
