@@ -136,6 +136,14 @@ pub fn deadline_of(selector: &Selector) -> Option<Instant> {
     selector.deadline
 }
 
+/// The claim that a selector was made from, if any. Its status has no length or immediate data.
+#[inline]
+pub fn claim_of(selector: &Selector) -> Option<Claim> {
+    let Pattern { source, channel, tag, .. } = selector.pattern;
+    let status = Status { channel, tag, ..Status::of_peer(source) };
+    selector.claimed.map(|message| Claim { message, status })
+}
+
 /// The message that an operation sent, received or found.
 ///
 /// For an operation on a peer, such as a connect, flush or close, only `peer` is set.

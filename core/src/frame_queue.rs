@@ -51,6 +51,11 @@ impl FrameQueue {
         Span::new(self.bytes.spare_capacity_mut().as_mut_ptr().cast(), len)
     }
 
+    /// All the space after the end, without growing.
+    pub fn spare(&mut self) -> Span {
+        self.room(self.bytes.capacity() - self.bytes.len())
+    }
+
     #[cold]
     fn make_room(&mut self, len: usize) {
         self.bytes.drain(..self.start);

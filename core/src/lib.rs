@@ -21,7 +21,7 @@ mod protocol;
 pub mod sim;
 
 pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
-pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, deadline_of};
+pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of};
 pub use error::{Error, ErrorKind, Outcome};
 pub use handle::{Claim, Peer, Request, no_request, slot_of};
 pub use protocol::{Counters, Event, Finished, MAX_EVENTS, Protocol, Target};
