@@ -15,7 +15,8 @@ pub struct Completion {
     pub token: u64,
     /// The message that was sent or received, or why the operation failed.
     pub result: Result<Status, Error>,
-    /// The operation's buffer, whatever the result. A receive has set its length.
+    /// The operation's buffer, whatever the result. A receive that got a message, whole or
+    /// truncated, has set its length. Any other may have overwritten some of its bytes.
     pub buffer: Buffer,
     pub(crate) arrival: u64,
 }

@@ -2,13 +2,13 @@
 
 use std::cell::UnsafeCell;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
 
-use crate::Request;
+use crate::{Claim, Request};
 
 const EMPTY: u8 = 0;
 const FILLING: u8 = 1;
@@ -24,6 +24,10 @@ pub(super) struct Cell<T> {
     waker: AtomicWaker,
     /// The worker's name for the operation, once it has started.
     pub request: OnceLock<Request>,
+    /// The claim that a receive is for, to be given up if the receive is dropped.
+    pub claim: OnceLock<Claim>,
+    /// An event's place among all of the worker's, for putting it back.
+    pub place: AtomicU64,
 }
 
 // SAFETY: the invariant gives the value to one thread at a time.
@@ -31,8 +35,8 @@ unsafe impl<T: Send> Sync for Cell<T> {}
 
 impl<T> Default for Cell<T> {
     fn default() -> Self {
-        let (value, waker, request) = Default::default();
-        Self { state: AtomicU8::new(EMPTY), value, waker, request }
+        let (value, waker, request, claim, place) = Default::default();
+        Self { state: AtomicU8::new(EMPTY), value, waker, request, claim, place }
     }
 }
 

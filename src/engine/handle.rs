@@ -3,6 +3,9 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use selvedge_core::claim_of;
 
 use super::cell::Cell;
 use super::mailbox::{Command, Mailbox, Slot, Start};
@@ -26,9 +29,10 @@ fn let_run(mailbox: &Mailbox, slot: &Slot) {
 
 fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
     if !slot.is_closed() {
-        mailbox.submit(
-            slot.close().map_or_else(|| Command::Limit(slot.clone(), None), Command::PutBack),
-        );
+        mailbox.submit(match slot.close() {
+            Some(completion) => Command::PutBack(completion, slot.claim.get().copied()),
+            None => Command::Limit(slot.clone(), None),
+        });
     }
     mailbox.recycle(slot.clone());
 }
@@ -37,6 +41,11 @@ impl Handle {
     fn start(&self, start: Start) -> Operation {
         let retire = if matches!(start, Start::Receive(..)) { undo_receive } else { let_run };
         let cell = self.0.new_slot();
+        if let Start::Receive(selector, _) = &start
+            && let Some(claim) = claim_of(selector)
+        {
+            cell.claim.get_or_init(|| claim);
+        }
         self.0.submit(Command::Start(start, cell.clone()));
         Operation { cell, mailbox: self.0.clone(), retire }
     }
@@ -154,7 +163,7 @@ impl Handle {
         self.0.submit(Command::AwaitEvent(cell.clone()));
         let retire: Retire<_> = |mailbox, cell| {
             if let Some(Ok(event)) = cell.close() {
-                mailbox.submit(Command::ReturnEvent(event));
+                mailbox.submit(Command::ReturnEvent(cell.place.load(Relaxed), event));
             }
         };
         Operation { cell, mailbox: self.0.clone(), retire }

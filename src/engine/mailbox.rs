@@ -10,12 +10,12 @@ use selvedge_core::error;
 
 use super::cell::Cell;
 use crate::{
-    Address, Buffer, Completion, Envelope, Error, ErrorKind, Event, Peer, Placement, Selector,
-    Waker, Worker,
+    Address, Buffer, Claim, Completion, Envelope, Error, ErrorKind, Event, Peer, Placement,
+    Selector, Waker, Worker,
 };
 
 /// Commands that can wait without any allocation.
-pub(super) const DEPTH: usize = 1024;
+const DEPTH: usize = 1024;
 
 pub(super) type Slot = Arc<Cell<Completion>>;
 pub(super) type EventSlot = Arc<Cell<Result<Event, Error>>>;
@@ -35,17 +35,19 @@ pub(super) enum Command {
     Start(Start, Slot),
     /// With no time, it cancels now.
     Limit(Slot, Option<Instant>),
-    /// A receive whose result nobody took.
-    PutBack(Completion),
+    /// A receive whose result nobody took, and the claim that it was for.
+    PutBack(Completion, Option<Claim>),
     AwaitEvent(EventSlot),
-    ReturnEvent(Event),
+    /// An event that nobody took, with its place in the order.
+    ReturnEvent(u64, Event),
     Call(Call),
 }
 
 pub(super) struct Mailbox {
     queue: ArrayQueue<Command>,
     /// For what the progress thread submits to itself, as it cannot wait for its own queue.
-    own: SegQueue<Command>,
+    /// While it holds any, every thread's commands go behind them, so that none overtakes.
+    overflow: SegQueue<Command>,
     thread: std::thread::ThreadId,
     /// Cells for reuse, some of which the progress thread may still hold.
     spare: ArrayQueue<Slot>,
@@ -69,7 +71,7 @@ impl Mailbox {
     pub fn new(worker: &Worker, placement: Placement, spin: Duration) -> Self {
         Self {
             queue: ArrayQueue::new(DEPTH),
-            own: SegQueue::new(),
+            overflow: SegQueue::new(),
             thread: std::thread::current().id(),
             spare: ArrayQueue::new(DEPTH),
             waker: worker.waker(),
@@ -106,14 +108,24 @@ impl Mailbox {
     }
 
     fn push(&self, command: Command) -> Result<(), Command> {
-        let is_own = || std::thread::current().id() == self.thread;
-        let refused =
-            if !self.own.is_empty() && is_own() { Err(command) } else { self.queue.push(command) };
-        refused.or_else(|command| if is_own() { Ok(self.own.push(command)) } else { Err(command) })
+        let has_overflowed = !self.overflow.is_empty();
+        let pushed = if has_overflowed { Err(command) } else { self.queue.push(command) };
+        let Err(command) = pushed else { return Ok(()) };
+        let may_follow = has_overflowed && self.overflow.len() < DEPTH;
+        if !may_follow && std::thread::current().id() != self.thread {
+            return Err(command);
+        }
+        self.overflow.push(command);
+        Ok(())
     }
 
     pub fn next(&self) -> Option<Command> {
-        self.queue.pop().or_else(|| self.own.pop())
+        self.queue.pop().or_else(|| self.overflow.pop())
+    }
+
+    /// How many commands are waiting.
+    pub fn backlog(&self) -> usize {
+        self.queue.len() + self.overflow.len()
     }
 
     pub fn ask_to_stop(&self) {
@@ -144,7 +156,7 @@ impl Mailbox {
                 Command::Start(_, slot) => refuse(&slot, Buffer::default()),
                 Command::AwaitEvent(slot) => drop(slot.fill(Err(stopped()))),
                 Command::Call(call) => call(Err(stopped())),
-                Command::Limit(..) | Command::PutBack(_) | Command::ReturnEvent(_) => {}
+                Command::Limit(..) | Command::PutBack(..) | Command::ReturnEvent(..) => {}
             }
         }
     }

@@ -21,7 +21,9 @@ pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
 ///
 /// Await it on any executor, or call [`wait`](Self::wait). It is safe to drop or forget at any
 /// moment. A dropped send, flush or close goes on. A dropped receive, claim or wait for an event
-/// is undone: what it had got is put back in its place, so a `select!` loses nothing.
+/// is undone: what it had got is put back in its place, so a `select!` loses nothing. Bytes that
+/// a receive had already cut off stay lost, and the next receive reports the truncation. Dropping
+/// the receive of a claimed message gives up the claim too.
 #[must_use = "a dropped receive is cancelled, and a dropped send's result is lost"]
 pub struct Operation<T = Completion> {
     pub(super) cell: Arc<Cell<T>>,
@@ -30,6 +32,12 @@ pub struct Operation<T = Completion> {
 }
 
 struct Unpark(Thread);
+
+impl Unpark {
+    fn this_thread() -> task::Waker {
+        Arc::new(Self(std::thread::current())).into()
+    }
+}
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
@@ -40,13 +48,15 @@ impl Wake for Unpark {
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends.
     pub fn wait(self) -> T {
-        thread_local!(static UNPARK: task::Waker = Arc::new(Unpark(std::thread::current())).into());
+        thread_local!(static UNPARK: task::Waker = Unpark::this_thread());
         let give_up = Instant::now() + self.mailbox.spin.min(LONGEST_SPIN);
         while !self.is_done() && Instant::now() < give_up {
             std::hint::spin_loop();
         }
+        let poll = |waker: &task::Waker| self.cell.poll(&task::Context::from_waker(waker));
         loop {
-            match UNPARK.with(|waker| self.cell.poll(&task::Context::from_waker(waker))) {
+            // The thread's own waker is gone if this is called by a thread-local's destructor.
+            match UNPARK.try_with(poll).unwrap_or_else(|_| poll(&Unpark::this_thread())) {
                 Poll::Ready(value) => return value,
                 Poll::Pending => std::thread::park(),
             }

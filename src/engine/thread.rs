@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge_core::MAX_EVENTS;
 
 use super::mailbox::{self, Command, EventSlot, Mailbox, Slot, Start};
-use crate::{Buffer, Completion, Event, Worker};
+use crate::{Buffer, Claim, Completion, Event, Worker};
 
 /// Commands taken between two rounds of progress, which is also the largest batch of sends.
 const COMMANDS_PER_TURN: usize = 256;
@@ -23,12 +24,15 @@ struct Driver {
     running: Vec<Option<Running>>,
     free: Vec<usize>,
     event_waiters: VecDeque<EventSlot>,
-    returned_events: VecDeque<Event>,
+    /// In the order of their places, and older than any that the worker still has.
+    returned_events: VecDeque<(u64, Event)>,
+    events_taken: u64,
 }
 
 pub(super) fn run(worker: Worker, mailbox: Arc<Mailbox>) {
-    let (running, free, event_waiters, returned_events) = Default::default();
-    let mut driver = Driver { worker, mailbox, running, free, event_waiters, returned_events };
+    let (running, free, event_waiters, returned_events, events_taken) = Default::default();
+    let mut driver =
+        Driver { worker, mailbox, running, free, event_waiters, returned_events, events_taken };
     while !driver.mailbox.is_stopping() {
         if driver.take_commands(COMMANDS_PER_TURN) > 0 {
             driver.worker.progress();
@@ -38,7 +42,7 @@ pub(super) fn run(worker: Worker, mailbox: Arc<Mailbox>) {
         driver.deliver();
     }
     // What was submitted before the engine was dropped is still carried out.
-    driver.take_commands(mailbox::DEPTH);
+    driver.take_commands(driver.mailbox.backlog());
     driver.worker.wind_down();
     driver.deliver();
 }
@@ -60,15 +64,12 @@ impl Driver {
                 // A dropped receive's message must be back before the next receive is posted.
                 self.deliver();
             }
-            Command::PutBack(completion) => self.put_back(completion),
+            Command::PutBack(completion, claim) => self.put_back(completion, claim),
             Command::AwaitEvent(slot) => {
                 self.event_waiters.retain(|waiter| !waiter.is_closed());
                 self.event_waiters.push_back(slot);
             }
-            Command::ReturnEvent(event) => {
-                self.returned_events.push_back(event);
-                self.returned_events.truncate(MAX_EVENTS);
-            }
+            Command::ReturnEvent(place, event) => self.return_event(place, event),
             Command::Call(call) => call(Ok(&mut self.worker)),
         }
     }
@@ -99,23 +100,42 @@ impl Driver {
             let Some(Running { slot, is_receive }) = self.running[index].take() else { continue };
             self.free.push(index);
             if let Some(unwanted) = slot.fill(completion).filter(|_| is_receive) {
-                self.put_back(unwanted);
+                self.put_back(unwanted, slot.claim.get().copied());
             }
         }
-        while let Some(waiter) = self.event_waiters.front()
-            && let Some(event) =
-                self.returned_events.pop_front().or_else(|| self.worker.next_event())
+        while !self.event_waiters.is_empty()
+            && let Some((place, event)) = self.next_event()
+            && let Some(waiter) = self.event_waiters.pop_front()
         {
+            waiter.place.store(place, Relaxed);
             if let Some(Ok(event)) = waiter.fill(Ok(event)) {
-                self.returned_events.push_front(event);
+                self.return_event(place, event);
             }
-            self.event_waiters.pop_front();
         }
     }
 
-    fn put_back(&mut self, Completion { result, buffer, arrival, .. }: Completion) {
+    fn next_event(&mut self) -> Option<(u64, Event)> {
+        self.returned_events.pop_front().or_else(|| {
+            let event = self.worker.next_event()?;
+            self.events_taken += 1;
+            Some((self.events_taken, event))
+        })
+    }
+
+    fn return_event(&mut self, place: u64, event: Event) {
+        let at = self.returned_events.partition_point(|(other, _)| *other < place);
+        self.returned_events.insert(at, (place, event));
+        if self.returned_events.len() > MAX_EVENTS {
+            self.returned_events.pop_front();
+        }
+    }
+
+    fn put_back(&mut self, completion: Completion, claim: Option<Claim>) {
+        let Completion { result, buffer, arrival, .. } = completion;
         if let Some(status) = result.map_or_else(|error| error.status(), Some) {
             self.worker.network.protocol.put_back(status, arrival, buffer.into_vec());
+        } else if let Some(claim) = claim {
+            self.worker.network.protocol.unclaim(claim);
         }
     }
 }

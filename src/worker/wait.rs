@@ -26,7 +26,8 @@ impl Worker {
     /// already: handle it, and arm again. Any other use of the worker also needs a new `arm`.
     #[must_use = "sleeping is safe only if this gives true"]
     pub fn arm(&mut self) -> bool {
-        !self.take_news() && self.network.arm(None)
+        // Arming makes progress, which can itself bring news.
+        !self.take_news() && self.network.arm(None) && !self.take_news()
     }
 
     /// Lets other threads end this worker's waits.
@@ -68,10 +69,14 @@ impl Worker {
                 std::hint::spin_loop();
             }
             polls = polls.wrapping_add(1);
-            if (polls.is_multiple_of(POLLS_PER_LOOK) || self.spin.is_reduced())
-                && !self.look(&mut clock, worked)
-            {
-                return done(self);
+            if polls.is_multiple_of(POLLS_PER_LOOK) || self.spin.is_reduced() {
+                match self.look(&mut clock, worked) {
+                    Next::Poll => {}
+                    Next::GiveUp => return done(self),
+                    // Arming makes progress, and nothing would announce what that brought.
+                    Next::Sleep if done(self) => return true,
+                    Next::Sleep => self.sleep(),
+                }
             }
         }
     }
@@ -84,27 +89,38 @@ impl Worker {
         }
     }
 
-    /// Looks at the clock, and sleeps if polling has had its time. False if the wait is over.
+    /// Looks at the clock, and arms the worker if polling has had its time.
     #[inline(never)]
-    fn look(&mut self, clock: &mut Clock, worked: bool) -> bool {
+    fn look(&mut self, clock: &mut Clock, worked: bool) -> Next {
         let now = Instant::now();
         if let Some(timeout) = clock.timeout.take() {
             clock.until = now.checked_add(timeout);
         }
         if clock.until.is_some_and(|until| now >= until) {
-            return false;
+            return Next::GiveUp;
         }
         if !worked && now - *clock.idle_since.get_or_insert(now) >= self.spin.budget() {
             clock.idle_since = None;
             if self.network.arm(clock.until) {
-                self.spin.slept();
-                self.network.sleep();
+                return Next::Sleep;
             }
             // A blocking call does not end for the waker, and must not spin on it either.
             self.woken |= self.network.take_wake();
         }
-        true
+        Next::Poll
     }
+
+    #[inline(never)]
+    fn sleep(&mut self) {
+        self.spin.slept();
+        self.network.sleep();
+    }
+}
+
+enum Next {
+    Poll,
+    Sleep,
+    GiveUp,
 }
 
 struct Clock {
