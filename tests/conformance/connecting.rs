@@ -1,0 +1,81 @@
+//! How links come to be.
+
+use selvedge::*;
+
+use crate::rig::*;
+
+fn strangers(link: Link) -> Pair {
+    let context = link.context(&[]);
+    let (mut a, mut b) = (context.worker().unwrap(), context.worker().unwrap());
+    let (to_b, to_a) = (a.peer(b.address()), b.peer(a.address()));
+    Pair { a: End::new(a, to_b), b: End::new(b, to_a), context, cable: None }
+}
+
+pub fn crossed_connects_give_one_link_and_lose_nothing(link: Link) {
+    // One side gets a growing head start, so that the dials cross at each step of the handshake.
+    for lead in 0..24 {
+        let mut p = strangers(link);
+        let lengths = || (0..).zip([SHORT, 100_000, SHORT]);
+        lengths().for_each(|(seed, len)| _ = p.a.put(1, pattern(seed, len)));
+        (0..lead / 2).for_each(|_| p.step());
+        lengths().for_each(|(seed, len)| _ = p.b.put(1, pattern(seed, len)));
+        for (seed, len) in lengths() {
+            let (on_a, on_b) = (p.a.get(1, len), p.b.get(1, len));
+            assert_eq!(check(p.on_a(on_a), seed, len).peer, p.a.other);
+            assert_eq!(check(p.on_b(on_b), seed, len).peer, p.b.other);
+        }
+        p.settle();
+        for end in [&mut p.a, &mut p.b] {
+            let events = end.events();
+            assert!(
+                matches!(events[..], [Event::Arrived(peer)] if peer == end.other),
+                "{events:?}"
+            );
+            assert_eq!(end.path(end.other).unwrap().transport, link.transport());
+        }
+    }
+}
+
+pub fn a_directed_receive_makes_the_link(link: Link) {
+    let mut p = strangers(link);
+    let receive = p.b.worker.receive_vec(Selector::any().from(p.b.other), 0);
+    p.until(|p| p.a.path(p.a.other).is_some());
+    p.a.put(1, pattern(1, SHORT));
+    check(p.on_b(receive), 1, SHORT);
+}
+
+pub fn wait_returns_when_the_link_for_a_try_send_is_up(link: Link) {
+    let Pair { mut a, mut b, .. } = strangers(link);
+    let (to, bytes) = (a.to(1), pattern(1, SHORT));
+    assert_eq!(a.try_send(to, &bytes).unwrap_err().kind(), ErrorKind::WouldBlock);
+    let receiver = std::thread::spawn(move || {
+        let receive = b.get(1, SHORT);
+        check(b.finish(receive), 1, SHORT);
+    });
+    while a.try_send(to, &bytes).is_err() {
+        assert!(a.wait(Some(PATIENCE)));
+    }
+    receiver.join().unwrap();
+}
+
+pub fn a_closed_peer_is_reached_again_by_a_new_handle(link: Link) {
+    let mut p = link.pair();
+    for seed in 0..5 {
+        let (old, close) = (p.a.other, p.a.close_other());
+        assert_eq!(p.a.peer(p.b.address()), old);
+        p.on_a(close).result.unwrap();
+        p.a.other = p.a.peer(p.b.address());
+        assert_ne!(p.a.other, old);
+        p.a.put(1, pattern(seed, LONG));
+        check(p.take(Selector::any()), seed, LONG);
+        assert!(p.a.try_send(Envelope::new(old, 1), &[]).is_err());
+    }
+}
+
+pub fn a_close_before_there_is_a_link_still_delivers(link: Link) {
+    let mut p = strangers(link);
+    p.a.put(1, pattern(1, SHORT));
+    let close = p.a.close_other();
+    p.on_a(close).result.unwrap();
+    check(p.take(Selector::any()), 1, SHORT);
+}

@@ -1,0 +1,71 @@
+//! Unmatched messages take bounded memory, and never stop a program from finishing.
+
+use selvedge::*;
+
+use crate::rig::*;
+
+const SMALL_BUDGET: Settings = &[("memory_budget", "1MiB")];
+
+pub fn a_flood_stays_within_the_budget_and_arrives_in_order(link: Link) {
+    let mut p = link.pair_with(SMALL_BUDGET);
+    let (len, count) = (p.eager_max().min(2048), 6000);
+    for tag in 0..count {
+        p.a.put(tag, pattern(tag, len));
+        p.step();
+    }
+    p.until(|p| p.b.counts().messages_received == count);
+    let (a, b) = (p.a.counts(), p.b.counts());
+    let kept = (count - b.rendezvous_received) * len as u64;
+    assert!((1..=(1 << 20) / 4).contains(&kept), "{b:?}");
+    assert_eq!((a.sent_without_credit, b.arrived_unmatched), (b.rendezvous_received, count));
+    for tag in 0..count {
+        assert_eq!(check(p.take(Selector::any()), tag, len).tag, tag);
+    }
+    // The credit has come back.
+    p.settle();
+    let before = p.a.counts().rendezvous_sent;
+    p.a.put(0, pattern(0, len));
+    check(p.take(Selector::any()), 0, len);
+    assert_eq!(p.a.counts().rendezvous_sent, before);
+}
+
+pub fn a_hundred_thousand_sends_are_received_in_reverse(link: Link) {
+    let mut p = link.pair_with(SMALL_BUDGET);
+    let sends: Vec<_> = (0..100_000).map(|tag| p.a.put(tag, pattern(tag, 8))).collect();
+    // The last message sent is received before any other is asked for.
+    check(p.take(Selector::tag(99_999)), 99_999, 8);
+    let receives: Vec<_> = (0..99_999).rev().map(|tag| (tag, p.b.get(tag, 8))).collect();
+    for (tag, receive) in receives {
+        check(p.on_b(receive), tag, 8);
+    }
+    sends.into_iter().for_each(|send| _ = p.on_a(send).result.unwrap());
+}
+
+pub fn wait_returns_when_a_refused_try_send_may_succeed(link: Link) {
+    const COUNT: u64 = 3000;
+    let Pair { mut a, mut b, .. } = link.pair_with(&[("memory_budget", "0"), ("spin", "0")]);
+    let length = |tag: u64| [8, 1000, MAX_TRY_SEND][tag as usize % 3];
+    let try_send = |a: &mut End, tag| {
+        let result = a.worker.try_send(a.to(tag), &pattern(tag, length(tag)));
+        result.map_err(|error| assert_eq!(error.kind(), ErrorKind::WouldBlock)).is_ok()
+    };
+    let refused = (0..COUNT).find(|&tag| !try_send(&mut a, tag)).expect("nothing was refused");
+    let receiver = std::thread::spawn(move || {
+        for tag in 0..COUNT {
+            let receive = b.receive_vec(Selector::any(), 0);
+            check(b.finish(receive), tag, length(tag));
+        }
+        b
+    });
+    for tag in refused..COUNT {
+        while !try_send(&mut a, tag) {
+            assert!(a.wait(Some(PATIENCE)), "no room was announced for message {tag}");
+        }
+    }
+    // What a socket did not take at once needs this end's progress.
+    spin_until(|| {
+        a.step();
+        receiver.is_finished()
+    });
+    receiver.join().unwrap();
+}
