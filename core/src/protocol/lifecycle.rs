@@ -148,7 +148,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let peer = state.peer;
         (state.phase, state.error) = (Phase::Ended, Some(error.clone()));
         (state.clear, state.may_send_more, state.closing.begun) = (false, false, true);
-        state.closing.lost |= !(state.out.backlog.is_empty() && state.out.offered.is_empty());
+        let is_send = |op| self.ops[op].stage == Stage::SendQueued;
+        state.closing.lost |=
+            !state.out.offered.is_empty() || self.ops.chains.iter(&state.out.backlog).any(is_send);
         state.inb.window.wind_down(&mut self.budget);
         (state.held, state.inb.receipt_due) = (false, false);
         self.grown.retain(|&other| other != peer);
@@ -174,12 +176,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let outcome = self.revoke(slot, send);
             self.ops.fail(send, error.with_outcome(outcome));
         }
+        let delivery = self.peers[slot].delivery();
         let out = &mut self.peers[slot].out;
         for list in [&mut out.batched, &mut out.flushes, &mut out.backlog] {
             while let Some(op) = self.ops.chains.pop_front(list) {
-                let unsent = self.ops[op].stage == Stage::SendQueued;
-                let outcome = if unsent { Outcome::NotDone } else { Outcome::Unknown };
-                self.ops.fail(op, error.with_outcome(outcome));
+                match self.ops[op].stage {
+                    Stage::SendQueued => self.ops.fail(op, error.with_outcome(Outcome::NotDone)),
+                    Stage::Batched => self.ops.fail(op, error.with_outcome(Outcome::Unknown)),
+                    _ => self.ops.finish(op, delivery.clone()),
+                }
             }
         }
         (out.control, out.streams, out.invitations) = Default::default();

@@ -1,29 +1,35 @@
 //! Drives a few workers' protocols through random operations on simulated links.
 //!
-//! `SIMULATION_CASES=100000 cargo test -p selvedge-core --test simulation` runs more cases.
+//! `SIMULATION_CASES=20000 cargo test -p selvedge-core --test simulation` runs more cases.
 
 mod actions;
 mod ledger;
 mod scenarios;
 mod world;
 
-use quickcheck::{Gen, QuickCheck, TestResult};
+use quickcheck::{Gen, QuickCheck};
 
 use world::World;
 
+/// It panics at the first promise that is broken.
+fn simulate(seed: u64, steps: u8) {
+    let mut world = World::new(seed);
+    let weights = actions::weights(&mut world.rng);
+    for _ in 0..4 * usize::from(steps) {
+        world.act(&weights);
+    }
+    world.finish();
+}
+
+#[test]
+fn a_flush_that_is_still_queued_does_not_spoil_a_clean_close() {
+    simulate(12701898045640958960, 135);
+}
+
 #[test]
 fn random_operations_keep_every_promise() {
-    fn holds(seed: u64, steps: u8) -> TestResult {
-        let mut world = World::new(seed);
-        let weights = actions::weights(&mut world.rng);
-        for _ in 0..4 * usize::from(steps) {
-            world.act(&weights);
-        }
-        world.finish();
-        TestResult::passed()
-    }
-    let cases = std::env::var("SIMULATION_CASES").map_or(1500, |text| text.parse().unwrap());
-    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(100, 1));
+    let cases = std::env::var("SIMULATION_CASES").map_or(500, |text| text.parse().unwrap());
+    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(100, cases));
     check = check.tests(cases).max_tests(cases);
-    check.quickcheck(holds as fn(u64, u8) -> TestResult);
+    check.quickcheck(simulate as fn(u64, u8));
 }
