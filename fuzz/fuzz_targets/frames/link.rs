@@ -1,0 +1,166 @@
+//! A link whose far end is the script.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+
+use selvedge_core::board::Board;
+use selvedge_core::frame::{Header, kind};
+use selvedge_core::link::{Direct, Incoming, Limits, Link, Place, Put};
+use selvedge_core::memory::{Body, Span};
+
+#[derive(Default)]
+pub struct ScriptedLink {
+    pub incoming: VecDeque<(Header, Vec<u8>)>,
+    /// Words that the protocol has sent. The script quotes them, since it could not guess an id.
+    pub heard: Vec<u64>,
+    pub full: bool,
+    pub stream: bool,
+    pub has_direct: bool,
+    pub copies_fail: bool,
+    pub ended: bool,
+    boards: Box<[Board; 2]>,
+    /// Like a socket's link, it reads a lent body late, so that a stale loan is a bad access.
+    loan: Option<Span>,
+}
+
+impl ScriptedLink {
+    /// The word that starts one of the boards' cache lines, any of which a peer can write.
+    pub fn shared_word(&self, line: usize) -> &AtomicU64 {
+        let step = align_of::<Board>();
+        let offset = line % (size_of::<[Board; 2]>() / step) * step;
+        // SAFETY: a board is `repr(C)`, and has one atomic word at each multiple of its alignment.
+        unsafe { &*self.boards.as_ptr().byte_add(offset).cast() }
+    }
+}
+
+/// # Safety
+/// `span` must be valid for reading.
+unsafe fn touch(span: Span) {
+    // SAFETY: the caller's promise, which the sanitizer checks.
+    std::hint::black_box(unsafe { span.as_slice() }.to_vec());
+}
+
+// SAFETY: a body has its own vector of the header's length, which stays until it is consumed.
+unsafe impl Link for ScriptedLink {
+    fn limits(&self) -> Limits {
+        Limits { eager_max: 64, chunk: 100 }
+    }
+
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        if self.full {
+            return Put::Full;
+        }
+        self.reclaim();
+        match (header.kind(), body.contiguous().and_then(<[u8]>::first_chunk)) {
+            (kind::OFFER, Some(id)) => self.heard.push(u64::from_le_bytes(*id)),
+            (kind::FETCH, _) => self.heard.push(header.b),
+            _ => {}
+        }
+        if batch && self.stream { Put::Held } else { Put::Sent }
+    }
+
+    fn has_room(&mut self) -> bool {
+        !self.full
+    }
+
+    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+        let put = self.put(header, &[][..], true);
+        if put == Put::Held {
+            self.loan = Some(body);
+        }
+        put
+    }
+
+    fn reclaim(&mut self) {
+        // SAFETY: the lender keeps the body valid until now.
+        self.loan.take().into_iter().for_each(|loan| unsafe { touch(loan) });
+    }
+
+    fn flush(&mut self) -> bool {
+        if !self.full {
+            self.reclaim();
+        }
+        !self.full
+    }
+
+    fn peek(&mut self) -> Incoming {
+        match self.incoming.front() {
+            Some((header, body))
+                if self.stream && header.kind() == kind::DATA && !body.is_empty() =>
+            {
+                Incoming::Bulk(*header)
+            }
+            Some((header, body)) => Incoming::Frame(*header, Span::of(body)),
+            None if self.ended => Incoming::Ended,
+            None => Incoming::Nothing,
+        }
+    }
+
+    fn consume(&mut self, _: Header) {
+        self.incoming.pop_front();
+    }
+
+    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+        let Some((header, body)) = self.incoming.front_mut() else { return 0 };
+        let count = room.map_or(body.len(), Span::len).min(body.len().div_ceil(2));
+        if let Some(room) = room {
+            // SAFETY: the caller's room and the body both hold `count` bytes.
+            unsafe { room.as_ptr().copy_from(body.as_ptr(), count) };
+        }
+        *header = header.rest_of_data(count);
+        body.drain(..count);
+        if body.is_empty() {
+            self.incoming.pop_front();
+        }
+        count
+    }
+
+    fn cause(&self) -> String {
+        "the script ended".into()
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        self.has_direct.then_some(self as &mut dyn Direct)
+    }
+}
+
+/// Places come from the input, so they are never followed. Only this side's spans are touched.
+impl Direct for ScriptedLink {
+    fn expose(&self, _: Span) -> Option<Place> {
+        Some(Place::Private(0))
+    }
+
+    fn reaches(&self, place: Place) -> bool {
+        matches!(place, Place::Private(_))
+    }
+
+    fn chunk(&self, _: usize) -> usize {
+        100
+    }
+
+    unsafe fn read(&mut self, _: Place, into: Span) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { into.as_ptr().write_bytes(1, into.len()) };
+        !self.copies_fail
+    }
+
+    unsafe fn write(&mut self, from: Span, _: Place) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { touch(from) };
+        !self.copies_fail
+    }
+
+    fn inbound(&self) -> &Board {
+        &self.boards[0]
+    }
+
+    fn outbound(&self) -> &Board {
+        &self.boards[1]
+    }
+
+    fn nudge(&mut self) {}
+
+    fn peer_is_gone(&self) -> bool {
+        self.ended
+    }
+}

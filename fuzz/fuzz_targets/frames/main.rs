@@ -1,0 +1,130 @@
+//! Feeds a peer's arbitrary frames to a protocol that has operations under way.
+
+#![no_main]
+
+mod input;
+mod link;
+mod memory;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use libfuzzer_sys::fuzz_target;
+use selvedge_core::frame::{Header, kind};
+use selvedge_core::{Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
+
+use input::Input;
+use link::ScriptedLink;
+use memory::Capped;
+
+/// The script's frames never name this channel.
+const BYSTANDERS_CHANNEL: u16 = 2;
+
+struct Victim {
+    protocol: Protocol<ScriptedLink, Capped>,
+    peer: Peer,
+    pending: Vec<Request>,
+}
+
+impl Victim {
+    fn new(input: &mut Input) -> Self {
+        let mut protocol = Protocol::new(usize::from(input.byte()) << 12, 0);
+        let peer = protocol.add_peer("the script".into());
+        let mut link = ScriptedLink::default();
+        let shape = input.byte();
+        (link.stream, link.has_direct) = (shape & 1 != 0, shape & 2 != 0);
+        protocol.attach(peer, link, "the script".into());
+        let pending = vec![
+            protocol.receive(Selector::tag(0), Target::Buffer(Capped(vec![0; 300])), 0),
+            protocol.receive(Selector::tag(1).from(peer), Target::Allocate, 0),
+            protocol.send(Envelope::new(peer, 0), Capped(vec![0; 300]), 0),
+        ];
+        Self { protocol, peer, pending }
+    }
+
+    fn act_as_peer(&mut self, action: u8, input: &mut Input) {
+        let Some(link) = self.protocol.link_mut(self.peer) else { return };
+        match action {
+            0 => link.full ^= true,
+            1 => link.copies_fail ^= true,
+            2 => {
+                _ = link
+                    .shared_word(input.byte().into())
+                    .fetch_xor(1 << (input.byte() % 64), Relaxed)
+            }
+            3 => link.shared_word(input.byte().into()).store(input.word(&[]), Relaxed),
+            _ => link.incoming.push_back(input.frame(&link.heard)),
+        }
+    }
+
+    fn act_as_program(&mut self, action: u8, input: &mut Input) {
+        let Self { protocol, peer, pending } = self;
+        let (choice, peer) = (input.byte(), *peer);
+        let selector = Selector::tag((choice & 3).into()).ignore((choice >> 2 & 3).into());
+        let selector = if choice & 16 == 0 { selector } else { selector.from(peer) };
+        let envelope = Envelope::new(peer, 0);
+        let mut buffer = || Capped(vec![0; input.length()]);
+        let request = match action {
+            0 => protocol.send(envelope, buffer(), 0),
+            1 => protocol.send(envelope.synchronous(), buffer(), 0),
+            2 => return drop(protocol.try_send(envelope, &buffer().0)),
+            3 => protocol.receive(selector, Target::Buffer(buffer()), 0),
+            4 => protocol.receive(selector, Target::Allocate, 0),
+            5 => match protocol.claim(&selector) {
+                Ok(Some(claim)) if choice & 32 == 0 => return protocol.unclaim(claim),
+                Ok(Some(claim)) => protocol.receive(Selector::claimed(claim), Target::Allocate, 0),
+                _ => return,
+            },
+            6 if choice < 192 => protocol.flush(peer, 0),
+            6 => protocol.close(peer, 0),
+            _ => {
+                let request = pending.iter().rev().nth(usize::from(choice % 8));
+                return request.into_iter().for_each(|&r| protocol.cancel(r, ErrorKind::Cancelled));
+            }
+        };
+        pending.push(request);
+    }
+
+    fn collect(&mut self) {
+        while let Some(finished) = self.protocol.next_finished() {
+            let at = self.pending.iter().position(|&request| request == finished.request);
+            self.pending.remove(at.expect("an operation ends only once"));
+        }
+    }
+
+    /// The peer dies. Everything must then end, and another peer must still be served.
+    fn finish(mut self) {
+        if let Some(link) = self.protocol.link_mut(self.peer) {
+            link.ended = true;
+        }
+        assert!((0..1_000_000).any(|_| !self.protocol.progress()), "it never came to rest");
+        assert_eq!(self.protocol.present_peers(), []);
+        assert_eq!(self.protocol.take_ended().len(), 1);
+        self.protocol.cancel_receives();
+        self.collect();
+        assert_eq!(self.pending, []);
+
+        let bystander = self.protocol.add_peer("a bystander".into());
+        let mut link = ScriptedLink::default();
+        let first = u64::from(kind::EAGER) | u64::from(BYSTANDERS_CHANNEL) << 16;
+        link.incoming.push_back((Header::from_words([first, 0, 0]).with_body_len(2), vec![4, 2]));
+        self.protocol.attach(bystander, link, "a bystander".into());
+        self.protocol.progress();
+        self.protocol.receive(Selector::any().channel(BYSTANDERS_CHANNEL), Target::Allocate, 0);
+        assert_eq!(self.protocol.next_finished().unwrap().memory.0, [4, 2]);
+    }
+}
+
+fuzz_target!(|bytes: &[u8]| {
+    let mut input = Input(bytes);
+    let mut victim = Victim::new(&mut input);
+    while !input.0.is_empty() {
+        match input.byte() % 32 {
+            action @ 0..16 => victim.act_as_peer(action, &mut input),
+            action @ 16..24 => victim.act_as_program(action - 16, &mut input),
+            24 => victim.protocol.trim(),
+            _ => _ = victim.protocol.progress(),
+        }
+        victim.collect();
+    }
+    victim.finish();
+});
