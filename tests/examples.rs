@@ -1,0 +1,202 @@
+//! Runs the examples as a user would, on shared memory and on TCP.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
+/// It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+const MIB: usize = 1 << 20;
+
+/// `cargo test --test examples` builds no examples, and would find old ones or none.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let this_test = env::current_exe().unwrap();
+    let profile_folder = this_test.ancestors().nth(2).unwrap();
+    let profile = profile_folder.file_name().unwrap().to_str().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+    cargo.args(["build", "--quiet", "--package", "selvedge", "--examples", "--profile"]);
+    cargo.arg(if profile == "debug" { "dev" } else { profile });
+    cargo.arg("--target-dir").arg(profile_folder.parent().unwrap());
+    cargo.args((!cfg!(feature = "hwloc")).then_some("--no-default-features"));
+    assert!(cargo.status().unwrap().success(), "the examples did not build");
+    profile_folder.join("examples")
+});
+
+/// An example that is running. Dropping it kills it.
+struct Running {
+    child: Child,
+    /// Both of its outputs.
+    lines: Receiver<String>,
+}
+
+fn start(transport: &str, example: &str, args: &[&str]) -> Running {
+    let (output, writer) = std::io::pipe().unwrap();
+    let mut command = Command::new(FOLDER.join(example));
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
+            command.env_remove(name);
+        }
+    }
+    command.args(args).env("SELVEDGE_DEVICES", "lo").env("SELVEDGE_TRANSPORTS", transport);
+    command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
+    let (sender, lines) = mpsc::channel();
+    let mut output = BufReader::new(output).lines().map_while(Result::ok);
+    thread::spawn(move || output.try_for_each(|line| sender.send(line)));
+    Running { child: command.spawn().unwrap(), lines }
+}
+
+impl Running {
+    fn next_line(&self) -> Option<String> {
+        let line = self.lines.recv_timeout(PATIENCE);
+        assert_ne!(line, Err(RecvTimeoutError::Timeout), "the example hangs");
+        line.ok()
+    }
+
+    fn host_port(&self) -> String {
+        let line = self.next_line().unwrap();
+        line.strip_prefix("listening on ").unwrap_or_else(|| panic!("{line}")).into()
+    }
+
+    #[track_caller]
+    fn ends(mut self, code: i32, saying: &str) -> String {
+        let output = std::iter::from_fn(|| self.next_line()).collect::<Vec<_>>().join("\n");
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{output}");
+        assert!(output.contains(saying), "{output}");
+        output
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+fn file_copy(transport: &str, verb: &str, host_port: &str, path: &Path) -> Running {
+    start(transport, "file_copy", &[verb, host_port, path.to_str().unwrap()])
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn ping_pong_names_its_path_and_gives_a_mean() {
+    for transport in TRANSPORTS {
+        let output = start(transport, "ping_pong", &[]).ends(0, "mean of 10000 round trips");
+        assert_eq!(output.contains(" by shm"), transport == "shm", "{output}");
+    }
+}
+
+#[test]
+fn the_servers_demonstration_serves_every_client() {
+    for transport in TRANSPORTS {
+        let output = start(transport, "server", &[]).ends(0, "(0 connected)");
+        for news in [" arrived", " left", "echoes are right"] {
+            assert_eq!(output.matches(news).count(), 4, "{output}");
+        }
+    }
+}
+
+#[test]
+fn the_server_takes_clients_until_it_is_stopped() {
+    for transport in TRANSPORTS {
+        let server = start(transport, "server", &["listen", "127.0.0.1:0"]);
+        let host_port = server.host_port();
+        for together in [6, 1] {
+            let client = |_| start(transport, "server", &["client", &host_port]);
+            for client in (0..together).map(client).collect::<Vec<_>>() {
+                client.ends(0, "all 19 echoes are right");
+            }
+        }
+    }
+}
+
+#[test]
+fn files_of_every_length_are_copied_exactly() {
+    for transport in TRANSPORTS {
+        for len in [0, 1, MIB, 40 * MIB + 7] {
+            let (from, to) =
+                (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
+            let bytes: Vec<u8> = (0..len).map(|at| (at % 251) as u8).collect();
+            fs::write(&from, &bytes).unwrap();
+            let dest = to.path().join("copy");
+            let receiver = file_copy(transport, "receive", "127.0.0.1:0", &dest);
+            let sender = file_copy(transport, "send", &receiver.host_port(), from.path());
+            sender.ends(0, &format!("sent {len} bytes"));
+            assert!(fs::read(&dest).unwrap() == bytes, "{len} bytes by {transport}");
+            assert_eq!(names_in(to.path()), ["copy"]);
+            receiver.ends(0, &format!("received {len} bytes"));
+        }
+    }
+}
+
+/// Gives a receiver and a sender that is midway through its standard input.
+fn begin_copy(transport: &str, dest: &Path) -> (Running, Running) {
+    let receiver = file_copy(transport, "receive", "127.0.0.1:0", dest);
+    let sender = file_copy(transport, "send", &receiver.host_port(), "/dev/stdin".as_ref());
+    // This is more than the sender holds, so the receiver has some by the time that it is written.
+    let mut input = std::io::repeat(7).take(16 * MIB as u64);
+    let mut pipe = sender.child.stdin.as_ref().unwrap();
+    std::io::copy(&mut input, &mut pipe).and_then(|_| pipe.flush()).unwrap();
+    (receiver, sender)
+}
+
+#[test]
+fn a_sender_that_is_killed_leaves_no_file() {
+    for transport in TRANSPORTS {
+        let folder = tempfile::tempdir().unwrap();
+        let (receiver, sender) = begin_copy(transport, &folder.path().join("copy"));
+        drop(sender);
+        receiver.ends(1, "the copy broke off");
+        assert_eq!(names_in(folder.path()), [""; 0]);
+    }
+}
+
+#[test]
+fn a_receiver_that_is_killed_fails_the_sender() {
+    for transport in TRANSPORTS {
+        let folder = tempfile::tempdir().unwrap();
+        let dest = folder.path().join("copy");
+        let (receiver, mut sender) = begin_copy(transport, &dest);
+        drop((receiver, sender.child.stdin.take()));
+        sender.ends(1, "did not confirm");
+        assert!(!dest.exists());
+    }
+}
+
+#[test]
+fn a_file_is_never_replaced_even_if_it_appears_during_the_copy() {
+    for transport in TRANSPORTS {
+        let folder = tempfile::tempdir().unwrap();
+        let dest = folder.path().join("copy");
+        let (receiver, mut sender) = begin_copy(transport, &dest);
+        fs::write(&dest, "precious").unwrap();
+        drop(sender.child.stdin.take());
+        sender.ends(1, "did not confirm");
+        receiver.ends(1, "cannot write");
+        file_copy(transport, "receive", "127.0.0.1:0", &dest).ends(1, "exists");
+        assert_eq!(fs::read(&dest).unwrap(), b"precious");
+        assert_eq!(names_in(folder.path()), ["copy"]);
+    }
+}
+
+#[test]
+fn mistakes_are_explained() {
+    let folder = tempfile::tempdir().unwrap();
+    let missing = folder.path().join("missing/file");
+    file_copy("shm", "send", "127.0.0.1:0", &missing).ends(1, "cannot read");
+    file_copy("shm", "send", "127.0.0.1:0", folder.path()).ends(1, "is a folder");
+    file_copy("shm", "receive", "127.0.0.1:0", &missing).ends(1, "cannot write");
+    start("shm", "file_copy", &[]).ends(1, "usage");
+    start("shm", "server", &["listen"]).ends(1, "usage");
+    start("pigeon", "ping_pong", &[]).ends(1, "SELVEDGE_TRANSPORTS");
+}
