@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::net::{Shutdown, shutdown};
 
 /// What a descriptor is for. The numbers are a listener's index, an attempt's id or a link's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,11 @@ impl Poller {
         Ok(epoll::add(self, fd, token.pack(), EventFlags::IN)?)
     }
 
+    /// Like `add`, for a descriptor that stays readable, and is news only when it is signalled.
+    pub fn add_edges(&self, fd: impl AsFd, token: Token) -> io::Result<()> {
+        Ok(epoll::add(self, fd, token.pack(), EventFlags::IN | EventFlags::ET)?)
+    }
+
     pub fn remove(&self, fd: impl AsFd) {
         // It fails only if the descriptor is not in the set, which is the aim.
         _ = epoll::delete(self, fd);
@@ -91,8 +97,8 @@ impl AsFd for Poller {
     }
 }
 
-/// A descriptor that leaves the poller before it closes. Closing alone would leave it there
-/// while a forked child holds a copy.
+/// A descriptor that leaves the poller, and is shut down, before it closes. While a forked child
+/// holds a copy, closing alone would leave it in the poller, and tell the other end nothing.
 pub(crate) struct Watched {
     fd: OwnedFd,
     poller: Option<Poller>,
@@ -112,6 +118,10 @@ impl Watched {
         Ok(())
     }
 
+    pub fn is_watched(&self) -> bool {
+        self.poller.is_some()
+    }
+
     pub fn unwatch(&mut self) {
         if let Some(poller) = self.poller.take() {
             poller.remove(&self.fd);
@@ -129,5 +139,7 @@ impl AsFd for Watched {
 impl Drop for Watched {
     fn drop(&mut self) {
         self.unwatch();
+        // It fails if this is no socket, or has no connection to end.
+        _ = shutdown(&self.fd, Shutdown::Both);
     }
 }

@@ -112,12 +112,15 @@ pub(crate) fn resolve(text: &str) -> Result<Vec<SocketAddr>, Error> {
 /// Has the kernel fail an idle socket within `timeout` of its peer's host falling silent.
 pub(crate) fn watch_liveness(socket: impl AsFd, timeout: Duration) -> io::Result<()> {
     // The kernel counts in seconds, and gives up only when a probe falls due.
-    let seconds = timeout.as_secs().max(2);
+    // It takes no idle time above 32767 s.
+    let seconds = timeout.as_secs().clamp(2, 3 * 32767);
     let interval = (seconds / 10).max(1);
     let limit = Duration::from_secs(seconds - interval) - Duration::from_millis(500);
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, Duration::from_secs((seconds / 3).max(1)))?;
     sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(interval))?;
     let limit = if seconds > 3 { limit - Duration::from_secs(interval) } else { limit };
+    // This also bounds a connect, which must outlast one lost SYN.
+    let limit = limit.max(Duration::from_millis(1500));
     Ok(sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?)
 }

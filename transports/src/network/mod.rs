@@ -29,6 +29,8 @@ use crate::{Address, Host, Transport, Waker, tcp};
 const NEAR: Duration = Duration::from_millis(25);
 /// While only epoll can bring news, it is asked at most this far apart.
 const LONGEST_POLL_GAP: Duration = Duration::from_micros(200);
+/// A handshake that has been silent for this long can wait for the next tick.
+const HANDSHAKE_HOPE: Duration = Duration::from_millis(100);
 
 pub struct Network<M: Memory> {
     pub protocol: Protocol<AnyLink, M>,
@@ -41,6 +43,8 @@ pub struct Network<M: Memory> {
     /// When the poller last had news, and when it is next worth asking.
     heard_at: Instant,
     ask_at: Instant,
+    /// It has had news lately, so a handshake may be about to have more.
+    hopeful: bool,
     tcp: tcp::Driver,
     roster: Roster,
     connector: Connector,
@@ -98,6 +102,7 @@ impl<M: Memory> Network<M> {
             armed: false,
             heard_at: now,
             ask_at: now,
+            hopeful: false,
             tcp,
             roster: Roster::default(),
             poller,
@@ -130,7 +135,8 @@ impl<M: Memory> Network<M> {
     pub fn progress(&mut self) -> bool {
         let mut worked = false;
         let ticked = self.ticker.has_ticked();
-        if ticked | self.armed | self.tcp.relies_on_epoll() | self.connector.is_busy() {
+        let handshaking = self.hopeful && self.connector.is_busy();
+        if ticked | self.armed | self.tcp.relies_on_epoll() | handshaking {
             worked = self.attend(ticked);
         }
         if self.doorbell.as_ref().is_some_and(Doorbell::is_rung) {
@@ -158,22 +164,26 @@ impl<M: Memory> Network<M> {
         if !(ticked || self.armed || now >= self.ask_at) {
             return false;
         }
-        let heard = self.poll_descriptors(false);
-        let gap = (now.saturating_duration_since(self.heard_at) / 32).min(LONGEST_POLL_GAP);
-        self.ask_at = now + gap;
+        let mut worked = self.poll_descriptors(false);
+        let silence = now.saturating_duration_since(self.heard_at);
+        self.ask_at = now + (silence / 32).min(LONGEST_POLL_GAP);
+        self.hopeful = silence < HANDSHAKE_HOPE;
         if ticked {
             self.horizon = now + NEAR;
-            self.run_timers(now);
-            self.park_quiet_links(now);
+            worked |= self.run_timers(now);
+            worked |= self.park_quiet_links(now);
         }
-        heard
+        worked
     }
 
-    fn run_timers(&mut self, now: Instant) {
+    /// Says whether a dial ended.
+    fn run_timers(&mut self, now: Instant) -> bool {
         self.drop_needless_dials();
         self.connector.run_timers(now, &self.roster);
+        let ended = !self.connector.outcomes.is_empty();
         self.apply_outcomes();
         self.sweep(now);
+        ended
     }
 
     fn drop_needless_dials(&mut self) {
@@ -188,6 +198,7 @@ impl<M: Memory> Network<M> {
         let events = self.poller.wait(&mut space, block);
         if std::mem::take(&mut self.armed) {
             self.waker.get_up();
+            self.tcp.get_up();
         }
         let mut heard = false;
         for (token, flags) in events {
@@ -203,7 +214,7 @@ impl<M: Memory> Network<M> {
     /// Has the poller asked at every call for a while.
     fn expect_news(&mut self) {
         self.heard_at = Instant::now();
-        self.ask_at = self.heard_at;
+        (self.ask_at, self.hopeful) = (self.heard_at, true);
     }
 
     fn on_event(&mut self, token: Token, flags: EventFlags) {
@@ -211,7 +222,8 @@ impl<M: Memory> Network<M> {
             Token::Waker => return self.waker.drain(),
             Token::Timer => {
                 self.alarm.silence();
-                return self.run_timers(Instant::now());
+                self.run_timers(Instant::now());
+                return;
             }
             Token::Uring => {
                 self.tcp.poll(&mut self.protocol, &self.roster);

@@ -32,9 +32,10 @@ impl<M: Memory> Network<M> {
         now.saturating_duration_since(entry.stirred_at)
     }
 
-    pub(super) fn park_quiet_links(&mut self, now: Instant) {
+    /// Says whether any of them turned out to have work.
+    pub(super) fn park_quiet_links(&mut self, now: Instant) -> bool {
         let crowded = self.protocol.active_peers().count() > FEW;
-        self.park(if crowded { PARK_AFTER } else { TRIM_AFTER }, now);
+        !self.park(if crowded { PARK_AFTER } else { TRIM_AFTER }, now)
     }
 
     /// Stops polling the links that have been quiet for `quiet`. False if any turned out busy.
@@ -61,9 +62,10 @@ impl<M: Memory> Network<M> {
 
     fn park_one(&mut self, peer: Peer) -> bool {
         let parked = self.protocol.try_park(peer);
-        let key = self.roster.get(peer).map_or(0, |entry| entry.key);
+        let (key, warm) = self.roster.get(peer).map_or((0, true), |entry| (entry.key, entry.warm));
         match self.protocol.link_mut(peer).map(|link| &mut link.0) {
             Some(Kind::Shm(link)) if !parked => link.disarm(),
+            Some(Kind::Shm(link)) => link.finish_trim(warm),
             Some(Kind::Tcp(link)) if parked => {
                 self.tcp.park(link, key);
                 if link.has_ended() {
@@ -91,7 +93,13 @@ impl<M: Memory> Network<M> {
         warm.retain(|&peer| {
             let trimmed = self.quiet_for(peer, now) >= TRIM_AFTER
                 && match self.protocol.link_mut(peer).map(|link| &mut link.0) {
-                    Some(Kind::Shm(link)) => link.trim(),
+                    Some(Kind::Shm(link)) => {
+                        // Parking it anew asks the peer to say when it has read the rest.
+                        if !link.trim() {
+                            self.protocol.activate(peer);
+                        }
+                        true
+                    }
                     Some(Kind::Tcp(link)) => link.trim(),
                     Some(Kind::Local(link)) => link.trim(),
                     _ => true,
@@ -127,7 +135,7 @@ impl<M: Memory> Network<M> {
         }
         self.waker.fall_asleep();
         self.armed = true;
-        !self.waker.is_woken()
+        self.tcp.fall_asleep() && !self.waker.is_woken()
     }
 
     /// Waits for the descriptor, after `arm` has said yes.

@@ -130,6 +130,8 @@ pub(super) struct Rest {
     pub access: Option<Access>,
     limits: Limits,
     frames_since_armed: u32,
+    /// The outgoing ring is to give back its pages once the peer has read it.
+    trim_waits: bool,
     pub gone: bool,
 }
 
@@ -163,6 +165,7 @@ impl ShmLink {
             access,
             limits,
             frames_since_armed: 0,
+            trim_waits: false,
             gone: false,
         };
         Ok(Self {
@@ -238,7 +241,7 @@ impl ShmLink {
             self.notify(ROOM);
         }
         self.rest.frames_since_armed = 0;
-        let room = if self.producer.takes_any_frame() { 0 } else { ROOM };
+        let room = if self.producer.takes_any_frame() && !self.rest.trim_waits { 0 } else { ROOM };
         self.ours().wants.0.arm(FRAMES | room) && !self.always_fence
     }
 
@@ -246,7 +249,8 @@ impl ShmLink {
         self.ours().wants.0.disarm(true);
     }
 
-    /// Gives back the rings' pages. False if the peer has yet to read some.
+    /// Gives back the rings' pages. False if the peer has yet to read some, which leaves the
+    /// rest to `finish_trim`.
     pub fn trim(&mut self) -> bool {
         let Rest { half, access, .. } = &*self.rest;
         let drained = self.producer.is_drained();
@@ -259,7 +263,16 @@ impl ShmLink {
             }
         }
         access.iter().for_each(Access::let_go);
+        self.rest.trim_waits = !drained;
         drained
+    }
+
+    /// For a link that has just been parked. One that has been `used` since starts afresh.
+    pub fn finish_trim(&mut self, used: bool) {
+        self.rest.trim_waits &= !used;
+        if self.rest.trim_waits && self.producer.is_drained() {
+            self.trim();
+        }
     }
 
     /// Takes the wake-ups off the socket, and notices if it has closed.

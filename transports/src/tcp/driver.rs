@@ -3,6 +3,8 @@
 //! Most sockets are left to the kernel: to a multishot receive, or to epoll. One that is in a
 //! long transfer, or that is the only one talking, is read by its link instead. That puts bulk
 //! data straight into the program's buffer, and is the quickest way to hear an answer.
+//!
+//! The ring cannot wake a sleeper promptly, so a parked link's socket is in the epoll set as well.
 
 use std::io;
 
@@ -24,6 +26,8 @@ use crate::{Config, Transport};
 const STREAK: u32 = 4;
 /// Each polled socket costs every progress call a system call.
 const MAX_POLLED: usize = 2;
+const EDGES: EventFlags =
+    EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
 
 pub(crate) struct Driver {
     poller: Poller,
@@ -79,8 +83,7 @@ impl Driver {
 
     fn adopt(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
         if self.uring_excuse().is_some() {
-            let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-            link.data.watch(&self.poller, Token::Data(key), flags)?;
+            link.data.watch(&self.poller, Token::Data(key), EDGES)?;
         }
         // The ring may be another thread's just now. The next poll sorts that out first.
         link.reader = Reader::Polling(0);
@@ -110,6 +113,10 @@ impl Driver {
 
     fn start_polling(&mut self, link: &mut TcpLink, key: u64, patience: u32) {
         link.reader = Reader::Polling(patience);
+        if patience > 0 && self.ring().is_some() {
+            // Being in the set would slow the arrival of every message.
+            link.data.unwatch();
+        }
         if !self.polled.contains(&key) {
             self.polled.push(key);
         }
@@ -117,7 +124,8 @@ impl Driver {
 
     pub fn on_epoll(&mut self, link: &mut TcpLink, key: u64, flags: EventFlags) {
         let ending = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
-        if link.has_ended() || !(ending || flags.contains(EventFlags::IN)) {
+        if self.ring().is_some() || link.has_ended() || !(ending || flags.contains(EventFlags::IN))
+        {
             return;
         }
         // An edge comes once, so the end of the stream has to be read for now.
@@ -136,6 +144,10 @@ impl Driver {
             link.reader = Reader::Idle;
         }
         self.listen(link, key);
+        if !link.data.is_watched() {
+            // Without it the ring's bell still wakes the worker.
+            _ = link.data.watch(&self.poller, Token::Data(key), EDGES);
+        }
         if link.blocked && !link.has_ended() {
             self.await_ready(link, key, Job::Writable);
         }
@@ -158,7 +170,10 @@ impl Driver {
 
     fn request(&mut self, link: &mut TcpLink, key: u64, job: Job) -> bool {
         let Some(Ok(uring)) = &mut self.uring else { return false };
-        if let Err(cause) = uring.request(&link.data, key, job) {
+        // A ring that the worker has left behind is replaced at the next poll, requests and all.
+        if uring.is_on_its_thread()
+            && let Err(cause) = uring.request(&link.data, key, job)
+        {
             link.fail(format!("io_uring stopped working on this side ({cause})"));
             link.end(None);
         }
@@ -207,6 +222,7 @@ impl Driver {
                 self.replace_ring(protocol, roster, next);
                 return true;
             }
+            uring.clear_stale_flag();
             // What has overflowed would be lost if the worker moved now.
             let overflowing = uring.is_overflowing();
             worked |= self.reap(protocol, roster);
@@ -285,7 +301,7 @@ impl Driver {
         }
         self.reap(protocol, roster);
         if let Some(Ok(old)) = self.uring.replace(next) {
-            self.poller.remove(&old);
+            self.poller.remove(old.bell());
         }
         self.polled.clear();
         for key in roster.keys() {
@@ -300,15 +316,28 @@ impl Driver {
         }
     }
 
+    /// Makes the poller hear of the ring's next work. False if it has some already.
+    pub fn fall_asleep(&mut self) -> bool {
+        self.ring().is_none_or(Uring::fall_asleep)
+    }
+
+    pub fn get_up(&mut self) {
+        self.ring().into_iter().for_each(Uring::get_up);
+    }
+
+    fn ring(&mut self) -> Option<&mut Uring> {
+        self.uring.as_mut()?.as_mut().ok()
+    }
+
     pub fn trim(&mut self) {
-        if let Some(Ok(uring)) = &mut self.uring {
-            uring.trim();
-        }
+        self.ring().into_iter().for_each(Uring::trim);
     }
 }
 
 fn open_ring(poller: &Poller) -> Result<Uring, String> {
     let uring = Uring::new().inspect_err(|why| crate::note!(Info, "TCP uses epoll: {why}"))?;
-    poller.add(&uring, Token::Uring).map_err(|cause| format!("cannot watch the ring ({cause})"))?;
+    poller
+        .add_edges(uring.bell(), Token::Uring)
+        .map_err(|cause| format!("cannot watch the ring ({cause})"))?;
     Ok(uring)
 }

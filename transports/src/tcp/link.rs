@@ -9,12 +9,14 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
+use rustix::mm::{Advice, madvise};
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
+use super::uring::BUFFER_LEN;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
 use crate::{Config, Method, SizeRange, path, socket};
@@ -36,6 +38,21 @@ fn limits(config: &Config) -> Limits {
 
 pub(crate) fn size_ranges(config: &Config) -> Vec<SizeRange> {
     path::size_ranges(limits(config).eager_max, Method::Streamed, Method::Streamed)
+}
+
+/// Frees an empty queue's memory, pages first: the allocator would keep those resident.
+fn give_back(queue: &mut FrameQueue) -> bool {
+    if queue.is_empty() {
+        let (spare, page) = (queue.spare(), rustix::param::page_size());
+        let skipped = (spare.as_ptr().addr().wrapping_neg() % page).min(spare.len());
+        let pages = spare.part(skipped, usize::MAX);
+        let len = pages.len() / page * page;
+        if len > 0 {
+            // SAFETY: these whole pages are the queue's own, and their contents mean nothing.
+            _ = unsafe { madvise(pages.as_ptr().cast(), len, Advice::LinuxDontNeed) };
+        }
+    }
+    queue.trim()
 }
 
 /// Who reads the socket.
@@ -144,6 +161,10 @@ impl TcpLink {
 
     /// Takes bytes that the ring received, and says whether the link is now in a long transfer.
     pub(super) fn take_in(&mut self, bytes: &[u8]) -> bool {
+        if self.incoming.is_empty() {
+            // Growing by steps would leave a trail of resident pages with the allocator.
+            self.incoming.room(READ_LEN + BUFFER_LEN);
+        }
         self.incoming.push_bytes(bytes);
         self.is_in_bulk() || self.incoming.len() > READ_LEN
     }
@@ -161,7 +182,7 @@ impl TcpLink {
     }
 
     pub fn trim(&mut self) -> bool {
-        self.outgoing.trim() & self.incoming.trim()
+        give_back(&mut self.outgoing) & give_back(&mut self.incoming)
     }
 
     /// # Safety

@@ -3,13 +3,17 @@
 //! The ring defers its work until its own thread enters it. So an idle check is one load, and
 //! the kernel touches the pool only inside that call. A ring that is left behind when the worker
 //! moves to another thread therefore takes no more bytes from its sockets.
+//!
+//! Deferred work is not certain to wake a thread that polls the ring's descriptor, so an eventfd
+//! does that. Some kernels signal it many milliseconds late, so it only backs up the driver.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering, fence};
 
-use io_uring::types::{BufRingEntry, Fd};
+use io_uring::types::{BufRingEntry, Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use crate::host::explain;
 use crate::shm::Mapping;
@@ -17,6 +21,8 @@ use crate::shm::Mapping;
 const BUFFERS: u16 = 64;
 pub(super) const BUFFER_LEN: usize = 16 << 10;
 const GROUP: u16 = 0;
+/// The user data of a request that is for no link. No link's key is zero.
+const PROD: u64 = Job::Cancel as u64;
 
 /// What a request is for. It is kept in the low bits of its user data, below the link's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +46,9 @@ pub(crate) struct Uring {
     offers: Mapping,
     pool: Mapping,
     offered: u16,
+    /// Signalled for new work while the worker sleeps. It is never read: only its edges count.
+    bell: OwnedFd,
+    prodded: bool,
     thread: u64,
 }
 
@@ -81,7 +90,11 @@ impl Uring {
         let address = offers.base() as u64;
         // SAFETY: the entries are page-aligned, and are dropped after the ring.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }?;
-        let mut uring = Self { ring, offers, pool, offered: 0, thread: this_thread() };
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        ring.submitter().register_eventfd(bell.as_raw_fd())?;
+        let thread = this_thread();
+        let mut uring = Self { ring, offers, pool, offered: 0, bell, prodded: false, thread };
+        uring.get_up();
         (0..BUFFERS).for_each(|buffer| uring.offer(buffer));
         // A filter may allow the ring to be made and not used.
         uring.enter()?;
@@ -91,6 +104,40 @@ impl Uring {
     #[inline]
     pub fn is_on_its_thread(&self) -> bool {
         self.thread == this_thread()
+    }
+
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    /// Has the bell rung for work that comes from now on. False if some has come already.
+    pub(super) fn fall_asleep(&mut self) -> bool {
+        self.ring.completion().enable_eventfd();
+        fence(Ordering::SeqCst);
+        if !self.has_work() {
+            return true;
+        }
+        // The flag can be set with no work behind it. The descriptor is exact.
+        // SAFETY: the ring keeps its descriptor open during the call.
+        let ring = unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) };
+        let mut fds = [PollFd::from_borrowed_fd(ring, PollFlags::IN)];
+        poll(&mut fds, Some(&Default::default())) == Ok(0)
+    }
+
+    /// Spares the kernel the bell while the worker polls.
+    pub(super) fn get_up(&mut self) {
+        self.ring.completion().disable_eventfd();
+    }
+
+    /// The kernel can leave its flag for deferred work set after doing that work, and clears it
+    /// only when it has more to do. Until then every poll would enter the ring, so this makes some.
+    pub(super) fn clear_stale_flag(&mut self) {
+        static AT_ONCE: Timespec = Timespec::new();
+        if !self.prodded && self.ring.submission().taskrun() && self.ring.completion().is_empty() {
+            let entry = opcode::Timeout::new(&AT_ONCE).build().user_data(PROD);
+            // SAFETY: the request refers only to a static.
+            self.prodded = unsafe { self.ring.submission().push(&entry) }.is_ok();
+        }
     }
 
     /// Gives a buffer to the kernel.
@@ -165,6 +212,7 @@ impl Uring {
 
     pub(super) fn next(&mut self) -> Option<Completed> {
         let entry = self.ring.completion().next()?;
+        self.prodded &= entry.user_data() != PROD;
         let jobs = [Job::Readable, Job::Writable, Job::Receive, Job::Cancel];
         Some(Completed {
             key: entry.user_data() >> 2,
@@ -177,16 +225,9 @@ impl Uring {
 
     /// Gives back the pool's pages, unless a completion still refers to one.
     pub(super) fn trim(&mut self) {
-        if !self.has_work() {
+        if self.ring.completion().is_empty() {
             // SAFETY: every buffer is on offer, so its contents mean nothing.
             unsafe { self.pool.let_go(0..usize::MAX) }
         }
-    }
-}
-
-impl AsFd for Uring {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the ring keeps its descriptor open for as long as it is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
     }
 }
