@@ -1,0 +1,99 @@
+//! Descriptors and mappings are given back, and do not leak into other programs.
+
+use std::time::Duration;
+
+use selvedge::{ErrorKind, Event, Transport};
+
+use crate::node::Node;
+use crate::process::{Process, eventually, pair};
+
+on_each! {
+    many_links_leave_nothing_behind,
+    all_close_on_exec,
+    a_forked_child_does_not_keep_a_dropped_worker_alive
+    => shm, uring, epoll
+}
+
+fn open_descriptors() -> Vec<i32> {
+    // SAFETY: this only reads a descriptor's flags.
+    (0..1024).filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0).collect()
+}
+
+fn count_holdings(me: &mut Node) {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let mappings = maps.matches("selvedge-").count() + maps.matches("io_uring").count();
+    me.say(format!("{} descriptors and {mappings} mappings", open_descriptors().len()));
+}
+
+fn many_links_leave_nothing_behind(transport: Transport) {
+    // The first link makes the io_uring, which stays.
+    let (mut server, _first) = pair(transport);
+    let mut client = Process::on(transport);
+    let port = server.listen("127.0.0.1");
+    let before = [server.run(count_holdings), client.run(count_holdings)];
+    client.set("target", format!("127.0.0.1:{port}")).run(|me| {
+        for round in 0..300 {
+            let peer = me.dial().unwrap();
+            me.send(peer, round, 8).unwrap();
+            let request = me.worker().close(peer, 0);
+            // A close that is cancelled drops the link, so both ways to end one are covered.
+            if round % 3 == 0 {
+                me.worker().cancel(request);
+            }
+            assert_eq!(me.outcome(request).is_ok(), round % 3 != 0);
+            if round % 10 == 9 {
+                me.worker = Some(me.context().worker().unwrap());
+            }
+        }
+    });
+    eventually(&format!("the counts to return to {before:?}"), || {
+        [server.run(count_holdings), client.run(count_holdings)] == before
+    });
+}
+
+fn all_close_on_exec(transport: Transport) {
+    let inheritable = |me: &mut Node| {
+        let mut open = open_descriptors();
+        // SAFETY: this only reads a descriptor's flags.
+        open.retain(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } & libc::FD_CLOEXEC == 0);
+        me.say(format!("{open:?}"));
+    };
+    let [(mut a, before_a), (mut b, before_b)] = [(); 2].map(|()| {
+        let mut process = Process::under(&[]);
+        let before = process.run(inheritable);
+        (process.with_worker(&format!("devices=lo transports={transport}")), before)
+    });
+    a.listen("127.0.0.1");
+    a.link(&mut b);
+    a.talk(&mut b);
+    assert_eq!([a.run(inheritable), b.run(inheritable)], [before_a, before_b]);
+}
+
+/// The child has copies of the sockets, so closing them tells nobody.
+fn a_forked_child_does_not_keep_a_dropped_worker_alive(transport: Transport) {
+    let (mut parent, mut peer) = pair(transport);
+    let mut latecomer = Process::on(transport);
+    parent.run(|me| {
+        // SAFETY: the new process makes only system calls, and ends with its parent.
+        unsafe {
+            let parent = libc::getpid();
+            if libc::fork() == 0 {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                while libc::getppid() == parent {
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+                libc::_exit(0);
+            }
+        }
+        // A send that nobody receives keeps the close from finishing.
+        let peer = me.peer();
+        me.worker().send(selvedge::Envelope::new(peer, 0).synchronous(), vec![0], 0);
+        let request = me.worker().close(peer, 0);
+        me.worker().cancel(request);
+        me.worker = None;
+    });
+    peer.run(|me| me.event(|event| (!matches!(event, Event::Arrived(_))).then_some(())));
+    latecomer.meet(&parent).run(|me| {
+        assert_eq!(me.connect().unwrap_err().kind(), ErrorKind::Unreachable);
+    });
+}

@@ -1,0 +1,36 @@
+//! Tests of the public interface between real processes, on each transport.
+
+/// Makes one test for each transport out of a function that takes a [`Transport`].
+macro_rules! on_each {
+    ($($test:ident),+ => shm, $($tcp:ident),+) => {
+        $(on_each!(@ $test: shm Shm, uring Uring, epoll Epoll);)+
+    };
+    ($($test:ident),+ => uring, epoll) => {
+        $(on_each!(@ $test: uring Uring, epoll Epoll);)+
+    };
+    (@ $test:ident: $($name:ident $transport:ident),+) => {
+        mod $test {
+            $(#[test]
+            fn $name() {
+                if crate::needs::transport(selvedge::Transport::$transport) {
+                    super::$test(selvedge::Transport::$transport);
+                }
+            })+
+        }
+    };
+}
+
+mod needs;
+mod node;
+mod process;
+
+mod connecting;
+mod crowds;
+mod death;
+mod descriptors;
+mod keys;
+mod memory;
+mod namespaces;
+mod seccomp;
+mod sleeping;
+mod system_calls;

@@ -1,0 +1,195 @@
+//! Two hosts, played by network namespaces that have no name and end with their processes.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use selvedge::{ErrorKind, Transport};
+
+use crate::needs;
+use crate::node::Node;
+use crate::process::{Process, assert_has, eventually};
+
+on_each! {
+    by_address,
+    by_host_and_port_with_a_key,
+    a_link_that_goes_down_fails_its_peer
+    => uring, epoll
+}
+
+const IPS: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
+
+/// Each process holds one namespace open.
+struct Hosts([Process; 2]);
+
+fn is_root() -> bool {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// The command that runs another in a process's namespaces.
+fn enter(pid: &str) -> Vec<&str> {
+    let user: &[&str] = if is_root() { &[] } else { &["--user", "--preserve-credentials"] };
+    [&["nsenter", "--target", pid, "--net"], user].concat()
+}
+
+impl Hosts {
+    fn new() -> Option<Self> {
+        let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
+        let unshare = [&["unshare", "--net"], user].concat();
+        if !needs::command(&[&unshare[..], &["ip", "link", "add", "type", "veth"]].concat()) {
+            return None;
+        }
+        let first = Process::under(&unshare);
+        let second =
+            Process::under(&[enter(&first.pid.to_string()), vec!["unshare", "--net"]].concat());
+        let hosts = Self([first, second]);
+        hosts.ip(0, &format!("link add wire type veth peer name wire netns {}", hosts.0[1].pid));
+        for (host, ip) in IPS.iter().enumerate() {
+            hosts.ip(host, &format!("address add {ip}/24 dev wire"));
+            hosts.ip(host, "link set lo up");
+            hosts.ip(host, "link set wire up");
+        }
+        let is_up = |host| hosts.ip(host, "link show wire").contains("state UP");
+        eventually("the wire to come up", || is_up(0) && is_up(1));
+        Some(hosts)
+    }
+
+    fn ip(&self, host: usize, arguments: &str) -> String {
+        let pid = self.0[host].pid.to_string();
+        let words = enter(&pid);
+        let mut command = Command::new(words[0]);
+        let output =
+            command.args(&words[1..]).arg("ip").args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "ip {arguments}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn start(&self, host: usize, settings: &str) -> Process {
+        Process::under(&enter(&self.0[host].pid.to_string())).with_worker(settings)
+    }
+
+    fn start_both(&self, settings: &str) -> (Process, Process) {
+        (self.start(0, settings), self.start(1, settings))
+    }
+}
+
+/// io_uring is what no settings at all should give.
+fn settings_for(transport: Transport) -> &'static str {
+    if transport == Transport::Uring { "" } else { "transports=shm,epoll" }
+}
+
+fn say_path(me: &mut Node) {
+    let path = me.path();
+    me.say(path);
+}
+
+fn by_address(transport: Transport) {
+    let Some(hosts) = Hosts::new() else { return };
+    let (mut a, mut b) = hosts.start_both(settings_for(transport));
+    a.link(&mut b);
+    a.talk(&mut b);
+    for side in [&mut a, &mut b] {
+        assert_has(&side.run(say_path), &[&format!(" by {transport}"), "SELVEDGE_SOCKET_DIR"]);
+    }
+}
+
+fn by_host_and_port_with_a_key(transport: Transport) {
+    let Some(hosts) = Hosts::new() else { return };
+    let (mut server, mut client) = hosts.start_both(&format!("key=k {}", settings_for(transport)));
+    let port = server.listen("0.0.0.0");
+    assert_has(&hosts.start(1, "key=other").dial(IPS[0], port), &["Refused", "keys differ"]);
+    assert_has(&client.dial(IPS[0], port), &[&format!(" by {transport}")]);
+    server.welcome();
+    client.talk(&mut server);
+}
+
+#[test]
+fn a_keyless_listener_refuses_other_hosts_unless_told_otherwise() {
+    let Some(hosts) = Hosts::new() else { return };
+    let (mut wary, mut client) = hosts.start_both("");
+    let port = wary.listen("0.0.0.0");
+    assert_has(&client.dial(IPS[0], port), &["Refused", "loopback only", "SELVEDGE_ALLOW_KEYLESS"]);
+    assert_has(&hosts.start(0, "").dial("127.0.0.1", port), &[" by shm"]);
+
+    let mut open = hosts.start(0, "allow_keyless=on");
+    let port = open.listen("0.0.0.0");
+    assert_has(&client.dial(IPS[0], port), &[&format!("pid {} ", open.pid)]);
+    open.welcome();
+    client.talk(&mut open);
+}
+
+fn a_link_that_goes_down_fails_its_peer(transport: Transport) {
+    let Some(hosts) = Hosts::new() else { return };
+    let (mut a, mut b) = hosts.start_both(&format!("peer_timeout=3s {}", settings_for(transport)));
+    a.link(&mut b);
+    a.talk(&mut b);
+    hosts.ip(1, "link set wire down");
+    let cut_at = Instant::now();
+    // One side has data in flight, and the other is idle.
+    a.run(|me| _ = me.send(me.peer(), 0, 1000));
+    for side in [&mut a, &mut b] {
+        side.run(|me| {
+            let error = me.receive(me.peer(), 0, 1000).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
+            let pid = format!("pid {} ", me.get::<i32>("pid"));
+            assert_has(&error.to_string(), &[&pid, "SELVEDGE_PEER_TIMEOUT"]);
+        });
+    }
+    println!("both sides knew {:?} after the cut", cut_at.elapsed());
+    // The kernel's own limits are many minutes.
+    assert!(cut_at.elapsed() < Duration::from_secs(30));
+}
+
+#[test]
+fn a_socket_folder_gives_shm_across_networks() {
+    let Some(hosts) = Hosts::new() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let settings = format!("key=k socket_dir={}", folder.path().display());
+    let (mut a, mut b) = hosts.start_both(&settings);
+    a.link(&mut b);
+    a.talk(&mut b);
+    assert_has(&a.run(say_path), &[" by shm"]);
+    let mut c = hosts.start(1, &settings);
+    assert_has(&c.dial(IPS[0], a.listen("0.0.0.0")), &[" by shm"]);
+    for mut side in [a, b, c] {
+        side.run(|me| me.worker = None);
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_candidate_that_never_answers_does_not_hold_up_the_next() {
+    let Some(hosts) = Hosts::new() else { return };
+    // Packets for this address go out on the wire, where nobody takes them.
+    hosts.ip(0, "neighbour add 192.0.2.9 lladdr 02:00:00:00:00:09 dev wire");
+    let mut a = hosts.start(0, "peer_timeout=1h");
+    let mut b = hosts.start(1, &format!("advertise=192.0.2.9,{}", IPS[1]));
+    a.link(&mut b);
+    a.talk(&mut b);
+}
+
+/// Only in a namespace is it certain which ports are free.
+#[test]
+fn workers_keep_to_the_port_range() {
+    let Some(hosts) = Hosts::new() else { return };
+    let settings = "port_range=7400-7401";
+    let (mut first, mut second) = (hosts.start(0, settings), hosts.start(0, settings));
+    let mut client = hosts.start(1, "");
+    for port in [7400, 7401] {
+        assert_has(&client.dial(IPS[0], port), &["Refused", "a worker's own"]);
+    }
+    first.run(|me| {
+        let error = me.context().worker().unwrap_err();
+        assert_has(&format!("{error:?}"), &["InvalidSetting", "SELVEDGE_PORT_RANGE"]);
+    });
+    client.link(&mut second);
+    client.talk(&mut second);
+}
+
+#[test]
+fn a_worker_on_loopback_opens_no_port_to_other_hosts() {
+    let Some(hosts) = Hosts::new() else { return };
+    let _worker = hosts.start(0, "devices=lo port_range=7400");
+    assert_has(&hosts.start(0, "").dial("127.0.0.1", 7400), &["Refused", "a worker's own"]);
+    assert_has(&hosts.start(1, "").dial(IPS[0], 7400), &["Unreachable"]);
+}
