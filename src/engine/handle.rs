@@ -29,10 +29,13 @@ fn let_run(mailbox: &Mailbox, slot: &Slot) {
 
 fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
     if !slot.is_closed() {
-        mailbox.submit(match slot.close() {
-            Some(completion) => Command::PutBack(completion, slot.claim.get().copied()),
-            None => Command::Limit(slot.clone(), None),
-        });
+        match (slot.close(), slot.claim.get()) {
+            (None, _) => mailbox.submit(Command::Limit(slot.clone(), None)),
+            (Some(completion), claim) => {
+                mailbox.submit(Command::PutBack(completion));
+                claim.into_iter().for_each(|&claim| mailbox.submit(Command::Unclaim(claim)));
+            }
+        }
     }
     mailbox.recycle(slot.clone());
 }

@@ -35,8 +35,10 @@ pub(super) enum Command {
     Start(Start, Slot),
     /// With no time, it cancels now.
     Limit(Slot, Option<Instant>),
-    /// A receive whose result nobody took, and the claim that it was for.
-    PutBack(Completion, Option<Claim>),
+    /// A receive whose result nobody took.
+    PutBack(Completion),
+    /// The claim of such a receive, which may have failed without using it up.
+    Unclaim(Claim),
     AwaitEvent(EventSlot),
     /// An event that nobody took, with its place in the order.
     ReturnEvent(u64, Event),
@@ -107,6 +109,7 @@ impl Mailbox {
         self.refuse_if_stopped();
     }
 
+    #[allow(clippy::result_large_err, reason = "a box would cost each command an allocation")]
     fn push(&self, command: Command) -> Result<(), Command> {
         let has_overflowed = !self.overflow.is_empty();
         let pushed = if has_overflowed { Err(command) } else { self.queue.push(command) };
@@ -156,7 +159,10 @@ impl Mailbox {
                 Command::Start(_, slot) => refuse(&slot, Buffer::default()),
                 Command::AwaitEvent(slot) => drop(slot.fill(Err(stopped()))),
                 Command::Call(call) => call(Err(stopped())),
-                Command::Limit(..) | Command::PutBack(..) | Command::ReturnEvent(..) => {}
+                Command::Limit(..)
+                | Command::PutBack(_)
+                | Command::Unclaim(_)
+                | Command::ReturnEvent(..) => {}
             }
         }
     }

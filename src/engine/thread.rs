@@ -64,7 +64,8 @@ impl Driver {
                 // A dropped receive's message must be back before the next receive is posted.
                 self.deliver();
             }
-            Command::PutBack(completion, claim) => self.put_back(completion, claim),
+            Command::PutBack(completion) => self.put_back(completion),
+            Command::Unclaim(claim) => self.unclaim(claim),
             Command::AwaitEvent(slot) => {
                 self.event_waiters.retain(|waiter| !waiter.is_closed());
                 self.event_waiters.push_back(slot);
@@ -100,7 +101,8 @@ impl Driver {
             let Some(Running { slot, is_receive }) = self.running[index].take() else { continue };
             self.free.push(index);
             if let Some(unwanted) = slot.fill(completion).filter(|_| is_receive) {
-                self.put_back(unwanted, slot.claim.get().copied());
+                self.put_back(unwanted);
+                slot.claim.get().into_iter().for_each(|&claim| self.unclaim(claim));
             }
         }
         while !self.event_waiters.is_empty()
@@ -130,12 +132,13 @@ impl Driver {
         }
     }
 
-    fn put_back(&mut self, completion: Completion, claim: Option<Claim>) {
-        let Completion { result, buffer, arrival, .. } = completion;
+    fn unclaim(&mut self, claim: Claim) {
+        self.worker.network.protocol.unclaim(claim);
+    }
+
+    fn put_back(&mut self, Completion { result, buffer, arrival, .. }: Completion) {
         if let Some(status) = result.map_or_else(|error| error.status(), Some) {
             self.worker.network.protocol.put_back(status, arrival, buffer.into_vec());
-        } else if let Some(claim) = claim {
-            self.worker.network.protocol.unclaim(claim);
         }
     }
 }
