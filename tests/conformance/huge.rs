@@ -1,7 +1,8 @@
 //! A length that does not fit in 32 bits.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use selvedge::Selector;
 
 use crate::rig::*;
 
@@ -15,9 +16,26 @@ fn available_memory() -> Option<usize> {
     Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
-fn moves_intact(link: Link) {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+/// Gives both buffers back.
+fn move_intact(link: Link, bytes: Vec<u8>, room: Vec<u8>) -> (Vec<u8>, Vec<u8>) {
+    let mut p = link.pair();
+    let (send, receive) = (p.a.put(1, bytes), p.b.receive(Selector::any(), room, 0));
+    // Some hosts are very slow to supply this many fresh pages.
+    let give_up = Instant::now() + Duration::from_secs(600);
+    while !p.b.has_ended(receive) && Instant::now() < give_up {
+        p.step();
+    }
+    let (received, sent) = (p.on_b(receive), p.on_a(send));
+    assert_eq!((sent.result.unwrap().len, received.result.unwrap().len), (LEN, LEN));
+    assert_eq!(p.b.counts().bytes_received, LEN as u64);
+    let (bytes, room) = (sent.buffer.into_vec(), received.buffer.into_vec());
+    assert!(bytes == room, "wrong bytes on {link:?}");
+    (bytes, room)
+}
+
+/// One test for both links, since most of its time goes on first touching the memory.
+#[test]
+fn over_four_gibibytes_cross_shm_and_tcp() {
     if available_memory().is_none_or(|bytes| bytes < 9 << 30) {
         return cannot_run("it needs 9 GiB of free memory");
     }
@@ -25,26 +43,8 @@ fn moves_intact(link: Link) {
     while bytes.len() < LEN {
         bytes.extend_from_slice(&block[..PERIOD.min(LEN - bytes.len())]);
     }
-    let mut p = link.pair();
-    let (send, receive) = (p.a.put(1, bytes), p.b.get(1, LEN));
-    // Some hosts are very slow to supply this many fresh pages.
-    let give_up = Instant::now() + Duration::from_secs(600);
-    while !p.b.has_ended(receive) && Instant::now() < give_up {
-        p.step();
-    }
-    let received = p.on_b(receive);
-    assert_eq!((received.result.unwrap().len, received.buffer.len()), (LEN, LEN));
-    assert!(received.buffer.into_vec().chunks(PERIOD).all(|chunk| block.starts_with(chunk)));
-    assert_eq!(p.on_a(send).result.unwrap().len, LEN);
-    assert_eq!(p.b.counts().bytes_received, LEN as u64);
-}
-
-#[test]
-fn over_four_gibibytes_cross_shm() {
-    Link::Shm.run(moves_intact);
-}
-
-#[test]
-fn over_four_gibibytes_cross_tcp() {
-    Link::Uring.run(moves_intact);
+    let (bytes, mut room) = move_intact(Link::Shm, bytes, Vec::with_capacity(LEN));
+    room.fill(!bytes[LEN - 1]);
+    let tcp = if Link::Uring.why_unusable().is_none() { Link::Uring } else { Link::Epoll };
+    move_intact(tcp, bytes, room);
 }

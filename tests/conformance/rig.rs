@@ -50,9 +50,13 @@ impl Link {
         settings.iter().fold(builder, |all, (name, value)| all.force(name, value)).build().unwrap()
     }
 
-    pub fn run(self, test: fn(Self)) {
+    pub fn why_unusable(self) -> Option<String> {
         let mut all = self.context(&[]).transports().into_iter();
-        match all.find(|one| one.transport == self.transport()).and_then(|one| one.unusable) {
+        all.find(|one| one.transport == self.transport())?.unusable
+    }
+
+    pub fn run(self, test: fn(Self)) {
+        match self.why_unusable() {
             Some(why) => cannot_run(&why),
             None => test(self),
         }
