@@ -10,7 +10,6 @@ use crate::tcp::TcpLink;
 
 pub struct AnyLink(pub(crate) Kind);
 
-#[expect(clippy::large_enum_variant, reason = "the fastest link is kept free of indirection")]
 #[repr(u8)]
 pub(crate) enum Kind {
     Shm(ShmLink),

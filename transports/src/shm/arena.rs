@@ -226,7 +226,7 @@ mod tests {
             let len = (number as usize % (1 << 22)) >> (scale % 22);
             let block = arena.allocate(len).unwrap();
             let (start, end) = (block.offset, block.offset + block.span.len());
-            assert!(block.span.len() >= len && block.span.as_ptr().addr() % ALIGN == 0);
+            assert!(block.span.len() >= len && block.span.as_ptr().addr().is_multiple_of(ALIGN));
             assert!(blocks.iter().all(|b| b.offset >= end || b.offset + b.span.len() <= start));
             assert_eq!(arena.offset_of(block.span), Some(start as u64));
             blocks.push(block);

@@ -245,7 +245,7 @@ mod tests {
             let (mut producer, mut consumer) = (Producer::new(ring), Consumer::new(ring));
             let (mut model, mut serial) = (VecDeque::new(), 0);
             for (puts, scale, len, count) in steps {
-                let len = len as usize % (MAX_BODY + 1) >> (scale % 18);
+                let len = (len as usize % (MAX_BODY + 1)) >> (scale % 18);
                 for _ in 0..count % 1500 {
                     if puts {
                         let promised = producer.takes_any_frame();
