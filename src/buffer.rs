@@ -1,11 +1,13 @@
 //! The buffer that a non-blocking operation owns.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use bytes::Bytes;
 use selvedge_core::memory::{Memory, Span};
 
 use crate::SharedBuffer;
+use crate::room::{Heap, Room};
 
 /// What an operation sends from or receives into, and hands back in its completion.
 ///
@@ -23,18 +25,17 @@ use crate::SharedBuffer;
 /// assert_eq!(list.as_slice(), None);
 /// assert_eq!(list.into_vec(), [1, 2, 3]);
 /// ```
-pub struct Buffer(Repr);
+pub struct Buffer(ManuallyDrop<Repr>);
 
+/// A buffer is moved twice for each message, so it is kept to five whole words.
+#[repr(C, usize)]
 enum Repr {
-    Vec(Vec<u8>),
-    Bytes(Bytes),
+    Raw(Room),
+    /// A blocking call's, which cannot wait for a peer to finish writing.
+    Borrowed(Room),
+    Vec(Heap),
     Shared(SharedBuffer),
-    /// `borrowed` is a blocking call's, which cannot wait for a peer to finish writing.
-    Raw {
-        room: Span,
-        len: usize,
-        borrowed: bool,
-    },
+    Bytes(Bytes),
     /// None of its parts is a list, and there is not just one.
     List(Vec<Buffer>),
 }
@@ -53,19 +54,29 @@ impl Buffer {
     /// need the bytes to be initialized.
     #[inline]
     pub unsafe fn from_raw(ptr: *mut u8, len: usize) -> Self {
-        let room = if len == 0 { Span::EMPTY } else { Span::new(ptr, len) };
-        Self(Repr::Raw { room, len, borrowed: false })
+        Self::of(Repr::Raw(Room::full(if len == 0 { Span::EMPTY } else { Span::new(ptr, len) })))
     }
 
     /// # Safety
     /// As for `from_raw`.
     #[inline]
     pub(crate) unsafe fn borrowed(room: Span) -> Self {
-        Self(Repr::Raw { room, len: room.len(), borrowed: true })
+        Self::of(Repr::Borrowed(Room::full(room)))
+    }
+
+    #[inline(always)]
+    fn of(repr: Repr) -> Self {
+        Self(ManuallyDrop::new(repr))
+    }
+
+    #[inline(always)]
+    fn into_repr(self) -> Repr {
+        // SAFETY: the buffer is not dropped, so its contents are taken only here.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
     }
 
     pub(crate) fn is_raw(&self) -> bool {
-        matches!(self.0, Repr::Raw { .. })
+        matches!(*self.0, Repr::Raw(_))
     }
 
     /// The length, which for a list is that of all its parts.
@@ -89,19 +100,17 @@ impl Buffer {
     /// The bytes, or `None` for a list, a `Bytes` or a raw buffer.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        match &mut self.0 {
-            Repr::Vec(bytes) => Some(bytes),
-            Repr::Shared(bytes) => Some(bytes),
-            _ => None,
-        }
+        let Room { whole, len } = self.room().filter(|room| !self.is_raw() || room.len == 0)?;
+        // SAFETY: the buffer owns these initialized bytes, and is borrowed exclusively.
+        Some(unsafe { std::slice::from_raw_parts_mut(whole.as_ptr(), len) })
     }
 
     /// The vector that the buffer was made from, or else a copy of its bytes.
     #[inline]
     pub fn into_vec(self) -> Vec<u8> {
-        match self.0 {
-            Repr::Vec(bytes) => bytes,
-            other => Self(other).copy(),
+        match self.into_repr() {
+            Repr::Vec(mut bytes) => bytes.take(),
+            other => Self::of(other).copy(),
         }
     }
 
@@ -111,56 +120,52 @@ impl Buffer {
 
     /// The bytes, which are copied only from a list or a raw buffer.
     pub fn into_bytes(self) -> Bytes {
-        match self.0 {
+        match self.into_repr() {
             Repr::Bytes(bytes) => bytes,
             Repr::Shared(bytes) => bytes.into(),
-            other => Self(other).into_vec().into(),
+            other => Self::of(other).into_vec().into(),
         }
     }
 
     /// The shared buffer that this was made from, or else the buffer itself.
     pub fn into_shared(self) -> Result<SharedBuffer, Self> {
-        match self.0 {
+        match self.into_repr() {
             Repr::Shared(bytes) => Ok(bytes),
-            other => Err(Self(other)),
+            other => Err(Self::of(other)),
         }
     }
 
     /// A list's parts, or any other buffer as the only one.
     pub fn into_parts(self) -> Vec<Self> {
-        match self.0 {
+        match self.into_repr() {
             Repr::List(parts) => parts,
-            other => vec![Self(other)],
+            other => vec![Self::of(other)],
         }
     }
 
+    /// `None` for a list, and for what is read-only.
     #[inline(always)]
-    fn own_source(&self) -> Span {
-        match &self.0 {
-            Repr::Vec(bytes) => bytes.source(0),
-            Repr::Bytes(bytes) => Span::of(bytes),
-            Repr::Shared(bytes) => bytes.room().part(0, bytes.len()),
-            Repr::Raw { room, len, .. } => Span::new(room.as_ptr(), *len),
-            Repr::List(_) => Span::EMPTY,
-        }
-    }
-
-    #[inline(always)]
-    fn own_sink(&mut self) -> Option<Span> {
-        match &mut self.0 {
-            Repr::Vec(bytes) => bytes.sink(0),
-            Repr::Shared(bytes) => Some(bytes.room()),
-            Repr::Raw { room, .. } => Some(*room),
+    fn room(&self) -> Option<Room> {
+        match &*self.0 {
+            Repr::Raw(room) | Repr::Borrowed(room) => Some(*room),
+            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => Some(*room),
             Repr::Bytes(_) | Repr::List(_) => None,
         }
+    }
+
+    #[inline(always)]
+    fn part(&self, part: usize) -> &Self {
+        if let Repr::List(parts) = &*self.0 { &parts[part] } else { self }
     }
 
     /// # Safety
     /// As for [`Memory::set_filled`].
     #[cold]
-    unsafe fn fill_list(parts: &mut [Self], mut left: usize) {
+    #[inline(never)]
+    unsafe fn fill_list(&mut self, mut left: usize) {
+        let Repr::List(parts) = &mut *self.0 else { return };
         for part in parts {
-            let len = part.own_sink().map_or(0, Span::len).min(left);
+            let len = part.room().map_or(0, |room| room.whole.len()).min(left);
             // SAFETY: parts are filled in order, so this much of this one was written.
             unsafe { part.set_filled(len) };
             left -= len;
@@ -172,37 +177,42 @@ impl Buffer {
 unsafe impl Memory for Buffer {
     #[inline(always)]
     fn parts(&self) -> usize {
-        if let Repr::List(parts) = &self.0 { parts.len() } else { 1 }
+        if let Repr::List(parts) = &*self.0 { parts.len() } else { 1 }
     }
 
     #[inline(always)]
     fn source(&self, part: usize) -> Span {
-        if let Repr::List(parts) = &self.0 { &parts[part] } else { self }.own_source()
+        let own = |buffer: &Self| match &*buffer.0 {
+            Repr::Bytes(bytes) => Some(Span::of(bytes)),
+            _ => buffer.room().map(Room::filled),
+        };
+        own(self).or_else(|| own(self.part(part))).unwrap_or(Span::EMPTY)
     }
 
     #[inline(always)]
     fn sink(&mut self, part: usize) -> Option<Span> {
-        match &mut self.0 {
-            Repr::List(parts) => parts[part].own_sink(),
-            _ => self.own_sink(),
-        }
-    }
-
-    fn peers_may_write(&self) -> bool {
-        !matches!(self.0, Repr::Raw { borrowed: true, .. })
+        self.room().or_else(|| self.part(part).room()).map(|room| room.whole)
     }
 
     #[inline(always)]
-    unsafe fn set_filled(&mut self, filled: usize) {
-        match &mut self.0 {
+    fn single_sink(&mut self) -> Option<Span> {
+        self.room().map(|room| room.whole)
+    }
+
+    fn peers_may_write(&self) -> bool {
+        !matches!(*self.0, Repr::Borrowed(_))
+    }
+
+    #[inline(always)]
+    unsafe fn set_filled(&mut self, len: usize) {
+        let room = match &mut *self.0 {
+            Repr::Raw(room) | Repr::Borrowed(room) => room,
+            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => room,
             // SAFETY: the caller's promise.
-            Repr::Vec(bytes) => unsafe { bytes.set_filled(filled) },
-            Repr::Shared(bytes) => bytes.set_len(filled),
-            Repr::Raw { len, .. } => *len = filled,
-            // SAFETY: the caller's promise.
-            Repr::List(parts) => unsafe { Self::fill_list(parts, filled) },
-            Repr::Bytes(_) => {}
-        }
+            Repr::Bytes(_) | Repr::List(_) => return unsafe { self.fill_list(len) },
+        };
+        // The caller's promise keeps a vector's invariant.
+        room.len = len;
     }
 
     fn allocate(len: usize) -> Option<Self> {
@@ -210,32 +220,46 @@ unsafe impl Memory for Buffer {
     }
 }
 
+impl Drop for Buffer {
+    /// The contents leave by value, so that a buffer's address is never needed.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn free(_: Repr) {}
+
+        if !matches!(*self.0, Repr::Raw(_) | Repr::Borrowed(_)) {
+            // SAFETY: the field is not used again.
+            free(unsafe { ManuallyDrop::take(&mut self.0) });
+        }
+    }
+}
+
 impl Default for Buffer {
-    /// An empty vector.
-    #[inline]
+    /// A buffer with no bytes and no room.
+    #[inline(always)]
     fn default() -> Self {
-        Vec::new().into()
+        Self::of(Repr::Raw(Room::full(Span::EMPTY)))
     }
 }
 
 impl From<Vec<u8>> for Buffer {
     #[inline]
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Repr::Vec(bytes))
+        Self::of(Repr::Vec(Heap::new(bytes)))
     }
 }
 
 impl From<Bytes> for Buffer {
     #[inline]
     fn from(bytes: Bytes) -> Self {
-        Self(Repr::Bytes(bytes))
+        Self::of(Repr::Bytes(bytes))
     }
 }
 
 impl From<SharedBuffer> for Buffer {
     #[inline]
     fn from(bytes: SharedBuffer) -> Self {
-        Self(Repr::Shared(bytes))
+        Self::of(Repr::Shared(bytes))
     }
 }
 
@@ -244,12 +268,12 @@ impl<B: Into<Buffer>> FromIterator<B> for Buffer {
     fn from_iter<I: IntoIterator<Item = B>>(items: I) -> Self {
         let mut parts = Vec::new();
         for item in items {
-            match item.into().0 {
+            match item.into().into_repr() {
                 Repr::List(inner) => parts.extend(inner),
-                other => parts.push(Self(other)),
+                other => parts.push(Self::of(other)),
             }
         }
-        if parts.len() == 1 { parts.remove(0) } else { Self(Repr::List(parts)) }
+        if parts.len() == 1 { parts.remove(0) } else { Self::of(Repr::List(parts)) }
     }
 }
 

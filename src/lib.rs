@@ -46,6 +46,7 @@ mod completion;
 mod context;
 mod engine;
 mod placement;
+mod room;
 mod settings;
 mod shared_buffer;
 mod worker;

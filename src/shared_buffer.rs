@@ -5,8 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use selvedge_core::memory::Span;
 use selvedge_transports::Block;
+
+use crate::room::Room;
 
 /// Memory from [`Context::allocate`](crate::Context::allocate), which peers of the same user on
 /// this host map. Long messages to and from it are copied once, with no system call.
@@ -24,11 +25,11 @@ use selvedge_transports::Block;
 /// assert_eq!(bytes::Bytes::from(buffer).slice(1..5), b"ello"[..]);
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+#[repr(C)]
 pub struct SharedBuffer {
-    block: Arc<Block>,
     /// Invariant: initialized bytes of `block` that no other value refers to.
-    room: Span,
-    len: usize,
+    pub(crate) room: Room,
+    block: Arc<Block>,
 }
 
 // SAFETY: a shared reference gives only shared access to bytes that this value alone owns.
@@ -36,12 +37,12 @@ unsafe impl Sync for SharedBuffer {}
 
 impl SharedBuffer {
     pub(crate) fn new(block: Block, len: usize) -> Self {
-        Self { room: block.span().part(0, len), block: Arc::new(block), len }
+        Self { room: Room::full(block.span().part(0, len)), block: Arc::new(block) }
     }
 
     /// The most that a receive can put in it.
     pub fn capacity(&self) -> usize {
-        self.room.len()
+        self.room.whole.len()
     }
 
     /// Changes the length, and none of the bytes.
@@ -50,7 +51,7 @@ impl SharedBuffer {
     /// If `len` is more than the capacity.
     pub fn set_len(&mut self, len: usize) {
         assert!(len <= self.capacity(), "{len} is more than the capacity, {}", self.capacity());
-        self.len = len;
+        self.room.len = len;
     }
 
     /// Keeps the first `at` bytes of the capacity, and returns the rest as a buffer of its own.
@@ -60,14 +61,10 @@ impl SharedBuffer {
     #[must_use = "to drop the rest, use set_len"]
     pub fn split_off(&mut self, at: usize) -> Self {
         assert!(at <= self.capacity(), "{at} is more than the capacity, {}", self.capacity());
-        let (room, len) = (self.room.part(at, usize::MAX), self.len.saturating_sub(at));
-        (self.room, self.len) = (self.room.part(0, at), self.len.min(at));
-        Self { block: self.block.clone(), room, len }
-    }
-
-    #[inline]
-    pub(crate) fn room(&self) -> Span {
-        self.room
+        let Room { whole, len } = self.room;
+        self.room = Room { whole: whole.part(0, at), len: len.min(at) };
+        let room = Room { whole: whole.part(at, usize::MAX), len: len.saturating_sub(at) };
+        Self { room, block: self.block.clone() }
     }
 }
 
@@ -77,7 +74,7 @@ impl Deref for SharedBuffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the invariant. A peer writes these bytes only while a receive owns the buffer.
-        unsafe { std::slice::from_raw_parts(self.room.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.room.whole.as_ptr(), self.room.len) }
     }
 }
 
@@ -85,7 +82,7 @@ impl DerefMut for SharedBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and the borrow is exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.room.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.room.whole.as_ptr(), self.room.len) }
     }
 }
 
@@ -110,6 +107,6 @@ impl From<SharedBuffer> for Bytes {
 
 impl fmt::Debug for SharedBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SharedBuffer({} of {} bytes)", self.len, self.capacity())
+        write!(f, "SharedBuffer({} of {} bytes)", self.len(), self.capacity())
     }
 }

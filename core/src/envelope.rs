@@ -80,7 +80,7 @@ impl Envelope {
 pub struct Selector {
     pub(crate) pattern: Pattern,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) claimed: Option<MessageId>,
+    pub(crate) claimed: MessageId,
 }
 
 impl Selector {
@@ -88,7 +88,7 @@ impl Selector {
     #[inline]
     pub fn tag(tag: u64) -> Self {
         let pattern = Pattern { source: Peer::NONE, tag, ignore: 0, channel: 0 };
-        Self { pattern, deadline: None, claimed: None }
+        Self { pattern, deadline: None, claimed: MessageId::NONE }
     }
 
     /// The oldest message on channel 0, with any tag and from any peer.
@@ -100,7 +100,7 @@ impl Selector {
     /// The message that `claim` set aside, and no other.
     pub fn claimed(claim: Claim) -> Self {
         let Status { peer, channel, tag, .. } = claim.status;
-        Self { claimed: Some(claim.message), ..Self::tag(tag).channel(channel).from(peer) }
+        Self { claimed: claim.message, ..Self::tag(tag).channel(channel).from(peer) }
     }
 
     /// Takes only `peer`'s messages, and fails if that peer closes or dies first.
@@ -120,7 +120,7 @@ impl Selector {
     /// Looks on another channel, up to [`MAX_CHANNEL`].
     #[inline]
     pub fn channel(mut self, channel: u16) -> Self {
-        self.pattern.channel = channel;
+        self.pattern.channel = channel.into();
         self
     }
 
@@ -140,8 +140,8 @@ pub fn deadline_of(selector: &Selector) -> Option<Instant> {
 #[inline]
 pub fn claim_of(selector: &Selector) -> Option<Claim> {
     let Pattern { source, channel, tag, .. } = selector.pattern;
-    let status = Status { channel, tag, ..Status::of_peer(source) };
-    selector.claimed.map(|message| Claim { message, status })
+    let status = Status { channel: channel as u16, tag, ..Status::of_peer(source) };
+    selector.claimed.some().map(|message| Claim { message, status })
 }
 
 /// The message that an operation sent, received or found.

@@ -17,7 +17,7 @@ impl Peer {
 
     #[inline]
     pub(crate) fn new(slot: u32, generation: u32) -> Self {
-        Self(pack(slot, generation))
+        Self(u64::from(generation) << 32 | u64::from(slot))
     }
 
     #[inline]
@@ -44,10 +44,16 @@ pub struct Request(pub(crate) u64);
 
 impl Request {
     pub(crate) const NONE: Self = Self(u64::MAX);
+    /// Marks one that began outside the table. The rest of it is a count, and names no slot.
+    pub(crate) const EXPRESS: u64 = 1 << 63;
+
+    pub(crate) fn first_express(salt: u32) -> Self {
+        Self(Self::EXPRESS | u64::from(salt) << 30)
+    }
 
     #[inline]
-    pub(crate) fn new(slot: u32, generation: u32) -> Self {
-        Self(pack(slot, generation))
+    pub(crate) fn is_express(self) -> bool {
+        self.0 & Self::EXPRESS != 0
     }
 
     #[inline]
@@ -83,7 +89,12 @@ pub(crate) struct MessageId {
     pub arrival: u64,
 }
 
-#[inline]
-fn pack(slot: u32, generation: u32) -> u64 {
-    u64::from(generation) << 32 | u64::from(slot)
+impl MessageId {
+    /// Stands for no message. An `Option` would not fit in two registers.
+    pub const NONE: Self = Self { slot: 0, arrival: 0 };
+
+    #[inline(always)]
+    pub fn some(self) -> Option<Self> {
+        (self.arrival != 0).then_some(self)
+    }
 }

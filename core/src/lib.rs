@@ -8,6 +8,7 @@ pub mod board;
 mod credit;
 mod envelope;
 pub mod error;
+mod fifo;
 pub mod frame;
 pub mod frame_queue;
 mod handle;

@@ -77,6 +77,27 @@ pub unsafe trait Link {
     /// Drops the frame that `peek` gave.
     fn consume(&mut self, header: Header);
 
+    /// Shows `take` one whole frame after another, at most `most`, and consumes each that it takes.
+    /// It stops at the first that is not taken, and gives the count.
+    #[inline(always)]
+    fn take_while(&mut self, most: usize, mut take: impl FnMut(Header, Span) -> bool) -> usize {
+        let mut count = 0;
+        while count < most
+            && let Incoming::Frame(header, body) = self.peek()
+            && take(header, body)
+        {
+            self.consume(header);
+            count += 1;
+        }
+        count
+    }
+
+    /// Whether `peek` is worth a call.
+    #[inline(always)]
+    fn has_news(&mut self) -> bool {
+        !matches!(self.peek(), Incoming::Nothing)
+    }
+
     /// Reads on in the bulk frame that `peek` gave, into `room` or to nowhere, and gives the count.
     ///
     /// # Safety

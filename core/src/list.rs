@@ -2,6 +2,7 @@
 
 const END: u32 = u32::MAX;
 
+/// The head's `before` and the tail's `after` are stale, which saves a store at each end.
 #[derive(Clone, Copy)]
 pub(crate) struct List {
     head: u32,
@@ -26,69 +27,83 @@ impl List {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Node {
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Node {
     before: u32,
     after: u32,
 }
 
-/// The links of a family of lists. A slot is in at most one of them at a time.
-#[derive(Default)]
-pub(crate) struct Chains(Vec<Node>);
+/// A table with a node for each slot. A slot is in at most one of its lists at a time.
+pub(crate) trait Chained {
+    fn node(&self, slot: u32) -> &Node;
+    fn node_mut(&mut self, slot: u32) -> &mut Node;
 
-impl Chains {
-    #[inline]
-    pub fn push_back(&mut self, list: &mut List, slot: u32) {
-        self.link(list, slot, Node { before: list.tail, after: END });
+    #[inline(always)]
+    fn push_back(&mut self, list: &mut List, slot: u32) {
+        self.node_mut(slot).before = list.tail;
+        if list.is_empty() {
+            list.head = slot;
+        } else {
+            self.node_mut(list.tail).after = slot;
+        }
+        list.tail = slot;
     }
 
     /// Keeps the list in order of `rank`. Quick at either end, which is where slots belong.
-    pub fn insert_ranked(&mut self, list: &mut List, slot: u32, rank: impl Fn(u32) -> u64) {
+    fn insert_ranked(&mut self, list: &mut List, slot: u32, rank: impl Fn(u32) -> u64) {
         let later = |other: &u32| rank(*other) > rank(slot);
         if list.is_empty() || !later(&list.tail) {
             return self.push_back(list, slot);
         }
-        let after = self.iter(list).find(later).unwrap_or(list.tail);
-        self.link(list, slot, Node { before: self.0[after as usize].before, after });
-    }
-
-    #[inline]
-    fn link(&mut self, list: &mut List, slot: u32, node: Node) {
-        match self.0.get_mut(slot as usize) {
-            Some(place) => *place = node,
-            None => self.0.resize(slot as usize + 1, node),
+        let after = self.walk(list).find(later).unwrap_or(list.tail);
+        let before = std::mem::replace(&mut self.node_mut(after).before, slot);
+        *self.node_mut(slot) = Node { before, after };
+        if after == list.head {
+            list.head = slot;
+        } else {
+            self.node_mut(before).after = slot;
         }
-        *self.after_mut(list, node.before) = slot;
-        *self.before_mut(list, node.after) = slot;
     }
 
     #[inline]
-    pub fn remove(&mut self, list: &mut List, slot: u32) {
-        let Node { before, after } = self.0[slot as usize];
-        *self.after_mut(list, before) = after;
-        *self.before_mut(list, after) = before;
+    fn unlink(&mut self, list: &mut List, slot: u32) {
+        let Node { before, after } = *self.node(slot);
+        if slot == list.head {
+            self.pop_front(list);
+        } else if slot == list.tail {
+            list.tail = before;
+        } else {
+            self.node_mut(before).after = after;
+            self.node_mut(after).before = before;
+        }
     }
 
-    #[inline]
-    pub fn pop_front(&mut self, list: &mut List) -> Option<u32> {
+    #[inline(always)]
+    fn pop_front(&mut self, list: &mut List) -> Option<u32> {
         let slot = list.front()?;
-        self.remove(list, slot);
+        let after = self.node(slot).after;
+        list.head = if slot == list.tail { END } else { after };
         Some(slot)
     }
 
-    pub fn iter(&self, list: &List) -> impl Iterator<Item = u32> {
-        std::iter::successors(list.front(), |&slot| {
-            Some(self.0[slot as usize].after).filter(|&after| after != END)
-        })
+    fn walk(&self, list: &List) -> impl Iterator<Item = u32> {
+        let tail = list.tail;
+        let next = move |&slot: &u32| (slot != tail).then(|| self.node(slot).after);
+        std::iter::successors(list.front(), next)
+    }
+}
+
+/// Nodes that are kept apart from what they link.
+#[derive(Default)]
+pub(crate) struct Chains(Vec<Node>);
+
+impl Chained for Chains {
+    fn node(&self, slot: u32) -> &Node {
+        &self.0[slot as usize]
     }
 
-    #[inline]
-    fn after_mut<'a>(&'a mut self, list: &'a mut List, slot: u32) -> &'a mut u32 {
-        self.0.get_mut(slot as usize).map_or(&mut list.head, |node| &mut node.after)
-    }
-
-    #[inline]
-    fn before_mut<'a>(&'a mut self, list: &'a mut List, slot: u32) -> &'a mut u32 {
-        self.0.get_mut(slot as usize).map_or(&mut list.tail, |node| &mut node.before)
+    fn node_mut(&mut self, slot: u32) -> &mut Node {
+        self.0.resize(self.0.len().max(slot as usize + 1), Node::default());
+        &mut self.0[slot as usize]
     }
 }

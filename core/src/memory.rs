@@ -71,6 +71,11 @@ pub unsafe trait Memory: Default {
     fn source(&self, part: usize) -> Span;
     /// The room in one part, for a receive, or `None` if it is read-only.
     fn sink(&mut self, part: usize) -> Option<Span>;
+    /// The room, if there is one part and it can be written.
+    #[inline(always)]
+    fn single_sink(&mut self) -> Option<Span> {
+        if self.parts() == 1 { self.sink(0) } else { None }
+    }
     /// Whether the call that lent it can wait for a peer to finish writing.
     fn peers_may_write(&self) -> bool;
     /// # Safety

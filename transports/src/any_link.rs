@@ -89,6 +89,16 @@ unsafe impl Link for AnyLink {
         shm_first!(self, link => link.consume(header));
     }
 
+    #[inline(always)]
+    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
+        each!(&mut self.0, link => link.take_while(most, take))
+    }
+
+    #[inline(always)]
+    fn has_news(&mut self) -> bool {
+        shm_first!(self, link => link.has_news())
+    }
+
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
         // SAFETY: the caller's promise.
         unsafe { each!(&mut self.0, link => link.read_bulk(room)) }

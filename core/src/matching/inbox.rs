@@ -9,7 +9,7 @@ use crate::Status;
 use crate::credit::INLINE_PAYLOAD;
 use crate::handle::MessageId;
 use crate::link::Place;
-use crate::list::{Chains, List};
+use crate::list::{Chained, Chains, List};
 use crate::memory::{Span, copy};
 
 /// How many classes of masked pattern get an index. Further ones search the queue.
@@ -102,7 +102,7 @@ impl Inbox {
     /// Whether no pattern could find anything.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && self.indexed.is_empty()
+        self.fresh.is_empty() & self.indexed.is_empty()
     }
 
     /// # Safety
@@ -180,7 +180,7 @@ impl Inbox {
         if let Some((_, index)) = self.classes.iter().find(|(other, _)| *other == class) {
             return index.oldest(&pattern.key());
         }
-        let mut slots = self.chains.iter(&self.indexed);
+        let mut slots = self.chains.walk(&self.indexed);
         let masked = self.classes.iter().filter(|(class, _)| class.ignore != 0).count();
         if class.ignore != 0 && masked == MAX_CLASSES {
             return slots.find(|&slot| pattern.matches(&self[slot].status));
@@ -203,7 +203,7 @@ impl Inbox {
                 self.index_fresh();
             }
             let status = self[slot].status;
-            self.chains.remove(&mut self.indexed, slot);
+            self.chains.unlink(&mut self.indexed, slot);
             for (class, index) in &mut self.classes {
                 index.remove(class.key(&status), slot);
             }

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 pub(crate) use inbox::{Content, Inbox, Offer};
 pub(crate) use posted::{Posted, Posting};
 
-use crate::list::{Chains, List};
+use crate::list::{Chained, Chains, List};
 use crate::{Peer, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,8 @@ pub(crate) struct Pattern {
     pub source: Peer,
     pub tag: u64,
     pub ignore: u64,
-    pub channel: u16,
+    /// A whole word, since padding would have a pattern copied in pieces.
+    pub channel: u64,
 }
 
 impl Pattern {
@@ -39,7 +40,7 @@ impl Pattern {
     #[inline]
     pub fn matches(&self, message: &Status) -> bool {
         (self.tag ^ message.tag) & !self.ignore == 0
-            && self.channel == message.channel
+            && self.channel == u64::from(message.channel)
             && (self.source == message.peer || !self.is_directed())
     }
 
@@ -64,7 +65,7 @@ impl Class {
     /// The key of this class's one pattern that matches `message`.
     fn key(self, message: &Status) -> Pattern {
         let source = if self.directed { message.peer } else { Peer::NONE };
-        Pattern { source, tag: message.tag, ignore: self.ignore, channel: message.channel }.key()
+        Pattern { source, tag: message.tag, ignore: self.ignore, channel: message.channel.into() }.key()
     }
 }
 
@@ -87,7 +88,7 @@ impl<K: Hash + Eq> Index<K> {
 
     fn remove(&mut self, key: K, slot: u32) {
         if let Entry::Occupied(mut group) = self.groups.entry(key) {
-            self.chains.remove(group.get_mut(), slot);
+            self.chains.unlink(group.get_mut(), slot);
             if group.get().is_empty() {
                 group.remove();
             }

@@ -50,16 +50,6 @@ impl Posted {
         self.index(posting);
     }
 
-    /// Takes the oldest receive if that one matches `message`, which is the usual case.
-    #[inline]
-    pub fn take_first(&mut self, message: &Status) -> Option<u32> {
-        let first = self.fresh.front()?;
-        if !self.classes.is_empty() || !first.pattern.matches(message) {
-            return None;
-        }
-        self.fresh.pop_front().map(|posting| posting.op)
-    }
-
     /// Takes the oldest receive that matches `message`.
     pub fn take(&mut self, message: &Status) -> Option<Posting> {
         let candidates = self.classes.iter().filter_map(|(class, _)| {

@@ -19,7 +19,7 @@ fn pattern(bits: u8, wildcards: u8) -> Pattern {
     let Status { peer, tag, channel, .. } = status(bits);
     let source = if wildcards & 8 == 0 { peer } else { Peer::NONE };
     let ignore = if wildcards & 16 == 0 { 0 } else { u64::from(wildcards & 7) };
-    Pattern { source, tag, ignore, channel }
+    Pattern { source, tag, ignore, channel: channel.into() }
 }
 
 #[test]
@@ -45,8 +45,7 @@ fn a_message_takes_the_oldest_receive_that_matches() {
                     return taken.map(|posting| posting.op) == expected_op;
                 }
                 expected.map(|at| model.remove(at));
-                let first = posted.take_first(&status(bits));
-                first.or_else(|| posted.take(&status(bits)).map(|p| p.op)) == expected_op
+                posted.take(&status(bits)).map(|posting| posting.op) == expected_op
             }
         })
     });

@@ -4,13 +4,14 @@ use super::Protocol;
 use super::ops::Stage;
 use crate::frame::{Header, flag, kind};
 use crate::link::Link;
+use crate::list::Chained;
 use crate::memory::Memory;
 use crate::{ErrorKind, Outcome, Request, error};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Ends an operation with an error of `kind`, unless it has ended already.
     pub fn cancel(&mut self, request: Request, kind: ErrorKind) {
-        let Some(op) = self.ops.find(request) else { return };
+        let Some(op) = self.pending_slot(request) else { return };
         let slot = self.ops[op].status.peer.slot();
         if matches!(self.ops[op].stage, Stage::Batched | Stage::Offered) {
             // "Done" may be there for the asking, and is a better answer than "unknown".
@@ -20,7 +21,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let error = error::plain(kind);
         let stage = self.ops[op].stage;
         let outcome = match stage {
-            Stage::Free | Stage::Done | Stage::Stopping => return,
+            Stage::Free | Stage::Done | Stage::Failed | Stage::Stopping => return,
             Stage::Matched | Stage::Pulling | Stage::Fetching => {
                 return self.give_up_offer(op, error);
             }
@@ -53,7 +54,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Stage::Connecting | Stage::Closing => &mut state.waiters,
             _ => &mut state.out.backlog,
         };
-        self.ops.chains.remove(list, op);
+        self.ops.slots.unlink(list, op);
         self.stir(slot);
         outcome
     }
@@ -68,6 +69,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Cancels every operation that waits for a message or is taking one.
     pub fn cancel_receives(&mut self) {
+        self.table_receives();
         let mut at = |wanted: fn(Stage) -> bool| {
             let ops = self.ops.iter_mut().filter(|op| wanted(op.stage));
             ops.map(|op| op.request).collect::<Vec<_>>()

@@ -5,6 +5,7 @@ use super::peers::{PeerState, Phase};
 use super::{Protocol, Violation};
 use crate::frame::{Header, kind};
 use crate::link::Link;
+use crate::list::Chained;
 use crate::memory::Memory;
 use crate::{Error, ErrorKind, Outcome, Peer, Request, error};
 
@@ -49,7 +50,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if state.phase != Phase::Open && state.out.backlog.is_empty() {
             self.ops.succeed(op);
         } else {
-            self.ops.chains.push_back(&mut state.out.backlog, op);
+            self.ops.slots.push_back(&mut state.out.backlog, op);
             self.stir(slot);
             self.transmit(slot);
         }
@@ -63,8 +64,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let op = &mut self.ops[flush];
         (op.stage, op.order) = (Stage::Flushing, state.counters.messages_sent);
-        self.ops.chains.remove(&mut state.out.backlog, flush);
-        self.ops.chains.push_back(&mut state.out.flushes, flush);
+        self.ops.slots.unlink(&mut state.out.backlog, flush);
+        self.ops.slots.push_back(&mut state.out.flushes, flush);
         self.finish_flushes(slot);
         true
     }
@@ -75,7 +76,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while let Some(flush) = out.flushes.front()
             && self.ops[flush].order <= out.acknowledged.min(oldest_offer)
         {
-            self.ops.chains.remove(&mut out.flushes, flush);
+            self.ops.slots.unlink(&mut out.flushes, flush);
             self.ops.succeed(flush);
         }
     }
@@ -93,7 +94,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         state.out.acknowledged = count;
         // Part of a batch can leave early, and a flush must not end before the sends it covers.
         while let Some(send) = state.out.batched.front().filter(|&op| self.ops[op].order < count) {
-            self.ops.chains.remove(&mut state.out.batched, send);
+            self.ops.slots.unlink(&mut state.out.batched, send);
             self.ops.succeed(send);
         }
         self.finish_flushes(slot);
@@ -104,7 +105,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn close(&mut self, peer: Peer, token: u64) -> Request {
         let (request, op) = self.start_on(peer, token, Stage::Closing);
         if let Some(op) = op {
-            self.ops.chains.push_back(&mut self.peers[peer.slot()].waiters, op);
+            self.ops.slots.push_back(&mut self.peers[peer.slot()].waiters, op);
             self.begin_close(peer.slot());
         }
         request
@@ -143,7 +144,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.on_receipt(slot, count)?;
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.received) = (true, true);
-        (state.may_send_more, state.clear) = (false, false);
+        (state.may_send_more, state.is_awaited, state.clear) = (false, false, false);
         // If the two closes crossed, ours did not count the peer's last messages.
         state.inb.receipt_due |= state.closing.sent;
         self.news |= state.out.refused || state.out.asked;

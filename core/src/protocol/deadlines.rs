@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::time::Instant;
 
 use super::Protocol;
-use super::ops::{Ops, Stage};
+use super::ops::Ops;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::{ErrorKind, Request};
@@ -17,7 +17,7 @@ pub(super) struct Deadlines(BinaryHeap<Reverse<(Instant, u64)>>);
 fn is_live<M: Memory>(ops: &Ops<M>, &Reverse((when, id)): &Reverse<(Instant, u64)>) -> bool {
     ops.find(Request(id))
         .map(|op| &ops[op])
-        .is_some_and(|op| op.stage != Stage::Done && op.timed && op.deadline == Some(when))
+        .is_some_and(|op| !op.stage.has_ended() && op.timed && op.deadline == Some(when))
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -30,16 +30,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Gives a pending operation a deadline, in place of any that it had.
     pub fn set_deadline(&mut self, request: Request, when: Instant) {
-        if !self.is_pending(request) {
-            return;
-        }
-        let op = &mut self.ops[request.slot()];
+        let Some(slot) = self.pending_slot(request) else { return };
+        let op = &mut self.ops[slot];
         if op.timed && op.deadline == Some(when) {
             return;
         }
         (op.timed, op.deadline) = (true, Some(when));
         let heap = &mut self.deadlines.0;
-        if heap.len() > 2 * self.ops.in_use() + 32 {
+        if heap.len() > 2 * self.ops.peak() + 32 {
             heap.retain(|entry| is_live(&self.ops, entry));
         }
         heap.push(Reverse((when, request.0)));

@@ -16,6 +16,8 @@ const MAX_CONTROLS: usize = 8 * MAX_OFFERS;
 pub(super) enum Fate {
     /// It completed a receive.
     Delivered,
+    /// The same, and it is off the link already.
+    Consumed,
     Handled,
     /// No receive wants it yet. It stays on the link, since the program is about to post more.
     Left,
@@ -26,19 +28,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn drain(&mut self, slot: u32) -> bool {
         let Some(link) = &mut self.peers[slot].link else { return false };
         let polled = link.poll();
-        match link.peek() {
-            Incoming::Nothing => polled,
-            first => self.read_frames(slot, first) | polled,
+        if !link.has_news() {
+            return polled;
         }
+        let delivered = self.posted.is_empty() && self.deliver_express(slot, BATCH) > 0;
+        // Looking further could cost a cache miss, and the program is waiting for these.
+        delivered || self.read_frames(slot) | polled
     }
 
     #[inline(never)]
-    fn read_frames(&mut self, slot: u32, mut incoming: Incoming) -> bool {
-        if self.peers[slot].phase != Phase::Open {
-            return false;
-        }
+    fn read_frames(&mut self, slot: u32) -> bool {
         let mut delivered = false;
         for count in 0..BATCH {
+            if self.peers[slot].phase != Phase::Open {
+                return count > 0;
+            }
+            let incoming = self.peers[slot].link.as_mut().map_or(Incoming::Nothing, L::peek);
             let (header, body) = match incoming {
                 Incoming::Frame(header, body) => (header, body),
                 Incoming::Nothing => break,
@@ -52,19 +57,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 kind::EAGER => self.on_eager(slot, header, body, delivered),
                 _ => self.on_other(slot, header, body).map(|()| Fate::Handled),
             };
+            let consumed = matches!(fate, Ok(Fate::Consumed));
             match fate {
-                Ok(Fate::Delivered) => delivered = true,
+                Ok(Fate::Delivered | Fate::Consumed) => delivered = true,
                 Ok(Fate::Handled) => {}
                 Ok(Fate::Left) => break,
                 Err(violation) => return self.expel(slot, violation),
             }
-            let Some(link) = &mut self.peers[slot].link else { break };
-            link.consume(header);
-            // Looking further could cost a cache miss, and the program is waiting for this one.
+            if let Some(link) = self.peers[slot].link.as_mut().filter(|_| !consumed) {
+                link.consume(header);
+            }
+            // What is left is for the express path, or for receives that are yet to be posted.
             if delivered && self.posted.is_empty() {
                 break;
             }
-            incoming = link.peek();
         }
         true
     }

@@ -6,6 +6,7 @@ use super::ops::Stage;
 use super::peers::Phase;
 use super::{Protocol, Violation};
 use crate::link::Link;
+use crate::list::Chained;
 use crate::memory::Memory;
 use crate::{Error, ErrorKind, Outcome, Peer, Request, error};
 
@@ -76,7 +77,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Ok(state) if state.closing.begun => self.ops.fail(op, state.refusal()),
             Ok(state) if state.phase == Phase::Open => self.ops.succeed(op),
             Ok(_) => {
-                self.ops.chains.push_back(&mut self.peers[peer.slot()].waiters, op);
+                self.ops.slots.push_back(&mut self.peers[peer.slot()].waiters, op);
                 self.want_link(peer.slot());
             }
         }
@@ -90,10 +91,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (state.phase, state.limits, state.name) = (Phase::Open, link.limits(), name);
         state.link = Some(link);
         let mut waiters = mem::take(&mut state.waiters);
-        while let Some(op) = self.ops.chains.pop_front(&mut waiters) {
+        while let Some(op) = self.ops.slots.pop_front(&mut waiters) {
             match self.ops[op].stage {
                 Stage::Connecting => self.ops.succeed(op),
-                _ => self.ops.chains.push_back(&mut state.waiters, op),
+                _ => self.ops.slots.push_back(&mut state.waiters, op),
             }
         }
         self.stir(peer.slot());
@@ -150,15 +151,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (state.clear, state.may_send_more, state.closing.begun) = (false, false, true);
         let is_send = |op| self.ops[op].stage == Stage::SendQueued;
         state.closing.lost |=
-            !state.out.offered.is_empty() || self.ops.chains.iter(&state.out.backlog).any(is_send);
+            !state.out.offered.is_empty() || self.ops.slots.walk(&state.out.backlog).any(is_send);
         state.inb.window.wind_down(&mut self.budget);
-        (state.held, state.inb.receipt_due) = (false, false);
+        (state.held, state.is_awaited, state.inb.receipt_due) = (false, false, false);
         self.grown.retain(|&other| other != peer);
 
         self.fail_sends(slot, &error);
         self.drop_offers(slot, &error);
         self.fail_directed(slot, &error);
-        while let Some(op) = self.ops.chains.pop_front(&mut self.peers[slot].waiters) {
+        while let Some(op) = self.ops.slots.pop_front(&mut self.peers[slot].waiters) {
             match self.ops[op].stage {
                 Stage::Closing => self.ops.finish(op, self.peers[slot].delivery()),
                 _ => self.ops.fail(op, error.clone()),
@@ -179,7 +180,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let delivery = self.peers[slot].delivery();
         let out = &mut self.peers[slot].out;
         for list in [&mut out.batched, &mut out.flushes, &mut out.backlog] {
-            while let Some(op) = self.ops.chains.pop_front(list) {
+            while let Some(op) = self.ops.slots.pop_front(list) {
                 match self.ops[op].stage {
                     Stage::SendQueued => self.ops.fail(op, error.with_outcome(Outcome::NotDone)),
                     Stage::Batched => self.ops.fail(op, error.with_outcome(Outcome::Unknown)),
@@ -191,6 +192,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn fail_directed(&mut self, slot: u32, error: &Error) {
+        self.table_receives();
         while let Some(receive) = self.posted.take_directed_at(self.peers[slot].peer) {
             self.ops.fail(receive, error.clone());
         }

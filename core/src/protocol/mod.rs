@@ -4,6 +4,7 @@ mod cancel;
 mod close;
 mod deadlines;
 mod dispatch;
+mod express;
 mod fetch;
 mod flow;
 mod lifecycle;
@@ -18,6 +19,7 @@ mod transmit;
 use std::collections::VecDeque;
 
 use deadlines::Deadlines;
+use express::Express;
 pub use lifecycle::{Event, MAX_EVENTS};
 pub use ops::Finished;
 use ops::Ops;
@@ -36,6 +38,7 @@ type Violation = &'static str;
 
 pub struct Protocol<L: Link, M: Memory> {
     peers: Peers<L>,
+    express: Express<M>,
     ops: Ops<M>,
     posted: Posted,
     inbox: Inbox,
@@ -62,6 +65,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let budget = Budget::new(budget);
         Self {
             peers: Peers::new(salt),
+            express: Express::new(salt),
             ops: Ops::new(salt),
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),
@@ -164,6 +168,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Gives back memory that only past traffic needed.
     pub fn trim(&mut self) {
         self.inbox.trim();
+        self.express.trim();
         if self.ops.trim() {
             self.posted = Posted::default();
         }

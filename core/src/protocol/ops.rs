@@ -1,11 +1,14 @@
 //! Operations, from the call that accepts one to the taking of its completion.
 
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 use std::{mem, ops};
 
+use foldhash::HashMap;
+
 use super::Protocol;
 use crate::link::Link;
-use crate::list::{Chains, List};
+use crate::list::{Chained, List, Node};
 use crate::matching::Posting;
 use crate::memory::{Cursor, Memory, Span};
 use crate::{Error, Peer, Request, Status};
@@ -15,6 +18,7 @@ use crate::{Error, Peer, Request, Status};
 pub(super) enum Stage {
     Free,
     Done,
+    Failed,
     /// In the peer's backlog.
     SendQueued,
     /// In the peer's backlog.
@@ -38,6 +42,13 @@ pub(super) enum Stage {
     External,
 }
 
+impl Stage {
+    #[inline(always)]
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Failed)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     /// `span` is the whole buffer.
@@ -49,6 +60,10 @@ pub(super) enum Shape {
 }
 
 pub(super) struct Op<M> {
+    /// Its place in `done`, or in one of its peer's lists.
+    node: Node,
+    /// The next free slot, while this one is free.
+    next_free: u32,
     pub request: Request,
     pub stage: Stage,
     pub shape: Shape,
@@ -59,7 +74,8 @@ pub(super) struct Op<M> {
     pub status: Status,
     /// A receive's arrival number, or a send's or flush's place among the peer's messages.
     pub order: u64,
-    pub error: Option<Error>,
+    /// Present only while the stage is `Failed`.
+    error: Option<Error>,
     pub memory: M,
     /// Valid while `timed`.
     pub deadline: Option<Instant>,
@@ -89,41 +105,70 @@ pub(super) struct Transfer {
 }
 
 /// An operation that has ended.
+#[repr(C)]
 pub struct Finished<M> {
     pub request: Request,
     pub token: u64,
-    pub result: Result<Status, Error>,
     pub memory: M,
+    pub result: Result<Status, Error>,
     /// For a receive, what [`Protocol::put_back`] needs.
     pub arrival: u64,
 }
 
 pub(super) struct Ops<M> {
-    slots: Vec<Op<M>>,
-    free: Vec<u32>,
-    generation: u32,
-    /// Serves `done` and all of the peers' lists.
-    pub chains: Chains,
+    pub slots: Vec<Op<M>>,
+    /// Past the end of `slots` if none is free.
+    free: u32,
+    /// Counts operations in its high half, so that it can be joined to a slot as it is.
+    started: u64,
     done: List,
+    /// The slots of operations that began as express ones.
+    adopted: HashMap<Request, u32>,
+}
+
+impl<M> Chained for [Op<M>] {
+    #[inline(always)]
+    fn node(&self, slot: u32) -> &Node {
+        &self[slot as usize].node
+    }
+
+    #[inline(always)]
+    fn node_mut(&mut self, slot: u32) -> &mut Node {
+        &mut self[slot as usize].node
+    }
 }
 
 impl<M: Memory> Ops<M> {
     pub fn new(generation: u32) -> Self {
-        let (slots, free, chains, done) = Default::default();
-        Self { slots, free, generation, chains, done }
+        let started = u64::from(generation) << 32;
+        Self { slots: Vec::new(), free: 0, started, done: List::default(), adopted: HashMap::default() }
     }
 
     /// Takes a slot. The caller gives it a stage, or completes it.
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, token: u64, memory: M) -> (u32, &mut Op<M>) {
-        let slot = self.free.pop().unwrap_or_else(|| self.grow());
-        self.generation = self.generation.wrapping_add(1);
+        // Dropping it on a panic would keep it out of registers.
+        let memory = ManuallyDrop::new(memory);
+        let slot = self.free;
+        while slot as usize >= self.slots.len() {
+            self.grow();
+        }
         let op = &mut self.slots[slot as usize];
-        op.request = Request::new(slot, self.generation);
+        self.free = op.next_free;
+        self.started = self.started.wrapping_add(1 << 32);
+        op.request = Request(self.started & !Request::EXPRESS | u64::from(slot));
         op.token = token;
         op.timed = false;
         // A free slot holds the default, which needs no drop.
-        mem::forget(mem::replace(&mut op.memory, memory));
+        mem::forget(mem::replace(&mut op.memory, ManuallyDrop::into_inner(memory)));
+        (slot, op)
+    }
+
+    /// Gives a slot to an operation that has its request already.
+    pub fn adopt(&mut self, request: Request, token: u64, memory: M) -> (u32, &mut Op<M>) {
+        self.adopted.insert(request, self.free);
+        let (slot, op) = self.start(token, memory);
+        op.request = request;
         (slot, op)
     }
 
@@ -135,8 +180,12 @@ impl<M: Memory> Ops<M> {
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
+    #[inline(never)]
+    fn grow(&mut self) {
+        let next_free = u32::try_from(self.slots.len() + 1);
         self.slots.push(Op {
+            node: Node::default(),
+            next_free: next_free.expect("fewer than 2^32 operations fit in memory"),
             request: Request::NONE,
             stage: Stage::Free,
             shape: Shape::Single,
@@ -151,12 +200,14 @@ impl<M: Memory> Ops<M> {
             timed: false,
             transfer: Transfer::default(),
         });
-        u32::try_from(self.slots.len() - 1).expect("fewer than 2^32 operations fit in memory")
     }
 
     /// The slot of an operation whose completion has not been taken.
     #[inline]
     pub fn find(&self, request: Request) -> Option<u32> {
+        if request.is_express() {
+            return self.adopted.get(&request).copied();
+        }
         let op = self.slots.get(request.slot() as usize)?;
         (op.request == request && op.stage != Stage::Free).then_some(request.slot())
     }
@@ -167,36 +218,60 @@ impl<M: Memory> Ops<M> {
     }
 
     /// Ends an operation that is in no list.
-    #[inline]
+    #[inline(always)]
     pub fn succeed(&mut self, op: u32) {
-        debug_assert_ne!(self[op].stage, Stage::Done);
+        debug_assert!(!self[op].stage.has_ended());
         self[op].stage = Stage::Done;
-        self.chains.push_back(&mut self.done, op);
+        self.slots.push_back(&mut self.done, op);
     }
 
     pub fn fail(&mut self, op: u32, error: Error) {
-        self[op].error = Some(error);
         self.succeed(op);
+        (self[op].stage, self[op].error) = (Stage::Failed, Some(error));
     }
 
     pub fn finish(&mut self, op: u32, result: Result<(), Error>) {
-        self[op].error = result.err();
-        self.succeed(op);
+        match result {
+            Ok(()) => self.succeed(op),
+            Err(error) => self.fail(op, error),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn has_finished(&self) -> bool {
+        !self.done.is_empty()
+    }
+
+    /// Sets the completions aside, so that older ones can go before them.
+    pub fn lift_finished(&mut self) -> List {
+        mem::take(&mut self.done)
+    }
+
+    pub fn restore_finished(&mut self, mut lifted: List) {
+        while let Some(op) = self.slots.pop_front(&mut lifted) {
+            self.slots.push_back(&mut self.done, op);
+        }
+    }
+
+    /// Frees an ended operation that is no longer in the list.
+    #[inline(always)]
     fn release(&mut self, slot: u32) -> Finished<M> {
-        self.chains.remove(&mut self.done, slot);
-        self.free.push(slot);
-        let op = &mut self[slot];
-        op.stage = Stage::Free;
-        let result = op.error.take().map_or(Ok(op.status), Err);
+        let op = &mut self.slots[slot as usize];
+        op.next_free = mem::replace(&mut self.free, slot);
+        if op.request.is_express() {
+            self.adopted.remove(&op.request);
+        }
+        let result = match mem::replace(&mut op.stage, Stage::Free) {
+            Stage::Done => Ok(op.status),
+            _ => Err(op.error.take().expect("a failed operation has its error")),
+        };
         let memory = mem::take(&mut op.memory);
         Finished { request: op.request, token: op.token, result, memory, arrival: op.order }
     }
 
-    pub fn in_use(&self) -> usize {
-        self.slots.len() - self.free.len()
+    /// The most operations that there have been at once, since the last trim.
+    pub fn peak(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Op<M>> {
@@ -205,9 +280,9 @@ impl<M: Memory> Ops<M> {
 
     /// Frees the table if it is empty, and says whether it did.
     pub fn trim(&mut self) -> bool {
-        let empty = self.in_use() == 0;
+        let empty = self.slots.iter().all(|op| op.stage == Stage::Free);
         if empty {
-            *self = Self::new(self.generation);
+            *self = Self::new((self.started >> 32) as u32);
         }
         empty
     }
@@ -230,27 +305,58 @@ impl<M> ops::IndexMut<u32> for Ops<M> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    #[inline]
+    #[inline(always)]
     pub fn has_finished(&self) -> bool {
-        !self.ops.done.is_empty()
+        !self.express.ready.is_empty() || self.ops.has_finished()
     }
 
     /// Takes the oldest completion.
-    #[inline]
+    #[inline(always)]
     pub fn next_finished(&mut self) -> Option<Finished<M>> {
-        self.ops.done.front().map(|slot| self.ops.release(slot))
+        if self.express.ready.is_empty() {
+            self.bring_out(self.ops.done.front()?);
+        }
+        self.express.ready.pop_front()
+    }
+
+    /// Moves an ended operation to the back of the queue that completions leave through. The
+    /// caller takes it from there at once.
+    #[inline(never)]
+    fn bring_out(&mut self, slot: u32) {
+        self.ops.slots.unlink(&mut self.ops.done, slot);
+        self.express.ready.push_back(|| self.ops.release(slot));
     }
 
     /// Takes one operation's completion, ahead of the others.
-    #[inline]
+    #[inline(always)]
     pub fn take_finished(&mut self, request: Request) -> Option<Finished<M>> {
-        let slot = self.ops.find(request).filter(|&op| self.ops[op].stage == Stage::Done)?;
-        Some(self.ops.release(slot))
+        if self.express.ready.back().is_none_or(|last| last.request != request) {
+            let slot = self.find_finished(request)?;
+            self.bring_out(slot);
+        }
+        self.express.ready.pop_back()
+    }
+
+    #[inline(never)]
+    fn find_finished(&mut self, request: Request) -> Option<u32> {
+        if request.is_express() && self.ops.find(request).is_none() {
+            self.table_completions();
+        }
+        self.ops.find(request).filter(|&op| self.ops[op].stage.has_ended())
     }
 
     #[inline]
-    pub fn is_pending(&self, request: Request) -> bool {
-        self.ops.find(request).is_some_and(|op| self.ops[op].stage != Stage::Done)
+    pub fn is_pending(&mut self, request: Request) -> bool {
+        self.express.is_waiting(request)
+            || self.ops.find(request).is_some_and(|op| !self.ops[op].stage.has_ended())
+    }
+
+    /// The slot of a pending operation, which is given one if it had none.
+    pub(super) fn pending_slot(&mut self, request: Request) -> Option<u32> {
+        if self.express.is_waiting(request) {
+            self.table_receives();
+        }
+        self.ops.find(request).filter(|&op| !self.ops[op].stage.has_ended())
     }
 
     /// Accepts an operation that the caller carries out. It can be cancelled like any other.

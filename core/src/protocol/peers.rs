@@ -63,6 +63,8 @@ pub(super) struct PeerState<L> {
     pub held: bool,
     /// More messages may come, so a directed receive can wait.
     pub may_send_more: bool,
+    /// The same, and a directed receive has already asked for the link.
+    pub is_awaited: bool,
     pub link: Option<L>,
     pub limits: Limits,
     pub counters: Counters,
@@ -142,6 +144,7 @@ impl<L> PeerState<L> {
             busy: false,
             held: false,
             may_send_more: true,
+            is_awaited: false,
             link: None,
             limits: Limits::default(),
             counters: Counters::default(),

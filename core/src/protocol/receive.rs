@@ -1,16 +1,18 @@
 //! Accepts receives and probes, and pairs them with the messages that arrive.
 
+use std::mem::ManuallyDrop;
+
 use super::dispatch::Fate;
 use super::ops::{Op, Shape, Stage};
-use super::peers::Phase;
 use super::send::check_channel;
 use super::{Protocol, Violation};
 use crate::credit::cost;
 use crate::frame::Header;
+use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Pattern, Posting};
 use crate::memory::{Cursor, Memory, Span, copy};
-use crate::{Claim, Error, ErrorKind, MAX_CHANNEL, Request, Selector, Status, error};
+use crate::{Claim, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Selector, Status, error};
 
 /// Where a receive puts its message.
 pub enum Target<M> {
@@ -21,7 +23,6 @@ pub enum Target<M> {
 
 impl<M: Memory> Op<M> {
     /// Notes the room in the buffer. False if some of it is read-only.
-    #[inline(always)]
     fn measure_room(&mut self) -> bool {
         let parts = self.memory.parts();
         let room = if parts == 1 { self.memory.sink(0) } else { self.measure_list() };
@@ -29,7 +30,6 @@ impl<M: Memory> Op<M> {
         room.map(|span| self.span = span).is_some()
     }
 
-    #[cold]
     fn measure_list(&mut self) -> Option<Span> {
         let parts = self.memory.parts();
         let add = |sum: usize, i| Some(sum.saturating_add(self.memory.sink(i)?.len()));
@@ -40,60 +40,54 @@ impl<M: Memory> Op<M> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, target: Target<M>, token: u64) -> Request {
-        let (memory, allocate) = match target {
-            Target::Buffer(memory) => (memory, false),
-            Target::Allocate => (M::default(), true),
+        let Selector { pattern: Pattern { source, tag, ignore, channel }, deadline, claimed } = selector;
+        let (mut memory, allocates) = match target {
+            Target::Buffer(memory) => (ManuallyDrop::new(memory), false),
+            Target::Allocate => (ManuallyDrop::default(), true),
         };
-        let (slot, op) = self.ops.start(token, memory);
-        let request = op.request;
-        (op.stage, op.allocates) = (Stage::Posted, allocate);
-        if allocate {
-            op.shape = Shape::Unallocated;
-        } else if !op.measure_room() {
-            self.refuse_read_only(slot);
-            return request;
-        }
-        let pattern = selector.pattern;
-        let can_wait = !pattern.is_directed()
-            || self
-                .peers
-                .get(pattern.source)
-                .is_some_and(|s| s.may_send_more && s.phase != Phase::Unused);
-        if can_wait
+        let pattern = Pattern { source, tag, ignore, channel };
+        let plain = !allocates && deadline.is_none() && claimed.some().is_none() && channel <= MAX_CHANNEL.into();
+        if plain
+            && memory.single_sink().is_some()
             && self.inbox.is_empty()
-            && selector.claimed.is_none()
-            && pattern.channel <= MAX_CHANNEL
+            && (!pattern.is_directed() || self.peers.get(source).is_some_and(|state| state.is_awaited))
         {
-            self.posted.push(pattern, slot);
-        } else if let Err(error) = self.match_or_post(slot, selector) {
-            self.ops.fail(slot, error);
+            return self.express.post(pattern, memory, token);
         }
-        self.watch(request, selector.deadline);
+        // The slow path takes single values, so that the usual one has nothing in memory.
+        let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
+        let request = op.request;
+        op.allocates = allocates;
+        self.match_or_post(slot, source, tag, ignore, channel, claimed);
+        self.watch(request, deadline);
         request
     }
 
-    #[cold]
-    fn refuse_read_only(&mut self, op: u32) {
-        let text = "the receive was given a read-only buffer; give a Vec or a SharedBuffer";
-        self.ops.fail(op, error::new(ErrorKind::InvalidInput, text));
-    }
-
     #[inline(never)]
-    fn match_or_post(&mut self, op: u32, selector: Selector) -> Result<(), Error> {
-        let Some(message) = self.search(&selector)? else {
-            self.posted.push(selector.pattern, op);
-            return Ok(());
-        };
-        let posting = selector.claimed.is_none().then(|| self.posted.posting(selector.pattern, op));
-        self.pair(op, posting, message);
-        Ok(())
+    fn match_or_post(&mut self, receive: u32, source: Peer, tag: u64, ignore: u64, channel: u64, claimed: MessageId) {
+        let op = &mut self.ops[receive];
+        (op.stage, op.shape) = (Stage::Posted, Shape::Unallocated);
+        if !(op.allocates || op.measure_room()) {
+            let text = "the receive was given a read-only buffer; give a Vec or a SharedBuffer";
+            return self.ops.fail(receive, error::new(ErrorKind::InvalidInput, text));
+        }
+        let pattern = Pattern { source, tag, ignore, channel };
+        self.table_receives();
+        match self.search(&Selector { pattern, deadline: None, claimed }) {
+            Ok(None) => self.posted.push(pattern, receive),
+            Ok(Some(message)) => {
+                let posting = claimed.some().is_none().then(|| self.posted.posting(pattern, receive));
+                self.pair(receive, posting, message);
+            }
+            Err(error) => self.ops.fail(receive, error),
+        }
     }
 
     /// The inbox slot of the message that `selector` wants, or an error if none can ever come.
     fn search(&mut self, selector: &Selector) -> Result<Option<u32>, Error> {
         let Selector { pattern, claimed, .. } = selector;
-        check_channel(pattern.channel)?;
-        if let Some(id) = *claimed {
+        check_channel(pattern.channel as u16)?;
+        if let Some(id) = claimed.some() {
             return match self.inbox.resolve(id) {
                 Some(slot) if !self.inbox[slot].is_being_fetched() => Ok(Some(slot)),
                 _ => Err(self.peers.require(pattern.source)?.error.clone().unwrap_or_else(|| {
@@ -117,6 +111,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return Err(state.refusal());
             }
             self.want_link(pattern.source.slot());
+            self.peers[pattern.source.slot()].is_awaited = true;
         }
         Ok(())
     }
@@ -150,10 +145,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         may_leave: bool,
     ) -> Result<Fate, Violation> {
         let status = header.status(self.peers[slot].peer, payload.len());
-        let taker = match self.posted.take_first(&status) {
-            Some(op) => Some(op),
-            None => self.posted.take(&status).map(|posting| posting.op),
-        };
+        let mut taker = self.posted.take(&status);
+        if taker.is_none() && self.deliver_express(slot, 1) > 0 {
+            return Ok(Fate::Consumed);
+        }
+        taker = taker.or_else(|| self.take_posted(&status));
+        let taker = taker.map(|posting| posting.op);
         if taker.is_none() && may_leave {
             return Ok(Fate::Left);
         }
@@ -216,7 +213,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn give_to_posted(&mut self, message: u32) -> bool {
-        while let Some(posting) = self.posted.take(&self.inbox[message].status) {
+        let status = self.inbox[message].status;
+        while let Some(posting) = self.take_posted(&status) {
             if self.pair(posting.op, Some(posting), message) {
                 return true;
             }
@@ -310,10 +308,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let op = &mut self.ops[receive];
         // SAFETY: the caller's promise.
         unsafe { op.memory.set_filled(len) };
-        if len < op.status.len {
-            op.error = Some(error::truncated(op.status, len));
-        }
-        self.ops.succeed(receive);
+        let result = if len < op.status.len { Err(error::truncated(op.status, len)) } else { Ok(()) };
+        self.ops.finish(receive, result);
     }
 
     /// Lets a receive whose message was withdrawn wait again, in its old place.

@@ -1,13 +1,25 @@
 //! Accepts sends, and starts each as an eager message or an offer.
 
+use std::mem::ManuallyDrop;
+
 use super::Protocol;
 use super::ops::{Shape, Stage, Transfer};
 use super::peers::PeerState;
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
 use crate::frame::{Header, encode_words, kind};
 use crate::link::{Link, Place, Put};
+use crate::list::Chained;
 use crate::memory::{Body, Gather, Memory, Span};
-use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, Request, Status, error};
+use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Status, error};
+
+/// How often a send that lacks credit reads its link, where a grant may be waiting.
+const READS_FOR_CREDIT: u32 = 4;
+
+#[derive(Clone, Copy)]
+enum Mode {
+    Try,
+    NonBlocking,
+}
 
 impl<L: Link> PeerState<L> {
     /// Puts an eager message on the link, if there is credit and room.
@@ -43,57 +55,71 @@ pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Sends at once if a message can simply go to the link. `try_send` also tries the rest.
+    /// Puts an eager message on the link if nothing stands in its way.
     #[inline(always)]
-    fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
-        let Some(state) = self.peers.get_mut(envelope.peer) else { return false };
-        state.clear
-            && !envelope.synchronous
-            && envelope.channel <= MAX_CHANNEL
-            && bytes.len() <= MAX_TRY_SEND
-            && state.put_eager(&envelope.status(bytes.len()), bytes, envelope.more) != Put::Full
+    fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8], mode: Mode) -> Put {
+        let Some(state) = self.peers.get_mut(envelope.peer) else { return Put::Full };
+        let (longest, batch) = match mode {
+            Mode::Try => (MAX_TRY_SEND, envelope.more),
+            Mode::NonBlocking => (state.limits.eager_max, true),
+        };
+        let plain = !envelope.synchronous && envelope.channel <= MAX_CHANNEL;
+        if !(state.clear && plain && bytes.len() <= longest) {
+            return Put::Full;
+        }
+        state.put_eager(&envelope.status(bytes.len()), bytes, batch)
     }
 
+    /// The slow paths take single values, so that an envelope never has to be in memory.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
-        if self.send_if_clear(&envelope, bytes) {
-            return Ok(());
+        let Envelope { peer, channel, synchronous, .. } = envelope;
+        let mut cleared = false;
+        while self.send_if_clear(&envelope, bytes, Mode::Try) == Put::Full {
+            if std::mem::replace(&mut cleared, true) {
+                return Err(self.refuse_try(peer.slot(), bytes.len()));
+            }
+            self.clear_for_try(peer, channel, synchronous, bytes.len())?;
         }
-        self.try_send_again(envelope, bytes)
+        Ok(())
     }
 
     #[cold]
-    fn try_send_again(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
-        if envelope.synchronous || bytes.len() > MAX_TRY_SEND {
+    fn clear_for_try(&mut self, peer: Peer, channel: u16, synchronous: bool, len: usize) -> Result<(), Error> {
+        if synchronous || len > MAX_TRY_SEND {
             let text = format!(
                 "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous; use \
-                 send or send_blocking for this message of {}",
-                bytes.len()
+                 send or send_blocking for this message of {len}"
             );
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        let slot = self.admit(&envelope, bytes.len())?;
+        let slot = self.admit(peer, channel, len)?;
         self.transmit(slot);
-        if self.send_if_clear(&envelope, bytes) {
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse_try(&mut self, slot: u32, len: usize) -> Error {
         let state = &mut self.peers[slot];
-        let starved = state.out.credit < cost(bytes.len());
+        let starved = state.out.credit < cost(len);
         if starved {
             state.ask_for_credit();
         }
         state.out.refused |= !(starved && state.out.asked);
-        Err(error::plain(ErrorKind::WouldBlock))
+        error::plain(ErrorKind::WouldBlock)
     }
 
     /// Checks a send, and starts the link or looks for credit if it needs that.
-    fn admit(&mut self, envelope: &Envelope, len: usize) -> Result<u32, Error> {
-        check_channel(envelope.channel)?;
-        let (state, slot) = (self.peers.require(envelope.peer)?, envelope.peer.slot());
+    fn admit(&mut self, peer: Peer, channel: u16, len: usize) -> Result<u32, Error> {
+        check_channel(channel)?;
+        let (state, slot) = (self.peers.require(peer)?, peer.slot());
         if len <= state.limits.eager_max.max(MAX_TRY_SEND) && state.out.credit < cost(len) {
+            let mut reads = READS_FOR_CREDIT;
             // A parked link would not report the frames that this reads.
             self.stir(slot);
-            self.drain(slot);
+            while self.peers[slot].out.credit < cost(len) && reads > 0 && self.drain(slot) {
+                reads -= 1;
+            }
         }
         if self.peers[slot].closing.begun {
             return Err(self.peers[slot].refusal());
@@ -105,43 +131,40 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, memory: M, token: u64) -> Request {
-        let (slot, op) = self.ops.start(token, memory);
-        let request = op.request;
-        if op.memory.parts() == 1
-            && let Some(state) = self.peers.get_mut(envelope.peer)
-        {
-            let span = op.memory.source(0);
-            op.status = envelope.status(span.len());
-            if state.clear
-                && span.len() <= state.limits.eager_max
-                && !envelope.synchronous
-                && envelope.channel <= MAX_CHANNEL
-            {
-                // SAFETY: the operation owns the memory, which nothing changes during the put.
-                let put = state.put_eager(&op.status, unsafe { span.as_slice() }, true);
-                if put != Put::Full {
-                    self.after_eager(slot, envelope.peer.slot(), put);
-                    self.watch(request, envelope.deadline);
-                    return request;
-                }
-            }
+        // The message leaves first, and the books are kept while it is on its way.
+        let span = if memory.parts() == 1 { Some(memory.source(0)) } else { None };
+        // SAFETY: this call owns the memory, which nothing changes during the put.
+        let bytes = span.map(|span| unsafe { span.as_slice() });
+        // If the put panics, the buffer leaks. Dropping it there would keep it out of registers.
+        let memory = ManuallyDrop::new(memory);
+        let put = bytes.map_or(Put::Full, #[inline(always)] |bytes| self.send_if_clear(&envelope, bytes, Mode::NonBlocking));
+        let status = envelope.status(span.map_or(0, Span::len));
+        if put == Put::Sent && !self.ops.has_finished() {
+            return self.express.sent(status, memory, token);
         }
-        self.queue_send(slot, envelope);
+        let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
+        let request = op.request;
+        op.status = status;
+        match put {
+            Put::Full => self.queue_send(slot, envelope.synchronous),
+            _ => self.after_eager(slot, envelope.peer.slot(), put),
+        }
+        self.watch(request, envelope.deadline);
         request
     }
 
-    #[inline(always)]
+    #[inline]
     fn after_eager(&mut self, op: u32, slot: u32, put: Put) {
         if put == Put::Sent {
             return self.ops.succeed(op);
         }
         let (state, send) = (&mut self.peers[slot], &mut self.ops[op]);
         (send.stage, send.order) = (Stage::Batched, state.counters.messages_sent - 1);
-        self.ops.chains.push_back(&mut state.out.batched, op);
+        self.ops.slots.push_back(&mut state.out.batched, op);
     }
 
     #[inline(never)]
-    fn queue_send(&mut self, send: u32, envelope: Envelope) {
+    fn queue_send(&mut self, send: u32, synchronous: bool) {
         let op = &mut self.ops[send];
         let parts = op.memory.parts();
         let len = (0..parts).fold(0_usize, |sum, i| sum.saturating_add(op.memory.source(i).len()));
@@ -149,15 +172,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             1 => (Shape::Single, op.memory.source(0)),
             _ => (Shape::List, Span::new(Span::EMPTY.as_ptr(), len)),
         };
-        op.status = envelope.status(len);
-        op.stage = Stage::SendQueued;
-        op.transfer = Transfer { synchronous: envelope.synchronous, ..Transfer::default() };
-        let request = op.request;
-        match self.admit(&envelope, len) {
+        (op.status.len, op.stage) = (len, Stage::SendQueued);
+        op.transfer = Transfer { synchronous, ..Transfer::default() };
+        let Status { peer, channel, .. } = op.status;
+        match self.admit(peer, channel, len) {
             Ok(slot) => {
-                self.ops.chains.push_back(&mut self.peers[slot].out.backlog, send);
+                self.ops.slots.push_back(&mut self.peers[slot].out.backlog, send);
                 self.transmit(slot);
-                self.watch(request, envelope.deadline);
             }
             Err(error) => self.ops.fail(send, error),
         }
@@ -171,7 +192,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if short && state.out.credit >= cost(len) {
             let put = state.put_eager(&op.status, Gather { memory: &op.memory, len }, true);
             if put != Put::Full {
-                self.ops.chains.remove(&mut state.out.backlog, send);
+                self.ops.slots.unlink(&mut state.out.backlog, send);
                 self.after_eager(send, slot, put);
             }
             return put != Put::Full;
@@ -197,8 +218,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         state.counters.rendezvous_sent += 1;
         state.counters.sent_without_credit += u64::from(short);
         state.out.offered_count += 1;
-        self.ops.chains.remove(&mut state.out.backlog, send);
-        self.ops.chains.push_back(&mut state.out.offered, send);
+        self.ops.slots.unlink(&mut state.out.backlog, send);
+        self.ops.slots.push_back(&mut state.out.offered, send);
         true
     }
 }

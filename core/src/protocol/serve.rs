@@ -5,6 +5,7 @@ use super::{Protocol, Violation};
 use crate::board::TICKETS;
 use crate::frame::{Header, flag, kind};
 use crate::link::{Link, Place, Put};
+use crate::list::Chained;
 use crate::memory::Memory;
 use crate::{Outcome, Request};
 
@@ -157,7 +158,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Takes an offered send's buffer back from the link. The caller completes it.
     fn unoffer(&mut self, slot: u32, send: u32) {
         let state = &mut self.peers[slot];
-        self.ops.chains.remove(&mut state.out.offered, send);
+        self.ops.slots.unlink(&mut state.out.offered, send);
         state.out.offered_count -= 1;
         if state.out.lender.take_if(|lender| *lender == self.ops[send].request).is_some()
             && let Some(link) = &mut state.link

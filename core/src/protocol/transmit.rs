@@ -5,6 +5,7 @@ use super::ops::Stage;
 use super::peers::{PeerState, Phase};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
+use crate::list::Chained;
 use crate::memory::Memory;
 
 /// A control frame that waits for room. None of them needs credit.
@@ -121,7 +122,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return false;
         }
         state.held = false;
-        while let Some(op) = self.ops.chains.pop_front(&mut state.out.batched) {
+        while let Some(op) = self.ops.slots.pop_front(&mut state.out.batched) {
             self.ops.succeed(op);
         }
         true

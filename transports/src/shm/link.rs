@@ -13,7 +13,7 @@ use rustix::net::{self, RecvFlags, SendFlags};
 use selvedge_core::board::Board;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Direct, Incoming, Limits, Link, Put};
-use selvedge_core::memory::Body;
+use selvedge_core::memory::{Body, Span};
 
 use super::arena::{Arena, View};
 use super::direct::Access;
@@ -329,6 +329,20 @@ unsafe impl Link for ShmLink {
         if self.consumer.consume(header) {
             self.report();
         }
+    }
+
+    #[inline(always)]
+    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
+        let (count, due) = self.consumer.take_while(most, take);
+        if due {
+            self.report();
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn has_news(&mut self) -> bool {
+        self.consumer.has_frame() | self.ended.is_some()
     }
 
     fn cause(&self) -> String {

@@ -158,6 +158,7 @@ impl Producer {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Consumer {
     ring: Ring,
     at: Position,
@@ -170,6 +171,29 @@ pub(super) struct Oversize;
 impl Consumer {
     pub fn new(ring: Ring) -> Self {
         Self { ring, at: Position::default(), reported: Position::default() }
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        (self.ring.header(self.at.slot)[0].load(Relaxed) >> 56) as u8 == self.at.stamp()
+    }
+
+    /// Passes up to `most` frames while `take` takes them, and stops early if it is time to
+    /// `report`. Gives the count, and whether it is.
+    #[inline(always)]
+    pub fn take_while(&mut self, most: usize, mut take: impl FnMut(Header, Span) -> bool) -> (usize, bool) {
+        // A copy can stay in registers, whatever `take` writes.
+        let (mut ahead, mut count, mut due) = (*self, 0, false);
+        while count < most
+            && !due
+            && let Ok(Some((header, body))) = ahead.peek()
+            && take(header, body)
+        {
+            due = ahead.consume(header);
+            count += 1;
+        }
+        self.at = ahead.at;
+        (count, due)
     }
 
     #[inline(always)]
