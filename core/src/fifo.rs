@@ -60,10 +60,17 @@ impl<T> Fifo<T> {
         self.tail = tail.wrapping_add(1);
     }
 
+    pub fn push_front(&mut self, item: T) {
+        self.reserve(1);
+        self.head = self.head.wrapping_sub(1);
+        self.slot(self.head).write(item);
+    }
+
     #[inline(always)]
     pub fn get(&mut self, index: usize) -> Option<&mut T> {
         // SAFETY: the invariant.
-        (index < self.len()).then(|| unsafe { self.slot(self.head.wrapping_add(index)).assume_init_mut() })
+        (index < self.len())
+            .then(|| unsafe { self.slot(self.head.wrapping_add(index)).assume_init_mut() })
     }
 
     #[inline(always)]
@@ -153,14 +160,22 @@ mod tests {
     fn behaves_as_a_deque(steps: Vec<u8>) -> bool {
         let (mut fifo, mut model, alive) = (Fifo::default(), VecDeque::new(), Rc::new(()));
         let agrees = steps.into_iter().enumerate().all(|(serial, step)| match step % 6 {
-            0..3 => {
+            0 => {
+                model.push_front(serial);
+                fifo.push_front((serial, alive.clone()));
+                fifo.len() == model.len()
+            }
+            1..3 => {
                 model.push_back(serial);
                 fifo.push_back(|| (serial, alive.clone()));
                 fifo.len() == model.len()
             }
             3 => fifo.pop_front().map(|item| item.0) == model.pop_front(),
             4 => fifo.pop_back().map(|item| item.0) == model.pop_back(),
-            _ => fifo.get(step as usize / 6).map(|item| item.0) == model.get(step as usize / 6).copied(),
+            _ => {
+                fifo.get(step as usize / 6).map(|item| item.0)
+                    == model.get(step as usize / 6).copied()
+            }
         });
         drop(fifo);
         agrees && Rc::strong_count(&alive) == 1

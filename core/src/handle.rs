@@ -52,11 +52,6 @@ impl Request {
     }
 
     #[inline]
-    pub(crate) fn is_express(self) -> bool {
-        self.0 & Self::EXPRESS != 0
-    }
-
-    #[inline]
     pub(crate) fn slot(self) -> u32 {
         self.0 as u32
     }

@@ -65,6 +65,7 @@ impl Session {
     }
 
     /// Adds each round trip's time, in ns, to `trips` while that has room.
+    #[inline(never)]
     pub fn ping(&mut self, peer: Peer, pass: &Pass, trips: &mut Vec<u64>) -> Result<()> {
         let mut last = None;
         for number in 0..pass.count {
@@ -79,6 +80,7 @@ impl Session {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn pong(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
         let mut sending = false;
         for number in 0..pass.count {
@@ -91,6 +93,7 @@ impl Session {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn send_stream(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
         let window = if pass.verify { self.outgoing.count } else { WINDOW } as u64;
         for number in 0..pass.count {
@@ -106,20 +109,19 @@ impl Session {
         (0..window.min(pass.count)).try_for_each(|_| whole(self.next(), pass).map(drop))
     }
 
+    /// Receives match in order, so the nth gets the nth message. Its token says which, and where.
+    #[inline(always)]
+    fn post(&mut self, peer: Peer, number: u64, slot: u64) {
+        // SAFETY: see the top of this file. Only unchecked receives overlap.
+        let room = unsafe { self.incoming.lend(slot as usize) };
+        self.worker.receive(Selector::tag(TAG).from(peer), room, number * WINDOW as u64 + slot);
+    }
+
     /// Gives the number of messages that arrived whole.
+    #[inline(never)]
     pub fn receive_stream(&mut self, peer: Peer, pass: &Pass) -> Result<u64> {
         let window = if pass.verify { self.incoming.count } else { WINDOW } as u64;
-        // Receives match in order, so the nth gets the nth message. Its token says which, and where.
-        let post = |session: &mut Self, number: u64, slot: u64| {
-            // SAFETY: see the top of this file. Only unchecked receives overlap.
-            let room = unsafe { session.incoming.lend(slot as usize) };
-            session.worker.receive(
-                Selector::tag(TAG).from(peer),
-                room,
-                number * WINDOW as u64 + slot,
-            );
-        };
-        (0..window.min(pass.count)).for_each(|number| post(self, number, number));
+        (0..window.min(pass.count)).for_each(|number| self.post(peer, number, number));
         let mut arrived = 0;
         while arrived < pass.count {
             let token = whole(self.next(), pass)?;
@@ -129,7 +131,7 @@ impl Session {
                 check(unsafe { self.incoming.bytes(slot as usize) }, number)?;
             }
             if arrived + window < pass.count {
-                post(self, arrived + window, slot);
+                self.post(peer, arrived + window, slot);
             }
             arrived += 1;
         }

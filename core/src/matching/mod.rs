@@ -65,7 +65,8 @@ impl Class {
     /// The key of this class's one pattern that matches `message`.
     fn key(self, message: &Status) -> Pattern {
         let source = if self.directed { message.peer } else { Peer::NONE };
-        Pattern { source, tag: message.tag, ignore: self.ignore, channel: message.channel.into() }.key()
+        Pattern { source, tag: message.tag, ignore: self.ignore, channel: message.channel.into() }
+            .key()
     }
 }
 

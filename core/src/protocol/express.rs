@@ -2,10 +2,9 @@
 //!
 //! Most receives wait their turn and take an eager message, and most short sends complete at once.
 //! Such an operation needs no slot: it is one entry in a queue. If anything else happens to it,
-//! it moves into the table, and keeps its request. Two rules keep the order:
+//! it moves into the table, and keeps its request.
 //!
-//! - A receive here is younger than every posted receive in the table.
-//! - A completion here is older than every completion in the table.
+//! A receive here is younger than every posted receive in the table.
 
 use std::mem::ManuallyDrop;
 
@@ -31,18 +30,16 @@ struct Waiting<M> {
 
 pub(super) struct Express<M> {
     waiting: Fifo<Waiting<M>>,
-    /// Every completion leaves through here, so that taking one is the same few loads.
-    pub ready: Fifo<Finished<M>>,
     last: Request,
 }
 
 impl<M> Express<M> {
     pub fn new(salt: u32) -> Self {
-        Self { waiting: Fifo::default(), ready: Fifo::default(), last: Request::first_express(salt) }
+        Self { waiting: Fifo::default(), last: Request::first_express(salt) }
     }
 
     #[inline(always)]
-    fn next_request(&mut self) -> Request {
+    pub fn next_request(&mut self) -> Request {
         self.last.0 += 1;
         self.last
     }
@@ -51,18 +48,10 @@ impl<M> Express<M> {
     #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, memory: ManuallyDrop<M>, token: u64) -> Request {
         let request = self.next_request();
-        self.waiting.push_back(#[inline(always)] move || Waiting { request, token, memory: ManuallyDrop::into_inner(memory), pattern });
-        request
-    }
-
-    /// Completes a send whose message is on the link.
-    #[inline(always)]
-    pub fn sent(&mut self, status: Status, memory: ManuallyDrop<M>, token: u64) -> Request {
-        let request = self.next_request();
-        self.ready.push_back(#[inline(always)] move || {
-            let memory = ManuallyDrop::into_inner(memory);
-            Finished { request, token, memory, result: Ok(status), arrival: 0 }
-        });
+        self.waiting.push_back(
+            #[inline(always)]
+            move || Waiting { request, token, memory: ManuallyDrop::into_inner(memory), pattern },
+        );
         request
     }
 
@@ -83,7 +72,6 @@ impl<M> Express<M> {
 
     pub fn trim(&mut self) {
         self.waiting.trim();
-        self.ready.trim();
     }
 }
 
@@ -93,33 +81,40 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     pub(super) fn deliver_express(&mut self, slot: u32, most: usize) -> usize {
         let state = &mut self.peers[slot];
-        let open = state.may_send_more && !self.ops.has_finished();
-        let (Some(link), true) = (&mut state.link, open) else { return 0 };
-        let Express { waiting, ready, .. } = &mut self.express;
+        let (Some(link), true) = (&mut state.link, state.may_send_more) else { return 0 };
+        let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
         let receives = waiting.front_run();
         let places = ready.spare_run(most.min(receives.len()));
         let (peer, mut arrival, mut bytes, mut extra) = (state.peer, self.arrivals, 0, 0);
         let (most, mut pairs) = (places.len(), receives.iter_mut().zip(places));
 
-        let count = link.take_while(most, #[inline(always)] |header, payload| {
-            let Some((receive, place)) = pairs.next() else { return false };
-            let status = header.status(peer, payload.len());
-            let Some(room) = receive.memory.single_sink() else { return false };
-            if header.kind() != kind::EAGER || !receive.pattern.matches(&status) || status.len > room.len() {
-                return false;
-            }
-            arrival += 1;
-            (bytes, extra) = (bytes + status.len, extra + cost(status.len) - cost(0));
-            // SAFETY: this receive is one of the `count` that are forgotten below.
-            let Waiting { request, token, memory, .. } = unsafe { std::ptr::read(receive) };
-            let finished = place.write(Finished { request, token, memory, result: Ok(status), arrival });
-            // SAFETY: the link keeps the payload readable, and the receive owns enough room.
-            unsafe {
-                finished.memory.set_filled(status.len);
-                copy(payload.as_ptr(), room.as_ptr(), status.len);
-            }
-            true
-        });
+        let count = link.take_while(
+            most,
+            #[inline(always)]
+            |header, payload| {
+                let Some((receive, place)) = pairs.next() else { return false };
+                let status = header.status(peer, payload.len());
+                let Some(room) = receive.memory.single_sink() else { return false };
+                if header.kind() != kind::EAGER
+                    || !receive.pattern.matches(&status)
+                    || status.len > room.len()
+                {
+                    return false;
+                }
+                arrival += 1;
+                (bytes, extra) = (bytes + status.len, extra + cost(status.len) - cost(0));
+                // SAFETY: this receive is one of the `count` that are forgotten below.
+                let Waiting { request, token, memory, .. } = unsafe { std::ptr::read(receive) };
+                let finished =
+                    place.write(Finished { request, token, memory, result: Ok(status), arrival });
+                // SAFETY: the link keeps the payload readable, and the receive owns enough room.
+                unsafe {
+                    finished.memory.set_filled(status.len);
+                    copy(payload.as_ptr(), room.as_ptr(), status.len);
+                }
+                true
+            },
+        );
         if count == 0 {
             return 0;
         }
@@ -143,7 +138,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Moves the oldest express receive into the table, if there is one.
     fn table_one(&mut self) -> bool {
-        let Some(Waiting { request, token, memory, pattern }) = self.express.waiting.pop_front() else { return false };
+        let Some(Waiting { request, token, memory, pattern }) = self.express.waiting.pop_front()
+        else {
+            return false;
+        };
         let (slot, op) = self.ops.adopt(request, token, memory);
         (op.stage, op.shape, op.allocates) = (Stage::Posted, Shape::Single, false);
         op.span = op.memory.single_sink().unwrap_or(Span::EMPTY);
@@ -164,18 +162,5 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return found;
             }
         }
-    }
-
-    /// Moves every express completion into the table, where any one can be found.
-    #[cold]
-    pub(super) fn table_completions(&mut self) {
-        let younger = self.ops.lift_finished();
-        while let Some(Finished { request, token, memory, result, arrival }) = self.express.ready.pop_front() {
-            let (slot, op) = self.ops.adopt(request, token, memory);
-            op.order = arrival;
-            let result = result.map(|status| op.status = status);
-            self.ops.finish(slot, result);
-        }
-        self.ops.restore_finished(younger);
     }
 }

@@ -6,6 +6,7 @@ mod deadlines;
 mod dispatch;
 mod express;
 mod fetch;
+mod finished;
 mod flow;
 mod lifecycle;
 mod ops;
@@ -20,8 +21,9 @@ use std::collections::VecDeque;
 
 use deadlines::Deadlines;
 use express::Express;
+pub use finished::Finished;
+use finished::FinishedQueue;
 pub use lifecycle::{Event, MAX_EVENTS};
-pub use ops::Finished;
 use ops::Ops;
 pub use peers::Counters;
 use peers::Peers;
@@ -39,6 +41,7 @@ type Violation = &'static str;
 pub struct Protocol<L: Link, M: Memory> {
     peers: Peers<L>,
     express: Express<M>,
+    finished: FinishedQueue<M>,
     ops: Ops<M>,
     posted: Posted,
     inbox: Inbox,
@@ -66,6 +69,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Self {
             peers: Peers::new(salt),
             express: Express::new(salt),
+            finished: FinishedQueue::default(),
             ops: Ops::new(salt),
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),
@@ -169,6 +173,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn trim(&mut self) {
         self.inbox.trim();
         self.express.trim();
+        self.finished.trim();
         if self.ops.trim() {
             self.posted = Posted::default();
         }

@@ -6,7 +6,7 @@ use std::{mem, ops};
 
 use foldhash::HashMap;
 
-use super::Protocol;
+use super::{Finished, Protocol};
 use crate::link::Link;
 use crate::list::{Chained, List, Node};
 use crate::matching::Posting;
@@ -65,6 +65,9 @@ pub(super) struct Op<M> {
     /// The next free slot, while this one is free.
     next_free: u32,
     pub request: Request,
+    adopted: bool,
+    /// It has ended, and waits in the queue's list of those set aside.
+    pub set_aside: bool,
     pub stage: Stage,
     pub shape: Shape,
     /// A receive that was given no buffer.
@@ -104,25 +107,15 @@ pub(super) struct Transfer {
     pub posting: Option<Posting>,
 }
 
-/// An operation that has ended.
-#[repr(C)]
-pub struct Finished<M> {
-    pub request: Request,
-    pub token: u64,
-    pub memory: M,
-    pub result: Result<Status, Error>,
-    /// For a receive, what [`Protocol::put_back`] needs.
-    pub arrival: u64,
-}
-
 pub(super) struct Ops<M> {
     pub slots: Vec<Op<M>>,
     /// Past the end of `slots` if none is free.
     free: u32,
     /// Counts operations in its high half, so that it can be joined to a slot as it is.
     started: u64,
-    done: List,
-    /// The slots of operations that began as express ones.
+    /// Those that have ended, and have not moved to the queue of completions.
+    pub done: List,
+    /// The slots of operations whose requests do not name them.
     adopted: HashMap<Request, u32>,
 }
 
@@ -141,7 +134,13 @@ impl<M> Chained for [Op<M>] {
 impl<M: Memory> Ops<M> {
     pub fn new(generation: u32) -> Self {
         let started = u64::from(generation) << 32;
-        Self { slots: Vec::new(), free: 0, started, done: List::default(), adopted: HashMap::default() }
+        Self {
+            slots: Vec::new(),
+            free: 0,
+            started,
+            done: List::default(),
+            adopted: HashMap::default(),
+        }
     }
 
     /// Takes a slot. The caller gives it a stage, or completes it.
@@ -168,7 +167,7 @@ impl<M: Memory> Ops<M> {
     pub fn adopt(&mut self, request: Request, token: u64, memory: M) -> (u32, &mut Op<M>) {
         self.adopted.insert(request, self.free);
         let (slot, op) = self.start(token, memory);
-        op.request = request;
+        (op.request, op.adopted) = (request, true);
         (slot, op)
     }
 
@@ -187,6 +186,8 @@ impl<M: Memory> Ops<M> {
             node: Node::default(),
             next_free: next_free.expect("fewer than 2^32 operations fit in memory"),
             request: Request::NONE,
+            adopted: false,
+            set_aside: false,
             stage: Stage::Free,
             shape: Shape::Single,
             allocates: false,
@@ -205,11 +206,12 @@ impl<M: Memory> Ops<M> {
     /// The slot of an operation whose completion has not been taken.
     #[inline]
     pub fn find(&self, request: Request) -> Option<u32> {
-        if request.is_express() {
-            return self.adopted.get(&request).copied();
+        let is_it = |op: &&Op<M>| op.request == request && op.stage != Stage::Free;
+        match self.slots.get(request.slot() as usize).filter(is_it) {
+            Some(_) => Some(request.slot()),
+            None if self.adopted.is_empty() => None,
+            None => self.adopted.get(&request).copied(),
         }
-        let op = self.slots.get(request.slot() as usize)?;
-        (op.request == request && op.stage != Stage::Free).then_some(request.slot())
     }
 
     /// The operation that a frame from `peer` names, if it is still at `stage` with that peer.
@@ -237,28 +239,11 @@ impl<M: Memory> Ops<M> {
         }
     }
 
-    #[inline(always)]
-    pub fn has_finished(&self) -> bool {
-        !self.done.is_empty()
-    }
-
-    /// Sets the completions aside, so that older ones can go before them.
-    pub fn lift_finished(&mut self) -> List {
-        mem::take(&mut self.done)
-    }
-
-    pub fn restore_finished(&mut self, mut lifted: List) {
-        while let Some(op) = self.slots.pop_front(&mut lifted) {
-            self.slots.push_back(&mut self.done, op);
-        }
-    }
-
     /// Frees an ended operation that is no longer in the list.
-    #[inline(always)]
-    fn release(&mut self, slot: u32) -> Finished<M> {
+    pub fn release(&mut self, slot: u32) -> Finished<M> {
         let op = &mut self.slots[slot as usize];
         op.next_free = mem::replace(&mut self.free, slot);
-        if op.request.is_express() {
+        if mem::take(&mut op.adopted) {
             self.adopted.remove(&op.request);
         }
         let result = match mem::replace(&mut op.stage, Stage::Free) {
@@ -305,46 +290,6 @@ impl<M> ops::IndexMut<u32> for Ops<M> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    #[inline(always)]
-    pub fn has_finished(&self) -> bool {
-        !self.express.ready.is_empty() || self.ops.has_finished()
-    }
-
-    /// Takes the oldest completion.
-    #[inline(always)]
-    pub fn next_finished(&mut self) -> Option<Finished<M>> {
-        if self.express.ready.is_empty() {
-            self.bring_out(self.ops.done.front()?);
-        }
-        self.express.ready.pop_front()
-    }
-
-    /// Moves an ended operation to the back of the queue that completions leave through. The
-    /// caller takes it from there at once.
-    #[inline(never)]
-    fn bring_out(&mut self, slot: u32) {
-        self.ops.slots.unlink(&mut self.ops.done, slot);
-        self.express.ready.push_back(|| self.ops.release(slot));
-    }
-
-    /// Takes one operation's completion, ahead of the others.
-    #[inline(always)]
-    pub fn take_finished(&mut self, request: Request) -> Option<Finished<M>> {
-        if self.express.ready.back().is_none_or(|last| last.request != request) {
-            let slot = self.find_finished(request)?;
-            self.bring_out(slot);
-        }
-        self.express.ready.pop_back()
-    }
-
-    #[inline(never)]
-    fn find_finished(&mut self, request: Request) -> Option<u32> {
-        if request.is_express() && self.ops.find(request).is_none() {
-            self.table_completions();
-        }
-        self.ops.find(request).filter(|&op| self.ops[op].stage.has_ended())
-    }
-
     #[inline]
     pub fn is_pending(&mut self, request: Request) -> bool {
         self.express.is_waiting(request)

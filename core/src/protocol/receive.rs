@@ -40,17 +40,22 @@ impl<M: Memory> Op<M> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, target: Target<M>, token: u64) -> Request {
-        let Selector { pattern: Pattern { source, tag, ignore, channel }, deadline, claimed } = selector;
+        let Selector { pattern: Pattern { source, tag, ignore, channel }, deadline, claimed } =
+            selector;
         let (mut memory, allocates) = match target {
             Target::Buffer(memory) => (ManuallyDrop::new(memory), false),
             Target::Allocate => (ManuallyDrop::default(), true),
         };
         let pattern = Pattern { source, tag, ignore, channel };
-        let plain = !allocates && deadline.is_none() && claimed.some().is_none() && channel <= MAX_CHANNEL.into();
+        let plain = !allocates
+            && deadline.is_none()
+            && claimed.some().is_none()
+            && channel <= MAX_CHANNEL.into();
         if plain
             && memory.single_sink().is_some()
             && self.inbox.is_empty()
-            && (!pattern.is_directed() || self.peers.get(source).is_some_and(|state| state.is_awaited))
+            && (!pattern.is_directed()
+                || self.peers.get(source).is_some_and(|state| state.is_awaited))
         {
             return self.express.post(pattern, memory, token);
         }
@@ -64,7 +69,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(never)]
-    fn match_or_post(&mut self, receive: u32, source: Peer, tag: u64, ignore: u64, channel: u64, claimed: MessageId) {
+    fn match_or_post(
+        &mut self,
+        receive: u32,
+        source: Peer,
+        tag: u64,
+        ignore: u64,
+        channel: u64,
+        claimed: MessageId,
+    ) {
         let op = &mut self.ops[receive];
         (op.stage, op.shape) = (Stage::Posted, Shape::Unallocated);
         if !(op.allocates || op.measure_room()) {
@@ -76,7 +89,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         match self.search(&Selector { pattern, deadline: None, claimed }) {
             Ok(None) => self.posted.push(pattern, receive),
             Ok(Some(message)) => {
-                let posting = claimed.some().is_none().then(|| self.posted.posting(pattern, receive));
+                let posting =
+                    claimed.some().is_none().then(|| self.posted.posting(pattern, receive));
                 self.pair(receive, posting, message);
             }
             Err(error) => self.ops.fail(receive, error),
@@ -308,7 +322,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let op = &mut self.ops[receive];
         // SAFETY: the caller's promise.
         unsafe { op.memory.set_filled(len) };
-        let result = if len < op.status.len { Err(error::truncated(op.status, len)) } else { Ok(()) };
+        let result =
+            if len < op.status.len { Err(error::truncated(op.status, len)) } else { Ok(()) };
         self.ops.finish(receive, result);
     }
 

@@ -2,9 +2,9 @@
 
 use std::mem::ManuallyDrop;
 
-use super::Protocol;
 use super::ops::{Shape, Stage, Transfer};
 use super::peers::PeerState;
+use super::{Finished, Protocol};
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
 use crate::frame::{Header, encode_words, kind};
 use crate::link::{Link, Place, Put};
@@ -85,7 +85,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[cold]
-    fn clear_for_try(&mut self, peer: Peer, channel: u16, synchronous: bool, len: usize) -> Result<(), Error> {
+    fn clear_for_try(
+        &mut self,
+        peer: Peer,
+        channel: u16,
+        synchronous: bool,
+        len: usize,
+    ) -> Result<(), Error> {
         if synchronous || len > MAX_TRY_SEND {
             let text = format!(
                 "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous; use \
@@ -131,16 +137,26 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, memory: M, token: u64) -> Request {
-        // The message leaves first, and the books are kept while it is on its way.
-        let span = if memory.parts() == 1 { Some(memory.source(0)) } else { None };
-        // SAFETY: this call owns the memory, which nothing changes during the put.
-        let bytes = span.map(|span| unsafe { span.as_slice() });
         // If the put panics, the buffer leaks. Dropping it there would keep it out of registers.
         let memory = ManuallyDrop::new(memory);
-        let put = bytes.map_or(Put::Full, #[inline(always)] |bytes| self.send_if_clear(&envelope, bytes, Mode::NonBlocking));
-        let status = envelope.status(span.map_or(0, Span::len));
-        if put == Put::Sent && !self.ops.has_finished() {
-            return self.express.sent(status, memory, token);
+        let (mut put, mut status) = (Put::Full, envelope.status(0));
+        // The message leaves first, and the books are kept while it is on its way.
+        if memory.parts() == 1 {
+            // SAFETY: this call owns the memory, which nothing changes during the put.
+            let bytes = unsafe { memory.source(0).as_slice() };
+            (put, status.len) =
+                (self.send_if_clear(&envelope, bytes, Mode::NonBlocking), bytes.len());
+        }
+        if put == Put::Sent {
+            let request = self.express.next_request();
+            self.finished.tail(&mut self.ops).push_back(
+                #[inline(always)]
+                move || {
+                    let memory = ManuallyDrop::into_inner(memory);
+                    Finished { request, token, memory, result: Ok(status), arrival: 0 }
+                },
+            );
+            return request;
         }
         let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
         let request = op.request;

@@ -181,7 +181,11 @@ impl Consumer {
     /// Passes up to `most` frames while `take` takes them, and stops early if it is time to
     /// `report`. Gives the count, and whether it is.
     #[inline(always)]
-    pub fn take_while(&mut self, most: usize, mut take: impl FnMut(Header, Span) -> bool) -> (usize, bool) {
+    pub fn take_while(
+        &mut self,
+        most: usize,
+        mut take: impl FnMut(Header, Span) -> bool,
+    ) -> (usize, bool) {
         // A copy can stay in registers, whatever `take` writes.
         let (mut ahead, mut count, mut due) = (*self, 0, false);
         while count < most
