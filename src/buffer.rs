@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 
 use bytes::Bytes;
 use selvedge_core::memory::{Memory, Span};
@@ -53,8 +54,8 @@ impl Buffer {
     /// completion. Receives may overlap each other, and then leave unspecified bytes. The accessors
     /// need the bytes to be initialized.
     #[inline]
-    pub unsafe fn from_raw(ptr: *mut u8, len: usize) -> Self {
-        Self::of(Repr::Raw(Room::full(if len == 0 { Span::EMPTY } else { Span::new(ptr, len) })))
+    pub unsafe fn from_raw(ptr: NonNull<u8>, len: usize) -> Self {
+        Self::of(Repr::Raw(Room::full(Span::new(ptr.as_ptr(), len))))
     }
 
     /// # Safety
@@ -154,6 +155,15 @@ impl Buffer {
     }
 
     #[inline(always)]
+    fn room_mut(&mut self) -> Option<&mut Room> {
+        match &mut *self.0 {
+            Repr::Raw(room) | Repr::Borrowed(room) => Some(room),
+            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => Some(room),
+            Repr::Bytes(_) | Repr::List(_) => None,
+        }
+    }
+
+    #[inline(always)]
     fn part(&self, part: usize) -> &Self {
         if let Repr::List(parts) = &*self.0 { &parts[part] } else { self }
     }
@@ -205,14 +215,18 @@ unsafe impl Memory for Buffer {
 
     #[inline(always)]
     unsafe fn set_filled(&mut self, len: usize) {
-        let room = match &mut *self.0 {
-            Repr::Raw(room) | Repr::Borrowed(room) => room,
-            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => room,
+        match self.room_mut() {
+            // The caller's promise keeps a vector's invariant.
+            Some(room) => room.len = len,
             // SAFETY: the caller's promise.
-            Repr::Bytes(_) | Repr::List(_) => return unsafe { self.fill_list(len) },
-        };
-        // The caller's promise keeps a vector's invariant.
-        room.len = len;
+            None => unsafe { self.fill_list(len) },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn set_single_filled(&mut self, len: usize) {
+        // SAFETY: the caller has seen that there is a room.
+        unsafe { self.room_mut().unwrap_unchecked() }.len = len;
     }
 
     fn allocate(len: usize) -> Option<Self> {

@@ -18,7 +18,12 @@ const _: () = assert!(cost(MAX_TRY_SEND) <= CREDIT_FLOOR / 4 * 3);
 /// The credit that an eager message uses: what it takes if it has to be kept.
 #[inline]
 pub(crate) const fn cost(len: usize) -> usize {
-    if len <= INLINE_PAYLOAD { ENTRY_COST } else { ENTRY_COST + len.next_power_of_two() }
+    #[inline(never)]
+    const fn with_block(len: usize) -> usize {
+        ENTRY_COST + len.next_power_of_two()
+    }
+
+    if len <= INLINE_PAYLOAD { ENTRY_COST } else { with_block(len) }
 }
 
 /// The worker's memory for unmatched payload, beyond the floors.

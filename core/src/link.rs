@@ -36,8 +36,17 @@ pub enum Incoming {
     Ended,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Glance {
+    Nothing,
+    /// `peek` has a frame, with no need to `poll`.
+    Frame,
+    Unknown,
+}
+
 /// # Safety
-/// A body from `peek` must be valid for reading, and as long as its header says.
+/// A body from `peek` or `take_while` must be valid for reading, and as long as its header says.
+/// `take_while` must keep to its limit, and count truly.
 pub unsafe trait Link {
     fn limits(&self) -> Limits;
 
@@ -92,10 +101,10 @@ pub unsafe trait Link {
         count
     }
 
-    /// Whether `peek` is worth a call.
+    /// A look that costs next to nothing, and is all that an idle link gets.
     #[inline(always)]
-    fn has_news(&mut self) -> bool {
-        !matches!(self.peek(), Incoming::Nothing)
+    fn glance(&mut self) -> Glance {
+        Glance::Unknown
     }
 
     /// Reads on in the bulk frame that `peek` gave, into `room` or to nowhere, and gives the count.

@@ -1,5 +1,6 @@
 //! Payload memory as the protocol sees it: spans that it may copy from and to.
 
+use std::mem::MaybeUninit;
 use std::ptr;
 
 /// A range of bytes that someone else owns. Whoever hands one over says how long it is valid.
@@ -81,6 +82,13 @@ pub unsafe trait Memory: Default {
     /// # Safety
     /// The first `len` bytes of the sinks must have been written.
     unsafe fn set_filled(&mut self, len: usize);
+    /// # Safety
+    /// As for `set_filled`, and `single_sink` must have given room.
+    #[inline(always)]
+    unsafe fn set_single_filled(&mut self, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.set_filled(len) }
+    }
     fn allocate(len: usize) -> Option<Self>;
 }
 
@@ -237,10 +245,18 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         if len.wrapping_sub(8) <= 8 {
             copy_ends::<8>(from, to, len);
-        } else if len.wrapping_sub(16) <= 16 {
-            copy_ends::<16>(from, to, len);
-        } else {
+        } else if len > 64 {
             ptr::copy_nonoverlapping(from, to, len);
+        } else if len >= 32 {
+            copy_ends::<32>(from, to, len);
+        } else if len >= 16 {
+            copy_ends::<16>(from, to, len);
+        } else if len >= 4 {
+            copy_ends::<4>(from, to, len);
+        } else if len >= 2 {
+            copy_ends::<2>(from, to, len);
+        } else if len == 1 {
+            copy_ends::<1>(from, to, len);
         }
     }
 }
@@ -250,8 +266,10 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: `N <= len`, so both moves are within the caller's ranges.
     unsafe {
-        ptr::copy_nonoverlapping(from, to, N);
-        ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+        let first = from.cast::<MaybeUninit<[u8; N]>>().read();
+        let last = from.add(len - N).cast::<MaybeUninit<[u8; N]>>().read();
+        to.cast::<MaybeUninit<[u8; N]>>().write(first);
+        to.add(len - N).cast::<MaybeUninit<[u8; N]>>().write(last);
     }
 }
 

@@ -53,7 +53,7 @@ const SETTLE_POLL: Duration = Duration::from_millis(1);
 /// Dropping a worker cancels its receives and closes its links. It waits up to `SELVEDGE_LINGER`
 /// for sends that are unfinished.
 pub struct Worker {
-    pub(crate) network: ManuallyDrop<Box<Network<Buffer>>>,
+    pub(crate) network: ManuallyDrop<Network<Buffer>>,
     spin: Spin,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
@@ -69,7 +69,7 @@ impl Worker {
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
         Ok(Self {
-            network: ManuallyDrop::new(Box::new(Network::new(host, tuning.budget, numa_node)?)),
+            network: ManuallyDrop::new(Network::new(host, tuning.budget, numa_node)?),
             spin: Spin::new(tuning.spin),
             woken: false,
             linger: tuning.linger,

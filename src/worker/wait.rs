@@ -56,7 +56,8 @@ impl Worker {
         let mut clock = Clock { timeout, until: None, idle_since: None };
         let mut polls = 0_u32;
         loop {
-            let worked = self.network.progress();
+            let ticked = polls.is_multiple_of(POLLS_PER_LOOK) && self.network.has_ticked();
+            let worked = self.network.poll(ticked);
             if worked && self.spin.is_reduced() {
                 self.judge_spin(&clock);
             }

@@ -34,7 +34,12 @@ fn make(kind: Kind, bytes: &[u8], context: &Context, backing: &mut Vec<u8>) -> B
         Kind::Raw => {
             *backing = bytes.to_vec();
             // SAFETY: the caller leaves `backing` alone until the buffer is dropped.
-            unsafe { Buffer::from_raw(backing.as_mut_ptr(), backing.len()) }
+            unsafe {
+                Buffer::from_raw(
+                    std::ptr::NonNull::new(backing.as_mut_ptr()).unwrap(),
+                    backing.len(),
+                )
+            }
         }
         Kind::List => {
             let (front, back) = bytes.split_at(bytes.len() / 3);

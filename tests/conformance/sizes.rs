@@ -121,7 +121,8 @@ pub fn truncation_keeps_the_front_and_reports_the_true_length(link: Link) {
         }
         let mut memory = vec![0xEE; room + 64];
         // SAFETY: the memory outlives the buffer, and is not looked at before the completion.
-        let buffer = unsafe { Buffer::from_raw(memory.as_mut_ptr(), room) };
+        let buffer =
+            unsafe { Buffer::from_raw(std::ptr::NonNull::new(memory.as_mut_ptr()).unwrap(), room) };
         let receive = p.b.receive(Selector::tag(1), buffer, 0);
         let Completion { result, buffer, .. } = p.on_b(receive);
         assert_eq!(buffer.len(), room);

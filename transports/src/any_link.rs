@@ -1,7 +1,7 @@
 //! All the kinds of link as one type, so that dispatch is a branch and calls can be inlined.
 
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Direct, Incoming, Limits, Link, Put};
+use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::local::LocalLink;
 use selvedge_core::memory::{Body, Span};
 
@@ -95,8 +95,8 @@ unsafe impl Link for AnyLink {
     }
 
     #[inline(always)]
-    fn has_news(&mut self) -> bool {
-        shm_first!(self, link => link.has_news())
+    fn glance(&mut self) -> Glance {
+        if let Kind::Shm(link) = &mut self.0 { link.glance() } else { Glance::Unknown }
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {

@@ -113,7 +113,12 @@ fn answer(session: &mut Session, peer: Peer) -> Result<()> {
         if pass.test == Test::Latency {
             session.pong(peer, &pass)?;
         } else {
-            let arrived = session.receive_stream(peer, &pass)?;
+            let receive = if pass.verify {
+                Session::receive_stream::<true>
+            } else {
+                Session::receive_stream::<false>
+            };
+            let arrived = receive(session, peer, pass)?;
             tell(&mut session.worker, peer, &arrived)?;
         }
     }

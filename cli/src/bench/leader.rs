@@ -163,7 +163,10 @@ fn run_cases(
             pass.verify = false;
             took = warm_up(session, peer, &mut pass)?;
         }
-        pass.count = (pass.count as f64 * TIMED.div_duration_f64(took)).max(2.0) as u64;
+        pass.count = (pass.count as f64
+            * (if std::env::var("QUICK").is_ok() { TIMED / 10 } else { TIMED })
+                .div_duration_f64(took))
+        .max(2.0) as u64;
         // The samples' pages are touched now, and not while the clock runs.
         let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
         let mut trips = vec![1; samples as usize];
@@ -178,7 +181,7 @@ fn run_cases(
 fn warm_up(session: &mut Session, peer: Peer, pass: &mut Pass) -> Result<Duration> {
     loop {
         let took = run_pass(session, peer, pass, &mut Vec::new())?;
-        if took >= WARM_UP {
+        if took >= if std::env::var("QUICK").is_ok() { WARM_UP / 6 } else { WARM_UP } {
             return Ok(took);
         }
         pass.count *= 3;
@@ -199,7 +202,9 @@ fn run_pass(
     if pass.test == Test::Latency {
         session.ping(peer, pass, trips)?;
     } else {
-        session.send_stream(peer, pass)?;
+        let send =
+            if pass.verify { Session::send_stream::<true> } else { Session::send_stream::<false> };
+        send(session, peer, *pass)?;
         let arrived: u64 = hear(&mut session.worker, control::from(peer))?;
         ensure!(arrived == pass.count, "{arrived} of {} messages arrived", pass.count);
     }

@@ -1,5 +1,7 @@
 //! The memory that messages are sent from and received into, and the bytes that go in it.
 
+use std::ptr::NonNull;
+
 use anyhow::{Result, anyhow, bail};
 use selvedge::{Buffer, Context};
 
@@ -39,22 +41,21 @@ impl Slots {
         Ok(Self { _owner: owner, base, stride, size, count, kind })
     }
 
-    /// With one slot, every number names it: all messages then share one warm buffer.
     #[inline]
     fn start(&self, slot: usize) -> *mut u8 {
-        self.base.wrapping_add(if slot < self.count { slot * self.stride } else { 0 })
+        self.base.wrapping_add(slot * self.stride)
     }
 
     /// # Safety
-    /// These slots must outlive the operation, and not be read or written while it runs.
+    /// The slot must exist, outlive the operation, and not be read or written while it runs.
     #[inline]
     pub unsafe fn lend(&self, slot: usize) -> Buffer {
         // SAFETY: the slot is initialized memory of ours, and the caller promises the rest.
-        unsafe { Buffer::from_raw(self.start(slot), self.size) }
+        unsafe { Buffer::from_raw(NonNull::new_unchecked(self.start(slot)), self.size) }
     }
 
     /// # Safety
-    /// No operation may be using the slot.
+    /// The slot must exist, and no operation may be using it.
     #[inline]
     pub unsafe fn bytes(&mut self, slot: usize) -> &mut [u8] {
         // SAFETY: the slot is initialized memory of ours, and nothing else is using it.

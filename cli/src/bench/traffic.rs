@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use selvedge::{Completion, Envelope, ErrorKind, MAX_TRY_SEND, Peer, Selector};
 
 use super::control::Pass;
@@ -17,9 +17,18 @@ const TAG: u64 = 7;
 /// Checks that an operation moved a whole message, and gives its token.
 #[inline(always)]
 fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
-    let len = completion.result?.len;
-    ensure!(len == pass.size, "a message of {} bytes arrived as {len}", pass.size);
-    Ok(completion.token)
+    #[cold]
+    fn cut_short(sent: usize, arrived: usize) -> anyhow::Error {
+        anyhow!("a message of {sent} bytes arrived as {arrived}")
+    }
+
+    let Completion { result, token, buffer, .. } = completion;
+    drop(buffer);
+    let len = result?.len;
+    if len != pass.size {
+        return Err(cut_short(pass.size, len));
+    }
+    Ok(token)
 }
 
 impl Session {
@@ -93,12 +102,14 @@ impl Session {
         Ok(())
     }
 
+    /// Sends with up to a window in flight. A send's token is its slot.
     #[inline(never)]
-    pub fn send_stream(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
-        let window = if pass.verify { self.outgoing.count } else { WINDOW } as u64;
+    pub fn send_stream<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<()> {
+        let window = if VERIFY { self.outgoing.count } else { WINDOW } as u64;
         for number in 0..pass.count {
-            let slot = if number < window { number } else { whole(self.next(), pass)? };
-            if pass.verify {
+            let free = if number < window { number } else { whole(self.next(), &pass)? };
+            let slot = if VERIFY { free } else { 0 };
+            if VERIFY {
                 // SAFETY: the slot's last send has completed.
                 fill(unsafe { self.outgoing.bytes(slot as usize) }, number);
             }
@@ -106,32 +117,33 @@ impl Session {
             let buffer = unsafe { self.outgoing.lend(slot as usize) };
             self.worker.send(Envelope::new(peer, TAG), buffer, slot);
         }
-        (0..window.min(pass.count)).try_for_each(|_| whole(self.next(), pass).map(drop))
+        (0..window.min(pass.count)).try_for_each(|_| whole(self.next(), &pass).map(drop))
     }
 
     /// Receives match in order, so the nth gets the nth message. Its token says which, and where.
     #[inline(always)]
-    fn post(&mut self, peer: Peer, number: u64, slot: u64) {
+    fn post<const VERIFY: bool>(&mut self, peer: Peer, number: u64, slot: u64) {
+        let (slot, token) = if VERIFY { (slot, number * WINDOW as u64 + slot) } else { (0, 0) };
         // SAFETY: see the top of this file. Only unchecked receives overlap.
         let room = unsafe { self.incoming.lend(slot as usize) };
-        self.worker.receive(Selector::tag(TAG).from(peer), room, number * WINDOW as u64 + slot);
+        self.worker.receive(Selector::tag(TAG).from(peer), room, token);
     }
 
     /// Gives the number of messages that arrived whole.
     #[inline(never)]
-    pub fn receive_stream(&mut self, peer: Peer, pass: &Pass) -> Result<u64> {
-        let window = if pass.verify { self.incoming.count } else { WINDOW } as u64;
-        (0..window.min(pass.count)).for_each(|number| self.post(peer, number, number));
+    pub fn receive_stream<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<u64> {
+        let window = if VERIFY { self.incoming.count } else { WINDOW } as u64;
+        (0..window.min(pass.count)).for_each(|number| self.post::<VERIFY>(peer, number, number));
         let mut arrived = 0;
         while arrived < pass.count {
-            let token = whole(self.next(), pass)?;
+            let token = whole(self.next(), &pass)?;
             let (number, slot) = (token / WINDOW as u64, token % WINDOW as u64);
-            if pass.verify {
+            if VERIFY {
                 // SAFETY: the slot's receive has completed.
                 check(unsafe { self.incoming.bytes(slot as usize) }, number)?;
             }
             if arrived + window < pass.count {
-                self.post(peer, arrived + window, slot);
+                self.post::<VERIFY>(peer, arrived + window, slot);
             }
             arrived += 1;
         }

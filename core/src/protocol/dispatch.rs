@@ -8,7 +8,7 @@ use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span, copy};
 
 /// The most frames read from one link before the others, and the program, get their turn.
-const BATCH: usize = 256;
+pub(super) const BATCH: usize = 256;
 /// No peer that reads its link causes this many control frames to queue up.
 const MAX_CONTROLS: usize = 8 * MAX_OFFERS;
 
@@ -24,14 +24,13 @@ pub(super) enum Fate {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    #[inline(always)]
     pub(super) fn drain(&mut self, slot: u32) -> bool {
         let Some(link) = &mut self.peers[slot].link else { return false };
         let polled = link.poll();
-        if !link.has_news() {
+        if matches!(link.peek(), Incoming::Nothing) {
             return polled;
         }
-        let delivered = self.posted.is_empty() && self.deliver_express(slot, BATCH) > 0;
+        let delivered = self.posted.is_empty() && self.deliver_express(slot);
         // Looking further could cost a cache miss, and the program is waiting for these.
         delivered || self.read_frames(slot) | polled
     }

@@ -6,17 +6,18 @@
 //!
 //! A receive here is younger than every posted receive in the table.
 
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
 
+use super::dispatch::BATCH;
 use super::ops::{Shape, Stage};
 use super::{Finished, Protocol};
 use crate::credit::cost;
 use crate::fifo::Fifo;
-use crate::frame::kind;
-use crate::link::Link;
+use crate::frame::{Header, kind};
+use crate::link::{Incoming, Link};
 use crate::matching::{Pattern, Posting};
 use crate::memory::{Memory, Span, copy};
-use crate::{Request, Status};
+use crate::{Peer, Request, Status};
 
 /// It starts as a completion does, so that it becomes one by a plain copy.
 #[repr(C)]
@@ -57,17 +58,13 @@ impl<M> Express<M> {
 
     /// Requests count up, so the queue is sorted by them.
     #[inline]
-    pub fn is_waiting(&mut self, request: Request) -> bool {
-        let (mut low, mut high) = (0, self.waiting.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            match self.waiting.get(middle).map(|waiting| waiting.request.0) {
-                Some(found) if found == request.0 => return true,
-                Some(found) if found < request.0 => low = middle + 1,
-                _ => high = middle,
-            }
-        }
-        false
+    pub fn is_waiting(&self, request: Request) -> bool {
+        let has = |run: &[Waiting<M>]| {
+            run.binary_search_by_key(&request.0, |waiting| waiting.request.0).is_ok()
+        };
+        self.waiting.back().is_some_and(|last| {
+            last.request == request || self.waiting.as_slices().into_iter().any(has)
+        })
     }
 
     pub fn trim(&mut self) {
@@ -75,65 +72,125 @@ impl<M> Express<M> {
     }
 }
 
+impl<M: Memory> Waiting<M> {
+    /// If the frame is an eager message for this receive, and fits, moves the receive into `place`
+    /// as its completion.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading. After success, `self` must be forgotten.
+    #[inline(always)]
+    unsafe fn complete(
+        &mut self,
+        place: &mut MaybeUninit<Finished<M>>,
+        frame: (Header, Span),
+        peer: Peer,
+        arrival: u64,
+    ) -> bool {
+        const { assert!(offset_of!(Self, pattern) <= offset_of!(Finished<M>, result)) };
+        let ((header, payload), place) = (frame, place.as_mut_ptr());
+        let status = header.status(peer, payload.len());
+        let Some(room) = self.memory.single_sink() else { return false };
+        if header.kind() != kind::EAGER || !self.pattern.matches(&status) || status.len > room.len()
+        {
+            return false;
+        }
+        // SAFETY: the two types start with the same fields, and the other two are written. The
+        // caller vouches for the payload, and the receive owns enough room.
+        unsafe {
+            place
+                .cast::<u8>()
+                .copy_from_nonoverlapping((&raw const *self).cast(), offset_of!(Self, pattern));
+            (&raw mut (*place).result).write(Ok(status));
+            (&raw mut (*place).arrival).write(arrival);
+            (*place).memory.set_single_filled(status.len);
+            copy(payload.as_ptr(), room.as_ptr(), status.len);
+        }
+        true
+    }
+}
+
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Gives a run of at most `most` eager messages to the receives at the head of the queue, and
-    /// keeps the accounts once at the end. No receive in the table may match them.
-    #[inline(never)]
-    pub(super) fn deliver_express(&mut self, slot: u32, most: usize) -> usize {
+    /// Gives eager messages to the receives at the head of the queue, and says whether there were
+    /// any. The table must have no posted receive.
+    #[inline(always)]
+    pub(super) fn deliver_express(&mut self, slot: u32) -> bool {
+        if self.express.waiting.has_one() { self.deliver_one(slot) } else { self.deliver_run(slot) }
+    }
+
+    /// Delivers one message, with none of a run's setting up. No receive in the table may match it.
+    #[inline(always)]
+    pub(super) fn deliver_one(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
-        let (Some(link), true) = (&mut state.link, state.may_send_more) else { return 0 };
         let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
-        let receives = waiting.front_run();
-        let places = ready.spare_run(most.min(receives.len()));
+        let (Some(link), Some(receive), true) =
+            (&mut state.link, waiting.front_mut(), state.may_send_more)
+        else {
+            return false;
+        };
+        let Incoming::Frame(header, payload) = link.peek() else { return false };
+        // SAFETY: the link keeps the payload readable, and the receive moves into its place.
+        unsafe {
+            if !receive.complete(ready.spare(), (header, payload), state.peer, self.arrivals + 1) {
+                return false;
+            }
+            waiting.forget_front(1);
+            ready.extend_back(1);
+        }
+        link.consume(header);
+        self.account(slot, 1, payload.len(), cost(payload.len()));
+        true
+    }
+
+    #[inline(never)]
+    fn deliver_run(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        let (Some(link), true) = (&mut state.link, state.may_send_more) else { return false };
+        let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
+        let (receives, places) = (waiting.front_run(), ready.spare_run());
         let (peer, mut arrival, mut bytes, mut extra) = (state.peer, self.arrivals, 0, 0);
-        let (most, mut pairs) = (places.len(), receives.iter_mut().zip(places));
+        let most = BATCH.min(receives.len()).min(places.len());
+        let (mut receive, mut place) = (receives.as_mut_ptr(), places.as_mut_ptr());
 
         let count = link.take_while(
             most,
             #[inline(always)]
             |header, payload| {
-                let Some((receive, place)) = pairs.next() else { return false };
-                let status = header.status(peer, payload.len());
-                let Some(room) = receive.memory.single_sink() else { return false };
-                if header.kind() != kind::EAGER
-                    || !receive.pattern.matches(&status)
-                    || status.len > room.len()
-                {
-                    return false;
+                // SAFETY: the link calls this at most `most` times, so both are within their runs.
+                // It keeps the payload readable, and the receive is forgotten below.
+                let done = unsafe {
+                    (*receive).complete(&mut *place, (header, payload), peer, arrival + 1)
+                };
+                if done {
+                    (receive, place) = (receive.wrapping_add(1), place.wrapping_add(1));
+                    (arrival, bytes) = (arrival + 1, bytes + payload.len());
+                    extra += cost(payload.len()) - cost(0);
                 }
-                arrival += 1;
-                (bytes, extra) = (bytes + status.len, extra + cost(status.len) - cost(0));
-                // SAFETY: this receive is one of the `count` that are forgotten below.
-                let Waiting { request, token, memory, .. } = unsafe { std::ptr::read(receive) };
-                let finished =
-                    place.write(Finished { request, token, memory, result: Ok(status), arrival });
-                // SAFETY: the link keeps the payload readable, and the receive owns enough room.
-                unsafe {
-                    finished.memory.set_filled(status.len);
-                    copy(payload.as_ptr(), room.as_ptr(), status.len);
-                }
-                true
+                done
             },
         );
-        if count == 0 {
-            return 0;
+        if count > 0 {
+            // SAFETY: that many receives were moved, each into its place.
+            unsafe {
+                waiting.forget_front(count);
+                ready.extend_back(count);
+            }
+            self.account(slot, count, bytes, count * cost(0) + extra);
         }
-        // SAFETY: that many receives were moved, each into its place.
-        unsafe {
-            waiting.forget_front(count);
-            ready.extend_back(count);
-        }
+        count > 0
+    }
 
-        (self.arrivals, self.last_matched, state.inb.last_matched) = (arrival, arrival, arrival);
-        state.counters.messages_received += count as u64;
+    #[inline(always)]
+    fn account(&mut self, slot: u32, messages: usize, bytes: usize, credit: usize) {
+        let state = &mut self.peers[slot];
+        self.arrivals += messages as u64;
+        (self.last_matched, state.inb.last_matched) = (self.arrivals, self.arrivals);
+        state.counters.messages_received += messages as u64;
         state.counters.bytes_received = state.counters.bytes_received.wrapping_add(bytes as u64);
-        let credit = count * cost(0) + extra;
-        if state.inb.window.spend(credit) {
-            state.busy |= state.inb.window.refund(credit);
-        } else {
+        if !state.inb.window.spend(credit) {
             self.expel(slot, "it sent a message without credit");
+        } else if state.inb.window.refund(credit) {
+            state.busy = true;
         }
-        count
     }
 
     /// Moves the oldest express receive into the table, if there is one.

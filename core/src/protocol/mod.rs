@@ -31,7 +31,7 @@ pub use receive::Target;
 
 use crate::Peer;
 use crate::credit::Budget;
-use crate::link::Link;
+use crate::link::{Glance, Link};
 use crate::matching::{Inbox, Posted};
 use crate::memory::Memory;
 
@@ -87,18 +87,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Does a bounded amount of work on each active link, and says whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let mut worked = false;
         let mut next = 0;
         while let Some(&slot) = self.active.get(next) {
-            worked |= self.service(slot);
+            let state = &mut self.peers[slot];
+            let glance = state.link.as_mut().map_or(Glance::Nothing, L::glance);
+            if state.held | state.busy || glance == Glance::Unknown {
+                worked |= self.service(slot);
+            } else if glance == Glance::Frame {
+                worked |=
+                    self.posted.is_empty() && self.deliver_express(slot) || self.service(slot);
+            }
             next += 1;
         }
         worked
     }
 
-    #[inline]
+    #[inline(never)]
     fn service(&mut self, slot: u32) -> bool {
         // What was batched goes first, since the poll is likely to be for its answer.
         let mut worked = self.peers[slot].held && self.flush_link(slot);
@@ -156,7 +163,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// A number that changes whenever anything moves on a peer's link.
     pub fn traffic(&self, peer: Peer) -> u64 {
-        self.peers.get(peer).map_or(0, |state| state.steps + state.counters.messages_sent)
+        self.peers.get(peer).map_or(0, |state| {
+            state.steps + state.counters.messages_sent + state.counters.messages_received
+        })
     }
 
     pub fn counters(&self, peer: Peer) -> Option<Counters> {

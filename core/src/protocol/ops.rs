@@ -291,7 +291,7 @@ impl<M> ops::IndexMut<u32> for Ops<M> {
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline]
-    pub fn is_pending(&mut self, request: Request) -> bool {
+    pub fn is_pending(&self, request: Request) -> bool {
         self.express.is_waiting(request)
             || self.ops.find(request).is_some_and(|op| !self.ops[op].stage.has_ended())
     }

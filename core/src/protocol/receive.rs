@@ -160,7 +160,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     ) -> Result<Fate, Violation> {
         let status = header.status(self.peers[slot].peer, payload.len());
         let mut taker = self.posted.take(&status);
-        if taker.is_none() && self.deliver_express(slot, 1) > 0 {
+        if taker.is_none() && self.deliver_one(slot) {
             return Ok(Fate::Consumed);
         }
         taker = taker.or_else(|| self.take_posted(&status));

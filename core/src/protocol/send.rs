@@ -42,7 +42,9 @@ impl<L: Link> PeerState<L> {
     fn count_sent(&mut self, len: usize, put: Put) {
         self.counters.messages_sent += 1;
         self.counters.bytes_sent = self.counters.bytes_sent.wrapping_add(len as u64);
-        self.held |= put == Put::Held;
+        if put == Put::Held {
+            self.held = true;
+        }
     }
 }
 

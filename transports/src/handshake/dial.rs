@@ -117,7 +117,7 @@ impl Connector {
     }
 
     /// Drops the dials whose goals are no longer wanted.
-    pub fn retain_dials(&mut self, mut wanted: impl FnMut(Goal) -> bool) {
+    pub fn retain_dials(&mut self, wanted: impl Fn(Goal) -> bool) {
         self.dials.retain(|_, dial| {
             let keep = wanted(dial.goal);
             if !keep {

@@ -133,8 +133,19 @@ impl<M: Memory> Network<M> {
     /// Does a bounded amount of work, and says whether there was any.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        let mut worked = false;
         let ticked = self.ticker.has_ticked();
+        self.poll(ticked)
+    }
+
+    #[inline]
+    pub fn has_ticked(&mut self) -> bool {
+        self.ticker.has_ticked()
+    }
+
+    /// Progress for a loop that looks at the clock only now and then.
+    #[inline(always)]
+    pub fn poll(&mut self, ticked: bool) -> bool {
+        let mut worked = false;
         let handshaking = self.hopeful && self.connector.is_busy();
         if ticked | self.armed | self.tcp.relies_on_epoll() | handshaking {
             worked = self.attend(ticked);

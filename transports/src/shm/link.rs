@@ -12,15 +12,16 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use selvedge_core::board::Board;
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Direct, Incoming, Limits, Link, Put};
+use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
 use super::arena::{Arena, View};
 use super::direct::Access;
 use super::mapping::{Mapping, create_file};
+use super::pace::Pace;
 use super::process::Process;
 use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring};
-use super::signal::{FRAMES, ROOM, Wants};
+use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::{Barrier, Doorbell};
 use crate::Config;
 use crate::path::PEER_LEFT;
@@ -110,8 +111,11 @@ impl Half {
 pub(crate) struct ShmLink {
     producer: Producer,
     consumer: Consumer,
+    pace: Pace,
     /// The peer's side, in the mapping that `rest` keeps.
     theirs: *const Side,
+    /// The peer's wants, or if this side always fences, a word that is always set.
+    watched: *const Wants,
     /// This process is out of reach of `membarrier`, so it fences whatever the peer says.
     always_fence: bool,
     ended: Option<&'static str>,
@@ -171,7 +175,9 @@ impl ShmLink {
         Ok(Self {
             producer: Producer::new(outgoing),
             consumer: Consumer::new(incoming),
+            pace: Pace::default(),
             theirs,
+            watched: &ALWAYS_SET,
             always_fence: true,
             ended: None,
             rest: Box::new(rest),
@@ -190,6 +196,8 @@ impl ShmLink {
         self.ours().bell.store(key as u32, Relaxed);
         if self.always_fence {
             self.ours().wants.0.disarm(true);
+        } else {
+            self.watched = &self.theirs().wants.0;
         }
         let Rest { half, socket, exit, .. } = &mut *self.rest;
         node.inspect(|&node| half.mapping.prefer_node(Half::ring_range(half.side), node));
@@ -210,7 +218,8 @@ impl ShmLink {
     /// Call after publishing something that the peer may be waiting for.
     #[inline(always)]
     pub(super) fn notify(&self, reason: u32) {
-        if self.theirs().wants.0.is_set() | self.always_fence {
+        // SAFETY: it is a static, or lies in the mapping that `rest` keeps.
+        if unsafe { &*self.watched }.is_set() {
             self.wake_peer(reason);
         }
     }
@@ -241,6 +250,7 @@ impl ShmLink {
             self.notify(ROOM);
         }
         self.rest.frames_since_armed = 0;
+        self.pace.reset();
         let room = if self.producer.takes_any_frame() && !self.rest.trim_waits { 0 } else { ROOM };
         self.ours().wants.0.arm(FRAMES | room) && !self.always_fence
     }
@@ -334,15 +344,28 @@ unsafe impl Link for ShmLink {
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
         let (count, due) = self.consumer.take_while(most, take);
+        self.pace.took(count);
         if due {
             self.report();
+        } else if self.pace.is_streaming() && count < most && !self.consumer.has_frame() {
+            self.pace.caught_up(self.producer.mark());
         }
         count
     }
 
     #[inline(always)]
-    fn has_news(&mut self) -> bool {
-        self.consumer.has_frame() | self.ended.is_some()
+    fn glance(&mut self) -> Glance {
+        if self.pace.is_streaming() && self.pace.is_away() {
+            return Glance::Nothing;
+        }
+        if self.consumer.has_frame() {
+            if !self.pace.is_streaming() {
+                self.producer.expect_to_put();
+            }
+            return Glance::Frame;
+        }
+        self.pace.found_nothing();
+        if self.ended.is_some() { Glance::Unknown } else { Glance::Nothing }
     }
 
     fn cause(&self) -> String {

@@ -6,6 +6,7 @@ mod direct;
 mod doorbell;
 mod link;
 mod mapping;
+mod pace;
 mod process;
 mod ring;
 mod signal;

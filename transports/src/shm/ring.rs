@@ -22,7 +22,7 @@ pub(super) const MAX_BODY: usize = AREA as usize / 4;
 pub(super) const REPORT_SLOTS: u32 = SLOTS / 8;
 const REPORT_BYTES: u32 = AREA / 8;
 /// How far ahead of a stream the producer asks for slots.
-const LOOKAHEAD: u32 = 16;
+const LOOKAHEAD: usize = 16;
 
 /// Counts of slots and of bytes in the area, both of which wrap.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -80,8 +80,8 @@ impl Ring {
 
     #[inline(always)]
     fn header(&self, count: u32) -> &[AtomicU64; 3] {
-        // SAFETY: the slot is mapped and aligned, and these words are only used as atomics.
-        unsafe { &*self.slot(count).cast() }
+        // SAFETY: it is a slot of this ring.
+        unsafe { header_at(self.slot(count)) }
     }
 
     #[inline(always)]
@@ -96,69 +96,118 @@ impl Ring {
 }
 
 pub(super) struct Producer {
+    /// Invariant: the slots from `next` up to `stop` are free, and in one lap.
+    next: *mut u8,
+    stop: *mut u8,
+    /// That lap's stamp, in its place in a header.
+    stamp: u64,
     ring: Ring,
+    /// The count of slots at `stop`, and of bytes now.
     at: Position,
     /// The consumer's last report. A false one can only spoil that consumer's own frames.
     freed: Position,
 }
 
+// SAFETY: as for `Ring`.
+unsafe impl Send for Producer {}
+
 impl Producer {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, at: Position::default(), freed: Position::default() }
+        let (at, freed) = Default::default();
+        Self { next: ring.base, stop: ring.base, stamp: 0, ring, at, freed }
+    }
+
+    fn read_report(&mut self) {
+        self.freed = Position::unpack(self.ring.report().load(Acquire));
+    }
+
+    /// Moves on to the next run of free slots, and says whether there is one.
+    #[cold]
+    #[inline(never)]
+    fn find_slots(&mut self) -> bool {
+        self.read_report();
+        let free = SLOTS.saturating_sub(self.at.slot.wrapping_sub(self.freed.slot));
+        let run = free.min(SLOTS - self.at.slot % SLOTS);
+        (self.next, self.stamp) = (self.ring.slot(self.at.slot), u64::from(self.at.stamp()) << 56);
+        self.stop = self.next.wrapping_add(run as usize * SLOT);
+        self.at.slot = self.at.slot.wrapping_add(run);
+        run > 0
     }
 
     #[inline(always)]
-    fn fits(&self, end: u32) -> bool {
-        self.at.slot.wrapping_sub(self.freed.slot) < SLOTS
-            && end.wrapping_sub(self.freed.byte) <= AREA
+    fn has_slot(&mut self) -> bool {
+        self.next != self.stop || self.find_slots()
     }
 
-    #[inline(always)]
-    fn has_room(&mut self, end: u32) -> bool {
-        self.fits(end) || {
-            self.freed = Position::unpack(self.ring.report().load(Acquire));
-            self.fits(end)
+    fn has_area_to(&mut self, end: u32) -> bool {
+        let fits = |freed: Position| end.wrapping_sub(freed.byte) <= AREA;
+        fits(self.freed) || {
+            self.read_report();
+            fits(self.freed)
         }
     }
 
     /// False if there is no room.
     #[inline(always)]
     pub fn put(&mut self, header: Header, body: impl Body) -> bool {
-        let len = body.size();
-        let (room, end) = if len <= INLINE {
-            (self.ring.slot(self.at.slot).wrapping_add(HEADER_LEN), self.at.byte)
-        } else {
-            assert!(len <= MAX_BODY);
-            let (start, end) = self.at.place(len);
-            (self.ring.area(start), end)
-        };
-        if !self.has_room(end) {
+        if !self.has_slot() {
             return false;
         }
-        // SAFETY: the room is within the slot, or within the area as `place` never crosses its end.
-        unsafe { body.copy_to(room) };
+        let (slot, stamp, len) = (self.next, self.stamp, body.size());
+        if len <= INLINE {
+            // SAFETY: the slot is free, and has that much room after its header.
+            unsafe { body.copy_to(slot.add(HEADER_LEN)) };
+        } else if !self.put_in_area(body) {
+            return false;
+        }
         let [first, a, b] = header.with_body_len(len).words();
-        let words = self.ring.header(self.at.slot);
+        // SAFETY: the type's invariant.
+        let words = unsafe { header_at(slot) };
         words[1].store(a, Relaxed);
         words[2].store(b, Relaxed);
-        words[0].store(first | u64::from(self.at.stamp()) << 56, Release);
-        prefetch_for_write(self.ring.slot(self.at.slot.wrapping_add(LOOKAHEAD)));
-        self.at = Position { slot: self.at.slot.wrapping_add(1), byte: end };
+        words[0].store(first | stamp, Release);
+        prefetch_for_write(slot.wrapping_add(LOOKAHEAD * SLOT));
+        self.next = slot.wrapping_add(SLOT);
         true
+    }
+
+    #[inline(never)]
+    fn put_in_area(&mut self, body: impl Body) -> bool {
+        assert!(body.size() <= MAX_BODY);
+        let (start, end) = self.at.place(body.size());
+        let fits = self.has_area_to(end);
+        if fits {
+            // SAFETY: the room is within the area, as `place` never crosses its end.
+            unsafe { body.copy_to(self.ring.area(start)) };
+            self.at.byte = end;
+        }
+        fits
+    }
+
+    /// A number that changes with each put.
+    pub fn mark(&self) -> usize {
+        self.next.addr()
+    }
+
+    /// Starts to fetch the next slot, so that an answer's store need not wait for it.
+    #[inline(always)]
+    pub fn expect_to_put(&self) {
+        prefetch_for_write(self.next);
     }
 
     /// Whether the next put succeeds, whatever its length.
     pub fn takes_any_frame(&mut self) -> bool {
-        self.has_room(self.at.place(MAX_BODY).1)
+        self.has_slot() && self.has_area_to(self.at.place(MAX_BODY).1)
     }
 
     /// Whether the consumer has reported reading everything.
     pub fn is_drained(&self) -> bool {
-        Position::unpack(self.ring.report().load(Acquire)) == self.at
+        let unused = ((self.stop.addr() - self.next.addr()) / SLOT) as u32;
+        let at = Position { slot: self.at.slot.wrapping_sub(unused), ..self.at };
+        Position::unpack(self.ring.report().load(Acquire)) == at
     }
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Consumer {
     ring: Ring,
     at: Position,
@@ -186,17 +235,39 @@ impl Consumer {
         most: usize,
         mut take: impl FnMut(Header, Span) -> bool,
     ) -> (usize, bool) {
-        // A copy can stay in registers, whatever `take` writes.
-        let (mut ahead, mut count, mut due) = (*self, 0, false);
+        // Up to the next report the slots are in a row, and have one stamp.
+        let run = most.min((REPORT_SLOTS - self.at.slot % REPORT_SLOTS) as usize);
+        let (start, stamp) = (self.ring.slot(self.at.slot), u64::from(self.at.stamp()) << 56);
+        let (mut slot, stop) = (start, start.wrapping_add(run * SLOT));
+        while slot != stop {
+            // SAFETY: the run does not cross the end of the slots.
+            let words = unsafe { header_at(slot) };
+            let first = words[0].load(Acquire);
+            // One test for both: another stamp makes this too large as well.
+            let len = ((first ^ stamp) >> 32) as usize;
+            if len > INLINE {
+                break;
+            }
+            let header =
+                Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
+            if !take(header, Span::new(slot.wrapping_add(HEADER_LEN), len)) {
+                break;
+            }
+            slot = slot.wrapping_add(SLOT);
+        }
+        let mut count = (slot.addr() - start.addr()) / SLOT;
+        self.at.slot = self.at.slot.wrapping_add(count as u32);
+        let mut due = count > 0 && self.at.slot.is_multiple_of(REPORT_SLOTS);
+        // Longer bodies have a loop of their own, which keeps the one above free of calls.
         while count < most
             && !due
-            && let Ok(Some((header, body))) = ahead.peek()
+            && let Ok(Some((header, body))) = self.peek()
+            && body.len() > INLINE
             && take(header, body)
         {
-            due = ahead.consume(header);
+            due = self.consume(header);
             count += 1;
         }
-        self.at = ahead.at;
         (count, due)
     }
 
@@ -238,6 +309,14 @@ impl Consumer {
         }
         moved
     }
+}
+
+/// # Safety
+/// `slot` must be a slot of a ring that lives for `'a`.
+#[inline(always)]
+unsafe fn header_at<'a>(slot: *mut u8) -> &'a [AtomicU64; 3] {
+    // SAFETY: a slot is mapped and aligned, and these words are only used as atomics.
+    unsafe { &*slot.cast() }
 }
 
 /// Takes a line from the consumer's cache ahead of time, so that the store does not wait for it.

@@ -17,6 +17,8 @@ pub(super) const ROOM: u32 = 4;
 #[repr(transparent)]
 pub(super) struct Wants(AtomicU32);
 
+pub(super) static ALWAYS_SET: Wants = Wants(AtomicU32::new(FENCE));
+
 impl Wants {
     /// Asks to be woken for `reasons`. True if the peer may not be fencing yet.
     pub fn arm(&self, reasons: u32) -> bool {
