@@ -1,6 +1,6 @@
 //! What the protocol needs from a reliable, ordered link to one peer.
 
-use crate::board::Board;
+use crate::board::{Board, TICKETS};
 use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
 
@@ -158,6 +158,36 @@ impl Place {
     }
 }
 
+/// Chunks of several payloads, to be copied in one call. A system call's own cost is about that of
+/// copying 16 KiB, so short chunks have to share it.
+pub struct Pieces {
+    all: [(Place, Span); Self::MOST],
+    count: usize,
+    bytes: usize,
+}
+
+impl Pieces {
+    pub const MOST: usize = TICKETS / 2;
+    const ENOUGH_BYTES: usize = 256 << 10;
+
+    pub(crate) fn new() -> Self {
+        Self { all: [(Place::Private(0), Span::EMPTY); Self::MOST], count: 0, bytes: 0 }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.count == Self::MOST || self.bytes >= Self::ENOUGH_BYTES
+    }
+
+    pub(crate) fn push(&mut self, place: Place, span: Span) {
+        self.all[self.count] = (place, span);
+        (self.count, self.bytes) = (self.count + 1, self.bytes + span.len());
+    }
+
+    pub fn as_slice(&self) -> &[(Place, Span)] {
+        &self.all[..self.count]
+    }
+}
+
 /// Copies between two processes' memory, with no frame in between.
 ///
 /// A failed copy is no error: the protocol then moves the payload in frames.
@@ -168,12 +198,16 @@ pub trait Direct {
     fn reaches(&self, place: Place) -> bool;
     /// How much of a payload of `len` bytes to copy at a time. Both sides copy if it is less.
     fn chunk(&self, len: usize) -> usize;
+    /// Copies from each piece's place into its span. False if any of them failed.
+    ///
     /// # Safety
-    /// `into` must be valid for writing.
-    unsafe fn read(&mut self, from: Place, into: Span) -> bool;
+    /// The spans must be valid for writing.
+    unsafe fn read(&mut self, pieces: &Pieces) -> bool;
+    /// Copies from each piece's span to its place. False if any of them failed.
+    ///
     /// # Safety
-    /// `from` must be valid for reading, and this side must hold the claim on `to`.
-    unsafe fn write(&mut self, from: Span, to: Place) -> bool;
+    /// The spans must be valid for reading, and this side must hold the ticket for each place.
+    unsafe fn write(&mut self, pieces: &Pieces) -> bool;
     /// The shared words for payloads that come to this side.
     fn inbound(&self) -> &Board;
     /// The shared words for payloads that leave it.

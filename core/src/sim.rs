@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::board::Board;
 use crate::frame::{Header, kind};
-use crate::link::{Direct, Incoming, Limits, Link, Place, Put};
+use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use crate::memory::{Body, Span, copy};
 
 /// How a simulated link behaves.
@@ -213,14 +213,20 @@ impl Direct for SimLink {
         self.conditions.direct_chunk.unwrap_or(len)
     }
 
-    unsafe fn read(&mut self, from: Place, into: Span) -> bool {
-        // SAFETY: on one thread, an open gate means that the sender's buffer is still there.
-        self.pointer(from).map(|from| unsafe { copy(from, into.as_ptr(), into.len()) }).is_some()
+    unsafe fn read(&mut self, pieces: &Pieces) -> bool {
+        pieces.as_slice().iter().all(|&(from, into)| {
+            // SAFETY: on one thread, an open gate means that the sender's buffer is still there.
+            self.pointer(from)
+                .map(|from| unsafe { copy(from, into.as_ptr(), into.len()) })
+                .is_some()
+        })
     }
 
-    unsafe fn write(&mut self, from: Span, to: Place) -> bool {
-        // SAFETY: the receiver keeps its buffer while the caller holds the claim.
-        self.pointer(to).map(|to| unsafe { copy(from.as_ptr(), to, from.len()) }).is_some()
+    unsafe fn write(&mut self, pieces: &Pieces) -> bool {
+        pieces.as_slice().iter().all(|&(to, from)| {
+            // SAFETY: the receiver keeps its buffer while the caller holds the ticket.
+            self.pointer(to).map(|to| unsafe { copy(from.as_ptr(), to, from.len()) }).is_some()
+        })
     }
 
     fn inbound(&self) -> &Board {

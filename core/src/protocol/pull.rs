@@ -7,7 +7,7 @@ use super::peers::PeerState;
 use crate::Error;
 use crate::board::{MAX_CHUNKS, TICKETS, Ticket};
 use crate::frame::{Header, encode_words, flag, kind};
-use crate::link::{Direct, Link, Place};
+use crate::link::{Direct, Link, Pieces, Place};
 use crate::memory::{Memory, Span};
 
 pub(super) struct Pull {
@@ -30,13 +30,6 @@ enum Stop {
     Fail(Error),
 }
 
-enum Step {
-    Waiting,
-    Copied,
-    Complete,
-    Stopped,
-}
-
 impl Pull {
     fn ticket<'a>(&'a self, direct: &'a dyn Direct) -> &'a Ticket {
         self.shared.map_or(&self.own, |index| &direct.inbound().tickets[index])
@@ -47,32 +40,63 @@ impl Pull {
         !self.ticket(direct).close() || direct.peer_is_gone()
     }
 
-    fn step(&mut self, direct: &mut dyn Direct, withdrawals_seen: u32, may_copy: bool) -> Step {
+    /// Whether the pull is over, with or without its payload. It says so only once.
+    fn settle(&self, direct: &dyn Direct, withdrawals_seen: u32) -> bool {
         if self.stop.is_some() {
-            return if self.secure(direct) { Step::Stopped } else { Step::Waiting };
+            return self.secure(direct);
         }
-        let (gate, ticket) = (&direct.inbound().gate, self.ticket(direct));
-        if ticket.is_written_from(self.next) {
-            return if gate.commit(withdrawals_seen) { Step::Complete } else { Step::Waiting };
-        }
+        self.ticket(direct).is_written_from(self.next)
+            && direct.inbound().gate.commit(withdrawals_seen)
+    }
+
+    /// Takes the next chunk, if it starts before `limit`.
+    fn take_chunk(&mut self, direct: &dyn Direct, limit: usize, pieces: &mut Pieces) -> bool {
         let at = self.next * self.chunk;
-        if !(may_copy
-            && at < self.room.len()
-            && gate.is_open(withdrawals_seen)
-            && ticket.take_front(self.next))
-        {
-            return Step::Waiting;
+        let taken = self.stop.is_none()
+            && at < limit
+            && !pieces.is_full()
+            && self.ticket(direct).take_front(self.next);
+        if taken {
+            self.next += 1;
+            pieces.push(self.source.plus(at), self.room.part(at, self.chunk));
         }
-        self.next += 1;
-        // SAFETY: the receive owns the room, and the ticket gave us this part of it.
-        if !unsafe { direct.read(self.source.plus(at), self.room.part(at, self.chunk)) } {
-            self.stop = Some(Stop::Fetch);
-        }
-        Step::Copied
+        taken
+    }
+
+    /// The part that is this side's to copy if the sender does its share.
+    fn own_share(&self) -> usize {
+        if self.shared.is_some() { self.room.len().div_ceil(2) } else { self.room.len() }
     }
 }
 
 impl<L: Link> PeerState<L> {
+    /// Copies a few chunks. It takes from the sender's share only when its own is done, so that
+    /// the same core keeps copying the same part of a buffer that is used again.
+    fn copy_chunks(&mut self) -> bool {
+        let (Some(direct), pulls) = (self.link.as_mut().and_then(L::direct), &mut self.inb.pulls)
+        else {
+            return false;
+        };
+        if pulls.is_empty() || !direct.inbound().gate.is_open(self.inb.withdrawals_seen) {
+            return false;
+        }
+        let (mut pieces, mut taken) = (Pieces::new(), [false; TICKETS]);
+        for limit in [Pull::own_share, |pull: &Pull| pull.room.len()] {
+            for (pull, taken) in pulls.iter_mut().zip(&mut taken) {
+                *taken = pull.take_chunk(direct, limit(pull), &mut pieces);
+            }
+            if taken.contains(&true) {
+                // SAFETY: the receives own the rooms, and the tickets gave us these parts of them.
+                if !unsafe { direct.read(&pieces) } {
+                    let failed = pulls.iter_mut().zip(taken).filter(|&(_, taken)| taken);
+                    failed.for_each(|(pull, _)| pull.stop = Some(Stop::Fetch));
+                }
+                return true;
+            }
+        }
+        false
+    }
+
     /// Asks the sender to write its share. Without room on the link, the receiver copies alone.
     fn invite(&mut self, send: u64, pull: &Pull, chunks: usize) -> Option<usize> {
         let inb = &self.inb;
@@ -91,35 +115,39 @@ impl<L: Link> PeerState<L> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Starts the pulls that there are tickets for, copies one chunk, and ends those that are done.
+    /// Starts the pulls that there are tickets for, copies a little, and ends those that are over.
     pub(super) fn advance_pulls(&mut self, slot: u32) -> bool {
+        let ended = self.end_pulls(slot);
         self.start_pulls(slot);
-        let (mut at, mut copied, mut ended) = (0, false, false);
+        // Once a receive is complete, the program hears of it before another copy starts.
+        ended || self.peers[slot].copy_chunks() | self.end_pulls(slot)
+    }
+
+    fn end_pulls(&mut self, slot: u32) -> bool {
+        let (mut at, mut any) = (0, false);
         loop {
             let PeerState { link, inb, counters, .. } = &mut self.peers[slot];
-            let Some(pull) = inb.pulls.get_mut(at) else { return copied || ended };
-            let Some(direct) = link.as_mut().and_then(L::direct) else { return false };
-            // Once a receive is complete, the program hears of it before another copy starts.
-            match pull.step(direct, inb.withdrawals_seen, !copied && !ended) {
-                Step::Waiting => at += 1,
-                Step::Copied => copied = true,
-                Step::Complete => {
-                    let Pull { receive, room, .. } = inb.pulls.remove(at);
+            let Some(pull) = inb.pulls.get(at) else { return any };
+            if !link
+                .as_mut()
+                .and_then(L::direct)
+                .is_some_and(|d| pull.settle(d, inb.withdrawals_seen))
+            {
+                at += 1;
+                continue;
+            }
+            let Pull { receive, room, stop, .. } = inb.pulls.remove(at);
+            match stop {
+                Some(Stop::Fail(error)) => self.ops.fail(receive, error),
+                Some(Stop::Fetch) => self.fetch(slot, receive),
+                None => {
                     counters.received_directly += 1;
                     self.finish_offer(slot, self.ops[receive].transfer.message, flag::GATED);
                     // SAFETY: every chunk was read by this side or written by the other.
                     unsafe { self.finish_receive(receive, room.len()) };
-                    ended = true;
-                }
-                Step::Stopped => {
-                    let Pull { receive, stop, .. } = inb.pulls.remove(at);
-                    match stop {
-                        Some(Stop::Fail(error)) => self.ops.fail(receive, error),
-                        _ => self.fetch(slot, receive),
-                    }
-                    ended = true;
                 }
             }
+            any = true;
         }
     }
 

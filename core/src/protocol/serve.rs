@@ -1,12 +1,13 @@
 //! The sender's side of a rendezvous: streams the payload, or helps to copy it.
 
 use super::ops::Stage;
+use super::peers::PeerState;
 use super::{Protocol, Violation};
 use crate::board::TICKETS;
 use crate::frame::{Header, flag, kind};
-use crate::link::{Link, Place, Put};
+use crate::link::{Direct, Link, Pieces, Place, Put};
 use crate::list::Chained;
-use crate::memory::Memory;
+use crate::memory::{Memory, Span};
 use crate::{Outcome, Request};
 
 /// The most data frames put on one link before the others get their turn.
@@ -21,6 +22,22 @@ pub(super) struct Invitation {
     destination: Place,
     len: usize,
     chunk: usize,
+}
+
+impl Invitation {
+    /// After success, the caller has to put the ticket down.
+    fn take_chunk(&self, payload: Span, direct: &mut dyn Direct, pieces: &mut Pieces) -> bool {
+        let ticket = &direct.outbound().tickets[self.ticket];
+        let index = direct.reaches(self.destination).then(|| ticket.take_back(self.serial));
+        let Some(index) = index.flatten() else { return false };
+        let Some(at) = index.checked_mul(self.chunk).filter(|&at| at < self.len) else {
+            ticket.put_down(false);
+            direct.nudge();
+            return false;
+        };
+        pieces.push(self.destination.plus(at), payload.part(0, self.len).part(at, self.chunk));
+        true
+    }
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -115,31 +132,38 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Ok(())
     }
 
-    /// Writes one chunk into a receiver's buffer.
+    /// Writes a few chunks into receivers' buffers, one for each invitation.
     pub(super) fn help(&mut self, slot: u32) -> bool {
-        while let Some(&invitation) = self.peers[slot].out.invitations.front() {
-            let Invitation { ticket, destination, len, chunk, .. } = invitation;
-            let send = self.offered(slot, invitation.send.0);
-            let state = &mut self.peers[slot];
-            if let (Some(send), Some(direct)) = (send, state.link.as_mut().and_then(L::direct))
-                && direct.reaches(destination)
-                && let Some(index) = direct.outbound().tickets[ticket].take_back(invitation.serial)
-            {
-                let whole = self.ops[send].span.part(0, len);
-                let written = index.checked_mul(chunk).filter(|&at| at < len).is_some_and(|at| {
-                    // SAFETY: the send owns these bytes, and the ticket gave us this chunk.
-                    unsafe { direct.write(whole.part(at, chunk), destination.plus(at)) }
-                });
-                direct.outbound().tickets[ticket].put_down(written);
-                direct.nudge();
-                if !written {
-                    state.out.invitations.pop_front();
-                }
-                return true;
-            }
-            state.out.invitations.pop_front();
+        let PeerState { peer, link, out, .. } = &mut self.peers[slot];
+        let Some(direct) =
+            link.as_mut().filter(|_| !out.invitations.is_empty()).and_then(L::direct)
+        else {
+            out.invitations.clear();
+            return false;
+        };
+        let mut pieces = Pieces::new();
+        // Those that give a chunk stay, at the front. Those that have none left go.
+        out.invitations.retain(|invitation| {
+            let send = self.ops.named_by(*peer, invitation.send.0, Stage::Offered);
+            pieces.is_full()
+                || send.is_some_and(|send| {
+                    invitation.take_chunk(self.ops[send].span, direct, &mut pieces)
+                })
+        });
+        let taken = pieces.as_slice().len();
+        if taken == 0 {
+            return false;
         }
-        false
+        // SAFETY: the sends own these bytes, and the tickets gave us these chunks.
+        let written = unsafe { direct.write(&pieces) };
+        for invitation in out.invitations.iter().take(taken) {
+            direct.outbound().tickets[invitation.ticket].put_down(written);
+        }
+        direct.nudge();
+        if !written {
+            out.invitations.drain(..taken);
+        }
+        true
     }
 
     pub(super) fn on_finish(&mut self, slot: u32, header: Header) {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 use selvedge_core::board::Board;
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Direct, Incoming, Limits, Link, Place, Put};
+use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use selvedge_core::memory::{Body, Span};
 
 #[derive(Default)]
@@ -138,15 +138,17 @@ impl Direct for ScriptedLink {
         100
     }
 
-    unsafe fn read(&mut self, _: Place, into: Span) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { into.as_ptr().write_bytes(1, into.len()) };
+    unsafe fn read(&mut self, pieces: &Pieces) -> bool {
+        for &(_, into) in pieces.as_slice() {
+            // SAFETY: the caller's promise.
+            unsafe { into.as_ptr().write_bytes(1, into.len()) };
+        }
         !self.copies_fail
     }
 
-    unsafe fn write(&mut self, from: Span, _: Place) -> bool {
+    unsafe fn write(&mut self, pieces: &Pieces) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { touch(from) };
+        pieces.as_slice().iter().for_each(|&(_, from)| unsafe { touch(from) });
         !self.copies_fail
     }
 

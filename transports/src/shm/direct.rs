@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use selvedge_core::board::Board;
-use selvedge_core::link::{Direct, Link, Place};
+use selvedge_core::link::{Direct, Link, Pieces, Place};
 use selvedge_core::memory::{Span, copy};
 
 use super::arena::{Arena, View};
@@ -53,16 +53,34 @@ impl Access {
         }
         let (address, mut seen) = (theirs.own_address.load(Acquire), 0_u64);
         // SAFETY: `seen` is eight bytes of ours.
-        match unsafe { process.read(address, Span::new((&raw mut seen).cast(), 8)) } {
+        match unsafe { process.read([(address, Span::new((&raw mut seen).cast(), 8))]) } {
             Ok(()) if seen == address => None,
             Ok(()) => Some("the peer's socket belongs to another process than its worker".into()),
             Err(cause) => Some(refused(&cause)),
         }
     }
 
+    /// Calls `copy` with the address of each piece that is mapped. False if one is out of range.
+    fn copy_mapped(&mut self, pieces: &Pieces, copy: impl Fn(*mut u8, Span)) -> bool {
+        pieces.as_slice().iter().all(|&(place, ours)| match place {
+            Place::Mapped(offset) => {
+                self.view.reach(offset, ours.len()).map(|theirs| copy(theirs, ours)).is_some()
+            }
+            Place::Private(_) => true,
+        })
+    }
+
     pub fn let_go(&self) {
         self.view.let_go();
     }
+}
+
+/// The pieces that only the kernel can copy.
+fn private(pieces: &Pieces) -> impl Iterator<Item = (u64, Span)> {
+    pieces.as_slice().iter().filter_map(|&(place, ours)| match place {
+        Place::Private(address) => Some((address, ours)),
+        Place::Mapped(_) => None,
+    })
 }
 
 fn refused(cause: &io::Error) -> String {
@@ -117,42 +135,40 @@ impl Direct for ShmLink {
         if len < SHARE_FROM { len } else { (len / 2).next_multiple_of(4096).min(MAX_CHUNK) }
     }
 
-    unsafe fn read(&mut self, from: Place, into: Span) -> bool {
+    unsafe fn read(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
-        match from {
-            Place::Mapped(offset) => access.view.reach(offset, into.len()).is_some_and(|from| {
-                // SAFETY: the view holds the source, and the caller vouches for the room.
-                unsafe { copy(from, into.as_ptr(), into.len()) };
-                true
-            }),
-            // SAFETY: the caller vouches for the room.
-            Place::Private(address) => match unsafe { access.process.read(address, into) } {
-                Ok(()) => self.rest.is_still_there(),
-                Err(cause) => {
-                    access.refusal = is_final(&cause).then(|| refused(&cause));
-                    false
-                }
-            },
+        // SAFETY: the view holds the source, and the caller vouches for the room.
+        if !access
+            .copy_mapped(pieces, |theirs, ours| unsafe { copy(theirs, ours.as_ptr(), ours.len()) })
+        {
+            return false;
         }
+        if private(pieces).next().is_none() {
+            return true;
+        }
+        // SAFETY: the caller vouches for the room.
+        let read = unsafe { access.process.read(private(pieces)) };
+        let read =
+            read.inspect_err(|cause| access.refusal = is_final(cause).then(|| refused(cause)));
+        read.is_ok() && self.rest.is_still_there()
     }
 
-    unsafe fn write(&mut self, from: Span, to: Place) -> bool {
-        let reachable = match (&self.rest.access, to) {
-            (Some(access), Place::Private(_)) => access.may_write && self.rest.is_still_there(),
-            _ => true,
-        };
-        let Some(access) = self.rest.access.as_mut().filter(|_| reachable) else { return false };
-        match to {
-            Place::Mapped(offset) => access.view.reach(offset, from.len()).is_some_and(|to| {
-                // SAFETY: the view holds the room, and the caller vouches for the source and claim.
-                unsafe { copy(from.as_ptr(), to, from.len()) };
-                true
-            }),
-            // SAFETY: the caller vouches for the source, and holds the peer's claim.
-            Place::Private(address) => unsafe { access.process.write(from, address) }
-                .inspect_err(|cause| access.may_write = !is_final(cause))
-                .is_ok(),
+    unsafe fn write(&mut self, pieces: &Pieces) -> bool {
+        let Some(access) = &mut self.rest.access else { return false };
+        // SAFETY: the view holds the room, and the caller vouches for the source and the ticket.
+        if !access
+            .copy_mapped(pieces, |theirs, ours| unsafe { copy(ours.as_ptr(), theirs, ours.len()) })
+        {
+            return false;
         }
+        if private(pieces).next().is_none() {
+            return true;
+        }
+        let allowed = access.may_write && self.rest.is_still_there();
+        let Some(access) = self.rest.access.as_mut().filter(|_| allowed) else { return false };
+        // SAFETY: the caller vouches for the source, and holds the peer's tickets.
+        let written = unsafe { access.process.write(private(pieces)) };
+        written.inspect_err(|cause| access.may_write = !is_final(cause)).is_ok()
     }
 
     fn inbound(&self) -> &Board {

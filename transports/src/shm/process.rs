@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use selvedge_core::link::Pieces;
 use selvedge_core::memory::Span;
 
 /// What the kernel shows for a user that this namespace has no name for.
@@ -47,33 +48,42 @@ impl Process {
         exact.ok().or_else(|| pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok())
     }
 
+    /// Reads from each address in the process into the span beside it.
+    ///
     /// # Safety
-    /// `into` must be valid for writing.
-    pub unsafe fn read(&self, from: u64, into: Span) -> io::Result<()> {
+    /// The spans must be valid for writing.
+    pub unsafe fn read(&self, pieces: impl IntoIterator<Item = (u64, Span)>) -> io::Result<()> {
         // SAFETY: the caller's promise. The kernel checks the other side.
-        unsafe { self.copy(libc::process_vm_readv, into, from) }
+        unsafe { self.copy(libc::process_vm_readv, pieces) }
     }
 
     /// # Safety
-    /// `from` must be valid for reading, and the process must have asked for the write.
-    pub unsafe fn write(&self, from: Span, to: u64) -> io::Result<()> {
+    /// The spans must be valid for reading, and the process must have asked for the writes.
+    pub unsafe fn write(&self, pieces: impl IntoIterator<Item = (u64, Span)>) -> io::Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy(libc::process_vm_writev, from, to) }
+        unsafe { self.copy(libc::process_vm_writev, pieces) }
     }
 
-    unsafe fn copy(&self, call: KernelCopy, mut local: Span, mut remote: u64) -> io::Result<()> {
-        while !local.is_empty() {
-            let ours = libc::iovec { iov_base: local.as_ptr().cast(), iov_len: local.len() };
-            let theirs = libc::iovec { iov_base: remote as *mut _, iov_len: local.len() };
-            // SAFETY: the caller vouches for both ranges.
-            let count = unsafe { call(self.pid, &ours, 1, &theirs, 1, 0) };
-            if count <= 0 {
-                return Err(io::Error::last_os_error());
-            }
-            local = local.part(count as usize, usize::MAX);
-            remote = remote.wrapping_add(count as u64);
+    /// Chunks are far below the kernel's limit for one call, so a short count means a fault.
+    unsafe fn copy(
+        &self,
+        call: KernelCopy,
+        pieces: impl IntoIterator<Item = (u64, Span)>,
+    ) -> io::Result<()> {
+        let vector = |address: *mut u8, iov_len| libc::iovec { iov_base: address.cast(), iov_len };
+        let [mut ours, mut theirs] = [[vector(std::ptr::null_mut(), 0); Pieces::MOST]; 2];
+        let (mut count, mut bytes) = (0, 0);
+        for (address, span) in pieces {
+            ours[count] = vector(span.as_ptr(), span.len());
+            theirs[count] = vector(address as *mut u8, span.len());
+            (count, bytes) = (count + 1, bytes + span.len());
         }
-        Ok(())
+        // SAFETY: the caller vouches for the ranges, and both lists have `count` of them.
+        match unsafe { call(self.pid, ours.as_ptr(), count as _, theirs.as_ptr(), count as _, 0) } {
+            ..0 => Err(io::Error::last_os_error()),
+            copied if copied as usize == bytes => Ok(()),
+            _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+        }
     }
 }
 
@@ -91,7 +101,7 @@ pub(crate) fn siblings_may_copy() -> bool {
     let myself = Process { pid: std::process::id() as libc::pid_t, same_user: true };
     let (from, mut into) = (1_u8, 0_u8);
     // SAFETY: `into` is one byte of ours.
-    let allowed = unsafe { myself.read(&raw const from as u64, Span::new(&raw mut into, 1)) };
+    let allowed = unsafe { myself.read([(&raw const from as u64, Span::new(&raw mut into, 1))]) };
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let scope: u8 = scope.trim().parse().unwrap_or(0);
     allowed.is_ok() && (scope == 0 || scope < 3 && geteuid().is_root())
