@@ -93,6 +93,17 @@ impl Header {
         (self.first >> 32) as usize & MAX_BODY
     }
 
+    /// On a stream, puts `count` bytes of nothing between the header and the body.
+    pub fn with_padding(self, count: u8) -> Self {
+        Self { first: self.first | u64::from(count) << 56, ..self }
+    }
+
+    /// On a stream, the distance from the header's start to the body's.
+    #[inline]
+    pub fn body_offset(&self) -> usize {
+        HEADER_LEN + (self.first >> 56) as usize
+    }
+
     /// The header of what is left of a data frame once `taken` bytes are gone.
     pub fn rest_of_data(self, taken: usize) -> Self {
         Self { b: self.b.wrapping_add(taken as u64), ..self }.with_body_len(self.body_len() - taken)

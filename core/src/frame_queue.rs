@@ -74,8 +74,8 @@ impl FrameQueue {
     /// The first header, and as much of its body as is here.
     #[inline]
     pub fn front(&self) -> Option<(Header, &[u8])> {
-        let (header, rest) = self.bytes().split_first_chunk()?;
-        let header = Header::from_bytes(header);
+        let header = Header::from_bytes(self.bytes().first_chunk()?);
+        let rest = self.bytes().get(header.body_offset()..)?;
         Some((header, &rest[..rest.len().min(header.body_len())]))
     }
 

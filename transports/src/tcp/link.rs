@@ -27,6 +27,9 @@ const MAX_EAGER: usize = 1 << 20;
 const BATCH: usize = 32 << 10;
 /// From this length, a body goes to the kernel from where it is.
 const IN_PLACE_FROM: usize = 8 << 10;
+/// Such a body is padded to lie in the kernel's pages as it does in its own. Some processors copy
+/// at half speed when the two are a header's length apart.
+const ALIGN: usize = 64;
 const READ_LEN: usize = 128 << 10;
 /// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
 const READ_LEN_AFTER_BULK: usize = 1 << 10;
@@ -259,7 +262,10 @@ unsafe impl Link for TcpLink {
         if !self.has_room() {
             return Put::Full;
         }
-        self.outgoing.push_bytes(&header.with_body_len(body.len()).to_bytes());
+        let padding = body.as_ptr().addr().wrapping_sub(self.outgoing.len() + HEADER_LEN) % ALIGN;
+        let header = header.with_body_len(body.len()).with_padding(padding as u8);
+        self.outgoing.push_bytes(&header.to_bytes());
+        self.outgoing.push_bytes(&[0; ALIGN][..padding]);
         self.loan = body;
         self.sent_or_held()
     }
@@ -319,7 +325,7 @@ unsafe impl Link for TcpLink {
                     return Incoming::Frame(header, Span::of(body));
                 }
                 Some((header, _)) if header.kind() == kind::DATA => {
-                    self.incoming.advance(HEADER_LEN);
+                    self.incoming.advance(header.body_offset());
                     self.bulk = Some(header);
                 }
                 Some((header, _)) if header.body_len() > MAX_EAGER => {
@@ -343,7 +349,7 @@ unsafe impl Link for TcpLink {
     #[inline]
     fn consume(&mut self, header: Header) {
         let Some(whole) = self.bulk else {
-            return self.incoming.advance(HEADER_LEN + header.body_len());
+            return self.incoming.advance(header.body_offset() + header.body_len());
         };
         self.incoming.advance(header.body_len());
         self.pass_bulk(whole, header.body_len());
