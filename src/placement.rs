@@ -5,6 +5,7 @@ use selvedge_topology::host::Seat;
 /// Where a thread runs, and why. While it lives, no other thread of any process is placed on the
 /// same core if a free one is left. Dropping it frees the core, and leaves the thread's binding.
 #[derive(Debug)]
+#[must_use = "the core is reserved only while this lives"]
 pub struct Placement(pub(crate) Seat);
 
 impl Placement {

@@ -1,5 +1,7 @@
 //! Credits, which bound the memory that unmatched eager messages can take.
 
+use crate::frame::{Header, flag, kind};
+
 /// The credit that every peer starts with and always keeps, outside the worker's budget.
 pub const CREDIT_FLOOR: usize = 32 << 10;
 /// The longest message that a try-send takes, in bytes.
@@ -46,11 +48,19 @@ pub(crate) struct Window {
     owed: usize,
     /// How much must be owed to be worth a frame.
     repay_at: usize,
+    /// The answer that is due says that the window cannot grow.
+    refusing: bool,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        Self { size: CREDIT_FLOOR, unspent: CREDIT_FLOOR, owed: 0, repay_at: CREDIT_FLOOR / 4 }
+        Self {
+            size: CREDIT_FLOOR,
+            unspent: CREDIT_FLOOR,
+            owed: 0,
+            repay_at: CREDIT_FLOOR / 4,
+            refusing: false,
+        }
     }
 }
 
@@ -77,16 +87,19 @@ impl Window {
         self.owed >= self.repay_at
     }
 
-    pub fn owed(&self) -> usize {
-        self.owed
+    /// The credit frame that is due.
+    pub fn grant(&self) -> Header {
+        let flags = if self.refusing { flag::DECLINED } else { 0 };
+        Header::new(kind::CREDIT, self.owed as u64, 0).with_flags(flags)
     }
 
     pub fn repaid(&mut self) {
         self.unspent += std::mem::take(&mut self.owed);
-        self.repay_at = self.size / 4;
+        // A peer that was refused gets each scrap as it comes free, since it will not ask again.
+        self.repay_at = if std::mem::take(&mut self.refusing) { 1 } else { self.size / 4 };
     }
 
-    /// The peer has run out, so it is repaid at the first chance, with more if there is any.
+    /// The peer has run out, so it is answered at once, with more if there is any.
     /// False if the budget, and not the peer's own limit, kept the window from growing.
     pub fn grow(&mut self, budget: &mut Budget) -> bool {
         let wanted = (self.size * 3).min(budget.peer_most - self.size);
@@ -94,7 +107,7 @@ impl Window {
         budget.free -= given;
         self.size += given;
         self.owed += given;
-        self.repay_at = 1;
+        (self.repay_at, self.refusing) = (0, given == 0);
         given == wanted
     }
 
@@ -114,7 +127,7 @@ impl Window {
         let kept = self.size - self.unspent - self.owed;
         let size = kept.max(CREDIT_FLOOR);
         budget.free += self.size - size;
-        *self = Self { size, unspent: size - kept, owed: 0, repay_at: 1 };
+        *self = Self { size, unspent: size - kept, owed: 0, repay_at: 1, refusing: false };
     }
 }
 

@@ -35,6 +35,7 @@ pub mod flag {
     /// Finish, withdraw: the step was also counted in the gate.
     pub const GATED: u8 = 8;
     /// Finish: the receiver is closing and will never take the message.
+    /// Credit: the window cannot grow.
     pub const DECLINED: u8 = 16;
 }
 

@@ -7,15 +7,24 @@ const END: u32 = u32::MAX;
 pub(crate) struct List {
     head: u32,
     tail: u32,
+    /// The slot that was last put in by rank, while it is still here.
+    ranked: u32,
 }
 
 impl Default for List {
     fn default() -> Self {
-        Self { head: END, tail: END }
+        Self { head: END, tail: END, ranked: END }
     }
 }
 
 impl List {
+    #[inline(always)]
+    fn forget(&mut self, slot: u32) {
+        if self.ranked == slot {
+            self.ranked = END;
+        }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.head == END
@@ -49,13 +58,16 @@ pub(crate) trait Chained {
         list.tail = slot;
     }
 
-    /// Keeps the list in order of `rank`. Quick at either end, which is where slots belong.
+    /// Keeps the list in order of `rank`. Quick at either end, and just after the last one put in.
     fn insert_ranked(&mut self, list: &mut List, slot: u32, rank: impl Fn(u32) -> u64) {
         let later = |other: &u32| rank(*other) > rank(slot);
         if list.is_empty() || !later(&list.tail) {
             return self.push_back(list, slot);
         }
-        let after = self.walk(list).find(later).unwrap_or(list.tail);
+        let start = Some(list.ranked).filter(|last| *last != END && !later(last));
+        let rest = List { head: start.unwrap_or(list.head), ..*list };
+        let after = self.walk(&rest).find(later).unwrap_or(list.tail);
+        list.ranked = slot;
         let before = std::mem::replace(&mut self.node_mut(after).before, slot);
         *self.node_mut(slot) = Node { before, after };
         if after == list.head {
@@ -68,6 +80,7 @@ pub(crate) trait Chained {
     #[inline]
     fn unlink(&mut self, list: &mut List, slot: u32) {
         let Node { before, after } = *self.node(slot);
+        list.forget(slot);
         if slot == list.head {
             self.pop_front(list);
         } else if slot == list.tail {
@@ -82,6 +95,7 @@ pub(crate) trait Chained {
     fn pop_front(&mut self, list: &mut List) -> Option<u32> {
         let slot = list.front()?;
         let after = self.node(slot).after;
+        list.forget(slot);
         list.head = if slot == list.tail { END } else { after };
         Some(slot)
     }

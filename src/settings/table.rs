@@ -32,7 +32,7 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_DEVICES",
         default: "auto",
         takes: "auto, or a list of network interfaces such as ib0,eth0",
-        help: "The interfaces that peers reach a worker by, best first. Progress threads are \
+        help: "The interfaces that a worker's address names, best first. Progress threads are \
                pinned near the first. auto takes all that are up, fastest first.",
         apply: |v, text| {
             let names =
@@ -54,7 +54,7 @@ pub(super) const TABLE: &[Row] = &[
     Row {
         name: "SELVEDGE_PORT_RANGE",
         default: "auto",
-        takes: "auto, a port, or a range such as 7400-7499",
+        takes: "auto, a port, or a range such as 20000-20099",
         help: "The TCP ports that workers listen on, one each, for sites with a firewall.",
         apply: |v, text| parse::or_auto(text, parse::ports).map(|ports| v.config.ports = ports),
     },
@@ -71,7 +71,8 @@ pub(super) const TABLE: &[Row] = &[
         default: "auto",
         takes: "auto, or a size such as 8192, 64k or 1MiB",
         help: "The longest message that is sent without waiting for its receive. auto follows the \
-               link and the caches. Links cap it: shm at 128 KiB, and TCP at 1 MiB.",
+               link and the caches. Links cap it: shm at 128 KiB, and TCP at 1 MiB. A try-send is always \
+               eager.",
         apply: |v, text| parse::or_auto(text, parse::size).map(|size| v.config.eager_max = size),
     },
     Row {
@@ -94,8 +95,8 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_PIN",
         default: "auto",
         takes: "auto, on, off, or a list of CPUs such as 0,2,4-7",
-        help: "Whether progress threads are pinned. auto pins unless the process has a CPU quota \
-               and no cores of its own.",
+        help: "Whether progress threads are pinned. auto pins unless every CPU is taken, or the \
+               process has a CPU quota and no cores of its own.",
         apply: |v, text| text.parse().map(|policy| v.tuning.pin = policy),
     },
     Row {

@@ -40,7 +40,9 @@ impl Worker {
 
     /// Sends borrowed bytes, and returns when [`send`](Self::send) would complete.
     ///
-    /// A long message waits for its receive, so two peers must not both send one before they
+    /// The first send to a peer needs that peer's progress, to make the link, and so does one that
+    /// has to ask for credit. A long message waits for its receive, and so does a short one once
+    /// the peer's memory budget is spent: two peers must not both send such a message before they
     /// receive. Use [`Envelope::deadline`] to bound the wait.
     #[inline]
     pub fn send_blocking(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {

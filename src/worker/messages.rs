@@ -19,7 +19,7 @@ impl Worker {
     /// Starts a send of any length.
     ///
     /// A short message completes once the ring or the kernel holds it, and may wait in a batch
-    /// until the next progress. A long or synchronous one, or one that finds no credit, completes
+    /// until the next progress. A long or synchronous one, or one past the receiver's budget, completes
     /// once a receive has it.
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, buffer: impl Into<Buffer>, token: u64) -> Request {

@@ -51,7 +51,8 @@ const SETTLE_POLL: Duration = Duration::from_millis(1);
 /// ```
 ///
 /// Dropping a worker cancels its receives and closes its links. It waits up to `SELVEDGE_LINGER`
-/// for sends that are unfinished.
+/// for sends that are unfinished. If a peer is writing into a raw buffer just then, it also waits
+/// for that chunk to end or the peer to die.
 pub struct Worker {
     pub(crate) network: ManuallyDrop<Network<Buffer>>,
     spin: Spin,

@@ -13,7 +13,8 @@ impl Worker {
     /// The handle for the worker at `address`, which may be this one.
     ///
     /// It costs no system call: the link is made on first use. The same address gives the same
-    /// handle until that peer closes or fails, and a new one afterwards.
+    /// handle until that peer closes or fails, and a new one afterwards. If the peer came and went
+    /// before the first call, and left messages, that call gives the handle to receive them by.
     pub fn peer(&mut self, address: &Address) -> Peer {
         self.network.peer(address)
     }

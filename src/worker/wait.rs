@@ -51,6 +51,10 @@ impl Worker {
         mut done: impl FnMut(&mut Self) -> bool,
     ) -> bool {
         if done(self) {
+            // A loop whose calls never have to wait must still serve the other peers.
+            if self.network.has_ticked() {
+                self.attend();
+            }
             return true;
         }
         let mut clock = Clock { timeout, until: None, idle_since: None };
@@ -80,6 +84,11 @@ impl Worker {
                 }
             }
         }
+    }
+
+    #[cold]
+    fn attend(&mut self) {
+        self.network.poll(true);
     }
 
     /// Work that came while polling counts, unless this thread was off its core meanwhile.

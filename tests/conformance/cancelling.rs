@@ -187,3 +187,38 @@ pub fn a_send_stopped_before_there_is_a_link_never_arrives(link: Link) {
     p.settle();
     assert_eq!(p.b.probe(Selector::any()).unwrap(), None);
 }
+
+pub fn cancelling_a_send_that_has_just_ended_leaves_other_operations_alone(link: Link) {
+    let mut p = link.pair();
+    for round in 0..20 {
+        let bystander = p.a.get(1, 8);
+        let send = p.a.worker.send(p.a.to(5).synchronous(), pattern(round, 8), 0);
+        let receive = p.b.get(5, 8);
+        // This end stops short of reading that its send has ended.
+        while !p.b.has_ended(receive) {
+            p.a.step();
+            (0..100).for_each(|_| p.b.step());
+        }
+        p.b.put(2, pattern(2, 8));
+        (0..100).for_each(|_| p.b.step());
+        p.a.worker.cancel(send);
+
+        p.b.put(1, pattern(round, 8));
+        check(p.on_a(bystander), round, 8);
+        check(p.on_b(receive), round, 8);
+        let stray = p.a.get(2, 8);
+        check(p.on_a(stray), 2, 8);
+        assert!(p.on_a(send).result.err().is_none_or(|error| error.outcome() == Outcome::Unknown));
+    }
+}
+
+pub fn a_claim_means_nothing_to_another_worker(link: Link) {
+    let mut p = link.pair();
+    p.a.put(1, pattern(1, 8));
+    p.b.put(1, pattern(2, 8));
+    p.until(|p| p.a.counts().messages_received + p.b.counts().messages_received == 2);
+    let claim = p.a.worker.claim(Selector::any()).unwrap().unwrap();
+    let misplaced = p.b.worker.receive_vec(Selector::claimed(claim), 0);
+    assert!(p.on_b(misplaced).result.is_err());
+    check(p.take(Selector::any()), 1, 8);
+}

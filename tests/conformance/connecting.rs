@@ -79,3 +79,37 @@ pub fn a_close_before_there_is_a_link_still_delivers(link: Link) {
     p.on_a(close).result.unwrap();
     check(p.take(Selector::any()), 1, SHORT);
 }
+
+pub fn a_peer_that_came_and_went_before_it_was_looked_up_is_still_heard(link: Link) {
+    let context = link.context(&[]);
+    let (mut sender, mut receiver) = (context.worker().unwrap(), context.worker().unwrap());
+    let (address, peer) = (sender.address().clone(), sender.peer(receiver.address()));
+    sender.send(Envelope::new(peer, 1), pattern(1, 8), 0);
+    sender.close(peer, 0);
+    spin_until(|| {
+        sender.progress();
+        receiver.progress();
+        matches!(receiver.next_event(), Some(Event::Closed(_)))
+    });
+    drop(sender);
+    let peer = receiver.peer(&address);
+    let receive = receiver.receive_vec(Selector::tag(1).from(peer).deadline(far()), 0);
+    check(receiver.wait_for(receive), 1, 8);
+    assert_ne!(receiver.peer(&address), peer);
+}
+
+pub fn a_worker_whose_sends_never_wait_still_accepts_peers(link: Link) {
+    let context = link.context(&[]);
+    let [mut busy, mut sink, mut newcomer] = [(); 3].map(|()| context.worker().unwrap());
+    let (to_sink, ..) = link.join(&mut busy, &mut sink);
+    let peer = newcomer.peer(busy.address());
+    newcomer.connect(peer, 0);
+    spin_until(|| {
+        sink.receive(Selector::any(), Vec::new(), 0);
+        busy.send_blocking(Envelope::new(to_sink, 0).deadline(far()), &[]).unwrap();
+        sink.wait(Some(PATIENCE));
+        while sink.next_completion().is_some() {}
+        newcomer.progress();
+        newcomer.next_completion().is_some_and(|connect| connect.result.is_ok())
+    });
+}

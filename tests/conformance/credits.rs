@@ -69,3 +69,18 @@ pub fn wait_returns_when_a_refused_try_send_may_succeed(link: Link) {
     });
     receiver.join().unwrap();
 }
+
+pub fn short_sends_need_no_receive_while_there_is_budget(link: Link) {
+    let mut p = link.pair();
+    let lengths = [(8, 2000), (p.eager_max(), 20)];
+    for (len, count) in lengths {
+        for tag in 0..count {
+            let send = p.a.put(tag, pattern(tag, len));
+            p.on_a(send).result.unwrap();
+        }
+    }
+    assert_eq!(p.a.counts().rendezvous_sent, 0);
+    for (len, count) in lengths {
+        (0..count).for_each(|tag| assert_eq!(check(p.take(Selector::any()), tag, len).tag, tag));
+    }
+}

@@ -21,8 +21,8 @@ pub(crate) const MAX_IPS: usize = 16;
 /// Names a worker, says where it listens, and holds the secret that lets a peer in.
 ///
 /// Pass it to peers out of band, as bytes or as text, and treat it as a password: whoever has it
-/// can connect to every worker of the same context. `Debug` shows only an identity derived from
-/// the secret. Two addresses are equal if they name the same worker.
+/// can connect to every worker of the same context. `Debug` shows an identity derived from
+/// the secret, and never the secret. Two addresses are equal if they name the same worker.
 #[derive(Clone)]
 pub struct Address {
     pub(crate) secret: [u8; 16],
@@ -83,6 +83,9 @@ impl Address {
     /// Reads either byte form. Padding after the address is ignored.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         match bytes.first() {
+            _ if bytes.starts_with(PREFIX.as_bytes()) => {
+                Err(invalid("this is its text form, which `parse` reads"))
+            }
             Some(&VERSION) | None => Self::decode(bytes).ok_or_else(|| invalid("it is cut short")),
             Some(version) => Err(invalid(&format!(
                 "its version is {version}, and this release of Selvedge reads {VERSION}"

@@ -56,7 +56,8 @@ impl Token {
 #[derive(Clone)]
 pub(crate) struct Poller(Arc<OwnedFd>);
 
-pub(crate) type EventSpace = [MaybeUninit<epoll::Event>; 64];
+pub(crate) const EVENTS_PER_WAIT: usize = 64;
+pub(crate) type EventSpace = [MaybeUninit<epoll::Event>; EVENTS_PER_WAIT];
 
 impl Poller {
     pub fn new() -> io::Result<Self> {

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use selvedge::{Builder, Context, ErrorKind, Event, Peer, Transport, Worker};
+use selvedge::{Availability, Builder, Context, ErrorKind, Event, Peer, Transport, Worker};
 
 use super::control::{self, Open, Opened, Pass, hear, tell};
 use super::options::{Options, Test};
@@ -18,6 +18,7 @@ const TIMED: Duration = Duration::from_millis(400);
 const MAX_SAMPLES: u64 = 1 << 20;
 /// How long a listener has to start, if both sides are launched together.
 const LISTENER_GRACE: Duration = Duration::from_secs(2);
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const LAST_WORD: Duration = Duration::from_millis(500);
 
 /// The second process, which never outlives the first.
@@ -53,19 +54,13 @@ pub fn run(options: &Options) -> Result<()> {
     let placement = context.pin_thread()?;
 
     let mut report = Report::new(options, transports.len(), [place(&placement), theirs]);
-    for transport in transports {
-        match leader.connect(transport) {
-            Ok((mut session, peer)) => {
-                let result = run_cases(&mut session, peer, options, &mut report);
-                result.map_err(|error| leader.with_last_word(error))?;
-            }
-            Err(error) if options.transport.is_empty() => report.skip(transport, &error),
-            Err(error) => return Err(error.context(format!("cannot measure {transport}"))),
-        }
-    }
+    let measured =
+        transports.into_iter().try_for_each(|transport| leader.measure(transport, &mut report));
+    // What was measured before a failure is still printed.
+    let printed = report.finish();
+    measured?;
     tell(&mut leader.control, follower, &None::<Open>)?;
-    drop(leader);
-    report.finish()
+    printed
 }
 
 fn choose_transports(context: &Context, options: &Options) -> Result<Vec<Transport>> {
@@ -73,8 +68,14 @@ fn choose_transports(context: &Context, options: &Options) -> Result<Vec<Transpo
     if !options.transport.is_empty() {
         return Ok(options.transport.clone());
     }
-    let usable = context.transports().into_iter().filter(|each| each.unusable.is_none());
-    Ok(usable.map(|each| each.transport).collect())
+    let mut usable = Vec::new();
+    for Availability { transport, unusable, .. } in context.transports() {
+        match unusable {
+            Some(why) => eprintln!("skipping {transport}: {why}"),
+            None => usable.push(transport),
+        }
+    }
+    Ok(usable)
 }
 
 fn start_second(control: &mut Worker) -> Result<(Peer, Second)> {
@@ -100,6 +101,7 @@ fn start_second(control: &mut Worker) -> Result<(Peer, Second)> {
 
 fn dial(worker: &mut Worker, host_port: &str) -> Result<Peer, selvedge::Error> {
     let request = worker.dial(host_port, 0);
+    worker.set_deadline(request, Instant::now() + ANSWER_WITHIN);
     Ok(worker.wait_for(request).result?.peer)
 }
 
@@ -107,6 +109,12 @@ fn dial_patiently(worker: &mut Worker, host_port: &str) -> Result<Peer> {
     let give_up = Instant::now() + LISTENER_GRACE;
     loop {
         match dial(worker, host_port) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                let seconds = ANSWER_WITHIN.as_secs();
+                bail!(
+                    "{host_port:?} did not answer in {seconds} s; is `selvedge bench --listen` running there?"
+                )
+            }
             Err(error) if error.kind() != ErrorKind::Unreachable => return Err(error.into()),
             Err(_) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(50)),
             Err(error) => bail!("{error}; is `selvedge bench --listen` running there?"),
@@ -127,6 +135,18 @@ impl Leader<'_> {
         match self.control.probe_blocking(last_word) {
             Ok(_) => self.hear_follower().err().unwrap_or(error),
             Err(_) => error,
+        }
+    }
+
+    fn measure(&mut self, transport: Transport, report: &mut Report) -> Result<()> {
+        match self.connect(transport) {
+            Ok((mut session, peer)) => run_cases(&mut session, peer, self.options, report)
+                .map_err(|error| self.with_last_word(error)),
+            Err(error) if self.options.transport.is_empty() => {
+                report.skip(transport, &error);
+                Ok(())
+            }
+            Err(error) => Err(error.context(format!("cannot measure {transport}"))),
         }
     }
 
@@ -163,10 +183,7 @@ fn run_cases(
             pass.verify = false;
             took = warm_up(session, peer, &mut pass)?;
         }
-        pass.count = (pass.count as f64
-            * (if std::env::var("QUICK").is_ok() { TIMED / 10 } else { TIMED })
-                .div_duration_f64(took))
-        .max(2.0) as u64;
+        pass.count = (pass.count as f64 * TIMED.div_duration_f64(took)).max(2.0) as u64;
         // The samples' pages are touched now, and not while the clock runs.
         let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
         let mut trips = vec![1; samples as usize];
@@ -181,7 +198,7 @@ fn run_cases(
 fn warm_up(session: &mut Session, peer: Peer, pass: &mut Pass) -> Result<Duration> {
     loop {
         let took = run_pass(session, peer, pass, &mut Vec::new())?;
-        if took >= if std::env::var("QUICK").is_ok() { WARM_UP / 6 } else { WARM_UP } {
+        if took >= WARM_UP {
             return Ok(took);
         }
         pass.count *= 3;

@@ -1,7 +1,7 @@
 //! One side's worker for one transport, with its idle peers and its memory.
 
 use anyhow::{Result, bail};
-use selvedge::{Builder, Context, Envelope, Selector, Transport, Worker};
+use selvedge::{Builder, Context, Envelope, MAX_TRY_SEND, Peer, Selector, Transport, Worker};
 
 use super::control::Pass;
 use super::memory::Slots;
@@ -58,6 +58,12 @@ impl Session {
         self.worker.wait_for(receive).result?;
         self.idle.push(idle);
         Ok(())
+    }
+
+    /// Whether a try-send takes a message of this length, and sends it as `send` would.
+    pub fn can_try(&self, peer: Peer, size: usize) -> bool {
+        let eager_max = self.worker.path(peer).and_then(|path| path.sizes.first()?.to);
+        size <= MAX_TRY_SEND && Some(size) <= eager_max
     }
 
     /// Gets the memory ready for a pass. No operation may be pending.

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use selvedge::{Completion, Envelope, ErrorKind, MAX_TRY_SEND, Peer, Selector};
+use selvedge::{Completion, Envelope, ErrorKind, Peer, Selector, Transport};
 
 use super::control::Pass;
 use super::memory::{check, fill};
@@ -34,13 +34,13 @@ fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
 impl Session {
     /// Sends one message of a ping-pong, and says whether a completion will come for it.
     #[inline(always)]
-    fn serve(&mut self, peer: Peer, pass: &Pass, number: u64) -> Result<bool> {
+    fn serve(&mut self, peer: Peer, pass: &Pass, number: u64, tries: bool) -> Result<bool> {
         // SAFETY: the last send has completed.
         let bytes = unsafe { self.outgoing.bytes(0) };
         if pass.verify {
             fill(bytes, number);
         }
-        if pass.size <= MAX_TRY_SEND {
+        if tries {
             match self.worker.try_send(Envelope::new(peer, TAG), bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 sent => return Ok(sent.map(|()| false)?),
@@ -76,9 +76,9 @@ impl Session {
     /// Adds each round trip's time, in ns, to `trips` while that has room.
     #[inline(never)]
     pub fn ping(&mut self, peer: Peer, pass: &Pass, trips: &mut Vec<u64>) -> Result<()> {
-        let mut last = None;
+        let (mut last, tries) = (None, self.can_try(peer, pass.size));
         for number in 0..pass.count {
-            let sending = self.serve(peer, pass, 2 * number)?;
+            let sending = self.serve(peer, pass, 2 * number, tries)?;
             // The clock is read while the message is on its way, where it delays nothing.
             if trips.len() < trips.capacity() {
                 let now = Instant::now();
@@ -91,10 +91,10 @@ impl Session {
 
     #[inline(never)]
     pub fn pong(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
-        let mut sending = false;
+        let (mut sending, tries) = (false, self.can_try(peer, pass.size));
         for number in 0..pass.count {
             self.take(peer, pass, 2 * number, sending)?;
-            sending = self.serve(peer, pass, 2 * number + 1)?;
+            sending = self.serve(peer, pass, 2 * number + 1, tries)?;
         }
         if sending {
             self.next().result?;
@@ -106,18 +106,36 @@ impl Session {
     #[inline(never)]
     pub fn send_stream<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<()> {
         let window = if VERIFY { self.outgoing.count } else { WINDOW } as u64;
+        // As in `ucx_perftest`, a message that goes at once has no request. On TCP a try-send
+        // would be a system call of its own.
+        let on_shm = self.worker.path(peer).is_some_and(|path| path.transport == Transport::Shm);
+        let tries = on_shm && self.can_try(peer, pass.size);
+        let (mut unused, mut free) = (1..window, Some(0));
         for number in 0..pass.count {
-            let free = if number < window { number } else { whole(self.next(), &pass)? };
-            let slot = if VERIFY { free } else { 0 };
+            let next = match free.take().or_else(|| unused.next()) {
+                Some(slot) => slot,
+                None => whole(self.next(), &pass)?,
+            };
+            let slot = if VERIFY { next as usize } else { 0 };
             if VERIFY {
                 // SAFETY: the slot's last send has completed.
-                fill(unsafe { self.outgoing.bytes(slot as usize) }, number);
+                fill(unsafe { self.outgoing.bytes(slot) }, number);
             }
             // SAFETY: see the top of this file.
-            let buffer = unsafe { self.outgoing.lend(slot as usize) };
-            self.worker.send(Envelope::new(peer, TAG), buffer, slot);
+            let buffer = unsafe { self.outgoing.lend(slot) };
+            let envelope = Envelope::new(peer, TAG);
+            if tries
+                && buffer
+                    .as_slice()
+                    .is_some_and(|bytes| self.worker.try_send(envelope, bytes).is_ok())
+            {
+                free = Some(next);
+            } else {
+                self.worker.send(envelope, buffer, next);
+            }
         }
-        (0..window.min(pass.count)).try_for_each(|_| whole(self.next(), &pass).map(drop))
+        let in_flight = unused.start - u64::from(free.is_some());
+        (0..in_flight).try_for_each(|_| whole(self.next(), &pass).map(drop))
     }
 
     /// Receives match in order, so the nth gets the nth message. Its token says which, and where.

@@ -1,5 +1,7 @@
 //! Both queues against a plain list that is searched from the front.
 
+use std::cell::Cell;
+
 use quickcheck::{Gen, QuickCheck};
 
 use super::*;
@@ -83,4 +85,16 @@ fn a_receive_takes_the_oldest_message_that_matches() {
             }
         })
     });
+}
+
+#[test]
+fn putting_back_a_run_of_old_entries_takes_a_few_steps_for_each() {
+    let (mut chains, mut list, steps) = (Chains::default(), List::default(), Cell::new(0));
+    let rank = |slot: u32| {
+        steps.set(steps.get() + 1);
+        u64::from(slot)
+    };
+    [2000].into_iter().chain(0..1000).for_each(|slot| chains.insert_ranked(&mut list, slot, rank));
+    assert!(chains.walk(&list).eq((0..1000).chain([2000])));
+    assert!(steps.get() < 10 * 1000, "{} steps", steps.get());
 }

@@ -17,6 +17,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             // "Done" may be there for the asking, and is a better answer than "unknown".
             self.stir(slot);
             self.service(slot);
+            // If it has ended, its slot may be another operation's by now.
+            if self.ops.find(request) != Some(op) {
+                return;
+            }
         }
         let error = error::plain(kind);
         let stage = self.ops[op].stage;

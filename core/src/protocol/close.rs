@@ -114,7 +114,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn begin_close(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.declines, state.clear) = (true, true, false);
-        self.news |= state.out.refused || state.out.asked;
+        self.news |= state.out.refused || state.out.awaits_credit();
         if state.phase != Phase::Open && state.out.backlog.is_empty() {
             return self.end(slot, self.peers[slot].refusal());
         }
@@ -144,10 +144,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.on_receipt(slot, count)?;
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.received) = (true, true);
-        (state.may_send_more, state.is_awaited, state.clear) = (false, false, false);
+        state.clear = false;
         // If the two closes crossed, ours did not count the peer's last messages.
         state.inb.receipt_due |= state.closing.sent;
-        self.news |= state.out.refused || state.out.asked;
+        self.news |= state.out.refused || state.out.awaits_credit();
         self.fail_directed(slot, &self.peers[slot].refusal());
         self.stir(slot);
         Ok(())

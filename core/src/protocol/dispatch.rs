@@ -3,7 +3,7 @@
 use super::peers::Phase;
 use super::{Protocol, Violation};
 use crate::credit::MAX_OFFERS;
-use crate::frame::{Header, decode_words, kind};
+use crate::frame::{Header, decode_words, flag, kind};
 use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span, copy};
 
@@ -88,7 +88,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::INVITE => return self.on_invite(slot, header, words(body, 3)?),
             kind::FINISH => self.on_finish(slot, header),
             kind::WITHDRAW => self.on_withdraw(slot, header),
-            kind::CREDIT => self.on_credit(slot, amount),
+            kind::CREDIT => self.on_credit(slot, amount, header.has(flag::DECLINED)),
             kind::HUNGER => self.on_hunger(slot),
             kind::RECALL => self.on_recall(slot),
             kind::RELEASE => return self.on_release(slot, amount),

@@ -1,6 +1,9 @@
 //! The receiver's side of a rendezvous: takes offers, and payloads that come in frames.
 
+use foldhash::HashSet;
+
 use super::ops::{Shape, Stage, Transfer};
+use super::peers::Inbound;
 use super::{Protocol, Violation};
 use crate::credit::MAX_OFFERS;
 use crate::frame::{Header, flag, kind};
@@ -70,7 +73,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             && direct.reaches(source)
         {
             op.stage = Stage::Matched;
-            state.inb.to_pull.push_back(self.inbox.id(message));
+            let Inbound { to_pull, offers, .. } = &mut state.inb;
+            // Withdrawn offers leave their entries behind, and pulls that are held up remove none.
+            if to_pull.len() > 2 * offers.len() + 32 {
+                let mut seen = HashSet::default();
+                to_pull.retain(|&id| self.inbox.resolve(id).is_some_and(|slot| seen.insert(slot)));
+            }
+            to_pull.push_back(self.inbox.id(message));
             self.stir(slot);
         } else {
             self.fetch(slot, receive);

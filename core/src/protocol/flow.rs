@@ -1,6 +1,6 @@
 //! The frames that move credit between two sides.
 
-use super::peers::{PeerState, Phase};
+use super::peers::{Outbound, PeerState, Phase};
 use super::{Protocol, Violation};
 use crate::credit::CREDIT_FLOOR;
 use crate::frame::{Header, kind};
@@ -9,15 +9,24 @@ use crate::memory::Memory;
 
 impl<L: Link> PeerState<L> {
     pub(super) fn ask_for_credit(&mut self) {
-        self.out.asked = self.out.asked || self.put(Header::new(kind::HUNGER, 0, 0), &[]);
+        if !(self.out.asked || self.out.denied) {
+            self.out.asked = self.put(Header::new(kind::HUNGER, 0, 0), &[]);
+        }
+    }
+}
+
+impl Outbound {
+    /// Whether a credit frame is sure to come, or is all that a refused try-send can wait for.
+    pub(super) fn awaits_credit(&self) -> bool {
+        self.asked || self.denied
     }
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    pub(super) fn on_credit(&mut self, slot: u32, amount: usize) {
+    pub(super) fn on_credit(&mut self, slot: u32, amount: usize, denied: bool) {
         let out = &mut self.peers[slot].out;
-        self.news |= out.asked;
-        (out.credit, out.asked) = (out.credit.saturating_add(amount), false);
+        self.news |= out.awaits_credit();
+        (out.credit, out.asked, out.denied) = (out.credit.saturating_add(amount), false, denied);
     }
 
     pub(super) fn on_hunger(&mut self, slot: u32) {

@@ -40,6 +40,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.peers.iter().filter(|s| s.phase != Phase::Ended).map(|state| state.peer).collect()
     }
 
+    /// Whether messages from the peer are waiting to be received.
+    pub fn has_messages_from(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| state.inb.kept > 0)
+    }
+
     /// Whether the peer is present and has no link yet.
     pub fn needs_link(&self, peer: Peer) -> bool {
         self.peers.get(peer).is_some_and(|s| matches!(s.phase, Phase::Unused | Phase::Connecting))
@@ -148,12 +153,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         let peer = state.peer;
         (state.phase, state.error) = (Phase::Ended, Some(error.clone()));
-        (state.clear, state.may_send_more, state.closing.begun) = (false, false, true);
+        (state.clear, state.closing.begun) = (false, true);
         let is_send = |op| self.ops[op].stage == Stage::SendQueued;
         state.closing.lost |=
             !state.out.offered.is_empty() || self.ops.slots.walk(&state.out.backlog).any(is_send);
         state.inb.window.wind_down(&mut self.budget);
-        (state.held, state.is_awaited, state.inb.receipt_due) = (false, false, false);
+        (state.held, state.inb.receipt_due) = (false, false);
         self.grown.retain(|&other| other != peer);
 
         self.fail_sends(slot, &error);
@@ -191,7 +196,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (out.control, out.streams, out.invitations) = Default::default();
     }
 
+    /// No more messages will come from a peer, so no receive may wait for one.
     pub(super) fn fail_directed(&mut self, slot: u32, error: &Error) {
+        let state = &mut self.peers[slot];
+        (state.may_send_more, state.is_awaited, self.last_awaited) = (false, false, Peer::NONE);
         self.table_receives();
         while let Some(receive) = self.posted.take_directed_at(self.peers[slot].peer) {
             self.ops.fail(receive, error.clone());

@@ -50,6 +50,8 @@ pub struct Protocol<L: Link, M: Memory> {
     arrivals: u64,
     /// The arrival number of the message that was matched or claimed last.
     last_matched: u64,
+    /// A peer whose `is_awaited` is set, or none.
+    last_awaited: Peer,
     /// The slots of the peers whose links are polled. The others' links say when to come back.
     active: Vec<u32>,
     /// Peers with more credit than the floor, who can be asked for some of it.
@@ -76,6 +78,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             budget,
             arrivals: 0,
             last_matched: 0,
+            last_awaited: Peer::NONE,
             active: Vec::new(),
             grown: Vec::new(),
             deadlines: Deadlines::default(),

@@ -85,6 +85,8 @@ pub(super) struct Outbound {
     pub credit: usize,
     /// A hunger frame is unanswered.
     pub asked: bool,
+    /// The last answer was that there is no more, so short messages go by rendezvous.
+    pub denied: bool,
     /// A try-send found no room, and the program is to be told when there is some.
     pub refused: bool,
     pub control: VecDeque<Control>,

@@ -10,12 +10,17 @@ use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Direct, Link, Pieces, Place};
 use crate::memory::{Memory, Span};
 
+/// After this many, the sender is taken not to be helping.
+const PATIENCE: u8 = 4;
+
 pub(super) struct Pull {
     receive: u32,
     source: Place,
     room: Span,
     chunk: usize,
     next: usize,
+    /// How often others were copied for while this was the oldest, and waited for the sender.
+    passed_over: u8,
     /// The ticket on the board, if the sender was invited to help.
     shared: Option<usize>,
     /// Stands in for it otherwise.
@@ -65,7 +70,11 @@ impl Pull {
 
     /// The part that is this side's to copy if the sender does its share.
     fn own_share(&self) -> usize {
-        if self.shared.is_some() { self.room.len().div_ceil(2) } else { self.room.len() }
+        if self.shared.is_some() && self.passed_over < PATIENCE {
+            self.room.len().div_ceil(2)
+        } else {
+            self.room.len()
+        }
     }
 }
 
@@ -86,6 +95,7 @@ impl<L: Link> PeerState<L> {
                 *taken = pull.take_chunk(direct, limit(pull), &mut pieces);
             }
             if taken.contains(&true) {
+                pulls[0].passed_over = pulls[0].passed_over.saturating_add((!taken[0]).into());
                 // SAFETY: the receives own the rooms, and the tickets gave us these parts of them.
                 if !unsafe { direct.read(&pieces) } {
                     let failed = pulls.iter_mut().zip(taken).filter(|&(_, taken)| taken);
@@ -174,8 +184,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let chunks = room.len().div_ceil(chunk);
             let own = Ticket::default();
             own.open(0, chunks);
-            let mut pull =
-                Pull { receive, source, room, chunk, next: 0, shared: None, own, stop: None };
+            let mut pull = Pull {
+                receive,
+                source,
+                room,
+                chunk,
+                next: 0,
+                passed_over: 0,
+                shared: None,
+                own,
+                stop: None,
+            };
             if chunks > 1 && op.memory.peers_may_write() {
                 pull.shared = state.invite(send, &pull, chunks);
             }

@@ -54,8 +54,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if plain
             && memory.single_sink().is_some()
             && self.inbox.is_empty()
-            && (!pattern.is_directed()
-                || self.peers.get(source).is_some_and(|state| state.is_awaited))
+            && self.can_wait_for(source)
         {
             return self.express.post(pattern, memory, token);
         }
@@ -66,6 +65,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.match_or_post(slot, source, tag, ignore, channel, claimed);
         self.watch(request, deadline);
         request
+    }
+
+    /// Whether a receive from `source` can simply wait. The last peer that could is remembered.
+    #[inline(always)]
+    fn can_wait_for(&mut self, source: Peer) -> bool {
+        if source == self.last_awaited || source == Peer::NONE {
+            return true;
+        }
+        let awaited = self.peers.get(source).is_some_and(|state| state.is_awaited);
+        if awaited {
+            self.last_awaited = source;
+        }
+        awaited
     }
 
     #[inline(never)]
@@ -102,7 +114,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let Selector { pattern, claimed, .. } = selector;
         check_channel(pattern.channel as u16)?;
         if let Some(id) = claimed.some() {
-            return match self.inbox.resolve(id) {
+            // Another worker's claim may have the same id, but not the same peer.
+            let is_it = |&slot: &u32| self.inbox[slot].status.peer == pattern.source;
+            return match self.inbox.resolve(id).filter(is_it) {
                 Some(slot) if !self.inbox[slot].is_being_fetched() => Ok(Some(slot)),
                 _ => Err(self.peers.require(pattern.source)?.error.clone().unwrap_or_else(|| {
                     let text = "the claimed message is gone: its sender cancelled it, or another \

@@ -113,7 +113,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if starved {
             state.ask_for_credit();
         }
-        state.out.refused |= !(starved && state.out.asked);
+        state.out.refused |= !(starved && state.out.awaits_credit());
         error::plain(ErrorKind::WouldBlock)
     }
 
@@ -215,8 +215,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             return put != Put::Full;
         }
-        if short {
+        // An offer would wait for a receive, which a program need not post while there is budget.
+        if short && !state.out.denied {
             state.ask_for_credit();
+            return false;
         }
         let Some(link) = state.link.as_mut().filter(|_| state.out.offered_count < MAX_OFFERS)
         else {

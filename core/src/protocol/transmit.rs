@@ -35,7 +35,7 @@ impl<L: Link> PeerState<L> {
         }
         // These two say how things stand now, so they are made late and never queue up.
         if self.inb.window.is_due() {
-            if !self.put(Header::new(kind::CREDIT, self.inb.window.owed() as u64, 0), &[]) {
+            if !self.put(self.inb.window.grant(), &[]) {
                 return false;
             }
             self.inb.window.repaid();

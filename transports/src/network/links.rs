@@ -21,7 +21,13 @@ impl<M: Memory> Network<M> {
     pub fn peer(&mut self, address: &Address) -> Peer {
         self.release_ended();
         let id = address.id();
-        self.roster.present(id).unwrap_or_else(|| self.add_peer(id, Some(address.clone())))
+        // The peer may have come, sent and gone already, and a new handle would not find that.
+        let departed =
+            self.roster.take_departed(id).filter(|&old| self.protocol.has_messages_from(old));
+        let known = self.roster.present(id).or(departed);
+        let peer = known.unwrap_or_else(|| self.add_peer(id, Some(address.clone())));
+        self.roster.get_mut(peer).into_iter().for_each(|entry| entry.looked_up = true);
+        peer
     }
 
     fn add_peer(&mut self, id: WorkerId, address: Option<Address>) -> Peer {

@@ -21,7 +21,7 @@ use crate::handshake::{Connector, Goal};
 use crate::host::{explain, system_error};
 use crate::identity::random;
 use crate::path::TURNED_OFF;
-use crate::poller::{Poller, Token};
+use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::shm::{Barrier, Doorbell};
 use crate::{Address, Host, Transport, Waker, tcp};
 
@@ -205,7 +205,7 @@ impl<M: Memory> Network<M> {
     }
 
     fn poll_descriptors(&mut self, block: bool) -> bool {
-        let mut space = [const { std::mem::MaybeUninit::uninit() }; _];
+        let mut space = [const { std::mem::MaybeUninit::uninit() }; EVENTS_PER_WAIT];
         let events = self.poller.wait(&mut space, block);
         if std::mem::take(&mut self.armed) {
             self.waker.get_up();

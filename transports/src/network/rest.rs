@@ -55,7 +55,7 @@ impl<M: Memory> Network<M> {
             self.barrier.available = false;
             std::thread::sleep(Duration::from_millis(1));
         }
-        let busy = peers.iter().filter(|&&peer| !self.park_one(peer)).count();
+        let busy = peers.iter().rev().filter(|&&peer| !self.park_one(peer)).count();
         self.scratch = peers;
         busy == 0
     }

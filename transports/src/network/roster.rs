@@ -15,6 +15,8 @@ pub(crate) struct Entry {
     /// late event never reaches the slot's next peer.
     pub key: u64,
     pub address: Option<Address>,
+    /// The program has had this handle for the peer's address.
+    pub looked_up: bool,
     /// Set once there is a link, and kept after it ends.
     pub path: Option<Path>,
     /// The protocol's traffic count, and when it was last seen to change.
@@ -29,6 +31,8 @@ pub(crate) struct Roster {
     by_slot: Vec<Option<Entry>>,
     /// Only peers that have not ended.
     by_id: HashMap<WorkerId, Peer>,
+    /// Ended peers whose addresses the program has never looked up.
+    departed: HashMap<WorkerId, Peer>,
     serial: u64,
 }
 
@@ -38,19 +42,37 @@ impl Roster {
         self.by_slot.resize_with(self.by_slot.len().max(slot + 1), || None);
         self.serial = (self.serial + 1) % (1 << 28);
         let (key, stirred_at) = (self.serial << 32 | slot as u64, Instant::now());
-        let entry =
-            Entry { peer, id, key, address, path: None, traffic: 0, stirred_at, warm: false };
-        self.by_slot[slot] = Some(entry);
+        let entry = Entry {
+            peer,
+            id,
+            key,
+            address,
+            looked_up: false,
+            path: None,
+            traffic: 0,
+            stirred_at,
+            warm: false,
+        };
+        if let Some(old) = self.by_slot[slot].replace(entry)
+            && self.departed.get(&old.id) == Some(&old.peer)
+        {
+            self.departed.remove(&old.id);
+        }
         self.by_id.insert(id, peer);
     }
 
     /// The worker's address gives a new handle from now on.
     pub fn forget(&mut self, peer: Peer) {
-        if let Some(id) = self.get(peer).map(|entry| entry.id)
+        if let Some(&Entry { id, looked_up, .. }) = self.get(peer)
             && self.present(id) == Some(peer)
         {
             self.by_id.remove(&id);
+            self.departed.extend((!looked_up).then_some((id, peer)));
         }
+    }
+
+    pub fn take_departed(&mut self, id: WorkerId) -> Option<Peer> {
+        self.departed.remove(&id)
     }
 
     pub fn get(&self, peer: Peer) -> Option<&Entry> {

@@ -138,9 +138,9 @@ impl Direct for ShmLink {
     unsafe fn read(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
         // SAFETY: the view holds the source, and the caller vouches for the room.
-        if !access
-            .copy_mapped(pieces, |theirs, ours| unsafe { copy(theirs, ours.as_ptr(), ours.len()) })
-        {
+        let by_cpu =
+            |theirs: *mut u8, ours: Span| unsafe { copy(theirs, ours.as_ptr(), ours.len()) };
+        if !access.copy_mapped(pieces, by_cpu) {
             return false;
         }
         if private(pieces).next().is_none() {
@@ -156,9 +156,9 @@ impl Direct for ShmLink {
     unsafe fn write(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
         // SAFETY: the view holds the room, and the caller vouches for the source and the ticket.
-        if !access
-            .copy_mapped(pieces, |theirs, ours| unsafe { copy(ours.as_ptr(), theirs, ours.len()) })
-        {
+        let by_cpu =
+            |theirs: *mut u8, ours: Span| unsafe { copy(ours.as_ptr(), theirs, ours.len()) };
+        if !access.copy_mapped(pieces, by_cpu) {
             return false;
         }
         if private(pieces).next().is_none() {

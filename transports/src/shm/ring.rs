@@ -22,7 +22,7 @@ pub(super) const MAX_BODY: usize = AREA as usize / 4;
 pub(super) const REPORT_SLOTS: u32 = SLOTS / 8;
 const REPORT_BYTES: u32 = AREA / 8;
 /// How far ahead of a stream the producer asks for slots.
-const LOOKAHEAD: usize = 16;
+const LOOKAHEAD: usize = 32;
 
 /// Counts of slots and of bytes in the area, both of which wrap.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
