@@ -39,8 +39,11 @@ fn rank(mut all: Vec<Interface>, devices: &[String]) -> Result<Vec<Interface>, E
     // Such an address means nothing without a scope, which only the dialler's host could give.
     all.retain(|found| !matches!(found.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
     let is = |found: &Interface, device: &String| found.name.eq_ignore_ascii_case(device);
-    if let Some(missing) = devices.iter().find(|&device| !all.iter().any(|found| is(found, device)))
-    {
+    // Loopback may be down, as in a new namespace, and still means "this host only".
+    let exists = |device: &String| {
+        device.eq_ignore_ascii_case("lo") || all.iter().any(|found| is(found, device))
+    };
+    if let Some(missing) = devices.iter().find(|device| !exists(device)) {
         let mut names: Vec<&str> = all.iter().map(|found| found.name.as_str()).collect();
         names.sort_unstable();
         names.dedup();
@@ -87,6 +90,11 @@ mod tests {
     #[test]
     fn named_devices_are_used_in_the_order_given() {
         assert_eq!(ranked(&["ENO1", "lo"]).unwrap(), ["10.0.0.5", "127.0.0.1"]);
+    }
+
+    #[test]
+    fn loopback_can_be_named_while_it_is_down() {
+        assert_eq!(rank(Vec::new(), &["lo".into()]).unwrap(), []);
     }
 
     #[test]

@@ -51,7 +51,11 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut leader = Leader { options, builder: builder.set("log", "error"), control, follower };
     let theirs = leader.hear_follower()?;
-    let placement = context.pin_thread()?;
+    let mut placement = context.pin_thread()?;
+    // The other "host" may be a network namespace of this one, whose claim on a core is not seen.
+    if place(&placement) == theirs {
+        placement = context.pin_thread()?;
+    }
 
     let mut report = Report::new(options, transports.len(), [place(&placement), theirs]);
     let measured =

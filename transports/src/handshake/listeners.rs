@@ -129,7 +129,7 @@ impl Listeners {
         }
         crate::note!(
             Warn,
-            "cannot listen on TCP, so no peer can dial this worker that way: {last}"
+            "cannot listen on TCP, so no peer can dial this worker that way: {last}; is the loopback interface up?"
         );
         Ok(0)
     }
