@@ -52,7 +52,9 @@ fn receive_burst(me: &mut Node, peer: usize, room: &mut [u8]) {
 }
 
 fn a_quiet_peer_costs_at_most_64_kib(transport: Transport) {
-    let mut hub = Process::on(transport);
+    // The bursts arrive unmatched. What the budget lets them take is the worker's and not a
+    // peer's, and how much of it the allocator keeps once it is freed varies from run to run.
+    let mut hub = Process::new(&format!("transports={transport} memory_budget=0"));
     let mut peers: Vec<_> = (0..PEERS).map(|_| Process::on(transport)).collect();
     let before = hub.run(|me| me.say(resident()));
     for peer in &mut peers {

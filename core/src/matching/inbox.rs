@@ -221,13 +221,15 @@ impl Inbox {
         self.free.push(slot);
     }
 
-    /// Gives back the memory that a past flood needed.
-    pub fn trim(&mut self) {
-        self.pool.trim();
+    /// Gives back the memory that a past flood needed, and says about how much that was.
+    pub fn trim(&mut self) -> usize {
+        let mut freed = self.pool.trim();
         if self.free.len() == self.messages.len() {
+            freed = freed.saturating_add(size_of_val(&self.messages[..]));
             (self.messages, self.free, self.fresh) = Default::default();
             (self.chains, self.classes) = Default::default();
         }
+        freed
     }
 
     fn index_fresh(&mut self) {

@@ -5,11 +5,13 @@ pub(super) struct Pool {
     by_size: [Vec<Vec<u8>>; usize::BITS as usize],
     kept: usize,
     most: usize,
+    /// Bytes given back to the allocator since the last trim.
+    freed: usize,
 }
 
 impl Pool {
     pub fn new(most: usize) -> Self {
-        Self { by_size: std::array::from_fn(|_| Vec::new()), kept: 0, most }
+        Self { by_size: std::array::from_fn(|_| Vec::new()), kept: 0, most, freed: 0 }
     }
 
     pub fn take(&mut self, len: usize) -> Vec<u8> {
@@ -29,10 +31,14 @@ impl Pool {
             block.clear();
             self.kept += size;
             self.by_size[size.ilog2() as usize].push(block);
+        } else {
+            self.freed = self.freed.saturating_add(size);
         }
     }
 
-    pub fn trim(&mut self) {
-        *self = Self::new(self.most);
+    /// Says how much has been freed since the last time.
+    pub fn trim(&mut self) -> usize {
+        let old = std::mem::replace(self, Self::new(self.most));
+        old.freed.saturating_add(old.kept)
     }
 }

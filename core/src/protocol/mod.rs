@@ -181,13 +181,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         std::mem::take(&mut self.news)
     }
 
-    /// Gives back memory that only past traffic needed.
-    pub fn trim(&mut self) {
-        self.inbox.trim();
+    /// Gives back memory that only past traffic needed. Says about how much unmatched messages took.
+    pub fn trim(&mut self) -> usize {
         self.express.trim();
         self.finished.trim();
         if self.ops.trim() {
             self.posted = Posted::default();
         }
+        self.inbox.trim()
     }
 }

@@ -17,6 +17,18 @@ const PARK_AFTER: Duration = Duration::from_millis(5);
 const TRIM_AFTER: Duration = Duration::from_millis(400);
 const SWEEP_EVERY: Duration = Duration::from_millis(200);
 
+/// Unmatched messages that took this much are worth asking the allocator to give back.
+const FLOOD: usize = 1 << 20;
+
+/// glibc keeps freed blocks resident, so one flood would cost the process its size for good.
+fn return_free_pages() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only releases memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 impl<M: Memory> Network<M> {
     /// How long nothing has moved on a peer's link, as far as these looks can tell.
     fn quiet_for(&mut self, peer: Peer, now: Instant) -> Duration {
@@ -109,7 +121,9 @@ impl<M: Memory> Network<M> {
         });
         self.warm = warm;
         if self.warm.is_empty() {
-            self.protocol.trim();
+            if self.protocol.trim() >= FLOOD {
+                return_free_pages();
+            }
             self.tcp.trim();
         } else {
             self.sweep_at = Some(now + SWEEP_EVERY);
