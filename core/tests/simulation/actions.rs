@@ -28,7 +28,7 @@ const ACTIONS: [(Action, u32); 16] = [
     (World::link, 40),
     (World::park, 40),
     (|world, _, _| world.now += Duration::from_secs(1), 20),
-    (|world, at, _| world.nodes[at].protocol.trim(), 4),
+    (|world, at, _| _ = world.nodes[at].protocol.trim(), 4),
     (World::close, 3),
     (World::cut, 2),
 ];

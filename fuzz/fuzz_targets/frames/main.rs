@@ -121,7 +121,7 @@ fuzz_target!(|bytes: &[u8]| {
         match input.byte() % 32 {
             action @ 0..16 => victim.act_as_peer(action, &mut input),
             action @ 16..24 => victim.act_as_program(action - 16, &mut input),
-            24 => victim.protocol.trim(),
+            24 => _ = victim.protocol.trim(),
             _ => _ = victim.protocol.progress(),
         }
         victim.collect();
