@@ -86,7 +86,7 @@ impl Driver {
             link.data.watch(&self.poller, Token::Data(key), EDGES)?;
         }
         // The ring may be another thread's just now. The next poll sorts that out first.
-        (link.reader, link.hold_until) = (Reader::Polling(0), None);
+        link.reader = Reader::Polling(0);
         self.polled.push(key);
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Driver {
     }
 
     fn start_polling(&mut self, link: &mut TcpLink, key: u64, patience: u32) {
-        (link.reader, link.hold_until) = (Reader::Polling(patience), None);
+        link.reader = Reader::Polling(patience);
         if patience > 0 && self.ring().is_some() {
             // Being in the set would slow the arrival of every message.
             link.data.unwatch();

@@ -6,7 +6,7 @@
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
@@ -33,10 +33,6 @@ const ALIGN: usize = 64;
 const READ_LEN: usize = 128 << 10;
 /// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
 const READ_LEN_AFTER_BULK: usize = 1 << 10;
-/// A reader that has emptied the socket with this much still to come stays away for a moment.
-/// Each look takes the socket's lock from the code that is filling it.
-const HOLD_OFF_FROM: usize = 256 << 10;
-const HOLD_OFF: Duration = Duration::from_micros(30);
 const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 fn limits(config: &Config) -> Limits {
@@ -93,8 +89,6 @@ pub(crate) struct TcpLink {
     /// What is left of a data frame that has begun.
     bulk: Option<Header>,
     read_len: usize,
-    /// When the bulk frame is next worth reading, unless the driver has news first.
-    pub(super) hold_until: Option<Instant>,
     pub(super) reader: Reader,
     /// The ring has been asked to say when the socket can be read, or written.
     pub(super) awaits: [bool; 2],
@@ -116,7 +110,6 @@ impl TcpLink {
             incoming: FrameQueue::default(),
             bulk: None,
             read_len: READ_LEN,
-            hold_until: None,
             reader: Reader::Idle,
             awaits: [false; 2],
             trouble: None,
@@ -364,13 +357,9 @@ unsafe impl Link for TcpLink {
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
         let Some(header) = self.bulk else { return 0 };
-        if self.hold_until.is_some_and(|until| Instant::now() < until) {
-            return 0;
-        }
-        let room = room.unwrap_or_else(|| self.incoming.room(READ_LEN)).part(0, header.body_len());
+        let room = room.unwrap_or_else(|| self.incoming.room(READ_LEN));
         // SAFETY: the room is the caller's, or the queue's spare space.
-        let count = unsafe { self.read(room) };
-        self.hold_until = (room.len() - count >= HOLD_OFF_FROM).then(|| Instant::now() + HOLD_OFF);
+        let count = unsafe { self.read(room.part(0, header.body_len())) };
         self.pass_bulk(header, count);
         self.read_len = READ_LEN_AFTER_BULK;
         count
