@@ -273,6 +273,22 @@ fn a_receive_of_a_claim_that_is_dropped_at_any_moment_frees_the_message() {
 }
 
 #[test]
+fn a_receive_of_a_claim_that_is_dropped_while_the_sender_writes_keeps_the_order() {
+    const HUGE: usize = 8 << 20;
+    let p = Pair::new("shm");
+    for pause in (0..40).map(|step| Duration::from_micros(25 * step)) {
+        drop((p.put(1, HUGE), p.put(2, SHORT)));
+        p.settle();
+        let claim = block_on(p.b.claim(Selector::tag(1))).unwrap().unwrap();
+        let receive = p.b.receive_vec(Selector::claimed(claim));
+        thread::sleep(pause);
+        drop(receive);
+        p.expect(1, HUGE);
+        p.expect(2, SHORT);
+    }
+}
+
+#[test]
 fn forgotten_operations_run_to_their_end() {
     let p = Pair::new("shm");
     std::mem::forget(p.b.receive(Selector::tag(1), Vec::with_capacity(LONG)));

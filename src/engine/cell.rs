@@ -3,7 +3,7 @@
 use std::cell::UnsafeCell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
@@ -26,6 +26,7 @@ pub(super) struct Cell<T> {
     pub request: OnceLock<Request>,
     /// The claim that a receive is for, to be given up if the receive is dropped.
     pub claim: OnceLock<Claim>,
+    claim_taken: AtomicBool,
     /// An event's place among all of the worker's, for putting it back.
     pub place: AtomicU64,
 }
@@ -35,8 +36,8 @@ unsafe impl<T: Send> Sync for Cell<T> {}
 
 impl<T> Default for Cell<T> {
     fn default() -> Self {
-        let (value, waker, request, claim, place) = Default::default();
-        Self { state: AtomicU8::new(EMPTY), value, waker, request, claim, place }
+        let (value, waker, request, claim, claim_taken, place) = Default::default();
+        Self { state: AtomicU8::new(EMPTY), value, waker, request, claim, claim_taken, place }
     }
 }
 
@@ -54,6 +55,11 @@ impl<T> Cell<T> {
         }
         self.waker.wake();
         None
+    }
+
+    /// Gives the claim only once: after it is given up, its message may be someone else's claim.
+    pub fn take_claim(&self) -> Option<Claim> {
+        self.claim.get().copied().filter(|_| !self.claim_taken.swap(true, AcqRel))
     }
 
     pub fn is_filled(&self) -> bool {

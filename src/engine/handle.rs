@@ -30,7 +30,7 @@ fn let_run(mailbox: &Mailbox, slot: &Slot) {
 fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
     if !slot.is_closed() {
         match (slot.close(), slot.claim.get()) {
-            (None, _) => mailbox.submit(Command::Limit(slot.clone(), None)),
+            (None, _) => mailbox.submit(Command::Undo(slot.clone())),
             (Some(completion), claim) => {
                 mailbox.submit(Command::PutBack(completion));
                 claim.into_iter().for_each(|&claim| mailbox.submit(Command::Unclaim(claim)));

@@ -35,6 +35,8 @@ pub(super) enum Command {
     Start(Start, Slot),
     /// With no time, it cancels now.
     Limit(Slot, Option<Instant>),
+    /// A receive that was dropped before it had its result.
+    Undo(Slot),
     /// A receive whose result nobody took.
     PutBack(Completion),
     /// The claim of such a receive, which may have failed without using it up.
@@ -160,6 +162,7 @@ impl Mailbox {
                 Command::AwaitEvent(slot) => drop(slot.fill(Err(stopped()))),
                 Command::Call(call) => call(Err(stopped())),
                 Command::Limit(..)
+                | Command::Undo(_)
                 | Command::PutBack(_)
                 | Command::Unclaim(_)
                 | Command::ReturnEvent(..) => {}

@@ -61,8 +61,14 @@ impl Driver {
                     (Some(&request), None) => self.worker.cancel(request),
                     (None, _) => {}
                 }
-                // A dropped receive's message must be back before the next receive is posted.
                 self.deliver();
+            }
+            Command::Undo(slot) => {
+                slot.request.get().into_iter().for_each(|&request| self.worker.cancel(request));
+                // The message must be back before the next receive is posted, even if this one
+                // cannot end yet, because its buffer is still being written.
+                self.deliver();
+                slot.take_claim().into_iter().for_each(|claim| self.unclaim(claim));
             }
             Command::PutBack(completion) => self.put_back(completion),
             Command::Unclaim(claim) => self.unclaim(claim),
@@ -102,7 +108,7 @@ impl Driver {
             self.free.push(index);
             if let Some(unwanted) = slot.fill(completion).filter(|_| is_receive) {
                 self.put_back(unwanted);
-                slot.claim.get().into_iter().for_each(|&claim| self.unclaim(claim));
+                slot.take_claim().into_iter().for_each(|claim| self.unclaim(claim));
             }
         }
         while !self.event_waiters.is_empty()
