@@ -10,5 +10,8 @@ PATH=$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin
 CARGO_TARGET_DIR=$(realpath --canonicalize-missing -- "${CARGO_TARGET_DIR:-$root/target}")
 export CARGO_TARGET_DIR
 
-build_packages=(build-essential pkg-config libhwloc-dev libudev-dev)
+build_packages=(build-essential cmake libclang-dev pkg-config libhwloc-dev libudev-dev)
+# The `rdma-sys` feature also needs a libclang older than 16, as Debian 12's is.
+rdma_sys_packages=(libibverbs-dev librdmacm-dev)
+lab_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers)
 test_packages=("${build_packages[@]}" iproute2 strace util-linux)
