@@ -34,6 +34,8 @@ impl Pair {
         let (a, b) = (engine.handles()[0].clone(), engine.handles()[1].clone());
         let to_b = block_on(a.peer(b.address())).unwrap();
         block_on(a.connect(to_b)).result.unwrap();
+        // Either end may be the last to have the link.
+        assert!(matches!(block_on(b.next_event()), Ok(Event::Arrived(_))));
         Self { engine, a, b, to_b }
     }
 
@@ -285,6 +287,28 @@ fn a_receive_of_a_claim_that_is_dropped_while_the_sender_writes_keeps_the_order(
         drop(receive);
         p.expect(1, HUGE);
         p.expect(2, SHORT);
+    }
+}
+
+#[test]
+fn a_dropped_receive_of_a_claim_leaves_another_threads_claim_alone() {
+    let p = Pair::new("shm");
+    let claim = || p.b.claim(Selector::tag(1));
+    for _ in 0..1000 {
+        drop(p.put(1, SHORT));
+        p.settle();
+        let receive = p.b.receive_vec(Selector::claimed(block_on(claim()).unwrap().unwrap()));
+        until_done(&receive);
+        let rival = thread::scope(|scope| {
+            scope.spawn(|| drop(receive));
+            let give_up = Instant::now() + PATIENCE;
+            std::iter::repeat_with(claim)
+                .take_while(|_| Instant::now() < give_up)
+                .find_map(|claim| block_on(claim).unwrap())
+                .expect("the message never came back")
+        });
+        assert_eq!(block_on(p.b.probe(Selector::tag(1))).unwrap(), None);
+        block_on(p.b.receive_vec(Selector::claimed(rival))).result.unwrap();
     }
 }
 

@@ -32,8 +32,9 @@ fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
         match (slot.close(), slot.claim.get()) {
             (None, _) => mailbox.submit(Command::Undo(slot.clone())),
             (Some(completion), claim) => {
-                mailbox.submit(Command::PutBack(completion));
+                // The claim goes first: once the message is back, another thread may claim it.
                 claim.into_iter().for_each(|&claim| mailbox.submit(Command::Unclaim(claim)));
+                mailbox.submit(Command::PutBack(completion));
             }
         }
     }
