@@ -1,7 +1,7 @@
 //! What a process's threads share.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use selvedge_core::error;
 use selvedge_topology::host::Host as Machine;
@@ -12,7 +12,7 @@ use crate::{
     Availability, Error, ErrorKind, Origin, Placement, Setting, SharedBuffer, Topology, Worker,
 };
 
-/// Owns the settings, the topology and the buffer allocator, and makes workers.
+/// Owns the settings, the topology, the RDMA adapters and the buffer allocator, and makes workers.
 ///
 /// Clones are cheap, and refer to the same context.
 #[derive(Clone)]
@@ -62,7 +62,10 @@ impl Builder {
     /// Reads the environment and checks every setting.
     pub fn build(self) -> Result<Context, Error> {
         let (values, settings) = settings::load(&self.given, std::env::vars_os())?;
-        let host = Arc::new(Host::new(values.config)?);
+        // A model of its own, since this may be asked first on a thread with few CPUs allowed.
+        let machine = LazyLock::new(Machine::detect);
+        let distance = move |adapter: &str| machine.distance_from_here(adapter);
+        let host = Arc::new(Host::new(values.config, Box::new(distance))?);
         let shared = Shared { host, tuning: values.tuning, settings, machine: OnceLock::new() };
         Ok(Context(Arc::new(shared)))
     }
@@ -128,7 +131,7 @@ impl Context {
     /// Places the calling thread as an [`Engine`](crate::Engine) places its own, following
     /// `SELVEDGE_PIN`. Make the thread's worker afterwards, so that its memory is local.
     pub fn pin_thread(&self) -> Result<Placement, Error> {
-        let seat = self.machine().place(&self.0.tuning.pin, self.0.host.adapter.as_deref());
+        let seat = self.machine().place(&self.0.tuning.pin, self.0.host.adapter().as_deref());
         let seat =
             seat.map_err(|cause| error::new(ErrorKind::InvalidSetting, cause.to_string()))?;
         seat.occupy().map_err(|cause| {

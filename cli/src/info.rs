@@ -15,7 +15,7 @@ pub fn run(json: bool) -> Result<()> {
     }
     section("Topology", topology_rows(&topology))?;
     section("\nPlacement of a progress thread", placement_rows(&placement))?;
-    section("\nTransports", transports.iter().map(transport_row).collect())?;
+    section("\nTransports", transports.iter().flat_map(transport_rows).collect())?;
     let heading =
         ["transport", "length", "plain buffers", "the library's buffers"].map(String::from);
     let protocols = transports.iter().flat_map(|each| {
@@ -64,17 +64,24 @@ fn topology_rows(topology: &Topology) -> Vec<Vec<String>> {
     .into()
 }
 
-fn transport_row(each: &Availability) -> Vec<String> {
+fn transport_rows(each: &Availability) -> Vec<Vec<String>> {
     let state = each.unusable.as_ref().map_or("usable".into(), |why| format!("unusable: {why}"));
-    vec![each.transport.to_string(), state]
+    let adapters = each.adapters.iter().map(|adapter| vec![String::new(), format!("on {adapter}")]);
+    [vec![each.transport.to_string(), state]].into_iter().chain(adapters).collect()
 }
 
 fn lengths(range: &SizeRange) -> String {
-    match (range.from, range.to) {
-        (0, Some(to)) => format!("up to {}", size(to)),
-        (from, Some(to)) => format!("above {}, up to {}", size(from - 1), size(to)),
-        (from, None) => format!("above {}", size(from.saturating_sub(1))),
-    }
+    // A boundary is told by whichever of its two sides is the rounder number.
+    let is_round = |bytes: usize| bytes > 1 && bytes.is_multiple_of(1024);
+    let from = (range.from > 0).then(|| match is_round(range.from) {
+        true => format!("from {}", size(range.from)),
+        false => format!("above {}", size(range.from - 1)),
+    });
+    let to = range.to.map(|to| match is_round(to + 1) {
+        true => format!("below {}", size(to + 1)),
+        false => format!("up to {}", size(to)),
+    });
+    from.into_iter().chain(to).collect::<Vec<_>>().join(", ")
 }
 
 fn setting_row(setting: &Setting) -> Vec<String> {
@@ -97,6 +104,7 @@ fn to_json(
             "name": each.transport.name(),
             "usable": each.unusable.is_none(),
             "reason": each.unusable,
+            "adapters": each.adapters,
             "protocols": each.sizes.iter().map(range).collect::<Value>(),
         })
     };

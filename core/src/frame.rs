@@ -37,6 +37,8 @@ pub mod flag {
     /// Finish: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.
     pub const DECLINED: u8 = 16;
+    /// Offer: the place is in the sender's registered memory, and its key follows.
+    pub const REMOTE: u8 = 32;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +144,7 @@ pub(crate) fn encode_words(words: [u64; 3]) -> [u8; 24] {
 }
 
 #[inline]
-pub(crate) fn decode_words(bytes: &[u8; 24]) -> [u64; 3] {
+fn decode_words(bytes: &[u8; 24]) -> [u64; 3] {
     let chunks = bytes.as_chunks().0;
     std::array::from_fn(|i| u64::from_le_bytes(chunks[i]))
 }

@@ -18,6 +18,7 @@ pub mod local;
 mod matching;
 pub mod memory;
 mod protocol;
+pub mod remote;
 #[cfg(feature = "simulation")]
 pub mod sim;
 

@@ -3,6 +3,7 @@
 use crate::board::{Board, TICKETS};
 use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
+use crate::remote::Remote;
 
 /// Sizes that suit a link. Every link carries a body of [`MAX_TRY_SEND`](crate::MAX_TRY_SEND).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -120,6 +121,11 @@ pub unsafe trait Link {
 
     /// Direct access to the peer's memory, where the link has it.
     fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+
+    /// RDMA reads, where the link has them. No link has both.
+    fn remote(&mut self) -> Option<&mut dyn Remote> {
         None
     }
 }

@@ -80,6 +80,27 @@ pub(super) fn size(text: &str) -> Parsed<usize> {
     usize::try_from(size).ok().filter(|_| size <= MAX_SIZE).ok_or("it is more than 1 PiB".into())
 }
 
+/// In decimal, or in hexadecimal after `0x`.
+pub(super) fn number<T: TryFrom<u64> + PartialOrd>(text: &str, most: T) -> Parsed<T> {
+    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let number = T::try_from(number.map_err(|_| String::new())?);
+    number.ok().filter(|number| *number <= most).ok_or("it is too large".into())
+}
+
+/// Tools print keys in hexadecimal, and some leave the `0x` out, so bare digits could mean either.
+pub(super) fn pkey(text: &str) -> Parsed<u16> {
+    if !text.to_ascii_lowercase().starts_with("0x") && text.len() > 1 {
+        return Err("write it in hexadecimal, with 0x in front".into());
+    }
+    number(text, u16::MAX).and_then(|pkey| match pkey & 0x7FFF {
+        0 => Err("no partition has the number zero".into()),
+        _ => Ok(pkey),
+    })
+}
+
 pub(super) fn time(text: &str, bare_unit: Duration, least: Duration) -> Parsed<Duration> {
     let time = match text.parse::<f64>() {
         Ok(count) => Duration::try_from_secs_f64(count * bare_unit.as_secs_f64()).ok(),

@@ -31,9 +31,11 @@ pub(super) const TABLE: &[Row] = &[
     Row {
         name: "SELVEDGE_DEVICES",
         default: "auto",
-        takes: "auto, or a list of network interfaces such as ib0,eth0",
-        help: "The interfaces that a worker's address names, best first. Progress threads are \
-               pinned near the first. auto takes all that are up, fastest first.",
+        takes: "auto, or a list of network interfaces and RDMA ports such as eth0,mlx5_0:1",
+        help: "The interfaces that a worker's address names, and the RDMA ports that it may use, \
+               best first. An interface also stands for the port that carries it. If only ports \
+               are named, any interface may be used. Progress threads are pinned near the first. \
+               auto takes all that are up, fastest first.",
         apply: |v, text| {
             let names =
                 parse::or_auto(text, |text| Ok(parse::list(text).map(Into::into).collect()));
@@ -71,8 +73,8 @@ pub(super) const TABLE: &[Row] = &[
         default: "auto",
         takes: "auto, or a size such as 8192, 64k or 1MiB",
         help: "The longest message that is sent without waiting for its receive. auto follows the \
-               link and the caches. Links cap it: shm at 128 KiB, and TCP at 1 MiB. A try-send is always \
-               eager.",
+               link and the caches. Links cap it: shm at 128 KiB, verbs at 16 KiB and TCP at 1 MiB. \
+               A try-send is always eager.",
         apply: |v, text| parse::or_auto(text, parse::size).map(|size| v.config.eager_max = size),
     },
     Row {
@@ -82,6 +84,42 @@ pub(super) const TABLE: &[Row] = &[
         help: "Whether long messages on one host may use process_vm_readv and process_vm_writev. \
                Turn it off where a seccomp filter kills for them.",
         apply: |v, text| parse::switch(text).map(|on| v.config.kernel_copy = on),
+    },
+    Row {
+        name: "SELVEDGE_VERBS_GID_INDEX",
+        default: "auto",
+        takes: "auto, or a number from 0 to 255",
+        help: "The entry of each RDMA port's GID table to use. auto takes RoCE v2 addresses by route, \
+               and on InfiniBand routes by LID.",
+        apply: |v, text| {
+            parse::or_auto(text, |text| parse::number(text, u8::MAX))
+                .map(|index| v.config.verbs.gid_index = index)
+        },
+    },
+    Row {
+        name: "SELVEDGE_VERBS_PKEY",
+        default: "auto",
+        takes: "auto, or a partition key such as 0x8001",
+        help: "The InfiniBand partition, with or without its membership bit. auto takes each port's \
+               first.",
+        apply: |v, text| parse::or_auto(text, parse::pkey).map(|pkey| v.config.verbs.pkey = pkey),
+    },
+    Row {
+        name: "SELVEDGE_VERBS_SERVICE_LEVEL",
+        default: "0",
+        takes: "a number from 0 to 15",
+        help: "The service level of RDMA packets.",
+        apply: |v, text| parse::number(text, 15).map(|level| v.config.verbs.service_level = level),
+    },
+    Row {
+        name: "SELVEDGE_VERBS_TRAFFIC_CLASS",
+        default: "0",
+        takes: "a number from 0 to 255, such as 106 for DSCP 26 with ECN",
+        help: "The traffic class of RDMA packets. On RoCE v2 it is the IP header's: four times the \
+               DSCP, plus the ECN bits.",
+        apply: |v, text| {
+            parse::number(text, u8::MAX).map(|class| v.config.verbs.traffic_class = class)
+        },
     },
     Row {
         name: "SELVEDGE_MEMORY_BUDGET",

@@ -13,7 +13,7 @@ struct Loan<'a>(&'a mut Worker, Request);
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         self.0.cancel(self.1);
-        self.0.network.protocol.take_finished(self.1);
+        drop(self.0.wait_for(self.1));
     }
 }
 

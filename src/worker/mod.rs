@@ -21,6 +21,8 @@ use crate::{Buffer, Completion, Error, ErrorKind, Request};
 
 /// How often a worker that is going away asks whether its last bytes have been acknowledged.
 const SETTLE_POLL: Duration = Duration::from_millis(1);
+/// Even with no time to linger, what an adapter has been given gets this long to arrive.
+const LAST_FRAMES: Duration = Duration::from_millis(250);
 
 /// One thread's end of the network. It can move between threads, but not be shared by them.
 ///
@@ -96,8 +98,9 @@ impl Worker {
     /// The operation still has its one completion: success if it was done already, and otherwise
     /// [`ErrorKind::Cancelled`] with an [`Outcome`](crate::Outcome). That is ready on return,
     /// unless a peer on this host is just then writing into the buffer: it comes when that chunk
-    /// ends or the peer dies. A cancelled receive leaves its message for another. Cancelling a
-    /// close drops the link at once.
+    /// ends or the peer dies. An RDMA read that is in flight ends first too, which needs only the
+    /// peer's adapter. A cancelled receive leaves its message for another. Cancelling a close drops
+    /// the link at once.
     pub fn cancel(&mut self, request: Request) {
         self.network.protocol.cancel(request, ErrorKind::Cancelled);
     }
@@ -112,7 +115,10 @@ impl Worker {
     pub(crate) fn wind_down(&mut self) {
         self.network.stop_listening();
         self.network.protocol.cancel_receives();
-        let give_up = Instant::now() + std::mem::take(&mut self.linger);
+        let linger = std::mem::take(&mut self.linger);
+        let give_up = Instant::now() + linger;
+        // A peer that has its end of a link already would take silence for a failure.
+        self.wait_until(Some(linger), |worker| !worker.network.awaits_go());
         let mut unsettled = self.network.protocol.present_peers();
         self.network.protocol.close_all();
         loop {
@@ -134,7 +140,12 @@ impl Worker {
             self.network.protocol.abandon(peer);
         }
         // An owned buffer can be leaked instead, but a raw one goes back to the program.
-        self.wait_until(None, |worker| !worker.network.protocol.awaits_writer(Buffer::is_raw));
+        self.wait_until(None, |worker| {
+            let protocol = &mut worker.network.protocol;
+            !(protocol.awaits_writer(Buffer::is_raw) || protocol.awaits_adapter())
+        });
+        let left = give_up.saturating_duration_since(Instant::now()).max(LAST_FRAMES);
+        self.wait_until(Some(left), |worker| !worker.network.is_lingering());
     }
 }
 

@@ -4,15 +4,18 @@ use selvedge_core::frame::Header;
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::local::LocalLink;
 use selvedge_core::memory::{Body, Span};
+use selvedge_core::remote::Remote;
 
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
+use crate::verbs::VerbsLink;
 
 pub struct AnyLink(pub(crate) Kind);
 
 #[repr(u8)]
 pub(crate) enum Kind {
     Shm(ShmLink),
+    Verbs(VerbsLink),
     Tcp(Box<TcpLink>),
     Local(LocalLink),
     #[cfg(feature = "simulation")]
@@ -23,6 +26,7 @@ macro_rules! each {
     ($kind:expr, $link:ident => $call:expr) => {
         match $kind {
             Kind::Shm($link) => $call,
+            Kind::Verbs($link) => $call,
             Kind::Tcp($link) => $call,
             Kind::Local($link) => $call,
             #[cfg(feature = "simulation")]
@@ -96,7 +100,11 @@ unsafe impl Link for AnyLink {
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        if let Kind::Shm(link) = &mut self.0 { link.glance() } else { Glance::Unknown }
+        match &mut self.0 {
+            Kind::Shm(link) => link.glance(),
+            Kind::Verbs(link) => link.glance(),
+            _ => Glance::Unknown,
+        }
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
@@ -110,5 +118,10 @@ unsafe impl Link for AnyLink {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         each!(&mut self.0, link => link.direct())
+    }
+
+    #[inline]
+    fn remote(&mut self) -> Option<&mut dyn Remote> {
+        each!(&mut self.0, link => link.remote())
     }
 }

@@ -10,7 +10,7 @@ use crate::{Key, Transport};
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub transports: Vec<Transport>,
-    /// The interfaces to advertise, best first. Empty means all.
+    /// The interfaces and RDMA ports to use, best first. Empty means all.
     pub devices: Vec<String>,
     pub advertise: Vec<IpAddr>,
     pub ports: Option<RangeInclusive<u16>>,
@@ -23,6 +23,17 @@ pub struct Config {
     pub allow_keyless: bool,
     /// The size of a core's first-level data cache, or zero if it is unknown.
     pub l1d_bytes: usize,
+    pub verbs: VerbsConfig,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VerbsConfig {
+    /// `None` chooses by address.
+    pub gid_index: Option<u8>,
+    /// `None` takes each port's first.
+    pub pkey: Option<u16>,
+    pub service_level: u8,
+    pub traffic_class: u8,
 }
 
 impl Config {

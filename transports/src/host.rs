@@ -9,15 +9,21 @@ use selvedge_core::{Error, ErrorKind, error};
 
 use crate::address::MAX_IPS;
 use crate::identity::random;
-use crate::path::{NO_VERBS, TURNED_OFF, size_ranges};
+use crate::path::{TURNED_OFF, size_ranges};
+use crate::verbs::{self, Adapters, Candidate};
 use crate::{Arena, Availability, Config, Method, Transport, interfaces, shm, tcp};
+
+/// How far an adapter, by name, is from the calling thread's CPU. Lower is nearer.
+pub type Distance = Box<dyn Fn(&str) -> u8 + Send + Sync>;
 
 pub struct Host {
     pub config: Config,
     /// Why there is no arena, if there is none.
     pub arena: Result<Arc<Arena>, String>,
-    /// The interface that traffic between hosts is likeliest to use.
-    pub adapter: Option<String>,
+    /// The interface that TCP between hosts is likeliest to use.
+    interface: Option<String>,
+    pub(crate) adapters: Adapters,
+    distance: Distance,
     pub(crate) secret: [u8; 16],
     pub(crate) ips: Vec<IpAddr>,
     pub(crate) name: String,
@@ -38,8 +44,11 @@ pub(crate) fn explain(cause: impl Into<io::Error>) -> String {
 }
 
 impl Host {
-    pub fn new(config: Config) -> Result<Self, Error> {
-        let interfaces = interfaces::detect(&config.devices)?;
+    pub fn new(config: Config, distance: Distance) -> Result<Self, Error> {
+        let adapters = Adapters::default();
+        let interfaces = interfaces::detect(&config.devices, || {
+            adapters.ports(&config).unwrap_or_default().iter().map(|port| port.name()).collect()
+        })?;
         let mut ips = config.advertise.clone();
         if ips.is_empty() {
             ips.extend(interfaces.iter().map(|interface| interface.ip));
@@ -48,7 +57,9 @@ impl Host {
         let used = interfaces.iter().find(|interface| ips.first() == Some(&interface.ip));
         Ok(Self {
             arena: Arena::new().map(Arc::new).map_err(explain),
-            adapter: used.or(interfaces.first()).map(|interface| interface.name.clone()),
+            interface: used.or(interfaces.first()).map(|interface| interface.name.clone()),
+            adapters,
+            distance,
             secret: random().map_err(|cause| system_error("get random bytes", cause))?,
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             workers: AtomicU32::new(0),
@@ -70,12 +81,38 @@ impl Host {
         Some(format!("cannot make shared memory ({cause}); allow memfd_create"))
     }
 
+    /// The RDMA ports that a link could use, best for the calling thread first, or why none can.
+    pub(crate) fn rdma_candidates(&self) -> Result<Vec<Candidate>, String> {
+        self.candidates_by(&self.distance)
+    }
+
+    fn candidates_by(&self, distance: impl Fn(&str) -> u8) -> Result<Vec<Candidate>, String> {
+        if !self.config.allows(Transport::Verbs) {
+            return Err(TURNED_OFF.into());
+        }
+        let ports = self.adapters.ports(&self.config)?;
+        // Loading the topology takes milliseconds, and decides nothing for a single adapter.
+        let has_choice = ports.iter().any(|port| port.device != ports[0].device);
+        verbs::candidates(&ports, &self.config, |name| if has_choice { distance(name) } else { 0 })
+    }
+
+    /// Why this process cannot use verbs with any peer, if it cannot.
+    pub(crate) fn verbs_excuse(&self) -> Option<String> {
+        self.candidates_by(|_| 0).err().or_else(verbs::memory_excuse)
+    }
+
+    /// The adapter or interface that traffic between hosts is likeliest to use.
+    pub fn adapter(&self) -> Option<String> {
+        let best = self.candidates_by(|_| 0).into_iter().flatten().next();
+        best.map(|candidate| candidate.device).or_else(|| self.interface.clone())
+    }
+
     /// Tries each transport.
     pub fn availability(&self) -> Vec<Availability> {
         let check = |&transport: &Transport| {
             let unusable = match transport {
                 Transport::Shm => self.shm_excuse(),
-                Transport::Verbs => Some(NO_VERBS.into()),
+                Transport::Verbs => self.verbs_excuse(),
                 _ if !self.config.allows(transport) => Some(TURNED_OFF.into()),
                 Transport::Uring => tcp::Uring::new().err(),
                 _ => None,
@@ -87,9 +124,14 @@ impl Host {
                     let plain = if copies { Method::KernelCopy } else { Method::Streamed };
                     size_ranges(shm::limits(&self.config).eager_max, plain, Method::MappedCopy)
                 }
+                Transport::Verbs => verbs::size_ranges(&self.config, verbs::may_register()),
                 _ => tcp::size_ranges(&self.config),
             };
-            Availability { transport, unusable, sizes }
+            let has_ports = transport == Transport::Verbs && unusable.is_none();
+            let ports =
+                has_ports.then(|| self.rdma_candidates().ok()).flatten().unwrap_or_default();
+            let adapters = ports.iter().map(Candidate::to_string).collect();
+            Availability { transport, unusable, sizes, adapters }
         };
         Transport::CHOICES.iter().map(check).collect()
     }

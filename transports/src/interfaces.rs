@@ -6,6 +6,8 @@ use std::path::Path;
 
 use selvedge_core::{Error, ErrorKind, error};
 
+use crate::verbs::names_port;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Interface {
     pub name: String,
@@ -14,8 +16,12 @@ pub(crate) struct Interface {
     adapter_speed: Option<u32>,
 }
 
-/// The interfaces to advertise, best first.
-pub(crate) fn detect(devices: &[String]) -> Result<Vec<Interface>, Error> {
+/// The interfaces to advertise, best first. `rdma_ports` is asked only about a name that is no
+/// interface's.
+pub(crate) fn detect(
+    devices: &[String],
+    rdma_ports: impl FnOnce() -> Vec<String>,
+) -> Result<Vec<Interface>, Error> {
     let found = if_addrs::get_if_addrs().unwrap_or_else(|cause| {
         crate::note!(Warn, "cannot list network interfaces ({cause}); set SELVEDGE_ADVERTISE");
         Vec::new()
@@ -32,10 +38,14 @@ pub(crate) fn detect(devices: &[String]) -> Result<Vec<Interface>, Error> {
             adapter_speed: adapter_speed.filter(|_| !is_virtual),
         }
     });
-    rank(described.collect(), devices)
+    rank(described.collect(), devices, rdma_ports)
 }
 
-fn rank(mut all: Vec<Interface>, devices: &[String]) -> Result<Vec<Interface>, Error> {
+fn rank(
+    mut all: Vec<Interface>,
+    devices: &[String],
+    rdma_ports: impl FnOnce() -> Vec<String>,
+) -> Result<Vec<Interface>, Error> {
     // Such an address means nothing without a scope, which only the dialler's host could give.
     all.retain(|found| !matches!(found.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
     let is = |found: &Interface, device: &String| found.name.eq_ignore_ascii_case(device);
@@ -43,13 +53,17 @@ fn rank(mut all: Vec<Interface>, devices: &[String]) -> Result<Vec<Interface>, E
     let exists = |device: &String| {
         device.eq_ignore_ascii_case("lo") || all.iter().any(|found| is(found, device))
     };
-    if let Some(missing) = devices.iter().find(|device| !exists(device)) {
+    let (devices, others): (Vec<String>, Vec<String>) = devices.iter().cloned().partition(exists);
+    let ports = if others.is_empty() { Vec::new() } else { rdma_ports() };
+    let is_port = |name: &String| ports.iter().any(|port| names_port(name, port));
+    if let Some(missing) = others.iter().find(|name| !is_port(name)) {
         let mut names: Vec<&str> = all.iter().map(|found| found.name.as_str()).collect();
+        names.extend(ports.iter().map(String::as_str));
         names.sort_unstable();
         names.dedup();
         let text = format!(
-            "SELVEDGE_DEVICES names {missing:?}, which is not an interface that is up and has an \
-             address; the choices here are: {}",
+            "SELVEDGE_DEVICES names {missing:?}, which is neither an RDMA port nor an interface \
+             that is up and has an address; the choices here are: {}",
             names.join(", ")
         );
         return Err(error::new(ErrorKind::InvalidSetting, text));
@@ -79,7 +93,8 @@ mod tests {
             adapter_speed,
         });
         let devices: Vec<String> = devices.iter().map(|name| name.to_string()).collect();
-        Ok(rank(all.to_vec(), &devices)?.iter().map(|found| found.ip.to_string()).collect())
+        let ports = || vec!["mlx5_0:1".into()];
+        Ok(rank(all.to_vec(), &devices, ports)?.iter().map(|found| found.ip.to_string()).collect())
     }
 
     #[test]
@@ -93,13 +108,23 @@ mod tests {
     }
 
     #[test]
+    fn naming_only_rdma_ports_leaves_the_interfaces_to_be_chosen() {
+        assert_eq!(ranked(&["MLX5_0", "mlx5_0:1"]).unwrap(), ranked(&[]).unwrap());
+        assert_eq!(ranked(&["mlx5_0", "eno1"]).unwrap(), ["10.0.0.5"]);
+        assert!(ranked(&["mlx5_0:2"]).is_err());
+    }
+
+    #[test]
     fn loopback_can_be_named_while_it_is_down() {
-        assert_eq!(rank(Vec::new(), &["lo".into()]).unwrap(), []);
+        assert_eq!(rank(Vec::new(), &["lo".into()], Vec::new).unwrap(), []);
     }
 
     #[test]
     fn an_unknown_device_is_an_error_with_the_choices() {
         let text = ranked(&["eth9"]).unwrap_err().to_string();
-        assert!(text.contains("\"eth9\"") && text.ends_with("docker0, eno1, ib0, lo"), "{text}");
+        assert!(
+            text.contains("\"eth9\"") && text.ends_with("docker0, eno1, ib0, lo, mlx5_0:1"),
+            "{text}"
+        );
     }
 }

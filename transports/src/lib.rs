@@ -1,5 +1,5 @@
-//! Selvedge's links (shared memory, and TCP on io_uring or epoll), the handshake that sets them
-//! up, and the loop that watches them.
+//! Selvedge's links (shared memory, verbs, and TCP on io_uring or epoll), the handshake that sets
+//! them up, and the loop that watches them.
 //!
 //! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
 
@@ -17,11 +17,12 @@ mod poller;
 mod shm;
 mod socket;
 mod tcp;
+mod verbs;
 mod waker;
 
 pub use address::Address;
 pub use any_link::AnyLink;
-pub use config::Config;
+pub use config::{Config, VerbsConfig};
 pub use host::Host;
 pub use identity::Key;
 pub use network::Network;

@@ -4,7 +4,6 @@ use std::fmt;
 
 pub(crate) const TURNED_OFF: &str = "SELVEDGE_TRANSPORTS leaves it out; add it there to use it";
 pub(crate) const PEER_LEFT: &str = "its process ended, or dropped the link, without closing it";
-pub(crate) const NO_VERBS: &str = "this build has no verbs transport, so TCP is used between hosts";
 
 /// A way of carrying messages to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +55,8 @@ pub enum Method {
     KernelCopy,
     /// Once matched, copied by the CPU from a buffer that both sides map.
     MappedCopy,
+    /// Once matched, read by the receiver's adapter straight from one buffer into the other.
+    RdmaRead,
 }
 
 impl fmt::Display for Method {
@@ -65,6 +66,7 @@ impl fmt::Display for Method {
             Self::Streamed => "rendezvous, streamed",
             Self::KernelCopy => "rendezvous, kernel copy",
             Self::MappedCopy => "rendezvous, mapped copy",
+            Self::RdmaRead => "rendezvous, RDMA read",
         })
     }
 }
@@ -100,6 +102,8 @@ pub struct Availability {
     pub unusable: Option<String>,
     /// How messages would travel between two processes like this one. Empty if it is unusable.
     pub sizes: Vec<SizeRange>,
+    /// For verbs, the ports and addresses that a link could use, best first.
+    pub adapters: Vec<String>,
 }
 
 /// A better transport than the one in use, and why it is not used.
@@ -120,20 +124,38 @@ pub struct Path {
     pub peer: String,
     /// The transport in use on this side.
     pub transport: Transport,
+    /// On verbs, this side's port and address.
+    pub adapter: Option<String>,
     /// Each better transport, best first.
     pub passed_over: Vec<PassedOver>,
     /// How messages of each length travel.
     pub sizes: Vec<SizeRange>,
-    /// On shared memory, why long messages are streamed instead of copied once.
+    /// On shared memory or verbs, why long messages are streamed instead of taken directly.
     pub why_streamed: Option<String>,
+}
+
+impl Path {
+    pub(crate) fn new(peer: String, transport: Transport, sizes: Vec<SizeRange>) -> Self {
+        Self { peer, transport, adapter: None, passed_over: Vec::new(), sizes, why_streamed: None }
+    }
+
+    /// Adds the reasons for the better transports, in the order of [`Transport::CHOICES`].
+    pub(crate) fn passing_over(self, reasons: impl IntoIterator<Item = String>) -> Self {
+        let passed_over = Transport::CHOICES.iter().zip(reasons);
+        let passed_over = passed_over.map(|(&transport, reason)| PassedOver { transport, reason });
+        Self { passed_over: passed_over.collect(), ..self }
+    }
 }
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} by {}", self.peer, self.transport)?;
+        self.adapter.iter().try_for_each(|adapter| write!(f, " on {adapter}"))?;
         for PassedOver { transport, reason } in &self.passed_over {
             write!(f, " (not {transport}: {reason})")?;
         }
-        self.why_streamed.iter().try_for_each(|why| write!(f, " (no kernel copy: {why})"))
+        self.why_streamed
+            .iter()
+            .try_for_each(|why| write!(f, " (long messages are streamed: {why})"))
     }
 }

@@ -9,7 +9,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::net::{Shutdown, shutdown};
 
-/// What a descriptor is for. The numbers are a listener's index, an attempt's id or a link's key.
+/// What a descriptor is for. The numbers are an index, an attempt's id or a link's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Token {
     Waker,
@@ -21,6 +21,11 @@ pub(crate) enum Token {
     Control(u64),
     Data(u64),
     Process(u64),
+    /// A verbs station's completion channel, and its adapter's events.
+    Completions(u64),
+    Adapter(u64),
+    /// A verbs link's idle socket.
+    Connection(u64),
 }
 
 impl Token {
@@ -34,13 +39,16 @@ impl Token {
             Self::Control(number) => (5, number),
             Self::Data(number) => (6, number),
             Self::Process(number) => (7, number),
+            Self::Completions(number) => (8, number),
+            Self::Adapter(number) => (9, number),
+            Self::Connection(number) => (10, number),
         };
-        EventData::new_u64(number << 3 | kind)
+        EventData::new_u64(number << 4 | kind)
     }
 
     fn unpack(data: EventData) -> Self {
-        let number = data.u64() >> 3;
-        match data.u64() & 7 {
+        let number = data.u64() >> 4;
+        match data.u64() & 15 {
             0 => Self::Waker,
             1 => Self::Timer,
             2 => Self::Uring,
@@ -48,7 +56,10 @@ impl Token {
             4 => Self::Attempt(number),
             5 => Self::Control(number),
             6 => Self::Data(number),
-            _ => Self::Process(number),
+            7 => Self::Process(number),
+            8 => Self::Completions(number),
+            9 => Self::Adapter(number),
+            _ => Self::Connection(number),
         }
     }
 }

@@ -14,6 +14,7 @@ use selvedge_core::{Error, ErrorKind, error};
 
 use crate::Config;
 use crate::identity::WorkerId;
+use crate::path::PEER_LEFT;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
@@ -123,4 +124,16 @@ pub(crate) fn watch_liveness(socket: impl AsFd, timeout: Duration) -> io::Result
     // This also bounds a connect, which must outlast one lost SYN.
     let limit = limit.max(Duration::from_millis(1500));
     Ok(sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?)
+}
+
+/// What a connection's error says about the peer, as a phrase.
+pub(crate) fn describe_failure(cause: Errno, peer_timeout: Duration) -> String {
+    match cause {
+        Errno::CONNRESET | Errno::PIPE => PEER_LEFT.into(),
+        Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH => format!(
+            "its host stopped answering for {} s, which SELVEDGE_PEER_TIMEOUT allows ({cause})",
+            peer_timeout.as_secs()
+        ),
+        _ => format!("its connection failed ({cause})"),
+    }
 }

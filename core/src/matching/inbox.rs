@@ -11,6 +11,7 @@ use crate::handle::MessageId;
 use crate::link::Place;
 use crate::list::{Chained, Chains, List};
 use crate::memory::{Span, copy};
+use crate::remote::RemotePlace;
 
 /// How many classes of masked pattern get an index. Further ones search the queue.
 const MAX_CLASSES: usize = 4;
@@ -35,9 +36,16 @@ pub(crate) enum Content {
 #[derive(Clone, Copy)]
 pub(crate) struct Offer {
     pub send: u64,
-    pub source: Option<Place>,
+    pub source: Option<Source>,
     /// The receive that is fetching it.
     pub taker: Option<u32>,
+}
+
+/// Where a receiver may get a payload without asking for it.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Direct(Place),
+    Remote(RemotePlace),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-pub(crate) use inbox::{Content, Inbox, Offer};
+pub(crate) use inbox::{Content, Inbox, Offer, Source};
 pub(crate) use posted::{Posted, Posting};
 
 use crate::list::{Chained, Chains, List};

@@ -26,7 +26,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let stage = self.ops[op].stage;
         let outcome = match stage {
             Stage::Free | Stage::Done | Stage::Failed | Stage::Stopping => return,
-            Stage::Matched | Stage::Pulling | Stage::Fetching => {
+            Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching => {
                 return self.give_up_offer(op, error);
             }
             Stage::External => Outcome::NotDone,
@@ -80,7 +80,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         // Those that wait go first, so that they do not take the others' messages.
         let waiting = at(|stage| matches!(stage, Stage::Posted | Stage::External));
-        let taking = at(|stage| matches!(stage, Stage::Matched | Stage::Pulling | Stage::Fetching));
+        let taking = at(|stage| {
+            matches!(stage, Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching)
+        });
         for request in waiting.into_iter().chain(taking) {
             self.cancel(request, ErrorKind::Cancelled);
         }

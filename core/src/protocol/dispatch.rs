@@ -3,9 +3,11 @@
 use super::peers::Phase;
 use super::{Protocol, Violation};
 use crate::credit::MAX_OFFERS;
-use crate::frame::{Header, decode_words, flag, kind};
-use crate::link::{Incoming, Link};
+use crate::frame::{Header, flag, kind};
+use crate::link::{Incoming, Link, Place};
+use crate::matching::Source;
 use crate::memory::{Memory, Span, copy};
+use crate::remote::RemotePlace;
 
 /// The most frames read from one link before the others, and the program, get their turn.
 pub(super) const BATCH: usize = 256;
@@ -81,11 +83,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let amount = usize::try_from(header.a).unwrap_or(usize::MAX);
         match header.kind() {
-            kind::OFFER => return self.on_offer(slot, header, words(body, 3)?),
-            kind::FETCH => return self.on_fetch(slot, header, words(body, 1)?[0]),
+            kind::OFFER if header.has(flag::REMOTE) => {
+                let [send, len, address, key] = words(body)?;
+                let source = Source::Remote(RemotePlace { address, key: key as u32 });
+                return self.on_offer(slot, header, send, len, Some(source));
+            }
+            kind::OFFER => {
+                let [send, len, place] = words(body)?;
+                let source = Place::decode(&header, place).map(Source::Direct);
+                return self.on_offer(slot, header, send, len, source);
+            }
+            kind::FETCH => return self.on_fetch(slot, header, words::<1>(body)?[0]),
             kind::DATA => return self.on_data(slot, header, body),
             kind::PAUSE => self.on_pause(slot, header.a),
-            kind::INVITE => return self.on_invite(slot, header, words(body, 3)?),
+            kind::INVITE => return self.on_invite(slot, header, words(body)?),
             kind::FINISH => self.on_finish(slot, header),
             kind::WITHDRAW => self.on_withdraw(slot, header),
             kind::CREDIT => self.on_credit(slot, amount, header.has(flag::DECLINED)),
@@ -102,12 +113,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 }
 
 /// Copies a control frame's body out of memory that the peer can still change.
-fn words(body: Span, count: usize) -> Result<[u64; 3], Violation> {
-    if body.len() != count * 8 {
+fn words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
+    let mut words = [0_u64; N];
+    if body.len() != size_of_val(&words) {
         return Err("it sent a control frame of the wrong length");
     }
-    let mut bytes = [0; 24];
-    // SAFETY: the link keeps the body readable until it is consumed, and `count` is at most 3.
-    unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), body.len()) };
-    Ok(decode_words(&bytes))
+    // SAFETY: the link keeps the body readable until it is consumed, and the lengths are the same.
+    unsafe { copy(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
+    Ok(words.map(u64::from_le))
 }

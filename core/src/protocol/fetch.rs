@@ -7,8 +7,8 @@ use super::peers::Inbound;
 use super::{Protocol, Violation};
 use crate::credit::MAX_OFFERS;
 use crate::frame::{Header, flag, kind};
-use crate::link::{Link, Place};
-use crate::matching::{Content, Offer, Posting};
+use crate::link::Link;
+use crate::matching::{Content, Offer, Posting, Source};
 use crate::memory::{Memory, Span};
 use crate::{Error, ErrorKind, error};
 
@@ -17,7 +17,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         &mut self,
         slot: u32,
         header: Header,
-        [send, len, place]: [u64; 3],
+        send: u64,
+        len: u64,
+        source: Option<Source>,
     ) -> Result<(), Violation> {
         let state = &mut self.peers[slot];
         let offers = &mut state.inb.offers;
@@ -26,7 +28,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
         self.arrivals += 1;
-        let offer = Offer { send, source: Place::decode(&header, place), taker: None };
+        let offer = Offer { send, source, taker: None };
         let status = header.status(state.peer, len);
         let message = self.inbox.add(status, self.arrivals, Content::Offer(offer));
         offers.insert(send, message);
@@ -67,11 +69,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         entry.offer().taker = Some(receive);
         let slot = op.status.peer.slot();
         let state = &mut self.peers[slot];
-        if let (Some(source), Some(direct)) =
-            (entry.offer().source, state.link.as_mut().and_then(L::direct))
-            && op.shape == Shape::Single
-            && direct.reaches(source)
-        {
+        let reachable = match (entry.offer().source, &mut state.link) {
+            (Some(Source::Direct(place)), Some(link)) => {
+                link.direct().is_some_and(|direct| direct.reaches(place))
+            }
+            (Some(Source::Remote(_)), Some(link)) => link.remote().is_some(),
+            _ => false,
+        };
+        if reachable && op.shape == Shape::Single {
             op.stage = Stage::Matched;
             let Inbound { to_pull, offers, .. } = &mut state.inb;
             // Withdrawn offers leave their entries behind, and pulls that are held up remove none.
@@ -84,6 +89,23 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         } else {
             self.fetch(slot, receive);
         }
+    }
+
+    /// The send, the source and the receive of the next payload that waits its turn to be taken.
+    pub(super) fn next_to_pull(&mut self, slot: u32) -> Option<(u64, Source, u32)> {
+        // A cancellation or a withdrawal leaves its entry behind in the queue. By now its message
+        // may be gone, or have been received and put back whole.
+        std::iter::from_fn(|| self.peers[slot].inb.to_pull.pop_front()).find_map(|id| {
+            let message = self.inbox.resolve(id).filter(|&at| self.inbox[at].is_being_fetched())?;
+            let Offer { send, source, taker } = *self.inbox[message].offer();
+            Some((send, source?, taker.filter(|&op| self.ops[op].stage == Stage::Matched)?))
+        })
+    }
+
+    /// Stops whatever is filling a receive's buffer. False if a chunk is still being written: the
+    /// receive then fails with `error` when that ends.
+    fn stop_filling(&mut self, slot: u32, receive: u32, error: &Error) -> bool {
+        self.stop_pull(slot, receive, error) && self.stop_read(slot, receive, error)
     }
 
     /// Asks for a payload in frames. An empty one is asked for too: since no receive completes
@@ -162,11 +184,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let in_order = |posting: &Posting| {
             arrival == if posting.pattern.is_directed() { last_from_peer } else { last_from_any }
         };
-        let taker = self.inbox[message].offer().taker;
+        let Offer { send, source, taker } = *self.inbox[message].offer();
         self.inbox.remove(message);
+        if matches!(source, Some(Source::Remote(_))) {
+            // A read of memory that is no longer registered would break the link, so the sender
+            // waits for this before it deregisters.
+            self.control(slot, Header::new(kind::FINISH, send, 0).with_flags(flag::DECLINED), None);
+        }
         let Some(receive) = taker else { return };
         let error = error::plain(ErrorKind::Withdrawn);
-        if self.stop_pull(slot, receive, &error) {
+        if self.stop_filling(slot, receive, &error) {
             match self.ops[receive].transfer.posting.filter(in_order) {
                 Some(posting) => self.repost(posting),
                 None => self.ops.fail(receive, error),
@@ -185,7 +212,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let header = Header::new(kind::PAUSE, offer.send, 0);
             self.control(slot, header, None);
         }
-        if self.stop_pull(slot, receive, &error) {
+        if self.stop_filling(slot, receive, &error) {
             self.ops.fail(receive, error);
         }
         if posting.is_some() {
@@ -198,7 +225,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn drop_offers(&mut self, slot: u32, error: &Error) {
         for message in self.offers_in_order(slot) {
             if let Some(receive) = self.inbox[message].offer().taker
-                && self.stop_pull(slot, receive, error)
+                && self.stop_filling(slot, receive, error)
             {
                 self.ops.fail(receive, error.clone());
             }

@@ -163,6 +163,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
         self.fail_sends(slot, &error);
         self.drop_offers(slot, &error);
+        self.abort_reads(slot);
         self.fail_directed(slot, &error);
         while let Some(op) = self.ops.slots.pop_front(&mut self.peers[slot].waiters) {
             match self.ops[op].stage {
@@ -206,13 +207,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// Lets go of an ended peer's link, unless the peer is still writing into a buffer.
+    /// Lets go of an ended peer's link, unless a buffer is still being written through it.
     pub(super) fn release_link(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
-        if !state.inb.pulls.is_empty() || mem::replace(&mut state.closing.released, true) {
+        let is_writing = !(state.inb.pulls.is_empty() && state.inb.reads.is_empty());
+        if is_writing || mem::replace(&mut state.closing.released, true) {
             return false;
         }
-        state.inb.pulls = Vec::new();
+        (state.inb.pulls, state.inb.reads) = Default::default();
         self.ended.push((state.peer, state.link.take()));
         self.deactivate(slot);
         self.peers.retire_if_spent(slot);

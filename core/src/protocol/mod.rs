@@ -12,6 +12,7 @@ mod lifecycle;
 mod ops;
 mod peers;
 mod pull;
+mod read;
 mod receive;
 mod send;
 mod serve;

@@ -31,7 +31,9 @@ pub(super) enum Stage {
     /// A receive that has an offer, and waits its turn to pull.
     Matched,
     Pulling,
-    /// A receive that is over, but for a chunk that the sender is still writing.
+    /// A receive whose payload the adapter is reading.
+    Reading,
+    /// A receive that is over, but for a chunk that the sender or the adapter is still writing.
     Stopping,
     /// A receive whose payload is coming in frames.
     Fetching,

@@ -6,6 +6,7 @@ use std::ops;
 use foldhash::HashMap;
 
 use super::pull::Pull;
+use super::read::Reads;
 use super::serve::Invitation;
 use super::transmit::Control;
 use crate::credit::{CREDIT_FLOOR, Window};
@@ -36,7 +37,7 @@ pub struct Counters {
     pub bytes_received: u64,
     /// Those of them that came by rendezvous.
     pub rendezvous_received: u64,
-    /// Those that were copied straight from the sender's buffer.
+    /// Those that were copied, or read by RDMA, straight from the sender's buffer.
     pub received_directly: u64,
     /// Messages that arrived before any receive wanted them.
     pub arrived_unmatched: u64,
@@ -115,6 +116,7 @@ pub(super) struct Inbound {
     pub offers: HashMap<u64, u32>,
     pub to_pull: VecDeque<MessageId>,
     pub pulls: Vec<Pull>,
+    pub reads: Reads,
     pub invitation_serial: u32,
     pub withdrawals_seen: u32,
     pub receipt_due: bool,

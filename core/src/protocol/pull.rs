@@ -8,6 +8,7 @@ use crate::Error;
 use crate::board::{MAX_CHUNKS, TICKETS, Ticket};
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Direct, Link, Pieces, Place};
+use crate::matching::Source;
 use crate::memory::{Memory, Span};
 
 /// After this many, the sender is taken not to be helping.
@@ -127,6 +128,9 @@ impl<L: Link> PeerState<L> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Starts the pulls that there are tickets for, copies a little, and ends those that are over.
     pub(super) fn advance_pulls(&mut self, slot: u32) -> bool {
+        if self.peers[slot].link.as_mut().and_then(L::remote).is_some() {
+            return self.advance_reads(slot);
+        }
         let ended = self.end_pulls(slot);
         self.start_pulls(slot);
         // Once a receive is complete, the program hears of it before another copy starts.
@@ -162,20 +166,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn start_pulls(&mut self, slot: u32) {
-        let state = &mut self.peers[slot];
-        while state.inb.pulls.len() < TICKETS
-            && let Some(id) = state.inb.to_pull.pop_front()
+        while self.peers[slot].inb.pulls.len() < TICKETS
+            && let Some((send, Source::Direct(source), receive)) = self.next_to_pull(slot)
         {
-            // A cancellation or a withdrawal leaves its entry behind in the queue. By now its
-            // message may be gone, or have been received and put back whole.
-            let message = self.inbox.resolve(id).filter(|&at| self.inbox[at].is_being_fetched());
-            let offer = message.map(|message| *self.inbox[message].offer());
-            let Some((send, source, receive)) = offer
-                .and_then(|offer| Some((offer.send, offer.source?, offer.taker?)))
-                .filter(|&(_, _, receive)| self.ops[receive].stage == Stage::Matched)
-            else {
-                continue;
-            };
+            let state = &mut self.peers[slot];
             let Some(direct) = state.link.as_mut().and_then(L::direct) else { return };
             let op = &mut self.ops[receive];
             op.stage = Stage::Pulling;

@@ -2,11 +2,11 @@
 
 use std::mem::ManuallyDrop;
 
-use super::ops::{Shape, Stage, Transfer};
+use super::ops::{Op, Shape, Stage, Transfer};
 use super::peers::PeerState;
 use super::{Finished, Protocol};
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
-use crate::frame::{Header, encode_words, kind};
+use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Link, Place, Put};
 use crate::list::Chained;
 use crate::memory::{Body, Gather, Memory, Span};
@@ -46,6 +46,29 @@ impl<L: Link> PeerState<L> {
             self.held = true;
         }
     }
+}
+
+/// Puts a send's offer on the link, and says whether it tells the receiver where the payload is.
+fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
+    let (id, len) = (send.request.0, send.status.len as u64);
+    let header = Header::of_message(kind::OFFER, &send.status);
+    let whole = Some(send.span).filter(|_| send.shape == Shape::Single);
+    if link.remote().is_some() && !link.has_room() {
+        // Exposing may register the buffer, which is too costly to do for nothing.
+        return (Put::Full, false);
+    }
+    if let Some(place) = link.remote().and_then(|remote| remote.expose(id, whole?)) {
+        let body = [id, len, place.address, place.key.into()].map(u64::to_le_bytes);
+        let put = link.put(header.with_flags(flag::REMOTE), body.as_flattened(), true);
+        if let Some(remote) = link.remote().filter(|_| put == Put::Full) {
+            remote.conceal(id);
+        }
+        return (put, true);
+    }
+    let source = link.direct().and_then(|direct| direct.expose(whole?));
+    let (flags, place) = Place::encode(source);
+    let body = encode_words([id, len, place]);
+    (link.put(header.with_flags(flags), &body[..], true), source.is_some())
 }
 
 pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
@@ -224,16 +247,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         else {
             return false;
         };
-        let direct = link.direct().filter(|_| op.shape == Shape::Single);
-        let source = direct.and_then(|direct| direct.expose(op.span));
-        let (flags, place) = Place::encode(source);
-        let header = Header::of_message(kind::OFFER, &op.status).with_flags(flags);
-        let put = link.put(header, &encode_words([op.request.0, len as u64, place])[..], true);
+        let (put, exposed) = put_offer(link, op);
         if put == Put::Full {
             return false;
         }
         (op.stage, op.order) = (Stage::Offered, state.counters.messages_sent);
-        op.transfer.exposed = source.is_some();
+        op.transfer.exposed = exposed;
         state.count_sent(len, put);
         state.counters.rendezvous_sent += 1;
         state.counters.sent_without_credit += u64::from(short);

@@ -167,8 +167,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn on_finish(&mut self, slot: u32, header: Header) {
-        let out = &mut self.peers[slot].out;
+        let PeerState { link, out, .. } = &mut self.peers[slot];
         out.commits_seen = out.commits_seen.wrapping_add(header.has(flag::GATED).into());
+        if let Some(remote) = link.as_mut().and_then(L::remote) {
+            remote.conceal(header.a);
+        }
         let Some(send) = self.offered(slot, header.a) else { return };
         self.unoffer(slot, send);
         if header.has(flag::DECLINED) {
@@ -195,8 +198,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn revoke(&mut self, slot: u32, send: u32) -> Outcome {
         self.unoffer(slot, send);
         let (state, transfer) = (&mut self.peers[slot], &self.ops[send].transfer);
-        let direct = state.link.as_mut().and_then(L::direct).filter(|_| transfer.exposed);
-        let commits = direct.map(|direct| direct.outbound().gate.withdraw());
+        let commits = state.link.as_mut().filter(|_| transfer.exposed).and_then(|link| {
+            let direct = link.direct().map(|direct| direct.outbound().gate.withdraw());
+            direct.or_else(|| Some(link.remote()?.withdraw()))
+        });
         if transfer.all_sent || commits.is_some_and(|count| count != state.out.commits_seen) {
             Outcome::Unknown
         } else {

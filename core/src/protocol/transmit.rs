@@ -58,7 +58,8 @@ impl<L: Link> PeerState<L> {
             && out.streams.is_empty()
             && out.invitations.is_empty()
             && inb.to_pull.is_empty()
-            && inb.pulls.is_empty();
+            && inb.pulls.is_empty()
+            && inb.reads.is_empty();
         !drained || inb.window.is_due() || inb.receipt_due || out.refused || self.closing.begun
     }
 }

@@ -92,6 +92,16 @@ fn tally<'a, Group: Ord>(
     move |cpu| sums.get(&group(cpu)).copied().unwrap_or(0)
 }
 
+/// As [`Host::distance_from_here`](super::Host::distance_from_here), for any CPU.
+pub(super) fn adapter_distance(machine: &Machine, adapter: &str, cpu: usize) -> u8 {
+    let placed = Locality::of(machine, adapter).zip(machine.cpu(cpu));
+    match placed.map(|(adapter, cpu)| adapter.distance_to(cpu)) {
+        Some(Distance::Local) => 0,
+        Some(Distance::SamePackage { .. }) | None => 1,
+        Some(Distance::OtherPackage { .. }) => 2,
+    }
+}
+
 /// The part of the machine that an adapter is attached to.
 struct Locality<'a> {
     machine: &'a Machine,

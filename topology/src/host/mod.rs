@@ -84,6 +84,14 @@ impl Host {
         Ok(Seat::pinned(self, &choice, claim))
     }
 
+    /// How far an adapter is from the CPU that the calling thread is on: 0 if it is local, 2 if it
+    /// is in another package, and 1 if it is in between or either's place is unknown.
+    pub fn distance_from_here(&self, adapter: &str) -> u8 {
+        // SAFETY: it has no arguments, and no effect.
+        let cpu = usize::try_from(unsafe { libc::sched_getcpu() });
+        cpu.map_or(1, |cpu| choice::adapter_distance(&self.machine, adapter, cpu))
+    }
+
     fn place_if_it_helps(&self, adapter: Option<&str>) -> Seat {
         // Such a process shares its CPUs with containers whose claims it cannot see.
         let allowed = self.machine.allowed.len();

@@ -73,9 +73,9 @@ impl Connector {
             Ok(Some((Message::Hello(hello), bytes))) => self
                 .key_for(&attempt.control, door, from_this_host, hello.to)
                 .and_then(|key| self.challenge(&attempt, &bytes, key)),
-            Ok(Some((Message::Join { ticket, proof, no_shm }, _))) => {
+            Ok(Some((Message::Join { ticket, proof, reasons }, _))) => {
                 self.strangers.remove(&attempt.id);
-                return self.on_join(attempt.control, ticket, &proof, no_shm, roster);
+                return self.on_join(attempt.control, ticket, &proof, reasons, roster);
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(setback) => Err(setback),
@@ -133,6 +133,6 @@ impl Connector {
             socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
         }
         attempt.control.send(&session.prove(self.profile(attempt.id)), &[])?;
-        Ok(Next::Wait(Step::Join(Box::new(Known { session, profile, no_shm: None }))))
+        Ok(Next::Wait(Step::Join(Known::new(session, profile))))
     }
 }

@@ -8,7 +8,8 @@ use super::auth::{Role, Session};
 use super::channel::Channel;
 use super::connector::{Carrier, Connector, Established};
 use super::listeners::Door;
-use super::message::{Bytes, Message, Profile};
+use super::message::{Bytes, Message, Profile, Reasons};
+use super::verbs::Stage;
 use crate::host::explain;
 use crate::identity::WorkerId;
 use crate::network::Roster;
@@ -16,6 +17,7 @@ use crate::poller::Watched;
 use crate::shm::{Half, ShmLink};
 use crate::socket::Endpoint;
 use crate::tcp::TcpLink;
+use crate::verbs;
 
 /// Why an attempt ended without a link.
 #[derive(Debug)]
@@ -26,6 +28,8 @@ pub(super) enum Setback {
     Duplicate(WorkerId),
     /// Shared memory cannot be set up, so TCP is next.
     NoShm(String),
+    /// The right worker answered, so its other addresses would lead to the same end.
+    Incompatible(String),
     Unreachable(String),
     Refused(String),
 }
@@ -62,13 +66,19 @@ pub(super) struct Attempt {
 pub(super) struct Known {
     pub session: Session,
     pub profile: Profile,
-    /// Why the link will not be shared memory.
-    pub no_shm: Option<String>,
+    pub reasons: Reasons,
 }
 
-/// The socket that will carry frames, or wake-ups.
+impl Known {
+    pub fn new(session: Session, profile: Profile) -> Box<Self> {
+        Box::new(Self { session, profile, reasons: Reasons::default() })
+    }
+}
+
+/// What will carry the frames.
 pub(super) enum Joined {
     Shm(ShmLink),
+    Verbs(Box<verbs::Half>),
     Tcp(Watched),
 }
 
@@ -81,6 +91,7 @@ pub(super) enum Step {
     SecondConnection(Box<Known>, Box<Channel>),
     Join(Box<Known>),
     Joined(Box<Known>, Box<Channel>, Option<Half>),
+    Verbs(Box<Known>, Box<Stage>),
     Verdict(Box<Known>, Joined),
 }
 
@@ -111,6 +122,7 @@ impl Connector {
             Step::Joined(known, second, half) => {
                 self.on_joined(attempt, known, second, half, roster)
             }
+            Step::Verbs(known, stage) => self.step_verbs(attempt, known, *stage, roster),
             step => match (receive(attempt, &step)?, step) {
                 (None, step) => Ok(Next::Wait(step)),
                 (Some((_, bytes)), Step::Challenge(hello)) => {
@@ -122,6 +134,11 @@ impl Connector {
                 (Some((_, bytes)), Step::Proof(session)) => {
                     self.on_diallers_proof(attempt, *session, &bytes)
                 }
+                (Some((Message::Ports(outlets), _)), Step::Join(known))
+                    if !attempt.control.unix && known.reasons.no_verbs.is_empty() =>
+                {
+                    self.on_ports(attempt, known, &outlets)
+                }
                 (Some((message, _)), Step::Verdict(known, joined)) => {
                     self.on_verdict(attempt, known, joined, message, roster)
                 }
@@ -132,7 +149,7 @@ impl Connector {
 
     /// Two workers may dial each other at once. The one with the lower id then decides: it says
     /// "go" on the first connection that the other calls ready, and on no second one.
-    fn leads(&self, known: &Known) -> bool {
+    pub(super) fn leads(&self, known: &Known) -> bool {
         self.id < known.session.peer
     }
 
@@ -187,12 +204,18 @@ impl Connector {
     }
 
     pub(super) fn establish(&self, attempt: Attempt, known: Known, joined: Joined) -> Established {
-        let Known { session, profile, no_shm } = known;
+        let Known { session, profile, reasons } = known;
         let carrier = match joined {
             Joined::Shm(link) => Carrier::Shm(link),
+            Joined::Verbs(half) => {
+                Carrier::Verbs { half, control: attempt.control.socket, no_shm: reasons.no_shm }
+            }
             Joined::Tcp(data) => {
+                if reasons.verbs_failed {
+                    self.verbs.note_fallback(&reasons.no_verbs);
+                }
                 let link = TcpLink::new(data, attempt.control.socket, &self.host.config);
-                Carrier::Tcp { link: Box::new(link), no_shm: no_shm.unwrap_or_default() }
+                Carrier::Tcp { link: Box::new(link), reasons }
             }
         };
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);

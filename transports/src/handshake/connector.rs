@@ -5,18 +5,18 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use selvedge_core::{Error, ErrorKind, Peer, Request};
+use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 
 use super::attempt::{Attempt, Next, Setback, Step};
 use super::dial::Dial;
 use super::listeners::Listeners;
-use super::message::Profile;
+use super::message::{Profile, Reasons};
 use crate::identity::{Site, WorkerId};
 use crate::network::Roster;
-use crate::poller::Poller;
+use crate::poller::{Poller, Watched};
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
-use crate::{Address, Host};
+use crate::{Address, Host, Transport, verbs};
 
 /// What a dial is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,8 @@ pub(crate) enum Goal {
 
 pub(crate) enum Carrier {
     Shm(ShmLink),
-    Tcp { link: Box<TcpLink>, no_shm: String },
+    Verbs { half: Box<verbs::Half>, control: Watched, no_shm: String },
+    Tcp { link: Box<TcpLink>, reasons: Reasons },
 }
 
 pub(crate) struct Established {
@@ -62,6 +63,9 @@ pub(crate) struct Connector {
     pub(super) shm: Result<OwnedFd, String>,
     /// Why it has no TCP.
     pub(super) no_tcp: Option<String>,
+    /// Why it has neither TCP nor verbs, whose handshake needs a TCP port too.
+    pub(super) no_network: Option<String>,
+    pub verbs: verbs::Driver,
     pub(super) attempts: BTreeMap<u64, (Attempt, Step)>,
     /// Accepted sockets that have proved nothing yet, oldest first.
     pub(super) strangers: BTreeSet<u64>,
@@ -78,16 +82,25 @@ impl Connector {
         shm: Result<OwnedFd, String>,
         no_tcp: Option<String>,
     ) -> Result<Self, Error> {
+        let no_network = no_tcp.as_ref().and_then(|no_tcp| {
+            Some(format!("no verbs here: {}; no TCP here: {no_tcp}", host.verbs_excuse()?))
+        });
+        if let (Err(no_shm), Some(no_network)) = (&shm, &no_network) {
+            let text = format!("no transport can be used; no shm here: {no_shm}; {no_network}");
+            return Err(error::new(ErrorKind::InvalidSetting, text));
+        }
         let (worker, site) = (host.next_worker(), Site::here());
         let id = WorkerId::new(&host.secret, worker);
         let mut listeners = Listeners::new(poller.clone());
         let listens_for_shm = shm.is_ok() && listeners.open_unix(id, &host.config)?;
-        let port = if no_tcp.is_none() { listeners.open_tcp(&host)? } else { 0 };
+        let port = if no_network.is_none() { listeners.open_tcp(&host)? } else { 0 };
         let ips = if port == 0 { Vec::new() } else { host.ips.clone() };
         let (secret, network) = (host.secret, site.network);
         let address = Address { secret, worker, network, listens_for_shm, port, ips };
         let (attempts, strangers, dials, outcomes) = Default::default();
         Ok(Self {
+            verbs: verbs::Driver::new(host.clone(), poller.clone()),
+            no_network,
             host,
             poller,
             id,
@@ -113,6 +126,7 @@ impl Connector {
         Profile {
             shm: self.shm.is_ok(),
             tcp: self.no_tcp.is_none(),
+            verbs: self.host.config.allows(Transport::Verbs),
             kernel: self.site.kernel,
             ticket,
             pid: std::process::id(),
@@ -123,6 +137,12 @@ impl Connector {
     #[inline]
     pub fn is_busy(&self) -> bool {
         !(self.attempts.is_empty() && self.dials.is_empty())
+    }
+
+    /// Whether a peer may already count as up a link that this side does not have yet.
+    pub fn awaits_go(&self) -> bool {
+        let awaits = |step: &Step| matches!(step, Step::Verdict(known, _) if !self.leads(known));
+        self.attempts.values().any(|(_, step)| awaits(step))
     }
 
     /// Handles news on one of an attempt's sockets.
@@ -162,11 +182,24 @@ impl Connector {
 
     /// When `run_timers` is next needed.
     pub fn next_timer(&self) -> Option<Instant> {
-        self.dials.values().filter_map(Dial::due).chain(self.listeners.paused_until()).min()
+        let (dials, probes) = (self.dials.values().filter_map(Dial::due), self.probes());
+        let others = [self.listeners.paused_until(), self.verbs.next_timer()].into_iter().flatten();
+        dials.chain(probes.map(|(_, due)| due)).chain(others).min()
+    }
+
+    /// The attempts whose probes are on their way, and when each is given up.
+    fn probes(&self) -> impl Iterator<Item = (u64, Instant)> {
+        self.attempts.iter().filter_map(|(&id, (_, step))| match step {
+            Step::Verbs(_, stage) => Some((id, stage.due()?)),
+            _ => None,
+        })
     }
 
     pub fn run_timers(&mut self, now: Instant, roster: &Roster) {
         self.listeners.resume(now);
+        for (id, _) in self.probes().filter(|&(_, due)| due <= now).collect::<Vec<_>>() {
+            self.advance(id, roster);
+        }
         let due = |(&id, dial): (&u64, &Dial)| dial.due().filter(|&due| due <= now).map(|_| id);
         for dial in self.dials.iter().filter_map(due).collect::<Vec<_>>() {
             self.try_next_candidate(dial, roster);

@@ -87,9 +87,9 @@ impl Connector {
         let same_network = self.site.shares_loopback_with(address.network);
         let loopback = [Ipv4Addr::LOCALHOST.into()];
         let ips = if same_network || address.ips.is_empty() { &loopback[..] } else { &address.ips };
-        match (&self.no_tcp, address.port) {
-            (Some(why), _) => dial.failures.push(format!("no TCP here: {why}")),
-            (None, 0) => dial.failures.push("it does not listen on TCP".into()),
+        match (&self.no_network, address.port) {
+            (Some(why), _) => dial.failures.push(why.clone()),
+            (None, 0) => dial.failures.push("it does not listen for verbs or TCP".into()),
             (None, port) => {
                 dial.untried.extend(ips.iter().map(|&ip| Endpoint::Tcp((ip, port).into())))
             }
@@ -182,6 +182,10 @@ impl Connector {
                 dial.failures.push(format!("no shm: {why}"));
                 dial.no_shm = Some(why);
             }
+            Setback::Incompatible(why) => {
+                dial.untried.clear();
+                dial.failures.push(format!("{endpoint}: {why}"));
+            }
             Setback::Unreachable(why) => dial.failures.push(format!("{endpoint}: {why}")),
             Setback::Refused(why) => {
                 dial.failures.push(format!("{endpoint} refused: {why}"));
@@ -245,6 +249,6 @@ impl Connector {
         if session.peer == self.id {
             return Err(Setback::Duplicate(self.id));
         }
-        self.open_second(attempt, Box::new(Known { session, profile, no_shm: None }))
+        self.open_second(attempt, Known::new(session, profile))
     }
 }

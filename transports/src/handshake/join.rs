@@ -10,7 +10,7 @@ use rustix::net::sockopt;
 use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
 use super::channel::Channel;
 use super::connector::Connector;
-use super::message::{Message, Profile};
+use super::message::{Message, Profile, Reasons};
 use crate::Arena;
 use crate::host::explain;
 use crate::identity::Proof;
@@ -27,7 +27,7 @@ fn no_shm(cause: io::Error) -> Setback {
 
 impl Connector {
     /// Why shared memory is out of the question, as this side would put it.
-    fn rules_out_shm(&self, peer: &Profile) -> Option<String> {
+    pub(super) fn rules_out_shm(&self, peer: &Profile) -> Option<String> {
         match &self.shm {
             Err(why) => Some(why.clone()),
             Ok(_) if self.site.is_apart_from(peer.kernel) => {
@@ -43,7 +43,7 @@ impl Connector {
         files.map_err(|why| Setback::NoShm(why.clone()))
     }
 
-    /// The dialler opens the second socket: Unix if that can be had, and TCP otherwise.
+    /// The dialler goes on to the best transport that is left.
     pub(super) fn open_second(
         &self,
         attempt: &Attempt,
@@ -57,15 +57,28 @@ impl Connector {
                 None => NO_SOCKET.into(),
             },
         };
-        let Some((_, endpoint @ Endpoint::Tcp(_))) = &attempt.dial else {
+        if attempt.control.unix {
             return Err(Setback::NoShm(why));
-        };
+        }
+        known.reasons.no_shm = why;
+        self.offer_verbs(attempt, known)
+    }
+
+    pub(super) fn open_tcp(
+        &self,
+        attempt: &Attempt,
+        mut known: Box<Known>,
+        no_verbs: String,
+    ) -> Result<Next, Setback> {
+        let (_, endpoint) = attempt.dial.as_ref().ok_or(Setback::Dropped)?;
         let peers_excuse = (!known.profile.tcp).then(|| "the peer has it turned off".to_owned());
         if let Some(no_tcp) = self.no_tcp.clone().or(peers_excuse) {
-            let text = format!("no transport in common; not shm: {why}; not TCP: {no_tcp}");
-            return Err(Setback::Unreachable(text));
+            return Err(Setback::Incompatible(format!(
+                "no transport in common; not shm: {}; not verbs: {no_verbs}; not TCP: {no_tcp}",
+                known.reasons.no_shm
+            )));
         }
-        known.no_shm = Some(why);
+        known.reasons.no_verbs = no_verbs;
         let mut second = Box::new(Channel::new(endpoint.connect()?, false));
         second.watch(&self.poller, attempt.id, EventFlags::OUT)?;
         self.join_by_tcp(attempt, known, second)
@@ -93,8 +106,8 @@ impl Connector {
         files: &[BorrowedFd<'_>],
     ) -> Result<(), Setback> {
         let (ticket, proof) = (known.profile.ticket, known.session.prove_join(second.unix));
-        let no_shm = known.no_shm.clone().unwrap_or_default();
-        second.send(&Message::Join { ticket, proof, no_shm }.encode(), files)?;
+        let reasons = known.reasons.clone();
+        second.send(&Message::Join { ticket, proof, reasons }.encode(), files)?;
         second.watch(&self.poller, attempt.id, EventFlags::IN)
     }
 
@@ -131,17 +144,22 @@ impl Connector {
         second: Channel,
         ticket: u64,
         proof: &Proof,
-        no_shm: String,
+        reasons: Reasons,
         roster: &Roster,
     ) {
-        let fits = matches!(self.attempts.get(&ticket), Some((first, Step::Join(known)))
-            if known.session.check_join(second.unix, proof) && (second.unix || !first.control.unix));
-        let Some((attempt, Step::Join(mut known))) =
+        // A dialler that cannot connect its queue pair says so by joining.
+        let fits = matches!(self.attempts.get(&ticket),
+            Some((first, Step::Join(known) | Step::Verbs(known, _))) if first.dial.is_none()
+                && known.session.check_join(second.unix, proof)
+                && (second.unix || !first.control.unix));
+        let Some((attempt, Step::Join(mut known) | Step::Verbs(mut known, _))) =
             fits.then(|| self.attempts.remove(&ticket)).flatten()
         else {
             return;
         };
-        known.no_shm = self.rules_out_shm(&known.profile).or(Some(no_shm));
+        if !second.unix {
+            self.merge_reasons(&mut known, reasons);
+        }
         let next = self.answer_join(&attempt, &known, second);
         let next = next.and_then(|joined| self.await_verdict(&attempt, known, joined, roster));
         self.settle(attempt, next, roster);

@@ -1,10 +1,16 @@
 //! The handshake's messages. All have one length, so that reading one never takes what follows.
 
+use selvedge_core::remote::RemotePlace;
+
 use crate::identity::{Proof, WorkerId};
+use crate::verbs::{Fabric, MAX_OUTLETS, Outlet, Terms};
 
 pub const LEN: usize = 512;
 pub const MAGIC: [u8; 4] = *b"SELV";
 const MAX_TEXT: usize = 400;
+/// Where two reasons, or a reason and much else, share a message.
+const MAX_NO_SHM: usize = 160;
+const MAX_NO_VERBS: usize = 300;
 
 pub type Bytes = [u8; LEN];
 pub type Nonce = [u8; 16];
@@ -22,11 +28,11 @@ pub enum Message {
         profile: Profile,
         proof: Proof,
     },
-    /// Opens the socket that will carry the link. `no_shm` says why, if it is TCP.
+    /// Opens the socket that will carry the link. The reasons say why, if it is TCP.
     Join {
         ticket: u64,
         proof: Proof,
-        no_shm: String,
+        reasons: Reasons,
     },
     Joined {
         proof: Proof,
@@ -40,6 +46,29 @@ pub enum Message {
         wrong_worker: bool,
         reason: String,
     },
+    /// The dialler's RDMA ports, best first.
+    Ports(Vec<Outlet>),
+    /// One end of a queue pair. `choice` is a place in the dialler's list.
+    Pair {
+        choice: u8,
+        terms: Terms,
+        no_shm: String,
+    },
+    /// The acceptor's probe has crossed.
+    Crossed,
+    NoVerbs {
+        failed: bool,
+        reason: String,
+    },
+}
+
+/// Why a link does not take the better transports.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reasons {
+    pub no_shm: String,
+    pub no_verbs: String,
+    /// Both sides have adapters, so this deserves a warning.
+    pub verbs_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +86,7 @@ pub struct Hello {
 pub struct Profile {
     pub shm: bool,
     pub tcp: bool,
+    pub verbs: bool,
     pub kernel: [u8; 8],
     /// The acceptor's number for this handshake, which the join quotes.
     pub ticket: u64,
@@ -65,8 +95,27 @@ pub struct Profile {
     pub host: String,
 }
 
-fn text_bytes(text: &str) -> Vec<u8> {
-    let end = (0..=text.len().min(MAX_TEXT)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+fn place_bytes(place: RemotePlace) -> Vec<u8> {
+    [&place.address.to_le_bytes()[..], &place.key.to_le_bytes()].concat()
+}
+
+fn outlet_bytes(outlet: &Outlet) -> Vec<u8> {
+    let Outlet { fabric, gid, prefix_len, lid, manager_lid, pkey, mtu, gbps, .. } = *outlet;
+    let flags = u8::from(outlet.needs_global) | u8::from(outlet.is_named) << 1;
+    let small = [fabric as u8, flags, prefix_len, mtu.ilog2() as u8, outlet.rank, outlet.distance];
+    let wide = [lid, manager_lid, pkey, gbps].map(u16::to_le_bytes);
+    [&gid.octets()[..], &small, wide.as_flattened()].concat()
+}
+
+fn terms_bytes(terms: &Terms) -> Vec<u8> {
+    let Terms { pair_number, sequence, index, buffer, max_message, window, reads, .. } = *terms;
+    let wide = [pair_number, sequence, index, buffer, max_message].map(u32::to_le_bytes);
+    let places = [terms.gate, terms.probe_page].map(place_bytes).concat();
+    [&outlet_bytes(&terms.outlet), wide.as_flattened(), &[window], &reads, &places].concat()
+}
+
+fn text_bytes(text: &str, most: usize) -> Vec<u8> {
+    let end = (0..=text.len().min(most)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     [&(end as u16).to_le_bytes(), &text.as_bytes()[..end]].concat()
 }
 
@@ -87,25 +136,45 @@ impl Message {
             Self::Challenge { version, features, nonce, id } => {
                 [&[2][..], &version.to_le_bytes(), &features.to_le_bytes(), nonce, &id.0].concat()
             }
-            Self::Proof { profile: Profile { shm, tcp, kernel, ticket, pid, host }, proof } => [
+            Self::Proof {
+                profile: Profile { shm, tcp, verbs, kernel, ticket, pid, host },
+                proof,
+            } => [
                 &[3][..],
                 proof,
-                &[u8::from(*shm) | u8::from(*tcp) << 1],
+                &[u8::from(*shm) | u8::from(*tcp) << 1 | u8::from(*verbs) << 2],
                 kernel,
                 &ticket.to_le_bytes(),
                 &pid.to_le_bytes(),
-                &text_bytes(host),
+                &text_bytes(host, MAX_TEXT),
             ]
             .concat(),
-            Self::Join { ticket, proof, no_shm } => {
-                [&[4][..], proof, &ticket.to_le_bytes(), &text_bytes(no_shm)].concat()
-            }
+            Self::Join { ticket, proof, reasons: Reasons { no_shm, no_verbs, verbs_failed } } => [
+                &[4][..],
+                proof,
+                &ticket.to_le_bytes(),
+                &text_bytes(no_shm, MAX_NO_SHM),
+                &text_bytes(no_verbs, MAX_NO_VERBS),
+                &[(*verbs_failed).into()],
+            ]
+            .concat(),
             Self::Joined { proof } => [&[5][..], proof].concat(),
             Self::Ready => vec![6],
             Self::Go => vec![7],
             Self::Duplicate => vec![8],
             Self::Refuse { wrong_worker, reason } => {
-                [&[9, (*wrong_worker).into()][..], &text_bytes(reason)].concat()
+                [&[9, (*wrong_worker).into()][..], &text_bytes(reason, MAX_TEXT)].concat()
+            }
+            Self::Ports(outlets) => {
+                let head = [10, outlets.len() as u8];
+                head.into_iter().chain(outlets.iter().flat_map(outlet_bytes)).collect()
+            }
+            Self::Pair { choice, terms, no_shm } => {
+                [vec![11, *choice], terms_bytes(terms), text_bytes(no_shm, MAX_NO_SHM)].concat()
+            }
+            Self::Crossed => vec![12],
+            Self::NoVerbs { failed, reason } => {
+                [vec![13, (*failed).into()], text_bytes(reason, MAX_TEXT)].concat()
             }
         };
         let mut bytes = [0; LEN];
@@ -136,23 +205,39 @@ impl Message {
                 let profile = Profile {
                     shm: transports & 1 != 0,
                     tcp: transports & 2 != 0,
+                    verbs: transports & 4 != 0,
                     kernel: fields.take()?,
                     ticket: u64::from_le_bytes(fields.take()?),
                     pid: u32::from_le_bytes(fields.take()?),
-                    host: fields.text()?,
+                    host: fields.text(MAX_TEXT)?,
                 };
                 Self::Proof { profile, proof }
             }
             4 => Self::Join {
                 proof: fields.take()?,
                 ticket: u64::from_le_bytes(fields.take()?),
-                no_shm: fields.text()?,
+                reasons: Reasons {
+                    no_shm: fields.text(MAX_NO_SHM)?,
+                    no_verbs: fields.text(MAX_NO_VERBS)?,
+                    verbs_failed: fields.byte()? != 0,
+                },
             },
             5 => Self::Joined { proof: fields.take()? },
             6 => Self::Ready,
             7 => Self::Go,
             8 => Self::Duplicate,
-            9 => Self::Refuse { wrong_worker: fields.byte()? != 0, reason: fields.text()? },
+            9 => Self::Refuse { wrong_worker: fields.byte()? != 0, reason: fields.text(MAX_TEXT)? },
+            10 => {
+                let count = fields.byte().filter(|&count| usize::from(count) <= MAX_OUTLETS)?;
+                Self::Ports((0..count).map(|_| fields.outlet()).collect::<Option<_>>()?)
+            }
+            11 => Self::Pair {
+                choice: fields.byte()?,
+                terms: fields.terms()?,
+                no_shm: fields.text(MAX_NO_SHM)?,
+            },
+            12 => Self::Crossed,
+            13 => Self::NoVerbs { failed: fields.byte()? != 0, reason: fields.text(MAX_TEXT)? },
             _ => return None,
         })
     }
@@ -176,10 +261,53 @@ impl Fields<'_> {
         self.take().map(u8::from_le_bytes)
     }
 
+    fn place(&mut self) -> Option<RemotePlace> {
+        let address = u64::from_le_bytes(self.take()?);
+        Some(RemotePlace { address, key: u32::from_le_bytes(self.take()?) })
+    }
+
+    fn outlet(&mut self) -> Option<Outlet> {
+        let gid = self.take::<16>()?.into();
+        let [fabric, flags, prefix_len, mtu, rank, distance] = self.take()?;
+        let mut wide = || self.take().map(u16::from_le_bytes);
+        Some(Outlet {
+            fabric: *[Fabric::InfiniBand, Fabric::RoceV1, Fabric::RoceV2]
+                .get(usize::from(fabric))?,
+            gid,
+            prefix_len,
+            lid: wide()?,
+            manager_lid: wide()?,
+            pkey: wide()?,
+            mtu: 1 << mtu.clamp(8, 15),
+            gbps: wide()?,
+            needs_global: flags & 1 != 0,
+            is_named: flags & 2 != 0,
+            rank,
+            distance,
+        })
+    }
+
+    fn terms(&mut self) -> Option<Terms> {
+        let outlet = self.outlet()?;
+        let mut wide = || self.take().map(u32::from_le_bytes);
+        Some(Terms {
+            outlet,
+            pair_number: wide()?,
+            sequence: wide()?,
+            index: wide()?,
+            buffer: wide()?,
+            max_message: wide()?,
+            window: self.byte()?,
+            reads: self.take()?,
+            gate: self.place()?,
+            probe_page: self.place()?,
+        })
+    }
+
     /// A peer's words end up in logs and terminals, so they may not hold control characters.
-    fn text(&mut self) -> Option<String> {
+    fn text(&mut self, most: usize) -> Option<String> {
         let len = usize::from(u16::from_le_bytes(self.take()?));
-        let (text, rest) = self.0.split_at_checked(len).filter(|_| len <= MAX_TEXT)?;
+        let (text, rest) = self.0.split_at_checked(len).filter(|_| len <= most)?;
         self.0 = rest;
         Some(str::from_utf8(text).ok()?.replace(char::is_control, "?"))
     }
@@ -193,16 +321,47 @@ mod tests {
     fn every_message_reads_back() {
         let (id, proof) = (WorkerId([1; 16]), [2; 32]);
         let hello = Hello { versions: [1, 3], features: 9, nonce: [4; 16], from: id, to: None };
+        let host = "né".into();
         let profile =
-            Profile {
-                shm: true, tcp: false, kernel: [5; 8], ticket: 6, pid: 7, host: "né".into()
-            };
+            Profile { shm: true, tcp: false, verbs: true, kernel: [5; 8], ticket: 6, pid: 7, host };
+        let (no_shm, no_verbs) = ("s".repeat(MAX_NO_SHM), "v".repeat(MAX_NO_VERBS));
+        let reasons = Reasons { no_shm: no_shm.clone(), no_verbs, verbs_failed: true };
+        let outlet = Outlet {
+            fabric: Fabric::RoceV2,
+            gid: "fd00::7".parse().unwrap(),
+            prefix_len: 64,
+            lid: 1,
+            manager_lid: 2,
+            pkey: 0x8003,
+            mtu: 1024,
+            gbps: 400,
+            needs_global: false,
+            is_named: true,
+            rank: 4,
+            distance: 5,
+        };
+        let terms = Terms {
+            outlet,
+            pair_number: 1,
+            sequence: 2,
+            index: 3,
+            buffer: 4,
+            window: 5,
+            reads: [6, 7],
+            max_message: 8,
+            gate: RemotePlace { address: 9, key: 10 },
+            probe_page: RemotePlace { address: 11, key: 12 },
+        };
         for message in [
             Message::Hello(Hello { to: Some(WorkerId([8; 16])), ..hello.clone() }),
             Message::Hello(hello),
             Message::Challenge { version: 1, features: 2, nonce: [3; 16], id },
             Message::Proof { profile, proof },
-            Message::Join { ticket: 1, proof, no_shm: "why".into() },
+            Message::Join { ticket: 1, proof, reasons },
+            Message::Ports(vec![outlet; MAX_OUTLETS]),
+            Message::Pair { choice: 3, terms, no_shm },
+            Message::Crossed,
+            Message::NoVerbs { failed: true, reason: "none".into() },
             Message::Joined { proof },
             Message::Ready,
             Message::Go,

@@ -9,5 +9,6 @@ mod dial;
 mod join;
 mod listeners;
 pub mod message;
+mod verbs;
 
 pub(crate) use connector::{Carrier, Connector, Established, Goal, Outcome};

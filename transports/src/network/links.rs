@@ -13,8 +13,8 @@ use crate::any_link::{AnyLink, Kind};
 use crate::handshake::{Carrier, Established, Goal, Outcome};
 use crate::host::explain;
 use crate::identity::WorkerId;
-use crate::path::{NO_VERBS, size_ranges};
-use crate::{Address, Method, PassedOver, Path, Transport, socket, tcp};
+use crate::path::size_ranges;
+use crate::{Address, Method, Path, Transport, socket, tcp};
 
 impl<M: Memory> Network<M> {
     /// The handle for the worker at `address`. The link is made on first use.
@@ -51,6 +51,11 @@ impl<M: Memory> Network<M> {
             );
         }
         Ok(address)
+    }
+
+    /// Whether a peer may already count as up a link that this side does not have yet.
+    pub fn awaits_go(&self) -> bool {
+        self.connector.awaits_go()
     }
 
     pub fn stop_listening(&mut self) {
@@ -135,7 +140,7 @@ impl<M: Memory> Network<M> {
         let waiting = self.roster.present(id).filter(|&peer| self.protocol.needs_link(peer));
         let peer = waiting.unwrap_or_else(|| self.add_peer(id, None));
         let key = self.roster.get(peer).map_or(0, |entry| entry.key);
-        let (link, path, watched) = self.enlist(carrier, key, name);
+        let (link, path, watched) = self.enlist(carrier, peer, key, name);
         self.attach(peer, link, path);
         if let Err(cause) = watched {
             let text = format!(
@@ -149,35 +154,35 @@ impl<M: Memory> Network<M> {
         peer
     }
 
-    fn enlist(&mut self, carrier: Carrier, key: u64, peer: String) -> (Kind, Path, io::Result<()>) {
+    fn enlist(
+        &mut self,
+        carrier: Carrier,
+        peer: Peer,
+        key: u64,
+        name: String,
+    ) -> (Kind, Path, io::Result<()>) {
         match carrier {
             Carrier::Shm(mut link) => {
                 let watched = link.enlist(&self.poller, key, self.barrier, self.numa_node);
                 let (sizes, why_streamed) = link.methods();
-                let (transport, passed_over) = (Transport::Shm, Vec::new());
-                (
-                    Kind::Shm(link),
-                    Path { peer, transport, passed_over, sizes, why_streamed },
-                    watched,
-                )
+                let path = Path { why_streamed, ..Path::new(name, Transport::Shm, sizes) };
+                (Kind::Shm(link), path, watched)
             }
-            Carrier::Tcp { mut link, no_shm } => {
+            Carrier::Verbs { half, control, no_shm } => {
+                let (adapter, mut link) = (Some(half.adapter()), half.link);
+                let watched = link.enlist(&self.poller, peer, control);
+                let (sizes, why_streamed) = link.methods();
+                let path = Path::new(name, Transport::Verbs, sizes).passing_over([no_shm]);
+                (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
+            }
+            Carrier::Tcp { mut link, reasons } => {
                 let watched = self.tcp.enlist(&mut link, key);
                 let no_uring = self.tcp.uring_excuse();
                 let transport =
                     if no_uring.is_some() { Transport::Epoll } else { Transport::Uring };
-                let reasons = [Some(no_shm), Some(NO_VERBS.into()), no_uring];
-                let passed_over = (Transport::CHOICES.iter().zip(reasons))
-                    .filter_map(|(&transport, reason)| {
-                        Some(PassedOver { transport, reason: reason? })
-                    })
-                    .collect();
-                let sizes = tcp::size_ranges(&self.host.config);
-                (
-                    Kind::Tcp(link),
-                    Path { peer, transport, passed_over, sizes, why_streamed: None },
-                    watched,
-                )
+                let reasons = [reasons.no_shm, reasons.no_verbs].into_iter().chain(no_uring);
+                let path = Path::new(name, transport, tcp::size_ranges(&self.host.config));
+                (Kind::Tcp(link), path.passing_over(reasons), watched)
             }
         }
     }
@@ -193,12 +198,7 @@ impl<M: Memory> Network<M> {
     fn attach_in_process(&mut self, peer: Peer, link: Kind, name: String) {
         let link = AnyLink(link);
         let sizes = size_ranges(link.limits().eager_max, Method::Streamed, Method::Streamed);
-        let (transport, passed_over) = (Transport::Local, Vec::new());
-        self.attach(
-            peer,
-            link.0,
-            Path { peer: name, transport, passed_over, sizes, why_streamed: None },
-        );
+        self.attach(peer, link.0, Path::new(name, Transport::Local, sizes));
     }
 
     fn link_to_self(&mut self, peer: Peer) {
@@ -220,8 +220,16 @@ impl<M: Memory> Network<M> {
         self.protocol.has_said_all(peer)
             && match self.protocol.link_mut(peer) {
                 Some(AnyLink(Kind::Tcp(link))) => link.is_delivered(),
+                Some(AnyLink(Kind::Verbs(link))) => link.is_delivered(),
                 _ => true,
             }
+    }
+
+    /// Whether an ended link still has frames to deliver. The kernel does that for a socket, but a
+    /// queue pair needs its process.
+    pub fn is_lingering(&mut self) -> bool {
+        self.release_ended();
+        self.connector.verbs.is_lingering()
     }
 }
 

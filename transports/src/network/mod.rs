@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use selvedge_core::memory::Memory;
-use selvedge_core::{Error, ErrorKind, Peer, Protocol, error};
+use selvedge_core::{Error, Peer, Protocol};
 
 use clock::{Alarm, Ticker};
 pub(crate) use roster::Roster;
@@ -23,6 +23,7 @@ use crate::identity::random;
 use crate::path::TURNED_OFF;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::shm::{Barrier, Doorbell};
+use crate::verbs::Owner;
 use crate::{Address, Host, Transport, Waker, tcp};
 
 /// A deadline is checked against the precise clock once it is this near. It is more than a tick.
@@ -57,6 +58,8 @@ pub struct Network<M: Memory> {
     sweep_at: Option<Instant>,
     /// Spare room for lists of peers, so that sleeping allocates nothing.
     scratch: Vec<Peer>,
+    /// Those that have to be told of news on their queue pairs.
+    woken: Vec<Owner>,
     host: Arc<Host>,
     numa_node: Option<usize>,
 }
@@ -84,13 +87,6 @@ impl<M: Memory> Network<M> {
             false if host.config.allows_tcp() => tcp.uring_excuse(),
             false => Some(TURNED_OFF.into()),
         };
-        if let (Err(no_shm), Some(no_tcp)) = (&shm, &no_tcp) {
-            let text = format!(
-                "no transport can be used. shm: {no_shm}. verbs: {}. TCP: {no_tcp}",
-                crate::path::NO_VERBS
-            );
-            return Err(error::new(ErrorKind::InvalidSetting, text));
-        }
         let now = Instant::now();
         Ok(Self {
             protocol: Protocol::new(budget, salt),
@@ -111,6 +107,7 @@ impl<M: Memory> Network<M> {
             warm: Vec::new(),
             sweep_at: None,
             scratch: Vec::new(),
+            woken: Vec::new(),
             host,
             numa_node,
         })
@@ -156,6 +153,9 @@ impl<M: Memory> Network<M> {
         if self.tcp.has_links() {
             worked |= self.tcp.poll(&mut self.protocol, &self.roster);
         }
+        if self.connector.verbs.is_in_use() {
+            worked |= self.poll_verbs();
+        }
         worked |= self.protocol.progress();
         if self.protocol.earliest_deadline().is_some_and(|when| when <= self.horizon) {
             worked |= self.protocol.expire(Instant::now());
@@ -165,6 +165,28 @@ impl<M: Memory> Network<M> {
             worked = true;
         }
         worked
+    }
+
+    #[inline(never)]
+    fn poll_verbs(&mut self) -> bool {
+        let worked = self.connector.verbs.poll(&mut self.woken);
+        if self.woken.is_empty() { worked } else { self.wake_owners() }
+    }
+
+    #[inline(never)]
+    fn wake_owners(&mut self) -> bool {
+        while let Some(owner) = self.woken.pop() {
+            match owner {
+                Owner::Peer(peer) => self.protocol.activate(peer),
+                Owner::Handshake(id) => {
+                    self.connector.advance(id, &self.roster);
+                    self.apply_outcomes();
+                    self.expect_news();
+                }
+                Owner::Nobody => {}
+            }
+        }
+        true
     }
 
     /// Asks the poller: at every tick, and more often while news is expected from it. The gap
@@ -248,6 +270,9 @@ impl<M: Memory> Network<M> {
                 self.connector.advance(id, &self.roster);
                 return self.apply_outcomes();
             }
+            Token::Completions(number) => return self.connector.verbs.on_completions(number),
+            Token::Adapter(number) => return self.connector.verbs.on_adapter(number),
+            Token::Connection(key) => return self.connector.verbs.on_control(key),
             Token::Control(key) | Token::Data(key) | Token::Process(key) => key,
         };
         let Some(peer) = self.roster.peer_of(key) else { return };

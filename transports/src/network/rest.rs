@@ -58,8 +58,10 @@ impl<M: Memory> Network<M> {
         peers.retain(|&peer| self.quiet_for(peer, now) >= quiet);
         let mut unfenced = false;
         for &peer in &peers {
-            if let Some(AnyLink(Kind::Shm(link))) = self.protocol.link_mut(peer) {
-                unfenced |= link.arm();
+            match self.protocol.link_mut(peer) {
+                Some(AnyLink(Kind::Shm(link))) => unfenced |= link.arm(),
+                Some(AnyLink(Kind::Verbs(link))) => link.set_parked(true),
+                _ => {}
             }
         }
         if !peers.is_empty() && !Barrier::run(unfenced) {
@@ -78,6 +80,7 @@ impl<M: Memory> Network<M> {
         match self.protocol.link_mut(peer).map(|link| &mut link.0) {
             Some(Kind::Shm(link)) if !parked => link.disarm(),
             Some(Kind::Shm(link)) => link.finish_trim(warm),
+            Some(Kind::Verbs(link)) if !parked => link.set_parked(false),
             Some(Kind::Tcp(link)) if parked => {
                 self.tcp.park(link, key);
                 if link.has_ended() {
@@ -112,6 +115,7 @@ impl<M: Memory> Network<M> {
                         }
                         true
                     }
+                    Some(Kind::Verbs(link)) => link.trim(),
                     Some(Kind::Tcp(link)) => link.trim(),
                     Some(Kind::Local(link)) => link.trim(),
                     _ => true,
@@ -139,6 +143,9 @@ impl<M: Memory> Network<M> {
         }
         // This submits the requests that parking made.
         self.tcp.run_ring(&mut self.protocol, &self.roster);
+        if self.connector.verbs.is_in_use() && (!self.connector.verbs.arm() || self.poll_verbs()) {
+            return false;
+        }
         if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
             return false;
         }

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use selvedge_core::memory::Span;
 
 use super::mapping::{Mapping, create_file, file_size_limit, sealed_len};
+use crate::verbs::Registrations;
 
 const FIRST_SEGMENT: usize = 64 << 20;
 const SEGMENTS: usize = 15;
@@ -30,6 +31,8 @@ pub struct Arena {
     file: OwnedFd,
     segments: [OnceLock<Mapping>; SEGMENTS],
     free: Mutex<FreeRuns>,
+    /// The blocks that are in use, by offset.
+    blocks: Mutex<BTreeMap<usize, Arc<Registrations>>>,
 }
 
 /// Free runs of the file, none of which spans two segments.
@@ -100,7 +103,12 @@ impl Arena {
     pub(crate) fn new() -> io::Result<Self> {
         let len = (segment_start(SEGMENTS) as u64).min(file_size_limit());
         let file = create_file("selvedge-buffers", len)?;
-        Ok(Self { file, segments: Default::default(), free: Mutex::default() })
+        Ok(Self {
+            file,
+            segments: Default::default(),
+            free: Mutex::default(),
+            blocks: Mutex::default(),
+        })
     }
 
     /// Gives `len` zeroed bytes, aligned to a page if they fill one, and to 64 bytes otherwise.
@@ -124,6 +132,7 @@ impl Arena {
         let span = Span::new(mapping.base().wrapping_add(within), len);
         // SAFETY: the run was free, so these mapped bytes are ours alone.
         unsafe { span.as_ptr().write_bytes(0, len) };
+        self.blocks().insert(offset, Arc::new(Registrations::of(span)));
         Ok(Block { arena: self.clone(), offset, span })
     }
 
@@ -153,6 +162,18 @@ impl Arena {
         })
     }
 
+    fn blocks(&self) -> MutexGuard<'_, BTreeMap<usize, Arc<Registrations>>> {
+        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The registrations of the block that `span` lies in, if there is one.
+    pub(crate) fn registrations_of(&self, span: Span) -> Option<Arc<Registrations>> {
+        let offset = self.offset_of(span)? as usize;
+        let blocks = self.blocks();
+        let (start, found) = blocks.range(..=offset).next_back()?;
+        (offset + span.len() <= start + found.block.len()).then(|| found.clone())
+    }
+
     pub(super) fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
@@ -168,6 +189,9 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        // Deregistering is slow, so it happens after the lock is released.
+        let registrations = self.arena.blocks().remove(&self.offset);
+        drop(registrations);
         let mut free = self.arena.free.lock().unwrap_or_else(PoisonError::into_inner);
         let (offset, mut run) = free.merge(self.offset, self.span.len());
         if run.touched >= RETURN_PAGES_AT {

@@ -130,14 +130,7 @@ impl TcpLink {
     }
 
     fn describe(&self, cause: Errno) -> String {
-        match cause {
-            Errno::CONNRESET | Errno::PIPE => PEER_LEFT.into(),
-            Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH => format!(
-                "its host stopped answering for {} s, which SELVEDGE_PEER_TIMEOUT allows ({cause})",
-                self.peer_timeout.as_secs()
-            ),
-            _ => format!("its connection failed ({cause})"),
-        }
+        socket::describe_failure(cause, self.peer_timeout)
     }
 
     /// Stops sending. Reading then ends by itself, after what the kernel already has.

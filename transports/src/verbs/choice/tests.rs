@@ -1,0 +1,1 @@
+//! Tables like those of real hosts.

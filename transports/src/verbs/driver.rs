@@ -1,0 +1,184 @@
+//! A worker's stations: makes them as links need them, polls them and puts them to sleep.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+
+use super::adapters::source_for;
+use super::choice;
+use super::half::{Half, Terms};
+use super::link::VerbsLink;
+use super::pinning::explain;
+use super::queues::{Fault, Owner};
+use super::station::Station;
+use super::table::{Candidate, Outlet};
+use crate::identity::random;
+use crate::path::PEER_LEFT;
+use crate::poller::{Poller, Token};
+use crate::{Host, socket};
+
+struct Post {
+    station: Rc<Station>,
+    /// The next completion will make the descriptor readable.
+    is_armed: bool,
+    is_broken: bool,
+}
+
+pub(crate) struct Driver {
+    /// None is ever removed, so that a number names one for good.
+    posts: Vec<Post>,
+    host: Arc<Host>,
+    poller: Poller,
+}
+
+// SAFETY: a station is shared only by one worker's driver and links, which change threads together.
+unsafe impl Send for Driver {}
+
+impl Driver {
+    pub fn new(host: Arc<Host>, poller: Poller) -> Self {
+        Self { posts: Vec::new(), host, poller }
+    }
+
+    /// The position of this side's half of the best pair, and of the peer's.
+    pub fn choose(ours: &[Candidate], theirs: &[Outlet]) -> Result<(usize, usize), String> {
+        let ours: Vec<Outlet> = ours.iter().map(|candidate| candidate.outlet).collect();
+        choice::choose(&ours, theirs, source_for)
+    }
+
+    /// Makes this side's end of a link for the handshake with this number.
+    pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<Half, String> {
+        let mut open = || {
+            let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
+            let number = self.station_on(&candidate.device)?;
+            let station = self.posts[number].station.clone();
+            let page = station.adapter.probe_page()?;
+            let (probe_page, reads) =
+                (page.pin.place_of(page.span()), station.adapter.device.reads);
+            let (index, gate) = station.add(candidate, Owner::Handshake(attempt))?;
+            let link = VerbsLink { station, index, station_number: number as u32, packet: 0 };
+            let mut hub = link.hub();
+            let terms = Terms {
+                outlet: candidate.outlet,
+                pair_number: hub.pair(index).map_or(0, |pair| pair.queue_pair.number),
+                sequence,
+                index,
+                buffer: hub.plan().buffer as u32,
+                window: hub.plan().window as u8,
+                reads,
+                max_message: candidate.max_message,
+                gate,
+                probe_page,
+            };
+            drop(hub);
+            Ok(Half { link, candidate: candidate.clone(), terms })
+        };
+        open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
+    }
+
+    fn station_on(&mut self, device: &str) -> std::io::Result<usize> {
+        let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
+        let is_it = |post: &Post| !post.is_broken && Arc::ptr_eq(&post.station.adapter, &adapter);
+        if let Some(number) = self.posts.iter().position(is_it) {
+            return Ok(number);
+        }
+        let station = Rc::new(Station::new(self.host.clone(), adapter)?);
+        let number = self.posts.len() as u64;
+        let watch = || {
+            let mut hub = station.hub.borrow_mut();
+            self.poller.add(&hub.adapter().queues, Token::Completions(number))?;
+            self.poller.add(&station.mailbox, Token::Adapter(number))?;
+            self.poller.add(&station.adapter.device, Token::Adapter(number))
+        };
+        watch().inspect_err(|_| self.unwatch(&station))?;
+        self.posts.push(Post { station, is_armed: false, is_broken: false });
+        Ok(number as usize)
+    }
+
+    fn unwatch(&self, station: &Station) {
+        self.poller.remove(&station.hub.borrow_mut().adapter().queues);
+        self.poller.remove(&station.mailbox);
+        self.poller.remove(&station.adapter.device);
+    }
+
+    /// Warns the first time that adapters which seemed fit could not be used.
+    pub fn note_fallback(&self, why: &str) {
+        if self.host.adapters.warned_of_fallback.swap(true, Relaxed) {
+            crate::note!(Debug, "a link uses TCP instead of RDMA: {why}");
+        } else {
+            crate::note!(Warn, "a link uses TCP instead of RDMA, and others may too: {why}");
+        }
+    }
+
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        !self.posts.is_empty()
+    }
+
+    /// Takes completions, and says whether there were any. `woken` gets parked owners with news.
+    #[inline(always)]
+    pub fn poll(&mut self, woken: &mut Vec<Owner>) -> bool {
+        let mut worked = false;
+        for post in &self.posts {
+            let mut hub = post.station.hub.borrow_mut();
+            worked |= hub.turn(Instant::now);
+            if !hub.woken.is_empty() {
+                woken.append(&mut hub.woken);
+            }
+        }
+        worked
+    }
+
+    /// Has the next completion wake the worker. One that came just before does not, so `poll` has
+    /// to follow. False if the worker has to go on polling.
+    pub fn arm(&mut self) -> bool {
+        self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
+            let mut hub = post.station.hub.borrow_mut();
+            post.is_armed = !hub.is_unused() && hub.adapter().queues.arm().is_ok();
+            post.is_armed || hub.is_unused()
+        })
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.posts.iter().filter_map(|post| post.station.hub.borrow().next_timer()).min()
+    }
+
+    /// Whether a dropped link is still delivering its last frames, or being taken apart.
+    pub fn is_lingering(&self) -> bool {
+        self.posts.iter().any(|post| post.station.hub.borrow().is_lingering())
+    }
+
+    pub fn on_completions(&mut self, number: u64) {
+        let post = &mut self.posts[number as usize];
+        post.station.hub.borrow_mut().adapter().queues.take_notices();
+        post.is_armed = false;
+    }
+
+    pub fn on_adapter(&mut self, number: u64) {
+        let Post { station, is_broken, .. } = &self.posts[number as usize];
+        if !(*is_broken || station.read_events()) {
+            // A device that has gone leaves its descriptors readable for good.
+            self.unwatch(station);
+            self.posts[number as usize].is_broken = true;
+        }
+    }
+
+    /// Reads a link's idle connection, on which anything at all is news.
+    pub fn on_control(&mut self, key: u64) {
+        let mut hub = self.posts[(key >> 32) as usize].station.hub.borrow_mut();
+        let index = key as u32;
+        let pair = hub.has(index).then(|| hub.pair(index)).flatten();
+        let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
+        let why = match recv(&*control, &mut [0; 1], RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => return,
+            Ok((0, _)) => PEER_LEFT.into(),
+            Ok(_) => "it sent bytes on its idle connection".into(),
+            Err(cause) => socket::describe_failure(cause, self.host.config.peer_timeout),
+        };
+        control.unwatch();
+        hub.fail(index, Fault::Other(why));
+    }
+}

@@ -1,0 +1,155 @@
+//! One side of a link while the handshake connects it and tries it.
+
+use std::time::{Duration, Instant};
+
+use selvedge_core::remote::RemotePlace;
+
+use super::link::VerbsLink;
+use super::pinning::explain;
+use super::queues::{Agreement, Plan};
+use super::sys::Route;
+use super::table::{Candidate, Fabric, Outlet};
+
+/// The longest read, unless an adapter allows less.
+const CHUNK: u32 = 1 << 20;
+const LEAST_PACKET: u32 = 1 << 10;
+const LEAST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// The unit of a queue pair's timeout.
+const TICK: Duration = Duration::from_nanos(4096);
+
+/// What a side tells the other about its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub outlet: Outlet,
+    pub pair_number: u32,
+    /// The number of its first packet.
+    pub sequence: u32,
+    /// What packets to it are to be labelled with.
+    pub index: u32,
+    /// The length of its receive buffers, and how many of them the other side may fill.
+    pub buffer: u32,
+    pub window: u8,
+    /// How many reads it may start, and how many it serves at once.
+    pub reads: [u8; 2],
+    pub max_message: u32,
+    pub gate: RemotePlace,
+    pub probe_page: RemotePlace,
+}
+
+impl Terms {
+    fn is_sound(&self) -> bool {
+        (1..=Plan::MOST_WINDOW).contains(&self.window.into())
+            && self.buffer.min(self.max_message) >= LEAST_PACKET
+            && !self.reads.contains(&0)
+            && [self.pair_number, self.sequence, self.index].iter().all(|&number| number < 1 << 24)
+    }
+}
+
+/// The exponent whose eight tries take at most `peer_timeout`. One lost packet can hold a link up
+/// for a whole try, so a try is never much more than two seconds.
+fn retry_exponent(peer_timeout: Duration) -> u8 {
+    (peer_timeout.as_nanos() / (8 * TICK.as_nanos())).max(1).ilog2().min(19) as u8
+}
+
+pub(crate) struct Half {
+    pub link: VerbsLink,
+    pub(super) candidate: Candidate,
+    pub terms: Terms,
+}
+
+impl Half {
+    /// The port, as a path names it.
+    pub fn adapter(&self) -> String {
+        self.candidate.to_string()
+    }
+
+    fn route(&self, theirs: &Terms) -> Route {
+        let (config, ours) = (&self.link.station.host.config, &self.terms);
+        let is_global = ours.outlet.fabric != Fabric::InfiniBand
+            || ours.outlet.needs_global
+            || theirs.outlet.needs_global
+            || config.verbs.gid_index.is_some()
+            || config.verbs.traffic_class != 0;
+        Route {
+            port: self.candidate.port,
+            lid: theirs.outlet.lid,
+            global: is_global.then_some((self.candidate.gid_index, theirs.outlet.gid)),
+            mtu: ours.outlet.mtu.min(theirs.outlet.mtu),
+            service_level: config.verbs.service_level,
+            traffic_class: config.verbs.traffic_class,
+            pair_number: theirs.pair_number,
+            sequences: [ours.sequence, theirs.sequence],
+            reads: [ours.reads[0].min(theirs.reads[1]), ours.reads[1]],
+            timeout: retry_exponent(config.peer_timeout),
+        }
+    }
+
+    pub fn connect(&mut self, theirs: &Terms) -> Result<(), String> {
+        if !theirs.is_sound() {
+            return Err("the other side's queue pair has limits that make no sense".into());
+        }
+        let (route, ours) = (self.route(theirs), &self.terms);
+        let max_message = ours.max_message.min(theirs.max_message);
+        self.link.packet = ours.buffer.min(theirs.buffer).min(max_message);
+        let mut hub = self.link.hub();
+        let pair = &mut hub.pair(self.link.index).ok_or("its port went down")?.queue_pair;
+        pair.connect(&route).map_err(|cause| self.unreachable(theirs, &explain(cause)))?;
+        let agreement = Agreement {
+            index: theirs.index,
+            window: theirs.window.into(),
+            packet: self.link.packet as usize,
+            inline: pair.inline,
+            chunk: max_message.min(CHUNK) as usize,
+            gate: theirs.gate,
+        };
+        hub.agree(self.link.index, agreement);
+        Ok(())
+    }
+
+    /// Both pairs must be connected. Gives the time by which the probe should have crossed.
+    pub fn probe(&mut self, theirs: &Terms) -> Result<Instant, String> {
+        let station = &self.link.station;
+        let page = station.adapter.probe_page().map_err(explain)?;
+        let (span, key) = (page.span(), page.pin.key());
+        // SAFETY: the station keeps the adapter, and so its page.
+        unsafe { self.link.hub().probe(self.link.index, span, key, theirs.probe_page) };
+        let one_try = TICK * (1 << retry_exponent(station.host.config.peer_timeout));
+        Ok(Instant::now() + LEAST_PROBE_PATIENCE.max(one_try * 5 / 2))
+    }
+
+    /// Whether the probe has crossed. If it has not, the driver will say when to ask again.
+    pub fn has_crossed(&mut self, theirs: &Terms, give_up: Instant) -> Result<bool, String> {
+        let (is_late, index) = (Instant::now() >= give_up, self.link.index);
+        let mut hub = self.link.hub();
+        // This side may be the one that was busy.
+        hub.drain();
+        hub.set_parked(index, true);
+        let (has_crossed, has_failed) = (hub.has_crossed(index), hub.fault(index).is_some());
+        drop(hub);
+        match has_failed {
+            true => Err(self.unreachable(theirs, &selvedge_core::link::Link::cause(&self.link))),
+            false if is_late && !has_crossed => Err(self.unreachable(theirs, "no answer came")),
+            false => Ok(has_crossed),
+        }
+    }
+
+    fn unreachable(&self, theirs: &Terms, why: &str) -> String {
+        format!(
+            "{} cannot reach the other port ({}): {why}; check the fabric and its MTU, or choose \
+             ports with SELVEDGE_DEVICES",
+            self.candidate, theirs.outlet
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_end_within_the_peer_timeout() {
+        let exponents = [2, 10, 30, 86_400].map(|s| retry_exponent(Duration::from_secs(s)));
+        assert_eq!(exponents, [15, 18, 19, 19]);
+        assert!(TICK * (8 << 18) <= Duration::from_secs(10));
+    }
+}

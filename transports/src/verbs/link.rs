@@ -1,0 +1,226 @@
+//! The link over one queue pair, with an idle TCP connection that tells whether the peer lives.
+
+use std::cell::RefMut;
+use std::io;
+use std::rc::Rc;
+
+use rustix::event::epoll::EventFlags;
+use selvedge_core::Peer;
+use selvedge_core::frame::{HEADER_LEN, Header};
+use selvedge_core::link::{Glance, Incoming, Limits, Link, Put};
+use selvedge_core::memory::{Body, Span};
+use selvedge_core::remote::{Remote, RemotePlace};
+
+use super::pinning::REGISTER_FROM;
+use super::queues::{Fault, Hub, MAX_BODY, Owner};
+use super::station::{Hardware, Station};
+use super::sys::{self, Access};
+use crate::poller::{Poller, Token, Watched};
+use crate::{Config, Method, SizeRange};
+
+/// The most of one link's sends that are registered at once. Further ones are streamed.
+const MOST_EXPOSED: usize = 256;
+const RETRIES_EXCEEDED: u32 = 12;
+
+fn eager_max(config: &Config) -> usize {
+    config.eager_max.unwrap_or(MAX_BODY).min(MAX_BODY)
+}
+
+pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange> {
+    let (eager_max, (eager, streamed)) = (eager_max(config), (Method::Eager, Method::Streamed));
+    let read = if may_register { Method::RdmaRead } else { streamed };
+    vec![
+        SizeRange { from: 0, to: Some(eager_max), plain: eager, shared: eager },
+        SizeRange {
+            from: eager_max + 1,
+            to: Some(REGISTER_FROM - 1),
+            plain: streamed,
+            shared: read,
+        },
+        SizeRange { from: REGISTER_FROM, to: None, plain: read, shared: read },
+    ]
+}
+
+pub(crate) struct VerbsLink {
+    pub(super) station: Rc<Station>,
+    pub(super) index: u32,
+    /// The station's place among the worker's.
+    pub(super) station_number: u32,
+    /// The longest packet.
+    pub(super) packet: u32,
+}
+
+// SAFETY: a station is shared only by one worker's driver and links, which change threads together.
+unsafe impl Send for VerbsLink {}
+
+impl VerbsLink {
+    #[inline(always)]
+    pub(super) fn hub(&self) -> RefMut<'_, Hub<Hardware>> {
+        self.station.hub.borrow_mut()
+    }
+
+    /// Takes over the socket of the handshake that made the link.
+    pub fn enlist(&mut self, poller: &Poller, peer: Peer, mut control: Watched) -> io::Result<()> {
+        let token = Token::Connection(u64::from(self.station_number) << 32 | u64::from(self.index));
+        let watched = control.watch(poller, token, EventFlags::IN);
+        let mut hub = self.hub();
+        hub.set_owner(self.index, Owner::Peer(peer));
+        hub.pair(self.index).into_iter().zip([control]).for_each(|(pair, control)| {
+            pair.control = Some(control);
+        });
+        watched
+    }
+
+    /// Has the driver report the link's next news, or not.
+    pub fn set_parked(&mut self, parked: bool) {
+        self.hub().set_parked(self.index, parked);
+    }
+
+    /// Whether the peer's adapter has acknowledged everything, so that closing can lose nothing.
+    pub fn is_delivered(&mut self) -> bool {
+        self.hub().settle(self.index)
+    }
+
+    pub fn trim(&mut self) -> bool {
+        let mut hub = self.hub();
+        hub.pair(self.index).into_iter().for_each(|pair| pair.exposed.shrink_to_fit());
+        hub.trim(self.index)
+    }
+
+    /// How messages travel, and why long ones are streamed if they are.
+    pub fn methods(&self) -> (Vec<SizeRange>, Option<String>) {
+        let why_streamed = self.station.why_streamed();
+        (size_ranges(&self.station.host.config, why_streamed.is_none()), why_streamed)
+    }
+
+    /// Credit and room come back only by completions, which a program that just sends never polls.
+    #[cold]
+    fn put_after_poll(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        let mut hub = self.hub();
+        if hub.poll() > 0 { hub.put(self.index, header, body, batch) } else { Put::Full }
+    }
+}
+
+// SAFETY: a body lies in a receive buffer or in the connection's assembly, which only `consume`
+// gives back, and the hub checks its length before showing it.
+unsafe impl Link for VerbsLink {
+    fn limits(&self) -> Limits {
+        // Whole kibibytes, so that a data frame ends where a packet on the wire does.
+        let chunk = (self.packet as usize & !1023) - HEADER_LEN;
+        Limits { eager_max: eager_max(&self.station.host.config), chunk: chunk.min(MAX_BODY) }
+    }
+
+    #[inline(always)]
+    fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        let put = self.hub().put(self.index, header, body, batch);
+        if put == Put::Full { self.put_after_poll(header, body, batch) } else { put }
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.hub().has_room(self.index)
+    }
+
+    fn flush(&mut self) -> bool {
+        self.hub().flush(self.index)
+    }
+
+    fn poll(&mut self) -> bool {
+        let mut hub = self.hub();
+        hub.glance(self.index) == Glance::Nothing && hub.poll() > 0
+    }
+
+    #[inline(always)]
+    fn peek(&mut self) -> Incoming {
+        self.hub().peek(self.index)
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, header: Header) {
+        self.hub().consume(self.index, header);
+    }
+
+    #[inline(always)]
+    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
+        self.hub().take_while(self.index, most, take)
+    }
+
+    #[inline(always)]
+    fn glance(&mut self) -> Glance {
+        self.hub().glance(self.index)
+    }
+
+    fn cause(&self) -> String {
+        match self.hub().fault(self.index) {
+            Some(Fault::Status(RETRIES_EXCEEDED)) => "its adapter stopped answering".into(),
+            Some(&Fault::Status(status)) => {
+                format!("its queue pair failed ({})", sys::status_text(status))
+            }
+            Some(&Fault::Refused(cause)) => {
+                format!("the adapter refused a request ({})", io::Error::from_raw_os_error(cause))
+            }
+            Some(Fault::Other(why)) => why.clone(),
+            None => String::new(),
+        }
+    }
+
+    fn remote(&mut self) -> Option<&mut dyn Remote> {
+        Some(self)
+    }
+}
+
+// SAFETY: the hub names a read only when its last request has completed, or its pair is destroyed.
+unsafe impl Remote for VerbsLink {
+    fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
+        let is_long = bytes.len() > eager_max(&self.station.host.config);
+        let mut hub = self.hub();
+        let exposed = &mut hub.pair(self.index)?.exposed;
+        let pin = (is_long && exposed.len() < MOST_EXPOSED)
+            .then(|| self.station.pin(bytes, Access::Source))??;
+        let place = pin.place_of(bytes);
+        exposed.insert(send, pin);
+        Some(place)
+    }
+
+    fn conceal(&mut self, send: u64) {
+        self.hub().pair(self.index).and_then(|pair| pair.exposed.remove(&send));
+    }
+
+    fn withdraw(&mut self) -> u32 {
+        self.hub().withdraw(self.index)
+    }
+
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool {
+        let pin = (!room.is_empty()).then(|| self.station.pin(room, Access::Local)).flatten();
+        // SAFETY: the pin covers the room, for which the caller vouches.
+        pin.map(|pin| unsafe {
+            self.hub().start_read(self.index, (id, from), (room, pin.key()), pin)
+        })
+        .is_some()
+    }
+
+    fn stop_read(&mut self, id: u32) -> bool {
+        self.hub().stop_read(self.index, id)
+    }
+
+    fn next_landed(&mut self) -> Option<u32> {
+        self.hub().next_landed(self.index)
+    }
+
+    fn ask_gate(&mut self, commits: u32) {
+        self.hub().ask_gate(self.index, commits);
+    }
+
+    fn gate_answer(&mut self) -> Option<u32> {
+        self.hub().gate_answer(self.index)
+    }
+
+    fn abort(&mut self) {
+        self.hub().fail(self.index, Fault::Other("it was dropped".into()));
+    }
+}
+
+impl Drop for VerbsLink {
+    fn drop(&mut self) {
+        self.hub().abandon(self.index);
+    }
+}

@@ -1,0 +1,28 @@
+//! The link over RDMA reliable connections, on InfiniBand and RoCE.
+
+// Without a binding no device opens, so much of this is never reached.
+#![cfg_attr(not(any(feature = "verbs", feature = "rdma-sys")), allow(dead_code, unused_imports))]
+
+mod adapters;
+mod choice;
+mod driver;
+mod events;
+mod half;
+mod link;
+mod pinning;
+mod queues;
+mod station;
+mod sys;
+mod table;
+
+pub(crate) use adapters::Adapters;
+pub use choice::MAX_OUTLETS;
+pub(crate) use choice::{candidates, names_port};
+pub(crate) use driver::Driver;
+pub(crate) use half::Half;
+pub use half::Terms;
+pub(crate) use link::{VerbsLink, size_ranges};
+pub(crate) use pinning::{Registrations, may_register, memory_excuse};
+pub(crate) use queues::Owner;
+pub(crate) use table::Candidate;
+pub use table::{Fabric, Outlet};

@@ -1,0 +1,157 @@
+//! Registered memory, and its share of the process's locked-memory limit.
+//!
+//! Registration pins pages, not addresses. So only memory that the library owns stays registered
+//! between transfers, and its registration goes when it does.
+
+use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
+
+use super::queues::Plan;
+use super::sys::{Access, Device, Region};
+use crate::shm::Mapping;
+
+/// What this library has registered, in the whole process.
+static PINNED: AtomicUsize = AtomicUsize::new(0);
+
+/// The locked-memory limit in bytes, which a privileged process does not have.
+#[derive(Clone, Copy)]
+pub(super) struct Limit(usize);
+
+impl Limit {
+    pub fn read() -> Self {
+        let sets = capabilities(None);
+        let is_exempt = sets.is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+        Self(stated_limit().filter(|_| !is_exempt).unwrap_or(usize::MAX))
+    }
+
+    /// What one more worker's buffers may take, so that there is some left for those to come.
+    pub fn for_buffers(self) -> usize {
+        self.0.saturating_sub(PINNED.load(Relaxed)) / 4
+    }
+
+    /// Payloads can do without, so they leave a quarter for workers and queue pairs.
+    pub fn allows_payload(self, len: usize) -> bool {
+        self.could_allow(PINNED.load(Relaxed).saturating_add(len))
+    }
+
+    pub fn could_allow(self, len: usize) -> bool {
+        len <= self.0 / 4 * 3
+    }
+}
+
+/// From this length, registering a program's buffer for one transfer costs less than copying it.
+pub(super) const REGISTER_FROM: usize = 256 << 10;
+
+/// Whether the limit leaves room for any long message to be registered.
+pub(crate) fn may_register() -> bool {
+    Limit::read().could_allow(REGISTER_FROM)
+}
+
+/// Why the limit rules verbs out, if it does.
+pub(crate) fn memory_excuse() -> Option<String> {
+    // A probe page and a page of gates come on top of the buffers.
+    let least = Plan::LEAST_BYTES + 3 * rustix::param::page_size();
+    remedy().filter(|_| Limit::read().0 < least)
+}
+
+fn stated_limit() -> Option<usize> {
+    getrlimit(Resource::Memlock).current.map(|limit| limit as usize)
+}
+
+/// The limit and its remedy, if there is a limit.
+pub(super) fn remedy() -> Option<String> {
+    stated_limit().map(|limit| {
+        format!(
+            "the locked-memory limit is {} KiB; raise it with `ulimit -l unlimited`, or memlock in \
+             limits.conf, a systemd unit or a container's ulimits",
+            limit >> 10
+        )
+    })
+}
+
+/// An error from a call that pins memory, with the remedy if the limit may be the cause.
+pub(super) fn explain(cause: io::Error) -> String {
+    match (cause.raw_os_error(), remedy()) {
+        (Some(libc::ENOMEM | libc::EPERM), Some(remedy)) => format!("{cause}: {remedy}"),
+        _ => crate::host::explain(cause),
+    }
+}
+
+pub(crate) struct Pin {
+    region: Region,
+    bytes: usize,
+}
+
+impl Pin {
+    pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
+        let (region, page) = (device.register(span, access)?, rustix::param::page_size());
+        let bytes = (span.as_ptr().addr() % page + span.len()).next_multiple_of(page);
+        PINNED.fetch_add(bytes, Relaxed);
+        Ok(Self { region, bytes })
+    }
+
+    pub(super) fn key(&self) -> u32 {
+        self.region.local_key
+    }
+
+    /// How a peer names bytes that lie in this registration.
+    pub(super) fn place_of(&self, span: Span) -> RemotePlace {
+        RemotePlace { address: span.as_ptr().addr() as u64, key: self.region.remote_key }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        PINNED.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Zeroed pages of the transport's own, registered for as long as they are mapped.
+pub(super) struct Pages {
+    pub pin: Pin,
+    mapping: Mapping,
+}
+
+impl Pages {
+    pub fn new(device: &Arc<Device>, len: usize, access: Access) -> io::Result<Self> {
+        let mapping = Mapping::private(len)?;
+        Ok(Self { pin: Pin::new(device, Span::new(mapping.base(), len), access)?, mapping })
+    }
+
+    pub fn span(&self) -> Span {
+        Span::new(self.mapping.base(), self.mapping.len())
+    }
+}
+
+/// The registrations of one of the library's buffers: one for each adapter that has used it.
+pub(crate) struct Registrations {
+    pub block: Span,
+    pins: Mutex<Vec<Arc<Pin>>>,
+}
+
+// SAFETY: the span is only an address to register.
+unsafe impl Sync for Registrations {}
+
+impl Registrations {
+    pub fn of(block: Span) -> Self {
+        Self { block, pins: Mutex::default() }
+    }
+
+    pub(super) fn on(&self, device: &Arc<Device>, limit: Limit) -> Option<Arc<Pin>> {
+        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pin) = pins.iter().find(|pin| Arc::ptr_eq(&pin.region.device, device)) {
+            return Some(pin.clone());
+        }
+        let fits = limit.allows_payload(self.block.len());
+        let pin = Arc::new(fits.then(|| Pin::new(device, self.block, Access::Library))?.ok()?);
+        pins.push(pin.clone());
+        Some(pin)
+    }
+}

@@ -1,0 +1,276 @@
+//! One queue pair's traffic in both directions, and how it ends.
+
+use std::time::Instant;
+
+use selvedge_core::Peer;
+use selvedge_core::frame::Header;
+use selvedge_core::link::{self, Put};
+use selvedge_core::memory::{Body, Span};
+use selvedge_core::remote::RemotePlace;
+
+use super::commons::Commons;
+use super::incoming::{Incoming, Label, Packet, Violation};
+use super::outgoing::Outgoing;
+use super::reads::Reads;
+use super::send_queue::{Hold, SendQueue};
+use super::{Action, Adapter, Done, Gate};
+
+/// Why a connection ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// A completion had this status.
+    Status(u32),
+    /// A post failed with this error number.
+    Refused(i32),
+    Other(String),
+}
+
+/// Who is to hear of a connection's news.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Handshake(u64),
+    Peer(Peer),
+    /// The link is dropped. The connection stays until the peer has what was posted.
+    Nobody,
+}
+
+/// What the handshake has settled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Agreement {
+    /// The other side's index for the connection.
+    pub index: u32,
+    /// The packets that it takes at once, and the longest one that both sides' buffers hold.
+    pub window: u32,
+    pub packet: usize,
+    /// The longest send that this side's queue pair copies at once.
+    pub inline: usize,
+    /// The longest read.
+    pub chunk: usize,
+    pub gate: RemotePlace,
+}
+
+pub(super) struct Connection<A: Adapter> {
+    /// First, so that the pair is destroyed before anything that its requests refer to.
+    pub queue: SendQueue<A>,
+    pub pair_number: u32,
+    pub generation: u16,
+    pub incoming: Incoming,
+    pub outgoing: Outgoing,
+    pub reads: Reads<A::Pin>,
+    pub owner: Owner,
+    /// The owner does not poll, and has to be told of the next news.
+    pub is_parked: bool,
+    pub has_crossed: bool,
+    /// Someone waits to hear that all has been delivered.
+    settling: bool,
+    /// The adapter has said that it takes no more receives for this pair.
+    pub is_quiet: bool,
+    /// When to stop waiting for deliveries, or for the flush.
+    pub deadline: Option<Instant>,
+    /// The deadline is the flush's.
+    pub is_flushing: bool,
+}
+
+impl<A: Adapter> Connection<A> {
+    pub fn new(queue: SendQueue<A>, pair_number: u32, generation: u16, gate: Gate) -> Self {
+        Self {
+            queue,
+            pair_number,
+            generation,
+            incoming: Incoming::new(),
+            outgoing: Outgoing::default(),
+            reads: Reads::new(gate),
+            owner: Owner::Nobody,
+            is_parked: true,
+            has_crossed: false,
+            settling: false,
+            is_quiet: false,
+            deadline: None,
+            is_flushing: false,
+        }
+    }
+
+    pub fn agree(&mut self, Agreement { index, window, packet, inline, chunk, gate }: Agreement) {
+        self.outgoing.open(Label::of(index), window, packet, inline);
+        (self.reads.chunk, self.reads.gate.theirs) = (chunk, gate);
+    }
+
+    /// Writes and then reads a whole packet's worth, so that a path which drops long packets in
+    /// either direction is found out. Neither needs the peer's processor, or a receive buffer.
+    ///
+    /// # Safety
+    /// `page` must be registered under `key`, and outlive the pair.
+    pub unsafe fn probe(
+        &mut self,
+        commons: &mut Commons<A>,
+        page: Span,
+        key: u32,
+        to: RemotePlace,
+    ) {
+        if !self.queue.has_place(commons) {
+            let why = "its completion queue is full of requests to peers that do not answer";
+            return self.queue.fail(commons, Fault::Other(why.into()));
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.queue.post_one(commons, Action::Write(to), (page, Some(key)), None);
+            self.queue.post_one(commons, Action::Read(to), (page, Some(key)), Some(Hold::Probe));
+        }
+    }
+
+    #[inline(always)]
+    pub fn put(
+        &mut self,
+        commons: &mut Commons<A>,
+        header: Header,
+        body: impl Body,
+        batch: bool,
+    ) -> Put {
+        self.outgoing.put(&mut self.queue, commons, header, body, batch)
+    }
+
+    /// The end is reported only when the pair is destroyed, and all that came has been read.
+    #[inline(always)]
+    pub fn peek(&self) -> link::Incoming {
+        match self.incoming.peek() {
+            Some((header, body)) => link::Incoming::Frame(header, body),
+            None if self.queue.pair.is_none() => link::Incoming::Ended,
+            None => link::Incoming::Nothing,
+        }
+    }
+
+    #[inline(always)]
+    pub fn consume(&mut self, commons: &mut Commons<A>, header: Header) {
+        let result = self.incoming.consume(commons, header, &mut self.outgoing.owed);
+        self.after_reading(commons, result);
+    }
+
+    #[inline(always)]
+    fn after_reading(&mut self, commons: &mut Commons<A>, result: Result<(), Violation>) {
+        match result {
+            Err(violation) => self.expel(commons, violation),
+            Ok(()) if self.is_credit_due(commons) => self.resume(commons),
+            Ok(()) => {}
+        }
+    }
+
+    #[inline(always)]
+    fn is_credit_due(&self, commons: &Commons<A>) -> bool {
+        self.outgoing.owed * 2 >= commons.plan.window
+    }
+
+    #[cold]
+    fn expel(&mut self, commons: &mut Commons<A>, violation: Violation) {
+        self.incoming.discard(commons);
+        self.stop_hearing(commons, Fault::Other(violation.into()));
+    }
+
+    /// Leaves what has come, since the protocol may be looking at it.
+    #[cold]
+    pub fn stop_hearing(&mut self, commons: &mut Commons<A>, fault: Fault) {
+        // No packet carries this number, so nothing that follows a gap is delivered.
+        self.pair_number = u32::MAX;
+        self.queue.fail(commons, fault);
+    }
+
+    #[inline(always)]
+    pub fn on_packet(&mut self, commons: &mut Commons<A>, buffer: u32, done: &Done) {
+        let label = Label(done.immediate);
+        let unrepaid = self.incoming.held() + self.outgoing.owed as usize;
+        let is_sound = self.outgoing.add_credit(label.credit());
+        if done.len == 0 || !is_sound || unrepaid >= commons.plan.window as usize {
+            return self.on_odd_packet(commons, buffer, is_sound && done.len == 0);
+        }
+        let packet = Packet { buffer, len: done.len, is_fragment: label.is_fragment() };
+        if self.owner == Owner::Nobody {
+            return commons.give_back(buffer);
+        }
+        let result = self.incoming.arrive(commons, packet, &mut self.outgoing.owed);
+        if packet.is_fragment || result.is_err() {
+            self.after_reading(commons, result);
+        }
+    }
+
+    /// An empty packet only returns credit, and needs none.
+    #[inline(never)]
+    fn on_odd_packet(&mut self, commons: &mut Commons<A>, buffer: u32, is_credit: bool) {
+        commons.give_back(buffer);
+        if !is_credit {
+            let violation = "it sent a packet without credit, or returned too much";
+            self.stop_hearing(commons, Fault::Other(violation.into()));
+        }
+    }
+
+    pub fn on_sent(&mut self, commons: &mut Commons<A>, done: &Done) {
+        if done.status != 0 {
+            self.queue.fail(commons, Fault::Status(done.status));
+        }
+        self.queue.retire(commons, done.id);
+        self.release_holds(commons, done.status == 0);
+        self.resume(commons);
+    }
+
+    fn release_holds(&mut self, commons: &mut Commons<A>, succeeded: bool) {
+        while let Some(hold) = self.queue.next_released() {
+            match hold {
+                Hold::Buffer(buffer) => self.outgoing.free_buffer(commons, buffer),
+                Hold::Chunk(read) => self.reads.on_chunk(read, succeeded),
+                Hold::GateAnswer => self.reads.answer = succeeded.then(|| self.reads.gate.answer()),
+                Hold::Probe => self.has_crossed = succeeded,
+            }
+        }
+    }
+
+    /// Posts whatever is due that is not a frame.
+    #[inline(never)]
+    pub fn resume(&mut self, commons: &mut Commons<A>) {
+        let nothing = (Span::EMPTY, None);
+        if self.is_credit_due(commons) && self.queue.has_place(commons) {
+            let action = self.outgoing.send_action(false);
+            // SAFETY: it refers to no memory.
+            unsafe { self.queue.post_one(commons, action, nothing, None) };
+        }
+        let reads_wait = self.reads.post(&mut self.queue, commons);
+        if self.settling && self.queue.has_silent_tail() && self.queue.has_place(commons) {
+            self.queue.reserve(commons);
+            let action = Action::Write(self.reads.gate.theirs);
+            let work = self.queue.request(commons, action, nothing, true);
+            // SAFETY: as above.
+            unsafe { self.queue.post(commons, &[work]) };
+        }
+        self.settling &= self.queue.has_silent_tail();
+        let is_waiting = reads_wait || self.settling || self.is_credit_due(commons);
+        if is_waiting && self.queue.lacks_entries(commons) {
+            self.queue.watch(commons);
+        }
+    }
+
+    /// Whether the peer's adapter has all that was posted, or never will. If that is not known, a
+    /// completion that tells is asked for.
+    pub fn settle(&mut self, commons: &mut Commons<A>) -> bool {
+        self.settling = true;
+        self.resume(commons);
+        let is_delivered = !(self.queue.has_silent_tail() || self.queue.awaits_completion());
+        is_delivered || self.queue.fault.is_some()
+    }
+
+    pub fn is_short(&self, commons: &Commons<A>) -> bool {
+        self.queue.lacks_entries(commons) || self.outgoing.lacks_buffers(commons)
+    }
+
+    /// Frees what the requests held. The pair must be destroyed, and its completions polled.
+    pub fn write_off(&mut self, commons: &mut Commons<A>) {
+        self.outgoing.discard(commons);
+        self.queue.write_off(commons);
+        self.release_holds(commons, false);
+    }
+
+    /// Gives back what only past traffic needed, and says whether that was all of it.
+    pub fn trim(&mut self, commons: &mut Commons<A>) -> bool {
+        // Unsignalled requests would keep their entries in the completion queue for good.
+        self.settle(commons);
+        self.queue.trim();
+        self.reads.trim();
+        self.incoming.trim() & self.outgoing.trim()
+    }
+}

@@ -1,0 +1,62 @@
+//! The registered words through which a connection's two sides agree on cancelled sends.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
+
+/// Offsets of little-endian words. The peer reads the first and writes the second. The other two
+/// are this side's ends of its own questions to the peer's gate.
+const WITHDRAWALS: usize = 0;
+const COMMITS: usize = 8;
+const ANSWER: usize = 16;
+const QUESTION: usize = 24;
+
+/// Invariant: `span` is [`Gate::LEN`] aligned bytes, registered under `key`, that outlive this.
+pub(crate) struct Gate {
+    span: Span,
+    key: u32,
+    pub(super) theirs: RemotePlace,
+    /// Kept here too, since any peer could write the word.
+    withdrawals: u32,
+}
+
+impl Gate {
+    pub const LEN: usize = 64;
+
+    /// # Safety
+    /// The arguments must keep the type's invariant, and no other gate may use the bytes.
+    pub unsafe fn new(span: Span, key: u32) -> Self {
+        let gate = Self { span, key, theirs: RemotePlace::default(), withdrawals: 0 };
+        [WITHDRAWALS, COMMITS].into_iter().for_each(|at| gate.word(at).store(0, SeqCst));
+        gate
+    }
+
+    fn word(&self, at: usize) -> &AtomicU32 {
+        // SAFETY: the invariant. Only atomics and the adapter touch these bytes.
+        unsafe { AtomicU32::from_ptr(self.span.part(at, 4).as_ptr().cast()) }
+    }
+
+    /// Counts a withdrawal, and then gives the peer's commits.
+    pub fn withdraw(&mut self) -> u32 {
+        self.withdrawals = self.withdrawals.wrapping_add(1);
+        self.word(WITHDRAWALS).store(self.withdrawals.to_le(), SeqCst);
+        u32::from_le(self.word(COMMITS).load(SeqCst))
+    }
+
+    /// The two ends of the write that tells the peer of `commits`.
+    pub(super) fn question(&self, commits: u32) -> ((Span, Option<u32>), RemotePlace) {
+        self.word(QUESTION).store(commits.to_le(), SeqCst);
+        ((self.span.part(QUESTION, 4), Some(self.key)), self.theirs.plus(COMMITS))
+    }
+
+    /// The two ends of the read that fetches the peer's withdrawals.
+    pub(super) fn reply(&self) -> ((Span, Option<u32>), RemotePlace) {
+        ((self.span.part(ANSWER, 4), Some(self.key)), self.theirs.plus(WITHDRAWALS))
+    }
+
+    pub(super) fn answer(&self) -> u32 {
+        u32::from_le(self.word(ANSWER).load(SeqCst))
+    }
+}

@@ -1,0 +1,418 @@
+//! All of a worker's connections on one adapter: hands each its completions, and takes the ended
+//! ones apart in the right order.
+
+use std::time::{Duration, Instant};
+
+use selvedge_core::frame::Header;
+use selvedge_core::link::{Glance, Incoming, Put};
+use selvedge_core::memory::{Body, Span};
+use selvedge_core::remote::RemotePlace;
+
+use super::commons::Commons;
+use super::connection::Connection;
+use super::incoming::Label;
+use super::send_queue::SendQueue;
+use super::{Adapter, Agreement, Buffers, Done, Fault, Gate, Owner, POLL_BATCH, Plan, RECEIVE};
+
+/// How long a pair in error may take to flush. Some drivers never say that it has.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Names a connection in events that may come after it has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ConnectionId {
+    pub index: u32,
+    pub generation: u16,
+}
+
+pub(crate) struct Hub<A: Adapter> {
+    /// Before `commons`, so that the pairs are destroyed before the queues that they use.
+    connections: Vec<Option<Connection<A>>>,
+    commons: Commons<A>,
+    vacant: Vec<u32>,
+    generation: u16,
+    /// Parked owners that have news.
+    pub woken: Vec<Owner>,
+    /// How long a dropped link may take to deliver what was posted.
+    linger: Duration,
+}
+
+impl<A: Adapter> Hub<A> {
+    /// # Safety
+    /// `buffers` must be registered, be the hub's alone, and outlive `adapter`.
+    pub unsafe fn new(adapter: A, plan: Plan, buffers: Buffers, linger: Duration) -> Self {
+        let (connections, vacant, woken) = Default::default();
+        let commons = Commons::new(adapter, plan, buffers);
+        Self { connections, commons, vacant, generation: 0, woken, linger }
+    }
+
+    pub fn adapter(&mut self) -> &mut A {
+        &mut self.commons.adapter
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.commons.plan
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.vacant.len() == self.connections.len()
+    }
+
+    /// The id that the next connection will have, unless there are too many.
+    pub fn next_id(&self) -> Option<ConnectionId> {
+        let index = self.vacant.last().map_or(self.connections.len(), |&index| index as usize);
+        (index < Label::MOST_CONNECTIONS)
+            .then_some(ConnectionId { index: index as u32, generation: self.generation })
+    }
+
+    /// Adds a connection under `next_id`. Its index is good until it is passed to `abandon`.
+    pub fn add(&mut self, pair: A::Pair, pair_number: u32, gate: Gate, owner: Owner) -> u32 {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.connections.push(None);
+            self.connections.len() as u32 - 1
+        });
+        let queue = SendQueue::new(pair, index, self.commons.plan.depth);
+        let connection = Connection::new(queue, pair_number, self.generation, gate);
+        self.connections[index as usize].insert(connection).owner = owner;
+        self.generation = self.generation.wrapping_add(1);
+        index
+    }
+
+    #[inline(always)]
+    fn parts(&mut self, index: u32) -> (&mut Connection<A>, &mut Commons<A>) {
+        let connection = self.connections[index as usize].as_mut();
+        (connection.expect("a connection stays until it is abandoned"), &mut self.commons)
+    }
+
+    /// The index of a connection that is still there.
+    pub fn find(&self, id: ConnectionId) -> Option<u32> {
+        let connection = self.connections.get(id.index as usize)?.as_ref()?;
+        (connection.generation == id.generation).then_some(id.index)
+    }
+
+    pub fn has(&self, index: u32) -> bool {
+        self.connections.get(index as usize).is_some_and(Option::is_some)
+    }
+
+    pub fn indexes(&self) -> Vec<u32> {
+        (0..self.connections.len() as u32).filter(|&index| self.has(index)).collect()
+    }
+
+    /// `None` once it is destroyed.
+    pub fn pair(&mut self, index: u32) -> Option<&mut A::Pair> {
+        self.parts(index).0.queue.pair.as_mut()
+    }
+
+    pub fn agree(&mut self, index: u32, agreement: Agreement) {
+        self.parts(index).0.agree(agreement);
+    }
+
+    /// Starts to find out whether the two adapters reach each other.
+    ///
+    /// # Safety
+    /// `page` must be registered under `key`, and outlive the hub.
+    pub unsafe fn probe(&mut self, index: u32, page: Span, key: u32, to: RemotePlace) {
+        let (connection, commons) = self.parts(index);
+        // SAFETY: the caller's promise.
+        unsafe { connection.probe(commons, page, key, to) };
+    }
+
+    pub fn has_crossed(&mut self, index: u32) -> bool {
+        self.parts(index).0.has_crossed
+    }
+
+    pub fn fault(&mut self, index: u32) -> Option<&Fault> {
+        self.parts(index).0.queue.fault.as_ref()
+    }
+
+    pub fn set_owner(&mut self, index: u32, owner: Owner) {
+        self.parts(index).0.owner = owner;
+    }
+
+    /// Has the owner put in `woken` at the connection's next news, or not.
+    pub fn set_parked(&mut self, index: u32, parked: bool) {
+        self.parts(index).0.is_parked = parked;
+    }
+
+    #[inline(always)]
+    pub fn put(&mut self, index: u32, header: Header, body: impl Body, batch: bool) -> Put {
+        let (connection, commons) = self.parts(index);
+        connection.put(commons, header, body, batch)
+    }
+
+    pub fn has_room(&mut self, index: u32) -> bool {
+        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
+        outgoing.has_room(queue, commons)
+    }
+
+    pub fn flush(&mut self, index: u32) -> bool {
+        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
+        outgoing.flush(queue, commons)
+    }
+
+    #[inline(always)]
+    pub fn glance(&mut self, index: u32) -> Glance {
+        match self.peek(index) {
+            Incoming::Nothing => Glance::Nothing,
+            Incoming::Frame(..) => Glance::Frame,
+            _ => Glance::Unknown,
+        }
+    }
+
+    #[inline(always)]
+    pub fn peek(&mut self, index: u32) -> Incoming {
+        self.parts(index).0.peek()
+    }
+
+    #[inline(always)]
+    pub fn consume(&mut self, index: u32, header: Header) {
+        let (connection, commons) = self.parts(index);
+        connection.consume(commons, header);
+    }
+
+    #[inline(always)]
+    pub fn take_while(
+        &mut self,
+        index: u32,
+        most: usize,
+        mut take: impl FnMut(Header, Span) -> bool,
+    ) -> usize {
+        let (connection, commons) = self.parts(index);
+        let mut count = 0;
+        while count < most
+            && let Some((header, body)) = connection.incoming.peek()
+            && take(header, body)
+        {
+            connection.consume(commons, header);
+            count += 1;
+        }
+        count
+    }
+
+    /// # Safety
+    /// `room` must not be empty, must be registered under `key` while `pin` lives, and must stay
+    /// valid until `next_landed` names the read, `stop_read` says true or the hub is dropped.
+    pub unsafe fn start_read(
+        &mut self,
+        index: u32,
+        (id, from): (u32, RemotePlace),
+        (room, key): (Span, u32),
+        pin: A::Pin,
+    ) {
+        let (connection, commons) = self.parts(index);
+        // SAFETY: the caller's promise.
+        unsafe { connection.reads.start(id, from, room, key, pin) };
+        connection.resume(commons);
+    }
+
+    /// False if part is still in flight.
+    pub fn stop_read(&mut self, index: u32, id: u32) -> bool {
+        let Connection { reads, queue, .. } = self.parts(index).0;
+        let is_over = reads.stop(id);
+        // A send could overtake the read, and have the peer deregister what it still refers to.
+        queue.fence_next |= !is_over;
+        is_over
+    }
+
+    pub fn next_landed(&mut self, index: u32) -> Option<u32> {
+        self.parts(index).0.reads.next_landed()
+    }
+
+    pub fn withdraw(&mut self, index: u32) -> u32 {
+        self.parts(index).0.reads.gate.withdraw()
+    }
+
+    pub fn ask_gate(&mut self, index: u32, commits: u32) {
+        let (connection, commons) = self.parts(index);
+        connection.reads.question = Some(commits);
+        connection.resume(commons);
+    }
+
+    pub fn gate_answer(&mut self, index: u32) -> Option<u32> {
+        self.parts(index).0.reads.answer.take()
+    }
+
+    /// Whether the peer's adapter has every frame that was put, or never will.
+    pub fn settle(&mut self, index: u32) -> bool {
+        let (connection, commons) = self.parts(index);
+        connection.settle(commons)
+            && (!connection.outgoing.is_holding() || connection.queue.fault.is_some())
+    }
+
+    pub fn trim(&mut self, index: u32) -> bool {
+        let (connection, commons) = self.parts(index);
+        connection.trim(commons)
+    }
+
+    /// Breaks a connection. What has arrived can still be read.
+    pub fn fail(&mut self, index: u32, fault: Fault) {
+        let (connection, commons) = self.parts(index);
+        connection.queue.fail(commons, fault);
+    }
+
+    /// The adapter has said that it takes no more receives for this pair.
+    pub fn on_quiet(&mut self, index: u32) {
+        self.parts(index).0.is_quiet = true;
+        self.fail(index, Fault::Other("its queue pair went into the error state".into()));
+    }
+
+    /// Gives up an index. Frames that are not posted yet are lost.
+    pub fn abandon(&mut self, index: u32) {
+        let (connection, commons) = self.parts(index);
+        let was_linked = matches!(connection.owner, Owner::Peer(_));
+        connection.owner = Owner::Nobody;
+        connection.incoming.discard(commons);
+        connection.outgoing.discard(commons);
+        connection.outgoing.owed = 0;
+        if !(was_linked && connection.reads.is_empty()) {
+            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+        }
+        connection.queue.watch(commons);
+    }
+
+    /// Whether a dropped link is still delivering its last frames, or being taken apart.
+    pub fn is_lingering(&self) -> bool {
+        self.watched().any(|one| one.owner == Owner::Nobody)
+    }
+
+    fn watched(&self) -> impl Iterator<Item = &Connection<A>> {
+        self.commons.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
+    }
+
+    /// When `turn` is next needed, if nothing happens before.
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.watched().filter_map(|connection| connection.deadline).min()
+    }
+
+    /// One round of the worker's progress. Says whether anything happened.
+    #[inline(always)]
+    pub fn turn(&mut self, now: impl Fn() -> Instant) -> bool {
+        self.commons.round = self.commons.round.wrapping_add(1);
+        let any = self.poll() > 0;
+        any | (!self.commons.watched.is_empty() && self.attend(now))
+    }
+
+    /// Takes one batch of completions, and gives their number.
+    #[inline(always)]
+    pub fn poll(&mut self) -> usize {
+        let count = self.commons.adapter.poll();
+        for at in 0..count {
+            let done = self.commons.adapter.done(at);
+            let buffer = done.id as u32;
+            let named = self.connections.get_mut(Label(done.immediate).index());
+            match named.and_then(Option::as_mut) {
+                Some(connection)
+                    if done.id & RECEIVE != 0
+                        && done.status == 0
+                        && connection.pair_number == done.pair_number =>
+                {
+                    connection.on_packet(&mut self.commons, buffer, &done);
+                    wake(connection, &mut self.woken);
+                }
+                _ => self.on_other(at),
+            }
+        }
+        count
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, at: usize) {
+        let done = self.commons.adapter.done(at);
+        if done.id & RECEIVE != 0 {
+            return self.on_stray_packet(&done);
+        }
+        if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
+            connection.on_sent(&mut self.commons, &done);
+            wake(connection, &mut self.woken);
+        }
+    }
+
+    /// A receive that failed, or whose label does not fit the pair that it came by.
+    #[cold]
+    fn on_stray_packet(&mut self, done: &Done) {
+        self.commons.give_back(done.id as u32);
+        let mut all = self.connections.iter_mut().flatten();
+        if let Some(connection) = all.find(|one| one.pair_number == done.pair_number) {
+            let fault = match done.status {
+                0 => Fault::Other("it sent a packet with another link's label".into()),
+                status => Fault::Status(status),
+            };
+            connection.stop_hearing(&mut self.commons, fault);
+        }
+    }
+
+    /// Polls all that has completed so far, which is at most what the queue holds.
+    pub fn drain(&mut self) {
+        let batches = (self.commons.plan.completions() as usize).div_ceil(POLL_BATCH);
+        (0..=batches).find(|_| self.poll() < POLL_BATCH);
+    }
+
+    #[inline(never)]
+    fn attend(&mut self, now: impl Fn() -> Instant) -> bool {
+        let (mut at, mut any) = (0, false);
+        while let Some(&index) = self.commons.watched.get(at) {
+            let (connection, commons) = self.parts(index);
+            let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
+            let waits = if is_ending { None } else { Some(connection.is_short(commons)) };
+            if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
+                at += 1;
+                continue;
+            }
+            self.commons.watched.swap_remove(at);
+            let Some(connection) = &mut self.connections[index as usize] else { continue };
+            connection.queue.is_watched = false;
+            connection.resume(&mut self.commons);
+            wake(connection, &mut self.woken);
+            if connection.owner == Owner::Nobody {
+                self.connections[index as usize] = None;
+                self.vacant.push(index);
+            }
+            any = true;
+        }
+        any
+    }
+
+    /// Takes an ending connection a step further, and says whether its pair is destroyed.
+    fn wind_up(&mut self, index: u32, now: Instant) -> bool {
+        let linger = self.linger;
+        let (connection, commons) = self.parts(index);
+        if connection.queue.pair.is_none() {
+            return true;
+        }
+        if connection.queue.fault.is_none() {
+            let is_late = now >= *connection.deadline.get_or_insert(now + linger);
+            if !(connection.settle(commons) || is_late) {
+                return false;
+            }
+            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+        }
+        if !std::mem::replace(&mut connection.is_flushing, true) {
+            connection.deadline = Some(now + FLUSH_PATIENCE);
+        }
+        let is_flushed = connection.is_quiet && !connection.queue.awaits_completion();
+        if !is_flushed && connection.deadline.is_some_and(|deadline| now < deadline) {
+            return false;
+        }
+        // Destroying a pair may discard its completions, and with them buffers of the shared
+        // queue. Or it may leave them, and then they must not reach the index's next owner.
+        self.drain();
+        self.parts(index).0.queue.pair = None;
+        self.drain();
+        let (connection, commons) = self.parts(index);
+        (connection.pair_number, connection.deadline) = (u32::MAX, None);
+        connection.write_off(commons);
+        true
+    }
+}
+
+#[inline(always)]
+fn wake<A: Adapter>(connection: &mut Connection<A>, woken: &mut Vec<Owner>) {
+    #[cold]
+    fn push(woken: &mut Vec<Owner>, owner: Owner) {
+        woken.push(owner);
+    }
+
+    if connection.is_parked {
+        connection.is_parked = false;
+        push(woken, connection.owner);
+    }
+}

@@ -1,0 +1,97 @@
+//! The accounting of one worker's queues on one adapter. It is pure logic: every call to the
+//! adapter goes through [`Adapter`], so that tests can put a stricter one in its place.
+//!
+//! Frames travel in *packets*, each of which is one RDMA send into one buffer of the shared receive
+//! queue. These rules keep a real adapter content:
+//!
+//! - A request has a place in its send queue, and an entry in the completion queue, from before it
+//!   is posted until a completion that is at least as late has been polled.
+//! - A buffer that is not sent inline is kept for just as long.
+//! - A connection takes from a shared pool only while it holds less than is left, so those that
+//!   stall cannot starve the rest.
+
+mod commons;
+mod connection;
+mod gate;
+mod hub;
+mod incoming;
+mod outgoing;
+mod plan;
+mod reads;
+mod send_queue;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
+
+pub(super) use commons::Buffers;
+pub(crate) use connection::Owner;
+pub(super) use connection::{Agreement, Fault};
+pub(super) use gate::Gate;
+pub(super) use hub::{ConnectionId, Hub};
+pub(super) use outgoing::MAX_BODY;
+pub(super) use plan::Plan;
+
+/// The most requests in one post.
+pub(super) const CHAIN: usize = 4;
+/// The most completions in one poll.
+pub(super) const POLL_BATCH: usize = 32;
+/// Marks the id of a receive, whose low bits are its buffer's number.
+pub(super) const RECEIVE: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Send { immediate: u32 },
+    Read(RemotePlace),
+    Write(RemotePlace),
+}
+
+/// One request for a send queue.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work {
+    pub id: u64,
+    pub action: Action,
+    pub local: Span,
+    /// The key of the registration that `local` lies in, or `None` to have it copied at once.
+    pub key: Option<u32>,
+    pub signalled: bool,
+    /// It starts only when the reads before it have ended.
+    pub fenced: bool,
+}
+
+/// One completion. `len` and `immediate` mean something only for a receive that succeeded.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Done {
+    pub id: u64,
+    /// Zero for success.
+    pub status: u32,
+    pub pair_number: u32,
+    pub len: u32,
+    pub immediate: u32,
+}
+
+/// A shared receive queue, a completion queue, and the queue pairs that use them.
+pub(super) trait Adapter {
+    /// Dropping it destroys the queue pair, after which none of its requests touches memory.
+    type Pair;
+    /// Keeps memory registered.
+    type Pin;
+
+    /// Posts at most [`CHAIN`] requests. After an error, which is the system's number for it,
+    /// some of them may have been posted.
+    ///
+    /// # Safety
+    /// Each request's memory must stay valid until it completes, or only for the call if it has no
+    /// key.
+    unsafe fn post(&mut self, pair: &mut Self::Pair, work: &[Work]) -> Result<(), i32>;
+
+    /// Hands receive buffers to the adapter, and says how many of them it took.
+    fn post_receives(&mut self, buffers: &[u32]) -> usize;
+
+    /// Takes at most [`POLL_BATCH`] completions, which `done` then gives.
+    fn poll(&mut self) -> usize;
+
+    fn done(&self, index: usize) -> Done;
+
+    /// Puts a queue pair in the error state, which flushes its requests.
+    fn break_off(&mut self, pair: &mut Self::Pair);
+}

@@ -1,0 +1,270 @@
+//! Packs one connection's frames into packets, and posts them while there is credit.
+
+use std::mem::{self, MaybeUninit};
+
+use selvedge_core::MAX_TRY_SEND;
+use selvedge_core::frame::{HEADER_LEN, Header, kind};
+use selvedge_core::frame_queue::FrameQueue;
+use selvedge_core::link::Put;
+use selvedge_core::memory::{Body, Span};
+
+use super::commons::Commons;
+use super::incoming::Label;
+use super::send_queue::{Hold, SendQueue};
+use super::{Action, Adapter, CHAIN, Work};
+
+/// The longest body. A frame that is longer than a packet is copied twice more, and has to be kept
+/// on both sides, so this bounds what a peer costs.
+pub(crate) const MAX_BODY: usize = MAX_TRY_SEND;
+/// The longest packet that is ever sent inline.
+const MAX_INLINE: usize = 220;
+
+/// A packet in a send buffer. It has its credit and its place, and is not yet posted.
+#[derive(Clone, Copy, Default)]
+struct Staged {
+    buffer: u32,
+    len: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Outgoing {
+    /// Packets that the peer has room for, out of `window`.
+    credit: u32,
+    window: u32,
+    /// The peer's packets that have been consumed since it was last told.
+    pub owed: u32,
+    /// The connection's index on the other side.
+    label: Label,
+    /// The longest packet, and the longest that goes inline.
+    packet: usize,
+    inline: usize,
+    /// Frames wait in `staged` or `overflow`.
+    is_holding: bool,
+    staged: [Staged; CHAIN],
+    staged_count: usize,
+    /// What is left of one frame that goes in fragments, after all that is staged.
+    overflow: FrameQueue,
+    /// Send buffers that are staged or in flight.
+    pub buffers: usize,
+    /// The round of the last message, and whether it was not the first in that round.
+    round: u32,
+    in_burst: bool,
+}
+
+/// # Safety
+/// `room` must be valid for writing the header and the body.
+#[inline(always)]
+unsafe fn write_frame(room: *mut u8, header: Header, body: impl Body) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        room.cast::<[u8; HEADER_LEN]>().write(header.with_body_len(body.size()).to_bytes());
+        body.copy_to(room.add(HEADER_LEN));
+    }
+}
+
+impl Outgoing {
+    pub fn open(&mut self, label: Label, window: u32, packet: usize, inline: usize) {
+        (self.label, self.credit, self.window) = (label, window, window);
+        (self.packet, self.inline) = (packet, inline.min(MAX_INLINE).min(packet));
+    }
+
+    /// False if the peer gives back more than it was sent.
+    #[inline(always)]
+    pub fn add_credit(&mut self, packets: u32) -> bool {
+        self.credit += packets;
+        self.credit <= self.window
+    }
+
+    /// Every packet carries the credit that is owed.
+    #[inline(always)]
+    pub fn send_action(&mut self, is_fragment: bool) -> Action {
+        Action::Send { immediate: self.label.with(mem::take(&mut self.owed), is_fragment).0 }
+    }
+
+    /// A message that may wait in a batch goes at once all the same if it is the first since the
+    /// worker's last progress, unless the one before it was part of a burst. A lone message then
+    /// has the least latency, and a stream the fewest packets.
+    #[inline(always)]
+    fn is_lone(&mut self, round: u32) -> bool {
+        let is_first = mem::replace(&mut self.round, round) != round;
+        is_first & !mem::replace(&mut self.in_burst, !is_first)
+    }
+
+    #[inline(always)]
+    pub fn put<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+        header: Header,
+        body: impl Body,
+        batch: bool,
+    ) -> Put {
+        let at_once = !batch || (header.kind() == kind::EAGER && self.is_lone(commons.round));
+        let len = HEADER_LEN + body.size();
+        let is_clear = !self.is_holding && self.credit > 0 && queue.has_place(commons);
+        if !(at_once && len <= self.inline && is_clear) {
+            return self.stage(queue, commons, header, body, at_once);
+        }
+        let mut packet = MaybeUninit::<[u8; MAX_INLINE]>::uninit();
+        let packet = Span::new(packet.as_mut_ptr().cast(), len);
+        // SAFETY: `inline` is at most the array's length.
+        unsafe { write_frame(packet.as_ptr(), header, body) };
+        self.credit -= 1;
+        queue.reserve(commons);
+        let work = queue.request(commons, self.send_action(false), (packet, None), false);
+        // SAFETY: it has no key, so the packet is needed only for the call.
+        if unsafe { queue.post(commons, &[work]) } { Put::Sent } else { Put::Full }
+    }
+
+    #[inline(never)]
+    fn stage<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+        header: Header,
+        body: impl Body,
+        at_once: bool,
+    ) -> Put {
+        assert!(body.size() <= MAX_BODY);
+        let len = HEADER_LEN + body.size();
+        let last = self.staged[..self.staged_count].last();
+        if !last.is_some_and(|last| last.len as usize + len <= self.packet) {
+            if self.staged_count == CHAIN {
+                self.flush(queue, commons);
+            }
+            if !self.has_room(queue, commons) {
+                return Put::Full;
+            }
+            self.is_holding = true;
+            let buffer = (len <= self.packet).then(|| self.take_buffer(commons)).flatten();
+            let Some(buffer) = buffer else {
+                self.overflow.push(header, body);
+                return if self.flush(queue, commons) { Put::Sent } else { Put::Held };
+            };
+            self.credit -= 1;
+            queue.reserve(commons);
+            self.staged[self.staged_count] = Staged { buffer, len: 0 };
+            self.staged_count += 1;
+        }
+        let last = &mut self.staged[self.staged_count - 1];
+        let room = commons.buffer(last.buffer, 0).as_ptr().wrapping_add(last.len as usize);
+        // SAFETY: the buffer is this packet's, and the frame fits in what is left of it.
+        unsafe { write_frame(room, header, body) };
+        last.len += len as u32;
+        if at_once && self.flush(queue, commons) { Put::Sent } else { Put::Held }
+    }
+
+    fn take_buffer<A>(&mut self, commons: &mut Commons<A>) -> Option<u32> {
+        let buffer =
+            (self.buffers < commons.free_sends.len()).then(|| commons.free_sends.pop())??;
+        self.buffers += 1;
+        Some(buffer)
+    }
+
+    /// Whether it is the other connections that keep this one from sending. One that has no buffer
+    /// and can get none sends inline fragments, slowly, so that it depends on nobody.
+    pub fn lacks_buffers<A>(&self, commons: &Commons<A>) -> bool {
+        self.buffers >= commons.free_sends.len() && (self.buffers > 0 || self.inline == 0)
+    }
+
+    fn may_start_packet<A: Adapter>(
+        &self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+    ) -> bool {
+        if self.credit > 0 && (queue.lacks_entries(commons) || self.lacks_buffers(commons)) {
+            queue.watch(commons);
+            return false;
+        }
+        self.credit > 0 && queue.has_place(commons)
+    }
+
+    pub fn has_room<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+    ) -> bool {
+        (self.overflow.is_empty() || self.flush(queue, commons))
+            && self.may_start_packet(queue, commons)
+    }
+
+    /// Says whether the adapter has every frame that was put.
+    pub fn flush<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+    ) -> bool {
+        if self.is_holding && queue.fault.is_none() {
+            self.post_staged(queue, commons);
+            while !self.overflow.is_empty() && self.may_start_packet(queue, commons) {
+                self.post_fragment(queue, commons);
+            }
+            self.is_holding = !self.overflow.is_empty() || queue.fault.is_some();
+        }
+        !self.is_holding
+    }
+
+    fn post_staged<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
+        let count = mem::take(&mut self.staged_count);
+        if count == 0 {
+            return;
+        }
+        let mut chain = [MaybeUninit::<Work>::uninit(); CHAIN];
+        let mut keeps_buffers = false;
+        for (at, work) in chain.iter_mut().enumerate().take(count) {
+            let Staged { buffer, len } = self.staged[at];
+            let key = (len as usize > self.inline).then_some(commons.buffers.key);
+            keeps_buffers |= key.is_some();
+            let local = (commons.buffer(buffer, len as usize), key);
+            let awaited = keeps_buffers && at == count - 1;
+            work.write(queue.request(commons, self.send_action(false), local, awaited));
+            if key.is_some() {
+                queue.hold(Hold::Buffer(buffer));
+            } else {
+                // Nothing can take it before the post below has copied it.
+                self.free_buffer(commons, buffer);
+            }
+        }
+        // SAFETY: the loop wrote that many, and the holds keep their buffers.
+        unsafe { queue.post(commons, std::slice::from_raw_parts(chain.as_ptr().cast(), count)) };
+    }
+
+    fn post_fragment<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
+        let is_long = self.overflow.len() > self.inline;
+        let buffer = is_long.then(|| self.take_buffer(commons)).flatten();
+        let most = if buffer.is_some() { self.packet } else { self.inline };
+        let piece = Span::of(self.overflow.bytes()).part(0, most);
+        let local = buffer.map_or((piece, None), |buffer| {
+            let room = commons.buffer(buffer, piece.len());
+            // SAFETY: the buffer is ours, and no packet is longer than one.
+            unsafe { piece.as_ptr().copy_to_nonoverlapping(room.as_ptr(), piece.len()) };
+            (room, Some(commons.buffers.key))
+        });
+        self.credit -= 1;
+        let action = self.send_action(true);
+        // SAFETY: the hold keeps the buffer, and a piece without one is copied in the call.
+        unsafe { queue.post_one(commons, action, local, buffer.map(Hold::Buffer)) };
+        self.overflow.advance(piece.len());
+    }
+
+    pub fn free_buffer<A>(&mut self, commons: &mut Commons<A>, buffer: u32) {
+        commons.free_sends.push(buffer);
+        self.buffers -= 1;
+    }
+
+    /// Forgets the frames that are not posted. Their places stay reserved until the pair's end.
+    pub fn discard<A>(&mut self, commons: &mut Commons<A>) {
+        for at in 0..mem::take(&mut self.staged_count) {
+            self.free_buffer(commons, self.staged[at].buffer);
+        }
+        (self.overflow, self.credit) = (FrameQueue::default(), 0);
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.is_holding
+    }
+
+    pub fn trim(&mut self) -> bool {
+        self.overflow.trim()
+    }
+}

@@ -1,0 +1,119 @@
+//! One connection's RDMA reads, a few chunks at a time, and its questions to the peer's gate.
+
+use std::collections::VecDeque;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
+
+use super::commons::Commons;
+use super::send_queue::{Hold, SendQueue};
+use super::{Action, Adapter, Gate};
+
+/// Enough in flight to fill any link, and little enough that a cancellation soon has its buffer.
+const ENOUGH_BYTES: usize = 2 << 20;
+
+struct Read<P> {
+    id: u32,
+    from: RemotePlace,
+    room: Span,
+    key: u32,
+    /// How much of the room has been asked for, and how much of that is known to have ended.
+    asked: usize,
+    ended: usize,
+    is_stopped: bool,
+    _pin: P,
+}
+
+pub(super) struct Reads<P> {
+    /// The longest single request.
+    pub chunk: usize,
+    moving: VecDeque<Read<P>>,
+    landed: VecDeque<u32>,
+    bytes_in_flight: usize,
+    pub gate: Gate,
+    /// Commits that the peer's gate is yet to be told of.
+    pub question: Option<u32>,
+    pub answer: Option<u32>,
+}
+
+impl<P> Reads<P> {
+    pub fn new(gate: Gate) -> Self {
+        let (moving, landed, question, answer) = Default::default();
+        Self { chunk: 0, moving, landed, bytes_in_flight: 0, gate, question, answer }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.moving.is_empty()
+    }
+
+    /// # Safety
+    /// `room` must not be empty, must be registered under `key` while `pin` lives, and must stay
+    /// valid until `next_landed` names the read, `stop` says true or the pair is destroyed.
+    pub unsafe fn start(&mut self, id: u32, from: RemotePlace, room: Span, key: u32, pin: P) {
+        let read = Read { id, from, room, key, asked: 0, ended: 0, is_stopped: false, _pin: pin };
+        self.moving.push_back(read);
+    }
+
+    /// False if a chunk is still in flight.
+    pub fn stop(&mut self, id: u32) -> bool {
+        self.landed.retain(|&landed| landed != id);
+        let Some(at) = self.moving.iter().position(|read| read.id == id) else { return true };
+        let read = &mut self.moving[at];
+        read.is_stopped = true;
+        read.asked == read.ended && self.moving.remove(at).is_some()
+    }
+
+    pub fn next_landed(&mut self) -> Option<u32> {
+        self.landed.pop_front()
+    }
+
+    /// A read that failed is reported only once it is stopped, which the link's end brings about.
+    pub fn on_chunk(&mut self, id: u32, succeeded: bool) {
+        let Some(at) = self.moving.iter().position(|read| read.id == id) else { return };
+        let read = &mut self.moving[at];
+        let len = self.chunk.min(read.asked - read.ended);
+        read.ended += len;
+        self.bytes_in_flight -= len;
+        let is_whole = succeeded && read.ended == read.room.len();
+        if is_whole || (read.is_stopped && read.ended == read.asked) {
+            self.moving.remove(at);
+            self.landed.push_back(id);
+        }
+    }
+
+    /// Posts what there is room for, and says whether anything is left that only lacks a place.
+    pub fn post<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) -> bool {
+        if let Some(commits) = self.question {
+            if !queue.has_place(commons) {
+                return true;
+            }
+            self.question = None;
+            let ((question, to), (answer, from)) = (self.gate.question(commits), self.gate.reply());
+            // SAFETY: the gate outlives the pair.
+            unsafe {
+                queue.post_one(commons, Action::Write(to), question, None);
+                queue.post_one(commons, Action::Read(from), answer, Some(Hold::GateAnswer));
+            }
+        }
+        for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
+            while read.asked < read.room.len() {
+                if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(commons) {
+                    return self.bytes_in_flight < ENOUGH_BYTES;
+                }
+                let room = read.room.part(read.asked, self.chunk);
+                let action = Action::Read(read.from.plus(read.asked));
+                read.asked += room.len();
+                self.bytes_in_flight += room.len();
+                let hold = Some(Hold::Chunk(read.id));
+                // SAFETY: the read, and so its room, stays until the hold is released.
+                unsafe { queue.post_one(commons, action, (room, Some(read.key)), hold) };
+            }
+        }
+        false
+    }
+
+    pub fn trim(&mut self) {
+        self.moving.shrink_to_fit();
+        self.landed.shrink_to_fit();
+    }
+}

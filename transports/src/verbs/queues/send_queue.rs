@@ -1,0 +1,201 @@
+//! One queue pair's requests, from their reservation to their retirement.
+
+use std::collections::VecDeque;
+
+use selvedge_core::memory::Span;
+
+use super::commons::Commons;
+use super::{Action, Adapter, Fault, Work};
+
+/// What has to happen when a request has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hold {
+    /// This send buffer is free again.
+    Buffer(u32),
+    /// A chunk of this read has landed.
+    Chunk(u32),
+    GateAnswer,
+    Probe,
+}
+
+/// No step posts more than this many requests after one look for room.
+const STEP: u32 = 2;
+
+pub(super) struct SendQueue<A: Adapter> {
+    /// `None` once it is destroyed.
+    pub pair: Option<A::Pair>,
+    /// The connection's index, where a request's id has it.
+    id_base: u64,
+    /// Zero after a fault, so that nothing more finds a place.
+    depth: u32,
+    /// Places that are reserved or posted.
+    used: u32,
+    /// Counts of requests, which wrap: all that were posted, those up to the last signalled one,
+    /// and those that are known to have ended.
+    posted: u32,
+    signalled: u32,
+    retired: u32,
+    holds: VecDeque<(u32, Hold)>,
+    pub fence_next: bool,
+    pub fault: Option<Fault>,
+    pub is_watched: bool,
+}
+
+impl<A: Adapter> SendQueue<A> {
+    pub fn new(pair: A::Pair, index: u32, depth: u32) -> Self {
+        Self {
+            pair: Some(pair),
+            id_base: u64::from(index) << 32,
+            depth,
+            used: 0,
+            posted: 0,
+            signalled: 0,
+            retired: 0,
+            holds: VecDeque::new(),
+            fence_next: false,
+            fault: None,
+            is_watched: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_place(&self, commons: &Commons<A>) -> bool {
+        self.used + STEP <= self.depth.min(commons.free_entries)
+    }
+
+    /// Whether it is the other connections that leave this one no place.
+    pub fn lacks_entries(&self, commons: &Commons<A>) -> bool {
+        self.used + STEP > commons.free_entries
+    }
+
+    /// Takes a place that `has_place` has found.
+    #[inline(always)]
+    pub fn reserve(&mut self, commons: &mut Commons<A>) {
+        self.used += 1;
+        commons.free_entries -= 1;
+    }
+
+    /// Makes the request for a reserved place. Requests must be posted in the order made.
+    ///
+    /// Unsignalled requests keep their entries for as long as their connection is quiet. They may
+    /// therefore take only half, and the other half always comes back.
+    #[inline(always)]
+    pub fn request(
+        &mut self,
+        commons: &Commons<A>,
+        action: Action,
+        (local, key): (Span, Option<u32>),
+        awaited: bool,
+    ) -> Work {
+        self.posted = self.posted.wrapping_add(1);
+        let signalled = awaited
+            | (self.posted.wrapping_sub(self.signalled) >= commons.plan.signal_every)
+            | (commons.free_entries < commons.plan.entries / 2);
+        if signalled {
+            self.signalled = self.posted;
+        }
+        let (id, fenced) = (self.id_base | u64::from(self.posted), self.fence_next);
+        self.fence_next = false;
+        Work { id, action, local, key, signalled, fenced }
+    }
+
+    /// Ties `hold` to the last request that was made.
+    pub fn hold(&mut self, hold: Hold) {
+        self.holds.push_back((self.posted, hold));
+    }
+
+    /// False if that broke the connection.
+    ///
+    /// # Safety
+    /// As for [`Adapter::post`], where a request lasts until it is retired or the pair is destroyed.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, commons: &mut Commons<A>, work: &[Work]) -> bool {
+        let Some(pair) = &mut self.pair else { return false };
+        // SAFETY: the caller's promise.
+        let result = unsafe { commons.adapter.post(pair, work) };
+        result.map_err(|cause| self.on_refusal(commons, cause)).is_ok()
+    }
+
+    #[cold]
+    fn on_refusal(&mut self, commons: &mut Commons<A>, cause: i32) {
+        // The signalled request may be among those that were not posted.
+        self.signalled = self.retired;
+        self.fail(commons, Fault::Refused(cause));
+    }
+
+    /// Posts one request into a place that `has_place` has found.
+    ///
+    /// # Safety
+    /// As for `post`.
+    pub unsafe fn post_one(
+        &mut self,
+        commons: &mut Commons<A>,
+        action: Action,
+        local: (Span, Option<u32>),
+        hold: Option<Hold>,
+    ) -> bool {
+        if self.fault.is_some() {
+            return false;
+        }
+        self.reserve(commons);
+        let work = self.request(commons, action, local, hold.is_some());
+        hold.into_iter().for_each(|hold| self.hold(hold));
+        // SAFETY: the caller's promise.
+        unsafe { self.post(commons, &[work]) }
+    }
+
+    /// Frees the places of the request with this id and of all before it.
+    pub fn retire(&mut self, commons: &mut Commons<A>, id: u64) {
+        let count = (id as u32).wrapping_sub(self.retired);
+        // What is polled after the pair was destroyed has been written off already.
+        if self.pair.is_some() && count <= self.posted.wrapping_sub(self.retired) {
+            self.retired = id as u32;
+            self.used -= count;
+            commons.free_entries += count;
+        }
+    }
+
+    /// The oldest hold whose request has been retired.
+    pub fn next_released(&mut self) -> Option<Hold> {
+        let &(request, hold) = self.holds.front()?;
+        (self.retired.wrapping_sub(request).cast_signed() >= 0).then(|| {
+            self.holds.pop_front();
+            hold
+        })
+    }
+
+    /// Retires everything. The pair must be destroyed, and its completions polled.
+    pub fn write_off(&mut self, commons: &mut Commons<A>) {
+        commons.free_entries += std::mem::take(&mut self.used);
+        (self.retired, self.signalled) = (self.posted, self.posted);
+    }
+
+    /// Whether no completion will say that the last requests have ended.
+    pub fn has_silent_tail(&self) -> bool {
+        self.posted != self.signalled
+    }
+
+    pub fn awaits_completion(&self) -> bool {
+        self.signalled.wrapping_sub(self.retired).cast_signed() > 0
+    }
+
+    /// Only the first fault counts.
+    #[cold]
+    pub fn fail(&mut self, commons: &mut Commons<A>, fault: Fault) {
+        if let (None, Some(pair)) = (&self.fault, &mut self.pair) {
+            (self.fault, self.depth) = (Some(fault), 0);
+            commons.adapter.break_off(pair);
+            self.watch(commons);
+        }
+    }
+
+    pub fn watch(&mut self, commons: &mut Commons<A>) {
+        if !std::mem::replace(&mut self.is_watched, true) {
+            commons.watched.push((self.id_base >> 32) as u32);
+        }
+    }
+
+    pub fn trim(&mut self) {
+        self.holds.shrink_to_fit();
+    }
+}

@@ -1,0 +1,196 @@
+//! One worker's queues and buffers on one adapter, with the real adapter under the accounting.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
+
+use super::adapters::OpenAdapter;
+use super::events::{Mailbox, Tag};
+use super::pinning::{self, Limit, Pages, Pin, REGISTER_FROM};
+use super::queues::{Adapter, Buffers, ConnectionId, Done, Fault, Gate, Hub, Owner, Plan, Work};
+use super::sys::{Access, Event, QueuePair, Queues};
+use super::table::Candidate;
+use crate::Host;
+use crate::poller::Watched;
+
+const GATES_PER_PAGE: usize = 4096 / Gate::LEN;
+
+/// The fields go in this order: the queue pair, what the peer could read through it, and last the
+/// socket whose closing tells the peer that nothing more will come.
+pub(super) struct Pair {
+    pub queue_pair: QueuePair,
+    /// The sends that the peer may read, by their ids.
+    pub exposed: HashMap<u64, Arc<Pin>>,
+    pub control: Option<Watched>,
+    port: u8,
+}
+
+/// The queues go before the memory that they refer to.
+pub(super) struct Hardware {
+    pub queues: Queues,
+    _buffers: Pages,
+    gates: Vec<Pages>,
+}
+
+impl Adapter for Hardware {
+    type Pair = Pair;
+    type Pin = Arc<Pin>;
+
+    #[inline(always)]
+    unsafe fn post(&mut self, pair: &mut Pair, work: &[Work]) -> Result<(), i32> {
+        // SAFETY: the caller's promise.
+        unsafe { pair.queue_pair.post(work) }
+    }
+
+    fn post_receives(&mut self, buffers: &[u32]) -> usize {
+        // SAFETY: the hub hands over only buffers that it has finished with.
+        unsafe { self.queues.post_receives(buffers) }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> usize {
+        self.queues.poll()
+    }
+
+    #[inline(always)]
+    fn done(&self, index: usize) -> Done {
+        self.queues.done(index)
+    }
+
+    fn break_off(&mut self, pair: &mut Pair) {
+        pair.queue_pair.break_off();
+    }
+}
+
+pub(super) struct Station {
+    pub hub: RefCell<Hub<Hardware>>,
+    pub adapter: Arc<OpenAdapter>,
+    pub mailbox: Arc<Mailbox>,
+    pub host: Arc<Host>,
+    limit: Limit,
+}
+
+impl Station {
+    /// Takes less memory, down to a few small buffers, for as long as the limit refuses.
+    pub fn new(host: Arc<Host>, adapter: Arc<OpenAdapter>) -> io::Result<Self> {
+        adapter.probe_page()?;
+        let (mailbox, limit) = (adapter.open_mailbox()?, Limit::read());
+        let Tag(tag) = mailbox.tag(ConnectionId { index: 0, generation: 0 });
+        let set_up = |plan: Plan| {
+            let pages = Pages::new(&adapter.device, plan.bytes(), Access::Local)?;
+            let buffers = Buffers { span: pages.span(), key: pages.pin.key() };
+            let queues = Queues::new(&adapter.device, &plan, buffers, tag)?;
+            let hardware = Hardware { queues, _buffers: pages, gates: Vec::new() };
+            // SAFETY: the pages were made for this, and go only after the queues.
+            io::Result::Ok(unsafe { Hub::new(hardware, plan, buffers, host.config.peer_timeout) })
+        };
+        let mut plan = Plan::within(limit.for_buffers());
+        let hub = loop {
+            match set_up(plan) {
+                Err(_) if plan.bytes() > Plan::LEAST_BYTES => plan = Plan::within(plan.bytes() / 4),
+                hub => break RefCell::new(hub?),
+            }
+        };
+        Ok(Self { hub, adapter, mailbox, host, limit })
+    }
+
+    /// Adds a connection whose pair is yet to be connected. Gives its index and its gate's place.
+    pub fn add(&self, candidate: &Candidate, owner: Owner) -> io::Result<(u32, RemotePlace)> {
+        let mut hub = self.hub.borrow_mut();
+        let (id, depth) = (hub.next_id().ok_or(io::ErrorKind::OutOfMemory)?, hub.plan().depth);
+        let Hardware { queues, gates, .. } = hub.adapter();
+        let (page, within) =
+            (id.index as usize / GATES_PER_PAGE, id.index as usize % GATES_PER_PAGE);
+        if page == gates.len() {
+            gates.push(Pages::new(
+                &self.adapter.device,
+                GATES_PER_PAGE * Gate::LEN,
+                Access::Words,
+            )?);
+        }
+        let (words, pin) =
+            (gates[page].span().part(within * Gate::LEN, Gate::LEN), &gates[page].pin);
+        // SAFETY: the pages outlive every connection, and each index has words of its own.
+        let (gate, place) = (unsafe { Gate::new(words, pin.key()) }, pin.place_of(words));
+        let (port, Tag(tag)) = (candidate.port, self.mailbox.tag(id));
+        let queue_pair = queues.new_pair(depth, port, candidate.pkey_index, tag)?;
+        let number = queue_pair.number;
+        let pair = Pair { queue_pair, exposed: HashMap::new(), control: None, port };
+        Ok((hub.add(pair, number, gate, owner), place))
+    }
+
+    /// A registration that covers `span`, if one can be had at a fair cost.
+    pub fn pin(&self, span: Span, access: Access) -> Option<Arc<Pin>> {
+        let device = &self.adapter.device;
+        let block = self.host.arena.as_ref().ok().and_then(|arena| arena.registrations_of(span));
+        if let Some(pin) = block.and_then(|block| block.on(device, self.limit)) {
+            return Some(pin);
+        }
+        if span.len() < REGISTER_FROM {
+            return None;
+        }
+        let pin = match self.limit.allows_payload(span.len()) {
+            true => Pin::new(device, span, access),
+            false => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
+        };
+        pin.map(Arc::new).map_err(|cause| self.note_streaming(cause)).ok()
+    }
+
+    #[cold]
+    fn note_streaming(&self, cause: io::Error) {
+        if !self.host.adapters.warned_of_limit.swap(true, Relaxed) {
+            let why = pinning::explain(cause);
+            crate::note!(
+                Warn,
+                "some long messages are copied, as they cannot be registered: {why}"
+            );
+        }
+    }
+
+    /// Why no long message can be read by RDMA, if none can.
+    pub fn why_streamed(&self) -> Option<String> {
+        pinning::remedy().filter(|_| !self.limit.could_allow(REGISTER_FROM))
+    }
+
+    /// Acts on the adapter's events, and says whether the queues can still be used.
+    pub fn read_events(&self) -> bool {
+        self.adapter.sort_events();
+        let (mut hub, device) = (self.hub.borrow_mut(), &self.adapter.device);
+        let mut is_usable = true;
+        for event in self.mailbox.take() {
+            let (port, why) = match event {
+                Event::PairFailed { tag } | Event::PairQuiet { tag } => {
+                    match (hub.find(Tag(tag).connection()), event) {
+                        (Some(index), Event::PairQuiet { .. }) => hub.on_quiet(index),
+                        (Some(index), _) => {
+                            let why = "the adapter refused one of its requests, or failed";
+                            hub.fail(index, Fault::Other(why.into()));
+                        }
+                        (None, _) => {}
+                    }
+                    continue;
+                }
+                // The event may be older than the links. After a short break they go on anyway.
+                Event::PortDown(port) if device.is_active(port) => continue,
+                Event::PortDown(port) => {
+                    (Some(port), format!("port {}:{port} went down", device.name))
+                }
+                _ => {
+                    (None, format!("{} failed, or was removed; see the kernel's log", device.name))
+                }
+            };
+            is_usable &= port.is_some();
+            for index in hub.indexes() {
+                if hub.pair(index).is_some_and(|pair| port.is_none_or(|port| port == pair.port)) {
+                    hub.fail(index, Fault::Other(why.clone()));
+                }
+            }
+        }
+        is_usable
+    }
+}
