@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use selvedge::{Address, Builder, Context, Event, Peer, Selector, Worker};
 
+use super::confine;
 use super::control::{self, Open, Opened, Pass, hear, tell};
 use super::options::{MAX_IDLE_PEERS, MAX_SIZE, Test, transport_named};
 use super::session::{Session, require};
@@ -22,9 +23,9 @@ struct Follower {
 
 pub fn serve_parent() -> Result<()> {
     // The leader has given the warnings that this environment calls for, and gives any error.
-    let builder = super::builder().set("log", "error").force("devices", "lo");
+    let builder = super::builder().set("log", "error");
     let address: Address = std::io::read_to_string(std::io::stdin())?.parse()?;
-    let context = builder.clone().build()?;
+    let context = confine(builder.clone(), None, true).build()?;
     let mut control = context.worker()?;
     let leader = control.peer(&address);
     if (Follower { builder, context, control, leader, listens_at: None }).serve().is_err() {
@@ -85,8 +86,9 @@ impl Follower {
         let transport =
             transport_named(&open.transport).context("the leader asks for an unknown transport")?;
         ensure!(open.idle_peers <= MAX_IDLE_PEERS, "the leader asks for too many idle peers");
-        require(&self.context, transport)?;
-        let mut session = Session::open(self.builder.clone(), transport, open.idle_peers)?;
+        let builder = confine(self.builder.clone(), Some(transport), self.listens_at.is_none());
+        require(builder.clone(), transport)?;
+        let mut session = Session::open(builder, transport, open.idle_peers)?;
         if let Some(host_port) = &self.listens_at {
             session.worker.listen(host_port)?;
         }

@@ -5,16 +5,19 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use selvedge::{Availability, Builder, Context, ErrorKind, Event, Peer, Transport, Worker};
+use selvedge::{Builder, ErrorKind, Event, Peer, Transport, Worker};
 
+use super::confine;
 use super::control::{self, Open, Opened, Pass, hear, tell};
 use super::options::{Options, Test};
 use super::report::{Measured, Report, place};
-use super::session::{Session, require};
+use super::session::{Session, WINDOW, require, why_unusable};
 
 /// Passes grow until one takes this long, which warms everything and gives the pace.
 const WARM_UP: Duration = Duration::from_millis(30);
 const TIMED: Duration = Duration::from_millis(400);
+/// On a slow link a timed pass stretches to hold a whole window of messages, but only this far.
+const LONGEST_TIMED: Duration = Duration::from_secs(3);
 const MAX_SAMPLES: u64 = 1 << 20;
 /// How long a listener has to start, if both sides are launched together.
 const LISTENER_GRACE: Duration = Duration::from_secs(2);
@@ -33,23 +36,21 @@ impl Drop for Second {
 
 struct Leader<'a> {
     options: &'a Options,
-    builder: Builder,
     control: Worker,
     follower: Peer,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let local = options.connect.is_none();
-    let builder = if local { super::builder().force("devices", "lo") } else { super::builder() };
-    let context = builder.clone().build()?;
-    let transports = choose_transports(&context, options)?;
+    let context = confine(super::builder(), None, local).build()?;
+    let transports = choose_transports(options)?;
     let mut control = context.worker()?;
     // The second process starts before this one is pinned, since it inherits the allowed CPUs.
     let (follower, _second) = match &options.connect {
         Some(host_port) => (dial_patiently(&mut control, host_port)?, None),
         None => start_second(&mut control).map(|(peer, second)| (peer, Some(second)))?,
     };
-    let mut leader = Leader { options, builder: builder.set("log", "error"), control, follower };
+    let mut leader = Leader { options, control, follower };
     let theirs = leader.hear_follower()?;
     let mut placement = context.pin_thread()?;
     // The other "host" may be a network namespace of this one, whose claim on a core is not seen.
@@ -67,14 +68,19 @@ pub fn run(options: &Options) -> Result<()> {
     printed
 }
 
-fn choose_transports(context: &Context, options: &Options) -> Result<Vec<Transport>> {
-    options.transport.iter().try_for_each(|&transport| require(context, transport))?;
+/// It is quiet, since the first context has given the warnings.
+fn builder_for(transport: Transport, options: &Options) -> Builder {
+    confine(super::builder().set("log", "error"), Some(transport), options.connect.is_none())
+}
+
+fn choose_transports(options: &Options) -> Result<Vec<Transport>> {
+    options.transport.iter().try_for_each(|&each| require(builder_for(each, options), each))?;
     if !options.transport.is_empty() {
         return Ok(options.transport.clone());
     }
     let mut usable = Vec::new();
-    for Availability { transport, unusable, .. } in context.transports() {
-        match unusable {
+    for &transport in Transport::CHOICES {
+        match why_unusable(builder_for(transport, options), transport) {
             Some(why) => eprintln!("skipping {transport}: {why}"),
             None => usable.push(transport),
         }
@@ -156,7 +162,8 @@ impl Leader<'_> {
 
     fn connect(&mut self, transport: Transport) -> Result<(Session, Peer)> {
         let idle_peers = self.options.idle_peers;
-        let mut session = Session::open(self.builder.clone(), transport, idle_peers)?;
+        let mut session =
+            Session::open(builder_for(transport, self.options), transport, idle_peers)?;
         let open = Open { transport: transport.name().into(), idle_peers };
         tell(&mut self.control, self.follower, &Some(open))?;
         let (address, worker) = (self.hear_follower()?, &mut session.worker);
@@ -187,15 +194,27 @@ fn run_cases(
             pass.verify = false;
             took = warm_up(session, peer, &mut pass)?;
         }
-        pass.count = (pass.count as f64 * TIMED.div_duration_f64(took)).max(2.0) as u64;
-        // The samples' pages are touched now, and not while the clock runs.
-        let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
-        let mut trips = vec![1; samples as usize];
-        trips.clear();
-        let took = run_pass(session, peer, &pass, &mut trips)?;
+        let (took, trips) = loop {
+            pass.count = timed_count(pass.count, took);
+            // The samples' pages are touched now, and not while the clock runs.
+            let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
+            let mut trips = vec![1; samples as usize];
+            trips.clear();
+            took = run_pass(session, peer, &pass, &mut trips)?;
+            // A stall or a first-time cost in the warm-up makes the pass far too short.
+            if timed_count(pass.count, took) < 2 * pass.count {
+                break (took, trips);
+            }
+        };
         report.add(Measured { pass, transport, took, trips })?;
     }
     tell(&mut session.worker, peer, &None::<Pass>)
+}
+
+/// How many messages to time, given that `count` of them took `took`.
+fn timed_count(count: u64, took: Duration) -> u64 {
+    let within = |time: Duration| (count as f64 * time.div_duration_f64(took)) as u64;
+    within(TIMED).max(within(LONGEST_TIMED).clamp(2, WINDOW as u64))
 }
 
 /// Lengthens a pass until it takes long enough to judge the pace by, and gives its time.
@@ -230,4 +249,18 @@ fn run_pass(
         ensure!(arrived == pass.count, "{arrived} of {} messages arrived", pass.count);
     }
     Ok(start.elapsed())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timed_pass_stretches_for_a_slow_link_within_a_limit() {
+        let count_at = |per_second| timed_count(per_second, Duration::from_secs(1));
+        assert_eq!(count_at(1000), 400);
+        assert_eq!(count_at(30), WINDOW as u64);
+        assert_eq!(count_at(5), 15);
+        assert_eq!(timed_count(2, Duration::from_secs(60)), 2);
+    }
 }

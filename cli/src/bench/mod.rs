@@ -11,6 +11,7 @@ mod traffic;
 
 use anyhow::Result;
 pub use options::{EXAMPLES, Options};
+use selvedge::{Builder, Transport};
 
 pub fn run(options: &Options) -> Result<()> {
     // Idle peers take descriptors. If the limit cannot be raised, a later error names it.
@@ -23,6 +24,15 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Two processes that are measured should not share a core, even under a CPU quota.
-fn builder() -> selvedge::Builder {
+fn builder() -> Builder {
     crate::builder().set("pin", "on")
+}
+
+/// Two processes of one host keep to loopback, except on verbs, which naming it would rule out.
+fn confine(builder: Builder, transport: Option<Transport>, local: bool) -> Builder {
+    if local && transport != Some(Transport::Verbs) {
+        builder.force("devices", "lo")
+    } else {
+        builder
+    }
 }

@@ -22,11 +22,19 @@ pub struct Session {
 }
 
 /// An error with the reason if this process cannot use `transport`.
-pub fn require(context: &Context, transport: Transport) -> Result<()> {
-    let found = context.transports().into_iter().find(|each| each.transport == transport);
-    match found.and_then(|each| each.unusable) {
+pub fn require(builder: Builder, transport: Transport) -> Result<()> {
+    match why_unusable(builder, transport) {
         Some(why) => bail!("{transport} is unusable: {why}"),
         None => Ok(()),
+    }
+}
+
+pub fn why_unusable(builder: Builder, transport: Transport) -> Option<String> {
+    match builder.build() {
+        Ok(context) => {
+            context.transports().into_iter().find(|each| each.transport == transport)?.unusable
+        }
+        Err(error) => Some(error.to_string()),
     }
 }
 
