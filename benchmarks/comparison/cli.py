@@ -4,10 +4,11 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
-from . import namespace, report, selvedge
+from . import adapter, installation, lab, namespace, processes, report, selvedge
+from .adapter import Adapter
 from .errors import BenchmarkError
 from .options import Options, parse_options
 from .runner import Runner
@@ -15,16 +16,21 @@ from .summary import Summary, Verdict
 
 
 def main() -> int:
-    # Each run has its own process group, so these would not reach it unless we unwind.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    processes.unwind_on_signals()
     try:
         options = parse_options()
-        program = options.selvedge or selvedge.build()
-        if not namespace.is_entered():
-            _install_and_enter_namespace(options, program)
-        summaries = _measure(options, program)
+        if options.lab and not lab.is_entered():
+            return _run_in_lab(_prepare(options), max(options.cpus) + 1)
+        if options.verbs:
+            # Not in a namespace, since a RoCE port needs its network interface.
+            port = adapter.find(options.device)
+            program = _prepare(options)
+        elif namespace.is_entered():
+            namespace.bring_loopback_up()
+            port, program = None, options.selvedge or selvedge.build()
+        else:
+            namespace.exec_inside(_same_command(_prepare(options)))
+        summaries = _measure(options, program, port)
     except BenchmarkError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -33,24 +39,42 @@ def main() -> int:
     return 1 if any(summary.verdict is Verdict.ERROR for summary in summaries) else 0
 
 
-def _install_and_enter_namespace(options: Options, program: Path) -> NoReturn:
-    for peer in options.peers:
-        peer.environment.install_if_missing()
-    namespace.exec_inside([sys.executable, *sys.argv, "--selvedge", str(program)])
+def _prepare(options: Options) -> Path:
+    """Does all that needs the network, and gives Selvedge's program."""
+    program = options.selvedge or selvedge.build()
+    if not lab.is_entered():
+        for peer in options.peers:
+            peer.install_if_missing()
+    return program
 
 
-def _measure(options: Options, program: Path) -> list[Summary]:
-    namespace.bring_loopback_up()
+def _same_command(program: Path) -> list[str]:
+    return [sys.executable, *sys.argv, "--selvedge", str(program)]
+
+
+def _run_in_lab(program: Path, cpus: int) -> int:
+    command = ["env", f"XDG_CACHE_HOME={installation.cache()}", *_same_command(program)]
+    with tempfile.TemporaryDirectory(prefix="selvedge-compare-") as out:
+        # The lab has one console, so the results come back apart from the progress.
+        status = lab.run(f"{lab.quote(command)} >{lab.OUT}/results", Path(out), cpus)
+        with suppress(FileNotFoundError):
+            print(Path(out, "results").read_text(), end="")
+    return status
+
+
+def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summary]:
     # Selvedge pins itself within the set that it inherits, so it gets the same CPUs as the peers.
     os.sched_setaffinity(0, options.cpus)
     summaries: list[Summary] = []
     with tempfile.TemporaryDirectory(prefix="selvedge-compare-") as build_directory:
         runner = Runner(options, program, Path(build_directory))
         for row in options.rows:
-            for summary in runner.compare(row):
+            for summary in runner.compare(row.on(port)):
                 summaries.append(summary)
                 if options.json:
                     print(report.json_line(summary), flush=True)
     if not options.json:
         print(report.markdown(summaries, options.peers))
+        if port:
+            print(f"\n{port.caption}")
     return summaries

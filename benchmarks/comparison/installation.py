@@ -10,6 +10,10 @@ from . import processes
 from .errors import BenchmarkError
 
 
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+
+
 @dataclass(frozen=True)
 class CondaEnvironment:
     name: str
@@ -18,8 +22,7 @@ class CondaEnvironment:
 
     @property
     def prefix(self) -> Path:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache.absolute() / "selvedge-peers" / self.name
+        return cache() / "selvedge-peers" / self.name
 
     def installed_version(self, package: str) -> str | None:
         records = (self.prefix / "conda-meta").glob(f"{package}-{self.packages[package]}.*.json")

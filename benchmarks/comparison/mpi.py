@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import processes
+from .building import COMPILER, SOURCES
 from .contender import Contender
 from .errors import BenchmarkError
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT
 from .ucx import UCX_SETTINGS
 from .workload import PEER_SECONDS, Cpus, Medium, Test, Workload, positive_figure
-
-SOURCES = Path(__file__).resolve().parents[1] / "native"
-COMPILER = ("gcc", "-O2", "-Wall", "-Wextra", "-Werror")
 
 # For each medium, the environment variables that select each variant.
 Variants = Mapping[Medium, Mapping[str, Mapping[str, str]]]

@@ -3,12 +3,13 @@
 import argparse
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import BenchmarkError
-from .peers import PEERS, Peer
-from .rows import ROWS, Row, select_rows
+from .peers import PEERS, VERBS_PEERS, Peer
+from .rows import ROWS, VERBS_ROWS, Row, select_rows
 from .workload import Cpus
 
 
@@ -19,6 +20,9 @@ class Options:
     rounds: int
     cpus: Cpus
     selvedge: Path | None
+    verbs: bool
+    lab: bool
+    device: str | None
     json: bool
     verbose: bool
 
@@ -27,14 +31,21 @@ def parse_options() -> Options:
     arguments = _parser().parse_args()
     if arguments.rounds < 1:
         raise BenchmarkError("--rounds must be at least 1")
-    rows = select_rows(arguments.rows.split(","))
-    peers = _select_peers(arguments.peers.split(","))
+    verbs = arguments.verbs or arguments.lab or arguments.device is not None
+    rows = select_rows(arguments.rows.split(","), VERBS_ROWS if verbs else ROWS)
+    peers = _select_peers(arguments.peers, VERBS_PEERS if verbs else PEERS)
+    rows = [row for row in rows if row.subjects_for([peer.name for peer in peers])]
+    if not rows:
+        raise BenchmarkError(f"none of those rows is compared with {arguments.peers}")
     return Options(
         rows=rows,
-        peers=peers if any(row.baseline is None for row in rows) else [],
+        peers=[peer for peer in peers if any(row.is_against(peer.name) for row in rows)],
         rounds=arguments.rounds,
         cpus=_select_cpus(arguments.cpus),
         selvedge=None if arguments.selvedge is None else _find_program(arguments.selvedge),
+        verbs=verbs,
+        lab=arguments.lab,
+        device=arguments.device,
         json=arguments.json,
         verbose=arguments.verbose,
     )
@@ -44,13 +55,15 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Runs Selvedge interleaved with UCX, Open MPI and MPICH, and reports its\n"
         "ratio to the fastest. Exits with 1 if a run fails, but not for a missed target.",
-        epilog="rows:\n  " + "\n  ".join(row.name for row in ROWS),
+        epilog=f"{_listing('', ROWS, PEERS)}\n\n{_listing('verbs ', VERBS_ROWS, VERBS_PEERS)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    all_peers = ",".join(peer.name for peer in PEERS)
+    add("--verbs", action="store_true", help="run the verbs rows instead, on this host's adapter")
+    add("--lab", action="store_true", help="run the verbs rows instead, in an emulated machine")
+    add("--device", metavar="NAME", help="the adapter for them (default: the first active one)")
     add("--rows", default="*", help="names or patterns, as in 'shm-lat-8,tcp-*' (default: all)")
-    add("--peers", default=all_peers, help="the peers to run (default: %(default)s)")
+    add("--peers", help="the peers to run, as in 'ucx,mpich' (default: all)")
     add("--rounds", type=int, default=7, metavar="N", help="for each row (default: %(default)s)")
     add("--cpus", metavar="A,B", help="the CPUs to run on (default: the first two allowed)")
     add("--selvedge", metavar="PATH", help="run this program instead of building one")
@@ -59,12 +72,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _select_peers(names: list[str]) -> list[Peer]:
-    known = [peer.name for peer in PEERS]
+def _listing(kind: str, rows: Sequence[Row], peers: Sequence[Peer]) -> str:
+    heading = f"{kind}rows, against {', '.join(peer.name for peer in peers)}:"
+    return "\n  ".join([heading, *(row.name for row in rows)])
+
+
+def _select_peers(choice: str | None, peers: Sequence[Peer]) -> list[Peer]:
+    known = [peer.name for peer in peers]
+    names = known if choice is None else choice.split(",")
     for name in names:
         if name not in known:
             raise BenchmarkError(f"there is no peer {name!r}; the peers are {', '.join(known)}")
-    return [peer for peer in PEERS if peer.name in names]
+    return [peer for peer in peers if peer.name in names]
 
 
 def _select_cpus(choice: str | None) -> Cpus:

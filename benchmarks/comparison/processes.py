@@ -68,6 +68,13 @@ def start(command: Command, environment: Mapping[str, str] | None = None) -> Ite
             _end_group(process)
 
 
+def unwind_on_signals() -> None:
+    """Each run has its own process group, so a signal would not reach it unless we unwind."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+
 def run(command: Command, environment: Mapping[str, str] | None = None) -> str:
     with start(command, environment) as job:
         return job.finish()

@@ -17,10 +17,13 @@ def figure(value: float) -> str:
 
 
 def markdown(summaries: Sequence[Summary], peers: Sequence[Peer]) -> str:
-    titles = [f"{peer.title} {peer.version}" for peer in peers]
+    titles = [peer.heading for peer in peers]
     ratio = "Ratio (min to max)"
     header = ["Row", "Transport", "Unit", "Selvedge", *titles, ratio, "Target", "Result"]
-    body = [_cells(summary, peers) for summary in summaries]
+    return table(header, [_cells(summary, peers) for summary in summaries])
+
+
+def table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     rule = ["-" * width for width in widths]
     return "\n".join(
@@ -44,14 +47,21 @@ def json_line(summary: Summary) -> str:
             "result": summary.verdict,
             "rounds": summary.measurements.rounds,
             "errors": summary.measurements.errors,
+            **_verbs_fields(summary),
         }
     )
+
+
+def _verbs_fields(summary: Summary) -> dict[str, object]:
+    if (adapter := summary.row.workload.adapter) is None:
+        return {}
+    return {"flags": summary.subject.flags, "device": adapter.name, "emulated": adapter.is_emulated}
 
 
 def _cells(summary: Summary, peers: Sequence[Peer]) -> list[str]:
     return [
         summary.row.name,
-        summary.subject.transport,
+        _transport_cell(summary),
         summary.row.workload.test.unit,
         _our_cell(summary),
         *(_rival_cell(summary, peer.name) for peer in peers),
@@ -59,6 +69,13 @@ def _cells(summary: Summary, peers: Sequence[Peer]) -> list[str]:
         _target_cell(summary),
         summary.verdict or "",
     ]
+
+
+def _transport_cell(summary: Summary) -> str:
+    subject = summary.subject
+    # Flags are shown only where they tell a row's lines apart.
+    flags_differ = len({each.flags for each in summary.row.subjects}) > 1
+    return " ".join((subject.transport, *subject.flags)) if flags_differ else subject.transport
 
 
 def _our_cell(summary: Summary) -> str:

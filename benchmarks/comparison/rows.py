@@ -1,9 +1,10 @@
 """The rows of the comparison, and their targets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from .adapter import Adapter
 from .errors import BenchmarkError
 from .workload import Medium, Test, Workload
 
@@ -19,6 +20,8 @@ class Subject:
     flags: tuple[str, ...] = ()
     # The ratio to reach: a ceiling for latency, otherwise a floor.
     target: float | None = None
+    # The one peer that the ratio is to. Subjects that differ only in this share their runs.
+    peer: str | None = None
 
     @property
     def name(self) -> str:
@@ -33,6 +36,15 @@ class Row:
     # Compared with instead of the peers.
     baseline: Subject | None = None
 
+    def on(self, adapter: Adapter | None) -> "Row":
+        return replace(self, workload=replace(self.workload, adapter=adapter))
+
+    def subjects_for(self, peers: Collection[str]) -> list[Subject]:
+        return [each for each in self.subjects if each.peer is None or each.peer in peers]
+
+    def is_against(self, peer: str) -> bool:
+        return self.baseline is None and bool(self.subjects_for([peer]))
+
 
 def shm_row(
     name: str, test: Test, size: int, target: float, *flags: str, baseline: Subject | None = None
@@ -43,6 +55,14 @@ def shm_row(
 def tcp_row(name: str, test: Test, size: int, target: float) -> Row:
     subjects = (Subject("uring", target=target), Subject("epoll"))
     return Row(name, Workload(Medium.TCP, test, size), subjects)
+
+
+def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
+    """`targets` has one for each peer."""
+    subjects = [Subject("verbs", (), target, peer) for peer, target in targets.items()]
+    if test is Test.BANDWIDTH:
+        subjects += [Subject("verbs", ("--buffers", "shared"), None, peer) for peer in targets]
+    return Row(name, Workload(Medium.VERBS, test, size), tuple(subjects))
 
 
 ROWS = (
@@ -60,11 +80,19 @@ ROWS = (
     ),
 )
 
+VERBS_ROWS = (
+    verbs_row("verbs-lat-8", Test.LATENCY, 8, perftest=1.1, ucx=1),
+    verbs_row("verbs-rate-8", Test.RATE, 8, ucx=2),
+    verbs_row("verbs-bw-1M", Test.BANDWIDTH, MIB, perftest=0.9, ucx=1),
+)
 
-def select_rows(patterns: Sequence[str]) -> list[Row]:
+
+def select_rows(patterns: Sequence[str], rows: Sequence[Row] = ROWS) -> list[Row]:
     """The rows that match any of the shell-style patterns, each of which must match some row."""
     for pattern in patterns:
-        if not any(fnmatchcase(row.name, pattern) for row in ROWS):
-            names = ", ".join(row.name for row in ROWS)
+        if not any(fnmatchcase(row.name, pattern) for row in rows):
+            if any(fnmatchcase(row.name, pattern) for row in VERBS_ROWS):
+                raise BenchmarkError(f"{pattern!r} needs --verbs, or --lab if there is no adapter")
+            names = ", ".join(row.name for row in rows)
             raise BenchmarkError(f"no row matches {pattern!r}; the rows are {names}")
-    return [row for row in ROWS if any(fnmatchcase(row.name, pattern) for pattern in patterns)]
+    return [row for row in rows if any(fnmatchcase(row.name, pattern) for pattern in patterns)]

@@ -20,7 +20,9 @@ class Runner:
 
     def compare(self, row: Row) -> list[Summary]:
         rivals = self._rivals(row)
-        contenders = [selvedge.contender(self._program, row.workload, s) for s in row.subjects]
+        subjects = row.subjects_for(self._peers)
+        distinct = {subject.name: subject for subject in subjects}.values()
+        contenders = [selvedge.contender(self._program, row.workload, s) for s in distinct]
         contenders += [variant for variants in rivals.values() for variant in variants]
         measurements = run_rounds(
             contenders,
@@ -30,12 +32,16 @@ class Runner:
         for name, error in measurements.errors.items():
             print(f"error: {row.name}: {name}: {error}", file=sys.stderr)
         names = {rival: [v.name for v in variants] for rival, variants in rivals.items()}
-        return [summarize(row, subject, names, measurements) for subject in row.subjects]
+        return [summarize(row, subject, names, measurements) for subject in subjects]
 
     def _rivals(self, row: Row) -> dict[str, list[Contender]]:
         if baseline := row.baseline:
             return {baseline.name: [selvedge.contender(self._program, row.workload, baseline)]}
-        return {name: make(row.workload, self._options.cpus) for name, make in self._peers.items()}
+        return {
+            name: make(row.workload, self._options.cpus)
+            for name, make in self._peers.items()
+            if row.is_against(name)
+        }
 
     def _show_round(self, row: Row, number: int, figures: Round) -> None:
         line = f"{row.name}: round {number} of {self._options.rounds}"

@@ -48,6 +48,8 @@ def summarize(
 ) -> Summary:
     """`rivals` gives, for each rival, the contenders that are its variants."""
     test = row.workload.test
+    if subject.peer is not None:
+        rivals = {subject.peer: rivals[subject.peer]}
     variants = [variant for names in rivals.values() for variant in names]
     failed = measurements.errors.keys() & {subject.name, *variants}
     # A ratio to only the rivals that survived could flatter us, so there is none.

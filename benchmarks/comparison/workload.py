@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from .adapter import Adapter
 from .errors import BenchmarkError
 
 # Short, because the latency between two cores can drift severalfold within minutes.
 PEER_SECONDS = 0.3
+# The most messages in flight.
+WINDOW = 64
 
 Cpus = tuple[int, int]
 
@@ -31,6 +34,7 @@ class Test(StrEnum):
 class Medium(StrEnum):
     SHM = "shm"
     TCP = "tcp"
+    VERBS = "verbs"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Workload:
     medium: Medium
     test: Test
     size: int
+    # For verbs, once the machine that measures has found it.
+    adapter: Adapter | None = None
 
     def value_at(self, messages_per_second: float) -> float:
         """Converts to the test's unit. A round trip is two messages, and a GB is 1e9 bytes."""

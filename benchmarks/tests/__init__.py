@@ -1,1 +1,1 @@
-"""Tests of the comparison harness. They need neither Selvedge nor the peers."""
+"""Tests of the measuring tools. They need neither Selvedge nor the peers."""

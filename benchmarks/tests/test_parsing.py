@@ -3,9 +3,9 @@
 import json
 import unittest
 
-from comparison import mpi, selvedge, ucx, workload
+from comparison import mpi, perftest, selvedge, ucx, workload
 from comparison.errors import BenchmarkError
-from comparison.rows import Subject, select_rows
+from comparison.rows import VERBS_ROWS, Subject, select_rows
 from comparison.workload import Medium, Workload
 
 LATENCY = Workload(Medium.TCP, workload.Test.LATENCY, 8)
@@ -27,6 +27,10 @@ class UcxOutput(unittest.TestCase):
         value = BANDWIDTH.value_at(ucx.parse_message_rate(output))
         self.assertAlmostEqual(value, 5979.57 * 2**20 / 1e9, places=3)
 
+    def test_a_slow_rate_is_not_rounded_to_a_whole_number(self):
+        output = UCX_HEADER + "   6,19.000,33788.999,33788.999,29.60,29.60,30,30\n"
+        self.assertAlmostEqual(ucx.parse_message_rate(output), 29.60, places=2)
+
     def test_warnings_are_passed_over(self):
         output = "[1.5] UCX WARN slow, sorry\n" + UCX_HEADER + "9,1,1,1,1,1,1000000,2000000\n"
         self.assertEqual(RATE.value_at(ucx.parse_message_rate(output)), 2)
@@ -35,6 +39,29 @@ class UcxOutput(unittest.TestCase):
         for output in ("", UCX_HEADER, UCX_HEADER + "20000,0.115\n"):
             with self.subTest(output), self.assertRaises(BenchmarkError):
                 ucx.parse_message_rate(output)
+
+
+class PerftestOutput(unittest.TestCase):
+    PREAMBLE = "Device not recognized to implement inline feature. Disabling it\n" + "-" * 87 + "\n"
+
+    def value(self, output, measured):
+        return measured.value_at(perftest.parse_message_rate(self.PREAMBLE + output, measured))
+
+    def test_latency_is_already_half_a_round_trip(self):
+        self.assertAlmostEqual(self.value("312.589460\n", LATENCY), 312589.46)
+
+    def test_bandwidth_is_in_decimal_gigabits(self):
+        self.assertAlmostEqual(self.value("0.341325\n", BANDWIDTH), 0.341325 / 8)
+
+    def test_anything_but_one_result_is_an_error(self):
+        for output in ("", "1.0\n2.0\n", "Completion with error at client 12\n"):
+            with self.subTest(output), self.assertRaisesRegex(BenchmarkError, "one result"):
+                self.value(output, LATENCY)
+
+    def test_a_figure_without_the_clocks_rate_is_told_apart(self):
+        for output in ("inf\n", "-nan\n", "0.000000\n"):
+            with self.subTest(output), self.assertRaises(perftest.NoFigureError):
+                self.value(output, LATENCY)
 
 
 class MpiOutput(unittest.TestCase):
@@ -77,3 +104,8 @@ class RowPatterns(unittest.TestCase):
     def test_a_pattern_that_matches_nothing_is_an_error(self):
         with self.assertRaisesRegex(BenchmarkError, "udp"):
             select_rows(["shm-*", "udp-*"])
+
+    def test_verbs_rows_have_to_be_asked_for(self):
+        self.assertEqual(select_rows(["*"], VERBS_ROWS), list(VERBS_ROWS))
+        with self.assertRaisesRegex(BenchmarkError, "--lab"):
+            select_rows(["verbs-lat-8"])

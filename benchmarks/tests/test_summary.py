@@ -4,7 +4,7 @@ import unittest
 
 from comparison import workload
 from comparison.rounds import Measurements
-from comparison.rows import shm_row
+from comparison.rows import shm_row, verbs_row
 from comparison.summary import Ratio, Rival, Verdict, summarize
 
 LATENCY, RATE = workload.Test.LATENCY, workload.Test.RATE
@@ -46,3 +46,13 @@ class Summaries(unittest.TestCase):
         self.assertIs(summary.verdict, Verdict.ERROR)
         self.assertIsNone(summary.ratio)
         self.assertEqual(summary.rivals, {"ucx": Rival("ucx", 1), "mpi": None})
+
+    def test_a_subject_that_names_a_peer_is_held_to_that_one_alone(self):
+        row = verbs_row("row", LATENCY, 8, perftest=1.1, ucx=1)
+        measurements = Measurements([{"selvedge verbs": 120, "perftest": 100, "ucx": 150}])
+        rivals = {"perftest": ["perftest"], "ucx": ["ucx"]}
+        summaries = [summarize(row, subject, rivals, measurements) for subject in row.subjects]
+        self.assertEqual(
+            [(summary.ratio.median, summary.verdict) for summary in summaries],
+            [(1.2, Verdict.MISSED), (0.8, Verdict.MET)],
+        )
