@@ -1,5 +1,5 @@
-//! Tagged messages between processes, over shared memory within a host and TCP between hosts,
-//! for runtimes to embed.
+//! Tagged messages between processes, over shared memory within a host and RDMA or TCP between
+//! hosts, for runtimes to embed.
 //!
 //! A [`Context`] holds the settings and makes workers. A [`Worker`] belongs to one thread, which
 //! drives it. An [`Engine`] runs workers on pinned threads of its own, for any thread to use.
@@ -36,8 +36,13 @@
 //!
 //! # Features
 //!
-//! `hwloc`, on by default, places progress threads by hwloc. Without it the crate builds with
-//! Rust alone, and reads the topology from sysfs.
+//! - `hwloc`, on by default, places progress threads by hwloc. Without it the topology is read
+//!   from sysfs.
+//! - `verbs`, on by default, uses RDMA adapters through a libibverbs that is loaded at run time, if
+//!   there is one.
+//! - `rdma-sys` does the same, but links the system's libibverbs.
+//!
+//! With none of them the crate builds with Rust alone.
 
 #![warn(missing_docs, missing_debug_implementations)]
 

@@ -10,7 +10,8 @@ use selvedge_transports::Block;
 use crate::room::Room;
 
 /// Memory from [`Context::allocate`](crate::Context::allocate), which peers of the same user on
-/// this host map. Long messages to and from it are copied once, with no system call.
+/// this host map. Long messages to and from it are copied once, with no system call. An RDMA
+/// adapter registers it once, and then reads it with no copy at all.
 ///
 /// It starts zeroed and 64-byte aligned, and may outlive its context. Like a vector, it has a
 /// length, which a send sends, and a capacity, which a receive may fill. Any slice of it is sent

@@ -54,6 +54,24 @@ fn values_are_read_as_people_type_them() {
 }
 
 #[test]
+fn rdma_numbers_are_read_in_either_base_and_kept_in_range() {
+    for text in ["106", "0x6a", " 0X6A\r\n"] {
+        assert_eq!(values("SELVEDGE_VERBS_TRAFFIC_CLASS", text).config.verbs.traffic_class, 106);
+        assert_eq!(values("SELVEDGE_VERBS_GID_INDEX", text).config.verbs.gid_index, Some(106));
+    }
+    assert_eq!(values("SELVEDGE_VERBS_SERVICE_LEVEL", "15").config.verbs.service_level, 15);
+    assert_eq!(values("SELVEDGE_VERBS_PKEY", "0x80A1").config.verbs.pkey, Some(0x80A1));
+    for (name, text, cause) in [
+        ("SELVEDGE_VERBS_SERVICE_LEVEL", "16", "too large"),
+        ("SELVEDGE_VERBS_GID_INDEX", "256", "too large"),
+        ("SELVEDGE_VERBS_PKEY", "8001", "with 0x in front"),
+        ("SELVEDGE_VERBS_PKEY", "0x8000", "zero"),
+    ] {
+        assert!(complaint(&[(name, text)]).contains(cause), "{name}={text}");
+    }
+}
+
+#[test]
 fn a_bad_value_names_the_variable_and_the_choices() {
     let free_text = ["SELVEDGE_DEVICES", "SELVEDGE_ADVERTISE", KEY];
     for row in TABLE.iter().filter(|row| !free_text.contains(&row.name)) {

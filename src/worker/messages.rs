@@ -9,8 +9,8 @@ impl Worker {
     ///
     /// It takes up to [`MAX_TRY_SEND`](crate::MAX_TRY_SEND) bytes. It gives
     /// [`WouldBlock`](crate::ErrorKind::WouldBlock) while the link is still being made, is full or
-    /// has no credit; [`wait`](Self::wait) returns when that may have changed. On TCP, what the
-    /// socket does not take at once goes at a later progress.
+    /// has no credit; [`wait`](Self::wait) returns when that may have changed. Between hosts,
+    /// what the socket or the adapter does not take at once goes at a later progress.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
         self.network.protocol.try_send(envelope, bytes)
@@ -18,9 +18,9 @@ impl Worker {
 
     /// Starts a send of any length.
     ///
-    /// A short message completes once the ring or the kernel holds it, and may wait in a batch
-    /// until the next progress. A long or synchronous one, or one past the receiver's budget, completes
-    /// once a receive has it.
+    /// A short message completes once the ring, the adapter or the kernel holds it, and may wait in
+    /// a batch until the next progress. A long or synchronous one, or one past the receiver's
+    /// budget, completes once a receive has it.
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, buffer: impl Into<Buffer>, token: u64) -> Request {
         self.network.protocol.send(envelope, buffer.into(), token)

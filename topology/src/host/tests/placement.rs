@@ -2,7 +2,7 @@ use quickcheck::{Gen, QuickCheck};
 
 use super::{cpus, host, machine, seats};
 use crate::host::Policy;
-use crate::host::choice::{Load, Request, choose};
+use crate::host::choice::{Load, Request, adapter_distance, choose};
 
 #[test]
 fn cores_fill_before_siblings_and_then_auto_stops_pinning() {
@@ -66,6 +66,14 @@ fn only_auto_gives_way_to_a_quota_below_the_allowed_cpus() {
     assert_eq!(host.place(&Policy::Cpus(vec![2]), None).unwrap().cpu(), Some(2));
     host.cpu_quota = Some(4.0);
     assert!(host.place(&Policy::Auto, None).unwrap().cpu().is_some());
+}
+
+#[test]
+fn an_adapter_is_nearest_to_its_own_cpus_and_furthest_from_another_package() {
+    let mut machine = machine(2, 2, 2, 1);
+    machine.adapters.insert("mlx5_0".into(), vec![4, 5]);
+    let distances = |adapter| [5, 6, 0].map(|cpu| adapter_distance(&machine, adapter, cpu));
+    assert_eq!((distances("mlx5_0"), distances("rxe0")), ([0, 1, 2], [1; 3]));
 }
 
 #[test]

@@ -1,1 +1,220 @@
-//! Tables like those of real hosts.
+//! The choice, on tables shaped like those of real InfiniBand and RoCE hosts.
+
+use std::net::Ipv6Addr;
+
+use super::*;
+use crate::VerbsConfig;
+
+fn port(device: &str, gbps: u16, gids: Vec<Gid>) -> Port {
+    Port {
+        device: device.into(),
+        number: 1,
+        is_active: true,
+        is_ethernet: true,
+        lid: 0,
+        manager_lid: 0,
+        needs_global: false,
+        mtu: 1024,
+        gbps,
+        max_message: 1 << 30,
+        pkeys: vec![0xFFFF],
+        gids,
+        interfaces: Vec::new(),
+    }
+}
+
+fn infiniband(device: &str, lid: u16, interface: &str) -> Port {
+    let value = Ipv6Addr::new(0xFE80, 0, 0, 0, 0x0C42, 0xA103, 0, lid);
+    let gid =
+        Gid { index: 0, value, fabric: Fabric::InfiniBand, interface_index: 0, interface: None };
+    let (pkeys, interfaces) = (vec![0xFFFF, 0x0002, 0x8002, 0x0003, 0, 0], vec![interface.into()]);
+    let port = port(device, 200, vec![gid]);
+    Port { is_ethernet: false, lid, manager_lid: 1, mtu: 4096, pkeys, interfaces, ..port }
+}
+
+/// As on a ConnectX: the link-local address first, and each address as v1 and then as v2. An
+/// address is `interface address/prefix`, or `-` for a hole, and `?` is another namespace's.
+fn roce(device: &str, gbps: u16, addresses: &[&str]) -> Port {
+    let all = ["eth fe80::1/64"].iter().chain(addresses);
+    let entries = (0..).step_by(2).zip(all).filter_map(|(index, text)| {
+        let (interface, address) = text.split_once(' ')?;
+        let (ip, prefix_len) = address.split_once('/')?;
+        let value = match ip.parse().unwrap() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        };
+        let interface = (interface != "?").then(|| (interface.into(), prefix_len.parse().unwrap()));
+        let v1 = Gid { index, value, fabric: Fabric::RoceV1, interface_index: 2, interface };
+        Some([v1.clone(), Gid { index: index + 1, fabric: Fabric::RoceV2, ..v1 }])
+    });
+    port(device, gbps, entries.flatten().collect())
+}
+
+#[derive(Default)]
+struct Side {
+    ports: Vec<Port>,
+    devices: &'static [&'static str],
+    verbs: VerbsConfig,
+    /// The adapters on the worker's own socket.
+    near: &'static [&'static str],
+}
+
+impl Side {
+    fn with(ports: impl Into<Vec<Port>>) -> Self {
+        Self { ports: ports.into(), ..Self::default() }
+    }
+
+    fn candidates(&self) -> Result<Vec<Candidate>, String> {
+        let devices = self.devices.iter().map(|&name| name.into()).collect();
+        let config = Config { devices, verbs: self.verbs, ..Config::default() };
+        candidates(&self.ports, &config, |name| if self.near.contains(&name) { 0 } else { 2 })
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.candidates().unwrap().iter().map(Candidate::to_string).collect()
+    }
+}
+
+/// `routes` has the source address for each destination that is not on a local subnet.
+fn link(one: &Side, other: &Side, routes: &[(&str, &str)]) -> Result<[String; 2], String> {
+    let (ours, theirs) = (one.candidates()?, other.candidates()?);
+    let outlets = |all: &[Candidate]| all.iter().map(|one| one.outlet).collect::<Vec<_>>();
+    let source_for = |to: IpAddr| {
+        routes
+            .iter()
+            .find(|(known, _)| known.parse() == Ok(to))
+            .map(|(_, from)| from.parse().unwrap())
+    };
+    let (i, j) = choose(&outlets(&ours), &outlets(&theirs), source_for)?;
+    Ok([ours[i].to_string(), theirs[j].to_string()])
+}
+
+fn two_socket_host(first_lid: u16, near: &'static [&'static str]) -> Side {
+    let management = roce("mlx5_2", 25, &[&format!("eno1 10.0.0.{first_lid}/24")]);
+    let ports =
+        [infiniband("mlx5_0", first_lid, "ib0"), infiniband("mlx5_1", first_lid + 1, "ib1")];
+    Side { near, ..Side::with([&ports[..], &[management]].concat()) }
+}
+
+#[test]
+fn each_side_takes_the_infiniband_port_on_its_own_socket_and_not_the_slow_ethernet() {
+    let (one, other) =
+        (two_socket_host(10, &["mlx5_1", "mlx5_2"]), two_socket_host(20, &["mlx5_0"]));
+    let expected = ["mlx5_1:1 (InfiniBand, LID 11, GID 0)", "mlx5_0:1 (InfiniBand, LID 20, GID 0)"];
+    assert_eq!(link(&one, &other, &[]).unwrap(), expected);
+}
+
+#[test]
+fn named_devices_override_speed_and_distance() {
+    let other = two_socket_host(20, &[]);
+    for (devices, expected) in [
+        (&["MLX5_0"][..], "mlx5_0:1"),
+        (&["ib0", "ib1"], "mlx5_0:1"),
+        (&["mlx5_2:1", "mlx5_1"], "mlx5_2:1"),
+        (&["lo", "eno1"], "mlx5_2:1"),
+    ] {
+        let one = Side { devices, ..two_socket_host(10, &["mlx5_1"]) };
+        assert!(link(&one, &other, &[]).unwrap()[0].starts_with(expected), "{devices:?}");
+    }
+    let why = Side { devices: &["lo"], ..other }.candidates().unwrap_err();
+    assert!(why.contains("SELVEDGE_DEVICES") && why.contains("mlx5_0:1, mlx5_1:1"), "{why}");
+}
+
+#[test]
+fn separate_infiniband_subnets_are_never_crossed() {
+    let (mut one, mut other) = (two_socket_host(10, &["mlx5_1"]), two_socket_host(20, &["mlx5_0"]));
+    (one.ports[1].manager_lid, other.ports[1].manager_lid) = (7, 7);
+    let [ours, theirs] = link(&one, &other, &[]).unwrap();
+    assert_eq!(ours[..6], theirs[..6]);
+
+    // With no subnet in common, the Ethernet is what is left.
+    for port in &mut other.ports[..2] {
+        port.gids[0].value = "fec0::1:2".parse().unwrap();
+    }
+    assert!(link(&one, &other, &[]).unwrap()[0].starts_with("mlx5_2:1 (RoCE v2, 10.0.0.10"));
+}
+
+#[test]
+fn a_port_that_is_down_is_passed_over_and_explained() {
+    let mut one = two_socket_host(10, &["mlx5_0"]);
+    one.ports[0].is_active = false;
+    assert!(link(&one, &two_socket_host(20, &[]), &[]).unwrap()[0].starts_with("mlx5_1:1"));
+    let why = Side { devices: &["mlx5_0"], ..one }.candidates().unwrap_err();
+    assert_eq!(why, "mlx5_0:1 is not active: check its cable and its subnet manager");
+}
+
+#[test]
+fn a_partition_is_found_by_its_number_with_full_membership_first() {
+    let in_partition = |pkey| Side {
+        verbs: VerbsConfig { pkey: Some(pkey), ..VerbsConfig::default() },
+        ..Side::with([infiniband("mlx5_0", 1, "ib0")])
+    };
+    let index = |pkey| in_partition(pkey).candidates().map(|all| all[0].pkey_index);
+    assert_eq!([0x7FFF, 2, 0x8002, 0x8003].map(|pkey| index(pkey).unwrap()), [0, 2, 2, 3]);
+    assert!(index(9).unwrap_err().ends_with("one of 0xffff, 0x0002, 0x8002, 0x0003"));
+    assert!(link(&in_partition(2), &in_partition(2), &[]).is_ok());
+    assert!(link(&in_partition(2), &in_partition(0xFFFF), &[]).is_err());
+    assert!(link(&in_partition(3), &in_partition(3), &[]).is_err(), "two limited members");
+}
+
+#[test]
+fn roce_takes_the_v2_entry_on_the_peers_subnet_whatever_holes_the_table_has() {
+    let addresses =
+        ["-", "? 10.9.0.1/24", "eth 10.1.0.5/24", "eth.7 10.7.0.5/24", "eth fd00::5/64"];
+    let one = Side::with([roce("mlx5_0", 100, &addresses)]);
+    let with = |address| link(&one, &Side::with([roce("bnxt_re0", 100, &[address])]), &[]);
+    assert_eq!(with("eth 10.1.0.6/24").unwrap()[0], "mlx5_0:1 (RoCE v2, 10.1.0.5, GID 7)");
+    assert_eq!(with("eth 10.7.0.6/24").unwrap()[0], "mlx5_0:1 (RoCE v2, 10.7.0.5, GID 9)");
+    assert_eq!(with("eth fd00::6/64").unwrap()[0], "mlx5_0:1 (RoCE v2, fd00::5, GID 11)");
+    assert!(with("eth 10.9.0.2/24").is_err(), "that address is another namespace's");
+}
+
+#[test]
+fn routed_roce_follows_the_kernels_route_and_is_otherwise_tried_only_by_name() {
+    let rails = |host: u8| {
+        let rail = |n| roce(&format!("mlx5_{n}"), 400, &[&format!("rail{n} 10.{n}.{host}.1/31")]);
+        Side::with([rail(0), rail(1)])
+    };
+    let found = link(&rails(1), &rails(2), &[("10.1.2.1", "10.1.1.1"), ("10.0.2.1", "192.0.2.9")]);
+    let expected = ["mlx5_1:1 (RoCE v2, 10.1.1.1, GID 3)", "mlx5_1:1 (RoCE v2, 10.1.2.1, GID 3)"];
+    assert_eq!(found.unwrap(), expected);
+    assert!(link(&rails(1), &rails(2), &[]).unwrap_err().contains("SELVEDGE_DEVICES"));
+    let named = Side { devices: &["rail1"], ..rails(1) };
+    assert!(link(&named, &rails(2), &[]).unwrap()[0].starts_with("mlx5_1:1"));
+}
+
+#[test]
+fn infiniband_never_pairs_with_roce_nor_ipv4_with_ipv6_even_by_name() {
+    let named = |port| Side { devices: &["mlx5_0"], ..Side::with([port]) };
+    let v4 = named(roce("mlx5_0", 100, &["eth 10.0.0.1/8"]));
+    assert!(link(&v4, &named(infiniband("mlx5_0", 4, "ib0")), &[]).is_err());
+    assert!(link(&v4, &named(roce("mlx5_0", 100, &["eth fd00::1/64"])), &[]).is_err());
+}
+
+#[test]
+fn a_link_local_address_or_roce_v1_is_used_only_on_request() {
+    let bare = Side::with([roce("mlx5_0", 100, &[])]);
+    assert!(bare.candidates().unwrap_err().contains("give its interface an IP address"));
+    assert_eq!(
+        Side { devices: &["mlx5_0"], ..bare }.names(),
+        ["mlx5_0:1 (RoCE v2, fe80::1, GID 1)"]
+    );
+
+    let at = |index| Side {
+        verbs: VerbsConfig { gid_index: Some(index), ..VerbsConfig::default() },
+        ..Side::with([roce("mlx5_0", 100, &["eth 10.0.0.1/8"])])
+    };
+    assert_eq!(link(&at(2), &at(2), &[]).unwrap()[0], "mlx5_0:1 (RoCE v1, 10.0.0.1, GID 2)");
+    assert!(link(&at(2), &at(3), &[]).is_err());
+    assert!(at(9).candidates().unwrap_err().ends_with("auto or one of 0, 1, 2, 3"));
+}
+
+#[test]
+fn a_host_with_more_addresses_than_a_message_holds_still_offers_every_port() {
+    let addresses: Vec<String> = (0..5).map(|vlan| format!("eth 10.{vlan}.0.1/24")).collect();
+    let addresses: Vec<&str> = addresses.iter().map(String::as_str).collect();
+    let ports: Vec<Port> = (0..12).map(|n| roce(&format!("mlx5_{n}"), 400, &addresses)).collect();
+    let names = Side::with(ports).names();
+    assert_eq!(names.len(), MAX_OUTLETS);
+    assert!((0..12).all(|n| names.iter().any(|name| name.starts_with(&format!("mlx5_{n}:")))));
+}
