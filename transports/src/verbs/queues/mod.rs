@@ -19,6 +19,8 @@ mod outgoing;
 mod plan;
 mod reads;
 mod send_queue;
+#[cfg(test)]
+mod tests;
 
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;

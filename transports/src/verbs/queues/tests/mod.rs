@@ -1,0 +1,1 @@
+//! Drives hubs against a strict model of an adapter.
