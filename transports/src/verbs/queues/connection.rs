@@ -224,6 +224,9 @@ impl<A: Adapter> Connection<A> {
     /// Posts whatever is due that is not a frame.
     #[inline(never)]
     pub fn resume(&mut self, commons: &mut Commons<A>) {
+        if self.queue.fault.is_some() {
+            return;
+        }
         let nothing = (Span::EMPTY, None);
         if self.is_credit_due(commons) && self.queue.has_place(commons) {
             let action = self.outgoing.send_action(false);

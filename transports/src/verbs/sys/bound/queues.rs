@@ -57,7 +57,7 @@ impl Queues {
         let mut handles = Handles { completions, receives, channel, device: device.clone() };
         // SAFETY: the context is open. Workers spread their interrupts by the CPU that they are on.
         let completions = unsafe {
-            let vector = rustix::thread::sched_getcpu() as i32 % (*context).num_comp_vectors.max(1);
+            let vector = libc::sched_getcpu().max(0) % (*context).num_comp_vectors.max(1);
             ibv::ibv_create_cq(context, plan.completions() as i32, tag, channel.as_ptr(), vector)
         };
         handles.completions = made(completions)?.as_ptr();
