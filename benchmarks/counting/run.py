@@ -60,13 +60,7 @@ def count(program: Path, arguments: list[str], directory: Path, in_lab: bool) ->
     else:
         status = subprocess.run(["sh", "-c", f"exec {script}"], cwd=out, check=False).returncode
     if status != 0:
-        log = out / "log"
-        said = (
-            log.read_text().splitlines()[-processes.LINES_SHOWN_ON_FAILURE :]
-            if log.exists()
-            else []
-        )
-        raise BenchmarkError("\n    ".join([f"the counted run exited with status {status}", *said]))
+        raise BenchmarkError(f"the counted run exited with status {status}")
     return [
         Pass(**json.loads(line), profile=_profile(out / f"profile.{number}"))
         for number, line in enumerate((out / "passes").read_text().splitlines(), start=1)
@@ -85,5 +79,5 @@ def _script(program: Path, arguments: list[str], directory: Path) -> str:
     processes.run([*building.COMPILER, "-shared", "-fPIC", source, "-o", clock])
     command = ["env", f"LD_PRELOAD={clock}", "valgrind", "--tool=callgrind", *callgrind.FORMAT]
     command += ["--toggle-collect=*::counted_region*", f"--dump-after={EXAMPLE}::pass_has_ended"]
-    command += ["--callgrind-out-file=profile", "--log-file=log", "--vgdb=no"]
+    command += ["--callgrind-out-file=profile", "--quiet", "--vgdb=no"]
     return f"{shlex.join([*command, str(stripped), *arguments])} >passes"

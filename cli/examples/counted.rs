@@ -111,27 +111,27 @@ impl End {
         }
         self.pending += count;
         self.take_completions()?;
-        if self.pending == 0 { Ok(false) } else { self.finish() }
+        if self.pending == 0 { Ok(false) } else { self.finish(0) }
     }
 
-    /// Says whether it polled in vain.
+    /// Says whether it polled in vain. `held_back` messages have not left the sender yet.
     #[inline(always)]
-    fn receive(&mut self, count: usize) -> Result<bool> {
+    fn receive(&mut self, count: usize, held_back: usize) -> Result<bool> {
         for _ in 0..count {
             self.worker.receive(Selector::tag(self.tag).from(self.peer), self.lend(), 0);
         }
         self.pending += count;
-        self.finish()
+        self.finish(held_back)
     }
 
-    /// Polls until nothing is pending, or until a poll finds nothing, which it reports.
+    /// Polls until only `left` are pending, or until a poll finds nothing, which it reports.
     #[inline(always)]
-    fn finish(&mut self) -> Result<bool> {
+    fn finish(&mut self, left: usize) -> Result<bool> {
         loop {
             let worked = self.worker.progress();
             self.take_completions()?;
-            if self.pending == 0 || !worked {
-                return Ok(self.pending > 0);
+            if self.pending <= left || !worked {
+                return Ok(self.pending > left);
             }
         }
     }
@@ -168,9 +168,9 @@ fn deliver(from: &mut End, to: &mut End, pass: Pass, idle: &mut IdlePolls) -> Re
             idle.0[Direction::Send as usize] += u64::from(count_if(counts_sends, || from.send())?);
         }
         std::thread::sleep(pass.pause * pass.batch as u32);
-        let count = std::mem::take(&mut unposted);
+        let (count, held_back) = (std::mem::take(&mut unposted), from.unsent + from.pending);
         if count + to.pending > 0 {
-            let in_vain = count_if(counts_receives, || to.receive(count))?;
+            let in_vain = count_if(counts_receives, || to.receive(count, held_back))?;
             idle.0[Direction::Receive as usize] += u64::from(in_vain);
         }
         if pass.batch > 1 {
@@ -218,7 +218,7 @@ fn connect(context: &Context) -> Result<[End; 2]> {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let builder = Context::builder().set("log", "warn").set("linger", 0);
+    let builder = Context::builder().set("linger", 0);
     let mut ends = connect(&builder.force("transports", &options.transport).build()?)?;
     let pause = Duration::from_micros(options.pause);
     for (batch, tries) in [(1, true), (1, false), (BATCH, true), (BATCH, false)] {
