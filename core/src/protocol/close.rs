@@ -171,6 +171,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let closed = state.closing.received
             && state.is_all_acknowledged()
             && state.inb.offers.is_empty()
+            // Ending would abort a stopped read, and lose the last frames that wait behind it.
+            && state.inb.reads.is_empty()
             && self.has_said_all(state.peer);
         if closed {
             self.end(slot, self.peers[slot].refusal());
