@@ -13,6 +13,8 @@ pub const MAX_OFFERS: usize = 1 << 18;
 pub(crate) const INLINE_PAYLOAD: usize = 40;
 /// What an entry and its places in the indexes take.
 const ENTRY_COST: usize = 256;
+/// The window of a peer that talks steadily, so that few of its frames are answered by credit.
+const STEADY_WINDOW: usize = 256 << 10;
 
 // A receiver owes less than a quarter of the window, so a drained link always takes a try-send.
 const _: () = assert!(cost(MAX_TRY_SEND) <= CREDIT_FLOOR / 4 * 3);
@@ -31,13 +33,15 @@ pub(crate) const fn cost(len: usize) -> usize {
 /// The worker's memory for unmatched payload, beyond the floors.
 pub(crate) struct Budget {
     free: usize,
+    /// What only a peer that has run out can have.
+    reserve: usize,
     /// The largest window that one peer can reach.
     pub peer_most: usize,
 }
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { free: bytes, peer_most: (bytes / 4).max(CREDIT_FLOOR) }
+        Self { free: bytes, reserve: bytes - bytes / 8, peer_most: (bytes / 4).max(CREDIT_FLOOR) }
     }
 }
 
@@ -67,6 +71,11 @@ impl Default for Window {
 impl Window {
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    #[inline]
+    pub fn has(&self, cost: usize) -> bool {
+        self.unspent >= cost
     }
 
     /// The peer has used `cost`. False if it did not have that much.
@@ -111,6 +120,17 @@ impl Window {
         given == wanted
     }
 
+    /// A repayment is due, so the peer is talking. True if its window was the floor, and has grown.
+    pub fn widen(&mut self, budget: &mut Budget) -> bool {
+        let extra = STEADY_WINDOW - CREDIT_FLOOR;
+        let widens = self.size == CREDIT_FLOOR && budget.free >= budget.reserve + extra;
+        if widens {
+            budget.free -= extra;
+            (self.size, self.owed) = (STEADY_WINDOW, self.owed + extra);
+        }
+        widens
+    }
+
     /// The peer gives `amount` back. False if it did not have that much to spare.
     pub fn release(&mut self, amount: usize, budget: &mut Budget) -> bool {
         if amount > self.size - CREDIT_FLOOR || !self.spend(amount) {
@@ -153,6 +173,19 @@ mod tests {
         assert!(windows[0].refund(100 << 10));
         windows[0].wind_down(&mut budget);
         assert_eq!(budget.free, 1 << 20);
+    }
+
+    #[test]
+    fn steady_peers_take_at_most_an_eighth_of_the_budget_unasked() {
+        let mut budget = Budget::new(8 << 20);
+        let mut windows: Vec<Window> = (0..9).map(|_| Window::default()).collect();
+        assert_eq!(
+            windows.iter_mut().filter_map(|w| w.widen(&mut budget).then_some(())).count(),
+            4
+        );
+        assert_eq!(windows[0].grant().a as usize, STEADY_WINDOW - CREDIT_FLOOR);
+        windows.iter_mut().for_each(|window| window.wind_down(&mut budget));
+        assert_eq!(budget.free, 8 << 20);
     }
 
     #[test]

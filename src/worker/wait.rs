@@ -53,7 +53,7 @@ impl Worker {
         if done(self) {
             // A loop whose calls never have to wait must still serve the other peers.
             if self.network.has_ticked() {
-                self.attend();
+                self.network.poll_at_tick();
             }
             return true;
         }
@@ -84,11 +84,6 @@ impl Worker {
                 }
             }
         }
-    }
-
-    #[cold]
-    fn attend(&mut self) {
-        self.network.poll(true);
     }
 
     /// Work that came while polling counts, unless this thread was off its core meanwhile.

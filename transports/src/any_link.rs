@@ -58,7 +58,11 @@ unsafe impl Link for AnyLink {
 
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
-        shm_first!(self, link => link.put(header, body, batch))
+        match &mut self.0 {
+            Kind::Shm(link) => link.put(header, body, batch),
+            Kind::Verbs(link) => link.put(header, body, batch),
+            other => out_of_line(move || each!(other, link => link.put(header, body, batch))),
+        }
     }
 
     fn has_room(&mut self) -> bool {

@@ -10,6 +10,7 @@ use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
 
 use super::dispatch::BATCH;
 use super::ops::{Shape, Stage};
+use super::peers::PeerState;
 use super::{Finished, Protocol};
 use crate::credit::cost;
 use crate::fifo::Fifo;
@@ -109,6 +110,27 @@ impl<M: Memory> Waiting<M> {
     }
 }
 
+impl<L> PeerState<L> {
+    /// Counts eager messages that went straight to their receives. False if they had no credit.
+    #[inline(always)]
+    fn note_delivered(
+        &mut self,
+        arrival: u64,
+        messages: usize,
+        bytes: usize,
+        credit: usize,
+    ) -> bool {
+        self.inb.last_matched = arrival;
+        self.counters.messages_received += messages as u64;
+        self.counters.bytes_received = self.counters.bytes_received.wrapping_add(bytes as u64);
+        let had_credit = self.inb.window.spend(credit);
+        if had_credit && self.inb.window.refund(credit) {
+            self.busy = true;
+        }
+        had_credit
+    }
+}
+
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Gives eager messages to the receives at the head of the queue, and says whether there were
     /// any. The table must have no posted receive.
@@ -139,6 +161,42 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         link.consume(header);
         self.account(slot, 1, payload.len(), cost(payload.len()));
         true
+    }
+
+    /// Delivers a frame that its link has not queued, if it is for the receive at the head of the
+    /// queue. It does not touch the link, which must have no earlier frame.
+    ///
+    /// Unless `is_last`, the last receive is left to `progress`, which then leaves the frames after
+    /// it on their links for the receives that are about to be posted.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading.
+    #[inline(always)]
+    pub unsafe fn deliver_at_once(
+        &mut self,
+        peer: Peer,
+        frame @ (_, payload): (Header, Span),
+        is_last: bool,
+    ) -> bool {
+        let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
+        let Some(state) = self.peers.get_mut(peer) else { return false };
+        let (credit, arrival) = (cost(payload.len()), self.arrivals + 1);
+        let is_plain =
+            state.may_send_more && self.posted.is_empty() && state.inb.window.has(credit);
+        if !(is_plain && (is_last || !waiting.has_one())) {
+            return false;
+        }
+        let Some(receive) = waiting.front_mut() else { return false };
+        // SAFETY: the caller vouches for the payload, and the receive moves into its place.
+        unsafe {
+            if !receive.complete(ready.spare(), frame, peer, arrival) {
+                return false;
+            }
+            waiting.forget_front(1);
+            ready.extend_back(1);
+        }
+        (self.arrivals, self.last_matched) = (arrival, arrival);
+        state.note_delivered(arrival, 1, payload.len(), credit)
     }
 
     #[inline(never)]
@@ -181,15 +239,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[inline(always)]
     fn account(&mut self, slot: u32, messages: usize, bytes: usize, credit: usize) {
-        let state = &mut self.peers[slot];
         self.arrivals += messages as u64;
-        (self.last_matched, state.inb.last_matched) = (self.arrivals, self.arrivals);
-        state.counters.messages_received += messages as u64;
-        state.counters.bytes_received = state.counters.bytes_received.wrapping_add(bytes as u64);
-        if !state.inb.window.spend(credit) {
+        self.last_matched = self.arrivals;
+        if !self.peers[slot].note_delivered(self.arrivals, messages, bytes, credit) {
             self.expel(slot, "it sent a message without credit");
-        } else if state.inb.window.refund(credit) {
-            state.busy = true;
         }
     }
 

@@ -50,6 +50,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    pub(super) fn widen_if_steady(&mut self, slot: u32) {
+        let PeerState { peer, inb, may_send_more, .. } = &mut self.peers[slot];
+        let widens = *may_send_more && inb.window.is_due() && inb.window.widen(&mut self.budget);
+        if widens && !self.grown.contains(peer) {
+            self.grown.push(*peer);
+        }
+    }
+
     pub(super) fn on_recall(&mut self, slot: u32) {
         let out = &mut self.peers[slot].out;
         let spare = out.credit.saturating_sub(CREDIT_FLOOR) / 2;

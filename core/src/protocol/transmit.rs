@@ -75,6 +75,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Everything that a peer needs besides the reading of its frames.
     #[inline(never)]
     pub(super) fn work(&mut self, slot: u32) -> bool {
+        self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);
         let copied = self.advance_pulls(slot) | self.help(slot) | self.stream(slot);

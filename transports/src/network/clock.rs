@@ -9,18 +9,34 @@ use rustix::time::{
     timerfd_settime,
 };
 
+/// A look costs a sixth of receiving a message, so busy rounds in quick succession share one.
+const SKIPS: u8 = 15;
+
 /// Follows the kernel's tick, every 1 to 10 ms, which can be read in a few nanoseconds.
 #[derive(Default)]
-pub(super) struct Ticker(i64);
+pub(super) struct Ticker {
+    stamp: i64,
+    /// Rounds that may go without a look, if they find work.
+    pub skips: u8,
+}
 
 impl Ticker {
+    /// Whether a round that found work has to look all the same.
+    #[inline(always)]
+    pub fn is_due(&mut self) -> bool {
+        self.skips.checked_sub(1).map(|left| self.skips = left).is_none()
+    }
+
     #[inline]
     pub fn has_ticked(&mut self) -> bool {
         let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the call writes one `timespec`.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
         let stamp = now.tv_sec << 30 ^ now.tv_nsec;
-        std::mem::replace(&mut self.0, stamp) != stamp
+        let has_ticked = std::mem::replace(&mut self.stamp, stamp) != stamp;
+        // Rounds that come seldom see a tick each time, and so skip nothing.
+        self.skips = if has_ticked { 0 } else { SKIPS };
+        has_ticked
     }
 }
 

@@ -23,7 +23,7 @@ use crate::identity::random;
 use crate::path::TURNED_OFF;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::shm::{Barrier, Doorbell};
-use crate::verbs::Owner;
+use crate::verbs::{Owner, Polled};
 use crate::{Address, Host, Transport, Waker, tcp};
 
 /// A deadline is checked against the precise clock once it is this near. It is more than a tick.
@@ -58,8 +58,6 @@ pub struct Network<M: Memory> {
     sweep_at: Option<Instant>,
     /// Spare room for lists of peers, so that sleeping allocates nothing.
     scratch: Vec<Peer>,
-    /// Those that have to be told of news on their queue pairs.
-    woken: Vec<Owner>,
     host: Arc<Host>,
     numa_node: Option<usize>,
 }
@@ -107,7 +105,6 @@ impl<M: Memory> Network<M> {
             warm: Vec::new(),
             sweep_at: None,
             scratch: Vec::new(),
-            woken: Vec::new(),
             host,
             numa_node,
         })
@@ -130,8 +127,17 @@ impl<M: Memory> Network<M> {
     /// Does a bounded amount of work, and says whether there was any.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        let ticked = self.ticker.has_ticked();
-        self.poll(ticked)
+        let worked = self.poll(false);
+        if (!worked || self.ticker.is_due()) && self.ticker.has_ticked() {
+            return self.poll_at_tick() | worked;
+        }
+        worked
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn poll_at_tick(&mut self) -> bool {
+        self.poll(true)
     }
 
     #[inline]
@@ -157,8 +163,10 @@ impl<M: Memory> Network<M> {
             worked |= self.poll_verbs();
         }
         worked |= self.protocol.progress();
-        if self.protocol.earliest_deadline().is_some_and(|when| when <= self.horizon) {
-            worked |= self.protocol.expire(Instant::now());
+        if let Some(when) = self.protocol.earliest_deadline() {
+            // The horizon moves only at a tick, so none may be missed.
+            self.ticker.skips = 0;
+            worked |= when <= self.horizon && self.protocol.expire(Instant::now());
         }
         if self.protocol.has_errands() {
             self.run_errands();
@@ -169,13 +177,24 @@ impl<M: Memory> Network<M> {
 
     #[inline(never)]
     fn poll_verbs(&mut self) -> bool {
-        let worked = self.connector.verbs.poll(&mut self.woken);
-        if self.woken.is_empty() { worked } else { self.wake_owners() }
+        let protocol = &mut self.protocol;
+        let polled = self.connector.verbs.poll(
+            #[inline(always)]
+            // SAFETY: the hub keeps a frame's body readable during the call.
+            |peer, header, body, is_last| unsafe {
+                protocol.deliver_at_once(peer, (header, body), is_last)
+            },
+        );
+        match polled {
+            Polled::Nothing => false,
+            Polled::Completions => true,
+            Polled::Owners => self.wake_owners(),
+        }
     }
 
     #[inline(never)]
     fn wake_owners(&mut self) -> bool {
-        while let Some(owner) = self.woken.pop() {
+        while let Some(owner) = self.connector.verbs.next_woken() {
             match owner {
                 Owner::Peer(peer) => self.protocol.activate(peer),
                 Owner::Handshake(id) => {

@@ -13,13 +13,22 @@ use super::choice;
 use super::half::{Half, Terms};
 use super::link::VerbsLink;
 use super::pinning::explain;
-use super::queues::{Fault, Owner};
+use super::queues::{Deliver, Fault, Owner};
 use super::station::Station;
 use super::table::{Candidate, Outlet};
 use crate::identity::random;
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token};
 use crate::{Host, socket};
+
+/// The most that a poll found.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Polled {
+    Nothing,
+    Completions,
+    /// `next_woken` has some.
+    Owners,
+}
 
 struct Post {
     station: Rc<Station>,
@@ -118,18 +127,25 @@ impl Driver {
         !self.posts.is_empty()
     }
 
-    /// Takes completions, and says whether there were any. `woken` gets parked owners with news.
+    /// Takes completions. `deliver` is as for [`Hub::turn`](super::queues::Hub::turn).
     #[inline(always)]
-    pub fn poll(&mut self, woken: &mut Vec<Owner>) -> bool {
-        let mut worked = false;
+    pub fn poll(&mut self, mut deliver: impl Deliver) -> Polled {
+        let mut polled = Polled::Nothing;
         for post in &self.posts {
             let mut hub = post.station.hub.borrow_mut();
-            worked |= hub.turn(Instant::now);
+            if hub.turn(Instant::now, &mut deliver) {
+                polled = polled.max(Polled::Completions);
+            }
             if !hub.woken.is_empty() {
-                woken.append(&mut hub.woken);
+                polled = Polled::Owners;
             }
         }
-        worked
+        polled
+    }
+
+    /// A parked owner that has news.
+    pub fn next_woken(&mut self) -> Option<Owner> {
+        self.posts.iter().find_map(|post| post.station.hub.borrow_mut().woken.pop())
     }
 
     /// Has the next completion wake the worker. One that came just before does not, so `poll` has

@@ -93,8 +93,17 @@ impl VerbsLink {
         (size_ranges(&self.station.host.config, why_streamed.is_none()), why_streamed)
     }
 
+    /// The header comes as single words, so that it never has to be in the caller's memory.
+    #[inline(never)]
+    fn put_words(&mut self, first: u64, a: u64, b: u64, body: impl Body, batch: bool) -> Put {
+        let header = Header::from_words([first, a, b]);
+        let put = self.hub().put(self.index, header, body, batch);
+        if put == Put::Full { self.put_after_poll(header, body, batch) } else { put }
+    }
+
     /// Credit and room come back only by completions, which a program that just sends never polls.
     #[cold]
+    #[inline(never)]
     fn put_after_poll(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
         let mut hub = self.hub();
         if hub.poll() > 0 { hub.put(self.index, header, body, batch) } else { Put::Full }
@@ -112,8 +121,8 @@ unsafe impl Link for VerbsLink {
 
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
-        let put = self.hub().put(self.index, header, body, batch);
-        if put == Put::Full { self.put_after_poll(header, body, batch) } else { put }
+        let [first, a, b] = header.words();
+        self.put_words(first, a, b, body, batch)
     }
 
     fn has_room(&mut self) -> bool {

@@ -18,7 +18,7 @@ mod table;
 pub(crate) use adapters::Adapters;
 pub use choice::MAX_OUTLETS;
 pub(crate) use choice::{candidates, names_port};
-pub(crate) use driver::Driver;
+pub(crate) use driver::{Driver, Polled};
 pub(crate) use half::Half;
 pub use half::Terms;
 pub(crate) use link::{VerbsLink, size_ranges};

@@ -23,6 +23,8 @@ pub(super) struct Commons<A> {
     pub free_entries: u32,
     /// Counts the worker's rounds of progress.
     pub round: u32,
+    /// The connections that have a frame, or their end, to show.
+    pub unread: usize,
     /// Connections that are ending, or wait for something shared, and so are looked at in each poll.
     pub watched: Vec<u32>,
 }
@@ -39,6 +41,7 @@ impl<A: Adapter> Commons<A> {
             repost_at: (plan.receives as usize / 8).clamp(1, 32),
             free_entries: plan.entries,
             round: 0,
+            unread: 0,
             watched: Vec::new(),
         };
         commons.repost();

@@ -12,7 +12,9 @@ use super::commons::Commons;
 use super::connection::Connection;
 use super::incoming::Label;
 use super::send_queue::SendQueue;
-use super::{Adapter, Agreement, Buffers, Done, Fault, Gate, Owner, POLL_BATCH, Plan, RECEIVE};
+use super::{
+    Adapter, Agreement, Buffers, Deliver, Done, Fault, Gate, Owner, POLL_BATCH, Plan, RECEIVE,
+};
 
 /// How long a pair in error may take to flush. Some drivers never say that it has.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
@@ -151,6 +153,11 @@ impl<A: Adapter> Hub<A> {
 
     #[inline(always)]
     pub fn glance(&mut self, index: u32) -> Glance {
+        if self.commons.unread == 0 { Glance::Nothing } else { self.look(index) }
+    }
+
+    #[inline(never)]
+    fn look(&mut self, index: u32) -> Glance {
         match self.peek(index) {
             Incoming::Nothing => Glance::Nothing,
             Incoming::Frame(..) => Glance::Frame,
@@ -285,42 +292,38 @@ impl<A: Adapter> Hub<A> {
 
     /// One round of the worker's progress. Says whether anything happened.
     #[inline(always)]
-    pub fn turn(&mut self, now: impl Fn() -> Instant) -> bool {
+    pub fn turn(&mut self, now: impl Fn() -> Instant, mut deliver: impl Deliver) -> bool {
         self.commons.round = self.commons.round.wrapping_add(1);
-        let any = self.poll() > 0;
-        any | (!self.commons.watched.is_empty() && self.attend(now))
-    }
-
-    /// Takes one batch of completions, and gives their number.
-    #[inline(always)]
-    pub fn poll(&mut self) -> usize {
         let count = self.commons.adapter.poll();
         for at in 0..count {
             let done = self.commons.adapter.done(at);
-            let buffer = done.id as u32;
-            let named = self.connections.get_mut(Label(done.immediate).index());
-            match named.and_then(Option::as_mut) {
-                Some(connection)
-                    if done.id & RECEIVE != 0
-                        && done.status == 0
-                        && connection.pair_number == done.pair_number =>
-                {
-                    connection.on_packet(&mut self.commons, buffer, &done);
-                    wake(connection, &mut self.woken);
-                }
-                _ => self.on_other(at),
+            let passed = named_by(&mut self.connections, &done).is_some_and(|connection| {
+                let deliver = |peer, header, body| deliver(peer, header, body, at + 1 == count);
+                !connection.is_parked && connection.pass_on(&mut self.commons, &done, deliver)
+            });
+            if !passed {
+                self.on_completion(at);
             }
         }
+        (count > 0) | (!self.commons.watched.is_empty() && self.attend(now))
+    }
+
+    /// Takes one batch of completions, and gives their number.
+    pub fn poll(&mut self) -> usize {
+        let count = self.commons.adapter.poll();
+        (0..count).for_each(|at| self.on_completion(at));
         count
     }
 
     #[inline(never)]
-    fn on_other(&mut self, at: usize) {
+    fn on_completion(&mut self, at: usize) {
         let done = self.commons.adapter.done(at);
-        if done.id & RECEIVE != 0 {
-            return self.on_stray_packet(&done);
-        }
-        if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
+        if let Some(connection) = named_by(&mut self.connections, &done) {
+            connection.on_packet(&mut self.commons, done.id as u32, &done);
+            wake(connection, &mut self.woken);
+        } else if done.id & RECEIVE != 0 {
+            self.on_stray_packet(&done);
+        } else if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
             connection.on_sent(&mut self.commons, &done);
             wake(connection, &mut self.woken);
         }
@@ -365,6 +368,7 @@ impl<A: Adapter> Hub<A> {
             if connection.owner == Owner::Nobody {
                 self.connections[index as usize] = None;
                 self.vacant.push(index);
+                self.commons.unread -= 1;
             }
             any = true;
         }
@@ -396,12 +400,24 @@ impl<A: Adapter> Hub<A> {
         // queue. Or it may leave them, and then they must not reach the index's next owner.
         self.drain();
         self.parts(index).0.queue.pair = None;
+        self.commons.unread += 1;
         self.drain();
         let (connection, commons) = self.parts(index);
         (connection.pair_number, connection.deadline) = (u32::MAX, None);
         connection.write_off(commons);
         true
     }
+}
+
+/// The connection that a completion brings a packet for, if it brings one.
+#[inline(always)]
+fn named_by<'a, A: Adapter>(
+    connections: &'a mut [Option<Connection<A>>],
+    done: &Done,
+) -> Option<&'a mut Connection<A>> {
+    let is_packet = done.id & RECEIVE != 0 && done.status == 0;
+    let named = connections.get_mut(Label(done.immediate).index()).filter(|_| is_packet)?;
+    named.as_mut().filter(|connection| connection.pair_number == done.pair_number)
 }
 
 #[inline(always)]

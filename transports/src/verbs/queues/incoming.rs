@@ -76,6 +76,15 @@ fn starts_whole(bytes: Span) -> bool {
         .is_some_and(|(head, rest)| Header::from_bytes(head).body_len() <= rest.len())
 }
 
+/// The frame in a packet that has just one.
+#[inline(always)]
+pub(super) fn only_frame(bytes: Span) -> Option<(Header, Span)> {
+    // SAFETY: callers pass bytes that the adapter has finished writing.
+    let (head, body) = unsafe { bytes.as_slice() }.split_first_chunk()?;
+    let header = Header::from_bytes(head);
+    (header.body_len() == body.len()).then_some((header, Span::of(body)))
+}
+
 const CUT_SHORT: Violation = "it sent a packet that ends inside a frame";
 
 impl Incoming {
@@ -105,7 +114,7 @@ impl Incoming {
     ) -> Result<(), Violation> {
         let bytes = commons.buffer(packet.buffer, packet.len as usize);
         if self.is_empty() && !packet.is_fragment && starts_whole(bytes) {
-            (self.rest, self.source) = (bytes, packet.buffer);
+            self.open(commons, bytes, packet.buffer);
             return Ok(());
         }
         self.queue(commons, packet, owed)
@@ -149,7 +158,14 @@ impl Incoming {
     }
 
     #[inline(always)]
+    fn open<A>(&mut self, commons: &mut Commons<A>, frames: Span, source: u32) {
+        (self.rest, self.source) = (frames, source);
+        commons.unread += 1;
+    }
+
+    #[inline(always)]
     fn close_source<A: Adapter>(&mut self, commons: &mut Commons<A>, owed: &mut u32) {
+        commons.unread -= 1;
         self.rest = Span::new(self.rest.as_ptr(), 0);
         if self.source == ASSEMBLED {
             self.assembly.advance(self.assembly.len());
@@ -170,7 +186,7 @@ impl Incoming {
         {
             let bytes = commons.buffer(buffer, len as usize);
             if !is_fragment {
-                (self.rest, self.source) = (bytes, buffer);
+                self.open(commons, bytes, buffer);
                 return if starts_whole(bytes) { Ok(()) } else { Err(CUT_SHORT) };
             }
             let fits = self.assembly.len() + bytes.len() <= HEADER_LEN + MAX_BODY;
@@ -185,7 +201,7 @@ impl Incoming {
             }
             let gathered = Span::of(self.assembly.bytes());
             if starts_whole(gathered) {
-                (self.rest, self.source) = (gathered, ASSEMBLED);
+                self.open(commons, gathered, ASSEMBLED);
             }
         }
         Ok(())

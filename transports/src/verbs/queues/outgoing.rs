@@ -68,6 +68,11 @@ impl Outgoing {
         (self.packet, self.inline) = (packet, inline.min(MAX_INLINE).min(packet));
     }
 
+    #[inline(always)]
+    pub fn may_add_credit(&self, packets: u32) -> bool {
+        self.credit + packets <= self.window
+    }
+
     /// False if the peer gives back more than it was sent.
     #[inline(always)]
     pub fn add_credit(&mut self, packets: u32) -> bool {

@@ -43,7 +43,7 @@ impl Plan {
             window: (receives / 4).min(Self::MOST_WINDOW),
             entries,
             depth: (entries / 3).min(128),
-            signal_every: (entries / 12).min(16),
+            signal_every: (entries / 12).min(32),
         }
     }
 
