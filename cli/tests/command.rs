@@ -1,41 +1,9 @@
 //! Runs the command as a user would.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Output, Stdio};
+mod running;
 
+use running::{Listener, fails, named, objects, succeeds};
 use serde_json::Value;
-
-fn selvedge(args: &str, variables: &[(&str, &str)]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
-    let inherited = std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_"));
-    inherited.for_each(|(name, _)| _ = command.env_remove(name));
-    command.args(args.split_whitespace()).envs(variables.iter().copied());
-    command
-}
-
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap()
-}
-
-fn succeeds(args: &str, variables: &[(&str, &str)]) -> (String, String) {
-    let Output { status, stdout, stderr } = selvedge(args, variables).output().unwrap();
-    assert!(status.success(), "{args}: {}", text(stderr));
-    (text(stdout), text(stderr))
-}
-
-fn fails(args: &str, variables: &[(&str, &str)]) -> String {
-    let Output { status, stdout, stderr } = selvedge(args, variables).output().unwrap();
-    assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "{args}: {status}");
-    text(stderr)
-}
-
-fn objects(args: &str, variables: &[(&str, &str)]) -> Vec<Value> {
-    succeeds(args, variables).0.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
-}
 
 fn usable_transports() -> Vec<String> {
     let info = objects("info --json", &[]).remove(0);
@@ -106,11 +74,30 @@ fn bench_prints_a_table_and_shows_progress() {
 
 #[test]
 fn a_forced_transport_is_never_replaced() {
-    assert!(fails("bench --transport verbs", &[]).contains("verbs is unusable"));
+    let no_adapter = [("SELVEDGE_DEVICES", "lo")];
+    assert!(fails("bench --transport verbs", &no_adapter).contains("verbs is unusable"));
     let complaint = fails("bench --transport shm", &[("SELVEDGE_TRANSPORTS", "epoll")]);
     assert!(complaint.contains("SELVEDGE_TRANSPORTS"), "{complaint}");
     let variables = [("SELVEDGE_TRANSPORTS", "shm,epoll")];
     let rows = objects("bench tag-rate --transport epoll --json", &variables);
+    assert_eq!(rows[0]["transport"], "epoll");
+}
+
+/// The folder that the loader tries first has a libibverbs that is no library.
+#[cfg(all(feature = "verbs", not(feature = "rdma-sys")))]
+#[test]
+fn without_libibverbs_the_command_works_and_says_what_is_missing() {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-libibverbs");
+    std::fs::create_dir_all(&folder).unwrap();
+    for name in ["libibverbs.so", "libibverbs.so.1"] {
+        std::fs::write(folder.join(name), "").unwrap();
+    }
+    let variables = [("LD_LIBRARY_PATH", folder.to_str().unwrap())];
+    let info = objects("info --json", &variables).remove(0);
+    let reason = named(&info["transports"], "verbs")["reason"].as_str().unwrap();
+    assert!(reason.contains("libibverbs"), "{reason}");
+    assert!(fails("bench --transport verbs", &variables).contains(reason));
+    let rows = objects("bench tag-lat --sizes 8 --verify --json --transport epoll", &variables);
     assert_eq!(rows[0]["transport"], "epoll");
 }
 
@@ -122,28 +109,16 @@ fn bad_arguments_name_the_choices() {
     assert!(fails("bench --connect no-port", &[]).contains("HOST:PORT"));
 }
 
-struct Listener(Child);
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
 #[test]
 fn the_connecting_side_chooses_the_tests_and_needs_the_key() {
     let right = [("SELVEDGE_KEY", "right"), ("SELVEDGE_DEVICES", "lo")];
     let listening = [&right[..], &[("SELVEDGE_TRANSPORTS", "epoll")]].concat();
-    let mut command = selvedge("bench --listen localhost:0", &listening);
-    let mut listener = Listener(command.stderr(Stdio::piped()).spawn().unwrap());
-    let mut said = BufReader::new(listener.0.stderr.take().unwrap()).lines();
-    let address = said.next().unwrap().unwrap().replace("listening on ", "");
+    let mut listener = Listener::start(&listening);
 
-    let args = format!("bench tag-lat --sizes 8 --json --connect {address}");
+    let args = format!("bench tag-lat --sizes 8 --json --connect {}", listener.address);
     assert!(fails(&args, &[("SELVEDGE_KEY", "wrong"), right[1]]).contains("keys differ"));
     let (rows, skipped) = succeeds(&args, &right);
     assert!(rows.lines().count() == 1 && rows.contains(r#""transport":"epoll""#), "{rows}");
     assert!(skipped.contains("skipping shm: on the other side"), "{skipped}");
-    assert!(listener.0.wait().unwrap().success());
+    listener.assert_ends_well();
 }

@@ -63,8 +63,8 @@ pub fn every_kind_reaches_every_kind_and_comes_back_with_its_token(link: Link) {
                 println!("{len} bytes from {from:?} into {into:?}");
                 seed += 1;
                 let (mut source, mut sink) = (Vec::new(), Vec::new());
-                let sent = make(from, &pattern(seed, len), &p.context, &mut source);
-                let room = make(into, &vec![0; len + 9], &p.context, &mut sink);
+                let sent = make(from, &pattern(seed, len), &p.contexts[0], &mut source);
+                let room = make(into, &vec![0; len + 9], &p.contexts[1], &mut sink);
                 let starts = (start_of(&sent), start_of(&room));
                 let receive = p.b.receive(Selector::tag(1), room, !seed);
                 let send = p.a.worker.send(p.a.to(1), sent, seed);
@@ -93,7 +93,7 @@ pub fn a_received_buffer_can_be_posted_again_as_it_is(link: Link) {
     let mut p = link.pair();
     for kind in WRITABLE {
         let mut backing = Vec::new();
-        let mut room = make(kind, &vec![0; LONG], &p.context, &mut backing);
+        let mut room = make(kind, &vec![0; LONG], &p.contexts[1], &mut backing);
         for len in [SHORT, LONG, 0, LONG - 1] {
             p.a.put(1, pattern(2, len));
             let receive = p.b.receive(Selector::tag(1), room, 0);
@@ -123,10 +123,11 @@ pub fn long_messages_are_copied_as_the_path_says(link: Link) {
     let mut p = link.pair();
     let long = *p.a.path(p.a.other).unwrap().sizes.last().unwrap();
     assert_eq!(long.shared == Method::MappedCopy, link.transport() == Transport::Shm);
-    assert!(link == Link::Shm || long.plain == Method::Streamed);
+    let is_verbs = link.transport() == Transport::Verbs;
+    assert!(link == Link::Shm || is_verbs || long.plain == Method::Streamed);
     for (kind, method) in [(Kind::Vec, long.plain), (Kind::SharedBytes, long.shared)] {
         let before = p.b.counts().received_directly;
-        p.a.put(1, make(kind, &pattern(1, LONG), &p.context, &mut Vec::new()));
+        p.a.put(1, make(kind, &pattern(1, LONG), &p.contexts[0], &mut Vec::new()));
         check(p.take(Selector::any()), 1, LONG);
         let direct = p.b.counts().received_directly > before;
         assert_eq!(direct, method != Method::Streamed, "{kind:?} by {method}");

@@ -173,8 +173,8 @@ pub fn a_stopped_flush_leaves_the_link_working(link: Link) {
 }
 
 pub fn a_send_stopped_before_there_is_a_link_never_arrives(link: Link) {
-    let context = link.context(&[]);
-    let (mut a, mut b) = (context.worker().unwrap(), context.worker().unwrap());
+    let contexts = link.contexts(&[]);
+    let [mut a, mut b] = workers(&contexts);
     let to_b = a.peer(b.address());
     for (stop, kind) in STOPS {
         for request in [a.send(Envelope::new(to_b, 1), vec![1], 0), a.connect(to_b, 0)] {
@@ -183,7 +183,7 @@ pub fn a_send_stopped_before_there_is_a_link_never_arrives(link: Link) {
         }
     }
     let (to_b, to_a, cable) = link.join(&mut a, &mut b);
-    let mut p = Pair { a: End::new(a, to_b), b: End::new(b, to_a), context, cable };
+    let mut p = Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable };
     p.settle();
     assert_eq!(p.b.probe(Selector::any()).unwrap(), None);
 }

@@ -5,10 +5,10 @@ use selvedge::*;
 use crate::rig::*;
 
 fn strangers(link: Link) -> Pair {
-    let context = link.context(&[]);
-    let (mut a, mut b) = (context.worker().unwrap(), context.worker().unwrap());
+    let contexts = link.contexts(&[]);
+    let [mut a, mut b] = workers(&contexts);
     let (to_b, to_a) = (a.peer(b.address()), b.peer(a.address()));
-    Pair { a: End::new(a, to_b), b: End::new(b, to_a), context, cable: None }
+    Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable: None }
 }
 
 pub fn crossed_connects_give_one_link_and_lose_nothing(link: Link) {
@@ -81,8 +81,7 @@ pub fn a_close_before_there_is_a_link_still_delivers(link: Link) {
 }
 
 pub fn a_peer_that_came_and_went_before_it_was_looked_up_is_still_heard(link: Link) {
-    let context = link.context(&[]);
-    let (mut sender, mut receiver) = (context.worker().unwrap(), context.worker().unwrap());
+    let [mut sender, mut receiver] = workers(&link.contexts(&[]));
     let (address, peer) = (sender.address().clone(), sender.peer(receiver.address()));
     sender.send(Envelope::new(peer, 1), pattern(1, 8), 0);
     sender.close(peer, 0);
@@ -99,8 +98,8 @@ pub fn a_peer_that_came_and_went_before_it_was_looked_up_is_still_heard(link: Li
 }
 
 pub fn a_worker_whose_sends_never_wait_still_accepts_peers(link: Link) {
-    let context = link.context(&[]);
-    let [mut busy, mut sink, mut newcomer] = [(); 3].map(|()| context.worker().unwrap());
+    let contexts = link.contexts(&[]);
+    let [mut busy, mut sink, mut newcomer] = [0, 1, 1].map(|end| contexts[end].worker().unwrap());
     let (to_sink, ..) = link.join(&mut busy, &mut sink);
     let peer = newcomer.peer(busy.address());
     newcomer.connect(peer, 0);

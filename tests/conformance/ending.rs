@@ -115,7 +115,7 @@ pub fn dropping_a_worker_gives_up_on_a_peer_that_never_receives(link: Link) {
 
 pub fn a_failed_peer_fails_its_own_operations_by_name_and_no_others(link: Link) {
     let mut p = link.pair();
-    let mut third = p.context.worker().unwrap();
+    let mut third = p.contexts[0].worker().unwrap();
     let (to_b, from_third, _) = link.join(&mut third, &mut p.b);
     let (dead, name) = (p.b.other, p.b.path(p.b.other).unwrap().peer);
     p.a.put(1, pattern(1, SHORT));

@@ -2,11 +2,21 @@
 //!
 //! A promise that is left out of the lists below is reported as dead code.
 
+#[allow(dead_code, reason = "the verbs tests use the rest")]
+#[path = "../verbs/fabric.rs"]
+mod fabric;
+#[path = "../verbs/memlock.rs"]
+mod memlock;
+#[allow(dead_code, reason = "the verbs tests use the rest")]
+#[path = "../verbs/wire.rs"]
+mod wire;
+
 mod buffers;
 mod cancelling;
 mod connecting;
 mod credits;
 mod ending;
+mod hardship;
 mod huge;
 mod matching;
 mod moving;
@@ -15,17 +25,17 @@ mod sizes;
 mod waking;
 
 macro_rules! tests {
-    ($link:ident: $($module:ident::$name:ident,)*) => {$(
+    ($link:expr; $($module:ident::$name:ident,)*) => {$(
         #[test]
         fn $name() {
-            crate::rig::Link::$link.run(crate::$module::$name);
+            $link.run(crate::$module::$name);
         }
     )*};
 }
 
 macro_rules! promises_of_every_link {
-    ($link:ident) => {
-        tests! { $link:
+    ($link:expr) => {
+        tests! { $link;
             sizes::every_length_reaches_a_receive_that_waits,
             sizes::every_length_waits_for_a_late_receive,
             sizes::every_length_is_received_without_knowing_it,
@@ -87,8 +97,8 @@ macro_rules! promises_of_every_link {
 
 /// A simulated link has no handshake and no descriptor.
 macro_rules! promises_of_real_links {
-    ($link:ident) => {
-        tests! { $link:
+    ($link:expr) => {
+        tests! { $link;
             cancelling::a_send_stopped_before_there_is_a_link_never_arrives,
             waking::a_hosts_own_poll_sees_every_message,
             waking::a_hosts_own_poll_sees_deadlines_and_the_waker,
@@ -105,10 +115,25 @@ macro_rules! promises_of_real_links {
 }
 
 macro_rules! conformance {
-    ($name:ident, $link:ident, $($promises:ident),+) => {
+    ($name:ident, $link:expr, $($promises:ident),+) => {
         mod $name {
+            use crate::rig::Link::*;
             $($promises!($link);)+
         }
+    };
+}
+
+/// `scripts/test` knows these by their names: `verbs` at the start, and `in_lab` for those that
+/// cannot run on a host's own adapter.
+macro_rules! conformance_of_verbs {
+    ($name:ident, $hardship:ident) => {
+        #[cfg(any(feature = "verbs", feature = "rdma-sys"))]
+        conformance!(
+            $name,
+            Verbs(crate::hardship::Hardship::$hardship),
+            promises_of_every_link,
+            promises_of_real_links
+        );
     };
 }
 
@@ -117,3 +142,6 @@ conformance!(shm_streamed, ShmWithoutKernelCopy, promises_of_every_link, promise
 conformance!(uring, Uring, promises_of_every_link, promises_of_real_links);
 conformance!(epoll, Epoll, promises_of_every_link, promises_of_real_links);
 conformance!(simulated, Simulated, promises_of_every_link);
+conformance_of_verbs!(verbs, None);
+conformance_of_verbs!(verbs_in_lab_with_loss, PacketLoss);
+conformance_of_verbs!(verbs_in_lab_with_64_kib, LittleLockedMemory);

@@ -78,7 +78,7 @@ pub fn receives_match_in_the_order_posted_whatever_their_form(link: Link) {
 
 pub fn a_directed_receive_passes_over_other_peers(link: Link) {
     let mut p = link.pair();
-    let mut third = p.context.worker().unwrap();
+    let mut third = p.contexts[0].worker().unwrap();
     let (to_b, from_third, _) = link.join(&mut third, &mut p.b);
     let directed = p.b.receive_vec(Selector::tag(1).from(from_third), 0);
     p.a.put(1, pattern(1, SHORT));

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 use selvedge::sim::{self, Cable, Conditions};
 use selvedge::*;
 
+use crate::fabric::devices_setting;
+use crate::hardship::Hardship;
+
 /// Eager on every link.
 pub const SHORT: usize = 48;
 /// A rendezvous of several chunks on every link.
@@ -24,6 +27,7 @@ pub enum Link {
     ShmWithoutKernelCopy,
     Uring,
     Epoll,
+    Verbs(Hardship),
     Simulated,
 }
 
@@ -33,11 +37,24 @@ impl Link {
             Self::Shm | Self::ShmWithoutKernelCopy => Transport::Shm,
             Self::Uring => Transport::Uring,
             Self::Epoll => Transport::Epoll,
+            Self::Verbs(_) => Transport::Verbs,
             Self::Simulated => Transport::Local,
         }
     }
 
-    pub fn context(self, settings: Settings) -> Context {
+    /// One for each end. They differ only where the ends can have an adapter each.
+    pub fn contexts(self, settings: Settings) -> [Context; 2] {
+        if let Self::Verbs(hardship) = self {
+            return [0, 1].map(|end| {
+                let devices = devices_setting(end);
+                self.context(&[&[("devices", &*devices)], hardship.settings(), settings].concat())
+            });
+        }
+        let context = self.context(settings);
+        [context.clone(), context]
+    }
+
+    fn context(self, settings: Settings) -> Context {
         let name = if self == Self::Simulated { "epoll" } else { self.transport().name() };
         // Most tests drop both workers on one thread, where lingering could achieve nothing.
         let builder = Context::builder()
@@ -56,6 +73,9 @@ impl Link {
     }
 
     pub fn run(self, test: fn(Self)) {
+        if let Self::Verbs(hardship) = self {
+            return hardship.run(|| test(self));
+        }
         match self.why_unusable() {
             Some(why) => cannot_run(&why),
             None => test(self),
@@ -67,10 +87,10 @@ impl Link {
     }
 
     pub fn pair_with(self, settings: Settings) -> Pair {
-        let context = self.context(settings);
-        let (mut a, mut b) = (context.worker().unwrap(), context.worker().unwrap());
+        let contexts = self.contexts(settings);
+        let [mut a, mut b] = workers(&contexts);
         let (to_b, to_a, cable) = self.join(&mut a, &mut b);
-        Pair { a: End::new(a, to_b), b: End::new(b, to_a), context, cable }
+        Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable }
     }
 
     /// Gives `a`'s handle for `b`, and `b`'s for `a`.
@@ -94,6 +114,10 @@ impl Link {
         assert_eq!(b.path(to_a).unwrap().transport, self.transport());
         (to_b, to_a, cable)
     }
+}
+
+pub fn workers(contexts: &[Context; 2]) -> [Worker; 2] {
+    contexts.each_ref().map(|context| context.worker().unwrap())
 }
 
 /// Each test has conditions of its own, and `CONFORMANCE_SEED` gives all of them others.
@@ -209,7 +233,7 @@ impl DerefMut for End {
 pub struct Pair {
     pub a: End,
     pub b: End,
-    pub context: Context,
+    pub contexts: [Context; 2],
     pub cable: Option<Cable>,
 }
 

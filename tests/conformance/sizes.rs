@@ -138,7 +138,7 @@ pub fn truncation_keeps_the_front_and_reports_the_true_length(link: Link) {
 }
 
 pub fn a_worker_sends_every_length_to_itself(link: Link) {
-    let mut worker = link.context(&[]).worker().unwrap();
+    let mut worker = link.contexts(&[])[0].worker().unwrap();
     let myself = worker.peer(&worker.address().clone());
     let mut end = End::new(worker, myself);
     for len in lengths(1024, 2 << 20) {

@@ -1,0 +1,61 @@
+//! The command on real or emulated RDMA adapters. `scripts/test` runs these where there are some.
+
+#![cfg(any(feature = "verbs", feature = "rdma-sys"))]
+
+#[allow(dead_code, reason = "the library's tests use the rest")]
+#[path = "../../tests/verbs/fabric.rs"]
+mod fabric;
+#[allow(dead_code, reason = "the library's tests use the rest")]
+#[path = "../../tests/system/needs.rs"]
+mod needs;
+#[allow(dead_code, reason = "the other tests of the command use the rest")]
+mod running;
+
+use fabric::{Fabric, device, devices_setting};
+use running::{Listener, named, objects, succeeds};
+use serde_json::Value;
+
+fn adapters() -> Option<Fabric> {
+    Fabric::share().inspect_err(|what| _ = needs::that(false, what)).ok()
+}
+
+#[track_caller]
+fn assert_checked_on_verbs(rows: &[Value], count: usize) {
+    assert_eq!(rows.len(), count);
+    for row in rows {
+        assert!(row["transport"] == "verbs" && row["verify"] == true, "{row}");
+        assert!(row["value"].as_f64().unwrap() > 0.0, "{row}");
+    }
+}
+
+#[test]
+fn info_names_the_adapters_and_the_protocols() {
+    let Some(_fabric) = adapters() else { return };
+    let info = objects("info --json", &[]).remove(0);
+    let verbs = named(&info["transports"], "verbs");
+    assert_eq!(verbs["usable"], true, "{verbs}");
+    assert_eq!(verbs["protocols"].as_array().unwrap().len(), 3, "{verbs}");
+    let (page, warnings) = succeeds("info", &[]);
+    for text in [page, verbs.to_string()] {
+        assert!([device(0), device(1), "RDMA read"].iter().all(|it| text.contains(it)), "{text}");
+    }
+    assert_eq!(warnings, "");
+}
+
+#[test]
+fn bench_verifies_every_test_with_no_setting() {
+    let Some(_fabric) = adapters() else { return };
+    assert_checked_on_verbs(&objects("bench --transport verbs --verify --json", &[]), 5);
+}
+
+#[test]
+fn bench_verifies_the_librarys_buffers_between_two_commands() {
+    let Some(_fabric) = adapters() else { return };
+    let devices = [0, 1].map(devices_setting);
+    let [ours, theirs] = [0, 1].map(|end| [("SELVEDGE_DEVICES", devices[end].as_str())]);
+    let mut listener = Listener::start(&theirs);
+    let args = "bench tag-bw --transport verbs --sizes 64K --buffers shared --verify --json";
+    let rows = objects(&format!("{args} --connect {}", listener.address), &ours);
+    assert_checked_on_verbs(&rows, 1);
+    listener.assert_ends_well();
+}

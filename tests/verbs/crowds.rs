@@ -1,0 +1,75 @@
+//! Several peers at once.
+
+use selvedge::{Envelope, Event, Transport};
+
+use crate::node::payload;
+use crate::process::Process;
+use crate::rig::{LONG_STALL, adapters, link_by_verbs};
+use crate::streams::{exchange_with, sleep_in_wait};
+
+#[test]
+fn all_send_to_all() {
+    const SIZE: usize = 6;
+    let Some(fabric) = adapters() else { return };
+    let mut all: Vec<_> = (0..SIZE).map(|rank| fabric.start(rank, "")).collect();
+    for _ in 0..SIZE {
+        let (one, others) = all.split_first_mut().unwrap();
+        others.iter().for_each(|other| _ = one.meet(other));
+        all.rotate_left(1);
+    }
+    // No link is made beforehand, so the dials cross.
+    for one in &mut all {
+        one.begin(|me| {
+            let peers = me.peers.clone();
+            exchange_with(me.worker(), &peers, 10, sleep_in_wait);
+            for peer in peers {
+                assert_eq!(me.worker().path(peer).unwrap().transport, Transport::Verbs);
+            }
+            let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
+            let arrivals = events.iter().filter(|event| matches!(event, Event::Arrived(_)));
+            assert_eq!((events.len(), arrivals.count()), (SIZE - 1, SIZE - 1), "{events:?}");
+        });
+    }
+    all.iter_mut().for_each(|one| _ = one.finish());
+}
+
+/// The queue has 512 buffers, and each peer may use 64.
+#[test]
+fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
+    const SENDERS: usize = 12;
+    const EACH: u64 = 100;
+    let Some(fabric) = adapters() else { return };
+    let mut receiver = fabric.start(0, "peer_timeout=2s");
+    let mut senders: Vec<_> = (0..SENDERS).map(|_| fabric.start(1, "peer_timeout=2s")).collect();
+    senders.iter_mut().for_each(|sender| link_by_verbs(sender, &mut receiver));
+    receiver.stop();
+    let send_all = |sender: &mut Process| {
+        let sent = sender.run(|me| {
+            let peer = me.peer();
+            for tag in 0..EACH {
+                let request = me.worker().send(Envelope::new(peer, tag), payload(tag, 24), 0);
+                me.pending.push(request);
+                // Otherwise several messages could share a buffer.
+                me.worker().progress();
+            }
+            let sent = me.worker().counters(peer).unwrap().messages_sent;
+            me.say(sent);
+        });
+        sender.begin(|me| {
+            for request in std::mem::take(&mut me.pending) {
+                me.outcome(request).unwrap();
+            }
+        });
+        sent.parse::<u64>().unwrap()
+    };
+    let sent: u64 = senders.iter_mut().map(send_all).sum();
+    assert!(sent > 512, "{sent} messages do not overfill the queue");
+    std::thread::sleep(LONG_STALL);
+    receiver.signal(libc::SIGCONT);
+    receiver.run(|me| {
+        for peer in me.peers.clone() {
+            (0..EACH).for_each(|tag| me.receive(peer, tag, 24).unwrap());
+        }
+    });
+    senders.iter_mut().for_each(|sender| _ = sender.finish());
+}

@@ -1,0 +1,101 @@
+//! A wire that loses packets, falls silent or goes down under a link.
+
+use std::time::Duration;
+
+use selvedge::Event;
+
+use crate::holdings::Holdings;
+use crate::node::Node;
+use crate::process::{assert_has, eventually};
+use crate::rig::{link_by_verbs, whole_lab};
+use crate::streams::*;
+use crate::wire::{BOTH_WAYS, Loss, Outage};
+
+/// The adapter retries after about an eighth of this.
+const QUICK_RETRIES: &str = "peer_timeout=4s";
+
+#[test]
+fn one_packet_in_a_hundred_is_lost_and_no_byte_is() {
+    let Some(lab) = whole_lab() else { return };
+    let loss = Loss::new(1, BOTH_WAYS);
+    let (mut a, mut b) = lab.pair(&format!("{QUICK_RETRIES} spin=0"));
+    exchange(&mut a, &mut b, 50);
+    let packets = loss.packets();
+    assert!((5..packets.passed / 20).contains(&packets.dropped), "{packets:?}");
+}
+
+fn bytes_on_the_wire() -> u64 {
+    let count = std::fs::read_to_string("/sys/class/net/lab0/statistics/tx_bytes").unwrap();
+    count.trim().parse().unwrap()
+}
+
+#[test]
+fn a_silence_shorter_than_the_peer_timeout_loses_nothing() {
+    let Some(lab) = whole_lab() else { return };
+    let (mut a, mut b) = lab.pair("peer_timeout=16s");
+    let loss = Loss::new(100, BOTH_WAYS);
+    a.set("count", 10).begin(exchange_with_newest);
+    b.set("count", 10).begin(exchange_with_newest);
+    eventually("a packet to be lost", || loss.packets().dropped > 0);
+    drop(loss);
+    a.finish();
+    b.finish();
+}
+
+fn stream_until_the_peer_fails(me: &mut Node) {
+    let mut streams = Stream::both_ways(me.peer(), u64::MAX);
+    drive(me.worker(), &mut streams, sleep_in_wait, |_| {});
+    assert!(streams.iter().all(|stream| stream.succeeded > 0 && stream.error.is_some()));
+    assert_no_more_completions(me.worker());
+    let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
+    let failed =
+        matches!(events[..], [Event::Arrived(_), Event::Failed(peer, _)] if peer == me.peer());
+    assert!(failed, "{events:?}");
+}
+
+/// TCP goes on working, so only the adapters can tell.
+fn ends_the_link_and_allows_a_new_one<Fault>(make_fault: impl FnOnce() -> Fault) {
+    let Some(lab) = whole_lab() else { return };
+    let (mut a, mut b) = lab.pair(QUICK_RETRIES);
+    exchange(&mut a, &mut b, 20);
+    let before = [&mut a, &mut b].map(|side| {
+        side.run(|me| assert_no_more_completions(me.worker()));
+        Holdings::of(side)
+    });
+    let idle = bytes_on_the_wire();
+    a.begin(stream_until_the_peer_fails);
+    b.begin(stream_until_the_peer_fails);
+    eventually("the traffic to flow", || bytes_on_the_wire() > idle + (2 << 20));
+    let fault = make_fault();
+    for side in [&mut a, &mut b] {
+        side.finish();
+        eventually("the queue pair to go", || Holdings::of(side).queue_pairs == 0);
+    }
+    drop(fault);
+    link_by_verbs(&mut a, &mut b);
+    exchange(&mut a, &mut b, 10);
+    before[0].await_return(&a);
+    before[1].await_return(&b);
+}
+
+#[test]
+fn a_port_that_goes_down_ends_each_operation_once_and_works_again_when_it_is_up() {
+    ends_the_link_and_allows_a_new_one(Outage::new);
+}
+
+#[test]
+fn a_lasting_silence_ends_each_operation_once_and_a_new_link_works_after_it() {
+    ends_the_link_and_allows_a_new_one(|| Loss::new(100, BOTH_WAYS));
+}
+
+#[test]
+fn a_port_that_goes_down_fails_a_peer_that_was_idle_until_then() {
+    let Some(lab) = whole_lab() else { return };
+    let (mut a, mut b) = lab.pair(QUICK_RETRIES);
+    b.begin(|me| _ = me.receive(me.peer(), 0, 8).map_err(|error| me.say(format!("{error:?}"))));
+    std::thread::sleep(Duration::from_secs(1));
+    let _outage = Outage::new();
+    // The adapter takes this, and learns later that it cannot be delivered.
+    a.run(|me| _ = me.send(me.peer(), 0, 8));
+    assert_has(&b.finish(), &["PeerFailed"]);
+}

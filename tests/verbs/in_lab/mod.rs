@@ -1,0 +1,6 @@
+//! Tests that change or watch the network, or know its addresses. They run only in the lab.
+
+mod capture;
+mod choice;
+mod fallback;
+mod faults;

@@ -1,0 +1,132 @@
+//! Faults in the wire between the lab's adapters. Each is mended when it is dropped.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::fabric::is_lab;
+
+pub const BOTH_WAYS: &[&str] = &["lab0", "lab1"];
+
+/// Runs `ip` or `tc` once for all the lines, since a process is slow to start in the lab.
+fn batch(program: &str, lines: impl Iterator<Item = String>) -> String {
+    assert!(is_lab(), "only the lab's network may be changed");
+    let mut command = Command::new(program);
+    command.args(["-s", "-batch", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let script: String = lines.map(|line| line + "\n").collect();
+    child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "{program} failed on: {script}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Random loss of the packets that some interfaces send.
+pub struct Loss(&'static [&'static str]);
+
+#[derive(Debug)]
+pub struct Packets {
+    pub passed: u64,
+    pub dropped: u64,
+}
+
+impl Loss {
+    pub fn new(percent: u32, interfaces: &'static [&'static str]) -> Self {
+        let add = |name| format!("qdisc add dev {name} root netem loss {percent}% limit 100000");
+        batch("tc", interfaces.iter().map(add));
+        Self(interfaces)
+    }
+
+    pub fn packets(&self) -> Packets {
+        let shown = batch("tc", self.0.iter().map(|name| format!("qdisc show dev {name}")));
+        // As in "Sent 5712 bytes 84 pkt (dropped 1, overlimits 0 requeues 0)".
+        let words: Vec<_> = shown.split([' ', ',']).collect();
+        let sum = |offset: usize| {
+            let counts = words.windows(4).filter(|four| four[1..3] == ["pkt", "(dropped"]);
+            let counts: Vec<u64> = counts.map(|four| four[offset].parse().unwrap()).collect();
+            assert_eq!(counts.len(), self.0.len(), "{shown}");
+            counts.iter().sum()
+        };
+        Packets { passed: sum(0), dropped: sum(3) }
+    }
+}
+
+impl Drop for Loss {
+    fn drop(&mut self) {
+        batch("tc", self.0.iter().map(|name| format!("qdisc delete dev {name} root")));
+    }
+}
+
+/// `lab1` is down, so `lab0` has no carrier.
+pub struct Outage(());
+
+impl Outage {
+    pub fn new() -> Self {
+        batch("ip", std::iter::once("link set lab1 down".into()));
+        Self(())
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        batch("ip", std::iter::once("link set lab1 up".into()));
+        await_repair();
+    }
+}
+
+/// The adapters have only their IPv6 addresses.
+pub struct NoIpv4(());
+
+fn change_ipv4(verb: &str) {
+    batch("ip", (0..2).map(|end| format!("address {verb} 10.77.0.{}/24 dev lab{end}", end + 1)));
+}
+
+impl NoIpv4 {
+    pub fn new() -> Self {
+        change_ipv4("delete");
+        await_both_ports(|end| gid_index(end, &ipv4_gid(end)).is_none());
+        Self(())
+    }
+}
+
+impl Drop for NoIpv4 {
+    fn drop(&mut self) {
+        change_ipv4("add");
+        await_repair();
+    }
+}
+
+fn await_repair() {
+    await_both_ports(|end| {
+        port_file(end, "state").contains("ACTIVE")
+            && [ipv4_gid(end), ipv6_gid(end)].iter().all(|gid| gid_index(end, gid).is_some())
+    });
+}
+
+/// A port follows its interface a moment later.
+fn await_both_ports(holds: impl Fn(usize) -> bool) {
+    let give_up = Instant::now() + Duration::from_secs(60);
+    while !(holds(0) && holds(1)) {
+        assert!(Instant::now() < give_up, "the lab's ports did not follow their interfaces");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn port_file(end: usize, name: &str) -> String {
+    let path = format!("/sys/class/infiniband/rxe{end}/ports/1/{name}");
+    std::fs::read_to_string(path).unwrap_or_default()
+}
+
+pub fn ipv4_gid(end: usize) -> String {
+    format!("::ffff:10.77.0.{}", end + 1)
+}
+
+pub fn ipv6_gid(end: usize) -> String {
+    format!("fd77::{}", end + 1)
+}
+
+/// An outage can put the table in another order.
+pub fn gid_index(end: usize, gid: &str) -> Option<usize> {
+    let gid: std::net::Ipv6Addr = gid.parse().unwrap();
+    (0..8).find(|index| port_file(end, &format!("gids/{index}")).trim().parse() == Ok(gid))
+}
