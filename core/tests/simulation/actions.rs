@@ -187,9 +187,11 @@ impl World {
         let sends_only = self.rng.bool();
         let fits = |(_, op): &&_| !sends_only || matches!(op, Pending::Send(_));
         let choices: Vec<_> = pending.iter().filter(fits).collect();
-        if let Some(&(request, _)) = self.rng.choice(choices) {
+        if let Some(&(request, operation)) = self.rng.choice(choices) {
             protocol.cancel(request, ErrorKind::Cancelled);
-            assert!(!protocol.is_pending(request));
+            let awaits_adapter =
+                matches!(operation, Pending::Receive { .. }) && protocol.awaits_adapter();
+            assert!(awaits_adapter || !protocol.is_pending(request));
         }
     }
 

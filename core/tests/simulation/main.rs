@@ -12,8 +12,8 @@ use quickcheck::{Gen, QuickCheck};
 use world::World;
 
 /// It panics at the first promise that is broken.
-fn simulate(seed: u64, steps: u8) {
-    let mut world = World::new(seed);
+fn simulate(seed: u64, steps: u8, has_rdma: bool) {
+    let mut world = World::new(seed, has_rdma);
     let weights = actions::weights(&mut world.rng);
     for _ in 0..4 * usize::from(steps) {
         world.act(&weights);
@@ -23,13 +23,27 @@ fn simulate(seed: u64, steps: u8) {
 
 #[test]
 fn a_flush_that_is_still_queued_does_not_spoil_a_clean_close() {
-    simulate(12701898045640958960, 135);
+    simulate(12701898045640958960, 135, false);
+}
+
+#[test]
+fn a_stopped_read_does_not_spoil_a_clean_close() {
+    simulate(17894436915517619707, 47, true);
+}
+
+fn check(property: fn(u64, u8)) {
+    let cases = std::env::var("SIMULATION_CASES").map_or(500, |text| text.parse().unwrap());
+    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(100, cases));
+    check = check.tests(cases).max_tests(cases);
+    check.quickcheck(property);
 }
 
 #[test]
 fn random_operations_keep_every_promise() {
-    let cases = std::env::var("SIMULATION_CASES").map_or(500, |text| text.parse().unwrap());
-    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(100, cases));
-    check = check.tests(cases).max_tests(cases);
-    check.quickcheck(simulate as fn(u64, u8));
+    check(|seed, steps| simulate(seed, steps, false));
+}
+
+#[test]
+fn random_operations_keep_every_promise_over_rdma() {
+    check(|seed, steps| simulate(seed, steps, true));
 }

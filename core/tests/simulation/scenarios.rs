@@ -16,7 +16,14 @@ fn workers<const N: usize>() -> [Worker; N] {
 /// Gives each side's handle for the other.
 fn join(a: &mut Worker, b: &mut Worker, direct_chunk: Option<usize>) -> [Peer; 2] {
     let limits = Limits { eager_max: 64, chunk: 4096 };
-    let conditions = Conditions { limits, capacity: 1024, delay: 0, batches: false, direct_chunk };
+    let conditions = Conditions {
+        limits,
+        capacity: 1024,
+        delay: 0,
+        batches: false,
+        direct_chunk,
+        read_chunk: None,
+    };
     let ([near, far], _) = sim::pair(conditions, 1);
     [(a, near), (b, far)].map(|(worker, link)| {
         let peer = worker.add_peer("the peer".into());

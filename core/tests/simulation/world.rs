@@ -44,6 +44,8 @@ pub struct World {
     /// Links that were cut, dropped or never made, and so may lose messages.
     pub broken: Vec<[usize; 2]>,
     pub puts_back: bool,
+    /// Whether long payloads are read by RDMA, and never copied directly.
+    pub has_rdma: bool,
 }
 
 pub fn edge(a: usize, b: usize) -> [usize; 2] {
@@ -55,7 +57,7 @@ pub fn others(node: usize) -> impl Iterator<Item = usize> {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, has_rdma: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let node = |_| {
             let budget = [0, 40 << 10, 200 << 10, 1 << 20][rng.usize(..4)];
@@ -67,18 +69,21 @@ impl World {
         let nodes = (0..NODES).map(node).collect();
         let (ledger, cables, broken) = Default::default();
         let puts_back = rng.u8(..4) == 0;
-        Self { rng, nodes, ledger, now: Instant::now(), cables, broken, puts_back }
+        Self { rng, nodes, ledger, now: Instant::now(), cables, broken, puts_back, has_rdma }
     }
 
     /// Makes the link between two nodes, or fails it if either has closed its handle.
     pub fn link(&mut self, a: usize, b: usize) {
         let rng = &mut self.rng;
-        let conditions = Conditions {
+        let mut conditions = Conditions {
             limits: Limits { eager_max: 1 << rng.u32(5..16), chunk: 1 << rng.u32(8..15) },
             capacity: 1 << rng.u32(0..7),
             direct_chunk: rng.bool().then(|| 1 << rng.u32(7..15)),
             ..Conditions::from_seed(rng.u64(..))
         };
+        if self.has_rdma {
+            (conditions.direct_chunk, conditions.read_chunk) = (None, Some(1 << rng.u32(10..17)));
+        }
         let needed = [(a, b), (b, a)].map(|(x, y)| {
             let node = &self.nodes[x];
             node.protocol.needs_link(node.peers[y])
@@ -160,6 +165,7 @@ impl World {
 
     fn judge(&mut self, at: usize, operation: Pending, finished: Finished<Vec<u8>>) {
         let Finished { result, memory, arrival, .. } = finished;
+        self.cables.values().for_each(|cable| cable.reuse(memory.as_ptr()));
         let kind = result.as_ref().err().map(Error::kind);
         let given_up = matches!(kind, Some(ErrorKind::Cancelled | ErrorKind::TimedOut));
         if let Pending::Close { to, .. } = operation
@@ -233,6 +239,9 @@ impl World {
             let stuck: Vec<_> = node.pending.iter().filter(waits).collect();
             assert!(stuck.is_empty(), "node {at} hangs on {stuck:?}");
             assert_eq!(node.refused, None, "node {at} never heard of room for its try-send");
+        }
+        for (edge, cable) in &self.cables {
+            assert_eq!(cable.exposures(), 0, "sends between {edge:?} were never concealed");
         }
         for at in 0..NODES {
             others(at)

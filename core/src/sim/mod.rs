@@ -1,5 +1,7 @@
 //! A simulated link with seeded delay, back-pressure, batching and failure.
 
+mod remote;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -9,6 +11,7 @@ use crate::board::Board;
 use crate::frame::{Header, kind};
 use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use crate::memory::{Body, Span, copy};
+use crate::remote::Remote;
 
 /// How a simulated link behaves.
 #[derive(Clone, Copy, Debug)]
@@ -22,10 +25,12 @@ pub struct Conditions {
     pub batches: bool,
     /// The chunk for direct copies, if there are any. Both ends must then be on one thread.
     pub direct_chunk: Option<usize>,
+    /// The chunk for RDMA reads, if there are any. No link has them and direct copies too.
+    pub read_chunk: Option<usize>,
 }
 
 impl Conditions {
-    /// Conditions that vary with the seed, without direct copies.
+    /// Conditions that vary with the seed, without direct copies or RDMA.
     pub fn from_seed(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
@@ -34,6 +39,7 @@ impl Conditions {
             delay: rng.u32(0..4),
             batches: rng.bool(),
             direct_chunk: None,
+            read_chunk: None,
         }
     }
 }
@@ -46,6 +52,7 @@ struct Wire {
     lanes: [VecDeque<Frame>; 2],
     dropped: [bool; 2],
     cut: bool,
+    adapters: [remote::Adapter; 2],
 }
 
 #[derive(Default)]
@@ -121,7 +128,9 @@ unsafe impl Link for SimLink {
     }
 
     fn has_room(&mut self) -> bool {
-        self.shared.wire().lanes[1 - self.end].len() + self.held.len() < self.conditions.capacity
+        let wire = self.shared.wire();
+        let in_flight = wire.lanes[1 - self.end].len() + wire.adapters[self.end].fenced.len();
+        in_flight + self.held.len() < self.conditions.capacity
     }
 
     fn flush(&mut self) -> bool {
@@ -129,17 +138,23 @@ unsafe impl Link for SimLink {
         if wire.cut {
             self.held.clear();
         }
+        let adapter = &mut wire.adapters[self.end];
+        if adapter.is_fencing() {
+            adapter.fenced.append(&mut self.held);
+        }
         wire.lanes[1 - self.end].extend(self.held.drain(..));
         true
     }
 
     fn poll(&mut self) -> bool {
         let mut wire = self.shared.wire();
+        let step = |chunk| wire.step_adapter(self.end, chunk, &mut self.rng);
+        let is_reading = self.conditions.read_chunk.is_some_and(step);
         let gone = wire.cut || wire.dropped[1 - self.end];
         let lane = &mut wire.lanes[self.end];
         self.ended = gone && lane.is_empty();
         if lane.is_empty() || !self.arrived.is_empty() {
-            return false;
+            return is_reading;
         }
         if self.wait > 0 {
             self.wait -= 1;
@@ -189,6 +204,10 @@ unsafe impl Link for SimLink {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         self.conditions.direct_chunk.map(|_| self as &mut dyn Direct)
+    }
+
+    fn remote(&mut self) -> Option<&mut dyn Remote> {
+        self.conditions.read_chunk.map(|_| self as &mut dyn Remote)
     }
 }
 

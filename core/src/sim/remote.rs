@@ -1,0 +1,223 @@
+//! The simulated link's RDMA. An end's adapter takes one small step when that end is polled.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+
+use fastrand::Rng;
+
+use super::{Cable, Frame, SimLink, Wire};
+use crate::memory::{Span, copy};
+use crate::remote::{Remote, RemotePlace};
+
+const RUBBISH: u8 = 0xEE;
+
+/// A copy stands for the pinned pages, which outlive the buffer.
+struct Exposure {
+    send: u64,
+    address: usize,
+    bytes: Vec<u8>,
+}
+
+struct Read {
+    id: u32,
+    key: u32,
+    room: Span,
+    filled: usize,
+    is_stopped: bool,
+}
+
+/// The next step of a question to the peer's gate.
+#[derive(Clone, Copy, Default)]
+enum Question {
+    #[default]
+    None,
+    Write(u32),
+    Read,
+    Return(u32),
+    Answered(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Adapter {
+    /// By key.
+    exposures: HashMap<u32, Exposure>,
+    last_key: u32,
+    withdrawals: u32,
+    commits: u32,
+    question: Question,
+    reads: VecDeque<Read>,
+    landed: VecDeque<u32>,
+    /// Frames that wait for a stopped read to end.
+    pub fenced: Vec<Frame>,
+}
+
+impl Adapter {
+    pub fn is_fencing(&self) -> bool {
+        self.reads.iter().any(|read| read.is_stopped)
+    }
+
+    fn is_asking(&self) -> bool {
+        !matches!(self.question, Question::None | Question::Answered(_))
+    }
+
+    fn advance_question(&mut self, peer: &mut Self) {
+        self.question = match self.question {
+            Question::Write(commits) => {
+                peer.commits = commits;
+                Question::Read
+            }
+            Question::Read => Question::Return(peer.withdrawals),
+            Question::Return(withdrawals) => Question::Answered(withdrawals),
+            idle => idle,
+        };
+    }
+
+    fn land_chunk(&mut self, peer: &Self, at: usize, chunk: usize) {
+        let read = &mut self.reads[at];
+        let exposure = peer.exposures.get(&read.key).expect("concealed memory was read");
+        let room = read.room.part(read.filled, chunk);
+        let bytes = &exposure.bytes[read.filled..][..room.len()];
+        // SAFETY: the room is valid until its read has left `reads`, and the lengths are the same.
+        unsafe { copy(bytes.as_ptr(), room.as_ptr(), room.len()) };
+        read.filled += room.len();
+        if read.is_stopped || read.filled == read.room.len() {
+            self.landed.extend(self.reads.remove(at).map(|read| read.id));
+        }
+    }
+
+    /// On a broken link only stopped reads end, and they may leave anything behind.
+    fn flush_stopped(&mut self) -> bool {
+        let at = self.reads.iter().position(|read| read.is_stopped);
+        let Some(read) = at.and_then(|at| self.reads.remove(at)) else { return false };
+        // SAFETY: the room is valid until `next_landed` names the read.
+        unsafe { read.room.as_ptr().write_bytes(RUBBISH, read.room.len()) };
+        self.landed.push_back(read.id);
+        true
+    }
+}
+
+impl Wire {
+    /// Says whether the end's adapter has anything under way.
+    pub(super) fn step_adapter(&mut self, end: usize, chunk: usize, rng: &mut Rng) -> bool {
+        // A dropped end's memory can be read for as long as it has frames to deliver.
+        let is_broken = self.cut || (self.dropped[1 - end] && self.lanes[end].is_empty());
+        let [ours, theirs] = self.adapters.get_disjoint_mut([end, 1 - end]).unwrap();
+        if is_broken {
+            ours.fenced.clear();
+            return ours.is_fencing() && (rng.bool() || ours.flush_stopped());
+        }
+        let is_busy = ours.is_asking() || !ours.reads.is_empty();
+        match (rng.u8(..3), rng.choice(0..ours.reads.len())) {
+            (0, Some(at)) => ours.land_chunk(theirs, at, chunk),
+            (1, _) => ours.advance_question(theirs),
+            _ => {}
+        }
+        if !ours.is_fencing() {
+            self.lanes[1 - end].extend(ours.fenced.drain(..));
+        }
+        is_busy
+    }
+}
+
+impl Cable {
+    /// The program has the buffer at `address` back, and writes over it. It panics if an adapter
+    /// is still filling the buffer.
+    pub fn reuse(&self, address: *const u8) {
+        for Adapter { exposures, reads, .. } in &mut self.0.wire().adapters {
+            let is_filling = reads.iter().any(|read| read.room.as_ptr().addr() == address.addr());
+            assert!(!is_filling, "a receive ended while its buffer was being written");
+            let stale = exposures.values_mut().filter(|one| one.address == address.addr());
+            stale.for_each(|exposure| exposure.bytes.fill(RUBBISH));
+        }
+    }
+
+    /// The sends that can still be read. A link's end deregisters them all.
+    pub fn exposures(&self) -> usize {
+        let wire = self.0.wire();
+        let present = (0..2).filter(|&end| !wire.dropped[end]);
+        present.map(|end| wire.adapters[end].exposures.len()).sum()
+    }
+}
+
+impl SimLink {
+    fn with_adapter<T>(&self, act: impl FnOnce(&mut Adapter) -> T) -> T {
+        act(&mut self.shared.wire().adapters[self.end])
+    }
+
+    /// Now and then a registration fails, as under a low locked-memory limit.
+    fn can_register(&mut self, span: Span) -> bool {
+        !span.is_empty() && self.rng.u8(..8) != 0
+    }
+}
+
+// SAFETY: only a read in `reads` writes, and it leaves before it is named or `stop_read` says true.
+unsafe impl Remote for SimLink {
+    fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
+        let address = self.can_register(bytes).then(|| bytes.as_ptr().addr())?;
+        // SAFETY: the protocol exposes only the bytes of a send, which owns them during this call.
+        let bytes = unsafe { bytes.as_slice() }.to_vec();
+        self.with_adapter(|Adapter { exposures, last_key, .. }| {
+            assert!(exposures.values().all(|one| one.send != send), "a send was exposed twice");
+            *last_key += 1;
+            exposures.insert(*last_key, Exposure { send, address, bytes });
+            Some(RemotePlace { address: address as u64, key: *last_key })
+        })
+    }
+
+    fn conceal(&mut self, send: u64) {
+        self.with_adapter(|adapter| adapter.exposures.retain(|_, one| one.send != send));
+    }
+
+    fn withdraw(&mut self) -> u32 {
+        self.with_adapter(|adapter| {
+            adapter.withdrawals += 1;
+            adapter.commits
+        })
+    }
+
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool {
+        self.can_register(room)
+            && self.with_adapter(|Adapter { reads, landed, .. }| {
+                let is_taken = landed.contains(&id) || reads.iter().any(|read| read.id == id);
+                assert!(!is_taken, "two reads have one id");
+                reads.push_back(Read { id, key: from.key, room, filled: 0, is_stopped: false });
+                true
+            })
+    }
+
+    fn stop_read(&mut self, id: u32) -> bool {
+        let is_in_flight = self.rng.u8(..4) != 0;
+        self.with_adapter(|Adapter { reads, landed, .. }| {
+            landed.retain(|&landed| landed != id);
+            let Some(at) = reads.iter().position(|read| read.id == id) else { return true };
+            let was_stopped = mem::replace(&mut reads[at].is_stopped, true);
+            !(is_in_flight || was_stopped) && reads.remove(at).is_some()
+        })
+    }
+
+    fn next_landed(&mut self) -> Option<u32> {
+        self.with_adapter(|adapter| adapter.landed.pop_front())
+    }
+
+    fn ask_gate(&mut self, commits: u32) {
+        let last =
+            self.with_adapter(|one| mem::replace(&mut one.question, Question::Write(commits)));
+        assert!(matches!(last, Question::None), "the gate was asked two questions at once");
+    }
+
+    fn gate_answer(&mut self) -> Option<u32> {
+        self.with_adapter(|adapter| {
+            let Question::Answered(withdrawals) = adapter.question else { return None };
+            adapter.question = Question::None;
+            Some(withdrawals)
+        })
+    }
+
+    /// It loses the frames that the adapter had yet to send.
+    fn abort(&mut self) {
+        let mut wire = self.shared.wire();
+        wire.cut = true;
+        let lane = &mut wire.lanes[1 - self.end];
+        lane.truncate(self.rng.usize(..=lane.len()));
+    }
+}
