@@ -87,6 +87,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn on_receipt(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
+        self.table_batch_of(slot);
         let state = &mut self.peers[slot];
         if !(state.out.acknowledged..=state.counters.messages_sent).contains(&count) {
             return Err("it acknowledged messages that were never sent");

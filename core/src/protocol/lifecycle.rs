@@ -179,6 +179,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn fail_sends(&mut self, slot: u32, error: &Error) {
+        self.table_batch_of(slot);
         while let Some(send) = self.peers[slot].out.offered.front() {
             let outcome = self.revoke(slot, send);
             self.ops.fail(send, error.with_outcome(outcome));

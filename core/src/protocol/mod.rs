@@ -1,5 +1,6 @@
 //! One worker's protocol state. Each file here adds one job to [`Protocol`].
 
+mod batch;
 mod cancel;
 mod close;
 mod deadlines;
@@ -20,6 +21,7 @@ mod transmit;
 
 use std::collections::VecDeque;
 
+use batch::Batch;
 use deadlines::Deadlines;
 use express::Express;
 pub use finished::Finished;
@@ -42,6 +44,7 @@ type Violation = &'static str;
 pub struct Protocol<L: Link, M: Memory> {
     peers: Peers<L>,
     express: Express<M>,
+    batch: Batch<M>,
     finished: FinishedQueue<M>,
     ops: Ops<M>,
     posted: Posted,
@@ -72,6 +75,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Self {
             peers: Peers::new(salt),
             express: Express::new(salt),
+            batch: Batch::new(),
             finished: FinishedQueue::default(),
             ops: Ops::new(salt),
             posted: Posted::default(),
@@ -185,6 +189,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Gives back memory that only past traffic needed. Says about how much unmatched messages took.
     pub fn trim(&mut self) -> usize {
         self.express.trim();
+        self.batch.trim();
         self.finished.trim();
         if self.ops.trim() {
             self.posted = Posted::default();

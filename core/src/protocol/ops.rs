@@ -295,6 +295,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline]
     pub fn is_pending(&self, request: Request) -> bool {
         self.express.is_waiting(request)
+            || self.batch.has(request)
             || self.ops.find(request).is_some_and(|op| !self.ops[op].stage.has_ended())
     }
 
@@ -302,6 +303,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn pending_slot(&mut self, request: Request) -> Option<u32> {
         if self.express.is_waiting(request) {
             self.table_receives();
+        } else if self.batch.has(request) {
+            self.table_batch();
         }
         self.ops.find(request).filter(|&op| !self.ops[op].stage.has_ended())
     }

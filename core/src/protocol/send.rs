@@ -172,13 +172,21 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             (put, status.len) =
                 (self.send_if_clear(&envelope, bytes, Mode::NonBlocking), bytes.len());
         }
-        if put == Put::Sent {
+        let queue = match put {
+            Put::Sent => Some((self.finished.tail(&mut self.ops), 0)),
+            Put::Held if envelope.deadline.is_none() => {
+                let order = self.peers[envelope.peer.slot()].counters.messages_sent - 1;
+                self.batch.tail(envelope.peer).map(|queue| (queue, order))
+            }
+            _ => None,
+        };
+        if let Some((queue, arrival)) = queue {
             let request = self.express.next_request();
-            self.finished.tail(&mut self.ops).push_back(
+            queue.push_back(
                 #[inline(always)]
                 move || {
                     let memory = ManuallyDrop::into_inner(memory);
-                    Finished { request, token, memory, result: Ok(status), arrival: 0 }
+                    Finished { request, token, memory, result: Ok(status), arrival }
                 },
             );
             return request;
@@ -194,11 +202,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         request
     }
 
-    #[inline]
+    #[inline(never)]
     fn after_eager(&mut self, op: u32, slot: u32, put: Put) {
         if put == Put::Sent {
             return self.ops.succeed(op);
         }
+        self.table_batch_of(slot);
         let (state, send) = (&mut self.peers[slot], &mut self.ops[op]);
         (send.stage, send.order) = (Stage::Batched, state.counters.messages_sent - 1);
         self.ops.slots.push_back(&mut state.out.batched, op);

@@ -5,7 +5,6 @@ use super::ops::Stage;
 use super::peers::{PeerState, Phase};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
-use crate::list::Chained;
 use crate::memory::Memory;
 
 /// A control frame that waits for room. None of them needs credit.
@@ -124,9 +123,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return false;
         }
         state.held = false;
-        while let Some(op) = self.ops.slots.pop_front(&mut state.out.batched) {
-            self.ops.succeed(op);
-        }
+        self.finish_batch(slot);
         true
     }
 }

@@ -78,15 +78,17 @@ pub(crate) struct Adapters {
     pub(super) warned_of_limit: AtomicBool,
 }
 
+/// Every adapter's ports, or why there is no adapter.
+type Ports = Result<Arc<[Port]>, String>;
+
 #[derive(Default)]
 struct Survey {
     open: Vec<Arc<OpenAdapter>>,
-    ports: Option<(Instant, Result<Arc<[Port]>, String>)>,
+    ports: Option<(Instant, Ports)>,
 }
 
 impl Adapters {
-    /// Every adapter's ports, or why there is no adapter.
-    pub fn ports(&self, config: &Config) -> Result<Arc<[Port]>, String> {
+    pub fn ports(&self, config: &Config) -> Ports {
         let mut survey = lock(&self.survey);
         let mut is_stale = false;
         for adapter in &survey.open {

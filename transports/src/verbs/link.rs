@@ -96,17 +96,7 @@ impl VerbsLink {
     /// The header comes as single words, so that it never has to be in the caller's memory.
     #[inline(never)]
     fn put_words(&mut self, first: u64, a: u64, b: u64, body: impl Body, batch: bool) -> Put {
-        let header = Header::from_words([first, a, b]);
-        let put = self.hub().put(self.index, header, body, batch);
-        if put == Put::Full { self.put_after_poll(header, body, batch) } else { put }
-    }
-
-    /// Credit and room come back only by completions, which a program that just sends never polls.
-    #[cold]
-    #[inline(never)]
-    fn put_after_poll(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
-        let mut hub = self.hub();
-        if hub.poll() > 0 { hub.put(self.index, header, body, batch) } else { Put::Full }
+        self.hub().put(self.index, Header::from_words([first, a, b]), body, batch)
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use selvedge_core::Peer;
 use selvedge_core::frame::Header;
-use selvedge_core::link::{self, Put};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::link;
+use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
 use super::commons::Commons;
@@ -116,17 +116,6 @@ impl<A: Adapter> Connection<A> {
             self.queue.post_one(commons, Action::Write(to), (page, Some(key)), None);
             self.queue.post_one(commons, Action::Read(to), (page, Some(key)), Some(Hold::Probe));
         }
-    }
-
-    #[inline(always)]
-    pub fn put(
-        &mut self,
-        commons: &mut Commons<A>,
-        header: Header,
-        body: impl Body,
-        batch: bool,
-    ) -> Put {
-        self.outgoing.put(&mut self.queue, commons, header, body, batch)
     }
 
     /// The end is reported only when the pair is destroyed, and all that came has been read.

@@ -137,8 +137,24 @@ impl<A: Adapter> Hub<A> {
 
     #[inline(always)]
     pub fn put(&mut self, index: u32, header: Header, body: impl Body, batch: bool) -> Put {
-        let (connection, commons) = self.parts(index);
-        connection.put(commons, header, body, batch)
+        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
+        let at_once = outgoing.goes_at_once(commons.round, header, batch);
+        let put = outgoing.put_quickly(queue, commons, (header, body), at_once);
+        put.unwrap_or_else(|| self.put_slowly(index, header, body, at_once))
+    }
+
+    /// Credit and room come back only by completions, which a program that just sends never polls.
+    #[cold]
+    #[inline(never)]
+    fn put_slowly(&mut self, index: u32, header: Header, body: impl Body, at_once: bool) -> Put {
+        let put = |hub: &mut Self| {
+            let (Connection { outgoing, queue, .. }, commons) = hub.parts(index);
+            outgoing.put(queue, commons, (header, body), at_once)
+        };
+        match put(self) {
+            Put::Full if self.poll() > 0 => put(self),
+            put => put,
+        }
     }
 
     pub fn has_room(&mut self, index: u32) -> bool {

@@ -96,19 +96,25 @@ impl Outgoing {
     }
 
     #[inline(always)]
-    pub fn put<A: Adapter>(
+    pub fn goes_at_once(&mut self, round: u32, header: Header, batch: bool) -> bool {
+        !batch || (header.kind() == kind::EAGER && self.is_lone(round))
+    }
+
+    /// Puts a frame if that is only a matter of adding it to a packet, or of one inline send.
+    #[inline(always)]
+    pub fn put_quickly<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
         commons: &mut Commons<A>,
-        header: Header,
-        body: impl Body,
-        batch: bool,
-    ) -> Put {
-        let at_once = !batch || (header.kind() == kind::EAGER && self.is_lone(commons.round));
+        (header, body): (Header, impl Body),
+        at_once: bool,
+    ) -> Option<Put> {
+        if !at_once {
+            return self.append(commons, header, body).then_some(Put::Held);
+        }
         let len = HEADER_LEN + body.size();
-        let is_clear = !self.is_holding && self.credit > 0 && queue.has_place(commons);
-        if !(at_once && len <= self.inline && is_clear) {
-            return self.stage(queue, commons, header, body, at_once);
+        if len > self.inline || self.is_holding || self.credit == 0 || !queue.has_place(commons) {
+            return None;
         }
         let mut packet = MaybeUninit::<[u8; MAX_INLINE]>::uninit();
         let packet = Span::new(packet.as_mut_ptr().cast(), len);
@@ -118,22 +124,38 @@ impl Outgoing {
         queue.reserve(commons);
         let work = queue.request(commons, self.send_action(false), (packet, None), false);
         // SAFETY: it has no key, so the packet is needed only for the call.
-        if unsafe { queue.post(commons, &[work]) } { Put::Sent } else { Put::Full }
+        Some(if unsafe { queue.post(commons, &[work]) } { Put::Sent } else { Put::Full })
     }
 
-    #[inline(never)]
-    fn stage<A: Adapter>(
+    /// Adds a frame to the last staged packet, if it fits.
+    #[inline(always)]
+    fn append<A: Adapter>(
+        &mut self,
+        commons: &Commons<A>,
+        header: Header,
+        body: impl Body,
+    ) -> bool {
+        let len = HEADER_LEN + body.size();
+        let last = self.staged.get_mut(self.staged_count.wrapping_sub(1));
+        let Some(last) = last.filter(|last| last.len as usize + len <= self.packet) else {
+            return false;
+        };
+        let room = commons.buffer(last.buffer, 0).as_ptr().wrapping_add(last.len as usize);
+        last.len += len as u32;
+        // SAFETY: the buffer is this packet's, and the frame fits in what was left of it.
+        unsafe { write_frame(room, header, body) };
+        true
+    }
+
+    pub fn put<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
         commons: &mut Commons<A>,
-        header: Header,
-        body: impl Body,
+        (header, body): (Header, impl Body),
         at_once: bool,
     ) -> Put {
         assert!(body.size() <= MAX_BODY);
-        let len = HEADER_LEN + body.size();
-        let last = self.staged[..self.staged_count].last();
-        if !last.is_some_and(|last| last.len as usize + len <= self.packet) {
+        if !self.append(commons, header, body) {
             if self.staged_count == CHAIN {
                 self.flush(queue, commons);
             }
@@ -141,8 +163,8 @@ impl Outgoing {
                 return Put::Full;
             }
             self.is_holding = true;
-            let buffer = (len <= self.packet).then(|| self.take_buffer(commons)).flatten();
-            let Some(buffer) = buffer else {
+            let fits = HEADER_LEN + body.size() <= self.packet;
+            let Some(buffer) = fits.then(|| self.take_buffer(commons)).flatten() else {
                 self.overflow.push(header, body);
                 return if self.flush(queue, commons) { Put::Sent } else { Put::Held };
             };
@@ -150,12 +172,8 @@ impl Outgoing {
             queue.reserve(commons);
             self.staged[self.staged_count] = Staged { buffer, len: 0 };
             self.staged_count += 1;
+            self.append(commons, header, body);
         }
-        let last = &mut self.staged[self.staged_count - 1];
-        let room = commons.buffer(last.buffer, 0).as_ptr().wrapping_add(last.len as usize);
-        // SAFETY: the buffer is this packet's, and the frame fits in what is left of it.
-        unsafe { write_frame(room, header, body) };
-        last.len += len as u32;
         if at_once && self.flush(queue, commons) { Put::Sent } else { Put::Held }
     }
 
