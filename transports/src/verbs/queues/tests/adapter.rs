@@ -1,0 +1,158 @@
+//! The model as a hub sees it, and the rules that each call must keep.
+
+use super::super::{Action, Adapter, CHAIN, Done, POLL_BATCH, RECEIVE, Work};
+use super::fabric::{Event, Fabric, Holder, Request, Shared, State};
+use super::memory::place_of;
+
+pub const POISON: u8 = 0xDD;
+
+pub struct StrictAdapter {
+    pub fabric: Shared,
+    pub card: usize,
+    pub polled: Vec<Done>,
+}
+
+pub struct Pair {
+    pub fabric: Shared,
+    pub number: usize,
+}
+
+/// The registration of a read's room.
+pub struct Pin {
+    pub fabric: Shared,
+    pub pair: usize,
+    pub key: u32,
+}
+
+impl Fabric {
+    fn post(&mut self, number: usize, work: Work) {
+        let pair = &mut self.pairs[number];
+        let card = &mut self.cards[pair.card];
+        assert!(pair.requests.len() < card.plan.depth as usize, "the send queue is full");
+        let len = work.local.len();
+        let bytes = match (work.key, work.action) {
+            (None, Action::Read(_)) => panic!("a read cannot be inline"),
+            (None, _) => {
+                assert!(len <= pair.inline, "{len} bytes do not fit inline");
+                // SAFETY: the caller of `Adapter::post` keeps them valid for the call.
+                unsafe { work.local.as_slice() }.to_vec()
+            }
+            (Some(_), Action::Read(_)) => Vec::new(),
+            (Some(key), _) => self.memory.bytes(place_of(work.local, key), len).to_vec(),
+        };
+        let request = Request { work, bytes, is_reading: false, stopped_at: None };
+        if let Some(address) = request.send_buffer() {
+            assert!(address >= card.place(card.plan.receives).address, "it is a receive buffer");
+            assert!(card.sending.insert(address), "a send buffer was reused before its completion");
+        }
+        pair.requests.push_back(request);
+
+        // Any request may fail at any time, and then it completes whether signalled or not.
+        let card = pair.card;
+        let pairs = self.pairs.iter().filter(|pair| pair.card == card);
+        let owed: usize = pairs.map(|pair| pair.posted() - pair.ended).sum();
+        let card = &self.cards[card];
+        let waiting = card.completions.iter().filter(|entry| entry.ended.is_some()).count();
+        assert!(owed + waiting <= card.plan.entries as usize, "a flush would overrun the queue");
+    }
+
+    /// Frees the send queue's places up to a count.
+    fn retire(&mut self, number: usize, ended: usize) {
+        let pair = &mut self.pairs[number];
+        while pair.retired < ended {
+            let request = pair.requests.pop_front().unwrap();
+            pair.retired += 1;
+            if let Some(address) = request.send_buffer() {
+                let now = self.memory.bytes(request.local().unwrap(), request.bytes.len());
+                assert!(*now == request.bytes, "a send buffer changed before its completion");
+                self.cards[pair.card].sending.remove(&address);
+            }
+        }
+    }
+
+    fn destroy(&mut self, number: usize) {
+        self.break_pair(number);
+        let (card, posted) = (self.pairs[number].card, self.pairs[number].posted());
+        if self.rng.bool() {
+            self.cards[card].completions.retain(|entry| entry.done.pair_number as usize != number);
+        } else {
+            while self.flush_one(number) {}
+        }
+        self.retire(number, posted);
+        let pair = &mut self.pairs[number];
+        (pair.state, pair.ended, pair.started) = (State::Destroyed, posted, posted);
+        let peer = &self.pairs[number ^ 1];
+        self.cards[peer.card].events.extend(peer.id.map(|id| (id, Event::PeerLeft)));
+    }
+}
+
+impl Adapter for StrictAdapter {
+    type Pair = Pair;
+    type Pin = Pin;
+
+    unsafe fn post(&mut self, pair: &mut Pair, work: &[Work]) -> Result<(), i32> {
+        assert!((1..=CHAIN).contains(&work.len()));
+        let fabric = &mut *self.fabric.borrow_mut();
+        let refuses = std::mem::take(&mut fabric.pairs[pair.number].refuses);
+        let count = if refuses { fabric.rng.usize(..work.len()) } else { work.len() };
+        work[..count].iter().for_each(|&work| fabric.post(pair.number, work));
+        if refuses { Err(libc::ENOMEM) } else { Ok(()) }
+    }
+
+    fn post_receives(&mut self, buffers: &[u32]) -> usize {
+        let Fabric { rng, memory, cards, is_grudging, .. } = &mut *self.fabric.borrow_mut();
+        let card = &mut cards[self.card];
+        let count = if *is_grudging { rng.usize(1..=buffers.len()) } else { buffers.len() };
+        for &number in &buffers[..count] {
+            let place = card.place(number);
+            let buffer = &mut card.buffers[number as usize];
+            assert_eq!(buffer.holder, Holder::Hub, "a receive buffer was posted twice");
+            (buffer.holder, buffer.times_posted) = (Holder::Adapter, buffer.times_posted + 1);
+            // A hub that goes on reading it then gives a damaged frame.
+            memory.bytes(place, buffer.dirty).fill(POISON);
+            card.receive_queue.push_back(number);
+        }
+        count
+    }
+
+    fn poll(&mut self) -> usize {
+        let fabric = &mut *self.fabric.borrow_mut();
+        self.polled.clear();
+        while self.polled.len() < POLL_BATCH
+            && let Some(entry) = fabric.cards[self.card].completions.pop_front()
+        {
+            match entry.ended {
+                Some(ended) => fabric.retire(entry.done.pair_number as usize, ended),
+                None => {
+                    let number = (entry.done.id & !RECEIVE) as usize;
+                    fabric.cards[self.card].buffers[number].holder = Holder::Hub;
+                }
+            }
+            self.polled.push(entry.done);
+        }
+        self.polled.len()
+    }
+
+    fn done(&self, index: usize) -> Done {
+        self.polled[index]
+    }
+
+    fn break_off(&mut self, pair: &mut Pair) {
+        self.fabric.borrow_mut().break_pair(pair.number);
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.fabric.borrow_mut().destroy(self.number);
+        }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let is_in_use = self.fabric.borrow().refers_to(self.pair, self.key);
+        assert!(!is_in_use || std::thread::panicking(), "a room was unpinned under its read");
+    }
+}

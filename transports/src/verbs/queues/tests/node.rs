@@ -1,0 +1,71 @@
+//! One worker: a hub on a model adapter, driven as the station and the driver drive it.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use selvedge_core::Peer;
+use selvedge_core::remote::RemotePlace;
+
+use super::super::{Buffers, Deliver, Fault, Gate, Hub, Owner, Plan};
+use super::adapter::{Pair, StrictAdapter};
+use super::fabric::{Card, Event, Shared};
+use super::memory::place_of;
+
+/// Longer than all the time that passes before a case's end.
+const LINGER: Duration = Duration::from_secs(3600);
+
+pub struct Node {
+    pub hub: Hub<StrictAdapter>,
+    fabric: Shared,
+    pub card: usize,
+    /// It is polled again only after a completion, an event or its timer.
+    pub is_asleep: bool,
+}
+
+impl Node {
+    pub fn new(fabric: &Shared, plan: Plan) -> Self {
+        let (span, key) = fabric.borrow_mut().memory.allocate(plan.bytes());
+        let card = fabric.borrow().cards.len();
+        fabric.borrow_mut().cards.push(Card::new(plan, place_of(span, key)));
+        let adapter = StrictAdapter { fabric: fabric.clone(), card, polled: Vec::new() };
+        // SAFETY: the adapter keeps the fabric, which never frees these bytes.
+        let hub = unsafe { Hub::new(adapter, plan, Buffers { span, key }, LINGER) };
+        Self { hub, fabric: fabric.clone(), card, is_asleep: false }
+    }
+
+    /// Adds a connection over a pair, and gives its index and its gate's place.
+    pub fn add(&mut self, number: usize, peer: Peer) -> (u32, RemotePlace) {
+        let (span, key) = self.fabric.borrow_mut().memory.allocate(Gate::LEN);
+        self.fabric.borrow_mut().pairs[number].id = self.hub.next_id();
+        // SAFETY: as above, and they were made for this gate.
+        let gate = unsafe { Gate::new(span, key) };
+        let pair = Pair { fabric: self.fabric.clone(), number };
+        (self.hub.add(pair, number as u32, gate, Owner::Peer(peer)), place_of(span, key))
+    }
+
+    pub fn read_events(&mut self) {
+        let events = std::mem::take(&mut self.fabric.borrow_mut().cards[self.card].events);
+        for (id, event) in events {
+            match (self.hub.find(id), event) {
+                (Some(index), Event::Quiet) => self.hub.on_quiet(index),
+                (Some(index), Event::PeerLeft) => self.hub.fail(index, Fault::Other("left".into())),
+                (None, _) => {}
+            }
+        }
+    }
+
+    pub fn turn(&mut self, now: Instant, deliver: impl Deliver) -> bool {
+        let looks = Cell::new(0);
+        let clock = || {
+            assert!(looks.replace(looks.get() + 1) < 10_000, "a turn never ends");
+            now
+        };
+        self.hub.turn(clock, deliver)
+    }
+
+    pub fn has_cause_to_run(&self, now: Instant) -> bool {
+        let card = &self.fabric.borrow().cards[self.card];
+        !(self.is_asleep && card.completions.is_empty() && card.events.is_empty())
+            || self.hub.next_timer().is_some_and(|when| when <= now)
+    }
+}
