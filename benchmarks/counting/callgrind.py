@@ -73,5 +73,5 @@ def _records(text: str) -> Iterator[tuple[str, int, Call | None, int]]:
         # A call names its library only if that is not the caller's.
         call = Call(PurePath(names.pop("cob", caller)).name, names["cfn"])
         # The call that leads back to `main` has the whole profile beneath it.
-        if not call.function.startswith("__libc_start_main"):
+        if names["fn"] not in ("(below main)", "_start"):
             yield caller, address, call, cost

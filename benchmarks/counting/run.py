@@ -20,6 +20,11 @@ ROWS = [
     for call in ("try_send", "receive-from-try_send", "send", "receive-from-send")
 ]
 
+# Spares callgrind from reading libc's debugging symbols and every provider, which is slow there.
+LIGHTEN_GUEST = """\
+[ ! -d /usr/lib/debug ] || mount -t tmpfs hidden /usr/lib/debug
+mount -t tmpfs hidden /etc/libibverbs.d && echo driver rxe >/etc/libibverbs.d/rxe.driver"""
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -56,7 +61,7 @@ def count(program: Path, arguments: list[str], directory: Path, in_lab: bool) ->
     if in_lab:
         # On one CPU and at the lowest priority, it runs only once Soft-RoCE's threads are done.
         script = f"SELVEDGE_DEVICES=lo,{lab.DEVICE} chrt --idle 0 {script}"
-        status = lab.run(f"cd {lab.OUT} && {script}", out, cpus=1)
+        status = lab.run(f"{LIGHTEN_GUEST}\ncd {lab.OUT} && {script}", out, cpus=1)
     else:
         status = subprocess.run(["sh", "-c", f"exec {script}"], cwd=out, check=False).returncode
     if status != 0:
