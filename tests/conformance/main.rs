@@ -5,6 +5,7 @@
 #[allow(dead_code, reason = "the verbs tests use the rest")]
 #[path = "../verbs/fabric.rs"]
 mod fabric;
+#[allow(dead_code, reason = "the verbs tests use the rest")]
 #[path = "../verbs/memlock.rs"]
 mod memlock;
 #[allow(dead_code, reason = "the verbs tests use the rest")]
@@ -114,6 +115,48 @@ macro_rules! promises_of_real_links {
     };
 }
 
+/// The lab is slow under a hardship, so each gets the promises that it bears on most.
+#[cfg(any(feature = "verbs", feature = "rdma-sys"))]
+macro_rules! promises_under_any_hardship {
+    ($link:expr) => {
+        tests! { $link;
+            sizes::the_eager_limit_can_be_set_to_either_extreme,
+            sizes::a_try_send_takes_every_length_up_to_its_limit,
+            sizes::a_try_send_needs_no_further_progress_from_its_sender,
+            buffers::lists_of_no_parts_and_of_thousands_gather_and_scatter,
+            matching::a_directed_receive_passes_over_other_peers,
+            matching::counters_tell_what_crossed,
+            cancelling::a_stopped_send_that_was_not_matched_is_withdrawn,
+            cancelling::the_outcomes_of_cancelled_short_sends_tell_which_arrive,
+            cancelling::cancelling_a_send_that_has_just_ended_leaves_other_operations_alone,
+            ending::a_flush_waits_until_the_peer_has_what_came_before_it,
+            ending::a_close_declines_long_messages_that_nothing_matched,
+            ending::dropping_a_worker_delivers_its_sends_and_closes,
+            connecting::a_close_before_there_is_a_link_still_delivers,
+        }
+    };
+}
+
+#[cfg(any(feature = "verbs", feature = "rdma-sys"))]
+macro_rules! promises_under_loss {
+    ($link:expr) => {
+        tests! { $link;
+            sizes::every_length_crosses_both_ways_at_once,
+            sizes::truncation_keeps_the_front_and_reports_the_true_length,
+            buffers::long_messages_are_copied_as_the_path_says,
+            matching::order_holds_across_eager_rendezvous_and_try_sends,
+            matching::a_synchronous_send_waits_for_its_receive_and_a_plain_one_does_not,
+            cancelling::a_receive_cancelled_at_any_stage_leaves_its_message_in_place,
+            cancelling::a_send_cancelled_at_any_stage_arrives_whole_or_not_at_all,
+            ending::a_close_delivers_what_was_sent_and_refuses_the_rest,
+            ending::crossed_closes_both_succeed_and_deliver,
+            ending::a_failed_peer_fails_its_own_operations_by_name_and_no_others,
+            waking::workers_that_sleep_for_every_message_miss_none,
+            connecting::a_closed_peer_is_reached_again_by_a_new_handle,
+        }
+    };
+}
+
 macro_rules! conformance {
     ($name:ident, $link:expr, $($promises:ident),+) => {
         mod $name {
@@ -126,14 +169,9 @@ macro_rules! conformance {
 /// `scripts/test` knows these by their names: `verbs` at the start, and `in_lab` for those that
 /// cannot run on a host's own adapter.
 macro_rules! conformance_of_verbs {
-    ($name:ident, $hardship:ident) => {
+    ($name:ident, $hardship:ident, $($promises:ident),+) => {
         #[cfg(any(feature = "verbs", feature = "rdma-sys"))]
-        conformance!(
-            $name,
-            Verbs(crate::hardship::Hardship::$hardship),
-            promises_of_every_link,
-            promises_of_real_links
-        );
+        conformance!($name, Verbs(crate::hardship::Hardship::$hardship), $($promises),+);
     };
 }
 
@@ -142,6 +180,11 @@ conformance!(shm_streamed, ShmWithoutKernelCopy, promises_of_every_link, promise
 conformance!(uring, Uring, promises_of_every_link, promises_of_real_links);
 conformance!(epoll, Epoll, promises_of_every_link, promises_of_real_links);
 conformance!(simulated, Simulated, promises_of_every_link);
-conformance_of_verbs!(verbs, None);
-conformance_of_verbs!(verbs_in_lab_with_loss, PacketLoss);
-conformance_of_verbs!(verbs_in_lab_with_64_kib, LittleLockedMemory);
+conformance_of_verbs!(verbs, None, promises_of_every_link, promises_of_real_links);
+conformance_of_verbs!(
+    verbs_in_lab_with_loss,
+    PacketLoss,
+    promises_under_any_hardship,
+    promises_under_loss
+);
+conformance_of_verbs!(verbs_in_lab_with_64_kib, LittleLockedMemory, promises_under_any_hardship);

@@ -4,6 +4,8 @@ const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 const CAP_IPC_LOCK: u32 = 1 << 14;
 
 /// Applies to this thread and those that it starts, until it is dropped.
+///
+/// It has to come before an adapter is opened, which the kernel ties to the opener's credentials.
 pub struct Limit {
     old_limit: libc::rlimit,
     old_capabilities: Capabilities,
@@ -21,6 +23,11 @@ fn capability_call(call: libc::c_long, sets: &mut Capabilities) {
 fn set_limit(limit: libc::rlimit) {
     // SAFETY: the call reads one valid structure.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }, 0);
+}
+
+/// For a thread that is under a `Limit` already.
+pub fn lower_to_nothing() {
+    set_limit(libc::rlimit { rlim_cur: 0, rlim_max: 0 });
 }
 
 impl Limit {

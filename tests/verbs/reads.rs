@@ -7,10 +7,10 @@ use selvedge::{Envelope, Method, Selector, SharedBuffer};
 
 use crate::fabric::is_lab;
 use crate::holdings::Holdings;
-use crate::memlock::Limit;
+use crate::memlock::{Limit, lower_to_nothing};
 use crate::node::{Node, deadline, payload};
 use crate::process::{Process, Step};
-use crate::rig::{adapters, context, reads};
+use crate::rig::{adapters, context, link_by_verbs, reads, with_worker};
 
 const EAGER_MAX: usize = 16 << 10;
 const PLAIN_READ_MIN: usize = 256 << 10;
@@ -143,13 +143,19 @@ fn with_lasting_buffer(me: &mut Node, lend: Borrower) {
 #[test]
 fn a_library_buffer_is_registered_only_once() {
     let Some(fabric) = adapters() else { return };
-    let mut pair = fabric.pair("");
+    let [mut sender, mut receiver] = [0, 1].map(|end| {
+        let mut process = Process::under(&[]);
+        process.run(|_| std::mem::forget(Limit::new(8 << 20)));
+        with_worker(process, &fabric.settings(end, ""))
+    });
+    link_by_verbs(&mut sender, &mut receiver);
+    let mut pair = (sender, receiver);
     let steps: [Step; 2] =
         [|me| with_lasting_buffer(me, send_from), |me| with_lasting_buffer(me, receive_into)];
     assert!(is_read(&mut pair, steps, 0, LONG / 4));
     // From here on any registration fails, and its message would be streamed.
     for side in [&mut pair.0, &mut pair.1] {
-        side.run(|_| std::mem::forget(Limit::new(0)));
+        side.run(|_| lower_to_nothing());
     }
     // Long enough for a quiet link to give its memory back.
     std::thread::sleep(Duration::from_secs(1));
