@@ -29,6 +29,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching => {
                 return self.give_up_offer(op, error);
             }
+            Stage::Returning => return self.stop_returning(slot, op, error),
             Stage::External => Outcome::NotDone,
             Stage::Posted => {
                 self.posted.remove(op);
@@ -79,7 +80,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             ops.map(|op| op.request).collect::<Vec<_>>()
         };
         // Those that wait go first, so that they do not take the others' messages.
-        let waiting = at(|stage| matches!(stage, Stage::Posted | Stage::External));
+        let waiting =
+            at(|stage| matches!(stage, Stage::Posted | Stage::Returning | Stage::External));
         let taking = at(|stage| {
             matches!(stage, Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching)
         });

@@ -178,12 +178,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         inb.withdrawals_seen = inb.withdrawals_seen.wrapping_add(header.has(flag::GATED).into());
         state.busy = true;
         let Some(message) = inb.offers.remove(&header.a) else { return };
-        // Waiting again is right only if no message that it could have had has overtaken it.
-        let (arrival, last_from_peer) = (self.inbox[message].arrival, inb.last_matched);
-        let last_from_any = self.last_matched;
-        let in_order = |posting: &Posting| {
-            arrival == if posting.pattern.is_directed() { last_from_peer } else { last_from_any }
-        };
         let Offer { send, source, taker } = *self.inbox[message].offer();
         self.inbox.remove(message);
         if matches!(source, Some(Source::Remote(_))) {
@@ -192,12 +186,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.control(slot, Header::new(kind::FINISH, send, 0).with_flags(flag::DECLINED), None);
         }
         let Some(receive) = taker else { return };
-        let error = error::plain(ErrorKind::Withdrawn);
-        if self.stop_filling(slot, receive, &error) {
-            match self.ops[receive].transfer.posting.filter(in_order) {
-                Some(posting) => self.repost(posting),
-                None => self.ops.fail(receive, error),
-            }
+        if self.stop_filling(slot, receive, &error::plain(ErrorKind::Withdrawn)) {
+            self.wait_again(receive);
+        } else {
+            self.return_when_landed(slot, receive);
+        }
+    }
+
+    /// Reposts a receive whose message was withdrawn, unless one that it could have had has
+    /// overtaken it.
+    pub(super) fn wait_again(&mut self, receive: u32) {
+        let op = &self.ops[receive];
+        let last_from_peer = self.peers[op.status.peer.slot()].inb.last_matched;
+        let in_order = |posting: &Posting| {
+            op.order
+                == if posting.pattern.is_directed() { last_from_peer } else { self.last_matched }
+        };
+        match op.transfer.posting.filter(in_order) {
+            Some(posting) => self.repost(posting),
+            None => self.ops.fail(receive, error::plain(ErrorKind::Withdrawn)),
         }
     }
 

@@ -242,7 +242,8 @@ impl<L: Link, M: Memory> Drop for Protocol<L, M> {
             self.abandon(peer);
         }
         // A buffer that a stopped peer may yet write into must never be reused.
-        for op in self.ops.iter_mut().filter(|op| op.stage == Stage::Stopping) {
+        let is_written = |stage| matches!(stage, Stage::Stopping | Stage::Returning);
+        for op in self.ops.iter_mut().filter(|op| is_written(op.stage)) {
             mem::forget(mem::take(&mut op.memory));
         }
     }

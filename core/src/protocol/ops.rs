@@ -33,6 +33,8 @@ pub(super) enum Stage {
     Pulling,
     /// A receive whose payload the adapter is reading.
     Reading,
+    /// A receive whose message was withdrawn, and that waits again once the adapter has stopped.
+    Returning,
     /// A receive that is over, but for a chunk that the sender or the adapter is still writing.
     Stopping,
     /// A receive whose payload is coming in frames.

@@ -36,7 +36,7 @@ enum State {
     Asked,
     /// It is good unless it is among the sender's first so many withdrawals.
     Answered(u32),
-    /// The receive fails once the adapter has let go of its buffer.
+    /// Once the adapter has let go of its buffer, the receive fails, unless it is returning.
     Stopped(Error),
 }
 
@@ -113,14 +113,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn collect_landed(&mut self, slot: u32) -> bool {
-        let PeerState { link, inb, .. } = &mut self.peers[slot];
         let mut any = false;
-        while let Some(receive) = link.as_mut().and_then(L::remote).and_then(|r| r.next_landed()) {
-            let Some(at) = inb.reads.position(receive) else { continue };
-            let state = std::mem::replace(&mut inb.reads.all[at].state, State::Landed);
+        while let Some(remote) = self.peers[slot].link.as_mut().and_then(L::remote)
+            && let Some(receive) = remote.next_landed()
+        {
+            let reads = &mut self.peers[slot].inb.reads;
+            let Some(at) = reads.position(receive) else { continue };
+            let state = std::mem::replace(&mut reads.all[at].state, State::Landed);
             if let State::Stopped(error) = state {
-                inb.reads.all.remove(at);
-                self.ops.fail(receive, error);
+                reads.all.remove(at);
+                match self.ops[receive].stage {
+                    Stage::Returning => self.wait_again(receive),
+                    _ => self.ops.fail(receive, error),
+                }
             }
             any = true;
         }
@@ -162,6 +167,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         self.stir(slot);
         secured
+    }
+
+    /// Has a receive whose read was just stopped wait again when that ends, instead of failing.
+    pub(super) fn return_when_landed(&mut self, slot: u32, receive: u32) {
+        if self.peers[slot].inb.reads.position(receive).is_some() {
+            self.ops[receive].stage = Stage::Returning;
+        }
+    }
+
+    /// Has a returning receive fail with `error` after all.
+    pub(super) fn stop_returning(&mut self, slot: u32, receive: u32, error: Error) {
+        let reads = &mut self.peers[slot].inb.reads;
+        if let Some(at) = reads.position(receive) {
+            (reads.all[at].state, self.ops[receive].stage) =
+                (State::Stopped(error), Stage::Stopping);
+        }
     }
 
     /// Has an ended peer's reads end soon, whatever the network does.
