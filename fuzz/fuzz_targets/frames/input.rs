@@ -1,6 +1,6 @@
 //! Reads the fuzzer's bytes as values. Past the end, everything is zero.
 
-use selvedge_core::frame::{Header, kind};
+use selvedge_core::frame::{Header, flag, kind};
 
 pub struct Input<'a>(pub &'a [u8]);
 
@@ -33,6 +33,7 @@ impl Input<'_> {
         let header = Header::from_words([first.into(), self.word(heard), self.word(heard)]);
         let misshapen = flags >= 128;
         let words = match frame_kind {
+            kind::OFFER if header.has(flag::REMOTE) => 4,
             kind::OFFER | kind::INVITE => 3,
             kind::FETCH => 1,
             _ => 0,

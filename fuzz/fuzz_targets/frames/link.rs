@@ -7,6 +7,9 @@ use selvedge_core::board::Board;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use selvedge_core::memory::{Body, Span};
+use selvedge_core::remote::Remote;
+
+use crate::remote::ScriptedAdapter;
 
 #[derive(Default)]
 pub struct ScriptedLink {
@@ -16,6 +19,7 @@ pub struct ScriptedLink {
     pub full: bool,
     pub stream: bool,
     pub has_direct: bool,
+    pub adapter: Option<ScriptedAdapter>,
     pub copies_fail: bool,
     pub ended: bool,
     boards: Box<[Board; 2]>,
@@ -83,6 +87,10 @@ unsafe impl Link for ScriptedLink {
         !self.full
     }
 
+    fn poll(&mut self) -> bool {
+        self.adapter.as_mut().is_some_and(ScriptedAdapter::poll)
+    }
+
     fn peek(&mut self) -> Incoming {
         match self.incoming.front() {
             Some((header, body))
@@ -121,6 +129,10 @@ unsafe impl Link for ScriptedLink {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         self.has_direct.then_some(self as &mut dyn Direct)
+    }
+
+    fn remote(&mut self) -> Option<&mut dyn Remote> {
+        self.adapter.as_mut().map(|adapter| adapter as &mut dyn Remote)
     }
 }
 

@@ -5,6 +5,7 @@
 mod input;
 mod link;
 mod memory;
+mod remote;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,7 @@ use selvedge_core::{Envelope, ErrorKind, Peer, Protocol, Request, Selector, Targ
 use input::Input;
 use link::ScriptedLink;
 use memory::Capped;
+use remote::ScriptedAdapter;
 
 /// The script's frames never name this channel.
 const BYSTANDERS_CHANNEL: u16 = 2;
@@ -32,6 +34,7 @@ impl Victim {
         let mut link = ScriptedLink::default();
         let shape = input.byte();
         (link.stream, link.has_direct) = (shape & 1 != 0, shape & 2 != 0);
+        link.adapter = (shape & 6 == 4).then(ScriptedAdapter::default);
         protocol.attach(peer, link, "the script".into());
         let pending = vec![
             protocol.receive(Selector::tag(0), Target::Buffer(Capped(vec![0; 300])), 0),
@@ -43,15 +46,19 @@ impl Victim {
 
     fn act_as_peer(&mut self, action: u8, input: &mut Input) {
         let Some(link) = self.protocol.link_mut(self.peer) else { return };
-        match action {
-            0 => link.full ^= true,
-            1 => link.copies_fail ^= true,
-            2 => {
+        match (action, &mut link.adapter) {
+            (0, _) => link.full ^= true,
+            (1, Some(adapter)) => adapter.refuses ^= true,
+            (2, Some(adapter)) => adapter.land(input.byte().into()),
+            (3, Some(adapter)) => adapter.answer(input.word(&[]) as u32),
+            (4, Some(adapter)) => adapter.commits = input.word(&[]) as u32,
+            (1, None) => link.copies_fail ^= true,
+            (2, None) => {
                 _ = link
                     .shared_word(input.byte().into())
                     .fetch_xor(1 << (input.byte() % 64), Relaxed)
             }
-            3 => link.shared_word(input.byte().into()).store(input.word(&[]), Relaxed),
+            (3, None) => link.shared_word(input.byte().into()).store(input.word(&[]), Relaxed),
             _ => link.incoming.push_back(input.frame(&link.heard)),
         }
     }
@@ -98,7 +105,8 @@ impl Victim {
         }
         assert!((0..1_000_000).any(|_| !self.protocol.progress()), "it never came to rest");
         assert_eq!(self.protocol.present_peers(), []);
-        assert_eq!(self.protocol.take_ended().len(), 1);
+        let [(_, Some(link))] = &self.protocol.take_ended()[..] else { panic!("no link ended") };
+        assert!(link.adapter.as_ref().is_none_or(ScriptedAdapter::is_idle));
         self.protocol.cancel_receives();
         self.collect();
         assert_eq!(self.pending, []);
