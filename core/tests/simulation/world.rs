@@ -56,6 +56,16 @@ pub fn others(node: usize) -> impl Iterator<Item = usize> {
     (0..NODES).filter(move |&other| other != node)
 }
 
+/// Offers a link's next frame to the first receive, as verbs does before it queues one.
+fn pass_on(protocol: &mut Protocol<SimLink, Vec<u8>>, peer: Peer) -> bool {
+    let is_active = protocol.active_peers().any(|active| active == peer);
+    let next = protocol.link_mut(peer).filter(|_| is_active).map(Link::peek);
+    let Some(Incoming::Frame(header, body)) = next else { return false };
+    // SAFETY: the link keeps the body until it is consumed.
+    let passed = unsafe { protocol.deliver_at_once(peer, (header, body), header.b % 2 == 0) };
+    protocol.link_mut(peer).filter(|_| passed).map(|link| link.consume(header)).is_some()
+}
+
 impl World {
     pub fn new(seed: u64, has_rdma: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
@@ -117,7 +127,8 @@ impl World {
                 protocol.activate(peers[other]);
             }
         }
-        let mut worked = protocol.progress() | protocol.expire(self.now);
+        let passed = self.has_rdma && others(at).any(|other| pass_on(protocol, peers[other]));
+        let mut worked = passed | protocol.progress() | protocol.expire(self.now);
         worked |= !protocol.take_ended().is_empty();
         if protocol.take_news()
             && let Some((to, len)) = self.nodes[at].refused.take()
