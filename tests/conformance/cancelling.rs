@@ -17,17 +17,6 @@ const STOPS: [(Stop, ErrorKind); 2] = [
 /// Stages of a transfer, as rounds of progress before it is interrupted.
 const ROUNDS: [usize; 9] = [0, 1, 2, 3, 4, 6, 10, 30, 100];
 
-/// The end of a receive for tag 1 that may have matched a withdrawn message. It goes back to
-/// waiting, unless an adapter was writing its buffer: then the program has to receive again.
-fn after_withdrawal(link: Link, p: &mut Pair, receive: Request) -> Completion {
-    let done = p.on_b(receive);
-    if done.result.is_ok() || link.transport() != Transport::Verbs {
-        return done;
-    }
-    assert_eq!(failure(done), (ErrorKind::Withdrawn, NotDone));
-    p.take(Selector::tag(1))
-}
-
 pub fn a_stopped_receive_returns_its_buffer_and_takes_nothing(link: Link) {
     let mut p = link.pair();
     for (stop, kind) in STOPS {
@@ -52,8 +41,7 @@ pub fn a_stopped_send_that_was_not_matched_is_withdrawn(link: Link) {
             // The receiver is not driven meanwhile, since its progress must not be needed.
             assert_eq!(failure(p.a.finish(send)), (kind, NotDone));
             p.a.put(1, pattern(2, SHORT));
-            let receive = p.b.receive_vec(Selector::tag(1), 0);
-            check(after_withdrawal(link, &mut p, receive), 2, SHORT);
+            check(p.take(Selector::tag(1)), 2, SHORT);
         }
     }
 }
@@ -119,7 +107,7 @@ pub fn a_send_cancelled_at_any_stage_arrives_whole_or_not_at_all(link: Link) {
         let outcome = result.map_or_else(|error| error.outcome(), |_| Outcome::Done);
         assert!(rounds > 0 || outcome == NotDone);
         p.a.put(1, pattern(2, SHORT));
-        let mut done = after_withdrawal(link, &mut p, receive);
+        let mut done = p.on_b(receive);
         if done.result.as_ref().unwrap().len > SHORT {
             assert_ne!(outcome, NotDone);
             check(done, 1, 3 * LONG);
