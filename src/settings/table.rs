@@ -100,8 +100,8 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_VERBS_PKEY",
         default: "auto",
         takes: "auto, or a partition key such as 0x8001",
-        help: "The InfiniBand partition, with or without its membership bit. auto takes each port's \
-               first.",
+        help: "The InfiniBand partition, with or without its membership bit. auto takes the first \
+               that a port is a full member of.",
         apply: |v, text| parse::or_auto(text, parse::pkey).map(|pkey| v.config.verbs.pkey = pkey),
     },
     Row {

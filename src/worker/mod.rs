@@ -99,7 +99,7 @@ impl Worker {
     /// [`ErrorKind::Cancelled`] with an [`Outcome`](crate::Outcome). That is ready on return,
     /// unless a peer on this host is just then writing into the buffer: it comes when that chunk
     /// ends or the peer dies. An RDMA read that is in flight ends first too, which needs only the
-    /// peer's adapter. A cancelled receive leaves its message for another. Cancelling a close drops
+    /// peer's adapter, unless the peer has let its whole receive queue fill up. A cancelled receive leaves its message for another. Cancelling a close drops
     /// the link at once.
     pub fn cancel(&mut self, request: Request) {
         self.network.protocol.cancel(request, ErrorKind::Cancelled);

@@ -30,7 +30,7 @@ pub struct Config {
 pub struct VerbsConfig {
     /// `None` chooses by address.
     pub gid_index: Option<u8>,
-    /// `None` takes each port's first.
+    /// `None` takes the first that a port is a full member of.
     pub pkey: Option<u16>,
     pub service_level: u8,
     pub traffic_class: u8,

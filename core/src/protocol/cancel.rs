@@ -47,6 +47,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         } else if stage == Stage::Offered {
             // Only now, so that a flush never ends before a send that it waited for.
             self.transmit(slot);
+            // Until the peer hears of it, the peer can complete no other read.
+            if self.peers[slot].held {
+                self.flush_link(slot);
+            }
             self.finish_flushes(slot);
         }
     }

@@ -16,6 +16,8 @@ const SKIPS: u8 = 15;
 #[derive(Default)]
 pub(super) struct Ticker {
     stamp: i64,
+    /// Looks since the last tick.
+    looks: u8,
     /// Rounds that may go without a look, if they find work.
     pub skips: u8,
 }
@@ -34,8 +36,9 @@ impl Ticker {
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
         let stamp = now.tv_sec << 30 ^ now.tv_nsec;
         let has_ticked = std::mem::replace(&mut self.stamp, stamp) != stamp;
-        // Rounds that come seldom see a tick each time, and so skip nothing.
-        self.skips = if has_ticked { 0 } else { SKIPS };
+        // No more are skipped than have just come, so a program that calls seldom misses no tick.
+        self.looks = if has_ticked { 0 } else { (self.looks + 1).min(SKIPS) };
+        self.skips = self.looks;
         has_ticked
     }
 }

@@ -119,9 +119,7 @@ impl Survey {
         for (name, opened) in Device::open_all(is_open).map_err(explain_absence)? {
             match opened {
                 Ok(device) => self.open.push(Arc::new(OpenAdapter::new(device))),
-                Err(cause) => {
-                    excuses.push(format!("cannot open {name}: {}", explain_closed(cause)))
-                }
+                Err(cause) => excuses.push(format!("cannot use {name}: {}", explain_closed(cause))),
             }
         }
         self.open.sort_by(|one, other| one.device.name.cmp(&other.device.name));

@@ -32,14 +32,16 @@ pub(crate) enum Polled {
 
 struct Post {
     station: Rc<Station>,
+    /// Names it in the poller.
+    number: u32,
     /// The next completion will make the descriptor readable.
     is_armed: bool,
     is_broken: bool,
 }
 
 pub(crate) struct Driver {
-    /// None is ever removed, so that a number names one for good.
     posts: Vec<Post>,
+    last_number: u32,
     host: Arc<Host>,
     poller: Poller,
 }
@@ -49,7 +51,7 @@ unsafe impl Send for Driver {}
 
 impl Driver {
     pub fn new(host: Arc<Host>, poller: Poller) -> Self {
-        Self { posts: Vec::new(), host, poller }
+        Self { posts: Vec::new(), last_number: 0, host, poller }
     }
 
     /// The position of this side's half of the best pair, and of the peer's.
@@ -62,13 +64,13 @@ impl Driver {
     pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<Half, String> {
         let mut open = || {
             let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
-            let number = self.station_on(&candidate.device)?;
-            let station = self.posts[number].station.clone();
+            let post = self.post_on(&candidate.device)?;
+            let (station, station_number) = (post.station.clone(), post.number);
             let page = station.adapter.probe_page()?;
             let (probe_page, reads) =
                 (page.pin.place_of(page.span()), station.adapter.device.reads);
             let (index, gate) = station.add(candidate, Owner::Handshake(attempt))?;
-            let link = VerbsLink { station, index, station_number: number as u32, packet: 0 };
+            let link = VerbsLink { station, index, station_number, packet: 0 };
             let mut hub = link.hub();
             let terms = Terms {
                 outlet: candidate.outlet,
@@ -88,14 +90,16 @@ impl Driver {
         open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
     }
 
-    fn station_on(&mut self, device: &str) -> std::io::Result<usize> {
+    fn post_on(&mut self, device: &str) -> std::io::Result<&Post> {
+        self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
         let is_it = |post: &Post| !post.is_broken && Arc::ptr_eq(&post.station.adapter, &adapter);
-        if let Some(number) = self.posts.iter().position(is_it) {
-            return Ok(number);
+        if let Some(at) = self.posts.iter().position(is_it) {
+            return Ok(&self.posts[at]);
         }
         let station = Rc::new(Station::new(self.host.clone(), adapter)?);
-        let number = self.posts.len() as u64;
+        self.last_number += 1;
+        let number = u64::from(self.last_number);
         let watch = || {
             let mut hub = station.hub.borrow_mut();
             self.poller.add(&hub.adapter().queues, Token::Completions(number))?;
@@ -103,8 +107,18 @@ impl Driver {
             self.poller.add(&station.adapter.device, Token::Adapter(number))
         };
         watch().inspect_err(|_| self.unwatch(&station))?;
-        self.posts.push(Post { station, is_armed: false, is_broken: false });
-        Ok(number as usize)
+        let number = self.last_number;
+        self.posts.push(Post { station, number, is_armed: false, is_broken: false });
+        Ok(&self.posts[self.posts.len() - 1])
+    }
+
+    /// A station whose device or queues have failed goes once its last link has.
+    fn drop_broken(&mut self) {
+        self.posts.retain(|post| !(post.is_broken && post.station.hub.borrow().is_unused()));
+    }
+
+    fn position(&self, number: u64) -> Option<usize> {
+        self.posts.iter().position(|post| u64::from(post.number) == number)
     }
 
     fn unwatch(&self, station: &Station) {
@@ -151,6 +165,7 @@ impl Driver {
     /// Has the next completion wake the worker. One that came just before does not, so `poll` has
     /// to follow. False if the worker has to go on polling.
     pub fn arm(&mut self) -> bool {
+        self.drop_broken();
         self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
             let mut hub = post.station.hub.borrow_mut();
             post.is_armed = !hub.is_unused() && hub.adapter().queues.arm().is_ok();
@@ -168,23 +183,25 @@ impl Driver {
     }
 
     pub fn on_completions(&mut self, number: u64) {
-        let post = &mut self.posts[number as usize];
+        let Some(post) = self.position(number).map(|at| &mut self.posts[at]) else { return };
         post.station.hub.borrow_mut().adapter().queues.take_notices();
         post.is_armed = false;
     }
 
     pub fn on_adapter(&mut self, number: u64) {
-        let Post { station, is_broken, .. } = &self.posts[number as usize];
+        let Some(at) = self.position(number) else { return };
+        let Post { station, is_broken, .. } = &self.posts[at];
         if !(*is_broken || station.read_events()) {
             // A device that has gone leaves its descriptors readable for good.
             self.unwatch(station);
-            self.posts[number as usize].is_broken = true;
+            self.posts[at].is_broken = true;
         }
     }
 
     /// Reads a link's idle connection, on which anything at all is news.
     pub fn on_control(&mut self, key: u64) {
-        let mut hub = self.posts[(key >> 32) as usize].station.hub.borrow_mut();
+        let Some(at) = self.position(key >> 32) else { return };
+        let mut hub = self.posts[at].station.hub.borrow_mut();
         let index = key as u32;
         let pair = hub.has(index).then(|| hub.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };

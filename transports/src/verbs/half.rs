@@ -67,9 +67,7 @@ impl Half {
         let (config, ours) = (&self.link.station.host.config, &self.terms);
         let is_global = ours.outlet.fabric != Fabric::InfiniBand
             || ours.outlet.needs_global
-            || theirs.outlet.needs_global
-            || config.verbs.gid_index.is_some()
-            || config.verbs.traffic_class != 0;
+            || theirs.outlet.needs_global;
         Route {
             port: self.candidate.port,
             lid: theirs.outlet.lid,

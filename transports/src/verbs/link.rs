@@ -44,7 +44,7 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
 pub(crate) struct VerbsLink {
     pub(super) station: Rc<Station>,
     pub(super) index: u32,
-    /// The station's place among the worker's.
+    /// Names the station in the worker's poller.
     pub(super) station_number: u32,
     /// The longest packet.
     pub(super) packet: u32,

@@ -27,7 +27,8 @@ pub(super) struct Limit(usize);
 impl Limit {
     pub fn read() -> Self {
         let sets = capabilities(None);
-        let is_exempt = sets.is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+        let is_exempt = sets.is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+            && !is_in_user_namespace();
         Self(stated_limit().filter(|_| !is_exempt).unwrap_or(usize::MAX))
     }
 
@@ -59,6 +60,12 @@ pub(crate) fn memory_excuse() -> Option<String> {
     // A probe page and a page of gates come on top of the buffers.
     let least = Plan::LEAST_BYTES + 3 * rustix::param::page_size();
     remedy().filter(|_| Limit::read().0 < least)
+}
+
+/// There, as in a rootless container, the capability lifts no limit.
+fn is_in_user_namespace() -> bool {
+    let map = std::fs::read_to_string("/proc/self/uid_map");
+    map.is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }
 
 fn stated_limit() -> Option<usize> {
@@ -149,6 +156,8 @@ impl Registrations {
         if let Some(pin) = pins.iter().find(|pin| Arc::ptr_eq(&pin.region.device, device)) {
             return Some(pin.clone());
         }
+        // An adapter is opened again only after it has failed.
+        pins.retain(|pin| pin.region.device.name != device.name);
         let fits = limit.allows_payload(self.block.len());
         let pin = Arc::new(fits.then(|| Pin::new(device, self.block, Access::Library))?.ok()?);
         pins.push(pin.clone());

@@ -161,8 +161,12 @@ impl Station {
     pub fn read_events(&self) -> bool {
         self.adapter.sort_events();
         let (mut hub, device) = (self.hub.borrow_mut(), &self.adapter.device);
-        let mut is_usable = true;
-        for event in self.mailbox.take() {
+        let (events, mut is_usable) = (self.mailbox.take(), true);
+        if !events.is_empty() {
+            // A failed request's completion tells more than the event that follows it.
+            hub.drain();
+        }
+        for event in events {
             let (port, why) = match event {
                 Event::PairFailed { tag } | Event::PairQuiet { tag } => {
                     match (hub.find(Tag(tag).connection()), event) {

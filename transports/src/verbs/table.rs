@@ -72,6 +72,7 @@ pub struct Outlet {
     pub pkey: u16,
     pub mtu: u16,
     pub gbps: u16,
+    /// On InfiniBand, the port or the settings need a global header, so both sides use one.
     pub needs_global: bool,
     /// The user chose it, so it is tried even where no route is known.
     pub is_named: bool,

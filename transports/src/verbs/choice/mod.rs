@@ -71,6 +71,8 @@ fn candidates_of(
     let mut gids = usable_gids(port, config.verbs.gid_index)?;
     gids.retain(|gid| rank_of(Some(gid)).is_some());
     let is_named = !config.devices.is_empty() || config.verbs.gid_index.is_some();
+    let needs_global =
+        port.needs_global || config.verbs.gid_index.is_some() || config.verbs.traffic_class != 0;
     let distance = distance(&port.device);
     let describe = |gid: &Gid| Candidate {
         outlet: Outlet {
@@ -82,7 +84,7 @@ fn candidates_of(
             pkey,
             mtu: port.mtu,
             gbps: port.gbps,
-            needs_global: port.needs_global,
+            needs_global,
             is_named,
             rank: rank_of(Some(gid)).unwrap_or(u8::MAX),
             distance,
@@ -111,7 +113,11 @@ fn candidates_of(
 /// A key matches whatever its membership bit, and full membership is preferred.
 fn choose_pkey(port: &Port, wanted: Option<u16>) -> Result<(u16, u16), String> {
     let mut pkeys = (0..).zip(port.pkeys.iter().copied());
-    let Some(wanted) = wanted else { return Ok(pkeys.next().unwrap_or((0, u16::MAX))) };
+    let Some(wanted) = wanted else {
+        // On a partitioned fabric, hosts are often only limited members of the default partition.
+        let full = pkeys.clone().find(|&(_, pkey)| pkey > FULL_MEMBER);
+        return Ok(full.or(pkeys.next()).unwrap_or((0, u16::MAX)));
+    };
     let matching = pkeys.filter(|(_, pkey)| pkey | FULL_MEMBER == wanted | FULL_MEMBER);
     matching.min_by_key(|&(_, pkey)| Reverse(pkey)).ok_or_else(|| {
         let valid = port.pkeys.iter().filter(|&pkey| pkey & !FULL_MEMBER != 0);
@@ -155,15 +161,22 @@ fn share_subnet(one: &Outlet, other: &Outlet) -> bool {
     differing.leading_zeros() >= (mapped_bits + u32::from(one.prefix_len)).min(128)
 }
 
+fn speak_alike(one: &Outlet, other: &Outlet) -> bool {
+    let family = |it: &Outlet| (it.ip().is_ipv4(), it.gid.is_unicast_link_local());
+    one.fabric == other.fabric && (one.fabric == Fabric::InfiniBand || family(one) == family(other))
+}
+
+/// Two limited members of a partition cannot talk.
+fn share_partition(one: &Outlet, other: &Outlet) -> bool {
+    (one.pkey ^ other.pkey) & !FULL_MEMBER == 0 && (one.pkey | other.pkey) & FULL_MEMBER != 0
+}
+
 fn reach(
     ours: &Outlet,
     theirs: &Outlet,
     source_for: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Option<Reach> {
-    // Two limited members of a partition cannot talk.
-    let same_partition = (ours.pkey ^ theirs.pkey) & !FULL_MEMBER == 0;
-    let may_talk = same_partition && (ours.pkey | theirs.pkey) & FULL_MEMBER != 0;
-    if ours.fabric != theirs.fabric || !may_talk {
+    if !(speak_alike(ours, theirs) && share_partition(ours, theirs)) {
         return None;
     }
     let untold = (ours.is_named || theirs.is_named).then_some(Reach::Untold);
@@ -173,10 +186,7 @@ fn reach(
         let same_subnet = same_prefix && ours.manager_lid == theirs.manager_lid;
         return same_subnet.then_some(Reach::SameSubnet).or(untold);
     }
-    let family = |one: &Outlet| (one.ip().is_ipv4(), one.gid.is_unicast_link_local());
-    if family(ours) != family(theirs) {
-        None
-    } else if ours.gid.is_unicast_link_local() {
+    if ours.gid.is_unicast_link_local() {
         untold
     } else if share_subnet(ours, theirs) {
         Some(Reach::SameSubnet)
@@ -206,15 +216,25 @@ pub(crate) fn choose(
         );
         Some((order, i + j, (i, j)))
     });
-    ranked.min().map(|(_, _, pair)| pair).ok_or_else(|| {
-        let first = |outlets: &[Outlet]| outlets.first().map_or("none".into(), Outlet::to_string);
-        format!(
-            "no port of one side ({}) shares a subnet, a route and a partition with one of the \
-             other's ({}); name ports in SELVEDGE_DEVICES to try them anyway",
-            first(ours),
-            first(theirs)
-        )
-    })
+    ranked.min().map(|(_, _, pair)| pair).ok_or_else(|| explain_mismatch(ours, theirs))
+}
+
+/// Tells of the pair that comes nearest to working.
+fn explain_mismatch(ours: &[Outlet], theirs: &[Outlet]) -> String {
+    let pairs = ours.iter().flat_map(|one| theirs.iter().map(move |other| (one, other)));
+    let nearest =
+        pairs.min_by_key(|(one, other)| (!speak_alike(one, other), !share_partition(one, other)));
+    let Some((one, other)) = nearest else { return "one side lists no port".into() };
+    let why = match (speak_alike(one, other), share_partition(one, other)) {
+        (false, _) => "differ in fabric or kind of address".into(),
+        (true, false) => format!(
+            "have partition keys {:#06x} and {:#06x}; set SELVEDGE_VERBS_PKEY to a partition that \
+             both are in, one as a full member",
+            one.pkey, other.pkey
+        ),
+        _ => "share no subnet or route; name them in SELVEDGE_DEVICES to try anyway".into(),
+    };
+    format!("the two sides' ports ({one}; {other}) {why}")
 }
 
 #[cfg(test)]

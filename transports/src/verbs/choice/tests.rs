@@ -153,8 +153,17 @@ fn a_partition_is_found_by_its_number_with_full_membership_first() {
     assert_eq!([0x7FFF, 2, 0x8002, 0x8003].map(|pkey| index(pkey).unwrap()), [0, 2, 2, 3]);
     assert!(index(9).unwrap_err().ends_with("one of 0xffff, 0x0002, 0x8002, 0x0003"));
     assert!(link(&in_partition(2), &in_partition(2), &[]).is_ok());
-    assert!(link(&in_partition(2), &in_partition(0xFFFF), &[]).is_err());
+    let why = link(&in_partition(2), &in_partition(0xFFFF), &[]).unwrap_err();
+    assert!(why.contains("0x8002 and 0xffff; set SELVEDGE_VERBS_PKEY"), "{why}");
     assert!(link(&in_partition(3), &in_partition(3), &[]).is_err(), "two limited members");
+}
+
+#[test]
+fn a_tenant_of_a_partitioned_fabric_uses_its_own_partition_with_no_setting() {
+    let port = Port { pkeys: vec![0x7FFF, 0x8000, 0x8005, 0], ..infiniband("mlx5_0", 1, "ib0") };
+    let tenant = Side::with([port]);
+    assert_eq!(tenant.candidates().unwrap()[0].pkey_index, 2);
+    assert!(link(&tenant, &tenant, &[]).is_ok());
 }
 
 #[test]

@@ -60,6 +60,8 @@ pub(super) struct Connection<A: Adapter> {
     pub owner: Owner,
     /// The owner does not poll, and has to be told of the next news.
     pub is_parked: bool,
+    /// The two ends of a probe that waits for a place.
+    probe: Option<Box<(Span, u32, RemotePlace)>>,
     pub has_crossed: bool,
     /// Someone waits to hear that all has been delivered.
     settling: bool,
@@ -82,6 +84,7 @@ impl<A: Adapter> Connection<A> {
             reads: Reads::new(gate),
             owner: Owner::Nobody,
             is_parked: true,
+            probe: None,
             has_crossed: false,
             settling: false,
             is_quiet: false,
@@ -107,15 +110,8 @@ impl<A: Adapter> Connection<A> {
         key: u32,
         to: RemotePlace,
     ) {
-        if !self.queue.has_place(commons) {
-            let why = "its completion queue is full of requests to peers that do not answer";
-            return self.queue.fail(commons, Fault::Other(why.into()));
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.queue.post_one(commons, Action::Write(to), (page, Some(key)), None);
-            self.queue.post_one(commons, Action::Read(to), (page, Some(key)), Some(Hold::Probe));
-        }
+        self.probe = Some(Box::new((page, key, to)));
+        self.resume(commons);
     }
 
     /// The end is reported only when the pair is destroyed, and all that came has been read.
@@ -247,6 +243,19 @@ impl<A: Adapter> Connection<A> {
             // SAFETY: it refers to no memory.
             unsafe { self.queue.post_one(commons, action, nothing, None) };
         }
+        if let Some(probe) = self.probe.take_if(|_| self.queue.has_place(commons)) {
+            let (page, key, to) = *probe;
+            // SAFETY: the promise of whoever asked for the probe.
+            unsafe {
+                self.queue.post_one(commons, Action::Write(to), (page, Some(key)), None);
+                self.queue.post_one(
+                    commons,
+                    Action::Read(to),
+                    (page, Some(key)),
+                    Some(Hold::Probe),
+                );
+            }
+        }
         let reads_wait = self.reads.post(&mut self.queue, commons);
         if self.settling && self.queue.has_silent_tail() && self.queue.has_place(commons) {
             self.queue.reserve(commons);
@@ -256,7 +265,8 @@ impl<A: Adapter> Connection<A> {
             unsafe { self.queue.post(commons, &[work]) };
         }
         self.settling &= self.queue.has_silent_tail();
-        let is_waiting = reads_wait || self.settling || self.is_credit_due(commons);
+        let is_waiting =
+            reads_wait || self.probe.is_some() || self.settling || self.is_credit_due(commons);
         if is_waiting && self.queue.lacks_entries(commons) {
             self.queue.watch(commons);
         }

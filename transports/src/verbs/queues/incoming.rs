@@ -191,6 +191,8 @@ impl Incoming {
             }
             let fits = self.assembly.len() + bytes.len() <= HEADER_LEN + MAX_BODY;
             if fits {
+                // Growing by steps could take twice as much.
+                self.assembly.room(HEADER_LEN + MAX_BODY - self.assembly.len());
                 // SAFETY: the adapter has written these bytes, and the buffer is ours until below.
                 self.assembly.push_bytes(unsafe { bytes.as_slice() });
             }

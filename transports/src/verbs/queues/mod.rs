@@ -7,8 +7,8 @@
 //! - A request has a place in its send queue, and an entry in the completion queue, from before it
 //!   is posted until a completion that is at least as late has been polled.
 //! - A buffer that is not sent inline is kept for just as long.
-//! - A connection takes from a shared pool only while it holds less than is left, so those that
-//!   stall cannot starve the rest.
+//! - A connection takes from a shared pool only while it holds less than is left, so it takes
+//!   dozens that stall to starve the rest.
 
 mod commons;
 mod connection;

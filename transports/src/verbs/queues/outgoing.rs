@@ -24,6 +24,7 @@ const MAX_INLINE: usize = 220;
 struct Staged {
     buffer: u32,
     len: u32,
+    is_fragment: bool,
 }
 
 #[derive(Default)]
@@ -97,7 +98,7 @@ impl Outgoing {
 
     #[inline(always)]
     pub fn goes_at_once(&mut self, round: u32, header: Header, batch: bool) -> bool {
-        !batch || (header.kind() == kind::EAGER && self.is_lone(round))
+        !batch || (matches!(header.kind(), kind::EAGER | kind::OFFER) && self.is_lone(round))
     }
 
     /// Puts a frame if that is only a matter of adding it to a packet, or of one inline send.
@@ -165,16 +166,46 @@ impl Outgoing {
             self.is_holding = true;
             let fits = HEADER_LEN + body.size() <= self.packet;
             let Some(buffer) = fits.then(|| self.take_buffer(commons)).flatten() else {
-                self.overflow.push(header, body);
+                self.begin_fragments(queue, commons, header, body);
                 return if self.flush(queue, commons) { Put::Sent } else { Put::Held };
             };
             self.credit -= 1;
             queue.reserve(commons);
-            self.staged[self.staged_count] = Staged { buffer, len: 0 };
+            self.staged[self.staged_count] = Staged { buffer, len: 0, is_fragment: false };
             self.staged_count += 1;
             self.append(commons, header, body);
         }
         if at_once && self.flush(queue, commons) { Put::Sent } else { Put::Held }
+    }
+
+    /// The first fragment goes straight from the body if it can, so that less has to be kept.
+    fn begin_fragments<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+        header: Header,
+        body: impl Body,
+    ) {
+        let split =
+            body.contiguous().and_then(|all| all.split_at_checked(self.packet - HEADER_LEN));
+        let Some(((first, rest), buffer)) =
+            split.and_then(|it| Some((it, self.take_buffer(commons)?)))
+        else {
+            return self.overflow.push(header, body);
+        };
+        let room = commons.buffer(buffer, self.packet);
+        // SAFETY: the buffer is ours, and the two parts make one packet.
+        unsafe {
+            let head = header.with_body_len(body.size()).to_bytes();
+            room.as_ptr().cast::<[u8; HEADER_LEN]>().write(head);
+            first.copy_to(room.as_ptr().add(HEADER_LEN));
+        }
+        self.credit -= 1;
+        queue.reserve(commons);
+        self.staged[self.staged_count] =
+            Staged { buffer, len: self.packet as u32, is_fragment: true };
+        self.staged_count += 1;
+        self.overflow.push_bytes(rest);
     }
 
     fn take_buffer<A>(&mut self, commons: &mut Commons<A>) -> Option<u32> {
@@ -235,12 +266,12 @@ impl Outgoing {
         let mut chain = [MaybeUninit::<Work>::uninit(); CHAIN];
         let mut keeps_buffers = false;
         for (at, work) in chain.iter_mut().enumerate().take(count) {
-            let Staged { buffer, len } = self.staged[at];
+            let Staged { buffer, len, is_fragment } = self.staged[at];
             let key = (len as usize > self.inline).then_some(commons.buffers.key);
             keeps_buffers |= key.is_some();
             let local = (commons.buffer(buffer, len as usize), key);
             let awaited = keeps_buffers && at == count - 1;
-            work.write(queue.request(commons, self.send_action(false), local, awaited));
+            work.write(queue.request(commons, self.send_action(is_fragment), local, awaited));
             if key.is_some() {
                 queue.hold(Hold::Buffer(buffer));
             } else {

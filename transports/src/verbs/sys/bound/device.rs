@@ -59,7 +59,7 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    /// Opens the InfiniBand and RoCE adapters that are not open yet. iWARP needs another handshake.
+    /// Opens the adapters that are not open yet.
     pub fn open_all(is_open: impl Fn(&str) -> bool) -> io::Result<Vec<(String, io::Result<Self>)>> {
         let mut count = 0;
         // SAFETY: it writes the count, and gives that many devices or null.
@@ -77,8 +77,11 @@ impl Device {
             let (kind, name) =
                 unsafe { ((*device).transport_type, CStr::from_ptr((*device).name.as_ptr())) };
             let name = name.to_string_lossy().into_owned();
-            (kind == ibv::ibv_transport_type::IBV_TRANSPORT_IB && !is_open(&name))
-                .then(|| (name.clone(), Self::open(device, name)))
+            let open = |name| match kind {
+                ibv::ibv_transport_type::IBV_TRANSPORT_IB => Self::open(device, name),
+                _ => Err(io::Error::other("it is neither InfiniBand nor RoCE")),
+            };
+            (!is_open(&name)).then(|| (name.clone(), open(name)))
         });
         let opened = opened.collect();
         // SAFETY: open devices outlive the list.
@@ -124,13 +127,14 @@ impl Device {
     }
 
     /// The ports, without what only the network interfaces know. Reading every partition key
-    /// takes long, so that is done only on request.
+    /// takes long, so that is done only on request, or if the first will not do.
     pub fn ports(&self, all_pkeys: bool) -> io::Result<Vec<Port>> {
         let ports = (1..=self.ports).map(|number| self.port(number));
         let ports = ports.collect::<io::Result<Vec<_>>>()?;
         let gids = self.gids(ports.iter().map(|port| port.gid_tbl_len as usize).sum())?;
         let describe = |(number, port): (u8, &ibv::ibv_port_attr)| {
-            let pkeys = if all_pkeys { port.pkey_tbl_len } else { 1 };
+            let is_full_member = self.pkey(number, 0) > 0x8000;
+            let pkeys = if all_pkeys || !is_full_member { port.pkey_tbl_len } else { 1 };
             let gids = gids.iter().filter(|gid| gid.port == u32::from(number));
             Port {
                 device: self.name.clone(),

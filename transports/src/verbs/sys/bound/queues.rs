@@ -146,7 +146,9 @@ impl Queues {
             let done = self.polled[index].assume_init_ref();
             (done, u32::from_be(done.imm_data_invalidated_rkey_union.imm_data))
         };
-        let (id, status, pair_number, len) = (done.wr_id, done.status, done.qp_num, done.byte_len);
+        // A write with immediate data also takes a receive, but leaves its buffer as it was.
+        let len = if done.opcode == ibv::ibv_wc_opcode::IBV_WC_RECV { done.byte_len } else { 0 };
+        let (id, status, pair_number) = (done.wr_id, done.status, done.qp_num);
         Done { id, status, pair_number, len, immediate }
     }
 
