@@ -3,7 +3,7 @@
 use crate::fabric::Fabric;
 use crate::memlock::Limit;
 use crate::rig::{Settings, cannot_run};
-use crate::wire::{BOTH_WAYS, Loss};
+use crate::wire::Loss;
 
 #[cfg_attr(not(any(feature = "verbs", feature = "rdma-sys")), allow(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Hardship {
         match self {
             Self::None => test(),
             Self::PacketLoss => {
-                let loss = Loss::new(1, BOTH_WAYS);
+                let loss = Loss::one_percent();
                 test();
                 // So many all get through by chance less than once in 10¹³ times.
                 let packets = loss.packets();

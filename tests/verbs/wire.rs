@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use crate::fabric::is_lab;
 
 pub const BOTH_WAYS: &[&str] = &["lab0", "lab1"];
+/// The opcodes of their first, middle and last packets.
+const LONG_READ_RESPONSES: [&str; 3] = ["0x0d", "0x0e", "0x0f"];
 
 /// Runs `ip` or `tc` once for all the lines, since a process is slow to start in the lab.
 fn batch(program: &str, lines: impl Iterator<Item = String>) -> String {
@@ -31,14 +33,41 @@ pub struct Packets {
 }
 
 impl Loss {
-    pub fn new(percent: u32, interfaces: &'static [&'static str]) -> Self {
-        let add = |name| format!("qdisc add dev {name} root netem loss {percent}% limit 100000");
-        batch("tc", interfaces.iter().map(add));
+    pub fn total(interfaces: &'static [&'static str]) -> Self {
+        batch(
+            "tc",
+            interfaces.iter().map(|name| format!("qdisc add dev {name} root netem loss 100%")),
+        );
         Self(interfaces)
     }
 
+    /// It spares the responses to reads of several packets. Soft-RoCE breaks its queue pair when it
+    /// resumes such a read while responses to the last try still arrive, whatever the program.
+    pub fn one_percent() -> Self {
+        let lines = BOTH_WAYS.iter().flat_map(|name| {
+            let all_to_the_first = " 0".repeat(16);
+            let lossy = [
+                format!(
+                    "qdisc add dev {name} root handle 1: prio bands 2 priomap{all_to_the_first}"
+                ),
+                format!("qdisc add dev {name} parent 1:1 netem loss 1%"),
+            ];
+            // The opcode follows the IPv4 and UDP headers.
+            let spared = LONG_READ_RESPONSES.map(|opcode| {
+                format!(
+                    "filter add dev {name} protocol ip u32 match u8 {opcode} 0xff at 28 flowid 1:2"
+                )
+            });
+            lossy.into_iter().chain(spared)
+        });
+        batch("tc", lines);
+        Self(BOTH_WAYS)
+    }
+
+    /// Of those that were at risk.
     pub fn packets(&self) -> Packets {
         let shown = batch("tc", self.0.iter().map(|name| format!("qdisc show dev {name}")));
+        let shown: String = shown.split("qdisc ").filter(|one| one.starts_with("netem")).collect();
         // As in "Sent 5712 bytes 84 pkt (dropped 1, overlimits 0 requeues 0)".
         let words: Vec<_> = shown.split([' ', ',']).collect();
         let sum = |offset: usize| {

@@ -30,7 +30,7 @@ fn falls_back_when_silent(interfaces: &'static [&'static str]) {
     let Some(lab) = whole_lab() else { return };
     let (mut a, mut b) = lab.start_both(&format!("transports=verbs,tcp {SETTINGS}"));
     let logs = [&mut a, &mut b].map(record_standard_error);
-    let (loss, start) = (Loss::new(100, interfaces), Instant::now());
+    let (loss, start) = (Loss::total(interfaces), Instant::now());
     // This waits for the link, and must not be lost with the one that was tried first.
     a.meet(&b).begin(|me| me.send(me.peer(), 1, 100).unwrap());
     b.meet(&a).run(|me| me.receive(me.peer(), 1, 100).unwrap());
@@ -67,7 +67,7 @@ fn both_sides_agree_when_only_one_is_heard() {
 fn with_verbs_alone_it_is_an_error_that_names_the_adapter() {
     let Some(lab) = whole_lab() else { return };
     let (mut a, b) = lab.start_both("peer_timeout=10min");
-    let (_loss, start) = (Loss::new(100, BOTH_WAYS), Instant::now());
+    let (_loss, start) = (Loss::total(BOTH_WAYS), Instant::now());
     let error = a.meet(&b).run(|me| {
         let error = me.connect().unwrap_err();
         me.say(error);

@@ -17,9 +17,9 @@ const QUICK_RETRIES: &str = "peer_timeout=4s";
 #[test]
 fn one_packet_in_a_hundred_is_lost_and_no_byte_is() {
     let Some(lab) = whole_lab() else { return };
-    let loss = Loss::new(1, BOTH_WAYS);
+    let loss = Loss::one_percent();
     let (mut a, mut b) = lab.pair(&format!("{QUICK_RETRIES} spin=0"));
-    exchange(&mut a, &mut b, 50);
+    exchange(&mut a, &mut b, 150);
     let packets = loss.packets();
     assert!((5..packets.passed / 20).contains(&packets.dropped), "{packets:?}");
 }
@@ -33,7 +33,7 @@ fn bytes_on_the_wire() -> u64 {
 fn a_silence_shorter_than_the_peer_timeout_loses_nothing() {
     let Some(lab) = whole_lab() else { return };
     let (mut a, mut b) = lab.pair("peer_timeout=16s");
-    let loss = Loss::new(100, BOTH_WAYS);
+    let loss = Loss::total(BOTH_WAYS);
     a.set("count", 10).begin(exchange_with_newest);
     b.set("count", 10).begin(exchange_with_newest);
     eventually("a packet to be lost", || loss.packets().dropped > 0);
@@ -85,7 +85,7 @@ fn a_port_that_goes_down_ends_each_operation_once_and_works_again_when_it_is_up(
 
 #[test]
 fn a_lasting_silence_ends_each_operation_once_and_a_new_link_works_after_it() {
-    ends_the_link_and_allows_a_new_one(|| Loss::new(100, BOTH_WAYS));
+    ends_the_link_and_allows_a_new_one(|| Loss::total(BOTH_WAYS));
 }
 
 #[test]
