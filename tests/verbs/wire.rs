@@ -64,6 +64,15 @@ impl Loss {
         Self(BOTH_WAYS)
     }
 
+    /// Ends a total loss under traffic. While a discipline is being removed, sends fail, and
+    /// Soft-RoCE breaks their queue pair.
+    pub fn relent(&self) {
+        batch(
+            "tc",
+            self.0.iter().map(|name| format!("qdisc change dev {name} root netem loss 0%")),
+        );
+    }
+
     /// Of those that were at risk.
     pub fn packets(&self) -> Packets {
         let shown = batch("tc", self.0.iter().map(|name| format!("qdisc show dev {name}")));

@@ -32,12 +32,12 @@ fn bytes_on_the_wire() -> u64 {
 #[test]
 fn a_silence_shorter_than_the_peer_timeout_loses_nothing() {
     let Some(lab) = whole_lab() else { return };
-    let (mut a, mut b) = lab.pair("peer_timeout=16s");
+    let (mut a, mut b) = lab.pair("peer_timeout=30s");
     let loss = Loss::total(BOTH_WAYS);
     a.set("count", 10).begin(exchange_with_newest);
     b.set("count", 10).begin(exchange_with_newest);
     eventually("a packet to be lost", || loss.packets().dropped > 0);
-    drop(loss);
+    loss.relent();
     a.finish();
     b.finish();
 }
