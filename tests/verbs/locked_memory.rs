@@ -53,8 +53,9 @@ fn works_with(fabric: &Fabric, limit: usize) -> Process {
     user
 }
 
+/// `in_lab` in its name keeps `scripts/test` from running it on a host's own adapter.
 #[test]
-fn with_64_kib_everything_arrives() {
+fn with_64_kib_everything_arrives_in_lab() {
     let Some(fabric) = adapters() else { return };
     if needs::that(is_lab(), "the lab, as a real adapter's own queues may take the 64 KiB") {
         works_with(&fabric, 64 << 10);
