@@ -45,7 +45,7 @@ impl Terms {
     }
 }
 
-/// The exponent whose eight tries take at most `peer_timeout`. One lost packet can hold a link up
+/// The exponent whose tries all end within `peer_timeout`. One lost packet can hold a link up
 /// for a whole try, so a try is never much more than two seconds.
 fn retry_exponent(peer_timeout: Duration) -> u8 {
     (peer_timeout.as_nanos() / (8 * TICK.as_nanos())).max(1).ilog2().min(19) as u8

@@ -18,7 +18,8 @@ const INLINE_CHOICES: [u32; 4] = [156, 92, 28, 0];
 /// A receiver that has no buffer is asked again after 0.64 ms, for ever: it is only busy.
 const NOT_READY_DELAY: u8 = 12;
 const FOR_EVER: u8 = 7;
-const MOST_RETRIES: u8 = 7;
+/// Seven is allowed, but Soft-RoCE takes that to mean for ever.
+const MOST_RETRIES: u8 = 6;
 const HOP_LIMIT: u8 = 64;
 
 pub(crate) struct QueuePair {
