@@ -14,6 +14,7 @@ use mailbox::Mailbox;
 pub use operation::Operation;
 use selvedge_core::error;
 
+use crate::worker::spin;
 use crate::{Context, Error, ErrorKind};
 
 const MAX_THREADS: usize = 1024;
@@ -72,7 +73,8 @@ impl Engine {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                let mailbox = Arc::new(Mailbox::new(&worker, placement, context.tuning().spin));
+                let spin = context.tuning().spin.unwrap_or(spin::USUAL);
+                let mailbox = Arc::new(Mailbox::new(&worker, placement, spin));
                 Ok((worker, mailbox))
             });
             _ = report

@@ -70,7 +70,8 @@ pub(crate) struct Given {
 pub(crate) struct Tuning {
     pub budget: usize,
     pub pin: Policy,
-    pub spin: Duration,
+    /// `None` leaves it to the worker.
+    pub spin: Option<Duration>,
     pub linger: Duration,
 }
 
@@ -102,8 +103,7 @@ pub(crate) fn load(
     }
 
     let config = Config { l1d_bytes: Caches::detect().l1d, ..Config::default() };
-    let tuning =
-        Tuning { budget: 0, pin: Policy::Auto, spin: Duration::ZERO, linger: Duration::ZERO };
+    let tuning = Tuning { budget: 0, pin: Policy::Auto, spin: None, linger: Duration::ZERO };
     let mut values = Values { config, tuning, log: LevelFilter::Off };
     let mut settings: Vec<Setting> = TABLE.iter().map(|row| choose(row, &given)).collect();
     keep_one_key(&mut settings)?;

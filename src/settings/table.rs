@@ -139,12 +139,12 @@ pub(super) const TABLE: &[Row] = &[
     },
     Row {
         name: "SELVEDGE_SPIN",
-        default: "100us",
-        takes: "a time such as 0, 50us or 2ms (a bare number is microseconds)",
+        default: "auto",
+        takes: "auto, or a time such as 0, 50us or 2ms (a bare number is microseconds)",
         help: "The longest that a waiting worker polls before it sleeps. It polls less while that \
-               does not pay, unless this is a second or more.",
+               does not pay, unless this is a second or more. auto is 100 µs, or 1 ms on Soft-RoCE.",
         apply: |v, text| {
-            parse::time(text, Duration::from_micros(1), Duration::ZERO)
+            parse::or_auto(text, |text| parse::time(text, Duration::from_micros(1), Duration::ZERO))
                 .map(|time| v.tuning.spin = time)
         },
     },

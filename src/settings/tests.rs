@@ -40,7 +40,11 @@ fn values_are_read_as_people_type_them() {
         );
     }
     for text in ["50", "50us", "50µs", "0.05ms"] {
-        assert_eq!(values("SELVEDGE_SPIN", text).tuning.spin.as_nanos(), 50_000, "{text:?}");
+        assert_eq!(
+            values("SELVEDGE_SPIN", text).tuning.spin.unwrap().as_nanos(),
+            50_000,
+            "{text:?}"
+        );
     }
     for text in ["shm,uring,epoll", "SHM, Tcp,", "shm io_uring epoll\r"] {
         let expected = [Transport::Shm, Transport::Uring, Transport::Epoll];
@@ -100,7 +104,7 @@ fn the_environment_overrides_tuning_but_not_what_is_forced() {
     let program = [("spin", "1us", Origin::Program), ("Selvedge_Linger", "1s", Origin::Forced)];
     let variables = [("SELVEDGE_SPIN", "2us"), ("SELVEDGE_LINGER", "2s")];
     let (values, settings) = load_with(&program, &variables).unwrap();
-    assert_eq!((values.tuning.spin.as_micros(), values.tuning.linger.as_secs()), (2, 1));
+    assert_eq!((values.tuning.spin.unwrap().as_micros(), values.tuning.linger.as_secs()), (2, 1));
     let origins = settings.iter().map(|s| s.origin).filter(|&origin| origin != Origin::Default);
     assert_eq!(origins.collect::<Vec<_>>(), [Origin::Environment, Origin::Forced]);
 }

@@ -3,7 +3,7 @@
 mod blocking;
 mod messages;
 mod peers;
-mod spin;
+pub(crate) mod spin;
 mod wait;
 
 use std::cell::Cell;

@@ -6,25 +6,31 @@
 
 use std::time::Duration;
 
+/// What `auto` means. A software adapter takes some ten times as long as a real one to answer.
+pub(crate) const USUAL: Duration = Duration::from_micros(100);
+const WITH_SOFTWARE_ADAPTER: Duration = Duration::from_millis(1);
+
 const SLEEPS_BETWEEN_TRIES: u32 = 64;
 /// Someone who sets this much has cores to burn, and means it.
 const FIXED_FROM: Duration = Duration::from_secs(1);
 
 pub(super) struct Spin {
-    most: Duration,
+    most: Option<Duration>,
     /// Waits in a row that ended in sleep.
     sleeps: u32,
 }
 
 impl Spin {
-    pub fn new(most: Duration) -> Self {
+    pub fn new(most: Option<Duration>) -> Self {
         Self { most, sleeps: 0 }
     }
 
-    pub fn budget(&self) -> Duration {
+    pub fn budget(&self, has_software_adapter: bool) -> Duration {
+        let most =
+            self.most.unwrap_or(if has_software_adapter { WITH_SOFTWARE_ADAPTER } else { USUAL });
         match self.sleeps {
-            sleeps if sleeps % SLEEPS_BETWEEN_TRIES == 0 || self.most >= FIXED_FROM => self.most,
-            sleeps @ ..8 => self.most / (1 << sleeps),
+            sleeps if sleeps % SLEEPS_BETWEEN_TRIES == 0 || most >= FIXED_FROM => most,
+            sleeps @ ..8 => most / (1 << sleeps),
             _ => Duration::ZERO,
         }
     }
@@ -50,16 +56,22 @@ mod tests {
     #[test]
     fn polling_that_never_pays_takes_a_small_share_and_one_success_restores_it() {
         let most = Duration::from_micros(100);
-        let mut spin = Spin::new(most);
+        let mut spin = Spin::new(None);
         let mut spent = Duration::ZERO;
         for _ in 0..6400 {
-            spent += spin.budget();
+            spent += spin.budget(false);
             spin.slept();
         }
         assert!((most * 100..most * 102).contains(&spent), "{spent:?}");
         spin.slept();
-        assert_eq!(spin.budget(), Duration::ZERO);
+        assert_eq!(spin.budget(false), Duration::ZERO);
         spin.paid();
-        assert_eq!(spin.budget(), most);
+        assert_eq!(spin.budget(false), most);
+    }
+
+    #[test]
+    fn a_software_adapter_lengthens_only_the_automatic_time() {
+        assert_eq!(Spin::new(None).budget(true), 10 * USUAL);
+        assert_eq!(Spin::new(Some(USUAL)).budget(true), USUAL);
     }
 }

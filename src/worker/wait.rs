@@ -70,6 +70,9 @@ impl Worker {
             }
             if worked {
                 clock.idle_since = None;
+            } else if self.network.has_software_adapter() {
+                // Its work is done by kernel threads, which would wait behind this one.
+                std::thread::yield_now();
             } else {
                 std::hint::spin_loop();
             }
@@ -86,10 +89,14 @@ impl Worker {
         }
     }
 
+    fn spin_budget(&self) -> Duration {
+        self.spin.budget(self.network.has_software_adapter())
+    }
+
     /// Work that came while polling counts, unless this thread was off its core meanwhile.
     #[cold]
     fn judge_spin(&mut self, clock: &Clock) {
-        if clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin.budget()) {
+        if clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin_budget()) {
             self.spin.paid();
         }
     }
@@ -104,7 +111,7 @@ impl Worker {
         if clock.until.is_some_and(|until| now >= until) {
             return Next::GiveUp;
         }
-        if !worked && now - *clock.idle_since.get_or_insert(now) >= self.spin.budget() {
+        if !worked && now - *clock.idle_since.get_or_insert(now) >= self.spin_budget() {
             clock.idle_since = None;
             if self.network.arm(clock.until) {
                 return Next::Sleep;

@@ -114,6 +114,12 @@ impl<M: Memory> Network<M> {
         &self.connector.address
     }
 
+    /// Whether a link has used an RDMA adapter that is only the kernel's software.
+    #[inline]
+    pub fn has_software_adapter(&self) -> bool {
+        self.connector.verbs.has_software_adapter
+    }
+
     pub fn waker(&self) -> &Waker {
         &self.waker
     }

@@ -49,6 +49,11 @@ impl OpenAdapter {
         Ok(self.probe_page.get_or_init(|| page))
     }
 
+    /// Soft-RoCE's devices name the interface that they run on.
+    pub fn is_software(&self) -> bool {
+        Path::new("/sys/class/infiniband").join(&self.device.name).join("parent").exists()
+    }
+
     pub fn open_mailbox(&self) -> io::Result<Arc<Mailbox>> {
         lock(&self.mailboxes).open()
     }

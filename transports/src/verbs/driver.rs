@@ -42,6 +42,7 @@ struct Post {
 pub(crate) struct Driver {
     posts: Vec<Post>,
     last_number: u32,
+    pub has_software_adapter: bool,
     host: Arc<Host>,
     poller: Poller,
 }
@@ -51,7 +52,7 @@ unsafe impl Send for Driver {}
 
 impl Driver {
     pub fn new(host: Arc<Host>, poller: Poller) -> Self {
-        Self { posts: Vec::new(), last_number: 0, host, poller }
+        Self { posts: Vec::new(), last_number: 0, has_software_adapter: false, host, poller }
     }
 
     /// The position of this side's half of the best pair, and of the peer's.
@@ -107,6 +108,7 @@ impl Driver {
             self.poller.add(&station.adapter.device, Token::Adapter(number))
         };
         watch().inspect_err(|_| self.unwatch(&station))?;
+        self.has_software_adapter |= station.adapter.is_software();
         let number = self.last_number;
         self.posts.push(Post { station, number, is_armed: false, is_broken: false });
         Ok(&self.posts[self.posts.len() - 1])
