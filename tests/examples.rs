@@ -20,7 +20,8 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let profile = profile_folder.file_name().unwrap().to_str().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-    cargo.args(["build", "--quiet", "--package", "selvedge", "--examples", "--profile"]);
+    // For one package, the dependencies would have other features, and be built again.
+    cargo.args(["build", "--quiet", "--workspace", "--examples", "--profile"]);
     cargo.arg(if profile == "debug" { "dev" } else { profile });
     cargo.arg("--target-dir").arg(profile_folder.parent().unwrap());
     cargo.args((!cfg!(feature = "hwloc")).then_some("--no-default-features"));

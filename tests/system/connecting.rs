@@ -30,11 +30,7 @@ fn by_an_address_as_text(transport: Transport) {
             let path = me.path();
             assert_has(&path.peer, &[&format!("pid {} ", me.get::<i32>("pid"))]);
             for passed in &path.passed_over {
-                let is_verbs = passed.transport == Transport::Verbs;
-                assert_has(
-                    &passed.reason,
-                    &[if is_verbs { "verbs" } else { "SELVEDGE_TRANSPORTS" }],
-                );
+                assert_has(&passed.reason, &["SELVEDGE_TRANSPORTS"]);
             }
             let passed = path.passed_over.iter().map(|passed| passed.transport);
             me.say(

@@ -65,9 +65,9 @@ impl VerbsLink {
         let watched = control.watch(poller, token, EventFlags::IN);
         let mut hub = self.hub();
         hub.set_owner(self.index, Owner::Peer(peer));
-        hub.pair(self.index).into_iter().zip([control]).for_each(|(pair, control)| {
+        if let Some(pair) = hub.pair(self.index) {
             pair.control = Some(control);
-        });
+        }
         watched
     }
 

@@ -1,7 +1,9 @@
-//! All of a worker's connections on one adapter: hands each its completions, and takes the ended
-//! ones apart in the right order.
+//! All of a worker's connections on one adapter, and the calls that their links make.
 
-use std::time::{Duration, Instant};
+mod completions;
+mod ending;
+
+use std::time::Duration;
 
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Glance, Incoming, Put};
@@ -12,12 +14,7 @@ use super::commons::Commons;
 use super::connection::Connection;
 use super::incoming::Label;
 use super::send_queue::SendQueue;
-use super::{
-    Adapter, Agreement, Buffers, Deliver, Done, Fault, Gate, Owner, POLL_BATCH, Plan, RECEIVE,
-};
-
-/// How long a pair in error may take to flush. Some drivers never say that it has.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+use super::{Adapter, Agreement, Buffers, Fault, Gate, Owner, Plan};
 
 /// Names a connection in events that may come after it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -264,187 +261,5 @@ impl<A: Adapter> Hub<A> {
     pub fn trim(&mut self, index: u32) -> bool {
         let (connection, commons) = self.parts(index);
         connection.trim(commons)
-    }
-
-    /// Breaks a connection. What has arrived can still be read.
-    pub fn fail(&mut self, index: u32, fault: Fault) {
-        let (connection, commons) = self.parts(index);
-        connection.queue.fail(commons, fault);
-    }
-
-    /// The adapter has said that it takes no more receives for this pair.
-    pub fn on_quiet(&mut self, index: u32) {
-        self.parts(index).0.is_quiet = true;
-        self.fail(index, Fault::Other("its queue pair went into the error state".into()));
-    }
-
-    /// Gives up an index. Frames that are not posted yet are lost.
-    pub fn abandon(&mut self, index: u32) {
-        let (connection, commons) = self.parts(index);
-        let was_linked = matches!(connection.owner, Owner::Peer(_));
-        connection.owner = Owner::Nobody;
-        connection.incoming.discard(commons);
-        connection.outgoing.discard(commons);
-        connection.outgoing.owed = 0;
-        if !(was_linked && connection.reads.is_empty()) {
-            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
-        }
-        connection.queue.watch(commons);
-    }
-
-    /// Whether a dropped link is still delivering its last frames, or being taken apart.
-    pub fn is_lingering(&self) -> bool {
-        self.watched().any(|one| one.owner == Owner::Nobody)
-    }
-
-    fn watched(&self) -> impl Iterator<Item = &Connection<A>> {
-        self.commons.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
-    }
-
-    /// When `turn` is next needed, if nothing happens before.
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.watched().filter_map(|connection| connection.deadline).min()
-    }
-
-    /// One round of the worker's progress. Says whether anything happened.
-    #[inline(always)]
-    pub fn turn(&mut self, now: impl Fn() -> Instant, mut deliver: impl Deliver) -> bool {
-        self.commons.round = self.commons.round.wrapping_add(1);
-        let count = self.commons.adapter.poll();
-        for at in 0..count {
-            let done = self.commons.adapter.done(at);
-            let passed = named_by(&mut self.connections, &done).is_some_and(|connection| {
-                let deliver = |peer, header, body| deliver(peer, header, body, at + 1 == count);
-                !connection.is_parked && connection.pass_on(&mut self.commons, &done, deliver)
-            });
-            if !passed {
-                self.on_completion(at);
-            }
-        }
-        (count > 0) | (!self.commons.watched.is_empty() && self.attend(now))
-    }
-
-    /// Takes one batch of completions, and gives their number.
-    pub fn poll(&mut self) -> usize {
-        let count = self.commons.adapter.poll();
-        (0..count).for_each(|at| self.on_completion(at));
-        count
-    }
-
-    #[inline(never)]
-    fn on_completion(&mut self, at: usize) {
-        let done = self.commons.adapter.done(at);
-        if let Some(connection) = named_by(&mut self.connections, &done) {
-            connection.on_packet(&mut self.commons, done.id as u32, &done);
-            wake(connection, &mut self.woken);
-        } else if done.id & RECEIVE != 0 {
-            self.on_stray_packet(&done);
-        } else if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
-            connection.on_sent(&mut self.commons, &done);
-            wake(connection, &mut self.woken);
-        }
-    }
-
-    /// A receive that failed, or whose label does not fit the pair that it came by.
-    #[cold]
-    fn on_stray_packet(&mut self, done: &Done) {
-        self.commons.give_back(done.id as u32);
-        let mut all = self.connections.iter_mut().flatten();
-        if let Some(connection) = all.find(|one| one.pair_number == done.pair_number) {
-            let fault = match done.status {
-                0 => Fault::Other("it sent a packet with another link's label".into()),
-                status => Fault::Status(status),
-            };
-            connection.stop_hearing(&mut self.commons, fault);
-        }
-    }
-
-    /// Polls all that has completed so far, which is at most what the queue holds.
-    pub fn drain(&mut self) {
-        let batches = (self.commons.plan.completions() as usize).div_ceil(POLL_BATCH);
-        (0..=batches).find(|_| self.poll() < POLL_BATCH);
-    }
-
-    #[inline(never)]
-    fn attend(&mut self, now: impl Fn() -> Instant) -> bool {
-        let (mut at, mut any) = (0, false);
-        while let Some(&index) = self.commons.watched.get(at) {
-            let (connection, commons) = self.parts(index);
-            let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
-            let waits = if is_ending { None } else { Some(connection.is_short(commons)) };
-            if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
-                at += 1;
-                continue;
-            }
-            self.commons.watched.swap_remove(at);
-            let Some(connection) = &mut self.connections[index as usize] else { continue };
-            connection.queue.is_watched = false;
-            connection.resume(&mut self.commons);
-            wake(connection, &mut self.woken);
-            if connection.owner == Owner::Nobody {
-                self.connections[index as usize] = None;
-                self.vacant.push(index);
-                self.commons.unread -= 1;
-            }
-            any = true;
-        }
-        any
-    }
-
-    /// Takes an ending connection a step further, and says whether its pair is destroyed.
-    fn wind_up(&mut self, index: u32, now: Instant) -> bool {
-        let linger = self.linger;
-        let (connection, commons) = self.parts(index);
-        if connection.queue.pair.is_none() {
-            return true;
-        }
-        if connection.queue.fault.is_none() {
-            let is_late = now >= *connection.deadline.get_or_insert(now + linger);
-            if !(connection.settle(commons) || is_late) {
-                return false;
-            }
-            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
-        }
-        if !std::mem::replace(&mut connection.is_flushing, true) {
-            connection.deadline = Some(now + FLUSH_PATIENCE);
-        }
-        let is_flushed = connection.is_quiet && !connection.queue.awaits_completion();
-        if !is_flushed && connection.deadline.is_some_and(|deadline| now < deadline) {
-            return false;
-        }
-        // Destroying a pair may discard its completions, and with them buffers of the shared
-        // queue. Or it may leave them, and then they must not reach the index's next owner.
-        self.drain();
-        self.parts(index).0.queue.pair = None;
-        self.commons.unread += 1;
-        self.drain();
-        let (connection, commons) = self.parts(index);
-        (connection.pair_number, connection.deadline) = (u32::MAX, None);
-        connection.write_off(commons);
-        true
-    }
-}
-
-/// The connection that a completion brings a packet for, if it brings one.
-#[inline(always)]
-fn named_by<'a, A: Adapter>(
-    connections: &'a mut [Option<Connection<A>>],
-    done: &Done,
-) -> Option<&'a mut Connection<A>> {
-    let is_packet = done.id & RECEIVE != 0 && done.status == 0;
-    let named = connections.get_mut(Label(done.immediate).index()).filter(|_| is_packet)?;
-    named.as_mut().filter(|connection| connection.pair_number == done.pair_number)
-}
-
-#[inline(always)]
-fn wake<A: Adapter>(connection: &mut Connection<A>, woken: &mut Vec<Owner>) {
-    #[cold]
-    fn push(woken: &mut Vec<Owner>, owner: Owner) {
-        woken.push(owner);
-    }
-
-    if connection.is_parked {
-        connection.is_parked = false;
-        push(woken, connection.owner);
     }
 }

@@ -1,0 +1,93 @@
+//! Hands each completion to its connection.
+
+use std::time::Instant;
+
+use super::Hub;
+use crate::verbs::queues::connection::Connection;
+use crate::verbs::queues::incoming::Label;
+use crate::verbs::queues::{Adapter, Deliver, Done, Fault, Owner, POLL_BATCH, RECEIVE};
+
+impl<A: Adapter> Hub<A> {
+    /// One round of the worker's progress. Says whether anything happened.
+    #[inline(always)]
+    pub fn turn(&mut self, now: impl Fn() -> Instant, mut deliver: impl Deliver) -> bool {
+        self.commons.round = self.commons.round.wrapping_add(1);
+        let count = self.commons.adapter.poll();
+        for at in 0..count {
+            let done = self.commons.adapter.done(at);
+            let passed = named_by(&mut self.connections, &done).is_some_and(|connection| {
+                let deliver = |peer, header, body| deliver(peer, header, body, at + 1 == count);
+                !connection.is_parked && connection.pass_on(&mut self.commons, &done, deliver)
+            });
+            if !passed {
+                self.on_completion(at);
+            }
+        }
+        (count > 0) | (!self.commons.watched.is_empty() && self.attend(now))
+    }
+
+    /// Takes one batch of completions, and gives their number.
+    pub fn poll(&mut self) -> usize {
+        let count = self.commons.adapter.poll();
+        (0..count).for_each(|at| self.on_completion(at));
+        count
+    }
+
+    #[inline(never)]
+    fn on_completion(&mut self, at: usize) {
+        let done = self.commons.adapter.done(at);
+        if let Some(connection) = named_by(&mut self.connections, &done) {
+            connection.on_packet(&mut self.commons, done.id as u32, &done);
+            wake(connection, &mut self.woken);
+        } else if done.id & RECEIVE != 0 {
+            self.on_stray_packet(&done);
+        } else if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
+            connection.on_sent(&mut self.commons, &done);
+            wake(connection, &mut self.woken);
+        }
+    }
+
+    /// A receive that failed, or whose label does not fit the pair that it came by.
+    #[cold]
+    fn on_stray_packet(&mut self, done: &Done) {
+        self.commons.give_back(done.id as u32);
+        let mut all = self.connections.iter_mut().flatten();
+        if let Some(connection) = all.find(|one| one.pair_number == done.pair_number) {
+            let fault = match done.status {
+                0 => Fault::Other("it sent a packet with another link's label".into()),
+                status => Fault::Status(status),
+            };
+            connection.stop_hearing(&mut self.commons, fault);
+        }
+    }
+
+    /// Polls all that has completed so far, which is at most what the queue holds.
+    pub fn drain(&mut self) {
+        let batches = (self.commons.plan.completions() as usize).div_ceil(POLL_BATCH);
+        (0..=batches).find(|_| self.poll() < POLL_BATCH);
+    }
+}
+
+/// The connection that a completion brings a packet for, if it brings one.
+#[inline(always)]
+fn named_by<'a, A: Adapter>(
+    connections: &'a mut [Option<Connection<A>>],
+    done: &Done,
+) -> Option<&'a mut Connection<A>> {
+    let is_packet = done.id & RECEIVE != 0 && done.status == 0;
+    let named = connections.get_mut(Label(done.immediate).index()).filter(|_| is_packet)?;
+    named.as_mut().filter(|connection| connection.pair_number == done.pair_number)
+}
+
+#[inline(always)]
+pub(super) fn wake<A: Adapter>(connection: &mut Connection<A>, woken: &mut Vec<Owner>) {
+    #[cold]
+    fn push(woken: &mut Vec<Owner>, owner: Owner) {
+        woken.push(owner);
+    }
+
+    if connection.is_parked {
+        connection.is_parked = false;
+        push(woken, connection.owner);
+    }
+}

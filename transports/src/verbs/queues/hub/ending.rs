@@ -1,0 +1,112 @@
+//! Takes ended connections apart in the right order, and restarts those that waited for room.
+
+use std::time::{Duration, Instant};
+
+use super::Hub;
+use super::completions::wake;
+use crate::verbs::queues::connection::Connection;
+use crate::verbs::queues::{Adapter, Fault, Owner};
+
+/// How long a pair in error may take to flush. Some drivers never say that it has.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+
+impl<A: Adapter> Hub<A> {
+    /// Breaks a connection. What has arrived can still be read.
+    pub fn fail(&mut self, index: u32, fault: Fault) {
+        let (connection, commons) = self.parts(index);
+        connection.queue.fail(commons, fault);
+    }
+
+    /// The adapter has said that it takes no more receives for this pair.
+    pub fn on_quiet(&mut self, index: u32) {
+        self.parts(index).0.is_quiet = true;
+        self.fail(index, Fault::Other("its queue pair went into the error state".into()));
+    }
+
+    /// Gives up an index. Frames that are not posted yet are lost.
+    pub fn abandon(&mut self, index: u32) {
+        let (connection, commons) = self.parts(index);
+        let was_linked = matches!(connection.owner, Owner::Peer(_));
+        connection.owner = Owner::Nobody;
+        connection.incoming.discard(commons);
+        connection.outgoing.discard(commons);
+        connection.outgoing.owed = 0;
+        if !(was_linked && connection.reads.is_empty()) {
+            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+        }
+        connection.queue.watch(commons);
+    }
+
+    /// Whether a dropped link is still delivering its last frames, or being taken apart.
+    pub fn is_lingering(&self) -> bool {
+        self.watched().any(|one| one.owner == Owner::Nobody)
+    }
+
+    fn watched(&self) -> impl Iterator<Item = &Connection<A>> {
+        self.commons.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
+    }
+
+    /// When `turn` is next needed, if nothing happens before.
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.watched().filter_map(|connection| connection.deadline).min()
+    }
+
+    #[inline(never)]
+    pub(super) fn attend(&mut self, now: impl Fn() -> Instant) -> bool {
+        let (mut at, mut any) = (0, false);
+        while let Some(&index) = self.commons.watched.get(at) {
+            let (connection, commons) = self.parts(index);
+            let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
+            let waits = if is_ending { None } else { Some(connection.is_short(commons)) };
+            if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
+                at += 1;
+                continue;
+            }
+            self.commons.watched.swap_remove(at);
+            let Some(connection) = &mut self.connections[index as usize] else { continue };
+            connection.queue.is_watched = false;
+            connection.resume(&mut self.commons);
+            wake(connection, &mut self.woken);
+            if connection.owner == Owner::Nobody {
+                self.connections[index as usize] = None;
+                self.vacant.push(index);
+                self.commons.unread -= 1;
+            }
+            any = true;
+        }
+        any
+    }
+
+    /// Takes an ending connection a step further, and says whether its pair is destroyed.
+    fn wind_up(&mut self, index: u32, now: Instant) -> bool {
+        let linger = self.linger;
+        let (connection, commons) = self.parts(index);
+        if connection.queue.pair.is_none() {
+            return true;
+        }
+        if connection.queue.fault.is_none() {
+            let is_late = now >= *connection.deadline.get_or_insert(now + linger);
+            if !(connection.settle(commons) || is_late) {
+                return false;
+            }
+            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+        }
+        if !std::mem::replace(&mut connection.is_flushing, true) {
+            connection.deadline = Some(now + FLUSH_PATIENCE);
+        }
+        let is_flushed = connection.is_quiet && !connection.queue.awaits_completion();
+        if !is_flushed && connection.deadline.is_some_and(|deadline| now < deadline) {
+            return false;
+        }
+        // Destroying a pair may discard its completions, and with them buffers of the shared
+        // queue. Or it may leave them, and then they must not reach the index's next owner.
+        self.drain();
+        self.parts(index).0.queue.pair = None;
+        self.commons.unread += 1;
+        self.drain();
+        let (connection, commons) = self.parts(index);
+        (connection.pair_number, connection.deadline) = (u32::MAX, None);
+        connection.write_off(commons);
+        true
+    }
+}
