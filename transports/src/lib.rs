@@ -6,6 +6,7 @@
 mod address;
 mod any_link;
 mod config;
+pub mod fork;
 pub mod handshake;
 mod host;
 mod identity;
