@@ -29,7 +29,8 @@ impl Completion {
     }
 
     /// The end of an operation that no worker accepted.
-    pub(crate) fn refused(request: Request, error: Error, buffer: Buffer) -> Self {
+    pub(crate) fn refused(request: Option<Request>, error: Error, buffer: Buffer) -> Self {
+        let request = request.unwrap_or(Request::from_bits(u64::MAX));
         Self { request, token: 0, result: Err(error), buffer, arrival: 0 }
     }
 }

@@ -91,10 +91,6 @@ impl Context {
         Worker::new(self.0.host.clone(), &self.0.tuning, numa_node)
     }
 
-    pub(crate) fn tuning(&self) -> &Tuning {
-        &self.0.tuning
-    }
-
     /// Allocates `len` zeroed bytes that this context's workers can send and receive fastest.
     ///
     /// It takes a lock and touches every page, so reuse buffers where speed matters.

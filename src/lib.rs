@@ -1,8 +1,9 @@
-//! Tagged messages between processes, over shared memory within a host and RDMA or TCP between
-//! hosts, for runtimes to embed.
+//! Tagged messages, active messages and streams between processes, over shared memory within a
+//! host and RDMA or TCP between hosts, for runtimes to embed.
 //!
 //! A [`Context`] holds the settings and makes workers. A [`Worker`] belongs to one thread, which
-//! drives it. An [`Engine`] runs workers on pinned threads of its own, for any thread to use.
+//! drives it. An [`Engine`] runs workers on pinned threads of its own, for any thread to use, and a
+//! [`Driver`] gives the same futures from the host's own reactor.
 //!
 //! ```
 //! use selvedge::{Context, Envelope, Selector};
@@ -41,29 +42,34 @@
 //! - `verbs`, on by default, uses RDMA adapters through a libibverbs that is loaded at run time, if
 //!   there is one.
 //! - `rdma-sys` does the same, but links the system's libibverbs.
+//! - `tokio` and `futures-io` give [`Stream`] those crates' `AsyncRead` and `AsyncWrite`.
 //!
 //! With none of them the crate builds with Rust alone.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod active;
 mod buffer;
 mod completion;
 mod context;
 mod engine;
+mod parking;
 mod placement;
 mod room;
 mod settings;
 mod shared_buffer;
+mod stream;
 mod worker;
 
+pub use active::{Payload, Responder};
 pub use buffer::Buffer;
 pub use completion::Completion;
 pub use context::{Builder, Context};
-pub use engine::{Engine, Handle, Operation};
+pub use engine::{Driver, Engine, Handle, Operation};
 pub use placement::Placement;
 pub use selvedge_core::{
-    Claim, Counters, Envelope, Error, ErrorKind, Event, MAX_CHANNEL, MAX_TRY_SEND, Outcome, Peer,
-    Request, Selector, Status,
+    Active, ActiveMessage, Caller, Claim, Counters, Envelope, Error, ErrorKind, Event, MAX_CHANNEL,
+    MAX_HEADER, MAX_TRY_SEND, Outcome, Peer, Request, Selector, Status,
 };
 pub use selvedge_topology::host::Summary as Topology;
 pub use selvedge_transports::{
@@ -71,6 +77,7 @@ pub use selvedge_transports::{
 };
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;
+pub use stream::{Listener, NewStream, Stream};
 pub use worker::Worker;
 
 #[cfg(feature = "simulation")]

@@ -470,9 +470,9 @@ fn pinned_threads_stay_inside_the_cpu_set() {
     let context = builder("shm").force("pin", "on").build().unwrap();
     let allowed = own_cpus();
     let engine = Engine::with_threads(&context, 3).unwrap();
-    assert!(engine.handle().placement().cpu().is_some(), "{:?}", engine.handle().placement());
-    for handle in engine.handles() {
-        let expected = handle.placement().cpu().map_or(allowed.clone(), |cpu| vec![cpu]);
+    assert!(engine.placements()[0].cpu().is_some(), "{:?}", engine.placements());
+    for (handle, placement) in engine.handles().iter().zip(engine.placements()) {
+        let expected = placement.cpu().map_or(allowed.clone(), |cpu| vec![cpu]);
         assert_eq!(on_progress_thread(handle, own_cpus), expected);
         assert!(expected.iter().all(|cpu| allowed.contains(cpu)));
     }
@@ -502,7 +502,7 @@ fn a_narrow_cpu_set_is_inherited_and_kept_to() {
 
 #[test]
 fn with_pinning_off_a_thread_keeps_every_cpu() {
-    let p = Pair::new("shm");
-    assert_eq!(p.a.placement().cpu(), None);
-    assert_eq!(on_progress_thread(&p.a, own_cpus), own_cpus());
+    let engine = Engine::new(&builder("shm").build().unwrap()).unwrap();
+    assert_eq!(engine.placements()[0].cpu(), None);
+    assert_eq!(on_progress_thread(&engine.handle(), own_cpus), own_cpus());
 }

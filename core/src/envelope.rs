@@ -8,6 +8,8 @@ use crate::{Claim, Peer};
 
 /// The highest channel that a program may use. Those above it are the library's own.
 pub const MAX_CHANNEL: u16 = 0xFEFF;
+pub(crate) const ACTIVE_CHANNEL: u16 = 0xFF00;
+pub(crate) const REPLY_CHANNEL: u16 = 0xFF01;
 
 /// Where a message goes, how it is labelled, and how it is sent.
 #[derive(Clone, Copy, Debug)]
@@ -146,7 +148,8 @@ pub fn claim_of(selector: &Selector) -> Option<Claim> {
 
 /// The message that an operation sent, received or found.
 ///
-/// For an operation on a peer, such as a connect, flush or close, only `peer` is set.
+/// For an operation on a peer, such as a connect, flush or close, only `peer` is set. For an
+/// active message or a call, `tag` is the handler's id and `channel` is one of the library's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {

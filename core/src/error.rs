@@ -34,11 +34,13 @@ pub enum ErrorKind {
     TimedOut,
     /// The sender cancelled the message after this receive had matched or claimed it.
     Withdrawn,
+    /// No handler took an active message's payload, or replied to a call.
+    Declined,
     /// The peer, or this side, closed the link in good order.
     PeerClosed,
     /// The peer died, could no longer be reached, or broke the protocol.
     PeerFailed,
-    /// No link to the peer could be made.
+    /// No link to the peer could be made, or nothing there listens for a stream.
     Unreachable,
     /// The peer answered, but turned this side away.
     Refused,
@@ -165,7 +167,10 @@ impl From<Error> for io::Error {
             ErrorKind::Refused => io::ErrorKind::PermissionDenied,
             ErrorKind::InvalidInput | ErrorKind::InvalidSetting => io::ErrorKind::InvalidInput,
             ErrorKind::OutOfMemory => io::ErrorKind::OutOfMemory,
-            ErrorKind::Cancelled | ErrorKind::Withdrawn | ErrorKind::System => io::ErrorKind::Other,
+            ErrorKind::Cancelled
+            | ErrorKind::Withdrawn
+            | ErrorKind::Declined
+            | ErrorKind::System => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }

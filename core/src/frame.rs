@@ -23,6 +23,19 @@ pub mod kind {
     pub const FLUSH: u8 = 13;
     pub const RECEIPT: u8 = 14;
     pub const CLOSE: u8 = 15;
+
+    /// Kinds with this bit are raised to the layer above.
+    pub const RAISED: u8 = 64;
+    pub const ACTIVE: u8 = 64;
+    pub const ACTIVE_OFFER: u8 = 65;
+    pub const OPEN: u8 = 66;
+    pub const ACCEPT: u8 = 67;
+    pub const REFUSE: u8 = 68;
+    pub const BYTES: u8 = 69;
+    pub const WINDOW: u8 = 70;
+    pub const END: u8 = 71;
+    pub const STOP: u8 = 72;
+    pub const WAKE: u8 = 73;
 }
 
 pub mod flag {
@@ -31,6 +44,7 @@ pub mod flag {
     /// Offer, invite: the place is an address in the sender's process.
     pub const PRIVATE: u8 = 2;
     /// Offer, invite: the place is an offset in the sender's shared arena.
+    /// Accept: both sides map the stream's pipes.
     pub const MAPPED: u8 = 4;
     /// Finish, withdraw: the step was also counted in the gate.
     pub const GATED: u8 = 8;
@@ -39,6 +53,8 @@ pub mod flag {
     pub const DECLINED: u8 = 16;
     /// Offer: the place is in the sender's registered memory, and its key follows.
     pub const REMOTE: u8 = 32;
+    /// Active message: `a` names a call, which waits for a reply.
+    pub const CALL: u8 = 64;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +75,38 @@ impl Header {
     #[inline]
     pub(crate) fn of_message(kind: u8, status: &Status) -> Self {
         let flags = if status.immediate.is_some() { flag::IMMEDIATE } else { 0 };
-        let mut header = Self::new(kind, status.tag, status.immediate.unwrap_or(0));
-        header.first |= u64::from(status.channel) << 16;
-        header.with_flags(flags)
+        let header = Self::new(kind, status.tag, status.immediate.unwrap_or(0));
+        header.with_channel(status.channel).with_flags(flags)
+    }
+
+    /// The same for an active message, whose status has its handler as the tag, and its call as
+    /// the immediate data.
+    #[inline]
+    pub(crate) fn of_active(kind: u8, status: &Status, header_len: usize) -> Self {
+        let flags = if status.immediate.is_some() { flag::CALL } else { 0 };
+        let header = Self::new(kind, status.immediate.unwrap_or(0), header_len as u64);
+        header.with_channel(status.tag as u16).with_flags(flags)
+    }
+
+    #[inline]
+    pub fn with_channel(self, channel: u16) -> Self {
+        Self { first: self.first | u64::from(channel) << 16, ..self }
+    }
+
+    #[inline]
+    pub fn channel(&self) -> u16 {
+        (self.first >> 16) as u16
+    }
+
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.kind() & kind::RAISED != 0
     }
 
     #[inline]
     pub(crate) fn status(&self, peer: Peer, len: usize) -> Status {
         let immediate = self.has(flag::IMMEDIATE).then_some(self.b);
-        Status { peer, channel: (self.first >> 16) as u16, tag: self.a, immediate, len }
+        Status { peer, channel: self.channel(), tag: self.a, immediate, len }
     }
 
     #[inline]

@@ -24,6 +24,18 @@ impl Peer {
     pub(crate) fn slot(self) -> u32 {
         self.0 as u32
     }
+
+    /// The handle as a number, for a binding to keep. It is never `u64::MAX`.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Undoes [`to_bits`](Self::to_bits). A number that names no peer gives errors when it is used.
+    #[inline]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
 }
 
 /// A small number, unique among a worker's present peers, for indexing tables.
@@ -55,11 +67,18 @@ impl Request {
     pub(crate) fn slot(self) -> u32 {
         self.0 as u32
     }
-}
 
-/// A request that names no operation.
-pub fn no_request() -> Request {
-    Request::NONE
+    /// The request as a number, for a binding to keep. It is never `u64::MAX`.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Undoes [`to_bits`](Self::to_bits). Any other number is like a request that has ended.
+    #[inline]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
 }
 
 /// A message set aside by a claim. Only [`Selector::claimed`](crate::Selector::claimed) matches it.

@@ -4,6 +4,7 @@
 //!
 //! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
 
+mod active;
 pub mod board;
 mod credit;
 mod envelope;
@@ -17,13 +18,17 @@ mod list;
 pub mod local;
 mod matching;
 pub mod memory;
+pub mod pipe;
 mod protocol;
 pub mod remote;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
+pub use active::{Active, ActiveMessage, Caller, Excuse, MAX_HEADER, caller_of, split_header};
 pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
 pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of};
 pub use error::{Error, ErrorKind, Outcome};
-pub use handle::{Claim, Peer, Request, no_request, slot_of};
-pub use protocol::{Counters, Event, Finished, MAX_EVENTS, Protocol, Target};
+pub use handle::{Claim, Peer, Request, slot_of};
+pub use protocol::{
+    Above, Counters, Event, Finished, MAX_EVENTS, Parting, Protocol, Target, Violation, words,
+};

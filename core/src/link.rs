@@ -14,6 +14,13 @@ pub struct Limits {
     pub chunk: usize,
 }
 
+impl Limits {
+    /// The longest body of a frame that needs no credit.
+    pub(crate) fn longest_frame(&self) -> usize {
+        self.eager_max.max(crate::MAX_TRY_SEND)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Put {
@@ -42,12 +49,15 @@ pub enum Glance {
     Nothing,
     /// `peek` has a frame, with no need to `poll`.
     Frame,
+    /// The same, and the link has seen that it is one for the layer above.
+    Raised,
     Unknown,
 }
 
 /// # Safety
 /// A body from `peek` or `take_while` must be valid for reading, and as long as its header says.
-/// `take_while` must keep to its limit, and count truly.
+/// `take_while` must keep to its limit, and count truly. `has_steady_frames` must be true to its
+/// word.
 pub unsafe trait Link {
     fn limits(&self) -> Limits;
 
@@ -100,6 +110,15 @@ pub unsafe trait Link {
             count += 1;
         }
         count
+    }
+
+    /// Hears that `count` frames were consumed in a row, and whether more would have been.
+    #[inline(always)]
+    fn note_run(&mut self, _count: usize, _wanted_more: bool) {}
+
+    /// Whether the body that `peek` gave stays as it is until `consume`, whatever is sent meanwhile.
+    fn has_steady_frames(&self) -> bool {
+        false
     }
 
     /// A look that costs next to nothing, and is all that an idle link gets.

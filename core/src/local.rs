@@ -57,6 +57,10 @@ unsafe impl Link for LocalLink {
         self.draining.advance(HEADER_LEN + header.body_len());
     }
 
+    fn has_steady_frames(&self) -> bool {
+        true
+    }
+
     fn cause(&self) -> String {
         "the worker ended".into()
     }

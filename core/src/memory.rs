@@ -153,6 +153,33 @@ impl Body for &[u8] {
     }
 }
 
+/// An active message's header, and the rest of its frame's body.
+#[derive(Clone, Copy)]
+pub(crate) struct Joined<'a, B>(pub &'a [u8], pub B);
+
+impl<B: Body> Body for Joined<'_, B> {
+    #[inline(always)]
+    fn size(self) -> usize {
+        self.0.len() + self.1.size()
+    }
+
+    #[inline(always)]
+    fn contiguous(&self) -> Option<&[u8]> {
+        self.1.contiguous().filter(|_| self.0.is_empty())
+    }
+
+    #[inline(always)]
+    unsafe fn copy_to(self, room: *mut u8) {
+        // SAFETY: the caller gave room for both.
+        unsafe {
+            if !self.0.is_empty() {
+                self.0.copy_to(room);
+            }
+            self.1.copy_to(room.add(self.0.len()));
+        }
+    }
+}
+
 /// All the parts of a buffer, as one body.
 pub(crate) struct Gather<'a, M> {
     pub memory: &'a M,

@@ -5,17 +5,19 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use selvedge_core::claim_of;
+use selvedge_core::{claim_of, split_header};
 
 use super::cell::Cell;
 use super::mailbox::{Command, Mailbox, Slot, Start};
 use super::operation::{Operation, Retire};
+use crate::stream::Door;
 use crate::{
-    Address, Buffer, Claim, Counters, Envelope, Error, Event, Path, Peer, Placement, Selector,
-    Status, Worker,
+    Active, ActiveMessage, Address, Buffer, Caller, Claim, Completion, Counters, Envelope, Error,
+    Event, Listener, NewStream, Path, Peer, Responder, Selector, Status, Worker,
 };
 
-/// Submits operations to one of an [`Engine`](crate::Engine)'s workers, without a lock.
+/// Submits operations to a worker that an [`Engine`](crate::Engine) or a [`Driver`](crate::Driver)
+/// has, without a lock.
 ///
 /// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
 /// gives an [`Operation`]. Peers belong to the worker, so clones of a handle share them.
@@ -25,6 +27,13 @@ pub struct Handle(pub(super) Arc<Mailbox>);
 fn let_run(mailbox: &Mailbox, slot: &Slot) {
     drop(slot.close());
     mailbox.recycle(slot.clone());
+}
+
+fn cancel(mailbox: &Mailbox, slot: &Slot) {
+    if !slot.is_filled() {
+        mailbox.submit(Command::Limit(slot.clone(), None));
+    }
+    let_run(mailbox, slot);
 }
 
 fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
@@ -43,7 +52,11 @@ fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
 
 impl Handle {
     fn start(&self, start: Start) -> Operation {
-        let retire = if matches!(start, Start::Receive(..)) { undo_receive } else { let_run };
+        let retire = match start {
+            Start::Receive(..) => undo_receive,
+            Start::Call(..) => cancel,
+            _ => let_run,
+        };
         let cell = self.0.new_slot();
         if let Start::Receive(selector, _) = &start
             && let Some(claim) = claim_of(selector)
@@ -51,7 +64,8 @@ impl Handle {
             cell.claim.get_or_init(|| claim);
         }
         self.0.submit(Command::Start(start, cell.clone()));
-        Operation { cell, mailbox: self.0.clone(), retire }
+        let failed = |error| Completion::refused(None, error, Buffer::default());
+        Operation { failed, cell, mailbox: self.0.clone(), retire }
     }
 
     fn ask<T: Send + 'static>(
@@ -60,20 +74,25 @@ impl Handle {
     ) -> Operation<Result<T, Error>> {
         let cell = Arc::<Cell<_>>::default();
         let answer = cell.clone();
-        self.0.submit(Command::Call(Box::new(move |worker| {
+        self.0.submit(Command::Errand(Box::new(move |worker| {
             drop(answer.fill(worker.and_then(question)))
         })));
-        Operation { cell, mailbox: self.0.clone(), retire: |_, _| {} }
+        Operation::of_result(cell, &self.0, |_, _| {})
+    }
+
+    fn tell(
+        &self,
+        errand: impl FnOnce(&mut Worker) + Send + 'static,
+    ) -> Operation<Result<(), Error>> {
+        self.ask(|worker| {
+            errand(worker);
+            Ok(())
+        })
     }
 
     /// The worker's address.
     pub fn address(&self) -> &Address {
         &self.0.address
-    }
-
-    /// Where the worker's thread runs, and why.
-    pub fn placement(&self) -> &Placement {
-        &self.0.placement
     }
 
     /// See [`Worker::send`].
@@ -108,17 +127,64 @@ impl Handle {
         }
         let cell = Arc::<Cell<_>>::default();
         let answer = cell.clone();
-        self.0.submit(Command::Call(Box::new(move |mut worker| {
+        self.0.submit(Command::Errand(Box::new(move |mut worker| {
             let claimed =
                 worker.as_mut().map_err(|error| error.clone()).and_then(|w| w.claim(selector));
             unclaim(worker, answer.fill(claimed));
         })));
         let retire: Retire<_> = |mailbox, cell| {
             if let untaken @ Some(_) = cell.close() {
-                mailbox.submit(Command::Call(Box::new(|worker| unclaim(worker, untaken))));
+                mailbox.submit(Command::Errand(Box::new(|worker| unclaim(worker, untaken))));
             }
         };
-        Operation { cell, mailbox: self.0.clone(), retire }
+        Operation::of_result(cell, &self.0, retire)
+    }
+
+    /// See [`Worker::set_handler`]. The handler runs on the thread that drives the worker.
+    pub fn set_handler(
+        &self,
+        id: u16,
+        handler: impl FnMut(&mut Responder<'_>, &ActiveMessage<'_>) + Send + 'static,
+    ) -> Operation<Result<(), Error>> {
+        self.tell(move |worker| worker.set_handler(id, handler))
+    }
+
+    /// See [`Worker::remove_handler`].
+    pub fn remove_handler(&self, id: u16) -> Operation<Result<(), Error>> {
+        self.tell(move |worker| worker.remove_handler(id))
+    }
+
+    /// See [`Worker::send_active`].
+    pub fn send_active(&self, active: Active<'_>, payload: impl Into<Buffer>) -> Operation {
+        let (active, header) = split_header(active);
+        self.start(Start::Active(active, header, payload.into()))
+    }
+
+    /// See [`Worker::call`].
+    pub fn call(&self, active: Active<'_>, payload: impl Into<Buffer>) -> Operation {
+        let (active, header) = split_header(active);
+        self.start(Start::Call(active, header, payload.into()))
+    }
+
+    /// See [`Worker::reply`]. A reply to a peer that has gone is dropped.
+    pub fn reply(&self, caller: Caller, payload: impl Into<Buffer>) {
+        self.0.submit(Command::Reply(caller, payload.into()));
+    }
+
+    /// See [`Worker::bind`].
+    pub fn bind(&self, port: u16) -> Operation<Result<Listener, Error>> {
+        self.ask(move |worker| worker.bind(port))
+    }
+
+    /// See [`Worker::open_stream`].
+    pub fn open_stream(&self, peer: Peer, port: u16) -> NewStream {
+        let door = Door::new(self.0.birth);
+        let stream = NewStream::at(door.clone());
+        self.0.submit(Command::Errand(Box::new(move |worker| match worker {
+            Ok(worker) => worker.open_stream_at(&door, peer, port),
+            Err(error) => door.close(error),
+        })));
+        stream
     }
 
     /// See [`Worker::peer`].
@@ -140,10 +206,7 @@ impl Handle {
 
     /// See [`Worker::stop_listening`].
     pub fn stop_listening(&self) -> Operation<Result<(), Error>> {
-        self.ask(|worker| {
-            worker.stop_listening();
-            Ok(())
-        })
+        self.tell(Worker::stop_listening)
     }
 
     /// See [`Worker::dial`]. A name is looked up on the progress thread.
@@ -170,7 +233,7 @@ impl Handle {
                 mailbox.submit(Command::ReturnEvent(cell.place.load(Relaxed), event));
             }
         };
-        Operation { cell, mailbox: self.0.clone(), retire }
+        Operation::of_result(cell, &self.0, retire)
     }
 
     /// See [`Worker::path`].

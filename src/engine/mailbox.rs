@@ -1,16 +1,20 @@
-//! The queue from any thread to one progress thread.
+//! The queue from any thread to whoever drives one worker.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
-use std::time::{Duration, Instant};
+use std::thread::ThreadId;
+use std::time::Instant;
 
 use crossbeam_queue::{ArrayQueue, SegQueue};
 use selvedge_core::error;
 
+use selvedge_transports::fork::{self, Birth};
+
 use super::cell::Cell;
+use crate::worker::spin::Spin;
 use crate::{
-    Address, Buffer, Claim, Completion, Envelope, Error, ErrorKind, Event, Peer, Placement,
+    Active, Address, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind, Event, Peer,
     Selector, Waker, Worker,
 };
 
@@ -20,10 +24,13 @@ const DEPTH: usize = 1024;
 pub(super) type Slot = Arc<Cell<Completion>>;
 pub(super) type EventSlot = Arc<Cell<Result<Event, Error>>>;
 /// Gets the worker, or the reason why there is none.
-pub(super) type Call = Box<dyn FnOnce(Result<&mut Worker, Error>) + Send>;
+pub(super) type Errand = Box<dyn FnOnce(Result<&mut Worker, Error>) + Send>;
 
 pub(super) enum Start {
     Send(Envelope, Buffer),
+    /// With its header, and its payload.
+    Active(Active<'static>, Vec<u8>, Buffer),
+    Call(Active<'static>, Vec<u8>, Buffer),
     Receive(Selector, Option<Buffer>),
     Connect(Peer),
     Dial(String),
@@ -44,7 +51,8 @@ pub(super) enum Command {
     AwaitEvent(EventSlot),
     /// An event that nobody took, with its place in the order.
     ReturnEvent(u64, Event),
-    Call(Call),
+    Reply(Caller, Buffer),
+    Errand(Errand),
 }
 
 pub(super) struct Mailbox {
@@ -52,43 +60,44 @@ pub(super) struct Mailbox {
     /// For what the progress thread submits to itself, as it cannot wait for its own queue.
     /// While it holds any, every thread's commands go behind them, so that none overtakes.
     overflow: SegQueue<Command>,
-    thread: std::thread::ThreadId,
+    /// `None` if any thread may be the one that drives, so that none can wait.
+    thread: Option<ThreadId>,
     /// Cells for reuse, some of which the progress thread may still hold.
     spare: ArrayQueue<Slot>,
     waker: Waker,
     stopping: AtomicBool,
     stopped: AtomicBool,
     pub address: Address,
-    pub placement: Placement,
-    pub spin: Duration,
+    pub spin: Spin,
+    pub birth: Birth,
 }
 
 pub(super) fn stopped() -> Error {
     error::new(
         ErrorKind::Cancelled,
-        "the engine has stopped; keep it alive while its handles are in use",
+        "the engine or driver has stopped; keep it alive while its handles are in use",
     )
 }
 
 impl Mailbox {
-    /// Call it on the progress thread.
-    pub fn new(worker: &Worker, placement: Placement, spin: Duration) -> Self {
+    pub fn new(worker: &Worker, thread: Option<ThreadId>) -> Self {
         Self {
             queue: ArrayQueue::new(DEPTH),
             overflow: SegQueue::new(),
-            thread: std::thread::current().id(),
+            thread,
             spare: ArrayQueue::new(DEPTH),
             waker: worker.waker(),
             stopping: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             address: worker.address().clone(),
-            placement,
-            spin,
+            spin: worker.spin,
+            birth: worker.birth,
         }
     }
 
     pub fn new_slot(&self) -> Slot {
-        let Some(mut slot) = self.spare.pop() else { return Slot::default() };
+        let spare = (!self.birth.is_inherited()).then(|| self.spare.pop()).flatten();
+        let Some(mut slot) = spare else { return Slot::default() };
         match Arc::get_mut(&mut slot) {
             Some(cell) => *cell = Cell::default(),
             None => self.recycle(std::mem::take(&mut slot)),
@@ -102,6 +111,10 @@ impl Mailbox {
 
     /// The worker accepts any number of operations, so a full queue is soon emptied.
     pub fn submit(&self, mut command: Command) {
+        // In a forked child, a thread that is gone may have been half-way through a push.
+        if self.birth.is_inherited() {
+            return command.refuse(fork::inherited());
+        }
         while let Err(refused) = self.push(command) {
             command = refused;
             self.refuse_if_stopped();
@@ -117,7 +130,7 @@ impl Mailbox {
         let pushed = if has_overflowed { Err(command) } else { self.queue.push(command) };
         let Err(command) = pushed else { return Ok(()) };
         let may_follow = has_overflowed && self.overflow.len() < DEPTH;
-        if !may_follow && std::thread::current().id() != self.thread {
+        if !may_follow && self.thread.is_some_and(|id| id != std::thread::current().id()) {
             return Err(command);
         }
         self.overflow.push(command);
@@ -154,24 +167,34 @@ impl Mailbox {
         while self.stopped.load(Relaxed)
             && let Some(command) = self.next()
         {
-            match command {
-                Command::Start(Start::Send(_, buffer) | Start::Receive(_, Some(buffer)), slot) => {
-                    refuse(&slot, buffer);
-                }
-                Command::Start(_, slot) => refuse(&slot, Buffer::default()),
-                Command::AwaitEvent(slot) => drop(slot.fill(Err(stopped()))),
-                Command::Call(call) => call(Err(stopped())),
-                Command::Limit(..)
-                | Command::Undo(_)
-                | Command::PutBack(_)
-                | Command::Unclaim(_)
-                | Command::ReturnEvent(..) => {}
-            }
+            command.refuse(stopped());
         }
     }
 }
 
-pub(super) fn refuse(slot: &Slot, buffer: Buffer) {
-    let request = slot.request.get().copied().unwrap_or_else(selvedge_core::no_request);
-    drop(slot.fill(Completion::refused(request, stopped(), buffer)));
+impl Command {
+    fn refuse(self, error: Error) {
+        match self {
+            Self::Start(
+                Start::Send(_, buffer)
+                | Start::Active(.., buffer)
+                | Start::Call(.., buffer)
+                | Start::Receive(_, Some(buffer)),
+                slot,
+            ) => refuse(&slot, error, buffer),
+            Self::Start(_, slot) => refuse(&slot, error, Buffer::default()),
+            Self::AwaitEvent(slot) => drop(slot.fill(Err(error))),
+            Self::Errand(errand) => errand(Err(error)),
+            Self::Limit(..)
+            | Self::Undo(_)
+            | Self::PutBack(_)
+            | Self::Unclaim(_)
+            | Self::Reply(..)
+            | Self::ReturnEvent(..) => {}
+        }
+    }
+}
+
+pub(super) fn refuse(slot: &Slot, error: Error, buffer: Buffer) {
+    drop(slot.fill(Completion::refused(slot.request.get().copied(), error, buffer)));
 }

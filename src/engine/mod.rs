@@ -1,21 +1,20 @@
 //! Workers on progress threads of the library's own.
 
 mod cell;
+mod driver;
 mod handle;
 mod mailbox;
 mod operation;
-mod thread;
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
 
+pub use driver::Driver;
 pub use handle::Handle;
-use mailbox::Mailbox;
 pub use operation::Operation;
 use selvedge_core::error;
 
-use crate::worker::spin;
-use crate::{Context, Error, ErrorKind};
+use crate::{Context, Error, ErrorKind, Placement};
 
 const MAX_THREADS: usize = 1024;
 
@@ -42,6 +41,7 @@ const MAX_THREADS: usize = 1024;
 #[derive(Debug)]
 pub struct Engine {
     handles: Vec<Handle>,
+    placements: Vec<Placement>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -57,7 +57,7 @@ impl Engine {
             let text = format!("an engine has 1 to {MAX_THREADS} threads, not {count}");
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        let mut engine = Self { handles: Vec::new(), threads: Vec::new() };
+        let mut engine = Self { handles: Vec::new(), placements: Vec::new(), threads: Vec::new() };
         for index in 0..count {
             engine.start_thread(context.clone(), index)?;
         }
@@ -73,19 +73,21 @@ impl Engine {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                let spin = context.tuning().spin.unwrap_or(spin::USUAL);
-                let mailbox = Arc::new(Mailbox::new(&worker, placement, spin));
-                Ok((worker, mailbox))
+                Ok((Driver::on(worker, Some(std::thread::current().id())), placement))
             });
-            _ = report
-                .send(made.as_ref().map(|(_, mailbox)| mailbox.clone()).map_err(Error::clone));
-            if let Ok((worker, mailbox)) = made {
-                thread::run(worker, mailbox);
+            match made {
+                Ok((driver, placement)) => {
+                    _ = report.send(Ok((driver.handle(), placement)));
+                    driver.run_thread();
+                }
+                Err(error) => _ = report.send(Err(error)),
             }
         };
         let builder = std::thread::Builder::new().name(format!("selvedge-{index}"));
         self.threads.push(builder.spawn(body).map_err(|cause| failed(&cause))?);
-        self.handles.push(Handle(started.recv().map_err(|cause| failed(&cause))??));
+        let (handle, placement) = started.recv().map_err(|cause| failed(&cause))??;
+        self.handles.push(handle);
+        self.placements.push(placement);
         Ok(())
     }
 
@@ -98,10 +100,19 @@ impl Engine {
     pub fn handles(&self) -> &[Handle] {
         &self.handles
     }
+
+    /// Where each worker's thread runs, and why.
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        if self.handles.first().is_some_and(|handle| handle.0.birth.is_inherited()) {
+            // A forked child has none of the threads.
+            return std::mem::forget(std::mem::take(&mut self.threads));
+        }
         self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
         for thread in self.threads.drain(..) {
             // A future's waker may drop the engine on the engine's own thread.

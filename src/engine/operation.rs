@@ -3,13 +3,13 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll, Wake};
-use std::thread::Thread;
+use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use super::cell::Cell;
 use super::mailbox::{Command, Mailbox};
-use crate::Completion;
+use crate::parking::block_on;
+use crate::{Completion, Error};
 
 /// A waiting thread may share its core with the progress thread, so it polls only briefly.
 const LONGEST_SPIN: Duration = Duration::from_micros(20);
@@ -17,55 +17,51 @@ const LONGEST_SPIN: Duration = Duration::from_micros(20);
 /// What to do with a cell when its operation is dropped.
 pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
 
-/// An operation on an [`Engine`](crate::Engine). It is under way whether or not it is polled.
+/// An operation through a [`Handle`](crate::Handle). It is under way whether or not it is polled.
 ///
 /// Await it on any executor, or call [`wait`](Self::wait). It is safe to drop or forget at any
-/// moment. A dropped send, flush or close goes on. A dropped receive, claim or wait for an event
+/// moment. A dropped send, flush or close goes on, and a dropped call is cancelled. A dropped
+/// receive, claim or wait for an event
 /// is undone: what it had got is put back in its place, so a `select!` loses nothing. Bytes that
 /// a receive had already cut off stay lost, and the next receive reports the truncation. Dropping
-/// the receive of a claimed message gives up the claim too.
+/// the receive of a claimed message gives up the claim too, which for an active message declines
+/// its payload.
 #[must_use = "a dropped receive is cancelled, and a dropped send's result is lost"]
 pub struct Operation<T = Completion> {
     pub(super) cell: Arc<Cell<T>>,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) retire: Retire<T>,
+    /// Makes the result for a forked child, to which no other will come.
+    pub(super) failed: fn(Error) -> T,
 }
 
-struct Unpark(Thread);
-
-impl Unpark {
-    fn this_thread() -> task::Waker {
-        Arc::new(Self(std::thread::current())).into()
-    }
-}
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
+impl<T> Operation<Result<T, Error>> {
+    pub(super) fn of_result(
+        cell: Arc<Cell<Result<T, Error>>>,
+        mailbox: &Arc<Mailbox>,
+        retire: Retire<Result<T, Error>>,
+    ) -> Self {
+        Self { cell, mailbox: mailbox.clone(), retire, failed: Err }
     }
 }
 
 impl<T> Operation<T> {
-    /// Blocks the calling thread until the operation ends.
+    /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
-        thread_local!(static UNPARK: task::Waker = Unpark::this_thread());
-        let give_up = Instant::now() + self.mailbox.spin.min(LONGEST_SPIN);
-        while !self.is_done() && Instant::now() < give_up {
-            std::hint::spin_loop();
-        }
-        let poll = |waker: &task::Waker| self.cell.poll(&task::Context::from_waker(waker));
-        loop {
-            // The thread's own waker is gone if this is called by a thread-local's destructor.
-            match UNPARK.try_with(poll).unwrap_or_else(|_| poll(&Unpark::this_thread())) {
-                Poll::Ready(value) => return value,
-                Poll::Pending => std::thread::park(),
-            }
+        self.mailbox.spin.poll_until(Some(LONGEST_SPIN), true, || self.is_done());
+        block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
+    }
+
+    fn poll_cell(&self, context: &task::Context<'_>) -> Poll<T> {
+        match self.mailbox.birth.check() {
+            Err(error) => Poll::Ready(self.cell.close().unwrap_or_else(|| (self.failed)(error))),
+            Ok(()) => self.cell.poll(context),
         }
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.cell.is_filled()
+        self.cell.is_filled() || self.mailbox.birth.is_inherited()
     }
 }
 
@@ -85,13 +81,15 @@ impl<T> Future for Operation<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<T> {
-        self.cell.poll(context)
+        self.poll_cell(context)
     }
 }
 
 impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
-        (self.retire)(&self.mailbox, &self.cell);
+        if !self.mailbox.birth.is_inherited() {
+            (self.retire)(&self.mailbox, &self.cell);
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod tests;
 
 use std::ffi::OsString;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use selvedge_core::error;
@@ -19,6 +20,7 @@ use crate::{Error, ErrorKind};
 
 const PREFIX: &str = "SELVEDGE_";
 const MAX_VALUE: usize = 8192;
+pub(crate) const STREAM_BUFFERS: RangeInclusive<usize> = 4 << 10..=1 << 30;
 
 /// Where a setting's value came from. Each overrides those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +71,8 @@ pub(crate) struct Given {
 /// The settings that this crate acts on itself.
 pub(crate) struct Tuning {
     pub budget: usize,
+    /// A power of two.
+    pub stream_buffer: usize,
     pub pin: Policy,
     /// `None` leaves it to the worker.
     pub spin: Option<Duration>,
@@ -103,7 +107,13 @@ pub(crate) fn load(
     }
 
     let config = Config { l1d_bytes: Caches::detect().l1d, ..Config::default() };
-    let tuning = Tuning { budget: 0, pin: Policy::Auto, spin: None, linger: Duration::ZERO };
+    let tuning = Tuning {
+        budget: 0,
+        stream_buffer: 0,
+        pin: Policy::Auto,
+        spin: None,
+        linger: Duration::ZERO,
+    };
     let mut values = Values { config, tuning, log: LevelFilter::Off };
     let mut settings: Vec<Setting> = TABLE.iter().map(|row| choose(row, &given)).collect();
     keep_one_key(&mut settings)?;

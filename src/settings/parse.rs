@@ -80,6 +80,11 @@ pub(super) fn size(text: &str) -> Parsed<usize> {
     usize::try_from(size).ok().filter(|_| size <= MAX_SIZE).ok_or("it is more than 1 PiB".into())
 }
 
+pub(super) fn stream_buffer(text: &str) -> Parsed<usize> {
+    let size = Some(size(text)?).filter(|size| super::STREAM_BUFFERS.contains(size));
+    size.map(usize::next_power_of_two).ok_or("it is out of range".into())
+}
+
 /// In decimal, or in hexadecimal after `0x`.
 pub(super) fn number<T: TryFrom<u64> + PartialOrd>(text: &str, most: T) -> Parsed<T> {
     let number = match text.to_ascii_lowercase().strip_prefix("0x") {

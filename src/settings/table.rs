@@ -130,6 +130,15 @@ pub(super) const TABLE: &[Row] = &[
         apply: |v, text| parse::size(text).map(|size| v.tuning.budget = size),
     },
     Row {
+        name: "SELVEDGE_STREAM_BUFFER",
+        default: "1MiB",
+        takes: "a size from 4KiB to 1GiB",
+        help: "How much a stream queues each way before a write waits, rounded up to a power of two. \
+               On shm the two ends share the smaller of their buffers, and elsewhere each has its \
+               own. Only as much as has been queued at once takes memory.",
+        apply: |v, text| parse::stream_buffer(text).map(|size| v.tuning.stream_buffer = size),
+    },
+    Row {
         name: "SELVEDGE_PIN",
         default: "auto",
         takes: "auto, on, off, or a list of CPUs such as 0,2,4-7",

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use selvedge_core::memory::Span;
 use selvedge_core::{deadline_of, error};
+use selvedge_transports::fork::Birth;
 
 use crate::{Buffer, Completion, Envelope, Error, ErrorKind, Request, Selector, Status, Worker};
 
@@ -32,10 +33,8 @@ impl Worker {
     #[inline]
     pub fn wait_for(&mut self, request: Request) -> Completion {
         self.wait_until(None, |worker| !worker.network.protocol.is_pending(request));
-        self.network
-            .protocol
-            .take_finished(request)
-            .map_or_else(|| unknown(request), Completion::new)
+        let finished = self.network.protocol.take_finished(request);
+        finished.map_or_else(|| unknown(request, self.birth), Completion::new)
     }
 
     /// Sends borrowed bytes, and returns when [`send`](Self::send) would complete.
@@ -69,6 +68,7 @@ impl Worker {
 
     /// Waits until [`probe`](Self::probe) finds a message, or the selector's deadline passes.
     pub fn probe_blocking(&mut self, selector: Selector) -> Result<Status, Error> {
+        self.birth.check()?;
         let timeout =
             deadline_of(&selector).map(|when| when.saturating_duration_since(Instant::now()));
         let mut found = Ok(None);
@@ -89,7 +89,8 @@ impl Worker {
 }
 
 #[cold]
-fn unknown(request: Request) -> Completion {
+fn unknown(request: Request, birth: Birth) -> Completion {
     let text = "that request's completion was taken already, or it is another worker's";
-    Completion::refused(request, error::new(ErrorKind::InvalidInput, text), Buffer::default())
+    let error = birth.check().err().unwrap_or_else(|| error::new(ErrorKind::InvalidInput, text));
+    Completion::refused(Some(request), error, Buffer::default())
 }

@@ -13,6 +13,7 @@ impl Worker {
     /// what the socket or the adapter does not take at once goes at a later progress.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
+        self.birth.check()?;
         self.network.protocol.try_send(envelope, bytes)
     }
 
@@ -23,6 +24,9 @@ impl Worker {
     /// budget, completes once a receive has it.
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, buffer: impl Into<Buffer>, token: u64) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse(buffer.into(), token);
+        }
         self.network.protocol.send(envelope, buffer.into(), token)
     }
 
@@ -37,18 +41,22 @@ impl Worker {
         buffer: impl Into<Buffer>,
         token: u64,
     ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse(buffer.into(), token);
+        }
         self.network.protocol.receive(selector, Target::Buffer(buffer.into()), token)
     }
 
     /// Starts a receive of unknown length. Its completion has a new vector with the whole message.
     pub fn receive_vec(&mut self, selector: Selector, token: u64) -> Request {
-        self.network.protocol.receive(selector, Target::Allocate, token)
+        self.start(token, |network| network.protocol.receive(selector, Target::Allocate, token))
     }
 
     /// Makes progress once, and describes the message that a receive would get now.
     ///
     /// It fails if there is none, and the selector names a peer from which none can come.
     pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>, Error> {
+        self.birth.check()?;
         self.progress();
         self.network.protocol.probe(&selector)
     }
@@ -57,6 +65,7 @@ impl Worker {
     ///
     /// To discard a claimed message, receive it into an empty buffer.
     pub fn claim(&mut self, selector: Selector) -> Result<Option<Claim>, Error> {
+        self.birth.check()?;
         self.progress();
         self.network.protocol.claim(&selector)
     }

@@ -1,9 +1,12 @@
 //! One thread's communication state.
 
+mod active;
 mod blocking;
+mod guests;
 mod messages;
 mod peers;
 pub(crate) mod spin;
+mod streams;
 mod wait;
 
 use std::cell::Cell;
@@ -13,11 +16,16 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selvedge_transports::{Host, Network, note};
+use guests::Guests;
+use selvedge_transports::fork::{self, Birth};
+use selvedge_transports::{AnyLink, Host, Network, note};
 use spin::Spin;
 
 use crate::settings::Tuning;
+use crate::stream::Streams;
 use crate::{Buffer, Completion, Error, ErrorKind, Request};
+
+pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
 
 /// How often a worker that is going away asks whether its last bytes have been acknowledged.
 const SETTLE_POLL: Duration = Duration::from_millis(1);
@@ -53,15 +61,19 @@ const LAST_FRAMES: Duration = Duration::from_millis(250);
 /// ```
 ///
 /// Dropping a worker cancels its receives and closes its links. It waits up to `SELVEDGE_LINGER`
-/// for sends that are unfinished. If a peer is writing into a raw buffer just then, it also waits
+/// for unfinished sends and streams. If a peer is writing into a raw buffer just then, it also waits
 /// for that chunk to end or the peer to die.
+///
+/// In a forked child, an inherited worker refuses every operation and makes no progress, and
+/// dropping it leaves the parent's links alone.
 pub struct Worker {
     pub(crate) network: ManuallyDrop<Network<Buffer>>,
-    spin: Spin,
+    guests: Guests,
+    pub(crate) spin: Spin,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
     linger: Duration,
-    process: u32,
+    pub(crate) birth: Birth,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -71,12 +83,15 @@ impl Worker {
         tuning: &Tuning,
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
+        let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
+        let streams = Streams::new(tuning, network.waker().clone(), birth);
         Ok(Self {
-            network: ManuallyDrop::new(Network::new(host, tuning.budget, numa_node)?),
+            network: ManuallyDrop::new(network),
+            guests: Guests { handlers: Default::default(), streams },
             spin: Spin::new(tuning.spin),
             woken: false,
             linger: tuning.linger,
-            process: std::process::id(),
+            birth,
             not_sync: PhantomData,
         })
     }
@@ -84,7 +99,32 @@ impl Worker {
     /// Does a bounded amount of work without waiting, and says whether there was any.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.network.progress()
+        !self.birth.is_inherited() && self.network.progress() | self.serve_guests(false)
+    }
+
+    #[inline(always)]
+    fn serve_guests(&mut self, just_one: bool) -> bool {
+        let protocol = &mut self.network.protocol;
+        protocol.needs_above() && self.guests.serve(protocol, just_one)
+    }
+
+    /// Starts an operation that is given no buffer.
+    fn start(
+        &mut self,
+        token: u64,
+        start: impl FnOnce(&mut Network<Buffer>) -> Request,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            self.refuse(Buffer::default(), token)
+        } else {
+            start(&mut self.network)
+        }
+    }
+
+    /// What a forked child gets for any operation.
+    #[cold]
+    fn refuse(&mut self, buffer: Buffer, token: u64) -> Request {
+        self.network.protocol.refuse(token, buffer, fork::inherited())
     }
 
     /// Takes the oldest completion. It makes no progress itself.
@@ -102,7 +142,9 @@ impl Worker {
     /// peer's adapter, unless the peer has let its whole receive queue fill up. A cancelled receive leaves its message for another. Cancelling a close drops
     /// the link at once.
     pub fn cancel(&mut self, request: Request) {
-        self.network.protocol.cancel(request, ErrorKind::Cancelled);
+        if !self.birth.is_inherited() {
+            self.network.protocol.cancel(request, ErrorKind::Cancelled);
+        }
     }
 
     /// Has any operation cancelled at `when`, with [`ErrorKind::TimedOut`]. It replaces an
@@ -114,6 +156,8 @@ impl Worker {
     /// Ends every operation and link. Only completions are left afterwards.
     pub(crate) fn wind_down(&mut self) {
         self.network.stop_listening();
+        self.guests.handlers.close();
+        self.guests.streams.unbind_all();
         self.network.protocol.cancel_receives();
         let linger = std::mem::take(&mut self.linger);
         let give_up = Instant::now() + linger;
@@ -122,7 +166,7 @@ impl Worker {
         let mut unsettled = self.network.protocol.present_peers();
         self.network.protocol.close_all();
         loop {
-            self.network.progress();
+            self.progress();
             unsettled.retain(|&peer| !self.network.is_settled(peer));
             if unsettled.is_empty() || Instant::now() >= give_up {
                 break;
@@ -146,13 +190,14 @@ impl Worker {
         });
         let left = give_up.saturating_duration_since(Instant::now()).max(LAST_FRAMES);
         self.wait_until(Some(left), |worker| !worker.network.is_lingering());
+        self.serve_guests(false);
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         // A forked child shares the links with its parent, and must leave them alone.
-        if std::process::id() == self.process {
+        if !self.birth.is_inherited() {
             self.wind_down();
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.network) };

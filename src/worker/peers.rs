@@ -16,13 +16,17 @@ impl Worker {
     /// handle until that peer closes or fails, and a new one afterwards. If the peer came and went
     /// before the first call, and left messages, that call gives the handle to receive them by.
     pub fn peer(&mut self, address: &Address) -> Peer {
-        self.network.peer(address)
+        if self.birth.is_inherited() {
+            Peer::from_bits(u64::MAX - 1)
+        } else {
+            self.network.peer(address)
+        }
     }
 
     /// Makes the link to a peer now. It completes when the link is up, which needs the peer's
     /// progress: a peer that is busy is waited for.
     pub fn connect(&mut self, peer: Peer, token: u64) -> Request {
-        self.network.protocol.connect(peer, token)
+        self.start(token, |network| network.protocol.connect(peer, token))
     }
 
     /// Lets peers [`dial`](Self::dial) this worker at `host:port`, and gives the address that was
@@ -30,12 +34,15 @@ impl Worker {
     ///
     /// Diallers need the same `SELVEDGE_KEY`. Without a key, only loopback is served.
     pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
+        self.birth.check()?;
         self.network.listen(host_port)
     }
 
     /// Closes the ports that [`listen`](Self::listen) opened. Links stay up.
     pub fn stop_listening(&mut self) {
-        self.network.stop_listening();
+        if !self.birth.is_inherited() {
+            self.network.stop_listening();
+        }
     }
 
     /// Connects to the worker that listens at `host:port`. The completion's
@@ -43,21 +50,22 @@ impl Worker {
     ///
     /// A name is looked up during the call. A listener on this host is reached by shared memory.
     pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
-        self.network.dial(host_port, token)
+        self.start(token, |network| network.dial(host_port, token))
     }
 
     /// Completes once the peer's worker has every message whose send was started before this call
     /// and did not fail. For a long message, that means that a receive has it.
     pub fn flush(&mut self, peer: Peer, token: u64) -> Request {
-        self.network.protocol.flush(peer, token)
+        self.start(token, |network| network.protocol.flush(peer, token))
     }
 
     /// Delivers what was sent to a peer, as [`flush`](Self::flush) does, and ends the link.
     ///
     /// Later sends fail on both sides. Short messages that the peer had sent can still be
-    /// received. Long ones that no receive here has matched fail at their sender.
+    /// received. Long ones that no receive here has matched fail at their sender. Streams are shut
+    /// both ways, and the close waits until the link has taken what they had queued.
     pub fn close(&mut self, peer: Peer, token: u64) -> Request {
-        self.network.protocol.close(peer, token)
+        self.start(token, |network| network.protocol.close(peer, token))
     }
 
     /// Takes the oldest event. The latest 65,536 are kept, so a program need not take any.

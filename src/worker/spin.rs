@@ -4,17 +4,20 @@
 //! from the very process that is waited for. So each wait that ends in sleep halves the next
 //! one's polling, and now and then a full-length try finds out whether times have changed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What `auto` means. A software adapter takes some ten times as long as a real one to answer.
 pub(crate) const USUAL: Duration = Duration::from_micros(100);
 const WITH_SOFTWARE_ADAPTER: Duration = Duration::from_millis(1);
 
+/// Polls between looks at the clock, so that a quick answer never waits behind one.
+pub(super) const POLLS_PER_LOOK: u32 = 16;
 const SLEEPS_BETWEEN_TRIES: u32 = 64;
 /// Someone who sets this much has cores to burn, and means it.
 const FIXED_FROM: Duration = Duration::from_secs(1);
 
-pub(super) struct Spin {
+#[derive(Clone, Copy)]
+pub(crate) struct Spin {
     most: Option<Duration>,
     /// Waits in a row that ended in sleep.
     sleeps: u32,
@@ -33,6 +36,33 @@ impl Spin {
             sleeps @ ..8 => most / (1 << sleeps),
             _ => Duration::ZERO,
         }
+    }
+
+    /// Polls for the budget, or `most` if that is less, and says whether `is_ready` came true.
+    /// It `yields` where what is waited for is a thread that may share this one's core.
+    #[inline]
+    pub fn poll_until(
+        &self,
+        most: Option<Duration>,
+        yields: bool,
+        is_ready: impl Fn() -> bool,
+    ) -> bool {
+        let (budget, mut start) = (self.budget(false).min(most.unwrap_or(Duration::MAX)), None);
+        while !budget.is_zero() {
+            for _ in 0..POLLS_PER_LOOK {
+                if is_ready() {
+                    return true;
+                }
+                std::hint::spin_loop();
+            }
+            if start.get_or_insert_with(Instant::now).elapsed() >= budget {
+                break;
+            }
+            if yields {
+                std::thread::yield_now();
+            }
+        }
+        false
     }
 
     #[inline]

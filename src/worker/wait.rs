@@ -3,17 +3,16 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
+use super::spin::POLLS_PER_LOOK;
 use crate::{Waker, Worker};
-
-/// Polls between looks at the clock, so that a quick answer never waits behind one.
-const POLLS_PER_LOOK: u32 = 16;
 
 impl Worker {
     /// Drives the worker until there is news, and gives false if `timeout` passes first.
     ///
     /// News is a completion that can be taken, or any of these since the last wait: an event, a
-    /// message that no receive wanted, room for a try-send that was refused, or a [`Waker`]'s
-    /// call. The worker polls for up to `SELVEDGE_SPIN`, and then sleeps.
+    /// message that no receive wanted, room for a try-send that was refused, a handler that ran, a
+    /// stream that came, turned ready or needs the worker, or a [`Waker`]'s call.
+    /// The worker polls for up to `SELVEDGE_SPIN`, and then sleeps.
     #[inline]
     pub fn wait(&mut self, timeout: Option<Duration>) -> bool {
         self.wait_until(timeout, Self::take_news)
@@ -23,11 +22,14 @@ impl Worker {
     ///
     /// If this gives true, the descriptor turns readable when the worker next needs
     /// [`progress`](Self::progress), deadlines included. If it gives false there is news or work
-    /// already: handle it, and arm again. Any other use of the worker also needs a new `arm`.
+    /// already: make progress, handle the news, and arm again. Any other use of the worker also
+    /// needs a new `arm`. The host may wait for the level or for an edge.
     #[must_use = "sleeping is safe only if this gives true"]
     pub fn arm(&mut self) -> bool {
+        let is_busy =
+            self.birth.is_inherited() || self.take_news() || self.network.poll_leftovers();
         // Arming makes progress, which can itself bring news.
-        !self.take_news() && self.network.arm(None) && !self.take_news()
+        !is_busy && !self.serve_guests(false) && self.network.arm(None) && !self.take_news()
     }
 
     /// Lets other threads end this worker's waits.
@@ -50,18 +52,24 @@ impl Worker {
         timeout: Option<Duration>,
         mut done: impl FnMut(&mut Self) -> bool,
     ) -> bool {
+        if self.birth.is_inherited() {
+            return false;
+        }
         if done(self) {
             // A loop whose calls never have to wait must still serve the other peers.
             if self.network.has_ticked() {
                 self.network.poll_at_tick();
+                self.serve_guests(false);
             }
             return true;
         }
         let mut clock = Clock { timeout, until: None, idle_since: None };
-        let mut polls = 0_u32;
+        let (mut polls, mut was_idle) = (0_u32, false);
         loop {
             let ticked = polls.is_multiple_of(POLLS_PER_LOOK) && self.network.has_ticked();
-            let worked = self.network.poll(ticked);
+            // What ends a silence has only just come, and is unlikely to have more behind it.
+            let worked = self.network.poll(ticked) | self.serve_guests(was_idle);
+            was_idle = !worked;
             if worked && self.spin.is_reduced() {
                 self.judge_spin(&clock);
             }

@@ -103,6 +103,16 @@ unsafe impl Link for AnyLink {
     }
 
     #[inline(always)]
+    fn note_run(&mut self, count: usize, wanted_more: bool) {
+        each!(&mut self.0, link => link.note_run(count, wanted_more));
+    }
+
+    #[inline(always)]
+    fn has_steady_frames(&self) -> bool {
+        each!(&self.0, link => link.has_steady_frames())
+    }
+
+    #[inline(always)]
     fn glance(&mut self) -> Glance {
         match &mut self.0 {
             Kind::Shm(link) => link.glance(),

@@ -42,3 +42,8 @@ pub fn inherited() -> Error {
     let text = "this was inherited across a fork, and belongs to the parent; make a new worker";
     error::new(ErrorKind::InvalidInput, text)
 }
+
+/// Takes a lock whose data a panic cannot leave half changed.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -30,6 +30,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return self.give_up_offer(op, error);
             }
             Stage::Returning => return self.stop_returning(slot, op, error),
+            Stage::Calling => return self.cancel_call(op, kind),
             Stage::External => Outcome::NotDone,
             Stage::Posted => {
                 self.posted.remove(op);

@@ -2,12 +2,13 @@
 
 use super::ops::Stage;
 use super::peers::{PeerState, Phase};
-use super::{Protocol, Violation};
+use super::{Parting, Protocol, Violation};
+use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Error, ErrorKind, Outcome, Peer, Request, error};
+use crate::{Error, ErrorKind, Outcome, Peer, Request, Status, error};
 
 impl<L> PeerState<L> {
     fn is_all_acknowledged(&self) -> bool {
@@ -24,7 +25,12 @@ impl<L> PeerState<L> {
         Err(error.with_outcome(Outcome::Unknown))
     }
 
-    pub(super) fn declined(&self) -> Error {
+    pub(super) fn declined(&self, send: &Status) -> Error {
+        if send.channel == ACTIVE_CHANNEL {
+            let (name, id) = (&self.name, send.tag);
+            let text = format!("{name} has no handler {id} that would take this payload");
+            return error::about(self.peer, ErrorKind::Declined, text);
+        }
         let text = format!("{} closed the link without receiving this message", self.name);
         error::about(self.peer, ErrorKind::PeerClosed, text)
     }
@@ -119,6 +125,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if state.phase != Phase::Open && state.out.backlog.is_empty() {
             return self.end(slot, self.peers[slot].refusal());
         }
+        if state.holds > 0 {
+            self.partings.push_back((state.peer, Parting::Closing(state.refusal())));
+        }
         for message in self.offers_in_order(slot) {
             self.decline_if_closing(slot, message);
         }
@@ -157,7 +166,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Says that no more messages will come, once the last is on the link.
     pub(super) fn put_close(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
-        let due = state.phase == Phase::Open && !state.closing.sent && state.out.backlog.is_empty();
+        let is_held = state.closing.declines && state.holds > 0;
+        let is_last = state.out.backlog.is_empty() && state.out.control.is_empty() && !is_held;
+        let due = state.phase == Phase::Open && !state.closing.sent && is_last;
         let put =
             due && state.put(Header::new(kind::CLOSE, state.counters.messages_received, 0), &[]);
         state.closing.sent |= put;

@@ -5,7 +5,7 @@ use super::{Protocol, Violation};
 use crate::credit::MAX_OFFERS;
 use crate::frame::{Header, flag, kind};
 use crate::link::{Incoming, Link, Place};
-use crate::matching::Source;
+use crate::matching::{Offer, Source};
 use crate::memory::{Memory, Span, copy};
 use crate::remote::RemotePlace;
 
@@ -27,7 +27,9 @@ pub(super) enum Fate {
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn drain(&mut self, slot: u32) -> bool {
-        let Some(link) = &mut self.peers[slot].link else { return false };
+        let (Some(link), false) = (&mut self.peers[slot].link, self.raising.is_lending) else {
+            return false;
+        };
         let polled = link.poll();
         if matches!(link.peek(), Incoming::Nothing) {
             return polled;
@@ -56,6 +58,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             };
             let fate = match header.kind() {
                 kind::EAGER => self.on_eager(slot, header, body, delivered),
+                _ if header.is_raised() => {
+                    self.raise(slot);
+                    break;
+                }
                 _ => self.on_other(slot, header, body).map(|()| Fate::Handled),
             };
             let consumed = matches!(fate, Ok(Fate::Consumed));
@@ -83,20 +89,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let amount = usize::try_from(header.a).unwrap_or(usize::MAX);
         match header.kind() {
-            kind::OFFER if header.has(flag::REMOTE) => {
-                let [send, len, address, key] = words(body)?;
-                let source = Source::Remote(RemotePlace { address, key: key as u32 });
-                return self.on_offer(slot, header, send, len, Some(source));
-            }
-            kind::OFFER => {
-                let [send, len, place] = words(body)?;
-                let source = Place::decode(&header, place).map(Source::Direct);
-                return self.on_offer(slot, header, send, len, source);
-            }
-            kind::FETCH => return self.on_fetch(slot, header, words::<1>(body)?[0]),
+            kind::OFFER => return self.on_offer(slot, header, body),
+            kind::FETCH => return self.on_fetch(slot, header, own_words::<1>(body)?[0]),
             kind::DATA => return self.on_data(slot, header, body),
             kind::PAUSE => self.on_pause(slot, header.a),
-            kind::INVITE => return self.on_invite(slot, header, words(body)?),
+            kind::INVITE => return self.on_invite(slot, header, own_words(body)?),
             kind::FINISH => self.on_finish(slot, header),
             kind::WITHDRAW => self.on_withdraw(slot, header),
             kind::CREDIT => self.on_credit(slot, amount, header.has(flag::DECLINED)),
@@ -112,13 +109,34 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 }
 
+/// An offer, and the length of its payload.
+pub(super) fn parse_offer(header: Header, body: Span) -> Result<(Offer, usize), Violation> {
+    let (send, len, source) = if header.has(flag::REMOTE) {
+        let [send, len, address, key] = own_words(body)?;
+        (send, len, Some(Source::Remote(RemotePlace { address, key: key as u32 })))
+    } else {
+        let [send, len, place] = own_words(body)?;
+        (send, len, Place::decode(&header, place).map(Source::Direct))
+    };
+    let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
+    Ok((Offer { send, source, taker: None }, len))
+}
+
+fn own_words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
+    // SAFETY: the link keeps the body readable until it is consumed.
+    unsafe { words(body) }
+}
+
 /// Copies a control frame's body out of memory that the peer can still change.
-fn words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
+///
+/// # Safety
+/// `body` must be valid for reading.
+pub unsafe fn words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
     let mut words = [0_u64; N];
     if body.len() != size_of_val(&words) {
         return Err("it sent a control frame of the wrong length");
     }
-    // SAFETY: the link keeps the body readable until it is consumed, and the lengths are the same.
+    // SAFETY: the caller's promise, and the lengths are the same.
     unsafe { copy(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
     Ok(words.map(u64::from_le))
 }

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::dispatch::parse_offer;
 use super::ops::{Shape, Stage, Transfer};
 use super::peers::Inbound;
 use super::{Protocol, Violation};
@@ -10,39 +11,48 @@ use crate::frame::{Header, flag, kind};
 use crate::link::Link;
 use crate::matching::{Content, Offer, Posting, Source};
 use crate::memory::{Memory, Span};
-use crate::{Error, ErrorKind, error};
+use crate::{Error, ErrorKind, Status, error};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn on_offer(
         &mut self,
         slot: u32,
         header: Header,
-        send: u64,
-        len: u64,
-        source: Option<Source>,
+        body: Span,
     ) -> Result<(), Violation> {
-        let state = &mut self.peers[slot];
-        let offers = &mut state.inb.offers;
-        if offers.len() >= MAX_OFFERS || offers.contains_key(&send) || !state.may_send_more {
-            return Err("it made too many offers, the same one twice, or one after closing");
-        }
-        let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
-        self.arrivals += 1;
-        let offer = Offer { send, source, taker: None };
-        let status = header.status(state.peer, len);
-        let message = self.inbox.add(status, self.arrivals, Content::Offer(offer));
-        offers.insert(send, message);
-        state.counters.messages_received += 1;
-        state.counters.rendezvous_received += 1;
-        state.counters.bytes_received = state.counters.bytes_received.wrapping_add(len as u64);
+        let (offer, len) = parse_offer(header, body)?;
+        let message = self.keep_offer(slot, header.status(self.peers[slot].peer, len), offer)?;
         self.place_new(slot, message);
         self.decline_if_closing(slot, message);
         Ok(())
     }
 
-    /// Turns down an offer that no receive has, if this side is done with the peer.
+    /// Adds an offer to the inbox, where no pattern finds it yet.
+    pub(super) fn keep_offer(
+        &mut self,
+        slot: u32,
+        status: Status,
+        offer: Offer,
+    ) -> Result<u32, Violation> {
+        let state = &mut self.peers[slot];
+        let offers = &mut state.inb.offers;
+        if offers.len() >= MAX_OFFERS || offers.contains_key(&offer.send) || !state.may_send_more {
+            return Err("it made too many offers, the same one twice, or one after closing");
+        }
+        self.arrivals += 1;
+        let message = self.inbox.add(status, self.arrivals, Content::Offer(offer));
+        offers.insert(offer.send, message);
+        state.count_received(status.len);
+        state.counters.rendezvous_received += 1;
+        Ok(message)
+    }
+
+    /// Turns down an offer that is still here and that no receive has, if this side is done with
+    /// the peer.
     pub(super) fn decline_if_closing(&mut self, slot: u32, message: u32) {
-        if self.peers[slot].closing.declines && self.inbox[message].offer().taker.is_none() {
+        let is_untaken =
+            matches!(self.inbox[message].content, Content::Offer(Offer { taker: None, .. }));
+        if self.peers[slot].closing.declines && is_untaken {
             self.finish_offer(slot, message, flag::DECLINED);
         }
     }

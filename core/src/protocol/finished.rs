@@ -5,7 +5,7 @@
 //! same few loads. Only taking one out of turn sets any aside, and each moves there at most once.
 
 use super::Protocol;
-use super::ops::Ops;
+use super::ops::{Ops, Owner};
 use crate::fifo::Fifo;
 use crate::link::Link;
 use crate::list::{Chained, List};
@@ -66,7 +66,9 @@ impl<M: Memory> FinishedQueue<M> {
         if ops.find(request).is_none() {
             self.set_ring_aside(ops);
         }
-        let slot = ops.find(request).filter(|&slot| ops[slot].stage.has_ended());
+        let is_ready =
+            |&slot: &u32| ops[slot].stage.has_ended() && ops[slot].owner == Owner::Program;
+        let slot = ops.find(request).filter(is_ready);
         slot.map(|slot| self.bring(ops, slot)).is_some()
     }
 

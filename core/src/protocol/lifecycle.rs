@@ -4,7 +4,7 @@ use std::mem;
 
 use super::ops::Stage;
 use super::peers::Phase;
-use super::{Protocol, Violation};
+use super::{Parting, Protocol, Violation};
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::Memory;
@@ -160,6 +160,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         state.inb.window.wind_down(&mut self.budget);
         (state.held, state.inb.receipt_due) = (false, false);
         self.grown.retain(|&other| other != peer);
+        if state.was_held {
+            self.partings.push_back((peer, Parting::Ended(error.clone())));
+        }
 
         self.fail_sends(slot, &error);
         self.drop_offers(slot, &error);

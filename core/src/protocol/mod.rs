@@ -1,7 +1,10 @@
 //! One worker's protocol state. Each file here adds one job to [`Protocol`].
 
+mod active;
 mod batch;
+mod call;
 mod cancel;
+mod carry;
 mod close;
 mod deadlines;
 mod dispatch;
@@ -11,8 +14,10 @@ mod finished;
 mod flow;
 mod lifecycle;
 mod ops;
+mod own;
 mod peers;
 mod pull;
+mod raise;
 mod read;
 mod receive;
 mod send;
@@ -22,14 +27,20 @@ mod transmit;
 use std::collections::VecDeque;
 
 use batch::Batch;
+use call::Call;
+pub use carry::Parting;
 use deadlines::Deadlines;
+pub use dispatch::words;
 use express::Express;
 pub use finished::Finished;
 use finished::FinishedQueue;
+use foldhash::HashMap;
 pub use lifecycle::{Event, MAX_EVENTS};
 use ops::Ops;
 pub use peers::Counters;
 use peers::Peers;
+pub use raise::Above;
+use raise::Raising;
 pub use receive::Target;
 
 use crate::Peer;
@@ -39,7 +50,7 @@ use crate::matching::{Inbox, Posted};
 use crate::memory::Memory;
 
 /// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
-type Violation = &'static str;
+pub type Violation = &'static str;
 
 pub struct Protocol<L: Link, M: Memory> {
     peers: Peers<L>,
@@ -47,6 +58,10 @@ pub struct Protocol<L: Link, M: Memory> {
     batch: Batch<M>,
     finished: FinishedQueue<M>,
     ops: Ops<M>,
+    /// By the slot of the operation that the program knows.
+    calls: HashMap<u32, Call<M>>,
+    raising: Raising,
+    partings: VecDeque<(Peer, Parting)>,
     posted: Posted,
     inbox: Inbox,
     budget: Budget,
@@ -78,6 +93,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             batch: Batch::new(),
             finished: FinishedQueue::default(),
             ops: Ops::new(salt),
+            calls: HashMap::default(),
+            raising: Raising::default(),
+            partings: VecDeque::new(),
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),
             budget,
@@ -107,6 +125,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             } else if glance == Glance::Frame {
                 worked |=
                     self.posted.is_empty() && self.deliver_express(slot) || self.service(slot);
+            } else if glance == Glance::Raised {
+                self.raise(slot);
+                worked = true;
             }
             next += 1;
         }
@@ -192,7 +213,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.batch.trim();
         self.finished.trim();
         if self.ops.trim() {
-            self.posted = Posted::default();
+            (self.posted, self.calls) = Default::default();
         }
         self.inbox.trim()
     }

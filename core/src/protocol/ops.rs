@@ -42,6 +42,8 @@ pub(super) enum Stage {
     Flushing,
     Connecting,
     Closing,
+    /// A call, which waits for the two operations that it is made of.
+    Calling,
     /// Carried out by the layer above.
     External,
 }
@@ -63,12 +65,23 @@ pub(super) enum Shape {
     Unallocated,
 }
 
+/// Who gets an operation's completion.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    Program,
+    Nobody,
+    /// The call whose slot is the token.
+    Call,
+    Above,
+}
+
 pub(super) struct Op<M> {
     /// Its place in `done`, or in one of its peer's lists.
     node: Node,
     /// The next free slot, while this one is free.
     next_free: u32,
     pub request: Request,
+    pub owner: Owner,
     adopted: bool,
     /// It has ended, and waits in the queue's list of those set aside.
     pub set_aside: bool,
@@ -82,7 +95,7 @@ pub(super) struct Op<M> {
     /// A receive's arrival number, or a send's or flush's place among the peer's messages.
     pub order: u64,
     /// Present only while the stage is `Failed`.
-    error: Option<Error>,
+    pub error: Option<Error>,
     pub memory: M,
     /// Valid while `timed`.
     pub deadline: Option<Instant>,
@@ -105,6 +118,8 @@ pub(super) struct Transfer {
     pub streaming: bool,
     /// Send: the receive that the data frames are for.
     pub taker: Option<u64>,
+    /// Send: an active message's header.
+    pub header: Vec<u8>,
     /// Receive: its offer in the inbox.
     pub message: u32,
     /// Receive: its place among the posted ones. A claim has none.
@@ -119,6 +134,9 @@ pub(super) struct Ops<M> {
     started: u64,
     /// Those that have ended, and have not moved to the queue of completions.
     pub done: List,
+    /// The same for those that are not the program's.
+    pub done_own: List,
+    pub done_for_above: List,
     /// The slots of operations whose requests do not name them.
     adopted: HashMap<Request, u32>,
 }
@@ -143,6 +161,8 @@ impl<M: Memory> Ops<M> {
             free: 0,
             started,
             done: List::default(),
+            done_own: List::default(),
+            done_for_above: List::default(),
             adopted: HashMap::default(),
         }
     }
@@ -161,7 +181,7 @@ impl<M: Memory> Ops<M> {
         self.started = self.started.wrapping_add(1 << 32);
         op.request = Request(self.started & !Request::EXPRESS | u64::from(slot));
         op.token = token;
-        op.timed = false;
+        (op.timed, op.owner) = (false, Owner::Program);
         // A free slot holds the default, which needs no drop.
         mem::forget(mem::replace(&mut op.memory, ManuallyDrop::into_inner(memory)));
         (slot, op)
@@ -177,8 +197,14 @@ impl<M: Memory> Ops<M> {
 
     /// Starts an operation that is about a peer and has no buffer.
     pub fn start_bare(&mut self, peer: Peer, token: u64, stage: Stage) -> u32 {
-        let (slot, op) = self.start(token, M::default());
-        (op.status, op.stage) = (Status::of_peer(peer), stage);
+        let slot = self.start_for(Owner::Program, token, M::default(), Status::of_peer(peer));
+        self[slot].stage = stage;
+        slot
+    }
+
+    pub fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
+        let (slot, op) = self.start(token, memory);
+        (op.owner, op.status) = (owner, status);
         slot
     }
 
@@ -190,6 +216,7 @@ impl<M: Memory> Ops<M> {
             node: Node::default(),
             next_free: next_free.expect("fewer than 2^32 operations fit in memory"),
             request: Request::NONE,
+            owner: Owner::Program,
             adopted: false,
             set_aside: false,
             stage: Stage::Free,
@@ -228,7 +255,12 @@ impl<M: Memory> Ops<M> {
     pub fn succeed(&mut self, op: u32) {
         debug_assert!(!self[op].stage.has_ended());
         self[op].stage = Stage::Done;
-        self.slots.push_back(&mut self.done, op);
+        let list = match self[op].owner {
+            Owner::Program => &mut self.done,
+            Owner::Nobody | Owner::Call => &mut self.done_own,
+            Owner::Above => &mut self.done_for_above,
+        };
+        self.slots.push_back(list, op);
     }
 
     pub fn fail(&mut self, op: u32, error: Error) {

@@ -41,6 +41,8 @@ pub struct Counters {
     pub received_directly: u64,
     /// Messages that arrived before any receive wanted them.
     pub arrived_unmatched: u64,
+    /// Active messages that found no handler, or whose handler panicked.
+    pub unhandled: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,11 @@ pub(super) struct PeerState<L> {
     pub may_send_more: bool,
     /// The same, and a directed receive has already asked for the link.
     pub is_awaited: bool,
+    /// The frame at the head of the link is for the layer above, which has been told.
+    pub is_raised: bool,
+    /// Its streams, which a close waits for.
+    pub holds: usize,
+    pub was_held: bool,
     pub link: Option<L>,
     pub limits: Limits,
     pub counters: Counters,
@@ -90,6 +97,8 @@ pub(super) struct Outbound {
     pub denied: bool,
     /// A try-send found no room, and the program is to be told when there is some.
     pub refused: bool,
+    /// The same for a stream.
+    pub carrier_waits: bool,
     pub control: VecDeque<Control>,
     pub backlog: List,
     pub batched: List,
@@ -149,6 +158,9 @@ impl<L> PeerState<L> {
             held: false,
             may_send_more: true,
             is_awaited: false,
+            is_raised: false,
+            holds: 0,
+            was_held: false,
             link: None,
             limits: Limits::default(),
             counters: Counters::default(),
@@ -160,6 +172,12 @@ impl<L> PeerState<L> {
             name,
             error: None,
         }
+    }
+
+    #[inline(always)]
+    pub fn count_received(&mut self, len: usize) {
+        self.counters.messages_received += 1;
+        self.counters.bytes_received = self.counters.bytes_received.wrapping_add(len as u64);
     }
 
     /// Why no more can be sent to this peer, or come from it.

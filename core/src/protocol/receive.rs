@@ -7,7 +7,8 @@ use super::ops::{Op, Shape, Stage};
 use super::send::check_channel;
 use super::{Protocol, Violation};
 use crate::credit::cost;
-use crate::frame::Header;
+use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
+use crate::frame::{Header, flag};
 use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Pattern, Posting};
@@ -19,6 +20,17 @@ pub enum Target<M> {
     Buffer(M),
     /// A new buffer of just the right length.
     Allocate,
+}
+
+impl<M: Memory> Target<M> {
+    /// The buffer, and whether it is only a stand-in.
+    #[inline(always)]
+    pub fn into_parts(self) -> (M, bool) {
+        match self {
+            Self::Buffer(memory) => (memory, false),
+            Self::Allocate => (M::default(), true),
+        }
+    }
 }
 
 impl<M: Memory> Op<M> {
@@ -42,10 +54,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn receive(&mut self, selector: Selector, target: Target<M>, token: u64) -> Request {
         let Selector { pattern: Pattern { source, tag, ignore, channel }, deadline, claimed } =
             selector;
-        let (mut memory, allocates) = match target {
-            Target::Buffer(memory) => (ManuallyDrop::new(memory), false),
-            Target::Allocate => (ManuallyDrop::default(), true),
-        };
+        let (memory, allocates) = target.into_parts();
+        let mut memory = ManuallyDrop::new(memory);
         let pattern = Pattern { source, tag, ignore, channel };
         let plain = !allocates
             && deadline.is_none()
@@ -81,7 +91,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(never)]
-    fn match_or_post(
+    pub(super) fn match_or_post(
         &mut self,
         receive: u32,
         source: Peer,
@@ -112,7 +122,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// The inbox slot of the message that `selector` wants, or an error if none can ever come.
     fn search(&mut self, selector: &Selector) -> Result<Option<u32>, Error> {
         let Selector { pattern, claimed, .. } = selector;
-        check_channel(pattern.channel as u16)?;
         if let Some(id) = claimed.some() {
             // Another worker's claim may have the same id, but not the same peer.
             let is_it = |&slot: &u32| self.inbox[slot].status.peer == pattern.source;
@@ -125,6 +134,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 })),
             };
         }
+        check_channel(pattern.channel as u16)?;
         let found = self.inbox.find(pattern);
         if found.is_none() {
             self.expect_more(pattern)?;
@@ -188,9 +198,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return Err(self.reject_eager(slot, taker));
         }
         self.arrivals += 1;
-        state.counters.messages_received += 1;
-        state.counters.bytes_received =
-            state.counters.bytes_received.wrapping_add(status.len as u64);
+        state.count_received(status.len);
         // SAFETY: the link keeps the payload readable until it is consumed.
         if taker.is_some_and(|op| unsafe { self.fill(op, &status, self.arrivals, payload) }) {
             let state = &mut self.peers[slot];
@@ -225,7 +233,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Gives a message that has just arrived to a receive, or queues it.
     pub(super) fn place_new(&mut self, slot: u32, message: u32) {
-        if !self.give_to_posted(message) {
+        if !(self.give_to_posted(message) || self.discard_if_orphaned(message)) {
             self.inbox.queue(message);
             self.peers[slot].counters.arrived_unmatched += 1;
             self.news = true;
@@ -234,10 +242,32 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Makes a message that was set aside available again, in its old place.
     pub(super) fn restore_message(&mut self, message: u32) {
-        if !self.give_to_posted(message) {
+        if !(self.give_to_posted(message) || self.discard_if_orphaned(message)) {
             self.inbox.restore(message);
             self.news = true;
         }
+    }
+
+    /// No receive is ever posted for a reply, or an active message, after it has come.
+    fn discard_if_orphaned(&mut self, message: u32) -> bool {
+        let Status { peer, channel, .. } = self.inbox[message].status;
+        let is_orphaned = matches!(channel, ACTIVE_CHANNEL | REPLY_CHANNEL);
+        match self.inbox[message].content {
+            Content::Offer(_) if is_orphaned => {
+                self.finish_offer(peer.slot(), message, flag::DECLINED)
+            }
+            _ if is_orphaned => self.remove_eager(message),
+            _ => {}
+        }
+        is_orphaned
+    }
+
+    fn remove_eager(&mut self, message: u32) {
+        let Status { peer, len, .. } = self.inbox[message].status;
+        if !matches!(self.inbox[message].content, Content::Returned(_)) {
+            self.refund_kept(peer.slot(), cost(len));
+        }
+        self.inbox.remove(message);
     }
 
     fn give_to_posted(&mut self, message: u32) -> bool {
@@ -270,10 +300,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         // SAFETY: the inbox holds the payload until it is removed below.
         unsafe { self.fill(op, &status, arrival, payload) };
-        if !matches!(self.inbox[message].content, Content::Returned(_)) {
-            self.refund_kept(status.peer.slot(), cost(status.len));
-        }
-        self.inbox.remove(message);
+        self.remove_eager(message);
         true
     }
 

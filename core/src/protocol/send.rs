@@ -1,22 +1,24 @@
 //! Accepts sends, and starts each as an eager message or an offer.
 
 use std::mem::ManuallyDrop;
+use std::time::Instant;
 
 use super::ops::{Op, Shape, Stage, Transfer};
 use super::peers::PeerState;
 use super::{Finished, Protocol};
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
+use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Link, Place, Put};
 use crate::list::Chained;
-use crate::memory::{Body, Gather, Memory, Span};
+use crate::memory::{Body, Gather, Joined, Memory, Span};
 use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Status, error};
 
 /// How often a send that lacks credit reads its link, where a grant may be waiting.
 const READS_FOR_CREDIT: u32 = 4;
 
 #[derive(Clone, Copy)]
-enum Mode {
+pub(super) enum Mode {
     Try,
     NonBlocking,
 }
@@ -24,7 +26,7 @@ enum Mode {
 impl<L: Link> PeerState<L> {
     /// Puts an eager message on the link, if there is credit and room.
     #[inline(always)]
-    fn put_eager(&mut self, status: &Status, body: impl Body, batch: bool) -> Put {
+    pub(super) fn put_eager(&mut self, status: &Status, body: impl Body, batch: bool) -> Put {
         let (Some(left), Some(link)) =
             (self.out.credit.checked_sub(cost(status.len)), &mut self.link)
         else {
@@ -39,7 +41,7 @@ impl<L: Link> PeerState<L> {
     }
 
     #[inline(always)]
-    fn count_sent(&mut self, len: usize, put: Put) {
+    pub(super) fn count_sent(&mut self, len: usize, put: Put) {
         self.counters.messages_sent += 1;
         self.counters.bytes_sent = self.counters.bytes_sent.wrapping_add(len as u64);
         if put == Put::Held {
@@ -51,7 +53,11 @@ impl<L: Link> PeerState<L> {
 /// Puts a send's offer on the link, and says whether it tells the receiver where the payload is.
 fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
     let (id, len) = (send.request.0, send.status.len as u64);
-    let header = Header::of_message(kind::OFFER, &send.status);
+    let label = &send.transfer.header[..];
+    let header = match send.status.channel {
+        ACTIVE_CHANNEL => Header::of_active(kind::ACTIVE_OFFER, &send.status, label.len()),
+        _ => Header::of_message(kind::OFFER, &send.status),
+    };
     let whole = Some(send.span).filter(|_| send.shape == Shape::Single);
     if link.remote().is_some() && !link.has_room() {
         // Exposing may register the buffer, which is too costly to do for nothing.
@@ -59,7 +65,8 @@ fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
     }
     if let Some(place) = link.remote().and_then(|remote| remote.expose(id, whole?)) {
         let body = [id, len, place.address, place.key.into()].map(u64::to_le_bytes);
-        let put = link.put(header.with_flags(flag::REMOTE), body.as_flattened(), true);
+        let put =
+            link.put(header.with_flags(flag::REMOTE), Joined(label, body.as_flattened()), true);
         if let Some(remote) = link.remote().filter(|_| put == Put::Full) {
             remote.conceal(id);
         }
@@ -68,7 +75,7 @@ fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
     let source = link.direct().and_then(|direct| direct.expose(whole?));
     let (flags, place) = Place::encode(source);
     let body = encode_words([id, len, place]);
-    (link.put(header.with_flags(flags), &body[..], true), source.is_some())
+    (link.put(header.with_flags(flags), Joined(label, &body[..]), true), source.is_some())
 }
 
 pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
@@ -82,7 +89,7 @@ pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Puts an eager message on the link if nothing stands in its way.
     #[inline(always)]
-    fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8], mode: Mode) -> Put {
+    pub(super) fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8], mode: Mode) -> Put {
         let Some(state) = self.peers.get_mut(envelope.peer) else { return Put::Full };
         let (longest, batch) = match mode {
             Mode::Try => (MAX_TRY_SEND, envelope.more),
@@ -104,27 +111,39 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if std::mem::replace(&mut cleared, true) {
                 return Err(self.refuse_try(peer.slot(), bytes.len()));
             }
-            self.clear_for_try(peer, channel, synchronous, bytes.len())?;
+            self.clear_for_try_send(peer, channel, synchronous, bytes.len())?;
         }
         Ok(())
     }
 
     #[cold]
-    fn clear_for_try(
+    fn clear_for_try_send(
         &mut self,
         peer: Peer,
         channel: u16,
         synchronous: bool,
         len: usize,
     ) -> Result<(), Error> {
+        check_channel(channel)?;
+        self.look_for_credit(peer, len);
+        self.clear_for_try(peer, synchronous, len)
+    }
+
+    #[cold]
+    pub(super) fn clear_for_try(
+        &mut self,
+        peer: Peer,
+        synchronous: bool,
+        len: usize,
+    ) -> Result<(), Error> {
         if synchronous || len > MAX_TRY_SEND {
             let text = format!(
                 "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous; use \
-                 send or send_blocking for this message of {len}"
+                 another kind of send for this message of {len}"
             );
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        let slot = self.admit(peer, channel, len)?;
+        let slot = self.admit(peer)?;
         self.transmit(slot);
         Ok(())
     }
@@ -140,11 +159,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         error::plain(ErrorKind::WouldBlock)
     }
 
-    /// Checks a send, and starts the link or looks for credit if it needs that.
-    fn admit(&mut self, peer: Peer, channel: u16, len: usize) -> Result<u32, Error> {
-        check_channel(channel)?;
-        let (state, slot) = (self.peers.require(peer)?, peer.slot());
-        if len <= state.limits.eager_max.max(MAX_TRY_SEND) && state.out.credit < cost(len) {
+    /// Reads the link if a short send lacks credit, since a grant may be waiting there.
+    fn look_for_credit(&mut self, peer: Peer, len: usize) {
+        let (Some(state), slot) = (self.peers.get(peer), peer.slot()) else { return };
+        if len <= state.limits.longest_frame() && state.out.credit < cost(len) {
             let mut reads = READS_FOR_CREDIT;
             // A parked link would not report the frames that this reads.
             self.stir(slot);
@@ -152,6 +170,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 reads -= 1;
             }
         }
+    }
+
+    /// Checks that a peer can be sent to, and starts its link if it has none.
+    pub(super) fn admit(&mut self, peer: Peer) -> Result<u32, Error> {
+        let slot = self.peers.require(peer)?.peer.slot();
         if self.peers[slot].closing.begun {
             return Err(self.peers[slot].refusal());
         }
@@ -172,15 +195,30 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             (put, status.len) =
                 (self.send_if_clear(&envelope, bytes, Mode::NonBlocking), bytes.len());
         }
-        let queue = match put {
+        self.book_send((put, status), envelope.deadline, memory, token, |protocol, send| {
+            protocol.queue_send(send, envelope.synchronous);
+        })
+    }
+
+    /// Keeps the books for a send. If its link did not take it, `queue` gets its slot.
+    #[inline(always)]
+    pub(super) fn book_send(
+        &mut self,
+        (put, status): (Put, Status),
+        deadline: Option<Instant>,
+        memory: ManuallyDrop<M>,
+        token: u64,
+        queue: impl FnOnce(&mut Self, u32),
+    ) -> Request {
+        let express = match put {
             Put::Sent => Some((self.finished.tail(&mut self.ops), 0)),
-            Put::Held if envelope.deadline.is_none() => {
-                let order = self.peers[envelope.peer.slot()].counters.messages_sent - 1;
-                self.batch.tail(envelope.peer).map(|queue| (queue, order))
+            Put::Held if deadline.is_none() => {
+                let order = self.peers[status.peer.slot()].counters.messages_sent - 1;
+                self.batch.tail(status.peer).map(|queue| (queue, order))
             }
             _ => None,
         };
-        if let Some((queue, arrival)) = queue {
+        if let Some((queue, arrival)) = express {
             let request = self.express.next_request();
             queue.push_back(
                 #[inline(always)]
@@ -195,15 +233,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let request = op.request;
         op.status = status;
         match put {
-            Put::Full => self.queue_send(slot, envelope.synchronous),
-            _ => self.after_eager(slot, envelope.peer.slot(), put),
+            Put::Full => queue(self, slot),
+            _ => self.after_eager(slot, status.peer.slot(), put),
         }
-        self.watch(request, envelope.deadline);
+        self.watch(request, deadline);
         request
     }
 
     #[inline(never)]
-    fn after_eager(&mut self, op: u32, slot: u32, put: Put) {
+    pub(super) fn after_eager(&mut self, op: u32, slot: u32, put: Put) {
         if put == Put::Sent {
             return self.ops.succeed(op);
         }
@@ -214,7 +252,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(never)]
-    fn queue_send(&mut self, send: u32, synchronous: bool) {
+    pub(super) fn queue_send(&mut self, send: u32, synchronous: bool) {
+        self.prepare_send(send, synchronous);
+        let Status { peer, channel, len, .. } = self.ops[send].status;
+        if let Err(error) = check_channel(channel) {
+            return self.ops.fail(send, error);
+        }
+        self.look_for_credit(peer, len);
+        self.enqueue(send);
+    }
+
+    pub(super) fn prepare_send(&mut self, send: u32, synchronous: bool) {
         let op = &mut self.ops[send];
         let parts = op.memory.parts();
         let len = (0..parts).fold(0_usize, |sum, i| sum.saturating_add(op.memory.source(i).len()));
@@ -224,8 +272,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         (op.status.len, op.stage) = (len, Stage::SendQueued);
         op.transfer = Transfer { synchronous, ..Transfer::default() };
-        let Status { peer, channel, .. } = op.status;
-        match self.admit(peer, channel, len) {
+    }
+
+    pub(super) fn enqueue(&mut self, send: u32) {
+        match self.admit(self.ops[send].status.peer) {
             Ok(slot) => {
                 self.ops.slots.push_back(&mut self.peers[slot].out.backlog, send);
                 self.transmit(slot);
@@ -237,6 +287,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Starts the send at the head of a backlog. False if it has to wait.
     pub(super) fn launch(&mut self, slot: u32, send: u32) -> bool {
         let (state, op) = (&mut self.peers[slot], &mut self.ops[send]);
+        if op.status.channel == ACTIVE_CHANNEL {
+            return self.launch_active(slot, send);
+        }
         let len = op.status.len;
         let short = len <= state.limits.eager_max && !op.transfer.synchronous;
         if short && state.out.credit >= cost(len) {
@@ -252,6 +305,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             state.ask_for_credit();
             return false;
         }
+        let is_offered = self.launch_offer(slot, send);
+        self.peers[slot].counters.sent_without_credit += u64::from(short && is_offered);
+        is_offered
+    }
+
+    pub(super) fn launch_offer(&mut self, slot: u32, send: u32) -> bool {
+        let (state, op) = (&mut self.peers[slot], &mut self.ops[send]);
         let Some(link) = state.link.as_mut().filter(|_| state.out.offered_count < MAX_OFFERS)
         else {
             return false;
@@ -262,9 +322,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         (op.stage, op.order) = (Stage::Offered, state.counters.messages_sent);
         op.transfer.exposed = exposed;
-        state.count_sent(len, put);
+        state.count_sent(op.status.len, put);
         state.counters.rendezvous_sent += 1;
-        state.counters.sent_without_credit += u64::from(short);
         state.out.offered_count += 1;
         self.ops.slots.unlink(&mut state.out.backlog, send);
         self.ops.slots.push_back(&mut state.out.offered, send);

@@ -4,6 +4,7 @@ use super::ops::Stage;
 use super::peers::PeerState;
 use super::{Protocol, Violation};
 use crate::board::TICKETS;
+use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, flag, kind};
 use crate::link::{Direct, Link, Pieces, Place, Put};
 use crate::list::Chained;
@@ -175,7 +176,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let Some(send) = self.offered(slot, header.a) else { return };
         self.unoffer(slot, send);
         if header.has(flag::DECLINED) {
-            self.ops.fail(send, self.peers[slot].declined());
+            self.ops.fail(send, self.peers[slot].declined(&self.ops[send].status));
         } else {
             self.ops.succeed(send);
         }
@@ -202,7 +203,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let direct = link.direct().map(|direct| direct.outbound().gate.withdraw());
             direct.or_else(|| Some(link.remote()?.withdraw()))
         });
-        if transfer.all_sent || commits.is_some_and(|count| count != state.out.commits_seen) {
+        // An active message's handler may have seen its header.
+        let is_active = self.ops[send].status.channel == ACTIVE_CHANNEL;
+        if is_active
+            || transfer.all_sent
+            || commits.is_some_and(|count| count != state.out.commits_seen)
+        {
             Outcome::Unknown
         } else {
             Outcome::NotDone

@@ -50,6 +50,12 @@ impl<L: Link> PeerState<L> {
         true
     }
 
+    /// Whether a stream's frame can go now, and all before it have gone.
+    pub(super) fn can_carry(&mut self) -> bool {
+        let is_clear = self.phase == Phase::Open && !self.held && self.out.control.is_empty();
+        is_clear && self.link.as_mut().is_some_and(L::has_room)
+    }
+
     fn has_work(&self) -> bool {
         let (out, inb) = (&self.out, &self.inb);
         let drained = out.control.is_empty()
@@ -59,7 +65,8 @@ impl<L: Link> PeerState<L> {
             && inb.to_pull.is_empty()
             && inb.pulls.is_empty()
             && inb.reads.is_empty();
-        !drained || inb.window.is_due() || inb.receipt_due || out.refused || self.closing.begun
+        let awaits_room = out.refused || out.carrier_waits;
+        !drained || inb.window.is_due() || inb.receipt_due || awaits_room || self.closing.begun
     }
 }
 
@@ -88,6 +95,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         if state.out.refused && state.clear && state.link.as_mut().is_some_and(L::has_room) {
             (state.out.refused, self.news, worked) = (false, true, true);
+        }
+        if state.out.carrier_waits && state.can_carry() {
+            (state.out.carrier_waits, worked) = (false, true);
         }
         state.busy = state.has_work();
         worked

@@ -41,6 +41,8 @@ pub struct Network<M: Memory> {
     horizon: Instant,
     /// The descriptor was armed, so it may hold news that nothing else will announce.
     armed: bool,
+    /// The poller had news when it was last asked, and may have more.
+    has_leftovers: bool,
     /// When the poller last had news, and when it is next worth asking.
     heard_at: Instant,
     ask_at: Instant,
@@ -94,6 +96,7 @@ impl<M: Memory> Network<M> {
             ticker: Ticker::default(),
             horizon: now + NEAR,
             armed: false,
+            has_leftovers: false,
             heard_at: now,
             ask_at: now,
             hopeful: false,
@@ -263,10 +266,17 @@ impl<M: Memory> Network<M> {
             self.on_event(token, flags);
             heard = true;
         }
+        self.has_leftovers = heard;
         if heard {
             self.expect_news();
         }
         heard
+    }
+
+    /// Makes sure that the poller was last seen empty, since a host whose `epoll` is
+    /// edge-triggered is not told again of what is left there. True if it had news.
+    pub fn poll_leftovers(&mut self) -> bool {
+        self.has_leftovers && self.poll_descriptors(false)
     }
 
     /// Has the poller asked at every call for a while.
@@ -303,7 +313,7 @@ impl<M: Memory> Network<M> {
         let Some(peer) = self.roster.peer_of(key) else { return };
         match (self.protocol.link_mut(peer).map(|link| &mut link.0), token) {
             (Some(Kind::Shm(link)), Token::Process(_)) => link.on_exit(),
-            (Some(Kind::Shm(link)), _) => link.read_socket(),
+            (Some(Kind::Shm(link)), _) => _ = link.read_socket(),
             (Some(Kind::Tcp(link)), Token::Data(_)) => self.tcp.on_epoll(link, key, flags),
             (Some(Kind::Tcp(link)), _) => link.read_control(),
             _ => {}

@@ -9,14 +9,15 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::net::{self, SendFlags};
 use selvedge_core::board::Board;
-use selvedge_core::frame::Header;
+use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
 use super::arena::{Arena, View};
 use super::direct::Access;
+use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
 use super::pace::Pace;
 use super::process::Process;
@@ -32,6 +33,8 @@ const CONTROL_LEN: usize = 64 << 10;
 const FILE_LEN: usize = CONTROL_LEN + 2 * RING_LEN;
 /// This many fences cost a producer about what one `membarrier` costs both sides.
 const FRAMES_BEFORE_UNFENCING: u32 = 512;
+/// More than empty a socket, unless its peer keeps filling it.
+const READS_FOR_FILE: usize = 1024;
 
 pub(crate) fn limits(config: &Config) -> Limits {
     // Two copies are cheaper than a rendezvous for as long as both stay in the nearest cache.
@@ -132,6 +135,7 @@ pub(super) struct Rest {
     pub exit: Option<Watched>,
     doorbell: Doorbell,
     pub access: Option<Access>,
+    arrivals: Arrivals,
     limits: Limits,
     frames_since_armed: u32,
     /// The outgoing ring is to give back its pages once the peer has read it.
@@ -167,6 +171,7 @@ impl ShmLink {
             exit,
             doorbell,
             access,
+            arrivals: Arrivals::default(),
             limits,
             frames_since_armed: 0,
             trim_waits: false,
@@ -285,11 +290,30 @@ impl ShmLink {
         }
     }
 
-    /// Takes the wake-ups off the socket, and notices if it has closed.
-    pub fn read_socket(&mut self) {
-        match net::recv(&self.rest.socket, &mut [0; 64], RecvFlags::DONTWAIT) {
-            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR) => {}
+    /// Takes wake-ups and files off the socket, and notices if it has closed. False if it had none.
+    pub fn read_socket(&mut self) -> bool {
+        let Rest { arrivals, socket, .. } = &mut *self.rest;
+        match arrivals.read(socket) {
+            Ok(1..) => return true,
+            Err(Errno::AGAIN | Errno::INTR) => {}
             _ => self.on_exit(),
+        }
+        false
+    }
+
+    /// Gives the number by which a frame can name the file.
+    pub fn pass_file(&self, file: &OwnedFd) -> io::Result<u64> {
+        files::pass(&self.rest.socket, file)
+    }
+
+    /// A file is passed before the frame that names it, so it has come by now or never will.
+    pub fn take_file(&mut self, number: u64) -> Option<OwnedFd> {
+        let mut reads = 0..READS_FOR_FILE;
+        loop {
+            let file = self.rest.arrivals.take(number);
+            if file.is_some() || reads.next().is_none() || !self.read_socket() {
+                return file;
+            }
         }
     }
 
@@ -344,13 +368,25 @@ unsafe impl Link for ShmLink {
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
         let (count, due) = self.consumer.take_while(most, take);
-        self.pace.took(count);
         if due {
             self.report();
-        } else if self.pace.is_streaming() && count < most && !self.consumer.has_frame() {
+        }
+        self.note_run(count, !due && count < most);
+        count
+    }
+
+    #[inline(always)]
+    fn note_run(&mut self, count: usize, wanted_more: bool) {
+        self.pace.took(count);
+        if self.pace.is_streaming() && wanted_more && self.consumer.next_kind().is_none() {
             self.pace.caught_up(self.producer.mark());
         }
-        count
+    }
+
+    /// A peer of the same user could change any of this process's memory, and is trusted not to.
+    #[inline(always)]
+    fn has_steady_frames(&self) -> bool {
+        self.rest.access.is_some()
     }
 
     #[inline(always)]
@@ -358,11 +394,11 @@ unsafe impl Link for ShmLink {
         if self.pace.is_streaming() && self.pace.is_away() {
             return Glance::Nothing;
         }
-        if self.consumer.has_frame() {
+        if let Some(next) = self.consumer.next_kind() {
             if !self.pace.is_streaming() {
                 self.producer.expect_to_put();
             }
-            return Glance::Frame;
+            return if next & kind::RAISED == 0 { Glance::Frame } else { Glance::Raised };
         }
         self.pace.found_nothing();
         if self.ended.is_some() { Glance::Unknown } else { Glance::Nothing }

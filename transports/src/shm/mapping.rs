@@ -17,7 +17,7 @@ pub(super) fn file_size_limit() -> u64 {
 }
 
 /// A file of zeros that takes memory only where it is touched, and that nobody can shrink.
-pub(super) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
+pub(crate) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
     if len > file_size_limit() {
         return Err(io::Error::other(format!("`ulimit -f` allows no file of {len} bytes")));
     }

@@ -4,6 +4,7 @@ pub(crate) mod arena;
 mod barrier;
 mod direct;
 mod doorbell;
+mod files;
 mod link;
 mod mapping;
 mod pace;
@@ -13,6 +14,7 @@ mod signal;
 
 pub(crate) use barrier::Barrier;
 pub(crate) use doorbell::Doorbell;
+pub use files::FILES_IN_FLIGHT;
 pub(crate) use link::{Half, ShmLink, limits};
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{Mapping, create_file};
 pub(crate) use process::siblings_may_copy;

@@ -222,9 +222,11 @@ impl Consumer {
         Self { ring, at: Position::default(), reported: Position::default() }
     }
 
+    /// The kind of the next frame, if there is one.
     #[inline(always)]
-    pub fn has_frame(&self) -> bool {
-        (self.ring.header(self.at.slot)[0].load(Relaxed) >> 56) as u8 == self.at.stamp()
+    pub fn next_kind(&self) -> Option<u8> {
+        let first = self.ring.header(self.at.slot)[0].load(Relaxed);
+        ((first >> 56) as u8 == self.at.stamp()).then_some(first as u8)
     }
 
     /// Passes up to `most` frames while `take` takes them, and stops early if it is time to

@@ -358,6 +358,10 @@ unsafe impl Link for TcpLink {
         count
     }
 
+    fn has_steady_frames(&self) -> bool {
+        true
+    }
+
     fn cause(&self) -> String {
         self.trouble.clone().unwrap_or_default()
     }

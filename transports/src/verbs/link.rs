@@ -148,6 +148,10 @@ unsafe impl Link for VerbsLink {
         self.hub().glance(self.index)
     }
 
+    fn has_steady_frames(&self) -> bool {
+        true
+    }
+
     fn cause(&self) -> String {
         match self.hub().fault(self.index) {
             Some(Fault::Status(RETRIES_EXCEEDED)) => "its adapter stopped answering".into(),

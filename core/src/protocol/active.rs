@@ -1,0 +1,200 @@
+//! Sends active messages, and opens those that arrive.
+//!
+//! They need no credit, since a receiver never keeps one: it stays on the link until its handler
+//! has run. A long one is an offer that carries its header.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
+use super::dispatch::parse_offer;
+use super::ops::Owner;
+use super::peers::PeerState;
+use super::{Protocol, Violation};
+use crate::active::{Excuse, active_status, caller_of};
+use crate::frame::{Header, flag, kind};
+use crate::link::{Link, Put};
+use crate::list::Chained;
+use crate::matching::Content;
+use crate::memory::{Body, Gather, Joined, Memory, Span};
+use crate::{
+    Active, ActiveMessage, Claim, Error, ErrorKind, MAX_HEADER, MAX_TRY_SEND, Request, Status,
+    error,
+};
+
+impl<L: Link> PeerState<L> {
+    #[inline(always)]
+    fn put_active(&mut self, status: &Status, header: &[u8], body: impl Body, batch: bool) -> Put {
+        let Some(link) = &mut self.link else { return Put::Full };
+        let frame = Header::of_active(kind::ACTIVE, status, header.len());
+        let put = link.put(frame, Joined(header, body), batch);
+        if put != Put::Full {
+            self.count_sent(status.len, put);
+        }
+        put
+    }
+}
+
+fn check_header(header: &[u8]) -> Result<(), Error> {
+    if header.len() <= MAX_HEADER {
+        return Ok(());
+    }
+    let text = format!(
+        "an active message's header has at most {MAX_HEADER} bytes, not {}; put the rest in its \
+         payload",
+        header.len()
+    );
+    Err(error::new(ErrorKind::InvalidInput, text))
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    #[inline(always)]
+    fn active_if_clear(&mut self, active: &Active<'_>, payload: &[u8], batch: bool) -> Put {
+        let is_short = active.header.len() <= MAX_HEADER
+            && active.header.len() + payload.len() <= MAX_TRY_SEND;
+        match self.peers.get_mut(active.peer) {
+            Some(state) if state.clear && is_short => {
+                state.put_active(&active.status(payload.len()), active.header, payload, batch)
+            }
+            _ => Put::Full,
+        }
+    }
+
+    #[inline(always)]
+    pub fn try_send_active(&mut self, active: Active<'_>, payload: &[u8]) -> Result<(), Error> {
+        let mut cleared = false;
+        while self.active_if_clear(&active, payload, active.more) == Put::Full {
+            if std::mem::replace(&mut cleared, true) {
+                self.peers[active.peer.slot()].out.refused = true;
+                return Err(error::plain(ErrorKind::WouldBlock));
+            }
+            check_header(active.header)?;
+            self.clear_for_try(active.peer, false, active.header.len() + payload.len())?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn send_active(&mut self, active: Active<'_>, memory: M, token: u64) -> Request {
+        let memory = ManuallyDrop::new(memory);
+        let (mut put, mut status) = (Put::Full, active.status(0));
+        if memory.parts() == 1 {
+            // SAFETY: this call owns the memory, which nothing changes during the put.
+            let bytes = unsafe { memory.source(0).as_slice() };
+            (put, status.len) = (self.active_if_clear(&active, bytes, true), bytes.len());
+        }
+        self.book_send((put, status), active.deadline, memory, token, |protocol, send| {
+            protocol.queue_active(send, active.header);
+        })
+    }
+
+    /// Puts a short message on its link if it can go now, for a sender that wants no completion.
+    #[inline(always)]
+    pub fn put_active_now(&mut self, active: &Active<'_>, payload: &[u8]) -> bool {
+        self.active_if_clear(active, payload, true) != Put::Full
+    }
+
+    /// Sends with no completion.
+    pub fn post_active(&mut self, active: Active<'_>, memory: M) -> Result<(), Error> {
+        let send = self.start_for(Owner::Nobody, 0, memory, active.status(0));
+        self.queue_active(send, active.header);
+        self.watch_posted(send, active.deadline)
+    }
+
+    #[inline(never)]
+    pub(super) fn queue_active(&mut self, send: u32, header: &[u8]) {
+        if let Err(error) = check_header(header) {
+            return self.ops.fail(send, error);
+        }
+        self.prepare_send(send, false);
+        self.ops[send].transfer.header = header.to_vec();
+        self.enqueue(send);
+    }
+
+    /// Starts the active message at the head of a backlog. False if it has to wait.
+    pub(super) fn launch_active(&mut self, slot: u32, send: u32) -> bool {
+        let (state, op) = (&mut self.peers[slot], &self.ops[send]);
+        let (header, len) = (&op.transfer.header, op.status.len);
+        if len.saturating_add(header.len()) > state.limits.longest_frame() {
+            return self.launch_offer(slot, send);
+        }
+        let put = state.put_active(&op.status, header, Gather { memory: &op.memory, len }, true);
+        if put != Put::Full {
+            self.ops.slots.unlink(&mut state.out.backlog, send);
+            self.after_eager(send, slot, put);
+        }
+        put != Put::Full
+    }
+
+    /// Shows a message to `handle`, which says why it could not be handled, if so.
+    #[inline(always)]
+    pub(super) fn on_active(
+        &mut self,
+        slot: u32,
+        (frame, body): (Header, &[u8]),
+        handle: impl FnOnce(&mut Self, &ActiveMessage<'_>) -> Option<Excuse>,
+    ) -> Result<(), Violation> {
+        let state = &mut self.peers[slot];
+        let parts = body.split_at_checked(frame.b as usize).filter(|_| state.may_send_more);
+        let (header, rest) =
+            parts.ok_or("it sent an active message with half a header, or after closing")?;
+        let (peer, id, offer) = (state.peer, frame.channel(), std::cell::OnceCell::new());
+        let payload = if frame.kind() == kind::ACTIVE {
+            state.count_received(rest.len());
+            Ok(rest)
+        } else {
+            let claim = self.on_active_offer(slot, frame, rest)?;
+            Err(offer.get_or_init(|| claim))
+        };
+        let call = frame.has(flag::CALL).then_some(frame.a);
+        let (is_claimed, is_reply_promised) = (Cell::new(false), Cell::new(false));
+        let message =
+            ActiveMessage { peer, id, call, header, payload, is_claimed, is_reply_promised };
+        let excuse = handle(self, &message);
+        if excuse.is_some() || message.call.is_some() || message.payload.is_err() {
+            self.conclude(slot, &message, excuse);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn on_active_offer(
+        &mut self,
+        slot: u32,
+        frame: Header,
+        rest: &[u8],
+    ) -> Result<Claim, Violation> {
+        let (offer, len) = parse_offer(frame, Span::of(rest))?;
+        let status = active_status(self.peers[slot].peer, frame.channel(), len);
+        let message = self.keep_offer(slot, status, offer)?;
+        Ok(Claim { message: self.inbox.id(message), status })
+    }
+
+    /// Leaves no sender waiting for what a handler has not undertaken to do.
+    #[inline(never)]
+    fn conclude(&mut self, slot: u32, message: &ActiveMessage<'_>, excuse: Option<Excuse>) {
+        self.peers[slot].counters.unhandled += u64::from(excuse.is_some());
+        if let Err(&offer) = message.payload
+            && (excuse.is_some() || !message.is_claimed.get() || self.peers[slot].closing.declines)
+        {
+            self.unclaim(offer);
+        }
+        let excuse = excuse.or((!message.is_reply_promised.get()).then_some(Excuse::Silent));
+        if let (Some(caller), Some(excuse)) = (caller_of(message), excuse) {
+            self.excuse_call(caller, excuse);
+        }
+    }
+
+    /// Sets a message's payload aside for a receive. A short one is copied.
+    pub fn claim_payload(&mut self, message: &ActiveMessage<'_>) -> Result<Claim, Error> {
+        if message.is_claimed.replace(true) {
+            let text = "that active message's payload has been received or claimed already";
+            return Err(error::new(ErrorKind::InvalidInput, text));
+        }
+        Ok(message.payload.map_or_else(Claim::clone, |bytes| {
+            let status = active_status(message.peer, message.id, bytes.len());
+            self.arrivals += 1;
+            let kept = self.inbox.add(status, self.arrivals, Content::Returned(bytes.to_vec()));
+            Claim { message: self.inbox.id(kept), status }
+        }))
+    }
+}

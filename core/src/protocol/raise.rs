@@ -1,0 +1,134 @@
+//! Frames that only the layer above can deal with: active messages, and those of streams.
+//!
+//! Such a frame stays at the head of its link until that layer comes for it. So handlers run at
+//! one known point, and never in the middle of a send or a cancellation that reads the link.
+
+use super::dispatch::BATCH;
+use super::peers::Phase;
+use super::{Protocol, Violation};
+use crate::active::Excuse;
+use crate::frame::{Header, kind};
+use crate::link::{Incoming, Link};
+use crate::memory::{Memory, Span, copy};
+use crate::{ActiveMessage, Peer};
+
+/// What the protocol raises frames to. Neither call may end a link.
+pub trait Above<L: Link, M: Memory> {
+    /// Gives the reason if no handler saw the message through.
+    fn on_active(
+        &mut self,
+        protocol: &mut Protocol<L, M>,
+        message: &ActiveMessage<'_>,
+    ) -> Option<Excuse>;
+
+    /// # Safety
+    /// `body` must be valid for reading. A peer may be changing it.
+    unsafe fn on_stream(
+        &mut self,
+        protocol: &mut Protocol<L, M>,
+        peer: Peer,
+        frame: (Header, Span),
+    ) -> Result<(), Violation>;
+}
+
+#[derive(Default)]
+pub(super) struct Raising {
+    /// The layer above has had work, and may have more. Until then it costs one test.
+    pub is_in_use: bool,
+    /// A frame is being looked at where it lies, so no link may be read.
+    pub is_lending: bool,
+    slots: Vec<u32>,
+    /// The body of a frame that could change where it lies.
+    copy: Vec<u8>,
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    #[inline(always)]
+    pub fn needs_above(&self) -> bool {
+        self.raising.is_in_use
+    }
+
+    #[inline(always)]
+    pub(super) fn raise(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.peers[slot].is_raised, true) {
+            self.raising.slots.push(slot);
+            self.raising.is_in_use = true;
+        }
+    }
+
+    /// Gives the raised frames to `above`, and says whether there were any. With `just_one` it
+    /// does not look for a link's second, which could cost a cache miss while the program waits.
+    #[inline(always)]
+    pub fn serve_raised(&mut self, just_one: bool, above: &mut impl Above<L, M>) -> bool {
+        let any = !self.raising.slots.is_empty();
+        while let Some(slot) = self.raising.slots.pop() {
+            self.raising.is_lending = true;
+            let served = self.serve_link(slot, if just_one { 1 } else { BATCH }, above);
+            self.raising.is_lending = false;
+            if let Err(violation) = served {
+                self.expel(slot, violation);
+            }
+        }
+        any
+    }
+
+    #[inline(always)]
+    fn serve_link(
+        &mut self,
+        slot: u32,
+        most: usize,
+        above: &mut impl Above<L, M>,
+    ) -> Result<(), Violation> {
+        let state = &mut self.peers[slot];
+        (state.is_raised, state.steps) = (false, state.steps + 1);
+        let Some(link) = state.link.as_mut().filter(|_| state.phase == Phase::Open) else {
+            return Ok(());
+        };
+        let (peer, is_steady, mut count) = (state.peer, link.has_steady_frames(), 0);
+        while count < most
+            && let Some(Incoming::Frame(header, body)) = self.peers[slot].link.as_mut().map(L::peek)
+            && header.is_raised()
+        {
+            if header.kind() > kind::ACTIVE_OFFER {
+                // SAFETY: the link keeps the body readable until it is consumed.
+                unsafe { above.on_stream(self, peer, (header, body)) }?;
+            } else {
+                let body = if is_steady { body } else { self.copy_out(body) };
+                // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
+                let frame = (header, unsafe { body.as_slice() });
+                self.on_active(slot, frame, |protocol, message| {
+                    above.on_active(protocol, message)
+                })?;
+            }
+            self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+            count += 1;
+        }
+        self.peers[slot].link.iter_mut().for_each(|link| link.note_run(count, count < most));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn copy_out(&mut self, body: Span) -> Span {
+        let room = &mut self.raising.copy;
+        room.resize(room.len().max(body.len()), 0);
+        // SAFETY: the link keeps the body readable, and the room is long enough.
+        unsafe { copy(body.as_ptr(), room.as_mut_ptr(), body.len()) };
+        Span::of(&room[..body.len()])
+    }
+
+    /// Sends what the layer above has left in batches, since the program may now stop driving.
+    #[inline]
+    pub fn flush_batches(&mut self) {
+        for at in 0..self.active.len() {
+            if self.peers[self.active[at]].held {
+                self.flush_link(self.active[at]);
+            }
+        }
+    }
+
+    /// Ends the program's wait.
+    #[inline(always)]
+    pub fn make_news(&mut self) {
+        self.news = true;
+    }
+}

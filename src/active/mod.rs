@@ -1,0 +1,100 @@
+//! Handlers for active messages, and what they can do.
+
+mod payload;
+mod responder;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use payload::Payload;
+pub use responder::Responder;
+use responder::Sequels;
+use selvedge_core::Excuse;
+use selvedge_transports::note;
+
+use crate::worker::Protocol;
+use crate::{ActiveMessage, Completion};
+
+pub(crate) type Handler = Box<dyn FnMut(&mut Responder<'_>, &ActiveMessage<'_>) + Send>;
+
+#[derive(Default)]
+pub(crate) struct Handlers {
+    by_id: Vec<Option<Handler>>,
+    sequels: Sequels,
+    /// The worker is going, so a message with no handler is no surprise.
+    is_closed: bool,
+}
+
+impl Handlers {
+    pub fn set(&mut self, id: u16, handler: Option<Handler>) {
+        let id = usize::from(id);
+        self.by_id.resize_with(self.by_id.len().max(id + 1), || None);
+        self.by_id[id] = handler;
+    }
+
+    pub fn close(&mut self) {
+        (self.by_id, self.is_closed) = (Vec::new(), true);
+    }
+
+    pub fn responder<'a>(&'a mut self, protocol: &'a mut Protocol) -> Responder<'a> {
+        Responder { protocol, sequels: &mut self.sequels }
+    }
+
+    #[inline(always)]
+    pub fn run(&mut self, protocol: &mut Protocol, message: &ActiveMessage<'_>) -> Option<Excuse> {
+        let Some(Some(handler)) = self.by_id.get_mut(usize::from(message.id())) else {
+            return self.warn(protocol, message, Excuse::NoHandler);
+        };
+        let mut responder = Responder { protocol, sequels: &mut self.sequels };
+        if catch_unwind(AssertUnwindSafe(|| handler(&mut responder, message))).is_err() {
+            return self.warn(protocol, message, Excuse::Panicked);
+        }
+        protocol.make_news();
+        // A short payload's sequel comes before the next message's handler.
+        self.run_sequels(protocol);
+        None
+    }
+
+    /// Runs what follows the receives that have ended, and says whether there were any.
+    #[inline(always)]
+    pub fn run_sequels(&mut self, protocol: &mut Protocol) -> bool {
+        let mut any = false;
+        while let Some(finished) = protocol.next_for_above() {
+            self.run_sequel(protocol, Completion::new(finished));
+            any = true;
+        }
+        any
+    }
+
+    #[inline(never)]
+    fn run_sequel(&mut self, protocol: &mut Protocol, mut completion: Completion) {
+        let (sequel, caller) = self.sequels.remove(std::mem::take(&mut completion.token) as usize);
+        let mut responder = self.responder(protocol);
+        if catch_unwind(AssertUnwindSafe(|| sequel(&mut responder, completion))).is_err() {
+            caller.into_iter().for_each(|caller| protocol.excuse_call(caller, Excuse::Panicked));
+        }
+        protocol.make_news();
+    }
+
+    /// Speaks of a peer's first such message, and then ever more seldom.
+    #[cold]
+    fn warn(
+        &self,
+        protocol: &Protocol,
+        message: &ActiveMessage<'_>,
+        why: Excuse,
+    ) -> Option<Excuse> {
+        let count = protocol.counters(message.peer()).map_or(0, |counters| counters.unhandled) + 1;
+        if count.is_power_of_two() && !self.is_closed {
+            let (id, name) = (message.id(), protocol.name(message.peer()));
+            let cause = match why {
+                Excuse::NoHandler => "is not set; set it before peers can send to it",
+                _ => "panicked",
+            };
+            note!(
+                Warn,
+                "an active message from {name} was dropped ({count} so far): handler {id} {cause}"
+            );
+        }
+        Some(why)
+    }
+}

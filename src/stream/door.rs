@@ -1,0 +1,157 @@
+//! Where a worker leaves new streams for the program to take.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use selvedge_core::error;
+use selvedge_transports::fork::{Birth, lock};
+
+use super::Stream;
+use crate::parking::{Tasks, block_on};
+use crate::{Error, ErrorKind, Worker};
+
+/// The most streams that may wait to be accepted.
+const BACKLOG: usize = 1024;
+
+pub(crate) struct Door {
+    /// The streams, and why no more will come.
+    queue: Mutex<(VecDeque<Stream>, Option<Error>)>,
+    tasks: Tasks,
+    birth: Birth,
+}
+
+impl Door {
+    pub fn new(birth: Birth) -> Arc<Self> {
+        Arc::new(Self { queue: Mutex::default(), tasks: Tasks::default(), birth })
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        lock(&self.queue).1.is_some()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        lock(&self.queue).0.len() >= BACKLOG
+    }
+
+    /// If the door has closed meanwhile, the stream is dropped.
+    pub(super) fn admit(&self, stream: Stream) {
+        let mut queue = lock(&self.queue);
+        if queue.1.is_none() {
+            queue.0.push_back(stream);
+        }
+        drop(queue);
+        self.tasks.wake();
+    }
+
+    pub fn close(&self, error: Error) {
+        if !self.birth.is_inherited() {
+            lock(&self.queue).1.get_or_insert(error);
+            self.tasks.wake();
+        }
+    }
+
+    fn take(&self) -> Option<Result<Stream, Error>> {
+        if let Err(error) = self.birth.check() {
+            return Some(Err(error));
+        }
+        let (streams, error) = &mut *lock(&self.queue);
+        streams.pop_front().map(Ok).or_else(|| error.clone().map(Err))
+    }
+
+    fn poll(&self, context: &task::Context<'_>) -> Poll<Result<Stream, Error>> {
+        let taken = self.take().or_else(|| {
+            self.tasks.add(context.waker());
+            self.take()
+        });
+        taken.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+/// Accepts the streams that peers open to one of a worker's ports.
+///
+/// Up to 1,024 may wait to be accepted, and more are refused. Dropping it frees the port, and closes
+/// those that wait.
+pub struct Listener {
+    pub(super) door: Arc<Door>,
+    pub(super) port: u16,
+}
+
+impl Listener {
+    /// The port that it is bound to.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The next stream. It fails once the worker or the listener has been dropped.
+    pub fn accept(&self) -> NewStream {
+        NewStream::at(self.door.clone())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.door.close(error::new(ErrorKind::Cancelled, "the listener was dropped"));
+        while let Some(Ok(_)) = self.door.take() {}
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listener(port {})", self.port)
+    }
+}
+
+/// A stream that is being opened or accepted. Await it on any executor, or wait for it.
+///
+/// It is safe to drop at any moment. A dropped accept takes no stream, and a dropped open is closed.
+#[must_use = "a stream that nobody waits for is closed, or left to the next accept"]
+pub struct NewStream(Arc<Door>);
+
+impl NewStream {
+    pub(crate) fn at(door: Arc<Door>) -> Self {
+        Self(door)
+    }
+
+    /// Blocks the calling thread. Something else must drive the worker.
+    pub fn wait(self) -> Result<Stream, Error> {
+        self.wait_timeout(Duration::MAX)
+    }
+
+    /// The same, and fails with [`TimedOut`](ErrorKind::TimedOut) after `timeout`.
+    pub fn wait_timeout(self, timeout: Duration) -> Result<Stream, Error> {
+        let give_up = Instant::now().checked_add(timeout);
+        block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(timed_out)
+    }
+
+    /// Drives the stream's own worker until it comes, or `timeout` passes.
+    pub fn wait_on(self, worker: &mut Worker, timeout: Option<Duration>) -> Result<Stream, Error> {
+        let mut taken = self.0.take();
+        worker.wait_until(timeout, |_| {
+            taken = taken.take().or_else(|| self.0.take());
+            taken.is_some()
+        });
+        taken.unwrap_or_else(timed_out)
+    }
+}
+
+fn timed_out() -> Result<Stream, Error> {
+    Err(error::new(ErrorKind::TimedOut, "no stream came within the timeout"))
+}
+
+impl Future for NewStream {
+    type Output = Result<Stream, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        self.0.poll(context)
+    }
+}
+
+impl fmt::Debug for NewStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NewStream").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! What the program's threads and the worker share of one stream.
+
+use std::net::Shutdown;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use crossbeam_queue::SegQueue;
+use selvedge_core::error;
+use selvedge_core::memory::{Span, copy};
+use selvedge_core::pipe::{Bell, Pipe, Reader, Writer};
+use selvedge_transports::fork::{Birth, lock};
+use selvedge_transports::stream_memory::{StreamMemory, wake_sleepers};
+
+use super::waiting::Waiters;
+use crate::{Error, ErrorKind, Peer, Waker};
+
+/// A long copy is published in pieces of this much, so that the two ends copy at the same time.
+const PIECE: usize = 32 << 10;
+
+/// How any thread asks a worker to look at a stream.
+pub(super) struct Summons {
+    pub streams: SegQueue<(Peer, u64)>,
+    pub waker: Waker,
+    pub birth: Birth,
+    pub spin: Option<Duration>,
+}
+
+/// Who a stream is between.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub id: u64,
+    pub peer: Peer,
+    pub port: u16,
+    pub is_opener: bool,
+}
+
+pub(super) struct Ends {
+    pub id: u64,
+    pub peer: Peer,
+    pub port: u16,
+    pub birth: Birth,
+    /// The pipes' other ends are the peer's, and not the worker's.
+    pub is_mapped: bool,
+    pub is_nonblocking: AtomicBool,
+    /// As the pipe says, but in a line that its reader does not poll.
+    is_write_shut: AtomicBool,
+    pub incoming: Pipe,
+    pub outgoing: Pipe,
+    pub reading: Waiters,
+    pub writing: Waiters,
+    reader: Mutex<Reader>,
+    writer: Mutex<Writer>,
+    /// Why the link is gone, or going.
+    error: OnceLock<Error>,
+    /// The link has taken bytes from the pipe that it has not sent.
+    pub is_in_link: AtomicBool,
+    /// It is among the summons.
+    pub is_summoning: AtomicBool,
+    summons: Arc<Summons>,
+    _memory: StreamMemory,
+}
+
+impl Ends {
+    pub fn new(terms: Terms, memory: StreamMemory, capacity: usize, summons: Arc<Summons>) -> Self {
+        let Terms { id, peer, port, is_opener } = terms;
+        // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
+        let [first, second] = unsafe { memory.pipes(capacity) };
+        let (outgoing, incoming) = if is_opener { (first, second) } else { (second, first) };
+        Self {
+            id,
+            peer,
+            port,
+            birth: summons.birth,
+            is_mapped: memory.is_shared(),
+            is_nonblocking: AtomicBool::new(false),
+            is_write_shut: AtomicBool::new(false),
+            incoming,
+            outgoing,
+            reading: Waiters::new(summons.spin),
+            writing: Waiters::new(summons.spin),
+            reader: Mutex::new(Reader::new(incoming)),
+            writer: Mutex::new(Writer::new(outgoing)),
+            error: OnceLock::new(),
+            is_in_link: AtomicBool::new(false),
+            is_summoning: AtomicBool::new(false),
+            summons,
+            _memory: memory,
+        }
+    }
+
+    fn summon(&self) {
+        if !self.is_summoning.swap(true, AcqRel) {
+            self.summons.streams.push((self.peer, self.id));
+            self.summons.waker.wake();
+        }
+    }
+
+    /// Tells whoever waits at a pipe's other end. A worker there hears through this side's.
+    #[inline]
+    fn ring_far(&self, bell: &Bell, is_worth_it: impl FnOnce() -> bool) {
+        let waiters = bell.ring(is_worth_it);
+        if waiters & Bell::THREAD != 0 {
+            wake_sleepers(bell);
+        }
+        if waiters & Bell::WORKER != 0 {
+            self.summon();
+        }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        let pipe = &self.incoming;
+        pipe.unread() > 0 || pipe.is_finished() || pipe.is_stopped() || self.error.get().is_some()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        let pipe = &self.outgoing;
+        pipe.unread() < pipe.capacity() || pipe.is_finished() || self.is_cut_off()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.is_mapped || self.outgoing.unread() == 0 && !self.is_in_link.load(Acquire)
+    }
+
+    /// Whether what is queued will never go.
+    pub fn is_cut_off(&self) -> bool {
+        self.outgoing.is_stopped()
+    }
+
+    /// `None` if there is nothing yet.
+    ///
+    /// # Safety
+    /// `room` must be valid for writing.
+    #[inline]
+    pub unsafe fn try_read(&self, room: Span) -> Option<Result<usize, Error>> {
+        let mut reader = lock(&self.reader);
+        // These are set after the last bytes are written, so they are looked at before the bytes.
+        let (error, is_finished) = (self.error.get(), self.incoming.is_finished());
+        let mut left = room;
+        while !left.is_empty()
+            && let run = reader.peek(left.len().min(PIECE))
+            && !run.is_empty()
+        {
+            // SAFETY: the run is the reader's until it is passed, and no longer than the room.
+            unsafe { copy(run.as_ptr(), left.as_ptr(), run.len()) };
+            reader.pass(run.len());
+            self.ring_far(self.incoming.writers_bell(), || self.incoming.is_half_free());
+            left = left.part(run.len(), usize::MAX);
+        }
+        match (room.len() - left.len(), error) {
+            (0, _) if is_finished || room.is_empty() => Some(Ok(0)),
+            (0, Some(error)) => Some(Err(error.clone())),
+            (0, None) => self.incoming.is_stopped().then_some(Ok(0)),
+            (count, _) => Some(Ok(count)),
+        }
+    }
+
+    /// `None` if there is no room yet.
+    #[inline]
+    pub fn try_write(&self, bytes: &[u8]) -> Option<Result<usize, Error>> {
+        let mut writer = lock(&self.writer);
+        if self.outgoing.is_stopped() || self.is_write_shut.load(Acquire) {
+            return Some(Err(self.broken()));
+        }
+        let mut count = 0;
+        for piece in bytes.chunks(PIECE) {
+            // SAFETY: it is a slice.
+            let taken = unsafe { writer.write(Span::of(piece)) };
+            self.ring_far(self.outgoing.readers_bell(), || taken > 0);
+            count += taken;
+            if taken < piece.len() {
+                break;
+            }
+        }
+        (count > 0 || bytes.is_empty()).then_some(Ok(count))
+    }
+
+    #[cold]
+    pub fn broken(&self) -> Error {
+        self.error.get().cloned().unwrap_or_else(|| {
+            let who = if self.is_cut_off() {
+                "its reader has closed it"
+            } else {
+                "it was shut for writing"
+            };
+            let text = format!("cannot write to the stream on port {}: {who}", self.port);
+            error::about(self.peer, ErrorKind::PeerClosed, text)
+        })
+    }
+
+    pub fn shut(&self, how: Shutdown) -> Result<(), Error> {
+        self.birth.check()?;
+        if how != Shutdown::Read {
+            // A write that has begun is whole before the end.
+            let writer = lock(&self.writer);
+            self.is_write_shut.store(true, Release);
+            self.outgoing.finish();
+            drop(writer);
+            self.ring_far(self.outgoing.readers_bell(), || true);
+        }
+        if how != Shutdown::Write {
+            self.incoming.stop();
+            self.ring_far(self.incoming.writers_bell(), || true);
+        }
+        self.summon();
+        self.wake_all();
+        Ok(())
+    }
+
+    /// This side is closing the link. What is queued still goes.
+    pub fn close(&self, error: Error) {
+        self.error.get_or_init(|| error);
+        _ = self.shut(Shutdown::Both);
+    }
+
+    /// The link is gone.
+    pub fn fail(&self, error: Error) {
+        self.error.get_or_init(|| error);
+        self.outgoing.stop();
+        self.wake_all();
+    }
+
+    /// It does not ask who waits, since a peer may have taken the flags and died.
+    pub fn wake_all(&self) {
+        self.reading.wake_all(self.incoming.readers_bell());
+        self.writing.wake_all(self.outgoing.writers_bell());
+    }
+}

@@ -1,0 +1,158 @@
+//! Byte streams. Each direction is a pipe, whose other end is the peer's own thread on shared
+//! memory, and otherwise this side's worker, which moves the bytes in frames.
+
+mod door;
+mod ends;
+mod io;
+mod opening;
+mod pump;
+mod table;
+mod waiting;
+
+use std::fmt;
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+pub(crate) use door::Door;
+pub use door::{Listener, NewStream};
+use ends::Ends;
+pub(crate) use table::Streams;
+use waiting::{Flush, Read, Write};
+
+use crate::{Peer, Worker};
+
+/// A reliable, ordered stream of bytes each way, like a `TcpStream`.
+///
+/// Clones are the same stream, so one thread can read while another writes. When the last is
+/// dropped, both ways are shut; what was written still goes.
+///
+/// A write returns once some bytes are queued, and waits only while `SELVEDGE_STREAM_BUFFER` is
+/// full. A stream that is not read holds up no other. If the peer fails, what had arrived can be
+/// read, and then reads fail with `ConnectionReset`. Errors wrap this crate's
+/// [`Error`](crate::Error).
+///
+/// [`Read`](std::io::Read) and [`Write`](std::io::Write) block, so something else must drive the
+/// worker, such as an [`Engine`](crate::Engine). Otherwise use [`driven_by`](Self::driven_by), or
+/// the `poll` calls. The `tokio` and `futures-io` features add those crates' traits.
+///
+/// ```
+/// use std::io::{Read, Write};
+/// use selvedge::{Context, Engine};
+///
+/// let engine = Engine::with_threads(&Context::new()?, 2)?;
+/// let [server, client] = engine.handles() else { unreachable!() };
+/// let listener = server.bind(80).wait()?;
+///
+/// let peer = client.peer(server.address()).wait()?;
+/// let mut stream = client.open_stream(peer, 80).wait()?;
+/// stream.write_all(b"hello")?;
+/// stream.shutdown(std::net::Shutdown::Write)?;
+///
+/// let mut text = String::new();
+/// listener.accept().wait()?.read_to_string(&mut text)?;
+/// assert_eq!(text, "hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Stream(Arc<Held>);
+
+/// The program's hold on a stream. The worker's outlasts it.
+struct Held(Arc<Ends>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        _ = self.0.shut(Shutdown::Both);
+    }
+}
+
+impl Stream {
+    fn new(ends: Arc<Ends>) -> Self {
+        Self(Arc::new(Held(ends)))
+    }
+
+    #[inline]
+    fn ends(&self) -> &Ends {
+        &self.0.0
+    }
+
+    /// The worker at the other end.
+    pub fn peer(&self) -> Peer {
+        self.ends().peer
+    }
+
+    /// The listener's port, at either end.
+    pub fn port(&self) -> u16 {
+        self.ends().port
+    }
+
+    /// How many bytes can be read without waiting.
+    pub fn available(&self) -> usize {
+        if self.ends().birth.is_inherited() { 0 } else { self.ends().incoming.unread() }
+    }
+
+    /// Ends one direction, or both, and wakes whoever waits on it.
+    ///
+    /// After `Write`, the peer reads what was queued and then 0. After `Read`, this side reads what
+    /// had arrived and then 0, and the peer's writes fail with `BrokenPipe`.
+    pub fn shutdown(&self, how: Shutdown) -> std::io::Result<()> {
+        Ok(self.ends().shut(how)?)
+    }
+
+    /// Makes reads, writes and flushes fail with `WouldBlock` instead of waiting, for every clone.
+    /// The worker's [`wait`](Worker::wait) then returns when that may have changed.
+    pub fn set_nonblocking(&self, nonblocking: bool) {
+        self.ends().is_nonblocking.store(nonblocking, Relaxed);
+    }
+
+    /// Makes a read that has waited this long fail with `TimedOut`, for every clone.
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) {
+        self.ends().reading.set_timeout(timeout);
+    }
+
+    /// The same for writes and flushes.
+    pub fn set_write_timeout(&self, timeout: Option<Duration>) {
+        self.ends().writing.set_timeout(timeout);
+    }
+
+    /// Blocking reads and writes that drive the stream's own worker while they wait.
+    pub fn driven_by<'a>(
+        &'a self,
+        worker: &'a mut Worker,
+    ) -> impl std::io::Read + std::io::Write + 'a {
+        io::Driven { ends: self.ends(), worker }
+    }
+
+    /// Reads what has arrived, or has the task woken when there is more. 0 is the end.
+    pub fn poll_read(
+        &self,
+        context: &mut task::Context<'_>,
+        room: &mut [u8],
+    ) -> Poll<std::io::Result<usize>> {
+        self.ends().poll(context, Read::into(room))
+    }
+
+    /// Queues as many bytes as fit, or has the task woken when there is room.
+    pub fn poll_write(
+        &self,
+        context: &mut task::Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<std::io::Result<usize>> {
+        self.ends().poll(context, Write(bytes))
+    }
+
+    /// Ready once the ring, the adapter or the kernel has all that was written.
+    pub fn poll_flush(&self, context: &mut task::Context<'_>) -> Poll<std::io::Result<()>> {
+        self.ends().poll(context, Flush).map_ok(drop)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Ends { peer, port, is_mapped, .. } = self.ends();
+        let path = if *is_mapped { "mapped" } else { "in frames" };
+        write!(f, "Stream({peer:?}, port {port}, {path})")
+    }
+}

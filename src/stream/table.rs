@@ -1,0 +1,247 @@
+//! A worker's streams, and whose turn it is on each link.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Release};
+
+use foldhash::HashMap;
+use selvedge_core::frame::{Header, kind};
+use selvedge_core::memory::Span;
+use selvedge_core::{Parting, Violation};
+use selvedge_transports::fork::Birth;
+
+use super::ends::{Ends, Summons};
+use super::opening::Openings;
+use super::pump::{Pump, Turn};
+use crate::settings::Tuning;
+use crate::worker::Protocol;
+use crate::{Peer, Waker};
+
+/// The most that one link is given before the others, and the program, get their turn.
+const FRAMES_PER_TURN: usize = 256;
+const BYTES_PER_TURN: usize = 256 << 10;
+
+pub(super) struct Entry {
+    pub ends: Arc<Ends>,
+    /// The peer's name for the stream.
+    pub remote: u64,
+    /// A mapped stream has none.
+    pub pump: Option<Pump>,
+    pub is_in_line: bool,
+}
+
+/// The streams that wait for one link.
+#[derive(Default)]
+struct Line {
+    turns: VecDeque<u64>,
+    /// Those whose bytes the link may still hold.
+    unflushed: Vec<Arc<Ends>>,
+}
+
+pub(crate) struct Streams {
+    pub(super) entries: BTreeMap<(Peer, u64), Entry>,
+    pub(super) openings: Openings,
+    pub(super) summons: Arc<Summons>,
+    pub(super) capacity: usize,
+    lines: HashMap<Peer, Line>,
+    /// The peers whose lines are not empty.
+    waiting: Vec<Peer>,
+}
+
+impl Streams {
+    pub fn new(tuning: &Tuning, waker: Waker, birth: Birth) -> Self {
+        let summons = Summons { streams: Default::default(), waker, birth, spin: tuning.spin };
+        Self {
+            entries: BTreeMap::new(),
+            openings: Openings::default(),
+            summons: Arc::new(summons),
+            capacity: tuning.stream_buffer,
+            lines: HashMap::default(),
+            waiting: Vec::new(),
+        }
+    }
+
+    /// Says whether there was any work.
+    #[inline(always)]
+    pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
+        let is_unused = !protocol.has_parting()
+            && self.entries.is_empty()
+            && self.waiting.is_empty()
+            && self.openings.is_empty();
+        !is_unused && self.serve_each(protocol)
+    }
+
+    #[inline(never)]
+    fn serve_each(&mut self, protocol: &mut Protocol) -> bool {
+        let mut worked = false;
+        while let Some((peer, parting)) = protocol.next_parting() {
+            self.part(protocol, peer, parting);
+            worked = true;
+        }
+        for _ in 0..self.summons.streams.len() {
+            self.summons.streams.pop().into_iter().for_each(|key| self.answer(protocol, key));
+            worked = true;
+        }
+        worked |= self.send_opens(protocol);
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.retain(|&peer| self.serve_line(protocol, peer, &mut worked));
+        self.waiting = waiting;
+        worked
+    }
+
+    /// Looks at a stream whose program has done something that the worker has to pass on.
+    fn answer(&mut self, protocol: &mut Protocol, key: (Peer, u64)) {
+        let Some(Entry { ends, remote, pump, .. }) = self.entries.get_mut(&key) else { return };
+        ends.is_summoning.swap(false, AcqRel);
+        if let Some(pump) = pump {
+            pump.report(protocol, ends);
+            return self.line_up(key);
+        }
+        // The flags are read first, so that the wake-up covers them.
+        let is_shut = ends.incoming.is_stopped() && ends.outgoing.is_finished();
+        protocol.tell(ends.peer, Header::new(kind::WAKE, *remote, 0), None);
+        if is_shut {
+            protocol.let_go(ends.peer);
+            self.entries.remove(&key);
+        }
+    }
+
+    fn line_up(&mut self, key @ (peer, id): (Peer, u64)) {
+        let Some(entry) = self.entries.get_mut(&key).filter(|entry| !entry.is_in_line) else {
+            return;
+        };
+        let line = self.lines.entry(peer).or_default();
+        if line.turns.is_empty() && line.unflushed.is_empty() {
+            self.waiting.push(peer);
+        }
+        line.turns.push_back(id);
+        entry.is_in_line = true;
+    }
+
+    /// Gives each stream a frame in turn. False once none waits for the link.
+    fn serve_line(&mut self, protocol: &mut Protocol, peer: Peer, worked: &mut bool) -> bool {
+        let Some(line) = self.lines.get_mut(&peer) else { return false };
+        let Some(longest) = protocol.room_to_carry(peer) else { return true };
+        line.note_flushed(protocol);
+        *worked = true;
+        let (mut frames, mut bytes) = (0, 0);
+        while frames < FRAMES_PER_TURN
+            && bytes < BYTES_PER_TURN
+            && let Some(id) = line.turns.pop_front()
+            && let Some(Entry { ends, pump: Some(pump), is_in_line, .. }) =
+                self.entries.get_mut(&(peer, id))
+        {
+            match pump.send(protocol, ends, longest) {
+                Turn::Sent(count) => {
+                    (frames, bytes) = (frames + 1, bytes + count);
+                    line.turns.push_back(id);
+                    line.unflushed.push(ends.clone());
+                    wake_writers(protocol, ends);
+                }
+                Turn::LinkFull => {
+                    line.turns.push_front(id);
+                    break;
+                }
+                Turn::Idle if pump.is_done() => {
+                    self.entries.remove(&(peer, id));
+                    protocol.let_go(peer);
+                }
+                Turn::Idle => *is_in_line = false,
+            }
+        }
+        if !line.unflushed.is_empty() && protocol.room_to_carry(peer).is_some() {
+            line.note_flushed(protocol);
+        }
+        !(line.turns.is_empty() && line.unflushed.is_empty())
+    }
+
+    /// # Safety
+    /// `body` must be valid for reading.
+    pub unsafe fn on_frame(
+        &mut self,
+        protocol: &mut Protocol,
+        peer: Peer,
+        (header, body): (Header, Span),
+    ) -> Result<(), Violation> {
+        if matches!(header.kind(), kind::OPEN | kind::ACCEPT | kind::REFUSE) {
+            // SAFETY: the caller's promise.
+            let [word] = unsafe { selvedge_core::words(body) }?;
+            return self.on_greeting(protocol, peer, header, word);
+        }
+        if header.kind() > kind::WAKE {
+            return Err("it sent an unknown kind of frame");
+        }
+        // A stream that this side has done with may still be spoken of.
+        let key = (peer, header.a);
+        let Some(Entry { ends, pump, .. }) = self.entries.get_mut(&key) else { return Ok(()) };
+        match (header.kind(), pump) {
+            (kind::WAKE, None) => {
+                ends.reading.tasks.wake();
+                ends.writing.tasks.wake();
+                protocol.make_news();
+            }
+            (kind::BYTES, Some(pump)) => {
+                // SAFETY: the caller's promise.
+                unsafe { pump.on_bytes(ends, body) }?;
+                wake_readers(protocol, ends);
+                pump.report(protocol, ends);
+            }
+            (kind::END, Some(_)) => {
+                ends.incoming.finish();
+                wake_readers(protocol, ends);
+            }
+            (kind::WINDOW, Some(pump)) => {
+                pump.on_window(header.b);
+                self.line_up(key);
+            }
+            (kind::STOP, Some(_)) => {
+                // The reader may have had bytes that are not yet known to have left.
+                ends.is_in_link.store(false, Release);
+                ends.outgoing.stop();
+                ends.wake_all();
+                protocol.make_news();
+                self.line_up(key);
+            }
+            _ => return Err("it sent a frame for the other kind of stream"),
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, protocol: &mut Protocol, peer: Peer, parting: Parting) {
+        let (Parting::Closing(error) | Parting::Ended(error)) = &parting;
+        self.openings.fail(protocol, peer, error);
+        let theirs = (peer, 0)..=(peer, u64::MAX);
+        if let Parting::Closing(_) = parting {
+            self.entries.range(theirs).for_each(|(_, entry)| entry.ends.close(error.clone()));
+        } else {
+            while let Some((&key, entry)) = self.entries.range(theirs.clone()).next() {
+                entry.ends.fail(error.clone());
+                self.entries.remove(&key);
+            }
+            let unflushed = self.lines.remove(&peer).into_iter().flat_map(|line| line.unflushed);
+            unflushed.for_each(|ends| ends.fail(error.clone()));
+        }
+        protocol.make_news();
+    }
+}
+
+impl Line {
+    fn note_flushed(&mut self, protocol: &mut Protocol) {
+        for ends in self.unflushed.drain(..) {
+            ends.is_in_link.store(false, Release);
+            wake_writers(protocol, &ends);
+        }
+    }
+}
+
+fn wake_readers(protocol: &mut Protocol, ends: &Ends) {
+    if ends.reading.ring(ends.incoming.readers_bell(), || true) {
+        protocol.make_news();
+    }
+}
+
+fn wake_writers(protocol: &mut Protocol, ends: &Ends) {
+    if ends.writing.ring(ends.outgoing.writers_bell(), || ends.outgoing.is_half_free()) {
+        protocol.make_news();
+    }
+}

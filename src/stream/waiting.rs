@@ -1,0 +1,201 @@
+//! The ways to wait for a stream: as a thread, as a task, or by driving its worker.
+
+use std::io;
+use std::marker::PhantomData;
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use selvedge_core::error;
+use selvedge_core::memory::Span;
+use selvedge_core::pipe::Bell;
+use selvedge_transports::fork::lock;
+use selvedge_transports::stream_memory::{sleep_on, wake_sleepers};
+
+use super::ends::Ends;
+use crate::parking::Tasks;
+use crate::worker::spin::Spin;
+use crate::{Error, ErrorKind, Worker};
+
+/// Those on this side who wait for one direction.
+pub(super) struct Waiters {
+    pub tasks: Tasks,
+    patience: Mutex<(Spin, Option<Duration>)>,
+}
+
+impl Waiters {
+    pub fn new(spin: Option<Duration>) -> Self {
+        Self { tasks: Tasks::default(), patience: Mutex::new((Spin::new(spin), None)) }
+    }
+
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        lock(&self.patience).1 = timeout;
+    }
+
+    /// Wakes those who listen to the bell, and says whether the worker was among them.
+    pub fn ring(&self, bell: &Bell, is_worth_it: impl FnOnce() -> bool) -> bool {
+        let waiters = bell.ring(is_worth_it);
+        if waiters & Bell::THREAD != 0 {
+            wake_sleepers(bell);
+        }
+        if waiters & Bell::WORKER != 0 {
+            self.tasks.wake();
+        }
+        waiters & Bell::WORKER != 0
+    }
+
+    pub fn wake_all(&self, bell: &Bell) {
+        bell.listen(Bell::THREAD | Bell::WORKER);
+        bell.ring(|| true);
+        wake_sleepers(bell);
+        self.tasks.wake();
+    }
+}
+
+/// Something to do to a stream, that may have to wait.
+pub(super) trait Attempt {
+    /// `None` if it has to wait.
+    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>>;
+    /// Whether `make` is worth another try. It takes no lock and writes nothing.
+    fn is_ready(&self, ends: &Ends) -> bool;
+    fn place<'a>(&self, ends: &'a Ends) -> (&'a Waiters, &'a Bell) {
+        (&ends.writing, ends.outgoing.writers_bell())
+    }
+}
+
+/// Invariant: the span is borrowed exclusively for `'a`.
+pub(super) struct Read<'a>(Span, PhantomData<&'a mut [u8]>);
+pub(super) struct Write<'a>(pub &'a [u8]);
+pub(super) struct Flush;
+
+impl<'a> Read<'a> {
+    #[inline]
+    pub fn into(room: &'a mut [u8]) -> Self {
+        Self(Span::new(room.as_mut_ptr(), room.len()), PhantomData)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn into_unfilled(room: &'a mut [std::mem::MaybeUninit<u8>]) -> Self {
+        Self(Span::new(room.as_mut_ptr().cast(), room.len()), PhantomData)
+    }
+}
+
+impl Attempt for Read<'_> {
+    #[inline]
+    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+        // SAFETY: the type's invariant.
+        unsafe { ends.try_read(self.0) }
+    }
+
+    #[inline]
+    fn is_ready(&self, ends: &Ends) -> bool {
+        ends.is_readable()
+    }
+
+    fn place<'a>(&self, ends: &'a Ends) -> (&'a Waiters, &'a Bell) {
+        (&ends.reading, ends.incoming.readers_bell())
+    }
+}
+
+impl Attempt for Write<'_> {
+    #[inline]
+    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+        ends.try_write(self.0)
+    }
+
+    #[inline]
+    fn is_ready(&self, ends: &Ends) -> bool {
+        ends.is_writable()
+    }
+}
+
+impl Attempt for Flush {
+    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+        // The other way round, a reader that took the last bytes and left in between would fail it.
+        let is_cut_off = ends.is_cut_off();
+        if ends.is_flushed() { Some(Ok(0)) } else { is_cut_off.then(|| Err(ends.broken())) }
+    }
+
+    fn is_ready(&self, ends: &Ends) -> bool {
+        ends.is_flushed() || ends.is_cut_off()
+    }
+}
+
+#[cold]
+fn timed_out(ends: &Ends) -> io::Error {
+    let text = format!("the stream on port {} was not ready within its timeout", ends.port);
+    error::about(ends.peer, ErrorKind::TimedOut, text).into()
+}
+
+impl Ends {
+    pub fn poll(
+        &self,
+        context: &task::Context<'_>,
+        attempt: impl Attempt,
+    ) -> Poll<io::Result<usize>> {
+        self.birth.check()?;
+        let result = attempt.make(self).or_else(|| {
+            let (waiters, bell) = attempt.place(self);
+            waiters.tasks.add(context.waker());
+            bell.listen(Bell::WORKER);
+            attempt.make(self)
+        });
+        result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
+    }
+
+    /// Blocks as the stream's settings say. With a worker, it drives that instead of sleeping.
+    #[inline]
+    pub fn block(
+        &self,
+        mut worker: Option<&mut Worker>,
+        attempt: impl Attempt,
+    ) -> io::Result<usize> {
+        self.birth.check()?;
+        let mut give_up = None;
+        loop {
+            if let Some(result) = attempt.make(self) {
+                return Ok(result?);
+            }
+            let (waiters, bell) = attempt.place(self);
+            let is_ready = || attempt.is_ready(self);
+            let asks_worker = || {
+                bell.listen(Bell::WORKER);
+                is_ready()
+            };
+            if self.is_nonblocking.load(Relaxed) {
+                if asks_worker() {
+                    continue;
+                }
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            let (spin, timeout) = *lock(&waiters.patience);
+            if let Some(timeout) = timeout {
+                give_up = give_up.or_else(|| Instant::now().checked_add(timeout));
+            }
+            let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
+            let is_in_time = match &mut worker {
+                Some(worker) => worker.wait_until(left(), |_| is_ready() || asks_worker()),
+                None if spin.poll_until(left(), !self.is_mapped, is_ready) => {
+                    if spin.is_reduced() {
+                        lock(&waiters.patience).0.paid();
+                    }
+                    true
+                }
+                None if left() == Some(Duration::ZERO) => false,
+                None => {
+                    lock(&waiters.patience).0.slept();
+                    let word = bell.listen(Bell::THREAD);
+                    if !is_ready() {
+                        sleep_on(bell, word, left());
+                    }
+                    true
+                }
+            };
+            if !is_in_time {
+                return Err(timed_out(self));
+            }
+        }
+    }
+}
