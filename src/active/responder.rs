@@ -16,8 +16,8 @@ pub(super) type Sequels = Slab<(Sequel, Option<Caller>)>;
 /// What a handler can do with its worker: send, reply, and take its message's payload.
 ///
 /// Its sends take any length, never wait and have no completion. What the link cannot take yet is
-/// queued, in order. They fail only for bad input, or a peer that has gone; a later failure shows
-/// as the peer's [`Event`](crate::Event).
+/// queued, in order. They fail for bad input, for a peer that has gone, and for one that has left
+/// 262,144 of them queued. A later failure shows as the peer's [`Event`](crate::Event).
 pub struct Responder<'a> {
     pub(super) protocol: &'a mut Protocol,
     pub(super) sequels: &'a mut Sequels,

@@ -7,7 +7,6 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use super::dispatch::parse_offer;
-use super::ops::Owner;
 use super::peers::PeerState;
 use super::{Protocol, Violation};
 use crate::active::{Excuse, active_status, caller_of};
@@ -95,9 +94,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Sends with no completion.
     pub fn post_active(&mut self, active: Active<'_>, memory: M) -> Result<(), Error> {
-        let send = self.start_for(Owner::Nobody, 0, memory, active.status(0));
-        self.queue_active(send, active.header);
-        self.watch_posted(send, active.deadline)
+        self.post_by(active.status(0), active.deadline, memory, |protocol, send| {
+            protocol.queue_active(send, active.header);
+        })
     }
 
     #[inline(never)]

@@ -122,9 +122,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn post_on_own_channel(&mut self, status: Status, memory: M) -> Result<(), Error> {
-        let send = self.start_for(Owner::Nobody, 0, memory, status);
-        self.prepare_send(send, false);
-        self.enqueue(send);
-        self.watch_posted(send, None)
+        self.post_by(status, None, memory, |protocol, send| {
+            protocol.prepare_send(send, false);
+            protocol.enqueue(send);
+        })
     }
 }

@@ -7,7 +7,11 @@ use super::{Finished, Protocol, Target};
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Claim, Envelope, Error, Peer, Request, Selector, Status};
+use crate::{Claim, Envelope, Error, ErrorKind, Peer, Request, Selector, Status, error};
+
+/// The most sends with no completion that may be unfinished for one peer. Nothing else would stop
+/// a peer that sends to a handler, and never reads its answers, from using up this side's memory.
+const MAX_POSTED: usize = 1 << 18;
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
@@ -30,17 +34,31 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Sends with no completion.
     pub fn post(&mut self, envelope: Envelope, memory: M) -> Result<(), Error> {
-        let send = self.start_for(Owner::Nobody, 0, memory, envelope.status(0));
-        self.queue_send(send, envelope.synchronous);
-        self.watch_posted(send, envelope.deadline)
+        self.post_by(envelope.status(0), envelope.deadline, memory, |protocol, send| {
+            protocol.queue_send(send, envelope.synchronous);
+        })
     }
 
-    /// Gives the error of a send with no completion that was refused outright.
-    pub(super) fn watch_posted(
+    /// Has `queue` start a send with no completion. It fails only if that refuses it outright.
+    pub(super) fn post_by(
         &mut self,
-        send: u32,
+        status: Status,
         deadline: Option<Instant>,
+        memory: M,
+        queue: impl FnOnce(&mut Self, u32),
     ) -> Result<(), Error> {
+        let state = self.peers.require(status.peer)?;
+        if state.out.posted >= MAX_POSTED {
+            let text = format!(
+                "{MAX_POSTED} replies and handlers' sends are queued for {}; it has to make \
+                 progress, and receive what it is sent",
+                state.name
+            );
+            return Err(error::about(status.peer, ErrorKind::OutOfMemory, text));
+        }
+        self.peers[status.peer.slot()].out.posted += 1;
+        let send = self.start_for(Owner::Nobody, 0, memory, status);
+        queue(self, send);
         self.watch(self.ops[send].request, deadline);
         let error = self.ops[send].error.clone();
         self.settle_own();
@@ -80,9 +98,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     fn settle_each(&mut self) -> bool {
         while let Some(slot) = self.ops.slots.pop_front(&mut self.ops.done_own) {
-            let (owner, finished) = (self.ops[slot].owner, self.ops.release(slot));
+            let (owner, peer) = (self.ops[slot].owner, self.ops[slot].status.peer);
+            let finished = self.ops.release(slot);
             if owner == Owner::Call {
                 self.on_call_part(finished);
+            } else if let Some(state) = self.peers.get_mut(peer) {
+                state.out.posted -= 1;
             }
         }
         true

@@ -104,6 +104,8 @@ pub(super) struct Outbound {
     pub batched: List,
     pub offered: List,
     pub offered_count: usize,
+    /// Unfinished sends that have no completion.
+    pub posted: usize,
     pub flushes: List,
     /// How many of our messages the peer says that it has.
     pub acknowledged: u64,
