@@ -75,7 +75,7 @@ impl Worker {
 
     /// How a peer is reached and why, once it has had a link.
     pub fn path(&self, peer: Peer) -> Option<Path> {
-        self.network.path(peer).cloned()
+        self.network.path(peer)
     }
 
     /// What has crossed a peer's link, or `None` if the peer ended long ago.

@@ -14,7 +14,7 @@ use crate::handshake::{Carrier, Established, Goal, Outcome};
 use crate::host::explain;
 use crate::identity::WorkerId;
 use crate::path::size_ranges;
-use crate::{Address, Method, Path, Transport, socket, tcp};
+use crate::{Address, Method, PassedOver, Path, Transport, socket, tcp};
 
 impl<M: Memory> Network<M> {
     /// The handle for the worker at `address`. The link is made on first use.
@@ -36,8 +36,14 @@ impl<M: Memory> Network<M> {
         peer
     }
 
-    pub fn path(&self, peer: Peer) -> Option<&Path> {
-        self.roster.get(peer)?.path.as_ref()
+    pub fn path(&self, peer: Peer) -> Option<Path> {
+        let mut path = self.roster.get(peer)?.path.clone()?;
+        // The ring may have been given up since the link was made.
+        if let (Transport::Uring, Some(why)) = (path.transport, self.tcp.known_uring_excuse()) {
+            path.passed_over.push(PassedOver { transport: path.transport, reason: why.clone() });
+            path.transport = Transport::Epoll;
+        }
+        Some(path)
     }
 
     pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {

@@ -7,6 +7,7 @@
 //! The ring cannot wake a sleeper promptly, so a parked link's socket is in the epoll set as well.
 
 use std::io;
+use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -14,6 +15,7 @@ use selvedge_core::memory::Memory;
 use selvedge_core::{Peer, Protocol};
 
 use super::link::{PATIENCE, Reader};
+use super::moves::{KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{TcpLink, Uring};
 use crate::any_link::{AnyLink, Kind};
@@ -33,6 +35,8 @@ pub(crate) struct Driver {
     poller: Poller,
     /// Made for the first link. The error is why epoll is used.
     uring: Option<Result<Uring, String>>,
+    /// Counted only if the settings allow epoll.
+    moves: Option<Moves>,
     links: usize,
     /// The keys of the links that are reading their own sockets.
     polled: Vec<u64>,
@@ -55,13 +59,19 @@ fn find<'a, M: Memory>(
 impl Driver {
     pub fn new(poller: Poller, config: &Config) -> Self {
         let uring = (!config.allows(Transport::Uring)).then(|| Err(TURNED_OFF.into()));
-        Self { poller, uring, links: 0, polled: Vec::new(), last_heard: 0, streak: 0 }
+        let moves = config.allows(Transport::Epoll).then(Moves::default);
+        Self { poller, uring, moves, links: 0, polled: Vec::new(), last_heard: 0, streak: 0 }
     }
 
     /// Why io_uring is not used, if it is not.
     pub fn uring_excuse(&mut self) -> Option<String> {
         let poller = &self.poller;
         self.uring.get_or_insert_with(|| open_ring(poller)).as_ref().err().cloned()
+    }
+
+    /// Like `uring_excuse`, but it makes no ring to find out.
+    pub fn known_uring_excuse(&self) -> Option<&String> {
+        self.uring.as_ref()?.as_ref().err()
     }
 
     #[inline]
@@ -188,7 +198,8 @@ impl Driver {
         roster: &Roster,
     ) -> bool {
         if matches!(&self.uring, Some(Ok(uring)) if !uring.is_on_its_thread()) {
-            self.replace_ring(protocol, roster, open_ring(&self.poller));
+            let next = self.ring_for_new_thread();
+            self.replace_ring(protocol, roster, next);
         }
         let mut at = 0;
         while let Some(&key) = self.polled.get(at) {
@@ -216,7 +227,7 @@ impl Driver {
             let entered = if uring.needs_enter() { uring.enter() } else { Ok(()) };
             if let Err(cause) = entered {
                 let next = match cause.raw_os_error() {
-                    Some(libc::EEXIST) => open_ring(&self.poller),
+                    Some(libc::EEXIST) => self.ring_for_new_thread(),
                     _ => Err(format!("io_uring stopped working ({cause})")),
                 };
                 self.replace_ring(protocol, roster, next);
@@ -282,6 +293,15 @@ impl Driver {
                 cause => link.end(Some(Errno::from_raw_os_error(cause))),
             },
         }
+    }
+
+    #[cold]
+    fn ring_for_new_thread(&mut self) -> Result<Uring, String> {
+        if self.moves.as_mut().is_some_and(|moves| moves.count(Instant::now())) {
+            crate::note!(Info, "TCP uses epoll: {KEEPS_MOVING}");
+            return Err(KEEPS_MOVING.into());
+        }
+        open_ring(&self.poller)
     }
 
     /// Moves every link to another ring, or to epoll. The old ring's finished receives are kept,

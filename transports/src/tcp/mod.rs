@@ -2,6 +2,7 @@
 
 mod driver;
 mod link;
+mod moves;
 mod uring;
 
 pub(crate) use driver::Driver;
