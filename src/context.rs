@@ -1,11 +1,12 @@
 //! What a process's threads share.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::Arc;
 
 use selvedge_core::error;
-use selvedge_topology::host::Host as Machine;
-use selvedge_transports::Host;
+use selvedge_topology::host::{Host as Machine, Policy, Seat};
+use selvedge_transports::fork::{Parental, PerProcess};
+use selvedge_transports::{Config, Host};
 
 use crate::settings::{self, Given, Tuning};
 use crate::{
@@ -15,15 +16,19 @@ use crate::{
 /// Owns the settings, the topology, the RDMA adapters and the buffer allocator, and makes workers.
 ///
 /// Clones are cheap, and refer to the same context.
+///
+/// A forked child may go on using it. There it keeps its settings and starts afresh in all else, so
+/// the child's workers and buffers have nothing in common with the parent's.
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
 
 struct Shared {
-    host: Arc<Host>,
+    config: Config,
+    host: PerProcess<Arc<Host>>,
     tuning: Tuning,
     settings: Vec<Setting>,
     /// Loading it takes milliseconds, and a program that pins nothing never needs it.
-    machine: OnceLock<Machine>,
+    machine: PerProcess<Machine>,
 }
 
 /// Gives a [`Context`] the program's own settings.
@@ -62,12 +67,10 @@ impl Builder {
     /// Reads the environment and checks every setting.
     pub fn build(self) -> Result<Context, Error> {
         let (values, settings) = settings::load(&self.given, std::env::vars_os())?;
-        // A model of its own, since this may be asked first on a thread with few CPUs allowed.
-        let machine = LazyLock::new(Machine::detect);
-        let distance = move |adapter: &str| machine.distance_from_here(adapter);
-        let host = Arc::new(Host::new(values.config, Box::new(distance))?);
-        let shared = Shared { host, tuning: values.tuning, settings, machine: OnceLock::new() };
-        Ok(Context(Arc::new(shared)))
+        let (config, tuning, (host, machine)) = (values.config, values.tuning, Default::default());
+        let context = Context(Arc::new(Shared { config, host, tuning, settings, machine }));
+        context.host()?;
+        Ok(context)
     }
 }
 
@@ -88,14 +91,25 @@ impl Context {
     }
 
     pub(crate) fn worker_on(&self, numa_node: Option<usize>) -> Result<Worker, Error> {
-        Worker::new(self.0.host.clone(), &self.0.tuning, numa_node)
+        Worker::new(self.host()?.clone(), &self.0.tuning, numa_node)
+    }
+
+    fn host(&self) -> Result<&Arc<Host>, Error> {
+        self.0.host.get_or_try_init(|| {
+            // A model of its own, since this may be asked first on a thread with few CPUs allowed.
+            let machine = PerProcess::new();
+            let distance = move |adapter: &str| {
+                machine.get_or_init(Machine::detect).distance_from_here(adapter)
+            };
+            Host::new(self.0.config.clone(), Box::new(distance)).map(Arc::new)
+        })
     }
 
     /// Allocates `len` zeroed bytes that this context's workers can send and receive fastest.
     ///
     /// It takes a lock and touches every page, so reuse buffers where speed matters.
     pub fn allocate(&self, len: usize) -> Result<SharedBuffer, Error> {
-        let arena = self.0.host.arena.as_ref().map_err(String::clone);
+        let arena = self.host()?.arena.as_ref().map_err(String::clone);
         let block = arena.and_then(|arena| arena.allocate(len).map_err(|cause| cause.to_string()));
         block.map(|block| SharedBuffer::new(block, len)).map_err(|cause| {
             error::new(
@@ -112,7 +126,7 @@ impl Context {
 
     /// Tries each transport, best first, and says whether this process can use it.
     pub fn transports(&self) -> Vec<Availability> {
-        self.0.host.availability()
+        self.host().map_or_else(|cause| Host::unavailability(&cause), |host| host.availability())
     }
 
     /// The machine, and the part of it that this process may use.
@@ -127,7 +141,17 @@ impl Context {
     /// Places the calling thread as an [`Engine`](crate::Engine) places its own, following
     /// `SELVEDGE_PIN`. Make the thread's worker afterwards, so that its memory is local.
     pub fn pin_thread(&self) -> Result<Placement, Error> {
-        let seat = self.machine().place(&self.0.tuning.pin, self.0.host.adapter().as_deref());
+        let policy = &self.0.tuning.pin;
+        // These two open the adapters and load the topology, which an unpinned thread can spare.
+        let needs = match policy {
+            Policy::Off => None,
+            _ => Some((self.machine(), self.host()?.adapter())),
+        };
+        let place = || match needs {
+            Some((machine, adapter)) => machine.place(policy, adapter.as_deref()),
+            None => Ok(Seat::turned_off()),
+        };
+        let seat = Parental::new(place, Seat::descriptors);
         let seat =
             seat.map_err(|cause| error::new(ErrorKind::InvalidSetting, cause.to_string()))?;
         seat.occupy().map_err(|cause| {

@@ -17,6 +17,10 @@ use crate::room::Room;
 /// length, which a send sends, and a capacity, which a receive may fill. Any slice of it is sent
 /// in the same way, whether borrowed, split off, or made from its [`Bytes`].
 ///
+/// A forked child may write, send and drop the buffers that it inherits, and the parent sees none
+/// of that. They are no snapshot, though: a page that the child has not written yet follows the
+/// parent's.
+///
 /// ```
 /// let context = selvedge::Context::new()?;
 /// let mut buffer = context.allocate(1 << 20)?;

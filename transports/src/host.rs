@@ -43,6 +43,11 @@ pub(crate) fn explain(cause: impl Into<io::Error>) -> String {
     }
 }
 
+/// The candidates, unless the locked-memory limit rules them all out.
+fn usable(candidates: Result<Vec<Candidate>, String>) -> Result<Vec<Candidate>, String> {
+    candidates.and_then(|candidates| verbs::memory_excuse().map_or(Ok(candidates), Err))
+}
+
 impl Host {
     pub fn new(config: Config, distance: Distance) -> Result<Self, Error> {
         let adapters = Adapters::default();
@@ -98,7 +103,7 @@ impl Host {
 
     /// Why this process cannot use verbs with any peer, if it cannot.
     pub(crate) fn verbs_excuse(&self) -> Option<String> {
-        self.candidates_by(|_| 0).err().or_else(verbs::memory_excuse)
+        usable(self.candidates_by(|_| 0)).err()
     }
 
     /// The adapter or interface that traffic between hosts is likeliest to use.
@@ -110,9 +115,12 @@ impl Host {
     /// Tries each transport.
     pub fn availability(&self) -> Vec<Availability> {
         let check = |&transport: &Transport| {
+            let mut adapters = Vec::new();
             let unusable = match transport {
                 Transport::Shm => self.shm_excuse(),
-                Transport::Verbs => self.verbs_excuse(),
+                Transport::Verbs => usable(self.rdma_candidates())
+                    .map(|ports| adapters.extend(ports.iter().map(Candidate::to_string)))
+                    .err(),
                 _ if !self.config.allows(transport) => Some(TURNED_OFF.into()),
                 Transport::Uring => tcp::Uring::new().err(),
                 _ => None,
@@ -127,12 +135,17 @@ impl Host {
                 Transport::Verbs => verbs::size_ranges(&self.config, verbs::may_register()),
                 _ => tcp::size_ranges(&self.config),
             };
-            let has_ports = transport == Transport::Verbs && unusable.is_none();
-            let ports =
-                has_ports.then(|| self.rdma_candidates().ok()).flatten().unwrap_or_default();
-            let adapters = ports.iter().map(Candidate::to_string).collect();
             Availability { transport, unusable, sizes, adapters }
         };
         Transport::CHOICES.iter().map(check).collect()
+    }
+
+    /// The availability in a process for which no host could be made.
+    pub fn unavailability(cause: &Error) -> Vec<Availability> {
+        let refuse = |&transport| {
+            let (sizes, adapters) = Default::default();
+            Availability { transport, unusable: Some(cause.to_string()), sizes, adapters }
+        };
+        Transport::CHOICES.iter().map(refuse).collect()
     }
 }

@@ -16,6 +16,7 @@ mod network;
 mod path;
 mod poller;
 mod shm;
+pub mod signals;
 mod socket;
 pub mod stream_memory;
 mod tcp;

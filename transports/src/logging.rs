@@ -1,10 +1,12 @@
 //! Diagnostics. They always go to the `log` crate, and to standard error if a setting asks.
 
 use std::fmt;
-use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use log::{Level, LevelFilter};
+use rustix::io::retry_on_intr;
+
+use crate::signals::without_sigpipe;
 
 static TO_STDERR: AtomicUsize = AtomicUsize::new(LevelFilter::Off as usize);
 
@@ -19,7 +21,9 @@ pub fn write(level: Level, text: fmt::Arguments<'_>) {
     if level as usize <= TO_STDERR.load(Ordering::Relaxed) {
         let line = format!("selvedge: {}: {text}\n", level.as_str().to_ascii_lowercase());
         // One write keeps the line whole among other processes', and failure is no one's concern.
-        _ = std::io::stderr().write_all(line.as_bytes());
+        // It goes past the standard library's lock, which a fork can leave held.
+        let stderr = std::io::stderr();
+        without_sigpipe(|| retry_on_intr(|| rustix::io::write(&stderr, line.as_bytes())).map(drop));
     }
 }
 

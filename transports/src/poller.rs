@@ -1,5 +1,6 @@
 //! A worker's one descriptor: an epoll set of everything that can need its attention.
 
+use std::convert::Infallible;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,6 +9,8 @@ use std::sync::Arc;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::net::{Shutdown, shutdown};
+
+use crate::fork::Parental;
 
 /// What a descriptor is for. The numbers are an index, an attempt's id or a link's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,14 +68,14 @@ impl Token {
 }
 
 #[derive(Clone)]
-pub(crate) struct Poller(Arc<OwnedFd>);
+pub(crate) struct Poller(Arc<Parental<OwnedFd>>);
 
 pub(crate) const EVENTS_PER_WAIT: usize = 64;
 pub(crate) type EventSpace = [MaybeUninit<epoll::Event>; EVENTS_PER_WAIT];
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(epoll::create(CreateFlags::CLOEXEC)?)))
+        Ok(Self(Arc::new(Parental::open(|| epoll::create(CreateFlags::CLOEXEC))?)))
     }
 
     /// For a descriptor that lives as long as the poller, or until `remove`.
@@ -109,16 +112,23 @@ impl AsFd for Poller {
     }
 }
 
-/// A descriptor that leaves the poller, and is shut down, before it closes. While a forked child
-/// holds a copy, closing alone would leave it in the poller, and tell the other end nothing.
+/// A descriptor that leaves the poller, and is shut down, before it closes. A child that is on its
+/// way to `exec` may hold a copy, and then closing alone would leave it in the poller, and tell the
+/// other end nothing.
 pub(crate) struct Watched {
-    fd: OwnedFd,
+    fd: Parental<OwnedFd>,
     poller: Option<Poller>,
 }
 
 impl Watched {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { fd, poller: None }
+        let Ok(watched) = Self::open(|| Ok::<_, Infallible>(fd));
+        watched
+    }
+
+    /// Unlike `new`, this leaves no moment at which a forked child could keep the descriptor.
+    pub fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+        Ok(Self { fd: Parental::open(open)?, poller: None })
     }
 
     pub fn watch(&mut self, poller: &Poller, token: Token, flags: EventFlags) -> io::Result<()> {
@@ -150,6 +160,9 @@ impl AsFd for Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
+        if self.fd.is_inherited() {
+            return;
+        }
         self.unwatch();
         // It fails if this is no socket, or has no connection to end.
         _ = shutdown(&self.fd, Shutdown::Both);

@@ -1,20 +1,21 @@
 //! Opens the sockets that connections start on. All are non-blocking and close on exec.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    self, AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
 use selvedge_core::{Error, ErrorKind, error};
 
 use crate::Config;
 use crate::identity::WorkerId;
 use crate::path::PEER_LEFT;
+use crate::poller::Watched;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
@@ -39,17 +40,18 @@ impl Endpoint {
         !matches!(self, Self::Tcp(_))
     }
 
-    fn open(&self) -> io::Result<(OwnedFd, SocketAddrAny)> {
+    fn open(&self) -> io::Result<(Watched, SocketAddrAny)> {
         let address: SocketAddrAny = match self {
             Self::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?.into(),
             Self::File(path) => SocketAddrUnix::new(path)?.into(),
             Self::Tcp(address) => (*address).into(),
         };
-        Ok((net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?, address))
+        let family = address.address_family();
+        Ok((Watched::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?, address))
     }
 
     /// Starts to connect. A Unix socket is connected on return.
-    pub fn connect(&self) -> io::Result<OwnedFd> {
+    pub fn connect(&self) -> io::Result<Watched> {
         let (socket, address) = self.open()?;
         match net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
@@ -57,7 +59,7 @@ impl Endpoint {
         }
     }
 
-    pub fn listen(&self) -> io::Result<OwnedFd> {
+    pub fn listen(&self) -> io::Result<Watched> {
         let (socket, address) = self.open()?;
         if !self.is_unix() {
             sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -82,8 +84,13 @@ impl fmt::Display for Endpoint {
 }
 
 /// Accepts a connection, and gives the dialler's IP address if it has one.
-pub(crate) fn accept(listener: impl AsFd) -> Result<(OwnedFd, Option<IpAddr>), Errno> {
-    let (socket, from) = net::acceptfrom_with(listener, FLAGS)?;
+pub(crate) fn accept(listener: impl AsFd) -> Result<(Watched, Option<IpAddr>), Errno> {
+    let mut from = None;
+    let socket = Watched::open(|| {
+        let socket;
+        (socket, from) = net::acceptfrom_with(listener, FLAGS)?;
+        Ok::<_, Errno>(socket)
+    })?;
     let from = from.and_then(|from| SocketAddr::try_from(from).ok());
     Ok((socket, from.map(|from| from.ip().to_canonical())))
 }
@@ -124,6 +131,24 @@ pub(crate) fn watch_liveness(socket: impl AsFd, timeout: Duration) -> io::Result
     // This also bounds a connect, which must outlast one lost SYN.
     let limit = limit.max(Duration::from_millis(1500));
     Ok(sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?)
+}
+
+/// What a link's idle connection says. Anything at all on it is news.
+pub(crate) enum Parting {
+    Left,
+    Failed(String),
+}
+
+/// Reads an idle connection, and stops watching it once it has spoken.
+pub(crate) fn read_idle(socket: &mut Watched, peer_timeout: Duration) -> Option<Parting> {
+    let parting = match net::recv(&*socket, &mut [0; 1], RecvFlags::DONTWAIT) {
+        Err(Errno::AGAIN | Errno::INTR) => return None,
+        Ok((0, _)) => Parting::Left,
+        Ok(_) => Parting::Failed("it sent bytes on its idle connection".into()),
+        Err(cause) => Parting::Failed(describe_failure(cause, peer_timeout)),
+    };
+    socket.unwatch();
+    Some(parting)
 }
 
 /// What a connection's error says about the peer, as a phrase.

@@ -8,6 +8,8 @@ use std::{fmt, io};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::fork::Parental;
+
 const WOKEN: u8 = 1;
 const ASLEEP: u8 = 2;
 
@@ -17,19 +19,19 @@ pub struct Waker(Arc<Shared>);
 
 struct Shared {
     state: AtomicU8,
-    event: OwnedFd,
+    event: Parental<OwnedFd>,
 }
 
 impl Waker {
     pub(crate) fn new() -> io::Result<Self> {
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let event = Parental::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
         Ok(Self(Arc::new(Shared { state: AtomicU8::new(0), event })))
     }
 
     /// Ends the worker's current wait, or its next one. What this thread did before the call is
-    /// visible to the worker's thread afterwards.
+    /// visible to the worker's thread afterwards. In a forked child it does nothing.
     pub fn wake(&self) {
-        if self.0.state.swap(WOKEN, AcqRel) & ASLEEP != 0 {
+        if self.0.state.swap(WOKEN, AcqRel) & ASLEEP != 0 && !self.0.event.is_inherited() {
             // A full counter is readable already.
             _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
         }

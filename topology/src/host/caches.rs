@@ -1,7 +1,6 @@
 //! Cache sizes, for defaults that must not wait for hwloc to load.
 
 use std::path::Path;
-use std::sync::OnceLock;
 
 use super::sysfs;
 
@@ -14,9 +13,8 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// The caches of CPU 0. The first call reads a few sysfs files, and later calls nothing.
+    /// The caches of CPU 0. It reads a few sysfs files.
     pub fn detect() -> Caches {
-        static DETECTED: OnceLock<Caches> = OnceLock::new();
-        *DETECTED.get_or_init(|| sysfs::caches(Path::new("/sys"), 0))
+        sysfs::caches(Path::new("/sys"), 0)
     }
 }

@@ -10,6 +10,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
@@ -25,8 +26,14 @@ pub(super) struct Namespace(String);
 /// Released on drop. The core goes first, so that it never looks idle while its name is held.
 #[derive(Debug)]
 pub(super) struct Claim {
-    _core: Option<UnixDatagram>,
-    _slot: UnixDatagram,
+    core: Option<UnixDatagram>,
+    slot: UnixDatagram,
+}
+
+impl Claim {
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.core.iter().chain([&self.slot]).map(AsFd::as_fd)
+    }
 }
 
 impl Namespace {
@@ -66,7 +73,7 @@ impl Namespace {
                     continue;
                 }
             }
-            return Ok(Some((choice, Claim { _core: core_socket, _slot: slot_socket })));
+            return Ok(Some((choice, Claim { core: core_socket, slot: slot_socket })));
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
@@ -20,8 +22,36 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const INTRUSIVE_COMPONENTS: [&str; 7] =
     ["x86", "cuda", "gl", "levelzero", "nvml", "opencl", "rsmi"];
 
+/// How many threads are inside hwloc, and above that the id of their process.
+static VISITORS: AtomicU64 = AtomicU64::new(0);
+
+/// hwloc has a process-wide lock, which a child finds held if another thread had it at the fork.
+/// Making the fork wait instead could deadlock, as hwloc unloads its plugins.
+struct Visit;
+
+impl Visit {
+    fn begin() -> Result<Visit> {
+        let process = u64::from(std::process::id());
+        let join = |visitors: u64| {
+            let count = visitors & u64::from(u32::MAX);
+            (count == 0 || visitors >> 32 == process).then_some(process << 32 | (count + 1))
+        };
+        match VISITORS.fetch_update(SeqCst, SeqCst, join) {
+            Ok(_) => Ok(Visit),
+            Err(_) => Err("another thread was using it when this process was forked".into()),
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        VISITORS.fetch_sub(1, SeqCst);
+    }
+}
+
 /// Reads this machine, or the one in `HWLOC_SYNTHETIC` or `HWLOC_XMLFILE`.
 pub(super) fn detect(affinity: Option<&[usize]>) -> Result<Machine> {
+    let _visit = Visit::begin()?;
     let mut builder = Topology::builder();
     for name in INTRUSIVE_COMPONENTS {
         // Naming a component that is not installed fails and consumes the builder, so try a spare.

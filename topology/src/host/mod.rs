@@ -73,7 +73,7 @@ impl Host {
     /// not affect the choice. [`Policy::Auto`] and [`Policy::Off`] never fail.
     pub fn place(&self, policy: &Policy, adapter: Option<&str>) -> Result<Seat, PlaceError> {
         let listed = match policy {
-            Policy::Off => return Ok(Seat::unpinned("SELVEDGE_PIN is off", "to auto or on")),
+            Policy::Off => return Ok(Seat::turned_off()),
             Policy::Auto => return Ok(self.place_if_it_helps(adapter)),
             Policy::On => None,
             Policy::Cpus(cpus) => Some(self.check_allowed(cpus)?),

@@ -1,6 +1,7 @@
 //! The place given to one thread, and its explanation.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use super::choice::{Choice, Distance};
 use super::claim::Claim;
@@ -19,10 +20,15 @@ struct Pin {
     cpu: Cpu,
     is_real: bool,
     keep_memory_policy: bool,
-    _claim: Claim,
+    claim: Claim,
 }
 
 impl Seat {
+    /// What [`Policy::Off`](super::Policy::Off) gives, on any machine.
+    pub fn turned_off() -> Seat {
+        Seat::unpinned("SELVEDGE_PIN is off", "to auto or on")
+    }
+
     pub(super) fn unpinned(why: &str, setting: &str) -> Seat {
         let reason = format!("not pinned because {why}; to pin, set SELVEDGE_PIN {setting}");
         Seat { pin: None, reason }
@@ -33,7 +39,7 @@ impl Seat {
             cpu: choice.cpu,
             is_real: host.machine.is_real,
             keep_memory_policy: host.launcher_set_memory_policy,
-            _claim: claim,
+            claim,
         };
         Seat { reason: explain(choice, pin.is_real), pin: Some(pin) }
     }
@@ -51,6 +57,11 @@ impl Seat {
     /// One sentence that says why this CPU, or why none and what to set.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+
+    /// The claim lasts for as long as any process has one of these open.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.pin.iter().flat_map(|pin| pin.claim.descriptors()).collect()
     }
 
     /// Binds the calling thread to the CPU, and makes it prefer the memory of that NUMA node.

@@ -29,8 +29,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(socket: OwnedFd, unix: bool) -> Self {
-        let socket = Watched::new(socket);
+    pub fn new(socket: Watched, unix: bool) -> Self {
         Self { socket, unix, bytes: [0; LEN], filled: 0, files: Vec::new(), lost_files: false }
     }
 

@@ -3,7 +3,6 @@
 use std::fs::Permissions;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
@@ -57,7 +56,7 @@ impl Listeners {
 
     /// Gives the port, if it is a TCP socket.
     fn open(&mut self, endpoint: Endpoint, door: Door) -> io::Result<u16> {
-        let mut listener = Listener { socket: Watched::new(endpoint.listen()?), endpoint, door };
+        let mut listener = Listener { socket: endpoint.listen()?, endpoint, door };
         if let Endpoint::File(path) = &listener.endpoint {
             // The folder's rights and the handshake decide who gets in, and not the umask.
             std::fs::set_permissions(path, Permissions::from_mode(0o666))?;
@@ -167,7 +166,7 @@ impl Listeners {
     }
 
     /// A new socket, its door, and its dialler's IP address unless it is a Unix socket.
-    pub(super) fn accept(&self, number: u64) -> Result<(OwnedFd, Door, Option<IpAddr>), Errno> {
+    pub(super) fn accept(&self, number: u64) -> Result<(Watched, Door, Option<IpAddr>), Errno> {
         let listener = self.all.get(number as usize).ok_or(Errno::AGAIN)?;
         socket::accept(&listener.socket).map(|(socket, from)| (socket, listener.door, from))
     }

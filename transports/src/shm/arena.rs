@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use selvedge_core::memory::Span;
 
 use super::mapping::{Mapping, create_file, file_size_limit, sealed_len};
+use crate::fork::{Parental, lock};
 use crate::verbs::Registrations;
 
 const FIRST_SEGMENT: usize = 64 << 20;
@@ -28,8 +29,9 @@ fn segment_of(offset: usize) -> usize {
 }
 
 pub struct Arena {
-    file: OwnedFd,
-    segments: [OnceLock<Mapping>; SEGMENTS],
+    /// They are dropped before the file.
+    segments: [OnceLock<Parental<Mapping>>; SEGMENTS],
+    file: Parental<OwnedFd>,
     free: Mutex<FreeRuns>,
     /// The blocks that are in use, by offset.
     blocks: Mutex<BTreeMap<usize, Arc<Registrations>>>,
@@ -102,7 +104,7 @@ unsafe impl Sync for Block {}
 impl Arena {
     pub(crate) fn new() -> io::Result<Self> {
         let len = (segment_start(SEGMENTS) as u64).min(file_size_limit());
-        let file = create_file("selvedge-buffers", len)?;
+        let file = Parental::open(|| create_file("selvedge-buffers", len))?;
         Ok(Self {
             file,
             segments: Default::default(),
@@ -120,7 +122,7 @@ impl Arena {
         let page = rustix::param::page_size();
         let (len, align) =
             (len.max(1).next_multiple_of(ALIGN), if len >= page { page } else { ALIGN });
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = lock(&self.free);
         let offset = loop {
             match free.take(len, align) {
                 Some(offset) => break offset,
@@ -132,7 +134,7 @@ impl Arena {
         let span = Span::new(mapping.base().wrapping_add(within), len);
         // SAFETY: the run was free, so these mapped bytes are ours alone.
         unsafe { span.as_ptr().write_bytes(0, len) };
-        self.blocks().insert(offset, Arc::new(Registrations::of(span)));
+        lock(&self.blocks).insert(offset, Arc::new(Registrations::of(span)));
         Ok(Block { arena: self.clone(), offset, span })
     }
 
@@ -140,7 +142,8 @@ impl Arena {
         let suits = |&i: &usize| self.segments[i].get().is_none() && FIRST_SEGMENT << i >= len;
         let segment = (0..SEGMENTS).find(suits).ok_or(io::ErrorKind::OutOfMemory)?;
         let (start, len) = (segment_start(segment), FIRST_SEGMENT << segment);
-        let mapping = Mapping::of_file(&self.file, start as u64, len)?;
+        // SAFETY: the arena drops its file after its segments.
+        let mapping = unsafe { Mapping::for_program(self.file(), start as u64, len) }?;
         self.segments[segment].get_or_init(|| mapping);
         free.insert(start, Run { len, touched: 0 });
         Ok(())
@@ -162,14 +165,10 @@ impl Arena {
         })
     }
 
-    fn blocks(&self) -> MutexGuard<'_, BTreeMap<usize, Arc<Registrations>>> {
-        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The registrations of the block that `span` lies in, if there is one.
     pub(crate) fn registrations_of(&self, span: Span) -> Option<Arc<Registrations>> {
         let offset = self.offset_of(span)? as usize;
-        let blocks = self.blocks();
+        let blocks = lock(&self.blocks);
         let (start, found) = blocks.range(..=offset).next_back()?;
         (offset + span.len() <= start + found.block.len()).then(|| found.clone())
     }
@@ -189,10 +188,14 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        if self.arena.file.is_inherited() {
+            // The pages and registrations are the parent's, and its locks may be held for good.
+            return std::mem::forget(self.arena.clone());
+        }
         // Deregistering is slow, so it happens after the lock is released.
-        let registrations = self.arena.blocks().remove(&self.offset);
+        let registrations = lock(&self.arena.blocks).remove(&self.offset);
         drop(registrations);
-        let mut free = self.arena.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = lock(&self.arena.free);
         let (offset, mut run) = free.merge(self.offset, self.span.len());
         if run.touched >= RETURN_PAGES_AT {
             let (mapping, within) = self.arena.locate(offset);

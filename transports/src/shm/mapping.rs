@@ -2,12 +2,14 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
+
+use crate::fork::{self, Birth, Holding, Parental};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -37,10 +39,12 @@ pub(super) fn sealed_len(file: impl AsFd) -> io::Result<u64> {
     Ok(fs::fstat(&file)?.st_size as u64)
 }
 
-/// Invariant: `len` bytes at `base` are mapped for reading and writing until drop.
+/// Invariant: `len` bytes at `base` are mapped for reading and writing until drop, in the process
+/// that made it.
 pub(crate) struct Mapping {
     base: NonNull<u8>,
     len: usize,
+    birth: Birth,
 }
 
 // SAFETY: a mapping belongs to the process, and this type gives out only raw pointers.
@@ -49,8 +53,36 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps part of a sealed file, after checking that the file has it.
+    /// Maps part of a sealed file, after checking that the file has it. A forked child has nothing
+    /// at these addresses, so it can neither write there nor keep the memory alive.
     pub fn of_file(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
+        fork::hold_off(|| {
+            let mapping = Self::shared(file, offset, len)?;
+            // SAFETY: it changes nothing in this process. A child checks its birth before any use.
+            _ = unsafe { mm::madvise(mapping.base().cast(), len, Advice::LinuxDontFork) };
+            Ok(mapping)
+        })
+    }
+
+    /// Like `of_file`, for memory that the program points into. A forked child keeps it, and its
+    /// writes stay its own.
+    ///
+    /// # Safety
+    /// `file` must outlive the mapping.
+    pub(super) unsafe fn for_program(
+        file: BorrowedFd<'_>,
+        offset: u64,
+        len: usize,
+    ) -> io::Result<Parental<Self>> {
+        let pages = |mapping: &Self| {
+            let address = mapping.base().expose_provenance();
+            vec![Holding::Pages { address, len, file: file.as_raw_fd(), offset }]
+        };
+        // SAFETY: the pages are the mapping's, and the caller keeps the file.
+        unsafe { Parental::holding(|| Self::shared(file, offset, len), pages) }
+    }
+
+    fn shared(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
         if sealed_len(&file)? < offset + len as u64 {
             return Err(io::Error::other("the shared memory is too short"));
         }
@@ -68,7 +100,8 @@ impl Mapping {
     }
 
     fn at(base: *mut std::ffi::c_void, len: usize) -> io::Result<Self> {
-        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { base, len, birth: Birth::now() })
     }
 
     #[inline]
@@ -143,8 +176,11 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range is ours, and pointers into it live no longer than its owner.
-        _ = unsafe { mm::munmap(self.base().cast(), self.len) };
+        // A child may have something else at these addresses.
+        if !self.birth.is_inherited() {
+            // SAFETY: the range is ours, and pointers into it live no longer than its owner.
+            _ = unsafe { mm::munmap(self.base().cast(), self.len) };
+        }
     }
 }
 

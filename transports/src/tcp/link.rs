@@ -19,6 +19,7 @@ use selvedge_core::memory::{Body, Span};
 use super::uring::BUFFER_LEN;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
+use crate::socket::Parting;
 use crate::{Config, Method, SizeRange, path, socket};
 
 /// The longest frame that is not data. It has to fit in the receive buffer.
@@ -117,16 +118,13 @@ impl TcpLink {
         }
     }
 
-    /// Reads the idle connection, on which anything at all is news.
     pub fn read_control(&mut self) {
-        match net::recv(&self.control, &mut [0; 1], RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => return,
-            // The peer has left, but its last frames may still be on their way.
-            Ok((0, _)) => _ = socket::watch_liveness(&self.data, self.peer_timeout),
-            Ok(_) => self.fail("it sent bytes on its idle connection".into()),
-            Err(cause) => self.fail(self.describe(cause)),
+        match socket::read_idle(&mut self.control, self.peer_timeout) {
+            // Its last frames may still be on their way.
+            Some(Parting::Left) => _ = socket::watch_liveness(&self.data, self.peer_timeout),
+            Some(Parting::Failed(why)) => self.fail(why),
+            None => {}
         }
-        self.control.unwatch();
     }
 
     fn describe(&self, cause: Errno) -> String {

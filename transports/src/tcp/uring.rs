@@ -15,6 +15,7 @@ use io_uring::types::{BufRingEntry, Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
+use crate::fork::Parental;
 use crate::host::explain;
 use crate::shm::Mapping;
 
@@ -42,7 +43,8 @@ pub(super) struct Completed {
 }
 
 pub(crate) struct Uring {
-    ring: IoUring,
+    /// Its requests keep their sockets open for as long as any process has it open or mapped.
+    ring: Parental<IoUring>,
     offers: Mapping,
     pool: Mapping,
     offered: u16,
@@ -58,6 +60,11 @@ fn this_thread() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
     NUMBER.with(|number| *number)
+}
+
+fn descriptor_of(ring: &IoUring) -> BorrowedFd<'_> {
+    // SAFETY: the ring keeps its descriptor open.
+    unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) }
 }
 
 impl Uring {
@@ -78,13 +85,15 @@ impl Uring {
     }
 
     fn set_up() -> io::Result<Self> {
-        let ring = IoUring::builder()
+        let mut builder = IoUring::builder();
+        builder
+            .dontfork()
             .setup_single_issuer()
             .setup_defer_taskrun()
             .setup_taskrun_flag()
             .setup_submit_all()
-            .setup_cqsize(512)
-            .build(64)?;
+            .setup_cqsize(512);
+        let ring = Parental::new(|| builder.build(64), |ring| vec![descriptor_of(ring)])?;
         let offers = Mapping::private(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
         let pool = Mapping::private(usize::from(BUFFERS) * BUFFER_LEN)?;
         let address = offers.base() as u64;
@@ -118,9 +127,7 @@ impl Uring {
             return true;
         }
         // The flag can be set with no work behind it. The descriptor is exact.
-        // SAFETY: the ring keeps its descriptor open during the call.
-        let ring = unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) };
-        let mut fds = [PollFd::from_borrowed_fd(ring, PollFlags::IN)];
+        let mut fds = [PollFd::from_borrowed_fd(descriptor_of(&self.ring), PollFlags::IN)];
         poll(&mut fds, Some(&Default::default())) == Ok(0)
     }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use if_addrs::{IfAddr, Interface};
@@ -15,16 +15,13 @@ use super::pinning::Pages;
 use super::sys::{Access, Device, Event};
 use super::table::Port;
 use crate::Config;
+use crate::fork::lock;
 use crate::host::explain;
 
 /// Tables are read again when they are this old, since only a worker with a link hears of changes.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// The longest packet of any fabric.
 const PROBE_LEN: usize = 4096;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(super) struct OpenAdapter {
     pub device: Arc<Device>,
@@ -71,7 +68,7 @@ impl OpenAdapter {
     }
 
     fn is_usable(&self) -> bool {
-        !(self.device.is_inherited() || self.has_failed.load(Relaxed))
+        !self.has_failed.load(Relaxed)
     }
 }
 

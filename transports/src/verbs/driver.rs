@@ -5,9 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
-
 use super::adapters::source_for;
 use super::choice;
 use super::half::{Half, Terms};
@@ -19,6 +16,7 @@ use super::table::{Candidate, Outlet};
 use crate::identity::random;
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token};
+use crate::socket::Parting;
 use crate::{Host, socket};
 
 /// The most that a poll found.
@@ -200,20 +198,18 @@ impl Driver {
         }
     }
 
-    /// Reads a link's idle connection, on which anything at all is news.
+    /// Reads a link's idle connection.
     pub fn on_control(&mut self, key: u64) {
         let Some(at) = self.position(key >> 32) else { return };
         let mut hub = self.posts[at].station.hub.borrow_mut();
         let index = key as u32;
         let pair = hub.has(index).then(|| hub.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
-        let why = match recv(&*control, &mut [0; 1], RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => return,
-            Ok((0, _)) => PEER_LEFT.into(),
-            Ok(_) => "it sent bytes on its idle connection".into(),
-            Err(cause) => socket::describe_failure(cause, self.host.config.peer_timeout),
+        let why = match socket::read_idle(control, self.host.config.peer_timeout) {
+            Some(Parting::Left) => PEER_LEFT.into(),
+            Some(Parting::Failed(why)) => why,
+            None => return,
         };
-        control.unwatch();
         hub.fail(index, Fault::Other(why));
     }
 }

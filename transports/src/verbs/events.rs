@@ -4,12 +4,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::queues::ConnectionId;
 use super::sys::Event;
+use crate::fork::lock;
 
 /// What a queue or a pair is made with: its mailbox's number, then a generation and an index.
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ impl Mailbox {
     }
 
     fn deliver(&self, event: Event) {
-        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut events = lock(&self.events);
         // A port may go down any number of times while the worker is not driven.
         if !(matches!(event, Event::PortDown(_)) && events.contains(&event)) {
             events.push(event);
@@ -50,7 +51,7 @@ impl Mailbox {
 
     pub fn take(&self) -> Vec<Event> {
         _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        std::mem::take(&mut self.events.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.events))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -15,10 +15,14 @@ use selvedge_core::remote::RemotePlace;
 
 use super::queues::Plan;
 use super::sys::{Access, Device, Region};
+use crate::fork::{PerProcess, lock};
 use crate::shm::Mapping;
 
-/// What this library has registered, in the whole process.
-static PINNED: AtomicUsize = AtomicUsize::new(0);
+/// What this library has registered, in the whole process. A child starts from nothing.
+fn pinned() -> &'static AtomicUsize {
+    static PINNED: PerProcess<AtomicUsize> = PerProcess::new();
+    PINNED.get_or_init(AtomicUsize::default)
+}
 
 /// The locked-memory limit in bytes, which a privileged process does not have.
 #[derive(Clone, Copy)]
@@ -34,12 +38,12 @@ impl Limit {
 
     /// What one more worker's buffers may take, so that there is some left for those to come.
     pub fn for_buffers(self) -> usize {
-        self.0.saturating_sub(PINNED.load(Relaxed)) / 4
+        self.0.saturating_sub(pinned().load(Relaxed)) / 4
     }
 
     /// Payloads can do without, so they leave a quarter for workers and queue pairs.
     pub fn allows_payload(self, len: usize) -> bool {
-        self.could_allow(PINNED.load(Relaxed).saturating_add(len))
+        self.could_allow(pinned().load(Relaxed).saturating_add(len))
     }
 
     pub fn could_allow(self, len: usize) -> bool {
@@ -100,7 +104,7 @@ impl Pin {
     pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
         let (region, page) = (device.register(span, access)?, rustix::param::page_size());
         let bytes = (span.as_ptr().addr() % page + span.len()).next_multiple_of(page);
-        PINNED.fetch_add(bytes, Relaxed);
+        pinned().fetch_add(bytes, Relaxed);
         Ok(Self { region, bytes })
     }
 
@@ -116,7 +120,7 @@ impl Pin {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        PINNED.fetch_sub(self.bytes, Relaxed);
+        pinned().fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -152,7 +156,7 @@ impl Registrations {
     }
 
     pub(super) fn on(&self, device: &Arc<Device>, limit: Limit) -> Option<Arc<Pin>> {
-        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pins = lock(&self.pins);
         if let Some(pin) = pins.iter().find(|pin| Arc::ptr_eq(&pin.region.device, device)) {
             return Some(pin.clone());
         }

@@ -40,10 +40,6 @@ impl Device {
         Err(io::Error::other("this build has no verbs binding; turn on the cargo feature `verbs`"))
     }
 
-    pub fn is_inherited(&self) -> bool {
-        match self.never {}
-    }
-
     pub fn is_active(&self, _: u8) -> bool {
         match self.never {}
     }

@@ -14,7 +14,9 @@ use ibv::___ibv_query_port as query_port;
 use ibv::ibv_query_port as query_port;
 use selvedge_core::memory::Span;
 
+use super::context::Context;
 use super::{blank, checked, ibv, made, never_block};
+use crate::fork::{Parental, hold_off};
 use crate::verbs::sys::{Access, Event};
 use crate::verbs::table::{Fabric, Gid, Port};
 
@@ -42,15 +44,14 @@ const LINK_LAYER_ETHERNET: u8 = 2;
 const GRH_REQUIRED: u8 = 1;
 
 pub(crate) struct Device {
-    pub(super) context: NonNull<ibv::ibv_context>,
+    /// A child that had it open would keep a dead parent's queue pairs and pinned pages.
+    pub(super) context: Parental<Context>,
     /// Null only while `open` runs.
     pub(super) domain: *mut ibv::ibv_pd,
     pub name: String,
     ports: u8,
     /// How many reads one pair may have under way: its own, and its peer's.
     pub reads: [u8; 2],
-    /// A forked child shares these objects with its parent, and must not destroy them.
-    process: u32,
 }
 
 // SAFETY: libibverbs lets any thread use a context and a protection domain.
@@ -63,7 +64,7 @@ impl Device {
     pub fn open_all(is_open: impl Fn(&str) -> bool) -> io::Result<Vec<(String, io::Result<Self>)>> {
         let mut count = 0;
         // SAFETY: it writes the count, and gives that many devices or null.
-        let list = made(unsafe { ibv::ibv_get_device_list(&mut count) })?;
+        let list = hold_off(|| made(unsafe { ibv::ibv_get_device_list(&mut count) }))?;
         // SAFETY: the list stays until it is freed below.
         let devices = unsafe { std::slice::from_raw_parts(list.as_ptr(), count as usize) };
         // SAFETY: it changes nothing unless the kernel needs help to fork with pinned pages.
@@ -91,13 +92,15 @@ impl Device {
 
     fn open(device: *mut ibv::ibv_device, name: String) -> io::Result<Self> {
         // SAFETY: the device is in a list that has not been freed.
-        let context = made(unsafe { ibv::ibv_open_device(device) })?;
-        let (domain, process) = (std::ptr::null_mut(), std::process::id());
-        let mut device = Self { context, domain, name, ports: 0, reads: [0; 2], process };
+        let open = || unsafe { Context::open(device) };
+        let context = Parental::new(open, |context| context.descriptors().into())?;
+        let domain = std::ptr::null_mut();
+        let mut device = Self { context, domain, name, ports: 0, reads: [0; 2] };
+        let context = device.context.as_ptr();
         // SAFETY: the context is open, and the call fills the struct.
         let limits = unsafe {
             let mut limits: ibv::ibv_device_attr = blank();
-            checked(ibv::ibv_query_device(context.as_ptr(), &mut limits)).map(|()| limits)
+            checked(ibv::ibv_query_device(context, &mut limits)).map(|()| limits)
         }?;
         device.ports = limits.phys_port_cnt;
         device.reads = [limits.max_qp_init_rd_atom, limits.max_qp_rd_atom].map(|n| n.min(16) as u8);
@@ -105,13 +108,9 @@ impl Device {
             return Err(io::Error::other("it has no shared receive queues, or no RDMA reads"));
         }
         // SAFETY: the context is open.
-        device.domain = made(unsafe { ibv::ibv_alloc_pd(context.as_ptr()) })?.as_ptr();
+        device.domain = made(unsafe { ibv::ibv_alloc_pd(context) })?.as_ptr();
         never_block(device.as_fd())?;
         Ok(device)
-    }
-
-    pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
     }
 
     fn port(&self, number: u8) -> io::Result<ibv::ibv_port_attr> {
@@ -205,9 +204,9 @@ impl Device {
         };
         let (start, address) = (span.as_ptr().cast(), span.as_ptr().expose_provenance() as u64);
         // SAFETY: the kernel checks the range, and registering alone touches none of it.
-        let region =
-            unsafe { ibv::ibv_reg_mr_iova2(self.domain, start, span.len(), address, rights.0) };
-        let region = made(region)?;
+        let region = hold_off(|| unsafe {
+            made(ibv::ibv_reg_mr_iova2(self.domain, start, span.len(), address, rights.0))
+        })?;
         // SAFETY: it was just made.
         let ibv::ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
         Ok(Region { region, device: self.clone(), local_key: lkey, remote_key: rkey })
@@ -279,22 +278,15 @@ impl GidEntry {
 impl AsFd for Device {
     /// It is readable while there are events.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the context is.
-        unsafe { BorrowedFd::borrow_raw(self.context.as_ref().async_fd) }
+        self.context.descriptors()[1]
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if self.is_inherited() {
-            return;
-        }
-        // SAFETY: all that was made from these keeps the device alive, and so is gone.
-        unsafe {
-            if !self.domain.is_null() {
-                ibv::ibv_dealloc_pd(self.domain);
-            }
-            ibv::ibv_close_device(self.context.as_ptr());
+        if !self.domain.is_null() {
+            // SAFETY: all that was made from it keeps the device alive, and so is gone.
+            unsafe { ibv::ibv_dealloc_pd(self.domain) };
         }
     }
 }
@@ -313,9 +305,7 @@ unsafe impl Sync for Region {}
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if !self.device.is_inherited() {
-            // SAFETY: the region is ours, and its domain is alive.
-            unsafe { ibv::ibv_dereg_mr(self.region.as_ptr()) };
-        }
+        // SAFETY: the region is ours, and its domain is alive.
+        hold_off(|| unsafe { ibv::ibv_dereg_mr(self.region.as_ptr()) });
     }
 }

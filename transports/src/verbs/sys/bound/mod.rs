@@ -1,5 +1,9 @@
 //! libibverbs, through whichever binding the build has.
+//!
+//! The calls that may take one of its process-wide locks hold forks off: those that list devices,
+//! and those that pin or unpin memory.
 
+mod context;
 mod device;
 mod pair;
 mod queues;

@@ -9,6 +9,7 @@ use ibv::{ibv_qp_attr_mask as mask, ibv_qp_state as state, ibv_send_flags, ibv_w
 
 use super::queues::Handles;
 use super::{blank, checked, ibv, made};
+use crate::fork::hold_off;
 use crate::verbs::queues::{Action, CHAIN, Work};
 use crate::verbs::sys::Route;
 
@@ -54,8 +55,9 @@ impl QueuePair {
                 qp_type: ibv::ibv_qp_type::IBV_QPT_RC,
                 sq_sig_all: 0,
             };
+            let domain = handles.device.domain;
             // SAFETY: the domain and the queues are alive, and the pair will keep them so.
-            let pair = made(unsafe { ibv::ibv_create_qp(handles.device.domain, &mut wishes) })?;
+            let pair = hold_off(|| made(unsafe { ibv::ibv_create_qp(domain, &mut wishes) }))?;
             io::Result::Ok((pair, wishes.cap.max_inline_data as usize))
         };
         let [first, rest @ ..] = INLINE_CHOICES;
@@ -188,6 +190,6 @@ impl Request {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         // SAFETY: the pair is ours, and its events were acknowledged as they were read.
-        unsafe { ibv::ibv_destroy_qp(self.pair.as_ptr()) };
+        hold_off(|| unsafe { ibv::ibv_destroy_qp(self.pair.as_ptr()) });
     }
 }

@@ -3,33 +3,34 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::context::Channel;
 use super::{Device, QueuePair, blank, checked, ibv, made, never_block};
+use crate::fork::{Parental, hold_off};
 use crate::verbs::queues::{Buffers, Done, POLL_BATCH, Plan, RECEIVE};
 
 /// The pointers are null only while `Queues::new` runs. Each pair keeps this alive.
 pub(super) struct Handles {
     pub completions: *mut ibv::ibv_cq,
     pub receives: *mut ibv::ibv_srq,
-    channel: NonNull<ibv::ibv_comp_channel>,
+    channel: Parental<Channel>,
     pub device: Arc<Device>,
 }
 
 impl Drop for Handles {
     fn drop(&mut self) {
         // SAFETY: no pair is left, and every event was acknowledged as it was read.
-        unsafe {
+        hold_off(|| unsafe {
             if !self.receives.is_null() {
                 ibv::ibv_destroy_srq(self.receives);
             }
             if !self.completions.is_null() {
                 ibv::ibv_destroy_cq(self.completions);
             }
-            ibv::ibv_destroy_comp_channel(self.channel.as_ptr());
-        }
+        });
     }
 }
 
@@ -51,21 +52,23 @@ impl Queues {
     /// `tag` comes back in the queues' events.
     pub fn new(device: &Arc<Device>, plan: &Plan, buffers: Buffers, tag: u64) -> io::Result<Self> {
         let (context, tag) = (device.context.as_ptr(), ptr::without_provenance_mut(tag as usize));
-        // SAFETY: the context is open.
-        let channel = made(unsafe { ibv::ibv_create_comp_channel(context) })?;
+        // SAFETY: the handles drop their queues, then the channel, and then the device.
+        let channel = Parental::open(|| unsafe { Channel::open(&device.context) })?;
         let (completions, receives) = (ptr::null_mut(), ptr::null_mut());
         let mut handles = Handles { completions, receives, channel, device: device.clone() };
         // SAFETY: the context is open. Workers spread their interrupts by the CPU that they are on.
-        let completions = unsafe {
+        let completions = hold_off(|| unsafe {
             let vector = libc::sched_getcpu().max(0) % (*context).num_comp_vectors.max(1);
-            ibv::ibv_create_cq(context, plan.completions() as i32, tag, channel.as_ptr(), vector)
-        };
-        handles.completions = made(completions)?.as_ptr();
+            let (entries, channel) = (plan.completions() as i32, handles.channel.as_ptr());
+            made(ibv::ibv_create_cq(context, entries, tag, channel, vector))
+        });
+        handles.completions = completions?.as_ptr();
         let attr = ibv::ibv_srq_attr { max_wr: plan.receives, max_sge: 1, srq_limit: 0 };
         let mut wishes = ibv::ibv_srq_init_attr { srq_context: tag, attr };
         // SAFETY: the domain is alive.
-        handles.receives =
-            made(unsafe { ibv::ibv_create_srq(device.domain, &mut wishes) })?.as_ptr();
+        let receives =
+            hold_off(|| made(unsafe { ibv::ibv_create_srq(device.domain, &mut wishes) }));
+        handles.receives = receives?.as_ptr();
 
         let receive = |number: u32| {
             let start = buffers.span.part(number as usize * plan.buffer, 0).as_ptr();
@@ -82,7 +85,7 @@ impl Queues {
             }
         };
         let queues = Self {
-            completions,
+            completions: handles.completions,
             polled: [const { MaybeUninit::zeroed() }; POLL_BATCH],
             receives: (0..plan.receives).map(receive).collect(),
             handles: Rc::new(handles),
@@ -172,7 +175,6 @@ impl Queues {
 
 impl AsFd for Queues {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the channel is.
-        unsafe { BorrowedFd::borrow_raw(self.handles.channel.as_ref().fd) }
+        self.handles.channel.as_fd()
     }
 }

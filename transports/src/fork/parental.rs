@@ -1,0 +1,167 @@
+//! The descriptors and shared pages that a child gives up as it is born.
+//!
+//! Its copy of a socket would keep a port, a CPU claim or a connection alive after the parent had
+//! dropped it or died. Its view of the library's buffers would let it write into the parent's.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Mutex;
+
+use super::{Birth, hold_off, lock};
+
+static HOLDINGS: Mutex<BTreeSet<Holding>> = Mutex::new(BTreeSet::new());
+
+/// Pages sort first, since they need their file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Holding {
+    /// A shared mapping. The child gets a private one, of the same file and at the same address.
+    Pages { address: usize, len: usize, file: RawFd, offset: u64 },
+    /// The child gets an inert descriptor under the same number.
+    Descriptor(RawFd),
+}
+
+/// A value whose descriptors or pages stay with the process that made it.
+///
+/// A child never drops it: by then the child may have closed those numbers and used them again.
+pub struct Parental<T> {
+    value: ManuallyDrop<T>,
+    birth: Birth,
+    holdings: Box<[Holding]>,
+}
+
+impl<T> Parental<T> {
+    /// No fork falls between `make` and the listing of what it made. So `make`, and the value's
+    /// drop, must neither take a lock nor log.
+    ///
+    /// # Safety
+    /// The value must own what `list` gives for as long as it lives, and pages' files must outlive it.
+    pub(crate) unsafe fn holding<E>(
+        make: impl FnOnce() -> Result<T, E>,
+        list: impl FnOnce(&T) -> Vec<Holding>,
+    ) -> Result<Self, E> {
+        hold_off(|| {
+            let value = ManuallyDrop::new(make()?);
+            let holdings = list(&value).into_boxed_slice();
+            lock(&HOLDINGS).extend(&holdings);
+            Ok(Self { value, birth: Birth::now(), holdings })
+        })
+    }
+
+    /// For a value that keeps the descriptors which `list` gives. `make` must not lock or log.
+    pub fn new<E>(
+        make: impl FnOnce() -> Result<T, E>,
+        list: impl FnOnce(&T) -> Vec<BorrowedFd<'_>>,
+    ) -> Result<Self, E> {
+        let holding = |fd: &BorrowedFd<'_>| Holding::Descriptor(fd.as_raw_fd());
+        // SAFETY: the value lends these descriptors, so they are its own.
+        unsafe { Self::holding(make, |value| list(value).iter().map(holding).collect()) }
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.birth.is_inherited()
+    }
+}
+
+impl<T: AsFd> Parental<T> {
+    pub(crate) fn open<E>(make: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
+        Self::new(make, |value| vec![value.as_fd()])
+    }
+}
+
+impl<T> Deref for Parental<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Parental<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T: AsFd> AsFd for Parental<T> {
+    #[inline(always)]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.value.as_fd()
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Parental<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+impl<T> Drop for Parental<T> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
+        hold_off(|| {
+            self.holdings.iter().for_each(|holding| _ = lock(&HOLDINGS).remove(holding));
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
+        });
+    }
+}
+
+/// Runs in a new child, so it makes only system calls.
+pub(super) fn give_up_all() {
+    // It is held only if a signal handler forked in the middle of this thread's own step.
+    let Ok(mut holdings) = HOLDINGS.try_lock() else { return };
+    let mut inert = None;
+    // The child starts a list of its own, for its children.
+    for &holding in ManuallyDrop::new(std::mem::take(&mut *holdings)).iter() {
+        // SAFETY: a listed holding is a live value's, and the child has no other thread.
+        unsafe {
+            match holding {
+                Holding::Pages { address, len, file, offset } => {
+                    make_private(address, len, file, offset)
+                }
+                Holding::Descriptor(fd) => {
+                    let inert = *inert.get_or_insert_with(|| make_inert(fd));
+                    libc::dup3(inert, fd, libc::O_CLOEXEC);
+                }
+            }
+        }
+    }
+}
+
+/// Turns `fd` into a descriptor that is never readable. It needs no free number.
+///
+/// # Safety
+/// `fd` must be the caller's to replace, and no other thread may run.
+unsafe fn make_inert(fd: RawFd) -> RawFd {
+    // SAFETY: the caller's promise.
+    unsafe {
+        libc::close(fd);
+        let made = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
+        if made != fd {
+            libc::dup3(made, fd, libc::O_CLOEXEC);
+            libc::close(made);
+        }
+    }
+    fd
+}
+
+/// # Safety
+/// The range must be the caller's mapping of that part of `file`.
+unsafe fn make_private(address: usize, len: usize, file: RawFd, offset: u64) {
+    let start = std::ptr::with_exposed_provenance_mut(address);
+    let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+    // Where overcommit is off, there may be no room for pages that the child could write.
+    for rights in [libc::PROT_READ | libc::PROT_WRITE, libc::PROT_READ] {
+        // SAFETY: the caller's promise, so the same bytes are there afterwards.
+        if unsafe { libc::mmap(start, len, rights, flags, file, offset as libc::off_t) } == start {
+            return;
+        }
+    }
+}
