@@ -1,5 +1,6 @@
 //! A worker that sleeps, in its own loop or the host's, misses nothing.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -27,10 +28,13 @@ fn length(round: u64) -> usize {
 
 fn is_readable(worker: &Worker, timeout: Duration) -> bool {
     let mut entry = libc::pollfd { fd: worker.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: the call is given one valid entry.
-    let ready = unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) };
-    // io_uring interrupts the call to run its work, and a host then goes round its loop again.
-    ready != 0
+    loop {
+        // SAFETY: the call is given one valid entry.
+        match unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) } {
+            -1 => assert_eq!(io::Error::last_os_error().kind(), io::ErrorKind::Interrupted),
+            ready => return ready > 0,
+        }
+    }
 }
 
 /// The loop of a host that has its own `poll`.

@@ -1,25 +1,22 @@
 //! Descriptors and mappings are given back, and do not leak into other programs.
 
-use std::time::Duration;
-
-use selvedge::{ErrorKind, Event, Transport};
+use selvedge::Transport;
 
 use crate::node::Node;
 use crate::process::{Process, eventually, pair};
 
 on_each! {
     many_links_leave_nothing_behind,
-    all_close_on_exec,
-    a_forked_child_does_not_keep_a_dropped_worker_alive
+    all_close_on_exec
     => shm, uring, epoll
 }
 
-fn open_descriptors() -> Vec<i32> {
+pub fn open_descriptors() -> Vec<i32> {
     // SAFETY: this only reads a descriptor's flags.
     (0..1024).filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0).collect()
 }
 
-fn count_holdings(me: &mut Node) {
+pub fn count_holdings(me: &mut Node) {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let mappings = maps.matches("selvedge-").count() + maps.matches("io_uring").count();
     me.say(format!("{} descriptors and {mappings} mappings", open_descriptors().len()));
@@ -67,33 +64,4 @@ fn all_close_on_exec(transport: Transport) {
     a.link(&mut b);
     a.talk(&mut b);
     assert_eq!([a.run(inheritable), b.run(inheritable)], [before_a, before_b]);
-}
-
-/// The child has copies of the sockets, so closing them tells nobody.
-fn a_forked_child_does_not_keep_a_dropped_worker_alive(transport: Transport) {
-    let (mut parent, mut peer) = pair(transport);
-    let mut latecomer = Process::on(transport);
-    parent.run(|me| {
-        // SAFETY: the new process makes only system calls, and ends with its parent.
-        unsafe {
-            let parent = libc::getpid();
-            if libc::fork() == 0 {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                while libc::getppid() == parent {
-                    std::thread::sleep(Duration::from_secs(1));
-                }
-                libc::_exit(0);
-            }
-        }
-        // A send that nobody receives keeps the close from finishing.
-        let peer = me.peer();
-        me.worker().send(selvedge::Envelope::new(peer, 0).synchronous(), vec![0], 0);
-        let request = me.worker().close(peer, 0);
-        me.worker().cancel(request);
-        me.worker = None;
-    });
-    peer.run(|me| me.event(|event| (!matches!(event, Event::Arrived(_))).then_some(())));
-    latecomer.meet(&parent).run(|me| {
-        assert_eq!(me.connect().unwrap_err().kind(), ErrorKind::Unreachable);
-    });
 }

@@ -20,6 +20,7 @@ macro_rules! on_each {
     };
 }
 
+mod forked;
 mod needs;
 mod node;
 mod process;
@@ -28,9 +29,13 @@ mod connecting;
 mod crowds;
 mod death;
 mod descriptors;
+mod forking;
 mod keys;
+mod manners;
 mod memory;
+mod moving;
 mod namespaces;
 mod seccomp;
+mod signals;
 mod sleeping;
 mod system_calls;

@@ -4,6 +4,7 @@
 //! closure that captures nothing: it gets values by [`Process::set`] and gives one back by
 //! [`Node::say`]. Between steps the child keeps its worker going, as a host's event loop would.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -180,8 +181,7 @@ impl Process {
         let status =
             std::fs::read_to_string(format!("/proc/{}/task/{}/status", self.pid, self.thread))
                 .unwrap();
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.unwrap().trim().into()
+        field_of(&status, field)
     }
 
     /// Has the child exit in good order.
@@ -220,6 +220,18 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
+/// A value from a `status` file in `/proc`.
+pub fn field_of(status: &str, field: &str) -> String {
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    value.unwrap().trim().into()
+}
+
+/// A panic's message, on one line.
+pub fn text_of(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    format!("{:?}", text.or(panic.downcast_ref().copied()))
+}
+
 /// Each process loads the program at another address, so steps are counted from here.
 fn anchor() -> usize {
     static ANCHOR: fn() = child;
@@ -250,10 +262,7 @@ fn child() {
                 let step = unsafe { std::mem::transmute::<usize, Step>(address) };
                 let reply = match catch_unwind(AssertUnwindSafe(|| step(&mut node))) {
                     Ok(()) => format!("ok {}", std::mem::take(&mut node.said)),
-                    Err(panic) => {
-                        let text = panic.downcast_ref::<String>().map(String::as_str);
-                        format!("{:?}", text.or(panic.downcast_ref().copied()))
-                    }
+                    Err(panic) => text_of(&*panic),
                 };
                 _ = writeln!(&socket, "{reply}");
             }

@@ -4,6 +4,8 @@
 
 #![cfg(any(feature = "verbs", feature = "rdma-sys"))]
 
+#[path = "../system/forked.rs"]
+mod forked;
 #[allow(dead_code, reason = "the system tests use the rest")]
 #[path = "../system/needs.rs"]
 mod needs;
