@@ -13,6 +13,7 @@ pub use driver::Driver;
 pub use handle::Handle;
 pub use operation::Operation;
 use selvedge_core::error;
+use selvedge_transports::signals;
 
 use crate::{Context, Error, ErrorKind, Placement};
 
@@ -34,6 +35,8 @@ const MAX_THREADS: usize = 1024;
 /// assert_eq!(receive.wait().buffer.len(), 1 << 20);
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+///
+/// The threads block asynchronous signals, so the program's own threads get them all.
 ///
 /// Dropping the engine drops its workers, with their bounded wait, and joins the threads.
 /// Operations that are left, or started later, end with [`ErrorKind::Cancelled`] or
@@ -84,7 +87,7 @@ impl Engine {
             }
         };
         let builder = std::thread::Builder::new().name(format!("selvedge-{index}"));
-        self.threads.push(builder.spawn(body).map_err(|cause| failed(&cause))?);
+        self.threads.push(signals::deaf(|| builder.spawn(body)).map_err(|cause| failed(&cause))?);
         let (handle, placement) = started.recv().map_err(|cause| failed(&cause))??;
         self.handles.push(handle);
         self.placements.push(placement);

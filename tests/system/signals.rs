@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use selvedge::{Engine, ErrorKind, Selector, Transport};
 
+use crate::manners::of_progress_threads;
 use crate::node::{Node, deadline, payload};
 use crate::process::Process;
 
@@ -104,4 +105,18 @@ fn calls_on_an_engine_go_on_in_a_storm(transport: Transport) {
         let late = assert_outlasts(|until| one.receive_vec(Selector::any().deadline(until)).wait());
         assert_eq!(late.result.unwrap_err().kind(), ErrorKind::TimedOut);
     });
+}
+
+#[test]
+fn progress_threads_take_none_of_the_hosts_signals() {
+    let mut host = Process::new("pin=off");
+    let before = host.status("SigBlk");
+    host.run(|me| {
+        let _engine = Engine::new(&me.context()).unwrap();
+        let blocked = u64::from_str_radix(&of_progress_threads("SigBlk")[0], 16).unwrap();
+        let is_blocked = |signal: i32| blocked >> (signal - 1) & 1 == 1;
+        let hosts = [libc::SIGINT, libc::SIGTERM, libc::SIGCHLD, libc::SIGALRM, libc::SIGRTMIN()];
+        assert_eq!((hosts.map(is_blocked), is_blocked(libc::SIGSEGV)), ([true; 5], false));
+    });
+    assert_eq!(host.status("SigBlk"), before);
 }
