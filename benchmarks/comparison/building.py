@@ -12,12 +12,17 @@ SOURCES = CHECKOUT / "benchmarks" / "native"
 COMPILER = ("gcc", "-O2", "-Wall", "-Wextra", "-Werror")
 
 
+def find_rust_tool(name: str) -> str:
+    rustup_bin = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "bin"
+    tool = shutil.which(name) or shutil.which(name, path=rustup_bin)
+    if tool is None:
+        raise BenchmarkError(f"{name} was not found; scripts/setup says how to get it")
+    return tool
+
+
 def build_release(*selection: str) -> Path:
     """Builds what cargo's options select, and gives the folder of the results."""
-    rustup_bin = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "bin"
-    cargo = shutil.which("cargo") or shutil.which("cargo", path=rustup_bin)
-    if cargo is None:
-        raise BenchmarkError("cargo was not found; scripts/setup says how to get it")
+    cargo = find_rust_tool("cargo")
     target = Path(os.environ.get("CARGO_TARGET_DIR") or CHECKOUT / "target").absolute()
     try:
         processes.run_visibly(

@@ -90,7 +90,7 @@ def parse_message_rate(output: str) -> float:
     """Messages a second, counting a round trip as two."""
     results = re.findall(r"^messages=(\S+) seconds=(\S+)$", output, re.MULTILINE)
     if len(results) != 1:
-        raise BenchmarkError(f"expected one result from mpi_bench, but got {output!r}")
+        raise BenchmarkError(f"expected one line of messages and seconds, but got {output!r}")
     messages, seconds = results[0]
     return positive_figure(messages) / positive_figure(seconds)
 

@@ -53,8 +53,9 @@ def parse_options() -> Options:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description="Runs Selvedge interleaved with UCX, Open MPI and MPICH, and reports its\n"
-        "ratio to the fastest. Exits with 1 if a run fails, but not for a missed target.",
+        description="Runs Selvedge interleaved with UCX, Open MPI, MPICH and a plain socket, and\n"
+        "reports its ratio to the fastest. Exits with 1 if a run fails, but not for a\n"
+        "missed target.",
         epilog=f"{_listing('', ROWS, PEERS)}\n\n{_listing('verbs ', VERBS_ROWS, VERBS_PEERS)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

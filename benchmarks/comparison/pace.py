@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .contender import Contender
-from .workload import PEER_SECONDS, WINDOW, Medium, Test, Workload
+from .workload import PEER_SECONDS, WINDOW, Medium, Workload
 
 # The most iterations and bytes of a first run. Emulated verbs is a hundred times slower.
 PILOT = 20_000, 256 << 20
@@ -18,7 +18,7 @@ def paced(name: str, workload: Workload, run: Callable[[int], float]) -> Contend
     def measure() -> float:
         nonlocal iterations
         messages_per_second = run(iterations)
-        messages_per_iteration = 2 if workload.test is Test.LATENCY else 1
+        messages_per_iteration = 2 if workload.test.is_latency else 1
         iterations = max(WINDOW, round(PEER_SECONDS * messages_per_second / messages_per_iteration))
         return workload.value_at(messages_per_second)
 

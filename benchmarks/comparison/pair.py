@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import processes
 from .processes import Command
+from .workload import Cpus
 
 TCP_LISTEN_STATE = "0A"
 
@@ -19,6 +20,12 @@ def run(server: Command, client: Command, environment: Mapping[str, str] | None 
         output = processes.run([*client, "-p", str(port), "127.0.0.1"], environment)
         job.finish()
     return output
+
+
+def pinned(command: Command, cpus: Cpus) -> tuple[Command, Command]:
+    """The same command as a server and as a client, each on its own CPU."""
+    server, client = (["taskset", "--cpu-list", str(cpu), *command] for cpu in cpus)
+    return server, client
 
 
 def _free_port() -> int:

@@ -1,4 +1,4 @@
-"""The libraries that Selvedge is compared with."""
+"""What Selvedge is compared with."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 from . import building, mpi, perftest, ucx
 from .contender import Contender
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT, CondaEnvironment
+from .sockets import Socket
 from .workload import Cpus, Workload
 
 # Gives a contender for each variant of one peer.
@@ -15,13 +16,14 @@ ContenderFactory = Callable[[Workload, Cpus], list[Contender]]
 
 @dataclass(frozen=True)
 class Peer:
-    # Also the name of its package.
+    # Also the name of its package, if it needs one.
     name: str
     title: str
-    # None for one that comes from the system's packages.
+    # None for one that comes from the system's packages, or needs none.
     environment: CondaEnvironment | None
     # Compiles whatever the peer needs into the given directory.
     build: Callable[[Path], ContenderFactory]
+    needs_package: bool = True
 
     @property
     def heading(self) -> str:
@@ -30,10 +32,15 @@ class Peer:
         return f"{self.title} {self.environment.installed_version(self.name)}"
 
     def install_if_missing(self) -> None:
-        if self.environment is None:
-            building.install_packages(self.name)
-        else:
+        if self.environment is not None:
             self.environment.install_if_missing()
+        elif self.needs_package:
+            building.install_packages(self.name)
+
+
+def _socket(waiting: str) -> Peer:
+    name, title = f"{waiting}-socket", f"TcpStream, {waiting}"
+    return Peer(name, title, None, lambda at: Socket(waiting, at).contenders, needs_package=False)
 
 
 UCX = Peer("ucx", "UCX", OPENMPI_ENVIRONMENT, lambda _: ucx.contenders)
@@ -41,5 +48,7 @@ PEERS = (
     UCX,
     Peer("openmpi", "Open MPI", OPENMPI_ENVIRONMENT, lambda at: mpi.build_openmpi(at).contenders),
     Peer("mpich", "MPICH", MPICH_ENVIRONMENT, lambda at: mpi.build_mpich(at).contenders),
+    _socket("blocking"),
+    _socket("polling"),
 )
 VERBS_PEERS = (Peer("perftest", "perftest", None, lambda _: perftest.contenders), UCX)

@@ -16,8 +16,7 @@ UNSTEADY_CLOCK = "Correlation coefficient"
 
 def contenders(workload: Workload, cpus: Cpus) -> list[Contender]:
     def run(iterations: int) -> float:
-        command = _command(workload, iterations)
-        server, client = (["taskset", "--cpu-list", str(cpu), *command] for cpu in cpus)
+        server, client = pair.pinned(_command(workload, iterations), cpus)
         for _ in range(ATTEMPTS - 1):
             try:
                 return parse_message_rate(pair.run(server, client), workload)

@@ -13,7 +13,7 @@ FAILED = "failed"
 
 def figure(value: float) -> str:
     """At least three significant digits, and never an exponent."""
-    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 def markdown(summaries: Sequence[Summary], peers: Sequence[Peer]) -> str:
@@ -82,6 +82,10 @@ def _our_cell(summary: Summary) -> str:
     cell = FAILED if summary.median is None else figure(summary.median)
     if baseline := summary.row.baseline:
         return f"{cell} against {_rival_cell(summary, baseline.name)}"
+    if summary.median is not None and not summary.rivals:
+        # There is no ratio to show the spread.
+        figures = summary.measurements.figures_of(summary.subject.name)
+        return f"{cell} ({figure(min(figures))} to {figure(max(figures))})"
     return cell
 
 
@@ -103,5 +107,5 @@ def _ratio_cell(summary: Summary) -> str:
 def _target_cell(summary: Summary) -> str:
     if summary.subject.target is None:
         return ""
-    bound = "at most" if summary.row.workload.test.lower_is_better else "at least"
+    bound = "at most" if summary.row.workload.test.is_latency else "at least"
     return f"{bound} {summary.subject.target:g}"

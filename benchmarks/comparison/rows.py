@@ -10,6 +10,8 @@ from .workload import Medium, Test, Workload
 
 KIB = 1 << 10
 MIB = 1 << 20
+# What a subject is compared with, unless it names a peer.
+LIBRARIES = ("ucx", "openmpi", "mpich")
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class Subject:
 
     transport: str
     flags: tuple[str, ...] = ()
-    # The ratio to reach: a ceiling for latency, otherwise a floor.
+    # The ratio to reach: a ceiling for latency, otherwise a floor. If the test has no peers, it is
+    # the figure itself.
     target: float | None = None
     # The one peer that the ratio is to. Subjects that differ only in this share their runs.
     peer: str | None = None
@@ -26,6 +29,9 @@ class Subject:
     @property
     def name(self) -> str:
         return " ".join(("selvedge", self.transport, *self.flags))
+
+    def is_against(self, peer: str) -> bool:
+        return peer in LIBRARIES if self.peer is None else peer == self.peer
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,24 @@ class Row:
     def on(self, adapter: Adapter | None) -> "Row":
         return replace(self, workload=replace(self.workload, adapter=adapter))
 
+    @property
+    def has_peers(self) -> bool:
+        return self.baseline is None and self.workload.test.has_peers
+
     def subjects_for(self, peers: Collection[str]) -> list[Subject]:
-        return [each for each in self.subjects if each.peer is None or each.peer in peers]
+        return [s for s in self.subjects if not self.has_peers or any(map(s.is_against, peers))]
 
     def is_against(self, peer: str) -> bool:
-        return self.baseline is None and bool(self.subjects_for([peer]))
+        return self.has_peers and bool(self.subjects_for([peer]))
 
 
 def shm_row(
-    name: str, test: Test, size: int, target: float, *flags: str, baseline: Subject | None = None
+    name: str,
+    test: Test,
+    size: int,
+    target: float | None,
+    *flags: str,
+    baseline: Subject | None = None,
 ) -> Row:
     return Row(name, Workload(Medium.SHM, test, size), (Subject("shm", flags, target),), baseline)
 
@@ -55,6 +70,16 @@ def shm_row(
 def tcp_row(name: str, test: Test, size: int, target: float) -> Row:
     subjects = (Subject("uring", target=target), Subject("epoll"))
     return Row(name, Workload(Medium.TCP, test, size), subjects)
+
+
+def active_row(name: str, test: Test, size: int, target: float) -> Row:
+    return Row(name, Workload(Medium.SHM, test, size), (Subject("shm", (), target, "ucx"),))
+
+
+def stream_row(name: str, test: Test, size: int, target: float) -> Row:
+    targets = {"blocking-socket": target, "polling-socket": None}
+    subjects = (Subject("shm", (), target, peer) for peer, target in targets.items())
+    return Row(name, Workload(Medium.SHM, test, size), tuple(subjects))
 
 
 def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
@@ -78,6 +103,14 @@ ROWS = (
     shm_row(
         "shm-lat-8-idle", Test.LATENCY, 8, 1.15, "--idle-peers", "255", baseline=Subject("shm")
     ),
+    active_row("am-lat-8", Test.ACTIVE_LATENCY, 8, 0.85),
+    active_row("am-rate-8", Test.ACTIVE_RATE, 8, 3),
+    stream_row("stream-lat-8", Test.STREAM_LATENCY, 8, 0.1),
+    stream_row("stream-bw-64K", Test.STREAM_BANDWIDTH, 64 * KIB, 2),
+    stream_row("stream-bw-1M", Test.STREAM_BANDWIDTH, MIB, 2),
+    shm_row("engine-lat-8", Test.ENGINE_LATENCY, 8, None),
+    shm_row("overlap-shm-4M", Test.OVERLAP, 4 * MIB, 90),
+    tcp_row("overlap-tcp-4M", Test.OVERLAP, 4 * MIB, 90),
 )
 
 VERBS_ROWS = (

@@ -7,7 +7,7 @@ from . import building, processes
 from .contender import Contender
 from .errors import BenchmarkError
 from .rows import Subject
-from .workload import Workload, positive_figure
+from .workload import Test, Workload, positive_figure
 
 
 def build() -> Path:
@@ -40,4 +40,6 @@ def parse(output: str, workload: Workload, subject: Subject) -> float:
     for key, wanted in expected.items():
         if result.get(key) != wanted:
             raise BenchmarkError(f"expected {key} {wanted!r}, but got {result.get(key)!r}")
+    if workload.test is Test.OVERLAP and result.get("value") == 0:
+        return 0.0
     return positive_figure(result.get("value"))

@@ -53,17 +53,20 @@ def summarize(
     variants = [variant for names in rivals.values() for variant in names]
     failed = measurements.errors.keys() & {subject.name, *variants}
     # A ratio to only the rivals that survived could flatter us, so there is none.
-    ratio = None if failed else _ratio_to_fastest(test, subject.name, variants, measurements)
+    has_ratio = bool(variants) and not failed
+    ratio = _ratio_to_fastest(test, subject.name, variants, measurements) if has_ratio else None
+    ours = None if subject.name in failed else median(measurements.figures_of(subject.name))
+    judged = ratio.median if ratio else ours
     return Summary(
         row=row,
         subject=subject,
-        median=None if subject.name in failed else median(measurements.figures_of(subject.name)),
+        median=ours,
         rivals={
             rival: None if failed & set(names) else _best_variant(test, names, measurements)
             for rival, names in rivals.items()
         },
         ratio=ratio,
-        verdict=_judge(test, ratio, subject.target),
+        verdict=_judge(test, None if failed else judged, subject.target),
         measurements=measurements,
     )
 
@@ -72,7 +75,7 @@ def _ratio_to_fastest(
     test: Test, subject: str, variants: Sequence[str], measurements: Measurements
 ) -> Ratio:
     # Taken within each round, because the machine's speed drifts between rounds.
-    fastest = min if test.lower_is_better else max
+    fastest = min if test.is_latency else max
     ratios = [
         figures[subject] / fastest(figures[variant] for variant in variants)
         for figures in measurements.rounds
@@ -81,15 +84,15 @@ def _ratio_to_fastest(
 
 
 def _best_variant(test: Test, variants: Sequence[str], measurements: Measurements) -> Rival:
-    fastest = min if test.lower_is_better else max
+    fastest = min if test.is_latency else max
     candidates = (Rival(name, median(measurements.figures_of(name))) for name in variants)
     return fastest(candidates, key=lambda rival: rival.median)
 
 
-def _judge(test: Test, ratio: Ratio | None, target: float | None) -> Verdict | None:
-    if ratio is None:
+def _judge(test: Test, figure: float | None, target: float | None) -> Verdict | None:
+    if figure is None:
         return Verdict.ERROR
     if target is None:
         return None
-    is_met = ratio.median <= target if test.lower_is_better else ratio.median >= target
+    is_met = figure <= target if test.is_latency else figure >= target
     return Verdict.MET if is_met else Verdict.MISSED

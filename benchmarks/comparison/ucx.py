@@ -15,6 +15,14 @@ UCX_SETTINGS = {
     Medium.TCP: {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"},
 }
 
+TESTS = {
+    Test.LATENCY: "tag_lat",
+    Test.RATE: "tag_bw",
+    Test.BANDWIDTH: "tag_bw",
+    Test.ACTIVE_LATENCY: "ucp_am_lat",
+    Test.ACTIVE_RATE: "ucp_am_bw",
+}
+
 # Below this many messages a second, the time of one is printed more exactly than their rate.
 SLOW_RATE = 30_000
 
@@ -39,8 +47,7 @@ def _settings(workload: Workload) -> dict[str, str]:
 
 
 def _test_options(workload: Workload, iterations: int) -> list[str]:
-    is_latency = workload.test is Test.LATENCY
-    test = ["-t", "tag_lat"] if is_latency else ["-t", "tag_bw", "-O", str(WINDOW)]
+    test = ["-t", TESTS[workload.test], *([] if workload.test.is_latency else ["-O", str(WINDOW)])]
     counts = ["-n", str(iterations), "-w", str(iterations // 4 + 1)]
     final_csv_only = ["-f", "-v"]
     return [*test, "-s", str(workload.size), *counts, *final_csv_only]

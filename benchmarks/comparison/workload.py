@@ -21,14 +21,24 @@ class Test(StrEnum):
     LATENCY = "tag-lat"
     RATE = "tag-rate"
     BANDWIDTH = "tag-bw"
+    ACTIVE_LATENCY = "am-lat"
+    ACTIVE_RATE = "am-rate"
+    STREAM_LATENCY = "stream-lat"
+    STREAM_BANDWIDTH = "stream-bw"
+    ENGINE_LATENCY = "engine-lat"
+    OVERLAP = "overlap"
 
     @property
     def unit(self) -> str:
-        return {Test.LATENCY: "ns", Test.RATE: "M/s", Test.BANDWIDTH: "GB/s"}[self]
+        return {"lat": "ns", "rate": "M/s", "bw": "GB/s", "overlap": "%"}[self.split("-")[-1]]
 
     @property
-    def lower_is_better(self) -> bool:
-        return self is Test.LATENCY
+    def is_latency(self) -> bool:
+        return self.unit == "ns"
+
+    @property
+    def has_peers(self) -> bool:
+        return self not in (Test.ENGINE_LATENCY, Test.OVERLAP)
 
 
 class Medium(StrEnum):
@@ -47,13 +57,11 @@ class Workload:
 
     def value_at(self, messages_per_second: float) -> float:
         """Converts to the test's unit. A round trip is two messages, and a GB is 1e9 bytes."""
-        match self.test:
-            case Test.LATENCY:
-                return 1e9 / messages_per_second
-            case Test.RATE:
-                return messages_per_second / 1e6
-            case Test.BANDWIDTH:
-                return messages_per_second * self.size / 1e9
+        return {
+            "ns": 1e9 / messages_per_second,
+            "M/s": messages_per_second / 1e6,
+            "GB/s": messages_per_second * self.size / 1e9,
+        }[self.test.unit]
 
 
 def positive_figure(figure: object) -> float:

@@ -5,6 +5,7 @@ import unittest
 
 from comparison import mpi, perftest, selvedge, ucx, workload
 from comparison.errors import BenchmarkError
+from comparison.peers import PEERS
 from comparison.rows import VERBS_ROWS, Subject, select_rows
 from comparison.workload import Medium, Workload
 
@@ -95,10 +96,28 @@ class SelvedgeOutput(unittest.TestCase):
             with self.subTest(value), self.assertRaises(BenchmarkError):
                 self.parse(value=value)
 
+    def test_an_overlap_of_nothing_is_a_result(self):
+        result = {"test": "overlap", "transport": "shm", "size": 8, "value": 0.0, "unit": "%"}
+        overlap = Workload(Medium.SHM, workload.Test.OVERLAP, 8)
+        self.assertEqual(selvedge.parse(json.dumps(result), overlap, Subject("shm")), 0)
+
 
 class RowPatterns(unittest.TestCase):
+    def test_each_row_meets_only_the_peers_that_can_run_its_test(self):
+        for name, peers in {
+            "shm-lat-8": ["ucx", "openmpi", "mpich"],
+            "am-rate-8": ["ucx"],
+            "stream-bw-1M": ["blocking-socket", "polling-socket"],
+            "engine-lat-8": [],
+            "overlap-shm-4M": [],
+        }.items():
+            with self.subTest(name):
+                [row] = select_rows([name])
+                self.assertEqual([peer.name for peer in PEERS if row.is_against(peer.name)], peers)
+                self.assertEqual(row.subjects_for(peers), list(row.subjects))
+
     def test_rows_come_once_and_in_table_order(self):
-        rows = select_rows(["tcp-lat-8", "*-lat-8"])
+        rows = select_rows(["tcp-lat-8", "???-lat-8"])
         self.assertEqual([row.name for row in rows], ["shm-lat-8", "tcp-lat-8"])
 
     def test_a_pattern_that_matches_nothing_is_an_error(self):

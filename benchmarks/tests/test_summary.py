@@ -2,7 +2,7 @@
 
 import unittest
 
-from comparison import workload
+from comparison import report, workload
 from comparison.rounds import Measurements
 from comparison.rows import shm_row, verbs_row
 from comparison.summary import Ratio, Rival, Verdict, summarize
@@ -40,6 +40,18 @@ class Summaries(unittest.TestCase):
         ):
             with self.subTest(test=test, target=target):
                 self.assertIs(summary_of(test, target, [(2, 1, 1, 1)]).verdict, verdict)
+
+    def test_a_test_without_peers_is_judged_by_its_own_median(self):
+        row = shm_row("row", workload.Test.OVERLAP, 8, 90)
+        for figures, verdict, cell in (
+            ((0, 95, 99), Verdict.MET, "95.0 (0 to 99.0)"),
+            ((80, 89, 100), Verdict.MISSED, "89.0 (80.0 to 100)"),
+        ):
+            with self.subTest(figures):
+                rounds = Measurements([{"selvedge shm": figure} for figure in figures])
+                summary = summarize(row, row.subjects[0], {}, rounds)
+                self.assertEqual((summary.ratio, summary.verdict), (None, verdict))
+                self.assertIn(cell, report.markdown([summary], []))
 
     def test_a_failed_peer_leaves_no_ratio(self):
         summary = summary_of(RATE, 3, [(100, 1, 1)], errors={"mpi b": "hung"})

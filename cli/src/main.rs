@@ -25,7 +25,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Measure latency, message rate and bandwidth between two processes
+    /// Measure latency, message rate, bandwidth and overlap between two processes
     #[command(after_help = bench::EXAMPLES)]
     Bench(bench::Options),
 }

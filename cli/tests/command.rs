@@ -62,6 +62,67 @@ fn bench_moves_checked_messages_over_every_usable_transport() {
     assert_eq!(rows.iter().map(describe).collect::<Vec<_>>(), expected);
 }
 
+/// The tests that are not of a bare worker's tagged messages, with their units.
+const LAYERED: [(&str, &str); 6] = [
+    ("am-lat", "ns"),
+    ("am-rate", "M/s"),
+    ("stream-lat", "ns"),
+    ("stream-bw", "GB/s"),
+    ("engine-lat", "ns"),
+    ("overlap", "%"),
+];
+
+#[track_caller]
+fn assert_runs_layered_tests(flags: &str, variables: &[(&str, &str)], transport: &str) {
+    let tests = LAYERED.map(|(test, _)| test).join(",");
+    let args = format!("bench {tests} --transport {transport} --json {flags}");
+    let rows = objects(&args, variables);
+    assert_eq!(rows.len(), LAYERED.len());
+    for (row, (test, unit)) in rows.iter().zip(LAYERED) {
+        assert!(
+            row["test"] == test && row["unit"] == unit && row["transport"] == transport,
+            "{row}"
+        );
+        assert_eq!(row["p99"].is_number(), unit == "ns", "{row}");
+        assert_eq!(row["threads"].is_string(), !test.starts_with("am-"), "{row}");
+        let value = row["value"].as_f64().unwrap();
+        if test == "overlap" {
+            assert!((0.0..=100.0).contains(&value), "{row}");
+            assert!(row["compute"].as_u64().unwrap() >= row["transfer"].as_u64().unwrap(), "{row}");
+        } else {
+            assert!(value > 0.0, "{row}");
+        }
+    }
+}
+
+#[test]
+fn handlers_streams_and_engines_move_long_checked_messages_beside_idle_peers() {
+    assert_runs_layered_tests(
+        "--sizes 100001 --verify --buffers shared --idle-peers 2",
+        &[],
+        "shm",
+    );
+}
+
+#[test]
+fn handlers_streams_and_engines_need_only_the_listeners_port() {
+    let variables = [("SELVEDGE_DEVICES", "lo")];
+    let mut listener = Listener::start(&variables);
+    let flags = format!("--sizes 3 --connect {}", listener.address);
+    assert_runs_layered_tests(&flags, &variables, "epoll");
+    listener.assert_ends_well();
+}
+
+#[test]
+fn overlap_keeps_the_progress_thread_off_the_computing_cpu_and_says_so() {
+    let (page, _) = succeeds("bench overlap --transport shm", &[]);
+    let cpu_after = |words| page.split_once(words).expect(&page).1.split_once(',').unwrap().0;
+    let computing = cpu_after("In overlap, the computation ran on CPU ");
+    let has_one_cpu = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
+    assert_eq!(cpu_after("its progress thread on CPU ") == computing, has_one_cpu, "{page}");
+    assert!(page.contains("4 MiB"), "{page}");
+}
+
 #[test]
 fn bench_prints_a_table_and_shows_progress() {
     let args = "bench TAG-RATE --transport SHM --sizes 0,1M --buffers shared --idle-peers 9";
@@ -106,6 +167,7 @@ fn bad_arguments_name_the_choices() {
     assert!(fails("bench --sizes 8,lots", &[]).contains("8,4K,1M"));
     assert!(fails("bench --sizes 1T", &[]).contains("16 GiB"));
     assert!(fails("bench tag-late", &[]).contains("tag-lat, tag-rate, tag-bw"));
+    assert!(fails("bench stream-bw --sizes 0", &[]).contains("1 or more"));
     assert!(fails("bench --connect no-port", &[]).contains("HOST:PORT"));
 }
 

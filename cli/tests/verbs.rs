@@ -43,9 +43,17 @@ fn info_names_the_adapters_and_the_protocols() {
 }
 
 #[test]
-fn bench_verifies_every_test_with_no_setting() {
+fn bench_verifies_the_tagged_tests_with_no_setting() {
     let Some(_fabric) = adapters() else { return };
-    assert_checked_on_verbs(&objects("bench --transport verbs --verify --json", &[]), 5);
+    let args = "bench tag-lat tag-rate tag-bw --transport verbs --verify --json";
+    assert_checked_on_verbs(&objects(args, &[]), 5);
+}
+
+#[test]
+fn bench_verifies_handlers_and_streams() {
+    let Some(_fabric) = adapters() else { return };
+    let args = "bench am-lat stream-bw --transport verbs --sizes 20K --verify --json";
+    assert_checked_on_verbs(&objects(args, &[]), 2);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What the two sides say to each other between measurements.
 
 use anyhow::{Context as _, Result};
-use selvedge::{Envelope, Peer, Selector, Worker};
+use selvedge::{Address, Envelope, Peer, Selector, Worker};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +22,16 @@ pub struct Open {
 /// an error unasked, as its last word.
 pub type Opened = Result<String, String>;
 
-/// Starts one timed or untimed pass, over the link that is measured.
-/// `None` in its place ends the session.
+/// What the leader says over the link that is measured.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Starts a row, with engines if its test has any.
+    Begin(Test),
+    Run(Pass),
+    EndSession,
+}
+
+/// One timed or untimed run of messages.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Pass {
     pub test: Test,
@@ -31,6 +39,11 @@ pub struct Pass {
     pub count: u64,
     pub buffers: Buffers,
     pub verify: bool,
+}
+
+/// An address is a secret, and no link is encrypted. Between hosts the leader dials instead.
+pub fn unless_remote(address: &Address, listens_at: Option<&str>) -> String {
+    if listens_at.is_some() { String::new() } else { address.to_text() }
 }
 
 pub fn tell(worker: &mut Worker, peer: Peer, message: &impl Serialize) -> Result<()> {

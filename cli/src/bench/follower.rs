@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use selvedge::{Address, Builder, Context, Event, Peer, Selector, Worker};
 
-use super::confine;
-use super::control::{self, Open, Opened, Pass, hear, tell};
-use super::options::{MAX_IDLE_PEERS, MAX_SIZE, Test, transport_named};
+use super::control::{self, Open, Opened, Order, hear, tell};
+use super::options::{MAX_IDLE_PEERS, MAX_SIZE, transport_named};
+use super::seating::Seating;
 use super::session::{Session, require};
+use super::{confine, passes, threaded};
 
 const LOOK_AT_LEADER_EVERY: Duration = Duration::from_millis(2);
 
@@ -63,20 +64,23 @@ impl Follower {
     }
 
     fn serve_sessions(&mut self) -> Result<()> {
+        let seating = Seating::survey(self.listens_at.is_none());
         let placement = self.context.pin_thread()?;
-        tell(&mut self.control, self.leader, &Opened::Ok(super::report::place(&placement)))?;
+        let seating = seating.beside(&placement);
+        tell(&mut self.control, self.leader, &Opened::Ok(super::report::place(placement.cpu())))?;
         while let Some(open) = hear::<Option<Open>>(&mut self.control, control::from(self.leader))?
         {
             let session = self.open(&open);
-            let opened = session.as_ref().map(|session| session.worker.address().to_text());
-            // An address is a secret, and the control link is not encrypted.
-            let opened =
-                opened.map(|text| if self.listens_at.is_some() { String::new() } else { text });
+            let opened = session.as_ref().map(|session| {
+                control::unless_remote(session.worker.address(), self.listens_at.as_deref())
+            });
             tell(&mut self.control, self.leader, &opened.map_err(|error| format!("{error:#}")))?;
             if let Ok(mut session) = session
                 && let Some(peer) = self.await_leader(&mut session)?
             {
-                answer(&mut session, peer)?;
+                // The port is needed again for each engine.
+                session.worker.stop_listening();
+                self.answer(&mut session, peer, &seating)?;
             }
         }
         Ok(())
@@ -105,24 +109,27 @@ impl Follower {
         }
         Ok(None)
     }
-}
 
-fn answer(session: &mut Session, peer: Peer) -> Result<()> {
-    while let Some(pass) = hear::<Option<Pass>>(&mut session.worker, control::from(peer))? {
-        ensure!(pass.size <= MAX_SIZE, "the leader asks for messages that are too long");
-        session.prepare(&pass, false)?;
-        tell(&mut session.worker, peer, &())?;
-        if pass.test == Test::Latency {
-            session.pong(peer, &pass)?;
-        } else {
-            let receive = if pass.verify {
-                Session::receive_stream::<true>
-            } else {
-                Session::receive_stream::<false>
-            };
-            let arrived = receive(session, peer, pass)?;
-            tell(&mut session.worker, peer, &arrived)?;
+    fn answer(&self, session: &mut Session, leader: Peer, seating: &Seating) -> Result<()> {
+        let mut sender = leader;
+        loop {
+            match hear(&mut session.worker, control::from(leader))? {
+                Order::Begin(test) => {
+                    session.use_engine(None)?;
+                    if test.uses_engine() {
+                        let listens_at = self.listens_at.as_deref();
+                        sender = threaded::host(session, leader, test, seating, listens_at)?;
+                    }
+                }
+                Order::Run(pass) => {
+                    ensure!(
+                        pass.size <= MAX_SIZE,
+                        "the leader asks for messages that are too long"
+                    );
+                    passes::follow(session, leader, sender, pass)?;
+                }
+                Order::EndSession => return Ok(()),
+            }
         }
     }
-    Ok(())
 }

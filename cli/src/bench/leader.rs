@@ -4,24 +4,18 @@ use std::io::Write;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail};
 use selvedge::{Builder, ErrorKind, Event, Peer, Transport, Worker};
 
-use super::confine;
-use super::control::{self, Open, Opened, Pass, hear, tell};
-use super::options::{Options, Test};
-use super::report::{Measured, Report, place};
-use super::session::{Session, WINDOW, require, why_unusable};
+use super::control::{self, Open, Opened, Order, Pass, hear, tell};
+use super::options::Options;
+use super::report::{Report, place};
+use super::seating::Seating;
+use super::session::{Session, require, why_unusable};
+use super::{ANSWER_WITHIN, confine, pacing, threaded};
 
-/// Passes grow until one takes this long, which warms everything and gives the pace.
-const WARM_UP: Duration = Duration::from_millis(30);
-const TIMED: Duration = Duration::from_millis(400);
-/// On a slow link a timed pass stretches to hold a whole window of messages, but only this far.
-const LONGEST_TIMED: Duration = Duration::from_secs(3);
-const MAX_SAMPLES: u64 = 1 << 20;
 /// How long a listener has to start, if both sides are launched together.
 const LISTENER_GRACE: Duration = Duration::from_secs(2);
-const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const LAST_WORD: Duration = Duration::from_millis(500);
 
 /// The second process, which never outlives the first.
@@ -38,9 +32,11 @@ struct Leader<'a> {
     options: &'a Options,
     control: Worker,
     follower: Peer,
+    seating: Seating,
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    options.check()?;
     let local = options.connect.is_none();
     let context = confine(super::builder(), None, local).build()?;
     let transports = choose_transports(options)?;
@@ -50,15 +46,16 @@ pub fn run(options: &Options) -> Result<()> {
         Some(host_port) => (dial_patiently(&mut control, host_port)?, None),
         None => start_second(&mut control).map(|(peer, second)| (peer, Some(second)))?,
     };
-    let mut leader = Leader { options, control, follower };
+    let mut leader = Leader { options, control, follower, seating: Seating::survey(local) };
     let theirs = leader.hear_follower()?;
     let mut placement = context.pin_thread()?;
     // The other "host" may be a network namespace of this one, whose claim on a core is not seen.
-    if place(&placement) == theirs {
+    if place(placement.cpu()) == theirs {
         placement = context.pin_thread()?;
     }
+    leader.seating = leader.seating.beside(&placement);
 
-    let mut report = Report::new(options, transports.len(), [place(&placement), theirs]);
+    let mut report = Report::new(options, transports.len(), [place(placement.cpu()), theirs]);
     let measured =
         transports.into_iter().try_for_each(|transport| leader.measure(transport, &mut report));
     // What was measured before a failure is still printed.
@@ -150,7 +147,8 @@ impl Leader<'_> {
 
     fn measure(&mut self, transport: Transport, report: &mut Report) -> Result<()> {
         match self.connect(transport) {
-            Ok((mut session, peer)) => run_cases(&mut session, peer, self.options, report)
+            Ok((mut session, peer)) => self
+                .run_cases(&mut session, peer, report)
                 .map_err(|error| self.with_last_word(error)),
             Err(error) if self.options.transport.is_empty() => {
                 report.skip(transport, &error);
@@ -177,90 +175,21 @@ impl Leader<'_> {
         };
         Ok((session, peer))
     }
-}
 
-fn run_cases(
-    session: &mut Session,
-    peer: Peer,
-    options: &Options,
-    report: &mut Report,
-) -> Result<()> {
-    let transport = session.worker.path(peer).context("the link has no path")?.transport;
-    for (test, size) in options.cases() {
-        report.begin(test, transport, size);
-        let mut pass = Pass { test, size, count: 2, buffers: options.buffers, verify: true };
-        let mut took = warm_up(session, peer, &mut pass)?;
-        if !options.verify {
-            pass.verify = false;
-            took = warm_up(session, peer, &mut pass)?;
+    fn run_cases(&self, session: &mut Session, peer: Peer, report: &mut Report) -> Result<()> {
+        let transport = session.worker.path(peer).context("the link has no path")?.transport;
+        let Options { buffers, verify, ref connect, .. } = *self.options;
+        let timed =
+            if self.options.tests.is_empty() { pacing::BRIEFLY_TIMED } else { pacing::TIMED };
+        for (test, size) in self.options.cases() {
+            report.begin(test, transport, size);
+            tell(&mut session.worker, peer, &Order::Begin(test))?;
+            let call = || threaded::call_on(session, peer, test, &self.seating, connect.as_deref());
+            let progress_cpus = test.uses_engine().then(call).transpose()?;
+            let pass = Pass { test, size, count: 2, buffers, verify };
+            report.add(pacing::measure(session, peer, pass, timed)?, transport, progress_cpus)?;
+            session.use_engine(None)?;
         }
-        let (took, trips) = loop {
-            pass.count = timed_count(pass.count, took);
-            // The samples' pages are touched now, and not while the clock runs.
-            let samples = if test == Test::Latency { pass.count.min(MAX_SAMPLES) } else { 0 };
-            let mut trips = vec![1; samples as usize];
-            trips.clear();
-            took = run_pass(session, peer, &pass, &mut trips)?;
-            // A stall or a first-time cost in the warm-up makes the pass far too short.
-            if timed_count(pass.count, took) < 2 * pass.count {
-                break (took, trips);
-            }
-        };
-        report.add(Measured { pass, transport, took, trips })?;
-    }
-    tell(&mut session.worker, peer, &None::<Pass>)
-}
-
-/// How many messages to time, given that `count` of them took `took`.
-fn timed_count(count: u64, took: Duration) -> u64 {
-    let within = |time: Duration| (count as f64 * time.div_duration_f64(took)) as u64;
-    within(TIMED).max(within(LONGEST_TIMED).clamp(2, WINDOW as u64))
-}
-
-/// Lengthens a pass until it takes long enough to judge the pace by, and gives its time.
-fn warm_up(session: &mut Session, peer: Peer, pass: &mut Pass) -> Result<Duration> {
-    loop {
-        let took = run_pass(session, peer, pass, &mut Vec::new())?;
-        if took >= WARM_UP {
-            return Ok(took);
-        }
-        pass.count *= 3;
-    }
-}
-
-/// The time from the first send until the follower is known to have every message.
-fn run_pass(
-    session: &mut Session,
-    peer: Peer,
-    pass: &Pass,
-    trips: &mut Vec<u64>,
-) -> Result<Duration> {
-    session.prepare(pass, true)?;
-    tell(&mut session.worker, peer, &Some(pass))?;
-    hear::<()>(&mut session.worker, control::from(peer))?;
-    let start = Instant::now();
-    if pass.test == Test::Latency {
-        session.ping(peer, pass, trips)?;
-    } else {
-        let send =
-            if pass.verify { Session::send_stream::<true> } else { Session::send_stream::<false> };
-        send(session, peer, *pass)?;
-        let arrived: u64 = hear(&mut session.worker, control::from(peer))?;
-        ensure!(arrived == pass.count, "{arrived} of {} messages arrived", pass.count);
-    }
-    Ok(start.elapsed())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_timed_pass_stretches_for_a_slow_link_within_a_limit() {
-        let count_at = |per_second| timed_count(per_second, Duration::from_secs(1));
-        assert_eq!(count_at(1000), 400);
-        assert_eq!(count_at(30), WINDOW as u64);
-        assert_eq!(count_at(5), 15);
-        assert_eq!(timed_count(2, Duration::from_secs(60)), 2);
+        tell(&mut session.worker, peer, &Order::EndSession)
     }
 }

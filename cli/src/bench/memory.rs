@@ -1,5 +1,6 @@
 //! The memory that messages are sent from and received into, and the bytes that go in it.
 
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use anyhow::{Result, anyhow, bail};
@@ -11,14 +12,25 @@ const PAGE: usize = 4096;
 
 /// Room for `count` messages, page-aligned as in the peers' benchmarks.
 pub struct Slots {
-    /// Keeps `base` alive.
+    /// Keeps the view's memory alive.
     _owner: Buffer,
-    base: *mut u8,
-    stride: usize,
-    pub size: usize,
+    view: View,
     pub count: usize,
     pub kind: Buffers,
 }
+
+/// Where the slots are. A handler keeps a copy, since it cannot borrow.
+#[derive(Clone, Copy)]
+pub struct View {
+    base: *mut u8,
+    stride: usize,
+    pub size: usize,
+}
+
+// SAFETY: it is only an address, and whoever reaches the memory promises that nothing else does.
+unsafe impl Send for View {}
+// SAFETY: as above.
+unsafe impl Sync for View {}
 
 impl Slots {
     pub fn new(context: &Context, kind: Buffers, size: usize, count: usize) -> Result<Self> {
@@ -38,9 +50,29 @@ impl Slots {
         };
         let start = owner.as_mut_slice().expect("both kinds can be written").as_mut_ptr();
         let base = start.wrapping_add(start.align_offset(PAGE));
-        Ok(Self { _owner: owner, base, stride, size, count, kind })
+        Ok(Self { _owner: owner, view: View { base, stride, size }, count, kind })
     }
 
+    pub fn view(&self) -> View {
+        self.view
+    }
+}
+
+impl Deref for Slots {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.view
+    }
+}
+
+impl DerefMut for Slots {
+    fn deref_mut(&mut self) -> &mut View {
+        &mut self.view
+    }
+}
+
+impl View {
     #[inline]
     fn start(&self, slot: usize) -> *mut u8 {
         self.base.wrapping_add(slot * self.stride)

@@ -1,17 +1,30 @@
 //! `selvedge bench`. The leader chooses the tests, keeps the time and prints; the follower answers.
 
+mod active;
 mod control;
 mod follower;
+mod handles;
 mod leader;
 mod memory;
 mod options;
+mod overlap;
+mod pacing;
+mod passes;
+mod rally;
 mod report;
+mod seating;
 mod session;
+mod streams;
+mod threaded;
 mod traffic;
+
+use std::time::Duration;
 
 use anyhow::Result;
 pub use options::{EXAMPLES, Options};
 use selvedge::{Builder, Transport};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(options: &Options) -> Result<()> {
     // Idle peers take descriptors. If the limit cannot be raised, a later error names it.

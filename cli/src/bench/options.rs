@@ -1,5 +1,6 @@
 //! The command line of `selvedge bench`.
 
+use anyhow::ensure;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use selvedge::Transport;
@@ -66,14 +67,76 @@ pub enum Test {
     #[value(name = "tag-lat", alias = "tag_lat")]
     #[serde(rename = "tag-lat")]
     Latency,
-    /// A stream with up to 64 in flight, in millions of messages a second
+    /// A flood with up to 64 in flight, in millions of messages a second
     #[value(name = "tag-rate", alias = "tag_rate")]
     #[serde(rename = "tag-rate")]
     Rate,
-    /// The same stream, in GB/s
+    /// The same flood, in GB/s
     #[value(name = "tag-bw", alias = "tag_bw")]
     #[serde(rename = "tag-bw")]
     Bandwidth,
+    /// Half a round trip of active messages, in ns
+    #[value(name = "am-lat", alias = "am_lat")]
+    #[serde(rename = "am-lat")]
+    ActiveLatency,
+    /// A flood of active messages, in millions a second
+    #[value(name = "am-rate", alias = "am_rate")]
+    #[serde(rename = "am-rate")]
+    ActiveRate,
+    /// Half a round trip on a byte stream, with blocking calls, in ns
+    #[value(name = "stream-lat", alias = "stream_lat")]
+    #[serde(rename = "stream-lat")]
+    StreamLatency,
+    /// Blocking writes and reads of a byte stream, in GB/s
+    #[value(name = "stream-bw", alias = "stream_bw")]
+    #[serde(rename = "stream-bw")]
+    StreamBandwidth,
+    /// Half a round trip through a progress thread on each side, in ns
+    #[value(name = "engine-lat", alias = "engine_lat")]
+    #[serde(rename = "engine-lat")]
+    EngineLatency,
+    /// The share of a transfer's time that a progress thread hides behind computation, in %
+    #[serde(rename = "overlap")]
+    Overlap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Nanoseconds,
+    MillionsPerSecond,
+    GigabytesPerSecond,
+    Percent,
+}
+
+impl Test {
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Latency | Self::ActiveLatency | Self::StreamLatency | Self::EngineLatency => {
+                Unit::Nanoseconds
+            }
+            Self::Rate | Self::ActiveRate => Unit::MillionsPerSecond,
+            Self::Bandwidth | Self::StreamBandwidth => Unit::GigabytesPerSecond,
+            Self::Overlap => Unit::Percent,
+        }
+    }
+
+    pub fn uses_stream(self) -> bool {
+        matches!(self, Self::StreamLatency | Self::StreamBandwidth)
+    }
+
+    pub fn uses_engine(self) -> bool {
+        self.uses_stream() || matches!(self, Self::EngineLatency | Self::Overlap)
+    }
+
+    fn default_sizes(self) -> &'static [usize] {
+        match self {
+            Self::Latency => &[8, 4 << 10],
+            Self::Bandwidth => &[64 << 10, 1 << 20],
+            Self::StreamBandwidth => &[64 << 10],
+            Self::Overlap => &[4 << 20],
+            _ => &[8],
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -89,19 +152,27 @@ pub enum Buffers {
 pub struct Sizes(Vec<usize>);
 
 impl Options {
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            !(self.tests.iter().any(|test| test.uses_stream()) && self.given_sizes().contains(&0)),
+            "a byte stream has no empty messages; give the stream tests sizes of 1 or more"
+        );
+        Ok(())
+    }
+
+    fn given_sizes(&self) -> Vec<usize> {
+        self.sizes.iter().flat_map(|sizes| sizes.0.clone()).collect()
+    }
+
     /// Each test with each of its sizes.
     pub fn cases(&self) -> Vec<(Test, usize)> {
         let tests = if self.tests.is_empty() { Test::value_variants() } else { &self.tests };
-        let given: Vec<usize> = self.sizes.iter().flat_map(|sizes| sizes.0.clone()).collect();
-        let sizes = |test| match test {
-            _ if !given.is_empty() => given.clone(),
-            Test::Latency => vec![8, 4 << 10],
-            Test::Rate => vec![8],
-            Test::Bandwidth => vec![64 << 10, 1 << 20],
-        };
+        let given = self.given_sizes();
+        let sizes = |test: Test| if given.is_empty() { test.default_sizes() } else { &given };
         tests
             .iter()
-            .flat_map(|&test| sizes(test).into_iter().map(move |size| (test, size)))
+            .flat_map(|&test| sizes(test).iter().map(move |&size| (test, size)))
+            .filter(|&(test, size)| size > 0 || !test.uses_stream())
             .collect()
     }
 }

@@ -1,25 +1,21 @@
 //! Shows progress, and prints the results as a table or as JSON.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use selvedge::{Placement, Transport};
+use selvedge::Transport;
 use serde::Serialize;
 
 use super::control::Pass;
-use super::options::{Buffers, Options, Test};
+use super::options::{Buffers, Options, Test, Unit};
+use super::overlap::Times;
+use super::pacing::Measured;
+use super::passes::Samples;
+use super::threaded::ProgressCpus;
 use crate::output::{self, size};
-
-pub struct Measured {
-    pub pass: Pass,
-    pub transport: Transport,
-    pub took: Duration,
-    /// Round trips, in ns.
-    pub trips: Vec<u64>,
-}
 
 #[derive(Serialize)]
 struct Row {
@@ -30,11 +26,16 @@ struct Row {
     unit: &'static str,
     #[serde(flatten)]
     percentiles: Option<Percentiles>,
-    /// Round trips, for latency.
+    #[serde(flatten)]
+    times: Option<Times>,
+    /// Round trips, for latency, and samples of each time, for overlap.
     messages: u64,
     buffers: Buffers,
     idle_peers: u16,
     verify: bool,
+    /// Where the threads ran, if there were progress threads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    threads: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,8 +52,8 @@ pub struct Report<'a> {
     rows: Vec<Row>,
 }
 
-pub fn place(placement: &Placement) -> String {
-    placement.cpu().map_or("unpinned".into(), |cpu| format!("on CPU {cpu}"))
+pub fn place(cpu: Option<usize>) -> String {
+    cpu.map_or("unpinned".into(), |cpu| format!("on CPU {cpu}"))
 }
 
 fn name(test: Test) -> String {
@@ -93,13 +94,32 @@ impl<'a> Report<'a> {
         self.progress.inc(self.options.cases().len() as u64);
     }
 
-    pub fn add(&mut self, Measured { pass, transport, took, mut trips }: Measured) -> Result<()> {
+    fn describe_threads(&self, test: Test, progress_cpus: ProgressCpus) -> String {
+        let (ours, theirs) = (&self.places[0], self.places[1].escape_debug());
+        let [our_engine, their_engine] = progress_cpus.map(place);
+        if test == Test::Overlap {
+            format!(
+                "the computation ran {ours}, its progress thread {our_engine}, and the receiver {theirs}"
+            )
+        } else {
+            format!("this side's progress thread ran {our_engine}, and the other's {their_engine}")
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        measured: Measured,
+        transport: Transport,
+        progress_cpus: Option<ProgressCpus>,
+    ) -> Result<()> {
+        let Measured { pass, took, samples: Samples { mut trips, times, .. } } = measured;
         let Pass { test, size, count, buffers, verify } = pass;
         let per_second = count as f64 / took.as_secs_f64();
-        let (value, unit) = match test {
-            Test::Latency => (0.5e9 / per_second, "ns"),
-            Test::Rate => (per_second / 1e6, "M/s"),
-            Test::Bandwidth => (per_second * size as f64 / 1e9, "GB/s"),
+        let (value, unit) = match test.unit() {
+            Unit::Nanoseconds => (0.5e9 / per_second, "ns"),
+            Unit::MillionsPerSecond => (per_second / 1e6, "M/s"),
+            Unit::GigabytesPerSecond => (per_second * size as f64 / 1e9, "GB/s"),
+            Unit::Percent => (times.expect("overlap has its times").percent_hidden(), "%"),
         };
         trips.sort_unstable();
         let half = |share: f64| trips[(trips.len() as f64 * share) as usize] as f64 / 2.0;
@@ -116,10 +136,12 @@ impl<'a> Report<'a> {
             value,
             unit,
             percentiles,
+            times,
             messages: count,
             buffers,
             idle_peers,
             verify,
+            threads: progress_cpus.map(|cpus| self.describe_threads(test, cpus)),
         };
         if self.options.json {
             let line = serde_json::to_string(&row)?;
@@ -142,6 +164,11 @@ impl<'a> Report<'a> {
             let spread = row.percentiles.as_ref().map(|Percentiles { p50, p99, p999 }| {
                 format!(" (median {p50:.0}, 99% {p99:.0}, 99.9% {p999:.0})")
             });
+            let spread = spread.or(row.times.map(|Times { transfer, compute, together }| {
+                let [transfer, compute, together] =
+                    [transfer, compute, together].map(|ns| figure(ns as f64 / 1e3));
+                format!(" (transfer {transfer} µs, compute {compute}, together {together})")
+            }));
             [
                 name(row.test),
                 row.transport.into(),
@@ -156,10 +183,27 @@ impl<'a> Report<'a> {
         } else {
             "Each row began with passes in which every byte was checked."
         };
-        Ok(output::line(format!(
+        output::line(format!(
             "\nThis side ran {ours}, and the other {}. {checked}",
             theirs.escape_debug()
-        ))?)
+        ))?;
+        for (threads, tests) in self.arrangements() {
+            output::line(format!("In {}, {threads}.", tests.join(", ")))?;
+        }
+        Ok(())
+    }
+
+    /// Each way in which threads were placed, with the tests that had it.
+    fn arrangements(&self) -> BTreeMap<&str, Vec<String>> {
+        let mut arrangements = BTreeMap::<_, Vec<_>>::new();
+        for row in &self.rows {
+            let Some(threads) = row.threads.as_deref() else { continue };
+            let tests = arrangements.entry(threads).or_default();
+            if !tests.contains(&name(row.test)) {
+                tests.push(name(row.test));
+            }
+        }
+        arrangements
     }
 }
 

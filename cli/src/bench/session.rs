@@ -1,11 +1,14 @@
 //! One side's worker for one transport, with its idle peers and its memory.
 
 use anyhow::{Result, bail};
-use selvedge::{Builder, Context, Envelope, MAX_TRY_SEND, Peer, Selector, Transport, Worker};
+use selvedge::{
+    Address, Builder, Context, Envelope, MAX_TRY_SEND, Peer, Selector, Transport, Worker,
+};
 
-use super::control::Pass;
+use super::control::{Pass, tell};
 use super::memory::Slots;
-use super::options::{Buffers, Test};
+use super::options::{Buffers, Test, Unit};
+use super::threaded::Threaded;
 
 /// The most messages in flight, as in `ucx_perftest`.
 pub const WINDOW: usize = 64;
@@ -15,9 +18,13 @@ const CHECKED_BYTES: usize = 8 << 20;
 pub struct Session {
     /// Dropped before the slots, which its operations may still be using after an error.
     pub worker: Worker,
+    /// The present row's engine, which is dropped before the slots for the same reason.
+    pub threaded: Option<Threaded>,
     pub outgoing: Slots,
     pub incoming: Slots,
-    idle: Vec<Worker>,
+    pub idle: Vec<Worker>,
+    /// Held to the session's transport.
+    pub builder: Builder,
     context: Context,
 }
 
@@ -38,31 +45,48 @@ pub fn why_unusable(builder: Builder, transport: Transport) -> Option<String> {
     }
 }
 
+/// A worker of this process, with a real link that has carried a message to `address`.
+pub fn idle_peer(
+    context: &Context,
+    address: &Address,
+    mut drive_other: impl FnMut(),
+) -> Result<Worker> {
+    let mut idle = context.worker()?;
+    let peer = idle.peer(address);
+    idle.send(Envelope::new(peer, 0).synchronous(), vec![0; 8], 0);
+    loop {
+        drive_other();
+        idle.progress();
+        if let Some(sent) = idle.next_completion() {
+            sent.result?;
+            return Ok(idle);
+        }
+    }
+}
+
 impl Session {
     pub fn open(builder: Builder, transport: Transport, idle_peers: u16) -> Result<Self> {
-        let context = builder.force("transports", transport).build()?;
+        let builder = builder.force("transports", transport);
+        let context = builder.clone().build()?;
         let none = || Slots::new(&context, Buffers::Plain, 0, 0);
         let (outgoing, incoming) = (none()?, none()?);
-        let mut session =
-            Self { worker: context.worker()?, outgoing, incoming, idle: Vec::new(), context };
+        let mut session = Self {
+            worker: context.worker()?,
+            threaded: None,
+            outgoing,
+            incoming,
+            idle: Vec::new(),
+            builder,
+            context,
+        };
         (0..idle_peers).try_for_each(|_| session.add_idle_peer())?;
         Ok(session)
     }
 
-    /// The peer is a worker of this process, with a real link that has carried a message.
     fn add_idle_peer(&mut self) -> Result<()> {
-        let mut idle = self.context.worker()?;
-        let peer = idle.peer(self.worker.address());
-        idle.send(Envelope::new(peer, 0).synchronous(), vec![0; 8], 0);
         let receive = self.worker.receive_vec(Selector::any(), 0);
-        let sent = loop {
-            self.worker.progress();
-            idle.progress();
-            if let Some(sent) = idle.next_completion() {
-                break sent;
-            }
-        };
-        sent.result?;
+        let address = self.worker.address().clone();
+        let idle = idle_peer(&self.context, &address, || _ = self.worker.progress())?;
         self.worker.wait_for(receive).result?;
         self.idle.push(idle);
         Ok(())
@@ -74,20 +98,36 @@ impl Session {
         size <= MAX_TRY_SEND && Some(size) <= eager_max
     }
 
+    /// Replaces the engine. The slots go too, since shared ones belong to one context.
+    pub fn use_engine(&mut self, threaded: Option<Threaded>) -> Result<()> {
+        self.threaded = threaded;
+        for slots in [&mut self.outgoing, &mut self.incoming] {
+            *slots = Slots::new(&self.context, Buffers::Plain, 0, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Lets the leader start its pass.
+    pub fn say_ready(&mut self, leader: Peer) -> Result<()> {
+        tell(&mut self.worker, leader, &())
+    }
+
     /// Gets the memory ready for a pass. No operation may be pending.
     pub fn prepare(&mut self, pass: &Pass, leads: bool) -> Result<()> {
         let count = match pass.test {
-            Test::Rate | Test::Bandwidth if pass.verify => {
+            Test::Rate | Test::Bandwidth | Test::ActiveRate if pass.verify => {
                 (CHECKED_BYTES / pass.size.max(1)).clamp(1, WINDOW)
             }
             _ => 1,
         };
+        let context = self.threaded.as_ref().map_or(&self.context, |threaded| &threaded.context);
+        let both_ways = pass.test.unit() == Unit::Nanoseconds;
         for (slots, sends) in [(&mut self.outgoing, true), (&mut self.incoming, false)] {
-            let count = if pass.test == Test::Latency || sends == leads { count } else { 0 };
+            let count = if both_ways || sends == leads { count } else { 0 };
             if (slots.kind, slots.size, slots.count) != (pass.buffers, pass.size, count) {
                 // The old memory goes first, since both might not fit.
-                *slots = Slots::new(&self.context, pass.buffers, 0, 0)?;
-                *slots = Slots::new(&self.context, pass.buffers, pass.size, count)?;
+                *slots = Slots::new(context, pass.buffers, 0, 0)?;
+                *slots = Slots::new(context, pass.buffers, pass.size, count)?;
             }
         }
         Ok(())

@@ -1,27 +1,30 @@
-//! The measured loops.
+//! The measured loops of a worker that its own thread drives. With `ACTIVE` they send active
+//! messages, and otherwise tagged ones.
 //!
 //! Operations borrow the session's slots. That is sound because each loop waits for all that it
 //! started, and after an error the session is only dropped, its worker first.
 
-use std::time::Instant;
-
 use anyhow::{Result, anyhow};
-use selvedge::{Completion, Envelope, ErrorKind, Peer, Selector, Transport};
+use selvedge::{
+    Active, Buffer, Completion, Envelope, Error, ErrorKind, Peer, Selector, Transport, Worker,
+};
 
 use super::control::Pass;
 use super::memory::{check, fill};
+use super::rally::Rally;
 use super::session::{Session, WINDOW};
 
-const TAG: u64 = 7;
+pub const TAG: u64 = 7;
+pub const HANDLER: u16 = 7;
+
+#[cold]
+pub fn cut_short(sent: usize, arrived: usize) -> anyhow::Error {
+    anyhow!("a message of {sent} bytes arrived as {arrived}")
+}
 
 /// Checks that an operation moved a whole message, and gives its token.
 #[inline(always)]
-fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
-    #[cold]
-    fn cut_short(sent: usize, arrived: usize) -> anyhow::Error {
-        anyhow!("a message of {sent} bytes arrived as {arrived}")
-    }
-
+pub fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
     let Completion { result, token, buffer, .. } = completion;
     drop(buffer);
     let len = result?.len;
@@ -31,29 +34,88 @@ fn whole(completion: Completion, pass: &Pass) -> Result<u64> {
     Ok(token)
 }
 
+#[inline(always)]
+fn try_send<const ACTIVE: bool>(
+    worker: &mut Worker,
+    peer: Peer,
+    bytes: &[u8],
+) -> Result<(), Error> {
+    if ACTIVE {
+        worker.try_send_active(Active::new(peer, HANDLER), bytes)
+    } else {
+        worker.try_send(Envelope::new(peer, TAG), bytes)
+    }
+}
+
+#[inline(always)]
+fn send<const ACTIVE: bool>(worker: &mut Worker, peer: Peer, buffer: Buffer, token: u64) {
+    if ACTIVE {
+        worker.send_active(Active::new(peer, HANDLER), buffer, token);
+    } else {
+        worker.send(Envelope::new(peer, TAG), buffer, token);
+    }
+}
+
+pub struct Tagged<'a> {
+    session: &'a mut Session,
+    peer: Peer,
+    pass: Pass,
+    tries: bool,
+}
+
+impl<'a> Tagged<'a> {
+    pub fn new(session: &'a mut Session, peer: Peer, pass: Pass) -> Self {
+        Self { tries: session.can_try(peer, pass.size), session, peer, pass }
+    }
+}
+
+impl Rally for Tagged<'_> {
+    type Sending = bool;
+
+    #[inline(always)]
+    fn serve(&mut self, number: u64) -> Result<bool> {
+        self.session.serve::<false>(self.peer, &self.pass, number, self.tries)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, number: u64, sending: bool) -> Result<()> {
+        self.session.take(self.peer, &self.pass, number, sending)
+    }
+
+    fn finish(&mut self, sending: bool) -> Result<()> {
+        if sending { whole(self.session.next(), &self.pass).map(drop) } else { Ok(()) }
+    }
+}
+
 impl Session {
     /// Sends one message of a ping-pong, and says whether a completion will come for it.
     #[inline(always)]
-    fn serve(&mut self, peer: Peer, pass: &Pass, number: u64, tries: bool) -> Result<bool> {
+    pub fn serve<const ACTIVE: bool>(
+        &mut self,
+        peer: Peer,
+        pass: &Pass,
+        number: u64,
+        tries: bool,
+    ) -> Result<bool> {
         // SAFETY: the last send has completed.
         let bytes = unsafe { self.outgoing.bytes(0) };
         if pass.verify {
             fill(bytes, number);
         }
         if tries {
-            match self.worker.try_send(Envelope::new(peer, TAG), bytes) {
+            match try_send::<ACTIVE>(&mut self.worker, peer, bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 sent => return Ok(sent.map(|()| false)?),
             }
         }
         // SAFETY: see the top of this file.
-        self.worker.send(Envelope::new(peer, TAG), unsafe { self.outgoing.lend(0) }, 0);
+        send::<ACTIVE>(&mut self.worker, peer, unsafe { self.outgoing.lend(0) }, 0);
         Ok(true)
     }
 
     /// Receives one message of a ping-pong, and sees out the send before it.
     #[inline(always)]
-    fn take(&mut self, peer: Peer, pass: &Pass, number: u64, sending: bool) -> Result<()> {
+    pub fn take(&mut self, peer: Peer, pass: &Pass, number: u64, sending: bool) -> Result<()> {
         // SAFETY: see the top of this file.
         self.worker.receive(Selector::tag(TAG).from(peer), unsafe { self.incoming.lend(0) }, 0);
         for _ in 0..=u8::from(sending) {
@@ -64,7 +126,7 @@ impl Session {
     }
 
     #[inline(always)]
-    fn next(&mut self) -> Completion {
+    pub fn next(&mut self) -> Completion {
         loop {
             if let Some(completion) = self.worker.next_completion() {
                 return completion;
@@ -73,38 +135,13 @@ impl Session {
         }
     }
 
-    /// Adds each round trip's time, in ns, to `trips` while that has room.
-    #[inline(never)]
-    pub fn ping(&mut self, peer: Peer, pass: &Pass, trips: &mut Vec<u64>) -> Result<()> {
-        let (mut last, tries) = (None, self.can_try(peer, pass.size));
-        for number in 0..pass.count {
-            let sending = self.serve(peer, pass, 2 * number, tries)?;
-            // The clock is read while the message is on its way, where it delays nothing.
-            if trips.len() < trips.capacity() {
-                let now = Instant::now();
-                trips.extend(last.replace(now).map(|last| (now - last).as_nanos() as u64));
-            }
-            self.take(peer, pass, 2 * number + 1, sending)?;
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    pub fn pong(&mut self, peer: Peer, pass: &Pass) -> Result<()> {
-        let (mut sending, tries) = (false, self.can_try(peer, pass.size));
-        for number in 0..pass.count {
-            self.take(peer, pass, 2 * number, sending)?;
-            sending = self.serve(peer, pass, 2 * number + 1, tries)?;
-        }
-        if sending {
-            self.next().result?;
-        }
-        Ok(())
-    }
-
     /// Sends with up to a window in flight. A send's token is its slot.
     #[inline(never)]
-    pub fn send_stream<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<()> {
+    pub fn flood<const VERIFY: bool, const ACTIVE: bool>(
+        &mut self,
+        peer: Peer,
+        pass: Pass,
+    ) -> Result<()> {
         let window = if VERIFY { self.outgoing.count } else { WINDOW } as u64;
         // As in `ucx_perftest`, a message that goes at once has no request. On TCP a try-send
         // would be a system call of its own.
@@ -123,15 +160,14 @@ impl Session {
             }
             // SAFETY: see the top of this file.
             let buffer = unsafe { self.outgoing.lend(slot) };
-            let envelope = Envelope::new(peer, TAG);
             if tries
                 && buffer
                     .as_slice()
-                    .is_some_and(|bytes| self.worker.try_send(envelope, bytes).is_ok())
+                    .is_some_and(|bytes| try_send::<ACTIVE>(&mut self.worker, peer, bytes).is_ok())
             {
                 free = Some(next);
             } else {
-                self.worker.send(envelope, buffer, next);
+                send::<ACTIVE>(&mut self.worker, peer, buffer, next);
             }
         }
         let in_flight = unused.start - u64::from(free.is_some());
@@ -147,9 +183,9 @@ impl Session {
         self.worker.receive(Selector::tag(TAG).from(peer), room, token);
     }
 
-    /// Gives the number of messages that arrived whole.
+    /// Receives a tagged flood, and gives the number of messages that arrived whole.
     #[inline(never)]
-    pub fn receive_stream<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<u64> {
+    pub fn absorb<const VERIFY: bool>(&mut self, peer: Peer, pass: Pass) -> Result<u64> {
         let window = if VERIFY { self.incoming.count } else { WINDOW } as u64;
         (0..window.min(pass.count)).for_each(|number| self.post::<VERIFY>(peer, number, number));
         let mut arrived = 0;
