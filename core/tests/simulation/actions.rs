@@ -33,10 +33,24 @@ const ACTIONS: [(Action, u32); 16] = [
     (World::cut, 2),
 ];
 
+const ACTIVE_ACTIONS: [(Action, u32); 4] = [
+    (World::send_active, 120),
+    (World::try_send_active, 40),
+    (World::call, 160),
+    (|world, at, _| _ = world.do_chore(at), 80),
+];
+
+pub fn length(rng: &mut Rng) -> usize {
+    let most = [0, 50, 50, 1000, 1000, MAX_TRY_SEND, 40_000][rng.usize(..7)];
+    rng.usize(..=most)
+}
+
 /// Each case leaves some actions out, which reaches states that an even mix never would.
-pub fn weights(rng: &mut Rng) -> Vec<Action> {
+pub fn weights(rng: &mut Rng, has_active: bool) -> Vec<Action> {
     let mut bag = vec![ACTIONS[0].0];
-    for (action, most) in ACTIONS {
+    for (action, most) in
+        ACTIONS.into_iter().chain(ACTIVE_ACTIONS.into_iter().filter(|_| has_active))
+    {
         let weight = if rng.u8(..5) == 0 { 0 } else { rng.u32(1..=most) };
         bag.extend((0..weight).map(|_| action));
     }
@@ -51,16 +65,11 @@ impl World {
         self.collect(at);
     }
 
-    fn length(&mut self) -> usize {
-        let most = [0, 50, 50, 1000, 1000, MAX_TRY_SEND, 40_000][self.rng.usize(..7)];
-        self.rng.usize(..=most)
-    }
-
     fn channel(&mut self) -> u16 {
         if self.rng.u8(..4) == 0 { self.rng.u16(..CHANNELS) } else { 0 }
     }
 
-    fn deadline(&mut self) -> Option<Instant> {
+    pub fn deadline(&mut self) -> Option<Instant> {
         (self.rng.u8(..8) == 0).then(|| self.now + Duration::from_secs(self.rng.u64(..4)))
     }
 
@@ -73,7 +82,7 @@ impl World {
     }
 
     fn send(&mut self, at: usize, to: usize) {
-        let len = self.length();
+        let len = length(&mut self.rng);
         let (id, mut envelope) = self.address(at, to, len);
         if self.rng.u8(..5) == 0 {
             envelope = envelope.synchronous();
@@ -85,7 +94,7 @@ impl World {
     }
 
     fn try_any_length(&mut self, at: usize, to: usize) {
-        let len = self.length().min(MAX_TRY_SEND);
+        let len = length(&mut self.rng).min(MAX_TRY_SEND);
         self.try_send(at, to, len);
     }
 
@@ -120,7 +129,8 @@ impl World {
         let (target, room) = match self.rng.u8(..3) {
             0 => (Target::Allocate, usize::MAX),
             choice => {
-                let buffer = Vec::with_capacity(if choice == 1 { self.length() } else { 40_000 });
+                let buffer =
+                    Vec::with_capacity(if choice == 1 { length(&mut self.rng) } else { 40_000 });
                 let room = buffer.capacity();
                 (Target::Buffer(buffer), room)
             }
@@ -138,7 +148,7 @@ impl World {
     /// Starts a receive for each claim, and for a message that waits. False if there was none.
     pub fn receive_what_waits(&mut self, node: usize) -> bool {
         let claims = std::mem::take(&mut self.nodes[node].claims);
-        let mut any = !claims.is_empty();
+        let mut any = !claims.is_empty() | self.do_chore(node);
         claims.into_iter().for_each(|(claim, wish)| self.post(wish, Some(claim)));
         for channel in 0..CHANNELS {
             let made_at = self.ledger.tick();
@@ -185,19 +195,21 @@ impl World {
         let Node { protocol, pending, .. } = &mut self.nodes[at];
         // Giving up a receive excuses some disorder, so sends are picked more often.
         let sends_only = self.rng.bool();
-        let fits = |(_, op): &&_| !sends_only || matches!(op, Pending::Send(_));
+        let fits =
+            |(_, op): &&_| !sends_only || matches!(op, Pending::Send(_) | Pending::Active(_));
         let choices: Vec<_> = pending.iter().filter(fits).collect();
         if let Some(&(request, operation)) = self.rng.choice(choices) {
             protocol.cancel(request, ErrorKind::Cancelled);
-            let awaits_adapter =
-                matches!(operation, Pending::Receive { .. }) && protocol.awaits_adapter();
+            let receives = matches!(operation, Pending::Receive { .. } | Pending::Payload(..))
+                || matches!(operation, Pending::Active(id) if self.actives.records[id].replying.is_some());
+            let awaits_adapter = receives && protocol.awaits_adapter();
             assert!(awaits_adapter || !protocol.is_pending(request));
         }
     }
 
     fn flush(&mut self, at: usize, to: usize) {
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        let count = self.ledger.messages.len();
+        let count = [self.ledger.messages.len(), self.actives.records.len()];
         pending.push((protocol.flush(peers[to], 0), Pending::Flush { to, count }));
     }
 
@@ -208,7 +220,8 @@ impl World {
 
     pub fn close(&mut self, at: usize, to: usize) {
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        let count = self.ledger.messages.len();
+        let count = [self.ledger.messages.len(), self.actives.records.len()];
+        self.actives.closed.push(edge(at, to));
         pending.push((protocol.close(peers[to], 0), Pending::Close { to, count }));
     }
 

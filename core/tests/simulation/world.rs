@@ -8,6 +8,8 @@ use selvedge_core::link::{Incoming, Limits, Link};
 use selvedge_core::sim::{self, Cable, Conditions, SimLink};
 use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer, Protocol, Request};
 
+use crate::active::Chore;
+use crate::active_ledger::ActiveLedger;
 use crate::ledger::{Ledger, Wish, payload};
 
 pub const NODES: usize = 3;
@@ -16,9 +18,23 @@ pub const CHANNELS: u16 = 2;
 #[derive(Clone, Copy, Debug)]
 pub enum Pending {
     Send(usize),
-    Receive { wish: Wish, room: usize, claim: Option<Claim> },
-    Flush { to: usize, count: usize },
-    Close { to: usize, count: usize },
+    Receive {
+        wish: Wish,
+        room: usize,
+        claim: Option<Claim>,
+    },
+    Active(usize),
+    /// The receive of a payload that a handler claimed.
+    Payload(usize, Claim),
+    /// `count` is that of the tagged messages so far, and of the active ones.
+    Flush {
+        to: usize,
+        count: [usize; 2],
+    },
+    Close {
+        to: usize,
+        count: [usize; 2],
+    },
     Connect,
 }
 
@@ -29,6 +45,7 @@ pub struct Node {
     /// In the order of acceptance, so that a seed always picks the same one.
     pub pending: Vec<(Request, Pending)>,
     pub claims: Vec<(Claim, Wish)>,
+    pub chores: Vec<Chore>,
     /// The peer and length of a refused try-send, which is tried again only on news.
     pub refused: Option<(usize, usize)>,
     /// For each parked link, whether it was full then.
@@ -39,6 +56,7 @@ pub struct World {
     pub rng: Rng,
     pub nodes: Vec<Node>,
     pub ledger: Ledger,
+    pub actives: ActiveLedger,
     pub now: Instant,
     pub cables: HashMap<[usize; 2], Cable>,
     /// Links that were cut, dropped or never made, and so may lose messages.
@@ -73,13 +91,23 @@ impl World {
             let budget = [0, 40 << 10, 200 << 10, 1 << 20][rng.usize(..4)];
             let mut protocol = Protocol::new(budget, rng.u32(..));
             let peers = std::array::from_fn(|other| protocol.add_peer(format!("node {other}")));
-            let (pending, claims, refused, parked) = Default::default();
-            Node { protocol, peers, pending, claims, refused, parked }
+            let (pending, claims, chores, refused, parked) = Default::default();
+            Node { protocol, peers, pending, claims, chores, refused, parked }
         };
         let nodes = (0..NODES).map(node).collect();
-        let (ledger, cables, broken) = Default::default();
+        let (ledger, actives, cables, broken) = Default::default();
         let puts_back = rng.u8(..4) == 0;
-        Self { rng, nodes, ledger, now: Instant::now(), cables, broken, puts_back, has_rdma }
+        Self {
+            rng,
+            nodes,
+            ledger,
+            actives,
+            now: Instant::now(),
+            cables,
+            broken,
+            puts_back,
+            has_rdma,
+        }
     }
 
     /// Makes the link between two nodes, or fails it if either has closed its handle.
@@ -130,7 +158,8 @@ impl World {
         let passed = self.has_rdma && others(at).any(|other| pass_on(protocol, peers[other]));
         let mut worked = passed | protocol.progress() | protocol.expire(self.now);
         worked |= !protocol.take_ended().is_empty();
-        if protocol.take_news()
+        worked |= self.serve(at);
+        if self.nodes[at].protocol.take_news()
             && let Some((to, len)) = self.nodes[at].refused.take()
         {
             self.try_send(at, to, len);
@@ -175,7 +204,7 @@ impl World {
     }
 
     fn judge(&mut self, at: usize, operation: Pending, finished: Finished<Vec<u8>>) {
-        let Finished { result, memory, arrival, .. } = finished;
+        let Finished { result, memory, arrival, .. } = &finished;
         self.cables.values().for_each(|cable| cable.reuse(memory.as_ptr()));
         let kind = result.as_ref().err().map(Error::kind);
         let given_up = matches!(kind, Some(ErrorKind::Cancelled | ErrorKind::TimedOut));
@@ -184,17 +213,25 @@ impl World {
         {
             self.broken.push(edge(at, to));
         }
-        if let Err(error) = &result {
+        if let Err(error) = result {
             self.check_error(at, error);
         }
         match operation {
+            Pending::Active(id) => self.judge_active(id, finished),
+            Pending::Payload(id, claim) if given_up => {
+                self.nodes[at].chores.push(Chore::Receive(id, claim));
+            }
+            Pending::Payload(id, _) => self.judge_payload(id, &finished),
             Pending::Send(id) => {
                 let message = &mut self.ledger.messages[id];
-                assert!(memory == payload(id, message.len), "a send's buffer was changed");
-                message.outcome = Some(result.map_or_else(|e| e.outcome(), |_| Outcome::Done));
+                assert!(*memory == payload(id, message.len), "a send's buffer was changed");
+                message.outcome =
+                    Some(result.as_ref().map_or_else(|e| e.outcome(), |_| Outcome::Done));
             }
             Pending::Receive { wish, room, claim } => {
-                let Some(status) = result.map_or_else(|error| error.status(), Some) else {
+                let Some(status) =
+                    result.as_ref().map_or_else(Error::status, |status| Some(*status))
+                else {
                     match claim {
                         Some(claim) if given_up => self.nodes[at].claims.push((claim, wish)),
                         None if given_up => self.ledger.give_up(wish),
@@ -205,16 +242,19 @@ impl World {
                 let id = self.ledger.identify(&wish, &status);
                 assert_eq!(status.peer, self.nodes[at].peers[self.ledger.messages[id].from]);
                 assert_eq!(kind, (status.len > room).then_some(ErrorKind::Truncated));
-                assert!(memory == payload(id, status.len.min(room)), "message {id} is damaged");
+                assert!(*memory == payload(id, status.len.min(room)), "message {id} is damaged");
                 if self.puts_back && kind.is_none() && self.rng.u8(..4) == 0 {
                     self.ledger.give_up(wish);
-                    self.nodes[at].protocol.put_back(status, arrival, memory);
+                    self.nodes[at].protocol.put_back(status, *arrival, finished.memory);
                 } else {
                     self.ledger.messages[id].taker = Some(wish);
                 }
             }
             Pending::Flush { to, count } | Pending::Close { to, count } => match result {
-                Ok(_) => self.ledger.promise(at, to, count),
+                Ok(_) => {
+                    self.ledger.promise(at, to, count[0]);
+                    self.actives.promise(at, to, count[1]);
+                }
                 Err(error) => {
                     assert!(given_up || self.broken.contains(&edge(at, to)), "{error}");
                 }
@@ -250,7 +290,10 @@ impl World {
             let stuck: Vec<_> = node.pending.iter().filter(waits).collect();
             assert!(stuck.is_empty(), "node {at} hangs on {stuck:?}");
             assert_eq!(node.refused, None, "node {at} never heard of room for its try-send");
+            let keeps = node.peers.iter().any(|&peer| node.protocol.has_messages_from(peer));
+            assert!(!keeps, "node {at} keeps a message that nothing can receive");
         }
+        self.actives.check(&self.broken);
         for (edge, cable) in &self.cables {
             assert_eq!(cable.exposures(), 0, "sends between {edge:?} were never concealed");
         }

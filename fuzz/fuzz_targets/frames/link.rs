@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 
 use selvedge_core::board::Board;
-use selvedge_core::frame::{Header, kind};
+use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::Remote;
@@ -39,7 +39,7 @@ impl ScriptedLink {
 
 /// # Safety
 /// `span` must be valid for reading.
-unsafe fn touch(span: Span) {
+pub unsafe fn touch(span: Span) {
     // SAFETY: the caller's promise, which the sanitizer checks.
     std::hint::black_box(unsafe { span.as_slice() }.to_vec());
 }
@@ -56,10 +56,13 @@ unsafe impl Link for ScriptedLink {
         }
         self.reclaim();
         match (header.kind(), body.contiguous().and_then(<[u8]>::first_chunk)) {
-            (kind::OFFER, Some(id)) => self.heard.push(u64::from_le_bytes(*id)),
+            (kind::OFFER | kind::ACTIVE_OFFER, Some(id)) => {
+                self.heard.push(u64::from_le_bytes(*id))
+            }
             (kind::FETCH, _) => self.heard.push(header.b),
             _ => {}
         }
+        self.heard.extend(header.has(flag::CALL).then_some(header.a));
         if batch && self.stream { Put::Held } else { Put::Sent }
     }
 
@@ -106,6 +109,10 @@ unsafe impl Link for ScriptedLink {
 
     fn consume(&mut self, _: Header) {
         self.incoming.pop_front();
+    }
+
+    fn has_steady_frames(&self) -> bool {
+        !self.stream
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {

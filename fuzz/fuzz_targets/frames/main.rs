@@ -2,6 +2,7 @@
 
 #![no_main]
 
+mod handlers;
 mod input;
 mod link;
 mod memory;
@@ -11,8 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libfuzzer_sys::fuzz_target;
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::{Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
+use selvedge_core::{Active, Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
 
+use handlers::Handlers;
 use input::Input;
 use link::ScriptedLink;
 use memory::Capped;
@@ -21,8 +23,11 @@ use remote::ScriptedAdapter;
 /// The script's frames never name this channel.
 const BYSTANDERS_CHANNEL: u16 = 2;
 
+type Worker = Protocol<ScriptedLink, Capped>;
+
 struct Victim {
-    protocol: Protocol<ScriptedLink, Capped>,
+    protocol: Worker,
+    handlers: Handlers,
     peer: Peer,
     pending: Vec<Request>,
 }
@@ -41,7 +46,7 @@ impl Victim {
             protocol.receive(Selector::tag(1).from(peer), Target::Allocate, 0),
             protocol.send(Envelope::new(peer, 0), Capped(vec![0; 300]), 0),
         ];
-        Self { protocol, peer, pending }
+        Self { protocol, handlers: Handlers::default(), peer, pending }
     }
 
     fn act_as_peer(&mut self, action: u8, input: &mut Input) {
@@ -64,7 +69,7 @@ impl Victim {
     }
 
     fn act_as_program(&mut self, action: u8, input: &mut Input) {
-        let Self { protocol, peer, pending } = self;
+        let Self { protocol, peer, pending, .. } = self;
         let (choice, peer) = (input.byte(), *peer);
         let selector = Selector::tag((choice & 3).into()).ignore((choice >> 2 & 3).into());
         let selector = if choice & 16 == 0 { selector } else { selector.from(peer) };
@@ -91,6 +96,25 @@ impl Victim {
         pending.push(request);
     }
 
+    fn use_active_messages(&mut self, input: &mut Input) {
+        let Self { protocol, handlers, peer, pending } = self;
+        let (choice, active) = (input.byte(), Active::new(*peer, 0));
+        // Twice the length, to pass what goes in one frame.
+        let buffer = Capped(vec![0; 2 * input.length()]);
+        pending.extend(match choice % 4 {
+            0 => Some(protocol.send_active(active, buffer, 0)),
+            1 => handlers
+                .claims
+                .pop()
+                .map(|claim| protocol.receive(Selector::claimed(claim), Target::Buffer(buffer), 0)),
+            _ => Some(protocol.call(active, buffer, 0)),
+        });
+    }
+
+    fn progress(&mut self) -> bool {
+        self.protocol.progress() | self.handlers.serve(&mut self.protocol)
+    }
+
     fn collect(&mut self) {
         while let Some(finished) = self.protocol.next_finished() {
             let at = self.pending.iter().position(|&request| request == finished.request);
@@ -103,13 +127,13 @@ impl Victim {
         if let Some(link) = self.protocol.link_mut(self.peer) {
             link.ended = true;
         }
-        assert!((0..1_000_000).any(|_| !self.protocol.progress()), "it never came to rest");
+        assert!((0..1_000_000).any(|_| !self.progress()), "it never came to rest");
         assert_eq!(self.protocol.present_peers(), []);
         let [(_, Some(link))] = &self.protocol.take_ended()[..] else { panic!("no link ended") };
         assert!(link.adapter.as_ref().is_none_or(ScriptedAdapter::is_idle));
         self.protocol.cancel_receives();
         self.collect();
-        assert_eq!(self.pending, []);
+        assert_eq!((&self.pending[..], self.handlers.receiving), (&[][..], 0));
 
         let bystander = self.protocol.add_peer("a bystander".into());
         let mut link = ScriptedLink::default();
@@ -130,7 +154,9 @@ fuzz_target!(|bytes: &[u8]| {
             action @ 0..16 => victim.act_as_peer(action, &mut input),
             action @ 16..24 => victim.act_as_program(action - 16, &mut input),
             24 => _ = victim.protocol.trim(),
-            _ => _ = victim.protocol.progress(),
+            25 => victim.use_active_messages(&mut input),
+            26 => victim.handlers.plan = input.byte(),
+            _ => _ = victim.progress(),
         }
         victim.collect();
     }

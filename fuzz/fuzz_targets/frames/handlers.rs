@@ -1,0 +1,63 @@
+//! The layer above the protocol, whose handlers do as the script says.
+
+use selvedge_core::frame::Header;
+use selvedge_core::memory::Span;
+use selvedge_core::{Above, Active, ActiveMessage, Claim, Excuse, Peer, Target, Violation};
+
+use crate::Worker;
+use crate::link::{ScriptedLink, touch};
+use crate::memory::Capped;
+
+#[derive(Default)]
+pub struct Handlers {
+    /// Each bit makes a handler do one more thing.
+    pub plan: u8,
+    pub claims: Vec<Claim>,
+    /// Receives whose continuations have not run.
+    pub receiving: usize,
+}
+
+impl Handlers {
+    /// Runs what is due, and says whether there was any.
+    pub fn serve(&mut self, protocol: &mut Worker) -> bool {
+        let worked = protocol.serve_raised(self.plan & 128 != 0, self) | protocol.settle_own();
+        let ended = std::iter::from_fn(|| protocol.next_for_above()).count();
+        self.receiving = self.receiving.checked_sub(ended).expect("a receive ends only once");
+        worked || ended > 0
+    }
+}
+
+impl Above<ScriptedLink, Capped> for Handlers {
+    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<Excuse> {
+        let does = |bit: u8| self.plan >> bit & 1 != 0;
+        if does(0) {
+            let target =
+                if does(1) { Target::Buffer(Capped(vec![0; 150])) } else { Target::Allocate };
+            let claim = protocol.claim_payload(message);
+            protocol.receive_for_above(claim, target, 0);
+            self.receiving += 1;
+        } else if does(1) {
+            self.claims.extend(protocol.claim_payload(message));
+        }
+        let answer = || Capped(vec![0; if does(2) { 20_000 } else { 8 }]);
+        if let Some(caller) = does(3).then(|| message.caller()).flatten() {
+            _ = protocol.post_reply(caller, answer());
+        }
+        if does(4) {
+            _ = protocol.post_active(Active::new(message.peer(), 0), answer());
+        }
+        std::hint::black_box([message.header(), message.payload().unwrap_or_default()].concat());
+        does(5).then_some(Excuse::Panicked)
+    }
+
+    unsafe fn on_stream(
+        &mut self,
+        _: &mut Worker,
+        _: Peer,
+        (_, body): (Header, Span),
+    ) -> Result<(), Violation> {
+        // SAFETY: the caller's promise.
+        unsafe { touch(body) };
+        if self.plan & 64 == 0 { Ok(()) } else { Err("the script says so") }
+    }
+}
