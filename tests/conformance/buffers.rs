@@ -6,7 +6,7 @@ use selvedge::*;
 use crate::rig::*;
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub enum Kind {
     Vec,
     Shared,
     SharedTail,
@@ -16,10 +16,10 @@ enum Kind {
     SharedBytes,
 }
 
-const WRITABLE: [Kind; 5] = [Kind::Vec, Kind::Shared, Kind::SharedTail, Kind::Raw, Kind::List];
+pub const WRITABLE: [Kind; 5] = [Kind::Vec, Kind::Shared, Kind::SharedTail, Kind::Raw, Kind::List];
 
 /// A buffer that holds `bytes`, and has no more room. A raw one points into `backing`.
-fn make(kind: Kind, bytes: &[u8], context: &Context, backing: &mut Vec<u8>) -> Buffer {
+pub fn make(kind: Kind, bytes: &[u8], context: &Context, backing: &mut Vec<u8>) -> Buffer {
     let shared = |offset: usize, bytes: &[u8]| {
         let mut buffer = context.allocate(offset + bytes.len()).unwrap();
         buffer[offset..].copy_from_slice(bytes);
@@ -50,7 +50,7 @@ fn make(kind: Kind, bytes: &[u8], context: &Context, backing: &mut Vec<u8>) -> B
     }
 }
 
-fn start_of(buffer: &Buffer) -> Option<*const u8> {
+pub fn start_of(buffer: &Buffer) -> Option<*const u8> {
     buffer.as_slice().map(<[u8]>::as_ptr)
 }
 

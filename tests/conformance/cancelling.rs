@@ -9,13 +9,13 @@ use crate::rig::*;
 
 type Stop = fn(&mut Worker, Request);
 
-const STOPS: [(Stop, ErrorKind); 2] = [
+pub const STOPS: [(Stop, ErrorKind); 2] = [
     (Worker::cancel, ErrorKind::Cancelled),
     (|worker, request| worker.set_deadline(request, soon()), ErrorKind::TimedOut),
 ];
 
 /// Stages of a transfer, as rounds of progress before it is interrupted.
-const ROUNDS: [usize; 9] = [0, 1, 2, 3, 4, 6, 10, 30, 100];
+pub const ROUNDS: [usize; 9] = [0, 1, 2, 3, 4, 6, 10, 30, 100];
 
 pub fn a_stopped_receive_returns_its_buffer_and_takes_nothing(link: Link) {
     let mut p = link.pair();

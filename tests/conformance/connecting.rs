@@ -4,17 +4,10 @@ use selvedge::*;
 
 use crate::rig::*;
 
-fn strangers(link: Link) -> Pair {
-    let contexts = link.contexts(&[]);
-    let [mut a, mut b] = workers(&contexts);
-    let (to_b, to_a) = (a.peer(b.address()), b.peer(a.address()));
-    Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable: None }
-}
-
 pub fn crossed_connects_give_one_link_and_lose_nothing(link: Link) {
     // One side gets a growing head start, so that the dials cross at each step of the handshake.
     for lead in 0..24 {
-        let mut p = strangers(link);
+        let mut p = link.strangers();
         let lengths = || (0..).zip([SHORT, 100_000, SHORT]);
         lengths().for_each(|(seed, len)| _ = p.a.put(1, pattern(seed, len)));
         (0..lead / 2).for_each(|_| p.step());
@@ -37,7 +30,7 @@ pub fn crossed_connects_give_one_link_and_lose_nothing(link: Link) {
 }
 
 pub fn a_directed_receive_makes_the_link(link: Link) {
-    let mut p = strangers(link);
+    let mut p = link.strangers();
     let receive = p.b.worker.receive_vec(Selector::any().from(p.b.other), 0);
     p.until(|p| p.a.path(p.a.other).is_some());
     p.a.put(1, pattern(1, SHORT));
@@ -45,7 +38,7 @@ pub fn a_directed_receive_makes_the_link(link: Link) {
 }
 
 pub fn wait_returns_when_the_link_for_a_try_send_is_up(link: Link) {
-    let Pair { mut a, mut b, .. } = strangers(link);
+    let Pair { mut a, mut b, .. } = link.strangers();
     let (to, bytes) = (a.to(1), pattern(1, SHORT));
     assert_eq!(a.try_send(to, &bytes).unwrap_err().kind(), ErrorKind::WouldBlock);
     let receiver = std::thread::spawn(move || {
@@ -73,7 +66,7 @@ pub fn a_closed_peer_is_reached_again_by_a_new_handle(link: Link) {
 }
 
 pub fn a_close_before_there_is_a_link_still_delivers(link: Link) {
-    let mut p = strangers(link);
+    let mut p = link.strangers();
     p.a.put(1, pattern(1, SHORT));
     let close = p.a.close_other();
     p.on_a(close).result.unwrap();

@@ -129,14 +129,7 @@ pub fn a_failed_peer_fails_its_own_operations_by_name_and_no_others(link: Link) 
     p.settle();
     p.b.events();
 
-    if let Some(cable) = &p.cable {
-        cable.cut();
-    } else {
-        // Without progress in between, the close is never announced.
-        let close = p.a.close_other();
-        p.a.cancel(close);
-        assert_eq!(failure(p.on_a(close)), (ErrorKind::Cancelled, Outcome::Unknown));
-    }
+    p.fail_a();
     let mut errors = Vec::from(doomed.map(|request| p.on_b(request).result.unwrap_err()));
     let later = [p.b.put(2, vec![1]), p.b.connect(dead, 0), p.b.close_other()];
     errors.extend(later.map(|request| p.on_b(request).result.unwrap_err()));

@@ -11,6 +11,7 @@ use selvedge::*;
 
 use crate::fabric::devices_setting;
 use crate::hardship::Hardship;
+pub use crate::pattern::{check, pattern};
 
 /// Eager on every link.
 pub const SHORT: usize = 48;
@@ -87,7 +88,30 @@ impl Link {
     }
 
     pub fn pair_with(self, settings: Settings) -> Pair {
-        let contexts = self.contexts(settings);
+        self.pair_in(self.contexts(settings))
+    }
+
+    pub fn unequal_pair(self, of_a: Settings, of_b: Settings) -> Pair {
+        let ([a, _], [_, b]) = (self.contexts(of_a), self.contexts(of_b));
+        self.pair_in([a, b])
+    }
+
+    /// Two workers that know of each other, and will link on first use.
+    pub fn strangers(self) -> Pair {
+        let contexts = self.contexts(&[]);
+        let [mut a, mut b] = workers(&contexts);
+        let (to_b, to_a) = (a.peer(b.address()), b.peer(a.address()));
+        Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable: None }
+    }
+
+    /// A worker whose other end is itself.
+    pub fn lone_end(self, settings: Settings) -> End {
+        let mut worker = self.contexts(settings)[0].worker().unwrap();
+        let myself = worker.peer(&worker.address().clone());
+        End::new(worker, myself)
+    }
+
+    fn pair_in(self, contexts: [Context; 2]) -> Pair {
         let [mut a, mut b] = workers(&contexts);
         let (to_b, to_a, cable) = self.join(&mut a, &mut b);
         Pair { a: End::new(a, to_b), b: End::new(b, to_a), contexts, cable }
@@ -197,6 +221,10 @@ impl End {
         self.done.contains_key(&request)
     }
 
+    pub fn unclaimed_completions(&self) -> usize {
+        self.done.len()
+    }
+
     /// Drives this end alone until the operation ends.
     #[track_caller]
     pub fn finish(&mut self, request: Request) -> Completion {
@@ -253,6 +281,17 @@ impl Pair {
         });
     }
 
+    /// Drives both ends until `look` finds something.
+    #[track_caller]
+    pub fn until_some<T>(&mut self, mut look: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let mut found = None;
+        self.until(|pair| {
+            found = look(pair);
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
     #[track_caller]
     pub fn on_a(&mut self, request: Request) -> Completion {
         self.until(|pair| pair.a.has_ended(request));
@@ -276,11 +315,24 @@ impl Pair {
     #[track_caller]
     pub fn settle(&mut self) {
         let marker = Selector::any().channel(999);
-        self.a.worker.send(self.a.to(0).channel(999), Vec::new(), 0);
+        let there = self.a.worker.send(self.a.to(0).channel(999), Vec::new(), 0);
         self.take(marker).result.unwrap();
-        self.b.worker.send(self.b.to(0).channel(999), Vec::new(), 0);
+        let answer = self.b.worker.send(self.b.to(0).channel(999), Vec::new(), 0);
         let back = self.a.receive_vec(marker, 0);
-        self.on_a(back).result.unwrap();
+        for done in [self.on_a(back), self.on_a(there), self.on_b(answer)] {
+            done.result.unwrap();
+        }
+    }
+
+    /// Ends the link so that `b` takes `a` for dead.
+    pub fn fail_a(&mut self) {
+        if let Some(cable) = &self.cable {
+            return cable.cut();
+        }
+        // Without progress in between, the close is never announced.
+        let close = self.a.close_other();
+        self.a.cancel(close);
+        assert_eq!(failure(self.on_a(close)), (ErrorKind::Cancelled, Outcome::Unknown));
     }
 
     pub fn eager_max(&self) -> usize {
@@ -289,34 +341,17 @@ impl Pair {
 
     #[track_caller]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) {
-        self.until(|pair| match pair.a.try_send(envelope, bytes) {
+        self.retry(|a| a.try_send(envelope, bytes));
+    }
+
+    /// Repeats a try-send of `a`'s until there is room for it.
+    #[track_caller]
+    pub fn retry(&mut self, mut attempt: impl FnMut(&mut End) -> Result<(), Error>) {
+        self.until(|pair| match attempt(&mut pair.a) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             result => result.map(|()| true).unwrap(),
         });
     }
-}
-
-/// Bytes that differ with the seed and never repeat, so that a misplaced chunk shows.
-pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
-    let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1 << 63;
-    let mut bytes = Vec::with_capacity(len + 8);
-    while bytes.len() < len {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        bytes.extend_from_slice(&state.to_le_bytes());
-    }
-    bytes.truncate(len);
-    bytes
-}
-
-/// Checks that a receive got `pattern(seed, len)`.
-#[track_caller]
-pub fn check(completion: Completion, seed: u64, len: usize) -> Status {
-    let status = completion.result.unwrap();
-    assert_eq!(status.len, len);
-    assert!(completion.buffer.into_vec() == pattern(seed, len), "wrong bytes: {seed}, {len} long");
-    status
 }
 
 #[track_caller]

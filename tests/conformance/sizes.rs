@@ -5,7 +5,7 @@ use selvedge::*;
 use crate::rig::*;
 
 /// Every short length, and those around each power of two and the link's own switch.
-fn lengths(eager_max: usize, most: usize) -> Vec<usize> {
+pub fn lengths(eager_max: usize, most: usize) -> Vec<usize> {
     let edges = (7..23).map(|bits| 1 << bits).chain([eager_max]);
     let around = edges.flat_map(|edge| [edge - 32, edge - 1, edge, edge + 1]);
     (0..=130).chain(around).filter(|&len| len <= most).collect()
@@ -138,9 +138,8 @@ pub fn truncation_keeps_the_front_and_reports_the_true_length(link: Link) {
 }
 
 pub fn a_worker_sends_every_length_to_itself(link: Link) {
-    let mut worker = link.contexts(&[])[0].worker().unwrap();
-    let myself = worker.peer(&worker.address().clone());
-    let mut end = End::new(worker, myself);
+    let mut end = link.lone_end(&[]);
+    let myself = end.other;
     for len in lengths(1024, 2 << 20) {
         let (send, receive) = (end.put(1, pattern(4, len)), end.get(1, len));
         assert_eq!(check(end.finish(receive), 4, len).peer, myself);
