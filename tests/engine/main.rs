@@ -1,0 +1,16 @@
+//! Progress threads and drivers, and the handles through which any thread uses them.
+
+#[path = "../conformance/alone.rs"]
+mod alone;
+#[path = "../conformance/pattern.rs"]
+mod pattern;
+
+mod active;
+mod driver;
+mod dropping;
+mod lifetime;
+mod operations;
+mod pinning;
+mod rig;
+mod stream_endings;
+mod streams;
