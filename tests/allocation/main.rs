@@ -1,0 +1,6 @@
+//! In steady state, traffic costs no allocation.
+
+mod active;
+mod messages;
+mod rig;
+mod streams;
