@@ -1,6 +1,6 @@
 //! Descriptors and mappings are given back, and do not leak into other programs.
 
-use selvedge::Transport;
+use selvedge::{Engine, Transport};
 
 use crate::node::Node;
 use crate::process::{Process, eventually, pair};
@@ -63,5 +63,13 @@ fn all_close_on_exec(transport: Transport) {
     a.listen("127.0.0.1");
     a.link(&mut b);
     a.talk(&mut b);
+    a.run(|me| {
+        let engine = Engine::with_threads(&me.context(), 2).unwrap();
+        let [one, other] = engine.handles() else { unreachable!() };
+        let (peer, listener) = (one.peer(other.address()).wait(), other.bind(1).wait());
+        let stream = one.open_stream(peer.unwrap(), 1).wait().unwrap();
+        // Their descriptors, and those of the claims on CPUs, have to be there for the count.
+        std::mem::forget((engine, listener, stream));
+    });
     assert_eq!([a.run(inheritable), b.run(inheritable)], [before_a, before_b]);
 }

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::os::fd::AsRawFd;
+use std::sync::Barrier;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -187,6 +188,29 @@ fn a_child_that_closes_every_descriptor_keeps_those_that_it_opens() {
             fork(&mut || assert!(are_kept())).join();
         })
         .join();
+    });
+}
+
+/// The host's handler waits for a thread that is about to call the library, as for a lock.
+#[test]
+fn a_hosts_own_fork_handler_may_wait_for_a_user_of_the_library() {
+    static MEETING: Barrier = Barrier::new(2);
+    extern "C" fn prepare() {
+        MEETING.wait();
+        MEETING.wait();
+    }
+    Process::under(&[]).set("settings", "devices=lo").run(|me| {
+        // SAFETY: the handler runs in the parent.
+        assert_eq!(unsafe { libc::pthread_atfork(Some(prepare), None, None) }, 0);
+        let context = me.context();
+        let user = std::thread::spawn(move || {
+            MEETING.wait();
+            let worker = context.worker();
+            MEETING.wait();
+            worker
+        });
+        fork(&mut || {}).join();
+        user.join().unwrap().unwrap();
     });
 }
 

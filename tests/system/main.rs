@@ -30,6 +30,7 @@ mod crowds;
 mod death;
 mod descriptors;
 mod forking;
+mod inheriting;
 mod keys;
 mod manners;
 mod memory;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use selvedge::{Engine, ErrorKind, Transport};
+use selvedge::{Engine, Envelope, ErrorKind, Transport};
 
 use crate::node::Node;
 use crate::process::{Process, pair};
@@ -45,7 +45,7 @@ fn signals_threads_and_output_are_left_alone(transport: Transport) {
     peer.stop();
     host.run(|me| {
         // A worker that ends with a message undelivered has a warning to give.
-        let envelope = selvedge::Envelope::new(me.peer(), 0).synchronous();
+        let envelope = Envelope::new(me.peer(), 0).synchronous();
         me.worker().send(envelope, vec![0], 0);
         me.worker = None;
         assert_eq!(std::fs::read_to_string("/proc/self/fd/1").unwrap(), "");
@@ -62,7 +62,7 @@ fn a_dead_peer_raises_no_sigpipe(transport: Transport) {
     peer.signal(libc::SIGKILL);
     peer.await_death();
     host.run(|me| {
-        let envelope = selvedge::Envelope::new(me.peer(), 0);
+        let envelope = Envelope::new(me.peer(), 0);
         // With no progress between them, these find out only by writing.
         while me.worker().try_send(envelope, &[1; 500]).is_ok() {
             std::thread::sleep(std::time::Duration::from_millis(1));
@@ -77,7 +77,9 @@ fn logging_to_a_pipe_with_no_reader_raises_no_sigpipe() {
     host.run(die_of_sigpipe);
     host.run(|_| redirect(&std::io::pipe().unwrap().1, &[2]));
     let before = state_of(&host);
-    host.link(&mut Process::new(""));
+    let mut peer = Process::new("");
+    host.link(&mut peer);
+    host.run(|me| me.busy = true);
     assert_eq!(state_of(&host), before);
 }
 

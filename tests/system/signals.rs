@@ -1,19 +1,21 @@
 //! A host's signals interrupt the library's system calls all the time, and nothing comes of it.
 
+use std::io::{self, Read, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use selvedge::{Engine, ErrorKind, Selector, Transport};
+use selvedge::{Engine, Envelope, ErrorKind, Selector, Transport};
 
 use crate::manners::of_progress_threads;
-use crate::node::{Node, deadline, payload};
-use crate::process::Process;
+use crate::node::{LENGTHS, Node, deadline, payload};
+use crate::process::{PATIENCE, Process};
 
 on_each! {
     handshakes_and_traffic_go_on_in_a_storm,
     waits_in_a_storm_end_at_their_deadlines,
-    calls_on_an_engine_go_on_in_a_storm
+    calls_on_an_engine_go_on_in_a_storm,
+    streams_go_on_in_a_storm
     => shm, uring, epoll
 }
 
@@ -80,7 +82,7 @@ fn waits_in_a_storm_end_at_their_deadlines(transport: Transport) {
         while worker.wait(Some(Duration::ZERO)) {}
         assert!(!assert_outlasts(|_| worker.wait(Some(WHILE))));
         let by = |until| Selector::any().deadline(until);
-        let unmatched = selvedge::Envelope::new(peer, 0).synchronous();
+        let unmatched = Envelope::new(peer, 0).synchronous();
         let errors = [
             assert_outlasts(|until| worker.receive_blocking(by(until), &mut []).unwrap_err()),
             assert_outlasts(|until| worker.probe_blocking(by(until)).unwrap_err()),
@@ -97,13 +99,44 @@ fn calls_on_an_engine_go_on_in_a_storm(transport: Transport) {
         let engine = Engine::with_threads(&me.context(), 2).unwrap();
         let [one, other] = engine.handles() else { unreachable!() };
         let peer = one.peer(other.address()).wait().unwrap();
-        for (len, tag) in crate::node::LENGTHS.into_iter().zip(0..) {
+        for (len, tag) in LENGTHS.into_iter().zip(0..) {
             let receive = other.receive_vec(Selector::tag(tag).deadline(deadline()));
-            one.send(selvedge::Envelope::new(peer, tag), payload(tag, len)).wait().result.unwrap();
+            one.send(Envelope::new(peer, tag), payload(tag, len)).wait().result.unwrap();
             assert!(receive.wait().buffer.into_vec() == payload(tag, len));
         }
         let late = assert_outlasts(|until| one.receive_vec(Selector::any().deadline(until)).wait());
         assert_eq!(late.result.unwrap_err().kind(), ErrorKind::TimedOut);
+    });
+}
+
+/// `read_exact` and `write_all` would hide an `Interrupted`, so this makes single calls.
+fn streams_go_on_in_a_storm(transport: Transport) {
+    in_storm(transport).run(|me| {
+        let engine = Engine::with_threads(&me.context(), 2).unwrap();
+        let [one, other] = engine.handles() else { unreachable!() };
+        let (peer, listener) = (one.peer(other.address()).wait(), other.bind(1).wait().unwrap());
+        let nobody = assert_outlasts(|_| listener.accept().wait_timeout(WHILE));
+        assert_eq!(nobody.unwrap_err().kind(), ErrorKind::TimedOut);
+        let mut near = one.open_stream(peer.unwrap(), 1).wait().unwrap();
+        let far = listener.accept().wait().unwrap();
+        near.set_read_timeout(Some(WHILE));
+        let silence = assert_outlasts(|_| near.read(&mut [0]));
+        assert_eq!(silence.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        near.set_read_timeout(Some(PATIENCE));
+
+        let echo = std::thread::spawn(move || io::copy(&mut &far, &mut &far).unwrap());
+        for (len, seed) in [1, 1000, 200_001].into_iter().cycle().zip(0..30) {
+            let (sent, mut received) = (payload(seed, len), vec![0; len]);
+            let (mut written, mut read) = (0, 0);
+            while read < len {
+                written += near.write(&sent[written..]).unwrap();
+                near.flush().unwrap();
+                read += near.read(&mut received[read..]).unwrap();
+            }
+            assert!(received == sent);
+        }
+        near.shutdown(std::net::Shutdown::Write).unwrap();
+        echo.join().unwrap();
     });
 }
 

@@ -18,8 +18,8 @@ use selvedge_core::{Error, ErrorKind, error};
 /// How many forks lie between the first user of the library and this process.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// Threads that race here register the handlers twice, which does no harm. A `Once` could be
-/// left half done by a fork.
+/// It has normally been done at load. If not, threads that race here register the handlers twice,
+/// which does no harm. A `Once` could be left half done by a fork.
 fn watch() {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Acquire) {
@@ -29,6 +29,19 @@ fn watch() {
         IS_WATCHING.store(failure == 0, Release);
     }
 }
+
+/// A fork prepares the latest handlers first. It has to take the host's locks, under which the host
+/// may call this library, then the gate, and then the allocator's, which a step may need.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        // An allocator registers its handlers when it is first used.
+        drop(std::hint::black_box(Box::new(0_u8)));
+        watch();
+    }
+    at_load
+};
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
