@@ -1,6 +1,7 @@
 //! Waits for what would otherwise be awaited.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Wake};
 use std::thread::Thread;
@@ -64,6 +65,9 @@ impl Tasks {
     pub fn wake(&self) {
         let count = lock(&self.0).len();
         // A waker may run any code, so the lock is not held for it. Those added since may stay.
-        (0..count).map_while(|_| lock(&self.0).pop_front()).for_each(task::Waker::wake);
+        for waker in (0..count).map_while(|_| lock(&self.0).pop_front()) {
+            // The worker may be in the middle of a frame, which it must not see twice.
+            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
     }
 }

@@ -282,7 +282,7 @@ mod tests {
     /// Positions start just short of wrapping.
     fn behaves_as_a_queue(steps: Vec<(bool, u8, u32)>) -> bool {
         with_pipe(0_u64.wrapping_sub(3 * CAPACITY as u64), |pipe, mut writer, mut reader| {
-            let (mut model, mut numbers) = (VecDeque::new(), (0..251_u8).cycle());
+            let (mut model, mut numbers) = (VecDeque::<u8>::new(), (0..251_u8).cycle());
             for (writes, scale, len) in steps {
                 let len = (len as usize % (2 * CAPACITY)) >> (scale % 12);
                 if writes {

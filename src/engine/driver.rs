@@ -88,16 +88,11 @@ impl Driver {
     /// Drives the worker as a task, until that is dropped or `poll_readable` fails.
     ///
     /// `poll_readable` asks the host's reactor whether the descriptor has turned readable since it
-    /// last said so.
+    /// last said so. On smol that is:
     ///
     /// ```text
-    /// // tokio
-    /// let fd = AsyncFd::with_interest(driver.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
-    /// tokio::spawn(driver.run(move |cx| fd.poll_read_ready(cx).map_ok(|mut ready| ready.clear_ready())));
-    ///
-    /// // smol
-    /// let fd = Async::new(driver.as_fd().try_clone_to_owned()?)?;
-    /// smol::spawn(driver.run(move |cx| fd.poll_readable(cx))).detach();
+    /// let descriptor = Async::new(driver.as_fd().try_clone_to_owned()?)?;
+    /// future::or(work, driver.run(|context| descriptor.poll_readable(context))).await
     /// ```
     pub fn run(
         mut self,
@@ -118,6 +113,21 @@ impl Driver {
             context.waker().wake_by_ref();
             Poll::Pending
         })
+    }
+
+    /// [`run`](Self::run), in the reactor of the tokio runtime that polls it.
+    ///
+    /// # Panics
+    /// As tokio's own sockets do, if that runtime has no I/O driver.
+    #[cfg(feature = "tokio")]
+    pub async fn run_on_tokio(self) -> io::Result<()> {
+        use tokio::io::{Interest, unix::AsyncFd};
+
+        let owned = self.as_fd().try_clone_to_owned()?;
+        // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
+        let descriptor = unsafe { AsyncFd::register_with_interest(owned, Interest::READABLE) }?;
+        self.run(|context| descriptor.poll_read_ready(context).map_ok(|mut it| it.clear_ready()))
+            .await
     }
 
     /// The loop of a progress thread.

@@ -117,18 +117,23 @@ impl NewStream {
     }
 
     /// Blocks the calling thread. Something else must drive the worker.
-    pub fn wait(self) -> Result<Stream, Error> {
+    pub fn wait(mut self) -> Result<Stream, Error> {
         self.wait_timeout(Duration::MAX)
     }
 
-    /// The same, and fails with [`TimedOut`](ErrorKind::TimedOut) after `timeout`.
-    pub fn wait_timeout(self, timeout: Duration) -> Result<Stream, Error> {
+    /// The same, and fails with [`TimedOut`](ErrorKind::TimedOut) after `timeout`. It can then be
+    /// waited for again.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Stream, Error> {
         let give_up = Instant::now().checked_add(timeout);
         block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(timed_out)
     }
 
     /// Drives the stream's own worker until it comes, or `timeout` passes.
-    pub fn wait_on(self, worker: &mut Worker, timeout: Option<Duration>) -> Result<Stream, Error> {
+    pub fn wait_on(
+        &mut self,
+        worker: &mut Worker,
+        timeout: Option<Duration>,
+    ) -> Result<Stream, Error> {
         let mut taken = self.0.take();
         worker.wait_until(timeout, |_| {
             taken = taken.take().or_else(|| self.0.take());

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use crossbeam_queue::SegQueue;
 use selvedge_core::error;
 use selvedge_core::memory::{Span, copy};
 use selvedge_core::pipe::{Bell, Pipe, Reader, Writer};
@@ -21,7 +20,9 @@ const PIECE: usize = 32 << 10;
 
 /// How any thread asks a worker to look at a stream.
 pub(super) struct Summons {
-    pub streams: SegQueue<(Peer, u64)>,
+    pub streams: Mutex<Vec<(Peer, u64)>>,
+    /// Spares an idle worker the lock.
+    pub has_any: AtomicBool,
     pub waker: Waker,
     pub birth: Birth,
     pub spin: Option<Duration>,
@@ -44,7 +45,8 @@ pub(super) struct Ends {
     /// The pipes' other ends are the peer's, and not the worker's.
     pub is_mapped: bool,
     pub is_nonblocking: AtomicBool,
-    /// As the pipe says, but in a line that its reader does not poll.
+    /// The pipes say so too, but in words that the peer polls, and can change.
+    is_read_shut: AtomicBool,
     is_write_shut: AtomicBool,
     pub incoming: Pipe,
     pub outgoing: Pipe,
@@ -75,6 +77,7 @@ impl Ends {
             birth: summons.birth,
             is_mapped: memory.is_shared(),
             is_nonblocking: AtomicBool::new(false),
+            is_read_shut: AtomicBool::new(false),
             is_write_shut: AtomicBool::new(false),
             incoming,
             outgoing,
@@ -92,7 +95,8 @@ impl Ends {
 
     fn summon(&self) {
         if !self.is_summoning.swap(true, AcqRel) {
-            self.summons.streams.push((self.peer, self.id));
+            lock(&self.summons.streams).push((self.peer, self.id));
+            self.summons.has_any.store(true, Release);
             self.summons.waker.wake();
         }
     }
@@ -111,16 +115,22 @@ impl Ends {
 
     pub fn is_readable(&self) -> bool {
         let pipe = &self.incoming;
-        pipe.unread() > 0 || pipe.is_finished() || pipe.is_stopped() || self.error.get().is_some()
+        let is_over = self.is_read_shut.load(Acquire) || self.error.get().is_some();
+        pipe.unread() > 0 || pipe.is_finished() || is_over
     }
 
     pub fn is_writable(&self) -> bool {
         let pipe = &self.outgoing;
-        pipe.unread() < pipe.capacity() || pipe.is_finished() || self.is_cut_off()
+        pipe.unread() < pipe.capacity() || self.is_write_shut.load(Acquire) || self.is_cut_off()
     }
 
     pub fn is_flushed(&self) -> bool {
         self.is_mapped || self.outgoing.unread() == 0 && !self.is_in_link.load(Acquire)
+    }
+
+    /// Whether this side has shut both ways.
+    pub fn is_shut(&self) -> bool {
+        self.is_read_shut.load(Acquire) && self.is_write_shut.load(Acquire)
     }
 
     /// Whether what is queued will never go.
@@ -136,6 +146,7 @@ impl Ends {
     pub unsafe fn try_read(&self, room: Span) -> Option<Result<usize, Error>> {
         let mut reader = lock(&self.reader);
         // These are set after the last bytes are written, so they are looked at before the bytes.
+        let is_shut = self.is_read_shut.load(Acquire);
         let (error, is_finished) = (self.error.get(), self.incoming.is_finished());
         let mut left = room;
         while !left.is_empty()
@@ -151,7 +162,7 @@ impl Ends {
         match (room.len() - left.len(), error) {
             (0, _) if is_finished || room.is_empty() => Some(Ok(0)),
             (0, Some(error)) => Some(Err(error.clone())),
-            (0, None) => self.incoming.is_stopped().then_some(Ok(0)),
+            (0, None) => is_shut.then_some(Ok(0)),
             (count, _) => Some(Ok(count)),
         }
     }
@@ -194,13 +205,14 @@ impl Ends {
         if how != Shutdown::Read {
             // A write that has begun is whole before the end.
             let writer = lock(&self.writer);
-            self.is_write_shut.store(true, Release);
             self.outgoing.finish();
+            self.is_write_shut.store(true, Release);
             drop(writer);
             self.ring_far(self.outgoing.readers_bell(), || true);
         }
         if how != Shutdown::Write {
             self.incoming.stop();
+            self.is_read_shut.store(true, Release);
             self.ring_far(self.incoming.writers_bell(), || true);
         }
         self.summon();

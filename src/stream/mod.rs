@@ -36,7 +36,8 @@ use crate::{Peer, Worker};
 ///
 /// [`Read`](std::io::Read) and [`Write`](std::io::Write) block, so something else must drive the
 /// worker, such as an [`Engine`](crate::Engine). Otherwise use [`driven_by`](Self::driven_by), or
-/// the `poll` calls. The `tokio` and `futures-io` features add those crates' traits.
+/// the `poll` calls. A worker must be driven after a write, even on shared memory, where that is
+/// what wakes a reader's task. The `tokio` and `futures-io` features add those crates' traits.
 ///
 /// ```
 /// use std::io::{Read, Write};
@@ -97,6 +98,8 @@ impl Stream {
     ///
     /// After `Write`, the peer reads what was queued and then 0. After `Read`, this side reads what
     /// had arrived and then 0, and the peer's writes fail with `BrokenPipe`.
+    ///
+    /// It never waits, so async code uses it too. It hides tokio's method of the same name.
     pub fn shutdown(&self, how: Shutdown) -> std::io::Result<()> {
         Ok(self.ends().shut(how)?)
     }
@@ -109,12 +112,12 @@ impl Stream {
 
     /// Makes a read that has waited this long fail with `TimedOut`, for every clone.
     pub fn set_read_timeout(&self, timeout: Option<Duration>) {
-        self.ends().reading.set_timeout(timeout);
+        self.ends().set_timeout(&self.ends().reading, timeout);
     }
 
     /// The same for writes and flushes.
     pub fn set_write_timeout(&self, timeout: Option<Duration>) {
-        self.ends().writing.set_timeout(timeout);
+        self.ends().set_timeout(&self.ends().writing, timeout);
     }
 
     /// Blocking reads and writes that drive the stream's own worker while they wait.

@@ -11,12 +11,13 @@ use super::ends::Ends;
 use crate::worker::Protocol;
 
 /// What one try to send came to.
-#[derive(PartialEq, Eq)]
 pub(super) enum Turn {
     Sent(usize),
     LinkFull,
     /// It has nothing that may go, and will be summoned when it has.
     Idle,
+    /// Neither direction needs the worker any more.
+    Done,
 }
 
 /// Its pipes belong to the `Ends` that it is kept beside.
@@ -50,24 +51,22 @@ impl Pump {
         }
     }
 
-    /// Whether neither direction needs anything more.
-    pub fn is_done(&self) -> bool {
-        self.has_ended && self.has_stopped
+    fn end(&mut self) -> Turn {
+        self.has_ended = true;
+        if self.has_stopped { Turn::Done } else { Turn::Idle }
     }
 
     pub fn send(&mut self, protocol: &mut Protocol, ends: &Ends, longest: usize) -> Turn {
         let pipe = &ends.outgoing;
         if self.has_ended || pipe.is_stopped() {
-            self.has_ended = true;
-            return Turn::Idle;
+            return self.end();
         }
         if pipe.unread() == 0 {
             pipe.readers_bell().listen(Bell::WORKER);
         }
         if pipe.is_finished() && pipe.unread() == 0 {
             protocol.tell(ends.peer, Header::new(kind::END, self.remote, 0), None);
-            self.has_ended = true;
-            return Turn::Idle;
+            return self.end();
         }
         let allowed = self.their_window.saturating_sub(self.sent).min(longest as u64);
         let run = self.source.peek(allowed as usize);

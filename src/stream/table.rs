@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::{Parting, Violation};
-use selvedge_transports::fork::Birth;
+use selvedge_transports::fork::{Birth, lock};
 
 use super::ends::{Ends, Summons};
 use super::opening::Openings;
@@ -30,6 +30,19 @@ pub(super) struct Entry {
     pub is_in_line: bool,
 }
 
+impl Entry {
+    fn take_turn(&mut self, protocol: &mut Protocol, longest: usize) -> Turn {
+        let Self { ends, remote, pump, .. } = self;
+        if let Some(pump) = pump {
+            return pump.send(protocol, ends, longest);
+        }
+        // The peer's task may be waiting. Asking afterwards would miss a later shutdown's wake-up.
+        let after = if ends.is_shut() { Turn::Done } else { Turn::Idle };
+        let is_put = protocol.carry(ends.peer, Header::new(kind::WAKE, *remote, 0), &[]);
+        if is_put { after } else { Turn::LinkFull }
+    }
+}
+
 /// The streams that wait for one link.
 #[derive(Default)]
 struct Line {
@@ -46,11 +59,14 @@ pub(crate) struct Streams {
     lines: HashMap<Peer, Line>,
     /// The peers whose lines are not empty.
     waiting: Vec<Peer>,
+    /// Spare room to take the summons into.
+    summoned: Vec<(Peer, u64)>,
 }
 
 impl Streams {
     pub fn new(tuning: &Tuning, waker: Waker, birth: Birth) -> Self {
-        let summons = Summons { streams: Default::default(), waker, birth, spin: tuning.spin };
+        let (streams, has_any) = Default::default();
+        let summons = Summons { streams, has_any, waker, birth, spin: tuning.spin };
         Self {
             entries: BTreeMap::new(),
             openings: Openings::default(),
@@ -58,6 +74,7 @@ impl Streams {
             capacity: tuning.stream_buffer,
             lines: HashMap::default(),
             waiting: Vec::new(),
+            summoned: Vec::new(),
         }
     }
 
@@ -78,9 +95,11 @@ impl Streams {
             self.part(protocol, peer, parting);
             worked = true;
         }
-        for _ in 0..self.summons.streams.len() {
-            self.summons.streams.pop().into_iter().for_each(|key| self.answer(protocol, key));
-            worked = true;
+        if self.summons.has_any.load(Acquire) && self.summons.has_any.swap(false, AcqRel) {
+            let mut summoned = std::mem::take(&mut self.summoned);
+            std::mem::swap(&mut summoned, &mut lock(&self.summons.streams));
+            summoned.drain(..).for_each(|key| self.answer(protocol, key));
+            (self.summoned, worked) = (summoned, true);
         }
         worked |= self.send_opens(protocol);
         let mut waiting = std::mem::take(&mut self.waiting);
@@ -91,19 +110,10 @@ impl Streams {
 
     /// Looks at a stream whose program has done something that the worker has to pass on.
     fn answer(&mut self, protocol: &mut Protocol, key: (Peer, u64)) {
-        let Some(Entry { ends, remote, pump, .. }) = self.entries.get_mut(&key) else { return };
+        let Some(Entry { ends, pump, .. }) = self.entries.get_mut(&key) else { return };
         ends.is_summoning.swap(false, AcqRel);
-        if let Some(pump) = pump {
-            pump.report(protocol, ends);
-            return self.line_up(key);
-        }
-        // The flags are read first, so that the wake-up covers them.
-        let is_shut = ends.incoming.is_stopped() && ends.outgoing.is_finished();
-        protocol.tell(ends.peer, Header::new(kind::WAKE, *remote, 0), None);
-        if is_shut {
-            protocol.let_go(ends.peer);
-            self.entries.remove(&key);
-        }
+        pump.iter_mut().for_each(|pump| pump.report(protocol, ends));
+        self.line_up(key);
     }
 
     fn line_up(&mut self, key @ (peer, id): (Peer, u64)) {
@@ -128,25 +138,24 @@ impl Streams {
         while frames < FRAMES_PER_TURN
             && bytes < BYTES_PER_TURN
             && let Some(id) = line.turns.pop_front()
-            && let Some(Entry { ends, pump: Some(pump), is_in_line, .. }) =
-                self.entries.get_mut(&(peer, id))
+            && let Some(entry) = self.entries.get_mut(&(peer, id))
         {
-            match pump.send(protocol, ends, longest) {
+            match entry.take_turn(protocol, longest) {
                 Turn::Sent(count) => {
                     (frames, bytes) = (frames + 1, bytes + count);
                     line.turns.push_back(id);
-                    line.unflushed.push(ends.clone());
-                    wake_writers(protocol, ends);
+                    line.unflushed.push(entry.ends.clone());
+                    wake_writers(protocol, &entry.ends);
                 }
                 Turn::LinkFull => {
                     line.turns.push_front(id);
                     break;
                 }
-                Turn::Idle if pump.is_done() => {
+                Turn::Done => {
                     self.entries.remove(&(peer, id));
                     protocol.let_go(peer);
                 }
-                Turn::Idle => *is_in_line = false,
+                Turn::Idle => entry.is_in_line = false,
             }
         }
         if !line.unflushed.is_empty() && protocol.room_to_carry(peer).is_some() {

@@ -30,10 +30,6 @@ impl Waiters {
         Self { tasks: Tasks::default(), patience: Mutex::new((Spin::new(spin), None)) }
     }
 
-    pub fn set_timeout(&self, timeout: Option<Duration>) {
-        lock(&self.patience).1 = timeout;
-    }
-
     /// Wakes those who listen to the bell, and says whether the worker was among them.
     pub fn ring(&self, bell: &Bell, is_worth_it: impl FnOnce() -> bool) -> bool {
         let waiters = bell.ring(is_worth_it);
@@ -130,6 +126,12 @@ fn timed_out(ends: &Ends) -> io::Error {
 }
 
 impl Ends {
+    pub fn set_timeout(&self, waiters: &Waiters, timeout: Option<Duration>) {
+        if !self.birth.is_inherited() {
+            lock(&waiters.patience).1 = timeout;
+        }
+    }
+
     pub fn poll(
         &self,
         context: &task::Context<'_>,

@@ -105,14 +105,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return self.ops.fail(send, error);
         }
         self.prepare_send(send, false);
-        self.ops[send].transfer.header = header.to_vec();
+        self.ops[send].header.extend_from_slice(header);
         self.enqueue(send);
     }
 
     /// Starts the active message at the head of a backlog. False if it has to wait.
     pub(super) fn launch_active(&mut self, slot: u32, send: u32) -> bool {
         let (state, op) = (&mut self.peers[slot], &self.ops[send]);
-        let (header, len) = (&op.transfer.header, op.status.len);
+        let (header, len) = (&op.header, op.status.len);
         if len.saturating_add(header.len()) > state.limits.longest_frame() {
             return self.launch_offer(slot, send);
         }

@@ -82,11 +82,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         true
     }
 
-    #[inline(never)]
-    fn on_other(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+    /// Call it for any frame that may be answered.
+    pub(super) fn check_controls(&self, slot: u32) -> Result<(), Violation> {
         if self.peers[slot].out.control.len() > MAX_CONTROLS {
             return Err("it asks for answers and reads none");
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+        self.check_controls(slot)?;
         let amount = usize::try_from(header.a).unwrap_or(usize::MAX);
         match header.kind() {
             kind::OFFER => return self.on_offer(slot, header, body),

@@ -102,6 +102,8 @@ pub(super) struct Op<M> {
     pub timed: bool,
     /// Set on the way to the backlog or to a rendezvous, and stale before.
     pub transfer: Transfer,
+    /// The same. It is an active message's, and keeps its room for the slot's next.
+    pub header: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -118,8 +120,6 @@ pub(super) struct Transfer {
     pub streaming: bool,
     /// Send: the receive that the data frames are for.
     pub taker: Option<u64>,
-    /// Send: an active message's header.
-    pub header: Vec<u8>,
     /// Receive: its offer in the inbox.
     pub message: u32,
     /// Receive: its place among the posted ones. A claim has none.
@@ -231,6 +231,7 @@ impl<M: Memory> Ops<M> {
             deadline: None,
             timed: false,
             transfer: Transfer::default(),
+            header: Vec::new(),
         });
     }
 

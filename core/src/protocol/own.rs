@@ -75,12 +75,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (memory, allocates) = target.into_parts();
         let receive = self.start_for(Owner::Above, token, memory, Status::of_peer(Peer::NONE));
         self.ops[receive].allocates = allocates;
-        match claim.map(Selector::claimed) {
-            Ok(Selector { pattern: it, claimed, .. }) => {
-                self.match_or_post(receive, it.source, it.tag, it.ignore, it.channel, claimed);
-            }
-            Err(error) => self.ops.fail(receive, error),
-        }
+        let claim = match claim {
+            Ok(claim) => claim,
+            Err(error) => return self.ops.fail(receive, error),
+        };
+        let Selector { pattern: it, claimed, .. } = Selector::claimed(claim);
+        self.match_or_post(receive, it.source, it.tag, it.ignore, it.channel, claimed);
+        // If the receive has failed, nobody has the claim.
+        self.unclaim(claim);
     }
 
     #[inline(always)]

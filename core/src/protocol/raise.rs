@@ -89,6 +89,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             && let Some(Incoming::Frame(header, body)) = self.peers[slot].link.as_mut().map(L::peek)
             && header.is_raised()
         {
+            if header.kind() != kind::ACTIVE {
+                self.check_controls(slot)?;
+            }
             if header.kind() > kind::ACTIVE_OFFER {
                 // SAFETY: the link keeps the body readable until it is consumed.
                 unsafe { above.on_stream(self, peer, (header, body)) }?;

@@ -53,7 +53,7 @@ impl<L: Link> PeerState<L> {
 /// Puts a send's offer on the link, and says whether it tells the receiver where the payload is.
 fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
     let (id, len) = (send.request.0, send.status.len as u64);
-    let label = &send.transfer.header[..];
+    let label = &send.header[..];
     let header = match send.status.channel {
         ACTIVE_CHANNEL => Header::of_active(kind::ACTIVE_OFFER, &send.status, label.len()),
         _ => Header::of_message(kind::OFFER, &send.status),
@@ -272,6 +272,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         (op.status.len, op.stage) = (len, Stage::SendQueued);
         op.transfer = Transfer { synchronous, ..Transfer::default() };
+        op.header.clear();
     }
 
     pub(super) fn enqueue(&mut self, send: u32) {
