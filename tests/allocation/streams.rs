@@ -41,7 +41,7 @@ fn an_engines_streams_allocate_nothing_on_any_thread() {
         let [a, b] = engine.handles() else { unreachable!() };
         let (peer, listener) = (a.peer(b.address()).wait().unwrap(), b.bind(1).wait().unwrap());
         let [mut from, mut to] = [a.open_stream(peer, 1), listener.accept()]
-            .map(|new| new.wait_timeout(PATIENCE).unwrap());
+            .map(|mut new| new.wait_timeout(PATIENCE).unwrap());
         to.set_read_timeout(Some(PATIENCE));
         for len in [SHORT, LONG] {
             let mut bytes = vec![0; len];
