@@ -11,6 +11,15 @@ pub fn a_stream_carries_many_times_its_buffer_each_way(link: Link) {
     }
 }
 
+pub fn the_largest_buffer_takes_a_long_write_at_once(link: Link) {
+    let mut p = link.pair_with(&[("stream_buffer", "1GiB")]);
+    let (a, b) = p.stream();
+    let sent = pattern(1, 3 * LONG);
+    assert_eq!(write_some(&a, &sent), sent.len());
+    drop(a);
+    p.expect_rest(&b, &sent, Ok(()));
+}
+
 pub fn a_stream_that_nobody_reads_queues_a_bounded_amount(link: Link) {
     for (setting, size) in [("4KiB", RING), ("256KiB", 256 << 10)] {
         let mut p = link.pair_with(&[("stream_buffer", setting)]);

@@ -131,6 +131,39 @@ pub fn an_open_fails_with_its_peer(link: Link) {
     assert!(p.resolve(made_up).is_err());
 }
 
+pub fn an_open_that_meets_a_close_at_any_stage_ends_and_so_does_the_close(link: Link) {
+    for (rounds, opener_closes) in (0..5).flat_map(|rounds| [(rounds, true), (rounds, false)]) {
+        let mut p = link.pair();
+        let listener = p.b.bind(1).unwrap();
+        let opens =
+            [1, 2].repeat(10).into_iter().map(|port| p.a.worker.open_stream(p.a.other, port));
+        let opens: Vec<_> = opens.collect();
+        (0..rounds).for_each(|_| p.step());
+        let close = if opener_closes { p.a.close_other() } else { p.b.close_other() };
+        if opener_closes { p.on_a(close) } else { p.on_b(close) }.result.unwrap();
+        let mut streams: Vec<_> = opens.into_iter().flat_map(|open| p.resolve(open)).collect();
+        streams.extend(std::iter::from_fn(|| poll_once(&mut listener.accept())?.ok()));
+        for stream in streams {
+            _ = p.until_some(|_| read_some(&stream, &mut Vec::new()));
+            assert_eq!(p.write_failure(&stream).kind(), io::ErrorKind::BrokenPipe);
+        }
+    }
+}
+
+pub fn the_streams_of_an_old_link_do_not_touch_those_of_a_new_one(link: Link) {
+    let mut p = link.strangers();
+    let old = p.stream();
+    let closes = (p.a.close_other(), p.b.close_other());
+    p.on_a(closes.0).result.unwrap();
+    p.on_b(closes.1).result.unwrap();
+    p.a.other = p.a.worker.peer(p.b.address());
+    let (a, b) = p.stream();
+    assert_ne!(a.peer(), old.0.peer());
+    drop(old);
+    p.carry(&a, &b, LONG);
+    p.carry(&b, &a, SHORT);
+}
+
 pub fn an_open_makes_the_link_or_says_that_it_cannot(link: Link) {
     let mut p = link.strangers();
     let (a, b) = p.stream();

@@ -86,7 +86,6 @@ fn assert_wakes(
 ) {
     let flag = Arc::new(Flag::default());
     let waker = flag.clone().into();
-    p.settle();
     assert!(!is_ready(&mut task::Context::from_waker(&waker)));
     while p.b.wait(Some(Duration::ZERO)) {}
     cause(&mut p.a);
@@ -104,6 +103,22 @@ fn assert_wakes(
         }
         has_woken.store(true, Ordering::Release);
     });
+}
+
+pub fn streams_and_calls_that_were_quiet_for_long_still_work(link: Link) {
+    let mut p = link.pair_with(SLEEPY);
+    let (a, b) = p.stream();
+    let queued = p.fill(&b, 2 * RING);
+    let (tell, callers) = std::sync::mpsc::channel();
+    p.b.set_handler(1, move |_, message| _ = tell.send(message.caller()));
+    let call = p.a.worker.call(Active::new(p.a.other, 1), Vec::new(), 0);
+    p.stay_quiet();
+    let write = |_: &mut End| assert_eq!(write_some(&a, b"x"), 1);
+    assert_wakes(&mut p, |cx| b.poll_read(cx, &mut [0]).is_ready(), write);
+    p.b.reply(callers.try_recv().unwrap().unwrap(), pattern(1, LONG)).unwrap();
+    check(p.on_a(call), 1, LONG);
+    drop(b);
+    p.expect_rest(&a, &queued, Ok(()));
 }
 
 pub fn whatever_makes_a_stream_ready_calls_its_waker_and_is_news(link: Link) {
