@@ -29,7 +29,7 @@ struct Server {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> Result<()> {
     let context = Context::new()?;
-    let handle = spawn_driver(context.worker()?)?;
+    let handle = spawn_driver(context.worker()?);
     let server = Server { context, handle: handle.clone(), values: <_>::default() };
 
     type Handler = fn(&Server, &mut Responder, &ActiveMessage);

@@ -1,14 +1,12 @@
 //! Runs a test on each transport, executor and way of driving.
 
-use std::os::fd::AsFd;
+use std::future;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{self, Wake, Waker};
 use std::time::Duration;
-use std::{future, pin};
 
 use selvedge::{Context, Driver, Engine, Handle, Peer, Transport};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::runtime::Builder;
 
 use crate::needs;
@@ -16,13 +14,17 @@ use crate::needs;
 /// It only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+pub fn context_for(transports: &str) -> Context {
+    let builder = Context::builder().force("transports", transports).force("devices", "lo");
+    // Workers that sleep at once have the most wake-ups to miss.
+    builder.force("spin", 0).force("pin", "off").build().unwrap()
+}
+
 pub fn on_each_transport(test: impl Fn(&Context, Transport)) {
     for transport in [Transport::Shm, Transport::Uring, Transport::Epoll] {
         if needs::transport(transport) {
             println!("on {transport}");
-            let builder = Context::builder().force("transports", transport).force("devices", "lo");
-            // Workers that sleep at once have the most wake-ups to miss.
-            test(&builder.force("spin", 0).force("pin", "off").build().unwrap(), transport);
+            test(&context_for(transport.name()), transport);
         }
     }
 }
@@ -77,33 +79,39 @@ pub fn with_pairs_on_tokio(test: impl AsyncFn(Pair)) {
 /// What a driver's task has been doing.
 #[derive(Default)]
 pub struct Activity {
-    /// Polls of the task, and of its descriptor.
     pub polls: AtomicUsize,
-    /// The task last stopped because its descriptor was not readable.
-    pub asleep: AtomicBool,
+    wakes: AtomicUsize,
+    /// The count of wakes at the start of the last poll that has ended.
+    wakes_served: AtomicUsize,
+}
+
+impl Activity {
+    pub fn is_asleep(&self) -> bool {
+        self.wakes.load(SeqCst) == self.wakes_served.load(SeqCst)
+    }
+}
+
+struct CountingWaker(Arc<Activity>, Waker);
+
+impl Wake for CountingWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.wakes.fetch_add(1, SeqCst);
+        self.1.wake_by_ref();
+    }
 }
 
 pub fn spawn_driver(context: &Context) -> (Handle, Arc<Activity>) {
     let driver = Driver::new(context.worker().unwrap());
     let (handle, activity) = (driver.handle(), Arc::<Activity>::default());
-    let fd = driver.as_fd().try_clone_to_owned().unwrap();
-    // SAFETY: an `OwnedFd` stays open, and the same, for as long as tokio has it.
-    let fd = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }.unwrap();
-    let seen = activity.clone();
-    tokio::spawn(async move {
-        let mut run = pin::pin!(driver.run(|cx| {
-            let readable = fd.poll_read_ready(cx).map_ok(|mut fd| fd.clear_ready());
-            seen.polls.fetch_add(1, SeqCst);
-            seen.asleep.store(readable.is_pending(), SeqCst);
-            readable
-        }));
-        future::poll_fn(|cx| {
-            seen.polls.fetch_add(1, SeqCst);
-            seen.asleep.store(false, SeqCst);
-            run.as_mut().poll(cx)
-        })
-        .await
-    });
+    let (mut run, seen) = (Box::pin(driver.run_on_tokio()), activity.clone());
+    tokio::spawn(future::poll_fn(move |context| {
+        let waker = Arc::new(CountingWaker(seen.clone(), context.waker().clone())).into();
+        let wakes = seen.wakes.load(SeqCst);
+        let poll = run.as_mut().poll(&mut task::Context::from_waker(&waker));
+        seen.polls.fetch_add(1, SeqCst);
+        seen.wakes_served.store(wakes, SeqCst);
+        poll
+    }));
     (handle, activity)
 }
 

@@ -5,11 +5,13 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use selvedge::{Address, Context, Envelope, ErrorKind, Handle, Peer, Selector, Worker};
+use selvedge::{Address, Context, Envelope, ErrorKind, Handle, Peer, Selector, Transport, Worker};
+use tokio::runtime::Builder;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use crate::rig::{Activity, PATIENCE, Pair, on_tokio, spawn_driver};
+use crate::needs;
+use crate::rig::{Activity, PATIENCE, Pair, context_for, on_tokio, spawn_driver};
 
 fn spawn_echo(handle: Handle) -> Address {
     let address = handle.address().clone();
@@ -48,7 +50,7 @@ impl Client {
 fn bide(round: u64, driver: &Activity) {
     let start = Instant::now();
     if round.is_multiple_of(2) {
-        while !driver.asleep.load(SeqCst) {
+        while !driver.is_asleep() {
             assert!(start.elapsed() < PATIENCE, "the driver never sleeps");
             thread::sleep(Duration::from_micros(1));
         }
@@ -108,6 +110,34 @@ fn a_crowd_that_connects_at_once_is_all_served() {
 }
 
 #[test]
+fn a_driver_that_keeps_changing_threads_is_still_woken_once_it_has_left_io_uring() {
+    if !needs::transport(Transport::Uring) {
+        return;
+    }
+    let context = context_for("tcp");
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let (handle, activity) = runtime.block_on(async { spawn_driver(&context) });
+    let server = runtime.block_on(async { spawn_echo(handle.clone()) });
+    let mut client = Client::new(&context, &server);
+    let to_client = handle.peer(client.worker.address());
+
+    // Such a runtime's tasks run on whichever thread blocks on it.
+    for _ in 0..20 {
+        let (finish, finished) = tokio::sync::oneshot::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(|| runtime.block_on(finished));
+            for round in 0..20 {
+                bide(round, &activity);
+                client.round_trip(round);
+            }
+            drop(finish);
+        });
+    }
+    let path = runtime.block_on(async { handle.path(to_client.await?).await });
+    assert_eq!(path.unwrap().unwrap().transport, Transport::Epoll);
+}
+
+#[test]
 fn a_deadline_wakes_a_driver_that_has_no_traffic() {
     on_tokio(async |context, _| {
         let (handle, _) = spawn_driver(context);
@@ -134,7 +164,7 @@ fn an_idle_driver_is_not_polled() {
         loop {
             let before = polls();
             sleep(Duration::from_millis(100)).await;
-            if polls() == before && one.asleep.load(SeqCst) && other.asleep.load(SeqCst) {
+            if polls() == before && one.is_asleep() && other.is_asleep() {
                 break;
             }
         }
