@@ -90,10 +90,15 @@ fn every_call_from_another_thread_wakes_a_sleepy_driver() {
 }
 
 #[test]
-fn a_crowd_that_connects_at_once_is_all_served() {
-    const CROWD: usize = 48;
+fn a_crowd_that_connects_or_sends_at_once_is_all_served() {
+    // More than the worker takes from its poller at a time.
+    const CROWD: usize = 80;
+    if !needs::that(rlimit::increase_nofile_limit(4096).unwrap() >= 4096, "4096 descriptors") {
+        return;
+    }
     on_tokio(async |context, _| {
-        let server = spawn_echo(spawn_driver(context).0);
+        let (handle, activity) = spawn_driver(context);
+        let server = spawn_echo(handle.clone());
         let (start, mut crowd) = (Arc::new(Barrier::new(CROWD)), JoinSet::new());
         for number in 0..CROWD {
             let (mut client, start) = (Client::new(context, &server), start.clone());
@@ -104,7 +109,18 @@ fn a_crowd_that_connects_at_once_is_all_served() {
                 client
             });
         }
-        let served = crowd.join_all().await;
+        let mut served = crowd.join_all().await;
+
+        // On one thread, the driver cannot run until all have sent, and so gets a single edge.
+        while !activity.is_asleep() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        for Client { worker, server } in &mut served {
+            worker.try_send(Envelope::new(*server, 0).channel(1), &[]).unwrap();
+        }
+        for _ in 0..CROWD {
+            handle.receive_vec(Selector::any().channel(1)).await.result.unwrap();
+        }
         spawn_blocking(move || drop(served)).await.unwrap();
     });
 }
