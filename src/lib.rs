@@ -88,4 +88,5 @@ pub use selvedge_core::sim;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/embedding.md")]
 struct Manual;

@@ -83,8 +83,13 @@ impl Handlers {
         message: &ActiveMessage<'_>,
         why: Excuse,
     ) -> Option<Excuse> {
+        if self.is_closed {
+            // The close that follows is the answer.
+            message.caller();
+            return None;
+        }
         let count = protocol.counters(message.peer()).map_or(0, |counters| counters.unhandled) + 1;
-        if count.is_power_of_two() && !self.is_closed {
+        if count.is_power_of_two() {
             let (id, name) = (message.id(), protocol.name(message.peer()));
             let cause = match why {
                 Excuse::NoHandler => "is not set; set it before peers can send to it",

@@ -28,7 +28,9 @@ impl<L> PeerState<L> {
     pub(super) fn declined(&self, send: &Status) -> Error {
         if send.channel == ACTIVE_CHANNEL {
             let (name, id) = (&self.name, send.tag);
-            let text = format!("{name} has no handler {id} that would take this payload");
+            let text = format!(
+                "{name} did not take this payload: its handler {id} left it or is not set, or it is closing"
+            );
             return error::about(self.peer, ErrorKind::Declined, text);
         }
         let text = format!("{} closed the link without receiving this message", self.name);
