@@ -10,6 +10,7 @@ use crate::{Claim, Peer};
 pub const MAX_CHANNEL: u16 = 0xFEFF;
 pub(crate) const ACTIVE_CHANNEL: u16 = 0xFF00;
 pub(crate) const REPLY_CHANNEL: u16 = 0xFF01;
+pub(crate) const TEAM_CHANNEL: u16 = 0xFF02;
 
 /// Where a message goes, how it is labelled, and how it is sent.
 #[derive(Clone, Copy, Debug)]

@@ -30,5 +30,6 @@ pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_o
 pub use error::{Error, ErrorKind, Outcome};
 pub use handle::{Claim, Peer, Request, slot_of};
 pub use protocol::{
-    Above, Counters, Event, Finished, MAX_EVENTS, Parting, Protocol, Target, Violation, words,
+    Above, Counters, Event, Finished, MAX_EVENTS, Parting, Protocol, Target, Violation, status_of,
+    words,
 };

@@ -22,11 +22,22 @@ impl Guests {
         let worked = protocol.serve_raised(just_one, self)
             | self.handlers.run_sequels(protocol)
             | protocol.settle_own()
+            | self.end_cancelled(protocol)
             | self.streams.serve(protocol);
         if worked {
             protocol.flush_batches();
         }
         worked
+    }
+
+    /// Passes on the cancellations of delegated operations, and says whether there were any.
+    #[inline(always)]
+    pub(super) fn end_cancelled(&mut self, protocol: &mut Protocol) -> bool {
+        let mut any = false;
+        while let Some((_request, _kind)) = protocol.next_cancelled() {
+            any = true;
+        }
+        any
     }
 }
 

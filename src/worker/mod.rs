@@ -144,6 +144,7 @@ impl Worker {
     pub fn cancel(&mut self, request: Request) {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);
+            self.guests.end_cancelled(&mut self.network.protocol);
         }
     }
 

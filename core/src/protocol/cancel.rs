@@ -31,6 +31,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             Stage::Returning => return self.stop_returning(slot, op, error),
             Stage::Calling => return self.cancel_call(op, kind),
+            Stage::Delegated => return self.cancelled.push_back((request, kind)),
             Stage::External => Outcome::NotDone,
             Stage::Posted => {
                 self.posted.remove(op);
@@ -85,8 +86,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             ops.map(|op| op.request).collect::<Vec<_>>()
         };
         // Those that wait go first, so that they do not take the others' messages.
-        let waiting =
-            at(|stage| matches!(stage, Stage::Posted | Stage::Returning | Stage::External));
+        let waiting = at(|stage| {
+            matches!(stage, Stage::Posted | Stage::Returning | Stage::External | Stage::Delegated)
+        });
         let taking = at(|stage| {
             matches!(stage, Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching)
         });

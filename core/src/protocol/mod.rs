@@ -7,6 +7,7 @@ mod cancel;
 mod carry;
 mod close;
 mod deadlines;
+mod delegate;
 mod dispatch;
 mod express;
 mod fetch;
@@ -30,6 +31,7 @@ use batch::Batch;
 use call::Call;
 pub use carry::Parting;
 use deadlines::Deadlines;
+pub use delegate::status_of;
 pub use dispatch::words;
 use express::Express;
 pub use finished::Finished;
@@ -43,11 +45,11 @@ pub use raise::Above;
 use raise::Raising;
 pub use receive::Target;
 
-use crate::Peer;
 use crate::credit::Budget;
 use crate::link::{Glance, Link};
 use crate::matching::{Inbox, Posted};
 use crate::memory::Memory;
+use crate::{ErrorKind, Peer, Request};
 
 /// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
 pub type Violation = &'static str;
@@ -61,6 +63,8 @@ pub struct Protocol<L: Link, M: Memory> {
     /// By the slot of the operation that the program knows.
     calls: HashMap<u32, Call<M>>,
     raising: Raising,
+    /// Delegated operations that are to end early.
+    cancelled: VecDeque<(Request, ErrorKind)>,
     partings: VecDeque<(Peer, Parting)>,
     posted: Posted,
     inbox: Inbox,
@@ -95,6 +99,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             ops: Ops::new(salt),
             calls: HashMap::default(),
             raising: Raising::default(),
+            cancelled: VecDeque::new(),
             partings: VecDeque::new(),
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),

@@ -46,6 +46,8 @@ pub(super) enum Stage {
     Calling,
     /// Carried out by the layer above.
     External,
+    /// The same, and that layer also ends it when it is cancelled.
+    Delegated,
 }
 
 impl Stage {
@@ -73,6 +75,7 @@ pub(super) enum Owner {
     /// The call whose slot is the token.
     Call,
     Above,
+    Team,
 }
 
 pub(super) struct Op<M> {
@@ -137,6 +140,7 @@ pub(super) struct Ops<M> {
     /// The same for those that are not the program's.
     pub done_own: List,
     pub done_for_above: List,
+    pub done_for_team: List,
     /// The slots of operations whose requests do not name them.
     adopted: HashMap<Request, u32>,
 }
@@ -163,6 +167,7 @@ impl<M: Memory> Ops<M> {
             done: List::default(),
             done_own: List::default(),
             done_for_above: List::default(),
+            done_for_team: List::default(),
             adopted: HashMap::default(),
         }
     }
@@ -260,6 +265,7 @@ impl<M: Memory> Ops<M> {
             Owner::Program => &mut self.done,
             Owner::Nobody | Owner::Call => &mut self.done_own,
             Owner::Above => &mut self.done_for_above,
+            Owner::Team => &mut self.done_for_team,
         };
         self.slots.push_back(list, op);
     }

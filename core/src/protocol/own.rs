@@ -32,6 +32,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.send_if_clear(envelope, bytes, super::send::Mode::NonBlocking) != Put::Full
     }
 
+    /// The same, on one of the library's channels.
+    #[inline]
+    pub(super) fn put_on_own_channel(&mut self, status: &Status, bytes: &[u8]) -> bool {
+        let state = self.peers.get_mut(status.peer);
+        let state = state.filter(|state| state.clear && bytes.len() <= state.limits.eager_max);
+        state.is_some_and(|state| state.put_eager(status, bytes, true) != Put::Full)
+    }
+
     /// Sends with no completion.
     pub fn post(&mut self, envelope: Envelope, memory: M) -> Result<(), Error> {
         self.post_by(envelope.status(0), envelope.deadline, memory, |protocol, send| {

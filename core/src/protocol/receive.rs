@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use super::dispatch::Fate;
-use super::ops::{Op, Shape, Stage};
+use super::ops::{Op, Owner, Shape, Stage};
 use super::send::check_channel;
 use super::{Protocol, Violation};
 use crate::credit::cost;
@@ -106,9 +106,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let text = "the receive was given a read-only buffer; give a Vec or a SharedBuffer";
             return self.ops.fail(receive, error::new(ErrorKind::InvalidInput, text));
         }
-        let pattern = Pattern { source, tag, ignore, channel };
+        let (pattern, owner) = (Pattern { source, tag, ignore, channel }, op.owner);
         self.table_receives();
-        match self.search(&Selector { pattern, deadline: None, claimed }) {
+        let selector = Selector { pattern, deadline: None, claimed };
+        let found = match owner {
+            Owner::Team => self.search_queue(&pattern),
+            _ => self.search(&selector),
+        };
+        match found {
             Ok(None) => self.posted.push(pattern, receive),
             Ok(Some(message)) => {
                 let posting =
@@ -135,6 +140,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             };
         }
         check_channel(pattern.channel as u16)?;
+        self.search_queue(pattern)
+    }
+
+    fn search_queue(&mut self, pattern: &Pattern) -> Result<Option<u32>, Error> {
         let found = self.inbox.find(pattern);
         if found.is_none() {
             self.expect_more(pattern)?;
