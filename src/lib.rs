@@ -53,6 +53,7 @@ mod buffer;
 mod completion;
 mod context;
 mod engine;
+mod job;
 mod parking;
 mod placement;
 mod room;
@@ -66,6 +67,7 @@ pub use buffer::Buffer;
 pub use completion::Completion;
 pub use context::{Builder, Context};
 pub use engine::{Driver, Engine, Handle, Operation};
+pub use job::Job;
 pub use placement::Placement;
 pub use selvedge_core::{
     Active, ActiveMessage, Caller, Claim, Counters, Envelope, Error, ErrorKind, Event, MAX_CHANNEL,
