@@ -8,12 +8,14 @@ use selvedge_topology::host::{Host as Machine, Policy, Seat};
 use selvedge_transports::fork::{Parental, PerProcess};
 use selvedge_transports::{Config, Host};
 
+use crate::region::Registry;
 use crate::settings::{self, Given, Tuning};
 use crate::{
     Availability, Error, ErrorKind, Origin, Placement, Setting, SharedBuffer, Topology, Worker,
 };
 
-/// Owns the settings, the topology, the RDMA adapters and the buffer allocator, and makes workers.
+/// Owns the settings, the topology, the RDMA adapters, the buffer allocator and the regions, and
+/// makes workers.
 ///
 /// Clones are cheap, and refer to the same context.
 ///
@@ -25,6 +27,7 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     config: Config,
     host: PerProcess<Arc<Host>>,
+    regions: PerProcess<Arc<Registry>>,
     tuning: Tuning,
     settings: Vec<Setting>,
     /// Loading it takes milliseconds, and a program that pins nothing never needs it.
@@ -67,8 +70,10 @@ impl Builder {
     /// Reads the environment and checks every setting.
     pub fn build(self) -> Result<Context, Error> {
         let (values, settings) = settings::load(&self.given, std::env::vars_os())?;
-        let (config, tuning, (host, machine)) = (values.config, values.tuning, Default::default());
-        let context = Context(Arc::new(Shared { config, host, tuning, settings, machine }));
+        let (config, tuning, (host, regions, machine)) =
+            (values.config, values.tuning, Default::default());
+        let context =
+            Context(Arc::new(Shared { config, host, regions, tuning, settings, machine }));
         context.host()?;
         Ok(context)
     }
@@ -91,7 +96,11 @@ impl Context {
     }
 
     pub(crate) fn worker_on(&self, numa_node: Option<usize>) -> Result<Worker, Error> {
-        Worker::new(self.host()?.clone(), &self.0.tuning, numa_node)
+        Worker::new(self.host()?.clone(), self.regions().clone(), &self.0.tuning, numa_node)
+    }
+
+    pub(crate) fn regions(&self) -> &Arc<Registry> {
+        self.0.regions.get_or_init(Arc::default)
     }
 
     fn host(&self) -> Result<&Arc<Host>, Error> {

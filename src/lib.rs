@@ -56,6 +56,7 @@ mod engine;
 mod job;
 mod parking;
 mod placement;
+mod region;
 mod room;
 mod settings;
 mod shared_buffer;
@@ -69,9 +70,11 @@ pub use context::{Builder, Context};
 pub use engine::{Driver, Engine, Handle, Operation};
 pub use job::Job;
 pub use placement::Placement;
+pub use region::{Region, RegionOptions};
 pub use selvedge_core::{
-    Active, ActiveMessage, Caller, Claim, Counters, Envelope, Error, ErrorKind, Event, MAX_CHANNEL,
-    MAX_HEADER, MAX_TRY_SEND, Outcome, Peer, Request, Selector, Status,
+    Access, Active, ActiveMessage, Atomic, Caller, Claim, Counters, Envelope, Error, ErrorKind,
+    Event, MAX_CHANNEL, MAX_HEADER, MAX_TRY_SEND, Notify, Outcome, Peer, RemoteKey, Request,
+    Rights, Selector, Status, Tally, Word,
 };
 pub use selvedge_topology::host::Summary as Topology;
 pub use selvedge_transports::{

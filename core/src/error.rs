@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Withdrawn,
     /// No handler took an active message's payload, or replied to a call.
     Declined,
+    /// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
+    Denied,
     /// The peer, or this side, closed the link in good order.
     PeerClosed,
     /// The peer died, could no longer be reached, or broke the protocol.
@@ -164,7 +166,7 @@ impl From<Error> for io::Error {
             ErrorKind::PeerClosed => io::ErrorKind::BrokenPipe,
             ErrorKind::PeerFailed => io::ErrorKind::ConnectionReset,
             ErrorKind::Unreachable => io::ErrorKind::ConnectionRefused,
-            ErrorKind::Refused => io::ErrorKind::PermissionDenied,
+            ErrorKind::Refused | ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::InvalidInput | ErrorKind::InvalidSetting => io::ErrorKind::InvalidInput,
             ErrorKind::OutOfMemory => io::ErrorKind::OutOfMemory,
             ErrorKind::Cancelled

@@ -23,6 +23,12 @@ pub mod kind {
     pub const FLUSH: u8 = 13;
     pub const RECEIPT: u8 = 14;
     pub const CLOSE: u8 = 15;
+    pub const PUT: u8 = 16;
+    pub const SIGNAL: u8 = 17;
+    pub const ATOMIC: u8 = 18;
+    pub const GET: u8 = 19;
+    pub const FETCHED: u8 = 20;
+    pub const NUDGE: u8 = 21;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
@@ -36,6 +42,10 @@ pub mod kind {
     pub const END: u8 = 71;
     pub const STOP: u8 = 72;
     pub const WAKE: u8 = 73;
+    pub const ATTACH: u8 = 74;
+    pub const ATTACHED: u8 = 75;
+    pub const REVOKE: u8 = 76;
+    pub const DETACHED: u8 = 77;
 }
 
 pub mod flag {
@@ -54,6 +64,7 @@ pub mod flag {
     /// Offer: the place is in the sender's registered memory, and its key follows.
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
+    /// Atomic: the old value is wanted.
     pub const CALL: u8 = 64;
 }
 

@@ -4,7 +4,9 @@
 //!
 //! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
 
+mod access;
 mod active;
+mod atomic;
 pub mod board;
 mod credit;
 mod envelope;
@@ -24,12 +26,14 @@ pub mod remote;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
+pub use access::{Access, Notify, RemoteKey, Rights, Tally};
 pub use active::{Active, ActiveMessage, Caller, Excuse, MAX_HEADER, caller_of, split_header};
+pub use atomic::{Atomic, Word};
 pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
 pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of};
 pub use error::{Error, ErrorKind, Outcome};
 pub use handle::{Claim, Peer, Request, slot_of};
 pub use protocol::{
-    Above, Counters, Event, Finished, MAX_EVENTS, Parting, Protocol, Target, Violation, status_of,
-    words,
+    Above, Counters, Event, Extent, Finished, MAX_EVENTS, Mapped, Parting, Protocol, Target,
+    Violation, status_of, words,
 };

@@ -143,6 +143,11 @@ pub unsafe trait Link {
         None
     }
 
+    /// Whether the peer's regions may be mapped, so that a store could overtake a frame.
+    fn may_map(&mut self) -> bool {
+        self.direct().is_some()
+    }
+
     /// RDMA reads, where the link has them. No link has both.
     fn remote(&mut self) -> Option<&mut dyn Remote> {
         None

@@ -61,6 +61,10 @@ unsafe impl Link for LocalLink {
         true
     }
 
+    fn may_map(&mut self) -> bool {
+        true
+    }
+
     fn cause(&self) -> String {
         "the worker ended".into()
     }

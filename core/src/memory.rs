@@ -153,6 +153,33 @@ impl Body for &[u8] {
     }
 }
 
+/// Bytes that others may be changing, so that no slice of them may be made.
+#[derive(Clone, Copy)]
+pub(crate) struct Changing(Span);
+
+impl Changing {
+    /// # Safety
+    /// The bytes must be valid for reading while this is in use.
+    pub unsafe fn new(bytes: Span) -> Self {
+        Self(bytes)
+    }
+}
+
+impl Body for Changing {
+    fn size(self) -> usize {
+        self.0.len
+    }
+
+    fn contiguous(&self) -> Option<&[u8]> {
+        None
+    }
+
+    unsafe fn copy_to(self, room: *mut u8) {
+        // SAFETY: its maker vouches for the source, and the caller for the room.
+        unsafe { copy_once(self.0.ptr, room, self.0.len) }
+    }
+}
+
 /// An active message's header, and the rest of its frame's body.
 #[derive(Clone, Copy)]
 pub(crate) struct Joined<'a, B>(pub &'a [u8], pub B);
@@ -284,6 +311,39 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             copy_ends::<2>(from, to, len);
         } else if len == 1 {
             copy_ends::<1>(from, to, len);
+        }
+    }
+}
+
+/// Copies to or from a region. The two may overlap.
+///
+/// A word is moved by one load and one store. `copy` would store it twice, and so could undo a
+/// change that the region's owner made on seeing the first.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline(always)]
+pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
+    #[derive(Clone, Copy)]
+    #[repr(C, packed)]
+    struct Unaligned<T>(T);
+
+    #[inline(always)]
+    unsafe fn word<T: Copy>(from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise, and the type needs no alignment.
+        unsafe {
+            to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile())
+        }
+    }
+
+    // SAFETY: the caller's promise. Each arm moves just `len` bytes.
+    unsafe {
+        match len {
+            8 => word::<u64>(from, to),
+            4 => word::<u32>(from, to),
+            2 => word::<u16>(from, to),
+            1 => word::<u8>(from, to),
+            _ => ptr::copy(from, to, len),
         }
     }
 }

@@ -189,10 +189,12 @@ impl Driver {
             }
             Start::Receive(selector, Some(buffer)) => worker.receive(selector, buffer, token),
             Start::Receive(selector, None) => worker.receive_vec(selector, token),
-            Start::Connect(peer) => worker.connect(peer, token),
-            Start::Dial(host_port) => worker.dial(&host_port, token),
-            Start::Flush(peer) => worker.flush(peer, token),
-            Start::Close(peer) => worker.close(peer, token),
+            Start::Put(access, buffer) => worker.put(access, buffer, token),
+            Start::Get(access, buffer) => worker.get(access, buffer, token),
+            Start::Atomic(access, atomic) => worker.atomic(access, atomic, token),
+            Start::Fetch(access, atomic) => worker.fetch(access, atomic, token),
+            Start::Watch(memory, word) => worker.watch_memory(&memory, word, token),
+            Start::With(start) => start(worker, token),
         };
         slot.request.get_or_init(|| request);
         self.running.insert(Running { slot, is_receive });

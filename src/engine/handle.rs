@@ -13,7 +13,7 @@ use super::operation::{Operation, Retire};
 use crate::stream::Door;
 use crate::{
     Active, ActiveMessage, Address, Buffer, Caller, Claim, Completion, Counters, Envelope, Error,
-    Event, Listener, NewStream, Path, Peer, Responder, Selector, Status, Worker,
+    Event, Listener, NewStream, Path, Peer, Request, Responder, Selector, Status, Worker,
 };
 
 /// Submits operations to a worker that an [`Engine`](crate::Engine) or a [`Driver`](crate::Driver)
@@ -51,10 +51,10 @@ fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
 }
 
 impl Handle {
-    fn start(&self, start: Start) -> Operation {
+    pub(super) fn start(&self, start: Start) -> Operation {
         let retire = match start {
             Start::Receive(..) => undo_receive,
-            Start::Call(..) => cancel,
+            Start::Call(..) | Start::Watch(..) => cancel,
             _ => let_run,
         };
         let cell = self.0.new_slot();
@@ -66,6 +66,13 @@ impl Handle {
         self.0.submit(Command::Start(start, cell.clone()));
         let failed = |error| Completion::refused(None, error, Buffer::default());
         Operation { failed, cell, mailbox: self.0.clone(), retire }
+    }
+
+    pub(super) fn start_with(
+        &self,
+        start: impl FnOnce(&mut Worker, u64) -> Request + Send + 'static,
+    ) -> Operation {
+        self.start(Start::With(Box::new(start)))
     }
 
     fn ask<T: Send + 'static>(
@@ -80,7 +87,7 @@ impl Handle {
         Operation::of_result(cell, &self.0, |_, _| {})
     }
 
-    fn tell(
+    pub(super) fn tell(
         &self,
         errand: impl FnOnce(&mut Worker) + Send + 'static,
     ) -> Operation<Result<(), Error>> {
@@ -195,7 +202,7 @@ impl Handle {
 
     /// See [`Worker::connect`].
     pub fn connect(&self, peer: Peer) -> Operation {
-        self.start(Start::Connect(peer))
+        self.start_with(move |worker, token| worker.connect(peer, token))
     }
 
     /// See [`Worker::listen`]. A name is looked up on the progress thread.
@@ -211,17 +218,18 @@ impl Handle {
 
     /// See [`Worker::dial`]. A name is looked up on the progress thread.
     pub fn dial(&self, host_port: &str) -> Operation {
-        self.start(Start::Dial(host_port.into()))
+        let host_port = host_port.to_owned();
+        self.start_with(move |worker, token| worker.dial(&host_port, token))
     }
 
     /// See [`Worker::flush`].
     pub fn flush(&self, peer: Peer) -> Operation {
-        self.start(Start::Flush(peer))
+        self.start_with(move |worker, token| worker.flush(peer, token))
     }
 
     /// See [`Worker::close`].
     pub fn close(&self, peer: Peer) -> Operation {
-        self.start(Start::Close(peer))
+        self.start_with(move |worker, token| worker.close(peer, token))
     }
 
     /// Waits for the next event. Each goes to one waiter.

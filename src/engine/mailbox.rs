@@ -12,10 +12,11 @@ use selvedge_core::error;
 use selvedge_transports::fork::{self, Birth};
 
 use super::cell::Cell;
+use crate::region::Memory;
 use crate::worker::spin::Spin;
 use crate::{
-    Active, Address, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind, Event, Peer,
-    Selector, Waker, Worker,
+    Access, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind,
+    Event, Request, Selector, Waker, Worker,
 };
 
 /// Commands that can wait without any allocation.
@@ -26,16 +27,21 @@ pub(super) type EventSlot = Arc<Cell<Result<Event, Error>>>;
 /// Gets the worker, or the reason why there is none.
 pub(super) type Errand = Box<dyn FnOnce(Result<&mut Worker, Error>) + Send>;
 
+type Starter = Box<dyn FnOnce(&mut Worker, u64) -> Request + Send>;
+
 pub(super) enum Start {
     Send(Envelope, Buffer),
     /// With its header, and its payload.
     Active(Active<'static>, Vec<u8>, Buffer),
     Call(Active<'static>, Vec<u8>, Buffer),
     Receive(Selector, Option<Buffer>),
-    Connect(Peer),
-    Dial(String),
-    Flush(Peer),
-    Close(Peer),
+    Put(Access, Buffer),
+    Get(Access, Buffer),
+    Atomic(Access, Atomic),
+    Fetch(Access, Atomic),
+    Watch(Arc<Memory>, (u64, u64)),
+    /// What has no buffer and is seldom done. It is given its token.
+    With(Starter),
 }
 
 pub(super) enum Command {
@@ -179,6 +185,8 @@ impl Command {
                 Start::Send(_, buffer)
                 | Start::Active(.., buffer)
                 | Start::Call(.., buffer)
+                | Start::Put(_, buffer)
+                | Start::Get(_, buffer)
                 | Start::Receive(_, Some(buffer)),
                 slot,
             ) => refuse(&slot, error, buffer),

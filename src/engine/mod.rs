@@ -4,6 +4,7 @@ mod cell;
 mod driver;
 mod handle;
 mod mailbox;
+mod one_sided;
 mod operation;
 
 use std::sync::mpsc;

@@ -81,20 +81,14 @@ impl Streams {
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
-        let is_unused = !protocol.has_parting()
-            && self.entries.is_empty()
-            && self.waiting.is_empty()
-            && self.openings.is_empty();
+        let is_unused =
+            self.entries.is_empty() && self.waiting.is_empty() && self.openings.is_empty();
         !is_unused && self.serve_each(protocol)
     }
 
     #[inline(never)]
     fn serve_each(&mut self, protocol: &mut Protocol) -> bool {
         let mut worked = false;
-        while let Some((peer, parting)) = protocol.next_parting() {
-            self.part(protocol, peer, parting);
-            worked = true;
-        }
         if self.summons.has_any.load(Acquire) && self.summons.has_any.swap(false, AcqRel) {
             let mut summoned = std::mem::take(&mut self.summoned);
             std::mem::swap(&mut summoned, &mut lock(&self.summons.streams));
@@ -177,9 +171,6 @@ impl Streams {
             let [word] = unsafe { selvedge_core::words(body) }?;
             return self.on_greeting(protocol, peer, header, word);
         }
-        if header.kind() > kind::WAKE {
-            return Err("it sent an unknown kind of frame");
-        }
         // A stream that this side has done with may still be spoken of.
         let key = (peer, header.a);
         let Some(Entry { ends, pump, .. }) = self.entries.get_mut(&key) else { return Ok(()) };
@@ -216,7 +207,7 @@ impl Streams {
         Ok(())
     }
 
-    fn part(&mut self, protocol: &mut Protocol, peer: Peer, parting: Parting) {
+    pub fn part(&mut self, protocol: &mut Protocol, peer: Peer, parting: Parting) {
         let (Parting::Closing(error) | Parting::Ended(error)) = &parting;
         self.openings.fail(protocol, peer, error);
         let theirs = (peer, 0)..=(peer, u64::MAX);

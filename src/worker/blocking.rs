@@ -80,7 +80,7 @@ impl Worker {
     }
 
     #[inline]
-    fn see_out(&mut self, request: Request) -> Result<Status, Error> {
+    pub(super) fn see_out(&mut self, request: Request) -> Result<Status, Error> {
         let loan = Loan(self, request);
         let completion = loan.0.wait_for(request);
         std::mem::forget(loan);

@@ -1,17 +1,19 @@
-//! The layer above the protocol: handlers and streams, which get their turn after each poll.
+//! The layer above the protocol: handlers, streams and regions, which get their turn after each poll.
 
-use selvedge_core::frame::Header;
+use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
-use selvedge_core::{Above, Excuse, Violation};
+use selvedge_core::{Above, Excuse, Parting, Violation, words};
 use selvedge_transports::AnyLink;
 
 use super::Protocol;
 use crate::active::Handlers;
+use crate::region::Hosting;
 use crate::stream::Streams;
 use crate::{ActiveMessage, Buffer, Peer};
 
 pub(crate) struct Guests {
     pub handlers: Handlers,
+    pub hosting: Hosting,
     pub streams: Streams,
 }
 
@@ -23,11 +25,25 @@ impl Guests {
             | self.handlers.run_sequels(protocol)
             | protocol.settle_own()
             | self.end_cancelled(protocol)
+            | protocol.check_tallies()
+            | (protocol.has_parting() && self.see_off(protocol))
+            | self.hosting.serve(protocol)
             | self.streams.serve(protocol);
         if worked {
             protocol.flush_batches();
         }
         worked
+    }
+
+    #[inline(never)]
+    fn see_off(&mut self, protocol: &mut Protocol) -> bool {
+        while let Some((peer, parting)) = protocol.next_parting() {
+            if let Parting::Ended(_) = parting {
+                self.hosting.on_peer_ended(protocol, peer);
+            }
+            self.streams.part(protocol, peer, parting);
+        }
+        true
     }
 
     /// Passes on the cancellations of delegated operations, and says whether there were any.
@@ -52,13 +68,18 @@ impl Above<AnyLink, Buffer> for Guests {
     }
 
     #[inline(never)]
-    unsafe fn on_stream(
+    unsafe fn on_frame(
         &mut self,
         protocol: &mut Protocol,
         peer: Peer,
-        frame: (Header, Span),
+        frame @ (header, body): (Header, Span),
     ) -> Result<(), Violation> {
+        if header.kind() < kind::ATTACH {
+            // SAFETY: the caller's promise.
+            return unsafe { self.streams.on_frame(protocol, peer, frame) };
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.streams.on_frame(protocol, peer, frame) }
+        let word = unsafe { words(body) }.ok().map(|[word]| word);
+        self.hosting.on_frame(protocol, peer, header, word)
     }
 }

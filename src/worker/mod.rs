@@ -4,6 +4,7 @@ mod active;
 mod blocking;
 mod guests;
 mod messages;
+mod one_sided;
 mod peers;
 pub(crate) mod spin;
 mod streams;
@@ -21,6 +22,7 @@ use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network, note};
 use spin::Spin;
 
+use crate::region::{Hosting, Registry};
 use crate::settings::Tuning;
 use crate::stream::Streams;
 use crate::{Buffer, Completion, Error, ErrorKind, Request};
@@ -80,14 +82,16 @@ pub struct Worker {
 impl Worker {
     pub(crate) fn new(
         host: Arc<Host>,
+        regions: Arc<Registry>,
         tuning: &Tuning,
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
         let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
         let streams = Streams::new(tuning, network.waker().clone(), birth);
+        let hosting = Hosting::new(regions, network.waker().clone());
         Ok(Self {
             network: ManuallyDrop::new(network),
-            guests: Guests { handlers: Default::default(), streams },
+            guests: Guests { handlers: Default::default(), hosting, streams },
             spin: Spin::new(tuning.spin),
             woken: false,
             linger: tuning.linger,
@@ -109,6 +113,7 @@ impl Worker {
     }
 
     /// Starts an operation that is given no buffer.
+    #[inline(always)]
     fn start(
         &mut self,
         token: u64,
@@ -145,6 +150,7 @@ impl Worker {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);
             self.guests.end_cancelled(&mut self.network.protocol);
+            self.guests.hosting.forget_ended(&mut self.network.protocol);
         }
     }
 

@@ -1,5 +1,8 @@
 //! All the kinds of link as one type, so that dispatch is a branch and calls can be inlined.
 
+use std::io;
+use std::os::fd::OwnedFd;
+
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::local::LocalLink;
@@ -20,6 +23,20 @@ pub(crate) enum Kind {
     Local(LocalLink),
     #[cfg(feature = "simulation")]
     Simulated(Box<selvedge_core::sim::SimLink>),
+}
+
+impl AnyLink {
+    /// Whether it is a worker's link to itself.
+    pub fn is_local(&self) -> bool {
+        matches!(self.0, Kind::Local(_))
+    }
+
+    /// The file that the peer passed under this number.
+    pub(crate) fn take_file(&mut self, number: u64) -> io::Result<OwnedFd> {
+        let Kind::Shm(link) = &mut self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
+        let lost = || io::Error::other("its file did not arrive; raise the limit with `ulimit -n`");
+        link.take_file(number).ok_or_else(lost)
+    }
 }
 
 macro_rules! each {
@@ -132,6 +149,10 @@ unsafe impl Link for AnyLink {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         each!(&mut self.0, link => link.direct())
+    }
+
+    fn may_map(&mut self) -> bool {
+        each!(&mut self.0, link => link.may_map())
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use selvedge_core::{Error, ErrorKind, error};
+use selvedge_core::{Error, ErrorKind, RemoteKey, error};
 
 use crate::address::MAX_IPS;
 use crate::identity::random;
@@ -28,6 +28,10 @@ pub struct Host {
     pub(crate) ips: Vec<IpAddr>,
     pub(crate) name: String,
     workers: AtomicU32,
+}
+
+pub fn random_key() -> Result<RemoteKey, Error> {
+    random().map(RemoteKey::from_bytes).map_err(|cause| system_error("get random bytes", cause))
 }
 
 pub(crate) fn system_error(doing: &str, cause: impl Into<io::Error>) -> Error {

@@ -40,9 +40,7 @@ impl StreamMemory {
     }
 
     pub fn adopt(link: &mut AnyLink, number: u64, capacity: usize) -> io::Result<Self> {
-        let Kind::Shm(link) = &mut link.0 else { return Err(io::ErrorKind::Unsupported.into()) };
-        let lost = || io::Error::other("its file did not arrive; raise the limit with `ulimit -n`");
-        Self::of_file(link.take_file(number).ok_or_else(lost)?, capacity)
+        Self::of_file(link.take_file(number)?, capacity)
     }
 
     fn of_file(file: impl AsFd, capacity: usize) -> io::Result<Self> {

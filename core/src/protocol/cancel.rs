@@ -30,6 +30,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return self.give_up_offer(op, error);
             }
             Stage::Returning => return self.stop_returning(slot, op, error),
+            Stage::Accessing | Stage::Settling | Stage::Getting | Stage::Updating => {
+                self.stir(slot);
+                return self.end_access(slot, op, Err(error));
+            }
             Stage::Calling => return self.cancel_call(op, kind),
             Stage::Delegated => return self.cancelled.push_back((request, kind)),
             Stage::External => Outcome::NotDone,
@@ -90,7 +94,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             matches!(stage, Stage::Posted | Stage::Returning | Stage::External | Stage::Delegated)
         });
         let taking = at(|stage| {
-            matches!(stage, Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching)
+            matches!(
+                stage,
+                Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching | Stage::Getting
+            )
         });
         for request in waiting.into_iter().chain(taking) {
             self.cancel(request, ErrorKind::Cancelled);

@@ -7,7 +7,7 @@ use crate::link::Link;
 use crate::memory::Memory;
 use crate::{Error, Peer};
 
-/// What has become of a peer that has had streams.
+/// What has become of a peer that has had streams, or is followed.
 pub enum Parting {
     /// This side is closing the link, which waits until the streams have let go.
     Closing(Error),
@@ -22,6 +22,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (state.holds, state.was_held) = (state.holds + 1, true);
         self.raising.is_in_use = true;
         Ok(())
+    }
+
+    /// Has a peer's end reported by `next_parting`.
+    pub fn follow(&mut self, peer: Peer) {
+        self.peers.get_mut(peer).into_iter().for_each(|state| state.was_held = true);
     }
 
     pub fn let_go(&mut self, peer: Peer) {

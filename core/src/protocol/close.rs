@@ -67,7 +67,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub(super) fn launch_flush(&mut self, slot: u32, flush: u32) -> bool {
         let state = &mut self.peers[slot];
-        if !(state.is_all_acknowledged() || state.put(Header::new(kind::FLUSH, 0, 0), &[])) {
+        if state.reach.is_reading()
+            || !(state.is_all_acknowledged() || state.put(Header::new(kind::FLUSH, 0, 0), &[]))
+        {
             return false;
         }
         let op = &mut self.ops[flush];
@@ -123,6 +125,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn begin_close(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.declines, state.clear) = (true, true, false);
+        state.reach.cool();
         self.news |= state.out.refused || state.out.awaits_credit();
         if state.phase != Phase::Open && state.out.backlog.is_empty() {
             return self.end(slot, self.peers[slot].refusal());
@@ -143,11 +146,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    /// Whether the peer has said that it sends no more.
+    pub fn has_closed(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| state.closing.received)
+    }
+
     /// Whether all that this side has to say to a closing peer is on the link.
     pub fn has_said_all(&self, peer: Peer) -> bool {
         self.peers.get(peer).is_none_or(|state| {
             let out = &state.out;
             let said = out.offered.is_empty() && out.control.is_empty() && !state.held;
+            let said = said && !(state.reach.owes_gets() || state.reach.is_reading());
             state.phase == Phase::Ended || (state.closing.sent && said && !state.inb.receipt_due)
         })
     }
@@ -157,6 +166,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         (state.closing.begun, state.closing.received) = (true, true);
         state.clear = false;
+        state.reach.cool();
         // If the two closes crossed, ours did not count the peer's last messages.
         state.inb.receipt_due |= state.closing.sent;
         self.news |= state.out.refused || state.out.awaits_credit();

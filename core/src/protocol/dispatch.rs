@@ -106,6 +106,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::HUNGER => self.on_hunger(slot),
             kind::RECALL => self.on_recall(slot),
             kind::RELEASE => return self.on_release(slot, amount),
+            kind::PUT..=kind::GET => return self.on_access(slot, header, body),
+            kind::FETCHED => self.on_fetched(slot, header),
+            kind::NUDGE => {}
             kind::FLUSH => self.on_flush(slot),
             kind::RECEIPT => return self.on_receipt(slot, header.a),
             kind::CLOSE => return self.on_close(slot, header.a),
@@ -128,7 +131,7 @@ pub(super) fn parse_offer(header: Header, body: Span) -> Result<(Offer, usize), 
     Ok((Offer { send, source, taker: None }, len))
 }
 
-fn own_words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
+pub(super) fn own_words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
     // SAFETY: the link keeps the body readable until it is consumed.
     unsafe { words(body) }
 }

@@ -128,9 +128,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.control(slot, header, Some(wanted as u64));
     }
 
-    /// The receive that a data frame is for, or `None` if it was cancelled.
+    /// The receive or the get that a data frame is for, or `None` if it was cancelled.
     fn awaiting(&self, slot: u32, header: Header) -> Result<Option<u32>, Violation> {
-        let receive = self.ops.named_by(self.peers[slot].peer, header.a, Stage::Fetching);
+        let named = |stage| self.ops.named_by(self.peers[slot].peer, header.a, stage);
+        let receive = named(Stage::Fetching).or_else(|| named(Stage::Getting));
         let fits = |&op: &u32| {
             let Transfer { cursor, wanted, .. } = &self.ops[op].transfer;
             header.b == cursor.done as u64 && header.body_len() <= wanted - cursor.done
@@ -175,7 +176,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     fn finish_if_fetched(&mut self, slot: u32, receive: u32) {
         let Transfer { cursor, wanted, message, .. } = self.ops[receive].transfer;
-        if cursor.done == wanted {
+        if cursor.done == wanted && self.ops[receive].stage == Stage::Getting {
+            self.end_access(slot, receive, Ok(()));
+        } else if cursor.done == wanted {
             self.finish_offer(slot, message, 0);
             // SAFETY: the cursor has passed only bytes that were written.
             unsafe { self.finish_receive(receive, wanted) };

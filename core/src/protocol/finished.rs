@@ -4,6 +4,8 @@
 //! table's list of ended operations. All leave through the ring, so that taking one is always the
 //! same few loads. Only taking one out of turn sets any aside, and each moves there at most once.
 
+use std::mem::ManuallyDrop;
+
 use super::Protocol;
 use super::ops::{Ops, Owner};
 use crate::fifo::Fifo;
@@ -101,6 +103,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn has_finished(&self) -> bool {
         let FinishedQueue { set_aside, ring } = &self.finished;
         !(ring.is_empty() && self.ops.done.is_empty() && set_aside.is_empty())
+    }
+
+    /// Completes an operation within the call that accepts it.
+    #[inline(always)]
+    pub(super) fn succeed_at_once(
+        &mut self,
+        token: u64,
+        memory: ManuallyDrop<M>,
+        status: Status,
+    ) -> Request {
+        let request = self.express.next_request();
+        self.finished.tail(&mut self.ops).push_back(
+            #[inline(always)]
+            move || {
+                let memory = ManuallyDrop::into_inner(memory);
+                Finished { request, token, memory, result: Ok(status), arrival: 0 }
+            },
+        );
+        request
     }
 
     /// Takes the oldest completion.

@@ -164,6 +164,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.partings.push_back((peer, Parting::Ended(error.clone())));
         }
 
+        self.fail_accesses(slot, &error);
         self.fail_sends(slot, &error);
         self.drop_offers(slot, &error);
         self.abort_reads(slot);

@@ -14,6 +14,7 @@ mod fetch;
 mod finished;
 mod flow;
 mod lifecycle;
+mod one_sided;
 mod ops;
 mod own;
 mod peers;
@@ -38,6 +39,8 @@ pub use finished::Finished;
 use finished::FinishedQueue;
 use foldhash::HashMap;
 pub use lifecycle::{Event, MAX_EVENTS};
+use one_sided::{Exposed, Tallies};
+pub use one_sided::{Extent, Mapped};
 use ops::Ops;
 pub use peers::Counters;
 use peers::Peers;
@@ -66,6 +69,10 @@ pub struct Protocol<L: Link, M: Memory> {
     /// Delegated operations that are to end early.
     cancelled: VecDeque<(Request, ErrorKind)>,
     partings: VecDeque<(Peer, Parting)>,
+    exposed: Exposed,
+    tallies: Tallies,
+    /// Peers with accesses that may not have taken effect.
+    unsettled: Vec<Peer>,
     posted: Posted,
     inbox: Inbox,
     budget: Budget,
@@ -101,6 +108,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             raising: Raising::default(),
             cancelled: VecDeque::new(),
             partings: VecDeque::new(),
+            exposed: Exposed::default(),
+            tallies: Tallies::new(salt),
+            unsettled: Vec::new(),
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),
             budget,

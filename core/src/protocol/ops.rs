@@ -6,6 +6,7 @@ use std::{mem, ops};
 
 use foldhash::HashMap;
 
+use super::one_sided::Deed;
 use super::{Finished, Protocol};
 use crate::link::Link;
 use crate::list::{Chained, List, Node};
@@ -39,6 +40,14 @@ pub(super) enum Stage {
     Stopping,
     /// A receive whose payload is coming in frames.
     Fetching,
+    /// A one-sided operation in the peer's backlog.
+    Accessing,
+    /// A fence, or a flush of memory, in the peer's backlog.
+    Settling,
+    /// A get whose bytes are coming in frames.
+    Getting,
+    /// A fetching atomic that waits for the old value.
+    Updating,
     Flushing,
     Connecting,
     Closing,
@@ -76,6 +85,12 @@ pub(super) enum Owner {
     Call,
     Above,
     Team,
+    /// The tally that is the token.
+    Tally,
+    /// The flush of all peers whose request is the token, if there is one.
+    Group,
+    /// The peer, which is then told that this side has let go of the key that is the token.
+    Detach,
 }
 
 pub(super) struct Op<M> {
@@ -107,6 +122,8 @@ pub(super) struct Op<M> {
     pub transfer: Transfer,
     /// The same. It is an active message's, and keeps its room for the slot's next.
     pub header: Vec<u8>,
+    /// A one-sided operation's.
+    pub deed: Deed,
 }
 
 #[derive(Default)]
@@ -237,6 +254,7 @@ impl<M: Memory> Ops<M> {
             timed: false,
             transfer: Transfer::default(),
             header: Vec::new(),
+            deed: Deed::NONE,
         });
     }
 
@@ -263,7 +281,9 @@ impl<M: Memory> Ops<M> {
         self[op].stage = Stage::Done;
         let list = match self[op].owner {
             Owner::Program => &mut self.done,
-            Owner::Nobody | Owner::Call => &mut self.done_own,
+            Owner::Nobody | Owner::Call | Owner::Tally | Owner::Group | Owner::Detach => {
+                &mut self.done_own
+            }
             Owner::Above => &mut self.done_for_above,
             Owner::Team => &mut self.done_for_team,
         };

@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use super::ops::Owner;
 use super::{Finished, Protocol, Target};
+use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Claim, Envelope, Error, ErrorKind, Peer, Request, Selector, Status, error};
+use crate::{Claim, Envelope, Error, ErrorKind, Peer, Request, Selector, Status, Tally, error};
 
 /// The most sends with no completion that may be unfinished for one peer. Nothing else would stop
 /// a peer that sends to a handler, and never reads its answers, from using up this side's memory.
@@ -17,6 +18,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
         self.raising.is_in_use |= owner != Owner::Program;
         self.ops.start_for(owner, token, memory, status)
+    }
+
+    /// Accepts an operation that the layer above ends with `finish_external`.
+    pub fn begin_for_above(&mut self, token: u64) -> Request {
+        self.raising.is_in_use = true;
+        self.begin_external(token)
     }
 
     /// Accepts an operation, and fails it.
@@ -110,10 +117,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while let Some(slot) = self.ops.slots.pop_front(&mut self.ops.done_own) {
             let (owner, peer) = (self.ops[slot].owner, self.ops[slot].status.peer);
             let finished = self.ops.release(slot);
-            if owner == Owner::Call {
-                self.on_call_part(finished);
-            } else if let Some(state) = self.peers.get_mut(peer) {
-                state.out.posted -= 1;
+            match owner {
+                Owner::Call => self.on_call_part(finished),
+                Owner::Tally => {
+                    self.tallies.count(Tally(finished.token), finished.result.map(drop))
+                }
+                Owner::Group => self.on_group_part(peer, finished),
+                Owner::Detach => {
+                    self.tell(peer, Header::new(kind::DETACHED, finished.token, 0), None)
+                }
+                _ => self.peers.get_mut(peer).into_iter().for_each(|state| state.out.posted -= 1),
             }
         }
         true

@@ -5,6 +5,7 @@ use std::ops;
 
 use foldhash::HashMap;
 
+use super::one_sided::Reach;
 use super::pull::Pull;
 use super::read::Reads;
 use super::serve::Invitation;
@@ -23,7 +24,7 @@ const REMEMBERED: usize = 256;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Messages put on the link, eager and rendezvous.
+    /// Messages put on the link, eager and rendezvous. Each frame of an access counts as one.
     pub messages_sent: u64,
     /// The sum of their lengths.
     pub bytes_sent: u64,
@@ -80,6 +81,7 @@ pub(super) struct PeerState<L> {
     pub steps: u64,
     pub out: Outbound,
     pub inb: Inbound,
+    pub reach: Reach,
     pub closing: Closing,
     /// Connects and closes that wait.
     pub waiters: List,
@@ -169,6 +171,7 @@ impl<L> PeerState<L> {
             steps: 0,
             out: Outbound { credit: CREDIT_FLOOR, ..Outbound::default() },
             inb: Inbound::default(),
+            reach: Reach::default(),
             closing: Closing::default(),
             waiters: List::default(),
             name,

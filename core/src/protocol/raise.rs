@@ -1,4 +1,4 @@
-//! Frames that only the layer above can deal with: active messages, and those of streams.
+//! Frames that only the layer above can deal with: active messages, and those of streams and regions.
 //!
 //! Such a frame stays at the head of its link until that layer comes for it. So handlers run at
 //! one known point, and never in the middle of a send or a cancellation that reads the link.
@@ -23,7 +23,7 @@ pub trait Above<L: Link, M: Memory> {
 
     /// # Safety
     /// `body` must be valid for reading. A peer may be changing it.
-    unsafe fn on_stream(
+    unsafe fn on_frame(
         &mut self,
         protocol: &mut Protocol<L, M>,
         peer: Peer,
@@ -94,7 +94,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             if header.kind() > kind::ACTIVE_OFFER {
                 // SAFETY: the link keeps the body readable until it is consumed.
-                unsafe { above.on_stream(self, peer, (header, body)) }?;
+                unsafe { above.on_frame(self, peer, (header, body)) }?;
             } else {
                 let body = if is_steady { body } else { self.copy_out(body) };
                 // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.

@@ -64,7 +64,8 @@ impl<L: Link> PeerState<L> {
             && out.invitations.is_empty()
             && inb.to_pull.is_empty()
             && inb.pulls.is_empty()
-            && inb.reads.is_empty();
+            && inb.reads.is_empty()
+            && !self.reach.owes_gets();
         let awaits_room = out.refused || out.carrier_waits;
         !drained || inb.window.is_due() || inb.receipt_due || awaits_room || self.closing.begun
     }
@@ -78,13 +79,24 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.stir(slot);
     }
 
+    /// Sends control frames without starting the backlog, which may be what queued them.
+    pub(super) fn send_controls(&mut self, slot: u32, batch: bool) {
+        let state = &mut self.peers[slot];
+        let is_drained = state.put_controls(&mut false);
+        state.clear = is_drained && state.out.backlog.is_empty() && !state.closing.begun;
+        if state.held && !batch {
+            self.flush_link(slot);
+        }
+    }
+
     /// Everything that a peer needs besides the reading of its frames.
     #[inline(never)]
     pub(super) fn work(&mut self, slot: u32) -> bool {
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);
-        let copied = self.advance_pulls(slot) | self.help(slot) | self.stream(slot);
+        let copied =
+            self.advance_pulls(slot) | self.help(slot) | self.stream(slot) | self.answer_gets(slot);
         worked |= copied;
         if copied {
             self.transmit(slot);
@@ -111,14 +123,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return worked;
         }
         while let Some(op) = self.peers[slot].out.backlog.front() {
+            let sent = self.peers[slot].counters.messages_sent;
             let started = match self.ops[op].stage {
                 Stage::FlushQueued => self.launch_flush(slot, op),
+                Stage::Accessing => self.launch_access(slot, op),
+                Stage::Settling => self.launch_settling(slot, op),
                 _ => self.launch(slot, op),
             };
-            if !started {
+            worked |= started || self.peers[slot].counters.messages_sent != sent;
+            // A put's signal may be waiting for room, and nothing may pass it.
+            if !(started && self.peers[slot].out.control.is_empty()) {
                 return worked;
             }
-            worked = true;
         }
         let state = &mut self.peers[slot];
         state.clear = state.active && !state.closing.begun;

@@ -20,6 +20,15 @@ const ALIGN: usize = 64;
 /// A free run this long gives its pages back. Shorter ones are kept, as they are soon reused.
 const RETURN_PAGES_AT: usize = 8 << 20;
 
+/// A sparse file of any length can be made, and the process would be killed for filling it.
+pub(crate) fn check_fits_machine(len: usize) -> io::Result<()> {
+    let machine = rustix::system::sysinfo();
+    if len as u64 > machine.totalram as u64 * u64::from(machine.mem_unit) {
+        return Err(io::Error::other("that is more than this machine's memory"));
+    }
+    Ok(())
+}
+
 fn segment_start(segment: usize) -> usize {
     FIRST_SEGMENT * ((1 << segment) - 1)
 }
@@ -115,10 +124,7 @@ impl Arena {
 
     /// Gives `len` zeroed bytes, aligned to a page if they fill one, and to 64 bytes otherwise.
     pub fn allocate(self: &Arc<Self>, len: usize) -> io::Result<Block> {
-        let machine = rustix::system::sysinfo();
-        if len as u64 > machine.totalram as u64 * u64::from(machine.mem_unit) {
-            return Err(io::Error::other("that is more than this machine's memory"));
-        }
+        check_fits_machine(len)?;
         let page = rustix::param::page_size();
         let (len, align) =
             (len.max(1).next_multiple_of(ALIGN), if len >= page { page } else { ALIGN });

@@ -12,7 +12,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-/// The most files that may be ahead of their frames. Past it, the oldest is closed.
+/// The most streams' files that may be ahead of their frames, and one region's besides. Past it,
+/// the oldest is closed.
 pub const FILES_IN_FLIGHT: usize = 16;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
 
@@ -39,7 +40,7 @@ impl Arrivals {
         for message in extra.drain() {
             if let RecvAncillaryMessage::ScmRights(files) = message {
                 self.0.extend(files.filter_map(|it| Some((fstat(&it).ok()?.st_ino as u64, it))));
-                self.0.drain(..self.0.len().saturating_sub(FILES_IN_FLIGHT));
+                self.0.drain(..self.0.len().saturating_sub(FILES_IN_FLIGHT + 1));
             }
         }
         Ok(got.bytes)

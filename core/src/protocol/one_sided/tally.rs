@@ -1,0 +1,117 @@
+//! Counters that stand in for completions.
+
+use crate::link::Link;
+use crate::memory::Memory;
+use crate::protocol::Protocol;
+use crate::{Error, ErrorKind, Notify, Peer, Request, Tally, error};
+
+struct Count {
+    /// Its slot, and a generation above it. A free slot has one that no handle has.
+    name: Tally,
+    succeeded: u64,
+    failure: Option<Error>,
+}
+
+pub(in crate::protocol) struct Tallies {
+    counts: Vec<Count>,
+    free: Vec<u32>,
+    generation: u32,
+    waits: Vec<(Request, Tally, u64)>,
+}
+
+#[cold]
+pub(super) fn unknown() -> Error {
+    error::new(
+        ErrorKind::InvalidInput,
+        "that tally was freed, or is another worker's; make a new one",
+    )
+}
+
+impl Tallies {
+    pub fn new(generation: u32) -> Self {
+        Self { counts: Vec::new(), free: Vec::new(), generation, waits: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn find(&mut self, tally: Tally) -> Option<&mut Count> {
+        self.counts.get_mut(tally.0 as u32 as usize).filter(|count| count.name == tally)
+    }
+
+    #[inline(always)]
+    pub fn knows(&mut self, notify: Notify) -> bool {
+        match notify {
+            Notify::Token(_) => true,
+            Notify::Tally(tally) => self.find(tally).is_some(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, tally: Tally, result: Result<(), Error>) {
+        match (self.find(tally), result) {
+            (Some(count), Ok(())) => count.succeeded += 1,
+            (Some(count), Err(error)) => _ = count.failure.get_or_insert(error),
+            (None, _) => {}
+        }
+    }
+
+    fn read(&mut self, tally: Tally) -> Result<u64, Error> {
+        let count = self.find(tally).ok_or_else(unknown)?;
+        count.failure.clone().map_or(Ok(count.succeeded), Err)
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    pub fn new_tally(&mut self) -> Tally {
+        let Tallies { counts, free, generation, .. } = &mut self.tallies;
+        *generation = generation.wrapping_add(1);
+        let slot = free.pop().unwrap_or(counts.len() as u32);
+        let name = Tally(u64::from(*generation) << 32 | u64::from(slot));
+        let count = Count { name, succeeded: 0, failure: None };
+        match counts.get_mut(slot as usize) {
+            Some(old) => *old = count,
+            None => counts.push(count),
+        }
+        name
+    }
+
+    pub fn free_tally(&mut self, tally: Tally) {
+        if let Some(count) = self.tallies.find(tally) {
+            count.name = Tally(u64::MAX);
+            self.tallies.free.push(tally.0 as u32);
+        }
+    }
+
+    pub fn tally(&mut self, tally: Tally) -> Result<u64, Error> {
+        self.settle_own();
+        self.tallies.read(tally)
+    }
+
+    pub fn wait_for_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
+        let request = self.begin_for_above(token);
+        self.tallies.waits.push((request, tally, count));
+        self.settle_own();
+        self.check_tallies();
+        request
+    }
+
+    /// Ends the waits that are over, and says whether there were any.
+    #[inline(always)]
+    pub fn check_tallies(&mut self) -> bool {
+        !self.tallies.waits.is_empty() && self.check_each_tally()
+    }
+
+    #[inline(never)]
+    fn check_each_tally(&mut self) -> bool {
+        let mut waits = std::mem::take(&mut self.tallies.waits);
+        let before = waits.len();
+        waits.retain(|&(request, tally, wanted)| {
+            match self.tallies.read(tally) {
+                Ok(count) if count < wanted => {}
+                result => self.finish_external(request, result.map(|_| Peer::NONE)),
+            }
+            self.is_pending(request)
+        });
+        self.tallies.waits = waits;
+        self.tallies.waits.len() < before
+    }
+}

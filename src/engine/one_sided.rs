@@ -1,0 +1,53 @@
+//! A worker's one-sided calls, from any thread.
+
+use super::mailbox::Start;
+use super::{Handle, Operation};
+use crate::{Access, Atomic, Buffer, Error, Peer, Region, RemoteKey};
+
+impl Handle {
+    /// See [`Worker::attach`](crate::Worker::attach).
+    pub fn attach(&self, peer: Peer, key: RemoteKey) -> Operation {
+        self.start_with(move |worker, token| worker.attach(peer, key, token))
+    }
+
+    /// See [`Worker::put`](crate::Worker::put).
+    pub fn put(&self, access: Access, buffer: impl Into<Buffer>) -> Operation {
+        self.start(Start::Put(access, buffer.into()))
+    }
+
+    /// See [`Worker::get`](crate::Worker::get).
+    pub fn get(&self, access: Access, buffer: impl Into<Buffer>) -> Operation {
+        self.start(Start::Get(access, buffer.into()))
+    }
+
+    /// See [`Worker::atomic`](crate::Worker::atomic).
+    pub fn atomic(&self, access: Access, atomic: Atomic) -> Operation {
+        self.start(Start::Atomic(access, atomic))
+    }
+
+    /// See [`Worker::fetch`](crate::Worker::fetch).
+    pub fn fetch(&self, access: Access, atomic: Atomic) -> Operation {
+        self.start(Start::Fetch(access, atomic))
+    }
+
+    /// See [`Worker::fence`](crate::Worker::fence). It holds whether or not it is waited for.
+    pub fn fence(&self, peer: Option<Peer>) -> Operation<Result<(), Error>> {
+        self.tell(move |worker| worker.fence(peer))
+    }
+
+    /// See [`Worker::flush_memory`](crate::Worker::flush_memory).
+    pub fn flush_memory(&self, peer: Option<Peer>) -> Operation {
+        self.start_with(move |worker, token| worker.flush_memory(peer, token))
+    }
+
+    /// See [`Worker::watch`](crate::Worker::watch). If it is dropped, it is cancelled.
+    pub fn watch(&self, region: &Region, offset: u64, at_least: u64) -> Operation {
+        self.start(Start::Watch(region.0.clone(), (offset, at_least)))
+    }
+
+    /// See [`Worker::revoke`](crate::Worker::revoke).
+    pub fn revoke(&self, region: &Region) -> Operation {
+        let memory = region.0.clone();
+        self.start_with(move |worker, token| worker.revoke_memory(&memory, token))
+    }
+}

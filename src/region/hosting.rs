@@ -1,0 +1,220 @@
+//! Lets a worker's peers into the context's regions and out again, and maps theirs.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use foldhash::HashMap;
+use selvedge_core::frame::{Header, flag, kind};
+use selvedge_core::{Extent, Mapped, Violation};
+use selvedge_transports::note;
+use selvedge_transports::region_memory::RegionMemory;
+
+use super::registry::Notice;
+use super::watches::Watch;
+use super::{Memory, Registry};
+use crate::worker::Protocol;
+use crate::{Peer, RemoteKey, Request, Waker};
+
+/// A region that peers have attached to through this worker.
+struct Held {
+    memory: Arc<Memory>,
+    /// Each with whether it was given the file.
+    peers: HashMap<Peer, bool>,
+    is_revoking: bool,
+    is_exposed: bool,
+    notice: Arc<Notice>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.memory.release(&self.notice, self.is_exposed || self.peers.values().any(|&maps| maps));
+    }
+}
+
+pub(crate) struct Hosting {
+    registry: Arc<Registry>,
+    notice: Arc<Notice>,
+    held: HashMap<RemoteKey, Held>,
+    revocations: Vec<(Request, Arc<Memory>)>,
+    watches: Vec<Watch>,
+}
+
+fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
+    note!(Warn, "a region is not mapped with {}, which is slower: {cause}", protocol.name(peer));
+}
+
+impl Hosting {
+    pub fn new(registry: Arc<Registry>, waker: Waker) -> Self {
+        let notice = Arc::new(Notice { is_due: AtomicBool::new(false), waker });
+        Self {
+            registry,
+            notice,
+            held: HashMap::default(),
+            revocations: Vec::new(),
+            watches: Vec::new(),
+        }
+    }
+
+    pub fn watch(
+        &mut self,
+        protocol: &mut Protocol,
+        memory: &Arc<Memory>,
+        (offset, at_least): (u64, u64),
+        token: u64,
+    ) -> Request {
+        let request = protocol.begin_for_above(token);
+        match Watch::new(request, memory.clone(), offset, at_least) {
+            Ok(watch) => self.watches.extend(watch.look(protocol).then_some(watch)),
+            Err(error) => protocol.finish_external(request, Err(error)),
+        }
+        request
+    }
+
+    pub fn revoke(&mut self, protocol: &mut Protocol, memory: &Arc<Memory>, token: u64) -> Request {
+        let request = protocol.begin_for_above(token);
+        if let Err(error) = memory.place(0, 0, 1) {
+            protocol.finish_external(request, Err(error));
+            return request;
+        }
+        memory.begin_revoking(Some(&self.notice));
+        self.revocations.push((request, memory.clone()));
+        self.on_notice(protocol);
+        request
+    }
+
+    /// Lets go of what ended operations still refer to.
+    pub fn forget_ended(&mut self, protocol: &mut Protocol) -> bool {
+        let before = self.watches.len();
+        self.watches.retain(|watch| watch.look(protocol));
+        self.revocations.retain(|&(request, _)| protocol.is_pending(request));
+        self.watches.len() < before
+    }
+
+    /// Says whether there was any work.
+    #[inline(always)]
+    pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
+        let is_due = self.notice.is_due.load(Acquire) && self.notice.is_due.swap(false, AcqRel);
+        if is_due {
+            self.on_notice(protocol);
+        }
+        is_due
+            | (!(self.watches.is_empty() && self.revocations.is_empty())
+                && self.forget_ended(protocol))
+    }
+
+    #[inline(never)]
+    fn on_notice(&mut self, protocol: &mut Protocol) {
+        for (key, held) in self.held.iter_mut().filter(|(_, held)| !held.is_revoking) {
+            held.is_revoking = held.memory.is_revoking();
+            for &peer in held.peers.keys().filter(|_| held.is_revoking) {
+                protocol.tell(peer, Header::new(kind::REVOKE, key.to_bits(), 0), None);
+            }
+        }
+        self.revocations.retain(|(request, memory)| {
+            let Some(result) = memory.revocation() else { return true };
+            protocol.finish_external(*request, result.map(|()| Peer::from_bits(u64::MAX)));
+            false
+        });
+    }
+
+    /// `word` is the frame's body, if it has one.
+    pub fn on_frame(
+        &mut self,
+        protocol: &mut Protocol,
+        peer: Peer,
+        header: Header,
+        word: Option<u64>,
+    ) -> Result<(), Violation> {
+        let key = RemoteKey::from_bits(header.a);
+        match header.kind() {
+            kind::ATTACH => self.on_attach(protocol, peer, key),
+            kind::ATTACHED => return self.on_attached(protocol, peer, header, word),
+            kind::REVOKE => return protocol.detach(peer, key),
+            kind::DETACHED => {
+                let held = self.held.get_mut(&key).filter(|held| held.is_revoking);
+                let held = held.and_then(|held| held.peers.remove(&peer).map(|_| held));
+                if held.ok_or("it let go of a region that was not revoked")?.peers.is_empty() {
+                    protocol.conceal(key);
+                    self.held.remove(&key);
+                }
+            }
+            _ => return Err("it sent an unknown kind of frame"),
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, protocol: &mut Protocol, key: RemoteKey) -> Option<&mut Held> {
+        if !self.held.contains_key(&key) {
+            let (memory, notice) = (self.registry.hold(key, &self.notice)?, self.notice.clone());
+            // SAFETY: the memory is held until the key is concealed, or the protocol has no peers.
+            unsafe { protocol.expose(key, memory.bytes, memory.rights) };
+            let peers = HashMap::default();
+            self.held
+                .insert(key, Held { memory, peers, is_revoking: false, is_exposed: false, notice });
+        }
+        self.held.get_mut(&key).filter(|held| {
+            !(held.is_revoking || !held.peers.is_empty() && held.memory.is_revoking())
+        })
+    }
+
+    fn on_attach(&mut self, protocol: &mut Protocol, peer: Peer, key: RemoteKey) {
+        let Some(Held { memory, peers, .. }) = self.hold(protocol, key) else {
+            return protocol.tell(
+                peer,
+                Header::new(kind::ATTACHED, 0, 0).with_flags(flag::DECLINED),
+                None,
+            );
+        };
+        let shared =
+            memory.file().zip(protocol.link_mut(peer)).and_then(|(file, link)| file.share(link));
+        let file =
+            shared.and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
+        *peers.entry(peer).or_default() |= file.is_some();
+        protocol.follow(peer);
+        let header = Extent::of(memory.bytes, memory.rights).header();
+        protocol.tell(peer, header.with_flags(if file.is_some() { flag::MAPPED } else { 0 }), file);
+    }
+
+    fn on_attached(
+        &mut self,
+        protocol: &mut Protocol,
+        peer: Peer,
+        header: Header,
+        file: Option<u64>,
+    ) -> Result<(), Violation> {
+        let (key, extent) = (protocol.key_asked_of(peer)?, Extent::from_header(header));
+        let mapped = match (protocol.link_mut(peer), file.filter(|_| header.has(flag::MAPPED))) {
+            (Some(link), _) if link.is_local() => self.held.get(&key).map(|held| {
+                // This worker looks at its own watches before it sleeps.
+                static NO_WATCHES: AtomicU32 = AtomicU32::new(0);
+                // SAFETY: the keeper is the region's memory, which is held until this side detaches.
+                unsafe {
+                    Mapped::new(held.memory.bytes, &NO_WATCHES, Box::new(held.memory.clone()))
+                }
+            }),
+            (Some(link), Some(file)) => {
+                let adopted = RegionMemory::adopt(link, file, extent.size());
+                adopted.map_err(|cause| note_unmapped(protocol, peer, cause)).ok().map(|memory| {
+                    // SAFETY: both lie in the keeper's mapping.
+                    unsafe { Mapped::new(memory.bytes(), memory.watches(), Box::new(memory)) }
+                })
+            }
+            _ => None,
+        };
+        protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, mapped)));
+        Ok(())
+    }
+
+    /// A peer that closed in good order has stopped using its mappings. Any other may not know yet.
+    pub fn on_peer_ended(&mut self, protocol: &mut Protocol, peer: Peer) {
+        let has_stopped = protocol.has_closed(peer);
+        self.held.retain(|&key, held| {
+            held.is_exposed |= held.peers.remove(&peer) == Some(true) && !has_stopped;
+            if held.peers.is_empty() {
+                protocol.conceal(key);
+            }
+            !held.peers.is_empty()
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Memory that peers read, write and update without the program's help.
+
+mod hosting;
+mod registry;
+mod watches;
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub(crate) use hosting::Hosting;
+use registry::Backing;
+pub(crate) use registry::{Memory, Registry};
+use selvedge_core::error;
+use selvedge_core::memory::{Span, copy_once};
+use selvedge_transports::region_memory::RegionMemory;
+
+use crate::room::Heap;
+use crate::{Context, Error, ErrorKind, RemoteKey, Rights};
+
+/// What a new region allows. [`Rights`] alone turn into it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RegionOptions {
+    pub(crate) rights: Rights,
+    pub(crate) key: Option<RemoteKey>,
+}
+
+impl From<Rights> for RegionOptions {
+    fn from(rights: Rights) -> Self {
+        Self { rights, key: None }
+    }
+}
+
+impl RegionOptions {
+    /// Gives it this key and not a random one. Any peer that can guess the key can use the region.
+    ///
+    /// No other region of the context may have it, unless that one's revocation has completed.
+    pub fn key(self, key: RemoteKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+}
+
+/// Memory that peers may use through its [`RemoteKey`], by way of any of the context's workers.
+///
+/// A peer may change it at any moment, so it gives out no slices: copy with [`read`](Self::read)
+/// and [`write`](Self::write), or use its words as atomics. Copies that race may be torn, unless
+/// they are of one aligned word.
+///
+/// Dropping it starts its revocation, and the memory is freed when that completes.
+///
+/// ```
+/// use selvedge::{Access, Atomic, Context, Rights};
+///
+/// let context = Context::new()?;
+/// let region = context.allocate_region(4096, Rights::ALL)?;
+/// let mut worker = context.worker()?;
+/// let myself = worker.peer(&worker.address().clone());
+///
+/// let word = Access::new(myself, region.key(), 64);
+/// worker.put_blocking(word, &40_u64.to_ne_bytes())?;
+/// assert_eq!(worker.fetch_blocking(word, Atomic::add(2_u64))?, 40);
+/// assert_eq!(region.atomic_u64(64)?.load(std::sync::atomic::Ordering::Acquire), 42);
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+pub struct Region(pub(crate) Arc<Memory>);
+
+impl Context {
+    /// Makes a region of `len` zeroed bytes, aligned to a page. Peers of the same user on this host
+    /// map it, and then need nothing more of this process. It takes a descriptor.
+    pub fn allocate_region(
+        &self,
+        len: usize,
+        options: impl Into<RegionOptions>,
+    ) -> Result<Region, Error> {
+        let memory = RegionMemory::new(len).map_err(|cause| {
+            error::new(
+                ErrorKind::OutOfMemory,
+                format!("cannot allocate a region of {len} bytes: {cause}"),
+            )
+        })?;
+        self.regions().add(memory.bytes(), Backing::File(memory), options.into())
+    }
+
+    /// Makes a region of a vector's bytes, which [`Region::into_vec`] gives back. Peers on this host
+    /// reach it by messages, which need the progress of the worker that they are sent to.
+    pub fn register(
+        &self,
+        bytes: Vec<u8>,
+        options: impl Into<RegionOptions>,
+    ) -> Result<Region, Error> {
+        let heap = Heap::new(bytes);
+        self.regions().add(heap.0.filled(), Backing::Heap(heap.into()), options.into())
+    }
+
+    /// The same for memory that the caller goes on owning.
+    ///
+    /// # Safety
+    /// The memory must be initialized, and valid on any thread, until the region has been dropped,
+    /// its revocation has completed and its watches have ended. Until then no reference to it may
+    /// exist that a peer's rights could break. It need be writable only if peers or the region's
+    /// own calls write it.
+    pub unsafe fn register_raw(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        options: impl Into<RegionOptions>,
+    ) -> Result<Region, Error> {
+        self.regions().add(Span::new(start.as_ptr(), len), Backing::Callers, options.into())
+    }
+}
+
+impl Region {
+    /// What a peer needs in order to use it.
+    pub fn key(&self) -> RemoteKey {
+        self.0.key
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.0.bytes.len()
+    }
+
+    /// Whether its length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its first byte. An allocated region is not mapped in a forked child.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.bytes.as_ptr()
+    }
+
+    /// Copies out the bytes at `offset`.
+    #[inline]
+    pub fn read(&self, offset: u64, room: &mut [u8]) -> Result<(), Error> {
+        let from = self.0.place(offset, room.len(), 1)?;
+        // SAFETY: that many bytes lie in the region.
+        unsafe { copy_once(from, room.as_mut_ptr(), room.len()) };
+        Ok(())
+    }
+
+    /// Copies bytes in at `offset`.
+    #[inline]
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        let to = self.0.place(offset, bytes.len(), 1)?;
+        // SAFETY: that many bytes lie in the region, to which only atomics refer.
+        unsafe { copy_once(bytes.as_ptr(), to, bytes.len()) };
+        Ok(())
+    }
+
+    /// The aligned word at `offset`. Its operations are atomic with those of peers.
+    #[inline]
+    pub fn atomic_u64(&self, offset: u64) -> Result<&AtomicU64, Error> {
+        // SAFETY: it is an aligned word of the region, which lives as long as `self`.
+        self.0.place(offset, 8, 8).map(|word| unsafe { AtomicU64::from_ptr(word.cast()) })
+    }
+
+    /// The same for 32 bits.
+    #[inline]
+    pub fn atomic_u32(&self, offset: u64) -> Result<&AtomicU32, Error> {
+        // SAFETY: as above.
+        self.0.place(offset, 4, 4).map(|word| unsafe { AtomicU32::from_ptr(word.cast()) })
+    }
+
+    /// The vector that was registered, or a copy of any other region's bytes.
+    ///
+    /// It gives the region back unless a [`revoke`](crate::Worker::revoke) has completed, and every
+    /// watch has ended.
+    pub fn into_vec(self) -> Result<Vec<u8>, Self> {
+        self.0.take_vec().ok_or(self)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.0.begin_revoking(None);
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Region({} bytes, {:?})", self.len(), self.0.rights)
+    }
+}

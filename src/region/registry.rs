@@ -1,0 +1,210 @@
+//! A context's regions, and which workers have let peers into each.
+//!
+//! Its locks are taken when a region is made, attached to or revoked, and never for an access.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+use selvedge_core::error;
+use selvedge_core::memory::Span;
+use selvedge_transports::fork::{Birth, lock};
+use selvedge_transports::random_key;
+use selvedge_transports::region_memory::RegionMemory;
+
+use super::{Region, RegionOptions};
+use crate::room::Heap;
+use crate::{Error, ErrorKind, RemoteKey, Rights, Waker};
+
+/// A region is here from its making until its revocation completes.
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<HashMap<RemoteKey, Arc<Memory>>>);
+
+pub(super) enum Backing {
+    File(RegionMemory),
+    /// It is given back while workers that have let go may still have the `Memory`.
+    Heap(Mutex<Heap>),
+    Callers,
+}
+
+/// Tells a worker that one of its regions has changed.
+pub(super) struct Notice {
+    pub is_due: AtomicBool,
+    pub waker: Waker,
+}
+
+#[derive(Default)]
+struct State {
+    is_revoking: bool,
+    /// The workers whose peers have it.
+    holders: Vec<Arc<Notice>>,
+    /// The workers that wait for its revocation.
+    waiters: Vec<Arc<Notice>>,
+    /// A peer that mapped it lost its link without letting go, and may still be alive.
+    is_exposed: bool,
+    watches: usize,
+    /// The bytes have been given back, and are no longer valid.
+    is_taken: bool,
+}
+
+pub(crate) struct Memory {
+    pub(super) key: RemoteKey,
+    pub(super) bytes: Span,
+    pub(super) rights: Rights,
+    pub(super) backing: Backing,
+    state: Mutex<State>,
+    registry: std::sync::Weak<Registry>,
+    birth: Birth,
+}
+
+// SAFETY: the bytes are only ever copied, or used as atomics.
+unsafe impl Sync for Memory {}
+
+impl Notice {
+    fn give(&self) {
+        self.is_due.store(true, Release);
+        self.waker.wake();
+    }
+}
+
+impl Registry {
+    pub(super) fn add(
+        self: &Arc<Self>,
+        bytes: Span,
+        backing: Backing,
+        options: RegionOptions,
+    ) -> Result<Region, Error> {
+        let key = options.key.map_or_else(random_key, Ok)?;
+        let mut regions = lock(&self.0);
+        if regions.contains_key(&key) {
+            let text = "another region has that key; wait for its revocation, or choose another";
+            return Err(error::new(ErrorKind::InvalidInput, text));
+        }
+        let (rights, state, registry) = (options.rights, Mutex::default(), Arc::downgrade(self));
+        let memory =
+            Arc::new(Memory { key, bytes, rights, backing, state, registry, birth: Birth::now() });
+        regions.insert(key, memory.clone());
+        Ok(Region(memory))
+    }
+
+    /// Makes a worker one of a region's holders, unless it is being revoked.
+    pub(super) fn hold(&self, key: RemoteKey, notice: &Arc<Notice>) -> Option<Arc<Memory>> {
+        let memory = lock(&self.0).get(&key)?.clone();
+        let mut state = lock(&memory.state);
+        (!state.is_revoking).then(|| state.holders.push(notice.clone()))?;
+        drop(state);
+        Some(memory)
+    }
+}
+
+impl Memory {
+    /// The address of `len` bytes at `offset`.
+    #[inline]
+    pub(super) fn place(&self, offset: u64, len: usize, align: usize) -> Result<*mut u8, Error> {
+        self.birth.check()?;
+        let is_inside =
+            offset.checked_add(len as u64).is_some_and(|end| end <= self.bytes.len() as u64);
+        let place = self.bytes.as_ptr().wrapping_add(offset as usize);
+        if is_inside && place.addr().is_multiple_of(align) {
+            return Ok(place);
+        }
+        let fault = if is_inside { "are not aligned" } else { "do not lie" };
+        let text = format!(
+            "{len} bytes at offset {offset} {fault} in the region, which has {}",
+            self.bytes.len()
+        );
+        Err(error::new(ErrorKind::InvalidInput, text))
+    }
+
+    pub(super) fn file(&self) -> Option<&RegionMemory> {
+        if let Backing::File(file) = &self.backing { Some(file) } else { None }
+    }
+
+    pub(super) fn is_revoking(&self) -> bool {
+        lock(&self.state).is_revoking
+    }
+
+    pub(super) fn begin_revoking(&self, waiter: Option<&Arc<Notice>>) {
+        if self.birth.is_inherited() {
+            return;
+        }
+        let mut state = lock(&self.state);
+        state.waiters.extend(waiter.cloned());
+        if !std::mem::replace(&mut state.is_revoking, true) {
+            state.holders.iter().for_each(|holder| holder.give());
+        }
+        self.finish_if_free(&mut state);
+    }
+
+    pub(super) fn release(&self, holder: &Arc<Notice>, is_exposed: bool) {
+        if self.birth.is_inherited() {
+            return;
+        }
+        let mut state = lock(&self.state);
+        state.holders.retain(|other| !Arc::ptr_eq(other, holder));
+        state.is_exposed |= is_exposed;
+        self.finish_if_free(&mut state);
+    }
+
+    fn finish_if_free(&self, state: &mut State) {
+        if !(state.is_revoking && state.holders.is_empty()) {
+            return;
+        }
+        if let Some(registry) = self.registry.upgrade() {
+            // The key may be a later region's by now.
+            let mut regions = lock(&registry.0);
+            if regions.get(&self.key).is_some_and(|it| std::ptr::eq(&**it, self)) {
+                regions.remove(&self.key);
+            }
+        }
+        state.waiters.drain(..).for_each(|waiter| waiter.give());
+    }
+
+    /// `None` until no peer can touch the memory.
+    pub(super) fn revocation(&self) -> Option<Result<(), Error>> {
+        let mut state = lock(&self.state);
+        (state.is_revoking && state.holders.is_empty()).then(|| {
+            if let Some(file) = self.file().filter(|_| state.is_exposed) {
+                file.sever().map_err(|cause| {
+                    error::new(
+                        ErrorKind::System,
+                        format!("cannot shut a lost peer out of a region: {cause}"),
+                    )
+                })?;
+            }
+            state.is_exposed = false;
+            Ok(())
+        })
+    }
+
+    /// Counts a watch, which may then read the bytes until `unwatch`.
+    pub(super) fn watch(&self) -> Result<(), Error> {
+        let mut state = lock(&self.state);
+        if state.is_taken {
+            return Err(error::new(ErrorKind::Cancelled, "the region was turned into a vector"));
+        }
+        state.watches += 1;
+        self.file().inspect(|file| _ = file.watches().fetch_add(1, SeqCst));
+        Ok(())
+    }
+
+    pub(super) fn unwatch(&self) {
+        if !self.birth.is_inherited() {
+            lock(&self.state).watches -= 1;
+            self.file().inspect(|file| _ = file.watches().fetch_sub(1, SeqCst));
+        }
+    }
+
+    /// Only the region's last use may call it.
+    pub(super) fn take_vec(&self) -> Option<Vec<u8>> {
+        self.birth.check().ok().and_then(|()| self.revocation()?.ok())?;
+        let mut state = lock(&self.state);
+        state.is_taken = state.watches == 0;
+        state.is_taken.then(|| match &self.backing {
+            Backing::Heap(heap) => lock(heap).take(),
+            // SAFETY: nothing can change the bytes any more.
+            _ => unsafe { self.bytes.as_slice() }.to_vec(),
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! Waits for words in this side's regions.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Memory;
+use crate::worker::Protocol;
+use crate::{Error, Peer, Request};
+
+/// While it lives, the region's file tells peers that their signals need a frame too.
+pub(super) struct Watch {
+    request: Request,
+    memory: Arc<Memory>,
+    offset: u64,
+    at_least: u64,
+}
+
+impl Watch {
+    pub fn new(
+        request: Request,
+        memory: Arc<Memory>,
+        offset: u64,
+        at_least: u64,
+    ) -> Result<Self, Error> {
+        memory.place(offset, 8, 8)?;
+        memory.watch()?;
+        Ok(Self { request, memory, offset, at_least })
+    }
+
+    /// Ends its operation if the word has got there. False once the operation has ended.
+    pub fn look(&self, protocol: &mut Protocol) -> bool {
+        let word = self.memory.bytes.as_ptr().wrapping_add(self.offset as usize);
+        // SAFETY: `new` checked that it is an aligned word of the region.
+        if unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst) >= self.at_least {
+            protocol.finish_external(self.request, Ok(Peer::from_bits(u64::MAX)));
+        }
+        protocol.is_pending(self.request)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.memory.unwatch();
+    }
+}

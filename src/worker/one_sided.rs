@@ -1,0 +1,217 @@
+//! Puts, gets and atomics, and the ways to learn that they have happened.
+
+use std::sync::Arc;
+
+use selvedge_core::memory::Span;
+
+use crate::region::Memory;
+use crate::{
+    Access, Atomic, Buffer, Error, Notify, Peer, Region, RemoteKey, Request, Tally, Worker,
+};
+
+impl Worker {
+    /// Learns a region's length, which is the completion's [`Status::len`](crate::Status::len), and
+    /// its rights, and maps it if it can.
+    ///
+    /// First use does the same. Either needs the progress of the peer's worker, once.
+    pub fn attach(&mut self, peer: Peer, key: RemoteKey, token: u64) -> Request {
+        self.start(token, |network| network.protocol.attach_region(peer, key, token))
+    }
+
+    /// Writes up to [`MAX_TRY_SEND`](crate::MAX_TRY_SEND) bytes, with no request and no completion.
+    ///
+    /// It gives [`WouldBlock`](crate::ErrorKind::WouldBlock) while the region is being attached,
+    /// earlier accesses are queued or the link is full. [`wait`](Self::wait) returns when that may
+    /// have changed.
+    #[inline(always)]
+    pub fn try_put(&mut self, access: Access, bytes: &[u8]) -> Result<(), Error> {
+        self.birth.check()?;
+        self.network.protocol.try_put(access, bytes)
+    }
+
+    /// Updates a word in the same way, and does not fetch its old value.
+    #[inline(always)]
+    pub fn try_atomic(&mut self, access: Access, atomic: Atomic) -> Result<(), Error> {
+        self.birth.check()?;
+        self.network.protocol.try_atomic(access, atomic)
+    }
+
+    /// Starts a write of any length.
+    ///
+    /// Its end is *local* completion: the buffer is free, and the bytes may still be on their way,
+    /// or wait in a batch until the next progress. [`flush_memory`](Self::flush_memory) tells when
+    /// they have arrived. A bad key, range, alignment or right gives
+    /// [`Denied`](crate::ErrorKind::Denied), and harms nothing else.
+    #[inline(always)]
+    pub fn put(
+        &mut self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        notify: impl Into<Notify>,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(buffer.into(), notify.into());
+        }
+        self.network.protocol.put(access, buffer.into(), notify.into())
+    }
+
+    /// Starts a read that fills the buffer's *length*. It ends when the bytes are there.
+    #[inline(always)]
+    pub fn get(
+        &mut self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        notify: impl Into<Notify>,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(buffer.into(), notify.into());
+        }
+        self.network.protocol.get(access, buffer.into(), notify.into())
+    }
+
+    /// Starts an update that does not fetch. As a put's, its end is local.
+    #[inline(always)]
+    pub fn atomic(&mut self, access: Access, atomic: Atomic, notify: impl Into<Notify>) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(Buffer::default(), notify.into());
+        }
+        self.network.protocol.atomic(access, atomic, notify.into())
+    }
+
+    /// Starts an update, and completes with the word's old bits as
+    /// [`Status::immediate`](crate::Status::immediate).
+    #[inline(always)]
+    pub fn fetch(&mut self, access: Access, atomic: Atomic, token: u64) -> Request {
+        self.start(
+            token,
+            #[inline(always)]
+            |network| network.protocol.fetch_atomic(access, atomic, token),
+        )
+    }
+
+    #[cold]
+    fn refuse_access(&mut self, buffer: Buffer, notify: Notify) -> Request {
+        self.refuse(buffer, if let Notify::Token(token) = notify { token } else { 0 })
+    }
+
+    /// Writes borrowed bytes, and returns when [`put`](Self::put) would end.
+    #[inline]
+    pub fn put_blocking(&mut self, access: Access, bytes: &[u8]) -> Result<(), Error> {
+        self.birth.check()?;
+        if self.network.protocol.put_bytes_now(&access, bytes) {
+            return Ok(());
+        }
+        // SAFETY: the put only reads, and has ended before the borrow does.
+        let request = self.put(access, unsafe { Buffer::borrowed(Span::of(bytes)) }, 0);
+        let result = self.see_out(request).map(drop);
+        self.network.protocol.flush_batches();
+        result
+    }
+
+    /// Fills borrowed room.
+    #[inline]
+    pub fn get_blocking(&mut self, access: Access, room: &mut [u8]) -> Result<(), Error> {
+        self.birth.check()?;
+        if self.network.protocol.get_now(&access, room) {
+            return Ok(());
+        }
+        // SAFETY: the get has ended before the borrow does.
+        let buffer = unsafe { Buffer::borrowed(Span::new(room.as_mut_ptr(), room.len())) };
+        let request = self.get(access, buffer, 0);
+        self.see_out(request).map(drop)
+    }
+
+    /// Updates a word, and gives its old bits.
+    #[inline(always)]
+    pub fn fetch_blocking(&mut self, access: Access, atomic: Atomic) -> Result<u64, Error> {
+        self.birth.check()?;
+        match self.network.protocol.fetch_now(&access, atomic) {
+            Some(old) => Ok(old),
+            None => self.fetch_slowly(access, atomic),
+        }
+    }
+
+    #[inline(never)]
+    fn fetch_slowly(&mut self, access: Access, atomic: Atomic) -> Result<u64, Error> {
+        let request = self.fetch(access, atomic, 0);
+        Ok(self.wait_for(request).result?.immediate.unwrap_or_default())
+    }
+
+    /// Has the puts and atomics so far take effect at a peer before any later access to it does.
+    /// `None` does that for each peer. It does not wait.
+    #[inline]
+    pub fn fence(&mut self, peer: Option<Peer>) {
+        if !self.birth.is_inherited() {
+            self.network.protocol.fence(peer);
+        }
+    }
+
+    /// *Remote* completion: completes once this worker's accesses so far, to one peer or with `None`
+    /// to all, have taken effect. Unlike [`flush`](Self::flush) it does not wait for messages, so
+    /// for mapped regions it needs nothing of the peer.
+    ///
+    /// A flush of all fails as soon as one peer has. Each such failure is reported once.
+    #[inline]
+    pub fn flush_memory(&mut self, peer: Option<Peer>, token: u64) -> Request {
+        self.start(token, |network| network.protocol.flush_memory(peer, token))
+    }
+
+    /// Makes a counter, to give to accesses in place of a token.
+    pub fn new_tally(&mut self) -> Tally {
+        self.network.protocol.new_tally()
+    }
+
+    /// How many of a tally's accesses have succeeded, or once any has failed, the first failure.
+    pub fn tally(&mut self, tally: Tally) -> Result<u64, Error> {
+        self.birth.check()?;
+        self.network.protocol.tally(tally)
+    }
+
+    /// Completes when a tally has reached `count`, or with its first failure.
+    pub fn wait_for_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
+        self.start(token, |network| network.protocol.wait_for_tally(tally, count, token))
+    }
+
+    /// Frees a tally. Its unfinished accesses go on, uncounted.
+    pub fn free_tally(&mut self, tally: Tally) {
+        self.network.protocol.free_tally(tally);
+    }
+
+    /// Completes when the aligned `u64` at `offset` in one of this side's regions is `at_least`
+    /// that.
+    ///
+    /// A worker that polls sees any change. One that sleeps is woken by a
+    /// [signal](Access::signal) that is addressed to it.
+    pub fn watch(&mut self, region: &Region, offset: u64, at_least: u64, token: u64) -> Request {
+        self.watch_memory(&region.0, (offset, at_least), token)
+    }
+
+    pub(crate) fn watch_memory(
+        &mut self,
+        memory: &Arc<Memory>,
+        word: (u64, u64),
+        token: u64,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse(Buffer::default(), token);
+        }
+        self.guests.hosting.watch(&mut self.network.protocol, memory, word, token)
+    }
+
+    /// Shuts peers out of a region. Once it completes, none can touch the memory, and the key gives
+    /// [`Denied`](crate::ErrorKind::Denied).
+    ///
+    /// It waits until each peer that has attached has let go or ended. That needs the progress of
+    /// those peers, and of the workers here that they attached through. If it is cancelled, the
+    /// revocation still goes on.
+    pub fn revoke(&mut self, region: &Region, token: u64) -> Request {
+        self.revoke_memory(&region.0, token)
+    }
+
+    pub(crate) fn revoke_memory(&mut self, memory: &Arc<Memory>, token: u64) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse(Buffer::default(), token);
+        }
+        self.guests.hosting.revoke(&mut self.network.protocol, memory, token)
+    }
+}
