@@ -63,11 +63,7 @@ pub fn wait_returns_when_a_refused_try_send_may_succeed(link: Link) {
         }
     }
     // What a socket did not take at once needs this end's progress.
-    spin_until(|| {
-        a.step();
-        receiver.is_finished()
-    });
-    receiver.join().unwrap();
+    a.step_until_finished(receiver);
 }
 
 pub fn short_sends_need_no_receive_while_there_is_budget(link: Link) {

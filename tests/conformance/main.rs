@@ -33,7 +33,7 @@ mod waking;
 use active::{
     calls, delivery, destinations, ending as active_ending, handlers, responding, unanswered,
 };
-use streams::{ending as stream_ending, flow, model, opening, waiting};
+use streams::{ending as stream_ending, flow, malformed, model, opening, waiting};
 
 macro_rules! conformance {
     ($name:ident, $link:expr, $($promises:ident),+) => {
@@ -63,7 +63,13 @@ conformance!(
 );
 conformance!(uring, Uring, promises_of_every_link, promises_of_quick_links, promises_of_real_links);
 conformance!(epoll, Epoll, promises_of_every_link, promises_of_quick_links, promises_of_real_links);
-conformance!(simulated, Simulated, promises_of_every_link, promises_of_quick_links);
+conformance!(
+    simulated,
+    Simulated,
+    promises_of_every_link,
+    promises_of_quick_links,
+    promises_of_the_simulated_link
+);
 conformance_of_verbs!(verbs, None, promises_of_every_link, promises_of_real_links);
 conformance_of_verbs!(
     verbs_in_lab_with_loss,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use selvedge::sim::Cable;
@@ -72,6 +73,21 @@ impl End {
             assert!(Instant::now() < give_up, "it never ended");
             assert!(self.worker.wait(Some(PATIENCE)), "no news came");
         }
+    }
+
+    /// Drives this end until a thread that depends on it has ended, and joins that.
+    #[track_caller]
+    pub fn step_until_finished<T>(&mut self, thread: JoinHandle<T>) -> T {
+        spin_until(|| {
+            self.step();
+            thread.is_finished()
+        });
+        thread.join().unwrap()
+    }
+
+    /// It takes the events.
+    pub fn has_seen_a_failure(&mut self) -> bool {
+        self.events().iter().any(|event| matches!(event, Event::Failed(..)))
     }
 
     pub fn events(&mut self) -> Vec<Event> {

@@ -136,6 +136,7 @@ macro_rules! promises_of_quick_links {
             unanswered::a_stopped_call_returns_its_payload_and_its_late_reply_is_discarded,
             unanswered::a_call_is_declined_whatever_keeps_its_handler_from_replying,
             unanswered::a_call_whose_continuation_panics_is_declined,
+            unanswered::a_call_to_a_worker_that_is_being_dropped_says_that_it_closed,
             unanswered::a_call_ends_at_its_deadline_and_not_before,
             unanswered::a_call_cancelled_at_any_stage_ends_with_its_reply_or_its_payload,
             unanswered::second_replies_are_discarded_and_use_nothing_up,
@@ -151,6 +152,8 @@ macro_rules! promises_of_quick_links {
             opening::an_open_dropped_at_any_stage_leaves_no_live_stream,
             opening::an_open_that_meets_a_close_at_any_stage_ends_and_so_does_the_close,
             opening::an_open_fails_with_its_peer,
+            opening::a_stream_opens_though_either_end_has_no_descriptor_left,
+            opening::an_open_whose_wait_timed_out_goes_on,
             opening::thousands_of_streams_leave_nothing_behind,
             model::the_ends_of_a_stream_need_not_agree_on_its_buffer,
             flow::a_stream_that_nobody_reads_queues_a_bounded_amount,
@@ -161,11 +164,22 @@ macro_rules! promises_of_quick_links {
             flow::streams_flow_while_unwanted_messages_have_spent_the_budget,
             flow::a_worker_streams_to_itself,
             waiting::streams_and_calls_that_were_quiet_for_long_still_work,
+            waiting::a_waker_that_panics_harms_nothing,
             waiting::timeouts_end_reads_and_writes_and_lose_nothing,
             stream_ending::shutting_the_reading_half_fails_the_peers_writes_alone,
             stream_ending::the_last_clone_to_be_dropped_ends_a_stream_after_its_queued_bytes,
             stream_ending::a_close_delivers_to_a_reader_that_is_behind,
             stream_ending::what_outlives_its_worker_fails_and_never_waits,
+        }
+    };
+}
+
+/// One link is enough for these, and only a simulated one can be fed frames.
+macro_rules! promises_of_the_simulated_link {
+    ($link:expr) => {
+        tests! { $link;
+            responding::what_handlers_queue_for_a_stalled_peer_is_bounded,
+            malformed::a_peers_bad_stream_frames_end_its_own_streams_and_no_others,
         }
     };
 }
@@ -187,6 +201,7 @@ macro_rules! promises_of_real_links {
             connecting::a_close_before_there_is_a_link_still_delivers,
             delivery::active_messages_and_calls_make_the_link,
             opening::the_streams_of_an_old_link_do_not_touch_those_of_a_new_one,
+            stream_ending::a_reader_that_was_busy_gets_what_a_worker_flushed_before_it_went,
             opening::an_open_makes_the_link_or_says_that_it_cannot,
         }
     };

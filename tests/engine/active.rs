@@ -149,7 +149,7 @@ fn a_call_that_is_cancelled_or_late_or_whose_engine_stops_returns_its_payload() 
     };
     assert_eq!(returned(late), ErrorKind::TimedOut);
     let [cancelled, stranded] = [(); 2].map(|()| p.call(1, 1, SHORT));
-    let caller = next_caller();
+    let [.., caller] = [(); 3].map(|()| next_caller());
     cancelled.cancel();
     assert_eq!(returned(cancelled), ErrorKind::Cancelled);
 

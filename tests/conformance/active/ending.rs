@@ -69,10 +69,7 @@ pub fn dropping_a_worker_delivers_its_active_messages(link: Link) {
     let dropper = std::thread::spawn(move || drop(a));
     let more = b.worker.receive_vec(Selector::any().from(b.other), 0);
     assert_eq!(failure(b.finish(more)).0, ErrorKind::PeerClosed);
-    spin_until(|| {
-        b.step();
-        dropper.is_finished()
-    });
+    b.step_until_finished(dropper);
     assert_all_of_mixed(payloads.try_iter());
 }
 

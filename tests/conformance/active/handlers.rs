@@ -107,11 +107,7 @@ pub fn handlers_run_during_blocking_calls(link: Link) {
         let release = if tag == 2 { a.get(tag, 0) } else { a.put(tag, Vec::new()) };
         a.finish(release).result.unwrap();
     }
-    spin_until(|| {
-        a.step();
-        blocked.is_finished()
-    });
-    blocked.join().unwrap();
+    a.step_until_finished(blocked);
 }
 
 pub fn a_handler_that_ran_is_news_once(link: Link) {

@@ -147,3 +147,19 @@ pub fn a_handlers_bad_sends_are_refused(link: Link) {
     p.assert_unharmed();
     assert_eq!(p.a.counts().unhandled, 0);
 }
+
+pub fn what_handlers_queue_for_a_stalled_peer_is_bounded(link: Link) {
+    let mut p = link.pair_with(&[("memory_budget", "0")]);
+    let refusals = handle(&mut p.b, 1, |responder, message| {
+        let send = |tag| responder.send(Envelope::new(message.peer(), tag), b"").err();
+        (0..1_000_000).find_map(send).map(|error| error.kind())
+    });
+    p.a.raise(1, Vec::new());
+    assert_eq!(p.next(&refusals), Some(ErrorKind::OutOfMemory));
+    // Each message that is received makes room for another.
+    (0..2000).for_each(|tag| {
+        let receive = p.a.receive_vec(Selector::any(), 0);
+        assert_eq!(p.on_a(receive).result.unwrap().tag, tag);
+    });
+    p.assert_unharmed();
+}

@@ -140,3 +140,16 @@ pub fn a_reply_just_before_a_close_still_arrives(link: Link) {
     calls.into_iter().for_each(|(call, _, len)| _ = check(p.on_a(call), 1, len));
     p.on_b(close).result.unwrap();
 }
+
+pub fn a_call_to_a_worker_that_is_being_dropped_says_that_it_closed(link: Link) {
+    let mut p = link.pair_with(&[("linger", "60s")]);
+    echo(&mut p.b, 1);
+    let calls = BOTH.map(|len| (p.a.ask(1, pattern(1, len)), len));
+    let Pair { mut a, b, .. } = p;
+    a.step();
+    let dropper = std::thread::spawn(move || drop(b));
+    for (call, len) in calls {
+        check_returned(a.finish(call), ErrorKind::PeerClosed, 1, len);
+    }
+    a.step_until_finished(dropper);
+}

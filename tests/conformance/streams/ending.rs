@@ -140,7 +140,7 @@ pub fn a_failed_peer_ends_its_streams_after_the_bytes_that_had_arrived(link: Lin
     p.expect_rest(&finished_b, &sent, Ok(()));
     p.until(|_| b.available() == 5000);
     p.fail_a();
-    p.until(|p| p.b.events().iter().any(|event| matches!(event, Event::Failed(..))));
+    p.until(|p| p.b.has_seen_a_failure());
     // The close that `a` began needs no link to end a ring that both map.
     let is_mapped = link.transport() == Transport::Shm;
     p.expect_rest(&b, &sent, if is_mapped { Ok(()) } else { Err(ConnectionReset) });
@@ -148,4 +148,21 @@ pub fn a_failed_peer_ends_its_streams_after_the_bytes_that_had_arrived(link: Lin
     let error = p.write_failure(&b);
     let cause = error.get_ref().unwrap().downcast_ref::<Error>().unwrap();
     assert_eq!((cause.kind(), cause.peer()), (ErrorKind::PeerFailed, Some(p.b.other)));
+}
+
+pub fn a_reader_that_was_busy_gets_what_a_worker_flushed_before_it_went(link: Link) {
+    let mut p = link.pair_with(SMALL_RINGS);
+    let (from, to) = p.stream();
+    let Pair { mut a, mut b, .. } = p;
+    let sent = pattern(1, RING);
+    assert_eq!(write_some(&from, &sent), RING);
+    from.set_nonblocking(false);
+    from.driven_by(&mut a).flush().unwrap();
+    drop(a);
+    let mut got = Vec::new();
+    spin_until(|| {
+        b.step();
+        read_some(&to, &mut got).is_some()
+    });
+    assert!(got == sent, "{} bytes came", got.len());
 }

@@ -2,6 +2,7 @@
 
 pub mod ending;
 pub mod flow;
+pub mod malformed;
 pub mod model;
 pub mod opening;
 pub mod waiting;

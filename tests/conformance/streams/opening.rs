@@ -203,3 +203,40 @@ pub fn thousands_of_streams_leave_nothing_behind(link: Link) {
         p.until(|_| holdings().0 <= before.0 && holdings().1 <= before.1);
     });
 }
+
+fn limit_descriptors(most: libc::rlim_t) {
+    let limit = libc::rlimit { rlim_cur: most, rlim_max: 256 };
+    // SAFETY: the call reads one valid limit.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+}
+
+pub fn a_stream_opens_though_either_end_has_no_descriptor_left(link: Link) {
+    in_a_process_of_its_own(|| {
+        let mut p = link.pair_with(SMALL_RINGS);
+        let listener = p.b.bind(1).unwrap();
+        for openers_limit in [0, 256] {
+            limit_descriptors(openers_limit);
+            let open = p.a.worker.open_stream(p.a.other, 1);
+            p.a.step();
+            limit_descriptors(0);
+            let (a, b) = (p.resolve(open).unwrap(), p.resolve(listener.accept()).unwrap());
+            limit_descriptors(256);
+            p.carry(&a, &b, 100_001);
+            let queued = p.fill(&b, 2 * RING);
+            drop(b);
+            p.expect_rest(&a, &queued, Ok(()));
+        }
+    });
+}
+
+pub fn an_open_whose_wait_timed_out_goes_on(link: Link) {
+    let mut p = link.pair();
+    let listener = p.b.bind(1).unwrap();
+    let mut open = p.a.worker.open_stream(p.a.other, 1);
+    let briefly = Duration::from_millis(2);
+    for result in [open.wait_timeout(briefly), open.wait_on(&mut p.a, Some(briefly))] {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+    let (a, b) = (p.resolve(open).unwrap(), p.resolve(listener.accept()).unwrap());
+    p.carry(&a, &b, SHORT);
+}

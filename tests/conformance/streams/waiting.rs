@@ -38,11 +38,7 @@ pub fn bare_workers_that_sleep_for_every_byte_miss_none(link: Link) {
         assert!(room == pattern(seed, len));
     }
     drop(stream);
-    spin_until(|| {
-        a.step();
-        echo.is_finished()
-    });
-    echo.join().unwrap();
+    a.step_until_finished(echo);
 }
 
 pub fn timeouts_end_reads_and_writes_and_lose_nothing(link: Link) {
@@ -141,4 +137,22 @@ pub fn whatever_makes_a_stream_ready_calls_its_waker_and_is_news(link: Link) {
 
     let (_a, b) = p.stream();
     assert_wakes(&mut p, |cx| b.poll_read(cx, &mut [0]).is_ready(), |a| _ = a.close_other());
+}
+
+pub fn a_waker_that_panics_harms_nothing(link: Link) {
+    struct Panics(Arc<Flag>);
+    impl task::Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            self.0.clone().wake();
+            panic!("this waker panics on purpose");
+        }
+    }
+    let mut p = link.pair();
+    let ((a, mut b), flag) = (p.stream(), Arc::new(Flag::default()));
+    let waker = Arc::new(Panics(flag.clone())).into();
+    assert!(b.poll_read(&mut task::Context::from_waker(&waker), &mut [0]).is_pending());
+    assert_eq!(write_some(&a, b"x"), 1);
+    p.until(|_| flag.0.load(Ordering::Acquire));
+    assert_eq!(b.read(&mut [0; 2]).unwrap(), 1);
+    p.carry(&a, &b, LONG);
 }
