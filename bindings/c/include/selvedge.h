@@ -1,0 +1,909 @@
+/*
+ * Selvedge: tagged messages, active messages and streams over shared memory, RDMA and TCP.
+ *
+ * Generated from bindings/c/src. To refresh it: UPDATE_HEADER=1 cargo test -p selvedge-c header::
+ *
+ * Results    A function that returns int gives a negative SELVEDGE_* code if it fails, and then
+ *            selvedge_last_error() says why. Otherwise it gives SELVEDGE_OK, unless its comment
+ *            names another result.
+ * Pointers   NULL is refused, except for options, for an argument that is called optional, for
+ *            data of length 0, and by the *_free functions, which then do nothing. Any other
+ *            pointer must be valid. Text ends in a zero byte.
+ * Options    Zero the struct, set its `size` to its sizeof, and set the fields that you need.
+ *            NULL, or a struct that is all zero, gives the defaults. It is read only during the
+ *            call. A field or flag that this library does not know must be zero.
+ * Answers    A pointer to a struct that the library fills is followed by that struct's sizeof.
+ *            Fields that this library does not know are set to zero.
+ * Times      Nanoseconds from now. As an argument, 0 does not wait and SELVEDGE_FOREVER, or any
+ *            other negative time, sets no limit.
+ * Requests   A function with a `token` and a `request` starts an operation, and stores its name in
+ *            the optional `request`. If it returns SELVEDGE_OK, there will be exactly one
+ *            completion, with that token. Until you take it or free the worker, keep the
+ *            operation's data valid, do not change what it sends, and do not touch what it
+ *            receives into. If it fails, nothing was started.
+ * Threads    One thread at a time may use a worker. Any number may use a context or a waker.
+ * Callbacks  They must return: no longjmp, exception or thread cancellation may leave the library.
+ */
+
+#ifndef SELVEDGE_H
+#define SELVEDGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+// This header's version.
+#define SELVEDGE_VERSION "0.1.0"
+
+// The same, as major * 1000000 + minor * 1000 + patch.
+#define SELVEDGE_VERSION_NUMBER 1000
+
+// Success.
+#define SELVEDGE_OK 0
+
+// The call cannot go on without waiting. Drive the worker, and try again.
+#define SELVEDGE_WOULD_BLOCK (-1)
+
+// The message was longer than the room for it. The status has its true length.
+#define SELVEDGE_TRUNCATED (-2)
+
+// The operation was cancelled. The status's `outcome` says how far it got.
+#define SELVEDGE_CANCELLED (-3)
+
+// The time ran out. The status's `outcome` says how far the operation got.
+#define SELVEDGE_TIMED_OUT (-4)
+
+// The sender cancelled the message after it was matched or claimed.
+#define SELVEDGE_WITHDRAWN (-5)
+
+// The peer, or this side, closed the link or the stream in good order.
+#define SELVEDGE_PEER_CLOSED (-6)
+
+// The peer died, could no longer be reached, or broke the protocol.
+#define SELVEDGE_PEER_FAILED (-7)
+
+// No link to the peer could be made, or nothing is bound to a stream's port.
+#define SELVEDGE_UNREACHABLE (-8)
+
+// The peer answered, but turned this side away.
+#define SELVEDGE_REFUSED (-9)
+
+// An argument cannot be used.
+#define SELVEDGE_INVALID_INPUT (-10)
+
+// A setting has a name or a value that cannot be used.
+#define SELVEDGE_INVALID_SETTING (-11)
+
+// Memory could not be allocated.
+#define SELVEDGE_OUT_OF_MEMORY (-12)
+
+// The operating system refused something else that was needed.
+#define SELVEDGE_SYSTEM (-13)
+
+// No handler took the active message's payload, or none replied to the call.
+#define SELVEDGE_DECLINED (-14)
+
+// The object is in another call, as a worker is while its handlers run.
+#define SELVEDGE_IN_USE (-15)
+
+// A fault in the library. A worker that gives this can only be freed.
+// Later releases may add codes below this one.
+#define SELVEDGE_INTERNAL (-16)
+
+// A time that sets no limit.
+#define SELVEDGE_FOREVER (-1)
+
+// The length of an address's `short_bytes`.
+#define SELVEDGE_SHORT_ADDRESS_LEN 64
+
+// An event: a link to the peer is up, whichever side dialled.
+#define SELVEDGE_EVENT_ARRIVED 1
+
+// An event: the link was closed in good order. Messages that had arrived can still be received.
+#define SELVEDGE_EVENT_CLOSED 2
+
+// An event: the peer died or could not be reached. Messages that had arrived can be received.
+#define SELVEDGE_EVENT_FAILED 3
+
+// The highest channel that a program may use.
+#define SELVEDGE_MAX_CHANNEL 65279
+
+// The most bytes that a try-send takes, an active message's header included.
+#define SELVEDGE_MAX_TRY_SEND 16384
+
+// The longest header of an active message.
+#define SELVEDGE_MAX_HEADER 8192
+
+// A flag: `data` is an array of `len` struct iovec, to gather from or scatter into. The array is
+// copied during the call. Only functions that start a request, and selvedge_responder_receive,
+// take it.
+#define SELVEDGE_LIST 1
+
+// A flag: the message has immediate data. A send needs it only for a value of 0.
+#define SELVEDGE_IMMEDIATE 2
+
+// A flag: the send completes only once a receive has taken the message.
+#define SELVEDGE_SYNCHRONOUS 4
+
+// A flag: more is coming, so a try-send may wait in a batch until the next progress.
+#define SELVEDGE_MORE 8
+
+// As a receive's `ignore`, matches any tag.
+#define SELVEDGE_IGNORE_ALL UINT64_MAX
+
+// An outcome: the operation took effect. A truncated receive has used up its message.
+#define SELVEDGE_OUTCOME_DONE 0
+
+// An outcome: it had no effect. No receive gets the message, or the receive used up none.
+#define SELVEDGE_OUTCOME_NOT_DONE 1
+
+// An outcome: the peer may or may not have the message. If it has, it has all of it.
+#define SELVEDGE_OUTCOME_UNKNOWN 2
+
+// For selvedge_stream_shutdown: the peer's writes fail from now on.
+#define SELVEDGE_SHUT_READ 1
+
+// For selvedge_stream_shutdown: the peer reads what was queued, and then the end.
+#define SELVEDGE_SHUT_WRITE 2
+
+// Owns memory that the library allocated. Any thread may free it, even after its context.
+typedef struct selvedge_buffer_t selvedge_buffer_t;
+
+// The settings, topology, RDMA adapters and buffer allocator that a process's threads share.
+typedef struct selvedge_context_t selvedge_context_t;
+
+// A worker's port, at which streams wait to be accepted. Any number of threads may use it.
+typedef struct selvedge_listener_t selvedge_listener_t;
+
+// A core that is reserved for a thread.
+typedef struct selvedge_placement_t selvedge_placement_t;
+
+// All that a callback can do with its worker, until it returns. Its sends copy data of any length,
+// never wait, and have no completion.
+typedef struct selvedge_responder_t selvedge_responder_t;
+
+// An ordered stream of bytes each way. Any thread may use it, and once it is open, one may read
+// while another writes. It may outlive its worker, and then gives errors.
+typedef struct selvedge_stream_t selvedge_stream_t;
+
+// Ends one worker's waits from any thread. It may outlive the worker.
+typedef struct selvedge_waker_t selvedge_waker_t;
+
+// One thread's end of the network. It can move between threads, but not be shared by them.
+//
+// Nothing happens, accepting peers included, unless it is driven: by selvedge_progress,
+// selvedge_wait or a blocking call.
+typedef struct selvedge_worker_t selvedge_worker_t;
+
+// A context's settings. Each list has items such as "eager_max=64KiB", and ends with NULL.
+// A name is that of a SELVEDGE_* variable, with or without the prefix and in any letter case.
+typedef struct selvedge_context_options_t {
+    // The size of this struct.
+    size_t size;
+    // The program's tuning, which the environment overrides. Optional.
+    const char *const *set;
+    // Settings that override the environment. Optional.
+    const char *const *force;
+} selvedge_context_options_t;
+
+// One setting. Its texts last as long as the context.
+typedef struct selvedge_setting_t {
+    // The name of its variable, such as "SELVEDGE_SPIN".
+    const char *name;
+    // The value as it was given, "(hidden)" for a secret, and "" if there is none.
+    const char *value;
+    // Who gave the value: "default", "program", "environment" or "forced".
+    const char *origin;
+    // What the setting does.
+    const char *help;
+} selvedge_setting_t;
+
+// Whether this process can use a transport. Its texts last as long as the context.
+typedef struct selvedge_transport_t {
+    // Its name in the settings, such as "shm".
+    const char *name;
+    // NULL if it can be used, and otherwise the reason and the remedy.
+    const char *unusable;
+} selvedge_transport_t;
+
+// Where a thread runs, and why.
+typedef struct selvedge_placement_info_t {
+    // The operating system's number for the CPU, or -1 if the thread is not pinned.
+    int32_t cpu;
+    // The NUMA node that the thread's memory comes from, or -1.
+    int32_t numa_node;
+    // Why there, or why it is not pinned. It lasts as long as the placement.
+    const char *reason;
+} selvedge_placement_info_t;
+
+// What a peer needs in order to reach a worker, in three forms, which last as long as the worker.
+// Treat it as a password: whoever has it can connect to every worker of the same context.
+typedef struct selvedge_address_t {
+    // The whole address.
+    const void *bytes;
+    // Its length, which varies.
+    size_t len;
+    // The address in SELVEDGE_SHORT_ADDRESS_LEN bytes, with the best IP addresses that fit.
+    const void *short_bytes;
+    // The whole address as one word of text.
+    const char *text;
+} selvedge_address_t;
+
+// A worker's handle for one remote worker, whichever of the two dialled. It needs no freeing, and
+// means nothing to another worker. Once the peer has ended, it gives errors for good.
+typedef uint64_t selvedge_peer_t;
+
+// Names an operation until its completion has been taken. It needs no freeing.
+typedef uint64_t selvedge_request_t;
+
+// A change in a peer's state.
+typedef struct selvedge_event_t {
+    // A SELVEDGE_EVENT_* value. Ignore those that you do not know.
+    int32_t kind;
+    // The code of a failure, and otherwise SELVEDGE_OK.
+    int32_t error;
+    // The peer that changed.
+    selvedge_peer_t peer;
+    // The cause of a failure, and otherwise NULL. It lasts until the worker's next
+    // selvedge_next_event.
+    const char *message;
+} selvedge_event_t;
+
+// How a peer is reached, and why. Its texts last until the worker's next selvedge_path.
+typedef struct selvedge_path_t {
+    // One line with the peer, the transport, and the reason for each better way that is not used.
+    const char *text;
+    // The peer as errors name it: its identity, host and process.
+    const char *peer_name;
+    // The transport on this side: "shm", "verbs", "uring", "epoll" or "local".
+    const char *transport;
+    // On verbs, this side's port and address, and otherwise NULL.
+    const char *adapter;
+    // The longest message that travels without waiting for its receive.
+    size_t eager_max;
+    // How the longest messages travel from ordinary memory. For people, not for parsing.
+    const char *plain_method;
+    // How they travel from the memory of selvedge_buffer_new.
+    const char *shared_method;
+} selvedge_path_t;
+
+// What has crossed a peer's link.
+typedef struct selvedge_counters_t {
+    // Messages put on the link, eager and rendezvous.
+    uint64_t messages_sent;
+    // The sum of their lengths.
+    uint64_t bytes_sent;
+    // Those of them that went by rendezvous.
+    uint64_t rendezvous_sent;
+    // Those that were short enough to go eagerly, but found no credit.
+    uint64_t sent_without_credit;
+    // Messages that have arrived, whether or not a receive has taken them.
+    uint64_t messages_received;
+    // The sum of their lengths.
+    uint64_t bytes_received;
+    // Those of them that came by rendezvous.
+    uint64_t rendezvous_received;
+    // Those that were copied, or read by RDMA, straight from the sender's buffer.
+    uint64_t received_directly;
+    // Messages that arrived before any receive wanted them.
+    uint64_t arrived_unmatched;
+    // Active messages that found no handler.
+    uint64_t unhandled;
+} selvedge_counters_t;
+
+// How an operation ended, and the message that it sent, received or found.
+//
+// A completion's `data` and `message` are on loan until the function that gave them,
+// selvedge_next_completions or selvedge_wait_for, is next called on the worker. A blocking call's
+// `message` is selvedge_last_error(). Fields that do not apply are zero.
+typedef struct selvedge_status_t {
+    // A completion's request, and otherwise SELVEDGE_NO_REQUEST.
+    selvedge_request_t request;
+    // The token that the operation was started with.
+    uint64_t token;
+    // SELVEDGE_OK, or the code of the failure.
+    int32_t error;
+    // How much of the operation took effect: a SELVEDGE_OUTCOME_* value.
+    int32_t outcome;
+    // The other end, or SELVEDGE_ANY_PEER if a failure names none.
+    selvedge_peer_t peer;
+    // The tag as sent, ignored bits included.
+    uint64_t tag;
+    // The length as sent, in bytes, even if the message was truncated. For a call, the reply's.
+    size_t len;
+    // The immediate data, if `flags` says that there is any.
+    uint64_t immediate;
+    // SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
+    uint32_t flags;
+    // The message's channel.
+    uint32_t channel;
+    // The `len` bytes of a selvedge_receive_alloc or of a call's reply, and NULL if there are
+    // none. selvedge_buffer_keep makes them last, as they must if a request is to send them.
+    void *data;
+    // The cause and remedy of a failure, and otherwise NULL.
+    const char *message;
+} selvedge_status_t;
+
+// How a tagged message is labelled and sent.
+typedef struct selvedge_send_options_t {
+    // The size of this struct.
+    size_t size;
+    // Any of SELVEDGE_LIST, SELVEDGE_IMMEDIATE, SELVEDGE_SYNCHRONOUS and SELVEDGE_MORE.
+    uint32_t flags;
+    // The channel, up to SELVEDGE_MAX_CHANNEL. No receive matches across channels.
+    uint32_t channel;
+    // If it is positive, the send gives up after this long, with SELVEDGE_TIMED_OUT.
+    int64_t timeout_ns;
+    // 64 bits that take no part in matching, and that even a probe can see.
+    uint64_t immediate;
+} selvedge_send_options_t;
+
+// Names a message that was set aside, for the options of one receive. It is never 0.
+// To discard the message, receive it into no room.
+typedef uint64_t selvedge_claim_t;
+
+// Which message a receive or a probe wants, beyond its peer and tag.
+typedef struct selvedge_receive_options_t {
+    // The size of this struct.
+    size_t size;
+    // SELVEDGE_LIST, or 0.
+    uint32_t flags;
+    // The channel to look on.
+    uint32_t channel;
+    // If it is positive, the receive gives up after this long, with SELVEDGE_TIMED_OUT.
+    int64_t timeout_ns;
+    // The bits of the tag that are left out of the comparison.
+    uint64_t ignore;
+    // Unless it is 0, the receive takes this claim's message, whatever the peer, tag and channel.
+    selvedge_claim_t claim;
+} selvedge_receive_options_t;
+
+// An active message, as its handler sees it. It and its bytes last until the handler returns.
+// The bytes may have any alignment.
+typedef struct selvedge_message_t {
+    // The sender.
+    selvedge_peer_t peer;
+    // The handler's id.
+    uint32_t id;
+    // Zero for now. Ignore bits that you do not know.
+    uint32_t flags;
+    // The header.
+    const void *header;
+    // Its length.
+    size_t header_len;
+    // The payload, or NULL if it is still with the sender: then receive or claim it, or it is
+    // declined. It is never NULL if header and payload are within SELVEDGE_MAX_TRY_SEND.
+    const void *data;
+    // The payload's length, wherever it is.
+    size_t len;
+} selvedge_message_t;
+
+// Handles an active message, inside whichever call is driving the worker.
+//
+// Messages from one peer are handled in the order sent. Calls on the worker itself give
+// SELVEDGE_IN_USE until it returns; `responder` has what a handler can do.
+typedef void (*selvedge_handler_t)(selvedge_responder_t *responder,
+                                   const selvedge_message_t *message,
+                                   void *argument);
+
+// How an active message is sent.
+typedef struct selvedge_active_options_t {
+    // The size of this struct.
+    size_t size;
+    // Any of SELVEDGE_LIST and SELVEDGE_MORE.
+    uint32_t flags;
+    // It must be 0.
+    uint32_t reserved;
+    // If it is positive, the send or call gives up after this long, with SELVEDGE_TIMED_OUT.
+    int64_t timeout_ns;
+    // Bytes that the handler always sees in place. They are copied during the call. Optional.
+    const void *header;
+    // Their length, up to SELVEDGE_MAX_HEADER.
+    size_t header_len;
+} selvedge_active_options_t;
+
+// Names a call that awaits its reply. Copy it freely; it needs no freeing.
+typedef struct selvedge_caller_t {
+    // Its meaning is the library's own.
+    uint64_t bits[2];
+} selvedge_caller_t;
+
+// Hears how a selvedge_responder_receive ended. The rules for a handler apply, and `status` lasts
+// until it returns.
+typedef void (*selvedge_received_t)(selvedge_responder_t *responder,
+                                    const selvedge_status_t *status,
+                                    void *argument);
+
+// The state of an open stream.
+typedef struct selvedge_stream_info_t {
+    // The other end.
+    selvedge_peer_t peer;
+    // How many bytes can be read at once.
+    size_t available;
+    // The port that the stream was opened to.
+    uint32_t port;
+    // Zero for now. Ignore bits that you do not know.
+    uint32_t flags;
+} selvedge_stream_info_t;
+
+// No real peer. In a receive or a probe it stands for any, and in a status for none.
+#define SELVEDGE_ANY_PEER UINT64_MAX
+
+// No real request.
+#define SELVEDGE_NO_REQUEST UINT64_MAX
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// What a code means, in a few words. The text is static, and there is one for any number.
+const char *selvedge_strerror(int code);
+
+// The cause and remedy of this thread's latest failed call, or "" if none has failed.
+// The text lasts until another call fails on this thread.
+const char *selvedge_last_error(void);
+
+// The version of the library that is running, such as "1.2.3". The text is static.
+const char *selvedge_version(void);
+
+// The same as a number, to compare with SELVEDGE_VERSION_NUMBER.
+int selvedge_version_number(void);
+
+// Reads the environment, checks every setting, and makes a context.
+// Warnings go to standard error, unless the setting "log" says otherwise.
+int selvedge_context_new(const selvedge_context_options_t *options,
+                         selvedge_context_t **context);
+
+// Frees a context. Its workers, buffers and placements stay valid until they are freed.
+int selvedge_context_free(selvedge_context_t *context);
+
+// Describes the setting at `index`, counting from 0. Returns 1, or 0 past the last one.
+int selvedge_context_setting(selvedge_context_t *context,
+                             size_t index,
+                             selvedge_setting_t *setting,
+                             size_t setting_size);
+
+// Describes the transport at `index`, best first. Returns 1, or 0 past the last one.
+// The first call tries each transport.
+int selvedge_context_transport(selvedge_context_t *context,
+                               size_t index,
+                               selvedge_transport_t *transport,
+                               size_t transport_size);
+
+// Pins the calling thread by the topology, as SELVEDGE_PIN says, and fills the optional `info`.
+// Make the thread's worker afterwards, so that its memory is local. Until the placement is freed,
+// no other thread of any process is placed on that core while a free one is left.
+int selvedge_pin_thread(selvedge_context_t *context,
+                        selvedge_placement_t **placement,
+                        selvedge_placement_info_t *info,
+                        size_t info_size);
+
+// Frees the core for others. The thread stays pinned.
+int selvedge_placement_free(selvedge_placement_t *placement);
+
+// Allocates `len` zeroed bytes, aligned to 64, and stores their address in `data`.
+//
+// Any memory can be sent and received, but long messages are fastest in any part of this: peers
+// on this host map it, and an RDMA adapter registers it once. Allocating is slow, so reuse it.
+int selvedge_buffer_new(selvedge_context_t *context,
+                        size_t len,
+                        selvedge_buffer_t **buffer,
+                        void **data);
+
+// Takes over a completion's `data`, with no copy, so that it lasts until `buffer` is freed.
+int selvedge_buffer_keep(selvedge_worker_t *worker,
+                         const void *data,
+                         selvedge_buffer_t **buffer);
+
+// Frees a buffer's memory. No operation may be using it.
+int selvedge_buffer_free(selvedge_buffer_t *buffer);
+
+// Makes a worker, which listens for peers from now on.
+int selvedge_worker_new(selvedge_context_t *context,
+                        selvedge_worker_t **worker);
+
+// Cancels the worker's receives, waits up to SELVEDGE_LINGER for its sends, closes its links and
+// frees it. Afterwards no operation uses its memory. Handlers and callbacks may run meanwhile.
+// From one of the worker's own callbacks it fails, and frees nothing.
+int selvedge_worker_free(selvedge_worker_t *worker);
+
+// Does a bounded amount of work without waiting. Returns 1 if there was any, and otherwise 0.
+int selvedge_progress(selvedge_worker_t *worker);
+
+// Drives the worker until there is news. Returns 1, or 0 if the time runs out first.
+//
+// News is a completion that can be taken, or any of these since the last wait: an event, a message
+// that no receive wanted, a handler's run, a stream or listener that turned ready, room for a
+// try-send that was refused, or selvedge_wake. It polls for up to SELVEDGE_SPIN, and then sleeps.
+int selvedge_wait(selvedge_worker_t *worker, int64_t timeout_ns);
+
+// Gets the worker ready for the program's own poll or epoll on selvedge_fd.
+//
+// Returns 1 if the program may sleep: the descriptor turns readable when the worker next needs
+// selvedge_progress. Returns 0 if there is news or work already: handle it, and arm again.
+// Any other use of the worker also needs a new arm.
+int selvedge_arm(selvedge_worker_t *worker);
+
+// Returns the worker's one descriptor, which stays the same for life. Do not read or close it.
+int selvedge_fd(selvedge_worker_t *worker);
+
+// Makes a waker for the worker.
+int selvedge_waker_new(selvedge_worker_t *worker, selvedge_waker_t **waker);
+
+// Ends the worker's current selvedge_wait or armed sleep, or its next one. What this thread did
+// before the call is visible to the worker's thread afterwards. A signal handler may call it.
+int selvedge_wake(selvedge_waker_t *waker);
+
+// Frees a waker.
+int selvedge_waker_free(selvedge_waker_t *waker);
+
+// Gives the worker's address, to pass to peers out of band.
+int selvedge_address(selvedge_worker_t *worker,
+                     selvedge_address_t *address,
+                     size_t address_size);
+
+// Gives the handle for the worker at an address in either byte form, which may be this worker.
+//
+// The link is made on first use. The same address gives the same handle until that peer closes or
+// fails, and a new one afterwards. Padding after the address is ignored.
+int selvedge_peer_from_bytes(selvedge_worker_t *worker,
+                             const void *bytes,
+                             size_t len,
+                             selvedge_peer_t *peer);
+
+// The same, for an address's text.
+int selvedge_peer_from_text(selvedge_worker_t *worker,
+                            const char *text,
+                            selvedge_peer_t *peer);
+
+// Makes the link to a peer now. It completes when the link is up, which needs the peer's progress.
+int selvedge_connect(selvedge_worker_t *worker,
+                     selvedge_peer_t peer,
+                     uint64_t token,
+                     selvedge_request_t *request);
+
+// Lets peers dial this worker at "host:port", where port 0 takes a free one. Returns the port.
+//
+// The optional `bound` is set to the "host:port" that was bound, which lasts until the worker's
+// next selvedge_listen. Diallers need the same SELVEDGE_KEY. Without one, only loopback is served.
+int selvedge_listen(selvedge_worker_t *worker,
+                    const char *host_port,
+                    const char **bound);
+
+// Closes the ports that selvedge_listen opened. Links stay up.
+int selvedge_stop_listening(selvedge_worker_t *worker);
+
+// Connects to the worker that listens at "host:port". The completion's `peer` is its handle.
+// A name is looked up during the call. A listener on this host is reached by shared memory.
+int selvedge_dial(selvedge_worker_t *worker,
+                  const char *host_port,
+                  uint64_t token,
+                  selvedge_request_t *request);
+
+// Completes once the peer's worker has every message whose send was started before this call and
+// did not fail. For a long message, that means that a receive has it.
+int selvedge_flush(selvedge_worker_t *worker,
+                   selvedge_peer_t peer,
+                   uint64_t token,
+                   selvedge_request_t *request);
+
+// Delivers what was sent to a peer, as selvedge_flush does, and ends the link and its streams.
+// Later sends fail on both sides. Short messages that the peer had sent can still be received.
+int selvedge_close(selvedge_worker_t *worker,
+                   selvedge_peer_t peer,
+                   uint64_t token,
+                   selvedge_request_t *request);
+
+// Takes the oldest event. Returns 1, or 0 if there is none.
+// The latest 65,536 are kept, so a program need not take any.
+int selvedge_next_event(selvedge_worker_t *worker,
+                        selvedge_event_t *event,
+                        size_t event_size);
+
+// Says how a peer is reached, and why. Returns 1, or 0 if the peer has had no link.
+int selvedge_path(selvedge_worker_t *worker,
+                  selvedge_peer_t peer,
+                  selvedge_path_t *path,
+                  size_t path_size);
+
+// Says what has crossed a peer's link. Returns 1, or 0 if the peer is unknown or ended long ago.
+int selvedge_counters(selvedge_worker_t *worker,
+                      selvedge_peer_t peer,
+                      selvedge_counters_t *counters,
+                      size_t counters_size);
+
+// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
+// `status_size` is the size of one of the `statuses`.
+int selvedge_next_completions(selvedge_worker_t *worker,
+                              size_t count,
+                              selvedge_status_t *statuses,
+                              size_t status_size);
+
+// Drives the worker until `request` ends, and takes its completion ahead of the others.
+// Returns the operation's result, and fills the optional `status` whatever that is.
+int selvedge_wait_for(selvedge_worker_t *worker,
+                      selvedge_request_t request,
+                      selvedge_status_t *status,
+                      size_t status_size);
+
+// Ends an operation early, whatever its peer is doing. It still has its one completion: success
+// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
+// leaves its message for another. A request that has ended is ignored.
+int selvedge_cancel(selvedge_worker_t *worker, selvedge_request_t request);
+
+// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
+// It replaces an earlier limit.
+int selvedge_set_timeout(selvedge_worker_t *worker,
+                         selvedge_request_t request,
+                         int64_t timeout_ns);
+
+// Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
+//
+// It gives SELVEDGE_WOULD_BLOCK while the link is still being made, is full or has no credit;
+// selvedge_wait returns when that may have changed. Between hosts, what the socket or the adapter
+// does not take at once goes at a later progress.
+int selvedge_try_send(selvedge_worker_t *worker,
+                      selvedge_peer_t peer,
+                      uint64_t tag,
+                      const void *data,
+                      size_t len,
+                      const selvedge_send_options_t *options);
+
+// Starts a send of any length.
+//
+// A short message completes once the ring, the adapter or the kernel holds it, and may wait in a
+// batch until the next progress. A long or synchronous one, or one past the receiver's budget,
+// completes once a receive has it.
+int selvedge_send(selvedge_worker_t *worker,
+                  selvedge_peer_t peer,
+                  uint64_t tag,
+                  const void *data,
+                  size_t len,
+                  const selvedge_send_options_t *options,
+                  uint64_t token,
+                  selvedge_request_t *request);
+
+// Starts a receive of up to `len` bytes, from one peer or from SELVEDGE_ANY_PEER.
+//
+// Messages from one peer match in the order sent, and receives in the order posted. A message
+// that does not fit fills the room, and ends in SELVEDGE_TRUNCATED. A receive from one peer fails
+// if that peer closes or dies first.
+int selvedge_receive(selvedge_worker_t *worker,
+                     selvedge_peer_t peer,
+                     uint64_t tag,
+                     void *data,
+                     size_t len,
+                     const selvedge_receive_options_t *options,
+                     uint64_t token,
+                     selvedge_request_t *request);
+
+// Starts a receive of unknown length. The completion's `data` is the whole message.
+int selvedge_receive_alloc(selvedge_worker_t *worker,
+                           selvedge_peer_t peer,
+                           uint64_t tag,
+                           const selvedge_receive_options_t *options,
+                           uint64_t token,
+                           selvedge_request_t *request);
+
+// Sends, and drives the worker until selvedge_send would complete. Other completions wait.
+//
+// A long message waits for its receive, so two peers must not both send one before they receive.
+// If the send fails, the optional `status` is filled, and says how far it got.
+int selvedge_send_blocking(selvedge_worker_t *worker,
+                           selvedge_peer_t peer,
+                           uint64_t tag,
+                           const void *data,
+                           size_t len,
+                           const selvedge_send_options_t *options,
+                           selvedge_status_t *status,
+                           size_t status_size);
+
+// Receives, and drives the worker meanwhile. Other completions wait.
+//
+// The optional `status` is filled however the receive ends. For long messages on one host,
+// selvedge_receive is faster, since it lets the sender copy too.
+int selvedge_receive_blocking(selvedge_worker_t *worker,
+                              selvedge_peer_t peer,
+                              uint64_t tag,
+                              void *data,
+                              size_t len,
+                              const selvedge_receive_options_t *options,
+                              selvedge_status_t *status,
+                              size_t status_size);
+
+// Makes progress once, and describes in the optional `status` the message that a receive would
+// get now. Returns 1, or 0 if there is none. It fails if none can come from the named peer.
+int selvedge_probe(selvedge_worker_t *worker,
+                   selvedge_peer_t peer,
+                   uint64_t tag,
+                   const selvedge_receive_options_t *options,
+                   selvedge_status_t *status,
+                   size_t status_size);
+
+// Drives the worker until selvedge_probe would find a message, or the options' time runs out.
+int selvedge_probe_blocking(selvedge_worker_t *worker,
+                            selvedge_peer_t peer,
+                            uint64_t tag,
+                            const selvedge_receive_options_t *options,
+                            selvedge_status_t *status,
+                            size_t status_size);
+
+// Like selvedge_probe, and sets the message aside: only a receive with `claim` can take it.
+int selvedge_claim(selvedge_worker_t *worker,
+                   selvedge_peer_t peer,
+                   uint64_t tag,
+                   const selvedge_receive_options_t *options,
+                   selvedge_claim_t *claim,
+                   selvedge_status_t *status,
+                   size_t status_size);
+
+// Has `handler` called, with the optional `argument`, for each active message with this `id`.
+// It replaces an earlier handler, and stays until it is removed or the worker has been freed.
+int selvedge_set_handler(selvedge_worker_t *worker,
+                         uint16_t id,
+                         selvedge_handler_t handler,
+                         void *argument);
+
+// Removes the handler for `id`, if there is one. Messages for it are then declined.
+int selvedge_remove_handler(selvedge_worker_t *worker, uint16_t id);
+
+// Like selvedge_try_send, for the peer's handler `id`.
+int selvedge_try_send_active(selvedge_worker_t *worker,
+                             selvedge_peer_t peer,
+                             uint16_t id,
+                             const void *data,
+                             size_t len,
+                             const selvedge_active_options_t *options);
+
+// Starts an active message of any length. A long one ends in SELVEDGE_DECLINED if the handler
+// does not take it.
+int selvedge_send_active(selvedge_worker_t *worker,
+                         selvedge_peer_t peer,
+                         uint16_t id,
+                         const void *data,
+                         size_t len,
+                         const selvedge_active_options_t *options,
+                         uint64_t token,
+                         selvedge_request_t *request);
+
+// Starts an active message that wants a reply, which is the completion's `data`.
+// It ends in SELVEDGE_DECLINED if there is no handler, or the handler does not ask for the caller.
+int selvedge_call(selvedge_worker_t *worker,
+                  selvedge_peer_t peer,
+                  uint16_t id,
+                  const void *data,
+                  size_t len,
+                  const selvedge_active_options_t *options,
+                  uint64_t token,
+                  selvedge_request_t *request);
+
+// Replies to a call after its handler has returned. It copies data of any length, never waits,
+// and has no completion. A reply to a call that has ended is discarded.
+int selvedge_reply(selvedge_worker_t *worker,
+                   selvedge_caller_t caller,
+                   const void *data,
+                   size_t len);
+
+// Sends a tagged message from a callback.
+int selvedge_responder_send(selvedge_responder_t *responder,
+                            selvedge_peer_t peer,
+                            uint64_t tag,
+                            const void *data,
+                            size_t len,
+                            const selvedge_send_options_t *options);
+
+// Sends an active message from a callback.
+int selvedge_responder_send_active(selvedge_responder_t *responder,
+                                   selvedge_peer_t peer,
+                                   uint16_t id,
+                                   const void *data,
+                                   size_t len,
+                                   const selvedge_active_options_t *options);
+
+// In a handler: returns 1 and fills `caller` if the message is a call, and otherwise 0.
+// Asking is a promise to reply, now or later.
+int selvedge_responder_caller(selvedge_responder_t *responder,
+                              selvedge_caller_t *caller);
+
+// Replies to a call from a callback.
+int selvedge_responder_reply(selvedge_responder_t *responder,
+                             selvedge_caller_t caller,
+                             const void *data,
+                             size_t len);
+
+// In a handler: receives the message's payload, long or short, into `data`.
+//
+// `flags` is SELVEDGE_LIST or 0. If this succeeds, `then` is called exactly once, with the optional
+// `argument`: after the handler returns, and at the latest when the worker is freed. Until then,
+// keep `data` valid and do not touch it.
+int selvedge_responder_receive(selvedge_responder_t *responder,
+                               void *data,
+                               size_t len,
+                               uint32_t flags,
+                               selvedge_received_t then,
+                               void *argument);
+
+// In a handler: sets the message's payload aside, for a later receive on the worker with `claim`.
+int selvedge_responder_claim(selvedge_responder_t *responder, selvedge_claim_t *claim);
+
+// Lets peers open streams to one of the worker's own ports, which are not TCP's. Port 0 takes a
+// free one. Returns the port. `token` is the listener's name in selvedge_next_ready.
+int selvedge_bind(selvedge_worker_t *worker,
+                  uint16_t port,
+                  uint64_t token,
+                  selvedge_listener_t **listener);
+
+// Takes the oldest stream that a peer has opened. `token` is its name in selvedge_next_ready.
+// `worker` and `timeout_ns` are as for selvedge_stream_read.
+int selvedge_accept(selvedge_listener_t *listener,
+                    uint64_t token,
+                    selvedge_stream_t **stream,
+                    selvedge_worker_t *worker,
+                    int64_t timeout_ns);
+
+// Frees the port, and ends the streams that wait there. Accepted streams go on.
+int selvedge_listener_free(selvedge_listener_t *listener);
+
+// Takes the tokens of up to `count` streams and listeners that are worth trying, and returns how
+// many. It makes no progress.
+//
+// A token comes once when its owner is made, and once when a call that gave SELVEDGE_WOULD_BLOCK
+// may now get further. So, as with edge-triggered epoll, repeat a call until it would block.
+// A token may come for no reason, but never once its owner has been freed.
+int selvedge_next_ready(selvedge_worker_t *worker, size_t count, uint64_t *tokens);
+
+// Starts to open a stream to a port that the peer has bound. `token` is its name in
+// selvedge_next_ready.
+//
+// Calls on the stream wait for the open, or would block. If it fails, they all give that error.
+// To wait for just the open, flush the stream.
+int selvedge_open_stream(selvedge_worker_t *worker,
+                         selvedge_peer_t peer,
+                         uint16_t port,
+                         uint64_t token,
+                         selvedge_stream_t **stream);
+
+// Reads up to `len` bytes, and returns how many, which is 0 at the end of the stream.
+//
+// With a `timeout_ns` of 0 it gives SELVEDGE_WOULD_BLOCK instead of waiting, and ignores `worker`.
+// Otherwise it waits for some bytes, or gives SELVEDGE_TIMED_OUT. Meanwhile it drives `worker`,
+// which must be the stream's own; if that is NULL, another thread has to drive it.
+int selvedge_stream_read(selvedge_stream_t *stream,
+                         void *data,
+                         size_t len,
+                         selvedge_worker_t *worker,
+                         int64_t timeout_ns);
+
+// Queues up to `len` bytes, and returns how many. It waits as selvedge_stream_read does, until
+// there is room for some. Between hosts they go when the worker is next driven.
+int selvedge_stream_write(selvedge_stream_t *stream,
+                          const void *data,
+                          size_t len,
+                          selvedge_worker_t *worker,
+                          int64_t timeout_ns);
+
+// Waits, as selvedge_stream_read does, until the stream is open and the link has sent its bytes.
+int selvedge_stream_flush(selvedge_stream_t *stream,
+                          selvedge_worker_t *worker,
+                          int64_t timeout_ns);
+
+// Ends one direction or both: `how` is SELVEDGE_SHUT_READ, SELVEDGE_SHUT_WRITE or their sum.
+// It never waits.
+int selvedge_stream_shutdown(selvedge_stream_t *stream, uint32_t how);
+
+// Describes a stream. It never waits.
+int selvedge_stream_info(selvedge_stream_t *stream,
+                         selvedge_stream_info_t *info,
+                         size_t info_size);
+
+// Changes the stream's name in selvedge_next_ready, at once.
+int selvedge_stream_set_token(selvedge_stream_t *stream, uint64_t token);
+
+// Shuts both directions, and frees the stream. Queued bytes still go, as the worker is driven.
+int selvedge_stream_free(selvedge_stream_t *stream);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* SELVEDGE_H */

@@ -1,0 +1,147 @@
+//! What every call from C goes through: no panic gets out, and no object is borrowed twice.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::error::{Failed, Result, SELVEDGE_IN_USE, SELVEDGE_INTERNAL, SELVEDGE_OK};
+
+/// What a call that succeeds can return.
+pub(crate) trait Answer {
+    fn code(self) -> c_int;
+}
+
+impl Answer for () {
+    fn code(self) -> c_int {
+        SELVEDGE_OK
+    }
+}
+
+impl Answer for bool {
+    fn code(self) -> c_int {
+        self.into()
+    }
+}
+
+impl Answer for usize {
+    /// Whoever counts has kept to [`MAX_COUNT`].
+    fn code(self) -> c_int {
+        self as c_int
+    }
+}
+
+/// The most items or bytes that one call handles, so that their number fits its result.
+pub(crate) const MAX_COUNT: usize = c_int::MAX as usize;
+
+#[inline(always)]
+pub(crate) fn answer<A: Answer>(body: impl FnOnce() -> Result<A>) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(answer)) => answer.code(),
+        Ok(Err(Failed(code))) => code,
+        Err(panic) => panicked(panic).0,
+    }
+}
+
+pub(crate) fn free<T>(object: Option<Box<T>>) -> c_int {
+    answer(|| {
+        drop(object);
+        Ok(())
+    })
+}
+
+#[cold]
+fn panicked(panic: Box<dyn Any + Send>) -> Failed {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let what = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+    Failed::new(SELVEDGE_INTERNAL, format_args!("a fault in Selvedge ({what}); please report it"))
+}
+
+const IDLE: u8 = 0;
+const ENTERED: u8 = 1;
+/// A panic may have left the value half changed.
+const BROKEN: u8 = 2;
+
+/// A value that C can reach again from a callback, while a call has borrowed it.
+///
+/// It is no lock. The state is atomic only so that a program that breaks the rule of one thread at
+/// a time is likely to be told.
+pub(crate) struct Exclusive<T> {
+    state: AtomicU8,
+    value: UnsafeCell<T>,
+}
+
+impl<T> Exclusive<T> {
+    #[inline(always)]
+    pub fn new(value: T) -> Self {
+        Self { state: AtomicU8::new(IDLE), value: UnsafeCell::new(value) }
+    }
+
+    #[inline(always)]
+    pub fn enter<A>(&self, body: impl FnOnce(&mut T) -> Result<A>) -> Result<A> {
+        let state = self.state.load(Relaxed);
+        if state != IDLE {
+            return Err(refusal(state));
+        }
+        self.state.store(ENTERED, Relaxed);
+        let unwinding = Breaks(&self.state);
+        // SAFETY: one thread is here at a time, and the state shows that it has no other borrow.
+        let result = body(unsafe { &mut *self.value.get() });
+        std::mem::forget(unwinding);
+        self.state.store(IDLE, Relaxed);
+        result
+    }
+
+    /// Enters for the last time, even after a panic. Callbacks that `body` runs are still refused.
+    pub fn retire(&self, body: impl FnOnce(&mut T)) -> Result<()> {
+        _ = self.state.compare_exchange(BROKEN, IDLE, Relaxed, Relaxed);
+        self.enter(|value| {
+            body(value);
+            Ok(())
+        })
+    }
+}
+
+struct Breaks<'a>(&'a AtomicU8);
+
+impl Drop for Breaks<'_> {
+    fn drop(&mut self) {
+        self.0.store(BROKEN, Relaxed);
+    }
+}
+
+#[cold]
+fn refusal(state: u8) -> Failed {
+    if state == BROKEN {
+        let text = "an earlier call met a fault in Selvedge; free this worker and make another";
+        return Failed::new(SELVEDGE_INTERNAL, text);
+    }
+    let text = "the worker or responder is in another call; in a callback use only the responder \
+                that it was given, and use a worker on one thread at a time";
+    Failed::new(SELVEDGE_IN_USE, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+    use crate::error::selvedge_last_error;
+
+    #[test]
+    fn a_panic_becomes_an_error_and_leaves_an_object_that_can_only_be_retired() {
+        let object = Exclusive::new(0);
+        let code = answer(|| object.enter(|value| -> Result<()> { panic!("at {value}") }));
+        assert_eq!(code, SELVEDGE_INTERNAL);
+        // SAFETY: no call fails while the text is in use.
+        let text = unsafe { CStr::from_ptr(selvedge_last_error()) }.to_str().unwrap().to_owned();
+        assert!(text.contains("(at 0)"), "{text}");
+
+        assert_eq!(answer(|| object.enter(|_| Ok(()))), SELVEDGE_INTERNAL);
+        let mut retired = false;
+        assert_eq!(answer(|| object.retire(|_| retired = true)), SELVEDGE_OK);
+        assert!(retired);
+    }
+}

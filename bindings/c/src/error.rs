@@ -1,0 +1,168 @@
+//! Error codes, and each thread's last error.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::{fmt, io};
+
+use selvedge::{Error, ErrorKind};
+
+use crate::arguments::c_string;
+
+/// Success.
+pub const SELVEDGE_OK: c_int = 0;
+/// The call cannot go on without waiting. Drive the worker, and try again.
+pub const SELVEDGE_WOULD_BLOCK: c_int = -1;
+/// The message was longer than the room for it. The status has its true length.
+pub const SELVEDGE_TRUNCATED: c_int = -2;
+/// The operation was cancelled. The status's `outcome` says how far it got.
+pub const SELVEDGE_CANCELLED: c_int = -3;
+/// The time ran out. The status's `outcome` says how far the operation got.
+pub const SELVEDGE_TIMED_OUT: c_int = -4;
+/// The sender cancelled the message after it was matched or claimed.
+pub const SELVEDGE_WITHDRAWN: c_int = -5;
+/// The peer, or this side, closed the link or the stream in good order.
+pub const SELVEDGE_PEER_CLOSED: c_int = -6;
+/// The peer died, could no longer be reached, or broke the protocol.
+pub const SELVEDGE_PEER_FAILED: c_int = -7;
+/// No link to the peer could be made, or nothing is bound to a stream's port.
+pub const SELVEDGE_UNREACHABLE: c_int = -8;
+/// The peer answered, but turned this side away.
+pub const SELVEDGE_REFUSED: c_int = -9;
+/// An argument cannot be used.
+pub const SELVEDGE_INVALID_INPUT: c_int = -10;
+/// A setting has a name or a value that cannot be used.
+pub const SELVEDGE_INVALID_SETTING: c_int = -11;
+/// Memory could not be allocated.
+pub const SELVEDGE_OUT_OF_MEMORY: c_int = -12;
+/// The operating system refused something else that was needed.
+pub const SELVEDGE_SYSTEM: c_int = -13;
+/// No handler took the active message's payload, or none replied to the call.
+pub const SELVEDGE_DECLINED: c_int = -14;
+/// The object is in another call, as a worker is while its handlers run.
+pub const SELVEDGE_IN_USE: c_int = -15;
+/// A fault in the library. A worker that gives this can only be freed.
+/// Later releases may add codes below this one.
+pub const SELVEDGE_INTERNAL: c_int = -16;
+
+/// What a code means, in a few words. The text is static, and there is one for any number.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_strerror(code: c_int) -> *const c_char {
+    meaning(code).as_ptr()
+}
+
+/// The cause and remedy of this thread's latest failed call, or "" if none has failed.
+/// The text lasts until another call fails on this thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_last_error() -> *const c_char {
+    // A thread that is exiting may have lost its storage.
+    LAST.try_with(|last| last.borrow_mut().text()).unwrap_or(c"".as_ptr())
+}
+
+fn meaning(code: c_int) -> &'static CStr {
+    match code {
+        SELVEDGE_OK.. => c"success",
+        SELVEDGE_WOULD_BLOCK => c"the call would have to wait; drive the worker and try again",
+        SELVEDGE_TRUNCATED => c"the message was longer than the room for it",
+        SELVEDGE_CANCELLED => c"the operation was cancelled",
+        SELVEDGE_TIMED_OUT => c"the time ran out",
+        SELVEDGE_WITHDRAWN => c"the sender cancelled the message",
+        SELVEDGE_PEER_CLOSED => c"the link or stream was closed",
+        SELVEDGE_PEER_FAILED => c"the peer failed",
+        SELVEDGE_UNREACHABLE => c"the peer or port cannot be reached",
+        SELVEDGE_REFUSED => c"the peer turned this side away",
+        SELVEDGE_INVALID_INPUT => c"an argument cannot be used",
+        SELVEDGE_INVALID_SETTING => c"a setting cannot be used",
+        SELVEDGE_OUT_OF_MEMORY => c"memory could not be allocated",
+        SELVEDGE_SYSTEM => c"the operating system refused something that was needed",
+        SELVEDGE_DECLINED => c"the peer's handler declined the message",
+        SELVEDGE_IN_USE => c"the object is in another call",
+        SELVEDGE_INTERNAL => c"a fault in the Selvedge library",
+        _ => c"not an error code of this Selvedge library",
+    }
+}
+
+pub(crate) fn code_of(error: &Error) -> c_int {
+    match error.kind() {
+        ErrorKind::WouldBlock => SELVEDGE_WOULD_BLOCK,
+        ErrorKind::Truncated => SELVEDGE_TRUNCATED,
+        ErrorKind::Cancelled => SELVEDGE_CANCELLED,
+        ErrorKind::TimedOut => SELVEDGE_TIMED_OUT,
+        ErrorKind::Withdrawn => SELVEDGE_WITHDRAWN,
+        ErrorKind::PeerClosed => SELVEDGE_PEER_CLOSED,
+        ErrorKind::PeerFailed => SELVEDGE_PEER_FAILED,
+        ErrorKind::Unreachable => SELVEDGE_UNREACHABLE,
+        ErrorKind::Refused => SELVEDGE_REFUSED,
+        ErrorKind::InvalidInput => SELVEDGE_INVALID_INPUT,
+        ErrorKind::InvalidSetting => SELVEDGE_INVALID_SETTING,
+        ErrorKind::OutOfMemory => SELVEDGE_OUT_OF_MEMORY,
+        ErrorKind::System => SELVEDGE_SYSTEM,
+        ErrorKind::Declined => SELVEDGE_DECLINED,
+        _ => SELVEDGE_INTERNAL,
+    }
+}
+
+/// A failure that has been recorded as the thread's last error. Only its code is left to return.
+pub(crate) struct Failed(pub c_int);
+
+pub(crate) type Result<T> = std::result::Result<T, Failed>;
+
+/// Text is made only when it is asked for, so that a call that would block allocates nothing.
+enum Last {
+    Fixed(&'static CStr),
+    Text(CString),
+    Unformatted(Error),
+}
+
+thread_local! {
+    static LAST: RefCell<Last> = const { RefCell::new(Last::Fixed(c"")) };
+}
+
+impl Last {
+    fn text(&mut self) -> *const c_char {
+        match self {
+            Self::Fixed(text) => text.as_ptr(),
+            Self::Text(text) => text.as_ptr(),
+            Self::Unformatted(error) => {
+                *self = Self::Text(c_string(error));
+                self.text()
+            }
+        }
+    }
+
+    fn record(self, code: c_int) -> Failed {
+        _ = LAST.try_with(|last| last.replace(self));
+        Failed(code)
+    }
+}
+
+impl Failed {
+    #[cold]
+    pub fn new(code: c_int, text: impl fmt::Display) -> Self {
+        Last::Text(c_string(text)).record(code)
+    }
+
+    #[cold]
+    pub fn invalid(text: impl fmt::Display) -> Self {
+        Self::new(SELVEDGE_INVALID_INPUT, text)
+    }
+
+    #[cold]
+    pub fn would_block() -> Self {
+        Last::Fixed(meaning(SELVEDGE_WOULD_BLOCK)).record(SELVEDGE_WOULD_BLOCK)
+    }
+}
+
+impl From<Error> for Failed {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let code = code_of(&error);
+        Last::Unformatted(error).record(code)
+    }
+}
+
+impl From<io::Error> for Failed {
+    #[cold]
+    fn from(error: io::Error) -> Self {
+        error.downcast::<Error>().map_or_else(|other| Self::new(SELVEDGE_SYSTEM, other), Self::from)
+    }
+}

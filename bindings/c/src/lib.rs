@@ -1,0 +1,35 @@
+//! The C library. The comments on what is exported become `include/selvedge.h`.
+//!
+//! The conventions at the top of that header are the safety contract of every function here.
+//! A pointer to one value is taken as an `Option` of a reference, which has the same ABI.
+
+#![allow(non_camel_case_types, reason = "the types have their C names")]
+
+mod arguments;
+mod boundary;
+mod growable;
+mod loans;
+
+// The header has these in this order, and the blank lines keep rustfmt from sorting them.
+mod error;
+
+mod context;
+
+mod buffer;
+mod worker;
+
+mod peers;
+mod reports;
+
+mod options;
+mod status;
+
+mod messages;
+mod probes;
+
+mod active;
+mod responder;
+
+mod listener;
+mod ready;
+mod stream;
