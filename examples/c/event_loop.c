@@ -185,8 +185,7 @@ static void serve(selvedge_worker_t *worker, selvedge_listener_t *listener)
     uint64_t tokens[BATCH];
     int count;
 
-    must(selvedge_progress(worker));
-    count = must(selvedge_next_completions(worker, BATCH, statuses, sizeof *statuses));
+    count = must(selvedge_poll(worker, BATCH, statuses, sizeof *statuses));
     for (int i = 0; i < count; i++)
         on_completion(worker, &statuses[i]);
     count = must(selvedge_next_ready(worker, BATCH, tokens));

@@ -291,39 +291,6 @@ typedef struct selvedge_counters_t {
     uint64_t unhandled;
 } selvedge_counters_t;
 
-// How an operation ended, and the message that it sent, received or found.
-//
-// A completion's `data` and `message` are on loan until the function that gave them,
-// selvedge_next_completions or selvedge_wait_for, is next called on the worker. A blocking call's
-// `message` is selvedge_last_error(). Fields that do not apply are zero.
-typedef struct selvedge_status_t {
-    // A completion's request, and otherwise SELVEDGE_NO_REQUEST.
-    selvedge_request_t request;
-    // The token that the operation was started with.
-    uint64_t token;
-    // SELVEDGE_OK, or the code of the failure.
-    int32_t error;
-    // How much of the operation took effect: a SELVEDGE_OUTCOME_* value.
-    int32_t outcome;
-    // The other end, or SELVEDGE_ANY_PEER if a failure names none.
-    selvedge_peer_t peer;
-    // The tag as sent, ignored bits included.
-    uint64_t tag;
-    // The length as sent, in bytes, even if the message was truncated. For a call, the reply's.
-    size_t len;
-    // The immediate data, if `flags` says that there is any.
-    uint64_t immediate;
-    // SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
-    uint32_t flags;
-    // The message's channel.
-    uint32_t channel;
-    // The `len` bytes of a selvedge_receive_alloc or of a call's reply, and NULL if there are
-    // none. selvedge_buffer_keep makes them last, as they must if a request is to send them.
-    void *data;
-    // The cause and remedy of a failure, and otherwise NULL.
-    const char *message;
-} selvedge_status_t;
-
 // How a tagged message is labelled and sent.
 typedef struct selvedge_send_options_t {
     // The size of this struct.
@@ -357,6 +324,39 @@ typedef struct selvedge_receive_options_t {
     // Unless it is 0, the receive takes this claim's message, whatever the peer, tag and channel.
     selvedge_claim_t claim;
 } selvedge_receive_options_t;
+
+// How an operation ended, and the message that it sent, received or found.
+//
+// A completion's `data` and `message` are on loan until the function that gave them,
+// selvedge_next_completions or selvedge_wait_for, is next called on the worker. A blocking call's
+// `message` is selvedge_last_error(). Fields that do not apply are zero.
+typedef struct selvedge_status_t {
+    // A completion's request, and otherwise SELVEDGE_NO_REQUEST.
+    selvedge_request_t request;
+    // The token that the operation was started with.
+    uint64_t token;
+    // SELVEDGE_OK, or the code of the failure.
+    int32_t error;
+    // How much of the operation took effect: a SELVEDGE_OUTCOME_* value.
+    int32_t outcome;
+    // The other end, or SELVEDGE_ANY_PEER if a failure names none.
+    selvedge_peer_t peer;
+    // The tag as sent, ignored bits included.
+    uint64_t tag;
+    // The length as sent, in bytes, even if the message was truncated. For a call, the reply's.
+    size_t len;
+    // The immediate data, if `flags` says that there is any.
+    uint64_t immediate;
+    // SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
+    uint32_t flags;
+    // The message's channel.
+    uint32_t channel;
+    // The `len` bytes of a selvedge_receive_alloc or of a call's reply, and NULL if there are
+    // none. selvedge_buffer_keep makes them last, as they must if a request is to send them.
+    void *data;
+    // The cause and remedy of a failure, and otherwise NULL.
+    const char *message;
+} selvedge_status_t;
 
 // An active message, as its handler sees it. It and its bytes last until the handler returns.
 // The bytes may have any alignment.
@@ -612,31 +612,6 @@ int selvedge_counters(selvedge_worker_t *worker,
                       selvedge_counters_t *counters,
                       size_t counters_size);
 
-// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
-// `status_size` is the size of one of the `statuses`.
-int selvedge_next_completions(selvedge_worker_t *worker,
-                              size_t count,
-                              selvedge_status_t *statuses,
-                              size_t status_size);
-
-// Drives the worker until `request` ends, and takes its completion ahead of the others.
-// Returns the operation's result, and fills the optional `status` whatever that is.
-int selvedge_wait_for(selvedge_worker_t *worker,
-                      selvedge_request_t request,
-                      selvedge_status_t *status,
-                      size_t status_size);
-
-// Ends an operation early, whatever its peer is doing. It still has its one completion: success
-// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
-// leaves its message for another. A request that has ended is ignored.
-int selvedge_cancel(selvedge_worker_t *worker, selvedge_request_t request);
-
-// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
-// It replaces an earlier limit.
-int selvedge_set_timeout(selvedge_worker_t *worker,
-                         selvedge_request_t request,
-                         int64_t timeout_ns);
-
 // Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 //
 // It gives SELVEDGE_WOULD_BLOCK while the link is still being made, is full or has no credit;
@@ -736,6 +711,38 @@ int selvedge_claim(selvedge_worker_t *worker,
                    selvedge_claim_t *claim,
                    selvedge_status_t *status,
                    size_t status_size);
+
+// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
+// `status_size` is the size of one of the `statuses`.
+int selvedge_next_completions(selvedge_worker_t *worker,
+                              size_t count,
+                              selvedge_status_t *statuses,
+                              size_t status_size);
+
+// selvedge_progress and then selvedge_next_completions, which is quicker as one call.
+// For what is on loan, it counts as selvedge_next_completions.
+int selvedge_poll(selvedge_worker_t *worker,
+                  size_t count,
+                  selvedge_status_t *statuses,
+                  size_t status_size);
+
+// Drives the worker until `request` ends, and takes its completion ahead of the others.
+// Returns the operation's result, and fills the optional `status` whatever that is.
+int selvedge_wait_for(selvedge_worker_t *worker,
+                      selvedge_request_t request,
+                      selvedge_status_t *status,
+                      size_t status_size);
+
+// Ends an operation early, whatever its peer is doing. It still has its one completion: success
+// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
+// leaves its message for another. A request that has ended is ignored.
+int selvedge_cancel(selvedge_worker_t *worker, selvedge_request_t request);
+
+// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
+// It replaces an earlier limit.
+int selvedge_set_timeout(selvedge_worker_t *worker,
+                         selvedge_request_t request,
+                         int64_t timeout_ns);
 
 // Has `handler` called, with the optional `argument`, for each active message with this `id`.
 // It replaces an earlier handler, and stays until it is removed or the worker has been freed.

@@ -96,10 +96,12 @@ static inline bool must_retry(struct end *end, int result)
     return result == SELVEDGE_WOULD_BLOCK;
 }
 
-static inline bool has_completed(struct end *end)
+typedef int taker(selvedge_worker_t *, size_t, selvedge_status_t *, size_t);
+
+static inline bool has_completed(struct end *end, taker *take)
 {
     selvedge_status_t status;
-    if (must(selvedge_next_completions(end->worker, 1, &status, sizeof status)) == 0)
+    if (must(take(end->worker, 1, &status, sizeof status)) == 0)
         return false;
     require(status.error == SELVEDGE_OK, status.message);
     return true;
@@ -112,8 +114,8 @@ PING_PONG(c_try_send)
             continue;
     } else {
         must(selvedge_receive(end->worker, end->peer, TAG, end->bytes, 8, NULL, 0, NULL));
-        while (!has_completed(end))
-            must(selvedge_progress(end->worker));
+        while (!has_completed(end, selvedge_poll))
+            continue;
     }
 }
 
@@ -123,7 +125,7 @@ PING_PONG(c_send)
         must(selvedge_send(end->worker, end->peer, TAG, end->bytes, 8, NULL, 0, NULL));
     else
         must(selvedge_receive(end->worker, end->peer, TAG, end->bytes, 8, NULL, 0, NULL));
-    while (!has_completed(end))
+    while (!has_completed(end, selvedge_next_completions))
         must(selvedge_wait(end->worker, SELVEDGE_FOREVER));
 }
 
@@ -226,7 +228,7 @@ int main(int count, char **arguments)
     require(count == 4, "give two CPUs and a number of links");
     links = atoi(arguments[3]);
     require(links > 0 && links <= MAX_LINKS, "the number of links must be from 1 to 1000");
-    add_row(0, "try_send, receive, progress", rust_try_send, c_try_send);
+    add_row(0, "try_send, receive, poll", rust_try_send, c_try_send);
     add_row(1, "send, receive, wait", rust_send, c_send);
     add_row(2, "blocking", rust_blocking, c_blocking);
     add_row(3, "active messages", rust_active, c_active);

@@ -1,10 +1,12 @@
 //! Active messages, from the worker's side: handlers, sends, calls and replies.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::null;
 
 use selvedge::Caller;
 
 use crate::arguments::{bytes, lent, required};
+use crate::boundary::specialized;
 use crate::options::{Lists, active, selvedge_active_options_t};
 use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::responder::{Argument, selvedge_responder_t};
@@ -70,7 +72,7 @@ pub unsafe extern "C" fn selvedge_set_handler(
                 flags: 0,
                 header: message.header().as_ptr().cast(),
                 header_len: message.header().len(),
-                data: message.payload().map_or(std::ptr::null(), |data| data.as_ptr().cast()),
+                data: message.payload().map_or(null(), |data| data.as_ptr().cast()),
                 len: message.len(),
             };
             selvedge_responder_t::lend(responder, Some((message, &claims)), |responder| {
@@ -101,12 +103,15 @@ pub unsafe extern "C" fn selvedge_try_send_active(
     len: usize,
     options: *const selvedge_active_options_t,
 ) -> c_int {
-    with(worker, |state| {
-        // SAFETY: the header's conventions.
-        let (data, (active, _)) =
-            unsafe { (bytes(data, len)?, active(peer, id, options, Lists::Refused)?) };
-        Ok(state.worker.try_send_active(active, data)?)
-    })
+    specialized!(
+        options == null(),
+        with(worker, |state| {
+            // SAFETY: the header's conventions.
+            let (data, (active, _)) =
+                unsafe { (bytes(data, len)?, active(peer, id, options, Lists::Refused)?) };
+            Ok(state.worker.try_send_active(active, data)?)
+        })
+    )
 }
 
 /// Starts an active message of any length. A long one ends in SELVEDGE_DECLINED if the handler

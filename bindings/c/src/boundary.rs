@@ -45,6 +45,25 @@ pub(crate) fn answer<A: Answer>(body: impl FnOnce() -> Result<A>) -> c_int {
     }
 }
 
+/// Compiles a hot call twice: in place for its usual argument, which is then a constant, and apart
+/// for any other. The usual call then decodes nothing, and keeps its values in registers.
+macro_rules! specialized {
+    ($argument:ident == $usual:expr, $call:expr) => {
+        if PartialEq::eq(&$argument, &$usual) {
+            let $argument = $usual;
+            $call
+        } else {
+            $crate::boundary::apart(move || $call)
+        }
+    };
+}
+pub(crate) use specialized;
+
+#[inline(never)]
+pub(crate) fn apart(call: impl FnOnce() -> c_int) -> c_int {
+    call()
+}
+
 pub(crate) fn free<T>(object: Option<Box<T>>) -> c_int {
     answer(|| {
         drop(object);

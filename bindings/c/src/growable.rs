@@ -73,6 +73,7 @@ fn check_size<T: Growable>(size: usize) -> Result<()> {
 }
 
 /// Where the program wants a struct, which it knows as `size` bytes.
+#[derive(Clone, Copy)]
 pub(crate) struct Place<T> {
     /// Invariant: it is aligned, and writable for `size` bytes.
     start: NonNull<T>,
@@ -97,6 +98,12 @@ impl<T: Growable> Place<T> {
     pub unsafe fn new(start: *mut T, size: usize, name: &'static str) -> Result<Self> {
         // SAFETY: the caller's promise.
         required(unsafe { Self::optional(start, size) }?, name)
+    }
+
+    /// # Safety
+    /// `value` must outlive this, and not be used meanwhile.
+    pub unsafe fn whole(value: &mut T) -> Self {
+        Self { start: value.into(), size: size_of::<T>() }
     }
 
     /// # Safety
@@ -126,6 +133,22 @@ impl<T: Growable> Place<T> {
             start.write_bytes(0, self.size);
             start.copy_from_nonoverlapping(NonNull::from(value).cast(), known);
         }
+    }
+
+    /// Changes what was filled in.
+    pub fn amend(self, change: impl FnOnce(&mut T)) {
+        let mut value = MaybeUninit::<T>::zeroed();
+        let known = self.size.min(size_of::<T>());
+        // SAFETY: the invariant, `known` is within both, and any bytes are a `T`.
+        let mut value = unsafe {
+            self.start
+                .cast::<u8>()
+                .as_ptr()
+                .copy_to_nonoverlapping(value.as_mut_ptr().cast(), known);
+            value.assume_init()
+        };
+        change(&mut value);
+        self.fill(value);
     }
 
     /// Fills the place if there is a value, and says whether there was.

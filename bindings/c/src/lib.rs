@@ -27,6 +27,8 @@ mod status;
 mod messages;
 mod probes;
 
+mod completions;
+
 mod active;
 mod responder;
 

@@ -1,8 +1,10 @@
 //! Sending and receiving tagged messages.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::null;
 
 use crate::arguments::{bytes, lent, room};
+use crate::boundary::specialized;
 use crate::growable::Place;
 use crate::options::{
     Lists, Wanted, envelope, selvedge_receive_options_t, selvedge_send_options_t,
@@ -25,12 +27,15 @@ pub unsafe extern "C" fn selvedge_try_send(
     len: usize,
     options: *const selvedge_send_options_t,
 ) -> c_int {
-    with(worker, |state| {
-        // SAFETY: the header's conventions.
-        let (data, (envelope, _)) =
-            unsafe { (bytes(data, len)?, envelope(peer, tag, options, Lists::Refused)?) };
-        Ok(state.worker.try_send(envelope, data)?)
-    })
+    specialized!(
+        options == null(),
+        with(worker, |state| {
+            // SAFETY: the header's conventions.
+            let (data, (envelope, _)) =
+                unsafe { (bytes(data, len)?, envelope(peer, tag, options, Lists::Refused)?) };
+            Ok(state.worker.try_send(envelope, data)?)
+        })
+    )
 }
 
 /// Starts a send of any length.
@@ -49,12 +54,15 @@ pub unsafe extern "C" fn selvedge_send(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        // SAFETY: the header's conventions.
-        let (envelope, is_list) = unsafe { envelope(peer, tag, options, Lists::Taken) }?;
-        // SAFETY: the header's conventions.
-        Ok(state.worker.send(envelope, unsafe { lent(data, len, is_list) }?, token))
-    })
+    specialized!(
+        options == null(),
+        start(worker, request, |state| {
+            // SAFETY: the header's conventions.
+            let (envelope, is_list) = unsafe { envelope(peer, tag, options, Lists::Taken) }?;
+            // SAFETY: the header's conventions.
+            Ok(state.worker.send(envelope, unsafe { lent(data, len, is_list) }?, token))
+        })
+    )
 }
 
 /// Starts a receive of up to `len` bytes, from one peer or from SELVEDGE_ANY_PEER.
@@ -73,13 +81,16 @@ pub unsafe extern "C" fn selvedge_receive(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        // SAFETY: the header's conventions.
-        let wanted = unsafe { Wanted::new(peer, tag, options, Lists::Taken) }?;
-        // SAFETY: the header's conventions.
-        let buffer = unsafe { lent(data, len, wanted.is_list) }?;
-        Ok(state.worker.receive(wanted.for_receive(&state.claims)?, buffer, token))
-    })
+    specialized!(
+        options == null(),
+        start(worker, request, |state| {
+            // SAFETY: the header's conventions.
+            let wanted = unsafe { Wanted::new(peer, tag, options, Lists::Taken) }?;
+            // SAFETY: the header's conventions.
+            let buffer = unsafe { lent(data, len, wanted.is_list) }?;
+            Ok(state.worker.receive(wanted.for_receive(&state.claims)?, buffer, token))
+        })
+    )
 }
 
 /// Starts a receive of unknown length. The completion's `data` is the whole message.

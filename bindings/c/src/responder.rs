@@ -8,11 +8,12 @@ use crate::active::selvedge_caller_t;
 use crate::arguments::{bytes, lent, required};
 use crate::boundary::{Answer, Exclusive, answer};
 use crate::error::{Failed, Result};
+use crate::growable::Place;
 use crate::loans::Loans;
 use crate::options::{Lists, active, envelope, selvedge_active_options_t, selvedge_send_options_t};
 use crate::peers::selvedge_peer_t;
 use crate::probes::{Claims, selvedge_claim_t};
-use crate::status::selvedge_status_t;
+use crate::status::{deliver, selvedge_status_t};
 
 /// All that a callback can do with its worker, until it returns. Its sends copy data of any length,
 /// never wait, and have no completion.
@@ -179,8 +180,9 @@ pub unsafe extern "C" fn selvedge_responder_receive(
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, Lists::Taken.check(flags, 0)?) }?;
         scope.responder.receive(message, buffer, move |responder, completion| {
-            let mut texts = Loans::default();
-            let status = selvedge_status_t::of_completion(completion, &mut texts);
+            let (mut status, mut texts) = (selvedge_status_t::EMPTY, Loans::default());
+            // SAFETY: the place is used up at once.
+            deliver(completion, unsafe { Place::whole(&mut status) }, &mut texts);
             selvedge_responder_t::lend(responder, None, |responder| {
                 // SAFETY: the program gave this function for these arguments.
                 unsafe { then(responder, &status, argument.get()) }

@@ -1,17 +1,15 @@
-//! How operations end, and ending them early.
+//! What C is told of an operation's end.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use selvedge::{Completion, Error, Outcome, Peer, Request, Status};
+use selvedge::{Buffer, Completion, Error, Outcome, Peer, Status};
 
-use crate::boundary::MAX_COUNT;
 use crate::error::{Failed, Result, SELVEDGE_OK, code_of, selvedge_last_error};
 use crate::growable::{Place, growable};
 use crate::loans::Loans;
-use crate::options::{SELVEDGE_IMMEDIATE, deadline};
+use crate::options::SELVEDGE_IMMEDIATE;
 use crate::peers::{SELVEDGE_ANY_PEER, SELVEDGE_NO_REQUEST, selvedge_peer_t, selvedge_request_t};
-use crate::worker::{selvedge_worker_t, with};
 
 /// An outcome: the operation took effect. A truncated receive has used up its message.
 pub const SELVEDGE_OUTCOME_DONE: i32 = 0;
@@ -58,7 +56,7 @@ pub struct selvedge_status_t {
 growable!(selvedge_status_t: 10);
 
 impl selvedge_status_t {
-    const EMPTY: Self = Self {
+    pub(crate) const EMPTY: Self = Self {
         request: SELVEDGE_NO_REQUEST,
         token: 0,
         error: SELVEDGE_OK,
@@ -96,26 +94,51 @@ impl selvedge_status_t {
         let about = error.status().map_or(Self { peer, ..Self::EMPTY }, Self::of_message);
         Self { error: code_of(error), outcome, ..about }
     }
+}
 
-    #[cold]
-    #[inline(never)]
-    fn of_failure(error: Error, loans: &mut Loans) -> Self {
-        Self { message: loans.text(&error), ..Self::of_error(&error) }
+/// Describes a completion, and lends its data and message.
+#[inline(always)]
+pub(crate) fn deliver(completion: Completion, place: Place<selvedge_status_t>, loans: &mut Loans) {
+    let Completion { request, token, result, mut buffer, .. } = completion;
+    let request = request.to_bits();
+    match result {
+        Ok(status) => {
+            let status =
+                selvedge_status_t { request, token, ..selvedge_status_t::of_message(status) };
+            place.fill(status);
+            // What C lent is raw or a list, so only what the library allocated has a mutable slice.
+            if buffer.as_mut_slice().is_some() {
+                lend_data(buffer, place, loans);
+            }
+        }
+        Err(error) => deliver_failure(request, token, error, place, loans),
     }
+}
 
-    #[inline(always)]
-    pub(crate) fn of_completion(completion: Completion, loans: &mut Loans) -> Self {
-        let Completion { request, token, result, mut buffer, .. } = completion;
-        let (request, mut data) = (request.to_bits(), null_mut());
-        // What C lent is raw or a list, so only what the library allocated has a mutable slice.
-        if buffer.as_mut_slice().is_some_and(|bytes| !bytes.is_empty()) {
-            data = loans.data(buffer.into_vec());
-        }
-        match result {
-            Ok(status) => Self { request, token, data, ..Self::of_message(status) },
-            Err(error) => Self { request, token, ..Self::of_failure(error, loans) },
-        }
+#[cold]
+#[inline(never)]
+fn lend_data(buffer: Buffer, place: Place<selvedge_status_t>, loans: &mut Loans) {
+    if !buffer.is_empty() {
+        place.amend(|status| status.data = loans.data(buffer.into_vec()));
     }
+}
+
+#[cold]
+#[inline(never)]
+fn deliver_failure(
+    request: u64,
+    token: u64,
+    error: Error,
+    place: Place<selvedge_status_t>,
+    loans: &mut Loans,
+) {
+    let message = loans.text(&error);
+    place.fill(selvedge_status_t {
+        request,
+        token,
+        message,
+        ..selvedge_status_t::of_error(&error)
+    });
 }
 
 /// Ends a blocking call, whose status is optional.
@@ -142,81 +165,4 @@ pub(crate) fn conclude_failure(error: Error, place: Option<Place<selvedge_status
         place.fill(selvedge_status_t { message: selvedge_last_error(), ..status });
     }
     failed
-}
-
-/// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
-/// `status_size` is the size of one of the `statuses`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_next_completions(
-    worker: Option<&selvedge_worker_t>,
-    count: usize,
-    statuses: *mut selvedge_status_t,
-    status_size: usize,
-) -> c_int {
-    with(worker, |state| {
-        // SAFETY: the header's conventions.
-        let first = unsafe { Place::new(statuses, status_size, "statuses") }?;
-        let (loans, mut taken) = (state.lent.batch.recall(), 0);
-        while taken < count.min(MAX_COUNT) {
-            let Some(completion) = state.worker.next_completion() else { break };
-            // SAFETY: the array has `count` places.
-            unsafe { first.at(taken) }.fill(selvedge_status_t::of_completion(completion, loans));
-            taken += 1;
-        }
-        Ok(taken)
-    })
-}
-
-/// Drives the worker until `request` ends, and takes its completion ahead of the others.
-/// Returns the operation's result, and fills the optional `status` whatever that is.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_wait_for(
-    worker: Option<&selvedge_worker_t>,
-    request: selvedge_request_t,
-    status: *mut selvedge_status_t,
-    status_size: usize,
-) -> c_int {
-    with(worker, |state| {
-        // SAFETY: the header's conventions.
-        let place = unsafe { Place::optional(status, status_size) }?;
-        let completion = state.worker.wait_for(Request::from_bits(request));
-        let result = completion.result.as_ref().map(drop).map_err(|error| error.clone().into());
-        // Only now, since the operation may have been sending what the last call lent.
-        let loans = state.lent.awaited.recall();
-        if let Some(place) = place {
-            place.fill(selvedge_status_t::of_completion(completion, loans));
-        }
-        result
-    })
-}
-
-/// Ends an operation early, whatever its peer is doing. It still has its one completion: success
-/// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
-/// leaves its message for another. A request that has ended is ignored.
-#[unsafe(no_mangle)]
-pub extern "C" fn selvedge_cancel(
-    worker: Option<&selvedge_worker_t>,
-    request: selvedge_request_t,
-) -> c_int {
-    with(worker, |state| {
-        state.worker.cancel(Request::from_bits(request));
-        Ok(())
-    })
-}
-
-/// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
-/// It replaces an earlier limit.
-#[unsafe(no_mangle)]
-pub extern "C" fn selvedge_set_timeout(
-    worker: Option<&selvedge_worker_t>,
-    request: selvedge_request_t,
-    timeout_ns: i64,
-) -> c_int {
-    with(worker, |state| {
-        // A deadline cannot be removed, but 292 years is as good.
-        if let Some(when) = deadline(timeout_ns).or_else(|| deadline(i64::MAX)) {
-            state.worker.set_deadline(Request::from_bits(request), when);
-        }
-        Ok(())
-    })
 }

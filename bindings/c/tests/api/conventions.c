@@ -75,6 +75,7 @@ TEST(a_null_handle_is_refused)
     INVALID("`worker`", selvedge_path(NULL, 0, out, 256));
     INVALID("`worker`", selvedge_counters(NULL, 0, out, 256));
     INVALID("`worker`", selvedge_next_completions(NULL, 1, out, 256));
+    INVALID("`worker`", selvedge_poll(NULL, 1, out, 256));
     INVALID("`worker`", selvedge_wait_for(NULL, 0, NULL, 0));
     INVALID("`worker`", selvedge_cancel(NULL, 0));
     INVALID("`worker`", selvedge_set_timeout(NULL, 0, 0));
@@ -214,6 +215,12 @@ TEST(answers_from_a_later_release_are_filled_at_their_own_size)
     for (uint64_t token = 0; token < 2; token++)
         CHECK(grown[token].known.token == token && grown[token].later == 0);
     CHECK(grown[2].known.request == UINT64_MAX && grown[2].known.error == -1);
+
+    OK(selvedge_try_send(p->b, p->to_a, 1, "data", 4, NULL));
+    OK(selvedge_receive_alloc(p->a, p->to_b, 1, NULL, 0, NULL));
+    while (selvedge_poll(p->a, 1, &grown[2].known, sizeof *grown) == 0)
+        continue;
+    CHECK(grown[2].later == 0 && grown[2].known.len == 4 && !memcmp(grown[2].known.data, "data", 4));
 }
 
 TEST(made_up_numbers_give_errors)

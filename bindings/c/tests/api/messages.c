@@ -99,6 +99,7 @@ TEST(an_allocated_message_is_lent_until_the_next_batch_unless_it_is_kept)
     OK(selvedge_try_send(p->a, p->to_b, 3, "last", 4, NULL));
     OK(selvedge_receive_alloc(p->b, p->to_a, 3, NULL, 3, &last));
     OK(selvedge_wait_for(p->b, last, OUT(awaited)));
+    GIVES(0, selvedge_poll(p->b, 0, batch, sizeof *batch));
     GIVES(3, selvedge_next_completions(p->b, 3, batch, sizeof *batch));
     CHECK(awaited.token == 3 && !memcmp(awaited.data, "last", 4));
     INVALID("taken already", selvedge_wait_for(p->b, last, NULL, 0));

@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static selvedge_setting_t setting_named(selvedge_context_t *context, const char *name)
 {
@@ -192,4 +194,21 @@ TEST(a_message_makes_an_armed_descriptor_readable)
     WHILE(p, selvedge_arm(p->b) == 0);
     OK(selvedge_try_send(p->a, p->to_b, 1, NULL, 0, NULL));
     CHECK(poll(&watched, 1, -1) == 1 && watched.revents == POLLIN);
+}
+
+TEST(a_forked_child_is_refused_and_its_frees_leave_the_parent_alone)
+{
+    int status;
+    pid_t child = fork();
+
+    if (child == 0) {
+        INVALID("fork", selvedge_try_send(p->a, p->to_b, 1, "child", 5, NULL));
+        OK(selvedge_worker_free(p->a));
+        OK(selvedge_worker_free(p->b));
+        _exit(EXIT_SUCCESS);
+    }
+    CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+    OK(selvedge_try_send(p->a, p->to_b, 1, "parent", 6, NULL));
+    OK(selvedge_receive_alloc(p->b, p->to_a, 1, NULL, 0, NULL));
+    CHECK(next(p, p->b).len == 6);
 }

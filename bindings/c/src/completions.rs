@@ -1,0 +1,138 @@
+//! Taking completions, and ending operations early.
+
+use std::ffi::c_int;
+
+use selvedge::Request;
+
+use crate::boundary::{MAX_COUNT, specialized};
+use crate::growable::Place;
+use crate::options::deadline;
+use crate::peers::selvedge_request_t;
+use crate::status::{deliver, selvedge_status_t};
+use crate::worker::{State, selvedge_worker_t, with};
+
+/// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
+/// `status_size` is the size of one of the `statuses`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_next_completions(
+    worker: Option<&selvedge_worker_t>,
+    count: usize,
+    statuses: *mut selvedge_status_t,
+    status_size: usize,
+) -> c_int {
+    specialized!(
+        status_size == size_of::<selvedge_status_t>(),
+        with(worker, |state| {
+            // SAFETY: the header's conventions.
+            unsafe { Ok(take(state, Place::new(statuses, status_size, "statuses")?, count)) }
+        })
+    )
+}
+
+/// selvedge_progress and then selvedge_next_completions, which is quicker as one call.
+/// For what is on loan, it counts as selvedge_next_completions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_poll(
+    worker: Option<&selvedge_worker_t>,
+    count: usize,
+    statuses: *mut selvedge_status_t,
+    status_size: usize,
+) -> c_int {
+    specialized!(
+        status_size == size_of::<selvedge_status_t>(),
+        with(worker, |state| {
+            // SAFETY: the header's conventions.
+            let first = unsafe { Place::new(statuses, status_size, "statuses") }?;
+            state.worker.progress();
+            // SAFETY: the header's conventions.
+            Ok(unsafe { take(state, first, count) })
+        })
+    )
+}
+
+/// # Safety
+/// `first` must start an array of `count` places.
+#[inline(always)]
+unsafe fn take(state: &mut State, first: Place<selvedge_status_t>, count: usize) -> usize {
+    state.lent.batch.recall();
+    // The first is taken apart from the loop, whose state would crowd it out of registers.
+    if count == 0 || !take_one(state, first) {
+        0
+    } else if count == 1 {
+        1
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { take_rest(state, first, count.min(MAX_COUNT)) }
+    }
+}
+
+#[inline(always)]
+fn take_one(state: &mut State, place: Place<selvedge_status_t>) -> bool {
+    let Some(completion) = state.worker.next_completion() else { return false };
+    deliver(completion, place, &mut state.lent.batch);
+    true
+}
+
+/// Fills the places after the first, and says how many are then filled.
+///
+/// # Safety
+/// `first` must start an array of `count` places.
+#[inline(never)]
+unsafe fn take_rest(state: &mut State, first: Place<selvedge_status_t>, count: usize) -> usize {
+    // SAFETY: the caller's promise.
+    (1..count).find(|&index| !take_one(state, unsafe { first.at(index) })).unwrap_or(count)
+}
+
+/// Drives the worker until `request` ends, and takes its completion ahead of the others.
+/// Returns the operation's result, and fills the optional `status` whatever that is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_wait_for(
+    worker: Option<&selvedge_worker_t>,
+    request: selvedge_request_t,
+    status: *mut selvedge_status_t,
+    status_size: usize,
+) -> c_int {
+    with(worker, |state| {
+        // SAFETY: the header's conventions.
+        let place = unsafe { Place::optional(status, status_size) }?;
+        let completion = state.worker.wait_for(Request::from_bits(request));
+        let result = completion.result.as_ref().map(drop).map_err(|error| error.clone().into());
+        // Only now, since the operation may have been sending what the last call lent.
+        let loans = state.lent.awaited.recall();
+        if let Some(place) = place {
+            deliver(completion, place, loans);
+        }
+        result
+    })
+}
+
+/// Ends an operation early, whatever its peer is doing. It still has its one completion: success
+/// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
+/// leaves its message for another. A request that has ended is ignored.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_cancel(
+    worker: Option<&selvedge_worker_t>,
+    request: selvedge_request_t,
+) -> c_int {
+    with(worker, |state| {
+        state.worker.cancel(Request::from_bits(request));
+        Ok(())
+    })
+}
+
+/// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
+/// It replaces an earlier limit.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_set_timeout(
+    worker: Option<&selvedge_worker_t>,
+    request: selvedge_request_t,
+    timeout_ns: i64,
+) -> c_int {
+    with(worker, |state| {
+        // A deadline cannot be removed, but 292 years is as good.
+        if let Some(when) = deadline(timeout_ns).or_else(|| deadline(i64::MAX)) {
+            state.worker.set_deadline(Request::from_bits(request), when);
+        }
+        Ok(())
+    })
+}
