@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, Response, client, server, service};
 use hyper_util::rt::TokioIo;
-use selvedge::{Context, Engine, Listener, Stream};
+use selvedge::{Context, Engine, Stream};
 use selvedge_hosts::Process;
 use tokio::task::JoinSet;
 
@@ -37,24 +37,26 @@ async fn run_server() -> Result<()> {
     let engine = Engine::new(&Context::new()?)?;
     let listener = engine.handle().bind(PORT).await?;
     println!("{}", engine.handle().address().to_text());
-    tokio::select! {
-        failure = serve(listener) => failure,
-        _ = tokio::task::spawn_blocking(|| io::read_to_string(io::stdin())) => Ok(()),
+    let mut end = tokio::task::spawn_blocking(|| io::read_to_string(io::stdin()));
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            stream = listener.accept() => drop(connections.spawn(serve(stream?))),
+            _ = &mut end => break,
+        }
     }
+    // Dropping the engine would cut them off.
+    connections.join_all().await;
+    Ok(())
 }
 
-async fn serve(listener: Listener) -> Result<()> {
-    loop {
-        let stream = TokioIo::new(listener.accept().await?);
-        let served = AtomicUsize::new(0);
-        let service =
-            service::service_fn(move |request| reverse(request, served.fetch_add(1, Relaxed)));
-        tokio::spawn(async move {
-            let connection = server::conn::http1::Builder::new().serve_connection(stream, service);
-            if let Err(error) = connection.await {
-                eprintln!("a connection failed: {error:?}");
-            }
-        });
+async fn serve(stream: Stream) {
+    let served = AtomicUsize::new(0);
+    let service = service::service_fn(|request| reverse(request, served.fetch_add(1, Relaxed)));
+    let connection =
+        server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = connection.await {
+        eprintln!("a connection failed: {error:?}");
     }
 }
 
