@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Instant;
 
 use crate::envelope::ACTIVE_CHANNEL;
+use crate::handle::MessageId;
 use crate::{Claim, Peer, Status};
 
 /// The longest header of an active message, in bytes.
@@ -95,7 +96,8 @@ pub struct ActiveMessage<'a> {
     pub(crate) header: &'a [u8],
     /// The bytes, or the offer of them.
     pub(crate) payload: Result<&'a [u8], &'a Claim>,
-    pub(crate) is_claimed: Cell<bool>,
+    /// The payload's place in the inbox, once it has been claimed.
+    pub(crate) claimed: Cell<MessageId>,
     pub(crate) is_reply_promised: Cell<bool>,
 }
 
@@ -139,12 +141,18 @@ impl<'a> ActiveMessage<'a> {
         self.payload.ok()
     }
 
-    /// Who waits for a reply, if the message is a call.
-    ///
-    /// To ask is to promise a reply, now or later. If the handler returns without asking, the call
-    /// fails with [`Declined`](crate::ErrorKind::Declined).
+    /// Whether its sender waits for a reply.
     #[inline]
-    pub fn caller(&self) -> Option<Caller> {
+    pub fn is_call(&self) -> bool {
+        self.call.is_some()
+    }
+
+    /// Undertakes to reply, now or later, and gives whom to. `None` unless the message is a call.
+    ///
+    /// If the handler returns without this, the call fails with
+    /// [`Declined`](crate::ErrorKind::Declined).
+    #[inline]
+    pub fn promise_reply(&self) -> Option<Caller> {
         self.is_reply_promised.set(true);
         caller_of(self)
     }

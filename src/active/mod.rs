@@ -70,6 +70,7 @@ impl Handlers {
         let (sequel, caller) = self.sequels.remove(std::mem::take(&mut completion.token) as usize);
         let mut responder = self.responder(protocol);
         if catch_unwind(AssertUnwindSafe(|| sequel(&mut responder, completion))).is_err() {
+            note!(Warn, "what followed the receive of an active message's payload panicked");
             caller.into_iter().for_each(|caller| protocol.excuse_call(caller, Excuse::Panicked));
         }
         protocol.make_news();
@@ -85,7 +86,7 @@ impl Handlers {
     ) -> Option<Excuse> {
         if self.is_closed {
             // The close that follows is the answer.
-            message.caller();
+            message.promise_reply();
             return None;
         }
         let count = protocol.counters(message.peer()).map_or(0, |counters| counters.unhandled) + 1;

@@ -17,7 +17,8 @@ pub(super) type Sequels = Slab<(Sequel, Option<Caller>)>;
 ///
 /// Its sends take any length, never wait and have no completion. What the link cannot take yet is
 /// queued, in order. They fail for bad input, for a peer that has gone, and for one that has left
-/// 262,144 of them queued. A later failure shows as the peer's [`Event`](crate::Event).
+/// 256 MiB of them queued, where each counts 1 KiB and its payload if that is short. Such a peer's
+/// link ends if a reply is refused. A later failure shows as the peer's [`Event`](crate::Event).
 pub struct Responder<'a> {
     pub(super) protocol: &'a mut Protocol,
     pub(super) sequels: &'a mut Sequels,

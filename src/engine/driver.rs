@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, ready};
-use std::thread::ThreadId;
 use std::{fmt, io};
 
 use selvedge_core::MAX_EVENTS;
@@ -55,12 +54,11 @@ impl Driver {
     /// Takes over a worker, with its peers, handlers and streams. The completions of operations that
     /// it has under way are dropped.
     pub fn new(worker: Worker) -> Self {
-        Self::on(worker, None)
+        Self::on(worker, false)
     }
 
-    /// `thread` is the one that will drive, if that is known.
-    pub(super) fn on(worker: Worker, thread: Option<ThreadId>) -> Self {
-        let mailbox = Arc::new(Mailbox::new(&worker, thread));
+    pub(super) fn on(worker: Worker, has_own_thread: bool) -> Self {
+        let mailbox = Arc::new(Mailbox::new(&worker, has_own_thread));
         let (running, event_waiters, returned_events, events_taken) = Default::default();
         Self { worker, mailbox, running, event_waiters, returned_events, events_taken }
     }
@@ -95,18 +93,21 @@ impl Driver {
     /// future::or(work, driver.run(|context| descriptor.poll_readable(context))).await
     /// ```
     pub fn run(
-        mut self,
-        mut poll_readable: impl FnMut(&mut task::Context<'_>) -> Poll<io::Result<()>>,
+        self,
+        poll_readable: impl FnMut(&mut task::Context<'_>) -> Poll<io::Result<()>>,
     ) -> impl Future<Output = io::Result<()>> {
-        let mut is_armed = false;
+        // In this order, the reactor lets go of the descriptor before it is closed.
+        let mut state = (poll_readable, self, false);
         std::future::poll_fn(move |context| {
-            self.worker.birth.check().map_err(io::Error::from)?;
-            if is_armed {
+            let whole = &mut state;
+            let (poll_readable, driver, is_armed) = whole;
+            driver.worker.birth.check().map_err(io::Error::from)?;
+            if *is_armed {
                 // The turn deals with whatever made it readable.
                 _ = poll_readable(context)?;
             }
-            is_armed = self.turn();
-            if is_armed {
+            *is_armed = driver.turn();
+            if *is_armed {
                 ready!(poll_readable(context))?;
             }
             // Other tasks get their turn between any two.
@@ -123,15 +124,19 @@ impl Driver {
     pub async fn run_on_tokio(self) -> io::Result<()> {
         use tokio::io::{Interest, unix::AsyncFd};
 
-        let owned = self.as_fd().try_clone_to_owned()?;
-        // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
-        let descriptor = unsafe { AsyncFd::register_with_interest(owned, Interest::READABLE) }?;
-        self.run(|context| descriptor.poll_read_ready(context).map_ok(|mut it| it.clear_ready()))
-            .await
+        // Through a duplicate, a forked child could take the parent's out of the reactor.
+        // SAFETY: the worker's descriptor stays the same for life, and `run` drops this first.
+        let descriptor =
+            unsafe { AsyncFd::register_with_interest(self.as_raw_fd(), Interest::READABLE) }?;
+        self.run(move |context| {
+            descriptor.poll_read_ready(context).map_ok(|mut it| it.clear_ready())
+        })
+        .await
     }
 
     /// The loop of a progress thread.
     pub(super) fn run_thread(mut self) {
+        mailbox::IS_PROGRESS_THREAD.set(true);
         while !self.mailbox.is_stopping() {
             if self.take_commands(COMMANDS_PER_TURN) > 0 {
                 self.worker.progress();

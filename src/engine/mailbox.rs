@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
-use std::thread::ThreadId;
 use std::time::Instant;
 
 use crossbeam_queue::{ArrayQueue, SegQueue};
@@ -20,6 +19,10 @@ use crate::{
 
 /// Commands that can wait without any allocation.
 const DEPTH: usize = 1024;
+
+thread_local! {
+    pub(super) static IS_PROGRESS_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
 
 pub(super) type Slot = Arc<Cell<Completion>>;
 pub(super) type EventSlot = Arc<Cell<Result<Event, Error>>>;
@@ -57,14 +60,14 @@ pub(super) enum Command {
 
 pub(super) struct Mailbox {
     queue: ArrayQueue<Command>,
-    /// For what the progress thread submits to itself, as it cannot wait for its own queue.
+    /// For those who cannot wait for room, since the queue's driver may be waiting for them.
     /// While it holds any, every thread's commands go behind them, so that none overtakes.
     overflow: SegQueue<Command>,
-    /// `None` if any thread may be the one that drives, so that none can wait.
-    thread: Option<ThreadId>,
+    /// Otherwise any thread may be the one that drives.
+    has_own_thread: bool,
     /// Cells for reuse, some of which the progress thread may still hold.
     spare: ArrayQueue<Slot>,
-    waker: Waker,
+    pub waker: Waker,
     stopping: AtomicBool,
     stopped: AtomicBool,
     pub address: Address,
@@ -80,11 +83,11 @@ pub(super) fn stopped() -> Error {
 }
 
 impl Mailbox {
-    pub fn new(worker: &Worker, thread: Option<ThreadId>) -> Self {
+    pub fn new(worker: &Worker, has_own_thread: bool) -> Self {
         Self {
             queue: ArrayQueue::new(DEPTH),
             overflow: SegQueue::new(),
-            thread,
+            has_own_thread,
             spare: ArrayQueue::new(DEPTH),
             waker: worker.waker(),
             stopping: AtomicBool::new(false),
@@ -130,7 +133,7 @@ impl Mailbox {
         let pushed = if has_overflowed { Err(command) } else { self.queue.push(command) };
         let Err(command) = pushed else { return Ok(()) };
         let may_follow = has_overflowed && self.overflow.len() < DEPTH;
-        if !may_follow && self.thread.is_some_and(|id| id != std::thread::current().id()) {
+        if !may_follow && self.has_own_thread && !IS_PROGRESS_THREAD.get() {
             return Err(command);
         }
         self.overflow.push(command);
@@ -138,7 +141,9 @@ impl Mailbox {
     }
 
     pub fn next(&self) -> Option<Command> {
-        self.queue.pop().or_else(|| self.overflow.pop())
+        // Asked afterwards, it could hold a command that is younger than the queue's.
+        let has_overflowed = !self.overflow.is_empty();
+        self.queue.pop().or_else(|| has_overflowed.then(|| self.overflow.pop())?)
     }
 
     /// How many commands are waiting.

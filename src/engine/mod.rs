@@ -76,7 +76,7 @@ impl Engine {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                Ok((Driver::on(worker, Some(std::thread::current().id())), placement))
+                Ok((Driver::on(worker, true), placement))
             });
             match made {
                 Ok((driver, placement)) => {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use selvedge_transports::Neighbour;
+
 use super::cell::Cell;
 use super::mailbox::{Command, Mailbox};
 use crate::parking::block_on;
 use crate::{Completion, Error};
 
-/// A waiting thread may share its core with the progress thread, so it polls only briefly.
-const LONGEST_SPIN: Duration = Duration::from_micros(20);
+/// Many threads may wait on one engine, so each polls only for about a round trip between hosts.
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
 
 /// What to do with a cell when its operation is dropped.
 pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
@@ -48,7 +50,8 @@ impl<T> Operation<Result<T, Error>> {
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
-        self.mailbox.spin.poll_until(Some(LONGEST_SPIN), true, || self.is_done());
+        let neighbour = (!self.is_done()).then(|| Neighbour::of(&self.mailbox.waker)).flatten();
+        self.mailbox.spin.poll_until(Some(LONGEST_SPIN), neighbour.is_some(), || self.is_done());
         block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
     }
 

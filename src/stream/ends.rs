@@ -60,7 +60,7 @@ pub(super) struct Ends {
     pub is_in_link: AtomicBool,
     /// It is among the summons.
     pub is_summoning: AtomicBool,
-    summons: Arc<Summons>,
+    pub summons: Arc<Summons>,
     _memory: StreamMemory,
 }
 
@@ -217,6 +217,8 @@ impl Ends {
         }
         self.summon();
         self.wake_all();
+        // A call that would have blocked may now end, even if the worker was summoned already.
+        self.summons.waker.wake();
         Ok(())
     }
 

@@ -29,8 +29,8 @@ use crate::{Peer, Worker};
 /// Clones are the same stream, so one thread can read while another writes. When the last is
 /// dropped, both ways are shut; what was written still goes.
 ///
-/// A write returns once some bytes are queued, and waits only while `SELVEDGE_STREAM_BUFFER` is
-/// full. A stream that is not read holds up no other. If the peer fails, what had arrived can be
+/// A write returns once some bytes are queued, unless `SELVEDGE_STREAM_BUFFER` is full: it may
+/// then wait until half is free. A stream that is not read holds up no other. If the peer fails, what had arrived can be
 /// read, and then reads fail with `ConnectionReset`. Errors wrap this crate's
 /// [`Error`](crate::Error).
 ///
@@ -137,7 +137,7 @@ impl Stream {
         self.ends().poll(context, Read::into(room))
     }
 
-    /// Queues as many bytes as fit, or has the task woken when there is room.
+    /// Queues as many bytes as fit, or has the task woken when half the buffer is free.
     pub fn poll_write(
         &self,
         context: &mut task::Context<'_>,
@@ -146,7 +146,8 @@ impl Stream {
         self.ends().poll(context, Write(bytes))
     }
 
-    /// Ready once the ring, the adapter or the kernel has all that was written.
+    /// Ready once the ring, the adapter or the kernel has all that was written. Between hosts that
+    /// waits for the reader, if it has fallen a whole buffer behind.
     pub fn poll_flush(&self, context: &mut task::Context<'_>) -> Poll<std::io::Result<()>> {
         self.ends().poll(context, Flush).map_ok(drop)
     }

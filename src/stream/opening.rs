@@ -1,6 +1,8 @@
 //! Ports, and the exchange that starts a stream.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
@@ -18,8 +20,6 @@ use crate::worker::Protocol;
 use crate::{Error, ErrorKind, Peer};
 
 const MAX_STREAMS: usize = 1 << 16;
-/// Each takes one of the process's mappings, of which Linux allows about 65,000.
-const MAX_MAPPED: usize = 1 << 14;
 
 /// Why a stream is refused. The number goes on the wire.
 #[derive(Clone, Copy)]
@@ -99,7 +99,14 @@ fn capacity_of(word: u64) -> Result<usize, Violation> {
 }
 
 fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
-    note!(Warn, "a stream with {} goes in frames, which is slower: {cause}", protocol.name(peer));
+    static COUNT: AtomicU64 = AtomicU64::new(1);
+    if COUNT.fetch_add(1, Relaxed).is_power_of_two() {
+        note!(
+            Warn,
+            "a stream with {} goes in frames, which is slower: {cause}",
+            protocol.name(peer)
+        );
+    }
 }
 
 impl Streams {
@@ -155,7 +162,7 @@ impl Streams {
             while let Some(opening) = queue.get_mut(*asked).filter(|_| *asked < FILES_IN_FLIGHT)
                 && protocol.room_to_carry(peer).is_some()
             {
-                let link = protocol.link_mut(peer).filter(|_| self.entries.len() < MAX_MAPPED);
+                let link = protocol.link_mut(peer);
                 let shared = link.and_then(|link| StreamMemory::share(link, self.capacity));
                 let shared = shared
                     .and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
@@ -227,7 +234,6 @@ impl Streams {
         if self.count() >= MAX_STREAMS {
             return Err(Refusal::Exhausted);
         }
-        let mapped = mapped.filter(|_| self.entries.len() < MAX_MAPPED);
         let mapped =
             mapped.and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
         let (id, flags) =

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use selvedge_core::error;
 use selvedge_core::memory::Span;
 use selvedge_core::pipe::Bell;
+use selvedge_transports::Neighbour;
 use selvedge_transports::fork::lock;
 use selvedge_transports::stream_memory::{sleep_on, wake_sleepers};
 
@@ -149,53 +150,47 @@ impl Ends {
 
     /// Blocks as the stream's settings say. With a worker, it drives that instead of sleeping.
     #[inline]
-    pub fn block(
-        &self,
-        mut worker: Option<&mut Worker>,
-        attempt: impl Attempt,
-    ) -> io::Result<usize> {
+    pub fn block(&self, worker: Option<&mut Worker>, attempt: impl Attempt) -> io::Result<usize> {
         self.birth.check()?;
-        let mut give_up = None;
+        match attempt.make(self) {
+            Some(result) => Ok(result?),
+            None if self.is_nonblocking.load(Relaxed) => {
+                attempt.place(self).1.listen(Bell::WORKER);
+                Ok(attempt.make(self).ok_or(io::ErrorKind::WouldBlock)??)
+            }
+            None => self.wait_to(worker, attempt),
+        }
+    }
+
+    fn wait_to(&self, mut worker: Option<&mut Worker>, attempt: impl Attempt) -> io::Result<usize> {
+        let (waiters, bell) = attempt.place(self);
+        let (spin, timeout) = *lock(&waiters.patience);
+        let give_up = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
+        let is_ready = || attempt.is_ready(self);
+        let needs_worker = !self.is_mapped && worker.is_none();
+        let neighbour = needs_worker.then(|| Neighbour::of(&self.summons.waker)).flatten();
         loop {
+            if let Some(worker) = &mut worker {
+                let asks_worker = || {
+                    bell.listen(Bell::WORKER);
+                    is_ready()
+                };
+                worker.wait_until(left(), |_| is_ready() || asks_worker());
+                worker.birth.check()?;
+            } else if !spin.poll_until(left(), neighbour.is_some(), is_ready) {
+                lock(&waiters.patience).0.slept();
+                let word = bell.listen(Bell::THREAD);
+                if !is_ready() {
+                    sleep_on(bell, word, left());
+                }
+            } else if spin.is_reduced() {
+                lock(&waiters.patience).0.paid();
+            }
             if let Some(result) = attempt.make(self) {
                 return Ok(result?);
             }
-            let (waiters, bell) = attempt.place(self);
-            let is_ready = || attempt.is_ready(self);
-            let asks_worker = || {
-                bell.listen(Bell::WORKER);
-                is_ready()
-            };
-            if self.is_nonblocking.load(Relaxed) {
-                if asks_worker() {
-                    continue;
-                }
-                return Err(io::ErrorKind::WouldBlock.into());
-            }
-            let (spin, timeout) = *lock(&waiters.patience);
-            if let Some(timeout) = timeout {
-                give_up = give_up.or_else(|| Instant::now().checked_add(timeout));
-            }
-            let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
-            let is_in_time = match &mut worker {
-                Some(worker) => worker.wait_until(left(), |_| is_ready() || asks_worker()),
-                None if spin.poll_until(left(), !self.is_mapped, is_ready) => {
-                    if spin.is_reduced() {
-                        lock(&waiters.patience).0.paid();
-                    }
-                    true
-                }
-                None if left() == Some(Duration::ZERO) => false,
-                None => {
-                    lock(&waiters.patience).0.slept();
-                    let word = bell.listen(Bell::THREAD);
-                    if !is_ready() {
-                        sleep_on(bell, word, left());
-                    }
-                    true
-                }
-            };
-            if !is_in_time {
+            if left() == Some(Duration::ZERO) {
                 return Err(timed_out(self));
             }
         }

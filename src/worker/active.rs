@@ -15,7 +15,7 @@ impl Worker {
     ///
     /// let mut worker = Context::new()?.worker()?;
     /// worker.set_handler(7, |responder, message| {
-    ///     if let (Some(caller), Some(name)) = (message.caller(), message.payload()) {
+    ///     if let (Some(caller), Some(name)) = (message.promise_reply(), message.payload()) {
     ///         _ = responder.reply(caller, [message.header(), name].concat());
     ///     }
     /// });

@@ -39,7 +39,7 @@ impl Spin {
     }
 
     /// Polls for the budget, or `most` if that is less, and says whether `is_ready` came true.
-    /// It `yields` where what is waited for is a thread that may share this one's core.
+    /// It `yields` if what is waited for is a thread on this one's CPU.
     #[inline]
     pub fn poll_until(
         &self,
@@ -49,7 +49,7 @@ impl Spin {
     ) -> bool {
         let (budget, mut start) = (self.budget(false).min(most.unwrap_or(Duration::MAX)), None);
         while !budget.is_zero() {
-            for _ in 0..POLLS_PER_LOOK {
+            for _ in 0..if yields { 1 } else { POLLS_PER_LOOK } {
                 if is_ready() {
                     return true;
                 }

@@ -78,8 +78,7 @@ impl Worker {
             }
             if worked {
                 clock.idle_since = None;
-            } else if self.network.has_software_adapter() {
-                // Its work is done by kernel threads, which would wait behind this one.
+            } else if self.should_yield() {
                 std::thread::yield_now();
             } else {
                 std::hint::spin_loop();
@@ -97,6 +96,14 @@ impl Worker {
         }
     }
 
+    /// Whether polling would hold up a thread on this CPU: the kernel's for a software adapter, or
+    /// one that waits for this worker. Where polling has not paid of late, the worker sleeps instead.
+    #[inline]
+    fn should_yield(&self) -> bool {
+        self.network.has_software_adapter()
+            || self.network.has_neighbours() && !self.spin_budget().is_zero()
+    }
+
     fn spin_budget(&self) -> Duration {
         self.spin.budget(self.network.has_software_adapter())
     }
@@ -112,6 +119,7 @@ impl Worker {
     /// Looks at the clock, and arms the worker if polling has had its time.
     #[inline(never)]
     fn look(&mut self, clock: &mut Clock, worked: bool) -> Next {
+        self.network.note_cpu();
         let now = Instant::now();
         if let Some(timeout) = clock.timeout.take() {
             clock.until = now.checked_add(timeout);

@@ -54,7 +54,7 @@ fn long_active_messages_allocate_nothing() {
 fn a_call_allocates_only_its_reply() {
     for Pair { mut a, mut b, peer, .. } in pairs("0") {
         b.set_handler(1, |responder, message| {
-            responder.reply(message.caller().unwrap(), message.payload().unwrap()).unwrap();
+            responder.reply(message.promise_reply().unwrap(), message.payload().unwrap()).unwrap();
         });
         let (mut buffer, replies) = (Buffer::from(vec![1; SHORT]), std::cell::Cell::new(0));
         assert_settles(

@@ -15,7 +15,7 @@ impl Pair {
     /// Has `b` promise a reply to each call, and leave it to the test.
     fn defer(&self, id: u16) -> impl Fn() -> Caller + use<> {
         let (tell, callers) = mpsc::channel();
-        block_on(self.b.set_handler(id, move |_, message| _ = tell.send(message.caller())))
+        block_on(self.b.set_handler(id, move |_, message| _ = tell.send(message.promise_reply())))
             .unwrap();
         move || callers.recv_timeout(PATIENCE).unwrap().unwrap()
     }
@@ -57,7 +57,7 @@ fn another_thread_receives_a_claim_and_replies() {
     Pair::on_each_transport(|p| {
         let (tell, requests) = mpsc::channel();
         let handler = p.b.set_handler(1, move |responder, message| {
-            _ = tell.send((responder.claim(message).unwrap(), message.caller().unwrap()));
+            _ = tell.send((responder.claim(message).unwrap(), message.promise_reply().unwrap()));
         });
         block_on(handler).unwrap();
         for len in [0, SHORT, LONG] {
@@ -77,7 +77,7 @@ fn a_handler_can_use_its_own_handle_past_the_depth_of_the_queue() {
     block_on(p.a.set_handler(2, move |_, message| _ = tell.send(message.len()))).unwrap();
     let handler = p.b.set_handler(1, move |_, message| {
         (0..3000).for_each(|len| drop(b.send_active(Active::new(message.peer(), 2), vec![0; len])));
-        b.reply(message.caller().unwrap(), pattern(1, SHORT));
+        b.reply(message.promise_reply().unwrap(), pattern(1, SHORT));
         drop(b.remove_handler(1));
     });
     block_on(handler).unwrap();

@@ -144,7 +144,7 @@ pub fn on_progress_thread<T: Send + 'static>(
 }
 
 pub fn reply_with_the_payload(responder: &mut Responder<'_>, message: &ActiveMessage<'_>) {
-    let caller = message.caller().unwrap();
+    let caller = message.promise_reply().unwrap();
     responder.receive_vec(message, move |responder, done| _ = responder.reply(caller, done.buffer));
 }
 

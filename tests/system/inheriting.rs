@@ -35,7 +35,7 @@ fn aside() -> Selector {
 }
 
 fn echo(responder: &mut Responder<'_>, message: &ActiveMessage<'_>) {
-    responder.reply(message.caller().unwrap(), message.payload().unwrap()).unwrap();
+    responder.reply(message.promise_reply().unwrap(), message.payload().unwrap()).unwrap();
 }
 
 fn try_everything_on_a_stream(mut stream: Stream, listener: Listener) {

@@ -32,4 +32,4 @@ pub use network::Network;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};
 pub use shm::FILES_IN_FLIGHT;
 pub use shm::arena::{Arena, Block};
-pub use waker::Waker;
+pub use waker::{Neighbour, Waker};

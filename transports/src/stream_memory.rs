@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::mm::{self, Advice};
@@ -12,6 +14,10 @@ use selvedge_core::pipe::{Bell, Pipe, WORDS_LEN};
 use crate::AnyLink;
 use crate::any_link::Kind;
 use crate::shm::{Mapping, create_file};
+
+/// Each takes one of the process's mappings, of which Linux allows about 65,000.
+const MAX_SHARED: usize = 1 << 14;
+static SHARED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct StreamMemory {
     mapping: Mapping,
@@ -46,8 +52,12 @@ impl StreamMemory {
     }
 
     fn of_file(file: impl AsFd, capacity: usize) -> io::Result<Self> {
-        Mapping::of_file(file, 0, len_for(capacity))
-            .map(|mapping| Self { mapping, is_shared: true })
+        if SHARED.load(Relaxed) >= MAX_SHARED {
+            return Err(io::Error::other(format!("this process has mapped {MAX_SHARED} already")));
+        }
+        let mapping = Mapping::of_file(file, 0, len_for(capacity))?;
+        SHARED.fetch_add(1, Relaxed);
+        Ok(Self { mapping, is_shared: true })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -64,6 +74,12 @@ impl StreamMemory {
         let bytes = |pipe: usize| Span::new(at(2 * WORDS_LEN + pipe * capacity), capacity);
         // SAFETY: all four parts are apart, aligned, and in the mapping that the caller keeps.
         [0, 1].map(|pipe| unsafe { Pipe::new(at(pipe * WORDS_LEN), bytes(pipe)) })
+    }
+}
+
+impl Drop for StreamMemory {
+    fn drop(&mut self) {
+        SHARED.fetch_sub(self.is_shared.into(), Relaxed);
     }
 }
 

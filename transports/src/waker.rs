@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
 use std::{fmt, io};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -19,13 +19,17 @@ pub struct Waker(Arc<Shared>);
 
 struct Shared {
     state: AtomicU8,
+    /// Where the worker last waited, and how many threads wait for it on that CPU.
+    cpu: AtomicI32,
+    neighbours: AtomicU32,
     event: Parental<OwnedFd>,
 }
 
 impl Waker {
     pub(crate) fn new() -> io::Result<Self> {
         let event = Parental::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
-        Ok(Self(Arc::new(Shared { state: AtomicU8::new(0), event })))
+        let (state, neighbours) = Default::default();
+        Ok(Self(Arc::new(Shared { state, cpu: AtomicI32::new(-1), neighbours, event })))
     }
 
     /// Ends the worker's current wait, or its next one. What this thread did before the call is
@@ -48,6 +52,18 @@ impl Waker {
         self.0.state.load(Relaxed) & WOKEN != 0
     }
 
+    pub(crate) fn note_cpu(&self) {
+        let cpu = current_cpu();
+        if self.0.cpu.load(Relaxed) != cpu {
+            self.0.cpu.store(cpu, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_neighbours(&self) -> bool {
+        self.0.neighbours.load(Relaxed) > 0
+    }
+
     /// From now on `wake` makes the descriptor readable.
     pub(crate) fn fall_asleep(&self) {
         self.0.state.fetch_or(ASLEEP, AcqRel);
@@ -63,6 +79,30 @@ impl Waker {
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.event.as_fd()
+    }
+}
+
+fn current_cpu() -> i32 {
+    // SAFETY: it takes nothing, and changes nothing.
+    unsafe { libc::sched_getcpu() }
+}
+
+/// A thread that waits for a worker on that worker's own CPU. Each then has to yield as it polls,
+/// or it would keep the other from bringing what it waits for.
+pub struct Neighbour<'a>(&'a Waker);
+
+impl<'a> Neighbour<'a> {
+    pub fn of(waker: &'a Waker) -> Option<Self> {
+        (waker.0.cpu.load(Relaxed) == current_cpu()).then(|| {
+            waker.0.neighbours.fetch_add(1, Relaxed);
+            Self(waker)
+        })
+    }
+}
+
+impl Drop for Neighbour<'_> {
+    fn drop(&mut self) {
+        self.0.0.neighbours.fetch_sub(1, Relaxed);
     }
 }
 

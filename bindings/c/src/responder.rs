@@ -138,7 +138,12 @@ pub unsafe extern "C" fn selvedge_responder_caller(
 ) -> c_int {
     let ask = |scope: &mut Scope| {
         let place = required(caller, "caller")?;
-        Ok(scope.handling()?.0.caller().map(|caller| place.bits = caller.to_bits()).is_some())
+        Ok(scope
+            .handling()?
+            .0
+            .promise_reply()
+            .map(|caller| place.bits = caller.to_bits())
+            .is_some())
     };
     // SAFETY: the header's conventions.
     unsafe { with(responder, ask) }

@@ -11,6 +11,7 @@ use super::peers::PeerState;
 use super::{Protocol, Violation};
 use crate::active::{Excuse, active_status, caller_of};
 use crate::frame::{Header, flag, kind};
+use crate::handle::MessageId;
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::matching::Content;
@@ -145,9 +146,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Err(offer.get_or_init(|| claim))
         };
         let call = frame.has(flag::CALL).then_some(frame.a);
-        let (is_claimed, is_reply_promised) = (Cell::new(false), Cell::new(false));
-        let message =
-            ActiveMessage { peer, id, call, header, payload, is_claimed, is_reply_promised };
+        let (claimed, is_reply_promised) = (Cell::new(MessageId::NONE), Cell::new(false));
+        let message = ActiveMessage { peer, id, call, header, payload, claimed, is_reply_promised };
         let excuse = handle(self, &message);
         if excuse.is_some() || message.call.is_some() || message.payload.is_err() {
             self.conclude(slot, &message, excuse);
@@ -172,10 +172,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     fn conclude(&mut self, slot: u32, message: &ActiveMessage<'_>, excuse: Option<Excuse>) {
         self.peers[slot].counters.unhandled += u64::from(excuse.is_some());
-        if let Err(&offer) = message.payload
-            && (excuse.is_some() || !message.is_claimed.get() || self.peers[slot].closing.declines)
-        {
-            self.unclaim(offer);
+        let (claimed, offer) = (message.claimed.get().some(), message.payload.err());
+        let is_declined =
+            offer.is_some() && (claimed.is_none() || self.peers[slot].closing.declines);
+        let kept = claimed.or(offer.map(|offer| offer.message));
+        if let Some(id) = kept.filter(|_| is_declined || excuse.is_some()) {
+            self.unclaim(Claim { message: id, status: Status::of_peer(message.peer) });
         }
         let excuse = excuse.or((!message.is_reply_promised.get()).then_some(Excuse::Silent));
         if let (Some(caller), Some(excuse)) = (caller_of(message), excuse) {
@@ -185,15 +187,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Sets a message's payload aside for a receive. A short one is copied.
     pub fn claim_payload(&mut self, message: &ActiveMessage<'_>) -> Result<Claim, Error> {
-        if message.is_claimed.replace(true) {
+        if message.claimed.get().some().is_some() {
             let text = "that active message's payload has been received or claimed already";
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        Ok(message.payload.map_or_else(Claim::clone, |bytes| {
+        let claim = message.payload.map_or_else(Claim::clone, |bytes| {
             let status = active_status(message.peer, message.id, bytes.len());
             self.arrivals += 1;
             let kept = self.inbox.add(status, self.arrivals, Content::Returned(bytes.to_vec()));
             Claim { message: self.inbox.id(kept), status }
-        }))
+        });
+        message.claimed.set(claim.message);
+        Ok(claim)
     }
 }

@@ -4,14 +4,22 @@ use std::time::Instant;
 
 use super::ops::Owner;
 use super::{Finished, Protocol, Target};
+use crate::envelope::REPLY_CHANNEL;
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Claim, Envelope, Error, ErrorKind, Peer, Request, Selector, Status, error};
+use crate::{
+    Claim, Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Request, Selector, Status, error,
+};
 
-/// The most sends with no completion that may be unfinished for one peer. Nothing else would stop
-/// a peer that sends to a handler, and never reads its answers, from using up this side's memory.
-const MAX_POSTED: usize = 1 << 18;
+/// The most that one peer's unfinished sends with no completion may weigh. Nothing else would stop a
+/// peer that sends to a handler, and never reads its answers, from using up this side's memory.
+const MAX_POSTED: usize = 256 << 20;
+
+/// A long payload is the program's own buffer, and thousands may rightly wait to be fetched.
+fn weight(len: usize) -> usize {
+    1024 + if len <= MAX_TRY_SEND { len } else { 0 }
+}
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
@@ -50,15 +58,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = self.peers.require(status.peer)?;
         if state.out.posted >= MAX_POSTED {
             let text = format!(
-                "{MAX_POSTED} replies and handlers' sends are queued for {}; it has to make \
+                "256 MiB of replies and handlers' sends are queued for {}; it has to make \
                  progress, and receive what it is sent",
                 state.name
             );
+            if status.channel == REPLY_CHANNEL {
+                // Its call would never end.
+                self.peers[status.peer.slot()].out.is_overrun = true;
+                self.stir(status.peer.slot());
+            }
             return Err(error::about(status.peer, ErrorKind::OutOfMemory, text));
         }
-        self.peers[status.peer.slot()].out.posted += 1;
         let send = self.start_for(Owner::Nobody, 0, memory, status);
         queue(self, send);
+        self.peers[status.peer.slot()].out.posted += weight(self.ops[send].status.len);
         self.watch(self.ops[send].request, deadline);
         let error = self.ops[send].error.clone();
         self.settle_own();
@@ -100,12 +113,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     fn settle_each(&mut self) -> bool {
         while let Some(slot) = self.ops.slots.pop_front(&mut self.ops.done_own) {
-            let (owner, peer) = (self.ops[slot].owner, self.ops[slot].status.peer);
+            let (owner, Status { peer, len, .. }) = (self.ops[slot].owner, self.ops[slot].status);
             let finished = self.ops.release(slot);
             if owner == Owner::Call {
                 self.on_call_part(finished);
             } else if let Some(state) = self.peers.get_mut(peer) {
-                state.out.posted -= 1;
+                state.out.posted -= weight(len);
             }
         }
         true

@@ -104,8 +104,10 @@ pub(super) struct Outbound {
     pub batched: List,
     pub offered: List,
     pub offered_count: usize,
-    /// Unfinished sends that have no completion.
+    /// The weight of the unfinished sends that have no completion.
     pub posted: usize,
+    /// A reply was refused for that weight.
+    pub is_overrun: bool,
     pub flushes: List,
     /// How many of our messages the peer says that it has.
     pub acknowledged: u64,

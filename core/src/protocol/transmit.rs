@@ -81,6 +81,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Everything that a peer needs besides the reading of its frames.
     #[inline(never)]
     pub(super) fn work(&mut self, slot: u32) -> bool {
+        if std::mem::take(&mut self.peers[slot].out.is_overrun)
+            && self.peers[slot].phase == Phase::Open
+        {
+            return self.expel(slot, "it makes calls and reads no replies");
+        }
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);

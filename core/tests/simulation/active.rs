@@ -106,13 +106,15 @@ impl Above<SimLink, Vec<u8>> for Handlers<'_> {
                 self.chores.push(Chore::Receive(id, protocol.claim_payload(message).unwrap()));
             }
         }
-        let mut answer = || reply(protocol, message.caller().unwrap(), reply_to(id, record));
+        let mut answer = || reply(protocol, message.promise_reply().unwrap(), reply_to(id, record));
         match record.replying.map(|(replying, _)| replying) {
-            None => assert_eq!(message.caller(), None),
+            None => assert_eq!(message.promise_reply(), None),
             Some(Replying::Never) => {}
             Some(Replying::AtOnce) => answer(),
             Some(Replying::Twice) => (0..2).for_each(|_| answer()),
-            Some(Replying::Later) => self.chores.push(Chore::Reply(id, message.caller().unwrap())),
+            Some(Replying::Later) => {
+                self.chores.push(Chore::Reply(id, message.promise_reply().unwrap()))
+            }
         }
         // Last, since what was sent meanwhile must not have disturbed the bytes.
         assert_eq!((record.to, self.peers[record.from]), (self.at, message.peer()));

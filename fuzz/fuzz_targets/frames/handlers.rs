@@ -40,7 +40,7 @@ impl Above<ScriptedLink, Capped> for Handlers {
             self.claims.extend(protocol.claim_payload(message));
         }
         let answer = || Capped(vec![0; if does(2) { 20_000 } else { 8 }]);
-        if let Some(caller) = does(3).then(|| message.caller()).flatten() {
+        if let Some(caller) = does(3).then(|| message.promise_reply()).flatten() {
             _ = protocol.post_reply(caller, answer());
         }
         if does(4) {

@@ -6,7 +6,8 @@ pub fn requests_and_replies_of_any_length_cross(link: Link) {
     let mut p = link.pair();
     let (tell, requests) = mpsc::channel();
     p.b.set_handler(1, move |responder, message| {
-        let (caller, len, then) = (message.caller().unwrap(), number(message), report(&tell));
+        let (caller, len, then) =
+            (message.promise_reply().unwrap(), number(message), report(&tell));
         responder.receive_vec(message, move |responder, done| {
             then(responder, done);
             responder.reply(caller, pattern(2, len as usize)).unwrap();
@@ -28,7 +29,7 @@ pub fn requests_and_replies_of_any_length_cross(link: Link) {
 
 pub fn only_a_call_has_a_caller(link: Link) {
     let mut p = link.pair();
-    let callers = handle(&mut p.b, 1, |_, message| message.caller());
+    let callers = handle(&mut p.b, 1, |_, message| message.promise_reply());
     BOTH.into_iter().for_each(|len| _ = p.a.raise(1, vec![0; len]));
     p.a.ask(1, Vec::new());
     assert_eq!([(); 3].map(|()| p.next(&callers).is_some()), [false, false, true]);
@@ -83,7 +84,7 @@ pub fn replies_go_to_the_peer_that_called(link: Link) {
 pub fn a_reply_may_come_before_its_long_request_is_taken(link: Link) {
     let mut p = link.pair();
     let claims = handle(&mut p.b, 1, |responder, message| {
-        responder.reply(message.caller().unwrap(), pattern(2, SHORT)).unwrap();
+        responder.reply(message.promise_reply().unwrap(), pattern(2, SHORT)).unwrap();
         responder.claim(message).unwrap()
     });
     let call = p.a.ask(1, pattern(1, LONG));
@@ -97,7 +98,7 @@ pub fn a_reply_may_come_before_its_long_request_is_taken(link: Link) {
 pub fn a_reply_counts_though_its_long_request_was_not_taken(link: Link) {
     let mut p = link.pair();
     p.b.set_handler(1, |responder, message| {
-        responder.reply(message.caller().unwrap(), pattern(2, SHORT)).unwrap();
+        responder.reply(message.promise_reply().unwrap(), pattern(2, SHORT)).unwrap();
     });
     let call = p.a.ask(1, pattern(1, LONG));
     check(p.on_a(call), 2, SHORT);

@@ -52,13 +52,13 @@ fn claim_all(worker: &mut Worker, id: u16) -> Receiver<Claim> {
 
 /// Sets a handler that promises a reply to every call, and takes no payload.
 fn defer(worker: &mut Worker, id: u16) -> Receiver<Caller> {
-    handle(worker, id, |_, message| message.caller().unwrap())
+    handle(worker, id, |_, message| message.promise_reply().unwrap())
 }
 
 /// Sets a handler that replies to every call with its payload.
 fn echo(worker: &mut Worker, id: u16) {
     worker.set_handler(id, |responder, message| {
-        let caller = message.caller().unwrap();
+        let caller = message.promise_reply().unwrap();
         responder.receive_vec(message, move |responder, done| {
             if done.result.is_ok() {
                 responder.reply(caller, done.buffer).unwrap();

@@ -8,7 +8,7 @@ pub fn a_call_is_declined_whatever_keeps_its_handler_from_replying(link: Link) {
     p.b.set_handler(1, |_, _| {});
     p.b.set_handler(2, |responder, message| responder.receive_vec(message, |_, _| {}));
     p.b.set_handler(3, |_, _| panic!("this handler panics on purpose"));
-    p.b.set_handler(4, |_, message| panic!("this one too, owing {:?}", message.caller()));
+    p.b.set_handler(4, |_, message| panic!("this one too, owing {:?}", message.promise_reply()));
     for id in 1..=5 {
         for len in BOTH {
             println!("handler {id}, {len} bytes");
@@ -24,7 +24,7 @@ pub fn a_call_is_declined_whatever_keeps_its_handler_from_replying(link: Link) {
 pub fn a_call_whose_continuation_panics_is_declined(link: Link) {
     let mut p = link.pair();
     p.b.set_handler(1, |responder, message| {
-        let caller = message.caller();
+        let caller = message.promise_reply();
         responder.receive_vec(message, move |_, _| panic!("on purpose, owing {caller:?}"));
     });
     for len in BOTH {
@@ -77,7 +77,7 @@ pub fn a_call_ends_at_its_deadline_and_not_before(link: Link) {
 pub fn a_call_cancelled_at_any_stage_ends_with_its_reply_or_its_payload(link: Link) {
     let mut p = link.pair();
     p.b.set_handler(1, |responder, message| {
-        let (caller, len) = (message.caller().unwrap(), number(message) as usize);
+        let (caller, len) = (message.promise_reply().unwrap(), number(message) as usize);
         responder.receive_vec(message, move |responder, _| {
             responder.reply(caller, pattern(2, len)).unwrap();
         });
@@ -103,7 +103,7 @@ pub fn a_call_cancelled_at_any_stage_ends_with_its_reply_or_its_payload(link: Li
 pub fn second_replies_are_discarded_and_use_nothing_up(link: Link) {
     let mut p = link.pair_with(&[("memory_budget", "0")]);
     p.b.set_handler(1, |responder, message| {
-        let (caller, len) = (message.caller().unwrap(), number(message) as usize);
+        let (caller, len) = (message.promise_reply().unwrap(), number(message) as usize);
         responder.reply(caller, pattern(1, len)).unwrap();
         for len in [4000, 200_000] {
             // Whether the replier notices is not promised.

@@ -106,7 +106,7 @@ pub fn streams_and_calls_that_were_quiet_for_long_still_work(link: Link) {
     let (a, b) = p.stream();
     let queued = p.fill(&b, 2 * RING);
     let (tell, callers) = std::sync::mpsc::channel();
-    p.b.set_handler(1, move |_, message| _ = tell.send(message.caller()));
+    p.b.set_handler(1, move |_, message| _ = tell.send(message.promise_reply()));
     let call = p.a.worker.call(Active::new(p.a.other, 1), Vec::new(), 0);
     p.stay_quiet();
     let write = |_: &mut End| assert_eq!(write_some(&a, b"x"), 1);

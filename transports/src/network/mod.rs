@@ -123,6 +123,17 @@ impl<M: Memory> Network<M> {
         self.connector.verbs.has_software_adapter
     }
 
+    /// Lets a thread that is about to wait for this worker see whether they share a CPU.
+    pub fn note_cpu(&self) {
+        self.waker.note_cpu();
+    }
+
+    /// Whether such a thread waits now.
+    #[inline]
+    pub fn has_neighbours(&self) -> bool {
+        self.waker.has_neighbours()
+    }
+
     pub fn waker(&self) -> &Waker {
         &self.waker
     }

@@ -53,11 +53,16 @@ impl Server {
         }
         let key = message.header().to_vec();
         if let Some(value) = message.payload() {
-            return self.store(responder, message.caller(), key, Bytes::copy_from_slice(value));
+            return self.store(
+                responder,
+                message.promise_reply(),
+                key,
+                Bytes::copy_from_slice(value),
+            );
         }
         // A long value is still with its sender, and goes straight to where it will be kept.
         let Ok(room) = self.context.allocate(message.len()) else { return };
-        let (server, caller) = (self.clone(), message.caller());
+        let (server, caller) = (self.clone(), message.promise_reply());
         responder.receive(message, room, move |responder, done| match done.result {
             Ok(_) => server.store(responder, caller, key, done.buffer.into_bytes()),
             Err(error) => eprintln!("server: a value did not arrive: {error}"),
@@ -70,12 +75,12 @@ impl Server {
     }
 
     fn get(&self, responder: &mut Responder, message: &ActiveMessage) {
-        answer(responder, message.caller(), self.value(message.header()));
+        answer(responder, message.promise_reply(), self.value(message.header()));
     }
 
     /// A handler must not wait, so it leaves the reply to a task.
     fn wait(&self, _: &mut Responder, message: &ActiveMessage) {
-        let Some(caller) = message.caller() else { return };
+        let Some(caller) = message.promise_reply() else { return };
         let (server, key) = (self.clone(), message.header().to_vec());
         tokio::spawn(async move {
             let mut changes = server.values.subscribe();

@@ -109,7 +109,8 @@ fn stream_reads_and_writes_dropped_in_select_lose_and_reorder_nothing() {
 fn the_late_reply_to_a_call_that_timeout_dropped_reaches_no_other_call() {
     with_pairs_on_tokio(async |Pair { client, server, to_server }| {
         let (hold, mut held) = mpsc::unbounded_channel();
-        let set = server.set_handler(1, move |_, message| _ = hold.send(message.caller().unwrap()));
+        let set = server
+            .set_handler(1, move |_, message| _ = hold.send(message.promise_reply().unwrap()));
         set.await.unwrap();
         let call = || client.call(Active::new(to_server, 1), Vec::new());
         for index in [0, 1, 7, 8] {
@@ -132,7 +133,7 @@ fn calls_dropped_at_any_stage_free_their_payloads_and_replies() {
     with_pairs_on_tokio(async |Pair { client, server, to_server }| {
         let reply = answer.clone();
         let set = server.set_handler(1, move |responder, message| {
-            let (caller, reply) = (message.caller().unwrap(), reply.clone());
+            let (caller, reply) = (message.promise_reply().unwrap(), reply.clone());
             responder.receive_vec(message, move |responder, done| {
                 if done.result.is_ok() {
                     responder.reply(caller, reply).unwrap();
