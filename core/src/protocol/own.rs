@@ -4,15 +4,23 @@ use std::time::Instant;
 
 use super::ops::Owner;
 use super::{Finished, Protocol, Target};
+use crate::envelope::REPLY_CHANNEL;
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Claim, Envelope, Error, ErrorKind, Peer, Request, Selector, Status, Tally, error};
+use crate::{
+    Claim, Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Request, Selector, Status, Tally, error,
+};
 
-/// The most sends with no completion that may be unfinished for one peer. Nothing else would stop
-/// a peer that sends to a handler, and never reads its answers, from using up this side's memory.
-const MAX_POSTED: usize = 1 << 18;
+/// The most that one peer's unfinished sends with no completion may weigh. Nothing else would stop a
+/// peer that sends to a handler, and never reads its answers, from using up this side's memory.
+const MAX_POSTED: usize = 256 << 20;
+
+/// A long payload is the program's own buffer, and thousands may rightly wait to be fetched.
+fn weight(len: usize) -> usize {
+    1024 + if len <= MAX_TRY_SEND { len } else { 0 }
+}
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
@@ -65,15 +73,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = self.peers.require(status.peer)?;
         if state.out.posted >= MAX_POSTED {
             let text = format!(
-                "{MAX_POSTED} replies and handlers' sends are queued for {}; it has to make \
+                "256 MiB of replies and handlers' sends are queued for {}; it has to make \
                  progress, and receive what it is sent",
                 state.name
             );
+            if status.channel == REPLY_CHANNEL {
+                // Its call would never end.
+                self.peers[status.peer.slot()].out.is_overrun = true;
+                self.stir(status.peer.slot());
+            }
             return Err(error::about(status.peer, ErrorKind::OutOfMemory, text));
         }
-        self.peers[status.peer.slot()].out.posted += 1;
         let send = self.start_for(Owner::Nobody, 0, memory, status);
         queue(self, send);
+        self.peers[status.peer.slot()].out.posted += weight(self.ops[send].span.len());
         self.watch(self.ops[send].request, deadline);
         let error = self.ops[send].error.clone();
         self.settle_own();
@@ -115,7 +128,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     fn settle_each(&mut self) -> bool {
         while let Some(slot) = self.ops.slots.pop_front(&mut self.ops.done_own) {
-            let (owner, peer) = (self.ops[slot].owner, self.ops[slot].status.peer);
+            let op = &self.ops[slot];
+            let (owner, peer, len) = (op.owner, op.status.peer, op.span.len());
             let finished = self.ops.release(slot);
             match owner {
                 Owner::Call => self.on_call_part(finished),
@@ -126,7 +140,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 Owner::Detach => {
                     self.tell(peer, Header::new(kind::DETACHED, finished.token, 0), None)
                 }
-                _ => self.peers.get_mut(peer).into_iter().for_each(|state| state.out.posted -= 1),
+                _ => self
+                    .peers
+                    .get_mut(peer)
+                    .into_iter()
+                    .for_each(|state| state.out.posted -= weight(len)),
             }
         }
         true
