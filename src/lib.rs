@@ -61,6 +61,7 @@ mod room;
 mod settings;
 mod shared_buffer;
 mod stream;
+mod team;
 mod worker;
 
 pub use active::{Payload, Responder};
@@ -83,6 +84,7 @@ pub use selvedge_transports::{
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;
 pub use stream::{Listener, NewStream, Stream};
+pub use team::{Number, Reduction, Scalar, Symmetric, Team};
 pub use worker::Worker;
 
 #[cfg(feature = "simulation")]

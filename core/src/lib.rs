@@ -35,5 +35,6 @@ pub use error::{Error, ErrorKind, Outcome};
 pub use handle::{Claim, Peer, Request, slot_of};
 pub use protocol::{
     Above, Counters, Event, Extent, Finished, MAX_EVENTS, Mapped, Parting, Protocol, Target,
-    Violation, status_of, words,
+    Violation, words,
 };
+pub use protocol::{NOBODY, partly_done, status_of};

@@ -9,12 +9,14 @@ use super::Protocol;
 use crate::active::Handlers;
 use crate::region::Hosting;
 use crate::stream::Streams;
+use crate::team::Teams;
 use crate::{ActiveMessage, Buffer, Peer};
 
 pub(crate) struct Guests {
     pub handlers: Handlers,
     pub hosting: Hosting,
     pub streams: Streams,
+    pub teams: Teams,
 }
 
 impl Guests {
@@ -24,6 +26,7 @@ impl Guests {
         let worked = protocol.serve_raised(just_one, self)
             | self.handlers.run_sequels(protocol)
             | protocol.settle_own()
+            | self.teams.serve(protocol)
             | self.end_cancelled(protocol)
             | protocol.check_tallies()
             | (protocol.has_parting() && self.see_off(protocol))
@@ -50,7 +53,8 @@ impl Guests {
     #[inline(always)]
     pub(super) fn end_cancelled(&mut self, protocol: &mut Protocol) -> bool {
         let mut any = false;
-        while let Some((_request, _kind)) = protocol.next_cancelled() {
+        while let Some((request, kind)) = protocol.next_cancelled() {
+            self.teams.cancel(protocol, request, kind);
             any = true;
         }
         any

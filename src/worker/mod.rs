@@ -2,6 +2,7 @@
 
 mod active;
 mod blocking;
+mod collectives;
 mod guests;
 mod messages;
 mod one_sided;
@@ -91,7 +92,12 @@ impl Worker {
         let hosting = Hosting::new(regions, network.waker().clone());
         Ok(Self {
             network: ManuallyDrop::new(network),
-            guests: Guests { handlers: Default::default(), hosting, streams },
+            guests: Guests {
+                handlers: Default::default(),
+                hosting,
+                streams,
+                teams: Default::default(),
+            },
             spin: Spin::new(tuning.spin),
             woken: false,
             linger: tuning.linger,
@@ -166,6 +172,8 @@ impl Worker {
         self.guests.handlers.close();
         self.guests.streams.unbind_all();
         self.network.protocol.cancel_receives();
+        // Teams have to say that they are broken before the links close.
+        self.guests.end_cancelled(&mut self.network.protocol);
         let linger = std::mem::take(&mut self.linger);
         let give_up = Instant::now() + linger;
         // A peer that has its end of a link already would take silence for a failure.

@@ -7,7 +7,7 @@ use std::{fmt, str};
 use data_encoding::BASE32_NOPAD;
 use selvedge_core::{Error, ErrorKind, error};
 
-use crate::identity::WorkerId;
+use crate::identity::{Key, WorkerId};
 
 const VERSION: u8 = 1;
 const PREFIX: &str = "selvedge:";
@@ -114,6 +114,27 @@ impl Address {
             ips,
         })
     }
+}
+
+/// The same for all workers under one kernel and in one network namespace, if that is known.
+pub fn host_of(address: &Address) -> Option<u64> {
+    Some(u64::from_le_bytes(address.network)).filter(|&host| host != 0)
+}
+
+/// What makes two addresses equal. It is as secret as they are, and costs no cryptography.
+#[inline]
+pub fn identity_of(address: &Address) -> (u128, u32) {
+    (u128::from_le_bytes(address.secret), address.worker)
+}
+
+/// A key that only those who have all these addresses can know. Their order counts.
+pub fn key_of<'a>(addresses: impl Iterator<Item = &'a Address>) -> Key {
+    let mut bytes = Vec::new();
+    for (secret, worker) in addresses.map(identity_of) {
+        bytes.extend(secret.to_le_bytes());
+        bytes.extend(worker.to_le_bytes());
+    }
+    Key::new(&Key::new(&bytes).sign(&[b"selvedge workers"]))
 }
 
 fn invalid(why: &str) -> Error {

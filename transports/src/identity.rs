@@ -32,7 +32,7 @@ impl Key {
         self.mac(parts).verify_slice(proof).is_ok()
     }
 
-    fn derive<const N: usize>(&self, parts: &[&[u8]]) -> [u8; N] {
+    pub fn derive<const N: usize>(&self, parts: &[&[u8]]) -> [u8; N] {
         let digest = self.sign(parts);
         std::array::from_fn(|i| digest[i])
     }

@@ -24,7 +24,7 @@ mod tcp;
 mod verbs;
 mod waker;
 
-pub use address::Address;
+pub use address::{Address, host_of, identity_of, key_of};
 pub use any_link::AnyLink;
 pub use config::{Config, VerbsConfig};
 pub use host::{Host, random_key};

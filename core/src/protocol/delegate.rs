@@ -4,10 +4,19 @@ use super::ops::{Owner, Stage};
 use super::{Finished, Protocol, Target};
 use crate::envelope::TEAM_CHANNEL;
 use crate::handle::MessageId;
-use crate::link::Link;
+use crate::link::{Link, Put};
 use crate::list::Chained;
+use crate::matching::Pattern;
 use crate::memory::Memory;
-use crate::{Error, ErrorKind, Peer, Request, Status};
+use crate::{Error, ErrorKind, Outcome, Peer, Request, Status};
+
+/// Names no peer. As a receive's source it stands for any.
+pub const NOBODY: Peer = Peer::NONE;
+
+/// The same error, for an operation that may have had some effect.
+pub fn partly_done(error: &Error) -> Error {
+    error.with_outcome(Outcome::Unknown)
+}
 
 /// The status of an operation that is about no one message.
 pub fn status_of(peer: Peer, len: usize) -> Status {
@@ -40,7 +49,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// Puts a short message on its link if it can go now.
+    /// Sends a short message if it can go now. It waits in no batch.
     #[inline]
     pub fn put_for_team_now(
         &mut self,
@@ -49,7 +58,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         immediate: Option<u64>,
         bytes: &[u8],
     ) -> bool {
-        self.put_on_own_channel(&team_status(peer, tag, immediate, bytes.len()), bytes)
+        let status = team_status(peer, tag, immediate, bytes.len());
+        let state = self.peers.get_mut(peer).filter(|state| state.clear && !state.held);
+        let state = state.filter(|state| bytes.len() <= state.limits.eager_max);
+        state.is_some_and(|state| state.put_eager(&status, bytes, false) != Put::Full)
     }
 
     pub fn send_for_team(
@@ -79,6 +91,24 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.ops[receive].allocates = allocates;
         self.match_or_post(receive, peer, tag, ignore, TEAM_CHANNEL.into(), MessageId::NONE);
         self.ops[receive].request
+    }
+
+    /// The oldest such message that no receive has taken, from any peer.
+    pub fn probe_for_team(&mut self, tag: u64, ignore: u64) -> Option<Status> {
+        let pattern = Pattern { source: Peer::NONE, tag, ignore, channel: TEAM_CHANNEL.into() };
+        self.inbox.find(&pattern).map(|slot| self.inbox[slot].status)
+    }
+
+    /// Receives all such messages into no room.
+    pub fn discard_for_team(&mut self, tag: u64, ignore: u64, token: u64) {
+        while self.probe_for_team(tag, ignore).is_some() {
+            self.receive_for_team(Peer::NONE, tag, ignore, Target::Buffer(M::default()), token);
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_ended_for_team(&self) -> bool {
+        !self.ops.done_for_team.is_empty()
     }
 
     #[inline(always)]

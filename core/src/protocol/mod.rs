@@ -32,7 +32,7 @@ use batch::Batch;
 use call::Call;
 pub use carry::Parting;
 use deadlines::Deadlines;
-pub use delegate::status_of;
+pub use delegate::{NOBODY, partly_done, status_of};
 pub use dispatch::words;
 use express::Express;
 pub use finished::Finished;

@@ -1,0 +1,250 @@
+//! The steps that move a long payload, once the ranks have met.
+//!
+//! A plan comes in batches, so that it stays short. Between two waits it has at most one message
+//! for each rank: were there two, a receive whose message is withdrawn would take the second.
+
+use std::ops::Range;
+
+use super::Kind;
+use super::layout::{Group, Layout, powers};
+
+/// A reduction works on this much at a time, which bounds the scratch space.
+const REDUCED_AT_ONCE: usize = 1 << 20;
+/// A broadcast passes on one piece of this length while it receives the next.
+const RELAYED_AT_ONCE: usize = 256 << 10;
+/// The most ranks that an all-to-all sends to at once, and receives from.
+const WINDOW: usize = 16;
+
+#[derive(Clone)]
+pub(super) enum Piece {
+    Data(Range<usize>),
+    /// Of an all-to-all's input.
+    Source(Range<usize>),
+    Scratch(usize),
+    /// The blocks of the ranks at these places in the order by host.
+    Blocks(Range<usize>),
+}
+
+#[derive(Clone)]
+pub(super) enum Step {
+    Send(u32, Piece),
+    Receive(u32, Piece),
+    /// For all that has been started.
+    Wait,
+    /// Waits too, and then reduces the scratch space into these bytes.
+    Combine(Range<usize>),
+}
+
+pub(super) struct Plan<'a> {
+    pub layout: &'a Layout,
+    pub kind: Kind,
+    pub len: usize,
+    pub steps: &'a mut Vec<Step>,
+}
+
+impl Plan<'_> {
+    /// Every rank that the plan sends to or receives from. Some may come twice.
+    pub fn partners(layout: &Layout, kind: Kind, len: usize, mut each: impl FnMut(u32)) {
+        let mut plan = Plan { layout, kind, len, steps: &mut Vec::new() };
+        // The others repeat their first batch's pattern.
+        let batches = if kind == Kind::AllToAll { usize::MAX } else { 1 };
+        for batch in 0..batches {
+            if !plan.write(batch) {
+                break;
+            }
+            for step in plan.steps.iter() {
+                if let Step::Send(rank, _) | Step::Receive(rank, _) = step {
+                    each(*rank);
+                }
+            }
+        }
+    }
+
+    /// Replaces the steps with those of a batch. False if it is past the last.
+    pub fn write(&mut self, batch: usize) -> bool {
+        self.steps.clear();
+        match self.kind {
+            Kind::Broadcast { root } => self.broadcast(root, batch),
+            Kind::AllGather => self.all_gather(batch),
+            Kind::AllToAll => self.all_to_all(batch),
+            Kind::AllReduce(_, scalar) => self.all_reduce(scalar.size(), batch),
+            Kind::Barrier | Kind::Allocate { .. } => {}
+        }
+        !self.steps.is_empty()
+    }
+
+    fn segment(&self, most: usize, batch: usize) -> Option<Range<usize>> {
+        Some(batch * most..self.len.min((batch + 1) * most)).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The root stands in for its host's leader.
+    fn broadcast(&mut self, root: usize, batch: usize) {
+        let layout = self.layout;
+        let (home, host) = (layout.host_of(root), layout.host_of(layout.rank()));
+        let seat_on = |host| if host == home { layout.seat_of(root) } else { 0 };
+        let rank = |host| layout.ranks_on(host)[seat_on(host)];
+        let (mut parent, near) = relatives(&layout.neighbours(), seat_on(host));
+        let mut far = [None; 2];
+        if parent.is_none() {
+            (parent, far) = relatives(&Group { len: layout.host_count(), me: host, rank }, home);
+        }
+        self.relay(parent, far.into_iter().chain(near).flatten(), batch);
+    }
+
+    fn relay(&mut self, parent: Option<u32>, children: impl Iterator<Item = u32>, batch: usize) {
+        let Some(piece) = self.segment(RELAYED_AT_ONCE, batch).map(Piece::Data) else { return };
+        self.steps.extend(parent.map(|parent| Step::Receive(parent, piece.clone())));
+        self.steps.push(Step::Wait);
+        self.steps.extend(children.map(|child| Step::Send(child, piece.clone())));
+    }
+
+    fn all_gather(&mut self, batch: usize) {
+        let (layout, host) = (self.layout, self.layout.neighbours());
+        if layout.host_count() == 1 {
+            if batch == 0 {
+                self.share_blocks(&host, |seats| seats);
+            }
+            return;
+        }
+        if batch == 0 {
+            self.gather_blocks(&host, layout.places(0..layout.host_of(layout.rank())).end);
+            if let Some(leaders) = layout.leaders() {
+                self.share_blocks(&leaders, |hosts| layout.places(hosts));
+            }
+        }
+        let (parent, children) = relatives(&host, 0);
+        self.relay(parent, children.into_iter().flatten(), batch);
+    }
+
+    /// Up a binomial tree, to the member whose block is at place `first`.
+    fn gather_blocks(&mut self, group: &Group<impl Fn(usize) -> u32>, first: usize) {
+        for bit in powers(2, group.len) {
+            let blocks =
+                |from: usize| Piece::Blocks(first + from..first + group.len.min(from + bit));
+            if group.me & bit != 0 {
+                let send = Step::Send(group.at(group.me - bit), blocks(group.me));
+                self.steps.extend([Step::Wait, send]);
+                break;
+            } else if group.me + bit < group.len {
+                self.steps.push(Step::Receive(group.at(group.me + bit), blocks(group.me + bit)));
+            }
+        }
+        self.steps.push(Step::Wait);
+    }
+
+    /// Bruck's algorithm: what each has doubles in every round, and no block comes twice.
+    fn share_blocks(
+        &mut self,
+        group: &Group<impl Fn(usize) -> u32>,
+        places: impl Fn(Range<usize>) -> Range<usize>,
+    ) {
+        let Group { len, me, .. } = *group;
+        for have in powers(2, len) {
+            let blocks = |from: usize| Piece::Blocks(places(from..from + have.min(len - have)));
+            let (ahead, behind) = ((me + have) % len, (me + len - have) % len);
+            self.steps.extend([
+                Step::Receive(group.at(ahead), blocks(ahead)),
+                Step::Send(group.at(behind), blocks(me)),
+                Step::Wait,
+            ]);
+        }
+    }
+
+    fn all_to_all(&mut self, batch: usize) {
+        let (size, me) = (self.layout.size(), self.layout.rank());
+        let block = |rank: usize| rank * (self.len / size)..(rank + 1) * (self.len / size);
+        for distance in (1 + batch * WINDOW..size).take(WINDOW) {
+            let (to, from) = ((me + distance) % size, (me + size - distance) % size);
+            self.steps.push(Step::Receive(from as u32, Piece::Data(block(from))));
+            self.steps.push(Step::Send(to as u32, Piece::Source(block(to))));
+        }
+        self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));
+    }
+
+    fn all_reduce(&mut self, width: usize, batch: usize) {
+        let Some(bytes) = self.segment(REDUCED_AT_ONCE, batch) else { return };
+        let (layout, host) = (self.layout, self.layout.neighbours());
+        if layout.host_count() == 1 {
+            return self.reduce(&host, bytes, width, Wanted::ByAll);
+        }
+        self.reduce(&host, bytes.clone(), width, Wanted::ByFirst);
+        if let Some(leaders) = layout.leaders() {
+            self.reduce(&leaders, bytes.clone(), width, Wanted::ByAll);
+        }
+        let (parent, children) = relatives(&host, 0);
+        let piece = Piece::Data(bytes);
+        self.steps.extend(parent.map(|parent| Step::Receive(parent, piece.clone())));
+        self.steps.push(Step::Wait);
+        self.steps.extend(children.iter().flatten().map(|&child| Step::Send(child, piece.clone())));
+        self.steps.push(Step::Wait);
+    }
+
+    fn reduce(
+        &mut self,
+        group: &Group<impl Fn(usize) -> u32>,
+        bytes: Range<usize>,
+        width: usize,
+        wanted: Wanted,
+    ) {
+        let (companion, whole) = (group.companion(), Piece::Data(bytes.clone()));
+        let served = companion.filter(|_| wanted == Wanted::ByAll);
+        if group.me >= group.core() {
+            self.steps.extend(companion.map(|rank| Step::Send(rank, whole.clone())));
+            self.steps.push(Step::Wait);
+            self.steps.extend(served.map(|rank| Step::Receive(rank, whole)));
+        } else {
+            if let Some(rank) = companion {
+                let receive = Step::Receive(rank, Piece::Scratch(bytes.len()));
+                self.steps.extend([receive, Step::Combine(bytes.clone())]);
+            }
+            self.halve(group, 1, bytes, width, wanted);
+            self.steps.extend(served.map(|rank| Step::Send(rank, whole)));
+        }
+        self.steps.push(Step::Wait);
+    }
+
+    /// Rabenseifner's algorithm: partners each reduce half, and later trade the results.
+    fn halve(
+        &mut self,
+        group: &Group<impl Fn(usize) -> u32>,
+        bit: usize,
+        bytes: Range<usize>,
+        width: usize,
+        wanted: Wanted,
+    ) {
+        if bit == group.core() {
+            return;
+        }
+        let middle = bytes.start + bytes.len() / width / 2 * width;
+        let (low, high) = (bytes.start..middle, middle..bytes.end);
+        let (partner, is_low) = (group.at(group.me ^ bit), group.me & bit == 0);
+        let (mine, theirs) = if is_low { (low, high) } else { (high, low) };
+        self.steps.extend([
+            Step::Receive(partner, Piece::Scratch(mine.len())),
+            Step::Send(partner, Piece::Data(theirs.clone())),
+            Step::Combine(mine.clone()),
+        ]);
+        self.halve(group, 2 * bit, mine.clone(), width, wanted);
+        if wanted == Wanted::ByAll || group.me < bit {
+            self.steps.push(Step::Receive(partner, Piece::Data(theirs)));
+        }
+        if wanted == Wanted::ByAll || group.me ^ bit < bit {
+            self.steps.push(Step::Send(partner, Piece::Data(mine)));
+        }
+        self.steps.push(Step::Wait);
+    }
+}
+
+/// Which members of a group need the result of its reduction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    ByAll,
+    ByFirst,
+}
+
+/// This rank's parent and children in a binary tree whose root is the member at `root`.
+fn relatives(group: &Group<impl Fn(usize) -> u32>, root: usize) -> (Option<u32>, [Option<u32>; 2]) {
+    let node = (group.me + group.len - root) % group.len;
+    let rank = |node: usize| (node < group.len).then(|| group.at((node + root) % group.len));
+    (node.checked_sub(1).and_then(|node| rank(node / 2)), [2 * node + 1, 2 * node + 2].map(rank))
+}

@@ -1,0 +1,105 @@
+//! Makes the moves of a meeting, which compare the ranks' calls and carry a short payload.
+
+use selvedge_core::memory::{Span, copy};
+
+use super::{Run, Stage};
+use crate::Buffer;
+use crate::team::Kind;
+use crate::team::fault::{Fault, IS_FAULT};
+use crate::team::meeting::Move;
+use crate::worker::Protocol;
+
+#[derive(Default)]
+pub(super) struct Minutes {
+    /// The signature that all who have been heard of share, or else a fault.
+    verdict: u64,
+    /// The length of the payload that rides along.
+    len: usize,
+    /// It is a broadcast, and has not come yet.
+    is_missing: bool,
+    /// The last move's message: its verdict, and the length of what is in the scratch space.
+    pub heard: Option<(u64, usize)>,
+}
+
+impl Run {
+    #[inline]
+    pub(super) fn open_meeting(&mut self, protocol: &mut Protocol) {
+        let (call, layout) = (&self.calls[0], &self.members.layout);
+        let (verdict, rank) = (call.signature(layout.rank()), layout.rank());
+        let len = if call.has_plan() || verdict & IS_FAULT != 0 { 0 } else { call.data.len() };
+        let is_missing = matches!(call.kind, Kind::Broadcast { root } if root != rank);
+        if call.kind == Kind::AllGather {
+            // With zeros for the others' blocks, a short one is a bitwise or.
+            let block = len / layout.size();
+            for gap in [
+                call.data.part(0, rank * block),
+                call.data.part((rank + 1) * block, len - (rank + 1) * block),
+            ] {
+                // SAFETY: the data is writable, and no transfer is under way.
+                unsafe { gap.as_ptr().write_bytes(0, gap.len()) };
+            }
+        }
+        self.meeting = Minutes { verdict, len, is_missing, heard: None };
+        (self.stage, self.next) = (Stage::Meeting, 0);
+        self.attend(protocol);
+    }
+
+    /// No transfer is under way.
+    #[inline]
+    pub(super) fn attend(&mut self, protocol: &mut Protocol) {
+        if let Some((verdict, len)) = self.meeting.heard.take() {
+            self.merge(verdict, len);
+        }
+        while let Some(&(what, partner)) = self.moves.get(self.next) {
+            self.next += 1;
+            let Minutes { verdict, len, is_missing, .. } = self.meeting;
+            if what != Move::Take {
+                let bytes = if is_missing { Span::EMPTY } else { self.calls[0].data.part(0, len) };
+                // SAFETY: the call owns the bytes, and changes them only between transfers.
+                unsafe { self.send(protocol, partner, Some(verdict), bytes) };
+            }
+            if what != Move::Give {
+                // SAFETY: the scratch space is left alone until the receive has ended.
+                let room = unsafe { Buffer::borrowed(self.scratch(len)) };
+                return self.receive(protocol, partner, room);
+            }
+        }
+        if self.transfers.is_empty() {
+            self.close_meeting(protocol);
+        }
+    }
+
+    #[inline]
+    fn merge(&mut self, verdict: u64, len: usize) {
+        let (minutes, call) = (&mut self.meeting, &mut self.calls[0]);
+        let (what, partner) = self.moves[self.next - 1];
+        let is_broadcast = matches!(call.kind, Kind::Broadcast { .. });
+        if (verdict | minutes.verdict) & IS_FAULT != 0 {
+            minutes.verdict = minutes.verdict.max(verdict);
+        } else if verdict != minutes.verdict || !(len == minutes.len || is_broadcast && len == 0) {
+            minutes.verdict = Fault::mismatch(self.members.layout.rank(), partner.rank as usize).0;
+        } else if len == 0 || is_broadcast && !minutes.is_missing {
+        } else if is_broadcast || what == Move::Ask {
+            minutes.is_missing = false;
+            // SAFETY: both hold `len` bytes, no transfer is under way, and this is no root.
+            unsafe { copy(self.scratch.as_ptr(), call.data.as_ptr(), len) };
+        } else {
+            // SAFETY: no transfer is under way, and it is no broadcast.
+            unsafe { call.combine(0..len, &self.scratch) };
+        }
+    }
+
+    #[inline]
+    fn close_meeting(&mut self, protocol: &mut Protocol) {
+        let (call, verdict) = (&mut self.calls[0], self.meeting.verdict);
+        if verdict & IS_FAULT != 0 {
+            let error =
+                call.refusal.take().unwrap_or_else(|| Fault(verdict).error(&self.members, None));
+            self.finish(protocol, Err(error));
+        } else if call.has_plan() {
+            self.open_plan();
+        } else {
+            self.finish(protocol, Ok(()));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What a rank does when it cannot go on: it tells every rank that could be waiting for it.
+//!
+//! Those are its partners in the meeting, which every later collective starts with, and in the
+//! plan of the present one. Each of them does the same, so the news reaches all that need it.
+
+use std::mem;
+
+use selvedge_core::{error, partly_done};
+
+use super::{NOTICE, PARITY, Partner, Role, Run, Stage};
+use crate::team::fault::{Cause, Fault};
+use crate::team::plan::Plan;
+use crate::worker::Protocol;
+use crate::{Buffer, Error, ErrorKind, Request};
+
+#[derive(Default)]
+pub(super) struct Health {
+    /// What breaks the team, and the error that showed it, unless a notice did.
+    fault: Option<(Fault, Option<Error>)>,
+    /// What its collectives end with, once it is broken.
+    error: Option<Error>,
+    /// Notices that no link has yet. The program may stop driving once it has the error.
+    untold: usize,
+    /// The program has cancelled, so nothing waits for those.
+    is_hurried: bool,
+    /// What the first call ends with instead, if it was cancelled.
+    cancelled: Option<ErrorKind>,
+}
+
+impl Health {
+    #[inline]
+    pub fn is_good(&self) -> bool {
+        self.fault.is_none()
+    }
+
+    pub fn is_telling(&self) -> bool {
+        self.untold > 0
+    }
+
+    pub fn told_one(&mut self) {
+        self.untold -= 1;
+    }
+
+    /// A notice beats an error, since a rank that has gone may have gone because of another.
+    #[cold]
+    pub fn hear(&mut self, fault: Fault) {
+        if !matches!(self.fault, Some((_, None))) {
+            self.fault = Some((fault, None));
+        }
+    }
+}
+
+impl Run {
+    /// A transfer with `rank` has failed.
+    #[cold]
+    pub(super) fn suspect(&mut self, rank: usize, error: Error) {
+        let fault = match error.kind() {
+            // Only a worker that is being dropped cancels one first.
+            ErrorKind::Cancelled => (Fault::new(Cause::Left, self.members.layout.rank()), None),
+            ErrorKind::PeerClosed => (Fault::new(Cause::Left, rank), Some(error)),
+            _ => (Fault::new(Cause::Died, rank), Some(error)),
+        };
+        self.health.fault.get_or_insert(fault);
+    }
+
+    /// Ends a call early, and says whether it was one of this team's.
+    pub fn cancel(&mut self, protocol: &mut Protocol, request: Request, kind: ErrorKind) -> bool {
+        let Some(at) = self.calls.iter().position(|call| call.request == Some(request)) else {
+            return false;
+        };
+        if at == 0 {
+            self.health.cancelled.get_or_insert(kind);
+            self.give_up(protocol);
+        } else {
+            // Its place stays, and breaks the team once those before it have ended.
+            let buffer = mem::take(&mut self.calls[at].buffer);
+            self.calls[at].request = None;
+            protocol.finish_delegated(request, Err(error::plain(kind)), buffer);
+        }
+        true
+    }
+
+    #[cold]
+    pub(super) fn give_up(&mut self, protocol: &mut Protocol) {
+        let fault = Fault::new(Cause::Cancelled, self.members.layout.rank());
+        self.health.fault.get_or_insert((fault, None));
+        self.health.is_hurried = true;
+        self.wind_up(protocol);
+    }
+
+    /// Fails the calls, once their buffers are free and the others have been told.
+    #[cold]
+    pub(super) fn wind_up(&mut self, protocol: &mut Protocol) {
+        if self.health.error.is_none() {
+            self.break_up(protocol);
+        }
+        let may_end =
+            self.transfers.is_empty() && (self.health.is_hurried || self.health.untold == 0);
+        while let Some(error) =
+            self.health.error.clone().filter(|_| may_end && !self.calls.is_empty())
+        {
+            let cancelled = self.health.cancelled.take();
+            self.finish(
+                protocol,
+                Err(cancelled.map_or(error, |kind| partly_done(&error::plain(kind)))),
+            );
+        }
+    }
+
+    fn break_up(&mut self, protocol: &mut Protocol) {
+        if let Some(notice) = protocol.probe_for_team(self.tag | NOTICE, PARITY) {
+            self.health.hear(Fault(notice.immediate.unwrap_or(0)));
+        }
+        let Some((fault, seen)) = self.health.fault.clone() else { return };
+        self.health.error = Some(fault.error(&self.members, seen.as_ref()));
+        self.members.broken_by.get_or_init(|| fault.rank());
+        for &(transfer, _) in &self.transfers {
+            protocol.cancel(transfer, ErrorKind::Cancelled);
+        }
+        for Partner { rank, peer } in self.partners() {
+            if rank as usize != fault.rank() {
+                let (tag, token) = (self.notice_tag(), self.token(Role::Notice, rank));
+                protocol.send_for_team(peer, tag, Some(fault.0), Buffer::default(), token);
+                self.health.untold += 1;
+            }
+        }
+        protocol.flush_batches();
+    }
+
+    fn partners(&self) -> Vec<Partner> {
+        let mut all: Vec<_> = self.moves.iter().map(|&(_, partner)| partner).collect();
+        let begun = self.calls.front().filter(|_| self.stage != Stage::Idle);
+        if let Some(call) = begun.filter(|call| call.has_plan()) {
+            Plan::partners(&self.members.layout, call.kind, call.data.len(), |rank| {
+                all.push(Partner { rank, peer: self.peers[&rank] });
+            });
+        }
+        all.sort_unstable_by_key(|partner| partner.rank);
+        all.dedup_by_key(|partner| partner.rank);
+        all
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.health.error.is_some()
+    }
+
+    /// Drops what has come for a broken team, which would otherwise hold credit for ever.
+    pub fn discard_messages(&self, protocol: &mut Protocol) {
+        protocol.discard_for_team(self.tag, NOTICE | PARITY, self.token(Role::Watch, 0));
+    }
+}

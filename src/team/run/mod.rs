@@ -1,0 +1,243 @@
+//! Carries out one team's collectives, one after another.
+//!
+//! Messages between two members keep their order, so they need no numbers: a receive takes the
+//! next that its peer sent for the team. That may be a *notice*, which says that the team is broken.
+
+mod attend;
+mod breaking;
+mod follow;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use selvedge_core::memory::Span;
+use selvedge_core::{Finished, NOBODY, Target, status_of};
+use selvedge_transports::Network;
+
+use super::fault::Fault;
+use super::meeting::{self, Move};
+use super::plan::{Plan, Step};
+use super::{Call, Members};
+use crate::worker::Protocol;
+use crate::{Buffer, Error, Outcome, Peer, Request};
+
+/// The low bits of a tag. The rest of it names the team.
+const NOTICE: u64 = 1;
+/// Of the number of the collective that a notice is about. No rank is two ahead of another.
+const PARITY: u64 = 2;
+
+/// What one of the protocol's operations is for.
+#[derive(Clone, Copy)]
+enum Role {
+    Send,
+    Receive,
+    Notice,
+    /// Waits for a notice, while a send waits for a rank that may never receive it.
+    Watch,
+}
+
+#[derive(Clone, Copy)]
+struct Partner {
+    rank: u32,
+    peer: Peer,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Idle,
+    Meeting,
+    Following,
+}
+
+pub(super) struct Run {
+    pub members: Arc<Members>,
+    slot: usize,
+    tag: u64,
+    moves: Box<[(Move, Partner)]>,
+    /// Looked up before they can have left, since a later handle would not find their messages.
+    peers: HashMap<u32, Peer>,
+    calls: VecDeque<Call>,
+    stage: Stage,
+    /// How many collectives have ended.
+    count: u64,
+    /// The next move or step.
+    next: usize,
+    meeting: attend::Minutes,
+    steps: Vec<Step>,
+    batch: usize,
+    scratch: Vec<u8>,
+    /// The sends and receives under way, with their lengths. They borrow the first call's buffer.
+    transfers: Vec<(Request, usize)>,
+    watch: Option<Request>,
+    health: breaking::Health,
+}
+
+impl Run {
+    pub fn new(members: Arc<Members>, slot: usize, network: &mut Network<Buffer>) -> Self {
+        let partner =
+            |(what, rank)| (what, Partner { rank, peer: network.peer(members.address(rank)) });
+        Self {
+            moves: meeting::moves(&members.layout).into_iter().map(partner).collect(),
+            tag: u64::from_le_bytes(members.secret.derive(&[b"selvedge tag"])) & !(NOTICE | PARITY),
+            members,
+            slot,
+            peers: HashMap::default(),
+            calls: VecDeque::new(),
+            stage: Stage::Idle,
+            count: 0,
+            next: 0,
+            meeting: Default::default(),
+            steps: Vec::new(),
+            batch: 0,
+            scratch: Vec::new(),
+            transfers: Vec::new(),
+            watch: None,
+            health: Default::default(),
+        }
+    }
+
+    /// The number of the next collective to be accepted, which is the same on every rank.
+    pub fn next_number(&self) -> u64 {
+        self.count + self.calls.len() as u64
+    }
+
+    /// Whether the program has dropped the team, and nothing of it is under way.
+    pub fn is_spent(&self) -> bool {
+        Arc::strong_count(&self.members) == 1 && self.calls.is_empty() && !self.health.is_telling()
+    }
+
+    #[inline]
+    pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>) {
+        if call.has_plan() {
+            let Self { members, peers, .. } = self;
+            Plan::partners(&members.layout, call.kind, call.data.len(), |rank| {
+                peers.entry(rank).or_insert_with(|| network.peer(members.address(rank)));
+            });
+        }
+        self.calls.push_back(call);
+        self.advance(&mut network.protocol);
+    }
+
+    /// Goes on until there is something to wait for.
+    pub fn advance(&mut self, protocol: &mut Protocol) {
+        if !self.health.is_good() {
+            return self.wind_up(protocol);
+        }
+        while self.transfers.is_empty() {
+            match (self.stage, self.calls.front()) {
+                (_, None) => return,
+                (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(protocol),
+                (Stage::Idle, _) => self.open_meeting(protocol),
+                (Stage::Meeting, _) => self.attend(protocol),
+                (Stage::Following, _) => self.follow(protocol),
+            }
+        }
+    }
+
+    /// Ends the first call. No transfer is under way.
+    #[inline]
+    fn finish(&mut self, protocol: &mut Protocol, result: Result<(), Error>) {
+        (self.stage, self.count) = (Stage::Idle, self.count + 1);
+        if let Some(watch) = self.watch.take() {
+            protocol.cancel(watch, crate::ErrorKind::Cancelled);
+        }
+        if let Some(Call { request: Some(request), buffer, data, .. }) = self.calls.pop_front() {
+            protocol.finish_delegated(
+                request,
+                result.map(|()| status_of(NOBODY, data.len())),
+                buffer,
+            );
+        }
+    }
+
+    fn token(&self, role: Role, rank: u32) -> u64 {
+        (self.slot as u64) << 32 | u64::from(rank) << 2 | role as u64
+    }
+
+    pub fn slot_in(token: u64) -> usize {
+        (token >> 32) as usize
+    }
+
+    /// Books the end of one of the team's operations. The caller then has the team advance.
+    #[inline]
+    pub fn note(&mut self, Finished { request, token, result, .. }: Finished<Buffer>) {
+        let role = [Role::Send, Role::Receive, Role::Notice, Role::Watch][token as usize % 4];
+        let rank = token as u32 as usize >> 2;
+        let at = self.transfers.iter().position(|&(other, _)| other == request);
+        let room = at.map(|at| self.transfers.swap_remove(at).1);
+        let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
+        match (role, status, result) {
+            (Role::Notice, ..) => self.health.told_one(),
+            (Role::Receive | Role::Watch, Some(status), _) if status.tag & NOTICE != 0 => {
+                self.health.hear(Fault(status.immediate.unwrap_or(0)));
+            }
+            (Role::Receive, Some(status), _) if self.stage == Stage::Meeting => {
+                self.meeting.heard = Some((status.immediate.unwrap_or(0), status.len));
+            }
+            (Role::Receive, Some(status), _) if Some(status.len) != room => {
+                self.health.hear(Fault::mismatch(self.members.layout.rank(), rank));
+            }
+            // A rank that has all that it needs may leave before it has said so.
+            (Role::Send, _, Err(error)) if error.outcome() != Outcome::NotDone => {}
+            (Role::Send | Role::Receive, None, Err(error)) => self.suspect(rank, error),
+            _ => {}
+        }
+    }
+
+    /// # Safety
+    /// The bytes must stay valid and unchanged until `transfers` is empty.
+    #[inline]
+    unsafe fn send(
+        &mut self,
+        protocol: &mut Protocol,
+        to: Partner,
+        word: Option<u64>,
+        bytes: Span,
+    ) {
+        // SAFETY: the caller's promise.
+        if !protocol.put_for_team_now(to.peer, self.tag, word, unsafe { bytes.as_slice() }) {
+            // SAFETY: the same.
+            self.start_send(protocol, to, word, unsafe { Buffer::borrowed(bytes) });
+        }
+    }
+
+    #[inline(never)]
+    fn start_send(
+        &mut self,
+        protocol: &mut Protocol,
+        to: Partner,
+        word: Option<u64>,
+        bytes: Buffer,
+    ) {
+        let token = self.token(Role::Send, to.rank);
+        let send = protocol.send_for_team(to.peer, self.tag, word, bytes, token);
+        self.transfers.push((send, 0));
+        protocol.flush_batches();
+        if self.watch.is_none() && protocol.is_pending(send) {
+            let (room, token) = (Target::Buffer(Buffer::default()), self.token(Role::Watch, 0));
+            self.watch = Some(protocol.receive_for_team(NOBODY, self.notice_tag(), 0, room, token));
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, protocol: &mut Protocol, from: Partner, room: Buffer) {
+        let (len, token) = (room.len(), self.token(Role::Receive, from.rank));
+        let room = Target::Buffer(room);
+        let receive = protocol.receive_for_team(from.peer, self.tag, NOTICE | PARITY, room, token);
+        self.transfers.push((receive, len));
+    }
+
+    fn notice_tag(&self) -> u64 {
+        self.tag | NOTICE | (self.count % 2 * PARITY)
+    }
+
+    /// The start of the scratch space, which no transfer may be using.
+    #[inline]
+    fn scratch(&mut self, len: usize) -> Span {
+        if self.scratch.len() < len {
+            self.scratch = vec![0; len];
+        }
+        Span::new(self.scratch.as_mut_ptr(), len)
+    }
+}

@@ -1,0 +1,192 @@
+//! Ranks that one thread drives, on hosts that they only pretend to have.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use selvedge::*;
+
+use crate::pattern::pattern;
+
+/// Only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Where an address has its host, in the wire format.
+const HOST_BYTES: Range<usize> = 22..30;
+
+/// The host of each rank.
+pub type Hosts = fn(usize) -> usize;
+pub const ONE_HOST: Hosts = |_| 0;
+pub const A_HOST_EACH: Hosts = |rank| rank;
+pub const IN_THREES: Hosts = |rank| rank / 3;
+pub const DEALT_TO_THREE: Hosts = |rank| rank % 3;
+pub const SPREADS: [Hosts; 4] = [ONE_HOST, A_HOST_EACH, IN_THREES, DEALT_TO_THREE];
+
+pub fn builder(transports: &str) -> Builder {
+    Context::builder().force("transports", transports).force("devices", "lo")
+}
+
+/// For workers that are dropped on one thread, where lingering could achieve nothing.
+pub fn context(transports: &str) -> Context {
+    builder(transports).force("linger", "0").build().unwrap()
+}
+
+pub fn on_host(address: &Address, host: usize) -> Address {
+    let mut bytes = address.to_bytes();
+    bytes[HOST_BYTES].copy_from_slice(&(host as u64 + 1).to_le_bytes());
+    Address::from_bytes(&bytes).unwrap()
+}
+
+pub struct Rank {
+    pub worker: Worker,
+    pub job: Job,
+    pub team: Team,
+}
+
+pub fn ranks(context: &Context, size: usize, hosts: Hosts) -> Vec<Rank> {
+    let workers: Vec<_> = (0..size).map(|_| context.worker().unwrap()).collect();
+    let addresses = workers.iter().zip(0..).map(|(one, rank)| on_host(one.address(), hosts(rank)));
+    let addresses: Vec<_> = addresses.collect();
+    let join = |(rank, mut worker): (usize, Worker)| {
+        let job = Job::new(rank, addresses.clone()).unwrap();
+        Rank { team: Team::new(&mut worker, &job).unwrap(), job, worker }
+    };
+    workers.into_iter().enumerate().map(join).collect()
+}
+
+/// Gives a completion of each rank. One that has its own is no longer driven.
+#[track_caller]
+pub fn finish(ranks: &mut [Rank]) -> Vec<Completion> {
+    let give_up = Instant::now() + PATIENCE;
+    let mut ends: Vec<_> = ranks.iter_mut().map(|rank| rank.worker.next_completion()).collect();
+    while ends.iter().any(Option::is_none) {
+        for (rank, end) in ranks.iter_mut().zip(&mut ends).filter(|(_, end)| end.is_none()) {
+            rank.worker.progress();
+            *end = rank.worker.next_completion();
+        }
+        assert!(Instant::now() < give_up, "some hang: {ends:?}");
+    }
+    ends.into_iter().flatten().collect()
+}
+
+/// Drives every rank, until each has had `count` completions.
+#[track_caller]
+pub fn finish_many(ranks: &mut [Rank], count: usize) -> Vec<Vec<Completion>> {
+    let give_up = Instant::now() + PATIENCE;
+    let mut ends: Vec<_> = ranks.iter().map(|_| Vec::new()).collect();
+    while ends.iter().any(|ends| ends.len() < count) {
+        for (rank, ends) in ranks.iter_mut().zip(&mut ends) {
+            rank.worker.progress();
+            ends.extend(std::iter::from_fn(|| rank.worker.next_completion()));
+        }
+        assert!(Instant::now() < give_up, "some hang: {ends:?}");
+    }
+    ends
+}
+
+pub fn stir(ranks: &mut [Rank], times: usize) {
+    for _ in 0..times {
+        ranks.iter_mut().for_each(|rank| _ = rank.worker.progress());
+    }
+}
+
+/// A collective whose inputs follow from the ranks, and a serial model of it.
+#[derive(Clone, Copy, Debug)]
+pub enum Case {
+    Barrier,
+    Broadcast { root: usize, len: usize },
+    AllGather { block: usize },
+    AllToAll { block: usize },
+    Sum { count: usize },
+}
+
+impl Case {
+    /// One of each kind, with about `len` bytes in its buffer.
+    pub fn all(size: usize, len: usize) -> [Self; 5] {
+        let block = len.div_ceil(size);
+        [
+            Self::Barrier,
+            Self::Broadcast { root: len % size, len },
+            Self::AllGather { block },
+            Self::AllToAll { block },
+            Self::Sum { count: len.div_ceil(4) },
+        ]
+    }
+
+    pub fn start(self, worker: &mut Worker, team: &Team, token: u64) -> Request {
+        let (me, size) = (team.rank(), team.size());
+        let own = |len| pattern(me as u64, len);
+        match self {
+            Self::Barrier => worker.barrier(team, token),
+            Self::Broadcast { root, len } => worker.broadcast(team, root, own(len), token),
+            Self::AllGather { block } => {
+                let mut blocks = vec![0xEE; size * block];
+                blocks[me * block..][..block].copy_from_slice(&own(block));
+                worker.all_gather(team, blocks, token)
+            }
+            Self::AllToAll { block } => {
+                let input = joined(size, |to| pattern((me << 16 | to) as u64, block));
+                worker.all_to_all(team, input, vec![0xEE; size * block], token)
+            }
+            Self::Sum { count } => {
+                worker.all_reduce(team, Reduction::Sum, Scalar::U32, own(4 * count), token)
+            }
+        }
+    }
+
+    fn expected(self, me: usize, size: usize) -> Vec<u8> {
+        match self {
+            Self::Barrier => Vec::new(),
+            Self::Broadcast { root, len } => pattern(root as u64, len),
+            Self::AllGather { block } => joined(size, |from| pattern(from as u64, block)),
+            Self::AllToAll { block } => {
+                joined(size, |from| pattern((from << 16 | me) as u64, block))
+            }
+            Self::Sum { count } => {
+                let mut sums = vec![0_u32; count];
+                for bytes in (0..size).map(|from| pattern(from as u64, 4 * count)) {
+                    for (sum, term) in sums.iter_mut().zip(bytes.as_chunks().0) {
+                        *sum = sum.wrapping_add(u32::from_ne_bytes(*term));
+                    }
+                }
+                sums.iter().flat_map(|sum| sum.to_ne_bytes()).collect()
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn check(self, team: &Team, completion: Completion) {
+        let status =
+            completion.result.unwrap_or_else(|error| panic!("{self:?}, {team:?}: {error}"));
+        let bytes = completion.buffer.into_parts().pop().unwrap().into_vec();
+        assert_eq!(status.len, bytes.len());
+        assert!(bytes == self.expected(team.rank(), team.size()), "{self:?} is wrong on {team:?}");
+    }
+
+    pub fn start_on(self, ranks: &mut [Rank]) -> Vec<Request> {
+        ranks.iter_mut().map(|rank| self.start(&mut rank.worker, &rank.team, 0)).collect()
+    }
+
+    #[track_caller]
+    pub fn run(self, ranks: &mut [Rank]) {
+        self.start_on(ranks);
+        for (completion, rank) in finish(ranks).into_iter().zip(ranks) {
+            self.check(&rank.team, completion);
+        }
+    }
+}
+
+fn joined(size: usize, block: impl Fn(usize) -> Vec<u8>) -> Vec<u8> {
+    (0..size).map(block).collect::<Vec<_>>().concat()
+}
+
+#[track_caller]
+pub fn assert_fails(completion: &Completion, kind: ErrorKind, saying: &str) {
+    let error = completion.result.as_ref().unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(saying), "{error:?}");
+}
+
+/// What `rank` has sent to each of the job's ranks.
+pub fn sent(rank: &mut Rank) -> Vec<Counters> {
+    let peers: Vec<_> =
+        (0..rank.job.size()).map(|to| rank.job.peer(&mut rank.worker, to)).collect();
+    peers.into_iter().map(|peer| rank.worker.counters(peer.unwrap()).unwrap()).collect()
+}
