@@ -1,6 +1,8 @@
 //! A region of the same length on every rank of a team.
 
-use super::Team;
+use std::sync::Arc;
+
+use super::{Team, invalid};
 use crate::{Access, Context, Error, Region, RegionOptions, RemoteKey, Worker};
 
 /// This rank's part of a symmetric allocation, and the way to every other's.
@@ -46,7 +48,11 @@ impl Symmetric {
         options: RegionOptions,
     ) -> Result<Self, Error> {
         worker.birth.check()?;
-        let secret = worker.teams().0.secret_of_next(team)?;
+        let (teams, _) = worker.teams();
+        if !Arc::ptr_eq(&teams.regions, context.regions()) {
+            return Err(invalid("the worker is another context's; give the one that made it"));
+        }
+        let secret = teams.secret_of_next(team)?;
         let first_key = options.key.unwrap_or(RemoteKey::from_bits(secret));
         let region = context.allocate_region(len, options.key(key_at(first_key, team.rank())))?;
         Ok(Self { team: team.clone(), region, first_key })

@@ -9,11 +9,14 @@ use slab::Slab;
 
 use super::run::Run;
 use super::{Call, Members, Team, invalid};
+use crate::region::Registry;
 use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
 
 #[derive(Default)]
 pub(crate) struct Teams {
+    /// The regions of the worker's context.
+    pub(super) regions: Arc<Registry>,
     runs: Slab<Run>,
     /// How many teams have been made of each list of members.
     made: HashMap<[u8; 16], u64>,
@@ -25,6 +28,10 @@ pub(crate) struct Teams {
 }
 
 impl Teams {
+    pub fn new(regions: Arc<Registry>) -> Self {
+        Self { regions, ..Self::default() }
+    }
+
     /// The secret of the next team of the members that `key` stands for.
     pub(super) fn next_secret(&mut self, key: &Key) -> Key {
         let made = self.made.entry(key.derive(&[b"selvedge members"])).or_default();
@@ -49,7 +56,7 @@ impl Teams {
     }
 
     /// The same on all ranks, and different for each of a team's collectives. It is the next one's.
-    pub fn secret_of_next(&mut self, team: &Team) -> Result<u64, Error> {
+    pub(super) fn secret_of_next(&mut self, team: &Team) -> Result<u64, Error> {
         let number = self.run_of(team)?.next_number().to_le_bytes();
         Ok(u64::from_le_bytes(team.members.secret.derive(&[b"selvedge region", &number])))
     }

@@ -26,6 +26,7 @@ use spin::Spin;
 use crate::region::{Hosting, Registry};
 use crate::settings::Tuning;
 use crate::stream::Streams;
+use crate::team::Teams;
 use crate::{Buffer, Completion, Error, ErrorKind, Request};
 
 pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
@@ -89,15 +90,11 @@ impl Worker {
     ) -> Result<Self, Error> {
         let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
         let streams = Streams::new(tuning, network.waker().clone(), birth);
+        let teams = Teams::new(regions.clone());
         let hosting = Hosting::new(regions, network.waker().clone());
         Ok(Self {
             network: ManuallyDrop::new(network),
-            guests: Guests {
-                handlers: Default::default(),
-                hosting,
-                streams,
-                teams: Default::default(),
-            },
+            guests: Guests { handlers: Default::default(), hosting, streams, teams },
             spin: Spin::new(tuning.spin),
             woken: false,
             linger: tuning.linger,

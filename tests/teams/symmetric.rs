@@ -57,6 +57,9 @@ fn a_failure_on_one_rank_is_one_on_all_and_the_next_allocation_works() {
     let (_, ends) = allocate(&context, &mut ranks, |me| ([8, 8, 9][me], options));
     ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "disagree"));
 
+    let (_, ends) = allocate(&crate::rig::context("shm"), &mut ranks, |_| (8, options));
+    ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "another context's"));
+
     let (heaps, ends) = allocate(&context, &mut ranks, |_| (8, options));
     assert!(ends.iter().all(|end| end.result.is_ok()));
     let heaps: Vec<_> = heaps.into_iter().flatten().collect();
