@@ -119,8 +119,9 @@ static void on_square(selvedge_responder_t *responder, const selvedge_message_t 
     uint64_t value;
 
     (void)argument;
-    /* Returning without asking for the caller declines the call. */
-    if (message->len != sizeof value || must(selvedge_responder_caller(responder, &caller)) == 0)
+    /* Returning without a promise declines the call. */
+    if (message->len != sizeof value ||
+        must(selvedge_responder_promise_reply(responder, &caller)) == 0)
         return;
     memcpy(&value, message->data, sizeof value);
     value *= value;

@@ -774,7 +774,7 @@ int selvedge_send_active(selvedge_worker_t *worker,
                          selvedge_request_t *request);
 
 // Starts an active message that wants a reply, which is the completion's `data`.
-// It ends in SELVEDGE_DECLINED if there is no handler, or the handler does not ask for the caller.
+// It ends in SELVEDGE_DECLINED if there is no handler, or the handler promises no reply.
 int selvedge_call(selvedge_worker_t *worker,
                   selvedge_peer_t peer,
                   uint16_t id,
@@ -807,10 +807,10 @@ int selvedge_responder_send_active(selvedge_responder_t *responder,
                                    size_t len,
                                    const selvedge_active_options_t *options);
 
-// In a handler: returns 1 and fills `caller` if the message is a call, and otherwise 0.
-// Asking is a promise to reply, now or later.
-int selvedge_responder_caller(selvedge_responder_t *responder,
-                              selvedge_caller_t *caller);
+// In a handler: promises to reply, now or later. Returns 1 and fills `caller`, or returns 0 if
+// the message is not a call.
+int selvedge_responder_promise_reply(selvedge_responder_t *responder,
+                                     selvedge_caller_t *caller);
 
 // Replies to a call from a callback.
 int selvedge_responder_reply(selvedge_responder_t *responder,

@@ -136,7 +136,7 @@ pub unsafe extern "C" fn selvedge_send_active(
 }
 
 /// Starts an active message that wants a reply, which is the completion's `data`.
-/// It ends in SELVEDGE_DECLINED if there is no handler, or the handler does not ask for the caller.
+/// It ends in SELVEDGE_DECLINED if there is no handler, or the handler promises no reply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_call(
     worker: Option<&selvedge_worker_t>,

@@ -129,10 +129,10 @@ pub unsafe extern "C" fn selvedge_responder_send_active(
     }
 }
 
-/// In a handler: returns 1 and fills `caller` if the message is a call, and otherwise 0.
-/// Asking is a promise to reply, now or later.
+/// In a handler: promises to reply, now or later. Returns 1 and fills `caller`, or returns 0 if
+/// the message is not a call.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_responder_caller(
+pub unsafe extern "C" fn selvedge_responder_promise_reply(
     responder: *mut selvedge_responder_t,
     caller: Option<&mut selvedge_caller_t>,
 ) -> c_int {

@@ -19,11 +19,11 @@ HANDLER(answer_both_ways)
     CHECK(m->peer == scene->p->to_a && m->id == 65535);
     CHECK(m->header_len == 4 && !memcmp(m->header, "head", 4));
     CHECK(m->len == 4 && !memcmp(m->data, "body", 4));
-    GIVES(0, selvedge_responder_caller(r, &scene->caller));
+    GIVES(0, selvedge_responder_promise_reply(r, &scene->caller));
     OK(selvedge_responder_send_active(r, m->peer, 2, NULL, 0, NULL));
     OK(selvedge_responder_send(r, m->peer, 5, m->data, m->len, OPTIONS(send, .channel = 1)));
     INVALID("`data`", selvedge_responder_send(r, m->peer, 5, NULL, 1, NULL));
-    INVALID("`caller`", selvedge_responder_caller(r, NULL));
+    INVALID("`caller`", selvedge_responder_promise_reply(r, NULL));
     INVALID("`claim`", selvedge_responder_claim(r, NULL));
     INVALID("`then`", selvedge_responder_receive(r, NULL, 0, 0, NULL, NULL));
 }
@@ -74,7 +74,7 @@ TEST(a_handler_cannot_use_its_own_worker_but_can_use_another)
 HANDLER(reply_unless_empty)
 {
     struct scene *scene = argument;
-    GIVES(1, selvedge_responder_caller(r, &scene->caller));
+    GIVES(1, selvedge_responder_promise_reply(r, &scene->caller));
     if (m->len > 0)
         OK(selvedge_responder_reply(r, scene->caller, m->data, m->len));
     scene->runs++;

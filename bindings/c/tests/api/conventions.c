@@ -100,7 +100,7 @@ TEST(a_null_handle_is_refused)
 
     INVALID("`responder`", selvedge_responder_send(NULL, 0, 0, NULL, 0, NULL));
     INVALID("`responder`", selvedge_responder_send_active(NULL, 0, 0, NULL, 0, NULL));
-    INVALID("`responder`", selvedge_responder_caller(NULL, &caller));
+    INVALID("`responder`", selvedge_responder_promise_reply(NULL, &caller));
     INVALID("`responder`", selvedge_responder_reply(NULL, caller, NULL, 0));
     INVALID("`responder`", selvedge_responder_receive(NULL, NULL, 0, 0, NULL, NULL));
     INVALID("`responder`", selvedge_responder_claim(NULL, &number));
