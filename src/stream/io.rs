@@ -82,11 +82,10 @@ mod asynchronous {
                     Stream::poll_write(&self, context, bytes)
                 }
 
-                fn poll_flush(
-                    self: Pin<&mut Self>,
-                    context: &mut Context<'_>,
-                ) -> Poll<io::Result<()>> {
-                    Stream::poll_flush(&self, context)
+                /// As on a socket, it does not wait: queued bytes go anyway. hyper would take a
+                /// peer that reads them and closes, while a flush is pending, for a broken exchange.
+                fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                    Poll::Ready(Ok(()))
                 }
 
                 fn $close(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -179,6 +179,7 @@ macro_rules! promises_of_the_simulated_link {
     ($link:expr) => {
         tests! { $link;
             responding::what_handlers_queue_for_a_stalled_peer_is_bounded,
+            responding::a_reply_that_cannot_be_queued_ends_the_link_and_so_the_call,
             malformed::a_peers_bad_stream_frames_end_its_own_streams_and_no_others,
         }
     };

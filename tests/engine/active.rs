@@ -161,3 +161,30 @@ fn a_call_that_is_cancelled_or_late_or_whose_engine_stops_returns_its_payload() 
     b.reply(caller, Vec::new());
     assert!(block_on(b.set_handler(1, |_, _| {})).is_err());
 }
+
+#[test]
+fn two_progress_threads_never_wait_for_room_in_each_others_queues() {
+    let (p, (tell, done)) = (Pair::new("shm"), mpsc::channel());
+    let both_running = std::sync::Arc::new(std::sync::Barrier::new(2));
+    for (own, other) in [(&p.a, p.b.clone()), (&p.b, p.a.clone())] {
+        let (tell, both_running) = (tell.clone(), both_running.clone());
+        block_on(own.set_handler(1, move |_, _| {
+            both_running.wait();
+            (0..5000).for_each(|_| drop(other.remove_handler(2)));
+            _ = tell.send(());
+        }))
+        .unwrap();
+        let myself = block_on(own.peer(own.address())).unwrap();
+        block_on(own.connect(myself)).result.unwrap();
+    }
+    let selves = [&p.a, &p.b].map(|own| (own, block_on(own.peer(own.address())).unwrap()));
+    for (own, myself) in selves {
+        drop(own.send_active(Active::new(myself, 1), Vec::new()));
+    }
+    let ended = (0..2).filter(|_| done.recv_timeout(PATIENCE).is_ok()).count();
+    if ended < 2 {
+        // Dropping the engine would wait for its threads.
+        std::mem::forget(p);
+    }
+    assert_eq!(ended, 2);
+}
