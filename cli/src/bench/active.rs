@@ -13,7 +13,7 @@ use selvedge::{Active, ActiveMessage, Completion, Event, Peer, Responder, Worker
 use super::control::Pass;
 use super::memory::{View, check, fill};
 use super::rally::{self, Rally};
-use super::session::Session;
+use super::session::{Session, can_try};
 use super::traffic::{HANDLER, cut_short, whole};
 
 /// What a handler shares with the loop that waits for it. Both run on the worker's thread.
@@ -169,7 +169,7 @@ impl Rally for Asking<'_> {
 
 pub fn ping(session: &mut Session, peer: Peer, pass: Pass, trips: &mut Vec<u64>) -> Result<()> {
     let answers = Arrivals::expect::<false>(session, peer, pass, (1, 2));
-    let tries = session.can_try(peer, pass.size);
+    let tries = can_try(&session.worker, peer, pass.size);
     rally::ping(Asking { session, answers: &answers, tries }, pass.count, trips)?;
     session.worker.remove_handler(HANDLER);
     Ok(())

@@ -6,9 +6,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::options::{Buffers, Test};
+use super::session::WINDOW;
 
 const CHANNEL: u16 = 1;
 const LONGEST: usize = 8 << 10;
+/// Checked messages need a slot each, and get fewer slots once they would take more than this.
+const CHECKED_BYTES: usize = 8 << 20;
 
 /// Asks the follower, over the first link, for a worker that is held to one transport.
 /// `None` in its place ends the benchmark.
@@ -25,8 +28,8 @@ pub type Opened = Result<String, String>;
 /// What the leader says over the link that is measured.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Starts a row, with engines if its test has any.
-    Begin(Test),
+    /// Starts a row, with engines or regions if its test has any.
+    Begin(Pass),
     Run(Pass),
     EndSession,
 }
@@ -36,9 +39,20 @@ pub enum Order {
 pub struct Pass {
     pub test: Test,
     pub size: usize,
+    /// For each thread.
     pub count: u64,
+    pub threads: u16,
     pub buffers: Buffers,
     pub verify: bool,
+}
+
+impl Pass {
+    /// How many messages have memory of their own.
+    pub fn slots(&self) -> usize {
+        let floods = matches!(self.test, Test::Rate | Test::Bandwidth | Test::ActiveRate)
+            || matches!(self.test, Test::PutRate | Test::PutBandwidth | Test::GetBandwidth);
+        if floods && self.verify { (CHECKED_BYTES / self.size.max(1)).clamp(1, WINDOW) } else { 1 }
+    }
 }
 
 /// An address is a secret, and no link is encrypted. Between hosts the leader dials instead.

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use selvedge::{Address, Builder, Context, Event, Peer, Selector, Worker};
 
 use super::control::{self, Open, Opened, Order, hear, tell};
-use super::options::{MAX_IDLE_PEERS, MAX_SIZE, transport_named};
+use super::options::{MAX_IDLE_PEERS, MAX_SIZE, MAX_THREADS, transport_named};
 use super::seating::Seating;
 use super::session::{Session, require};
-use super::{confine, passes, threaded};
+use super::{confine, crew, passes, threaded};
 
 const LOOK_AT_LEADER_EVERY: Duration = Duration::from_millis(2);
 
@@ -114,20 +114,21 @@ impl Follower {
         let mut sender = leader;
         loop {
             match hear(&mut session.worker, control::from(leader))? {
-                Order::Begin(test) => {
-                    session.use_engine(None)?;
+                Order::Begin(pass) | Order::Run(pass)
+                    if pass.size > MAX_SIZE || pass.threads > MAX_THREADS =>
+                {
+                    bail!("the leader asks for messages that are too long, or too many threads")
+                }
+                Order::Begin(pass) => {
+                    session.end_row()?;
+                    let (test, listens_at) = (pass.test, self.listens_at.as_deref());
                     if test.uses_engine() {
-                        let listens_at = self.listens_at.as_deref();
                         sender = threaded::host(session, leader, test, seating, listens_at)?;
+                    } else if test.is_one_sided() {
+                        crew::admit(session, leader, &pass, listens_at)?;
                     }
                 }
-                Order::Run(pass) => {
-                    ensure!(
-                        pass.size <= MAX_SIZE,
-                        "the leader asks for messages that are too long"
-                    );
-                    passes::follow(session, leader, sender, pass)?;
-                }
+                Order::Run(pass) => passes::follow(session, leader, sender, pass)?,
                 Order::EndSession => return Ok(()),
             }
         }

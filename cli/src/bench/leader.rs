@@ -12,7 +12,7 @@ use super::options::Options;
 use super::report::{Report, place};
 use super::seating::Seating;
 use super::session::{Session, require, why_unusable};
-use super::{ANSWER_WITHIN, confine, pacing, threaded};
+use super::{ANSWER_WITHIN, confine, crew, pacing, threaded};
 
 /// How long a listener has to start, if both sides are launched together.
 const LISTENER_GRACE: Duration = Duration::from_secs(2);
@@ -112,6 +112,16 @@ fn dial(worker: &mut Worker, host_port: &str) -> Result<Peer, selvedge::Error> {
     Ok(worker.wait_for(request).result?.peer)
 }
 
+/// Connects to the follower: at `dials` between hosts, and otherwise at `address`.
+pub fn reach(worker: &mut Worker, address: &str, dials: Option<&str>) -> Result<Peer> {
+    if let Some(host_port) = dials {
+        return Ok(dial(worker, host_port)?);
+    }
+    let peer = worker.peer(&address.parse()?);
+    let request = worker.connect(peer, 0);
+    Ok(worker.wait_for(request).result?.peer)
+}
+
 fn dial_patiently(worker: &mut Worker, host_port: &str) -> Result<Peer> {
     let give_up = Instant::now() + LISTENER_GRACE;
     loop {
@@ -164,31 +174,29 @@ impl Leader<'_> {
             Session::open(builder_for(transport, self.options), transport, idle_peers)?;
         let open = Open { transport: transport.name().into(), idle_peers };
         tell(&mut self.control, self.follower, &Some(open))?;
-        let (address, worker) = (self.hear_follower()?, &mut session.worker);
-        let peer = match &self.options.connect {
-            Some(host_port) => dial(worker, host_port)?,
-            None => {
-                let peer = worker.peer(&address.parse()?);
-                let request = worker.connect(peer, 0);
-                worker.wait_for(request).result?.peer
-            }
-        };
+        let address = self.hear_follower()?;
+        let peer = reach(&mut session.worker, &address, self.options.connect.as_deref())?;
         Ok((session, peer))
     }
 
     fn run_cases(&self, session: &mut Session, peer: Peer, report: &mut Report) -> Result<()> {
         let transport = session.worker.path(peer).context("the link has no path")?.transport;
-        let Options { buffers, verify, ref connect, .. } = *self.options;
+        let Options { buffers, verify, threads, ref connect, .. } = *self.options;
         let timed =
             if self.options.tests.is_empty() { pacing::BRIEFLY_TIMED } else { pacing::TIMED };
         for (test, size) in self.options.cases() {
             report.begin(test, transport, size);
-            tell(&mut session.worker, peer, &Order::Begin(test))?;
-            let call = || threaded::call_on(session, peer, test, &self.seating, connect.as_deref());
-            let progress_cpus = test.uses_engine().then(call).transpose()?;
-            let pass = Pass { test, size, count: 2, buffers, verify };
-            report.add(pacing::measure(session, peer, pass, timed)?, transport, progress_cpus)?;
-            session.use_engine(None)?;
+            let pass = Pass { test, size, count: 2, threads, buffers, verify };
+            tell(&mut session.worker, peer, &Order::Begin(pass))?;
+            let other_cpus = if test.uses_engine() {
+                threaded::call_on(session, peer, test, &self.seating, connect.as_deref())?.into()
+            } else if test.is_one_sided() {
+                crew::gather(session, peer, &pass, &self.seating, connect.as_deref())?
+            } else {
+                Vec::new()
+            };
+            report.add(pacing::measure(session, peer, pass, timed)?, transport, &other_cpus)?;
+            session.end_row()?;
         }
         tell(&mut session.worker, peer, &Order::EndSession)
     }

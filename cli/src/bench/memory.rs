@@ -6,9 +6,10 @@ use std::ptr::NonNull;
 use anyhow::{Result, anyhow, bail};
 use selvedge::{Buffer, Context};
 
+use super::control::Pass;
 use super::options::Buffers;
 
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// Room for `count` messages, page-aligned as in the peers' benchmarks.
 pub struct Slots {
@@ -51,6 +52,16 @@ impl Slots {
         let start = owner.as_mut_slice().expect("both kinds can be written").as_mut_ptr();
         let base = start.wrapping_add(start.align_offset(PAGE));
         Ok(Self { _owner: owner, view: View { base, stride, size }, count, kind })
+    }
+
+    /// Makes them `count` slots for a pass, unless they are. No operation may be using them.
+    pub fn fit(&mut self, context: &Context, pass: &Pass, count: usize) -> Result<()> {
+        if (self.kind, self.size, self.count) != (pass.buffers, pass.size, count) {
+            // The old memory goes first, since both might not fit.
+            *self = Self::new(context, pass.buffers, 0, 0)?;
+            *self = Self::new(context, pass.buffers, pass.size, count)?;
+        }
+        Ok(())
     }
 
     pub fn view(&self) -> View {

@@ -1,7 +1,9 @@
 //! `selvedge bench`. The leader chooses the tests, keeps the time and prints; the follower answers.
 
+mod accesses;
 mod active;
 mod control;
+mod crew;
 mod follower;
 mod handles;
 mod leader;
@@ -11,6 +13,7 @@ mod overlap;
 mod pacing;
 mod passes;
 mod rally;
+mod regions;
 mod report;
 mod seating;
 mod session;

@@ -1,6 +1,6 @@
 //! The command line of `selvedge bench`.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use selvedge::Transport;
@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 
 pub const MAX_SIZE: usize = 16 << 30;
 pub const MAX_IDLE_PEERS: u16 = 4096;
+pub const MAX_THREADS: u16 = 1024;
 
 pub const EXAMPLES: &str = "\
 Examples:
   selvedge bench
   selvedge bench tag-lat --transport shm --sizes 8,4K --json
+  selvedge bench put-rate atomic-rate --transport shm --threads 2
   SELVEDGE_KEY=secret selvedge bench --listen 0.0.0.0:7400    (on one host)
   SELVEDGE_KEY=secret selvedge bench --connect node7:7400     (on another)";
 
@@ -39,6 +41,11 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u16).range(..=i64::from(MAX_IDLE_PEERS)))]
     pub idle_peers: u16,
 
+    /// Run put-rate, put-bw, get-bw and atomic-rate from this many threads, each with a worker
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
+    pub threads: u16,
+
     /// Write and check every byte of the timed messages too, and not only of the first pass
     #[arg(long)]
     pub verify: bool,
@@ -49,7 +56,7 @@ pub struct Options {
 
     /// Wait at HOST:PORT for one --connect, which chooses the tests
     #[arg(long, value_name = "ADDR")]
-    #[arg(conflicts_with_all = ["connect", "tests", "sizes", "buffers", "idle_peers", "transport", "verify"])]
+    #[arg(conflicts_with_all = ["connect", "tests", "sizes", "buffers", "idle_peers", "threads", "transport", "verify"])]
     pub listen: Option<String>,
 
     /// Measure against the --listen at HOST:PORT, instead of starting a second process
@@ -98,6 +105,30 @@ pub enum Test {
     /// The share of a transfer's time that a progress thread hides behind computation, in %
     #[serde(rename = "overlap")]
     Overlap,
+    /// Half a round trip of puts with a signal, in ns
+    #[value(name = "put-lat", alias = "put_lat")]
+    #[serde(rename = "put-lat")]
+    PutLatency,
+    /// A flood of puts and its flush, in millions a second
+    #[value(name = "put-rate", alias = "put_rate")]
+    #[serde(rename = "put-rate")]
+    PutRate,
+    /// The same flood, in GB/s
+    #[value(name = "put-bw", alias = "put_bw")]
+    #[serde(rename = "put-bw")]
+    PutBandwidth,
+    /// One whole get, in ns
+    #[value(name = "get-lat", alias = "get_lat")]
+    #[serde(rename = "get-lat")]
+    GetLatency,
+    /// Gets with up to 64 in flight, in GB/s
+    #[value(name = "get-bw", alias = "get_bw")]
+    #[serde(rename = "get-bw")]
+    GetBandwidth,
+    /// 64-bit fetch-and-adds, in millions a second
+    #[value(name = "atomic-rate", alias = "atomic_rate")]
+    #[serde(rename = "atomic-rate")]
+    AtomicRate,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,13 +140,24 @@ pub enum Unit {
 }
 
 impl Test {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
     pub fn unit(self) -> Unit {
         match self {
-            Self::Latency | Self::ActiveLatency | Self::StreamLatency | Self::EngineLatency => {
-                Unit::Nanoseconds
+            Self::Latency
+            | Self::ActiveLatency
+            | Self::StreamLatency
+            | Self::EngineLatency
+            | Self::PutLatency
+            | Self::GetLatency => Unit::Nanoseconds,
+            Self::Rate | Self::ActiveRate | Self::PutRate | Self::AtomicRate => {
+                Unit::MillionsPerSecond
             }
-            Self::Rate | Self::ActiveRate => Unit::MillionsPerSecond,
-            Self::Bandwidth | Self::StreamBandwidth => Unit::GigabytesPerSecond,
+            Self::Bandwidth | Self::StreamBandwidth | Self::PutBandwidth | Self::GetBandwidth => {
+                Unit::GigabytesPerSecond
+            }
             Self::Overlap => Unit::Percent,
         }
     }
@@ -128,11 +170,37 @@ impl Test {
         self.uses_stream() || matches!(self, Self::EngineLatency | Self::Overlap)
     }
 
+    /// Whether only the leader acts, on the follower's region.
+    pub fn has_lanes(self) -> bool {
+        self == Self::GetLatency || self.takes_threads()
+    }
+
+    pub fn is_one_sided(self) -> bool {
+        self == Self::PutLatency || self.has_lanes()
+    }
+
+    fn takes_threads(self) -> bool {
+        matches!(self, Self::PutRate | Self::PutBandwidth | Self::GetBandwidth | Self::AtomicRate)
+    }
+
+    /// Why it cannot be run in this way, and what to do.
+    fn objection(self, size: usize, threads: u16) -> Option<&'static str> {
+        if threads > 1 && !self.takes_threads() {
+            Some("runs on one thread; --threads is for put-rate, put-bw, get-bw and atomic-rate")
+        } else if self == Self::AtomicRate && size != 8 {
+            Some("adds to a 64-bit word; give it the size 8, or none")
+        } else if size == 0 && (self.uses_stream() || self.is_one_sided()) {
+            Some("has no empty messages; give it sizes of 1 or more")
+        } else {
+            None
+        }
+    }
+
     fn default_sizes(self) -> &'static [usize] {
         match self {
             Self::Latency => &[8, 4 << 10],
             Self::Bandwidth => &[64 << 10, 1 << 20],
-            Self::StreamBandwidth => &[64 << 10],
+            Self::StreamBandwidth | Self::PutBandwidth | Self::GetBandwidth => &[64 << 10],
             Self::Overlap => &[4 << 20],
             _ => &[8],
         }
@@ -153,9 +221,14 @@ pub struct Sizes(Vec<usize>);
 
 impl Options {
     pub fn check(&self) -> anyhow::Result<()> {
+        for (test, size) in self.wanted().into_iter().filter(|_| !self.tests.is_empty()) {
+            if let Some(objection) = test.objection(size, self.threads) {
+                bail!("{} {objection}", test.name());
+            }
+        }
         ensure!(
-            !(self.tests.iter().any(|test| test.uses_stream()) && self.given_sizes().contains(&0)),
-            "a byte stream has no empty messages; give the stream tests sizes of 1 or more"
+            !self.cases().is_empty(),
+            "no test with --threads has empty messages; give sizes of 1 or more"
         );
         Ok(())
     }
@@ -164,16 +237,17 @@ impl Options {
         self.sizes.iter().flat_map(|sizes| sizes.0.clone()).collect()
     }
 
-    /// Each test with each of its sizes.
+    /// Each test with each of its sizes, less those that do not suit it.
     pub fn cases(&self) -> Vec<(Test, usize)> {
+        let suits = |&(test, size): &(Test, usize)| test.objection(size, self.threads).is_none();
+        self.wanted().into_iter().filter(suits).collect()
+    }
+
+    fn wanted(&self) -> Vec<(Test, usize)> {
         let tests = if self.tests.is_empty() { Test::value_variants() } else { &self.tests };
         let given = self.given_sizes();
         let sizes = |test: Test| if given.is_empty() { test.default_sizes() } else { &given };
-        tests
-            .iter()
-            .flat_map(|&test| sizes(test).iter().map(move |&size| (test, size)))
-            .filter(|&(test, size)| size > 0 || !test.uses_stream())
-            .collect()
+        tests.iter().flat_map(|&test| sizes(test).iter().map(move |&size| (test, size))).collect()
     }
 }
 

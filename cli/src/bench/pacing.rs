@@ -10,11 +10,11 @@ use super::options::Unit;
 use super::passes::{Samples, lead};
 use super::session::{Session, WINDOW};
 
-/// Passes grow until one takes this long, which warms everything and gives the pace.
-const WARM_UP: Duration = Duration::from_millis(30);
+/// Passes grow until one takes this part of the timed one, which warms everything and gives the pace.
+const WARM_UP: f64 = 0.075;
 pub const TIMED: Duration = Duration::from_millis(400);
-/// For a run of every test, which has some thirty rows and should still be quick.
-pub const BRIEFLY_TIMED: Duration = Duration::from_millis(150);
+/// For a run of every test, which has some fifty rows and should still be quick.
+pub const BRIEFLY_TIMED: Duration = Duration::from_millis(100);
 /// On a slow link a timed pass stretches to hold a whole window of messages, but only this far.
 const LONGEST_TIMED: Duration = Duration::from_secs(3);
 const MAX_SAMPLES: u64 = 1 << 20;
@@ -34,10 +34,10 @@ pub fn measure(
     timed: Duration,
 ) -> Result<Measured> {
     let (mut pass, mut samples) = (Pass { verify: true, ..wanted }, Samples::default());
-    let mut took = warm_up(session, peer, &mut pass, &mut samples)?;
+    let mut took = warm_up(session, peer, &mut pass, &mut samples, timed)?;
     if !wanted.verify {
         pass.verify = false;
-        took = warm_up(session, peer, &mut pass, &mut samples)?;
+        took = warm_up(session, peer, &mut pass, &mut samples, timed)?;
     }
     loop {
         pass.count = timed_count(timed, pass.count, took);
@@ -68,10 +68,11 @@ fn warm_up(
     peer: Peer,
     pass: &mut Pass,
     samples: &mut Samples,
+    timed: Duration,
 ) -> Result<Duration> {
     loop {
         let took = lead(session, peer, *pass, samples)?;
-        if took >= WARM_UP {
+        if took >= timed.mul_f64(WARM_UP) {
             return Ok(took);
         }
         pass.count *= 3;

@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use selvedge::Peer;
 
-use super::active;
 use super::control::{self, Order, Pass, hear, tell};
 use super::handles::Handled;
 use super::options::{Test, Unit};
 use super::overlap::{self, Computation, Times};
 use super::rally::{ping, pong};
+use super::regions::{self, Signalled};
 use super::session::Session;
 use super::streams::Streamed;
 use super::traffic::Tagged;
+use super::{active, crew};
 
 /// What the passes of one row keep, beside their length.
 #[derive(Default)]
@@ -33,6 +34,9 @@ pub fn lead(
     samples: &mut Samples,
 ) -> Result<Duration> {
     session.prepare(&pass, true)?;
+    if pass.test == Test::PutLatency {
+        Signalled::reset(session, &pass)?;
+    }
     tell(&mut session.worker, peer, &Order::Run(pass))?;
     hear::<()>(&mut session.worker, control::from(peer))?;
     let (count, trips) = (pass.count, &mut samples.trips);
@@ -50,6 +54,9 @@ pub fn lead(
         (Test::Overlap, _) => {
             samples.times = Some(overlap::sample(session, pass, &mut samples.computation)?);
         }
+        (Test::PutLatency, _) => ping(Signalled::new(session, peer, pass)?, count, trips)?,
+        (Test::PutRate | Test::PutBandwidth | Test::AtomicRate, _)
+        | (Test::GetLatency | Test::GetBandwidth, _) => return crew::run(session, peer, pass),
     }
     if let Unit::MillionsPerSecond | Unit::GigabytesPerSecond = pass.test.unit() {
         let arrived: u64 = hear(&mut session.worker, control::from(peer))?;
@@ -61,7 +68,11 @@ pub fn lead(
 /// `sender` is where the messages come from: `leader`, or else its engine.
 pub fn follow(session: &mut Session, leader: Peer, sender: Peer, pass: Pass) -> Result<()> {
     session.prepare(&pass, false)?;
-    if !matches!(pass.test, Test::ActiveLatency | Test::ActiveRate) {
+    if pass.test == Test::PutLatency {
+        Signalled::reset(session, &pass)?;
+    }
+    // The others say so once their handlers or their regions are ready.
+    if !(matches!(pass.test, Test::ActiveLatency | Test::ActiveRate) || pass.test.has_lanes()) {
         session.say_ready(leader)?;
     }
     let count = pass.count;
@@ -75,6 +86,12 @@ pub fn follow(session: &mut Session, leader: Peer, sender: Peer, pass: Pass) -> 
         Test::StreamBandwidth => Streamed::new(session, &pass)?.read(count)?,
         Test::EngineLatency => return pong(Handled::new(session, pass)?, count),
         Test::Overlap => return overlap::receive(session, sender, &pass),
+        Test::PutLatency => return pong(Signalled::new(session, leader, pass)?, count),
+        Test::PutRate
+        | Test::PutBandwidth
+        | Test::AtomicRate
+        | Test::GetLatency
+        | Test::GetBandwidth => return regions::host(session, leader, &pass),
     };
     tell(&mut session.worker, leader, &arrived)
 }

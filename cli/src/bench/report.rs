@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use selvedge::Transport;
 use serde::Serialize;
@@ -14,7 +13,6 @@ use super::options::{Buffers, Options, Test, Unit};
 use super::overlap::Times;
 use super::pacing::Measured;
 use super::passes::Samples;
-use super::threaded::ProgressCpus;
 use crate::output::{self, size};
 
 #[derive(Serialize)]
@@ -32,8 +30,9 @@ struct Row {
     messages: u64,
     buffers: Buffers,
     idle_peers: u16,
+    initiators: u16,
     verify: bool,
-    /// Where the threads ran, if there were progress threads.
+    /// Where the threads ran, if a side had more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<String>,
 }
@@ -56,10 +55,6 @@ pub fn place(cpu: Option<usize>) -> String {
     cpu.map_or("unpinned".into(), |cpu| format!("on CPU {cpu}"))
 }
 
-fn name(test: Test) -> String {
-    test.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-}
-
 /// Four significant digits, and no exponent.
 fn figure(value: f64) -> String {
     format!(
@@ -78,7 +73,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn begin(&self, test: Test, transport: Transport, len: usize) {
-        let what = format!("{} {transport} {}", name(test), size(len));
+        let what = format!("{} {transport} {}", test.name(), size(len));
         if !(std::io::stderr().is_terminal() || self.options.json) {
             eprintln!(
                 "[{}/{}] {what}",
@@ -94,28 +89,34 @@ impl<'a> Report<'a> {
         self.progress.inc(self.options.cases().len() as u64);
     }
 
-    fn describe_threads(&self, test: Test, progress_cpus: ProgressCpus) -> String {
+    fn describe_threads(&self, test: Test, other_cpus: &[Option<usize>]) -> Option<String> {
         let (ours, theirs) = (&self.places[0], self.places[1].escape_debug());
-        let [our_engine, their_engine] = progress_cpus.map(place);
-        if test == Test::Overlap {
-            format!(
+        let others: Vec<String> = other_cpus.iter().copied().map(place).collect();
+        Some(match &others[..] {
+            [] => return None,
+            [our_engine, _] if test == Test::Overlap => format!(
                 "the computation ran {ours}, its progress thread {our_engine}, and the receiver {theirs}"
-            )
-        } else {
-            format!("this side's progress thread ran {our_engine}, and the other's {their_engine}")
-        }
+            ),
+            [our_engine, their_engine] if test.uses_engine() => format!(
+                "this side's progress thread ran {our_engine}, and the other's {their_engine}"
+            ),
+            _ => format!("this side's threads ran {ours}, {}", others.join(", ")),
+        })
     }
 
     pub fn add(
         &mut self,
         measured: Measured,
         transport: Transport,
-        progress_cpus: Option<ProgressCpus>,
+        other_cpus: &[Option<usize>],
     ) -> Result<()> {
         let Measured { pass, took, samples: Samples { mut trips, times, .. } } = measured;
-        let Pass { test, size, count, buffers, verify } = pass;
+        let Pass { test, size, count, threads, buffers, verify } = pass;
+        let count = count * u64::from(threads);
         let per_second = count as f64 / took.as_secs_f64();
         let (value, unit) = match test.unit() {
+            // A get is a round trip by itself.
+            Unit::Nanoseconds if test == Test::GetLatency => (1e9 / per_second, "ns"),
             Unit::Nanoseconds => (0.5e9 / per_second, "ns"),
             Unit::MillionsPerSecond => (per_second / 1e6, "M/s"),
             Unit::GigabytesPerSecond => (per_second * size as f64 / 1e9, "GB/s"),
@@ -140,8 +141,9 @@ impl<'a> Report<'a> {
             messages: count,
             buffers,
             idle_peers,
+            initiators: threads,
             verify,
-            threads: progress_cpus.map(|cpus| self.describe_threads(test, cpus)),
+            threads: self.describe_threads(test, other_cpus),
         };
         if self.options.json {
             let line = serde_json::to_string(&row)?;
@@ -170,7 +172,7 @@ impl<'a> Report<'a> {
                 format!(" (transfer {transfer} µs, compute {compute}, together {together})")
             }));
             [
-                name(row.test),
+                row.test.name(),
                 row.transport.into(),
                 size(row.size),
                 result + &spread.unwrap_or_default(),
@@ -199,8 +201,8 @@ impl<'a> Report<'a> {
         for row in &self.rows {
             let Some(threads) = row.threads.as_deref() else { continue };
             let tests = arrangements.entry(threads).or_default();
-            if !tests.contains(&name(row.test)) {
-                tests.push(name(row.test));
+            if !tests.contains(&row.test.name()) {
+                tests.push(row.test.name());
             }
         }
         arrangements

@@ -6,26 +6,29 @@ use selvedge::{
 };
 
 use super::control::{Pass, tell};
+use super::crew::Hand;
 use super::memory::Slots;
-use super::options::{Buffers, Test, Unit};
+use super::options::{Buffers, Unit};
+use super::regions::Exposed;
 use super::threaded::Threaded;
 
 /// The most messages in flight, as in `ucx_perftest`.
 pub const WINDOW: usize = 64;
-/// Checked messages need a slot each, and get fewer slots once they would take more than this.
-const CHECKED_BYTES: usize = 8 << 20;
 
 pub struct Session {
     /// Dropped before the slots, which its operations may still be using after an error.
     pub worker: Worker,
     /// The present row's engine, which is dropped before the slots for the same reason.
     pub threaded: Option<Threaded>,
+    pub crew: Vec<Hand>,
+    pub exposed: Option<Exposed>,
+    /// The leader's gets land here too.
     pub outgoing: Slots,
     pub incoming: Slots,
     pub idle: Vec<Worker>,
     /// Held to the session's transport.
     pub builder: Builder,
-    context: Context,
+    pub context: Context,
 }
 
 /// An error with the reason if this process cannot use `transport`.
@@ -64,6 +67,12 @@ pub fn idle_peer(
     }
 }
 
+/// Whether a try-send takes a message of this length, and sends it as `send` would.
+pub fn can_try(worker: &Worker, peer: Peer, size: usize) -> bool {
+    let eager_max = worker.path(peer).and_then(|path| path.sizes.first()?.to);
+    size <= MAX_TRY_SEND && Some(size) <= eager_max
+}
+
 impl Session {
     pub fn open(builder: Builder, transport: Transport, idle_peers: u16) -> Result<Self> {
         let builder = builder.force("transports", transport);
@@ -73,6 +82,8 @@ impl Session {
         let mut session = Self {
             worker: context.worker()?,
             threaded: None,
+            crew: Vec::new(),
+            exposed: None,
             outgoing,
             incoming,
             idle: Vec::new(),
@@ -92,10 +103,11 @@ impl Session {
         Ok(())
     }
 
-    /// Whether a try-send takes a message of this length, and sends it as `send` would.
-    pub fn can_try(&self, peer: Peer, size: usize) -> bool {
-        let eager_max = self.worker.path(peer).and_then(|path| path.sizes.first()?.to);
-        size <= MAX_TRY_SEND && Some(size) <= eager_max
+    /// Lets go of what the last row had.
+    pub fn end_row(&mut self) -> Result<()> {
+        self.crew.clear();
+        self.exposed = None;
+        self.use_engine(None)
     }
 
     /// Replaces the engine. The slots go too, since shared ones belong to one context.
@@ -114,21 +126,10 @@ impl Session {
 
     /// Gets the memory ready for a pass. No operation may be pending.
     pub fn prepare(&mut self, pass: &Pass, leads: bool) -> Result<()> {
-        let count = match pass.test {
-            Test::Rate | Test::Bandwidth | Test::ActiveRate if pass.verify => {
-                (CHECKED_BYTES / pass.size.max(1)).clamp(1, WINDOW)
-            }
-            _ => 1,
-        };
         let context = self.threaded.as_ref().map_or(&self.context, |threaded| &threaded.context);
         let both_ways = pass.test.unit() == Unit::Nanoseconds;
         for (slots, sends) in [(&mut self.outgoing, true), (&mut self.incoming, false)] {
-            let count = if both_ways || sends == leads { count } else { 0 };
-            if (slots.kind, slots.size, slots.count) != (pass.buffers, pass.size, count) {
-                // The old memory goes first, since both might not fit.
-                *slots = Slots::new(context, pass.buffers, 0, 0)?;
-                *slots = Slots::new(context, pass.buffers, pass.size, count)?;
-            }
+            slots.fit(context, pass, if both_ways || sends == leads { pass.slots() } else { 0 })?;
         }
         Ok(())
     }

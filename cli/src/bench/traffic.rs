@@ -12,7 +12,7 @@ use selvedge::{
 use super::control::Pass;
 use super::memory::{check, fill};
 use super::rally::Rally;
-use super::session::{Session, WINDOW};
+use super::session::{Session, WINDOW, can_try};
 
 pub const TAG: u64 = 7;
 pub const HANDLER: u16 = 7;
@@ -56,6 +56,16 @@ fn send<const ACTIVE: bool>(worker: &mut Worker, peer: Peer, buffer: Buffer, tok
     }
 }
 
+#[inline(always)]
+pub fn next_completion(worker: &mut Worker) -> Completion {
+    loop {
+        if let Some(completion) = worker.next_completion() {
+            return completion;
+        }
+        worker.wait(None);
+    }
+}
+
 pub struct Tagged<'a> {
     session: &'a mut Session,
     peer: Peer,
@@ -65,7 +75,7 @@ pub struct Tagged<'a> {
 
 impl<'a> Tagged<'a> {
     pub fn new(session: &'a mut Session, peer: Peer, pass: Pass) -> Self {
-        Self { tries: session.can_try(peer, pass.size), session, peer, pass }
+        Self { tries: can_try(&session.worker, peer, pass.size), session, peer, pass }
     }
 }
 
@@ -127,12 +137,7 @@ impl Session {
 
     #[inline(always)]
     pub fn next(&mut self) -> Completion {
-        loop {
-            if let Some(completion) = self.worker.next_completion() {
-                return completion;
-            }
-            self.worker.wait(None);
-        }
+        next_completion(&mut self.worker)
     }
 
     /// Sends with up to a window in flight. A send's token is its slot.
@@ -146,7 +151,7 @@ impl Session {
         // As in `ucx_perftest`, a message that goes at once has no request. On TCP a try-send
         // would be a system call of its own.
         let on_shm = self.worker.path(peer).is_some_and(|path| path.transport == Transport::Shm);
-        let tries = on_shm && self.can_try(peer, pass.size);
+        let tries = on_shm && can_try(&self.worker, peer, pass.size);
         let (mut unused, mut free) = (1..window, Some(0));
         for number in 0..pass.count {
             let next = match free.take().or_else(|| unused.next()) {
