@@ -113,6 +113,60 @@ fn handlers_streams_and_engines_need_only_the_listeners_port() {
     listener.assert_ends_well();
 }
 
+const ONE_SIDED: [(&str, &str); 6] = [
+    ("put-lat", "ns"),
+    ("put-rate", "M/s"),
+    ("put-bw", "GB/s"),
+    ("get-lat", "ns"),
+    ("get-bw", "GB/s"),
+    ("atomic-rate", "M/s"),
+];
+
+#[track_caller]
+fn assert_measured(rows: &[Value], tests: &[(&str, &str)], threads: u64) {
+    assert_eq!(rows.len(), tests.len());
+    for (row, &(test, unit)) in rows.iter().zip(tests) {
+        assert!(
+            row["test"] == test && row["unit"] == unit && row["initiators"] == threads,
+            "{row}"
+        );
+        assert!(row["value"].as_f64().unwrap() > 0.0, "{row}");
+        assert_eq!(row["p99"].is_number(), test == "put-lat", "{row}");
+        assert_eq!(row["threads"].is_string(), threads > 1, "{row}");
+    }
+}
+
+#[test]
+fn puts_gets_and_atomics_reach_a_mapped_region() {
+    let tests = ONE_SIDED.map(|(test, _)| test).join(",");
+    assert_measured(&objects(&format!("bench {tests} --transport shm --json"), &[]), &ONE_SIDED, 1);
+}
+
+#[test]
+fn long_puts_and_gets_are_checked_over_tcp() {
+    let args =
+        "bench put-lat put-bw --transport epoll --sizes 100001 --buffers shared --verify --json";
+    assert_measured(&objects(args, &[]), &[ONE_SIDED[0], ONE_SIDED[2]], 1);
+}
+
+#[test]
+fn threads_run_the_tests_that_suit_them_and_need_only_the_listeners_port() {
+    let variables = [("SELVEDGE_DEVICES", "lo")];
+    let mut listener = Listener::start(&variables);
+    let args = format!("bench --threads 3 --transport epoll --json --connect {}", listener.address);
+    assert_measured(&objects(&args, &variables), &[1, 2, 4, 5].map(|test| ONE_SIDED[test]), 3);
+    listener.assert_ends_well();
+}
+
+#[test]
+fn two_threads_have_a_cpu_each() {
+    let row = objects("bench put-rate --threads 2 --transport shm --json", &[]).remove(0);
+    let places = row["threads"].as_str().unwrap().strip_prefix("this side's threads ran ").unwrap();
+    let (first, second) = places.split_once(", ").unwrap();
+    let has_one_cpu = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
+    assert_eq!(first == second, has_one_cpu, "{row}");
+}
+
 #[test]
 fn overlap_keeps_the_progress_thread_off_the_computing_cpu_and_says_so() {
     let (page, _) = succeeds("bench overlap --transport shm", &[]);
@@ -168,6 +222,10 @@ fn bad_arguments_name_the_choices() {
     assert!(fails("bench --sizes 1T", &[]).contains("16 GiB"));
     assert!(fails("bench tag-late", &[]).contains("tag-lat, tag-rate, tag-bw"));
     assert!(fails("bench stream-bw --sizes 0", &[]).contains("1 or more"));
+    assert!(fails("bench tag-rate --threads 2", &[]).contains("tag-rate runs on one thread"));
+    assert!(fails("bench --threads 0", &[]).contains("1..=1024"));
+    assert!(fails("bench --threads 2 --sizes 0", &[]).contains("1 or more"));
+    assert!(fails("bench atomic-rate --sizes 4", &[]).contains("the size 8"));
     assert!(fails("bench --connect no-port", &[]).contains("HOST:PORT"));
 }
 

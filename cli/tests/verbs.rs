@@ -57,6 +57,15 @@ fn bench_verifies_handlers_and_streams() {
 }
 
 #[test]
+fn bench_verifies_puts_gets_and_atomics_from_two_threads() {
+    let Some(_fabric) = adapters() else { return };
+    assert_checked_on_verbs(
+        &objects("bench --threads 2 --transport verbs --verify --json", &[]),
+        4,
+    );
+}
+
+#[test]
 fn bench_verifies_the_librarys_buffers_between_two_commands() {
     let Some(_fabric) = adapters() else { return };
     let devices = [0, 1].map(devices_setting);
