@@ -62,6 +62,7 @@ pub mod flag {
     /// Credit: the window cannot grow.
     pub const DECLINED: u8 = 16;
     /// Offer: the place is in the sender's registered memory, and its key follows.
+    /// Attached: the body is the region's address for RDMA, and `a` is the adapter's key.
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
     /// Atomic: the old value is wanted.

@@ -3,7 +3,7 @@
 use crate::board::{Board, TICKETS};
 use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
-use crate::remote::Remote;
+use crate::remote::{Rdma, Remote};
 
 /// Sizes that suit a link. Every link carries a body of [`MAX_TRY_SEND`](crate::MAX_TRY_SEND).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -150,6 +150,11 @@ pub unsafe trait Link {
 
     /// RDMA reads, where the link has them. No link has both.
     fn remote(&mut self) -> Option<&mut dyn Remote> {
+        None
+    }
+
+    /// RDMA to the peer's regions. A link that has it has `remote` too.
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         None
     }
 }

@@ -1,4 +1,6 @@
-//! What the protocol needs from an adapter that reads a peer's memory by itself.
+//! What the protocol needs from an adapter that reaches a peer's memory by itself.
+
+use std::sync::Arc;
 
 use crate::memory::Span;
 
@@ -55,4 +57,63 @@ pub unsafe trait Remote {
 
     /// Breaks the link, so that stopped reads end without waiting for the network.
     fn abort(&mut self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Put,
+    Get,
+}
+
+/// Keeps a buffer registered, so that an adapter can use it where it lies.
+pub struct Pinned {
+    pub key: u32,
+    pub keeper: Arc<dyn Send + Sync>,
+}
+
+/// One request's worth of a put or a get.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    pub way: Way,
+    pub local: Span,
+    /// That of the [`Pinned`] which covers `local`. Without one, the link copies.
+    pub key: Option<u32>,
+    pub remote: RemotePlace,
+}
+
+/// How far a link's requests have got. They end in the order of their tickets, which start at 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tickets {
+    /// Up to here the peer's adapter has acknowledged them.
+    pub succeeded: u64,
+    /// Up to here they touch no memory any more. If that is further, the link is about to end.
+    pub ended: u64,
+}
+
+/// Puts and gets that the two adapters carry out by themselves.
+///
+/// A put takes effect before any piece or frame that the link is given later. It may overtake
+/// earlier frames and gets.
+///
+/// # Safety
+/// A piece's memory must not be touched once its ticket has ended, nor that of a put with no key
+/// once `start` has returned.
+pub unsafe trait Rdma {
+    /// Registers a buffer, if that is possible and better than copying it.
+    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned>;
+
+    /// How many of `wanted` bytes one piece can take now. If none, the link reports its next room.
+    fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize;
+
+    /// Gives the piece's ticket.
+    ///
+    /// # Safety
+    /// The piece must be as long as `room` has just said, and not empty. Its memory must stay
+    /// valid, and pinned if it has a key, until this trait's promise frees it.
+    unsafe fn start(&mut self, piece: Piece) -> u64;
+
+    fn tickets(&mut self) -> Tickets;
+
+    /// Has every ticket so far end soon. One whose memory is free already might otherwise not.
+    fn hasten(&mut self);
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
+use selvedge_core::remote::RemotePlace;
 use selvedge_core::{Extent, Mapped, Violation};
 use selvedge_transports::note;
 use selvedge_transports::region_memory::RegionMemory;
@@ -42,6 +43,14 @@ pub(crate) struct Hosting {
 
 fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
     note!(Warn, "a region is not mapped with {}, which is slower: {cause}", protocol.name(peer));
+}
+
+fn note_unpinned(protocol: &Protocol, peer: Peer, why: &str) {
+    let name = protocol.name(peer);
+    note!(
+        Warn,
+        "{name} needs this side's progress to use a region, which is not registered: {why}"
+    );
 }
 
 impl Hosting {
@@ -173,6 +182,14 @@ impl Hosting {
         *peers.entry(peer).or_default() |= file.is_some();
         protocol.follow(peer);
         let header = Extent::of(memory.bytes, memory.rights).header();
+        let pinned = protocol.link_mut(peer).and_then(|link| memory.pin_for(link));
+        let place =
+            pinned.and_then(|it| it.map_err(|why| note_unpinned(protocol, peer, &why)).ok());
+        if let Some(RemotePlace { address, key }) = place {
+            let mut header = header.with_flags(flag::REMOTE);
+            header.a = key.into();
+            return protocol.tell(peer, header, Some(address));
+        }
         protocol.tell(peer, header.with_flags(if file.is_some() { flag::MAPPED } else { 0 }), file);
     }
 
@@ -181,10 +198,10 @@ impl Hosting {
         protocol: &mut Protocol,
         peer: Peer,
         header: Header,
-        file: Option<u64>,
+        word: Option<u64>,
     ) -> Result<(), Violation> {
         let (key, extent) = (protocol.key_asked_of(peer)?, Extent::from_header(header));
-        let mapped = match (protocol.link_mut(peer), file.filter(|_| header.has(flag::MAPPED))) {
+        let mapped = match (protocol.link_mut(peer), word.filter(|_| header.has(flag::MAPPED))) {
             (Some(link), _) if link.is_local() => self.held.get(&key).map(|held| {
                 // This worker looks at its own watches before it sleeps.
                 static NO_WATCHES: AtomicU32 = AtomicU32::new(0);
@@ -203,6 +220,9 @@ impl Hosting {
             _ => None,
         };
         protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, mapped)));
+        if let Some(address) = word.filter(|_| header.has(flag::REMOTE)) {
+            protocol.reach_by_rdma(peer, key, RemotePlace { address, key: header.a as u32 });
+        }
         Ok(())
     }
 

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use selvedge_core::error;
 use selvedge_core::memory::Span;
+use selvedge_core::remote::RemotePlace;
 use selvedge_transports::fork::{Birth, lock};
-use selvedge_transports::random_key;
 use selvedge_transports::region_memory::RegionMemory;
+use selvedge_transports::{AnyLink, RegionPins, random_key};
 
 use super::{Region, RegionOptions};
 use crate::room::Heap;
@@ -43,6 +44,8 @@ struct State {
     waiters: Vec<Arc<Notice>>,
     /// A peer that mapped it lost its link without letting go, and may still be alive.
     is_exposed: bool,
+    /// They go when the revocation completes, which shuts out even a peer that was lost.
+    pins: RegionPins,
     watches: usize,
     /// The bytes have been given back, and are no longer valid.
     is_taken: bool,
@@ -121,6 +124,13 @@ impl Memory {
         if let Backing::File(file) = &self.backing { Some(file) } else { None }
     }
 
+    /// Lets a link's peer use RDMA. Only a holder may call it. See [`RegionPins::share`].
+    pub(super) fn pin_for(&self, link: &AnyLink) -> Option<Result<RemotePlace, String>> {
+        // SAFETY: the bytes are valid until the last holder has let go of a revoked region, and
+        // `finish_if_free` drops the pins then.
+        unsafe { lock(&self.state).pins.share(link, self.bytes, self.rights) }
+    }
+
     pub(super) fn is_revoking(&self) -> bool {
         lock(&self.state).is_revoking
     }
@@ -151,6 +161,7 @@ impl Memory {
         if !(state.is_revoking && state.holders.is_empty()) {
             return;
         }
+        state.pins = RegionPins::default();
         if let Some(registry) = self.registry.upgrade() {
             // The key may be a later region's by now.
             let mut regions = lock(&registry.0);

@@ -29,6 +29,7 @@ mod footprint;
 mod forking;
 mod in_lab;
 mod locked_memory;
+mod one_sided;
 mod reads;
 mod settings;
 mod sleeping;

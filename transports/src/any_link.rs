@@ -7,7 +7,7 @@ use selvedge_core::frame::Header;
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::local::LocalLink;
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::Remote;
+use selvedge_core::remote::{Rdma, Remote};
 
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
@@ -158,5 +158,10 @@ unsafe impl Link for AnyLink {
     #[inline]
     fn remote(&mut self) -> Option<&mut dyn Remote> {
         each!(&mut self.0, link => link.remote())
+    }
+
+    #[inline]
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        each!(&mut self.0, link => link.rdma())
     }
 }

@@ -33,4 +33,5 @@ pub use network::Network;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};
 pub use shm::FILES_IN_FLIGHT;
 pub use shm::arena::{Arena, Block};
+pub use verbs::RegionPins;
 pub use waker::{Neighbour, Waker};

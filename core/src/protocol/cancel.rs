@@ -30,7 +30,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return self.give_up_offer(op, error);
             }
             Stage::Returning => return self.stop_returning(slot, op, error),
-            Stage::Accessing | Stage::Settling | Stage::Getting | Stage::Updating => {
+            Stage::Accessing
+            | Stage::Settling
+            | Stage::Getting
+            | Stage::Moving
+            | Stage::Updating => {
                 self.stir(slot);
                 return self.end_access(slot, op, Err(error));
             }

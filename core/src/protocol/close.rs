@@ -66,8 +66,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn launch_flush(&mut self, slot: u32, flush: u32) -> bool {
+        let is_moving = !self.settle_moves(slot);
         let state = &mut self.peers[slot];
-        if state.reach.is_reading()
+        if is_moving
+            || state.reach.is_reading()
             || !(state.is_all_acknowledged() || state.put(Header::new(kind::FLUSH, 0, 0), &[]))
         {
             return false;
@@ -181,6 +183,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_held = state.closing.declines && state.holds > 0;
         let is_last = state.out.backlog.is_empty() && state.out.control.is_empty() && !is_held;
         let due = state.phase == Phase::Open && !state.closing.sent && is_last;
+        // The peer may deregister its regions once the link has closed.
+        let due = due && self.settle_moves(slot);
+        let state = &mut self.peers[slot];
         let put =
             due && state.put(Header::new(kind::CLOSE, state.counters.messages_received, 0), &[]);
         state.closing.sent |= put;

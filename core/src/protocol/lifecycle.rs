@@ -215,7 +215,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Lets go of an ended peer's link, unless a buffer is still being written through it.
     pub(super) fn release_link(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
-        let is_writing = !(state.inb.pulls.is_empty() && state.inb.reads.is_empty());
+        let is_writing = !state.inb.pulls.is_empty() || state.awaits_adapter();
         if is_writing || mem::replace(&mut state.closing.released, true) {
             return false;
         }

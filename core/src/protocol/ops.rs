@@ -36,7 +36,7 @@ pub(super) enum Stage {
     Reading,
     /// A receive whose message was withdrawn, and that waits again once the adapter has stopped.
     Returning,
-    /// A receive that is over, but for a chunk that the sender or the adapter is still writing.
+    /// A receive or an access that is over, but the sender or the adapter still uses its buffer.
     Stopping,
     /// A receive whose payload is coming in frames.
     Fetching,
@@ -46,6 +46,8 @@ pub(super) enum Stage {
     Settling,
     /// A get whose bytes are coming in frames.
     Getting,
+    /// A put or a get whose buffer the adapter is using.
+    Moving,
     /// A fetching atomic that waits for the old value.
     Updating,
     Flushing,

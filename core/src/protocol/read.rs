@@ -57,6 +57,10 @@ impl Reads {
 }
 
 impl<L: Link> PeerState<L> {
+    pub(super) fn awaits_adapter(&self) -> bool {
+        !self.inb.reads.is_empty() || self.reach.moves.hold_buffers()
+    }
+
     /// Takes the gate's answer, and asks about what has landed since.
     fn consult_gate(&mut self) -> bool {
         let (Some(remote), reads) = (self.link.as_mut().and_then(L::remote), &mut self.inb.reads)
@@ -185,16 +189,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// Has an ended peer's reads end soon, whatever the network does.
+    /// Has an ended peer's RDMA end soon, whatever the network does.
     pub(super) fn abort_reads(&mut self, slot: u32) {
-        let PeerState { link, inb, .. } = &mut self.peers[slot];
-        if let Some(remote) = link.as_mut().and_then(L::remote).filter(|_| !inb.reads.is_empty()) {
+        let state = &mut self.peers[slot];
+        if state.awaits_adapter()
+            && let Some(remote) = state.link.as_mut().and_then(L::remote)
+        {
             remote.abort();
         }
     }
 
-    /// Whether an adapter is still writing into any receive's buffer.
+    /// Whether an adapter is still using any operation's buffer.
     pub fn awaits_adapter(&self) -> bool {
-        self.peers.iter().any(|state| !state.inb.reads.is_empty())
+        self.peers.iter().any(PeerState::awaits_adapter)
     }
 }

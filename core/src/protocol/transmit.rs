@@ -65,7 +65,8 @@ impl<L: Link> PeerState<L> {
             && inb.to_pull.is_empty()
             && inb.pulls.is_empty()
             && inb.reads.is_empty()
-            && !self.reach.owes_gets();
+            && !self.reach.owes_gets()
+            && !self.reach.moves.hold_buffers();
         let awaits_room = out.refused || out.carrier_waits;
         !drained || inb.window.is_due() || inb.receipt_due || awaits_room || self.closing.begun
     }
@@ -106,6 +107,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if copied {
             self.transmit(slot);
         }
+        worked |= self.advance_moves(slot);
         worked |= self.peers[slot].closing.begun && self.put_close(slot);
         worked |= self.peers[slot].held && self.flush_link(slot);
         worked |= self.peers[slot].closing.begun && self.end_if_closed(slot);

@@ -9,7 +9,7 @@ use selvedge_core::Peer;
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::{Remote, RemotePlace};
+use selvedge_core::remote::{Rdma, Remote, RemotePlace};
 
 use super::pinning::REGISTER_FROM;
 use super::queues::{Fault, Hub, MAX_BODY, Owner};
@@ -167,6 +167,10 @@ unsafe impl Link for VerbsLink {
     }
 
     fn remote(&mut self) -> Option<&mut dyn Remote> {
+        Some(self)
+    }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         Some(self)
     }
 }

@@ -112,6 +112,10 @@ impl Pin {
         self.region.local_key
     }
 
+    pub(super) fn is_on(&self, device: &Arc<Device>) -> bool {
+        Arc::ptr_eq(&self.region.device, device)
+    }
+
     /// How a peer names bytes that lie in this registration.
     pub(super) fn place_of(&self, span: Span) -> RemotePlace {
         RemotePlace { address: span.as_ptr().addr() as u64, key: self.region.remote_key }
@@ -157,7 +161,7 @@ impl Registrations {
 
     pub(super) fn on(&self, device: &Arc<Device>, limit: Limit) -> Option<Arc<Pin>> {
         let mut pins = lock(&self.pins);
-        if let Some(pin) = pins.iter().find(|pin| Arc::ptr_eq(&pin.region.device, device)) {
+        if let Some(pin) = pins.iter().find(|pin| pin.is_on(device)) {
             return Some(pin.clone());
         }
         // An adapter is opened again only after it has failed.

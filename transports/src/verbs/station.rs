@@ -134,11 +134,15 @@ impl Station {
         if span.len() < REGISTER_FROM {
             return None;
         }
-        let pin = match self.limit.allows_payload(span.len()) {
-            true => Pin::new(device, span, access),
+        self.register(span, access).map(Arc::new).map_err(|cause| self.note_streaming(cause)).ok()
+    }
+
+    /// A new registration, within the share of the limit that payloads have.
+    pub fn register(&self, span: Span, access: Access) -> io::Result<Pin> {
+        match self.limit.allows_payload(span.len()) {
+            true => Pin::new(&self.adapter.device, span, access),
             false => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
-        };
-        pin.map(Arc::new).map_err(|cause| self.note_streaming(cause)).ok()
+        }
     }
 
     #[cold]

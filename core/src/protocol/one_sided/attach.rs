@@ -140,7 +140,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some((mut extent, mapped)) = answer {
             // What this side touches itself is checked against what it has mapped.
             mapped.iter().for_each(|mapped| extent = Extent::of(mapped.bytes, extent.rights));
-            reach.attachments.insert(key, Attachment { extent, mapped });
+            reach.attachments.insert(key, Attachment { extent, mapped, remote: None });
         } else if let Some(op) = self.ops.named_by(peer, request.0, Stage::Accessing) {
             reach.unknown = Some(key).filter(|_| self.ops[op].owner == Owner::Nobody);
             self.end_access(slot, op, Err(self.unknown_key(peer)));

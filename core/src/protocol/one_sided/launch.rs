@@ -44,22 +44,29 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         is_last: bool,
         batch: bool,
     ) -> bool {
-        let signal =
-            if let (Verb::Put(signal), true) = (deed.verb, is_last) { signal } else { None };
+        let signals = is_last && matches!(deed.verb, Verb::Put(Some(_)));
         let header = Header::new(kind::PUT, deed.key.0, deed.offset + done as u64);
         // SAFETY: the caller's promise.
-        if !self.put_counted(slot, header, unsafe { run.as_slice() }, batch || signal.is_some()) {
+        if !self.put_counted(slot, header, unsafe { run.as_slice() }, batch || signals) {
             return false;
         }
-        if let Some(signal) = signal {
-            // The put has been taken, so this cannot be refused. Nothing passes a control frame.
+        self.note_written(slot);
+        if signals {
+            self.send_signal(slot, deed, batch);
+        }
+        true
+    }
+
+    /// Sends the signal of a put whose bytes have all been taken, if it has one.
+    pub(super) fn send_signal(&mut self, slot: u32, deed: &Deed, batch: bool) {
+        if let Verb::Put(Some(signal)) = deed.verb {
+            // It cannot be refused, and nothing passes a control frame.
             let header = Header::new(kind::SIGNAL, deed.key.0, signal.offset);
             self.peers[slot].count_sent(0, Put::Sent);
             self.control(slot, header, Some(signal.add));
             self.send_controls(slot, batch);
+            self.note_written(slot);
         }
-        self.note_written(slot);
-        true
     }
 
     pub(super) fn put_atomic(
@@ -91,6 +98,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return false;
         };
         let extent = attachment.extent;
+        let is_move = matches!(deed.verb, Verb::Put(_) | Verb::Get) && extent.allows(&deed, len);
+        if let Some(region) = attachment.remote.filter(|_| is_move) {
+            return self.launch_move(slot, access, region);
+        }
         let hot = attachment.mapped.as_ref().map(|mapped| Hot::new(deed.key, extent, mapped));
         let result = match (deed.verb, hot) {
             _ if !extent.allows(&deed, len) => Err(extent.denial(state.peer, &deed, len)),
@@ -174,7 +185,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Takes an operation out of the backlog, or out of those that read.
-    fn unlist_access(&mut self, slot: u32, op: u32) {
+    pub(super) fn unlist_access(&mut self, slot: u32, op: u32) {
         let state = &mut self.peers[slot];
         if let Stage::Accessing | Stage::Settling = self.ops[op].stage {
             self.ops.slots.unlink(&mut state.out.backlog, op);
@@ -192,6 +203,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         op: u32,
         result: Result<(), Error>,
     ) {
+        if result.as_ref().is_err_and(|error| self.stop_move(slot, op, error)) {
+            return;
+        }
         self.unlist_access(slot, op);
         let has_begun = match self.ops[op].stage {
             Stage::Accessing => self.ops[op].transfer.cursor.done > 0,
@@ -210,6 +224,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Fails what was under way with a peer that has ended, and unmaps its regions.
     pub(in crate::protocol) fn fail_accesses(&mut self, slot: u32, error: &Error) {
+        self.fail_moves(slot, error);
         let state = &self.peers[slot];
         let is_ours = |&op: &u32| matches!(self.ops[op].stage, Stage::Accessing | Stage::Settling);
         let queued = self.ops.slots.walk(&state.out.backlog).filter(is_ours);
@@ -217,6 +232,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.peers[slot].closing.lost |=
             ops.iter().any(|&op| self.ops[op].stage == Stage::Accessing);
         ops.into_iter().for_each(|op| self.end_access(slot, op, Err(error.clone())));
-        self.peers[slot].reach = Default::default();
+        let reach = &mut self.peers[slot].reach;
+        reach.moves = std::mem::take(reach).moves;
     }
 }

@@ -7,6 +7,7 @@
 mod attach;
 mod direct;
 mod launch;
+mod rdma;
 mod settle;
 mod start;
 mod tally;
@@ -22,6 +23,7 @@ pub(super) use target::Exposed;
 
 use crate::access::Signal;
 use crate::list::List;
+use crate::remote::RemotePlace;
 use crate::{Atomic, RemoteKey, Request, Rights};
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,8 @@ impl Deed {
 struct Attachment {
     extent: Extent,
     mapped: Option<Mapped>,
+    /// Where the peer's adapter has it.
+    remote: Option<RemotePlace>,
 }
 
 /// This side's use of one peer's regions, and the gets that it owes that peer.
@@ -81,6 +85,7 @@ pub(super) struct Reach {
     /// It is among the peers that a flush of all has to look at.
     is_listed: bool,
     gets: VecDeque<target::Get>,
+    pub moves: rdma::Moves,
 }
 
 impl Reach {

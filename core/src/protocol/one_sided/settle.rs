@@ -13,15 +13,21 @@ use crate::protocol::{Finished, Protocol};
 use crate::{Error, Peer, Request, Status};
 
 impl<L> PeerState<L> {
-    /// Whether every access that has left the backlog has taken effect.
+    /// Whether every access that has left the backlog in frames has taken effect.
     #[inline(always)]
-    fn has_landed(&self) -> bool {
+    fn have_frames_landed(&self) -> bool {
         self.out.acknowledged >= self.reach.written && !self.reach.is_reading()
     }
 
     #[inline(always)]
     fn is_settled(&self) -> bool {
-        self.reach.queued == 0 && self.has_landed() && self.phase != Phase::Ended
+        self.is_in_order() && self.reach.moves.have_landed()
+    }
+
+    /// Whether no later access could overtake a write.
+    #[inline(always)]
+    fn is_in_order(&self) -> bool {
+        self.reach.queued == 0 && self.have_frames_landed() && self.phase != Phase::Ended
     }
 }
 
@@ -48,7 +54,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if is_unasked && state.put(Header::new(kind::FLUSH, 0, 0), &[]) {
             state.reach.asked_after = state.counters.messages_sent;
         }
-        let has_landed = state.has_landed();
+        let has_landed = state.have_frames_landed() & self.settle_moves(slot);
         if has_landed {
             fence(SeqCst);
             self.end_access(slot, op, Ok(()));
@@ -69,13 +75,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// The backlog and the link keep their order. Only a store can overtake a frame.
+    /// The backlog and the link keep their order. Only a store or RDMA can overtake a frame.
     #[inline]
     fn fence_one(&mut self, peer: Peer) {
-        let Some(state) = self.peers.get_mut(peer).filter(|state| !state.is_settled()) else {
+        let Some(state) = self.peers.get_mut(peer).filter(|state| !state.is_in_order()) else {
             return;
         };
-        let has_only_frames = state.link.as_mut().is_some_and(|link| !link.may_map());
+        let has_only_frames =
+            state.link.as_mut().is_some_and(|link| !link.may_map() && link.rdma().is_none());
         if state.phase != Phase::Ended && !has_only_frames {
             self.queue_settling(peer.slot(), Owner::Group, Request::NONE.0);
         }

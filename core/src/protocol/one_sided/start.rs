@@ -61,9 +61,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if !(fits && attachment.extent.allows(deed, local.len())) {
             return None;
         }
+        let region = attachment.remote;
         let is_put = match deed.verb {
             // SAFETY: the caller's promise.
-            Verb::Put(_) => unsafe { self.put_bytes(slot, deed, (0, local), true, batch) },
+            Verb::Put(_) => unsafe {
+                match region {
+                    Some(region) => self.write_now(slot, deed, (local, region), batch),
+                    None => self.put_bytes(slot, deed, (0, local), true, batch),
+                }
+            },
             Verb::Update(atomic) => self.put_atomic(slot, deed, atomic, None, batch),
             Verb::Attach | Verb::Get | Verb::Fetch(_) => false,
         };
@@ -106,9 +112,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return Ok(());
         }
         let reach = &mut self.peers[peer.slot()].reach;
-        match reach.attachments.get(&deed.key).map(|attachment| attachment.extent) {
-            Some(extent) if !extent.allows(deed, bytes.len()) => {
+        match reach.attachments.get(&deed.key).map(|it| (it.extent, it.remote)) {
+            Some((extent, _)) if !extent.allows(deed, bytes.len()) => {
                 return Err(extent.denial(peer, deed, bytes.len()));
+            }
+            Some((_, Some(_))) if matches!(deed.verb, Verb::Put(_)) => {
+                return self.write_copy(peer, deed, bytes);
             }
             None if reach.unknown.take_if(|key| *key == deed.key).is_some() => {
                 return Err(self.unknown_key(peer));
@@ -226,7 +235,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         request
     }
 
-    fn queue_access(&mut self, access: u32, deed: Deed) {
+    pub(super) fn queue_access(&mut self, access: u32, deed: Deed) {
         self.prepare_send(access, false);
         let op = &mut self.ops[access];
         (op.stage, op.deed) = (Stage::Accessing, deed);

@@ -11,6 +11,7 @@ use selvedge_core::remote::RemotePlace;
 use super::commons::Commons;
 use super::incoming::{Incoming, Label, Packet, Violation, only_frame};
 use super::outgoing::Outgoing;
+use super::pieces::Pieces;
 use super::reads::Reads;
 use super::send_queue::{Hold, SendQueue};
 use super::{Action, Adapter, Done, Gate};
@@ -44,7 +45,7 @@ pub(crate) struct Agreement {
     pub packet: usize,
     /// The longest send that this side's queue pair copies at once.
     pub inline: usize,
-    /// The longest read.
+    /// The longest read or write.
     pub chunk: usize,
     pub gate: RemotePlace,
 }
@@ -57,6 +58,7 @@ pub(super) struct Connection<A: Adapter> {
     pub incoming: Incoming,
     pub outgoing: Outgoing,
     pub reads: Reads<A::Pin>,
+    pub pieces: Pieces,
     pub owner: Owner,
     /// The owner does not poll, and has to be told of the next news.
     pub is_parked: bool,
@@ -82,6 +84,7 @@ impl<A: Adapter> Connection<A> {
             incoming: Incoming::new(),
             outgoing: Outgoing::default(),
             reads: Reads::new(gate),
+            pieces: Pieces::default(),
             owner: Owner::Nobody,
             is_parked: true,
             probe: None,
@@ -215,7 +218,7 @@ impl<A: Adapter> Connection<A> {
         if done.status != 0 {
             self.queue.fail(commons, Fault::Status(done.status));
         }
-        self.queue.retire(commons, done.id);
+        self.queue.retire(commons, done.id, done.status == 0);
         self.release_holds(commons, done.status == 0);
         self.resume(commons);
     }
@@ -225,6 +228,8 @@ impl<A: Adapter> Connection<A> {
             match hold {
                 Hold::Buffer(buffer) => self.outgoing.free_buffer(commons, buffer),
                 Hold::Chunk(read) => self.reads.on_chunk(read, succeeded),
+                Hold::Got(buffer, room) => self.on_got(commons, buffer, room, succeeded),
+                Hold::Pinned(len) => self.pieces.pinned_in_flight -= len,
                 Hold::GateAnswer => self.reads.answer = succeeded.then(|| self.reads.gate.answer()),
                 Hold::Probe => self.has_crossed = succeeded,
             }
@@ -282,7 +287,9 @@ impl<A: Adapter> Connection<A> {
     }
 
     pub fn is_short(&self, commons: &Commons<A>) -> bool {
-        self.queue.lacks_entries(commons) || self.outgoing.lacks_buffers(commons)
+        self.queue.lacks_entries(commons)
+            || self.outgoing.lacks_buffers(commons)
+            || (self.pieces.wants_buffer && !self.outgoing.may_take_buffer(commons))
     }
 
     /// Frees what the requests held. The pair must be destroyed, and its completions polled.

@@ -16,6 +16,7 @@ mod gate;
 mod hub;
 mod incoming;
 mod outgoing;
+mod pieces;
 mod plan;
 mod reads;
 mod send_queue;

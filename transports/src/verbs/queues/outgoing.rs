@@ -38,7 +38,7 @@ pub(super) struct Outgoing {
     label: Label,
     /// The longest packet, and the longest that goes inline.
     packet: usize,
-    inline: usize,
+    pub inline: usize,
     /// Frames wait in `staged` or `overflow`.
     is_holding: bool,
     staged: [Staged; CHAIN],
@@ -208,9 +208,12 @@ impl Outgoing {
         self.overflow.push_bytes(rest);
     }
 
-    fn take_buffer<A>(&mut self, commons: &mut Commons<A>) -> Option<u32> {
-        let buffer =
-            (self.buffers < commons.free_sends.len()).then(|| commons.free_sends.pop())??;
+    pub fn may_take_buffer<A>(&self, commons: &Commons<A>) -> bool {
+        self.buffers < commons.free_sends.len()
+    }
+
+    pub fn take_buffer<A>(&mut self, commons: &mut Commons<A>) -> Option<u32> {
+        let buffer = self.may_take_buffer(commons).then(|| commons.free_sends.pop())??;
         self.buffers += 1;
         Some(buffer)
     }
@@ -218,7 +221,7 @@ impl Outgoing {
     /// Whether it is the other connections that keep this one from sending. One that has no buffer
     /// and can get none sends inline fragments, slowly, so that it depends on nobody.
     pub fn lacks_buffers<A>(&self, commons: &Commons<A>) -> bool {
-        self.buffers >= commons.free_sends.len() && (self.buffers > 0 || self.inline == 0)
+        !self.may_take_buffer(commons) && (self.buffers > 0 || self.inline == 0)
     }
 
     fn may_start_packet<A: Adapter>(

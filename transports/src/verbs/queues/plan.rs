@@ -51,6 +51,11 @@ impl Plan {
         (self.receives + self.sends) as usize * self.buffer
     }
 
+    /// The most of a put or a get that goes through one buffer: whole packets on the wire.
+    pub fn longest_copy(&self) -> usize {
+        self.buffer & !1023
+    }
+
     /// Every request and every receive may complete before the next poll.
     pub fn completions(&self) -> u32 {
         self.entries + self.receives

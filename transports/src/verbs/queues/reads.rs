@@ -10,7 +10,7 @@ use super::send_queue::{Hold, SendQueue};
 use super::{Action, Adapter, Gate};
 
 /// Enough in flight to fill any link, and little enough that a cancellation soon has its buffer.
-const ENOUGH_BYTES: usize = 2 << 20;
+pub(super) const ENOUGH_BYTES: usize = 2 << 20;
 
 struct Read<P> {
     id: u32,

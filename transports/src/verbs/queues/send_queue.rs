@@ -3,17 +3,23 @@
 use std::collections::VecDeque;
 
 use selvedge_core::memory::Span;
+use selvedge_core::remote::Tickets;
 
 use super::commons::Commons;
+use super::pieces::Room;
 use super::{Action, Adapter, Fault, Work};
 
 /// What has to happen when a request has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Hold {
     /// This send buffer is free again.
     Buffer(u32),
     /// A chunk of this read has landed.
     Chunk(u32),
+    /// This send buffer has a get's bytes.
+    Got(u32, Room),
+    /// This many bytes of a put or a get are no longer in flight.
+    Pinned(usize),
     GateAnswer,
     Probe,
 }
@@ -35,6 +41,8 @@ pub(super) struct SendQueue<A: Adapter> {
     posted: u32,
     signalled: u32,
     retired: u32,
+    /// Counts that do not wrap. `ended` keeps step with `retired`.
+    pub tickets: Tickets,
     holds: VecDeque<(u32, Hold)>,
     pub fence_next: bool,
     pub fault: Option<Fault>,
@@ -51,6 +59,7 @@ impl<A: Adapter> SendQueue<A> {
             posted: 0,
             signalled: 0,
             retired: 0,
+            tickets: Tickets::default(),
             holds: VecDeque::new(),
             fence_next: false,
             fault: None,
@@ -99,6 +108,11 @@ impl<A: Adapter> SendQueue<A> {
         Work { id, action, local, key, signalled, fenced }
     }
 
+    /// That of the last request that was made.
+    pub fn last_ticket(&self) -> u64 {
+        self.tickets.ended + u64::from(self.posted.wrapping_sub(self.retired))
+    }
+
     /// Ties `hold` to the last request that was made.
     pub fn hold(&mut self, hold: Hold) {
         self.holds.push_back((self.posted, hold));
@@ -145,11 +159,15 @@ impl<A: Adapter> SendQueue<A> {
     }
 
     /// Frees the places of the request with this id and of all before it.
-    pub fn retire(&mut self, commons: &mut Commons<A>, id: u64) {
+    pub fn retire(&mut self, commons: &mut Commons<A>, id: u64, succeeded: bool) {
         let count = (id as u32).wrapping_sub(self.retired);
         // What is polled after the pair was destroyed has been written off already.
         if self.pair.is_some() && count <= self.posted.wrapping_sub(self.retired) {
             self.retired = id as u32;
+            self.tickets.ended += u64::from(count);
+            if succeeded {
+                self.tickets.succeeded = self.tickets.ended;
+            }
             self.used -= count;
             commons.free_entries += count;
         }
@@ -167,6 +185,7 @@ impl<A: Adapter> SendQueue<A> {
     /// Retires everything. The pair must be destroyed, and its completions polled.
     pub fn write_off(&mut self, commons: &mut Commons<A>) {
         commons.free_entries += std::mem::take(&mut self.used);
+        self.tickets.ended = self.last_ticket();
         (self.retired, self.signalled) = (self.posted, self.posted);
     }
 

@@ -21,6 +21,10 @@ pub(super) enum Access {
     Library,
     /// Peers read and write it, in order.
     Words,
+    /// This side only sends from it, so it need not be writable.
+    Outgoing,
+    /// Peers have these rights, and their accesses take effect in order.
+    Region { read: bool, write: bool },
 }
 
 /// Something that an adapter reports by itself. `tag` is what the queue or pair was made with.

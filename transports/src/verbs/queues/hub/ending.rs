@@ -64,7 +64,7 @@ impl<A: Adapter> Hub<A> {
             }
             self.commons.watched.swap_remove(at);
             let Some(connection) = &mut self.connections[index as usize] else { continue };
-            connection.queue.is_watched = false;
+            (connection.queue.is_watched, connection.pieces.wants_buffer) = (false, false);
             connection.resume(&mut self.commons);
             wake(connection, &mut self.woken);
             if connection.owner == Owner::Nobody {

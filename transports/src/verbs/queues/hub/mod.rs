@@ -8,7 +8,7 @@ use std::time::Duration;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Glance, Incoming, Put};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::RemotePlace;
+use selvedge_core::remote::{Piece, RemotePlace, Tickets, Way};
 
 use super::commons::Commons;
 use super::connection::Connection;
@@ -235,6 +235,30 @@ impl<A: Adapter> Hub<A> {
 
     pub fn next_landed(&mut self, index: u32) -> Option<u32> {
         self.parts(index).0.reads.next_landed()
+    }
+
+    /// Room comes back only by completions, which a program that just puts never polls.
+    pub fn room(&mut self, index: u32, way: Way, wanted: usize, is_pinned: bool) -> usize {
+        let room = |hub: &mut Self| {
+            let (connection, commons) = hub.parts(index);
+            connection.room(commons, way, wanted, is_pinned)
+        };
+        match room(self) {
+            0 if self.poll() > 0 => room(self),
+            room => room,
+        }
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
+    pub unsafe fn start_piece(&mut self, index: u32, piece: Piece) -> u64 {
+        let (connection, commons) = self.parts(index);
+        // SAFETY: the caller's promise.
+        unsafe { connection.start_piece(commons, piece) }
+    }
+
+    pub fn tickets(&mut self, index: u32) -> Tickets {
+        self.parts(index).0.queue.tickets
     }
 
     pub fn withdraw(&mut self, index: u32) -> u32 {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
+use selvedge_core::remote::Way;
 
 use super::super::{Fault, MAX_BODY};
 use super::fabric::State;
@@ -15,7 +16,7 @@ type Action = fn(&mut World, usize);
 const MOST_ENDS: usize = 48;
 
 /// Each action with its greatest weight, and the least weather that has it.
-const ACTIONS: [(Action, u32, Weather); 22] = [
+const ACTIONS: [(Action, u32, Weather); 23] = [
     (World::send, 200, Fair),
     (World::move_wire, 200, Fair),
     (|world, at| _ = world.turn(world.ends[at].node), 100, Fair),
@@ -25,6 +26,7 @@ const ACTIONS: [(Action, u32, Weather); 22] = [
     (|world, at| _ = world.flush(at), 40, Fair),
     (|world, at| _ = world.take_frames(at, 1), 40, Fair),
     (World::read, 60, Fair),
+    (World::access, 100, Fair),
     (World::stop_any_read, 30, Fair),
     (World::ask_gate, 20, Fair),
     (World::withdraw, 20, Fair),
@@ -85,6 +87,17 @@ impl World {
     fn read(&mut self, at: usize) {
         let len = [1, 1000, 4096, self.rng.usize(1..20_000)][self.rng.usize(..4)];
         self.start_read(at, len);
+    }
+
+    fn access(&mut self, at: usize) {
+        let way = if self.rng.bool() { Way::Put } else { Way::Get };
+        for _ in 0..[1, 1, 3, 40][self.rng.usize(..4)] {
+            let len =
+                [8, 8, self.rng.usize(1..300), self.rng.usize(1..10_000)][self.rng.usize(..4)];
+            let is_pinned = self.rng.u8(..4) == 0;
+            self.queue_access(at, way, len, is_pinned);
+        }
+        self.start_pieces(at);
     }
 
     fn stop_any_read(&mut self, at: usize) {

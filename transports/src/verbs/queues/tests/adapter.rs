@@ -40,7 +40,9 @@ impl Fabric {
             (Some(_), Action::Read(_)) => Vec::new(),
             (Some(key), _) => self.memory.bytes(place_of(work.local, key), len).to_vec(),
         };
-        let request = Request { work, bytes, is_reading: false, stopped_at: None };
+        let is_staged =
+            matches!(work.action, Action::Send { .. }) || work.key == Some(card.base.key);
+        let request = Request { work, bytes, is_staged, is_reading: false, stopped_at: None };
         if let Some(address) = request.send_buffer() {
             assert!(address >= card.place(card.plan.receives).address, "it is a receive buffer");
             assert!(card.sending.insert(address), "a send buffer was reused before its completion");

@@ -8,6 +8,7 @@ use selvedge_core::link::{Glance, Incoming, Put};
 use selvedge_core::memory::Span;
 
 use super::super::MAX_BODY;
+use super::accesses::Access;
 use super::adapter::Pin;
 use super::fabric::State;
 use super::memory::{pattern, place_of};
@@ -33,6 +34,9 @@ pub struct End {
     pub received: usize,
     pub is_holding: bool,
     pub reads: Vec<Read>,
+    pub accesses: VecDeque<Access>,
+    /// It has had a get that needs a send buffer.
+    pub gets_by_buffer: bool,
     /// The commits that were last asked about, and last answered for.
     pub asked: u32,
     pub answered: u32,
@@ -60,7 +64,11 @@ fn body(from: usize, serial: usize, len: usize) -> Vec<u8> {
 impl End {
     pub fn is_busy(&self) -> bool {
         let waits = self.is_holding || self.is_closing || self.question.is_some();
-        waits || !(self.backlog.is_empty() && self.reads.is_empty())
+        waits || !self.backlog.is_empty() || self.lends_memory()
+    }
+
+    fn lends_memory(&self) -> bool {
+        !(self.reads.is_empty() && self.accesses.is_empty())
     }
 
     pub fn check_frame(&mut self, from: usize, sent: &[usize], got: Header, bytes: Span) {
@@ -81,6 +89,7 @@ impl World {
     /// Does all that an owner can do, and says whether that was anything.
     pub fn serve(&mut self, at: usize) -> bool {
         let worked = self.flush(at) | self.take_frames(at, usize::MAX) | self.put_backlog(at);
+        let worked = worked | self.start_pieces(at) | self.end_accesses(at);
         worked | self.take_landed(at) | self.take_answer(at) | self.leave_if_over(at)
     }
 
@@ -208,12 +217,12 @@ impl World {
             let stopped = (0..end.reads.len()).rev().filter(|&i| self.stop_read(at, i)).count();
             let (end, other) = (&self.ends[at], &self.ends[at ^ 1]);
             assert!(end.is_harmed || end.received == other.sent.len(), "the last frames are lost");
-            if end.reads.is_empty() {
+            if !end.lends_memory() {
                 self.abandon(at);
             }
             return stopped > 0 || self.ends[at].is_gone;
         }
-        let is_done = end.is_closing && end.backlog.is_empty() && end.reads.is_empty();
+        let is_done = end.is_closing && end.backlog.is_empty() && !end.lends_memory();
         if !(is_done && hub.settle(end.index)) {
             return false;
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use selvedge_core::remote::RemotePlace;
 
-use super::super::{Action, ConnectionId, Done, Plan, Work};
+use super::super::{ConnectionId, Done, Plan, Work};
 use super::memory::{Registry, place_of};
 
 pub type Shared = Rc<RefCell<Fabric>>;
@@ -76,6 +76,8 @@ pub struct Request {
     pub work: Work,
     /// What a send or a write held when it was posted.
     pub bytes: Vec<u8>,
+    /// It uses one of the card's buffers, as every send must that is not inline.
+    pub is_staged: bool,
     /// A read that has started, and has yet to fetch its bytes.
     pub is_reading: bool,
     /// A read that was stopped when the pair had been given this many requests.
@@ -109,8 +111,7 @@ impl Request {
 
     /// The address of the send buffer that it keeps busy.
     pub fn send_buffer(&self) -> Option<u64> {
-        let is_send = matches!(self.work.action, Action::Send { .. });
-        self.local().filter(|_| is_send).map(|place| place.address)
+        self.local().filter(|_| self.is_staged).map(|place| place.address)
     }
 }
 

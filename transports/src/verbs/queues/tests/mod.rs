@@ -2,6 +2,7 @@
 //!
 //! `QUEUES_CASES=50000 cargo test -p selvedge-transports queues` runs more cases.
 
+mod accesses;
 mod actions;
 mod adapter;
 mod audit;

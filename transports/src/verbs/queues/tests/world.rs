@@ -237,7 +237,8 @@ impl World {
     fn stalls_borne(&self) -> usize {
         let is_tiny =
             self.nodes.iter().any(|node| node.hub.plan().entries < Plan::within(0).entries);
-        let needs_buffers = self.fabric.borrow().pairs.iter().any(|pair| pair.inline == 0);
+        let needs_buffers = self.fabric.borrow().pairs.iter().any(|pair| pair.inline == 0)
+            || self.ends.iter().any(|end| end.gets_by_buffer);
         if is_tiny || needs_buffers { 1 } else { 2 }
     }
 

@@ -200,7 +200,12 @@ impl Device {
             Access::Local => write | relaxed,
             Access::Source => read | relaxed,
             Access::Library => write | read | relaxed,
-            Access::Words => write | read | flags::IBV_ACCESS_REMOTE_WRITE,
+            Access::Words | Access::Region { read: true, write: true } => {
+                write | read | flags::IBV_ACCESS_REMOTE_WRITE
+            }
+            Access::Outgoing => relaxed,
+            Access::Region { write: false, .. } => read,
+            Access::Region { read: false, .. } => write | flags::IBV_ACCESS_REMOTE_WRITE,
         };
         let (start, address) = (span.as_ptr().cast(), span.as_ptr().expose_provenance() as u64);
         // SAFETY: the kernel checks the range, and registering alone touches none of it.

@@ -1,0 +1,250 @@
+//! Puts and gets that the adapters carry out, with no help from the target's processor.
+//!
+//! An access stays at the head of its backlog until the link has taken its last piece. It ends once
+//! the adapter has let go of its buffer, even if it is cancelled or the peer dies.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::{Deed, Verb};
+use crate::link::Link;
+use crate::memory::{Memory, Span, copy};
+use crate::protocol::Protocol;
+use crate::protocol::ops::{Shape, Stage};
+use crate::protocol::peers::PeerState;
+use crate::remote::{Piece, Pinned, RemotePlace, Way};
+use crate::{Error, ErrorKind, Outcome, Peer, RemoteKey, Status, error};
+
+/// An access that has begun.
+struct Move {
+    op: u32,
+    /// That of the last piece which refers to its buffer, or zero.
+    ticket: u64,
+    pinned: Option<Pinned>,
+    /// What it fails with, once it is stopped.
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+pub(in crate::protocol) struct Moves {
+    /// Oldest first. Only the last can still be in the backlog.
+    all: VecDeque<Move>,
+    /// The last piece's ticket, or zero once it has succeeded.
+    awaited: u64,
+    hastened: u64,
+    /// How many messages had been sent before the last piece.
+    sent_before: u64,
+    /// The length of a try that was refused, until the program has been told of room.
+    refused: Option<usize>,
+}
+
+impl Moves {
+    #[inline(always)]
+    pub fn have_landed(&self) -> bool {
+        self.awaited == 0
+    }
+
+    pub fn hold_buffers(&self) -> bool {
+        !self.all.is_empty()
+    }
+}
+
+impl<L: Link> PeerState<L> {
+    fn room_for(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
+        let rdma = self.link.as_mut().and_then(L::rdma);
+        rdma.map_or(0, |rdma| rdma.room(way, wanted, is_pinned))
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start`](crate::remote::Rdma::start).
+    unsafe fn start_piece(&mut self, piece: Piece) -> u64 {
+        let rdma = self.link.as_mut().and_then(L::rdma).expect("only such a link has room");
+        let moves = &mut self.reach.moves;
+        // SAFETY: the caller's promise.
+        moves.awaited = unsafe { rdma.start(piece) };
+        moves.sent_before = self.counters.messages_sent;
+        self.steps += 1;
+        moves.awaited
+    }
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Says where the peer's adapter has a region that was just attached.
+    pub fn reach_by_rdma(&mut self, peer: Peer, key: RemoteKey, start: RemotePlace) {
+        let PeerState { link, reach, .. } = &mut self.peers[peer.slot()];
+        if let Some(attachment) = reach.attachments.get_mut(&key) {
+            attachment.remote = link.as_mut().and_then(L::rdma).map(|_| start);
+        }
+    }
+
+    /// Does a whole put that has been checked, if the link can copy it as one piece.
+    ///
+    /// # Safety
+    /// `local` must be valid for reading.
+    pub(super) unsafe fn write_now(
+        &mut self,
+        slot: u32,
+        deed: &Deed,
+        (local, region): (Span, RemotePlace),
+        batch: bool,
+    ) -> bool {
+        let state = &mut self.peers[slot];
+        if !local.is_empty() {
+            if state.room_for(Way::Put, local.len(), false) < local.len() {
+                return false;
+            }
+            let remote = region.plus(deed.offset as usize);
+            // SAFETY: there is room, and with no key the bytes are needed only for the call.
+            unsafe { state.start_piece(Piece { way: Way::Put, local, key: None, remote }) };
+        }
+        self.list_as_unsettled(slot);
+        self.send_signal(slot, deed, batch);
+        true
+    }
+
+    /// Queues a copy of a try that takes several pieces, unless it would have to wait.
+    pub(super) fn write_copy(
+        &mut self,
+        peer: Peer,
+        deed: &Deed,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let state = &mut self.peers[peer.slot()];
+        let has_room = state.clear && state.room_for(Way::Put, bytes.len(), false) > 0;
+        if !has_room {
+            (state.out.refused, state.reach.moves.refused) = (true, Some(bytes.len().max(1)));
+            return Err(error::plain(ErrorKind::WouldBlock));
+        }
+        let mut memory = M::allocate(bytes.len()).ok_or(error::plain(ErrorKind::OutOfMemory))?;
+        let room = memory.single_sink().expect("new memory is in one part");
+        // SAFETY: it was allocated to hold that many bytes, which are then written.
+        unsafe {
+            copy(bytes.as_ptr(), room.as_ptr(), bytes.len());
+            memory.set_single_filled(bytes.len());
+        }
+        let queue = |protocol: &mut Self, op| protocol.queue_access(op, *deed);
+        self.post_by(Status::of_peer(peer), None, memory, queue)
+    }
+
+    /// Hands the link the pieces of a put or a get that has been checked. False if it has to wait.
+    pub(super) fn launch_move(&mut self, slot: u32, access: u32, region: RemotePlace) -> bool {
+        let (state, op) = (&mut self.peers[slot], &mut self.ops[access]);
+        let (deed, len) = (op.deed, op.span.len());
+        let way = if let Verb::Get = deed.verb { Way::Get } else { Way::Put };
+        let all = &mut state.reach.moves.all;
+        let begun = all.back().is_some_and(|it| it.op == access).then(|| all.pop_back()).flatten();
+        let mut this = begun.unwrap_or_else(|| {
+            let rdma = state.link.as_mut().and_then(L::rdma).filter(|_| op.shape == Shape::Single);
+            let pinned = rdma.and_then(|rdma| rdma.pin(way, op.span));
+            Move { op: access, ticket: 0, pinned, error: None }
+        });
+        let (key, cursor) = (this.pinned.as_ref().map(|it| it.key), &mut op.transfer.cursor);
+        while cursor.done < len {
+            let run = cursor.run(len - cursor.done, |part| op.memory.source(part));
+            let local = run.part(0, state.room_for(way, run.len(), key.is_some()));
+            if local.is_empty() {
+                state.reach.moves.all.push_back(this);
+                return false;
+            }
+            let remote = region.plus(deed.offset as usize + cursor.done);
+            // SAFETY: the operation owns the memory, and its move outlasts the ticket below.
+            let ticket = unsafe { state.start_piece(Piece { way, local, key, remote }) };
+            if way == Way::Get || key.is_some() {
+                this.ticket = ticket;
+            }
+            cursor.advance(local.len());
+        }
+        self.send_signal(slot, &deed, true);
+        if this.ticket == 0 {
+            self.end_access(slot, access, Ok(()));
+        } else {
+            self.unlist_access(slot, access);
+            self.ops[access].stage = Stage::Moving;
+            self.peers[slot].reach.moves.all.push_back(this);
+        }
+        true
+    }
+
+    /// Has an access fail once the adapter has let go of it. False if it has not begun.
+    pub(super) fn stop_move(&mut self, slot: u32, access: u32, error: &Error) -> bool {
+        let all = &mut self.peers[slot].reach.moves.all;
+        let Some(at) = all.iter().rposition(|it| it.op == access) else { return false };
+        let op = &self.ops[access];
+        let has_written = op.transfer.cursor.done > 0 && !matches!(op.deed.verb, Verb::Get);
+        let error =
+            error.with_outcome(if has_written { Outcome::Unknown } else { Outcome::NotDone });
+        let is_free = all[at].ticket == 0;
+        all[at].error = Some(error.clone());
+        if op.stage == Stage::Accessing {
+            self.unlist_access(slot, access);
+        }
+        if is_free {
+            self.peers[slot].reach.moves.all.remove(at);
+            self.ops.fail(access, error);
+        } else {
+            self.ops[access].stage = Stage::Stopping;
+            self.stir(slot);
+        }
+        true
+    }
+
+    /// Ends the accesses that the adapter has finished with, and says whether there was news.
+    pub(in crate::protocol) fn advance_moves(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        let moves = &mut state.reach.moves;
+        if moves.have_landed() && !moves.hold_buffers() && moves.refused.is_none() {
+            return false;
+        }
+        let Some(rdma) = state.link.as_mut().and_then(L::rdma) else { return false };
+        let has_room = |&mut len: &mut usize| state.clear && rdma.room(Way::Put, len, false) > 0;
+        let mut any = moves.refused.take_if(has_room).is_some();
+        self.news |= any;
+        let tickets = rdma.tickets();
+        while let Some(&Move { op, ticket, .. }) = moves.all.front() {
+            // One that has failed waits for the link's end, which has the cause and stops it.
+            let is_over = match self.ops[op].stage {
+                Stage::Moving => ticket <= tickets.succeeded,
+                Stage::Stopping => ticket <= tickets.ended,
+                _ => false,
+            };
+            if !is_over {
+                break;
+            }
+            let error = moves.all.pop_front().and_then(|it| it.error);
+            self.ops.finish(op, error.map_or(Ok(()), Err));
+            any = true;
+        }
+        if !moves.have_landed() && moves.awaited <= tickets.succeeded {
+            (moves.awaited, any) = (0, true);
+        }
+        any
+    }
+
+    /// Whether every piece so far has succeeded. If that is not known, the link is asked to tell.
+    pub(in crate::protocol) fn settle_moves(&mut self, slot: u32) -> bool {
+        self.advance_moves(slot);
+        let PeerState { link, reach, .. } = &mut self.peers[slot];
+        let moves = &mut reach.moves;
+        if !moves.have_landed() && mem::replace(&mut moves.hastened, moves.awaited) != moves.awaited
+        {
+            link.as_mut().and_then(L::rdma).into_iter().for_each(|rdma| rdma.hasten());
+        }
+        moves.have_landed()
+    }
+
+    /// Stops all the moves of a peer that has ended.
+    pub(super) fn fail_moves(&mut self, slot: u32, error: &Error) {
+        self.advance_moves(slot);
+        let state = &mut self.peers[slot];
+        let moves = &mut state.reach.moves;
+        // A message that arrived vouches for the puts before it.
+        state.closing.lost |= !moves.have_landed() && state.out.acknowledged <= moves.sent_before;
+        moves.refused = None;
+        let going = moves.all.iter().filter(|it| it.error.is_none());
+        for op in going.map(|it| it.op).collect::<Vec<_>>() {
+            self.peers[slot].closing.lost |= self.ops[op].stage == Stage::Accessing;
+            self.stop_move(slot, op, error);
+        }
+        self.advance_moves(slot);
+    }
+}

@@ -1,0 +1,273 @@
+//! Puts and gets by RDMA, and how they mix with frames, revocation and death.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+
+use selvedge::{Access, Atomic, Buffer, ErrorKind, Region, RemoteKey, Rights, Transport};
+
+use crate::fabric::Fabric;
+use crate::holdings::Holdings;
+use crate::memlock::{Limit, lower_to_nothing};
+use crate::node::{Node, deadline, payload};
+use crate::process::Process;
+use crate::rig::{adapters, context, link_by_verbs, with_worker};
+
+const LEN: usize = 1 << 20;
+
+/// In the owner's process.
+static REGION: OnceLock<Region> = OnceLock::new();
+
+fn key() -> RemoteKey {
+    RemoteKey::from_bits(7)
+}
+
+fn region() -> &'static Region {
+    REGION.get().unwrap()
+}
+
+fn offer(_: &mut Node) {
+    let options = selvedge::RegionOptions::from(Rights::ALL).key(key());
+    REGION.set(context().allocate_region(LEN, options).unwrap()).unwrap();
+}
+
+fn at(me: &Node, offset: usize) -> Access {
+    Access::new(me.peer(), key(), offset as u64).deadline(deadline())
+}
+
+fn attach(me: &mut Node) {
+    let peer = me.peer();
+    let request = me.worker().attach(peer, key(), 0);
+    assert_eq!(me.outcome(request).unwrap().len, LEN);
+}
+
+fn flush(me: &mut Node) {
+    let request = me.worker().flush_memory(None, 0);
+    me.outcome(request).unwrap();
+}
+
+fn put(me: &mut Node, access: Access, buffer: impl Into<Buffer>) {
+    let request = me.worker().put(access, buffer, 0);
+    me.outcome(request).unwrap();
+}
+
+fn try_put(me: &mut Node, access: Access, bytes: &[u8]) {
+    while let Err(error) = me.worker().try_put(access, bytes) {
+        assert_eq!(error.kind(), ErrorKind::WouldBlock);
+        assert!(me.worker().wait(Some(crate::process::PATIENCE)), "no room came");
+    }
+}
+
+fn get(me: &mut Node, offset: usize, len: usize) -> Vec<u8> {
+    let (access, mut room) = (at(me, offset), vec![0; len]);
+    me.worker().get_blocking(access, &mut room).unwrap();
+    room
+}
+
+/// An initiator that has attached, and the region's owner.
+fn attached(fabric: &Fabric) -> (Process, Process) {
+    let (mut initiator, mut owner) = fabric.pair("");
+    owner.run(offer);
+    initiator.run(attach);
+    (initiator, owner)
+}
+
+/// Inline, through one send buffer, through several, and registered for the transfer.
+fn put_and_get_each_length(me: &mut Node) {
+    for len in [0, 8, 1000, 20_001, 300_000] {
+        let bytes = payload(len as u64, len);
+        put(me, at(me, 3), bytes.clone());
+        flush(me);
+        assert!(get(me, 3, len) == bytes, "{len} bytes are damaged");
+    }
+}
+
+#[test]
+fn puts_gets_and_flushes_need_nothing_from_a_stopped_owner() {
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, mut owner) = attached(&fabric);
+    owner.stop();
+    initiator.run(put_and_get_each_length);
+    initiator.run(|me| {
+        let mut shared = context().allocate(40_000).unwrap();
+        shared.copy_from_slice(&payload(1, 40_000));
+        put(me, at(me, 0), shared);
+        let (access, mut room) = (at(me, 0), context().allocate(40_000).unwrap());
+        me.worker().get_blocking(access, &mut room).unwrap();
+        assert!(*room == payload(1, 40_000));
+
+        // More than a send queue holds, and then the longest try.
+        let bytes = payload(2, 2400 + selvedge::MAX_TRY_SEND);
+        let (words, rest) = bytes.split_at(2400);
+        words.chunks(8).zip(0..).for_each(|(word, i)| try_put(me, at(me, 8 * i), word));
+        me.worker().fence(None);
+        try_put(me, at(me, 2400), rest);
+        flush(me);
+    });
+    owner.signal(libc::SIGCONT);
+    owner.run(|_| {
+        let mut bytes = vec![0; 2400 + selvedge::MAX_TRY_SEND];
+        region().read(0, &mut bytes).unwrap();
+        assert!(bytes == payload(2, bytes.len()));
+    });
+}
+
+#[test]
+fn a_signal_follows_its_bytes_and_a_fence_holds_rdma_behind_frames() {
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, mut owner) = attached(&fabric);
+    owner.begin(|me| {
+        let request = me.worker().watch(region(), 0, 1, 0);
+        me.outcome(request).unwrap();
+        let mut bytes = vec![0; 300_000];
+        region().read(64, &mut bytes).unwrap();
+        assert!(bytes == payload(1, bytes.len()), "the signal came first");
+    });
+    initiator.run(|me| {
+        // It leaves a batch open, which the signal then joins.
+        let access = at(me, 8).more();
+        me.worker().try_atomic(access, Atomic::add(1_u64)).unwrap();
+        let access = at(me, 64).signal(0, 1);
+        put(me, access, payload(1, 300_000));
+        flush(me);
+    });
+    owner.finish();
+
+    owner.stop();
+    initiator.run(|me| {
+        let word = at(me, 16);
+        me.worker().atomic(word, Atomic::swap(1_u64), 0);
+        me.worker().fence(None);
+        let request = me.worker().put(word, 2_u64.to_ne_bytes().to_vec(), 0);
+        me.pending.push(request);
+    });
+    owner.signal(libc::SIGCONT);
+    initiator.run(|me| {
+        me.outcome(me.pending[0]).unwrap();
+        flush(me);
+        assert_eq!(get(me, 16, 8), 2_u64.to_ne_bytes(), "the put passed the fence");
+    });
+}
+
+#[test]
+fn a_revocation_waits_for_rdma_and_then_deregisters() {
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, mut owner) = attached(&fabric);
+    let before = Holdings::of(&owner);
+    initiator.begin(|me| {
+        let denial = loop {
+            let access = at(me, 0);
+            let puts = [0; 4].map(|_| me.worker().put(access, vec![1; 30_000], 0));
+            if let Some(error) = puts.map(|put| me.outcome(put).err()).into_iter().flatten().next()
+            {
+                break error;
+            }
+            me.worker().progress();
+        };
+        assert_eq!(denial.kind(), ErrorKind::Denied, "{denial}");
+        me.send(me.peer(), 1, 8).unwrap();
+    });
+    owner.run(|me| {
+        crate::process::eventually("a put", || region().atomic_u64(0).unwrap().load(SeqCst) != 0);
+        let request = me.worker().revoke(region(), 0);
+        me.outcome(request).unwrap();
+        region().write(0, &[0; 8]).unwrap();
+        me.receive(me.peer(), 1, 8).unwrap();
+        assert_eq!(region().atomic_u64(0).unwrap().load(SeqCst), 0);
+    });
+    initiator.finish();
+    assert_eq!(Holdings::of(&owner).registered_bytes, before.registered_bytes - LEN);
+}
+
+#[test]
+fn a_cancelled_or_orphaned_get_gives_back_a_buffer_that_stays_as_it_is() {
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, owner) = attached(&fabric);
+    initiator.run(|me| {
+        for len in [100_000, LEN] {
+            let access = at(me, 0);
+            let request = me.worker().get(access, vec![1; len], 0);
+            me.worker().cancel(request);
+            let completion = me.worker().wait_for(request);
+            assert_eq!(completion.result.unwrap_err().kind(), ErrorKind::Cancelled);
+            let mut buffer = completion.buffer.into_vec();
+            buffer.fill(2);
+            assert_eq!(get(me, 0, 8), [0; 8]);
+            assert!(buffer.iter().all(|&byte| byte == 2), "the adapter still wrote");
+        }
+        // It must not hear of the death before it has started the gets.
+        me.busy = true;
+    });
+    owner.signal(libc::SIGKILL);
+    owner.await_death();
+    initiator.run(|me| {
+        let access = at(me, 0);
+        for request in [LEN, 8].map(|len| me.worker().get(access, vec![1; len], 0)) {
+            assert_eq!(me.outcome(request).unwrap_err().kind(), ErrorKind::PeerFailed);
+        }
+    });
+}
+
+#[test]
+fn a_region_that_cannot_be_registered_is_reached_by_frames() {
+    let Some(fabric) = adapters() else { return };
+    let mut owner = Process::under(&[]);
+    owner.run(|_| std::mem::forget(Limit::new(8 << 20)));
+    let (mut initiator, mut owner) =
+        (fabric.start(0, ""), with_worker(owner, &fabric.settings(1, "")));
+    link_by_verbs(&mut initiator, &mut owner);
+    owner.run(|_| lower_to_nothing());
+    owner.run(offer);
+    initiator.run(put_and_get_each_length);
+    owner.run(|me| {
+        let peer = me.peer();
+        assert!(me.worker().counters(peer).unwrap().bytes_received > 300_000);
+    });
+}
+
+#[test]
+fn one_word_stays_atomic_under_shm_verbs_and_tcp_peers_at_once() {
+    const ADDS: u64 = 1000;
+    let Some(fabric) = adapters() else { return };
+    let start = |end, transports: &str| {
+        let devices = crate::fabric::devices_setting(end);
+        fabric.start(end, &format!("transports={transports} devices={devices},lo"))
+    };
+    let mut owner = start(1, "shm,verbs,tcp");
+    owner.run(offer);
+    let mut peers = ["shm", "verbs", "tcp"].map(|transport| {
+        let mut peer = start(0, transport);
+        peer.link(&mut owner);
+        peer.run(attach);
+        let used = peer.run(|me| {
+            let used = me.path().transport;
+            me.say(match used {
+                Transport::Shm => "shm",
+                Transport::Verbs => "verbs",
+                _ => "tcp",
+            });
+        });
+        assert_eq!(used, transport);
+        peer
+    });
+    // Each goes on until all have done their share, so that they overlap whatever their speeds.
+    for peer in &mut peers {
+        peer.begin(|me| {
+            let (word, finished, one) = (at(me, 0), at(me, 8), Atomic::add(1_u64));
+            let mut adds = 0;
+            while me
+                .worker()
+                .fetch_blocking(finished, Atomic::add(u64::from(adds == ADDS)))
+                .unwrap()
+                < 3
+            {
+                let batch = [0; 50].map(|_| me.worker().fetch(word, one, 0));
+                batch.into_iter().for_each(|add| _ = me.outcome(add).unwrap());
+                adds += batch.len() as u64;
+            }
+            me.say(adds);
+        });
+    }
+    let adds: u64 = peers.iter_mut().map(|peer| peer.finish().parse::<u64>().unwrap()).sum();
+    let sum = owner.run(|me| me.say(region().atomic_u64(0).unwrap().load(SeqCst)));
+    assert_eq!(sum, adds.to_string());
+}

@@ -1,0 +1,99 @@
+//! One connection's RDMA writes and reads of the peer's regions.
+//!
+//! A piece is posted at once, so no frame that is put later can pass it. One that is not pinned goes
+//! inline or through a send buffer.
+
+use selvedge_core::memory::{Span, copy};
+use selvedge_core::remote::{Piece, Way};
+
+use super::commons::Commons;
+use super::connection::Connection;
+use super::reads::ENOUGH_BYTES;
+use super::send_queue::Hold;
+use super::{Action, Adapter};
+
+#[derive(Default)]
+pub(super) struct Pieces {
+    pub pinned_in_flight: usize,
+    /// A get has found no send buffer, and unlike a frame it cannot go inline.
+    pub wants_buffer: bool,
+    /// The round of the last piece.
+    round: u32,
+}
+
+impl<A: Adapter> Connection<A> {
+    pub fn room(
+        &mut self,
+        commons: &mut Commons<A>,
+        way: Way,
+        wanted: usize,
+        is_pinned: bool,
+    ) -> usize {
+        let (inline, wanted) = (self.outgoing.inline, wanted.min(self.reads.chunk));
+        if !self.queue.has_place(commons) {
+            if self.queue.lacks_entries(commons) {
+                self.queue.watch(commons);
+            }
+            0
+        } else if is_pinned {
+            if self.pieces.pinned_in_flight < ENOUGH_BYTES { wanted } else { 0 }
+        } else if way == Way::Put && wanted <= inline {
+            wanted
+        } else if self.outgoing.may_take_buffer(commons) {
+            wanted.min(commons.plan.longest_copy())
+        } else if way == Way::Put && !self.outgoing.lacks_buffers(commons) {
+            inline
+        } else {
+            self.pieces.wants_buffer |= way == Way::Get;
+            self.queue.watch(commons);
+            0
+        }
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
+    pub unsafe fn start_piece(&mut self, commons: &mut Commons<A>, piece: Piece) -> u64 {
+        let Piece { way, local, key, remote } = piece;
+        let (local, hold) = if key.is_some() {
+            self.pieces.pinned_in_flight += local.len();
+            ((local, key), Some(Hold::Pinned(local.len())))
+        } else if way == Way::Put && local.len() <= self.outgoing.inline {
+            ((local, None), None)
+        } else {
+            let buffer = self.outgoing.take_buffer(commons).expect("there was room");
+            let stage = commons.buffer(buffer, local.len());
+            let hold = match way {
+                Way::Get => Hold::Got(buffer, Room(local)),
+                Way::Put => {
+                    // SAFETY: the buffer is ours, and `room` allows no more than it holds.
+                    unsafe { copy(local.as_ptr(), stage.as_ptr(), local.len()) };
+                    Hold::Buffer(buffer)
+                }
+            };
+            ((stage, Some(commons.buffers.key)), Some(hold))
+        };
+        // A lone put is signalled, so that a flush after it needs no request of its own.
+        let is_first = std::mem::replace(&mut self.pieces.round, commons.round) != commons.round;
+        let action = if way == Way::Put { Action::Write(remote) } else { Action::Read(remote) };
+        self.queue.reserve(commons);
+        let work = self.queue.request(commons, action, local, is_first || hold.is_some());
+        hold.into_iter().for_each(|hold| self.queue.hold(hold));
+        // SAFETY: the hold keeps a buffer, and the caller vouches for any other memory.
+        unsafe { self.queue.post(commons, &[work]) };
+        self.queue.last_ticket()
+    }
+
+    /// A get has ended that went through a send buffer.
+    pub fn on_got(&mut self, commons: &mut Commons<A>, buffer: u32, room: Room, succeeded: bool) {
+        let Room(room) = room;
+        if succeeded {
+            // SAFETY: the room is valid until its ticket is seen to have ended, which is after this.
+            unsafe { copy(commons.buffer(buffer, 0).as_ptr(), room.as_ptr(), room.len()) };
+        }
+        self.outgoing.free_buffer(commons, buffer);
+    }
+}
+
+/// Where a get's bytes belong. Only `start_piece` makes one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Room(Span);

@@ -1,0 +1,91 @@
+//! An owner's puts and gets, each between two blocks of memory of its own.
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::{Piece, Way};
+
+use super::adapter::POISON;
+use super::memory::{pattern, place_of};
+use super::world::World;
+
+pub struct Access {
+    way: Way,
+    is_pinned: bool,
+    local: (Span, u32),
+    remote: (Span, u32),
+    /// How much the hub has taken, and the last ticket for that.
+    done: usize,
+    ticket: u64,
+    is_hastened: bool,
+}
+
+impl Access {
+    fn is_taken(&self) -> bool {
+        self.done == self.local.0.len()
+    }
+}
+
+impl World {
+    pub fn queue_access(&mut self, at: usize, way: Way, len: usize, is_pinned: bool) {
+        let memory = &mut self.fabric.borrow_mut().memory;
+        let [local, remote] = [0; 2].map(|_| memory.allocate(len));
+        let (span, key) = if way == Way::Put { local } else { remote };
+        memory.bytes(place_of(span, key), len).copy_from_slice(&pattern(local.1.into(), len));
+        self.ends[at].gets_by_buffer |= way == Way::Get && !is_pinned;
+        let (done, ticket, is_hastened) = Default::default();
+        let access = Access { way, is_pinned, local, remote, done, ticket, is_hastened };
+        self.ends[at].accesses.push_back(access);
+    }
+
+    pub fn start_pieces(&mut self, at: usize) -> bool {
+        let (fabric, mut any) = (self.fabric.clone(), false);
+        let (end, hub) = self.parts(at);
+        for access in &mut end.accesses {
+            let Access { way, is_pinned, local: (whole, key), remote, .. } = *access;
+            while !access.is_taken() {
+                let len = hub.room(end.index, way, whole.len() - access.done, is_pinned);
+                if len == 0 {
+                    return any;
+                }
+                let local = whole.part(access.done, len);
+                let remote = place_of(remote.0, remote.1).plus(access.done);
+                let piece = Piece { way, local, key: is_pinned.then_some(key), remote };
+                // SAFETY: there is room, and the memory is freed only once the ticket has ended.
+                let ticket = unsafe { hub.start_piece(end.index, piece) };
+                assert!(ticket > access.ticket, "tickets do not count up");
+                if way == Way::Put && !is_pinned {
+                    fabric.borrow_mut().memory.bytes(place_of(local, key), len).fill(POISON);
+                }
+                (access.done, access.ticket, any) = (access.done + len, ticket, true);
+            }
+        }
+        any
+    }
+
+    pub fn end_accesses(&mut self, at: usize) -> bool {
+        let fabric = self.fabric.clone();
+        let (end, hub) = self.parts(at);
+        let (tickets, before) = (hub.tickets(end.index), end.accesses.len());
+        let is_broken = hub.fault(end.index).is_some();
+        while let Some(access) = end.accesses.front_mut().filter(|it| it.is_taken() || is_broken) {
+            if access.ticket > tickets.ended {
+                if !std::mem::replace(&mut access.is_hastened, true) {
+                    hub.settle(end.index);
+                }
+                break;
+            }
+            let Access { way, local, remote, .. } = *access;
+            let fabric = &mut *fabric.borrow_mut();
+            assert!(!fabric.refers_to(at, local.1), "a buffer was given back under its piece");
+            if access.is_taken() && access.ticket <= tickets.succeeded {
+                let (span, key) = if way == Way::Put { remote } else { local };
+                let bytes = fabric.memory.bytes(place_of(span, key), span.len());
+                assert!(*bytes == pattern(local.1.into(), span.len()), "an access is damaged");
+            } else {
+                assert!(is_broken, "an access failed on a sound connection");
+            }
+            [local.1, remote.1].into_iter().for_each(|key| fabric.memory.free(key));
+            end.accesses.pop_front();
+        }
+        end.accesses.len() < before
+    }
+}
