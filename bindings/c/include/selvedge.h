@@ -1,5 +1,5 @@
 /*
- * Selvedge: tagged messages, active messages and streams over shared memory, RDMA and TCP.
+ * Selvedge: messages, streams, one-sided memory and collectives over shared memory, RDMA and TCP.
  *
  * Generated from bindings/c/src. To refresh it: UPDATE_HEADER=1 cargo test -p selvedge-c header::
  *
@@ -20,8 +20,10 @@
  *            the optional `request`. If it returns SELVEDGE_OK, there will be exactly one
  *            completion, with that token. Until you take it or free the worker, keep the
  *            operation's data valid, do not change what it sends, and do not touch what it
- *            receives into. If it fails, nothing was started.
- * Threads    One thread at a time may use a worker. Any number may use a context or a waker.
+ *            receives into. If it fails, nothing was started. A tally can stand in for the
+ *            completion of a put, a get or an atomic.
+ * Threads    One thread at a time may use a worker. Any number may use a context, a waker, a
+ *            region, a job or a team.
  * Callbacks  They must return: no longjmp, exception or thread cancellation may leave the library.
  */
 
@@ -87,8 +89,11 @@
 #define SELVEDGE_IN_USE (-15)
 
 // A fault in the library. A worker that gives this can only be freed.
-// Later releases may add codes below this one.
 #define SELVEDGE_INTERNAL (-16)
+
+// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
+// Later releases may add codes below this one.
+#define SELVEDGE_DENIED (-17)
 
 // A time that sets no limit.
 #define SELVEDGE_FOREVER (-1)
@@ -115,8 +120,8 @@
 #define SELVEDGE_MAX_HEADER 8192
 
 // A flag: `data` is an array of `len` struct iovec, to gather from or scatter into. The array is
-// copied during the call. Only functions that start a request, and selvedge_responder_receive,
-// take it.
+// copied during the call. Only functions that start a request for a message, selvedge_put and
+// selvedge_responder_receive take it.
 #define SELVEDGE_LIST 1
 
 // A flag: the message has immediate data. A send needs it only for a value of 0.
@@ -125,7 +130,7 @@
 // A flag: the send completes only once a receive has taken the message.
 #define SELVEDGE_SYNCHRONOUS 4
 
-// A flag: more is coming, so a try-send may wait in a batch until the next progress.
+// A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
 #define SELVEDGE_MORE 8
 
 // As a receive's `ignore`, matches any tag.
@@ -146,17 +151,38 @@
 // For selvedge_stream_shutdown: the peer reads what was queued, and then the end.
 #define SELVEDGE_SHUT_WRITE 2
 
+// A right: peers may get.
+#define SELVEDGE_RIGHT_READ 1
+
+// A right: peers may put, with or without a signal.
+#define SELVEDGE_RIGHT_WRITE 2
+
+// A right: peers may use atomics, fetching or not.
+#define SELVEDGE_RIGHT_ATOMIC 4
+
+// All three rights.
+#define SELVEDGE_ALL_RIGHTS 7
+
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
 
 // The settings, topology, RDMA adapters and buffer allocator that a process's threads share.
 typedef struct selvedge_context_t selvedge_context_t;
 
+// This process's rank, and the address of one worker for each rank.
+typedef struct selvedge_job_t selvedge_job_t;
+
 // A worker's port, at which streams wait to be accepted. Any number of threads may use it.
 typedef struct selvedge_listener_t selvedge_listener_t;
 
 // A core that is reserved for a thread.
 typedef struct selvedge_placement_t selvedge_placement_t;
+
+// Memory that peers may use through its key, by way of any of the context's workers.
+//
+// A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
+// word of it are atomic with those of peers.
+typedef struct selvedge_region_t selvedge_region_t;
 
 // All that a callback can do with its worker, until it returns. Its sends copy data of any length,
 // never wait, and have no completion.
@@ -165,6 +191,14 @@ typedef struct selvedge_responder_t selvedge_responder_t;
 // An ordered stream of bytes each way. Any thread may use it, and once it is open, one may read
 // while another writes. It may outlive its worker, and then gives errors.
 typedef struct selvedge_stream_t selvedge_stream_t;
+
+// Ranks that run collectives together: a whole job, or some of it.
+//
+// Its collectives are operations of the worker that it was made with. Every member must start the
+// same ones in the same order. If ranks disagree about one, it fails on all of them, and the team
+// can still be used. A rank that dies, leaves, cancels or times out breaks the team: every
+// collective that needs it fails with an error that names it, and so do all later ones.
+typedef struct selvedge_team_t selvedge_team_t;
 
 // Ends one worker's waits from any thread. It may outlive the worker.
 typedef struct selvedge_waker_t selvedge_waker_t;
@@ -345,7 +379,7 @@ typedef struct selvedge_status_t {
     uint64_t tag;
     // The length as sent, in bytes, even if the message was truncated. For a call, the reply's.
     size_t len;
-    // The immediate data, if `flags` says that there is any.
+    // The immediate data, if `flags` says that there is any. For a fetch, the word's old bits.
     uint64_t immediate;
     // SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
     uint32_t flags;
@@ -426,11 +460,119 @@ typedef struct selvedge_stream_info_t {
     uint32_t flags;
 } selvedge_stream_info_t;
 
+// Names a region to its owner's workers, and is all that a peer needs in order to use it.
+// It is a secret. Send it as any other number.
+typedef uint64_t selvedge_key_t;
+
+// How a region is made.
+typedef struct selvedge_region_options_t {
+    // The size of this struct.
+    size_t size;
+    // Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
+    // use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
+    selvedge_key_t key;
+} selvedge_region_options_t;
+
+// Where a region is, and what peers know it by.
+typedef struct selvedge_region_info_t {
+    // Its first byte. An allocated region is not mapped in a forked child.
+    void *data;
+    // Its length in bytes.
+    size_t len;
+    // Its key.
+    selvedge_key_t key;
+} selvedge_region_info_t;
+
+// One of a worker's counters of finished puts, gets and atomics. It is never 0.
+typedef uint64_t selvedge_tally_t;
+
+// How a put, a get or an atomic is done.
+typedef struct selvedge_access_options_t {
+    // The size of this struct.
+    size_t size;
+    // Any of SELVEDGE_MORE and, for selvedge_put, SELVEDGE_LIST.
+    uint32_t flags;
+    // It must be 0.
+    uint32_t reserved;
+    // If it is positive, the access gives up after this long, with SELVEDGE_TIMED_OUT.
+    int64_t timeout_ns;
+    // Unless it is 0, this tally counts the access, which then has no completion and ignores its
+    // token. Only selvedge_put, selvedge_get and selvedge_atomic take one. If the worker has no
+    // such tally, there is a completion after all: a failure, with an unspecified token.
+    selvedge_tally_t tally;
+    // Where a put's signal goes: an aligned uint64_t in the same region.
+    uint64_t signal_offset;
+    // Unless it is 0, a put then adds this to that word, atomically, and wakes the peer if it
+    // watches the word. Whoever sees the sum sees the put's bytes. Other accesses ignore it.
+    uint64_t signal_add;
+} selvedge_access_options_t;
+
+// What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
+// Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
+typedef uint32_t selvedge_operation_t;
+
 // No real peer. In a receive or a probe it stands for any, and in a status for none.
 #define SELVEDGE_ANY_PEER UINT64_MAX
 
 // No real request.
 #define SELVEDGE_NO_REQUEST UINT64_MAX
+
+// The sum. Integers wrap round.
+#define SELVEDGE_OP_ADD 1
+
+// The lesser. Among floats a NaN wins, and negative zero is less than zero.
+#define SELVEDGE_OP_MIN 2
+
+// The greater, in the same way.
+#define SELVEDGE_OP_MAX 3
+
+// Bitwise and, for integers.
+#define SELVEDGE_OP_AND 4
+
+// Bitwise or, for integers.
+#define SELVEDGE_OP_OR 5
+
+// Bitwise exclusive or, for integers.
+#define SELVEDGE_OP_XOR 6
+
+// Stores the operand. Only for an atomic.
+#define SELVEDGE_OP_SWAP 7
+
+// Stores the operand if the word is `expected`. Only for an atomic.
+#define SELVEDGE_OP_COMPARE_SWAP 8
+
+// The product. Only for an all-reduce.
+#define SELVEDGE_OP_MULTIPLY 9
+
+// int8_t.
+#define SELVEDGE_TYPE_I8 256
+
+// uint8_t.
+#define SELVEDGE_TYPE_U8 512
+
+// int16_t.
+#define SELVEDGE_TYPE_I16 768
+
+// uint16_t.
+#define SELVEDGE_TYPE_U16 1024
+
+// int32_t.
+#define SELVEDGE_TYPE_I32 1280
+
+// uint32_t.
+#define SELVEDGE_TYPE_U32 1536
+
+// int64_t.
+#define SELVEDGE_TYPE_I64 1792
+
+// uint64_t.
+#define SELVEDGE_TYPE_U64 2048
+
+// float.
+#define SELVEDGE_TYPE_F32 2304
+
+// double.
+#define SELVEDGE_TYPE_F64 2560
 
 #ifdef __cplusplus
 extern "C" {
@@ -514,7 +656,8 @@ int selvedge_progress(selvedge_worker_t *worker);
 //
 // News is a completion that can be taken, or any of these since the last wait: an event, a message
 // that no receive wanted, a handler's run, a stream or listener that turned ready, room for a
-// try-send that was refused, or selvedge_wake. It polls for up to SELVEDGE_SPIN, and then sleeps.
+// try-send, try-put or try-atomic that was refused, or selvedge_wake. It polls for up to
+// SELVEDGE_SPIN, and then sleeps.
 int selvedge_wait(selvedge_worker_t *worker, int64_t timeout_ns);
 
 // Gets the worker ready for the program's own poll or epoll on selvedge_fd.
@@ -908,6 +1051,368 @@ int selvedge_stream_set_token(selvedge_stream_t *stream, uint64_t token);
 
 // Shuts both directions, and frees the stream. Queued bytes still go, as the worker is driven.
 int selvedge_stream_free(selvedge_stream_t *stream);
+
+// Makes a region of `len` zeroed bytes, aligned to a page. Peers of the same user on this host map
+// it, and then need nothing more of this process. It takes a descriptor.
+int selvedge_region_allocate(selvedge_context_t *context,
+                             size_t len,
+                             uint32_t rights,
+                             const selvedge_region_options_t *options,
+                             selvedge_region_t **region);
+
+// Makes a region of the program's own memory. Peers on this host reach it by messages, which need
+// the progress of the worker that they are sent to.
+//
+// The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
+// It need be writable only if peers may write it.
+int selvedge_region_register(selvedge_context_t *context,
+                             void *data,
+                             size_t len,
+                             uint32_t rights,
+                             const selvedge_region_options_t *options,
+                             selvedge_region_t **region);
+
+// Gives a region's address, length and key.
+int selvedge_region_info(selvedge_region_t *region,
+                         selvedge_region_info_t *info,
+                         size_t info_size);
+
+// Frees the handle, and starts the region's revocation without waiting for it. Allocated memory
+// must not be used again. Peers may still be using registered memory: see selvedge_revoke.
+int selvedge_region_free(selvedge_region_t *region);
+
+// Completes when the aligned uint64_t at `offset` in a region of this side's is `at_least` that.
+// A worker that polls sees any change. One that sleeps is woken by a put's signal to it.
+int selvedge_watch(selvedge_worker_t *worker,
+                   selvedge_region_t *region,
+                   uint64_t offset,
+                   uint64_t at_least,
+                   uint64_t token,
+                   selvedge_request_t *request);
+
+// Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
+// SELVEDGE_DENIED. The memory is still there for this side.
+//
+// It waits until each peer that has attached has let go or ended. That needs the progress of those
+// peers, and of the workers here that they attached through. Cancelled, the revocation goes on.
+int selvedge_revoke(selvedge_worker_t *worker,
+                    selvedge_region_t *region,
+                    uint64_t token,
+                    selvedge_request_t *request);
+
+// Makes a tally, to name in the options of accesses. It lasts no longer than the worker.
+int selvedge_tally_new(selvedge_worker_t *worker, selvedge_tally_t *tally);
+
+// Stores how many of a tally's accesses have succeeded. Once any has failed, it returns the first
+// failure instead, and only selvedge_flush_memory tells when the others have ended.
+int selvedge_tally(selvedge_worker_t *worker, selvedge_tally_t tally, uint64_t *count);
+
+// Completes when a tally has reached `count`, or with its first failure.
+int selvedge_wait_for_tally(selvedge_worker_t *worker,
+                            selvedge_tally_t tally,
+                            uint64_t count,
+                            uint64_t token,
+                            selvedge_request_t *request);
+
+// Frees a tally. Its unfinished accesses go on, uncounted. One that is not there is ignored.
+int selvedge_tally_free(selvedge_worker_t *worker, selvedge_tally_t tally);
+
+// Learns a region's length, which is the completion's `len`, and maps the region if it can.
+// First use does the same. Either needs the progress of the peer's worker, once.
+int selvedge_attach(selvedge_worker_t *worker,
+                    selvedge_peer_t peer,
+                    selvedge_key_t key,
+                    uint64_t token,
+                    selvedge_request_t *request);
+
+// Writes up to SELVEDGE_MAX_TRY_SEND bytes at `offset` in a peer's region, with no completion.
+//
+// It gives SELVEDGE_WOULD_BLOCK while the region is being attached, earlier accesses are queued or
+// the link is full; selvedge_wait returns when that may have changed.
+int selvedge_try_put(selvedge_worker_t *worker,
+                     selvedge_peer_t peer,
+                     selvedge_key_t key,
+                     uint64_t offset,
+                     const void *data,
+                     size_t len,
+                     const selvedge_access_options_t *options);
+
+// Starts a write of any length.
+//
+// Its end is local: `data` is free, and the bytes may still be on their way, or wait in a batch
+// until the next progress. selvedge_flush_memory tells when they have arrived. A bad key, range,
+// alignment or right gives SELVEDGE_DENIED, and harms nothing else.
+int selvedge_put(selvedge_worker_t *worker,
+                 selvedge_peer_t peer,
+                 selvedge_key_t key,
+                 uint64_t offset,
+                 const void *data,
+                 size_t len,
+                 const selvedge_access_options_t *options,
+                 uint64_t token,
+                 selvedge_request_t *request);
+
+// Starts a read of `len` bytes at `offset` in a peer's region. It ends when they are in `data`.
+int selvedge_get(selvedge_worker_t *worker,
+                 selvedge_peer_t peer,
+                 selvedge_key_t key,
+                 uint64_t offset,
+                 void *data,
+                 size_t len,
+                 const selvedge_access_options_t *options,
+                 uint64_t token,
+                 selvedge_request_t *request);
+
+// Writes, and drives the worker until selvedge_put would complete. Other completions wait.
+int selvedge_put_blocking(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          selvedge_key_t key,
+                          uint64_t offset,
+                          const void *data,
+                          size_t len,
+                          const selvedge_access_options_t *options);
+
+// Reads, and drives the worker until the bytes are in `data`. Other completions wait.
+int selvedge_get_blocking(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          selvedge_key_t key,
+                          uint64_t offset,
+                          void *data,
+                          size_t len,
+                          const selvedge_access_options_t *options);
+
+// Has the puts and atomics so far take effect at a peer before any later access to it does.
+// SELVEDGE_ANY_PEER does that for each peer. It does not wait.
+int selvedge_fence(selvedge_worker_t *worker, selvedge_peer_t peer);
+
+// Completes once this worker's accesses so far have taken effect, at one peer or with
+// SELVEDGE_ANY_PEER at all. It does not wait for messages, and for mapped regions it needs nothing
+// of the peer. A flush of all fails as soon as one peer has, and reports each such failure once.
+int selvedge_flush_memory(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          uint64_t token,
+                          selvedge_request_t *request);
+
+// Updates the aligned word at `offset` in a peer's region, at once or not at all, as
+// selvedge_try_put writes. Only SELVEDGE_OP_COMPARE_SWAP reads `expected`. A word of 32 bits takes
+// the low bits of that and of `operand`.
+int selvedge_try_atomic(selvedge_worker_t *worker,
+                        selvedge_peer_t peer,
+                        selvedge_key_t key,
+                        uint64_t offset,
+                        selvedge_operation_t operation,
+                        uint64_t operand,
+                        uint64_t expected,
+                        const selvedge_access_options_t *options);
+
+// Starts such an update. As a put's, its end is local.
+int selvedge_atomic(selvedge_worker_t *worker,
+                    selvedge_peer_t peer,
+                    selvedge_key_t key,
+                    uint64_t offset,
+                    selvedge_operation_t operation,
+                    uint64_t operand,
+                    uint64_t expected,
+                    const selvedge_access_options_t *options,
+                    uint64_t token,
+                    selvedge_request_t *request);
+
+// Starts such an update, and completes with the word's old bits as the status's `immediate`.
+// Those of a 32-bit word are the low half, and the rest is zero.
+int selvedge_fetch(selvedge_worker_t *worker,
+                   selvedge_peer_t peer,
+                   selvedge_key_t key,
+                   uint64_t offset,
+                   selvedge_operation_t operation,
+                   uint64_t operand,
+                   uint64_t expected,
+                   const selvedge_access_options_t *options,
+                   uint64_t token,
+                   selvedge_request_t *request);
+
+// Updates a word, drives the worker meanwhile, and stores the word's old bits in `old`.
+int selvedge_fetch_blocking(selvedge_worker_t *worker,
+                            selvedge_peer_t peer,
+                            selvedge_key_t key,
+                            uint64_t offset,
+                            selvedge_operation_t operation,
+                            uint64_t operand,
+                            uint64_t expected,
+                            const selvedge_access_options_t *options,
+                            uint64_t *old);
+
+// Joins the job that a launcher started this process in, with `worker` as this rank's, and waits
+// for the other ranks to join. With no launcher, it is a job of one.
+int selvedge_job_from_env(selvedge_worker_t *worker, selvedge_job_t **job);
+
+// Makes a job whose addresses the program has exchanged itself. `addresses` is `size` blocks of
+// `address_len` bytes, in the order of the ranks. Each is an address in either byte form, with any
+// padding after it. They are copied during the call.
+int selvedge_job_new(size_t rank,
+                     size_t size,
+                     const void *addresses,
+                     size_t address_len,
+                     selvedge_job_t **job);
+
+// Returns this process's rank, from 0.
+int selvedge_job_rank(selvedge_job_t *job);
+
+// Returns how many ranks there are.
+int selvedge_job_size(selvedge_job_t *job);
+
+// Gives any worker's handle for a rank. The link is made on first use.
+int selvedge_job_peer(selvedge_worker_t *worker,
+                      selvedge_job_t *job,
+                      size_t rank,
+                      selvedge_peer_t *peer);
+
+// Frees a job's handle. Its teams and peers go on working.
+int selvedge_job_free(selvedge_job_t *job);
+
+// Makes a team of all the job's ranks. `worker` must be the one that has this rank's address.
+// It sends nothing. Teams with the same members must be made in the same order on each of them.
+int selvedge_team_new(selvedge_worker_t *worker,
+                      selvedge_job_t *job,
+                      selvedge_team_t **team);
+
+// Makes a team of `count` of a team's ranks, in which `ranks[i]` has rank `i`. Only its members
+// call this, each with the same list. It sends nothing, and works on a broken team too.
+int selvedge_team_subset(selvedge_worker_t *worker,
+                         selvedge_team_t *team,
+                         const size_t *ranks,
+                         size_t count,
+                         selvedge_team_t **subset);
+
+// Returns this rank's number in the team.
+int selvedge_team_rank(selvedge_team_t *team);
+
+// Returns how many ranks the team has.
+int selvedge_team_size(selvedge_team_t *team);
+
+// Returns the number in the job of the team's `rank`.
+int selvedge_team_job_rank(selvedge_team_t *team, size_t rank);
+
+// Gives any worker's handle for the team's `rank`. The link is made on first use.
+int selvedge_team_peer(selvedge_worker_t *worker,
+                       selvedge_team_t *team,
+                       size_t rank,
+                       selvedge_peer_t *peer);
+
+// Returns 1 once a collective has failed here because the team is broken, and stores the rank that
+// broke it in the optional `rank`. Otherwise returns 0.
+int selvedge_team_broken_by(selvedge_team_t *team, size_t *rank);
+
+// Frees a team's handle. Its collectives that have started go on, and its regions stay.
+int selvedge_team_free(selvedge_team_t *team);
+
+// Starts a collective that allocates a region of `len` bytes on every rank, as
+// selvedge_region_allocate does. `context` is the worker's. A failure on one rank is one on all.
+//
+// `region` is set during the call, and may be used once the operation has succeeded. It is NULL if
+// this rank has failed already, and the completion then says why. Free it whatever the result.
+// That revokes this rank's part, so pass a barrier first if others may still be using it.
+int selvedge_allocate_symmetric(selvedge_worker_t *worker,
+                                selvedge_context_t *context,
+                                selvedge_team_t *team,
+                                size_t len,
+                                uint32_t rights,
+                                const selvedge_region_options_t *options,
+                                selvedge_region_t **region,
+                                uint64_t token,
+                                selvedge_request_t *request);
+
+// Allocates, and drives the worker until selvedge_allocate_symmetric would complete.
+int selvedge_allocate_symmetric_blocking(selvedge_worker_t *worker,
+                                         selvedge_context_t *context,
+                                         selvedge_team_t *team,
+                                         size_t len,
+                                         uint32_t rights,
+                                         const selvedge_region_options_t *options,
+                                         selvedge_region_t **region);
+
+// Gives the key of the part of a symmetric allocation that the team's `rank` has.
+int selvedge_symmetric_key(selvedge_region_t *region,
+                           size_t rank,
+                           selvedge_key_t *key);
+
+// Completes once every rank of the team has started it. It says nothing about messages and
+// accesses that are under way: flush those first.
+//
+// Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
+// After a failure, the bytes that it would have written are unspecified.
+int selvedge_barrier(selvedge_worker_t *worker,
+                     selvedge_team_t *team,
+                     uint64_t token,
+                     selvedge_request_t *request);
+
+// Fills every rank's `data` with that of `root`, which has the same length.
+int selvedge_broadcast(selvedge_worker_t *worker,
+                       selvedge_team_t *team,
+                       size_t root,
+                       void *data,
+                       size_t len,
+                       uint64_t token,
+                       selvedge_request_t *request);
+
+// Gives every rank the blocks of all. The `len` bytes are one equal block for each rank, in their
+// order, and the caller has filled in its own.
+int selvedge_all_gather(selvedge_worker_t *worker,
+                        selvedge_team_t *team,
+                        void *data,
+                        size_t len,
+                        uint64_t token,
+                        selvedge_request_t *request);
+
+// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. Both have `len`
+// bytes, which are one equal block for each rank, and they do not overlap.
+int selvedge_all_to_all(selvedge_worker_t *worker,
+                        selvedge_team_t *team,
+                        const void *input,
+                        void *output,
+                        size_t len,
+                        uint64_t token,
+                        selvedge_request_t *request);
+
+// Replaces each number in the `len` bytes with the reduction of all the ranks' numbers there.
+// Every rank gets the same bits. The numbers need no alignment.
+int selvedge_all_reduce(selvedge_worker_t *worker,
+                        selvedge_team_t *team,
+                        selvedge_operation_t operation,
+                        void *data,
+                        size_t len,
+                        uint64_t token,
+                        selvedge_request_t *request);
+
+// Does selvedge_barrier, and drives the worker until it ends. Other completions wait.
+int selvedge_barrier_blocking(selvedge_worker_t *worker,
+                              selvedge_team_t *team);
+
+// Does selvedge_broadcast, and drives the worker until it ends. Other completions wait.
+int selvedge_broadcast_blocking(selvedge_worker_t *worker,
+                                selvedge_team_t *team,
+                                size_t root,
+                                void *data,
+                                size_t len);
+
+// Does selvedge_all_gather, and drives the worker until it ends. Other completions wait.
+int selvedge_all_gather_blocking(selvedge_worker_t *worker,
+                                 selvedge_team_t *team,
+                                 void *data,
+                                 size_t len);
+
+// Does selvedge_all_to_all, and drives the worker until it ends. Other completions wait.
+int selvedge_all_to_all_blocking(selvedge_worker_t *worker,
+                                 selvedge_team_t *team,
+                                 const void *input,
+                                 void *output,
+                                 size_t len);
+
+// Does selvedge_all_reduce, and drives the worker until it ends. Other completions wait.
+int selvedge_all_reduce_blocking(selvedge_worker_t *worker,
+                                 selvedge_team_t *team,
+                                 selvedge_operation_t operation,
+                                 void *data,
+                                 size_t len);
 
 #ifdef __cplusplus
 }  // extern "C"

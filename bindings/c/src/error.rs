@@ -41,8 +41,10 @@ pub const SELVEDGE_DECLINED: c_int = -14;
 /// The object is in another call, as a worker is while its handlers run.
 pub const SELVEDGE_IN_USE: c_int = -15;
 /// A fault in the library. A worker that gives this can only be freed.
-/// Later releases may add codes below this one.
 pub const SELVEDGE_INTERNAL: c_int = -16;
+/// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
+/// Later releases may add codes below this one.
+pub const SELVEDGE_DENIED: c_int = -17;
 
 /// What a code means, in a few words. The text is static, and there is one for any number.
 #[unsafe(no_mangle)]
@@ -77,6 +79,7 @@ fn meaning(code: c_int) -> &'static CStr {
         SELVEDGE_DECLINED => c"the peer's handler declined the message",
         SELVEDGE_IN_USE => c"the object is in another call",
         SELVEDGE_INTERNAL => c"a fault in the Selvedge library",
+        SELVEDGE_DENIED => c"the region does not allow that access",
         _ => c"not an error code of this Selvedge library",
     }
 }
@@ -97,6 +100,7 @@ pub(crate) fn code_of(error: &Error) -> c_int {
         ErrorKind::OutOfMemory => SELVEDGE_OUT_OF_MEMORY,
         ErrorKind::System => SELVEDGE_SYSTEM,
         ErrorKind::Declined => SELVEDGE_DECLINED,
+        ErrorKind::Denied => SELVEDGE_DENIED,
         _ => SELVEDGE_INTERNAL,
     }
 }

@@ -35,3 +35,16 @@ mod responder;
 mod listener;
 mod ready;
 mod stream;
+
+mod region;
+
+mod operations;
+mod tally;
+
+mod access;
+mod atomics;
+
+mod job;
+mod team;
+
+mod collectives;

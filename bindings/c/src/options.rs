@@ -21,14 +21,14 @@ const _: () = assert!(SELVEDGE_MAX_CHANNEL == MAX_CHANNEL as u32);
 const _: () = assert!(SELVEDGE_MAX_TRY_SEND == MAX_TRY_SEND && SELVEDGE_MAX_HEADER == MAX_HEADER);
 
 /// A flag: `data` is an array of `len` struct iovec, to gather from or scatter into. The array is
-/// copied during the call. Only functions that start a request, and selvedge_responder_receive,
-/// take it.
+/// copied during the call. Only functions that start a request for a message, selvedge_put and
+/// selvedge_responder_receive take it.
 pub const SELVEDGE_LIST: u32 = 1;
 /// A flag: the message has immediate data. A send needs it only for a value of 0.
 pub const SELVEDGE_IMMEDIATE: u32 = 2;
 /// A flag: the send completes only once a receive has taken the message.
 pub const SELVEDGE_SYNCHRONOUS: u32 = 4;
-/// A flag: more is coming, so a try-send may wait in a batch until the next progress.
+/// A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
 pub const SELVEDGE_MORE: u32 = 8;
 
 /// As a receive's `ignore`, matches any tag.
@@ -111,11 +111,17 @@ impl Lists {
 #[cold]
 fn unwanted_flags(flags: u32) -> Failed {
     Failed::invalid(match flags {
-        SELVEDGE_LIST => {
-            "this function takes no SELVEDGE_LIST; use one that starts a request".into()
-        }
+        SELVEDGE_LIST => "this function takes no SELVEDGE_LIST; give it one run of bytes".into(),
         _ => format!("this function does not take the flags {flags:#x}; leave them out"),
     })
+}
+
+#[inline(always)]
+pub(crate) fn check_reserved(reserved: u32) -> Result<()> {
+    match reserved {
+        0 => Ok(()),
+        _ => Err(Failed::invalid("the options' `reserved` is set; zero the struct first")),
+    }
 }
 
 #[inline(always)]
@@ -134,7 +140,7 @@ pub(crate) fn deadline(timeout_ns: i64) -> Option<Instant> {
 }
 
 #[inline(always)]
-fn deadline_if_set(timeout_ns: i64) -> Option<Instant> {
+pub(crate) fn deadline_if_set(timeout_ns: i64) -> Option<Instant> {
     if timeout_ns > 0 { deadline(timeout_ns) } else { None }
 }
 
@@ -248,9 +254,7 @@ pub(crate) unsafe fn active<'a>(
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
     let is_list = lists.check(options.flags, SELVEDGE_MORE)?;
-    if options.reserved != 0 {
-        return Err(Failed::invalid("the options' `reserved` is set; zero the struct first"));
-    }
+    check_reserved(options.reserved)?;
     let header = array(options.header.cast(), options.header_len, "header")?;
     // SAFETY: the caller's promise.
     active = active.header(unsafe { header.as_ref() });

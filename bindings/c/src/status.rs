@@ -40,7 +40,7 @@ pub struct selvedge_status_t {
     tag: u64,
     /// The length as sent, in bytes, even if the message was truncated. For a call, the reply's.
     len: usize,
-    /// The immediate data, if `flags` says that there is any.
+    /// The immediate data, if `flags` says that there is any. For a fetch, the word's old bits.
     immediate: u64,
     /// SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
     flags: u32,

@@ -125,7 +125,8 @@ pub extern "C" fn selvedge_progress(worker: Option<&selvedge_worker_t>) -> c_int
 ///
 /// News is a completion that can be taken, or any of these since the last wait: an event, a message
 /// that no receive wanted, a handler's run, a stream or listener that turned ready, room for a
-/// try-send that was refused, or selvedge_wake. It polls for up to SELVEDGE_SPIN, and then sleeps.
+/// try-send, try-put or try-atomic that was refused, or selvedge_wake. It polls for up to
+/// SELVEDGE_SPIN, and then sleeps.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_wait(worker: Option<&selvedge_worker_t>, timeout_ns: i64) -> c_int {
     with(worker, |state| Ok(state.worker.wait(time_limit(timeout_ns))))

@@ -55,6 +55,8 @@ HANDLER(misuse_the_worker)
     FAILS(SELVEDGE_IN_USE, "responder", selvedge_progress(own));
     GIVES(SELVEDGE_IN_USE, selvedge_try_send(own, m->peer, 0, NULL, 0, NULL));
     GIVES(SELVEDGE_IN_USE, selvedge_remove_handler(own, 1));
+    GIVES(SELVEDGE_IN_USE, selvedge_try_put(own, m->peer, 1, 0, NULL, 0, NULL));
+    GIVES(SELVEDGE_IN_USE, selvedge_job_from_env(own, &(selvedge_job_t *){NULL}));
     GIVES(SELVEDGE_IN_USE, selvedge_worker_free(own));
     CHECK(selvedge_fd(scene->p->a) >= 0);
     scene->runs++;

@@ -9,8 +9,8 @@ TEST(the_library_has_the_headers_version)
 
 TEST(each_code_has_its_own_message)
 {
-    for (int code = SELVEDGE_OK; code >= SELVEDGE_INTERNAL; code--)
-        for (int other = code - 1; other >= SELVEDGE_INTERNAL - 1; other--)
+    for (int code = SELVEDGE_OK; code >= SELVEDGE_DENIED; code--)
+        for (int other = code - 1; other >= SELVEDGE_DENIED - 1; other--)
             CHECK(strcmp(selvedge_strerror(code), selvedge_strerror(other)) != 0);
     CHECK(strstr(selvedge_strerror(-1000), "not an error code"));
 }
@@ -123,6 +123,9 @@ TEST(freeing_null_does_nothing)
     OK(selvedge_waker_free(NULL));
     OK(selvedge_listener_free(NULL));
     OK(selvedge_stream_free(NULL));
+    OK(selvedge_region_free(NULL));
+    OK(selvedge_job_free(NULL));
+    OK(selvedge_team_free(NULL));
 }
 
 TEST(a_null_argument_is_named_and_starts_nothing)

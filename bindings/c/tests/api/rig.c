@@ -10,7 +10,7 @@ const char *transport;
 static struct {
     const char *name;
     void (*body)(struct pair *);
-} tests[64];
+} tests[128];
 static size_t test_count;
 
 void add_test(const char *name, void (*body)(struct pair *))

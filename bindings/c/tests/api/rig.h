@@ -14,6 +14,7 @@
 /* Long enough to go by rendezvous on every transport. */
 #define LONG_LEN ((size_t)3 << 20)
 #define MILLISECOND 1000000
+#define ADD_U64 (SELVEDGE_OP_ADD | SELVEDGE_TYPE_U64)
 
 _Noreturn void fail(const char *file, int line, const char *what, long long got);
 int expect(const char *file, int line, const char *call, int got, int wanted, const char *words);

@@ -113,6 +113,8 @@ fn public_name(item: &ImplItem) -> Option<String> {
 fn every_public_method_of_worker_has_a_c_function() {
     let in_c = |method: &str| {
         let name = match method {
+            "free_tally" => "tally_free",
+            "new_tally" => "tally_new",
             "next_completion" => "next_completions",
             "peer" => "peer_from_bytes",
             "receive_vec" => "receive_alloc",

@@ -136,13 +136,17 @@ fn every_function_keeps_its_promises_under_the_sanitizers() {
 }
 
 #[test]
-fn the_manuals_program_prints_what_the_manual_says() {
+fn the_manuals_programs_print_what_the_manual_says() {
     let manual = fs::read_to_string(format!("{ROOT}/docs/c.md")).unwrap();
-    let source = manual.split("```c\n").nth(1).unwrap().split("```").next().unwrap();
-    fs::write(SCRATCH.join("manual.c"), source).unwrap();
-    let program = build("manual", "'$0.c'", "-std=c99", SHARED);
-    let output = output_of(&mut running(&program, "shm"));
-    assert!(manual.contains(&format!("It prints `{}`.", output.trim())), "{output}");
+    let blocks = manual.split("```c\n").skip(1).map(|rest| rest.split_once("```").unwrap());
+    let programs: Vec<_> = blocks.filter(|(source, _)| source.contains("int main")).collect();
+    assert_eq!(programs.len(), 2);
+    for (source, after) in programs {
+        fs::write(SCRATCH.join("manual.c"), source).unwrap();
+        let program = build("manual", "'$0.c'", "-std=c99", SHARED);
+        let output = output_of(&mut running(&program, "shm"));
+        assert!(after.contains(&format!("It prints `{}`.", output.trim())), "{output}");
+    }
 }
 
 #[test]

@@ -1,0 +1,186 @@
+//! Operations that all the ranks of a team take part in.
+
+use std::ffi::{c_int, c_void};
+
+use crate::arguments::{array, bytes, lent, room};
+use crate::error::{Failed, Result};
+use crate::operations::{reduction, selvedge_operation_t};
+use crate::peers::selvedge_request_t;
+use crate::team::{selvedge_team_t, team_of};
+use crate::worker::{selvedge_worker_t, start, with};
+
+fn check_apart(input: *const c_void, output: *const c_void, len: usize) -> Result<()> {
+    array(input.cast::<u8>(), len, "input")?;
+    array(output.cast::<u8>(), len, "output")?;
+    if input.addr().abs_diff(output.addr()) < len {
+        return Err(Failed::invalid("`input` and `output` overlap; give separate memory"));
+    }
+    Ok(())
+}
+
+/// Completes once every rank of the team has started it. It says nothing about messages and
+/// accesses that are under way: flush those first.
+///
+/// Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
+/// After a failure, the bytes that it would have written are unspecified.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_barrier(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| Ok(state.worker.barrier(team_of(team)?, token)))
+}
+
+/// Fills every rank's `data` with that of `root`, which has the same length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_broadcast(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    data: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        // SAFETY: the header's conventions.
+        let buffer = unsafe { lent(data, len, false) }?;
+        Ok(state.worker.broadcast(team_of(team)?, root, buffer, token))
+    })
+}
+
+/// Gives every rank the blocks of all. The `len` bytes are one equal block for each rank, in their
+/// order, and the caller has filled in its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    data: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        // SAFETY: the header's conventions.
+        let buffer = unsafe { lent(data, len, false) }?;
+        Ok(state.worker.all_gather(team_of(team)?, buffer, token))
+    })
+}
+
+/// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. Both have `len`
+/// bytes, which are one equal block for each rank, and they do not overlap.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_to_all(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        check_apart(input, output, len)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { (lent(input, len, false)?, lent(output, len, false)?) };
+        Ok(state.worker.all_to_all(team_of(team)?, input, output, token))
+    })
+}
+
+/// Replaces each number in the `len` bytes with the reduction of all the ranks' numbers there.
+/// Every rank gets the same bits. The numbers need no alignment.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_reduce(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_operation_t,
+    data: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let (reduction, scalar) = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let buffer = unsafe { lent(data, len, false) }?;
+        Ok(state.worker.all_reduce(team_of(team)?, reduction, scalar, buffer, token))
+    })
+}
+
+/// Does selvedge_barrier, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_barrier_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+) -> c_int {
+    with(worker, |state| Ok(state.worker.barrier_blocking(team_of(team)?)?))
+}
+
+/// Does selvedge_broadcast, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_broadcast_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    data: *mut c_void,
+    len: usize,
+) -> c_int {
+    with(worker, |state| {
+        // SAFETY: the header's conventions.
+        let room = unsafe { room(data, len) }?;
+        Ok(state.worker.broadcast_blocking(team_of(team)?, root, room)?)
+    })
+}
+
+/// Does selvedge_all_gather, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    data: *mut c_void,
+    len: usize,
+) -> c_int {
+    with(worker, |state| {
+        // SAFETY: the header's conventions.
+        let room = unsafe { room(data, len) }?;
+        Ok(state.worker.all_gather_blocking(team_of(team)?, room)?)
+    })
+}
+
+/// Does selvedge_all_to_all, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_to_all_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    with(worker, |state| {
+        check_apart(input, output, len)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { (bytes(input, len)?, room(output, len)?) };
+        Ok(state.worker.all_to_all_blocking(team_of(team)?, input, output)?)
+    })
+}
+
+/// Does selvedge_all_reduce, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_reduce_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_operation_t,
+    data: *mut c_void,
+    len: usize,
+) -> c_int {
+    with(worker, |state| {
+        let (reduction, scalar) = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let buffer = unsafe { lent(data, len, false) }?;
+        // Rust's blocking form needs the type at compile time, and aligned numbers.
+        let request = state.worker.all_reduce(team_of(team)?, reduction, scalar, buffer, 0);
+        Ok(state.worker.wait_for(request).result.map(drop)?)
+    })
+}

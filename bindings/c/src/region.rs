@@ -1,0 +1,194 @@
+//! This side's regions: making them, watching them, and shutting peers out.
+
+use std::ffi::{c_int, c_void};
+
+use selvedge::{Region, RegionOptions, RemoteKey, Rights, Symmetric};
+
+use crate::arguments::{array, hand_over, required};
+use crate::boundary::{answer, free};
+use crate::context::selvedge_context_t;
+use crate::error::{Failed, Result};
+use crate::growable::{Place, growable, read};
+use crate::peers::selvedge_request_t;
+use crate::worker::{selvedge_worker_t, start};
+
+/// Names a region to its owner's workers, and is all that a peer needs in order to use it.
+/// It is a secret. Send it as any other number.
+pub type selvedge_key_t = u64;
+
+/// A right: peers may get.
+pub const SELVEDGE_RIGHT_READ: u32 = 1;
+/// A right: peers may put, with or without a signal.
+pub const SELVEDGE_RIGHT_WRITE: u32 = 2;
+/// A right: peers may use atomics, fetching or not.
+pub const SELVEDGE_RIGHT_ATOMIC: u32 = 4;
+/// All three rights.
+pub const SELVEDGE_ALL_RIGHTS: u32 = 7;
+
+/// Memory that peers may use through its key, by way of any of the context's workers.
+///
+/// A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
+/// word of it are atomic with those of peers.
+pub struct selvedge_region_t(pub(crate) Owner);
+
+pub(crate) enum Owner {
+    Alone(Region),
+    Team(Symmetric),
+}
+
+/// How a region is made.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct selvedge_region_options_t {
+    /// The size of this struct.
+    size: usize,
+    /// Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
+    /// use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
+    key: selvedge_key_t,
+}
+
+/// Where a region is, and what peers know it by.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct selvedge_region_info_t {
+    /// Its first byte. An allocated region is not mapped in a forked child.
+    data: *mut c_void,
+    /// Its length in bytes.
+    len: usize,
+    /// Its key.
+    key: selvedge_key_t,
+}
+
+growable!(selvedge_region_options_t: 2, selvedge_region_info_t: 3);
+
+fn region_of(region: Option<&selvedge_region_t>) -> Result<&Region> {
+    Ok(match &required(region, "region")?.0 {
+        Owner::Alone(region) => region,
+        Owner::Team(symmetric) => symmetric.region(),
+    })
+}
+
+/// # Safety
+/// As for [`read`].
+pub(crate) unsafe fn region_options(
+    rights: u32,
+    options: *const selvedge_region_options_t,
+) -> Result<RegionOptions> {
+    let each = [
+        (SELVEDGE_RIGHT_READ, Rights::READ),
+        (SELVEDGE_RIGHT_WRITE, Rights::WRITE),
+        (SELVEDGE_RIGHT_ATOMIC, Rights::ATOMIC),
+    ];
+    let given = each.into_iter().filter_map(|(bit, right)| (rights & bit != 0).then_some(right));
+    let joined = given.reduce(|all, right| all | right).filter(|_| rights <= SELVEDGE_ALL_RIGHTS);
+    let mut made = RegionOptions::from(joined.ok_or_else(|| {
+        Failed::invalid(format_args!("`rights` is {rights:#x}; give one or more SELVEDGE_RIGHT_*"))
+    })?);
+    // SAFETY: the caller's promise.
+    let options = unsafe { read(options) }?;
+    if options.key != 0 {
+        made = made.key(RemoteKey::from_bits(options.key));
+    }
+    Ok(made)
+}
+
+/// Makes a region of `len` zeroed bytes, aligned to a page. Peers of the same user on this host map
+/// it, and then need nothing more of this process. It takes a descriptor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_region_allocate(
+    context: Option<&selvedge_context_t>,
+    len: usize,
+    rights: u32,
+    options: *const selvedge_region_options_t,
+    region: Option<&mut *mut selvedge_region_t>,
+) -> c_int {
+    answer(|| {
+        hand_over(region, "region", || {
+            // SAFETY: the header's conventions.
+            let options = unsafe { region_options(rights, options) }?;
+            let made = required(context, "context")?.context.allocate_region(len, options)?;
+            Ok(selvedge_region_t(Owner::Alone(made)))
+        })
+    })
+}
+
+/// Makes a region of the program's own memory. Peers on this host reach it by messages, which need
+/// the progress of the worker that they are sent to.
+///
+/// The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
+/// It need be writable only if peers may write it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_region_register(
+    context: Option<&selvedge_context_t>,
+    data: *mut c_void,
+    len: usize,
+    rights: u32,
+    options: *const selvedge_region_options_t,
+    region: Option<&mut *mut selvedge_region_t>,
+) -> c_int {
+    answer(|| {
+        hand_over(region, "region", || {
+            let context = &required(context, "context")?.context;
+            let start = array(data.cast::<u8>(), len, "data")?.cast();
+            // SAFETY: the header's conventions, and this function's comment.
+            let made =
+                unsafe { context.register_raw(start, len, region_options(rights, options)?) };
+            Ok(selvedge_region_t(Owner::Alone(made?)))
+        })
+    })
+}
+
+/// Gives a region's address, length and key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_region_info(
+    region: Option<&selvedge_region_t>,
+    info: *mut selvedge_region_info_t,
+    info_size: usize,
+) -> c_int {
+    answer(|| {
+        let region = region_of(region)?;
+        let (data, len, key) = (region.as_ptr().cast(), region.len(), region.key().to_bits());
+        // SAFETY: the header's conventions.
+        let place = unsafe { Place::new(info, info_size, "info") }?;
+        place.fill(selvedge_region_info_t { data, len, key });
+        Ok(())
+    })
+}
+
+/// Frees the handle, and starts the region's revocation without waiting for it. Allocated memory
+/// must not be used again. Peers may still be using registered memory: see selvedge_revoke.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_region_free(region: Option<Box<selvedge_region_t>>) -> c_int {
+    free(region)
+}
+
+/// Completes when the aligned uint64_t at `offset` in a region of this side's is `at_least` that.
+/// A worker that polls sees any change. One that sleeps is woken by a put's signal to it.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_watch(
+    worker: Option<&selvedge_worker_t>,
+    region: Option<&selvedge_region_t>,
+    offset: u64,
+    at_least: u64,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        Ok(state.worker.watch(region_of(region)?, offset, at_least, token))
+    })
+}
+
+/// Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
+/// SELVEDGE_DENIED. The memory is still there for this side.
+///
+/// It waits until each peer that has attached has let go or ended. That needs the progress of those
+/// peers, and of the workers here that they attached through. Cancelled, the revocation goes on.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_revoke(
+    worker: Option<&selvedge_worker_t>,
+    region: Option<&selvedge_region_t>,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| Ok(state.worker.revoke(region_of(region)?, token)))
+}

@@ -1,0 +1,265 @@
+/* Jobs, teams and collectives. Worker a is rank 0, and b is rank 1. */
+#include "rig.h"
+
+struct rank {
+    size_t number;
+    selvedge_context_t *context;
+    selvedge_worker_t *worker;
+    selvedge_team_t *team;
+    void (*body)(struct rank *);
+};
+
+static selvedge_job_t *job_of(struct pair *p, size_t rank)
+{
+    unsigned char addresses[2][SELVEDGE_SHORT_ADDRESS_LEN + 3] = {{0}};
+    selvedge_address_t address;
+    selvedge_job_t *job;
+
+    for (int i = 0; i < 2; i++) {
+        OK(selvedge_address(i ? p->b : p->a, OUT(address)));
+        memcpy(addresses[i], address.short_bytes, SELVEDGE_SHORT_ADDRESS_LEN);
+    }
+    OK(selvedge_job_new(rank, 2, addresses, sizeof *addresses, &job));
+    return job;
+}
+
+static void *run_rank(void *argument)
+{
+    struct rank *r = argument;
+    r->body(r);
+    OK(selvedge_team_free(r->team));
+    return NULL;
+}
+
+/* Runs the body as both ranks, each on its own thread. */
+static void run_both(struct pair *p, void (*body)(struct rank *))
+{
+    struct rank ranks[] = {{0, p->context, p->a, NULL, body}, {1, p->context, p->b, NULL, body}};
+    pthread_t thread;
+
+    for (size_t i = 0; i < 2; i++) {
+        selvedge_job_t *job = job_of(p, i);
+        OK(selvedge_team_new(ranks[i].worker, job, &ranks[i].team));
+        OK(selvedge_job_free(job));
+    }
+    CHECK(pthread_create(&thread, NULL, run_rank, &ranks[1]) == 0);
+    run_rank(&ranks[0]);
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
+#define RANKS(name)                         \
+    static void name##_body(struct rank *); \
+    TEST(name)                              \
+    {                                       \
+        run_both(p, name##_body);           \
+    }                                       \
+    static void name##_body(struct rank *r)
+
+static int finish(struct rank *r, selvedge_request_t request)
+{
+    selvedge_status_t status;
+    int result = selvedge_wait_for(r->worker, request, OUT(status));
+    CHECK(status.token == 6 && !status.data);
+    return result;
+}
+
+/* Runs a collective in the form that `blocks` picks, and gives its result. */
+#define EITHER(name, ...)                                        \
+    (blocks ? selvedge_##name##_blocking(r->worker, __VA_ARGS__) \
+            : (OK(selvedge_##name(r->worker, __VA_ARGS__, 6, &request)), finish(r, request)))
+
+TEST(with_no_launcher_a_program_is_a_job_of_one)
+{
+    selvedge_job_t *job;
+    selvedge_team_t *team;
+
+    OK(selvedge_job_from_env(p->a, &job));
+    GIVES(0, selvedge_job_rank(job));
+    GIVES(1, selvedge_job_size(job));
+    INVALID("this rank's", selvedge_team_new(p->b, job, &team));
+    OK(selvedge_team_new(p->a, job, &team));
+    OK(selvedge_barrier_blocking(p->a, team));
+    GIVES(SELVEDGE_INVALID_INPUT, selvedge_barrier_blocking(p->b, team));
+    OK(selvedge_team_free(team));
+    OK(selvedge_job_free(job));
+}
+
+TEST(a_hosts_addresses_make_a_job)
+{
+    selvedge_job_t *job = job_of(p, 1), *none = job;
+    selvedge_address_t address;
+    selvedge_peer_t peer;
+
+    GIVES(1, selvedge_job_rank(job));
+    GIVES(2, selvedge_job_size(job));
+    OK(selvedge_job_peer(p->a, job, 1, &peer));
+    CHECK(peer == p->to_b);
+    INVALID("no rank 2", selvedge_job_peer(p->a, job, 2, &peer));
+    INVALID("`peer`", selvedge_job_peer(p->a, job, 0, NULL));
+
+    OK(selvedge_address(p->a, OUT(address)));
+    INVALID("rank 1 is not", selvedge_job_new(1, 1, address.bytes, address.len, &none));
+    CHECK(none == NULL);
+    INVALID("rank 0: ", selvedge_job_new(0, 1, "junk", 4, &none));
+    INVALID("rank 0: ", selvedge_job_new(0, 1, NULL, 0, &none));
+    INVALID("negative", selvedge_job_new(0, -1, address.bytes, address.len, &none));
+    INVALID("negative", selvedge_job_new(0, 2, address.bytes, -1, &none));
+    INVALID("`addresses`", selvedge_job_new(0, 1, NULL, 64, &none));
+    OK(selvedge_job_free(job));
+}
+
+RANKS(each_collective_moves_its_bytes_blocking_or_not)
+{
+    selvedge_request_t request;
+    for (int blocks = 0; blocks < 2; blocks++) {
+        char word[3] = "", all[3] = "", out[3] = "";
+
+        OK(EITHER(barrier, r->team));
+        strcpy(word, r->number ? "hi" : "no");
+        OK(EITHER(broadcast, r->team, 1, word, 2));
+        all[r->number] = "ab"[r->number];
+        OK(EITHER(all_gather, r->team, all, 2));
+        OK(EITHER(all_to_all, r->team, r->number ? "CD" : "AB", out, 2));
+        CHECK(!strcmp(word, "hi") && !strcmp(all, "ab") && !strcmp(out, r->number ? "BD" : "AC"));
+    }
+}
+
+#define REDUCES(op, name, type, first, second, wanted)                                      \
+    do {                                                                                    \
+        type number = r->number ? (second) : (first);                                       \
+        OK(EITHER(all_reduce, r->team, SELVEDGE_OP_##op | SELVEDGE_TYPE_##name, &number,    \
+                  sizeof number));                                                          \
+        CHECK(number == (type)(wanted));                                                    \
+    } while (0)
+
+RANKS(an_all_reduce_computes_its_operation_on_its_type)
+{
+    selvedge_request_t request;
+    for (int blocks = 0; blocks < 2; blocks++) {
+        REDUCES(MIN, I8, int8_t, -1, 1, -1);
+        REDUCES(MIN, U8, uint8_t, -1, 1, 1);
+        REDUCES(MIN, I16, int16_t, -256, 1, -256);
+        REDUCES(MIN, U16, uint16_t, -256, 1, 1);
+        REDUCES(MAX, I32, int32_t, -65536, 1, 1);
+        REDUCES(MAX, U32, uint32_t, -65536, 1, -65536);
+        REDUCES(MAX, I64, int64_t, INT64_MIN, 1, 1);
+        REDUCES(MAX, U64, uint64_t, INT64_MIN, 1, INT64_MIN);
+        REDUCES(ADD, F32, float, 1.5, 3, 4.5);
+        REDUCES(MULTIPLY, F64, double, 2.5, 3, 7.5);
+        REDUCES(AND, U8, uint8_t, 12, 6, 4);
+        REDUCES(OR, U8, uint8_t, 12, 6, 14);
+        REDUCES(XOR, U8, uint8_t, 12, 6, 10);
+    }
+}
+
+RANKS(a_symmetric_allocation_is_reached_by_rank)
+{
+    selvedge_request_t request;
+    selvedge_region_t *region;
+    selvedge_region_info_t info;
+    selvedge_peer_t peer;
+    selvedge_key_t key;
+
+    for (int blocks = 0; blocks < 2; blocks++) {
+        OK(EITHER(allocate_symmetric, r->context, r->team, 8, SELVEDGE_ALL_RIGHTS, NULL, &region));
+        OK(selvedge_team_peer(r->worker, r->team, !r->number, &peer));
+        OK(selvedge_symmetric_key(region, !r->number, &key));
+        OK(selvedge_put_blocking(r->worker, peer, key, 0, &"ab"[r->number], 1, NULL));
+        OK(selvedge_flush_memory(r->worker, peer, 6, &request));
+        OK(finish(r, request));
+        OK(EITHER(barrier, r->team));
+        OK(selvedge_region_info(region, OUT(info)));
+        CHECK(info.len == 8 && *(char *)info.data == "ba"[r->number]);
+        INVALID("no rank 2", selvedge_symmetric_key(region, 2, &key));
+        INVALID("`key`", selvedge_symmetric_key(region, 0, NULL));
+        OK(selvedge_region_free(region));
+
+        GIVES(SELVEDGE_OUT_OF_MEMORY,
+              EITHER(allocate_symmetric, r->context, r->team, -1, 1, NULL, &region));
+        CHECK(region == NULL);
+    }
+}
+
+RANKS(a_subset_renumbers_its_ranks)
+{
+    selvedge_team_t *reversed, *none;
+    size_t number = r->number;
+
+    INVALID("twice", selvedge_team_subset(r->worker, r->team, (size_t[]){1, 1}, 2, &none));
+    INVALID("`ranks`", selvedge_team_subset(r->worker, r->team, NULL, 2, &none));
+    OK(selvedge_team_subset(r->worker, r->team, (size_t[]){1, 0}, 2, &reversed));
+    GIVES(!r->number, selvedge_team_rank(reversed));
+    GIVES(2, selvedge_team_size(reversed));
+    GIVES(1, selvedge_team_job_rank(reversed, 0));
+    INVALID("no rank 2", selvedge_team_job_rank(reversed, 2));
+    OK(selvedge_broadcast_blocking(r->worker, reversed, 0, &number, sizeof number));
+    CHECK(number == 1);
+    OK(selvedge_team_free(reversed));
+}
+
+RANKS(a_bad_collective_leaves_the_team_usable)
+{
+    selvedge_worker_t *w = r->worker;
+    selvedge_region_t *region;
+    char data[8] = "";
+
+    INVALID("`data`", selvedge_broadcast(w, r->team, 0, NULL, 1, 0, NULL));
+    INVALID("`data`", selvedge_all_gather_blocking(w, r->team, NULL, 2));
+    INVALID("`input`", selvedge_all_to_all(w, r->team, NULL, data, 2, 0, NULL));
+    INVALID("overlap", selvedge_all_to_all_blocking(w, r->team, data, data + 1, 2));
+    INVALID("operation", selvedge_all_reduce(w, r->team, SELVEDGE_OP_ADD, data, 8, 0, NULL));
+    INVALID("operation", selvedge_all_reduce_blocking(
+                             w, r->team, SELVEDGE_OP_SWAP | SELVEDGE_TYPE_U8, data, 8));
+    INVALID("`region`", selvedge_allocate_symmetric(w, r->context, r->team, 8, 1, NULL, NULL, 0, NULL));
+    INVALID("`context`", selvedge_allocate_symmetric_blocking(w, NULL, r->team, 8, 1, NULL, &region));
+
+    INVALID("no rank 2", selvedge_broadcast_blocking(w, r->team, 2, data, 1));
+    INVALID("whole number", selvedge_all_reduce_blocking(w, r->team, ADD_U64, data, 7));
+    GIVES(SELVEDGE_INVALID_INPUT, selvedge_broadcast_blocking(w, r->team, r->number, data, 1));
+    OK(selvedge_barrier_blocking(w, r->team));
+    GIVES(0, selvedge_team_broken_by(r->team, NULL));
+}
+
+TEST(a_rank_that_leaves_breaks_its_team)
+{
+    selvedge_job_t *job = job_of(p, 0);
+    selvedge_team_t *team;
+    size_t culprit = 0;
+
+    OK(selvedge_team_new(p->a, job, &team));
+    OK(selvedge_barrier(p->a, team, 0, NULL));
+    OK(selvedge_worker_free(p->b));
+    p->b = NULL;
+    selvedge_status_t got = next(p, p->a);
+    CHECK(got.error < 0 && strstr(got.message, "rank 1"));
+    GIVES(1, selvedge_team_broken_by(team, &culprit));
+    CHECK(culprit == 1);
+    OK(selvedge_team_free(team));
+    OK(selvedge_job_free(job));
+}
+
+TEST(a_null_job_or_team_is_refused)
+{
+    selvedge_job_t *job;
+    selvedge_team_t *team;
+    selvedge_region_t *region = (void *)p;
+    uint64_t number;
+
+    INVALID("`worker`", selvedge_job_from_env(NULL, &job));
+    INVALID("`job`", selvedge_job_from_env(p->a, NULL));
+    INVALID("`job`", selvedge_job_rank(NULL));
+    INVALID("`job`", selvedge_job_size(NULL));
+    INVALID("`job`", selvedge_job_peer(p->a, NULL, 0, &number));
+    INVALID("`job`", selvedge_team_new(p->a, NULL, &team));
+    INVALID("`team`", selvedge_team_subset(p->a, NULL, NULL, 0, &team));
+    INVALID("`team`", selvedge_team_rank(NULL));
+    INVALID("`team`", selvedge_team_size(NULL));
+    INVALID("`team`", selvedge_team_job_rank(NULL, 0));
+    INVALID("`team`", selvedge_team_peer(p->a, NULL, 0, &number));
+    INVALID("`team`", selvedge_team_broken_by(NULL, NULL));
+    INVALID("`team`", selvedge_barrier(p->a, NULL, 0, NULL));
+    INVALID("`team`", selvedge_all_reduce_blocking(p->a, NULL, ADD_U64, NULL, 0));
+    INVALID("`team`", selvedge_allocate_symmetric(p->a, p->context, NULL, 8, 1, NULL, &region, 0, NULL));
+    CHECK(region == NULL);
+    INVALID("`region`", selvedge_symmetric_key(NULL, 0, &number));
+}
