@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from . import adapter, installation, lab, namespace, processes, report, selvedge
+from . import adapter, installation, jobs, lab, namespace, processes, report, selvedge
 from .adapter import Adapter
 from .errors import BenchmarkError
 from .options import Options, parse_options
@@ -42,6 +42,8 @@ def main() -> int:
 def _prepare(options: Options) -> Path:
     """Does all that needs the network, and gives Selvedge's program."""
     program = options.selvedge or selvedge.build()
+    if options.selvedge is None and any(row.workload.test.is_job for row in options.rows):
+        jobs.build()
     if not lab.is_entered():
         for peer in options.peers:
             peer.install_if_missing()

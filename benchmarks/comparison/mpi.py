@@ -69,17 +69,19 @@ class Mpi:
 
 
 def build_openmpi(directory: Path) -> Mpi:
-    prefix = OPENMPI_ENVIRONMENT.prefix
-    program = _build_bench(prefix, directory / "openmpi_bench")
-    launch = [str(prefix / "bin" / "mpiexec"), "--allow-run-as-root", "-n", "2"]
+    program = build_program(OPENMPI_ENVIRONMENT.prefix, "mpi_bench.c", directory / "openmpi_bench")
+    return Mpi("openmpi", [*openmpi_launcher(), "-n", "2", str(program)], OPENMPI_VARIANTS)
+
+
+def openmpi_launcher() -> list[str]:
+    launch = [str(OPENMPI_ENVIRONMENT.prefix / "bin" / "mpiexec"), "--allow-run-as-root"]
     # Two slots even on one core's two threads, or it takes itself for oversubscribed and yields.
-    launch += ["--host", "localhost:2", "--bind-to", "none"]
-    return Mpi("openmpi", [*launch, str(program)], OPENMPI_VARIANTS)
+    return [*launch, "--host", "localhost:2", "--bind-to", "none"]
 
 
 def build_mpich(directory: Path) -> Mpi:
     prefix = MPICH_ENVIRONMENT.prefix
-    program = _build_bench(prefix, directory / "mpich_bench")
+    program = build_program(prefix, "mpi_bench.c", directory / "mpich_bench")
     no_yield = directory / "no_yield.so"
     processes.run([*COMPILER, "-shared", "-fPIC", SOURCES / "no_yield.c", "-o", no_yield])
     launch = [str(prefix / "bin" / "mpiexec"), "-genv", "LD_PRELOAD", str(no_yield), "-n", "2"]
@@ -95,8 +97,8 @@ def parse_message_rate(output: str) -> float:
     return positive_figure(messages) / positive_figure(seconds)
 
 
-def _build_bench(prefix: Path, program: Path) -> Path:
+def build_program(prefix: Path, source: str, program: Path) -> Path:
     # Not with mpicc, which looks for conda's own compiler.
     paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
-    processes.run([*COMPILER, *paths, SOURCES / "mpi_bench.c", "-lmpi", "-o", program])
+    processes.run([*COMPILER, *paths, SOURCES / source, "-lmpi", "-o", program])
     return program

@@ -18,7 +18,7 @@ def paced(name: str, workload: Workload, run: Callable[[int], float]) -> Contend
     def measure() -> float:
         nonlocal iterations
         messages_per_second = run(iterations)
-        messages_per_iteration = 2 if workload.test.is_latency else 1
+        messages_per_iteration = 2 if workload.test.is_latency and not workload.test.is_job else 1
         iterations = max(WINDOW, round(PEER_SECONDS * messages_per_second / messages_per_iteration))
         return workload.value_at(messages_per_second)
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from . import building, mpi, perftest, ucx
+from . import building, jobs, mpi, perftest, ucx
 from .contender import Contender
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT, CondaEnvironment
 from .sockets import Socket
@@ -43,10 +44,15 @@ def _socket(waiting: str) -> Peer:
     return Peer(name, title, None, lambda at: Socket(waiting, at).contenders, needs_package=False)
 
 
+def _build_openmpi(directory: Path) -> ContenderFactory:
+    messages, of_jobs = mpi.build_openmpi(directory), partial(jobs.openmpi_contenders, directory)
+    return lambda work, cpus: (of_jobs if work.test.is_job else messages.contenders)(work, cpus)
+
+
 UCX = Peer("ucx", "UCX", OPENMPI_ENVIRONMENT, lambda _: ucx.contenders)
 PEERS = (
     UCX,
-    Peer("openmpi", "Open MPI", OPENMPI_ENVIRONMENT, lambda at: mpi.build_openmpi(at).contenders),
+    Peer("openmpi", "Open MPI", OPENMPI_ENVIRONMENT, _build_openmpi),
     Peer("mpich", "MPICH", MPICH_ENVIRONMENT, lambda at: mpi.build_mpich(at).contenders),
     _socket("blocking"),
     _socket("polling"),

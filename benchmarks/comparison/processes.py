@@ -1,6 +1,7 @@
 """Runs programs under a time limit, and leaves none of their processes behind."""
 
 import os
+import select
 import shlex
 import signal
 import subprocess
@@ -29,10 +30,12 @@ class Job:
 
     def finish(self, timeout: float = TIMEOUT_SECONDS) -> str:
         """Waits for the program to succeed, and returns its standard output."""
-        try:
-            status = self.process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            raise self.error(f"did not finish within {timeout:g} s") from None
+        # `Popen.wait` with a limit polls, and would add up to 50 ms to a run that is timed.
+        if self.process.poll() is None:
+            with os.fdopen(os.pidfd_open(self.process.pid), "rb", buffering=0) as end:
+                if not select.select([end], [], [], timeout)[0]:
+                    raise self.error(f"did not finish within {timeout:g} s")
+        status = self.process.wait()
         if status < 0:
             raise self.error(f"was ended by signal {-status}")
         if status > 0:

@@ -67,13 +67,18 @@ def shm_row(
     return Row(name, Workload(Medium.SHM, test, size), (Subject("shm", flags, target),), baseline)
 
 
-def tcp_row(name: str, test: Test, size: int, target: float) -> Row:
-    subjects = (Subject("uring", target=target), Subject("epoll"))
+def tcp_row(name: str, test: Test, size: int, target: float, peer: str | None = None) -> Row:
+    subjects = (Subject("uring", (), target, peer), Subject("epoll", peer=peer))
     return Row(name, Workload(Medium.TCP, test, size), subjects)
 
 
-def active_row(name: str, test: Test, size: int, target: float) -> Row:
+def ucx_row(name: str, test: Test, size: int, target: float) -> Row:
     return Row(name, Workload(Medium.SHM, test, size), (Subject("shm", (), target, "ucx"),))
+
+
+def job_row(name: str, test: Test, ranks: int) -> Row:
+    workload = Workload(Medium.SHM, test, 0, ranks=ranks)
+    return Row(name, workload, (Subject("shm", (), 1, "openmpi"),))
 
 
 def stream_row(name: str, test: Test, size: int, target: float) -> Row:
@@ -103,14 +108,20 @@ ROWS = (
     shm_row(
         "shm-lat-8-idle", Test.LATENCY, 8, 1.15, "--idle-peers", "255", baseline=Subject("shm")
     ),
-    active_row("am-lat-8", Test.ACTIVE_LATENCY, 8, 0.85),
-    active_row("am-rate-8", Test.ACTIVE_RATE, 8, 3),
+    ucx_row("am-lat-8", Test.ACTIVE_LATENCY, 8, 0.85),
+    ucx_row("am-rate-8", Test.ACTIVE_RATE, 8, 3),
     stream_row("stream-lat-8", Test.STREAM_LATENCY, 8, 0.1),
     stream_row("stream-bw-64K", Test.STREAM_BANDWIDTH, 64 * KIB, 2),
     stream_row("stream-bw-1M", Test.STREAM_BANDWIDTH, MIB, 2),
     shm_row("engine-lat-8", Test.ENGINE_LATENCY, 8, None),
     shm_row("overlap-shm-4M", Test.OVERLAP, 4 * MIB, 90),
     tcp_row("overlap-tcp-4M", Test.OVERLAP, 4 * MIB, 90),
+    ucx_row("put-rate-8", Test.PUT_RATE, 8, 4),
+    shm_row("put-rate-8-threads", Test.PUT_RATE, 8, 1.8, "--threads", "2", baseline=Subject("shm")),
+    tcp_row("put-rate-8-tcp", Test.PUT_RATE, 8, 10, "ucx"),
+    ucx_row("atomic-rate-8", Test.ATOMIC_RATE, 8, 2),
+    job_row("job-barrier-2", Test.BARRIER, 2),
+    job_row("job-launch-64", Test.LAUNCH, 64),
 )
 
 VERBS_ROWS = (

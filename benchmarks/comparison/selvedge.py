@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from . import building, processes
+from . import building, jobs, processes
 from .contender import Contender
 from .errors import BenchmarkError
 from .rows import Subject
@@ -15,6 +15,8 @@ def build() -> Path:
 
 
 def contender(program: Path, workload: Workload, subject: Subject) -> Contender:
+    if workload.test.is_job:
+        return jobs.selvedge_contender(subject.name, program, workload)
     command = [str(program), "bench", workload.test, "--transport", subject.transport]
     command += ["--sizes", str(workload.size), *subject.flags, "--json"]
     settings = {"SELVEDGE_DEVICES": f"lo,{workload.adapter.port_name}"} if workload.adapter else {}

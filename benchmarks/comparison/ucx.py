@@ -1,6 +1,7 @@
 """Runs UCX's own benchmark, `ucx_perftest`."""
 
 import csv
+from functools import partial
 
 from . import pair
 from .contender import Contender
@@ -21,7 +22,11 @@ TESTS = {
     Test.BANDWIDTH: "tag_bw",
     Test.ACTIVE_LATENCY: "ucp_am_lat",
     Test.ACTIVE_RATE: "ucp_am_bw",
+    Test.PUT_RATE: "ucp_put_bw",
+    Test.ATOMIC_RATE: "ucp_fadd",
 }
+# The most operations in flight, for each variant. Which suits a one-sided test depends on the path.
+ONE_SIDED_WINDOWS = {"ucx window 1": 1, f"ucx window {WINDOW}": WINDOW, "ucx window 4096": 4096}
 
 # Below this many messages a second, the time of one is printed more exactly than their rate.
 SLOW_RATE = 30_000
@@ -31,11 +36,13 @@ def contenders(workload: Workload, cpus: Cpus) -> list[Contender]:
     program = OPENMPI_ENVIRONMENT.prefix / "bin" / "ucx_perftest"
     server, client = ([str(program), "-c", str(cpu)] for cpu in cpus)
 
-    def run(iterations: int) -> float:
-        options = _test_options(workload, iterations)
+    def run(window: int, iterations: int) -> float:
+        options = _test_options(workload, window, iterations)
         return parse_message_rate(pair.run(server, [*client, *options], _settings(workload)))
 
-    return [paced("ucx", workload, run)]
+    is_one_sided = workload.test in (Test.PUT_RATE, Test.ATOMIC_RATE)
+    windows = ONE_SIDED_WINDOWS if is_one_sided else {"ucx": WINDOW}
+    return [paced(name, workload, partial(run, window)) for name, window in windows.items()]
 
 
 def _settings(workload: Workload) -> dict[str, str]:
@@ -46,8 +53,8 @@ def _settings(workload: Workload) -> dict[str, str]:
     return {"UCX_TLS": transports, "UCX_NET_DEVICES": adapter.port_name}
 
 
-def _test_options(workload: Workload, iterations: int) -> list[str]:
-    test = ["-t", TESTS[workload.test], *([] if workload.test.is_latency else ["-O", str(WINDOW)])]
+def _test_options(workload: Workload, window: int, iterations: int) -> list[str]:
+    test = ["-t", TESTS[workload.test], *([] if workload.test.is_latency else ["-O", str(window)])]
     counts = ["-n", str(iterations), "-w", str(iterations // 4 + 1)]
     final_csv_only = ["-f", "-v"]
     return [*test, "-s", str(workload.size), *counts, *final_csv_only]

@@ -16,7 +16,7 @@ Cpus = tuple[int, int]
 
 
 class Test(StrEnum):
-    """The values are the names that `selvedge bench` takes."""
+    """The values are the names that `selvedge bench` takes, except for those of a job."""
 
     LATENCY = "tag-lat"
     RATE = "tag-rate"
@@ -27,14 +27,23 @@ class Test(StrEnum):
     STREAM_BANDWIDTH = "stream-bw"
     ENGINE_LATENCY = "engine-lat"
     OVERLAP = "overlap"
+    PUT_RATE = "put-rate"
+    ATOMIC_RATE = "atomic-rate"
+    BARRIER = "barrier"
+    LAUNCH = "launch"
 
     @property
     def unit(self) -> str:
-        return {"lat": "ns", "rate": "M/s", "bw": "GB/s", "overlap": "%"}[self.split("-")[-1]]
+        units = {"lat": "ns", "rate": "M/s", "bw": "GB/s", "overlap": "%"}
+        return {**units, "barrier": "ns", "launch": "ms"}[self.split("-")[-1]]
 
     @property
     def is_latency(self) -> bool:
-        return self.unit == "ns"
+        return self.unit in ("ns", "ms")
+
+    @property
+    def is_job(self) -> bool:
+        return self in (Test.BARRIER, Test.LAUNCH)
 
     @property
     def has_peers(self) -> bool:
@@ -54,11 +63,13 @@ class Workload:
     size: int
     # For verbs, once the machine that measures has found it.
     adapter: Adapter | None = None
+    ranks: int = 2
 
     def value_at(self, messages_per_second: float) -> float:
         """Converts to the test's unit. A round trip is two messages, and a GB is 1e9 bytes."""
         return {
             "ns": 1e9 / messages_per_second,
+            "ms": 1e3 / messages_per_second,
             "M/s": messages_per_second / 1e6,
             "GB/s": messages_per_second * self.size / 1e9,
         }[self.test.unit]

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from comparison import mpi, perftest, selvedge, ucx, workload
+from comparison import jobs, mpi, perftest, selvedge, ucx, workload
 from comparison.errors import BenchmarkError
 from comparison.peers import PEERS
 from comparison.rows import VERBS_ROWS, Subject, select_rows
@@ -76,6 +76,17 @@ class MpiOutput(unittest.TestCase):
         for output in ("", "messages=1 seconds=0\n", "messages=1 seconds=1\n" * 2):
             with self.subTest(output), self.assertRaises(BenchmarkError):
                 mpi.parse_message_rate(output)
+
+
+class BarrierOutput(unittest.TestCase):
+    RESULT = "messages=100 seconds=0.5\n"
+
+    def test_one_job_of_the_right_size_gives_its_rate(self):
+        self.assertEqual(jobs.parse_barrier_rate(f"ranks=2\n{self.RESULT}", 2), 200)
+
+    def test_ranks_that_did_not_meet_are_an_error(self):
+        with self.assertRaisesRegex(BenchmarkError, "one job of 2 ranks"):
+            jobs.parse_barrier_rate(f"ranks=1\n{self.RESULT}", 2)
 
 
 class SelvedgeOutput(unittest.TestCase):
