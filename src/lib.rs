@@ -96,4 +96,5 @@ pub use selvedge_core::sim;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/teams.md")]
 struct Manual;

@@ -11,6 +11,8 @@ pub(super) struct Layout {
     /// Where each host starts in `order`, and then where the last one ends.
     starts: Box<[u32]>,
     hosts: Box<[u32]>,
+    /// The most ranks on one host.
+    pub widest: usize,
     rank: usize,
 }
 
@@ -26,10 +28,11 @@ impl Layout {
             host as u32
         };
         let hosts: Box<[u32]> = names.map(number).collect();
+        let widest = starts.iter().max().map_or(0, |&count| count as usize);
         (1..starts.len()).for_each(|host| starts[host] += starts[host - 1]);
         let mut order: Box<[u32]> = (0..hosts.len() as u32).collect();
         order.sort_by_key(|&rank| hosts[rank as usize]);
-        Self { order, starts: starts.into(), hosts, rank }
+        Self { order, starts: starts.into(), hosts, widest, rank }
     }
 
     #[inline]

@@ -95,7 +95,10 @@ impl Teams {
 
     #[inline(never)]
     fn serve_each(&mut self, protocol: &mut Protocol) -> bool {
-        self.broken.iter().for_each(|&slot| self.runs[slot].discard_messages(protocol));
+        self.broken.retain(|&slot| {
+            self.runs[slot].discard_messages(protocol);
+            !self.runs[slot].is_spent()
+        });
         let worked = protocol.has_ended_for_team();
         while protocol.has_ended_for_team() {
             // All are noted first, since a notice may be just behind the error that it explains.

@@ -1,4 +1,4 @@
-//! The layer above the protocol: handlers, streams and regions, which get their turn after each poll.
+//! The layer above the protocol: handlers, streams, regions and teams, served after each poll.
 
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;

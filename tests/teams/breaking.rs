@@ -10,7 +10,7 @@ use crate::rig::*;
 fn a_cancellation_at_any_moment_ends_every_rank_and_gives_no_wrong_data() {
     for (transports, hosts) in [("shm", ONE_HOST), ("shm", IN_THREES), ("epoll", A_HOST_EACH)] {
         let mut ranks = ranks(&context(transports), 5, hosts);
-        Case::AllToAll { block: 1 }.run(&mut ranks);
+        link_all(&mut ranks);
         for case in [Case::all(5, 9), Case::all(5, 600_000)].concat() {
             for moment in [0, 1, 2, 3, 4, 6, 9] {
                 ranks.rotate_left(1);
@@ -21,6 +21,11 @@ fn a_cancellation_at_any_moment_ends_every_rank_and_gives_no_wrong_data() {
             }
         }
     }
+}
+
+/// Long blocks go straight to their ranks.
+fn link_all(ranks: &mut [Rank]) {
+    Case::AllToAll { block: 5000 }.run(ranks);
 }
 
 fn cancel_the_first(ranks: &mut [Rank], case: Case, moment: usize) {
@@ -111,7 +116,7 @@ fn a_rank_that_has_gone_is_named_everywhere_and_the_rest_can_make_a_team_without
 fn a_worker_that_is_dropped_in_the_middle_of_a_collective_fails_the_others() {
     for case in Case::all(4, 600_000) {
         let mut ranks = ranks(&context("shm"), 4, ONE_HOST);
-        Case::AllToAll { block: 1 }.run(&mut ranks);
+        link_all(&mut ranks);
         case.start_on(&mut ranks);
         Case::Barrier.start_on(&mut ranks[..3]);
         stir(&mut ranks, 3);
@@ -120,5 +125,17 @@ fn a_worker_that_is_dropped_in_the_middle_of_a_collective_fails_the_others() {
             assert!(ends[1].result.is_err());
             assert_eq!(rank.team.broken_by(), Some(3));
         }
+    }
+}
+
+#[test]
+fn an_error_does_not_wait_for_ever_for_a_survivor_that_is_not_driven() {
+    let mut ranks = ranks(&context("shm"), 3, A_HOST_EACH);
+    ranks.pop();
+    Case::Barrier.start_on(&mut ranks[..1]);
+    assert_fails(&finish(&mut ranks[..1])[0], ErrorKind::PeerFailed, "rank 2 died");
+    Case::Barrier.start_on(&mut ranks);
+    for ends in finish_many(&mut ranks, 1) {
+        assert_fails(&ends[0], ErrorKind::PeerFailed, "rank 2 died");
     }
 }

@@ -4,9 +4,8 @@ use crate::rig::*;
 
 #[test]
 fn only_one_rank_of_each_host_talks_to_other_hosts() {
-    for (hosts, len) in [(IN_THREES, 16), (IN_THREES, 50_000), (DEALT_TO_THREE, 50_000)] {
-        let [barrier, broadcast, gather, _, sum] = Case::all(11, len);
-        for case in [barrier, broadcast, gather, sum] {
+    for (hosts, len) in [(IN_THREES, 16), (IN_THREES, 40_000), (DEALT_TO_THREE, 40_000)] {
+        for case in Case::all(11, len) {
             let mut ranks = ranks(&context("shm"), 11, hosts);
             Case::Barrier.run(&mut ranks);
             let before: Vec<_> = ranks.iter_mut().map(sent).collect();

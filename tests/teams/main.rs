@@ -1,6 +1,10 @@
 //! Teams and their collectives.
 
+mod allocation;
 mod breaking;
+#[path = "../allocation/rig.rs"]
+#[allow(dead_code)]
+mod counting;
 mod dying;
 mod hosts;
 mod identity;

@@ -28,12 +28,13 @@ fn one_to_nine_ranks_agree_with_the_model_over_tcp() {
 
 #[test]
 fn larger_teams_agree_with_the_model() {
-    agrees(&context("shm"), [19], &[7, 9001]);
-    for (size, hosts) in [(37, IN_THREES), (64, ONE_HOST)] {
+    let in_pairs: Hosts = |rank| rank / 2;
+    for (size, hosts) in [(19, ONE_HOST), (37, in_pairs), (50, DEALT_TO_THREE)] {
         let mut ranks = ranks(&context("shm"), size, hosts);
-        let cases = [7, 9001].into_iter().flat_map(|len| Case::all(size, len));
-        let few_links = cases.filter(|case| !matches!(case, Case::AllToAll { .. }));
-        few_links.for_each(|case| case.run(&mut ranks));
+        [7, 9001]
+            .iter()
+            .flat_map(|&len| Case::all(size, len))
+            .for_each(|case| case.run(&mut ranks));
     }
 }
 

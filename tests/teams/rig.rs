@@ -20,7 +20,19 @@ pub const IN_THREES: Hosts = |rank| rank / 3;
 pub const DEALT_TO_THREE: Hosts = |rank| rank % 3;
 pub const SPREADS: [Hosts; 4] = [ONE_HOST, A_HOST_EACH, IN_THREES, DEALT_TO_THREE];
 
+/// Each worker and link takes a few. Gives the new limit.
+pub fn allow_all_descriptors() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it writes only the limit.
+    assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) }, 0);
+    limit.rlim_cur = limit.rlim_max;
+    // SAFETY: it only reads the limit.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    limit.rlim_cur
+}
+
 pub fn builder(transports: &str) -> Builder {
+    allow_all_descriptors();
     Context::builder().force("transports", transports).force("devices", "lo")
 }
 

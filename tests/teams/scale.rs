@@ -1,21 +1,13 @@
 //! 1,024 ranks on the simulated link.
 
+use std::io::Write;
+
 use selvedge::sim::{self, Conditions};
 use selvedge::*;
 
 use crate::rig::*;
 
 const SIZE: usize = 1024;
-
-/// Each worker takes a few descriptors.
-fn allow_all_descriptors() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it writes only the limit.
-    assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) }, 0);
-    limit.rlim_cur = limit.rlim_max;
-    // SAFETY: it only reads the limit.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
-}
 
 /// Gives each rank's peers. A simulated link cannot be made on first use, so this links all ranks
 /// that differ in one digit in base 4.
@@ -68,7 +60,11 @@ fn measure(hosts: Hosts, is_odd: fn(usize) -> bool) -> (usize, usize) {
 
 #[test]
 fn a_barrier_takes_a_logarithmic_number_of_rounds_and_links() {
-    allow_all_descriptors();
+    if allow_all_descriptors() < 16 * SIZE as u64 {
+        assert!(std::env::var_os("CI").is_none(), "the hard limit on descriptors is too low");
+        _ = writeln!(std::io::stderr(), "SKIPPED: the hard limit on descriptors is too low");
+        return;
+    }
     // Ten exchanges among the hosts.
     let apart = measure(A_HOST_EACH, |rank| rank.count_ones() % 2 == 1);
     // Two rounds up each host's tree, six exchanges, and two down. A leader has six children.

@@ -4,6 +4,7 @@
 //! plan of the present one. Each of them does the same, so the news reaches all that need it.
 
 use std::mem;
+use std::time::{Duration, Instant};
 
 use selvedge_core::{error, partly_done};
 
@@ -13,6 +14,10 @@ use crate::team::plan::Plan;
 use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Request};
 
+/// How long an error waits for notices to leave. One that needs a new link needs its peer's
+/// progress, and that peer may have had its own error already, and stopped.
+const PATIENCE: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(super) struct Health {
     /// What breaks the team, and the error that showed it, unless a notice did.
@@ -21,7 +26,7 @@ pub(super) struct Health {
     error: Option<Error>,
     /// Notices that no link has yet. The program may stop driving once it has the error.
     untold: usize,
-    /// The program has cancelled, so nothing waits for those.
+    /// The program has cancelled, or patience has run out, so nothing waits for those.
     is_hurried: bool,
     /// What the first call ends with instead, if it was cancelled.
     cancelled: Option<ErrorKind>,
@@ -35,6 +40,10 @@ impl Health {
 
     pub fn is_telling(&self) -> bool {
         self.untold > 0
+    }
+
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
     }
 
     pub fn told_one(&mut self) {
@@ -84,7 +93,7 @@ impl Run {
     pub(super) fn give_up(&mut self, protocol: &mut Protocol) {
         let fault = Fault::new(Cause::Cancelled, self.members.layout.rank());
         self.health.fault.get_or_insert((fault, None));
-        self.health.is_hurried = true;
+        self.health.hurry();
         self.wind_up(protocol);
     }
 
@@ -96,6 +105,9 @@ impl Run {
         }
         let may_end =
             self.transfers.is_empty() && (self.health.is_hurried || self.health.untold == 0);
+        if may_end {
+            self.stop_watching(protocol);
+        }
         while let Some(error) =
             self.health.error.clone().filter(|_| may_end && !self.calls.is_empty())
         {
@@ -125,6 +137,8 @@ impl Run {
             }
         }
         protocol.flush_batches();
+        let timer = self.watch_for(protocol, self.tag | PARITY, Role::Timer);
+        protocol.set_deadline(timer, Instant::now() + PATIENCE);
     }
 
     fn partners(&self) -> Vec<Partner> {

@@ -6,8 +6,8 @@ use selvedge_core::memory::{Memory, Span};
 
 use super::{Partner, Run, Stage};
 use crate::Buffer;
-use crate::team::Kind;
 use crate::team::plan::{Piece, Plan, Step};
+use crate::team::{Call, Kind};
 use crate::worker::Protocol;
 
 impl Run {
@@ -28,10 +28,6 @@ impl Run {
     pub(super) fn follow(&mut self, protocol: &mut Protocol) {
         while self.next < self.steps.len() || self.next_batch() {
             match self.steps[self.next].clone() {
-                Step::Wait | Step::Combine(_) if !self.transfers.is_empty() => return,
-                Step::Wait => {}
-                // SAFETY: no transfer is under way, and only a reduction's plan combines.
-                Step::Combine(bytes) => unsafe { self.calls[0].combine(bytes, &self.scratch) },
                 Step::Send(rank, piece) => match (self.partner(rank), self.lend(piece)) {
                     // SAFETY: the call owns the bytes, and its plan waits before it changes them.
                     (to, bytes) if bytes.parts() == 1 => unsafe {
@@ -42,6 +38,17 @@ impl Run {
                 Step::Receive(rank, piece) => {
                     let room = self.lend(piece);
                     self.receive(protocol, self.partner(rank), room);
+                }
+                _ if !self.transfers.is_empty() => return,
+                Step::Wait => {}
+                // SAFETY: no transfer is under way, and only a reduction's plan combines.
+                Step::Combine(bytes) => unsafe { self.calls[0].combine(bytes, &self.scratch) },
+                Step::Reserve(len) => _ = self.scratch(len),
+                Step::Pack { first, stride, count, to } => {
+                    for run in 0..count {
+                        let from = first.start + run * stride..first.end + run * stride;
+                        self.scratch.copy_within(from, to + run * first.len());
+                    }
                 }
             }
             self.next += 1;
@@ -65,31 +72,32 @@ impl Run {
 
     /// A buffer for one transfer, which must be entered in `transfers`.
     fn lend(&mut self, piece: Piece) -> Buffer {
+        let scratch = self.scratch(self.scratch.len());
+        let (Call { data, source, .. }, layout) = (&self.calls[0], &self.members.layout);
         // SAFETY: the call and the scratch space stay until the transfers have ended, and a plan
         // never writes bytes that another of its transfers is using.
         let lend = |all: Span, bytes: Range<usize>| unsafe {
             Buffer::borrowed(all.part(bytes.start, bytes.len()))
         };
-        let (data, source) = (self.calls[0].data, self.calls[0].source);
+        let blocks = |all: Span, places: Range<usize>| {
+            let block = all.len() / layout.size();
+            let mut starts = places.map(|place| layout.rank_at(place) as usize * block).peekable();
+            let adjoining = std::iter::from_fn(|| {
+                let start = starts.next()?;
+                let mut end = start + block;
+                while starts.next_if_eq(&end).is_some() {
+                    end += block;
+                }
+                Some(lend(all, start..end))
+            });
+            adjoining.collect()
+        };
         match piece {
-            Piece::Data(bytes) => lend(data, bytes),
-            Piece::Source(bytes) => lend(source, bytes),
-            Piece::Scratch(len) => lend(self.scratch(len), 0..len),
-            Piece::Blocks(places) => {
-                let layout = &self.members.layout;
-                let block = data.len() / layout.size();
-                let mut starts =
-                    places.map(|place| layout.rank_at(place) as usize * block).peekable();
-                let adjoining = std::iter::from_fn(|| {
-                    let start = starts.next()?;
-                    let mut end = start + block;
-                    while starts.next_if_eq(&end).is_some() {
-                        end += block;
-                    }
-                    Some(lend(data, start..end))
-                });
-                adjoining.collect()
-            }
+            Piece::Data(bytes) => lend(*data, bytes),
+            Piece::Source(bytes) => lend(*source, bytes),
+            Piece::Scratch(bytes) => lend(scratch, bytes),
+            Piece::Blocks(places) => blocks(*data, places),
+            Piece::SourceBlocks(places) => blocks(*source, places),
         }
     }
 }

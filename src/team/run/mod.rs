@@ -20,7 +20,7 @@ use super::meeting::{self, Move};
 use super::plan::{Plan, Step};
 use super::{Call, Members};
 use crate::worker::Protocol;
-use crate::{Buffer, Error, Outcome, Peer, Request};
+use crate::{Buffer, Error, ErrorKind, Outcome, Peer, Request};
 
 /// The low bits of a tag. The rest of it names the team.
 const NOTICE: u64 = 1;
@@ -35,7 +35,11 @@ enum Role {
     Notice,
     /// Waits for a notice, while a send waits for a rank that may never receive it.
     Watch,
+    /// Matches nothing, and has a deadline.
+    Timer,
 }
+
+const ROLES: [Role; 5] = [Role::Send, Role::Receive, Role::Notice, Role::Watch, Role::Timer];
 
 #[derive(Clone, Copy)]
 struct Partner {
@@ -104,7 +108,10 @@ impl Run {
 
     /// Whether the program has dropped the team, and nothing of it is under way.
     pub fn is_spent(&self) -> bool {
-        Arc::strong_count(&self.members) == 1 && self.calls.is_empty() && !self.health.is_telling()
+        Arc::strong_count(&self.members) == 1
+            && self.calls.is_empty()
+            && self.watch.is_none()
+            && !self.health.is_telling()
     }
 
     #[inline]
@@ -139,9 +146,7 @@ impl Run {
     #[inline]
     fn finish(&mut self, protocol: &mut Protocol, result: Result<(), Error>) {
         (self.stage, self.count) = (Stage::Idle, self.count + 1);
-        if let Some(watch) = self.watch.take() {
-            protocol.cancel(watch, crate::ErrorKind::Cancelled);
-        }
+        self.stop_watching(protocol);
         if let Some(Call { request: Some(request), buffer, data, .. }) = self.calls.pop_front() {
             protocol.finish_delegated(
                 request,
@@ -151,8 +156,22 @@ impl Run {
         }
     }
 
+    #[inline]
+    fn stop_watching(&mut self, protocol: &mut Protocol) {
+        if let Some(watch) = self.watch.take() {
+            protocol.cancel(watch, ErrorKind::Cancelled);
+        }
+    }
+
+    /// Posts a receive for no bytes from any rank, until the first call ends.
+    fn watch_for(&mut self, protocol: &mut Protocol, tag: u64, role: Role) -> Request {
+        self.stop_watching(protocol);
+        let (room, token) = (Target::Buffer(Buffer::default()), self.token(role, 0));
+        *self.watch.insert(protocol.receive_for_team(NOBODY, tag, 0, room, token))
+    }
+
     fn token(&self, role: Role, rank: u32) -> u64 {
-        (self.slot as u64) << 32 | u64::from(rank) << 2 | role as u64
+        (self.slot as u64) << 32 | u64::from(rank) << 3 | role as u64
     }
 
     pub fn slot_in(token: u64) -> usize {
@@ -162,13 +181,17 @@ impl Run {
     /// Books the end of one of the team's operations. The caller then has the team advance.
     #[inline]
     pub fn note(&mut self, Finished { request, token, result, .. }: Finished<Buffer>) {
-        let role = [Role::Send, Role::Receive, Role::Notice, Role::Watch][token as usize % 4];
-        let rank = token as u32 as usize >> 2;
+        let (role, rank) = (ROLES[token as usize % 8], token as u32 as usize >> 3);
         let at = self.transfers.iter().position(|&(other, _)| other == request);
         let room = at.map(|at| self.transfers.swap_remove(at).1);
         let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
         match (role, status, result) {
             (Role::Notice, ..) => self.health.told_one(),
+            (Role::Timer, _, Err(error)) if error.kind() == ErrorKind::TimedOut => {
+                self.health.hurry()
+            }
+            // The slot's last team was discarding it.
+            (Role::Watch, Some(status), _) if status.tag & !(NOTICE | PARITY) != self.tag => {}
             (Role::Receive | Role::Watch, Some(status), _) if status.tag & NOTICE != 0 => {
                 self.health.hear(Fault(status.immediate.unwrap_or(0)));
             }
@@ -215,8 +238,7 @@ impl Run {
         self.transfers.push((send, 0));
         protocol.flush_batches();
         if self.watch.is_none() && protocol.is_pending(send) {
-            let (room, token) = (Target::Buffer(Buffer::default()), self.token(Role::Watch, 0));
-            self.watch = Some(protocol.receive_for_team(NOBODY, self.notice_tag(), 0, room, token));
+            self.watch_for(protocol, self.notice_tag(), Role::Watch);
         }
     }
 

@@ -3,6 +3,8 @@
 //! A plan comes in batches, so that it stays short. Between two waits it has at most one message
 //! for each rank: were there two, a receive whose message is withdrawn would take the second.
 
+mod all_to_all;
+
 use std::ops::Range;
 
 use super::Kind;
@@ -12,17 +14,16 @@ use super::layout::{Group, Layout, powers};
 const REDUCED_AT_ONCE: usize = 1 << 20;
 /// A broadcast passes on one piece of this length while it receives the next.
 const RELAYED_AT_ONCE: usize = 256 << 10;
-/// The most ranks that an all-to-all sends to at once, and receives from.
-const WINDOW: usize = 16;
 
 #[derive(Clone)]
 pub(super) enum Piece {
     Data(Range<usize>),
     /// Of an all-to-all's input.
     Source(Range<usize>),
-    Scratch(usize),
+    Scratch(Range<usize>),
     /// The blocks of the ranks at these places in the order by host.
     Blocks(Range<usize>),
+    SourceBlocks(Range<usize>),
 }
 
 #[derive(Clone)]
@@ -33,6 +34,15 @@ pub(super) enum Step {
     Wait,
     /// Waits too, and then reduces the scratch space into these bytes.
     Combine(Range<usize>),
+    /// Waits too, and then makes the scratch space at least this long.
+    Reserve(usize),
+    /// Waits too, and then copies `count` runs of the scratch space, `stride` apart, end to end.
+    Pack {
+        first: Range<usize>,
+        stride: usize,
+        count: usize,
+        to: usize,
+    },
 }
 
 pub(super) struct Plan<'a> {
@@ -150,17 +160,6 @@ impl Plan<'_> {
         }
     }
 
-    fn all_to_all(&mut self, batch: usize) {
-        let (size, me) = (self.layout.size(), self.layout.rank());
-        let block = |rank: usize| rank * (self.len / size)..(rank + 1) * (self.len / size);
-        for distance in (1 + batch * WINDOW..size).take(WINDOW) {
-            let (to, from) = ((me + distance) % size, (me + size - distance) % size);
-            self.steps.push(Step::Receive(from as u32, Piece::Data(block(from))));
-            self.steps.push(Step::Send(to as u32, Piece::Source(block(to))));
-        }
-        self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));
-    }
-
     fn all_reduce(&mut self, width: usize, batch: usize) {
         let Some(bytes) = self.segment(REDUCED_AT_ONCE, batch) else { return };
         let (layout, host) = (self.layout, self.layout.neighbours());
@@ -194,8 +193,12 @@ impl Plan<'_> {
             self.steps.extend(served.map(|rank| Step::Receive(rank, whole)));
         } else {
             if let Some(rank) = companion {
-                let receive = Step::Receive(rank, Piece::Scratch(bytes.len()));
-                self.steps.extend([receive, Step::Combine(bytes.clone())]);
+                let receive = Step::Receive(rank, Piece::Scratch(0..bytes.len()));
+                self.steps.extend([
+                    Step::Reserve(bytes.len()),
+                    receive,
+                    Step::Combine(bytes.clone()),
+                ]);
             }
             self.halve(group, 1, bytes, width, wanted);
             self.steps.extend(served.map(|rank| Step::Send(rank, whole)));
@@ -220,7 +223,8 @@ impl Plan<'_> {
         let (partner, is_low) = (group.at(group.me ^ bit), group.me & bit == 0);
         let (mine, theirs) = if is_low { (low, high) } else { (high, low) };
         self.steps.extend([
-            Step::Receive(partner, Piece::Scratch(mine.len())),
+            Step::Reserve(mine.len()),
+            Step::Receive(partner, Piece::Scratch(0..mine.len())),
             Step::Send(partner, Piece::Data(theirs.clone())),
             Step::Combine(mine.clone()),
         ]);
