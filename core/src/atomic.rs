@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
+use crate::remote::Update;
+
 // The numbers go on the wire.
 const ADD: u8 = 0;
 const MIN: u8 = 1;
@@ -81,6 +83,16 @@ impl Atomic {
     pub(crate) fn decode(code: u16, operand: u64, expected: u64) -> Option<Self> {
         let is_known = code & !u16::from(WIDE | SIGNED) <= COMPARE_SWAP.into();
         is_known.then_some(Self { code: code as u8, operand, expected })
+    }
+
+    pub(crate) fn for_adapter(self) -> Option<Update> {
+        match (self.code & OPERATION, self.width()) {
+            (ADD, 8) => Some(Update::Add(self.operand)),
+            (COMPARE_SWAP, 8) => {
+                Some(Update::CompareSwap { expected: self.expected, new: self.operand })
+            }
+            _ => None,
+        }
     }
 
     /// The word's length in bytes.

@@ -66,6 +66,7 @@ pub mod flag {
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
     /// Atomic: the old value is wanted.
+    /// Attached: the owner's adapter performs the atomics that it has.
     pub const CALL: u8 = 64;
 }
 

@@ -81,6 +81,21 @@ pub struct Piece {
     pub remote: RemotePlace,
 }
 
+/// The atomics that adapters have. Each is of 64 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    Add(u64),
+    CompareSwap { expected: u64, new: u64 },
+}
+
+/// A region as its owner's adapter has it.
+#[derive(Clone, Copy, Debug)]
+pub struct RemoteRegion {
+    pub start: RemotePlace,
+    /// That adapter is to perform each [`Update`].
+    pub has_atomics: bool,
+}
+
 /// How far a link's requests have got. They end in the order of their tickets, which start at 1.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tickets {
@@ -90,10 +105,10 @@ pub struct Tickets {
     pub ended: u64,
 }
 
-/// Puts and gets that the two adapters carry out by themselves.
+/// Accesses that the two adapters carry out by themselves.
 ///
 /// A put takes effect before any piece or frame that the link is given later. It may overtake
-/// earlier frames and gets.
+/// earlier frames, gets and updates.
 ///
 /// # Safety
 /// A piece's memory must not be touched once its ticket has ended, nor that of a put with no key
@@ -111,6 +126,14 @@ pub unsafe trait Rdma {
     /// The piece must be as long as `room` has just said, and not empty. Its memory must stay
     /// valid, and pinned if it has a key, until this trait's promise frees it.
     unsafe fn start(&mut self, piece: Piece) -> u64;
+
+    fn has_atomics(&self) -> bool;
+
+    /// Gives its ticket, or `None` if there is no room for it. It needs as much as a get of a word.
+    fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64>;
+
+    /// The old value of each update that fetches and has succeeded, once and in order.
+    fn next_old(&mut self) -> Option<u64>;
 
     fn tickets(&mut self) -> Tickets;
 

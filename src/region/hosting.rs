@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
-use selvedge_core::remote::RemotePlace;
+use selvedge_core::remote::{RemotePlace, RemoteRegion};
 use selvedge_core::{Extent, Mapped, Violation};
 use selvedge_transports::note;
 use selvedge_transports::region_memory::RegionMemory;
@@ -185,10 +185,11 @@ impl Hosting {
         let pinned = protocol.link_mut(peer).and_then(|link| memory.pin_for(link));
         let place =
             pinned.and_then(|it| it.map_err(|why| note_unpinned(protocol, peer, &why)).ok());
-        if let Some(RemotePlace { address, key }) = place {
-            let mut header = header.with_flags(flag::REMOTE);
-            header.a = key.into();
-            return protocol.tell(peer, header, Some(address));
+        if let Some(RemoteRegion { start, has_atomics }) = place {
+            let mut header =
+                header.with_flags(flag::REMOTE | if has_atomics { flag::CALL } else { 0 });
+            header.a = start.key.into();
+            return protocol.tell(peer, header, Some(start.address));
         }
         protocol.tell(peer, header.with_flags(if file.is_some() { flag::MAPPED } else { 0 }), file);
     }
@@ -221,7 +222,12 @@ impl Hosting {
         };
         protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, mapped)));
         if let Some(address) = word.filter(|_| header.has(flag::REMOTE)) {
-            protocol.reach_by_rdma(peer, key, RemotePlace { address, key: header.a as u32 });
+            let start = RemotePlace { address, key: header.a as u32 };
+            protocol.reach_by_rdma(
+                peer,
+                key,
+                RemoteRegion { start, has_atomics: header.has(flag::CALL) },
+            );
         }
         Ok(())
     }

@@ -25,11 +25,12 @@ use crate::{Context, Error, ErrorKind, RemoteKey, Rights};
 pub struct RegionOptions {
     pub(crate) rights: Rights,
     pub(crate) key: Option<RemoteKey>,
+    pub(crate) adapter_atomics: bool,
 }
 
 impl From<Rights> for RegionOptions {
     fn from(rights: Rights) -> Self {
-        Self { rights, key: None }
+        Self { rights, key: None, adapter_atomics: false }
     }
 }
 
@@ -39,6 +40,24 @@ impl RegionOptions {
     /// No other region of the context may have it, unless that one's revocation has completed.
     pub fn key(self, key: RemoteKey) -> Self {
         Self { key: Some(key), ..self }
+    }
+
+    /// Has the RDMA adapter perform the 64-bit adds and compare-and-swaps of peers on verbs, which
+    /// then need no progress from this side.
+    ///
+    /// Most adapters' atomics are atomic only with each other. So the caller promises that while
+    /// such an update of a word may be under way, every other update of that word is one too: it
+    /// comes by verbs, through the same adapter here, from a peer whose adapter has atomics.
+    ///
+    /// All else still works, and a processor still performs it: other kinds and widths, signals,
+    /// the updates of peers on shared memory or TCP, and this process's own. If one of those races
+    /// with the adapter on one word, either update may be lost, and nothing reports it. Other words
+    /// are not affected. If the adapter has no atomics, or the region cannot be registered,
+    /// processors perform them all.
+    ///
+    /// An adapter that declares its atomics to be atomic with a processor's is used without this.
+    pub fn adapter_atomics(self) -> Self {
+        Self { adapter_atomics: true, ..self }
     }
 }
 

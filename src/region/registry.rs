@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use selvedge_core::error;
 use selvedge_core::memory::Span;
-use selvedge_core::remote::RemotePlace;
+use selvedge_core::remote::RemoteRegion;
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::region_memory::RegionMemory;
 use selvedge_transports::{AnyLink, RegionPins, random_key};
@@ -55,6 +55,7 @@ pub(crate) struct Memory {
     pub(super) key: RemoteKey,
     pub(super) bytes: Span,
     pub(super) rights: Rights,
+    adapter_atomics: bool,
     pub(super) backing: Backing,
     state: Mutex<State>,
     registry: std::sync::Weak<Registry>,
@@ -85,8 +86,16 @@ impl Registry {
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
         let (rights, state, registry) = (options.rights, Mutex::default(), Arc::downgrade(self));
-        let memory =
-            Arc::new(Memory { key, bytes, rights, backing, state, registry, birth: Birth::now() });
+        let memory = Arc::new(Memory {
+            key,
+            bytes,
+            rights,
+            adapter_atomics: options.adapter_atomics,
+            backing,
+            state,
+            registry,
+            birth: Birth::now(),
+        });
         regions.insert(key, memory.clone());
         Ok(Region(memory))
     }
@@ -125,10 +134,12 @@ impl Memory {
     }
 
     /// Lets a link's peer use RDMA. Only a holder may call it. See [`RegionPins::share`].
-    pub(super) fn pin_for(&self, link: &AnyLink) -> Option<Result<RemotePlace, String>> {
+    pub(super) fn pin_for(&self, link: &AnyLink) -> Option<Result<RemoteRegion, String>> {
         // SAFETY: the bytes are valid until the last holder has let go of a revoked region, and
         // `finish_if_free` drops the pins then.
-        unsafe { lock(&self.state).pins.share(link, self.bytes, self.rights) }
+        unsafe {
+            lock(&self.state).pins.share(link, (self.bytes, self.rights), self.adapter_atomics)
+        }
     }
 
     pub(super) fn is_revoking(&self) -> bool {

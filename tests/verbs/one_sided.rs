@@ -3,7 +3,9 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
-use selvedge::{Access, Atomic, Buffer, ErrorKind, Region, RemoteKey, Rights, Transport};
+use selvedge::{
+    Access, Atomic, Buffer, Error, ErrorKind, Region, RemoteKey, Rights, Transport, Worker,
+};
 
 use crate::fabric::Fabric;
 use crate::holdings::Holdings;
@@ -51,7 +53,11 @@ fn put(me: &mut Node, access: Access, buffer: impl Into<Buffer>) {
 }
 
 fn try_put(me: &mut Node, access: Access, bytes: &[u8]) {
-    while let Err(error) = me.worker().try_put(access, bytes) {
+    retry(me, |worker| worker.try_put(access, bytes));
+}
+
+fn retry(me: &mut Node, attempt: impl Fn(&mut Worker) -> Result<(), Error>) {
+    while let Err(error) = attempt(me.worker()) {
         assert_eq!(error.kind(), ErrorKind::WouldBlock);
         assert!(me.worker().wait(Some(crate::process::PATIENCE)), "no room came");
     }
@@ -146,6 +152,41 @@ fn a_signal_follows_its_bytes_and_a_fence_holds_rdma_behind_frames() {
         flush(me);
         assert_eq!(get(me, 16, 8), 2_u64.to_ne_bytes(), "the put passed the fence");
     });
+}
+
+#[test]
+fn declared_atomics_need_nothing_from_a_stopped_owner() {
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, mut owner) = fabric.pair("");
+    owner.run(|_| {
+        let options = selvedge::RegionOptions::from(Rights::ATOMIC).key(key()).adapter_atomics();
+        REGION.set(context().register(vec![0; LEN], options).unwrap()).unwrap();
+    });
+    initiator.run(attach);
+    owner.stop();
+    initiator.run(|me| {
+        let word = at(me, 8);
+        // More than there is room for at once.
+        for _ in 0..300 {
+            retry(me, |worker| worker.try_atomic(word, Atomic::add(2_u64)));
+        }
+        me.worker().fence(None);
+        let mut fetch = |atomic| me.worker().fetch_blocking(word, atomic).unwrap();
+        assert_eq!(fetch(Atomic::add(-100_i64)), 600);
+        assert_eq!(fetch(Atomic::compare_swap(499_u64, 1)), 500);
+        assert_eq!(fetch(Atomic::compare_swap(500_u64, 1 << 40)), 500);
+        let cancelled = me.worker().fetch(word, Atomic::add(1_u64), 0);
+        me.worker().cancel(cancelled);
+        assert_eq!(me.outcome(cancelled).unwrap_err().outcome(), selvedge::Outcome::Unknown);
+        assert_eq!(me.worker().fetch_blocking(word, Atomic::add(1_u64)).unwrap(), (1 << 40) + 1);
+        flush(me);
+    });
+    owner.signal(libc::SIGCONT);
+    initiator.run(|me| {
+        let word = at(me, 8);
+        assert_eq!(me.worker().fetch_blocking(word, Atomic::xor(3_u64)).unwrap(), (1 << 40) + 2);
+    });
+    owner.run(|_| assert_eq!(region().atomic_u64(8).unwrap().load(SeqCst), (1 << 40) + 1));
 }
 
 #[test]

@@ -1,14 +1,14 @@
-//! Puts and gets over a verbs link, and the registrations that let peers make theirs.
+//! One-sided accesses over a verbs link, and the registrations that let peers make theirs.
 
 use std::sync::Arc;
 
 use selvedge_core::Rights;
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Tickets, Way};
+use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
 
 use super::link::VerbsLink;
 use super::pinning::{Pin, explain};
-use super::sys::Access;
+use super::sys::{Access, Atomics};
 use crate::AnyLink;
 use crate::any_link::Kind;
 use crate::fork::Birth;
@@ -16,18 +16,21 @@ use crate::fork::Birth;
 /// One region's registrations: one for each adapter that a peer has attached through. Once it is
 /// dropped, no adapter touches the region.
 pub struct RegionPins {
-    pins: Vec<Pin>,
+    pins: Vec<(Pin, RemoteRegion)>,
+    /// Some peer's atomics come in frames for want of one, so later peers' must too.
+    has_failed: bool,
     birth: Birth,
 }
 
 impl Default for RegionPins {
     fn default() -> Self {
-        Self { pins: Vec::new(), birth: Birth::now() }
+        Self { pins: Vec::new(), has_failed: false, birth: Birth::now() }
     }
 }
 
 impl RegionPins {
     /// How the link's peer names the region, or why it cannot. `None` if RDMA has no use here.
+    /// `is_adapters` is the owner's leave for atomics that race with a processor's.
     ///
     /// # Safety
     /// The bytes must stay valid for what `rights` allow until this is dropped, and both must be
@@ -35,25 +38,33 @@ impl RegionPins {
     pub unsafe fn share(
         &mut self,
         link: &AnyLink,
-        bytes: Span,
-        rights: Rights,
-    ) -> Option<Result<RemotePlace, String>> {
+        (bytes, rights): (Span, Rights),
+        is_adapters: bool,
+    ) -> Option<Result<RemoteRegion, String>> {
         let Kind::Verbs(VerbsLink { station, .. }) = &link.0 else { return None };
-        let [read, write] = [Rights::READ, Rights::WRITE].map(|right| rights.contains(right));
-        if !(read || write) {
-            return None;
+        let device = &station.adapter.device;
+        if let Some(&(_, region)) = self.pins.iter().find(|(pin, _)| pin.is_on(device)) {
+            return Some(Ok(region));
         }
-        if let Some(pin) = self.pins.iter().find(|pin| pin.is_on(&station.adapter.device)) {
-            return Some(Ok(pin.place_of(bytes)));
+        let [read, write] = [Rights::READ, Rights::WRITE].map(|right| rights.contains(right));
+        let update = rights.contains(Rights::ATOMIC)
+            && match device.atomics {
+                Atomics::Absent => false,
+                Atomics::Own => is_adapters && !self.has_failed,
+                Atomics::Global => true,
+            };
+        if !(read || write || update) {
+            return None;
         }
         if bytes.is_empty() {
             return Some(Err("it is empty".into()));
         }
-        let pin = station.register(bytes, Access::Region { read, write }).map_err(explain);
+        let pin = station.register(bytes, Access::Region { read, write, update }).map_err(explain);
+        self.has_failed |= pin.is_err();
         Some(pin.map(|pin| {
-            let place = pin.place_of(bytes);
-            self.pins.push(pin);
-            place
+            let region = RemoteRegion { start: pin.place_of(bytes), has_atomics: update };
+            self.pins.push((pin, region));
+            region
         }))
     }
 }
@@ -83,6 +94,18 @@ unsafe impl Rdma for VerbsLink {
     unsafe fn start(&mut self, piece: Piece) -> u64 {
         // SAFETY: the caller's promise.
         unsafe { self.hub().start_piece(self.index, piece) }
+    }
+
+    fn has_atomics(&self) -> bool {
+        self.station.adapter.device.atomics != Atomics::Absent
+    }
+
+    fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64> {
+        self.hub().update(self.index, word, update, fetches)
+    }
+
+    fn next_old(&mut self) -> Option<u64> {
+        self.hub().next_old(self.index)
     }
 
     fn tickets(&mut self) -> Tickets {

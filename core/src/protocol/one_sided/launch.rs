@@ -100,7 +100,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let extent = attachment.extent;
         let is_move = matches!(deed.verb, Verb::Put(_) | Verb::Get) && extent.allows(&deed, len);
         if let Some(region) = attachment.remote.filter(|_| is_move) {
-            return self.launch_move(slot, access, region);
+            return self.launch_move(slot, access, region.start);
+        }
+        if let Some(update) = attachment.word_update(&deed) {
+            return self.launch_update(slot, access, update);
         }
         let hot = attachment.mapped.as_ref().map(|mapped| Hot::new(deed.key, extent, mapped));
         let result = match (deed.verb, hot) {

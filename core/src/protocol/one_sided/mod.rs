@@ -4,6 +4,7 @@
 //! that finds a bad one has a broken peer, and no access ever fails remotely. What cannot be done
 //! at once waits in the peer's backlog, in order with its messages.
 
+mod adapter_atomics;
 mod attach;
 mod direct;
 mod launch;
@@ -23,7 +24,7 @@ pub(super) use target::Exposed;
 
 use crate::access::Signal;
 use crate::list::List;
-use crate::remote::RemotePlace;
+use crate::remote::RemoteRegion;
 use crate::{Atomic, RemoteKey, Request, Rights};
 
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ struct Attachment {
     extent: Extent,
     mapped: Option<Mapped>,
     /// Where the peer's adapter has it.
-    remote: Option<RemotePlace>,
+    remote: Option<RemoteRegion>,
 }
 
 /// This side's use of one peer's regions, and the gets that it owes that peer.

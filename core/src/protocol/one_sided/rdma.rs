@@ -12,17 +12,23 @@ use crate::memory::{Memory, Span, copy};
 use crate::protocol::Protocol;
 use crate::protocol::ops::{Shape, Stage};
 use crate::protocol::peers::PeerState;
-use crate::remote::{Piece, Pinned, RemotePlace, Way};
+use crate::remote::{Piece, Pinned, RemotePlace, RemoteRegion, Way};
 use crate::{Error, ErrorKind, Outcome, Peer, RemoteKey, Status, error};
 
 /// An access that has begun.
-struct Move {
+pub(super) struct Move {
     op: u32,
-    /// That of the last piece which refers to its buffer, or zero.
+    /// That of the last piece which refers to its buffer or fetches for it, or zero.
     ticket: u64,
     pinned: Option<Pinned>,
     /// What it fails with, once it is stopped.
     error: Option<Error>,
+}
+
+impl Move {
+    pub fn new(op: u32, ticket: u64, pinned: Option<Pinned>) -> Self {
+        Self { op, ticket, pinned, error: None }
+    }
 }
 
 #[derive(Default)]
@@ -34,8 +40,10 @@ pub(in crate::protocol) struct Moves {
     hastened: u64,
     /// How many messages had been sent before the last piece.
     sent_before: u64,
-    /// The length of a try that was refused, until the program has been told of room.
-    refused: Option<usize>,
+    /// An atomic may be under way, which later requests could overtake.
+    pub(super) is_updating: bool,
+    /// What a try that was refused needs, until the program has been told of room.
+    pub(super) refused: Option<(Way, usize)>,
 }
 
 impl Moves {
@@ -59,21 +67,28 @@ impl<L: Link> PeerState<L> {
     /// As for [`Rdma::start`](crate::remote::Rdma::start).
     unsafe fn start_piece(&mut self, piece: Piece) -> u64 {
         let rdma = self.link.as_mut().and_then(L::rdma).expect("only such a link has room");
-        let moves = &mut self.reach.moves;
         // SAFETY: the caller's promise.
-        moves.awaited = unsafe { rdma.start(piece) };
-        moves.sent_before = self.counters.messages_sent;
+        let ticket = unsafe { rdma.start(piece) };
+        self.await_ticket(ticket);
+        ticket
+    }
+
+    pub(super) fn await_ticket(&mut self, ticket: u64) {
+        let moves = &mut self.reach.moves;
+        (moves.awaited, moves.sent_before) = (ticket, self.counters.messages_sent);
         self.steps += 1;
-        moves.awaited
     }
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Says where the peer's adapter has a region that was just attached.
-    pub fn reach_by_rdma(&mut self, peer: Peer, key: RemoteKey, start: RemotePlace) {
+    pub fn reach_by_rdma(&mut self, peer: Peer, key: RemoteKey, region: RemoteRegion) {
         let PeerState { link, reach, .. } = &mut self.peers[peer.slot()];
         if let Some(attachment) = reach.attachments.get_mut(&key) {
-            attachment.remote = link.as_mut().and_then(L::rdma).map(|_| start);
+            attachment.remote = link.as_mut().and_then(L::rdma).map(|rdma| RemoteRegion {
+                has_atomics: region.has_atomics && rdma.has_atomics(),
+                ..region
+            });
         }
     }
 
@@ -112,7 +127,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[peer.slot()];
         let has_room = state.clear && state.room_for(Way::Put, bytes.len(), false) > 0;
         if !has_room {
-            (state.out.refused, state.reach.moves.refused) = (true, Some(bytes.len().max(1)));
+            (state.out.refused, state.reach.moves.refused) =
+                (true, Some((Way::Put, bytes.len().max(1))));
             return Err(error::plain(ErrorKind::WouldBlock));
         }
         let mut memory = M::allocate(bytes.len()).ok_or(error::plain(ErrorKind::OutOfMemory))?;
@@ -136,7 +152,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut this = begun.unwrap_or_else(|| {
             let rdma = state.link.as_mut().and_then(L::rdma).filter(|_| op.shape == Shape::Single);
             let pinned = rdma.and_then(|rdma| rdma.pin(way, op.span));
-            Move { op: access, ticket: 0, pinned, error: None }
+            Move::new(access, 0, pinned)
         });
         let (key, cursor) = (this.pinned.as_ref().map(|it| it.key), &mut op.transfer.cursor);
         while cursor.done < len {
@@ -155,6 +171,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             cursor.advance(local.len());
         }
         self.send_signal(slot, &deed, true);
+        self.leave_backlog(slot, this);
+        true
+    }
+
+    /// The link has all of an access, which ends now unless it has a ticket to wait for.
+    pub(super) fn leave_backlog(&mut self, slot: u32, this: Move) {
+        let access = this.op;
         if this.ticket == 0 {
             self.end_access(slot, access, Ok(()));
         } else {
@@ -162,7 +185,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.ops[access].stage = Stage::Moving;
             self.peers[slot].reach.moves.all.push_back(this);
         }
-        true
     }
 
     /// Has an access fail once the adapter has let go of it. False if it has not begun.
@@ -170,7 +192,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let all = &mut self.peers[slot].reach.moves.all;
         let Some(at) = all.iter().rposition(|it| it.op == access) else { return false };
         let op = &self.ops[access];
-        let has_written = op.transfer.cursor.done > 0 && !matches!(op.deed.verb, Verb::Get);
+        let has_written = match op.deed.verb {
+            Verb::Put(_) => op.transfer.cursor.done > 0,
+            verb => matches!(verb, Verb::Fetch(_)),
+        };
         let error =
             error.with_outcome(if has_written { Outcome::Unknown } else { Outcome::NotDone });
         let is_free = all[at].ticket == 0;
@@ -196,7 +221,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return false;
         }
         let Some(rdma) = state.link.as_mut().and_then(L::rdma) else { return false };
-        let has_room = |&mut len: &mut usize| state.clear && rdma.room(Way::Put, len, false) > 0;
+        let has_room = |&mut (way, len): &mut _| state.clear && rdma.room(way, len, false) > 0;
         let mut any = moves.refused.take_if(has_room).is_some();
         self.news |= any;
         let tickets = rdma.tickets();
@@ -210,12 +235,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if !is_over {
                 break;
             }
+            if let Verb::Fetch(_) = self.ops[op].deed.verb {
+                self.ops[op].status.immediate = rdma.next_old();
+            }
             let error = moves.all.pop_front().and_then(|it| it.error);
             self.ops.finish(op, error.map_or(Ok(()), Err));
             any = true;
         }
         if !moves.have_landed() && moves.awaited <= tickets.succeeded {
-            (moves.awaited, any) = (0, true);
+            (moves.awaited, moves.is_updating, any) = (0, false, true);
         }
         any
     }

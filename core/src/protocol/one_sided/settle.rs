@@ -27,7 +27,10 @@ impl<L> PeerState<L> {
     /// Whether no later access could overtake a write.
     #[inline(always)]
     fn is_in_order(&self) -> bool {
-        self.reach.queued == 0 && self.have_frames_landed() && self.phase != Phase::Ended
+        self.reach.queued == 0
+            && !self.reach.moves.is_updating
+            && self.have_frames_landed()
+            && self.phase != Phase::Ended
     }
 }
 

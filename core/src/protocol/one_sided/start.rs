@@ -9,6 +9,7 @@ use crate::list::Chained;
 use crate::memory::{Memory, Span};
 use crate::protocol::ops::{Owner, Stage};
 use crate::protocol::{Protocol, status_of};
+use crate::remote::Way;
 use crate::{Access, Atomic, Error, ErrorKind, Notify, Peer, RemoteKey, Request, Status, error};
 
 impl Access {
@@ -61,16 +62,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if !(fits && attachment.extent.allows(deed, local.len())) {
             return None;
         }
-        let region = attachment.remote;
+        let (region, update) = (attachment.remote, attachment.word_update(deed));
         let is_put = match deed.verb {
             // SAFETY: the caller's promise.
             Verb::Put(_) => unsafe {
                 match region {
-                    Some(region) => self.write_now(slot, deed, (local, region), batch),
+                    Some(region) => self.write_now(slot, deed, (local, region.start), batch),
                     None => self.put_bytes(slot, deed, (0, local), true, batch),
                 }
             },
-            Verb::Update(atomic) => self.put_atomic(slot, deed, atomic, None, batch),
+            Verb::Update(atomic) => match update {
+                Some(update) => self.start_update(slot, update).is_some(),
+                None => self.put_atomic(slot, deed, atomic, None, batch),
+            },
             Verb::Attach | Verb::Get | Verb::Fetch(_) => false,
         };
         is_put.then_some(0)
@@ -118,6 +122,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             Some((_, Some(_))) if matches!(deed.verb, Verb::Put(_)) => {
                 return self.write_copy(peer, deed, bytes);
+            }
+            Some(_) if reach.attachments[&deed.key].word_update(deed).is_some() => {
+                reach.moves.refused = Some((Way::Get, 8));
             }
             None if reach.unknown.take_if(|key| *key == deed.key).is_some() => {
                 return Err(self.unknown_key(peer));

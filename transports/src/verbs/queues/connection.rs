@@ -229,6 +229,7 @@ impl<A: Adapter> Connection<A> {
                 Hold::Buffer(buffer) => self.outgoing.free_buffer(commons, buffer),
                 Hold::Chunk(read) => self.reads.on_chunk(read, succeeded),
                 Hold::Got(buffer, room) => self.on_got(commons, buffer, room, succeeded),
+                Hold::Fetched(buffer) => self.on_fetched(commons, buffer, succeeded),
                 Hold::Pinned(len) => self.pieces.pinned_in_flight -= len,
                 Hold::GateAnswer => self.reads.answer = succeeded.then(|| self.reads.gate.answer()),
                 Hold::Probe => self.has_crossed = succeeded,
@@ -305,6 +306,7 @@ impl<A: Adapter> Connection<A> {
         self.settle(commons);
         self.queue.trim();
         self.reads.trim();
+        self.pieces.olds.shrink_to_fit();
         self.incoming.trim() & self.outgoing.trim()
     }
 }

@@ -26,7 +26,7 @@ mod tests;
 use selvedge_core::Peer;
 use selvedge_core::frame::Header;
 use selvedge_core::memory::Span;
-use selvedge_core::remote::RemotePlace;
+use selvedge_core::remote::{RemotePlace, Update};
 
 pub(super) use commons::Buffers;
 pub(crate) use connection::Owner;
@@ -45,9 +45,13 @@ pub(super) const RECEIVE: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    Send { immediate: u32 },
+    Send {
+        immediate: u32,
+    },
     Read(RemotePlace),
     Write(RemotePlace),
+    /// The old value lands as a read's bytes do.
+    Update(RemotePlace, Update),
 }
 
 /// One request for a send queue.

@@ -1,10 +1,12 @@
-//! One connection's RDMA writes and reads of the peer's regions.
+//! One connection's RDMA writes, reads and atomics in the peer's regions.
 //!
 //! A piece is posted at once, so no frame that is put later can pass it. One that is not pinned goes
 //! inline or through a send buffer.
 
+use std::collections::VecDeque;
+
 use selvedge_core::memory::{Span, copy};
-use selvedge_core::remote::{Piece, Way};
+use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
 use super::commons::Commons;
 use super::connection::Connection;
@@ -17,6 +19,8 @@ pub(super) struct Pieces {
     pub pinned_in_flight: usize,
     /// A get has found no send buffer, and unlike a frame it cannot go inline.
     pub wants_buffer: bool,
+    /// What atomics have fetched.
+    pub olds: VecDeque<u64>,
     /// The round of the last piece.
     round: u32,
 }
@@ -81,6 +85,29 @@ impl<A: Adapter> Connection<A> {
         // SAFETY: the hold keeps a buffer, and the caller vouches for any other memory.
         unsafe { self.queue.post(commons, &[work]) };
         self.queue.last_ticket()
+    }
+
+    /// `room` must have found some for a get of a word.
+    pub fn start_update(
+        &mut self,
+        commons: &mut Commons<A>,
+        word: RemotePlace,
+        update: Update,
+        fetches: bool,
+    ) -> u64 {
+        let buffer = self.outgoing.take_buffer(commons).expect("there was room");
+        let old = (commons.buffer(buffer, 8), Some(commons.buffers.key));
+        let hold = if fetches { Hold::Fetched(buffer) } else { Hold::Buffer(buffer) };
+        // SAFETY: the hold keeps the buffer.
+        unsafe { self.queue.post_one(commons, Action::Update(word, update), old, Some(hold)) };
+        self.queue.last_ticket()
+    }
+
+    pub fn on_fetched(&mut self, commons: &mut Commons<A>, buffer: u32, succeeded: bool) {
+        // SAFETY: the buffer is ours again, and every one starts with an aligned word.
+        let old = unsafe { commons.buffer(buffer, 8).as_ptr().cast::<u64>().read() };
+        self.pieces.olds.extend(succeeded.then_some(old));
+        self.outgoing.free_buffer(commons, buffer);
     }
 
     /// A get has ended that went through a send buffer.

@@ -18,6 +18,8 @@ pub(super) enum Hold {
     Chunk(u32),
     /// This send buffer has a get's bytes.
     Got(u32, Room),
+    /// This send buffer has the old value of an atomic.
+    Fetched(u32),
     /// This many bytes of a put or a get are no longer in flight.
     Pinned(usize),
     GateAnswer,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use selvedge_core::memory::Span;
 
-use super::{Access, Event, Route};
+use super::{Access, Atomics, Event, Route};
 use crate::verbs::queues::{Buffers, Done, Plan, Work};
 use crate::verbs::table::Port;
 
@@ -15,6 +15,7 @@ pub(crate) struct Device {
     never: Infallible,
     pub name: String,
     pub reads: [u8; 2],
+    pub atomics: Atomics,
 }
 
 pub(crate) struct Region {

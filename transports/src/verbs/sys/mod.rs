@@ -24,7 +24,17 @@ pub(super) enum Access {
     /// This side only sends from it, so it need not be writable.
     Outgoing,
     /// Peers have these rights, and their accesses take effect in order.
-    Region { read: bool, write: bool },
+    Region { read: bool, write: bool, update: bool },
+}
+
+/// Whose atomics an adapter's own are atomic with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Atomics {
+    /// It has none.
+    Absent,
+    Own,
+    /// Processors' and other adapters' too.
+    Global,
 }
 
 /// Something that an adapter reports by itself. `tag` is what the queue or pair was made with.

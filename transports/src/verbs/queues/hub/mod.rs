@@ -8,7 +8,7 @@ use std::time::Duration;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Glance, Incoming, Put};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::{Piece, RemotePlace, Tickets, Way};
+use selvedge_core::remote::{Piece, RemotePlace, Tickets, Update, Way};
 
 use super::commons::Commons;
 use super::connection::Connection;
@@ -255,6 +255,23 @@ impl<A: Adapter> Hub<A> {
         let (connection, commons) = self.parts(index);
         // SAFETY: the caller's promise.
         unsafe { connection.start_piece(commons, piece) }
+    }
+
+    pub fn update(
+        &mut self,
+        index: u32,
+        word: RemotePlace,
+        update: Update,
+        fetches: bool,
+    ) -> Option<u64> {
+        (self.room(index, Way::Get, 8, false) > 0).then(|| {
+            let (connection, commons) = self.parts(index);
+            connection.start_update(commons, word, update, fetches)
+        })
+    }
+
+    pub fn next_old(&mut self, index: u32) -> Option<u64> {
+        self.parts(index).0.pieces.olds.pop_front()
     }
 
     pub fn tickets(&mut self, index: u32) -> Tickets {

@@ -1,7 +1,9 @@
-//! An owner's puts and gets, each between two blocks of memory of its own.
+//! An owner's puts and gets, each between two blocks of memory of its own, and its atomics.
+
+use std::collections::VecDeque;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Way};
+use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
 use super::adapter::POISON;
 use super::memory::{pattern, place_of};
@@ -16,6 +18,15 @@ pub struct Access {
     done: usize,
     ticket: u64,
     is_hastened: bool,
+}
+
+/// A word that each atomic adds one to.
+#[derive(Default)]
+pub struct Counter {
+    word: Option<RemotePlace>,
+    started: u64,
+    /// The tickets of the fetches, and what each must find.
+    pub fetching: VecDeque<(u64, u64)>,
 }
 
 impl Access {
@@ -34,6 +45,36 @@ impl World {
         let (done, ticket, is_hastened) = Default::default();
         let access = Access { way, is_pinned, local, remote, done, ticket, is_hastened };
         self.ends[at].accesses.push_back(access);
+    }
+
+    /// It does nothing if there is no room.
+    pub fn update(&mut self, at: usize) {
+        let (fabric, adds, fetches) = (self.fabric.clone(), self.rng.bool(), self.rng.bool());
+        let (end, hub) = self.parts(at);
+        let Counter { word, started, fetching } = &mut end.counter;
+        let word = *word.get_or_insert_with(|| {
+            let (span, key) = fabric.borrow_mut().memory.allocate(8);
+            place_of(span, key)
+        });
+        let swap = Update::CompareSwap { expected: *started, new: *started + 1 };
+        end.gets_by_buffer = true;
+        if let Some(ticket) =
+            hub.update(end.index, word, if adds { Update::Add(1) } else { swap }, fetches)
+        {
+            fetching.extend(fetches.then_some((ticket, *started)));
+            *started += 1;
+        }
+    }
+
+    pub fn take_olds(&mut self, at: usize) -> bool {
+        let (end, hub) = self.parts(at);
+        let (tickets, fetching) = (hub.tickets(end.index), &mut end.counter.fetching);
+        let count = fetching.partition_point(|&(ticket, _)| ticket <= tickets.ended);
+        for (ticket, old) in fetching.drain(..count) {
+            assert_eq!(hub.next_old(end.index), (ticket <= tickets.succeeded).then_some(old));
+        }
+        assert_eq!(hub.next_old(end.index), None, "nothing fetched this");
+        count > 0
     }
 
     pub fn start_pieces(&mut self, at: usize) -> bool {

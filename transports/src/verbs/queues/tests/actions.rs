@@ -16,7 +16,7 @@ type Action = fn(&mut World, usize);
 const MOST_ENDS: usize = 48;
 
 /// Each action with its greatest weight, and the least weather that has it.
-const ACTIONS: [(Action, u32, Weather); 23] = [
+const ACTIONS: [(Action, u32, Weather); 24] = [
     (World::send, 200, Fair),
     (World::move_wire, 200, Fair),
     (|world, at| _ = world.turn(world.ends[at].node), 100, Fair),
@@ -27,6 +27,7 @@ const ACTIONS: [(Action, u32, Weather); 23] = [
     (|world, at| _ = world.take_frames(at, 1), 40, Fair),
     (World::read, 60, Fair),
     (World::access, 100, Fair),
+    (World::update, 60, Fair),
     (World::stop_any_read, 30, Fair),
     (World::ask_gate, 20, Fair),
     (World::withdraw, 20, Fair),

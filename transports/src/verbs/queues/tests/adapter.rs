@@ -31,13 +31,13 @@ impl Fabric {
         assert!(pair.requests.len() < card.plan.depth as usize, "the send queue is full");
         let len = work.local.len();
         let bytes = match (work.key, work.action) {
-            (None, Action::Read(_)) => panic!("a read cannot be inline"),
+            (None, Action::Read(_) | Action::Update(..)) => panic!("a read cannot be inline"),
             (None, _) => {
                 assert!(len <= pair.inline, "{len} bytes do not fit inline");
                 // SAFETY: the caller of `Adapter::post` keeps them valid for the call.
                 unsafe { work.local.as_slice() }.to_vec()
             }
-            (Some(_), Action::Read(_)) => Vec::new(),
+            (Some(_), Action::Read(_) | Action::Update(..)) => Vec::new(),
             (Some(key), _) => self.memory.bytes(place_of(work.local, key), len).to_vec(),
         };
         let is_staged =

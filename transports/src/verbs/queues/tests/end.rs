@@ -8,7 +8,7 @@ use selvedge_core::link::{Glance, Incoming, Put};
 use selvedge_core::memory::Span;
 
 use super::super::MAX_BODY;
-use super::accesses::Access;
+use super::accesses::{Access, Counter};
 use super::adapter::Pin;
 use super::fabric::State;
 use super::memory::{pattern, place_of};
@@ -35,7 +35,8 @@ pub struct End {
     pub is_holding: bool,
     pub reads: Vec<Read>,
     pub accesses: VecDeque<Access>,
-    /// It has had a get that needs a send buffer.
+    pub counter: Counter,
+    /// It has had a get or an atomic that needs a send buffer.
     pub gets_by_buffer: bool,
     /// The commits that were last asked about, and last answered for.
     pub asked: u32,
@@ -68,7 +69,7 @@ impl End {
     }
 
     fn lends_memory(&self) -> bool {
-        !(self.reads.is_empty() && self.accesses.is_empty())
+        !(self.reads.is_empty() && self.accesses.is_empty() && self.counter.fetching.is_empty())
     }
 
     pub fn check_frame(&mut self, from: usize, sent: &[usize], got: Header, bytes: Span) {
@@ -89,7 +90,7 @@ impl World {
     /// Does all that an owner can do, and says whether that was anything.
     pub fn serve(&mut self, at: usize) -> bool {
         let worked = self.flush(at) | self.take_frames(at, usize::MAX) | self.put_backlog(at);
-        let worked = worked | self.start_pieces(at) | self.end_accesses(at);
+        let worked = worked | self.start_pieces(at) | self.end_accesses(at) | self.take_olds(at);
         worked | self.take_landed(at) | self.take_answer(at) | self.leave_if_over(at)
     }
 

@@ -1,6 +1,7 @@
 //! What the model's adapters do by themselves: one small step at a time, and as late as may be.
 
 use selvedge_core::frame::HEADER_LEN;
+use selvedge_core::remote::Update;
 
 use super::super::{Action, Done, RECEIVE};
 use super::adapter::POISON;
@@ -60,18 +61,37 @@ impl Fabric {
                 }
             }
             Action::Write(to) => self.memory.bytes(to, bytes.len()).copy_from_slice(&bytes),
-            Action::Read(_) => self.pairs[number].request(at).is_reading = true,
+            Action::Read(_) | Action::Update(..) => {
+                self.pairs[number].request(at).is_reading = true
+            }
         }
         self.pairs[number].started += 1;
         true
     }
 
-    /// Fetches the bytes of the oldest read.
+    /// Fetches the bytes of the oldest read, or performs the oldest atomic.
     fn land(&mut self, number: usize) -> bool {
         let mut requests = self.pairs[number].requests.iter_mut();
         let Some(read) = requests.find(|request| request.is_reading) else { return false };
-        let Action::Read(from) = read.work.action else { unreachable!() };
-        let bytes = self.memory.bytes(from, read.work.local.len()).to_vec();
+        let (Action::Read(from) | Action::Update(from, _)) = read.work.action else {
+            unreachable!()
+        };
+        let remote = self.memory.bytes(from, read.work.local.len());
+        let bytes = remote.to_vec();
+        if let Action::Update(_, update) = read.work.action {
+            let old = u64::from_ne_bytes(bytes[..].try_into().expect("an atomic is of one word"));
+            let new = match update {
+                Update::Add(amount) => old.wrapping_add(amount),
+                Update::CompareSwap { expected, new } => {
+                    if old == expected {
+                        new
+                    } else {
+                        old
+                    }
+                }
+            };
+            remote.copy_from_slice(&new.to_ne_bytes());
+        }
         self.memory.bytes(read.local().unwrap(), bytes.len()).copy_from_slice(&bytes);
         read.is_reading = false;
         true

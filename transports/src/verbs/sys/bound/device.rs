@@ -17,7 +17,7 @@ use selvedge_core::memory::Span;
 use super::context::Context;
 use super::{blank, checked, ibv, made, never_block};
 use crate::fork::{Parental, hold_off};
-use crate::verbs::sys::{Access, Event};
+use crate::verbs::sys::{Access, Atomics, Event};
 use crate::verbs::table::{Fabric, Gid, Port};
 
 /// `rdma-sys` does not bind this call, which has been in libibverbs since rdma-core 32.
@@ -52,6 +52,7 @@ pub(crate) struct Device {
     ports: u8,
     /// How many reads one pair may have under way: its own, and its peer's.
     pub reads: [u8; 2],
+    pub atomics: Atomics,
 }
 
 // SAFETY: libibverbs lets any thread use a context and a protection domain.
@@ -95,7 +96,8 @@ impl Device {
         let open = || unsafe { Context::open(device) };
         let context = Parental::new(open, |context| context.descriptors().into())?;
         let domain = std::ptr::null_mut();
-        let mut device = Self { context, domain, name, ports: 0, reads: [0; 2] };
+        let mut device =
+            Self { context, domain, name, ports: 0, reads: [0; 2], atomics: Atomics::Absent };
         let context = device.context.as_ptr();
         // SAFETY: the context is open, and the call fills the struct.
         let limits = unsafe {
@@ -104,6 +106,11 @@ impl Device {
         }?;
         device.ports = limits.phys_port_cnt;
         device.reads = [limits.max_qp_init_rd_atom, limits.max_qp_rd_atom].map(|n| n.min(16) as u8);
+        device.atomics = match limits.atomic_cap {
+            ibv::ibv_atomic_cap::IBV_ATOMIC_HCA => Atomics::Own,
+            ibv::ibv_atomic_cap::IBV_ATOMIC_GLOB => Atomics::Global,
+            _ => Atomics::Absent,
+        };
         if limits.max_srq == 0 || device.reads.contains(&0) {
             return Err(io::Error::other("it has no shared receive queues, or no RDMA reads"));
         }
@@ -200,12 +207,15 @@ impl Device {
             Access::Local => write | relaxed,
             Access::Source => read | relaxed,
             Access::Library => write | read | relaxed,
-            Access::Words | Access::Region { read: true, write: true } => {
-                write | read | flags::IBV_ACCESS_REMOTE_WRITE
-            }
+            Access::Words => write | read | flags::IBV_ACCESS_REMOTE_WRITE,
             Access::Outgoing => relaxed,
-            Access::Region { write: false, .. } => read,
-            Access::Region { read: false, .. } => write | flags::IBV_ACCESS_REMOTE_WRITE,
+            Access::Region { read: reads, write: writes, update } => {
+                let grant =
+                    |is_granted, right| if is_granted { right } else { ibv::ibv_access_flags(0) };
+                grant(reads, read)
+                    | grant(writes, write | flags::IBV_ACCESS_REMOTE_WRITE)
+                    | grant(update, write | flags::IBV_ACCESS_REMOTE_ATOMIC)
+            }
         };
         let (start, address) = (span.as_ptr().cast(), span.as_ptr().expose_provenance() as u64);
         // SAFETY: the kernel checks the range, and registering alone touches none of it.

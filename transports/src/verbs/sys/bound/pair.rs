@@ -6,12 +6,13 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
 use ibv::{ibv_qp_attr_mask as mask, ibv_qp_state as state, ibv_send_flags, ibv_wr_opcode};
+use selvedge_core::remote::{RemotePlace, Update};
 
 use super::queues::Handles;
 use super::{blank, checked, ibv, made};
 use crate::fork::hold_off;
 use crate::verbs::queues::{Action, CHAIN, Work};
-use crate::verbs::sys::Route;
+use crate::verbs::sys::{Atomics, Route};
 
 /// No call tells what an adapter allows, so these are tried in turn. Each fills whole 64-byte
 /// blocks of a ConnectX send queue.
@@ -65,11 +66,15 @@ impl QueuePair {
             rest.into_iter().fold(create(first), |made, next| made.or_else(|_| create(next)))?;
         // SAFETY: it was just made.
         let number = unsafe { pair.as_ref() }.qp_num;
+        let has_atomics = handles.device.atomics != Atomics::Absent;
         let mut pair = Self { pair, number, inline, _handles: handles };
         let fields = mask::IBV_QP_PKEY_INDEX | mask::IBV_QP_PORT | mask::IBV_QP_ACCESS_FLAGS;
         pair.modify(state::IBV_QPS_INIT, fields, |attr| {
             use ibv::ibv_access_flags as access;
-            let remote = access::IBV_ACCESS_REMOTE_READ | access::IBV_ACCESS_REMOTE_WRITE;
+            let mut remote = access::IBV_ACCESS_REMOTE_READ | access::IBV_ACCESS_REMOTE_WRITE;
+            if has_atomics {
+                remote |= access::IBV_ACCESS_REMOTE_ATOMIC;
+            }
             (attr.pkey_index, attr.port_num, attr.qp_access_flags) = (pkey_index, port, remote.0);
         })?;
         Ok(pair)
@@ -166,7 +171,7 @@ impl Request {
         head.send_flags = flag(ibv_send_flags::IBV_SEND_SIGNALED, work.signalled)
             | flag(ibv_send_flags::IBV_SEND_FENCE, work.fenced)
             | flag(ibv_send_flags::IBV_SEND_INLINE, work.key.is_none() && length > 0);
-        let mut aim = |place: selvedge_core::remote::RemotePlace| {
+        let mut aim = |place: RemotePlace| {
             head.wr.rdma = ibv::rdma_t { remote_addr: place.address, rkey: place.key };
         };
         head.opcode = match work.action {
@@ -181,6 +186,16 @@ impl Request {
             Action::Write(to) => {
                 aim(to);
                 ibv_wr_opcode::IBV_WR_RDMA_WRITE
+            }
+            Action::Update(RemotePlace { address: remote_addr, key: rkey }, update) => {
+                let (opcode, compare_add, swap) = match update {
+                    Update::Add(amount) => (ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, amount, 0),
+                    Update::CompareSwap { expected, new } => {
+                        (ibv_wr_opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
+                    }
+                };
+                head.wr.atomic = ibv::atomic_t { remote_addr, compare_add, swap, rkey };
+                opcode
             }
         };
         head
