@@ -76,6 +76,8 @@ pub struct Worker {
     pub(crate) spin: Spin,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
+    /// Counts the blocking gets and fetches that had no need to wait.
+    direct_reads: u8,
     linger: Duration,
     pub(crate) birth: Birth,
     not_sync: PhantomData<Cell<()>>,
@@ -97,6 +99,7 @@ impl Worker {
             guests: Guests { handlers: Default::default(), hosting, streams, teams },
             spin: Spin::new(tuning.spin),
             woken: false,
+            direct_reads: 0,
             linger: tuning.linger,
             birth,
             not_sync: PhantomData,

@@ -113,6 +113,7 @@ impl Worker {
     pub fn get_blocking(&mut self, access: Access, room: &mut [u8]) -> Result<(), Error> {
         self.birth.check()?;
         if self.network.protocol.get_now(&access, room) {
+            self.progress_now_and_then();
             return Ok(());
         }
         // SAFETY: the get has ended before the borrow does.
@@ -126,9 +127,27 @@ impl Worker {
     pub fn fetch_blocking(&mut self, access: Access, atomic: Atomic) -> Result<u64, Error> {
         self.birth.check()?;
         match self.network.protocol.fetch_now(&access, atomic) {
-            Some(old) => Ok(old),
+            Some(old) => {
+                self.progress_now_and_then();
+                Ok(old)
+            }
             None => self.fetch_slowly(access, atomic),
         }
+    }
+
+    /// A loop that reads a mapped word may be waiting for a peer that needs this worker.
+    #[inline(always)]
+    fn progress_now_and_then(&mut self) {
+        self.direct_reads = self.direct_reads.wrapping_add(1);
+        if self.direct_reads == 0 {
+            self.progress_out_of_line();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn progress_out_of_line(&mut self) {
+        self.progress();
     }
 
     #[inline(never)]
