@@ -141,8 +141,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             // What this side touches itself is checked against what it has mapped.
             mapped.iter().for_each(|mapped| extent = Extent::of(mapped.bytes, extent.rights));
             reach.attachments.insert(key, Attachment { extent, mapped, remote: None });
+            reach.unknown.remove(&key);
         } else if let Some(op) = self.ops.named_by(peer, request.0, Stage::Accessing) {
-            reach.unknown = Some(key).filter(|_| self.ops[op].owner == Owner::Nobody);
+            reach.unknown.extend((self.ops[op].owner == Owner::Nobody).then_some(key));
             self.end_access(slot, op, Err(self.unknown_key(peer)));
         }
         self.stir(slot);

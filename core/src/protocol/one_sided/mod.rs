@@ -18,7 +18,7 @@ use std::collections::VecDeque;
 
 pub use attach::{Extent, Mapped};
 use direct::Hot;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub(super) use tally::Tallies;
 pub(super) use target::Exposed;
 
@@ -72,8 +72,8 @@ pub(super) struct Reach {
     attachments: HashMap<RemoteKey, Attachment>,
     /// The key that the peer has been asked about, and for which operation.
     asking: Option<(RemoteKey, Request)>,
-    /// A key that an attach with no completion was refused, for the next try to report.
-    unknown: Option<RemoteKey>,
+    /// Keys that attaches with no completion were refused, for the next try of each to report.
+    unknown: HashSet<RemoteKey>,
     /// Accesses, fences and flushes in the backlog. No later access may pass them.
     queued: usize,
     /// Gets and fetches that wait for their answers.

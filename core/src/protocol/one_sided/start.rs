@@ -126,7 +126,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Some(_) if reach.attachments[&deed.key].word_update(deed).is_some() => {
                 reach.moves.refused = Some((Way::Get, 8));
             }
-            None if reach.unknown.take_if(|key| *key == deed.key).is_some() => {
+            None if reach.unknown.remove(&deed.key) => {
                 return Err(self.unknown_key(peer));
             }
             None if reach.queued == 0 => {
