@@ -227,6 +227,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Fails what was under way with a peer that has ended, and unmaps its regions.
     pub(in crate::protocol) fn fail_accesses(&mut self, slot: u32, error: &Error) {
+        self.unlist_if_nothing_is_lost(slot);
         self.fail_moves(slot, error);
         let state = &self.peers[slot];
         let is_ours = |&op: &u32| matches!(self.ops[op].stage, Stage::Accessing | Stage::Settling);

@@ -43,6 +43,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    /// A flush of all has nothing to say about a peer that ends after its accesses took effect.
+    pub(super) fn unlist_if_nothing_is_lost(&mut self, slot: u32) {
+        let state = &self.peers[slot];
+        let has_landed = state.have_frames_landed() && state.reach.moves.have_landed();
+        if state.reach.is_listed && state.reach.queued == 0 && has_landed {
+            self.unsettled.retain(|&peer| peer != state.peer);
+        }
+    }
+
     pub(super) fn queue_settling(&mut self, slot: u32, owner: Owner, token: u64) -> Request {
         let op = self.start_for(owner, token, M::default(), Status::of_peer(self.peers[slot].peer));
         self.ops[op].stage = Stage::Settling;
