@@ -97,4 +97,5 @@ pub use selvedge_core::sim;
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/teams.md")]
+#[doc = include_str!("../docs/one-sided.md")]
 struct Manual;
