@@ -141,23 +141,24 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(peer) = peer.filter(|&peer| self.verdict(peer).is_none()) {
             return self.queue_settling(peer.slot(), Owner::Program, token);
         }
-        let mut peers = peer.map_or_else(|| self.unsettled.clone(), |peer| vec![peer]);
+        let peers = if peer.is_some() { peer.as_slice() } else { &self.unsettled };
         let failure = peers.iter().find_map(|&peer| self.verdict(peer)?.err());
         // A failure is reported once, so that later flushes of all can succeed.
-        let unsettled = std::mem::take(&mut self.unsettled).into_iter();
+        let mut unsettled = std::mem::take(&mut self.unsettled);
         let is_reported = |it| peer.is_none_or(|peer| peer == it) && self.verdict(it).is_some();
-        self.unsettled = unsettled.filter(|&it| !is_reported(it)).collect();
-        peers.retain(|&peer| self.verdict(peer).is_none());
+        unsettled.retain(|&it| !is_reported(it));
+        let parts = if peer.is_some() { 0 } else { unsettled.len() };
+        self.unsettled = unsettled;
 
         let group = self.ops.start_bare(peer.unwrap_or(Peer::NONE), token, Stage::External);
         let request = self.ops[group].request;
-        self.ops[group].order = peers.len() as u64;
-        if failure.is_some() || peers.is_empty() {
+        self.ops[group].order = parts as u64;
+        if failure.is_some() || parts == 0 {
             self.ops.finish(group, failure.map_or(Ok(()), Err));
         } else {
-            peers
-                .iter()
-                .for_each(|peer| _ = self.queue_settling(peer.slot(), Owner::Group, request.0));
+            for at in 0..parts {
+                self.queue_settling(self.unsettled[at].slot(), Owner::Group, request.0);
+            }
             self.settle_own();
         }
         request
