@@ -2,5 +2,6 @@
 
 mod active;
 mod messages;
+mod one_sided;
 mod rig;
 mod streams;

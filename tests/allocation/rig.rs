@@ -82,6 +82,7 @@ pub struct Pair {
     pub a: Worker,
     pub b: Worker,
     pub peer: Peer,
+    pub context: Context,
     pub to_b: Envelope,
 }
 
@@ -92,7 +93,7 @@ pub fn pairs(spin: &str) -> impl Iterator<Item = Pair> {
         a.connect(peer, 0);
         finish(&mut a, &mut b);
         assert_eq!(a.path(peer).unwrap().transport, transport);
-        Pair { a, b, peer, to_b: Envelope::new(peer, 1) }
+        Pair { a, b, peer, context, to_b: Envelope::new(peer, 1) }
     })
 }
 

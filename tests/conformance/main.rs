@@ -21,10 +21,13 @@ mod hardship;
 mod huge;
 mod matching;
 mod moving;
+mod one_sided;
 mod pair;
 mod pattern;
 #[macro_use]
 mod promises;
+#[macro_use]
+mod access_promises;
 mod rig;
 mod sizes;
 mod streams;
@@ -32,6 +35,10 @@ mod waking;
 
 use active::{
     calls, delivery, destinations, ending as active_ending, handlers, responding, unanswered,
+};
+use one_sided::{
+    atomics, copies, denials, interrupting, ordering, replaying, revoking, sharing, signals,
+    tallies,
 };
 use streams::{ending as stream_ending, flow, malformed, model, opening, waiting};
 
@@ -78,3 +85,30 @@ conformance_of_verbs!(
     promises_under_loss
 );
 conformance_of_verbs!(verbs_in_lab_with_64_kib, LittleLockedMemory, promises_under_any_hardship);
+
+conformance!(
+    shm_access,
+    Shm,
+    accesses_on_every_link,
+    accesses_on_quick_links,
+    accesses_on_quick_real_links,
+    accesses_on_shm
+);
+conformance!(
+    uring_access,
+    Uring,
+    accesses_on_every_link,
+    accesses_on_quick_links,
+    accesses_on_quick_real_links,
+    accesses_on_networks
+);
+conformance!(
+    epoll_access,
+    Epoll,
+    accesses_on_every_link,
+    accesses_on_quick_links,
+    accesses_on_quick_real_links,
+    accesses_on_networks
+);
+conformance!(simulated_access, Simulated, accesses_on_every_link, accesses_on_quick_links);
+conformance_of_verbs!(verbs_access, None, accesses_on_every_link, accesses_on_networks);

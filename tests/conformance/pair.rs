@@ -42,6 +42,13 @@ impl End {
         self.worker.close(self.other, 0)
     }
 
+    fn abandon_other(&mut self) {
+        // Without progress in between, the close is never announced.
+        let close = self.close_other();
+        self.cancel(close);
+        assert_eq!(failure(self.finish(close)), (ErrorKind::Cancelled, Outcome::Unknown));
+    }
+
     pub fn counts(&self) -> Counters {
         self.counters(self.other).unwrap()
     }
@@ -180,10 +187,15 @@ impl Pair {
         if let Some(cable) = &self.cable {
             return cable.cut();
         }
-        // Without progress in between, the close is never announced.
-        let close = self.a.close_other();
-        self.a.cancel(close);
-        assert_eq!(failure(self.on_a(close)), (ErrorKind::Cancelled, Outcome::Unknown));
+        self.a.abandon_other();
+    }
+
+    /// The same the other way round.
+    pub fn fail_b(&mut self) {
+        if let Some(cable) = &self.cable {
+            return cable.cut();
+        }
+        self.b.abandon_other();
     }
 
     /// Long enough for both ends to park the link, and give their memory back.

@@ -21,6 +21,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
+pub const NO_SPIN: Settings = &[("spin", "0")];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
     Shm,

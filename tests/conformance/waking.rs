@@ -8,8 +8,6 @@ use selvedge::*;
 
 use crate::rig::*;
 
-const NO_SPIN: Settings = &[("spin", "0")];
-
 fn echo(mut end: End, count: u64) -> std::thread::JoinHandle<End> {
     std::thread::spawn(move || {
         for _ in 0..count {
@@ -26,7 +24,7 @@ fn length(round: u64) -> usize {
     if round % 50 == 7 { LONG } else { SHORT }
 }
 
-fn is_readable(worker: &Worker, timeout: Duration) -> bool {
+pub fn is_readable(worker: &Worker, timeout: Duration) -> bool {
     let mut entry = libc::pollfd { fd: worker.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     loop {
         // SAFETY: the call is given one valid entry.
@@ -38,7 +36,7 @@ fn is_readable(worker: &Worker, timeout: Duration) -> bool {
 }
 
 /// The loop of a host that has its own `poll`.
-fn poll_for(end: &mut End, request: Request) -> Completion {
+pub fn poll_for(end: &mut End, request: Request) -> Completion {
     spin_until(|| {
         end.step();
         if !end.has_ended(request) && end.arm() {

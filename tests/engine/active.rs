@@ -153,7 +153,7 @@ fn a_call_that_is_cancelled_or_late_or_whose_engine_stops_returns_its_payload() 
     cancelled.cancel();
     assert_eq!(returned(cancelled), ErrorKind::Cancelled);
 
-    let Pair { engine, a, b, to_b } = p;
+    let Pair { engine, a, b, to_b, .. } = p;
     drop(engine);
     for call in [stranded, a.call(Active::new(to_b, 1), pattern(1, SHORT))] {
         assert!(matches!(returned(call), ErrorKind::Cancelled | ErrorKind::PeerClosed));

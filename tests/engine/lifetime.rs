@@ -17,7 +17,7 @@ fn a_dropped_engine_ends_what_is_pending_and_refuses_what_follows() {
     Pair::on_each_transport(|p| {
         block_on(p.a.next_event()).unwrap();
         let pending = [p.put(1, LONG), p.b.receive(Selector::tag(2), vec![0; LONG])];
-        let Pair { engine, a, b, to_b } = p;
+        let Pair { engine, a, b, to_b, .. } = p;
         drop(engine);
         let to = Envelope::new(to_b, 1);
         let later = [a.send(to, vec![0; LONG]), b.receive(Selector::any(), vec![0; LONG])];

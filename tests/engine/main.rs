@@ -9,6 +9,7 @@ mod active;
 mod driver;
 mod dropping;
 mod lifetime;
+mod one_sided;
 mod operations;
 mod pinning;
 mod rig;

@@ -26,7 +26,7 @@ fn handles_are_shared_and_workers_move_between_threads() {
 fn each_of_many_threads_keeps_its_order_past_the_depth_of_the_queue() {
     const EACH: u64 = 3000;
     let length = |number: u64| if number % 500 == 3 { 100_000 } else { 8 };
-    Pair::on_each_transport(|Pair { engine: _engine, a, b, to_b }| {
+    Pair::on_each_transport(|Pair { engine: _engine, a, b, to_b, .. }| {
         thread::scope(|scope| {
             for tag in 0..4 {
                 let (a, b) = (a.clone(), b.clone());

@@ -35,6 +35,7 @@ pub fn context_with(transports: &str, settings: Settings) -> Context {
 /// Two linked progress threads.
 pub struct Pair {
     pub engine: Engine,
+    pub context: Context,
     pub a: Handle,
     pub b: Handle,
     pub to_b: Peer,
@@ -53,7 +54,7 @@ impl Pair {
         block_on(a.connect(to_b)).result.unwrap();
         // Either end may be the last to have the link.
         assert!(matches!(block_on(b.next_event()), Ok(Event::Arrived(_))));
-        Self { engine, a, b, to_b }
+        Self { engine, context, a, b, to_b }
     }
 
     pub fn on_each_transport(test: impl Fn(Self)) {

@@ -89,7 +89,7 @@ fn a_killed_peer_resets_its_streams_after_the_bytes_that_had_arrived() {
 
 #[test]
 fn a_dropped_engine_ends_accepts_and_refuses_opens() {
-    let Pair { engine, a, b, to_b } = Pair::new("shm");
+    let Pair { engine, a, b, to_b, .. } = Pair::new("shm");
     let listener = block_on(b.bind(1)).unwrap();
     let accept = listener.accept();
     let blocked = thread::spawn(move || block_on(accept));

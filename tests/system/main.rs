@@ -36,6 +36,7 @@ mod manners;
 mod memory;
 mod moving;
 mod namespaces;
+mod regions;
 mod seccomp;
 mod signals;
 mod sleeping;

@@ -33,12 +33,12 @@ fn unless_blocked<T>(result: io::Result<T>) -> Option<io::Result<T>> {
 
 /// Writes what fits now.
 #[track_caller]
-fn write_some(mut stream: &Stream, bytes: &[u8]) -> usize {
+pub fn write_some(mut stream: &Stream, bytes: &[u8]) -> usize {
     unless_blocked(stream.write(bytes)).map_or(0, Result::unwrap)
 }
 
 /// Adds what has arrived to `bytes`, and says how the stream ended if it has.
-fn read_some(mut stream: &Stream, bytes: &mut Vec<u8>) -> Option<Result<(), io::ErrorKind>> {
+pub fn read_some(mut stream: &Stream, bytes: &mut Vec<u8>) -> Option<Result<(), io::ErrorKind>> {
     unless_blocked(stream.read_to_end(bytes)).map(|end| end.map(drop).map_err(|e| e.kind()))
 }
 
@@ -57,7 +57,7 @@ impl Pair {
 
     /// `a`'s end of a new stream, and `b`'s.
     #[track_caller]
-    fn stream(&mut self) -> (Stream, Stream) {
+    pub fn stream(&mut self) -> (Stream, Stream) {
         let listener = self.b.bind(0).unwrap();
         (self.open(listener.port()).unwrap(), self.resolve(listener.accept()).unwrap())
     }

@@ -1,0 +1,100 @@
+//! Puts, gets, atomics, watches and revocations through handles.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+
+use selvedge::*;
+
+use crate::rig::*;
+
+/// Runs the test on an allocated region and a registered one, with threads that sleep when idle.
+fn on_each_region(len: usize, test: impl Fn(&Pair, Region)) {
+    Pair::on_each_transport_with(SLEEPY, |p| {
+        test(&p, p.context.allocate_region(len, Rights::ALL).unwrap());
+        test(&p, p.context.register(vec![0; len], Rights::ALL).unwrap());
+    });
+}
+
+#[test]
+fn a_handle_has_each_one_sided_call() {
+    on_each_region(8 + LONG, |Pair { a, b, to_b, .. }, region| {
+        let at = |offset| Access::new(*to_b, region.key(), offset);
+        assert_eq!(block_on(a.attach(*to_b, region.key())).result.unwrap().len, 8 + LONG);
+        for (round, len) in (1..).zip([SHORT, LONG]) {
+            let watch = b.watch(&region, 0, round);
+            check(block_on(a.put(at(8).signal(0, 1), pattern(round, len))), round, len);
+            block_on(watch).result.unwrap();
+            check(block_on(a.get(at(8), vec![0; len])), round, len);
+        }
+        block_on(a.atomic(at(0), Atomic::add(5_u64))).result.unwrap();
+        block_on(a.fence(None)).unwrap();
+        let old = block_on(a.fetch(at(0), Atomic::swap(9_u64))).result.unwrap().immediate;
+        assert_eq!(old, Some(7));
+        block_on(b.revoke(&region)).result.unwrap();
+        let denied = block_on(a.put(at(0), vec![1]));
+        assert_eq!(denied.result.unwrap_err().kind(), ErrorKind::Denied);
+        assert_eq!(denied.buffer.into_vec(), [1]);
+        assert_eq!(region.into_vec().unwrap()[..8], 9_u64.to_ne_bytes());
+    });
+}
+
+#[test]
+fn the_dropped_writes_of_many_threads_all_land_by_the_next_flush() {
+    const EACH: u64 = 2000;
+    on_each_region(16, |Pair { a, to_b, .. }, region| {
+        let place = Access::new(*to_b, region.key(), 0);
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    for _ in 0..EACH {
+                        drop(a.atomic(place, Atomic::add(1_u64)));
+                        drop(a.put(place.signal(8, 1), Vec::new()));
+                    }
+                });
+            }
+        });
+        block_on(a.flush_memory(None)).result.unwrap();
+        assert_eq!([0, 8].map(|at| region.atomic_u64(at).unwrap().load(SeqCst)), [4 * EACH; 2]);
+    });
+}
+
+#[test]
+fn a_handle_wakes_its_own_watch() {
+    on_each_region(8, |Pair { a, .. }, region| {
+        let myself = block_on(a.peer(a.address())).unwrap();
+        for round in 1..100 {
+            let watch = a.watch(&region, 0, round);
+            drop(a.put(Access::new(myself, region.key(), 0).signal(0, 1), Vec::new()));
+            block_on(watch).result.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_dropped_watch_lets_go_of_its_region() {
+    on_each_region(8, |Pair { b, .. }, region| {
+        let watch = b.watch(&region, 0, 1);
+        block_on(b.revoke(&region)).result.unwrap();
+        let mut region = Some(region.into_vec().unwrap_err());
+        drop(watch);
+        eventually(|| {
+            region = region.take().unwrap().into_vec().err();
+            region.is_none()
+        });
+    });
+}
+
+#[test]
+fn stopping_an_engine_ends_its_watches_and_frees_its_regions() {
+    Pair::on_each_transport(|Pair { engine, context, a, b, to_b }| {
+        let region = context.allocate_region(8, Rights::ALL).unwrap();
+        block_on(a.attach(to_b, region.key())).result.unwrap();
+        let watch = b.watch(&region, 0, 1);
+        drop(engine);
+        assert!(block_on(watch).result.is_err());
+        let mut worker = context.worker().unwrap();
+        let revoke = worker.revoke(&region, 0);
+        assert!(worker.next_completion().is_some_and(|done| done.request == revoke));
+        assert_eq!(region.into_vec().unwrap(), [0; 8]);
+    });
+}
