@@ -143,6 +143,15 @@ impl Context {
         self.machine().summary()
     }
 
+    /// Divides this process's CPUs among `processes` that a launcher is about to start.
+    ///
+    /// Each gets neighbouring whole cores while there are enough, and then hardware threads. Past
+    /// that, each shares one NUMA node's CPUs with its neighbours. Under a CPU quota all get every
+    /// CPU. The numbers are the operating system's, and nothing is bound or claimed.
+    pub fn share_cpus(&self, processes: usize) -> Vec<Vec<usize>> {
+        self.machine().share_cpus(processes)
+    }
+
     pub(crate) fn machine(&self) -> &Machine {
         self.0.machine.get_or_init(Machine::detect)
     }

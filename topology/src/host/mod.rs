@@ -15,6 +15,7 @@ mod machine;
 mod policy;
 mod quota;
 mod seat;
+mod shares;
 mod summary;
 mod sysfs;
 #[cfg(test)]
@@ -92,10 +93,22 @@ impl Host {
         cpu.map_or(1, |cpu| choice::adapter_distance(&self.machine, adapter, cpu))
     }
 
+    /// Divides the allowed CPUs among `processes`. Under a quota each gets them all.
+    pub fn share_cpus(&self, processes: usize) -> Vec<Vec<usize>> {
+        match self.tight_quota() {
+            Some(_) => vec![self.machine.allowed.clone(); processes],
+            None => shares::divide(&self.machine, processes),
+        }
+    }
+
+    /// Under such a quota, the process shares its CPUs with containers that it cannot see.
+    fn tight_quota(&self) -> Option<f64> {
+        self.cpu_quota.filter(|&quota| quota < self.machine.allowed.len() as f64)
+    }
+
     fn place_if_it_helps(&self, adapter: Option<&str>) -> Seat {
-        // Such a process shares its CPUs with containers whose claims it cannot see.
-        let allowed = self.machine.allowed.len();
-        if let Some(quota) = self.cpu_quota.filter(|&quota| quota < allowed as f64) {
+        if let Some(quota) = self.tight_quota() {
+            let allowed = self.machine.allowed.len();
             let why = format!(
                 "a CPU quota of {quota} across {allowed} allowed CPUs gives this process no cores \
                  of its own"

@@ -5,6 +5,7 @@ mod placement;
 mod policy;
 mod quota;
 mod real_machine;
+mod shares;
 #[cfg(feature = "hwloc")]
 mod synthetic;
 mod sysfs;
