@@ -14,4 +14,5 @@ build_packages=(build-essential cmake libclang-dev pkg-config libhwloc-dev libud
 # The `rdma-sys` feature also needs a libclang older than 16, as Debian 12's is.
 rdma_sys_packages=(libibverbs-dev librdmacm-dev)
 lab_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers)
-test_packages=("${build_packages[@]}" iproute2 strace util-linux)
+launcher_packages=(mpich openmpi-bin)
+test_packages=("${build_packages[@]}" "${launcher_packages[@]}" iproute2 strace util-linux)

@@ -98,4 +98,5 @@ pub use selvedge_core::sim;
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/teams.md")]
 #[doc = include_str!("../docs/one-sided.md")]
+#[doc = include_str!("../docs/launching.md")]
 struct Manual;

@@ -3,13 +3,14 @@
 mod bench;
 mod info;
 mod output;
+mod run;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Describes and measures the transports that Selvedge has on this machine.
+/// Describes and measures the transports that Selvedge has on this machine, and starts jobs.
 #[derive(Parser)]
 #[command(name = "selvedge", version)]
 struct Cli {
@@ -28,6 +29,9 @@ enum Command {
     /// Measure latency, message rate, bandwidth and overlap between two processes
     #[command(after_help = bench::EXAMPLES)]
     Bench(bench::Options),
+    /// Start a job's ranks on this host
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Options),
 }
 
 /// The command's own tuning, which the environment overrides.
@@ -39,6 +43,10 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Info { json } => info::run(json),
         Command::Bench(options) => bench::run(&options),
+        Command::Run(options) => match run::run(&options) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader such as `head` has all that it wants.

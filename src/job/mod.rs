@@ -1,8 +1,22 @@
 //! The ranks of a job, and their addresses.
 
+mod ancestors;
+mod environment;
+mod master;
+mod patience;
+mod pmi;
+mod pmix;
+mod session;
+mod table;
+
 use std::fmt;
 use std::sync::Arc;
 
+use environment::Launcher;
+use master::Meeting;
+use patience::Patience;
+use pmi::Pmi;
+use pmix::Pmix;
 use selvedge_core::error;
 
 use crate::{Address, Error, ErrorKind, Peer, Worker};
@@ -18,8 +32,39 @@ pub struct Job {
 
 impl Job {
     /// Joins the job that started this process, with `worker` as this rank's.
+    ///
+    /// The launcher can be `selvedge run`, MPICH's `mpiexec`, Open MPI's `mpirun`, Slurm's `srun`,
+    /// or anything that sets `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`. With none, the
+    /// process is a job of one.
+    ///
+    /// It drives the worker until every rank has made the call, for up to `SELVEDGE_JOIN_TIMEOUT`,
+    /// and makes no link. All ranks may call it again, with the same workers or others. Under
+    /// PMIx, that library starts a thread, which lasts until the process exits.
+    ///
+    /// ```
+    /// # use selvedge::{Context, Job};
+    /// let mut worker = Context::new()?.worker()?;
+    /// let job = Job::from_env(&mut worker)?;
+    /// let next = job.peer(&mut worker, (job.rank() + 1) % job.size())?;
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn from_env(worker: &mut Worker) -> Result<Self, Error> {
-        Self::new(0, vec![worker.address().clone()])
+        worker.birth.check()?;
+        let (own, config) = (worker.address().clone(), worker.network.host().config.clone());
+        let patience = &mut Patience::new(worker, config.join_timeout);
+        match environment::launcher()? {
+            Launcher::None => Self::new(0, vec![own]),
+            Launcher::PmiSocket { fd, seat } => {
+                session::join(&own, patience, |patience| Pmi::inherit(fd, seat, patience))
+            }
+            Launcher::PmiPort { host_port, id } => {
+                session::join(&own, patience, |patience| Pmi::dial(&host_port, id, patience))
+            }
+            Launcher::Pmix => session::join(&own, patience, |_| Pmix::open()),
+            Launcher::Master { host, port, seat } => {
+                Meeting::new(config, (&host, port), seat, patience)?.hold(&own)
+            }
+        }
     }
 
     /// A job whose addresses the host has exchanged itself. They are in the order of the ranks.

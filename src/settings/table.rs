@@ -168,6 +168,16 @@ pub(super) const TABLE: &[Row] = &[
         },
     },
     Row {
+        name: "SELVEDGE_JOIN_TIMEOUT",
+        default: "10min",
+        takes: "a time such as 30s or 1h (a bare number is seconds)",
+        help: "The longest that Job::from_env waits for the other ranks.",
+        apply: |v, text| {
+            parse::time(text, SECOND, Duration::from_millis(1))
+                .map(|time| v.config.join_timeout = time)
+        },
+    },
+    Row {
         name: "SELVEDGE_LINGER",
         default: "5s",
         takes: "a time such as 0, 500ms or 1min (a bare number is seconds)",

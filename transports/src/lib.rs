@@ -16,6 +16,7 @@ mod network;
 mod path;
 mod poller;
 pub mod region_memory;
+mod seal;
 mod shm;
 pub mod signals;
 mod socket;

@@ -113,6 +113,10 @@ impl<M: Memory> Network<M> {
         })
     }
 
+    pub fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
     pub fn address(&self) -> &Address {
         &self.connector.address
     }

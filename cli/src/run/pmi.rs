@@ -1,0 +1,109 @@
+//! Serves the PMI-1 wire protocol to the ranks: a store of values, and a barrier.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+/// Long enough that a rank reads several hundred addresses at a time.
+const MAX_VALUE: usize = 32 << 10;
+const MAX_LINE: usize = MAX_VALUE + 1024;
+
+struct Client {
+    /// `None` once the rank has closed it, or has broken the protocol.
+    socket: Option<UnixStream>,
+    unread: Vec<u8>,
+    /// A script may run one program after another as a rank, and each turn has its own store.
+    programs: u64,
+}
+
+#[derive(Default)]
+pub struct Server {
+    clients: Vec<Client>,
+    values: HashMap<(u64, String), String>,
+    at_barrier: Vec<usize>,
+    /// A rank that has ended, after which no barrier can be passed.
+    ended: Option<usize>,
+}
+
+impl Server {
+    /// Adds the next rank, whose number is its key in `poller`.
+    pub fn add(&mut self, socket: UnixStream, poller: BorrowedFd) -> io::Result<()> {
+        socket.set_nonblocking(true)?;
+        let key = EventData::new_u64(self.clients.len() as u64);
+        epoll::add(poller, &socket, key, EventFlags::IN)?;
+        self.clients.push(Client { socket: Some(socket), unread: Vec::new(), programs: 0 });
+        Ok(())
+    }
+
+    pub fn serve(&mut self, rank: usize) {
+        let (client, mut room) = (&mut self.clients[rank], [0; 4096]);
+        match client.socket.as_ref().map(|mut socket| socket.read(&mut room)) {
+            Some(Ok(len @ 1..)) if client.unread.len() <= MAX_LINE => {
+                client.unread.extend(&room[..len])
+            }
+            Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            _ => client.socket = None,
+        }
+        while let Some(end) = self.clients[rank].unread.iter().position(|&byte| byte == b'\n') {
+            let line: Vec<u8> = self.clients[rank].unread.drain(..=end).collect();
+            self.answer(rank, &String::from_utf8_lossy(&line));
+        }
+    }
+
+    /// Fails the ranks that wait for this one, now or later.
+    pub fn note_end(&mut self, rank: usize) {
+        self.ended.get_or_insert(rank);
+        self.settle_barrier();
+    }
+
+    fn answer(&mut self, rank: usize, request: &str) {
+        let word = |name: &str| {
+            let mut words = request.split_whitespace();
+            words.find_map(|word| word.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+        };
+        let key = (self.clients[rank].programs, word("key").to_owned());
+        let reply = match word("cmd") {
+            "init" => {
+                self.clients[rank].programs += 1;
+                let code = if word("pmi_version") == "1" { 0 } else { -1 };
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code}")
+            }
+            "get_maxes" => format!("maxes kvsname_max=256 keylen_max=256 vallen_max={MAX_VALUE}"),
+            "get_appnum" => "appnum appnum=0".into(),
+            "get_my_kvsname" => format!("my_kvsname kvsname=selvedge-{}", std::process::id()),
+            "put" => {
+                self.values.insert(key, word("value").into());
+                "put_result rc=0".into()
+            }
+            "get" => match self.values.get(&key) {
+                Some(value) => format!("get_result rc=0 value={value}"),
+                None => "get_result rc=-1 msg=no_such_key".into(),
+            },
+            "barrier_in" => {
+                self.at_barrier.push(rank);
+                return self.settle_barrier();
+            }
+            "finalize" => "finalize_ack".into(),
+            _ => "error rc=-1 msg=selvedge_run_does_not_serve_this_request".into(),
+        };
+        self.reply(rank, &reply);
+    }
+
+    fn settle_barrier(&mut self) {
+        let reply = match self.ended {
+            Some(rank) => format!("barrier_out rc=-1 msg=rank_{rank}_ended_without_joining"),
+            None if self.at_barrier.len() == self.clients.len() => "barrier_out".into(),
+            None => return,
+        };
+        std::mem::take(&mut self.at_barrier).into_iter().for_each(|rank| self.reply(rank, &reply));
+    }
+
+    /// A client reads each reply before it asks again, so its socket always has room.
+    fn reply(&mut self, rank: usize, reply: &str) {
+        let line = format!("cmd={reply}\n");
+        self.clients[rank].socket.take_if(|socket| socket.write_all(line.as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,99 @@
+//! The process's one connection to its launcher, which lasts from the first join until exit.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use selvedge_transports::fork::lock;
+
+use super::environment::invalid;
+use super::patience::Patience;
+use crate::{Address, Error, Job};
+
+/// A launcher that passes values between its ranks.
+pub(super) trait Exchange: Send {
+    /// Each `round` is used once, and by all ranks.
+    fn all_gather(
+        &mut self,
+        round: u64,
+        own: &Address,
+        patience: &mut Patience,
+    ) -> Result<Job, Error>;
+
+    /// Tells the launcher that this rank ends well.
+    fn finalize(&mut self);
+}
+
+struct Session {
+    /// After a failure the ranks are out of step, so the error stays.
+    exchange: Result<Box<dyn Exchange>, Error>,
+    rounds: u64,
+}
+
+static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+/// The process that is the rank. A forked child must not take the lock, which may be held for good.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+fn is_owner() -> bool {
+    let pid = std::process::id();
+    OWNER.compare_exchange(0, pid, Relaxed, Relaxed).map_or_else(|owner| owner == pid, |_| true)
+}
+
+/// `open` is called only the first time.
+pub(super) fn join<E: Exchange + 'static>(
+    own: &Address,
+    patience: &mut Patience,
+    open: impl FnOnce(&mut Patience) -> Result<E, Error>,
+) -> Result<Job, Error> {
+    if !is_owner() {
+        let text = "this process was forked from a rank, and is none itself; use Job::new";
+        return Err(invalid(text.into()));
+    }
+    let mut session = lock(&SESSION);
+    let Session { exchange, rounds } = session.get_or_insert_with(|| {
+        let exchange = open(patience).inspect(|_| call_at_exit());
+        Session { exchange: exchange.map(|exchange| Box::new(exchange) as _), rounds: 0 }
+    });
+    *rounds += 1;
+    let job = exchange.as_mut().map_err(|error| error.clone())?.all_gather(*rounds, own, patience);
+    // Closing the socket would have the launcher kill this rank before it had shown the error.
+    job.inspect_err(|error| std::mem::forget(std::mem::replace(exchange, Err(error.clone()))))
+}
+
+/// A rank that fails does not finalize, so that its launcher ends the others.
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    if status == 0
+        && is_owner()
+        && let Ok(mut session) = SESSION.try_lock()
+        && let Some(Session { exchange: Ok(exchange), .. }) = &mut *session
+    {
+        exchange.finalize();
+    }
+}
+
+#[cfg(target_env = "gnu")]
+fn call_at_exit() {
+    unsafe extern "C" {
+        fn on_exit(call: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    let mut place = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` fills `place` when it succeeds. Unlike `atexit`, `on_exit` does not know
+    // of `dlclose`, so a library that holds the handler is first made to stay loaded.
+    unsafe {
+        if libc::dladdr(at_exit as *const c_void, place.as_mut_ptr()) != 0 {
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            libc::dlopen(place.assume_init().dli_fname, flags);
+        }
+        on_exit(at_exit, std::ptr::null_mut());
+    }
+}
+
+/// Other C libraries do not tell a handler the status.
+#[cfg(not(target_env = "gnu"))]
+fn call_at_exit() {
+    extern "C" fn whatever_the_status() {
+        at_exit(0, std::ptr::null_mut());
+    }
+    // SAFETY: the handler may run on any thread.
+    unsafe { libc::atexit(whatever_the_status) };
+}

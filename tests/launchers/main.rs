@@ -1,0 +1,11 @@
+//! Jobs under the real launchers. Each runs in namespaces of its own, which have no way out.
+
+#[allow(dead_code, reason = "the other suites use the rest")]
+#[path = "../system/needs.rs"]
+mod needs;
+mod rank;
+mod script;
+
+mod hosts;
+mod master;
+mod mpi;
