@@ -3,10 +3,8 @@
 macro_rules! accesses_on_every_link {
     ($link:expr) => {
         tests! { $link;
-            copies::every_kind_of_buffer_is_put_and_got_and_comes_back_with_its_token,
             denials::a_range_outside_the_region_is_denied,
             denials::each_operation_needs_its_own_right_and_no_other,
-            ordering::a_close_by_either_end_delivers_accesses_that_have_yet_to_attach,
             revoking::a_revoked_key_is_denied_and_the_bytes_come_back,
             tallies::a_tally_keeps_its_first_failure,
         }
@@ -18,6 +16,7 @@ macro_rules! accesses_on_quick_links {
         tests! { $link;
             atomics::every_atomic_works_in_each_width_and_sign_fetching_or_not,
             atomics::more_fetches_than_may_be_in_flight_each_get_their_own_answer,
+            copies::every_kind_of_buffer_is_put_and_got_and_comes_back_with_its_token,
             copies::every_length_is_put_and_got_without_touching_its_neighbours,
             copies::a_list_of_thousands_of_parts_is_put_in_order,
             copies::a_try_put_takes_every_length_up_to_its_limit,
@@ -37,6 +36,7 @@ macro_rules! accesses_on_quick_links {
             interrupting::a_flush_of_all_reports_a_put_that_was_lost_before_it_began,
             interrupting::a_mapped_region_of_a_failed_peer_is_refused,
             interrupting::dropping_a_worker_delivers_its_puts_and_lets_go_of_the_region,
+            ordering::a_close_by_either_end_delivers_accesses_that_have_yet_to_attach,
             ordering::a_fence_keeps_a_store_behind_a_frame,
             ordering::a_flush_ends_only_once_the_target_has_applied_all_before_it,
             ordering::a_flush_of_all_waits_for_each_peer_and_a_flush_of_one_for_that_one,
@@ -84,7 +84,7 @@ macro_rules! accesses_on_shm {
     };
 }
 
-macro_rules! accesses_on_networks {
+macro_rules! accesses_on_tcp {
     ($link:expr) => {
         tests! { $link;
             sharing::one_word_stays_atomic_between_frames_stores_and_its_owner,

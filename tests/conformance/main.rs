@@ -100,7 +100,7 @@ conformance!(
     accesses_on_every_link,
     accesses_on_quick_links,
     accesses_on_quick_real_links,
-    accesses_on_networks
+    accesses_on_tcp
 );
 conformance!(
     epoll_access,
@@ -108,7 +108,7 @@ conformance!(
     accesses_on_every_link,
     accesses_on_quick_links,
     accesses_on_quick_real_links,
-    accesses_on_networks
+    accesses_on_tcp
 );
 conformance!(simulated_access, Simulated, accesses_on_every_link, accesses_on_quick_links);
-conformance_of_verbs!(verbs_access, None, accesses_on_every_link, accesses_on_networks);
+conformance_of_verbs!(verbs_access, None, accesses_on_every_link);
