@@ -35,7 +35,6 @@ OPENMPI_VARIANTS: Mapping[Test, Mapping[str, Mapping[str, str]]] = {
             **_CROWDED,
             "OMPI_MCA_async_mpi_init": "1",
             "OMPI_MCA_async_mpi_finalize": "1",
-            "OMPI_MCA_pmix_base_async_modex": "1",
         },
     },
 }
