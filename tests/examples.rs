@@ -6,9 +6,9 @@ use std::fs;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use running::{Running, TRANSPORTS, start};
+use running::{Running, TRANSPORTS, path_of, start};
 
-const EXAMPLES: [&str; 3] = ["file_copy", "ping_pong", "server"];
+const EXAMPLES: [&str; 6] = ["file_copy", "gups", "halo", "hash_table", "ping_pong", "server"];
 const MIB: usize = 1 << 20;
 
 fn file_copy(transport: &str, verb: &str, host_port: &str, path: &Path) -> Running {
@@ -119,6 +119,35 @@ fn a_file_is_never_replaced_even_if_it_appears_during_the_copy() {
         assert_eq!(fs::read(&dest).unwrap(), b"precious");
         assert_eq!(names_in(folder.path()), ["copy"]);
     }
+}
+
+#[track_caller]
+fn assert_right_alone_and_as_a_job(example: &str) {
+    let right = |ranks| format!("(ranks: {ranks}); the answer is right");
+    let program = path_of(example);
+    for transport in TRANSPORTS {
+        start(transport, example, &[]).ends(0, &right("1"));
+        for ranks in ["2", "5"] {
+            let args = ["run", "-n", ranks, "--", program.to_str().unwrap()];
+            start(transport, "../selvedge", &args).ends(0, &right(ranks));
+        }
+    }
+    start("pigeon", example, &[]).ends(1, "SELVEDGE_TRANSPORTS");
+}
+
+#[test]
+fn gups_loses_no_update() {
+    assert_right_alone_and_as_a_job("gups");
+}
+
+#[test]
+fn halo_matches_the_serial_result() {
+    assert_right_alone_and_as_a_job("halo");
+}
+
+#[test]
+fn hash_table_holds_each_key_once() {
+    assert_right_alone_and_as_a_job("hash_table");
 }
 
 #[test]

@@ -20,7 +20,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     // For one package, the dependencies would have other features, and be built again.
-    cargo.args(["build", "--quiet", "--workspace", "--profile"]);
+    cargo.args(["build", "--quiet", "--workspace", "--bins", "--profile"]);
     cargo.arg(if profile == "debug" { "dev" } else { profile });
     cargo.args(crate::EXAMPLES.iter().flat_map(|example| ["--example", example]));
     cargo.arg("--target-dir").arg(profile_folder.parent().unwrap());
@@ -36,9 +36,14 @@ pub struct Running {
     lines: Receiver<String>,
 }
 
+/// Where an example is. The workspace's commands are one folder up.
+pub fn path_of(example: &str) -> PathBuf {
+    FOLDER.join(example)
+}
+
 pub fn start(transport: &str, example: &str, args: &[&str]) -> Running {
     let (output, writer) = std::io::pipe().unwrap();
-    let mut command = Command::new(FOLDER.join(example));
+    let mut command = Command::new(path_of(example));
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
             command.env_remove(name);
