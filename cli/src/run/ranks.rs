@@ -13,8 +13,8 @@ use rustix::process::{
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::Options;
 use super::signals::Mask;
+use super::{Options, say};
 
 pub struct Starter<'a> {
     options: &'a Options,
@@ -66,8 +66,22 @@ impl<'a> Starter<'a> {
             Ok(())
         };
         // SAFETY: `prepare` makes only system calls.
-        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
-        Ok((Pid::from_child(&child), ours))
+        unsafe { command.pre_exec(prepare) };
+        // Waiting for each exec takes longer than all the rest, and one shows that the program runs.
+        if rank == 0 {
+            return Ok((Pid::from_child(&command.spawn()?), ours));
+        }
+        // SAFETY: this process has only one thread.
+        let pid = match unsafe { libc::fork() } {
+            ..0 => return Err(io::Error::last_os_error()),
+            pid => Pid::from_raw(pid),
+        };
+        let Some(pid) = pid else {
+            let (code, text) = self.explain(rank, &command.exec());
+            say(text);
+            std::process::exit(code.into());
+        };
+        Ok((pid, ours))
     }
 
     /// The status that a shell would give, and what to say.
