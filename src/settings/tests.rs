@@ -124,7 +124,7 @@ fn slips_are_recognized_and_what_kubernetes_injects_is_left_alone() {
     for (typed, meant) in [
         ("SELVEDGE_TRANSPORT", "SELVEDGE_TRANSPORTS"),
         ("SELVEDGE_EAGERMAX", "SELVEDGE_EAGER_MAX"),
-        ("SELVEDGE_TIMEOUT", "SELVEDGE_PEER_TIMEOUT"),
+        ("SELVEDGE_TIMEOUT", "SELVEDGE_JOIN_TIMEOUT"),
         ("SELVEDGE_LOG_LEVEL", LOG),
         ("SELVEDGE_KYE", KEY),
         ("selvedge_spin", "SELVEDGE_SPIN"),
