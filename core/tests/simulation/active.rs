@@ -127,7 +127,7 @@ impl Above<SimLink, Vec<u8>> for Handlers<'_> {
         record.panics.then_some(Excuse::Panicked)
     }
 
-    unsafe fn on_stream(
+    unsafe fn on_frame(
         &mut self,
         _: &mut Worker,
         _: Peer,

@@ -50,7 +50,7 @@ impl Above<ScriptedLink, Capped> for Handlers {
         does(5).then_some(Excuse::Panicked)
     }
 
-    unsafe fn on_stream(
+    unsafe fn on_frame(
         &mut self,
         _: &mut Worker,
         _: Peer,
