@@ -100,6 +100,11 @@ impl Hosting {
         self.watches.len() < before
     }
 
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        !(self.held.is_empty() && self.watches.is_empty() && self.revocations.is_empty())
+    }
+
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, protocol: &mut Protocol) -> bool {

@@ -81,9 +81,12 @@ impl Streams {
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
-        let is_unused =
-            self.entries.is_empty() && self.waiting.is_empty() && self.openings.is_empty();
-        !is_unused && self.serve_each(protocol)
+        self.is_in_use() && self.serve_each(protocol)
+    }
+
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        !(self.entries.is_empty() && self.waiting.is_empty() && self.openings.is_empty())
     }
 
     #[inline(never)]

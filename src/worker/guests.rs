@@ -23,7 +23,13 @@ impl Guests {
     /// Says whether there was any work. See [`Protocol::serve_raised`] for `just_one`.
     #[inline(never)]
     pub(super) fn serve(&mut self, protocol: &mut Protocol, just_one: bool) -> bool {
-        let worked = protocol.serve_raised(just_one, self)
+        let were_raised = protocol.serve_raised(just_one, self);
+        if were_raised && just_one {
+            // The program may be waiting to answer it. All else can wait for the next call.
+            protocol.flush_batches();
+            return true;
+        }
+        let worked = were_raised
             | self.handlers.run_sequels(protocol)
             | protocol.settle_own()
             | self.teams.serve(protocol)
@@ -36,6 +42,12 @@ impl Guests {
             protocol.flush_batches();
         }
         worked
+    }
+
+    /// Whether work can turn up here while the protocol has none: from threads, or in memory.
+    #[inline(always)]
+    pub(super) fn need_polling(&self) -> bool {
+        self.streams.is_in_use() || self.hosting.is_in_use()
     }
 
     #[inline(never)]

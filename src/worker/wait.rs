@@ -64,11 +64,15 @@ impl Worker {
             return true;
         }
         let mut clock = Clock { timeout, until: None, idle_since: None };
-        let (mut polls, mut was_idle) = (0_u32, false);
+        let (mut polls, mut was_idle, mut needs_polling) = (0_u32, false, false);
         loop {
             let ticked = polls.is_multiple_of(POLLS_PER_LOOK) && self.network.has_ticked();
-            // What ends a silence has only just come, and is unlikely to have more behind it.
-            let worked = self.network.poll(ticked) | self.serve_guests(was_idle);
+            let mut worked = self.network.poll(ticked);
+            if worked || !was_idle || needs_polling {
+                // What ends a silence has only just come, and is unlikely to have more behind it.
+                worked |= self.serve_guests(was_idle);
+                needs_polling = !worked && self.guests.need_polling();
+            }
             was_idle = !worked;
             if worked && self.spin.is_reduced() {
                 self.judge_spin(&clock);
@@ -85,6 +89,8 @@ impl Worker {
             }
             polls = polls.wrapping_add(1);
             if polls.is_multiple_of(POLLS_PER_LOOK) || self.spin.is_reduced() {
+                // Arming makes progress, which may leave work for the guests.
+                was_idle = false;
                 match self.look(&mut clock, worked) {
                     Next::Poll => {}
                     Next::GiveUp => return done(self),

@@ -9,6 +9,7 @@ use crate::boundary::{answer, free};
 use crate::context::selvedge_context_t;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
+use crate::options::{Lists, check_reserved};
 use crate::peers::selvedge_request_t;
 use crate::worker::{selvedge_worker_t, start};
 
@@ -24,11 +25,15 @@ pub const SELVEDGE_RIGHT_WRITE: u32 = 2;
 pub const SELVEDGE_RIGHT_ATOMIC: u32 = 4;
 /// All three rights.
 pub const SELVEDGE_ALL_RIGHTS: u32 = 7;
+/// A region's flag: the RDMA adapter performs the 64-bit adds and compare-and-swaps of peers on
+/// verbs. Those are then atomic only with each other, so nothing else may update the same words
+/// meanwhile.
+pub const SELVEDGE_ADAPTER_ATOMICS: u32 = 16;
 
 /// Memory that peers may use through its key, by way of any of the context's workers.
 ///
 /// A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
-/// word of it are atomic with those of peers.
+/// word of it are atomic with those of peers, unless it has SELVEDGE_ADAPTER_ATOMICS.
 pub struct selvedge_region_t(pub(crate) Owner);
 
 pub(crate) enum Owner {
@@ -45,6 +50,10 @@ pub struct selvedge_region_options_t {
     /// Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
     /// use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
     key: selvedge_key_t,
+    /// SELVEDGE_ADAPTER_ATOMICS, or 0.
+    flags: u32,
+    /// It must be 0.
+    reserved: u32,
 }
 
 /// Where a region is, and what peers know it by.
@@ -59,7 +68,7 @@ pub struct selvedge_region_info_t {
     key: selvedge_key_t,
 }
 
-growable!(selvedge_region_options_t: 2, selvedge_region_info_t: 3);
+growable!(selvedge_region_options_t: 3, selvedge_region_info_t: 3);
 
 fn region_of(region: Option<&selvedge_region_t>) -> Result<&Region> {
     Ok(match &required(region, "region")?.0 {
@@ -86,6 +95,11 @@ pub(crate) unsafe fn region_options(
     })?);
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
+    Lists::Refused.check(options.flags, SELVEDGE_ADAPTER_ATOMICS)?;
+    check_reserved(options.reserved)?;
+    if options.flags & SELVEDGE_ADAPTER_ATOMICS != 0 {
+        made = made.adapter_atomics();
+    }
     if options.key != 0 {
         made = made.key(RemoteKey::from_bits(options.key));
     }
