@@ -163,6 +163,11 @@
 // All three rights.
 #define SELVEDGE_ALL_RIGHTS 7
 
+// A region's flag: the RDMA adapter performs the 64-bit adds and compare-and-swaps of peers on
+// verbs. Those are then atomic only with each other, so nothing else may update the same words
+// meanwhile.
+#define SELVEDGE_ADAPTER_ATOMICS 16
+
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
 
@@ -181,7 +186,7 @@ typedef struct selvedge_placement_t selvedge_placement_t;
 // Memory that peers may use through its key, by way of any of the context's workers.
 //
 // A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
-// word of it are atomic with those of peers.
+// word of it are atomic with those of peers, unless it has SELVEDGE_ADAPTER_ATOMICS.
 typedef struct selvedge_region_t selvedge_region_t;
 
 // All that a callback can do with its worker, until it returns. Its sends copy data of any length,
@@ -471,6 +476,10 @@ typedef struct selvedge_region_options_t {
     // Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
     // use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
     selvedge_key_t key;
+    // SELVEDGE_ADAPTER_ATOMICS, or 0.
+    uint32_t flags;
+    // It must be 0.
+    uint32_t reserved;
 } selvedge_region_options_t;
 
 // Where a region is, and what peers know it by.
