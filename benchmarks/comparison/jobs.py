@@ -31,11 +31,6 @@ OPENMPI_VARIANTS: Mapping[Test, Mapping[str, Mapping[str, str]]] = {
     Test.LAUNCH: {
         "yield": _CROWDED,
         "yield, coll-sm": {**_CROWDED, **_COLL_SM, "OMPI_MCA_coll": "basic,libnbc,self,sm"},
-        "yield, async": {
-            **_CROWDED,
-            "OMPI_MCA_async_mpi_init": "1",
-            "OMPI_MCA_async_mpi_finalize": "1",
-        },
     },
 }
 

@@ -30,9 +30,11 @@ impl Times {
         100.0 * (hidden as f64 / self.transfer as f64).min(1.0)
     }
 
-    /// A shorter computation could not hide the whole transfer.
-    pub fn computed_long_enough(self) -> bool {
-        self.compute >= self.transfer
+    /// A shorter computation could not hide the whole transfer. A far longer one was fitted to a
+    /// checked pass or a stall, and a small share of it would be a large share of the transfer.
+    /// On a busy machine no pass may fit closely, so the bound widens with each of the `tries`.
+    pub fn is_well_fitted(self, tries: u64) -> bool {
+        (self.transfer..=(1 + tries) * self.transfer).contains(&self.compute)
     }
 }
 
@@ -121,7 +123,7 @@ mod tests {
     #[test]
     fn a_computation_that_was_too_short_grows_past_the_transfer() {
         let times = Times { transfer: 400, compute: 100, together: 400 };
-        assert!(!times.computed_long_enough());
+        assert!(!times.is_well_fitted(1));
         let mut computation = Computation { steps: 1000 };
         computation.fit(times);
         assert_eq!(computation.steps, 5000);

@@ -39,7 +39,9 @@ pub fn measure(
         pass.verify = false;
         took = warm_up(session, peer, &mut pass, &mut samples, timed)?;
     }
+    let mut tries = 0;
     loop {
+        tries += 1;
         pass.count = timed_count(timed, pass.count, took);
         if pass.test.unit() == Unit::Nanoseconds {
             // The samples' pages are touched now, and not while the clock runs.
@@ -49,7 +51,7 @@ pub fn measure(
         took = lead(session, peer, pass, &mut samples)?;
         // A stall or a first-time cost in the warm-up makes the pass far too short.
         if timed_count(timed, pass.count, took) < 2 * pass.count
-            && samples.times.is_none_or(|times| times.computed_long_enough())
+            && samples.times.is_none_or(|times| times.is_well_fitted(tries))
         {
             return Ok(Measured { pass, took, samples });
         }
