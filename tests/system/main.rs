@@ -26,6 +26,7 @@ mod node;
 mod process;
 
 mod connecting;
+mod crossing;
 mod crowds;
 mod death;
 mod descriptors;

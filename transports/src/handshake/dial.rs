@@ -165,7 +165,12 @@ impl Connector {
     ) {
         let Some(dial) = self.dials.get_mut(&dial_id) else { return };
         dial.attempts.retain(|&other| other != attempt);
+        // The peer may have linked the other way, sent and gone, with its verdict still unread.
+        let may_have_linked = self.attempts.values().any(|(_, step)| {
+            matches!(step, Step::Verdict(known, _) if Some(known.session.peer) == dial.to)
+        });
         match setback {
+            Setback::Unreachable(_) if may_have_linked => return dial.retry(endpoint),
             Setback::Duplicate(id) if id == self.id || roster.linked(id).is_some() => {
                 self.outcomes.push(Outcome::Known(id, dial.goal));
                 self.dials.remove(&dial_id);
