@@ -97,7 +97,8 @@ impl Responder<'_> {
     /// Sets the payload aside, to be received later with
     /// [`Selector::claimed`](crate::Selector::claimed), on the worker or through a handle.
     ///
-    /// A long payload's sender waits until then. It fails if the payload is taken already.
+    /// A long payload's sender waits until then. It fails if the payload is taken already. If the
+    /// handler then panics, the claim is given up.
     pub fn claim(&mut self, message: &ActiveMessage<'_>) -> Result<Claim, Error> {
         self.protocol.claim_payload(message)
     }

@@ -214,7 +214,9 @@ impl World {
             }
             Err(error) => {
                 let is_cancelled = error.kind() == ErrorKind::Cancelled;
-                assert!(is_cancelled || record.was_in_place == Some(false), "{record:?}: {error}");
+                let is_given_up = record.panics && matches!(record.taking, Taking::Claims);
+                let may_fail = is_cancelled || is_given_up || record.was_in_place == Some(false);
+                assert!(may_fail, "{record:?}: {error}");
             }
         }
     }
