@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::remote::{RemotePlace, RemoteRegion};
-use selvedge_core::{Extent, Mapped, Violation};
+use selvedge_core::{Extent, Mapped, NOBODY, Violation};
 use selvedge_transports::note;
 use selvedge_transports::region_memory::RegionMemory;
 
@@ -127,7 +127,7 @@ impl Hosting {
         }
         self.revocations.retain(|(request, memory)| {
             let Some(result) = memory.revocation() else { return true };
-            protocol.finish_external(*request, result.map(|()| Peer::from_bits(u64::MAX)));
+            protocol.finish_external(*request, result.map(|()| NOBODY));
             false
         });
     }

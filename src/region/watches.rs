@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use selvedge_core::NOBODY;
+
 use super::Memory;
 use crate::worker::Protocol;
-use crate::{Error, Peer, Request};
+use crate::{Error, Request};
 
 /// While it lives, the region's file tells peers that their signals need a frame too.
 pub(super) struct Watch {
@@ -33,7 +35,7 @@ impl Watch {
         let word = self.memory.bytes.as_ptr().wrapping_add(self.offset as usize);
         // SAFETY: `new` checked that it is an aligned word of the region.
         if unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst) >= self.at_least {
-            protocol.finish_external(self.request, Ok(Peer::from_bits(u64::MAX)));
+            protocol.finish_external(self.request, Ok(NOBODY));
         }
         protocol.is_pending(self.request)
     }

@@ -43,9 +43,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         // It fails if the peer has gone, and that ends the receive too.
         let status = Status { immediate: Some(request.0), ..active.status(0) };
         let question = self.start_for(Owner::Call, call.into(), memory, status);
-        let parts = [question, answer].map(|part| Some(self.ops[part].request));
-        let ([question_part, answer], outcome) = (parts, Outcome::Unknown);
-        let state = Call { question: question_part, answer, reply: None, error: None, outcome };
+        let state = Call {
+            question: Some(self.ops[question].request),
+            answer: Some(self.ops[answer].request),
+            reply: None,
+            error: None,
+            outcome: Outcome::Unknown,
+        };
         self.calls.insert(call, state);
         self.queue_active(question, active.header);
         self.settle_own();
@@ -119,9 +123,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn post_on_own_channel(&mut self, status: Status, memory: M) -> Result<(), Error> {
-        self.post_by(status, None, memory, |protocol, send| {
-            protocol.prepare_send(send, false);
-            protocol.enqueue(send);
-        })
+        self.post_by(status, None, memory, Self::queue_on_own_channel)
     }
 }

@@ -73,8 +73,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         token: u64,
     ) -> Request {
         let send = self.start_for(Owner::Team, token, memory, team_status(peer, tag, immediate, 0));
-        self.prepare_send(send, false);
-        self.enqueue(send);
+        self.queue_on_own_channel(send);
         self.ops[send].request
     }
 
@@ -86,9 +85,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         target: Target<M>,
         token: u64,
     ) -> Request {
-        let (memory, allocates) = target.into_parts();
-        let receive = self.start_for(Owner::Team, token, memory, Status::of_peer(Peer::NONE));
-        self.ops[receive].allocates = allocates;
+        let receive = self.start_receive_for(Owner::Team, target, token);
         self.match_or_post(receive, peer, tag, ignore, TEAM_CHANNEL.into(), MessageId::NONE);
         self.ops[receive].request
     }

@@ -55,6 +55,21 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         state.is_some_and(|state| state.put_eager(status, bytes, true) != Put::Full)
     }
 
+    /// Queues a send that has not been put, on one of the library's channels.
+    pub(super) fn queue_on_own_channel(&mut self, send: u32) {
+        self.prepare_send(send, false);
+        self.enqueue(send);
+    }
+
+    /// Takes a slot for a receive, which the caller then matches or posts.
+    #[inline]
+    pub(super) fn start_receive_for(&mut self, owner: Owner, target: Target<M>, token: u64) -> u32 {
+        let (memory, allocates) = target.into_parts();
+        let receive = self.start_for(owner, token, memory, Status::of_peer(Peer::NONE));
+        self.ops[receive].allocates = allocates;
+        receive
+    }
+
     /// Sends with no completion.
     pub fn post(&mut self, envelope: Envelope, memory: M) -> Result<(), Error> {
         self.post_by(envelope.status(0), envelope.deadline, memory, |protocol, send| {
@@ -100,9 +115,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         target: Target<M>,
         token: u64,
     ) {
-        let (memory, allocates) = target.into_parts();
-        let receive = self.start_for(Owner::Above, token, memory, Status::of_peer(Peer::NONE));
-        self.ops[receive].allocates = allocates;
+        let receive = self.start_receive_for(Owner::Above, target, token);
         let claim = match claim {
             Ok(claim) => claim,
             Err(error) => return self.ops.fail(receive, error),
