@@ -102,13 +102,7 @@ impl Driver {
     }
 
     pub fn dismiss(&mut self, link: &TcpLink, key: u64) {
-        // A request that is still queued must not meet this descriptor's number reused.
-        if let Some(Ok(uring)) = &mut self.uring
-            && uring.is_on_its_thread()
-            && uring.needs_enter()
-        {
-            _ = uring.enter();
-        }
+        self.ring().into_iter().for_each(Uring::submit_or_retire);
         link.shut_down();
         self.polled.retain(|&other| other != key);
         self.links -= 1;
@@ -220,28 +214,21 @@ impl Driver {
         protocol: &mut Protocol<AnyLink, M>,
         roster: &Roster,
     ) -> bool {
-        let mut worked = false;
-        while let Some(Ok(uring)) = &mut self.uring
-            && uring.has_work()
-        {
-            let entered = if uring.needs_enter() { uring.enter() } else { Ok(()) };
-            if let Err(cause) = entered {
-                let next = match cause.raw_os_error() {
-                    Some(libc::EEXIST) => self.ring_for_new_thread(),
-                    _ => Err(format!("io_uring stopped working ({cause})")),
-                };
-                self.replace_ring(protocol, roster, next);
-                return true;
-            }
-            uring.clear_stale_flag();
-            // What has overflowed would be lost if the worker moved now.
-            let overflowing = uring.is_overflowing();
-            worked |= self.reap(protocol, roster);
-            if !overflowing {
-                break;
-            }
+        let Some(uring) = self.ring() else { return false };
+        if !uring.has_work() {
+            return false;
         }
-        worked
+        let entered = if uring.needs_enter() { uring.enter() } else { Ok(()) };
+        if let Err(cause) = entered {
+            let next = match cause.raw_os_error() {
+                Some(libc::EEXIST) => self.ring_for_new_thread(),
+                _ => Err(format!("io_uring stopped working ({cause})")),
+            };
+            self.replace_ring(protocol, roster, next);
+            return true;
+        }
+        uring.clear_stale_flag();
+        self.reap(protocol, roster)
     }
 
     fn reap<M: Memory>(&mut self, protocol: &mut Protocol<AnyLink, M>, roster: &Roster) -> bool {

@@ -213,8 +213,8 @@ impl TcpLink {
     }
 }
 
-// SAFETY: a body lies in `incoming`, which only `poll`, `peek`, `consume` and the driver change,
-// and the protocol calls none of them between a `peek` and the `consume`.
+// SAFETY: a body lies in `incoming`, which no send touches. Of the link's own calls only `consume`
+// changes it while it has a frame, and the driver does not run while a frame is being looked at.
 unsafe impl Link for TcpLink {
     fn limits(&self) -> Limits {
         self.limits

@@ -1,12 +1,16 @@
 //! An io_uring that receives for many sockets into one pool of buffers.
 //!
 //! The ring defers its work until its own thread enters it. So an idle check is one load, and
-//! the kernel touches the pool only inside that call. A ring that is left behind when the worker
+//! an open ring touches the pool only inside that call. One that is left behind when the worker
 //! moves to another thread therefore takes no more bytes from its sockets.
 //!
 //! Deferred work is not certain to wake a thread that polls the ring's descriptor, so an eventfd
 //! does that. Some kernels signal it many milliseconds late, so it only backs up the driver.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering, fence};
@@ -22,6 +26,9 @@ use crate::shm::Mapping;
 const BUFFERS: u16 = 64;
 pub(super) const BUFFER_LEN: usize = 16 << 10;
 const GROUP: u16 = 0;
+const COMPLETIONS: u32 = 512;
+/// The thread of a ring that must never be entered again.
+const NO_THREAD: u64 = u64::MAX;
 /// The user data of a request that is for no link. No link's key is zero.
 const PROD: u64 = Job::Cancel as u64;
 
@@ -48,6 +55,8 @@ pub(crate) struct Uring {
     offers: Mapping,
     pool: Mapping,
     offered: u16,
+    /// Completions that made room for later ones, which are in the ring.
+    spilled: VecDeque<cqueue::Entry>,
     /// Signalled for new work while the worker sleeps. It is never read: only its edges count.
     bell: OwnedFd,
     prodded: bool,
@@ -92,17 +101,18 @@ impl Uring {
             .setup_defer_taskrun()
             .setup_taskrun_flag()
             .setup_submit_all()
-            .setup_cqsize(512);
+            .setup_cqsize(COMPLETIONS);
         let ring = Parental::new(|| builder.build(64), |ring| vec![descriptor_of(ring)])?;
         let offers = Mapping::private(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
         let pool = Mapping::private(usize::from(BUFFERS) * BUFFER_LEN)?;
         let address = offers.base() as u64;
-        // SAFETY: the entries are page-aligned, and are dropped after the ring.
+        // SAFETY: the entries are page-aligned, and the kernel pins them for as long as it needs.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         ring.submitter().register_eventfd(bell.as_raw_fd())?;
-        let thread = this_thread();
-        let mut uring = Self { ring, offers, pool, offered: 0, bell, prodded: false, thread };
+        let (thread, spilled) = (this_thread(), VecDeque::new());
+        let mut uring =
+            Self { ring, offers, pool, offered: 0, spilled, bell, prodded: false, thread };
         uring.get_up();
         (0..BUFFERS).for_each(|buffer| uring.offer(buffer));
         // A filter may allow the ring to be made and not used.
@@ -147,15 +157,21 @@ impl Uring {
         }
     }
 
+    fn offer_at(&mut self, count: u16) -> &mut BufRingEntry {
+        let entries = self.offers.base().cast::<BufRingEntry>();
+        // SAFETY: the entry is in the mapping, and an open ring reads it only inside `enter`.
+        unsafe { &mut *entries.add(usize::from(count % BUFFERS)) }
+    }
+
     /// Gives a buffer to the kernel.
     pub(super) fn offer(&mut self, buffer: u16) {
-        let entries = self.offers.base().cast::<BufRingEntry>();
-        // SAFETY: the entry is in the mapping, and the kernel reads it only inside `enter`.
-        let entry = unsafe { &mut *entries.add(usize::from(self.offered % BUFFERS)) };
-        entry.set_addr(self.pool.base() as u64 + u64::from(buffer) * BUFFER_LEN as u64);
+        let address = self.pool.base() as u64 + u64::from(buffer) * BUFFER_LEN as u64;
+        let entry = self.offer_at(self.offered);
+        entry.set_addr(address);
         entry.set_len(BUFFER_LEN as u32);
         entry.set_bid(buffer);
         self.offered = self.offered.wrapping_add(1);
+        let entries = self.offers.base().cast();
         // SAFETY: the tail is an aligned field of the first entry.
         let tail = unsafe { AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut()) };
         tail.store(self.offered, Ordering::Release);
@@ -181,7 +197,7 @@ impl Uring {
         if self.ring.submission().is_full() {
             self.enter()?;
         }
-        // SAFETY: these requests refer to no memory but the pool, which outlives the ring's use.
+        // SAFETY: these requests refer to no memory but the offers, which `drop` takes back.
         let pushed =
             unsafe { self.ring.submission().push(&entry.user_data(key << 2 | job as u64)) };
         pushed.map_err(io::Error::other)
@@ -199,12 +215,31 @@ impl Uring {
         queue.taskrun() || queue.cq_overflow() || !queue.is_empty()
     }
 
-    pub(super) fn is_overflowing(&mut self) -> bool {
-        self.ring.submission().cq_overflow()
+    /// Call before closing a socket, so that no queued request meets its number reused.
+    pub(super) fn submit_or_retire(&mut self) {
+        if self.needs_enter() {
+            _ = self.enter();
+        }
+        if !self.ring.submission().is_empty() {
+            self.thread = NO_THREAD;
+        }
     }
 
-    /// Submits what is queued, and has the kernel do the receives that are due.
+    /// Submits what is queued, and has the kernel do the receives that are due. It leaves no
+    /// completion with the kernel, where only this thread could get at it.
     pub(super) fn enter(&mut self) -> io::Result<()> {
+        if !self.is_on_its_thread() {
+            return Err(io::Error::from_raw_os_error(libc::EEXIST));
+        }
+        self.enter_once()?;
+        while self.ring.submission().cq_overflow() {
+            self.spilled.extend(self.ring.completion());
+            self.enter_once()?;
+        }
+        Ok(())
+    }
+
+    fn enter_once(&mut self) -> io::Result<()> {
         let (queued, flags) = (self.ring.submission().len() as u32, EnterFlags::GETEVENTS.bits());
         // SAFETY: there is no argument, and the queued requests were checked when pushed.
         match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) } {
@@ -218,7 +253,7 @@ impl Uring {
     }
 
     pub(super) fn next(&mut self) -> Option<Completed> {
-        let entry = self.ring.completion().next()?;
+        let entry = self.spilled.pop_front().or_else(|| self.ring.completion().next())?;
         self.prodded &= entry.user_data() != PROD;
         let jobs = [Job::Readable, Job::Writable, Job::Receive, Job::Cancel];
         Some(Completed {
@@ -232,9 +267,18 @@ impl Uring {
 
     /// Gives back the pool's pages, unless a completion still refers to one.
     pub(super) fn trim(&mut self) {
-        if self.ring.completion().is_empty() {
+        self.spilled.shrink_to_fit();
+        if self.spilled.is_empty() && self.ring.completion().is_empty() {
             // SAFETY: every buffer is on offer, so its contents mean nothing.
             unsafe { self.pool.let_go(0..usize::MAX) }
         }
+    }
+}
+
+impl Drop for Uring {
+    /// Some kernels run a closed ring's deferred receives later, on its old thread. Given no
+    /// address, those fail, and neither take a socket's bytes nor write where the pool was.
+    fn drop(&mut self) {
+        (0..BUFFERS).for_each(|count| self.offer_at(count).set_addr(0));
     }
 }
