@@ -1,11 +1,10 @@
 //! The memory of a region that peers on this host can map: a file of its own, never reused.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::mm::{self, MapFlags, ProtFlags};
 use selvedge_core::link::Link;
 use selvedge_core::memory::Span;
 
@@ -68,10 +67,8 @@ impl RegionMemory {
         let (Some(file), base, len) = (&self.file, self.mapping.base(), self.mapping.len()) else {
             return Ok(());
         };
-        let flags = MapFlags::PRIVATE | MapFlags::FIXED;
-        // SAFETY: the range is this mapping's, and has the same contents afterwards.
-        unsafe { mm::mmap(base.cast(), len, ProtFlags::READ | ProtFlags::WRITE, flags, file, 0) }?;
-        // A private page follows the file until it is written.
+        // SAFETY: `new` mapped all of this file.
+        unsafe { self.mapping.unshare(file.as_fd()) }?;
         for offset in (0..len).step_by(rustix::param::page_size()) {
             // SAFETY: it is an aligned word of the mapping, which the exchange leaves as it is.
             let word = unsafe { AtomicU32::from_ptr(base.add(offset).cast()) };

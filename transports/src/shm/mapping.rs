@@ -58,9 +58,32 @@ impl Mapping {
     pub fn of_file(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
         fork::hold_off(|| {
             let mapping = Self::shared(file, offset, len)?;
-            // SAFETY: it changes nothing in this process. A child checks its birth before any use.
-            _ = unsafe { mm::madvise(mapping.base().cast(), len, Advice::LinuxDontFork) };
+            mapping.keep_from_children();
             Ok(mapping)
+        })
+    }
+
+    fn keep_from_children(&self) {
+        // SAFETY: it changes nothing in this process. A child checks its birth before any use.
+        _ = unsafe { mm::madvise(self.base().cast(), self.len, Advice::LinuxDontFork) };
+    }
+
+    /// Swaps it for a private mapping, whose pages follow the file only until they are written.
+    ///
+    /// # Safety
+    /// It must have been made by `of_file`, from the start of `file`.
+    pub unsafe fn unshare(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        let base = self.base().cast();
+        // SAFETY: the range is ours, and has the same contents afterwards.
+        let map = |flags| unsafe { mm::mmap(base, self.len, READ_WRITE, flags, file, 0) }.map(drop);
+        fork::hold_off(|| {
+            let swapped = map(MapFlags::PRIVATE | MapFlags::FIXED);
+            if swapped.is_err() {
+                // Where overcommit is off, older kernels unmap the range before they refuse.
+                _ = map(MapFlags::SHARED | MapFlags::FIXED_NOREPLACE);
+            }
+            self.keep_from_children();
+            Ok(swapped?)
         })
     }
 
@@ -196,5 +219,18 @@ mod tests {
         let short = create_file("test", 1 << 16).unwrap();
         assert!(Mapping::of_file(&short, 0, 1 << 17).is_err());
         assert!(Mapping::of_file(&short, 0, 1 << 16).is_ok());
+    }
+
+    #[test]
+    fn an_unshared_mapping_is_still_kept_from_children() {
+        let file = create_file("test", 1 << 16).unwrap();
+        let mapping = Mapping::of_file(&file, 0, 1 << 16).unwrap();
+        // SAFETY: it is that file's mapping.
+        unsafe { mapping.unshare(file.as_fd()) }.unwrap();
+        let all = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let start = format!("{:x}-", mapping.base().addr());
+        let mut lines = all.lines().skip_while(|line| !line.starts_with(&start));
+        let flags = lines.find(|line| line.starts_with("VmFlags:")).unwrap();
+        assert!(flags.contains(" dc") && !flags.contains(" sh"), "{flags}");
     }
 }
