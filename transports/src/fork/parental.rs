@@ -50,13 +50,14 @@ impl<T> Parental<T> {
         })
     }
 
-    /// For a value that keeps the descriptors which `list` gives. `make` must not lock or log.
+    /// For a value that owns the descriptors which `list` gives, and is never made to close or swap
+    /// one: a child would lose whatever had its number by then. `make` must not lock or log.
     pub fn new<E>(
         make: impl FnOnce() -> Result<T, E>,
         list: impl FnOnce(&T) -> Vec<BorrowedFd<'_>>,
     ) -> Result<Self, E> {
         let holding = |fd: &BorrowedFd<'_>| Holding::Descriptor(fd.as_raw_fd());
-        // SAFETY: the value lends these descriptors, so they are its own.
+        // SAFETY: no pages are listed, and the value keeps its descriptors, as said above.
         unsafe { Self::holding(make, |value| list(value).iter().map(holding).collect()) }
     }
 

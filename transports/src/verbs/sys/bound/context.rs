@@ -22,10 +22,10 @@ impl Context {
 
     /// The one for commands, and the one for events.
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        // SAFETY: both are open for as long as the context is.
-        unsafe {
-            [self.0.as_ref().cmd_fd, self.0.as_ref().async_fd].map(|fd| BorrowedFd::borrow_raw(fd))
-        }
+        let context = self.as_ptr();
+        // SAFETY: both are open for as long as the context is. No reference to the whole struct is
+        // made, since other threads use its mutex.
+        unsafe { [(*context).cmd_fd, (*context).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)) }
     }
 }
 

@@ -68,7 +68,8 @@ impl Device {
         let list = hold_off(|| made(unsafe { ibv::ibv_get_device_list(&mut count) }))?;
         // SAFETY: the list stays until it is freed below.
         let devices = unsafe { std::slice::from_raw_parts(list.as_ptr(), count as usize) };
-        // SAFETY: it changes nothing unless the kernel needs help to fork with pinned pages.
+        // SAFETY: it changes nothing unless the kernel needs help to fork with pinned pages, or
+        // libibverbs is too old to tell. Then it only keeps registered pages from children.
         unsafe {
             if count > 0 && ibv::ibv_is_fork_initialized() == ibv::IBV_FORK_DISABLED {
                 ibv::ibv_fork_init();
@@ -80,7 +81,8 @@ impl Device {
                 unsafe { ((*device).transport_type, CStr::from_ptr((*device).name.as_ptr())) };
             let name = name.to_string_lossy().into_owned();
             let open = |name| match kind {
-                ibv::ibv_transport_type::IBV_TRANSPORT_IB => Self::open(device, name),
+                // SAFETY: the list is freed only below.
+                ibv::ibv_transport_type::IBV_TRANSPORT_IB => unsafe { Self::open(device, name) },
                 _ => Err(io::Error::other("it is neither InfiniBand nor RoCE")),
             };
             (!is_open(&name)).then(|| (name.clone(), open(name)))
@@ -91,8 +93,10 @@ impl Device {
         Ok(opened)
     }
 
-    fn open(device: *mut ibv::ibv_device, name: String) -> io::Result<Self> {
-        // SAFETY: the device is in a list that has not been freed.
+    /// # Safety
+    /// As for [`Context::open`].
+    unsafe fn open(device: *mut ibv::ibv_device, name: String) -> io::Result<Self> {
+        // SAFETY: the caller's promise.
         let open = || unsafe { Context::open(device) };
         let context = Parental::new(open, |context| context.descriptors().into())?;
         let domain = std::ptr::null_mut();
