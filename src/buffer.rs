@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use bytes::Bytes;
 use selvedge_core::memory::{Memory, Span};
+use selvedge_transports::contain;
 
 use crate::SharedBuffer;
 use crate::room::{Heap, Room};
@@ -238,8 +239,11 @@ impl Drop for Buffer {
     /// The contents leave by value, so that a buffer's address is never needed.
     #[inline(always)]
     fn drop(&mut self) {
+        /// The owner of a `Bytes` is the program's, and may panic.
         #[inline(never)]
-        fn free(_: Repr) {}
+        fn free(repr: Repr) {
+            contain(|| drop(repr));
+        }
 
         if !matches!(*self.0, Repr::Raw(_) | Repr::Borrowed(_)) {
             // SAFETY: the field is not used again.

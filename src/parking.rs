@@ -1,12 +1,12 @@
 //! Waits for what would otherwise be awaited.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Wake};
 use std::thread::Thread;
 use std::time::Instant;
 
+use selvedge_transports::contain;
 use selvedge_transports::fork::lock;
 
 struct Unpark(Thread);
@@ -67,7 +67,7 @@ impl Tasks {
         // A waker may run any code, so the lock is not held for it. Those added since may stay.
         for waker in (0..count).map_while(|_| lock(&self.0).pop_front()) {
             // The worker may be in the middle of a frame, which it must not see twice.
-            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+            contain(|| waker.wake());
         }
     }
 }

@@ -3,13 +3,11 @@
 mod payload;
 mod responder;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 pub use payload::Payload;
 pub use responder::Responder;
 use responder::Sequels;
 use selvedge_core::Excuse;
-use selvedge_transports::note;
+use selvedge_transports::{contain, note};
 
 use crate::worker::Protocol;
 use crate::{ActiveMessage, Completion};
@@ -32,7 +30,8 @@ impl Handlers {
     }
 
     pub fn close(&mut self) {
-        (self.by_id, self.is_closed) = (Vec::new(), true);
+        self.is_closed = true;
+        self.by_id.drain(..).flatten().for_each(|handler| _ = contain(|| drop(handler)));
     }
 
     pub fn responder<'a>(&'a mut self, protocol: &'a mut Protocol) -> Responder<'a> {
@@ -45,7 +44,7 @@ impl Handlers {
             return self.warn(protocol, message, Excuse::NoHandler);
         };
         let mut responder = Responder { protocol, sequels: &mut self.sequels };
-        if catch_unwind(AssertUnwindSafe(|| handler(&mut responder, message))).is_err() {
+        if !contain(|| handler(&mut responder, message)) {
             return self.warn(protocol, message, Excuse::Panicked);
         }
         protocol.make_news();
@@ -69,7 +68,7 @@ impl Handlers {
     fn run_sequel(&mut self, protocol: &mut Protocol, mut completion: Completion) {
         let (sequel, caller) = self.sequels.remove(std::mem::take(&mut completion.token) as usize);
         let mut responder = self.responder(protocol);
-        if catch_unwind(AssertUnwindSafe(|| sequel(&mut responder, completion))).is_err() {
+        if !contain(|| sequel(&mut responder, completion)) {
             note!(Warn, "what followed the receive of an active message's payload panicked");
             caller.into_iter().for_each(|caller| protocol.excuse_call(caller, Excuse::Panicked));
         }

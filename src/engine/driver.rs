@@ -266,9 +266,10 @@ impl Drop for Driver {
         if !std::thread::panicking() {
             // What was submitted before now is still carried out.
             self.take_commands(self.mailbox.backlog());
-            self.worker.wind_down();
-            self.deliver();
         }
+        // No operation may end while the worker could still use its buffer, which may be raw.
+        self.worker.wind_down();
+        self.deliver();
         self.mailbox.stop();
         for Running { slot, .. } in self.running.drain() {
             mailbox::refuse(&slot, mailbox::stopped(), Buffer::default());

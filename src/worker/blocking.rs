@@ -8,7 +8,7 @@ use selvedge_transports::fork::Birth;
 
 use crate::{Buffer, Completion, Envelope, Error, ErrorKind, Request, Selector, Status, Worker};
 
-/// Ends an operation on borrowed memory if a panic, say in a logger, unwinds past it.
+/// Ends an operation on borrowed memory if a fault in the library unwinds past it.
 struct Loan<'a>(&'a mut Worker, Request);
 
 impl Drop for Loan<'_> {

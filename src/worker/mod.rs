@@ -15,6 +15,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -213,9 +214,11 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // A forked child shares the links with its parent, and must leave them alone.
         if !self.birth.is_inherited() {
-            self.wind_down();
+            // Even after a panic the links go before the guests, whose memory they may be using.
+            let wound_down = catch_unwind(AssertUnwindSafe(|| self.wind_down()));
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.network) };
+            wound_down.unwrap_or_else(|panic| resume_unwind(panic));
         }
     }
 }

@@ -11,6 +11,7 @@ mod dropping;
 mod lifetime;
 mod one_sided;
 mod operations;
+mod panics;
 mod pinning;
 mod rig;
 mod stream_endings;

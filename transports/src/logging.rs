@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub use log::{Level, LevelFilter};
 use rustix::io::retry_on_intr;
 
+use crate::contain;
 use crate::signals::without_sigpipe;
 
 static TO_STDERR: AtomicUsize = AtomicUsize::new(LevelFilter::Off as usize);
@@ -17,7 +18,7 @@ pub fn copy_to_stderr(level: LevelFilter) {
 
 #[cold]
 pub fn write(level: Level, text: fmt::Arguments<'_>) {
-    log::log!(target: "selvedge", level, "{text}");
+    contain(|| log::log!(target: "selvedge", level, "{text}"));
     if level as usize <= TO_STDERR.load(Ordering::Relaxed) {
         let line = format!("selvedge: {}: {text}\n", level.as_str().to_ascii_lowercase());
         // One write keeps the line whole among other processes', and failure is no one's concern.
