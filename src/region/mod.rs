@@ -7,7 +7,8 @@ mod watches;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 pub(crate) use hosting::Hosting;
 use registry::Backing;
@@ -157,6 +158,8 @@ impl Region {
         let from = self.0.place(offset, room.len(), 1)?;
         // SAFETY: that many bytes lie in the region.
         unsafe { copy_once(from, room.as_mut_ptr(), room.len()) };
+        // It may have seen a signal, and the next read must then see that put's bytes.
+        fence(Acquire);
         Ok(())
     }
 

@@ -32,12 +32,18 @@ impl Watch {
 
     /// Ends its operation if the word has got there. False once the operation has ended.
     pub fn look(&self, protocol: &mut Protocol) -> bool {
+        // After a deadline the program may have had the completion, and freed raw memory.
+        if !protocol.is_pending(self.request) {
+            return false;
+        }
         let word = self.memory.bytes.as_ptr().wrapping_add(self.offset as usize);
-        // SAFETY: `new` checked that it is an aligned word of the region.
-        if unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst) >= self.at_least {
+        // SAFETY: `new` checked that it is an aligned word of the region, which stays valid while
+        // the watch is pending.
+        let is_there = unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst) >= self.at_least;
+        if is_there {
             protocol.finish_external(self.request, Ok(NOBODY));
         }
-        protocol.is_pending(self.request)
+        !is_there
     }
 }
 

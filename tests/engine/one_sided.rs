@@ -98,3 +98,55 @@ fn stopping_an_engine_ends_its_watches_and_frees_its_regions() {
         assert_eq!(region.into_vec().unwrap(), [0; 8]);
     });
 }
+
+#[test]
+fn a_watch_that_has_timed_out_reads_its_word_no_more() {
+    const LEN: usize = 4096;
+    let context = context_with("shm", SLEEPY);
+    let mut worker = context.worker().unwrap();
+    let page = context.allocate_region(LEN, Rights::READ).unwrap();
+    let start = std::ptr::NonNull::new(page.as_ptr()).unwrap();
+    // SAFETY: the page can be read until the region has gone and its watch has ended.
+    let region = unsafe { context.register_raw(start, LEN, Rights::READ) }.unwrap();
+    let watch = worker.watch(&region, 0, 1, 0);
+    drop(region);
+    worker.set_deadline(watch, std::time::Instant::now());
+    // Arming looks at the deadlines after it has looked at the watches.
+    eventually(|| !worker.arm() && worker.next_completion().is_some());
+    // SAFETY: nothing refers to the page.
+    assert_eq!(unsafe { libc::mprotect(page.as_ptr().cast(), LEN, libc::PROT_NONE) }, 0);
+    worker.progress();
+    assert!(worker.next_completion().is_none());
+}
+
+/// Each thread counts in its own word and reads the other's. Of any two rounds, one came first.
+#[test]
+fn no_get_passes_a_fenced_put() {
+    const ROUNDS: u64 = 200_000;
+    let context = context_with("shm", SLEEPY);
+    let region = context.allocate_region(4096, Rights::ALL).unwrap();
+    let both_ready = std::sync::Barrier::new(2);
+    let count = |own, others| {
+        let mut worker = context.worker().unwrap();
+        let myself = worker.peer(&worker.address().clone());
+        let at = |offset| Access::new(myself, region.key(), offset);
+        worker.get_blocking(at(own), &mut []).unwrap();
+        both_ready.wait();
+        let round = |round: u64| {
+            let mut seen = [0; 8];
+            worker.put_blocking(at(own), &round.to_ne_bytes()).unwrap();
+            worker.fence(Some(myself));
+            worker.get_blocking(at(others), &mut seen).unwrap();
+            u64::from_ne_bytes(seen)
+        };
+        (1..=ROUNDS).map(round).collect::<Vec<_>>()
+    };
+    let (ours, theirs) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| count(0, 128));
+        (count(128, 0), other.join().unwrap())
+    });
+    for (round, seen) in (1..).zip(ours) {
+        let first_unseen = theirs.get(seen as usize);
+        assert!(first_unseen.is_none_or(|&their_view| their_view >= round), "in round {round}");
+    }
+}

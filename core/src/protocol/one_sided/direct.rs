@@ -1,8 +1,8 @@
 //! Loads and stores straight into a mapped region.
 
 use std::ptr;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 
 use super::{Deed, Extent, Mapped, Verb};
 use crate::frame::{Header, kind};
@@ -76,6 +76,8 @@ impl<L: Link> PeerState<L> {
                 Verb::Get => {
                     let from = hot.bytes(hot.read_limit, offset, local.len())?;
                     copy_once(from, local.as_ptr(), local.len());
+                    // It may have seen a signal, and the next get must then see that put's bytes.
+                    fence(Acquire);
                 }
                 Verb::Put(None) => {
                     let to = hot.bytes(hot.write_limit, offset, local.len())?;

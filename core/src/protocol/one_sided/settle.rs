@@ -1,7 +1,7 @@
 //! Fences and flushes of memory. Each stays at the head of its backlog until all before it is done.
 
 use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use crate::frame::{Header, kind};
@@ -77,7 +77,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Has the writes so far take effect before later accesses, with one peer or with each.
     #[inline]
     pub fn fence(&mut self, peer: Option<Peer>) {
-        fence(Release);
+        // A later access may be a get, and any weaker fence lets its load pass a store.
+        fence(SeqCst);
         match peer {
             Some(peer) => self.fence_one(peer),
             None => {

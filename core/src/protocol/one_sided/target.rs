@@ -1,5 +1,8 @@
 //! The target's side of accesses that come in frames.
 
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::fence;
+
 use foldhash::HashMap;
 
 use super::launch::MAX_READING;
@@ -41,7 +44,7 @@ impl Exposed {
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// # Safety
-    /// `bytes` must be valid for reading and writing until the key is concealed.
+    /// `bytes` must be valid for all that `rights` allow, until the key is concealed.
     pub unsafe fn expose(&mut self, key: RemoteKey, bytes: Span, rights: Rights) {
         self.exposed.0.insert(key, (bytes, rights));
     }
@@ -65,6 +68,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         match header.kind() {
             kind::PUT => {
                 let to = self.exposed.locate(&deed(Verb::Put(None)), body.len())?;
+                // The initiator's fence sends nothing, so other threads must see frames in order.
+                fence(Release);
                 // SAFETY: the link keeps the body readable, and the room lies in an exposed region.
                 unsafe { copy_once(body.as_ptr(), to, body.len()) };
             }
@@ -114,6 +119,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 state.reach.gets.pop_front();
                 continue;
             };
+            if get.done == 0 {
+                // As for a put: its loads must not pass the accesses that came before it.
+                fence(SeqCst);
+            }
             // SAFETY: the bytes lie in an exposed region.
             let body = unsafe { Changing::new(Span::new(from, len)) };
             match link.put(Header::new(kind::DATA, get.id, get.done as u64), body, true) {
