@@ -64,7 +64,8 @@ impl Span {
 ///
 /// # Safety
 /// Spans must stay valid while the value lives, even if it moves. Nothing else may write them,
-/// or read a sink. `allocate` must give one part that holds `len` bytes.
+/// or read a sink. A source must be initialized, and be the start of its part's sink if there is
+/// one, since a get writes through it. `allocate` must give one part that holds `len` bytes.
 pub unsafe trait Memory: Default {
     /// The number of parts, which is 1 unless this is a list.
     fn parts(&self) -> usize;
@@ -349,6 +350,9 @@ pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// Copies between `N` and `2 * N` bytes as two moves that may overlap.
+///
+/// # Safety
+/// As for [`copy`], and `N <= len`.
 #[inline(always)]
 unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: `N <= len`, so both moves are within the caller's ranges.

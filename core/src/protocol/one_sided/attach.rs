@@ -32,7 +32,8 @@ unsafe impl Send for Mapped {}
 
 impl Mapped {
     /// # Safety
-    /// `bytes` must be valid for reading and writing, and `watches` for reading, while `keeper` lives.
+    /// `bytes` must be valid for all that the region's rights allow, and `watches` for reading, until
+    /// the region is detached or its peer has ended.
     pub unsafe fn new(bytes: Span, watches: *const AtomicU32, keeper: Box<dyn Send>) -> Self {
         Self { bytes, watches, _keeper: keeper }
     }
@@ -154,6 +155,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let reach = &mut self.peers[peer.slot()].reach;
         reach.cool();
         reach.attachments.remove(&key).ok_or("it revoked a region that this side did not have")?;
+        // If the peer granted the key again, a move that has begun could end by other means, while
+        // the adapter still had its buffer.
+        let uses_key = |&op: &u32| self.ops[op].deed.key == key;
+        if let Some(head) = self.peers[peer.slot()].out.backlog.front().filter(uses_key) {
+            self.stop_move(peer.slot(), head, &self.unknown_key(peer));
+        }
         self.queue_settling(peer.slot(), Owner::Detach, key.0);
         Ok(())
     }

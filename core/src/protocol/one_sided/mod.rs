@@ -13,6 +13,8 @@ mod settle;
 mod start;
 mod tally;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 

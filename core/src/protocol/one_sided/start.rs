@@ -20,9 +20,11 @@ impl Access {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Does the whole deed if nothing has to be waited for. See [`PeerState::act`] for the rest.
+    /// Does the whole deed if nothing has to be waited for. It gives an atomic's old value.
     ///
-    /// [`PeerState::act`]: crate::protocol::peers::PeerState::act
+    /// # Safety
+    /// `local` must be valid for writing for a get. For a put it must be valid for reading, and not
+    /// change meanwhile.
     #[inline(always)]
     unsafe fn act_now(
         &mut self,
@@ -41,6 +43,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         })
     }
 
+    /// # Safety
+    /// As for `act_now`.
     #[inline(never)]
     unsafe fn act_afresh(
         &mut self,

@@ -1,0 +1,89 @@
+use std::sync::Arc;
+
+use super::Extent;
+use crate::frame::Header;
+use crate::link::{Incoming, Limits, Link, Put};
+use crate::memory::{Body, Span};
+use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
+use crate::{Access, ErrorKind, Protocol, RemoteKey, Rights};
+
+/// Its adapter takes one piece of one byte, and keeps it until told. Its frames go nowhere.
+#[derive(Default)]
+struct Stalled {
+    started: u64,
+    tickets: Tickets,
+}
+
+// SAFETY: it gives no frames.
+unsafe impl Link for Stalled {
+    fn limits(&self) -> Limits {
+        Limits { eager_max: 64, chunk: 64 }
+    }
+    fn put(&mut self, _: Header, _: impl Body, _: bool) -> Put {
+        Put::Sent
+    }
+    fn has_room(&mut self) -> bool {
+        true
+    }
+    fn peek(&mut self) -> Incoming {
+        Incoming::Nothing
+    }
+    fn consume(&mut self, _: Header) {}
+    fn cause(&self) -> String {
+        String::new()
+    }
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        Some(self)
+    }
+}
+
+// SAFETY: it touches no memory.
+unsafe impl Rdma for Stalled {
+    fn pin(&mut self, _: Way, _: Span) -> Option<Pinned> {
+        Some(Pinned { key: 0, keeper: Arc::new(()) })
+    }
+    fn room(&mut self, _: Way, _: usize, _: bool) -> usize {
+        (self.started == 0).into()
+    }
+    unsafe fn start(&mut self, _: Piece) -> u64 {
+        self.started += 1;
+        self.started
+    }
+    fn has_atomics(&self) -> bool {
+        false
+    }
+    fn update(&mut self, _: RemotePlace, _: Update, _: bool) -> Option<u64> {
+        None
+    }
+    fn next_old(&mut self) -> Option<u64> {
+        None
+    }
+    fn tickets(&mut self) -> Tickets {
+        self.tickets
+    }
+    fn hasten(&mut self) {}
+}
+
+#[test]
+fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
+    let mut protocol = Protocol::<Stalled, Vec<u8>>::new(1 << 20, 0);
+    let (peer, key) = (protocol.add_peer(String::new()), RemoteKey::from_bits(1));
+    protocol.attach(peer, Stalled::default(), String::new());
+    let grant = || Some((Extent::of(Span::of(&[0; 8]), Rights::ALL), None));
+
+    let put = protocol.put(Access::new(peer, key, 0), vec![0; 8], 0.into());
+    protocol.attached(peer, grant());
+    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: false };
+    protocol.reach_by_rdma(peer, key, region);
+    protocol.progress();
+    assert_eq!(protocol.link_mut(peer).unwrap().started, 1);
+
+    protocol.detach(peer, key).unwrap();
+    protocol.attached(peer, grant());
+    protocol.progress();
+    assert!(protocol.is_pending(put));
+
+    protocol.link_mut(peer).unwrap().tickets = Tickets { succeeded: 1, ended: 1 };
+    protocol.progress();
+    assert_eq!(protocol.take_finished(put).unwrap().result.unwrap_err().kind(), ErrorKind::Denied);
+}
