@@ -25,6 +25,7 @@
  * Threads    One thread at a time may use a worker. Any number may use a context, a waker, a
  *            region, a job or a team.
  * Callbacks  They must return: no longjmp, exception or thread cancellation may leave the library.
+ *            They must not free an object that the call which runs them was given.
  */
 
 #ifndef SELVEDGE_H

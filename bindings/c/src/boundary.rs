@@ -82,6 +82,8 @@ const IDLE: u8 = 0;
 const ENTERED: u8 = 1;
 /// A panic may have left the value half changed.
 const BROKEN: u8 = 2;
+/// The value has had its last use.
+const RETIRED: u8 = 3;
 
 /// A value that C can reach again from a callback, while a call has borrowed it.
 ///
@@ -105,7 +107,7 @@ impl<T> Exclusive<T> {
             return Err(refusal(state));
         }
         self.state.store(ENTERED, Relaxed);
-        let unwinding = Breaks(&self.state);
+        let unwinding = Leaves(&self.state, BROKEN);
         // SAFETY: one thread is here at a time, and the state shows that it has no other borrow.
         let result = body(unsafe { &mut *self.value.get() });
         std::mem::forget(unwinding);
@@ -114,8 +116,14 @@ impl<T> Exclusive<T> {
     }
 
     /// Enters for the last time, even after a panic. Callbacks that `body` runs are still refused.
+    /// If `body` itself panics, a second call succeeds and runs nothing.
     pub fn retire(&self, body: impl FnOnce(&mut T)) -> Result<()> {
-        _ = self.state.compare_exchange(BROKEN, IDLE, Relaxed, Relaxed);
+        match self.state.load(Relaxed) {
+            ENTERED => return Err(refusal(ENTERED)),
+            RETIRED => return Ok(()),
+            _ => self.state.store(IDLE, Relaxed),
+        }
+        let _however_it_ends = Leaves(&self.state, RETIRED);
         self.enter(|value| {
             body(value);
             Ok(())
@@ -123,17 +131,18 @@ impl<T> Exclusive<T> {
     }
 }
 
-struct Breaks<'a>(&'a AtomicU8);
+/// Sets a state when it is dropped.
+struct Leaves<'a>(&'a AtomicU8, u8);
 
-impl Drop for Breaks<'_> {
+impl Drop for Leaves<'_> {
     fn drop(&mut self) {
-        self.0.store(BROKEN, Relaxed);
+        self.0.store(self.1, Relaxed);
     }
 }
 
 #[cold]
 fn refusal(state: u8) -> Failed {
-    if state == BROKEN {
+    if state != ENTERED {
         let text = "an earlier call met a fault in Selvedge; free this worker and make another";
         return Failed::new(SELVEDGE_INTERNAL, text);
     }
@@ -162,5 +171,14 @@ mod tests {
         let mut retired = false;
         assert_eq!(answer(|| object.retire(|_| retired = true)), SELVEDGE_OK);
         assert!(retired);
+    }
+
+    #[test]
+    fn an_object_whose_retirement_panics_is_not_retired_twice() {
+        let object = Exclusive::new(());
+        let retire = || answer(|| object.retire(|()| panic!("on purpose")));
+        assert_eq!(retire(), SELVEDGE_INTERNAL);
+        assert_eq!(answer(|| object.enter(|()| Ok(()))), SELVEDGE_INTERNAL);
+        assert_eq!(retire(), SELVEDGE_OK);
     }
 }

@@ -107,7 +107,7 @@ pub unsafe extern "C" fn selvedge_worker_free(worker: *mut selvedge_worker_t) ->
     answer(|| {
         // SAFETY: the header's conventions.
         let Some(this) = (unsafe { worker.as_ref() }) else { return Ok(()) };
-        // SAFETY: the field is not used again.
+        // SAFETY: this runs only once, and nothing enters afterwards.
         this.0.retire(|state| unsafe { ManuallyDrop::drop(&mut state.worker) })?;
         // SAFETY: it came from a box, and no other call is using it.
         drop(unsafe { Box::from_raw(worker) });
