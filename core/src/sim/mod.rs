@@ -1,5 +1,6 @@
 //! A simulated link with seeded delay, back-pressure, batching and failure.
 
+mod rdma;
 mod remote;
 
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use crate::board::Board;
 use crate::frame::{Header, kind};
 use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use crate::memory::{Body, Span, copy};
-use crate::remote::Remote;
+use crate::remote::{Rdma, Remote};
 
 /// How a simulated link behaves.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +26,7 @@ pub struct Conditions {
     pub batches: bool,
     /// The chunk for direct copies, if there are any. Both ends must then be on one thread.
     pub direct_chunk: Option<usize>,
-    /// The chunk for RDMA reads, if there are any. No link has them and direct copies too.
+    /// The chunk for RDMA, if there is any. No link has it and direct copies too.
     pub read_chunk: Option<usize>,
 }
 
@@ -135,7 +136,7 @@ unsafe impl Link for SimLink {
 
     fn flush(&mut self) -> bool {
         let mut wire = self.shared.wire();
-        if wire.cut {
+        if wire.cut || wire.dropped[self.end] {
             self.held.clear();
         }
         let adapter = &mut wire.adapters[self.end];
@@ -209,9 +210,19 @@ unsafe impl Link for SimLink {
     fn remote(&mut self) -> Option<&mut dyn Remote> {
         self.conditions.read_chunk.map(|_| self as &mut dyn Remote)
     }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        self.conditions.read_chunk.map(|_| self as &mut dyn Rdma)
+    }
 }
 
 impl SimLink {
+    /// Has the peer see what it would if this end's process were killed. What had been sent still
+    /// arrives.
+    pub fn die(&mut self) {
+        self.shared.wire().dropped[self.end] = true;
+    }
+
     /// Now and then a copy fails, as the kernel's can.
     fn pointer(&mut self, place: Place) -> Option<*mut u8> {
         let (Place::Private(address) | Place::Mapped(address)) = place;
@@ -265,6 +276,6 @@ impl Direct for SimLink {
 
 impl Drop for SimLink {
     fn drop(&mut self) {
-        self.shared.wire().dropped[self.end] = true;
+        self.die();
     }
 }

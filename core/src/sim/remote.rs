@@ -1,15 +1,16 @@
-//! The simulated link's RDMA. An end's adapter takes one small step when that end is polled.
+//! The simulated link's RDMA reads. An end's adapter takes one small step when that end is polled.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
 
 use fastrand::Rng;
 
+use super::rdma::SendQueue;
 use super::{Cable, Frame, SimLink, Wire};
 use crate::memory::{Span, copy};
 use crate::remote::{Remote, RemotePlace};
 
-const RUBBISH: u8 = 0xEE;
+pub(super) const RUBBISH: u8 = 0xEE;
 
 /// A copy stands for the pinned pages, which outlive the buffer.
 struct Exposure {
@@ -47,12 +48,17 @@ pub(super) struct Adapter {
     question: Question,
     reads: VecDeque<Read>,
     landed: VecDeque<u32>,
-    /// Frames that wait for a stopped read to end.
+    pub queue: SendQueue,
+    /// Frames that wait for a put, or for a stopped read to end.
     pub fenced: Vec<Frame>,
 }
 
 impl Adapter {
     pub fn is_fencing(&self) -> bool {
+        self.has_stopped_read() || self.queue.has_waiting_put()
+    }
+
+    fn has_stopped_read(&self) -> bool {
         self.reads.iter().any(|read| read.is_stopped)
     }
 
@@ -100,13 +106,19 @@ impl Wire {
     /// Says whether the end's adapter has anything under way.
     pub(super) fn step_adapter(&mut self, end: usize, chunk: usize, rng: &mut Rng) -> bool {
         // A dropped end's memory can be read for as long as it has frames to deliver.
-        let is_broken = self.cut || (self.dropped[1 - end] && self.lanes[end].is_empty());
+        let is_alone = self.dropped[1 - end] && self.lanes[end].is_empty();
+        let is_broken = self.cut || self.dropped[end] || is_alone;
         let [ours, theirs] = self.adapters.get_disjoint_mut([end, 1 - end]).unwrap();
         if is_broken {
             ours.fenced.clear();
-            return ours.is_fencing() && (rng.bool() || ours.flush_stopped());
+            let is_reading = ours.has_stopped_read() && (rng.bool() || ours.flush_stopped());
+            return ours.queue.flush(rng) || is_reading;
         }
-        let is_busy = ours.is_asking() || !ours.reads.is_empty();
+        let is_busy = ours.is_asking() || !ours.reads.is_empty() || ours.queue.is_busy();
+        if !is_busy {
+            return false;
+        }
+        self.cut = ours.queue.step(&theirs.queue, rng).is_none();
         match (rng.u8(..3), rng.choice(0..ours.reads.len())) {
             (0, Some(at)) => ours.land_chunk(theirs, at, chunk),
             (1, _) => ours.advance_question(theirs),
@@ -115,15 +127,17 @@ impl Wire {
         if !ours.is_fencing() {
             self.lanes[1 - end].extend(ours.fenced.drain(..));
         }
-        is_busy
+        true
     }
 }
 
 impl Cable {
-    /// The program has the buffer at `address` back, and writes over it. It panics if an adapter
-    /// is still filling the buffer.
-    pub fn reuse(&self, address: *const u8) {
-        for Adapter { exposures, reads, .. } in &mut self.0.wire().adapters {
+    /// The program has a buffer back, and writes over it. It panics if an adapter is still filling
+    /// the buffer, or has an access that refers to it.
+    pub fn reuse(&self, buffer: &[u8]) {
+        let address = buffer.as_ptr();
+        for Adapter { exposures, reads, queue, .. } in &mut self.0.wire().adapters {
+            assert!(!queue.refers_to(Span::of(buffer)), "an access ended before its last ticket");
             let is_filling = reads.iter().any(|read| read.room.as_ptr().addr() == address.addr());
             assert!(!is_filling, "a receive ended while its buffer was being written");
             let stale = exposures.values_mut().filter(|one| one.address == address.addr());
@@ -140,12 +154,12 @@ impl Cable {
 }
 
 impl SimLink {
-    fn with_adapter<T>(&self, act: impl FnOnce(&mut Adapter) -> T) -> T {
+    pub(super) fn with_adapter<T>(&self, act: impl FnOnce(&mut Adapter) -> T) -> T {
         act(&mut self.shared.wire().adapters[self.end])
     }
 
     /// Now and then a registration fails, as under a low locked-memory limit.
-    fn can_register(&mut self, span: Span) -> bool {
+    pub(super) fn can_register(&mut self, span: Span) -> bool {
         !span.is_empty() && self.rng.u8(..8) != 0
     }
 }

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use selvedge_core::{Claim, Envelope, ErrorKind, MAX_TRY_SEND, Outcome, Selector, Target};
 
+use crate::access_ledger::Verb;
 use crate::ledger::{Message, Wish, payload};
-use crate::world::{CHANNELS, NODES, Node, Pending, World, edge};
+use crate::sights::Sight;
+use crate::world::{CHANNELS, Node, Pending, World, edge};
 
 const TAGS: u64 = 4;
 
@@ -14,8 +16,9 @@ const TAGS: u64 = 4;
 type Action = fn(&mut World, usize, usize);
 
 /// Each action with its greatest weight.
-const ACTIONS: [(Action, u32); 16] = [
+const ACTIONS: [(Action, u32); 19] = [
     (|world, at, _| _ = world.progress(at), 300),
+    (World::converse, 100),
     (World::send, 120),
     (World::try_any_length, 60),
     (World::receive, 120),
@@ -24,13 +27,15 @@ const ACTIONS: [(Action, u32); 16] = [
     (World::use_claim, 20),
     (World::cancel, 40),
     (World::flush, 10),
-    (World::connect, 2),
+    (World::connect, 10),
+    (World::set_deadline, 10),
     (World::link, 40),
     (World::park, 40),
     (|world, _, _| world.now += Duration::from_secs(1), 20),
     (|world, at, _| _ = world.nodes[at].protocol.trim(), 4),
     (World::close, 3),
     (World::cut, 2),
+    (|world, at, _| world.kill(at), 1),
 ];
 
 const ACTIVE_ACTIONS: [(Action, u32); 4] = [
@@ -40,17 +45,31 @@ const ACTIVE_ACTIONS: [(Action, u32); 4] = [
     (|world, at, _| _ = world.do_chore(at), 80),
 ];
 
+const ACCESS_ACTIONS: [(Action, u32); 9] = [
+    (|world, at, to| world.access(at, to, Verb::Put), 120),
+    (|world, at, to| world.access(at, to, Verb::Get), 60),
+    (|world, at, to| world.access(at, to, Verb::Update), 40),
+    (|world, at, to| world.access(at, to, Verb::Fetch), 40),
+    (|world, at, to| world.access(at, to, Verb::Attach), 10),
+    (World::try_any_access, 60),
+    (World::fence, 60),
+    (World::flush_memory, 30),
+    (|world, at, _| world.revoke_or_register(at), 15),
+];
+
+const STREAM_ACTIONS: [(Action, u32); 1] = [(World::open_stream, 20)];
+
 pub fn length(rng: &mut Rng) -> usize {
     let most = [0, 50, 50, 1000, 1000, MAX_TRY_SEND, 40_000][rng.usize(..7)];
     rng.usize(..=most)
 }
 
 /// Each case leaves some actions out, which reaches states that an even mix never would.
-pub fn weights(rng: &mut Rng, has_active: bool) -> Vec<Action> {
+pub fn weights(rng: &mut Rng) -> Vec<Action> {
     let mut bag = vec![ACTIONS[0].0];
-    for (action, most) in
-        ACTIONS.into_iter().chain(ACTIVE_ACTIONS.into_iter().filter(|_| has_active))
-    {
+    let extras = [&ACTIVE_ACTIONS[..], &ACCESS_ACTIONS, &STREAM_ACTIONS];
+    let extras = extras.map(|family| if rng.bool() { family } else { &[] });
+    for &(action, most) in ACTIONS.iter().chain(extras.into_iter().flatten()) {
         let weight = if rng.u8(..5) == 0 { 0 } else { rng.u32(1..=most) };
         bag.extend((0..weight).map(|_| action));
     }
@@ -59,10 +78,23 @@ pub fn weights(rng: &mut Rng, has_active: bool) -> Vec<Action> {
 
 impl World {
     pub fn act(&mut self, bag: &[Action]) {
-        let at = self.rng.usize(..NODES);
-        let other = (at + self.rng.usize(1..NODES)) % NODES;
-        bag[self.rng.usize(..bag.len())](self, at, other);
-        self.collect(at);
+        // Three nodes do most, so that some links are busy however many there are.
+        let count = self.nodes.len().min(if self.rng.u8(..4) == 0 { usize::MAX } else { 3 });
+        let at = self.rng.usize(..count);
+        let other = (at + self.rng.usize(1..count)) % count;
+        if !self.nodes[at].is_dead {
+            bag[self.rng.usize(..bag.len())](self, at, other);
+            self.collect(at);
+        }
+    }
+
+    /// Both ends of a link take a few turns, which gets a transfer under way.
+    fn converse(&mut self, at: usize, other: usize) {
+        self.link(at, other);
+        for turn in 0..self.rng.usize(2..10) {
+            let node = [at, other][turn % 2];
+            _ = self.nodes[node].is_dead || self.progress(node);
+        }
     }
 
     fn channel(&mut self) -> u16 {
@@ -89,7 +121,7 @@ impl World {
             self.ledger.messages[id].promised = true;
         }
         let envelope = self.deadline().map_or(envelope, |when| envelope.deadline(when));
-        let request = self.nodes[at].protocol.send(envelope, payload(id, len), 0);
+        let request = self.nodes[at].protocol.send(envelope, payload(id, len).to_vec(), 0);
         self.nodes[at].pending.push((request, Pending::Send(id)));
     }
 
@@ -101,12 +133,12 @@ impl World {
     pub fn try_send(&mut self, at: usize, to: usize, len: usize) {
         let (id, envelope) = self.address(at, to, len);
         let envelope = if self.rng.bool() { envelope.more() } else { envelope };
-        let result = self.nodes[at].protocol.try_send(envelope, &payload(id, len));
+        let result = self.nodes[at].protocol.try_send(envelope, payload(id, len));
         let outcome = if result.is_ok() { Outcome::Done } else { Outcome::NotDone };
         self.ledger.messages[id].outcome = Some(outcome);
         match result {
             Err(e) if e.kind() == ErrorKind::WouldBlock => self.nodes[at].refused = Some((to, len)),
-            Err(error) => self.check_error(at, &error),
+            Err(error) => self.check_error(at, Some(to), &error),
             Ok(()) => {}
         }
     }
@@ -166,8 +198,12 @@ impl World {
         let wish = self.wish(at, other);
         let selector = self.selector(&wish);
         match self.nodes[at].protocol.probe(&selector) {
-            Ok(found) => found.iter().for_each(|status| _ = self.ledger.identify(&wish, status)),
-            Err(error) => self.check_error(at, &error),
+            Ok(None) => {}
+            Ok(Some(status)) => {
+                self.ledger.identify(&wish, &status);
+                self.sights.see(Sight::MessageProbed);
+            }
+            Err(error) => self.check_error(at, wish.from, &error),
         }
     }
 
@@ -192,43 +228,82 @@ impl World {
     }
 
     fn cancel(&mut self, at: usize, _: usize) {
-        let Node { protocol, pending, .. } = &mut self.nodes[at];
+        let Node { protocol, pending, cancelled, .. } = &mut self.nodes[at];
         // Giving up a receive excuses some disorder, so sends are picked more often.
         let sends_only = self.rng.bool();
-        let fits =
-            |(_, op): &&_| !sends_only || matches!(op, Pending::Send(_) | Pending::Active(_));
+        let fits = |(_, op): &&_| {
+            !sends_only || matches!(op, Pending::Send(_) | Pending::Active(_) | Pending::Access(_))
+        };
         let choices: Vec<_> = pending.iter().filter(fits).collect();
         if let Some(&(request, operation)) = self.rng.choice(choices) {
+            cancelled.push(request);
+            let request = match operation {
+                Pending::Access(id) => self.accesses.records[id].counted.map_or(request, |it| it.0),
+                _ => request,
+            };
             protocol.cancel(request, ErrorKind::Cancelled);
-            let receives = matches!(operation, Pending::Receive { .. } | Pending::Payload(..))
-                || matches!(operation, Pending::Active(id) if self.actives.records[id].replying.is_some());
-            let awaits_adapter = receives && protocol.awaits_adapter();
+            let lends = matches!(
+                operation,
+                Pending::Receive { .. } | Pending::Payload(..) | Pending::Access(_)
+            ) || matches!(operation, Pending::Active(id) if self.actives.records[id].replying.is_some());
+            let awaits_adapter = lends && protocol.awaits_adapter();
+            self.sights.see_if(protocol.is_pending(request), Sight::CancelAwaitedAdapter);
             assert!(awaits_adapter || !protocol.is_pending(request));
         }
     }
 
+    fn set_deadline(&mut self, at: usize, _: usize) {
+        let Node { protocol, pending, deadlines, .. } = &mut self.nodes[at];
+        let Some(&(request, operation)) = self.rng.choice(&*pending) else { return };
+        // The wait for a counter would end, and leave its access with no outcome.
+        if !matches!(operation, Pending::Access(id) if self.accesses.records[id].counted.is_some())
+        {
+            let when = self.now + Duration::from_secs(self.rng.u64(..3));
+            protocol.set_deadline(request, when);
+            deadlines.retain(|&(other, _)| other != request);
+            deadlines.push((request, when));
+        }
+    }
+
+    fn count(&self) -> [usize; 3] {
+        [self.ledger.messages.len(), self.actives.records.len(), self.accesses.records.len()]
+    }
+
     fn flush(&mut self, at: usize, to: usize) {
+        let count = self.count();
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        let count = [self.ledger.messages.len(), self.actives.records.len()];
         pending.push((protocol.flush(peers[to], 0), Pending::Flush { to, count }));
     }
 
     fn connect(&mut self, at: usize, to: usize) {
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        pending.push((protocol.connect(peers[to], 0), Pending::Connect));
+        pending.push((protocol.connect(peers[to], 0), Pending::Connect(to)));
     }
 
     pub fn close(&mut self, at: usize, to: usize) {
+        let count = self.count();
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        let count = [self.ledger.messages.len(), self.actives.records.len()];
-        self.actives.closed.push(edge(at, to));
+        let crosses = self.harm.closed.contains(&[to, at]) && !protocol.has_closed(peers[to]);
+        self.sights.see_if(crosses && protocol.link_mut(peers[to]).is_some(), Sight::CrossedCloses);
+        self.harm.closed.push([at, to]);
         pending.push((protocol.close(peers[to], 0), Pending::Close { to, count }));
     }
 
     fn cut(&mut self, a: usize, b: usize) {
-        if let Some(cable) = self.cables.get(&edge(a, b)) {
+        if let Some((_, cable)) = self.cables.iter().find(|(ends, _)| *ends == edge(a, b)) {
             cable.cut();
-            self.broken.push(edge(a, b));
+            self.harm.break_link(a, b);
         }
+    }
+
+    /// The node does nothing more, and its memory stays as it is.
+    fn kill(&mut self, at: usize) {
+        for other in self.others(at) {
+            let Node { protocol, peers, .. } = &mut self.nodes[at];
+            protocol.link_mut(peers[other]).into_iter().for_each(|link| link.die());
+            self.harm.break_link(at, other);
+        }
+        self.nodes[at].protocol.take_ended();
+        self.nodes[at].is_dead = true;
     }
 }

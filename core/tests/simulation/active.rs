@@ -1,20 +1,17 @@
 //! The simulated programs' active messages and calls, and their handlers.
 
 use fastrand::Rng;
-use selvedge_core::frame::Header;
-use selvedge_core::memory::Span;
-use selvedge_core::sim::SimLink;
 use selvedge_core::{
-    Above, Active, ActiveMessage, Caller, Claim, ErrorKind, Excuse, Finished, MAX_HEADER,
-    MAX_TRY_SEND, Peer, Protocol, Selector, Target, Violation,
+    Active, ActiveMessage, Caller, Claim, ErrorKind, Excuse, Finished, MAX_HEADER, MAX_TRY_SEND,
+    Selector, Target,
 };
 
+use crate::above::Guests;
 use crate::actions::length;
 use crate::active_ledger::{ActiveLedger, Record, Replying, Taking};
 use crate::ledger::payload;
-use crate::world::{NODES, Node, Pending, World};
-
-type Worker = Protocol<SimLink, Vec<u8>>;
+use crate::sights::Sight;
+use crate::world::{Node, Pending, Worker, World};
 
 /// What a handler has left for its program to do.
 #[derive(Clone, Copy)]
@@ -44,7 +41,7 @@ fn compose(rng: &mut Rng, ledger: &mut ActiveLedger, [from, to]: [usize; 2]) -> 
         was_in_place,
         has_landed,
     });
-    Letter { id, header: header_of(id, header_len), payload: payload(id, len) }
+    Letter { id, header: header_of(id, header_len), payload: payload(id, len).to_vec() }
 }
 
 struct Letter {
@@ -54,48 +51,42 @@ struct Letter {
 }
 
 fn header_of(id: usize, len: usize) -> Vec<u8> {
-    [&id.to_le_bytes()[..], &payload(id + 1, len - 8)].concat()
+    [&id.to_le_bytes()[..], payload(id + 1, len - 8)].concat()
 }
 
-fn reply_to(id: usize, record: &Record) -> Vec<u8> {
+fn reply_to(id: usize, record: &Record) -> &'static [u8] {
     payload(id + 2, record.replying.unwrap().1)
 }
 
 /// Replies as a worker does: at once if the link takes it, and otherwise in turn.
-fn reply(protocol: &mut Worker, caller: Caller, bytes: Vec<u8>) {
-    if !protocol.put_reply_now(caller, &bytes) {
+fn reply(protocol: &mut Worker, caller: Caller, bytes: &[u8]) {
+    if !protocol.put_reply_now(caller, bytes) {
         // If the caller has gone, the ledger finds that it heard so.
-        _ = protocol.post_reply(caller, bytes);
+        _ = protocol.post_reply(caller, bytes.to_vec());
     }
 }
 
-struct Handlers<'a> {
-    at: usize,
-    peers: [Peer; NODES],
-    rng: &'a mut Rng,
-    ledger: &'a mut ActiveLedger,
-    chores: &'a mut Vec<Chore>,
-}
-
-impl Handlers<'_> {
+impl Guests<'_> {
     fn forward(&mut self, protocol: &mut Worker) {
-        let to = (self.at + self.rng.usize(1..NODES)) % NODES;
-        let Letter { id, header, payload } = compose(self.rng, self.ledger, [self.at, to]);
+        let to = (self.at + self.rng.usize(1..self.peers.len())) % self.peers.len();
+        let Letter { id, header, payload } = compose(self.rng, self.actives, [self.at, to]);
         let active = Active::new(self.peers[to], id as u16).header(&header);
         let is_put = protocol.put_active_now(&active, &payload);
         let result = if is_put { Ok(()) } else { protocol.post_active(active, payload) };
-        self.ledger.records[id].result = Some(result);
+        self.actives.records[id].result = Some(result);
     }
-}
 
-impl Above<SimLink, Vec<u8>> for Handlers<'_> {
-    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<Excuse> {
+    pub fn run_handler(
+        &mut self,
+        protocol: &mut Worker,
+        message: &ActiveMessage<'_>,
+    ) -> Option<Excuse> {
         let id = usize::from_le_bytes(*message.header().first_chunk().unwrap());
-        self.ledger.note_run(id, message.payload().is_some());
-        if self.ledger.records[id].forwards {
+        self.actives.note_run(id, message.payload().is_some());
+        if self.actives.records[id].forwards {
             self.forward(protocol);
         }
-        let record = &self.ledger.records[id];
+        let record = &self.actives.records[id];
         match record.taking {
             Taking::Leaves => {}
             Taking::Receives => {
@@ -126,35 +117,9 @@ impl Above<SimLink, Vec<u8>> for Handlers<'_> {
         }
         record.panics.then_some(Excuse::Panicked)
     }
-
-    unsafe fn on_frame(
-        &mut self,
-        _: &mut Worker,
-        _: Peer,
-        _: (Header, Span),
-    ) -> Result<(), Violation> {
-        panic!("nothing here opens a stream");
-    }
 }
 
 impl World {
-    /// Runs a node's handlers and continuations, and says whether there were any.
-    pub fn serve(&mut self, at: usize) -> bool {
-        let Node { protocol, peers, chores, .. } = &mut self.nodes[at];
-        if !protocol.needs_above() {
-            return false;
-        }
-        let (just_one, rng, ledger) = (self.rng.bool(), &mut self.rng, &mut self.actives);
-        let mut handlers = Handlers { at, peers: *peers, rng, ledger, chores };
-        let mut worked = protocol.serve_raised(just_one, &mut handlers) | protocol.settle_own();
-        while let Some(finished) = self.nodes[at].protocol.next_for_above() {
-            self.cables.values().for_each(|cable| cable.reuse(finished.memory.as_ptr()));
-            self.judge_payload(finished.token as usize, &finished);
-            worked = true;
-        }
-        worked
-    }
-
     fn start_active(&mut self, at: usize, to: usize, replying: Option<(Replying, usize)>) {
         let Letter { id, header, payload } = compose(&mut self.rng, &mut self.actives, [at, to]);
         let active = Active::new(self.nodes[at].peers[to], id as u16).header(&header);
@@ -211,6 +176,7 @@ impl World {
             Ok(_) => {
                 assert!(finished.memory == payload(id, record.len), "{id} is damaged");
                 assert!(!std::mem::replace(&mut record.has_landed, true), "{id} landed twice");
+                self.sights.see(Sight::ActivePayloadLanded);
             }
             Err(error) => {
                 let is_cancelled = error.kind() == ErrorKind::Cancelled;
@@ -224,6 +190,7 @@ impl World {
     pub fn judge_active(&mut self, id: usize, Finished { result, memory, .. }: Finished<Vec<u8>>) {
         let record = &mut self.actives.records[id];
         let is_reply = result.is_ok() && record.replying.is_some();
+        self.sights.see_if(is_reply, Sight::CallAnswered);
         let expected = if is_reply { reply_to(id, record) } else { payload(id, record.len) };
         assert!(memory == expected, "{record:?} ended in {result:?} with the wrong buffer");
         record.result = Some(result.map(|status| assert_eq!(status.len, expected.len())));

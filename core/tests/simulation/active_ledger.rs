@@ -2,6 +2,8 @@
 
 use selvedge_core::{Error, ErrorKind, Outcome};
 
+use crate::world::Harm;
+
 /// What a message's handler does with its payload.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Taking {
@@ -88,8 +90,6 @@ impl Record {
 #[derive(Default)]
 pub struct ActiveLedger {
     pub records: Vec<Record>,
-    /// The pairs of nodes, one of which has begun to close.
-    pub closed: Vec<[usize; 2]>,
 }
 
 impl ActiveLedger {
@@ -109,10 +109,9 @@ impl ActiveLedger {
         }
     }
 
-    pub fn check(&self, broken: &[[usize; 2]]) {
-        for record in &self.records {
-            let edge = crate::world::edge(record.from, record.to);
-            record.check(broken.contains(&edge), self.closed.contains(&edge));
+    pub fn check(&self, harm: &Harm) {
+        for record @ &Record { from, to, .. } in &self.records {
+            record.check(harm.is_broken(from, to), harm.is_closed(from, to));
         }
     }
 }

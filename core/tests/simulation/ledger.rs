@@ -1,5 +1,7 @@
 //! A record of what the programs did and saw, and the promises that it must satisfy.
 
+use std::sync::LazyLock;
+
 use selvedge_core::{Outcome, Status};
 
 /// A message's index is its immediate data, so that even a probe can name it.
@@ -35,8 +37,15 @@ impl Wish {
     }
 }
 
-pub fn payload(id: usize, len: usize) -> Vec<u8> {
-    (0..len).map(|at| (at + at / 251 + id * 37) as u8).collect()
+/// Random bytes, and their complements. Every payload is a slice of one, which keeps runs short.
+pub static NOISE: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+    let mut bytes = vec![0; 1 << 18];
+    fastrand::Rng::with_seed(0).fill(&mut bytes);
+    [bytes.clone(), bytes.into_iter().map(|byte| !byte).collect()]
+});
+
+pub fn payload(id: usize, len: usize) -> &'static [u8] {
+    &NOISE[0][id * 37 % (1 << 16)..][..len]
 }
 
 #[derive(Default)]

@@ -1,61 +1,80 @@
-//! Drives a few workers' protocols through random operations on simulated links.
+//! Drives two to eight workers' protocols through random operations on simulated links, and checks
+//! all that they do against ledgers. A run depends on its seed alone.
 //!
-//! `SIMULATION_CASES=20000 cargo test -p selvedge-core --test simulation` runs more cases.
+//! With `cargo test -p selvedge-core --test simulation`, `SIMULATION_CASES=100000` makes more runs,
+//! and `SIMULATION_SEED=7` replays one, or starts from it if both are set. `-- --nocapture` shows
+//! how many runs reached each state.
 
+mod above;
+mod access_ledger;
+mod accesses;
 mod actions;
 mod active;
 mod active_ledger;
+mod ending;
+mod judge;
 mod ledger;
+mod regions;
 mod scenarios;
+mod sights;
+mod streams;
 mod world;
 
-use quickcheck::{Gen, QuickCheck};
+use std::panic;
 
+use sights::Sight;
 use world::World;
 
+/// Enough to reach every state several times.
+const CASES: u64 = 4000;
+const MOST_FAILURES: usize = 5;
+
 /// It panics at the first promise that is broken.
-fn simulate(seed: u64, steps: u8, has_rdma: bool, has_active: bool) {
-    let mut world = World::new(seed, has_rdma);
-    let weights = actions::weights(&mut world.rng, has_active);
-    for _ in 0..4 * usize::from(steps) {
+fn simulate(seed: u64) -> World {
+    let mut world = World::new(seed);
+    let weights = actions::weights(&mut world.rng);
+    let most = [100, 300, 1000][world.rng.usize(..3)];
+    for _ in 0..world.rng.usize(..most) {
         world.act(&weights);
     }
     world.finish();
+    world
 }
 
-#[test]
-fn a_flush_that_is_still_queued_does_not_spoil_a_clean_close() {
-    simulate(12701898045640958960, 135, false, false);
-}
-
-#[test]
-fn a_stopped_read_does_not_spoil_a_clean_close() {
-    simulate(17894436915517619707, 47, true, false);
-}
-
-fn check(property: fn(u64, u8)) {
-    let cases = std::env::var("SIMULATION_CASES").map_or(500, |text| text.parse().unwrap());
-    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(100, cases));
-    check = check.tests(cases).max_tests(cases);
-    check.quickcheck(property);
+fn number(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} is '{text}'; set it to a whole number")))
 }
 
 #[test]
 fn random_operations_keep_every_promise() {
-    check(|seed, steps| simulate(seed, steps, false, false));
+    let first = number("SIMULATION_SEED");
+    let cases = number("SIMULATION_CASES").unwrap_or(if first.is_some() { 1 } else { CASES });
+    let (mut reached, mut failed) = (Sight::ALL.map(|sight| (sight, 0_u64)), Vec::new());
+    for seed in (0..cases).map(|case| first.unwrap_or(0).wrapping_add(case)) {
+        match panic::catch_unwind(|| simulate(seed).sights) {
+            Ok(sights) => reached.iter_mut().for_each(|(it, runs)| *runs += sights.count(*it)),
+            Err(_) => {
+                eprintln!("SIMULATION_SEED={seed} replays this failure.");
+                failed.push(seed);
+            }
+        }
+        if failed.len() == MOST_FAILURES {
+            break;
+        }
+    }
+    assert!(failed.is_empty(), "these seeds failed, and SIMULATION_SEED replays one: {failed:?}");
+    for (sight, runs) in reached {
+        println!("{runs:>8} of {cases} runs: {sight:?}");
+    }
+    let missed: Vec<_> = reached.iter().filter(|(_, runs)| *runs == 0).collect();
+    assert!(missed.is_empty() || cases < CASES, "no run reached {missed:?}");
 }
 
 #[test]
-fn random_operations_keep_every_promise_over_rdma() {
-    check(|seed, steps| simulate(seed, steps, true, false));
-}
-
-#[test]
-fn random_active_messages_and_calls_keep_every_promise() {
-    check(|seed, steps| simulate(seed, steps, false, true));
-}
-
-#[test]
-fn random_active_messages_and_calls_keep_every_promise_over_rdma() {
-    check(|seed, steps| simulate(seed, steps, true, true));
+fn a_seed_always_gives_the_same_run() {
+    for seed in 0..100 {
+        let [first, second] = [(); 2].map(|()| simulate(seed).history);
+        assert!(first == second, "SIMULATION_SEED={seed} gave two histories");
+    }
 }

@@ -2,10 +2,10 @@
 
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Limits, Link, Put};
-use selvedge_core::sim::{self, Conditions, SimLink};
+use selvedge_core::sim::{self, Conditions};
 use selvedge_core::{Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
 
-type Worker = Protocol<SimLink, Vec<u8>>;
+use crate::world::Worker;
 
 const LONG: usize = 1000;
 

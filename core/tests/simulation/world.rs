@@ -1,19 +1,24 @@
-//! The workers, their links, and the checks on each completion.
+//! The workers, their links, and a turn of each one's loop.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use fastrand::Rng;
 use selvedge_core::link::{Incoming, Limits, Link};
 use selvedge_core::sim::{self, Cable, Conditions, SimLink};
-use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer, Protocol, Request};
+use selvedge_core::{Claim, ErrorKind, Peer, Protocol, Request};
 
+use crate::access_ledger::AccessLedger;
+use crate::accesses::Plan;
 use crate::active::Chore;
 use crate::active_ledger::ActiveLedger;
-use crate::ledger::{Ledger, Wish, payload};
+use crate::ledger::{Ledger, Wish};
+use crate::sights::{Sight, Sights};
+use crate::streams::Stream;
 
-pub const NODES: usize = 3;
+const MAX_NODES: usize = 8;
 pub const CHANNELS: u16 = 2;
+
+pub type Worker = Protocol<SimLink, Vec<u8>>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Pending {
@@ -26,30 +31,68 @@ pub enum Pending {
     Active(usize),
     /// The receive of a payload that a handler claimed.
     Payload(usize, Claim),
-    /// `count` is that of the tagged messages so far, and of the active ones.
+    /// The access itself, or the wait for the tally that counts it.
+    Access(usize),
+    /// `count` is that of the tagged messages so far, of the active ones, and of the accesses.
     Flush {
         to: usize,
-        count: [usize; 2],
+        count: [usize; 3],
     },
     Close {
         to: usize,
-        count: [usize; 2],
+        count: [usize; 3],
     },
-    Connect,
+    FlushMemory {
+        to: Option<usize>,
+        count: usize,
+    },
+    Connect(usize),
 }
 
 pub struct Node {
-    pub protocol: Protocol<SimLink, Vec<u8>>,
+    pub protocol: Worker,
     /// By node. A node's entry for itself is never used.
-    pub peers: [Peer; NODES],
+    pub peers: Vec<Peer>,
     /// In the order of acceptance, so that a seed always picks the same one.
     pub pending: Vec<(Request, Pending)>,
+    pub cancelled: Vec<Request>,
+    pub deadlines: Vec<(Request, Instant)>,
     pub claims: Vec<(Claim, Wish)>,
     pub chores: Vec<Chore>,
     /// The peer and length of a refused try-send, which is tried again only on news.
     pub refused: Option<(usize, usize)>,
+    pub refused_access: Option<Plan>,
     /// For each parked link, whether it was full then.
-    pub parked: [Option<bool>; NODES],
+    pub parked: [Option<bool>; MAX_NODES],
+    /// The peers whose ends it has been told of.
+    pub ended: Vec<Peer>,
+    pub has_seen_failure: bool,
+    /// A flush of memory has failed, so later flushes of all need not tell of ended peers.
+    pub has_heard_of_loss: bool,
+    pub is_dead: bool,
+}
+
+/// What has been done to the links, which is all that may excuse an error.
+#[derive(Default)]
+pub struct Harm {
+    /// Links that were cut, dropped or never made, and so may lose messages.
+    broken: [[bool; MAX_NODES]; MAX_NODES],
+    /// Who has begun to close, and with whom.
+    pub closed: Vec<[usize; 2]>,
+}
+
+impl Harm {
+    pub fn break_link(&mut self, a: usize, b: usize) {
+        (self.broken[a][b], self.broken[b][a]) = (true, true);
+    }
+
+    pub fn is_broken(&self, a: usize, b: usize) -> bool {
+        self.broken[a][b]
+    }
+
+    pub fn is_closed(&self, a: usize, b: usize) -> bool {
+        self.closed.contains(&[a, b]) || self.closed.contains(&[b, a])
+    }
 }
 
 pub struct World {
@@ -57,25 +100,25 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub ledger: Ledger,
     pub actives: ActiveLedger,
+    pub accesses: AccessLedger,
+    pub streams: Vec<Stream>,
     pub now: Instant,
-    pub cables: HashMap<[usize; 2], Cable>,
-    /// Links that were cut, dropped or never made, and so may lose messages.
-    pub broken: Vec<[usize; 2]>,
+    pub cables: Vec<([usize; 2], Cable)>,
+    pub harm: Harm,
+    pub sights: Sights,
+    /// Each completion's node, request and error.
+    pub history: Vec<(usize, Request, Option<ErrorKind>)>,
     pub puts_back: bool,
-    /// Whether long payloads are read by RDMA, and never copied directly.
-    pub has_rdma: bool,
+    /// How many links in two have RDMA.
+    rdma_share: u8,
 }
 
 pub fn edge(a: usize, b: usize) -> [usize; 2] {
     [a.min(b), a.max(b)]
 }
 
-pub fn others(node: usize) -> impl Iterator<Item = usize> {
-    (0..NODES).filter(move |&other| other != node)
-}
-
 /// Offers a link's next frame to the first receive, as verbs does before it queues one.
-fn pass_on(protocol: &mut Protocol<SimLink, Vec<u8>>, peer: Peer) -> bool {
+fn pass_on(protocol: &mut Worker, peer: Peer) -> bool {
     let is_active = protocol.active_peers().any(|active| active == peer);
     let next = protocol.link_mut(peer).filter(|_| is_active).map(Link::peek);
     let Some(Incoming::Frame(header, body)) = next else { return false };
@@ -84,88 +127,145 @@ fn pass_on(protocol: &mut Protocol<SimLink, Vec<u8>>, peer: Peer) -> bool {
     protocol.link_mut(peer).filter(|_| passed).map(|link| link.consume(header)).is_some()
 }
 
-impl World {
-    pub fn new(seed: u64, has_rdma: bool) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let node = |_| {
-            let budget = [0, 40 << 10, 200 << 10, 1 << 20][rng.usize(..4)];
-            let mut protocol = Protocol::new(budget, rng.u32(..));
-            let peers = std::array::from_fn(|other| protocol.add_peer(format!("node {other}")));
-            let (pending, claims, chores, refused, parked) = Default::default();
-            Node { protocol, peers, pending, claims, chores, refused, parked }
-        };
-        let nodes = (0..NODES).map(node).collect();
-        let (ledger, actives, cables, broken) = Default::default();
-        let puts_back = rng.u8(..4) == 0;
+impl Node {
+    fn new(rng: &mut Rng, count: usize) -> Self {
+        let budget = [0, 40 << 10, 200 << 10, 1 << 20][rng.usize(..4)];
+        let mut protocol = Protocol::new(budget, rng.u32(..));
         Self {
-            rng,
-            nodes,
-            ledger,
-            actives,
-            now: Instant::now(),
-            cables,
-            broken,
-            puts_back,
-            has_rdma,
+            peers: (0..count).map(|other| protocol.add_peer(format!("node {other}"))).collect(),
+            protocol,
+            pending: Vec::new(),
+            cancelled: Vec::new(),
+            deadlines: Vec::new(),
+            claims: Vec::new(),
+            chores: Vec::new(),
+            refused: None,
+            refused_access: None,
+            parked: [None; MAX_NODES],
+            ended: Vec::new(),
+            has_seen_failure: false,
+            has_heard_of_loss: false,
+            is_dead: false,
         }
     }
 
-    /// Makes the link between two nodes, or fails it if either has closed its handle.
-    pub fn link(&mut self, a: usize, b: usize) {
+    /// A parked link wakes only for what a real one reports. True if a frame was passed on.
+    fn attend_to_link(&mut self, other: usize) -> bool {
+        let peer = self.peers[other];
+        let Some(link) = self.protocol.link_mut(peer) else { return false };
+        let wakes = self.parked[other].is_some_and(|was_full| {
+            link.poll()
+                || !matches!(link.peek(), Incoming::Nothing)
+                || (was_full && link.has_room())
+        });
+        let has_rdma = link.rdma().is_some();
+        if link.take_completions() || wakes {
+            self.parked[other] = None;
+            self.protocol.activate(peer);
+        }
+        has_rdma && pass_on(&mut self.protocol, peer)
+    }
+
+    fn expire(&mut self, now: Instant) -> bool {
+        let worked = self.protocol.expire(now);
+        for (request, _) in self.deadlines.extract_if(.., |(_, when)| *when <= now) {
+            let is_over = !self.protocol.is_pending(request) || self.protocol.awaits_adapter();
+            assert!(is_over, "{request:?} outlived its deadline");
+        }
+        worked
+    }
+
+    fn is_connecting(&self, other: usize) -> bool {
+        self.pending.iter().any(|(_, op)| matches!(*op, Pending::Connect(to) if to == other))
+    }
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let count = [2, 2, 3, 3, 3, 4, 5, MAX_NODES][rng.usize(..8)];
+        Self {
+            nodes: (0..count).map(|_| Node::new(&mut rng, count)).collect(),
+            ledger: Ledger::default(),
+            actives: ActiveLedger::default(),
+            accesses: AccessLedger::new(&mut rng, count),
+            streams: Vec::new(),
+            now: Instant::now(),
+            cables: Vec::new(),
+            harm: Harm::default(),
+            sights: Sights::default(),
+            history: Vec::new(),
+            puts_back: rng.u8(..4) == 0,
+            rdma_share: rng.u8(..=2),
+            rng,
+        }
+    }
+
+    pub fn others(&self, node: usize) -> impl Iterator<Item = usize> + use<> {
+        (0..self.nodes.len()).filter(move |&other| other != node)
+    }
+
+    fn conditions(&mut self) -> Conditions {
         let rng = &mut self.rng;
-        let mut conditions = Conditions {
+        let has_rdma = rng.u8(..2) < self.rdma_share;
+        Conditions {
             limits: Limits { eager_max: 1 << rng.u32(5..16), chunk: 1 << rng.u32(8..15) },
             capacity: 1 << rng.u32(0..7),
-            direct_chunk: rng.bool().then(|| 1 << rng.u32(7..15)),
+            direct_chunk: (!has_rdma && rng.bool()).then(|| 1 << rng.u32(7..15)),
+            read_chunk: has_rdma.then(|| 1 << rng.u32(10..17)),
             ..Conditions::from_seed(rng.u64(..))
-        };
-        if self.has_rdma {
-            (conditions.direct_chunk, conditions.read_chunk) = (None, Some(1 << rng.u32(10..17)));
         }
+    }
+
+    /// Makes the link between two nodes, or fails it if either has died or closed its handle.
+    pub fn link(&mut self, a: usize, b: usize) {
         let needed = [(a, b), (b, a)].map(|(x, y)| {
             let node = &self.nodes[x];
-            node.protocol.needs_link(node.peers[y])
+            !node.is_dead && node.protocol.needs_link(node.peers[y])
         });
         if needed == [false; 2] {
             return;
         }
-        let (links, cable) = sim::pair(conditions, rng.u64(..));
-        self.cables.insert(edge(a, b), cable);
-        for ((x, y), link) in [(a, b), (b, a)].into_iter().zip(links) {
+        let is_crossed = self.nodes[a].is_connecting(b) && self.nodes[b].is_connecting(a);
+        self.sights.see_if(is_crossed, Sight::CrossedConnects);
+        let (links, cable) = sim::pair(self.conditions(), self.rng.u64(..));
+        self.cables.push((edge(a, b), cable));
+        for (((x, y), link), is_needed) in [(a, b), (b, a)].into_iter().zip(links).zip(needed) {
             let Node { protocol, peers, .. } = &mut self.nodes[x];
             if needed == [true; 2] {
                 protocol.attach(peers[y], link, format!("node {y}"));
-            } else {
-                self.broken.push(edge(a, b));
+            } else if is_needed {
+                self.harm.break_link(a, b);
                 protocol.fail_peer(peers[y], ErrorKind::Unreachable, "it has gone".into());
             }
         }
     }
 
-    /// One turn of a worker's loop. A parked link wakes only for what a real one reports.
+    /// One turn of a worker's loop.
     pub fn progress(&mut self, at: usize) -> bool {
-        let Node { protocol, peers, parked, .. } = &mut self.nodes[at];
-        for other in others(at) {
-            if let (Some(was_full), Some(link)) = (parked[other], protocol.link_mut(peers[other]))
-                && (link.poll()
-                    || !matches!(link.peek(), Incoming::Nothing)
-                    || (was_full && link.has_room()))
-            {
-                parked[other] = None;
-                protocol.activate(peers[other]);
-            }
-        }
-        let passed = self.has_rdma && others(at).any(|other| pass_on(protocol, peers[other]));
-        let mut worked = passed | protocol.progress() | protocol.expire(self.now);
-        worked |= !protocol.take_ended().is_empty();
+        let others = self.others(at);
+        let node = &mut self.nodes[at];
+        let mut worked = others.fold(false, |passed, other| node.attend_to_link(other) | passed);
+        worked |= node.protocol.progress() | node.expire(self.now);
+        worked |= !node.protocol.take_ended().is_empty();
         worked |= self.serve(at);
-        if self.nodes[at].protocol.take_news()
-            && let Some((to, len)) = self.nodes[at].refused.take()
-        {
-            self.try_send(at, to, len);
-            worked = true;
+        if self.nodes[at].protocol.take_news() {
+            worked |= self.try_again(at);
         }
         self.collect(at) | worked
+    }
+
+    fn try_again(&mut self, at: usize) -> bool {
+        let (send, access) = (self.nodes[at].refused.take(), self.nodes[at].refused_access.take());
+        if let Some((to, len)) = send {
+            self.try_send(at, to, len);
+            self.sights.see_if(self.nodes[at].refused.is_none(), Sight::TrySendResumed);
+        }
+        if let Some(plan) = access {
+            self.try_access(plan);
+            self.sights.see_if(self.nodes[at].refused_access.is_none(), Sight::TryAccessResumed);
+        }
+        send.is_some() || access.is_some()
     }
 
     pub fn park(&mut self, at: usize, other: usize) {
@@ -174,149 +274,7 @@ impl World {
             && protocol.try_park(peers[other])
         {
             parked[other] = protocol.link_mut(peers[other]).map(|link| !link.has_room());
-        }
-    }
-
-    /// Takes a node's events and completions, and says whether there were any completions.
-    pub fn collect(&mut self, at: usize) -> bool {
-        let mut any = false;
-        while let Some(finished) = self.nodes[at].protocol.next_finished() {
-            let pending = &mut self.nodes[at].pending;
-            let place = pending.iter().position(|(request, _)| *request == finished.request);
-            let (_, operation) = pending.remove(place.expect("an operation ends only once"));
-            self.judge(at, operation, finished);
-            any = true;
-        }
-        while let Some(event) = self.nodes[at].protocol.next_event() {
-            if let Event::Failed(_, error) = event {
-                self.check_error(at, &error);
-            }
-        }
-        any
-    }
-
-    pub fn check_error(&self, at: usize, error: &Error) {
-        assert!(!error.to_string().contains("broke the protocol"), "{error}");
-        if error.kind() == ErrorKind::PeerFailed {
-            let other = others(at).find(|&i| Some(self.nodes[at].peers[i]) == error.peer());
-            assert!(self.broken.contains(&edge(at, other.unwrap())), "on a sound link: {error}");
-        }
-    }
-
-    fn judge(&mut self, at: usize, operation: Pending, finished: Finished<Vec<u8>>) {
-        let Finished { result, memory, arrival, .. } = &finished;
-        self.cables.values().for_each(|cable| cable.reuse(memory.as_ptr()));
-        let kind = result.as_ref().err().map(Error::kind);
-        let given_up = matches!(kind, Some(ErrorKind::Cancelled | ErrorKind::TimedOut));
-        if let Pending::Close { to, .. } = operation
-            && given_up
-        {
-            self.broken.push(edge(at, to));
-        }
-        if let Err(error) = result {
-            self.check_error(at, error);
-        }
-        match operation {
-            Pending::Active(id) => self.judge_active(id, finished),
-            Pending::Payload(id, claim) if given_up => {
-                self.nodes[at].chores.push(Chore::Receive(id, claim));
-            }
-            Pending::Payload(id, _) => self.judge_payload(id, &finished),
-            Pending::Send(id) => {
-                let message = &mut self.ledger.messages[id];
-                assert!(*memory == payload(id, message.len), "a send's buffer was changed");
-                message.outcome =
-                    Some(result.as_ref().map_or_else(|e| e.outcome(), |_| Outcome::Done));
-            }
-            Pending::Receive { wish, room, claim } => {
-                let Some(status) =
-                    result.as_ref().map_or_else(Error::status, |status| Some(*status))
-                else {
-                    match claim {
-                        Some(claim) if given_up => self.nodes[at].claims.push((claim, wish)),
-                        None if given_up => self.ledger.give_up(wish),
-                        _ => {}
-                    }
-                    return;
-                };
-                let id = self.ledger.identify(&wish, &status);
-                assert_eq!(status.peer, self.nodes[at].peers[self.ledger.messages[id].from]);
-                assert_eq!(kind, (status.len > room).then_some(ErrorKind::Truncated));
-                assert!(*memory == payload(id, status.len.min(room)), "message {id} is damaged");
-                if self.puts_back && kind.is_none() && self.rng.u8(..4) == 0 {
-                    self.ledger.give_up(wish);
-                    self.nodes[at].protocol.put_back(status, *arrival, finished.memory);
-                } else {
-                    self.ledger.messages[id].taker = Some(wish);
-                }
-            }
-            Pending::Flush { to, count } | Pending::Close { to, count } => match result {
-                Ok(_) => {
-                    self.ledger.promise(at, to, count[0]);
-                    self.actives.promise(at, to, count[1]);
-                }
-                Err(error) => {
-                    assert!(given_up || self.broken.contains(&edge(at, to)), "{error}");
-                }
-            },
-            Pending::Connect => {}
-        }
-    }
-
-    /// Runs until nothing moves, with `also` as each node's program. Idle links are parked.
-    fn settle(&mut self, also: impl Fn(&mut Self, usize) -> bool) {
-        let mut idle_rounds = 0;
-        for _ in 0..1_000_000 {
-            let moved = (0..NODES).filter(|&at| self.progress(at) | also(self, at)).count();
-            idle_rounds = if moved == 0 { idle_rounds + 1 } else { 0 };
-            match idle_rounds {
-                0 => {}
-                // Parking may do work of its own, which the next rounds follow up.
-                1 => (0..NODES).for_each(|at| others(at).for_each(|other| self.park(at, other))),
-                2 => {}
-                _ => return,
-            }
-        }
-        panic!("the workers never came to rest");
-    }
-
-    /// Receives everything, closes everything, and checks the whole history.
-    pub fn finish(&mut self) {
-        self.puts_back = false;
-        (0..NODES).for_each(|a| (0..a).for_each(|b| self.link(a, b)));
-        self.settle(Self::receive_what_waits);
-        for (at, node) in self.nodes.iter().enumerate() {
-            let waits = |(_, op): &&_| !matches!(op, Pending::Receive { claim: None, .. });
-            let stuck: Vec<_> = node.pending.iter().filter(waits).collect();
-            assert!(stuck.is_empty(), "node {at} hangs on {stuck:?}");
-            assert_eq!(node.refused, None, "node {at} never heard of room for its try-send");
-            let keeps = node.peers.iter().any(|&peer| node.protocol.has_messages_from(peer));
-            assert!(!keeps, "node {at} keeps a message that nothing can receive");
-        }
-        self.actives.check(&self.broken);
-        for (edge, cable) in &self.cables {
-            assert_eq!(cable.exposures(), 0, "sends between {edge:?} were never concealed");
-        }
-        for at in 0..NODES {
-            others(at)
-                .filter(|&to| (at + to) % 2 == 0 || at < to)
-                .for_each(|to| self.close(at, to));
-        }
-        self.settle(Self::receive_what_waits);
-        for at in 0..NODES {
-            let node = &mut self.nodes[at];
-            assert_eq!(node.protocol.present_peers(), [node.peers[at]]);
-            for (_, op) in &node.pending {
-                let open = matches!(op, Pending::Receive { wish, .. } if wish.from.is_none());
-                assert!(open, "node {at} hangs on {op:?}");
-            }
-        }
-        self.ledger.check_delivery(|a, b| self.broken.contains(&edge(a, b)));
-        self.ledger.check_order();
-        for at in 0..NODES {
-            self.nodes[at].protocol.cancel_receives();
-            self.collect(at);
-            assert!(self.nodes[at].pending.is_empty());
+            self.sights.see_if(parked[other] == Some(true), Sight::ParkedWhileFull);
         }
     }
 }

@@ -1,0 +1,227 @@
+//! The simulated link's one-sided accesses. They take every liberty that [`Rdma`] allows.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Weak};
+
+use fastrand::Rng;
+
+use super::SimLink;
+use super::remote::RUBBISH;
+use crate::Atomic;
+use crate::memory::{Span, copy};
+use crate::remote::{Piece, Pinned, Rdma, RemotePlace, Tickets, Update, Way};
+
+enum Work {
+    /// A put with no key, whose bytes were copied when it started.
+    Write(Vec<u8>),
+    Move(Piece),
+    Update {
+        atomic: Atomic,
+        fetches: bool,
+    },
+}
+
+struct Posted {
+    work: Work,
+    remote: RemotePlace,
+    is_done: bool,
+    /// Otherwise only a later one's completion tells of it.
+    is_signalled: bool,
+    old: Option<u64>,
+}
+
+impl Posted {
+    fn is_waiting_put(&self) -> bool {
+        !self.is_done
+            && matches!(self.work, Work::Write(_) | Work::Move(Piece { way: Way::Put, .. }))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SendQueue {
+    /// Those whose tickets have not ended.
+    posted: VecDeque<Posted>,
+    tickets: Tickets,
+    olds: VecDeque<u64>,
+    /// By key. Each lasts as long as its keeper.
+    registrations: Vec<(Span, Weak<()>)>,
+    has_completions: bool,
+}
+
+impl SendQueue {
+    /// Whether a frame has to wait, so as not to pass a put.
+    pub fn has_waiting_put(&self) -> bool {
+        self.posted.iter().any(Posted::is_waiting_put)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.posted.iter().any(|it| !it.is_done || it.is_signalled)
+    }
+
+    pub fn refers_to(&self, buffer: Span) -> bool {
+        let start = buffer.as_ptr().addr();
+        let is_inside =
+            |local: Span| (start..start + buffer.len()).contains(&local.as_ptr().addr());
+        self.posted.iter().any(|it| matches!(it.work, Work::Move(piece) if is_inside(piece.local)))
+    }
+
+    fn register(&mut self, bytes: Span, keeper: &Arc<()>) -> u32 {
+        self.registrations.push((bytes, Arc::downgrade(keeper)));
+        self.registrations.len() as u32 - 1
+    }
+
+    /// `None` once the key's keeper has gone.
+    fn locate(&self, place: RemotePlace, len: usize) -> Option<*mut u8> {
+        let (bytes, keeper) = &self.registrations[place.key as usize];
+        let part = bytes.part(place.address as usize - bytes.as_ptr().addr(), len);
+        assert_eq!(part.len(), len, "an access runs past its registration");
+        (keeper.strong_count() > 0).then_some(part.as_ptr())
+    }
+
+    fn post(&mut self, work: Work, remote: RemotePlace, is_signalled: bool) -> u64 {
+        self.posted.push_back(Posted { work, remote, is_done: false, is_signalled, old: None });
+        self.tickets.ended + self.posted.len() as u64
+    }
+
+    fn signal_last(&mut self) {
+        self.posted.back_mut().into_iter().for_each(|last| last.is_signalled = true);
+    }
+
+    /// `None` if the peer refused a request, which breaks the link.
+    pub fn step(&mut self, peer: &Self, rng: &mut Rng) -> Option<()> {
+        let next = match rng.u8(..4) {
+            0 => self.posted.iter().position(Posted::is_waiting_put),
+            1 => self.posted.iter().position(|it| !it.is_done),
+            _ => {
+                self.complete();
+                None
+            }
+        };
+        next.map_or(Some(()), |at| self.perform(at, peer))
+    }
+
+    fn perform(&mut self, at: usize, peer: &Self) -> Option<()> {
+        let Posted { work, remote, .. } = &self.posted[at];
+        let old = match *work {
+            Work::Write(ref bytes) => {
+                // SAFETY: a registration is valid while its keeper lives, and has that many bytes.
+                unsafe { copy(bytes.as_ptr(), peer.locate(*remote, bytes.len())?, bytes.len()) };
+                None
+            }
+            Work::Move(Piece { way, local, key, .. }) => {
+                let (near, len) = (local.as_ptr(), local.len());
+                let pin = key.map(|key| RemotePlace { address: near.addr() as u64, key });
+                assert!(pin.is_none_or(|pin| self.locate(pin, len).is_some()), "it was unpinned");
+                let far = peer.locate(*remote, len)?;
+                let (from, to) = if way == Way::Put { (near, far) } else { (far, near) };
+                // SAFETY: as above, and the piece's memory is valid until its ticket ends.
+                unsafe { copy(from, to, len) };
+                None
+            }
+            Work::Update { atomic, fetches } => {
+                // SAFETY: as above, and the protocol has checked the alignment.
+                Some(unsafe { atomic.apply(peer.locate(*remote, 8)?) }).filter(|_| fetches)
+            }
+        };
+        (self.posted[at].is_done, self.posted[at].old) = (true, old);
+        Some(())
+    }
+
+    fn complete(&mut self) {
+        let mut done = self.posted.iter().take_while(|it| it.is_done);
+        let Some(last) = done.position(|it| it.is_signalled) else { return };
+        self.olds.extend(self.posted.drain(..=last).filter_map(|it| it.old));
+        self.tickets.ended += last as u64 + 1;
+        (self.tickets.succeeded, self.has_completions) = (self.tickets.ended, true);
+    }
+
+    /// On a broken link, fails the oldest request now and then. False if there is none.
+    pub fn flush(&mut self, rng: &mut Rng) -> bool {
+        let any = !self.posted.is_empty();
+        if any && rng.bool() {
+            let work = self.posted.pop_front().map(|it| it.work);
+            if let Some(Work::Move(Piece { way: Way::Get, local, .. })) = work {
+                // SAFETY: the piece's memory is valid until its ticket ends.
+                unsafe { local.as_ptr().write_bytes(RUBBISH, local.len()) };
+            }
+            (self.tickets.ended, self.has_completions) = (self.tickets.ended + 1, true);
+        }
+        any
+    }
+}
+
+impl SimLink {
+    fn with_queue<T>(&self, act: impl FnOnce(&mut SendQueue) -> T) -> T {
+        self.with_adapter(|adapter| act(&mut adapter.queue))
+    }
+
+    /// Lets the peer's adapter use a region while `keeper` lives. Using it later breaks the link.
+    ///
+    /// # Safety
+    /// The bytes must be valid for reading and writing for that long.
+    pub unsafe fn register(&mut self, bytes: Span, keeper: &Arc<()>) -> RemotePlace {
+        let key = self.with_queue(|queue| queue.register(bytes, keeper));
+        RemotePlace { address: bytes.as_ptr().addr() as u64, key }
+    }
+
+    /// Whether any access has completed since the last call, which would activate a real link.
+    pub fn take_completions(&mut self) -> bool {
+        self.conditions.read_chunk.is_some()
+            && self.with_queue(|queue| mem::take(&mut queue.has_completions))
+    }
+}
+
+// SAFETY: only a request in `posted` touches memory, and it leaves as its ticket ends.
+unsafe impl Rdma for SimLink {
+    fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
+        let keeper = (self.can_register(local) && self.rng.bool()).then(Arc::default)?;
+        Some(Pinned { key: self.with_queue(|queue| queue.register(local, &keeper)), keeper })
+    }
+
+    fn room(&mut self, _: Way, wanted: usize, _: bool) -> usize {
+        let Self { conditions, .. } = *self;
+        self.with_queue(|queue| {
+            if queue.posted.len() < conditions.capacity {
+                return wanted.min(conditions.read_chunk.unwrap_or(0));
+            }
+            queue.signal_last();
+            0
+        })
+    }
+
+    unsafe fn start(&mut self, piece: Piece) -> u64 {
+        let is_copied = piece.way == Way::Put && piece.key.is_none();
+        // SAFETY: the caller's promise.
+        let bytes = is_copied.then(|| unsafe { piece.local.as_slice() }.to_vec());
+        let is_signalled = !is_copied || self.rng.u8(..4) == 0;
+        let work = bytes.map_or(Work::Move(piece), Work::Write);
+        self.with_queue(|queue| queue.post(work, piece.remote, is_signalled))
+    }
+
+    fn has_atomics(&self) -> bool {
+        true
+    }
+
+    fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64> {
+        let atomic = match update {
+            Update::Add(operand) => Atomic::add(operand),
+            Update::CompareSwap { expected, new } => Atomic::compare_swap(expected, new),
+        };
+        (self.room(Way::Get, 8, false) > 0).then(|| {
+            self.with_queue(|queue| queue.post(Work::Update { atomic, fetches }, word, true))
+        })
+    }
+
+    fn next_old(&mut self) -> Option<u64> {
+        self.with_queue(|queue| queue.olds.pop_front())
+    }
+
+    fn tickets(&mut self) -> Tickets {
+        self.with_queue(|queue| queue.tickets)
+    }
+
+    fn hasten(&mut self) {
+        self.with_queue(SendQueue::signal_last);
+    }
+}
