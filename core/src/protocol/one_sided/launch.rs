@@ -7,7 +7,7 @@ use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::{Body, Memory, Span};
 use crate::protocol::Protocol;
-use crate::protocol::ops::Stage;
+use crate::protocol::ops::{Owner, Stage};
 use crate::{Atomic, Error, Outcome, Request};
 
 /// The most gets and fetches that wait for one peer's answers. Further ones wait their turn.
@@ -93,6 +93,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(in crate::protocol) fn launch_access(&mut self, slot: u32, access: u32) -> bool {
         let (state, op) = (&mut self.peers[slot], &mut self.ops[access]);
         let (deed, len) = (op.deed, op.span.len());
+        if op.owner == Owner::Nobody && matches!(deed.verb, Verb::Put(_)) {
+            // This try has succeeded, so it cannot be denied. A revocation's answer is behind it.
+            let region = state.reach.moves.region_of_try;
+            return self.launch_move(slot, access, region);
+        }
         let Some(attachment) = state.reach.attachments.get(&deed.key) else {
             self.ask_to_attach(slot, access);
             return false;

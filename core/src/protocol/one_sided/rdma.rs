@@ -44,6 +44,8 @@ pub(in crate::protocol) struct Moves {
     pub(super) is_updating: bool,
     /// What a try that was refused needs, until the program has been told of room.
     pub(super) refused: Option<(Way, usize)>,
+    /// The region of the try that was copied last. Only one at a time is in the backlog.
+    pub(super) region_of_try: RemotePlace,
 }
 
 impl Moves {
@@ -122,7 +124,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         &mut self,
         peer: Peer,
         deed: &Deed,
-        bytes: &[u8],
+        (bytes, region): (&[u8], RemotePlace),
     ) -> Result<(), Error> {
         let state = &mut self.peers[peer.slot()];
         let has_room = state.clear && state.room_for(Way::Put, bytes.len(), false) > 0;
@@ -131,6 +133,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 (true, Some((Way::Put, bytes.len().max(1))));
             return Err(error::plain(ErrorKind::WouldBlock));
         }
+        state.reach.moves.region_of_try = region;
         let mut memory = M::allocate(bytes.len()).ok_or(error::plain(ErrorKind::OutOfMemory))?;
         let room = memory.single_sink().expect("new memory is in one part");
         // SAFETY: it was allocated to hold that many bytes, which are then written.
@@ -265,8 +268,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.advance_moves(slot);
         let state = &mut self.peers[slot];
         let moves = &mut state.reach.moves;
-        // A message that arrived vouches for the puts before it.
-        state.closing.lost |= !moves.have_landed() && state.out.acknowledged <= moves.sent_before;
+        // A message that arrived vouches for the puts before it, but it may have passed an atomic.
+        let is_vouched_for = state.out.acknowledged > moves.sent_before && !moves.is_updating;
+        state.closing.lost |= !(moves.have_landed() || is_vouched_for);
         moves.refused = None;
         let going = moves.all.iter().filter(|it| it.error.is_none());
         for op in going.map(|it| it.op).collect::<Vec<_>>() {

@@ -124,8 +124,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Some((extent, _)) if !extent.allows(deed, bytes.len()) => {
                 return Err(extent.denial(peer, deed, bytes.len()));
             }
-            Some((_, Some(_))) if matches!(deed.verb, Verb::Put(_)) => {
-                return self.write_copy(peer, deed, bytes);
+            Some((_, Some(region))) if matches!(deed.verb, Verb::Put(_)) => {
+                return self.write_copy(peer, deed, (bytes, region.start));
             }
             Some(_) if reach.attachments[&deed.key].word_update(deed).is_some() => {
                 reach.moves.refused = Some((Way::Get, 8));
