@@ -32,7 +32,7 @@ pub(crate) const fn cost(len: usize) -> usize {
 
 /// The worker's memory for unmatched payload, beyond the floors.
 pub(crate) struct Budget {
-    free: usize,
+    pub free: usize,
     /// What only a peer that has run out can have.
     reserve: usize,
     /// The largest window that one peer can reach.

@@ -23,6 +23,19 @@ impl Outbound {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
+    /// This side's credit with an open peer, and what the peer has if none is in use or lost.
+    #[cfg(feature = "simulation")]
+    pub fn credit_accounts(&self, peer: crate::Peer) -> Option<[usize; 2]> {
+        let state = self.peers.get(peer).filter(|state| state.phase == Phase::Open)?;
+        let window = &state.inb.window;
+        Some([state.out.credit, window.size() - window.grant().a as usize])
+    }
+
+    #[cfg(feature = "simulation")]
+    pub fn free_budget(&self) -> usize {
+        self.budget.free
+    }
+
     pub(super) fn on_credit(&mut self, slot: u32, amount: usize, denied: bool) {
         let out = &mut self.peers[slot].out;
         self.news |= out.awaits_credit();

@@ -55,7 +55,8 @@ impl World {
         let plan = self.plan(at, to, verb);
         let Some(mut record) = self.accesses.draft(plan, &mut self.rng) else { return };
         let (access, bytes, atomic) = self.spell_out(&record);
-        let access = self.deadline().map_or(access, |when| access.deadline(when));
+        let deadline = self.deadline().filter(|_| verb != Verb::Attach);
+        let access = deadline.map_or(access, |when| access.deadline(when));
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
         let is_counted = !matches!(verb, Verb::Fetch | Verb::Attach) && self.rng.u8(..4) == 0;
         let tally = is_counted.then(|| protocol.new_tally());
@@ -70,8 +71,9 @@ impl World {
             }
         };
         record.counted = tally.map(|tally| (request, tally));
-        let request = tally.map_or(request, |tally| protocol.wait_for_tally(tally, 1, 0));
-        pending.push((request, Pending::Access(self.accesses.enter(record))));
+        let awaited = tally.map_or(request, |tally| protocol.wait_for_tally(tally, 1, 0));
+        pending.push((awaited, Pending::Access(self.accesses.enter(record))));
+        self.nodes[at].note_deadline(request, deadline);
     }
 
     pub fn try_any_access(&mut self, at: usize, to: usize) {

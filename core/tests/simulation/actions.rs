@@ -120,8 +120,10 @@ impl World {
             envelope = envelope.synchronous();
             self.ledger.messages[id].promised = true;
         }
-        let envelope = self.deadline().map_or(envelope, |when| envelope.deadline(when));
+        let deadline = self.deadline();
+        let envelope = deadline.map_or(envelope, |when| envelope.deadline(when));
         let request = self.nodes[at].protocol.send(envelope, payload(id, len).to_vec(), 0);
+        self.nodes[at].note_deadline(request, deadline);
         self.nodes[at].pending.push((request, Pending::Send(id)));
     }
 
@@ -157,7 +159,8 @@ impl World {
 
     fn post(&mut self, wish: Wish, claim: Option<Claim>) {
         let selector = claim.map_or(self.selector(&wish), Selector::claimed);
-        let selector = self.deadline().map_or(selector, |when| selector.deadline(when));
+        let deadline = self.deadline();
+        let selector = deadline.map_or(selector, |when| selector.deadline(when));
         let (target, room) = match self.rng.u8(..3) {
             0 => (Target::Allocate, usize::MAX),
             choice => {
@@ -169,6 +172,7 @@ impl World {
         };
         let node = &mut self.nodes[wish.node];
         let request = node.protocol.receive(selector, target, 0);
+        node.note_deadline(request, deadline);
         node.pending.push((request, Pending::Receive { wish, room, claim }));
     }
 
@@ -228,7 +232,7 @@ impl World {
     }
 
     fn cancel(&mut self, at: usize, _: usize) {
-        let Node { protocol, pending, cancelled, .. } = &mut self.nodes[at];
+        let Node { pending, cancelled, .. } = &mut self.nodes[at];
         // Giving up a receive excuses some disorder, so sends are picked more often.
         let sends_only = self.rng.bool();
         let fits = |(_, op): &&_| {
@@ -237,10 +241,8 @@ impl World {
         let choices: Vec<_> = pending.iter().filter(fits).collect();
         if let Some(&(request, operation)) = self.rng.choice(choices) {
             cancelled.push(request);
-            let request = match operation {
-                Pending::Access(id) => self.accesses.records[id].counted.map_or(request, |it| it.0),
-                _ => request,
-            };
+            let request = self.own_request(request, operation);
+            let protocol = &mut self.nodes[at].protocol;
             protocol.cancel(request, ErrorKind::Cancelled);
             let lends = matches!(
                 operation,
@@ -253,15 +255,14 @@ impl World {
     }
 
     fn set_deadline(&mut self, at: usize, _: usize) {
-        let Node { protocol, pending, deadlines, .. } = &mut self.nodes[at];
+        let Node { protocol, pending, .. } = &mut self.nodes[at];
         let Some(&(request, operation)) = self.rng.choice(&*pending) else { return };
         // The wait for a counter would end, and leave its access with no outcome.
         if !matches!(operation, Pending::Access(id) if self.accesses.records[id].counted.is_some())
         {
             let when = self.now + Duration::from_secs(self.rng.u64(..3));
             protocol.set_deadline(request, when);
-            deadlines.retain(|&(other, _)| other != request);
-            deadlines.push((request, when));
+            self.nodes[at].note_deadline(request, Some(when));
         }
     }
 

@@ -123,13 +123,15 @@ impl World {
     fn start_active(&mut self, at: usize, to: usize, replying: Option<(Replying, usize)>) {
         let Letter { id, header, payload } = compose(&mut self.rng, &mut self.actives, [at, to]);
         let active = Active::new(self.nodes[at].peers[to], id as u16).header(&header);
-        let active = self.deadline().map_or(active, |when| active.deadline(when));
+        let deadline = self.deadline();
+        let active = deadline.map_or(active, |when| active.deadline(when));
         let (record, node) = (&mut self.actives.records[id], &mut self.nodes[at]);
         (record.replying, record.has_completion) = (replying, true);
         let request = match replying {
             Some(_) => node.protocol.call(active, payload, 0),
             None => node.protocol.send_active(active, payload, 0),
         };
+        node.note_deadline(request, deadline);
         node.pending.push((request, Pending::Active(id)));
     }
 

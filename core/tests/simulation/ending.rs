@@ -1,6 +1,6 @@
 //! Brings a run to rest, and checks its whole history.
 
-use selvedge_core::ErrorKind;
+use selvedge_core::{CREDIT_FLOOR, ErrorKind};
 
 use crate::sights::Sight;
 use crate::world::{Node, Pending, World};
@@ -42,6 +42,22 @@ impl World {
         }
     }
 
+    /// A leak would take far longer than a run to starve its sender.
+    fn check_that_no_credit_is_lost(&self) {
+        let accounts = |at: usize, other: usize| {
+            self.nodes[at].protocol.credit_accounts(self.nodes[at].peers[other])
+        };
+        for from in self.living() {
+            for to in self.others(from).filter(|&to| !self.harm.is_closed(from, to)) {
+                if let (Some([held, _]), Some([_, due])) = (accounts(from, to), accounts(to, from))
+                {
+                    assert_eq!(held, due, "the credit of node {from} with node {to} is wrong");
+                    self.sights.see_if(held > CREDIT_FLOOR, Sight::CreditGrew);
+                }
+            }
+        }
+    }
+
     /// Has the dead, with no link left, tell what they had been given. The ledgers need that.
     fn question_the_dead(&mut self) {
         let mut any = false;
@@ -69,6 +85,7 @@ impl World {
         for (at, node) in self.nodes.iter().enumerate() {
             assert_eq!(node.protocol.present_peers(), [node.peers[at]]);
             assert_eq!(node.ended.len(), self.nodes.len() - 1, "node {at} missed an event");
+            assert_eq!(node.protocol.free_budget(), node.budget, "node {at} lost budget");
             for (_, op) in &node.pending {
                 let open = matches!(op, Pending::Receive { wish, .. } if wish.from.is_none());
                 assert!(open, "node {at} hangs on {op:?}");
@@ -91,6 +108,7 @@ impl World {
         (0..self.nodes.len()).for_each(|a| (0..a).for_each(|b| self.link(a, b)));
         self.settle();
         self.check_that_nothing_hangs();
+        self.check_that_no_credit_is_lost();
         self.question_the_dead();
         self.actives.check(&self.harm);
         self.check_streams();

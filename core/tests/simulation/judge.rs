@@ -1,7 +1,7 @@
 //! The checks on each completion and event, as it comes.
 
 use selvedge_core::link::Link;
-use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer};
+use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer, Request};
 
 use crate::active::Chore;
 use crate::ledger::{Wish, payload};
@@ -64,6 +64,12 @@ impl World {
     pub fn reuse(&self, at: usize, buffer: &[u8]) {
         let own = self.cables.iter().filter(|(ends, _)| ends.contains(&at));
         own.for_each(|(_, cable)| cable.reuse(buffer));
+    }
+
+    /// That of the operation itself, where the program waits for its tally.
+    pub fn own_request(&self, awaited: Request, operation: Pending) -> Request {
+        let Pending::Access(id) = operation else { return awaited };
+        self.accesses.records[id].counted.map_or(awaited, |(request, _)| request)
     }
 
     fn target_of(&self, operation: Pending) -> Option<usize> {
@@ -129,6 +135,10 @@ impl World {
             was_cancelled || kind != Some(ErrorKind::Cancelled),
             "nobody cancelled {operation:?}"
         );
+        if kind == Some(ErrorKind::TimedOut) {
+            let timed = self.own_request(*request, operation);
+            assert!(self.nodes[at].overdue.contains(&timed), "{operation:?} timed out early");
+        }
         error.into_iter().for_each(|error| self.judge_failure(at, operation, error));
         match operation {
             Pending::Active(id) => self.judge_active(id, finished),

@@ -20,14 +20,18 @@ mod sights;
 mod streams;
 mod world;
 
-use std::panic;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{panic, thread};
 
 use sights::Sight;
 use world::World;
 
 /// Enough to reach every state several times.
-const CASES: u64 = 4000;
+const CASES: u64 = 10_000;
 const MOST_FAILURES: usize = 5;
+/// A run takes milliseconds, so one that takes this long is in an endless loop.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// It panics at the first promise that is broken.
 fn simulate(seed: u64) -> World {
@@ -51,8 +55,14 @@ fn random_operations_keep_every_promise() {
     let first = number("SIMULATION_SEED");
     let cases = number("SIMULATION_CASES").unwrap_or(if first.is_some() { 1 } else { CASES });
     let (mut reached, mut failed) = (Sight::ALL.map(|sight| (sight, 0_u64)), Vec::new());
-    for seed in (0..cases).map(|case| first.unwrap_or(0).wrapping_add(case)) {
-        match panic::catch_unwind(|| simulate(seed).sights) {
+    let seeds = (0..cases).map(move |case| first.unwrap_or(0).wrapping_add(case));
+    let ((report, reports), mut to_run) = (mpsc::channel(), seeds.clone());
+    thread::spawn(move || {
+        to_run.all(|seed| report.send(panic::catch_unwind(|| simulate(seed).sights)).is_ok())
+    });
+    for seed in seeds {
+        let result = reports.recv_timeout(PATIENCE);
+        match result.unwrap_or_else(|_| panic!("SIMULATION_SEED={seed} never ends")) {
             Ok(sights) => reached.iter_mut().for_each(|(it, runs)| *runs += sights.count(*it)),
             Err(_) => {
                 eprintln!("SIMULATION_SEED={seed} replays this failure.");

@@ -1,9 +1,12 @@
-//! Narrow orders of events, each of which once went wrong.
+//! Narrow orders of events, and frames that no sound peer sends.
 
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Limits, Link, Put};
+use selvedge_core::memory::Span;
 use selvedge_core::sim::{self, Conditions};
-use selvedge_core::{Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
+use selvedge_core::{
+    Envelope, ErrorKind, Peer, Protocol, RemoteKey, Request, Rights, Selector, Target,
+};
 
 use crate::world::Worker;
 
@@ -137,4 +140,40 @@ fn a_refused_try_send_hears_that_its_peer_is_closing() {
     assert!(sender.take_news());
     let error = sender.try_send(Envelope::new(to, 0), &[0; LONG]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::PeerClosed);
+}
+
+#[test]
+fn a_target_checks_each_access_whatever_its_initiator_has_checked() {
+    const KEY: u64 = 1;
+    let (add, get) =
+        (|add: u64| add.to_le_bytes().to_vec(), |len| [0, len].map(u64::to_le_bytes).concat());
+    let cases = [
+        (true, kind::PUT, KEY, 56, vec![1; 8], Rights::WRITE),
+        (false, kind::PUT, KEY, 57, vec![1; 8], Rights::ALL),
+        (false, kind::PUT, KEY, u64::MAX, vec![1; 8], Rights::ALL),
+        (false, kind::PUT, KEY, 0, vec![1; 8], Rights::READ | Rights::ATOMIC),
+        (false, kind::PUT, KEY + 1, 0, vec![1; 8], Rights::ALL),
+        (true, kind::SIGNAL, KEY, 56, add(1), Rights::ALL),
+        (false, kind::SIGNAL, KEY, 64, add(1), Rights::ALL),
+        (false, kind::SIGNAL, KEY, 4, add(1), Rights::ALL),
+        (true, kind::GET, KEY, 0, get(64), Rights::READ),
+        (false, kind::GET, KEY, 0, get(65), Rights::ALL),
+        (false, kind::GET, KEY, 0, get(8), Rights::WRITE),
+    ];
+    for (case, (is_allowed, verb, key, offset, body, rights)) in cases.into_iter().enumerate() {
+        // The region has room on both sides, where a stray write shows.
+        let mut words = [0_u64; 24];
+        let [mut initiator, mut target] = workers();
+        let [to, from] = join(&mut initiator, &mut target, None);
+        let region = Span::new(words.as_mut_ptr().wrapping_add(8).cast(), 64);
+        // SAFETY: the words outlive the target.
+        unsafe { target.expose(RemoteKey::from_bits(KEY), region, rights) };
+        let link = initiator.link_mut(to).unwrap();
+        assert_eq!(link.put(Header::new(verb, key, offset), &body[..], false), Put::Sent);
+        run(&mut [&mut target]);
+        let error = target.try_send(Envelope::new(from, 0), &[]).err();
+        let is_refused = error.is_some_and(|error| error.to_string().contains("does not allow"));
+        assert_eq!(is_refused, !is_allowed, "case {case}");
+        assert_eq!(words != [0; 24], is_allowed && verb != kind::GET, "case {case}");
+    }
 }

@@ -19,7 +19,7 @@ sights! {
     // Messages.
     ArrivedUnmatched, OutOfCredit, Rendezvous, CopiedDirectly, ReadByRdma, Truncated, PutBack,
     MessageProbed, ClaimReceived, SynchronousSendDone, TrySendResumed, FlushDone, ParkedWhileFull,
-    ActivePayloadLanded, CallAnswered,
+    ActivePayloadLanded, CallAnswered, CreditGrew,
     // Giving up.
     SendCancelledNotDone, SendCancelledUnknown, ClaimGivenUp, Withdrawn, TimedOut,
     CancelAwaitedAdapter,

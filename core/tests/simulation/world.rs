@@ -51,12 +51,15 @@ pub enum Pending {
 
 pub struct Node {
     pub protocol: Worker,
+    pub budget: usize,
     /// By node. A node's entry for itself is never used.
     pub peers: Vec<Peer>,
     /// In the order of acceptance, so that a seed always picks the same one.
     pub pending: Vec<(Request, Pending)>,
     pub cancelled: Vec<Request>,
-    pub deadlines: Vec<(Request, Instant)>,
+    deadlines: Vec<(Request, Instant)>,
+    /// Those whose deadlines have passed.
+    pub overdue: Vec<Request>,
     pub claims: Vec<(Claim, Wish)>,
     pub chores: Vec<Chore>,
     /// The peer and length of a refused try-send, which is tried again only on news.
@@ -134,9 +137,11 @@ impl Node {
         Self {
             peers: (0..count).map(|other| protocol.add_peer(format!("node {other}"))).collect(),
             protocol,
+            budget,
             pending: Vec::new(),
             cancelled: Vec::new(),
             deadlines: Vec::new(),
+            overdue: Vec::new(),
             claims: Vec::new(),
             chores: Vec::new(),
             refused: None,
@@ -166,11 +171,19 @@ impl Node {
         has_rdma && pass_on(&mut self.protocol, peer)
     }
 
+    pub fn note_deadline(&mut self, request: Request, deadline: Option<Instant>) {
+        if let Some(when) = deadline {
+            self.deadlines.retain(|&(other, _)| other != request);
+            self.deadlines.push((request, when));
+        }
+    }
+
     fn expire(&mut self, now: Instant) -> bool {
         let worked = self.protocol.expire(now);
         for (request, _) in self.deadlines.extract_if(.., |(_, when)| *when <= now) {
             let is_over = !self.protocol.is_pending(request) || self.protocol.awaits_adapter();
             assert!(is_over, "{request:?} outlived its deadline");
+            self.overdue.push(request);
         }
         worked
     }
