@@ -156,9 +156,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         reach.cool();
         reach.attachments.remove(&key).ok_or("it revoked a region that this side did not have")?;
         // If the peer granted the key again, a move that has begun could end by other means, while
-        // the adapter still had its buffer.
-        let uses_key = |&op: &u32| self.ops[op].deed.key == key;
-        if let Some(head) = self.peers[peer.slot()].out.backlog.front().filter(uses_key) {
+        // the adapter still had its buffer. A try that succeeded never looks at its key again.
+        let stops = |&op: &u32| self.ops[op].deed.key == key && self.ops[op].owner != Owner::Nobody;
+        if let Some(head) = self.peers[peer.slot()].out.backlog.front().filter(stops) {
             self.stop_move(peer.slot(), head, &self.unknown_key(peer));
         }
         self.queue_settling(peer.slot(), Owner::Detach, key.0);

@@ -7,7 +7,7 @@ use crate::memory::{Body, Span};
 use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
 use crate::{Access, ErrorKind, Protocol, RemoteKey, Rights};
 
-/// Its adapter takes one piece of one byte, and keeps it until told. Its frames go nowhere.
+/// Its adapter takes one piece of one byte at a time, and keeps it until told. Its frames go nowhere.
 #[derive(Default)]
 struct Stalled {
     started: u64,
@@ -43,7 +43,7 @@ unsafe impl Rdma for Stalled {
         Some(Pinned { key: 0, keeper: Arc::new(()) })
     }
     fn room(&mut self, _: Way, _: usize, _: bool) -> usize {
-        (self.started == 0).into()
+        (self.started == self.tickets.ended).into()
     }
     unsafe fn start(&mut self, _: Piece) -> u64 {
         self.started += 1;
@@ -86,4 +86,25 @@ fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
     protocol.link_mut(peer).unwrap().tickets = Tickets { succeeded: 1, ended: 1 };
     protocol.progress();
     assert_eq!(protocol.take_finished(put).unwrap().result.unwrap_err().kind(), ErrorKind::Denied);
+}
+
+#[test]
+fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
+    let mut protocol = Protocol::<Stalled, Vec<u8>>::new(1 << 20, 0);
+    let (peer, key) = (protocol.add_peer(String::new()), RemoteKey::from_bits(1));
+    protocol.attach(peer, Stalled::default(), String::new());
+    protocol.attach_region(peer, key, 0);
+    protocol.attached(peer, Some((Extent::of(Span::of(&[0; 8]), Rights::ALL), None)));
+    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: false };
+    protocol.reach_by_rdma(peer, key, region);
+    protocol.progress();
+
+    protocol.try_put(Access::new(peer, key, 0), &[0; 8]).unwrap();
+    protocol.detach(peer, key).unwrap();
+    for piece in 1..=8 {
+        let link = protocol.link_mut(peer).unwrap();
+        assert_eq!(link.started, piece);
+        link.tickets = Tickets { succeeded: piece, ended: piece };
+        protocol.progress();
+    }
 }
