@@ -6,7 +6,7 @@ use std::sync::Arc;
 use selvedge_core::error;
 use selvedge_topology::host::{Host as Machine, Policy, Seat};
 use selvedge_transports::fork::{Parental, PerProcess};
-use selvedge_transports::{Config, Host};
+use selvedge_transports::{Config, Host, explain};
 
 use crate::region::Registry;
 use crate::settings::{self, Given, Tuning};
@@ -119,7 +119,7 @@ impl Context {
     /// It takes a lock and touches every page, so reuse buffers where speed matters.
     pub fn allocate(&self, len: usize) -> Result<SharedBuffer, Error> {
         let arena = self.host()?.arena.as_ref().map_err(String::clone);
-        let block = arena.and_then(|arena| arena.allocate(len).map_err(|cause| cause.to_string()));
+        let block = arena.and_then(|arena| arena.allocate(len).map_err(explain));
         block.map(|block| SharedBuffer::new(block, len)).map_err(|cause| {
             error::new(
                 ErrorKind::OutOfMemory,

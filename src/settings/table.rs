@@ -65,7 +65,8 @@ pub(super) const TABLE: &[Row] = &[
         default: "",
         takes: "a folder that exists, with a path of at most 64 bytes",
         help: "A folder in which workers also listen for shared-memory peers, for containers that \
-               have separate networks and mount the same folder.",
+               have separate networks and mount the same folder. A new worker removes the \
+               sockets that killed ones left there.",
         apply: |v, text| parse::socket_dir(text).map(|dir| v.config.socket_dir = Some(dir)),
     },
     Row {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::{Violation, error};
 use selvedge_transports::stream_memory::StreamMemory;
-use selvedge_transports::{FILES_IN_FLIGHT, note};
+use selvedge_transports::{FILES_IN_FLIGHT, explain, note};
 
 use super::ends::{Ends, Terms};
 use super::pump::Pump;
@@ -103,8 +103,9 @@ fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
     if COUNT.fetch_add(1, Relaxed).is_power_of_two() {
         note!(
             Warn,
-            "a stream with {} goes in frames, which is slower: {cause}",
-            protocol.name(peer)
+            "a stream with {} goes in frames, which is slower: {}",
+            protocol.name(peer),
+            explain(cause)
         );
     }
 }
@@ -266,6 +267,7 @@ impl Streams {
                 for kind in [kind::STOP, kind::END] {
                     protocol.tell(peer, Header::new(kind, header.b, 0), None);
                 }
+                let cause = explain(cause);
                 let text = format!(
                     "cannot make a stream's buffers ({cause}); lower SELVEDGE_STREAM_BUFFER"
                 );

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::process::{Resource, getrlimit};
 use selvedge_core::{Error, ErrorKind, RemoteKey, error};
 
 use crate::address::MAX_IPS;
@@ -39,12 +40,24 @@ pub(crate) fn system_error(doing: &str, cause: impl Into<io::Error>) -> Error {
 }
 
 /// An operating system's error, with the remedy for those that have a usual one.
-pub(crate) fn explain(cause: impl Into<io::Error>) -> String {
+pub fn explain(cause: impl Into<io::Error>) -> String {
     let cause = cause.into();
     match cause.raw_os_error() {
         Some(libc::EMFILE) => format!("{cause}; raise the limit with `ulimit -n`"),
+        Some(libc::ETOOMANYREFS) => {
+            "this user has too many descriptors in transit; raise the limit with `ulimit -n`".into()
+        }
+        Some(libc::ENFILE) => format!("{cause}; raise the sysctl fs.file-max"),
+        Some(libc::ENOMEM) if getrlimit(Resource::As).current.is_some() => {
+            format!("{cause}; raise the limit on address space with `ulimit -v`")
+        }
         _ => cause.to_string(),
     }
+}
+
+/// Whether something ran out, so that the same call may work later.
+pub(crate) fn is_exhaustion(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
 }
 
 /// The candidates, unless the locked-memory limit rules them all out.
@@ -55,6 +68,16 @@ fn usable(candidates: Result<Vec<Candidate>, String>) -> Result<Vec<Candidate>, 
 impl Host {
     pub fn new(config: Config, distance: Distance) -> Result<Self, Error> {
         let adapters = Adapters::default();
+        // A passing shortage would otherwise cost the context its shared memory for good.
+        let arena = match Arena::new() {
+            Err(cause) if is_exhaustion(&cause) => {
+                return Err(system_error("make a context", cause));
+            }
+            Err(cause) if cause.raw_os_error().is_some() => {
+                Err(format!("{cause}; allow memfd_create"))
+            }
+            arena => arena.map(Arc::new).map_err(explain),
+        };
         let interfaces = interfaces::detect(&config.devices, || {
             adapters.ports(&config).unwrap_or_default().iter().map(|port| port.name()).collect()
         })?;
@@ -65,7 +88,7 @@ impl Host {
         ips.truncate(MAX_IPS);
         let used = interfaces.iter().find(|interface| ips.first() == Some(&interface.ip));
         Ok(Self {
-            arena: Arena::new().map(Arc::new).map_err(explain),
+            arena,
             interface: used.or(interfaces.first()).map(|interface| interface.name.clone()),
             adapters,
             distance,
@@ -87,7 +110,7 @@ impl Host {
             return Some(TURNED_OFF.into());
         }
         let cause = self.arena.as_ref().err()?;
-        Some(format!("cannot make shared memory ({cause}); allow memfd_create"))
+        Some(format!("cannot make shared memory: {cause}"))
     }
 
     /// The RDMA ports that a link could use, best for the calling thread first, or why none can.

@@ -6,6 +6,8 @@ use data_encoding::HEXLOWER;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
+const SOCKET_PREFIX: &str = "selvedge-";
+
 pub type Proof = [u8; 32];
 
 /// Something that two sides prove that they both know.
@@ -60,7 +62,12 @@ impl WorkerId {
     }
 
     pub(crate) fn socket_name(&self) -> String {
-        format!("selvedge-{}", HEXLOWER.encode(&self.0))
+        SOCKET_PREFIX.to_owned() + &HEXLOWER.encode(&self.0)
+    }
+
+    pub(crate) fn is_socket_name(name: &[u8]) -> bool {
+        let id = name.strip_prefix(SOCKET_PREFIX.as_bytes()).map(|id| HEXLOWER.decode(id));
+        matches!(id, Some(Ok(id)) if id.len() == size_of::<Self>())
     }
 }
 

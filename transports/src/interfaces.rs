@@ -6,6 +6,7 @@ use std::path::Path;
 
 use selvedge_core::{Error, ErrorKind, error};
 
+use crate::host::{is_exhaustion, system_error};
 use crate::verbs::names_port;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +23,13 @@ pub(crate) fn detect(
     devices: &[String],
     rdma_ports: impl FnOnce() -> Vec<String>,
 ) -> Result<Vec<Interface>, Error> {
-    let found = if_addrs::get_if_addrs().unwrap_or_else(|cause| {
+    let found = if_addrs::get_if_addrs().or_else(|cause| {
+        if is_exhaustion(&cause) {
+            return Err(system_error("list network interfaces", cause));
+        }
         crate::note!(Warn, "cannot list network interfaces ({cause}); set SELVEDGE_ADVERTISE");
-        Vec::new()
-    });
+        Ok(Vec::new())
+    })?;
     let usable = found.into_iter().filter(|found| found.is_oper_up() || found.is_loopback());
     let described = usable.map(|found| {
         let folder = Path::new("/sys/class/net").join(&found.name);

@@ -29,7 +29,7 @@ mod waker;
 pub use address::{Address, host_of, identity_of, key_of};
 pub use any_link::AnyLink;
 pub use config::{Config, VerbsConfig};
-pub use host::{Host, random_key};
+pub use host::{Host, explain, random_key};
 pub use identity::Key;
 pub use network::Network;
 pub use panics::contain;

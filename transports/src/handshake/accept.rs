@@ -33,17 +33,13 @@ impl Connector {
                     if turn == 0 =>
                 {
                     if !self.evict_stranger() {
-                        crate::note!(
-                            Warn,
-                            "cannot accept a connection for now: {}",
-                            explain(cause)
-                        );
-                        self.listeners.pause(Instant::now());
+                        self.bear_shortage(listener, cause);
                     }
                     return;
                 }
                 Err(_) => return,
             };
+            self.shortage.end();
             if self.strangers.len() as u64 >= most {
                 self.evict_stranger();
             }
@@ -53,6 +49,19 @@ impl Connector {
                 self.strangers.insert(id);
                 self.greet(attempt, door, from.is_none_or(|ip| ip.is_loopback()), roster);
             }
+        }
+    }
+
+    /// Rests the listeners for a while, and after that tells those who wait why they cannot come in.
+    fn bear_shortage(&mut self, listener: u64, cause: Errno) {
+        let now = Instant::now();
+        let turn_away = || {
+            let reason = format!("the listener cannot accept a connection: {}", explain(cause));
+            let (socket, _, from) = self.listeners.accept(listener).ok()?;
+            Some(Channel::new(socket, from.is_none()).refuse(false, reason))
+        };
+        if !self.shortage.has_lasted(now, cause) || self.shortage.with_spare(turn_away).is_none() {
+            self.listeners.pause(now);
         }
     }
 
@@ -80,6 +89,8 @@ impl Connector {
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(setback) => Err(setback),
         };
+        // Files belong only with a join, which comes in one piece. A stranger must not pin any.
+        attempt.control.files.clear();
         self.settle(attempt, next, roster);
     }
 

@@ -30,6 +30,8 @@ pub(super) enum Setback {
     NoShm(String),
     /// The right worker answered, so its other addresses would lead to the same end.
     Incompatible(String),
+    /// Nothing listens there.
+    Vacant(String),
     Unreachable(String),
     Refused(String),
 }
@@ -44,6 +46,9 @@ impl From<io::Error> for Setback {
     fn from(cause: io::Error) -> Self {
         match cause.raw_os_error() {
             Some(libc::ECONNRESET | libc::EPIPE | libc::EAGAIN) => Self::Dropped,
+            Some(libc::ECONNREFUSED) => Self::Vacant(explain(cause)),
+            // Only the files of shared memory are passed.
+            Some(libc::ETOOMANYREFS) => Self::NoShm(explain(cause)),
             _ => Self::Unreachable(explain(cause)),
         }
     }

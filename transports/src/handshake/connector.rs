@@ -11,6 +11,8 @@ use super::attempt::{Attempt, Next, Setback, Step};
 use super::dial::Dial;
 use super::listeners::Listeners;
 use super::message::{Profile, Reasons};
+use super::shortage::Shortage;
+use crate::host::system_error;
 use crate::identity::{Site, WorkerId};
 use crate::network::Roster;
 use crate::poller::{Poller, Watched};
@@ -59,6 +61,7 @@ pub(crate) struct Connector {
     pub address: Address,
     pub(super) site: Site,
     pub listeners: Listeners,
+    pub(super) shortage: Shortage,
     /// The doorbell's file, or why this worker has no shared memory.
     pub(super) shm: Result<OwnedFd, String>,
     /// Why it has no TCP.
@@ -91,6 +94,7 @@ impl Connector {
         }
         let (worker, site) = (host.next_worker(), Site::here());
         let id = WorkerId::new(&host.secret, worker);
+        let shortage = Shortage::new().map_err(|cause| system_error("make a worker", cause))?;
         let mut listeners = Listeners::new(poller.clone());
         let listens_for_shm = shm.is_ok() && listeners.open_unix(id, &host.config)?;
         let port = if no_network.is_none() { listeners.open_tcp(&host)? } else { 0 };
@@ -107,6 +111,7 @@ impl Connector {
             address,
             site,
             listeners,
+            shortage,
             shm,
             no_tcp,
             attempts,

@@ -35,6 +35,10 @@ pub(super) struct Dial {
     retries: u32,
     failures: Vec<String>,
     refused: bool,
+    /// The peer's address says that it shares this worker's loopback interface.
+    is_neighbour: bool,
+    /// Nothing listens where only the peer would, and it has not answered since.
+    has_gone: bool,
     /// Why shared memory is not to be tried again.
     pub no_shm: Option<String>,
 }
@@ -53,12 +57,22 @@ impl Dial {
             retries: 0,
             failures,
             refused: false,
+            is_neighbour: false,
+            has_gone: false,
             no_shm: None,
         }
     }
 
     pub fn due(&self) -> Option<Instant> {
         self.next_at.filter(|_| !self.untried.is_empty())
+    }
+
+    fn explain_failure(&self) -> String {
+        let failures = self.failures.join("; ");
+        if self.has_gone && !self.refused {
+            return format!("it has most likely exited, or dropped its worker ({failures})");
+        }
+        failures
     }
 
     fn retry(&mut self, endpoint: Endpoint) {
@@ -84,9 +98,10 @@ impl Connector {
             (Ok(_), false) => dial.failures.push("it does not listen for shm".into()),
             (Err(why), _) => dial.failures.push(format!("no shm here: {why}")),
         }
-        let same_network = self.site.shares_loopback_with(address.network);
+        dial.is_neighbour = self.site.shares_loopback_with(address.network);
         let loopback = [Ipv4Addr::LOCALHOST.into()];
-        let ips = if same_network || address.ips.is_empty() { &loopback[..] } else { &address.ips };
+        let ips =
+            if dial.is_neighbour || address.ips.is_empty() { &loopback[..] } else { &address.ips };
         match (&self.no_network, address.port) {
             (Some(why), _) => dial.failures.push(why.clone()),
             (None, 0) => dial.failures.push("it does not listen for verbs or TCP".into()),
@@ -133,8 +148,7 @@ impl Connector {
         let Some(endpoint) = dial.untried.pop_front() else {
             if dial.attempts.is_empty() {
                 let kind = if dial.refused { ErrorKind::Refused } else { ErrorKind::Unreachable };
-                let (goal, target, text) =
-                    (dial.goal, dial.target.clone(), dial.failures.join("; "));
+                let (goal, target, text) = (dial.goal, dial.target.clone(), dial.explain_failure());
                 self.outcomes.push(Outcome::Failed { goal, target, kind, text });
                 self.dials.remove(&dial_id);
             }
@@ -170,7 +184,9 @@ impl Connector {
             matches!(step, Step::Verdict(known, _) if Some(known.session.peer) == dial.to)
         });
         match setback {
-            Setback::Unreachable(_) if may_have_linked => return dial.retry(endpoint),
+            Setback::Vacant(_) | Setback::Unreachable(_) if may_have_linked => {
+                return dial.retry(endpoint);
+            }
             Setback::Duplicate(id) if id == self.id || roster.linked(id).is_some() => {
                 self.outcomes.push(Outcome::Known(id, dial.goal));
                 self.dials.remove(&dial_id);
@@ -179,7 +195,8 @@ impl Connector {
             Setback::Duplicate(_) => return dial.retry(endpoint),
             Setback::Dropped if dial.retries < MAX_DROPS => return dial.retry(endpoint),
             Setback::Dropped => {
-                dial.failures.push(format!("{endpoint} keeps closing the connection"))
+                let likely = "as a worker does that is crowded, or near its `ulimit -n`";
+                dial.failures.push(format!("{endpoint} keeps closing the connection, {likely}"))
             }
             Setback::NoShm(why) => {
                 dial.untried.push_front(endpoint);
@@ -189,6 +206,10 @@ impl Connector {
             }
             Setback::Incompatible(why) => {
                 dial.untried.clear();
+                dial.failures.push(format!("{endpoint}: {why}"));
+            }
+            Setback::Vacant(why) => {
+                dial.has_gone |= dial.is_neighbour || matches!(endpoint, Endpoint::File(_));
                 dial.failures.push(format!("{endpoint}: {why}"));
             }
             Setback::Unreachable(why) => dial.failures.push(format!("{endpoint}: {why}")),
@@ -250,7 +271,7 @@ impl Connector {
             let endpoint = self.attempts.remove(&loser).and_then(|(loser, _)| loser.dial);
             dial.untried.extend(endpoint.map(|(_, endpoint)| endpoint));
         }
-        dial.next_at = None;
+        (dial.next_at, dial.has_gone) = (None, false);
         if session.peer == self.id {
             return Err(Setback::Duplicate(self.id));
         }

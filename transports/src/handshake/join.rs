@@ -54,7 +54,9 @@ impl Connector {
             Some(why) => why,
             None => match self.connect_unix(&known)? {
                 Some(second) => return self.join_by_shm(attempt, known, second),
-                None => NO_SOCKET.into(),
+                // The socket that led to it has just closed, and another try will say so.
+                None if attempt.control.unix => return Err(Setback::Dropped),
+                None => attempt.control.check_open().map(|()| NO_SOCKET.into())?,
             },
         };
         if attempt.control.unix {
@@ -182,7 +184,10 @@ impl Connector {
         let (doorbell, arena) = self.shm_files()?;
         let opened = files_of(&second).and_then(|files| Half::open(&files[0], &second.socket));
         let half = opened.map_err(|cause| second.refuse(false, explain(cause)))?;
-        second.send(&joined, &half.files(doorbell, arena))?;
+        second.send(&joined, &half.files(doorbell, arena)).map_err(|setback| match setback {
+            Setback::NoShm(why) => second.refuse(false, why),
+            setback => setback,
+        })?;
         second.files.remove(0);
         self.finish(second, Some(half)).inspect_err(|setback| {
             if let Setback::NoShm(why) = setback {
@@ -216,7 +221,7 @@ impl Connector {
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(Setback::Refused(why)) if second.unix => {
-                Err(Setback::NoShm(format!("the listener could not map it: {why}")))
+                Err(Setback::NoShm(format!("the listener could not set it up: {why}")))
             }
             Err(setback) => Err(setback),
         }

@@ -10,7 +10,8 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use selvedge_core::{Error, ErrorKind, error};
 
-use crate::host::{explain, system_error};
+use super::leftovers;
+use crate::host::{explain, is_exhaustion, system_error};
 use crate::identity::WorkerId;
 use crate::poller::{Poller, Token, Watched};
 use crate::socket::{self, Endpoint};
@@ -73,6 +74,7 @@ impl Listeners {
 
     /// Says whether peers on this host have somewhere to connect.
     pub(super) fn open_unix(&mut self, id: WorkerId, config: &Config) -> Result<bool, Error> {
+        config.socket_dir.iter().for_each(|folder| leftovers::remove(folder));
         for endpoint in Endpoint::unix(id, config) {
             match (self.open(endpoint.clone(), Door::Address), endpoint) {
                 (Ok(_), _) => {}
@@ -191,8 +193,4 @@ impl Listeners {
             self.pause(now);
         }
     }
-}
-
-fn is_exhaustion(cause: &io::Error) -> bool {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }

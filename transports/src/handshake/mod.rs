@@ -7,8 +7,10 @@ mod channel;
 mod connector;
 mod dial;
 mod join;
+mod leftovers;
 mod listeners;
 pub mod message;
+mod shortage;
 mod verbs;
 
 pub(crate) use connector::{Carrier, Connector, Established, Goal, Outcome};

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use selvedge_core::memory::Span;
 
-use super::mapping::{Mapping, create_file, file_size_limit, sealed_len};
+use super::mapping::{Mapping, create_file, file_size_limit, sealed_len, too_long};
 use crate::fork::{Parental, lock};
 use crate::verbs::Registrations;
 
@@ -113,6 +113,8 @@ unsafe impl Sync for Block {}
 impl Arena {
     pub(crate) fn new() -> io::Result<Self> {
         let len = (segment_start(SEGMENTS) as u64).min(file_size_limit());
+        // A peer maps its first page at once.
+        let len = len.max(rustix::param::page_size() as u64);
         let file = Parental::open(|| create_file("selvedge-buffers", len))?;
         Ok(Self {
             file,
@@ -148,6 +150,10 @@ impl Arena {
         let suits = |&i: &usize| self.segments[i].get().is_none() && FIRST_SEGMENT << i >= len;
         let segment = (0..SEGMENTS).find(suits).ok_or(io::ErrorKind::OutOfMemory)?;
         let (start, len) = (segment_start(segment), FIRST_SEGMENT << segment);
+        // The file was made as long as the limit on files allowed.
+        if (start + len) as u64 > sealed_len(self.file())? {
+            return Err(too_long((start + len) as u64));
+        }
         // SAFETY: the arena drops its file after its segments.
         let mapping = unsafe { Mapping::for_program(self.file(), start as u64, len) }?;
         self.segments[segment].get_or_init(|| mapping);

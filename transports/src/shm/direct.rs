@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use selvedge_core::board::Board;
 use selvedge_core::link::{Direct, Link, Pieces, Place};
 use selvedge_core::memory::{Span, copy};
@@ -14,6 +15,7 @@ use super::arena::{Arena, View};
 use super::link::{Rest, ShmLink, Side};
 use super::process::Process;
 use super::signal::FRAMES;
+use crate::host::explain;
 use crate::path::size_ranges;
 use crate::{Config, Method, SizeRange};
 
@@ -39,17 +41,21 @@ impl Access {
     /// Reads a known word out of the peer, and gives the reason if that cannot be done.
     pub fn probe(
         process: &Process,
-        watched: bool,
+        unwatched: Option<&io::Error>,
         theirs: &Side,
         config: &Config,
     ) -> Option<String> {
         if !config.kernel_copy {
             return Some("SELVEDGE_KERNEL_COPY is off".into());
         }
-        if process.pid == 0 || !watched {
+        if process.pid == 0 {
             return Some(
                 "the peer's process cannot be seen from here; share a pid namespace".into(),
             );
+        }
+        if let Some(cause) = unwatched {
+            let errno = Errno::from_io_error(cause).unwrap_or(Errno::NOSYS);
+            return Some(format!("pidfd_open cannot watch the peer's process: {}", explain(errno)));
         }
         let (address, mut seen) = (theirs.own_address.load(Acquire), 0_u64);
         // SAFETY: `seen` is eight bytes of ours.
@@ -85,8 +91,8 @@ fn private(pieces: &Pieces) -> impl Iterator<Item = (u64, Span)> {
 
 fn refused(cause: &io::Error) -> String {
     format!(
-        "process_vm_readv is refused ({cause}); allow it in seccomp, and set \
-         kernel.yama.ptrace_scope to 0 or grant CAP_SYS_PTRACE"
+        "process_vm_readv is refused ({cause}); allow it in seccomp, share a user namespace, and \
+         set kernel.yama.ptrace_scope to 0 or grant CAP_SYS_PTRACE"
     )
 }
 

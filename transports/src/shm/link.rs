@@ -157,7 +157,7 @@ impl ShmLink {
         let theirs = half.side(1 - half.side);
         let access = match files.get(1).filter(|_| half.process.same_user) {
             Some(file) => {
-                let refusal = Access::probe(&half.process, exit.is_some(), theirs, config);
+                let refusal = Access::probe(&half.process, exit.as_ref().err(), theirs, config);
                 Some(Access::new(half.process, arena.clone(), View::open(file)?, refusal))
             }
             None => None,
@@ -168,7 +168,7 @@ impl ShmLink {
         let rest = Rest {
             half,
             socket,
-            exit,
+            exit: exit.ok(),
             doorbell,
             access,
             arrivals: Arrivals::default(),

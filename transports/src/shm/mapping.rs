@@ -18,10 +18,14 @@ pub(super) fn file_size_limit() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
+pub(super) fn too_long(len: u64) -> io::Error {
+    io::Error::other(format!("no file of {len} bytes is allowed; raise the limit with `ulimit -f`"))
+}
+
 /// A file of zeros that takes memory only where it is touched, and that nobody can shrink.
 pub(crate) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
     if len > file_size_limit() {
-        return Err(io::Error::other(format!("`ulimit -f` allows no file of {len} bytes")));
+        return Err(too_long(len));
     }
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, len)?;

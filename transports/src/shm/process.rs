@@ -41,11 +41,13 @@ impl Process {
     }
 
     /// A descriptor that turns readable when the process exits.
-    pub fn open(&self, socket: impl AsFd) -> Option<OwnedFd> {
+    pub fn open(&self, socket: impl AsFd) -> io::Result<OwnedFd> {
         // SAFETY: the option is a new descriptor, which is ours to close.
         let exact =
             unsafe { socket_option(socket, SO_PEERPIDFD).map(|fd| OwnedFd::from_raw_fd(fd)) };
-        exact.ok().or_else(|| pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok())
+        exact.or_else(|cause| {
+            Ok(pidfd_open(Pid::from_raw(self.pid).ok_or(cause)?, PidfdFlags::empty())?)
+        })
     }
 
     /// Reads from each address in the process into the span beside it.
