@@ -1,13 +1,13 @@
 //! Finding a peer, choosing a transport, and saying why when that fails.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
 use selvedge::{Address, ErrorKind, Event, Transport};
 
 use crate::needs;
 use crate::node::payload;
-use crate::process::{PATIENCE, Process, assert_has, pair};
+use crate::process::{Process, assert_has, pair};
 
 on_each! {
     by_an_address_as_text,
@@ -19,6 +19,8 @@ on_each! {
     a_worker_changes_threads_with_many_links
     => shm, uring, epoll
 }
+
+const GONE: &str = ": it has most likely exited";
 
 fn by_an_address_as_text(transport: Transport) {
     let (mut a, mut b) = pair(transport);
@@ -159,8 +161,35 @@ fn a_dead_workers_address_is_unreachable(transport: Transport) {
     a.run(|me| {
         let error = me.send(me.peer(), 0, 8).unwrap_err();
         assert_eq!((error.kind(), error.peer()), (ErrorKind::Unreachable, Some(me.peer())));
+        assert_has(&error.to_string(), &[GONE]);
         assert!(matches!(me.worker().next_event(), Some(Event::Failed(..))));
     });
+}
+
+#[test]
+fn a_peer_that_exits_during_the_handshake_is_said_to_have() {
+    for steps in 1..=2 {
+        let (mut a, mut b) = (Process::on(Transport::Shm), Process::on(Transport::Shm));
+        b.run(|me| me.busy = true);
+        a.meet(&b).run(|me| {
+            let peer = me.peer();
+            (me.pending, me.busy) = (vec![me.worker().connect(peer, 0)], true);
+        });
+        // Each turn reads what the other side has sent, and answers it.
+        for _ in 0..steps {
+            for side in [&mut a, &mut b] {
+                side.run(|me| {
+                    while !me.worker().arm() {}
+                    me.worker().progress();
+                });
+            }
+        }
+        drop(b);
+        a.run(|me| {
+            let error = me.outcome(me.pending[0]).unwrap_err().to_string();
+            assert!(error.contains(GONE) && !error.contains("containers"), "{error}");
+        });
+    }
 }
 
 fn a_closed_link_can_be_made_again(transport: Transport) {
@@ -237,31 +266,5 @@ fn any_peer_timeout_can_be_used() {
         let (mut a, mut b) = (Process::new(&settings), Process::new(&settings));
         a.link(&mut b);
         a.talk(&mut b);
-    }
-}
-
-#[test]
-fn strays_do_not_hold_up_a_real_peer() {
-    let mut server = Process::new("");
-    let port = server.listen("127.0.0.1");
-    let stray = |bytes: &[u8]| {
-        let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.write_all(bytes).unwrap();
-        socket
-    };
-    // More than a listener keeps. They stay open, so a listener that waited for one would hang.
-    let silent: Vec<_> = (0..300).map(|n| stray(&b"SELV"[..n % 5])).collect();
-    let noisy =
-        [&b"GET / HTTP/1.1\r\n\r\n"[..], &payload(1, 2000), &[b"SELV", &[0xFF; 600][..]].concat()]
-            .map(stray);
-    let mut client = Process::new("");
-    assert_has(&client.dial("127.0.0.1", port), &[" by shm"]);
-    server.welcome();
-    client.talk(&mut server);
-    server.run(|me| assert!(me.worker().next_event().is_none()));
-    for mut socket in noisy.iter().chain(&silent[..1]) {
-        let end = socket.read(&mut [0]).map_err(|cause| cause.kind());
-        assert!(matches!(end, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
     }
 }

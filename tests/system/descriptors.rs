@@ -1,15 +1,22 @@
 //! Descriptors and mappings are given back, and do not leak into other programs.
 
+use rustix::process::Resource;
 use selvedge::{Engine, Transport};
 
+use crate::limits::limit;
+use crate::namespaces::Hosts;
 use crate::node::Node;
-use crate::process::{Process, eventually, pair};
+use crate::process::{Process, eventually};
+use crate::shortage::ALLOWED;
 
 on_each! {
     many_links_leave_nothing_behind,
     all_close_on_exec
     => shm, uring, epoll
 }
+
+/// Few enough for a loaded machine to finish within a step's time limit.
+const ROUNDS_PER_STEP: u64 = 300;
 
 pub fn open_descriptors() -> Vec<i32> {
     // SAFETY: this only reads a descriptor's flags.
@@ -22,14 +29,23 @@ pub fn count_holdings(me: &mut Node) {
     me.say(format!("{} descriptors and {mappings} mappings", open_descriptors().len()));
 }
 
+/// `CONNECT_ROUNDS=10000` is the long version.
 fn many_links_leave_nothing_behind(transport: Transport) {
+    let rounds = std::env::var("CONNECT_ROUNDS").map_or(300_u64, |text| text.parse().unwrap());
+    // Closed connections keep their ports for a minute, which would starve other tests.
+    let Some(hosts) = Hosts::new() else { return };
+    let [mut server, mut first, mut client] = [(); 3].map(|()| {
+        let mut process = hosts.start(0, &format!("devices=lo spin=0 transports={transport}"));
+        process.run(|_| limit(Resource::Nofile, ALLOWED));
+        process
+    });
     // The first link makes the io_uring, which stays.
-    let (mut server, _first) = pair(transport);
-    let mut client = Process::on(transport);
+    server.link(&mut first);
     let port = server.listen("127.0.0.1");
     let before = [server.run(count_holdings), client.run(count_holdings)];
-    client.set("target", format!("127.0.0.1:{port}")).run(|me| {
-        for round in 0..300 {
+    client.set("target", format!("127.0.0.1:{port}"));
+    let some_rounds = |me: &mut Node| {
+        for round in 0..ROUNDS_PER_STEP {
             let peer = me.dial().unwrap();
             me.send(peer, round, 8).unwrap();
             let request = me.worker().close(peer, 0);
@@ -38,11 +54,12 @@ fn many_links_leave_nothing_behind(transport: Transport) {
                 me.worker().cancel(request);
             }
             assert_eq!(me.outcome(request).is_ok(), round % 3 != 0);
-            if round % 10 == 9 {
+            if round % 30 == 29 {
                 me.worker = Some(me.context().worker().unwrap());
             }
         }
-    });
+    };
+    (0..rounds.div_ceil(ROUNDS_PER_STEP)).for_each(|_| _ = client.run(some_rounds));
     eventually(&format!("the counts to return to {before:?}"), || {
         [server.run(count_holdings), client.run(count_holdings)] == before
     });

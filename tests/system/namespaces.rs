@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use selvedge::{ErrorKind, Transport};
+use selvedge::{Address, ErrorKind, Transport};
 
 use crate::needs;
 use crate::node::Node;
@@ -19,9 +19,9 @@ on_each! {
 const IPS: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
 
 /// Each process holds one namespace open.
-struct Hosts([Process; 2]);
+pub struct Hosts([Process; 2]);
 
-fn is_root() -> bool {
+pub fn is_root() -> bool {
     // SAFETY: the call has no arguments and cannot fail.
     unsafe { libc::geteuid() == 0 }
 }
@@ -33,7 +33,7 @@ fn enter(pid: &str) -> Vec<&str> {
 }
 
 impl Hosts {
-    fn new() -> Option<Self> {
+    pub fn new() -> Option<Self> {
         let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
         let unshare = [&["unshare", "--net"], user].concat();
         if !needs::command(&[&unshare[..], &["ip", "link", "add", "type", "veth"]].concat()) {
@@ -43,7 +43,9 @@ impl Hosts {
         let second =
             Process::under(&[enter(&first.pid.to_string()), vec!["unshare", "--net"]].concat());
         let hosts = Self([first, second]);
-        hosts.ip(0, &format!("link add wire type veth peer name wire netns {}", hosts.0[1].pid));
+        // High numbers, so that an interface that is added later can be listed first.
+        let far_end = format!("peer name wire index 101 netns {}", hosts.0[1].pid);
+        hosts.ip(0, &format!("link add wire index 100 type veth {far_end}"));
         for (host, ip) in IPS.iter().enumerate() {
             hosts.ip(host, &format!("address add {ip}/24 dev wire"));
             hosts.ip(host, "link set lo up");
@@ -64,8 +66,13 @@ impl Hosts {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    fn start(&self, host: usize, settings: &str) -> Process {
-        Process::under(&enter(&self.0[host].pid.to_string())).with_worker(settings)
+    /// A process with no worker yet, run on a host by `wrapper`.
+    pub fn enter(&self, host: usize, wrapper: &[&str]) -> Process {
+        Process::under(&[&enter(&self.0[host].pid.to_string()), wrapper].concat())
+    }
+
+    pub fn start(&self, host: usize, settings: &str) -> Process {
+        self.enter(host, &[]).with_worker(settings)
     }
 
     fn start_both(&self, settings: &str) -> (Process, Process) {
@@ -78,7 +85,7 @@ fn settings_for(transport: Transport) -> &'static str {
     if transport == Transport::Uring { "" } else { "transports=shm,epoll" }
 }
 
-fn say_path(me: &mut Node) {
+pub fn say_path(me: &mut Node) {
     let path = me.path();
     me.say(path);
 }
@@ -166,6 +173,51 @@ fn a_candidate_that_never_answers_does_not_hold_up_the_next() {
     let mut b = hosts.start(1, &format!("advertise=192.0.2.9,{}", IPS[1]));
     a.link(&mut b);
     a.talk(&mut b);
+}
+
+/// The TCP port in a worker's address.
+pub fn port_of(process: &Process) -> u16 {
+    let bytes = process.address.parse::<Address>().unwrap().to_bytes();
+    u16::from_le_bytes([bytes[30], bytes[31]])
+}
+
+/// As Docker's is, on every host that has it.
+#[test]
+fn a_bridge_with_the_same_address_on_both_hosts_misleads_nobody() {
+    let Some(hosts) = Hosts::new() else { return };
+    for host in [0, 1] {
+        hosts.ip(host, "link add private index 10 up type bridge");
+        hosts.ip(host, "link add inner up master private type veth peer name outer");
+        hosts.ip(host, "link set outer up");
+        hosts.ip(host, "address add 172.17.0.1/16 dev private");
+        eventually("the bridge", || hosts.ip(host, "link show private").contains("state UP"));
+    }
+    for behind_it in ["nothing", "a worker", "a listener", "a stopped worker"] {
+        let mut right = hosts.start(1, "");
+        let address = format!("{:?}", right.address.parse::<Address>().unwrap());
+        assert_has(&address, &[&format!("[172.17.0.1, {}]", IPS[1])]);
+        let port = port_of(&right);
+        let mut wrong = match behind_it {
+            "nothing" | "a listener" => hosts.start(0, "port_range=7400 allow_keyless=on"),
+            _ => hosts.start(0, &format!("port_range={port}")),
+        };
+        match behind_it {
+            "a listener" => {
+                _ = wrong.set("at", format!("0.0.0.0:{port}")).run(|me| {
+                    let at: String = me.get("at");
+                    me.worker().listen(&at).unwrap();
+                })
+            }
+            "a stopped worker" => wrong.stop(),
+            _ => {}
+        }
+        let mut dialler = hosts.start(0, "");
+        dialler.link(&mut right);
+        dialler.talk(&mut right);
+        assert_has(&dialler.run(say_path), &[&format!("pid {} ", right.pid)]);
+        wrong.signal(libc::SIGCONT);
+        wrong.run(|me| assert!(me.worker().next_event().is_none()));
+    }
 }
 
 /// Only in a namespace is it certain which ports are free.

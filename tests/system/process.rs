@@ -54,9 +54,11 @@ impl Process {
         let socket = BufReader::new(ours);
         let mut process =
             Self { child, socket, pid: 0, thread: String::new(), address: String::new() };
-        process.pid = process.run(|me| me.say(std::process::id())).parse().unwrap();
-        // SAFETY: the call has no arguments and cannot fail.
-        process.thread = process.run(|me| me.say(unsafe { libc::gettid() }));
+        // Unlike `getpid`, this gives the test's own numbers for a child in a pid namespace.
+        let ids =
+            process.run(|me| me.say(std::fs::read_link("/proc/thread-self").unwrap().display()));
+        let (pid, thread) = ids.split_once("/task/").unwrap();
+        (process.pid, process.thread) = (pid.parse().unwrap(), thread.into());
         process
     }
 

@@ -4,9 +4,9 @@ use libc::{SYS_io_uring_enter, SYS_io_uring_setup, SYS_membarrier, SYS_memfd_cre
 use libc::{SYS_process_vm_readv, SYS_process_vm_writev, c_long};
 use selvedge::{ErrorKind, Method, Transport};
 
-use crate::needs;
 use crate::process::{Process, assert_has};
 use crate::sleeping::ping_pong;
+use crate::{needs, tour};
 
 /// Has `calls` fail with EPERM in a process from now on.
 fn refuse(process: &mut Process, calls: &[c_long]) {
@@ -36,21 +36,22 @@ fn refuse(process: &mut Process, calls: &[c_long]) {
 fn without(calls: &[c_long], settings: &str) -> Process {
     let mut process = Process::under(&[]);
     refuse(&mut process, calls);
-    process.with_worker(&format!("devices=lo {settings}"))
+    tour::furnished(process, &format!("devices=lo {settings}"))
 }
 
 #[test]
 fn without_io_uring_epoll_is_taken_with_the_reason() {
     for call in [SYS_io_uring_setup, SYS_io_uring_enter] {
-        let (mut a, mut b) = (without(&[call], "transports=tcp"), Process::new(""));
+        let (mut a, mut b) = (without(&[call], "transports=tcp"), without(&[], ""));
         a.link(&mut b);
-        a.talk(&mut b);
+        tour::everything(&mut a, &mut b);
         a.run(|me| {
             let path = me.path();
             let passed = path.passed_over.last().unwrap();
             assert_eq!((path.transport, passed.transport), (Transport::Epoll, Transport::Uring));
             assert_has(&passed.reason, &["io_uring is refused", "seccomp"]);
         });
+        tour::death(&mut a, b);
     }
 }
 
@@ -78,6 +79,8 @@ fn without_kernel_copies_shm_streams_and_says_why() {
             let counters = me.worker().counters(peer).unwrap();
             assert!(counters.rendezvous_received > 0 && counters.received_directly == 0);
         });
+        tour::everything(&mut a, &mut b);
+        tour::death(&mut a, b);
     }
 }
 
@@ -94,7 +97,9 @@ fn without_membarrier_shm_still_sleeps_and_wakes() {
 
 #[test]
 fn without_memory_files_tcp_is_taken_with_the_reason() {
-    let (mut a, mut b) = (without(&[SYS_memfd_create], ""), Process::new(""));
+    let (mut a, mut b) = (Process::under(&[]), Process::new(""));
+    refuse(&mut a, &[SYS_memfd_create]);
+    a = a.with_worker("devices=lo");
     a.link(&mut b);
     a.talk(&mut b);
     a.run(|me| assert_has(&me.path().to_string(), &["not shm", "memfd_create"]));

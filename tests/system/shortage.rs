@@ -1,0 +1,221 @@
+//! Running out of descriptors gives errors that name the limit, harms no link, and passes.
+
+use std::fs::File;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::net::TcpStream;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::process::Resource;
+use selvedge::{Context, Rights, Transport};
+
+use crate::containers::as_user;
+use crate::limits::limit;
+use crate::namespaces::{is_root, port_of, say_path};
+use crate::node::deadline;
+use crate::process::{Process, assert_has};
+use crate::{needs, tour};
+
+on_each! {
+    at_each_step_of_a_handshake,
+    links_that_exist_need_no_descriptor,
+    a_crowd_that_a_listener_has_no_room_for_is_not_left_waiting
+    => shm, uring, epoll
+}
+
+pub const ALLOWED: u64 = 64;
+const REMEDY: &str = "ulimit -n";
+/// More than any handshake needs at once.
+const PLENTY: usize = 6;
+
+static HOARD: Mutex<Vec<File>> = Mutex::new(Vec::new());
+
+fn leave_free(free: usize) {
+    limit(Resource::Nofile, ALLOWED);
+    let mut hoard = HOARD.lock().unwrap();
+    hoard.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
+    let kept = hoard.len() - free;
+    hoard.truncate(kept);
+}
+
+fn starve(process: &mut Process, free: usize) {
+    process.set("free", free).run(|me| leave_free(me.get("free")));
+}
+
+fn relieve(process: &mut Process) {
+    process.run(|_| HOARD.lock().unwrap().clear());
+}
+
+/// With shm, TCP is there to fall back on.
+fn settings_for(transport: Transport) -> String {
+    let transports = if transport == Transport::Shm { "shm,tcp" } else { transport.name() };
+    format!("devices=lo transports={transports}")
+}
+
+/// Gives the path, or the error.
+fn try_link(dialler: &mut Process, listener: &mut Process) -> Result<String, String> {
+    let error = dialler.meet(listener).run(|me| {
+        let error = me.connect().err();
+        me.say(error.map(|error| error.to_string()).unwrap_or_default());
+    });
+    if !error.is_empty() {
+        return Err(error);
+    }
+    listener.meet(dialler).run(|me| me.connect().unwrap());
+    dialler.talk(listener);
+    Ok(dialler.run(say_path) + &listener.run(say_path))
+}
+
+fn at_each_step_of_a_handshake(transport: Transport) {
+    // The cases mostly wait, so they run side by side.
+    std::thread::scope(|scope| {
+        for (free, dials) in (0..=PLENTY).flat_map(|free| [(free, true), (free, false)]) {
+            scope.spawn(move || link_with_few_descriptors(transport, free, dials));
+        }
+    });
+}
+
+fn link_with_few_descriptors(transport: Transport, free: usize, dials: bool) {
+    let [mut starved, mut old, mut new, mut late] =
+        [(); 4].map(|()| Process::new(&settings_for(transport)));
+    let link = |starved: &mut Process, other: &mut Process| match dials {
+        true => try_link(starved, other),
+        false => try_link(other, starved),
+    };
+    let is_best = |paths: &str| {
+        paths.matches(&format!(" by {transport}")).count() == 2 && !paths.contains("streamed")
+    };
+    starved.link(&mut old);
+    starve(&mut starved, free);
+    match link(&mut starved, &mut new) {
+        Ok(paths) => {
+            assert!(free >= 2 && (is_best(&paths) || paths.contains(REMEDY)), "{free}: {paths}");
+            assert!(free < PLENTY || is_best(&paths), "{paths}");
+        }
+        Err(error) => assert!(free < 2 && error.contains(REMEDY), "{free}: {error}"),
+    }
+    starved.run(|me| me.peers.truncate(1));
+    starved.talk(&mut old);
+    relieve(&mut starved);
+    let paths = link(&mut starved, &mut late).unwrap();
+    assert!(is_best(&paths), "{paths}");
+}
+
+fn links_that_exist_need_no_descriptor(transport: Transport) {
+    let [mut starved, mut other] =
+        [(); 2].map(|()| tour::furnished(Process::under(&[]), &settings_for(transport)));
+    starved.link(&mut other);
+    starve(&mut starved, 0);
+    tour::everything(&mut starved, &mut other);
+    starved.run(|_| {
+        let error = tour::context().allocate_region(8, Rights::ALL).unwrap_err();
+        assert_has(&error.to_string(), &[REMEDY]);
+    });
+    tour::death(&mut starved, other);
+}
+
+/// The first connections of the crowd take all that their second ones need.
+fn a_crowd_that_a_listener_has_no_room_for_is_not_left_waiting(transport: Transport) {
+    let [mut listener, mut crowd, mut late] =
+        [(); 3].map(|()| Process::new(&settings_for(transport)));
+    starve(&mut listener, PLENTY);
+    crowd.set("address", &listener.address).run(|me| {
+        let (context, address) = (me.context(), me.get("address"));
+        let dial = |mut worker: selvedge::Worker| {
+            let peer = worker.peer(&address);
+            let request = worker.connect(peer, 0);
+            worker.set_deadline(request, deadline());
+            if let Err(error) = worker.wait_for(request).result {
+                assert_has(&error.to_string(), &[REMEDY]);
+            }
+        };
+        let workers: Vec<_> = (0..4 * PLENTY).map(|_| context.worker().unwrap()).collect();
+        std::thread::scope(|scope| {
+            workers.into_iter().for_each(|worker| _ = scope.spawn(move || dial(worker)));
+        });
+    });
+    relieve(&mut listener);
+    try_link(&mut late, &mut listener).unwrap();
+}
+
+/// Counts turns and not time, since load can only make them fewer.
+#[test]
+fn a_worker_that_cannot_accept_sleeps() {
+    const WATCH: Duration = Duration::from_millis(1500);
+    let (mut starved, mut late) = (Process::new(""), Process::new(""));
+    starved.run(|me| me.busy = true);
+    starve(&mut starved, 0);
+    let _dialler = TcpStream::connect(("127.0.0.1", port_of(&starved))).unwrap();
+    let turns = starved.run(|me| {
+        let (end, mut turns) = (Instant::now() + WATCH, 0);
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            turns += 1;
+            if me.worker().arm() {
+                let mut news = [PollFd::new(me.worker(), PollFlags::IN)];
+                poll(&mut news, Some(&left.try_into().unwrap())).unwrap();
+            }
+            me.worker().progress();
+        }
+        me.busy = false;
+        me.say(turns);
+    });
+    assert!(turns.parse::<u32>().unwrap() < 200, "it spun, for {turns} turns");
+    relieve(&mut starved);
+    try_link(&mut late, &mut starved).unwrap();
+}
+
+#[test]
+fn a_context_and_a_worker_are_whole_or_not_made() {
+    let (mut starved, mut other) = (Process::under(&[]), Process::new(""));
+    starved.address = starved.run(|me| {
+        for free in 0.. {
+            leave_free(free);
+            match Context::builder().set("devices", "lo").build().and_then(|it| it.worker()) {
+                Ok(worker) => {
+                    me.worker = Some(worker);
+                    break;
+                }
+                Err(error) => assert_has(&error.to_string(), &[REMEDY]),
+            }
+        }
+        let address = me.worker().address().to_text();
+        me.say(address);
+    });
+    relieve(&mut starved);
+    let paths = try_link(&mut other, &mut starved).unwrap();
+    assert_eq!(paths.matches(" by shm").count(), 2, "{paths}");
+}
+
+pub fn send_with_files(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd<'_>]) {
+    let mut space = vec![MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(files.len()))];
+    let mut extra = SendAncillaryBuffer::new(&mut space);
+    assert!(extra.push(SendAncillaryMessage::ScmRights(files)));
+    sendmsg(socket, &[IoSlice::new(bytes)], &mut extra, SendFlags::NOSIGNAL).unwrap();
+}
+
+/// The limit also bounds the descriptors that all of a user's processes have sent, and that
+/// nobody has received yet. Root is exempt.
+#[test]
+fn with_too_many_descriptors_in_transit_tcp_is_taken() {
+    if !needs::that(is_root(), "root") {
+        return;
+    }
+    for dials in [true, false] {
+        let mut starved = as_user(Process::under(&[]), 60_003).with_worker("devices=lo");
+        starved.run(|_| {
+            let (ends, file) = (UnixStream::pair().unwrap(), File::open("/dev/null").unwrap());
+            send_with_files(&ends.0, &[0], &[file.as_fd(); 2 * ALLOWED as usize]);
+            std::mem::forget(ends);
+            limit(Resource::Nofile, ALLOWED);
+        });
+        let other = &mut Process::new("");
+        let paths =
+            if dials { try_link(&mut starved, other) } else { try_link(other, &mut starved) };
+        assert_has(&paths.unwrap(), &["not shm", "in transit", REMEDY]);
+    }
+}
