@@ -51,8 +51,7 @@ fn run() -> Result {
     let mut worker = context.worker()?;
     let job = Job::from_env(&mut worker)?;
     let team = Team::new(&mut worker, &job)?;
-    let table =
-        worker.allocate_symmetric_blocking(&context, &team, 8 * WORDS_PER_RANK, Rights::ATOMIC)?;
+    let table = worker.allocate_symmetric_blocking(&team, 8 * WORDS_PER_RANK, Rights::ATOMIC)?;
 
     let start = Instant::now();
     thread::scope(|scope| {

@@ -50,12 +50,10 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result {
-    let context = Context::new()?;
-    let mut worker = context.worker()?;
+    let mut worker = Context::new()?.worker()?;
     let job = Job::from_env(&mut worker)?;
     let team = Team::new(&mut worker, &job)?;
-    let inboxes =
-        worker.allocate_symmetric_blocking(&context, &team, 2 * Inbox::BYTES, Rights::WRITE)?;
+    let inboxes = worker.allocate_symmetric_blocking(&team, 2 * Inbox::BYTES, Rights::WRITE)?;
 
     let (rank, ranks) = (team.rank(), team.size());
     let (up, down) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);

@@ -30,11 +30,11 @@ struct Table {
 }
 
 impl Table {
-    fn new(context: &Context, worker: &mut Worker, team: &Team, slots: u64) -> Result<Self> {
+    fn new(worker: &mut Worker, team: &Team, slots: u64) -> Result<Self> {
         let ranks = team.size() as u64;
         let len = (slots.div_ceil(ranks) * SLOT_BYTES) as usize;
         let rights = Rights::READ | Rights::ATOMIC;
-        let memory = worker.allocate_symmetric_blocking(context, team, len, rights)?;
+        let memory = worker.allocate_symmetric_blocking(team, len, rights)?;
         Ok(Self { memory, ranks, slots })
     }
 
@@ -86,11 +86,10 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result {
-    let context = Context::new()?;
-    let mut worker = context.worker()?;
+    let mut worker = Context::new()?.worker()?;
     let job = Job::from_env(&mut worker)?;
     let team = Team::new(&mut worker, &job)?;
-    let table = Table::new(&context, &mut worker, &team, 2 * KEYS)?;
+    let table = Table::new(&mut worker, &team, 2 * KEYS)?;
     let (rank, ranks) = (team.rank() as u64, team.size());
 
     // Turns 2k and 2k + 1 are both for key k, and fall to neighbouring ranks.

@@ -13,12 +13,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 pub(crate) use hosting::Hosting;
 use registry::Backing;
 pub(crate) use registry::{Memory, Registry};
-use selvedge_core::error;
 use selvedge_core::memory::{Span, copy_once};
-use selvedge_transports::region_memory::RegionMemory;
 
 use crate::room::Heap;
-use crate::{Context, Error, ErrorKind, RemoteKey, Rights};
+use crate::{Context, Error, RemoteKey, Rights};
 
 /// What a new region allows. [`Rights`] alone turn into it.
 #[derive(Clone, Copy, Debug)]
@@ -94,13 +92,7 @@ impl Context {
         len: usize,
         options: impl Into<RegionOptions>,
     ) -> Result<Region, Error> {
-        let memory = RegionMemory::new(len).map_err(|cause| {
-            error::new(
-                ErrorKind::OutOfMemory,
-                format!("cannot allocate a region of {len} bytes: {cause}"),
-            )
-        })?;
-        self.regions().add(memory.bytes(), Backing::File(memory), options.into())
+        self.regions().allocate(len, options.into())
     }
 
     /// Makes a region of a vector's bytes, which [`Region::into_vec`] gives back. Peers on this host

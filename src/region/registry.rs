@@ -73,6 +73,14 @@ impl Notice {
 }
 
 impl Registry {
+    pub fn allocate(self: &Arc<Self>, len: usize, options: RegionOptions) -> Result<Region, Error> {
+        let memory = RegionMemory::new(len).map_err(|cause| {
+            let text = format!("cannot allocate a region of {len} bytes: {cause}");
+            error::new(ErrorKind::OutOfMemory, text)
+        })?;
+        self.add(memory.bytes(), Backing::File(memory), options)
+    }
+
     pub(super) fn add(
         self: &Arc<Self>,
         bytes: Span,

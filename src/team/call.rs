@@ -22,7 +22,7 @@ pub(crate) enum Kind {
 }
 
 pub(crate) struct Call {
-    /// `None` until it is accepted, and once it has been cancelled.
+    /// `None` until it is an operation, and once it has been cancelled.
     pub(super) request: Option<Request>,
     pub(super) kind: Kind,
     /// Owns the bytes of the two spans.

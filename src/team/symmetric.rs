@@ -1,9 +1,7 @@
 //! A region of the same length on every rank of a team.
 
-use std::sync::Arc;
-
-use super::{Team, invalid};
-use crate::{Access, Context, Error, Region, RegionOptions, RemoteKey, Worker};
+use super::Team;
+use crate::{Access, Error, Region, RegionOptions, RemoteKey, Worker};
 
 /// This rank's part of a symmetric allocation, and the way to every other's.
 ///
@@ -13,11 +11,10 @@ use crate::{Access, Context, Error, Region, RegionOptions, RemoteKey, Worker};
 /// ```
 /// use selvedge::{Context, Job, Rights, Team};
 ///
-/// let context = Context::new()?;
-/// let mut worker = context.worker()?;
+/// let mut worker = Context::new()?.worker()?;
 /// let job = Job::from_env(&mut worker)?;
 /// let team = Team::new(&mut worker, &job)?;
-/// let heap = worker.allocate_symmetric_blocking(&context, &team, 4096, Rights::ALL)?;
+/// let heap = worker.allocate_symmetric_blocking(&team, 4096, Rights::ALL)?;
 ///
 /// let next = heap.access(&mut worker, (team.rank() + 1) % team.size(), 0)?;
 /// worker.put_blocking(next, b"hello")?;
@@ -42,19 +39,15 @@ impl Symmetric {
     /// This rank's part of what the team's next collective allocates.
     pub(crate) fn new(
         worker: &mut Worker,
-        context: &Context,
         team: &Team,
         len: usize,
         options: RegionOptions,
     ) -> Result<Self, Error> {
         worker.birth.check()?;
         let (teams, _) = worker.teams();
-        if !Arc::ptr_eq(&teams.regions, context.regions()) {
-            return Err(invalid("the worker is another context's; give the one that made it"));
-        }
         let secret = teams.secret_of_next(team)?;
         let first_key = options.key.unwrap_or(RemoteKey::from_bits(secret));
-        let region = context.allocate_region(len, options.key(key_at(first_key, team.rank())))?;
+        let region = teams.regions.allocate(len, options.key(key_at(first_key, team.rank())))?;
         Ok(Self { team: team.clone(), region, first_key })
     }
 

@@ -87,6 +87,25 @@ impl Teams {
         request
     }
 
+    /// The same for a caller that blocks. `None` if the collective has succeeded already.
+    #[inline]
+    pub fn rush(
+        &mut self,
+        network: &mut Network<Buffer>,
+        team: &Team,
+        call: Call,
+        polls: u32,
+    ) -> Option<Request> {
+        match self.run_of(team) {
+            Ok(run) if run.can_rush(&call) => {
+                let request = run.rush(&mut network.protocol, call, polls)?;
+                self.serve(&mut network.protocol);
+                Some(request)
+            }
+            _ => Some(self.start(network, team, call, 0)),
+        }
+    }
+
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, protocol: &mut Protocol) -> bool {

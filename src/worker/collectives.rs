@@ -5,9 +5,11 @@ use selvedge_transports::Network;
 
 use crate::team::{Call, Kind, Teams};
 use crate::{
-    Buffer, Context, Error, Number, Reduction, RegionOptions, Request, Scalar, Symmetric, Team,
-    Worker,
+    Buffer, Error, Number, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker,
 };
+
+/// How long a blocking collective watches one link and no other: about a microsecond or two.
+const POLLS_FOR_PARTNER: u32 = 64;
 
 impl Worker {
     /// Completes once every rank of the team has started it. It says nothing about messages and
@@ -69,8 +71,8 @@ impl Worker {
         self.collective(team, Call::in_place(team, kind, buffer.into()), token)
     }
 
-    /// Allocates a region of `len` bytes on every rank, as [`Context::allocate_region`] does.
-    /// `context` is this worker's.
+    /// Allocates a region of `len` bytes on every rank, as
+    /// [`Context::allocate_region`](crate::Context::allocate_region) does.
     ///
     /// The result may be used once the operation has succeeded. It is `None` if this rank has
     /// failed already, and the completion then says why. A failure on one rank is one on all.
@@ -78,23 +80,22 @@ impl Worker {
     /// The team chooses the keys. If `options` has one, rank `r` gets that number plus `r`.
     pub fn allocate_symmetric(
         &mut self,
-        context: &Context,
         team: &Team,
         len: usize,
         options: impl Into<RegionOptions>,
         token: u64,
     ) -> (Option<Symmetric>, Request) {
         let options = options.into();
-        let made = Symmetric::new(self, context, team, len, options);
+        let made = Symmetric::new(self, team, len, options);
         let kind = Kind::Allocate { len, key: options.key };
         let call = Call::bare(kind, made.as_ref().err().cloned());
         (made.ok(), self.collective(team, call, token))
     }
 
     /// Returns when a [`barrier`](Self::barrier) would complete.
+    #[inline]
     pub fn barrier_blocking(&mut self, team: &Team) -> Result<(), Error> {
-        let request = self.barrier(team, 0);
-        self.see_out(request).map(drop)
+        self.collective_blocking(team, Call::bare(Kind::Barrier, None))
     }
 
     /// A [`broadcast`](Self::broadcast) of borrowed bytes.
@@ -105,15 +106,15 @@ impl Worker {
         bytes: &mut [u8],
     ) -> Result<(), Error> {
         // SAFETY: the collective has ended before the borrow does.
-        let request = self.broadcast(team, root, unsafe { lend(bytes) }, 0);
-        self.see_out(request).map(drop)
+        let call = Call::in_place(team, Kind::Broadcast { root }, unsafe { lend(bytes) });
+        self.collective_blocking(team, call)
     }
 
     /// An [`all_gather`](Self::all_gather) of borrowed bytes.
     pub fn all_gather_blocking(&mut self, team: &Team, blocks: &mut [u8]) -> Result<(), Error> {
         // SAFETY: the collective has ended before the borrow does.
-        let request = self.all_gather(team, unsafe { lend(blocks) }, 0);
-        self.see_out(request).map(drop)
+        let call = Call::in_place(team, Kind::AllGather, unsafe { lend(blocks) });
+        self.collective_blocking(team, call)
     }
 
     /// An [`all_to_all`](Self::all_to_all) of borrowed bytes.
@@ -125,8 +126,7 @@ impl Worker {
     ) -> Result<(), Error> {
         // SAFETY: the collective only reads its input, and has ended before the borrows do.
         let (input, output) = unsafe { (Buffer::borrowed(Span::of(input)), lend(output)) };
-        let request = self.all_to_all(team, input, output, 0);
-        self.see_out(request).map(drop)
+        self.collective_blocking(team, Call::all_to_all(team, input, output))
     }
 
     /// An [`all_reduce`](Self::all_reduce) of borrowed numbers.
@@ -136,20 +136,19 @@ impl Worker {
         reduction: Reduction,
         numbers: &mut [N],
     ) -> Result<(), Error> {
+        let kind = Kind::AllReduce(reduction, N::SCALAR);
         // SAFETY: the collective has ended before the borrow does.
-        let request = self.all_reduce(team, reduction, N::SCALAR, unsafe { lend(numbers) }, 0);
-        self.see_out(request).map(drop)
+        self.collective_blocking(team, Call::in_place(team, kind, unsafe { lend(numbers) }))
     }
 
     /// Returns when [`allocate_symmetric`](Self::allocate_symmetric) would complete.
     pub fn allocate_symmetric_blocking(
         &mut self,
-        context: &Context,
         team: &Team,
         len: usize,
         options: impl Into<RegionOptions>,
     ) -> Result<Symmetric, Error> {
-        let (made, request) = self.allocate_symmetric(context, team, len, options, 0);
+        let (made, request) = self.allocate_symmetric(team, len, options, 0);
         self.see_out(request)?;
         Ok(made.expect("a rank with no region fails the collective"))
     }
@@ -160,6 +159,19 @@ impl Worker {
             return self.refuse(call.into_buffer(), token);
         }
         self.guests.teams.start(&mut self.network, team, call, token)
+    }
+
+    #[inline(always)]
+    fn collective_blocking(&mut self, team: &Team, call: Call) -> Result<(), Error> {
+        self.birth.check()?;
+        let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
+        match self.guests.teams.rush(&mut self.network, team, call, polls) {
+            Some(request) => self.see_out(request).map(drop),
+            None => {
+                self.serve_at_tick();
+                Ok(())
+            }
+        }
     }
 
     pub(crate) fn teams(&mut self) -> (&mut Teams, &mut Network<Buffer>) {

@@ -56,11 +56,7 @@ impl Worker {
             return false;
         }
         if done(self) {
-            // A loop whose calls never have to wait must still serve the other peers.
-            if self.network.has_ticked() {
-                self.network.poll_at_tick();
-                self.serve_guests(false);
-            }
+            self.serve_at_tick();
             return true;
         }
         let mut clock = Clock { timeout, until: None, idle_since: None };
@@ -99,6 +95,15 @@ impl Worker {
                     Next::Sleep => self.sleep(),
                 }
             }
+        }
+    }
+
+    /// A loop whose calls never have to wait must still serve the other peers.
+    #[inline(always)]
+    pub(super) fn serve_at_tick(&mut self) {
+        if self.network.has_ticked() {
+            self.network.poll_at_tick();
+            self.serve_guests(false);
         }
     }
 

@@ -5,13 +5,12 @@ use selvedge::*;
 use crate::rig::*;
 
 fn allocate(
-    context: &Context,
     ranks: &mut [Rank],
     asks: impl Fn(usize) -> (usize, RegionOptions),
 ) -> (Vec<Option<Symmetric>>, Vec<Completion>) {
     let start = |Rank { worker, team, .. }: &mut Rank| {
         let (len, options) = asks(team.rank());
-        worker.allocate_symmetric(context, team, len, options, 0).0
+        worker.allocate_symmetric(team, len, options, 0).0
     };
     (ranks.iter_mut().map(start).collect(), finish(ranks))
 }
@@ -21,7 +20,7 @@ fn every_rank_reaches_every_others_part_of_each_allocation() {
     for transports in ["shm", "tcp"] {
         let context = context(transports);
         let mut ranks = ranks(&context, 4, IN_THREES);
-        let heaps = [0, 1].map(|_| allocate(&context, &mut ranks, |_| (4, Rights::ALL.into())).0);
+        let heaps = [0, 1].map(|_| allocate(&mut ranks, |_| (4, Rights::ALL.into())).0);
         for (which, heaps) in heaps.iter().enumerate() {
             for (me, Rank { worker, .. }) in ranks.iter_mut().enumerate() {
                 for to in 0..4 {
@@ -47,20 +46,17 @@ fn a_failure_on_one_rank_is_one_on_all_and_the_next_allocation_works() {
     let context = context("shm");
     let mut ranks = ranks(&context, 3, ONE_HOST);
     let options = RegionOptions::from(Rights::READ);
-    let (heaps, ends) = allocate(&context, &mut ranks, |me| ([8, usize::MAX, 8][me], options));
+    let (heaps, ends) = allocate(&mut ranks, |me| ([8, usize::MAX, 8][me], options));
     assert!(heaps[1].is_none());
     assert_fails(&ends[1], ErrorKind::OutOfMemory, "cannot allocate a region");
     for end in [&ends[0], &ends[2]] {
         assert_fails(end, ErrorKind::OutOfMemory, "rank 1 could not allocate");
     }
 
-    let (_, ends) = allocate(&context, &mut ranks, |me| ([8, 8, 9][me], options));
+    let (_, ends) = allocate(&mut ranks, |me| ([8, 8, 9][me], options));
     ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "disagree"));
 
-    let (_, ends) = allocate(&crate::rig::context("shm"), &mut ranks, |_| (8, options));
-    ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "another context's"));
-
-    let (heaps, ends) = allocate(&context, &mut ranks, |_| (8, options));
+    let (heaps, ends) = allocate(&mut ranks, |_| (8, options));
     assert!(ends.iter().all(|end| end.result.is_ok()));
     let heaps: Vec<_> = heaps.into_iter().flatten().collect();
     assert_eq!(heaps[0].key(2), Some(heaps[2].region().key()));
@@ -71,8 +67,8 @@ fn a_chosen_key_is_rank_zeros_and_must_be_the_same_on_all() {
     let context = context("shm");
     let mut ranks = ranks(&context, 2, ONE_HOST);
     let keyed = |key| (8, RegionOptions::from(Rights::ALL).key(RemoteKey::from_bits(key)));
-    let (heaps, _) = allocate(&context, &mut ranks, |_| keyed(70));
+    let (heaps, _) = allocate(&mut ranks, |_| keyed(70));
     assert!(heaps.iter().flatten().map(|heap| heap.region().key().to_bits()).eq([70, 71]));
-    let (_, ends) = allocate(&context, &mut ranks, |me| keyed([80, 90][me]));
+    let (_, ends) = allocate(&mut ranks, |me| keyed([80, 90][me]));
     ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "disagree"));
 }

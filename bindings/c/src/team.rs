@@ -7,7 +7,6 @@ use selvedge::Team;
 
 use crate::arguments::{array, hand_over, required, store};
 use crate::boundary::{answer, free};
-use crate::context::selvedge_context_t;
 use crate::error::{Failed, Result};
 use crate::job::selvedge_job_t;
 use crate::peers::{selvedge_peer_t, selvedge_request_t};
@@ -122,7 +121,7 @@ pub extern "C" fn selvedge_team_free(team: Option<Box<selvedge_team_t>>) -> c_in
 }
 
 /// Starts a collective that allocates a region of `len` bytes on every rank, as
-/// selvedge_region_allocate does. `context` is the worker's. A failure on one rank is one on all.
+/// selvedge_region_allocate does. A failure on one rank is one on all.
 ///
 /// `region` is set during the call, and may be used once the operation has succeeded. It is NULL if
 /// this rank has failed already, and the completion then says why. Free it whatever the result.
@@ -130,7 +129,6 @@ pub extern "C" fn selvedge_team_free(team: Option<Box<selvedge_team_t>>) -> c_in
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_allocate_symmetric(
     worker: Option<&selvedge_worker_t>,
-    context: Option<&selvedge_context_t>,
     team: Option<&selvedge_team_t>,
     len: usize,
     rights: u32,
@@ -141,11 +139,11 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric(
 ) -> c_int {
     store(region.as_deref_mut(), null_mut());
     start(worker, request, |state| {
-        let (context, team) = (&required(context, "context")?.context, team_of(team)?);
+        let team = team_of(team)?;
         // SAFETY: the header's conventions.
         let options = unsafe { region_options(rights, options) }?;
         let region = required(region, "region")?;
-        let (made, started) = state.worker.allocate_symmetric(context, team, len, options, token);
+        let (made, started) = state.worker.allocate_symmetric(team, len, options, token);
         if let Some(made) = made {
             *region = Box::into_raw(Box::new(selvedge_region_t(Owner::Team(made))));
         }
@@ -157,7 +155,6 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_allocate_symmetric_blocking(
     worker: Option<&selvedge_worker_t>,
-    context: Option<&selvedge_context_t>,
     team: Option<&selvedge_team_t>,
     len: usize,
     rights: u32,
@@ -167,10 +164,10 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric_blocking(
     answer(|| {
         hand_over(region, "region", || {
             state_of(worker)?.enter(|state| {
-                let (context, team) = (&required(context, "context")?.context, team_of(team)?);
+                let team = team_of(team)?;
                 // SAFETY: the header's conventions.
                 let options = unsafe { region_options(rights, options) }?;
-                let made = state.worker.allocate_symmetric_blocking(context, team, len, options)?;
+                let made = state.worker.allocate_symmetric_blocking(team, len, options)?;
                 Ok(selvedge_region_t(Owner::Team(made)))
             })
         })

@@ -2,12 +2,14 @@
 
 use super::ops::{Owner, Stage};
 use super::{Finished, Protocol, Target};
+use crate::credit::cost;
 use crate::envelope::TEAM_CHANNEL;
+use crate::frame::kind;
 use crate::handle::MessageId;
-use crate::link::{Link, Put};
+use crate::link::{Glance, Incoming, Link, Put};
 use crate::list::Chained;
 use crate::matching::Pattern;
-use crate::memory::Memory;
+use crate::memory::{Memory, copy};
 use crate::{Error, ErrorKind, Outcome, Peer, Request, Status};
 
 /// Names no peer. As a receive's source it stands for any.
@@ -25,6 +27,17 @@ pub fn status_of(peer: Peer, len: usize) -> Status {
 
 fn team_status(peer: Peer, tag: u64, immediate: Option<u64>, len: usize) -> Status {
     Status { peer, channel: TEAM_CHANNEL, tag, immediate, len }
+}
+
+#[inline(always)]
+fn look_for_frame(link: &mut impl Link, polls: u32) -> Glance {
+    for _ in 0..polls {
+        match link.glance() {
+            Glance::Nothing => std::hint::spin_loop(),
+            found => return found,
+        }
+    }
+    Glance::Nothing
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -62,6 +75,42 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = self.peers.get_mut(peer).filter(|state| state.clear && !state.held);
         let state = state.filter(|state| bytes.len() <= state.limits.eager_max);
         state.is_some_and(|state| state.put_eager(&status, bytes, false) != Put::Full)
+    }
+
+    /// Takes a short message straight off its link, if it is the next frame there within `polls`
+    /// looks, and gives its immediate data and length. That spares it a receive.
+    #[inline]
+    pub fn take_for_team_now(
+        &mut self,
+        peer: Peer,
+        tag: u64,
+        room: &mut [u8],
+        polls: u32,
+    ) -> Option<(u64, usize)> {
+        let pattern = Pattern { source: peer, tag, ignore: 0, channel: TEAM_CHANNEL.into() };
+        let state = self.peers.get_mut(peer).filter(|state| state.clear && state.may_send_more)?;
+        let is_kept = state.inb.kept > 0 || !state.inb.offers.is_empty();
+        if is_kept && self.inbox.find(&Pattern { ignore: u64::MAX, ..pattern }).is_some() {
+            return None;
+        }
+        let link = state.link.as_mut()?;
+        if look_for_frame(link, polls) != Glance::Frame {
+            return None;
+        }
+        let Incoming::Frame(header, payload) = link.peek() else { return None };
+        let status = header.status(peer, payload.len());
+        let is_it = header.kind() == kind::EAGER && pattern.matches(&status);
+        if !(is_it && status.len <= room.len() && state.inb.window.has(cost(status.len))) {
+            return None;
+        }
+        // SAFETY: the link keeps the payload readable until it is consumed, and it fits.
+        unsafe { copy(payload.as_ptr(), room.as_mut_ptr(), status.len) };
+        link.consume(header);
+        self.account(peer.slot(), 1, status.len, cost(status.len));
+        if self.peers[peer.slot()].busy {
+            self.work(peer.slot());
+        }
+        Some((status.immediate.unwrap_or(0), status.len))
     }
 
     pub fn send_for_team(

@@ -238,7 +238,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(always)]
-    fn account(&mut self, slot: u32, messages: usize, bytes: usize, credit: usize) {
+    pub(super) fn account(&mut self, slot: u32, messages: usize, bytes: usize, credit: usize) {
         self.arrivals += messages as u64;
         self.last_matched = self.arrivals;
         if !self.peers[slot].note_delivered(self.arrivals, messages, bytes, credit) {

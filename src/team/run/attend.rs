@@ -3,11 +3,11 @@
 use selvedge_core::memory::{Span, copy};
 
 use super::{Run, Stage};
-use crate::Buffer;
-use crate::team::Kind;
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::Move;
+use crate::team::{Call, Kind};
 use crate::worker::Protocol;
+use crate::{Buffer, Request};
 
 #[derive(Default)]
 pub(super) struct Minutes {
@@ -22,8 +22,31 @@ pub(super) struct Minutes {
 }
 
 impl Run {
+    /// Whether a call would be only a meeting, and could start now.
     #[inline]
-    pub(super) fn open_meeting(&mut self, protocol: &mut Protocol) {
+    pub fn can_rush(&self, call: &Call) -> bool {
+        self.calls.is_empty() && self.health.is_good() && !call.has_plan()
+    }
+
+    /// Holds such a meeting for a caller that blocks, and looks `polls` times for each message.
+    /// It becomes an operation, whose request this gives, only if it does not succeed that way.
+    #[inline]
+    pub fn rush(&mut self, protocol: &mut Protocol, call: Call, polls: u32) -> Option<Request> {
+        protocol.flush_batches();
+        self.calls.push_back(call);
+        self.open_meeting();
+        self.make_moves(protocol, polls);
+        if self.transfers.is_empty() && self.meeting.verdict & IS_FAULT == 0 {
+            self.finish(protocol, Ok(()));
+            return None;
+        }
+        let request = *self.calls[0].request.insert(protocol.delegate(0));
+        self.advance(protocol);
+        Some(request)
+    }
+
+    #[inline]
+    pub(super) fn open_meeting(&mut self) {
         let (call, layout) = (&self.calls[0], &self.members.layout);
         let (verdict, rank) = (call.signature(layout.rank()), layout.rank());
         let len = if call.has_plan() || verdict & IS_FAULT != 0 { 0 } else { call.data.len() };
@@ -41,7 +64,6 @@ impl Run {
         }
         self.meeting = Minutes { verdict, len, is_missing, heard: None };
         (self.stage, self.next) = (Stage::Meeting, 0);
-        self.attend(protocol);
     }
 
     /// No transfer is under way.
@@ -50,6 +72,15 @@ impl Run {
         if let Some((verdict, len)) = self.meeting.heard.take() {
             self.merge(verdict, len);
         }
+        self.make_moves(protocol, 0);
+        if self.transfers.is_empty() {
+            self.close_meeting(protocol);
+        }
+    }
+
+    /// Goes on until it has made them all, or a receive has to wait.
+    #[inline(always)]
+    fn make_moves(&mut self, protocol: &mut Protocol, polls: u32) {
         while let Some(&(what, partner)) = self.moves.get(self.next) {
             self.next += 1;
             let Minutes { verdict, len, is_missing, .. } = self.meeting;
@@ -58,14 +89,26 @@ impl Run {
                 // SAFETY: the call owns the bytes, and changes them only between transfers.
                 unsafe { self.send(protocol, partner, Some(verdict), bytes) };
             }
-            if what != Move::Give {
+            if what == Move::Give {
+                continue;
+            }
+            self.scratch(len);
+            // A send that is still under way reads the bytes that merging would change.
+            if polls > 0
+                && self.transfers.is_empty()
+                && let Some((verdict, len)) = protocol.take_for_team_now(
+                    partner.peer,
+                    self.tag,
+                    &mut self.scratch[..len],
+                    polls,
+                )
+            {
+                self.merge(verdict, len);
+            } else {
                 // SAFETY: the scratch space is left alone until the receive has ended.
                 let room = unsafe { Buffer::borrowed(self.scratch(len)) };
                 return self.receive(protocol, partner, room);
             }
-        }
-        if self.transfers.is_empty() {
-            self.close_meeting(protocol);
         }
     }
 

@@ -135,7 +135,7 @@ impl Run {
             match (self.stage, self.calls.front()) {
                 (_, None) => return,
                 (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(protocol),
-                (Stage::Idle, _) => self.open_meeting(protocol),
+                (Stage::Idle, _) => self.open_meeting(),
                 (Stage::Meeting, _) => self.attend(protocol),
                 (Stage::Following, _) => self.follow(protocol),
             }

@@ -3,7 +3,6 @@
 
 struct rank {
     size_t number;
-    selvedge_context_t *context;
     selvedge_worker_t *worker;
     selvedge_team_t *team;
     void (*body)(struct rank *);
@@ -34,7 +33,7 @@ static void *run_rank(void *argument)
 /* Runs the body as both ranks, each on its own thread. */
 static void run_both(struct pair *p, void (*body)(struct rank *))
 {
-    struct rank ranks[] = {{0, p->context, p->a, NULL, body}, {1, p->context, p->b, NULL, body}};
+    struct rank ranks[] = {{0, p->a, NULL, body}, {1, p->b, NULL, body}};
     pthread_t thread;
 
     for (size_t i = 0; i < 2; i++) {
@@ -161,7 +160,7 @@ RANKS(a_symmetric_allocation_is_reached_by_rank)
     selvedge_key_t key;
 
     for (int blocks = 0; blocks < 2; blocks++) {
-        OK(EITHER(allocate_symmetric, r->context, r->team, 8, SELVEDGE_ALL_RIGHTS, NULL, &region));
+        OK(EITHER(allocate_symmetric, r->team, 8, SELVEDGE_ALL_RIGHTS, NULL, &region));
         OK(selvedge_team_peer(r->worker, r->team, !r->number, &peer));
         OK(selvedge_symmetric_key(region, !r->number, &key));
         OK(selvedge_put_blocking(r->worker, peer, key, 0, &"ab"[r->number], 1, NULL));
@@ -175,7 +174,7 @@ RANKS(a_symmetric_allocation_is_reached_by_rank)
         OK(selvedge_region_free(region));
 
         GIVES(SELVEDGE_OUT_OF_MEMORY,
-              EITHER(allocate_symmetric, r->context, r->team, -1, 1, NULL, &region));
+              EITHER(allocate_symmetric, r->team, -1, 1, NULL, &region));
         CHECK(region == NULL);
     }
 }
@@ -210,8 +209,8 @@ RANKS(a_bad_collective_leaves_the_team_usable)
     INVALID("operation", selvedge_all_reduce(w, r->team, SELVEDGE_OP_ADD, data, 8, 0, NULL));
     INVALID("operation", selvedge_all_reduce_blocking(
                              w, r->team, SELVEDGE_OP_SWAP | SELVEDGE_TYPE_U8, data, 8));
-    INVALID("`region`", selvedge_allocate_symmetric(w, r->context, r->team, 8, 1, NULL, NULL, 0, NULL));
-    INVALID("`context`", selvedge_allocate_symmetric_blocking(w, NULL, r->team, 8, 1, NULL, &region));
+    INVALID("`region`", selvedge_allocate_symmetric(w, r->team, 8, 1, NULL, NULL, 0, NULL));
+    INVALID("`team`", selvedge_allocate_symmetric_blocking(w, NULL, 8, 1, NULL, &region));
 
     INVALID("no rank 2", selvedge_broadcast_blocking(w, r->team, 2, data, 1));
     INVALID("whole number", selvedge_all_reduce_blocking(w, r->team, ADD_U64, data, 7));
@@ -259,7 +258,7 @@ TEST(a_null_job_or_team_is_refused)
     INVALID("`team`", selvedge_team_broken_by(NULL, NULL));
     INVALID("`team`", selvedge_barrier(p->a, NULL, 0, NULL));
     INVALID("`team`", selvedge_all_reduce_blocking(p->a, NULL, ADD_U64, NULL, 0));
-    INVALID("`team`", selvedge_allocate_symmetric(p->a, p->context, NULL, 8, 1, NULL, &region, 0, NULL));
+    INVALID("`team`", selvedge_allocate_symmetric(p->a, NULL, 8, 1, NULL, &region, 0, NULL));
     CHECK(region == NULL);
     INVALID("`region`", selvedge_symmetric_key(NULL, 0, &number));
 }
