@@ -60,6 +60,7 @@ mod region;
 mod room;
 mod settings;
 mod shared_buffer;
+pub mod snapshot;
 mod stream;
 mod team;
 mod worker;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod info;
+mod inspect;
 mod output;
 mod run;
 
@@ -10,7 +11,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Describes and measures the transports that Selvedge has on this machine, and starts jobs.
+/// Describes and measures the transports that Selvedge has on this machine, starts jobs, and looks
+/// into stuck ones.
 #[derive(Parser)]
 #[command(name = "selvedge", version)]
 struct Cli {
@@ -32,6 +34,9 @@ enum Command {
     /// Start a job's ranks on this host
     #[command(after_help = run::EXAMPLES)]
     Run(run::Options),
+    /// Show what a running process's workers are waiting for
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(inspect::Options),
 }
 
 /// The command's own tuning, which the environment overrides.
@@ -43,6 +48,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Info { json } => info::run(json),
         Command::Bench(options) => bench::run(&options),
+        Command::Inspect(options) => inspect::run(&options),
         Command::Run(options) => match run::run(&options) {
             Ok(code) => return code,
             Err(error) => Err(error),

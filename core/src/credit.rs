@@ -73,6 +73,11 @@ impl Window {
         self.size
     }
 
+    /// What the peer's unmatched messages take.
+    pub fn kept(&self) -> usize {
+        self.size - self.unspent - self.owed
+    }
+
     #[inline]
     pub fn has(&self, cost: usize) -> bool {
         self.unspent >= cost
@@ -144,7 +149,7 @@ impl Window {
 
     /// The peer is gone: all but what its unmatched messages still take goes back to the budget.
     pub fn wind_down(&mut self, budget: &mut Budget) {
-        let kept = self.size - self.unspent - self.owed;
+        let kept = self.kept();
         let size = kept.max(CREDIT_FLOOR);
         budget.free += self.size - size;
         *self = Self { size, unspent: size - kept, owed: 0, repay_at: 1, refusing: false };

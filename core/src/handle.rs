@@ -51,6 +51,8 @@ impl fmt::Debug for Peer {
 }
 
 /// Names an accepted operation until its completion has been taken.
+///
+/// Its number can come again after 2³¹ more operations, though never while this one is pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request(pub(crate) u64);
 

@@ -37,4 +37,5 @@ pub use protocol::{
     Above, Counters, Event, Extent, Finished, MAX_EVENTS, Mapped, Parting, Protocol, Target,
     Violation, words,
 };
+pub use protocol::{Credit, Label, Pending, Unmatched};
 pub use protocol::{NOBODY, partly_done, status_of};

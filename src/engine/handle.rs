@@ -10,6 +10,7 @@ use selvedge_core::{claim_of, split_header};
 use super::cell::Cell;
 use super::mailbox::{Command, Mailbox, Slot, Start};
 use super::operation::{Operation, Retire};
+use crate::snapshot::Snapshot;
 use crate::stream::Door;
 use crate::{
     Active, ActiveMessage, Address, Buffer, Caller, Claim, Completion, Counters, Envelope, Error,
@@ -252,6 +253,11 @@ impl Handle {
     /// See [`Worker::counters`].
     pub fn counters(&self, peer: Peer) -> Operation<Result<Option<Counters>, Error>> {
         self.ask(move |worker| Ok(worker.counters(peer)))
+    }
+
+    /// See [`Worker::snapshot`].
+    pub fn snapshot(&self) -> Operation<Result<Snapshot, Error>> {
+        self.ask(|worker| Ok(worker.snapshot()))
     }
 }
 

@@ -7,14 +7,18 @@ fn read(process: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
-fn parent_of(process: u32) -> Option<u32> {
+/// The first number on a line of a process's status.
+fn status(process: u32, name: &str) -> Option<u32> {
     let status = read(process, "status")?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }
 
-/// One `/proc` file of each ancestor, nearest first, as far as this process may read them.
+/// One `/proc` file of each ancestor, nearest first, as far as this process may read them. It ends
+/// at another user's process, which must not choose what a privileged descendant loads.
 pub(super) fn files(file: &str) -> impl Iterator<Item = String> {
     let parent = std::os::unix::process::parent_id();
-    std::iter::successors(Some(parent), |&process| parent_of(process))
+    let trusted = [0, rustix::process::geteuid().as_raw()].map(Some);
+    std::iter::successors(Some(parent), |&process| status(process, "PPid:"))
+        .take_while(move |&process| trusted.contains(&status(process, "Uid:")))
         .map_while(move |process| read(process, file))
 }

@@ -52,7 +52,11 @@ impl Job {
         worker.birth.check()?;
         let (own, config) = (worker.address().clone(), worker.network.host().config.clone());
         let patience = &mut Patience::new(worker, config.join_timeout);
-        match environment::launcher()? {
+        let launcher = environment::launcher()?;
+        if !matches!(launcher, Launcher::None) {
+            session::check_owner()?;
+        }
+        match launcher {
             Launcher::None => Self::new(0, vec![own]),
             Launcher::PmiSocket { fd, seat } => {
                 session::join(&own, patience, |patience| Pmi::inherit(fd, seat, patience))
@@ -96,12 +100,17 @@ impl Job {
     }
 
     /// Any worker's handle for a rank, as [`Worker::peer`] gives it. The link is made on first use.
+    ///
+    /// If a link ends with accesses that may not have arrived, its handle is still given until a
+    /// [`flush_memory`](Worker::flush_memory) has reported that.
     pub fn peer(&self, worker: &mut Worker, rank: usize) -> Result<Peer, Error> {
         let address = self.address(rank).ok_or_else(|| {
             let text = format!("there is no rank {rank}; this job's are 0 to {}", self.size() - 1);
             error::new(ErrorKind::InvalidInput, text)
         })?;
-        Ok(worker.peer(address))
+        worker.birth.check()?;
+        let (teams, network) = worker.teams();
+        Ok(teams.peer(network, address))
     }
 }
 

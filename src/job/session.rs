@@ -39,16 +39,17 @@ fn is_owner() -> bool {
     OWNER.compare_exchange(0, pid, Relaxed, Relaxed).map_or_else(|owner| owner == pid, |_| true)
 }
 
+pub(super) fn check_owner() -> Result<(), Error> {
+    let text = "this process was forked from a rank, and is none itself; use Job::new";
+    is_owner().then_some(()).ok_or_else(|| invalid(text.into()))
+}
+
 /// `open` is called only the first time.
 pub(super) fn join<E: Exchange + 'static>(
     own: &Address,
     patience: &mut Patience,
     open: impl FnOnce(&mut Patience) -> Result<E, Error>,
 ) -> Result<Job, Error> {
-    if !is_owner() {
-        let text = "this process was forked from a rank, and is none itself; use Job::new";
-        return Err(invalid(text.into()));
-    }
     let mut session = lock(&SESSION);
     let Session { exchange, rounds } = session.get_or_insert_with(|| {
         let exchange = open(patience).inspect(|_| call_at_exit());

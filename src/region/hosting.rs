@@ -92,6 +92,14 @@ impl Hosting {
         request
     }
 
+    /// Each of its operations, with its kind and what it waits for.
+    pub fn survey(&self) -> impl Iterator<Item = (Request, (&'static str, &'static str))> {
+        let watch = |it: &Watch| (it.request, ("watch", "its word to reach the value"));
+        let revoke =
+            |&(request, _): &_| (request, ("revoke", "every user of the region to let go"));
+        self.watches.iter().map(watch).chain(self.revocations.iter().map(revoke))
+    }
+
     /// Lets go of what ended operations still refer to.
     pub fn forget_ended(&mut self, protocol: &mut Protocol) -> bool {
         let before = self.watches.len();
@@ -237,9 +245,9 @@ impl Hosting {
         Ok(())
     }
 
-    /// A peer that closed in good order has stopped using its mappings. Any other may not know yet.
+    /// A peer that closed, or has gone, has stopped using its mappings. Any other may not know yet.
     pub fn on_peer_ended(&mut self, protocol: &mut Protocol, peer: Peer) {
-        let has_stopped = protocol.has_closed(peer);
+        let has_stopped = protocol.has_stopped(peer);
         self.held.retain(|&key, held| {
             held.is_exposed |= held.peers.remove(&peer) == Some(true) && !has_stopped;
             if held.peers.is_empty() {

@@ -97,13 +97,17 @@ impl Context {
 
     /// Makes a region of a vector's bytes, which [`Region::into_vec`] gives back. Peers on this host
     /// reach it by messages, which need the progress of the worker that they are sent to.
+    ///
+    /// It leaves the vector empty, or after an error as it was.
     pub fn register(
         &self,
-        bytes: Vec<u8>,
+        bytes: &mut Vec<u8>,
         options: impl Into<RegionOptions>,
     ) -> Result<Region, Error> {
-        let heap = Heap::new(bytes);
-        self.regions().add(heap.0.filled(), Backing::Heap(heap.into()), options.into())
+        self.regions().add(options.into(), || {
+            let heap = Heap::new(std::mem::take(bytes));
+            (heap.0.filled(), Backing::Heap(heap.into()))
+        })
     }
 
     /// The same for memory that the caller goes on owning.
@@ -119,7 +123,7 @@ impl Context {
         len: usize,
         options: impl Into<RegionOptions>,
     ) -> Result<Region, Error> {
-        self.regions().add(Span::new(start.as_ptr(), len), Backing::Callers, options.into())
+        self.regions().add(options.into(), || (Span::new(start.as_ptr(), len), Backing::Callers))
     }
 }
 

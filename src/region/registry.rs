@@ -78,14 +78,13 @@ impl Registry {
             let text = format!("cannot allocate a region of {len} bytes: {cause}");
             error::new(ErrorKind::OutOfMemory, text)
         })?;
-        self.add(memory.bytes(), Backing::File(memory), options)
+        self.add(options, || (memory.bytes(), Backing::File(memory)))
     }
 
     pub(super) fn add(
         self: &Arc<Self>,
-        bytes: Span,
-        backing: Backing,
         options: RegionOptions,
+        take: impl FnOnce() -> (Span, Backing),
     ) -> Result<Region, Error> {
         let key = options.key.map_or_else(random_key, Ok)?;
         let mut regions = lock(&self.0);
@@ -93,6 +92,7 @@ impl Registry {
             let text = "another region has that key; wait for its revocation, or choose another";
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
+        let (bytes, backing) = take();
         let (rights, state, registry) = (options.rights, Mutex::default(), Arc::downgrade(self));
         let memory = Arc::new(Memory {
             key,

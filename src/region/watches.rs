@@ -12,7 +12,7 @@ use crate::{Error, Request};
 
 /// While it lives, the region's file tells peers that their signals need a frame too.
 pub(super) struct Watch {
-    request: Request,
+    pub request: Request,
     memory: Arc<Memory>,
     offset: u64,
     at_least: u64,

@@ -14,6 +14,7 @@ use super::ends::{Ends, Summons};
 use super::opening::Openings;
 use super::pump::{Pump, Turn};
 use crate::settings::Tuning;
+use crate::snapshot::StreamState;
 use crate::worker::Protocol;
 use crate::{Peer, Waker};
 
@@ -76,6 +77,17 @@ impl Streams {
             waiting: Vec::new(),
             summoned: Vec::new(),
         }
+    }
+
+    pub fn survey(&self) -> Vec<StreamState> {
+        let state = |Entry { ends, .. }: &Entry| StreamState {
+            peer: ends.peer,
+            port: ends.port,
+            unread: ends.incoming.unread(),
+            queued: ends.outgoing.unread(),
+            capacity: ends.outgoing.capacity(),
+        };
+        self.entries.values().map(state).collect()
     }
 
     /// Says whether there was any work.

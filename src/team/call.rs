@@ -21,6 +21,19 @@ pub(crate) enum Kind {
     Allocate { len: usize, key: Option<RemoteKey> },
 }
 
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Barrier => "barrier",
+            Self::Broadcast { .. } => "broadcast",
+            Self::AllGather => "all-gather",
+            Self::AllToAll => "all-to-all",
+            Self::AllReduce(..) => "all-reduce",
+            Self::Allocate { .. } => "symmetric allocation",
+        }
+    }
+}
+
 pub(crate) struct Call {
     /// `None` until it is an operation, and once it has been cancelled.
     pub(super) request: Option<Request>,

@@ -72,6 +72,9 @@ impl Fault {
             Cause::Cancelled => {
                 (ErrorKind::Withdrawn, broken("cancelled a collective or ran out of time", ""))
             }
+            Cause::Died if self.rank() == members.layout.rank() => {
+                (ErrorKind::PeerFailed, broken("(this one) lost its link with another", ""))
+            }
             Cause::Left => (ErrorKind::PeerClosed, broken("closed its link", " without it")),
             Cause::Died => {
                 (ErrorKind::PeerFailed, broken("died or cannot be reached", " without it"))

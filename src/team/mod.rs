@@ -130,7 +130,7 @@ impl Team {
         (rank < self.size()).then(|| self.members.job_rank(rank))
     }
 
-    /// Any worker's handle for the team's `rank`, as [`Worker::peer`] gives it.
+    /// Any worker's handle for the team's `rank`, as [`Job::peer`] gives it.
     #[inline]
     pub fn peer(&self, worker: &mut Worker, rank: usize) -> Result<Peer, Error> {
         self.check(rank)?;

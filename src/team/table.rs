@@ -10,6 +10,7 @@ use slab::Slab;
 use super::run::Run;
 use super::{Call, Members, Team, invalid};
 use crate::region::Registry;
+use crate::snapshot::TeamState;
 use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
 
@@ -46,10 +47,12 @@ impl Teams {
         self.runs.insert(Run::new(members, self.runs.vacant_key(), network))
     }
 
+    /// A link that lost accesses keeps its handle until a flush has said so, or none ever would.
     #[inline]
-    pub(super) fn peer(&mut self, network: &mut Network<Buffer>, address: &Address) -> Peer {
+    pub fn peer(&mut self, network: &mut Network<Buffer>, address: &Address) -> Peer {
         let peer = self.peers.entry(identity_of(address)).or_insert(NOBODY);
-        if network.protocol.link_mut(*peer).is_none() {
+        if network.protocol.link_mut(*peer).is_none() && !network.protocol.has_lost_accesses(*peer)
+        {
             *peer = network.peer(address);
         }
         *peer
@@ -138,6 +141,10 @@ impl Teams {
             protocol.flush_batches();
         }
         worked
+    }
+
+    pub fn survey(&self) -> Vec<TeamState> {
+        self.runs.iter().filter(|(_, run)| !run.is_spent()).map(|(_, run)| run.survey()).collect()
     }
 
     /// Ends a collective early, if `request` is one.

@@ -21,7 +21,7 @@ pub(crate) struct Guests {
 
 impl Guests {
     /// Says whether there was any work. See [`Protocol::serve_raised`] for `just_one`.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn serve(&mut self, protocol: &mut Protocol, just_one: bool) -> bool {
         let were_raised = protocol.serve_raised(just_one, self);
         if were_raised && just_one {

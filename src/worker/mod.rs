@@ -7,6 +7,7 @@ mod guests;
 mod messages;
 mod one_sided;
 mod peers;
+mod snapshots;
 pub(crate) mod spin;
 mod streams;
 mod wait;
@@ -115,8 +116,15 @@ impl Worker {
 
     #[inline(always)]
     fn serve_guests(&mut self, just_one: bool) -> bool {
-        let protocol = &mut self.network.protocol;
-        protocol.needs_above() && self.guests.serve(protocol, just_one)
+        self.network.protocol.needs_above() && self.serve_each_guest(just_one)
+    }
+
+    #[inline(never)]
+    fn serve_each_guest(&mut self, just_one: bool) -> bool {
+        if self.network.protocol.take_summons() {
+            self.answer_inspectors();
+        }
+        self.guests.serve(&mut self.network.protocol, just_one)
     }
 
     /// Starts an operation that is given no buffer.
@@ -174,6 +182,7 @@ impl Worker {
         self.guests.streams.unbind_all();
         self.network.protocol.cancel_receives();
         // Teams have to say that they are broken before the links close.
+        self.guests.teams.serve(&mut self.network.protocol);
         self.guests.end_cancelled(&mut self.network.protocol);
         let linger = std::mem::take(&mut self.linger);
         let give_up = Instant::now() + linger;

@@ -186,7 +186,7 @@ impl Worker {
         self.network.protocol.tally(tally)
     }
 
-    /// Completes when a tally has reached `count`, or with its first failure.
+    /// Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
     pub fn wait_for_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
         self.start(token, |network| network.protocol.wait_for_tally(tally, count, token))
     }

@@ -8,7 +8,8 @@ use crate::rig::*;
 fn on_each_region(test: impl Fn(&mut Worker, &mut Worker, Access, &Region)) {
     for Pair { mut a, mut b, peer, context, .. } in pairs("0") {
         let allocated = context.allocate_region(LONG, Rights::ALL);
-        for region in [allocated, context.register(vec![0; LONG], Rights::ALL)].map(Result::unwrap)
+        for region in
+            [allocated, context.register(&mut vec![0; LONG], Rights::ALL)].map(Result::unwrap)
         {
             a.attach(peer, region.key(), 0);
             finish(&mut a, &mut b);

@@ -30,6 +30,7 @@ mod promises;
 mod access_promises;
 mod rig;
 mod sizes;
+mod snapshots;
 mod streams;
 mod waking;
 

@@ -11,7 +11,7 @@ use crate::rig::*;
 fn on_each_region(len: usize, test: impl Fn(&Pair, Region)) {
     Pair::on_each_transport_with(SLEEPY, |p| {
         test(&p, p.context.allocate_region(len, Rights::ALL).unwrap());
-        test(&p, p.context.register(vec![0; len], Rights::ALL).unwrap());
+        test(&p, p.context.register(&mut vec![0; len], Rights::ALL).unwrap());
     });
 }
 

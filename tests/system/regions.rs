@@ -112,6 +112,9 @@ fn a_revocation_waits_for_a_stopped_peer_until_it_dies(transport: Transport) {
     });
     owner.begin(|me| {
         me.outcome(me.pending[0]).unwrap();
+        // The dead cannot write, so no private copy is made to shut them out.
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(maps.lines().any(|line| line.contains("selvedge-region") && line.contains("rw-s")));
         assert_eq!(take_owned().1.into_vec().unwrap()[..8], 1_u64.to_ne_bytes());
     });
     peer.signal(libc::SIGKILL);

@@ -139,3 +139,33 @@ fn an_error_does_not_wait_for_ever_for_a_survivor_that_is_not_driven() {
         assert_fails(&ends[0], ErrorKind::PeerFailed, "rank 2 died");
     }
 }
+
+#[test]
+fn a_worker_that_is_dropped_while_it_waits_is_said_to_have_left() {
+    let mut ranks = ranks(&context("shm"), 4, ONE_HOST);
+    link_all(&mut ranks);
+    Case::Barrier.start_on(&mut ranks[..1]);
+    ranks.remove(0);
+    Case::Barrier.start_on(&mut ranks);
+    finish(&mut ranks).iter().for_each(|end| assert_fails(end, ErrorKind::PeerClosed, "rank 0"));
+}
+
+#[test]
+fn one_link_that_ends_between_live_ranks_fails_every_rank() {
+    let case = Case::Sum { count: 200_000 };
+    for (one, other, slow) in (0..4).flat_map(|slow| [(1, 3, slow), (0, 1, slow), (0, 2, slow)]) {
+        let mut ranks = ranks(&context("shm"), 4, ONE_HOST);
+        case.run(&mut ranks);
+        let Rank { worker, team, .. } = &mut ranks[one];
+        let peer = team.peer(worker, other).unwrap();
+        let close = worker.close(peer, 0);
+        worker.cancel(close);
+        worker.wait_for(close).result.unwrap_err();
+        case.start_on(&mut ranks);
+        ranks.swap(0, slow);
+        stir(&mut ranks, 2);
+        stir(&mut ranks[1..], 200);
+        Case::Barrier.start_on(&mut ranks);
+        assert!(finish_many(&mut ranks, 2).iter().all(|ends| ends[1].result.is_err()));
+    }
+}

@@ -15,5 +15,6 @@ mod pattern;
 mod results;
 mod rig;
 mod scale;
+mod stuck;
 mod symmetric;
 mod threads;

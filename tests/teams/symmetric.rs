@@ -72,3 +72,27 @@ fn a_chosen_key_is_rank_zeros_and_must_be_the_same_on_all() {
     let (_, ends) = allocate(&mut ranks, |me| keyed([80, 90][me]));
     ends.iter().for_each(|end| assert_fails(end, ErrorKind::InvalidInput, "disagree"));
 }
+
+#[test]
+fn a_flush_reports_lost_puts_though_the_rank_is_looked_up_anew() {
+    let mut ranks = ranks(&context("tcp"), 2, ONE_HOST);
+    let (heaps, _) = allocate(&mut ranks, |_| (8, Rights::ALL.into()));
+    let place = heaps[0].as_ref().unwrap().access(&mut ranks[0].worker, 1, 0).unwrap();
+    ranks[0].worker.put(place, vec![1], 0);
+    while ranks[0].worker.next_completion().is_none() {
+        stir(&mut ranks, 1);
+    }
+    let [Rank { worker, team, job }, other] = &mut ranks[..] else { unreachable!() };
+    let back = other.team.peer(&mut other.worker, 0).unwrap();
+    let close = other.worker.close(back, 0);
+    other.worker.cancel(close);
+    other.worker.progress();
+    while !matches!(worker.next_event(), Some(Event::Failed(..) | Event::Closed(_))) {
+        worker.progress();
+    }
+    let peer = team.peer(worker, 1).unwrap();
+    assert_eq!(job.peer(worker, 1).unwrap(), peer);
+    let flush = worker.flush_memory(Some(peer), 0);
+    worker.wait_for(flush).result.unwrap_err();
+    assert_ne!(team.peer(worker, 1).unwrap(), peer);
+}

@@ -18,6 +18,7 @@ pub(crate) enum Token {
     Waker,
     Timer,
     Uring,
+    Inspector,
     Listener(u64),
     Attempt(u64),
     /// A shared-memory link's socket, or a TCP link's idle one.
@@ -45,6 +46,7 @@ impl Token {
             Self::Completions(number) => (8, number),
             Self::Adapter(number) => (9, number),
             Self::Connection(number) => (10, number),
+            Self::Inspector => (11, 0),
         };
         EventData::new_u64(number << 4 | kind)
     }
@@ -62,7 +64,8 @@ impl Token {
             7 => Self::Process(number),
             8 => Self::Completions(number),
             9 => Self::Adapter(number),
-            _ => Self::Connection(number),
+            10 => Self::Connection(number),
+            _ => Self::Inspector,
         }
     }
 }

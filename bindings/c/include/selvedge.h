@@ -765,6 +765,12 @@ int selvedge_counters(selvedge_worker_t *worker,
                       selvedge_counters_t *counters,
                       size_t counters_size);
 
+// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people, and
+// as one line of JSON. Either may be NULL. They last until the worker's next selvedge_snapshot.
+int selvedge_snapshot(selvedge_worker_t *worker,
+                      const char **text,
+                      const char **json);
+
 // Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 //
 // It gives SELVEDGE_WOULD_BLOCK while the link is still being made, is full or has no credit;
@@ -1114,10 +1120,10 @@ int selvedge_revoke(selvedge_worker_t *worker,
 int selvedge_tally_new(selvedge_worker_t *worker, selvedge_tally_t *tally);
 
 // Stores how many of a tally's accesses have succeeded. Once any has failed, it returns the first
-// failure instead, and only selvedge_flush_memory tells when the others have ended.
+// failure instead, and only selvedge_wait_for_tally tells when the others have ended.
 int selvedge_tally(selvedge_worker_t *worker, selvedge_tally_t tally, uint64_t *count);
 
-// Completes when a tally has reached `count`, or with its first failure.
+// Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
 int selvedge_wait_for_tally(selvedge_worker_t *worker,
                             selvedge_tally_t tally,
                             uint64_t count,
@@ -1316,13 +1322,12 @@ int selvedge_team_broken_by(selvedge_team_t *team, size_t *rank);
 int selvedge_team_free(selvedge_team_t *team);
 
 // Starts a collective that allocates a region of `len` bytes on every rank, as
-// selvedge_region_allocate does. `context` is the worker's. A failure on one rank is one on all.
+// selvedge_region_allocate does. A failure on one rank is one on all.
 //
 // `region` is set during the call, and may be used once the operation has succeeded. It is NULL if
 // this rank has failed already, and the completion then says why. Free it whatever the result.
 // That revokes this rank's part, so pass a barrier first if others may still be using it.
 int selvedge_allocate_symmetric(selvedge_worker_t *worker,
-                                selvedge_context_t *context,
                                 selvedge_team_t *team,
                                 size_t len,
                                 uint32_t rights,
@@ -1333,7 +1338,6 @@ int selvedge_allocate_symmetric(selvedge_worker_t *worker,
 
 // Allocates, and drives the worker until selvedge_allocate_symmetric would complete.
 int selvedge_allocate_symmetric_blocking(selvedge_worker_t *worker,
-                                         selvedge_context_t *context,
                                          selvedge_team_t *team,
                                          size_t len,
                                          uint32_t rights,

@@ -1,9 +1,10 @@
-//! What a worker can say about its peers: events, paths and counters.
+//! What a worker can say about itself and its peers: events, paths, counters and snapshots.
 
 use std::ffi::{c_char, c_int};
 
 use selvedge::{Event, Method, Peer};
 
+use crate::arguments::store;
 use crate::error::{SELVEDGE_OK, code_of};
 use crate::growable::{Place, growable};
 use crate::peers::selvedge_peer_t;
@@ -159,5 +160,21 @@ pub unsafe extern "C" fn selvedge_counters(
             arrived_unmatched: counted.arrived_unmatched,
             unhandled: counted.unhandled,
         })))
+    })
+}
+
+/// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people, and
+/// as one line of JSON. Either may be NULL. They last until the worker's next selvedge_snapshot.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_snapshot(
+    worker: Option<&selvedge_worker_t>,
+    text: Option<&mut *const c_char>,
+    json: Option<&mut *const c_char>,
+) -> c_int {
+    with(worker, |state| {
+        let (snapshot, texts) = (state.worker.snapshot(), state.lent.snapshot.recall());
+        store(text, texts.text(&snapshot));
+        store(json, texts.text(snapshot.to_json()));
+        Ok(())
     })
 }

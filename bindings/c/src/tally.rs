@@ -29,7 +29,7 @@ pub extern "C" fn selvedge_tally_new(
 }
 
 /// Stores how many of a tally's accesses have succeeded. Once any has failed, it returns the first
-/// failure instead, and only selvedge_flush_memory tells when the others have ended.
+/// failure instead, and only selvedge_wait_for_tally tells when the others have ended.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_tally(
     worker: Option<&selvedge_worker_t>,
@@ -43,7 +43,7 @@ pub extern "C" fn selvedge_tally(
     })
 }
 
-/// Completes when a tally has reached `count`, or with its first failure.
+/// Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_wait_for_tally(
     worker: Option<&selvedge_worker_t>,

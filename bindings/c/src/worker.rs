@@ -46,6 +46,7 @@ pub(crate) struct Lent {
     pub bound: Loans,
     pub event: Loans,
     pub path: Loans,
+    pub snapshot: Loans,
 }
 
 #[inline(always)]

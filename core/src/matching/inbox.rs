@@ -154,6 +154,10 @@ impl Inbox {
         self.index(slot);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Message> {
+        self.messages.iter().filter(|message| message.arrival != 0)
+    }
+
     pub fn id(&self, slot: u32) -> MessageId {
         MessageId { slot, arrival: self[slot].arrival }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
+
 use super::{Class, Index, Pattern};
 use crate::{Peer, Status};
 
@@ -79,6 +81,13 @@ impl Posted {
         let op = self.by_peer.oldest(&peer)?;
         self.unindex(self.indexed[op as usize]);
         Some(op)
+    }
+
+    /// By operation slot. Those of operations that are not posted mean nothing.
+    pub fn patterns(&self) -> HashMap<u32, Pattern> {
+        let indexed = (0..).zip(&self.indexed);
+        let all = indexed.chain(self.fresh.iter().map(|posting| (posting.op, posting)));
+        all.map(|(op, posting)| (op, posting.pattern)).collect()
     }
 
     fn index_fresh(&mut self) {

@@ -10,7 +10,7 @@ use crate::fifo::Fifo;
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{Peer, Request};
+use crate::{Peer, Request, Status};
 
 pub(super) struct Batch<M> {
     /// In place of an arrival, each has its number among the peer's messages.
@@ -39,6 +39,12 @@ impl<M> Batch<M> {
             run.binary_search_by_key(&request.0, |send| send.request.0).is_ok()
         };
         !self.sends.is_empty() && self.sends.as_slices().into_iter().any(has)
+    }
+
+    /// Each send's request, token and status.
+    pub fn sends(&self) -> impl Iterator<Item = (Request, u64, &Status)> {
+        let all = self.sends.as_slices().into_iter().flatten();
+        all.filter_map(|send| Some((send.request, send.token, send.result.as_ref().ok()?)))
     }
 
     pub fn trim(&mut self) {

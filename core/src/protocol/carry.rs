@@ -20,7 +20,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let slot = self.admit(peer)?;
         let state = &mut self.peers[slot];
         (state.holds, state.was_held) = (state.holds + 1, true);
-        self.raising.is_in_use = true;
+        self.raising.use_above();
         Ok(())
     }
 

@@ -148,9 +148,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// Whether the peer has said that it sends no more.
-    pub fn has_closed(&self, peer: Peer) -> bool {
-        self.peers.get(peer).is_some_and(|state| state.closing.received)
+    /// Whether the peer has said that it does no more, or is known to have gone.
+    pub fn has_stopped(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| state.closing.received || state.closing.is_gone)
     }
 
     /// Whether all that this side has to say to a closing peer is on the link.

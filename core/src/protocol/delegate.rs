@@ -44,7 +44,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Accepts an operation that only `finish_delegated` ends.
     pub fn delegate(&mut self, token: u64) -> Request {
         let op = self.ops.start_bare(Peer::NONE, token, Stage::Delegated);
-        self.raising.is_in_use = true;
+        self.raising.use_above();
         self.ops[op].request
     }
 

@@ -71,6 +71,17 @@ impl<M> Express<M> {
     pub fn trim(&mut self) {
         self.waiting.trim();
     }
+
+    /// The last request that was given out.
+    pub fn count(&self) -> u64 {
+        self.last.0
+    }
+
+    /// Each receive's request, token and pattern.
+    pub fn receives(&self) -> impl Iterator<Item = (Request, u64, Pattern)> {
+        let all = self.waiting.as_slices().into_iter().flatten();
+        all.map(|receive| (receive.request, receive.token, receive.pattern))
+    }
 }
 
 impl<M: Memory> Waiting<M> {

@@ -105,6 +105,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         !(ring.is_empty() && self.ops.done.is_empty() && set_aside.is_empty())
     }
 
+    pub fn count_finished(&self) -> usize {
+        let slots = self.ops.slots.iter();
+        let in_table = slots.filter(|op| op.stage.has_ended() && op.owner == Owner::Program);
+        self.finished.ring.len() + in_table.count()
+    }
+
     /// Completes an operation within the call that accepts it.
     #[inline(always)]
     pub(super) fn succeed_at_once(

@@ -154,6 +154,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let peer = state.peer;
         (state.phase, state.error) = (Phase::Ended, Some(error.clone()));
         (state.clear, state.closing.begun) = (false, true);
+        let direct = state.link.as_mut().and_then(L::direct);
+        state.closing.is_gone = direct.is_some_and(|direct| direct.peer_is_gone());
         let is_send = |op| self.ops[op].stage == Stage::SendQueued;
         state.closing.lost |=
             !state.out.offered.is_empty() || self.ops.slots.walk(&state.out.backlog).any(is_send);

@@ -1,6 +1,7 @@
 //! One worker's protocol state. Each file here adds one job to [`Protocol`].
 
 mod active;
+mod ages;
 mod batch;
 mod call;
 mod cancel;
@@ -24,10 +25,12 @@ mod read;
 mod receive;
 mod send;
 mod serve;
+mod survey;
 mod transmit;
 
 use std::collections::VecDeque;
 
+use ages::Ages;
 use batch::Batch;
 use call::Call;
 pub use carry::Parting;
@@ -47,6 +50,7 @@ use peers::Peers;
 pub use raise::Above;
 use raise::Raising;
 pub use receive::Target;
+pub use survey::{Credit, Label, Pending, Unmatched};
 
 use crate::credit::Budget;
 use crate::link::{Glance, Link};
@@ -92,6 +96,7 @@ pub struct Protocol<L: Link, M: Memory> {
     news: bool,
     wanted: Vec<Peer>,
     ended: Vec<(Peer, Option<L>)>,
+    ages: Ages,
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -124,6 +129,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             news: false,
             wanted: Vec::new(),
             ended: Vec::new(),
+            ages: Ages::new(),
         }
     }
 

@@ -222,7 +222,7 @@ impl<M: Memory> Ops<M> {
     /// Starts an operation that is about a peer and has no buffer.
     pub fn start_bare(&mut self, peer: Peer, token: u64, stage: Stage) -> u32 {
         let slot = self.start_for(Owner::Program, token, M::default(), Status::of_peer(peer));
-        self[slot].stage = stage;
+        (self[slot].stage, self[slot].order) = (stage, 0);
         slot
     }
 
@@ -319,6 +319,11 @@ impl<M: Memory> Ops<M> {
         Finished { request: op.request, token: op.token, result, memory, arrival: op.order }
     }
 
+    /// Counts the operations that have been started. A request has its low 31 bits.
+    pub fn count(&self) -> u32 {
+        (self.started >> 32) as u32
+    }
+
     /// The most operations that there have been at once, since the last trim.
     pub fn peak(&self) -> usize {
         self.slots.len()
@@ -332,7 +337,7 @@ impl<M: Memory> Ops<M> {
     pub fn trim(&mut self) -> bool {
         let empty = self.slots.iter().all(|op| op.stage == Stage::Free);
         if empty {
-            *self = Self::new((self.started >> 32) as u32);
+            *self = Self::new(self.count());
         }
         empty
     }

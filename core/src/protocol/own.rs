@@ -24,13 +24,15 @@ fn weight(len: usize) -> usize {
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
-        self.raising.is_in_use |= owner != Owner::Program;
+        if owner != Owner::Program {
+            self.raising.use_above();
+        }
         self.ops.start_for(owner, token, memory, status)
     }
 
     /// Accepts an operation that the layer above ends with `finish_external`.
     pub fn begin_for_above(&mut self, token: u64) -> Request {
-        self.raising.is_in_use = true;
+        self.raising.use_above();
         self.begin_external(token)
     }
 

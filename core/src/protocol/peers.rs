@@ -149,6 +149,8 @@ pub(super) struct Closing {
     pub received: bool,
     /// The link ended while sends were still waiting.
     pub lost: bool,
+    /// A peer on this host had ended, or dropped the link, by the time that this side did.
+    pub is_gone: bool,
     /// The link has been handed back.
     pub released: bool,
 }

@@ -31,10 +31,15 @@ pub trait Above<L: Link, M: Memory> {
     ) -> Result<(), Violation>;
 }
 
+/// It has had work, and may have more.
+const IN_USE: u8 = 1;
+/// It is wanted once.
+const SUMMONED: u8 = 2;
+
 #[derive(Default)]
 pub(super) struct Raising {
-    /// The layer above has had work, and may have more. Until then it costs one test.
-    pub is_in_use: bool,
+    /// Why the layer above has to run after a poll. While there is no reason it costs one test.
+    reasons: u8,
     /// A frame is being looked at where it lies, so no link may be read.
     pub is_lending: bool,
     slots: Vec<u32>,
@@ -42,17 +47,37 @@ pub(super) struct Raising {
     copy: Vec<u8>,
 }
 
+impl Raising {
+    #[inline(always)]
+    pub fn use_above(&mut self) {
+        self.reasons |= IN_USE;
+    }
+}
+
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn needs_above(&self) -> bool {
-        self.raising.is_in_use
+        self.raising.reasons != 0
+    }
+
+    pub fn summon_above(&mut self) {
+        self.raising.reasons |= SUMMONED;
+    }
+
+    #[inline(always)]
+    pub fn take_summons(&mut self) -> bool {
+        let is_summoned = self.raising.reasons & SUMMONED != 0;
+        if is_summoned {
+            self.raising.reasons &= !SUMMONED;
+        }
+        is_summoned
     }
 
     #[inline(always)]
     pub(super) fn raise(&mut self, slot: u32) {
         if !std::mem::replace(&mut self.peers[slot].is_raised, true) {
             self.raising.slots.push(slot);
-            self.raising.is_in_use = true;
+            self.raising.use_above();
         }
     }
 

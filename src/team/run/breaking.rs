@@ -107,6 +107,7 @@ impl Run {
             self.transfers.is_empty() && (self.health.is_hurried || self.health.untold == 0);
         if may_end {
             self.stop_watching(protocol);
+            self.scratch = Vec::new();
         }
         while let Some(error) =
             self.health.error.clone().filter(|_| may_end && !self.calls.is_empty())
@@ -126,15 +127,15 @@ impl Run {
         let Some((fault, seen)) = self.health.fault.clone() else { return };
         self.health.error = Some(fault.error(&self.members, seen.as_ref()));
         self.members.broken_by.get_or_init(|| fault.rank());
-        for &(transfer, _) in &self.transfers {
-            protocol.cancel(transfer, ErrorKind::Cancelled);
+        for transfer in &self.transfers {
+            protocol.cancel(transfer.request, ErrorKind::Cancelled);
         }
         for Partner { rank, peer } in self.partners() {
-            if rank as usize != fault.rank() {
-                let (tag, token) = (self.notice_tag(), self.token(Role::Notice, rank));
-                protocol.send_for_team(peer, tag, Some(fault.0), Buffer::default(), token);
-                self.health.untold += 1;
-            }
+            let is_blamed = rank as usize == fault.rank();
+            let role = if is_blamed { Role::Unheeded } else { Role::Notice };
+            let (tag, token) = (self.notice_tag(), self.token(role, rank));
+            protocol.send_for_team(peer, tag, Some(fault.0), Buffer::default(), token);
+            self.health.untold += usize::from(!is_blamed);
         }
         protocol.flush_batches();
         let timer = self.watch_for(protocol, self.tag | PARITY, Role::Timer);

@@ -19,6 +19,7 @@ use super::fault::Fault;
 use super::meeting::{self, Move};
 use super::plan::{Plan, Step};
 use super::{Call, Members};
+use crate::snapshot::TeamState;
 use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Outcome, Peer, Request};
 
@@ -37,14 +38,25 @@ enum Role {
     Watch,
     /// Matches nothing, and has a deadline.
     Timer,
+    /// A notice to the rank that is blamed, which may have lost only one link. Nothing waits for it.
+    Unheeded,
 }
 
-const ROLES: [Role; 5] = [Role::Send, Role::Receive, Role::Notice, Role::Watch, Role::Timer];
+const ROLES: [Role; 6] =
+    [Role::Send, Role::Receive, Role::Notice, Role::Watch, Role::Timer, Role::Unheeded];
 
 #[derive(Clone, Copy)]
 struct Partner {
     rank: u32,
     peer: Peer,
+}
+
+/// A send or a receive that is under way.
+struct Transfer {
+    request: Request,
+    partner: Partner,
+    /// What a receive expects.
+    len: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,8 +83,8 @@ pub(super) struct Run {
     steps: Vec<Step>,
     batch: usize,
     scratch: Vec<u8>,
-    /// The sends and receives under way, with their lengths. They borrow the first call's buffer.
-    transfers: Vec<(Request, usize)>,
+    /// They borrow the first call's buffer.
+    transfers: Vec<Transfer>,
     watch: Option<Request>,
     health: breaking::Health,
 }
@@ -112,6 +124,23 @@ impl Run {
             && self.calls.is_empty()
             && self.watch.is_none()
             && !self.health.is_telling()
+    }
+
+    pub fn survey(&self) -> TeamState {
+        let partners = self.transfers.iter().map(|transfer| transfer.partner);
+        let mut waits_for: Vec<_> = partners.map(|it| (it.rank as usize, it.peer)).collect();
+        waits_for.sort_unstable();
+        waits_for.dedup();
+        let collectives =
+            self.calls.iter().filter_map(|call| Some((call.request?, call.kind.name())));
+        TeamState {
+            rank: self.members.layout.rank(),
+            size: self.members.layout.size(),
+            ended: self.count,
+            collectives: collectives.collect(),
+            waits_for,
+            broken_by: self.members.broken_by.get().copied(),
+        }
     }
 
     #[inline]
@@ -182,8 +211,8 @@ impl Run {
     #[inline]
     pub fn note(&mut self, Finished { request, token, result, .. }: Finished<Buffer>) {
         let (role, rank) = (ROLES[token as usize % 8], token as u32 as usize >> 3);
-        let at = self.transfers.iter().position(|&(other, _)| other == request);
-        let room = at.map(|at| self.transfers.swap_remove(at).1);
+        let at = self.transfers.iter().position(|transfer| transfer.request == request);
+        let room = at.map(|at| self.transfers.swap_remove(at).len);
         let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
         match (role, status, result) {
             (Role::Notice, ..) => self.health.told_one(),
@@ -235,7 +264,7 @@ impl Run {
     ) {
         let token = self.token(Role::Send, to.rank);
         let send = protocol.send_for_team(to.peer, self.tag, word, bytes, token);
-        self.transfers.push((send, 0));
+        self.transfers.push(Transfer { request: send, partner: to, len: 0 });
         protocol.flush_batches();
         if self.watch.is_none() && protocol.is_pending(send) {
             self.watch_for(protocol, self.notice_tag(), Role::Watch);
@@ -247,7 +276,7 @@ impl Run {
         let (len, token) = (room.len(), self.token(Role::Receive, from.rank));
         let room = Target::Buffer(room);
         let receive = protocol.receive_for_team(from.peer, self.tag, NOTICE | PARITY, room, token);
-        self.transfers.push((receive, len));
+        self.transfers.push(Transfer { request: receive, partner: from, len });
     }
 
     fn notice_tag(&self) -> u64 {

@@ -83,7 +83,7 @@ impl Player {
             }
             20..23 => {
                 let options = RegionOptions::from(Rights::ALL).key(key);
-                return self.regions.extend(context.register(vec![0; LEN], options));
+                return self.regions.extend(context.register(&mut vec![0; LEN], options));
             }
             _ => {
                 worker.progress();

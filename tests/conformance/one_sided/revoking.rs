@@ -119,6 +119,8 @@ pub fn a_chosen_key_passes_to_a_new_region_only_after_its_revocation(link: Link)
             let (last, twin) =
                 (s.places()(len as u64 - 8), s.p.contexts[1].allocate_region(8, options));
             assert_eq!(twin.unwrap_err().kind(), ErrorKind::InvalidInput);
+            let mut kept = vec![7];
+            assert!(s.p.contexts[1].register(&mut kept, options).is_err() && kept == [7]);
             s.p.retry(|a| a.try_atomic(last, increment()));
             s.p.attach(&s.region);
             // Dropping the key's earlier regions does not take it from this one.
@@ -141,7 +143,7 @@ pub fn dropping_a_region_revokes_it_through_a_worker_that_sleeps(link: Link) {
             drop(region);
             spin_until(|| {
                 a.step();
-                contexts[1].register(Vec::new(), options).is_ok()
+                contexts[1].register(&mut Vec::new(), options).is_ok()
             });
             assert_eq!(a.fetch_blocking(place, increment()).unwrap_err().kind(), ErrorKind::Denied);
         });

@@ -29,7 +29,7 @@ pub fn a_tally_keeps_its_first_failure(link: Link) {
     for mut s in link.sites(8) {
         let (at, a) = (s.places(), &mut s.p.a.worker);
         let tally = a.new_tally();
-        let wait = a.wait_for_tally(tally, 3, 0);
+        let [wait, longer] = [3, 4].map(|count| a.wait_for_tally(tally, count, 0));
         a.put(at(8), ONE.to_vec(), tally);
         a.atomic(at(1), Atomic::add(1_u32), tally);
         a.atomic(at(0), increment(), tally);
@@ -37,6 +37,8 @@ pub fn a_tally_keeps_its_first_failure(link: Link) {
         s.p.flush_memory();
         assert!(s.p.a.tally(tally).unwrap_err().to_string().contains("do not lie"));
         assert_eq!((word(&s.region, 0), s.p.a.unclaimed_completions()), (1, 0));
+        s.p.a.worker.get(at(0), vec![0; 8], tally);
+        assert_eq!(failure(s.p.on_a(longer)).0, ErrorKind::Denied);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A worker's protocol together with everything that feeds it: sockets, doorbell, ring and clock.
 
 mod clock;
+mod inspectors;
 mod links;
 mod rest;
 mod roster;
@@ -14,6 +15,7 @@ use selvedge_core::memory::Memory;
 use selvedge_core::{Error, Peer, Protocol};
 
 use clock::{Alarm, Ticker};
+use inspectors::Inspectors;
 pub(crate) use roster::Roster;
 
 use crate::any_link::{AnyLink, Kind};
@@ -51,6 +53,7 @@ pub struct Network<M: Memory> {
     tcp: tcp::Driver,
     roster: Roster,
     connector: Connector,
+    pub inspectors: Inspectors,
     poller: Poller,
     waker: Waker,
     alarm: Alarm,
@@ -87,11 +90,14 @@ impl<M: Memory> Network<M> {
             false if host.config.allows_tcp() => tcp.uring_excuse(),
             false => Some(TURNED_OFF.into()),
         };
+        let barrier = if shm.is_ok() { Barrier::register() } else { Barrier { available: false } };
+        let connector = Connector::new(host.clone(), poller.clone(), shm, no_tcp)?;
         let now = Instant::now();
         Ok(Self {
             protocol: Protocol::new(budget, salt),
-            barrier: if shm.is_ok() { Barrier::register() } else { Barrier { available: false } },
-            connector: Connector::new(host.clone(), poller.clone(), shm, no_tcp)?,
+            barrier,
+            inspectors: Inspectors::new(connector.id, poller.clone()),
+            connector,
             doorbell,
             ticker: Ticker::default(),
             horizon: now + NEAR,
@@ -119,6 +125,11 @@ impl<M: Memory> Network<M> {
 
     pub fn address(&self) -> &Address {
         &self.connector.address
+    }
+
+    /// How errors name this worker.
+    pub fn name(&self) -> String {
+        self.connector.id.to_string()
     }
 
     /// Whether a link has used an RDMA adapter that is only the kernel's software.
@@ -246,6 +257,7 @@ impl<M: Memory> Network<M> {
         self.hopeful = silence < HANDSHAKE_HOPE;
         if ticked {
             self.horizon = now + NEAR;
+            self.protocol.note_time(now);
             worked |= self.run_timers(now);
             worked |= self.park_quiet_links(now);
         }
@@ -310,6 +322,12 @@ impl<M: Memory> Network<M> {
             }
             Token::Uring => {
                 self.tcp.poll(&mut self.protocol, &self.roster);
+                return;
+            }
+            Token::Inspector => {
+                if self.inspectors.attend() {
+                    self.protocol.summon_above();
+                }
                 return;
             }
             Token::Listener(number) => {

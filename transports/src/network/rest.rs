@@ -154,6 +154,7 @@ impl<M: Memory> Network<M> {
         if let Some(when) = timers.into_iter().flatten().min() {
             self.alarm.ring_by(when, now);
         }
+        self.protocol.note_time(now);
         self.waker.fall_asleep();
         self.armed = true;
         self.tcp.fall_asleep() && !self.waker.is_woken()

@@ -17,4 +17,4 @@ pub(crate) use doorbell::Doorbell;
 pub use files::FILES_IN_FLIGHT;
 pub(crate) use link::{Half, ShmLink, limits};
 pub(crate) use mapping::{Mapping, create_file};
-pub(crate) use process::siblings_may_copy;
+pub(crate) use process::{is_ours_or_roots, siblings_may_copy};

@@ -16,6 +16,7 @@ pub(super) struct Process {
     /// Zero if the process is in a namespace that this one cannot see.
     pub pid: libc::pid_t,
     pub same_user: bool,
+    is_root: bool,
 }
 
 /// # Safety
@@ -32,12 +33,17 @@ unsafe fn socket_option<T>(socket: impl AsFd, name: libc::c_int) -> io::Result<T
     }
 }
 
+/// Whether the process behind a socket is this user's, or root's.
+pub(crate) fn is_ours_or_roots(socket: impl AsFd) -> bool {
+    Process::behind(socket).is_ok_and(|process| process.same_user || process.is_root)
+}
+
 impl Process {
     pub fn behind(socket: impl AsFd) -> io::Result<Self> {
         // SAFETY: that is the option's type, and it is plain numbers.
         let peer: libc::ucred = unsafe { socket_option(socket, libc::SO_PEERCRED) }?;
         let same_user = peer.uid == geteuid().as_raw() && peer.uid != OVERFLOW_UID;
-        Ok(Self { pid: peer.pid, same_user })
+        Ok(Self { pid: peer.pid, same_user, is_root: peer.uid == 0 })
     }
 
     /// A descriptor that turns readable when the process exits.
@@ -100,7 +106,8 @@ type KernelCopy = unsafe extern "C" fn(
 
 /// Whether two processes like this one could copy from each other, as far as one alone can tell.
 pub(crate) fn siblings_may_copy() -> bool {
-    let myself = Process { pid: std::process::id() as libc::pid_t, same_user: true };
+    let myself =
+        Process { pid: std::process::id() as libc::pid_t, same_user: true, is_root: false };
     let (from, mut into) = (1_u8, 0_u8);
     // SAFETY: `into` is one byte of ours.
     let allowed = unsafe { myself.read([(&raw const from as u64, Span::new(&raw mut into, 1))]) };

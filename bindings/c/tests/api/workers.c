@@ -126,6 +126,18 @@ TEST(a_listener_can_be_dialled_until_it_stops)
     CHECK(selvedge_listen(p->b, "127.0.0.1", NULL) < 0);
 }
 
+TEST(a_snapshot_comes_as_text_and_as_json)
+{
+    const char *text, *json;
+
+    OK(selvedge_send(p->a, p->to_b, 77, "lost", 4, NULL, 0, NULL));
+    OK(selvedge_flush(p->a, p->to_b, 1, NULL));
+    CHECK(next(p, p->a).token == 0 && next(p, p->a).token == 1);
+    OK(selvedge_snapshot(p->b, &text, &json));
+    CHECK(strstr(text, "tag 77") && strstr(json, "\"tag\":77"));
+    OK(selvedge_snapshot(p->b, NULL, NULL));
+}
+
 TEST(a_close_delivers_and_is_reported)
 {
     selvedge_event_t event;

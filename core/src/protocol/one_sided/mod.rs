@@ -49,6 +49,15 @@ pub(super) struct Deed {
 impl Deed {
     pub const NONE: Self = Self { key: RemoteKey(0), offset: 0, verb: Verb::Attach };
 
+    pub fn name(&self) -> &'static str {
+        match self.verb {
+            Verb::Attach => "attach",
+            Verb::Put(_) => "put",
+            Verb::Get => "get",
+            Verb::Update(_) | Verb::Fetch(_) => "atomic",
+        }
+    }
+
     #[inline(always)]
     fn right(&self) -> Rights {
         match self.verb {

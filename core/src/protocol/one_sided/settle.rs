@@ -129,6 +129,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.succeed_at_once(token, ManuallyDrop::default(), status)
     }
 
+    /// Whether the peer has ended with accesses that may not have arrived, and no flush has said so.
+    pub fn has_lost_accesses(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| state.phase == Phase::Ended)
+            && self.unsettled.contains(&peer)
+    }
+
     /// What a flush comes to, if the peer has ended.
     fn verdict(&self, peer: Peer) -> Option<Result<(), Error>> {
         match self.peers.require(peer) {

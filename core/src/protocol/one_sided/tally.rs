@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Notify, Peer, Request, Tally, error};
 struct Count {
     /// Its slot, and a generation above it. A free slot has one that no handle has.
     name: Tally,
-    succeeded: u64,
+    ended: u64,
     failure: Option<Error>,
 }
 
@@ -28,6 +28,10 @@ pub(super) fn unknown() -> Error {
 }
 
 impl Tallies {
+    pub fn is_awaited_by(&self, request: Request) -> bool {
+        self.waits.iter().any(|&(wait, ..)| wait == request)
+    }
+
     pub fn new(generation: u32) -> Self {
         Self { counts: Vec::new(), free: Vec::new(), generation, waits: Vec::new() }
     }
@@ -47,16 +51,17 @@ impl Tallies {
 
     #[inline(always)]
     pub fn count(&mut self, tally: Tally, result: Result<(), Error>) {
-        match (self.find(tally), result) {
-            (Some(count), Ok(())) => count.succeeded += 1,
-            (Some(count), Err(error)) => _ = count.failure.get_or_insert(error),
-            (None, _) => {}
+        if let Some(count) = self.find(tally) {
+            count.ended += 1;
+            if let Err(error) = result {
+                count.failure.get_or_insert(error);
+            }
         }
     }
 
     fn read(&mut self, tally: Tally) -> Result<u64, Error> {
         let count = self.find(tally).ok_or_else(unknown)?;
-        count.failure.clone().map_or(Ok(count.succeeded), Err)
+        count.failure.clone().map_or(Ok(count.ended), Err)
     }
 }
 
@@ -66,7 +71,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         *generation = generation.wrapping_add(1);
         let slot = free.pop().unwrap_or(counts.len() as u32);
         let name = Tally(u64::from(*generation) << 32 | u64::from(slot));
-        let count = Count { name, succeeded: 0, failure: None };
+        let count = Count { name, ended: 0, failure: None };
         match counts.get_mut(slot as usize) {
             Some(old) => *old = count,
             None => counts.push(count),
@@ -105,9 +110,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut waits = std::mem::take(&mut self.tallies.waits);
         let before = waits.len();
         waits.retain(|&(request, tally, wanted)| {
-            match self.tallies.read(tally) {
-                Ok(count) if count < wanted => {}
-                result => self.finish_external(request, result.map(|_| Peer::NONE)),
+            if self.tallies.find(tally).is_none_or(|count| count.ended >= wanted) {
+                let result = self.tallies.read(tally);
+                self.finish_external(request, result.map(|_| Peer::NONE));
             }
             self.is_pending(request)
         });

@@ -1,0 +1,114 @@
+//! A snapshot, for programs.
+
+use std::fmt::{self, Display};
+
+use nojson::{DisplayJson, JsonObjectFormatter, array, object};
+
+use super::{PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
+use crate::{Error, Path, Peer};
+
+type Object<'a, 'b, 'c> = JsonObjectFormatter<'a, 'b, 'c>;
+
+/// Of the answer to an inspector.
+const VERSION: u32 = 1;
+
+impl Snapshot {
+    /// One line of JSON. Later releases only add keys.
+    pub fn to_json(&self) -> String {
+        self.json().to_string()
+    }
+
+    pub(crate) fn to_answer(&self) -> String {
+        let answer = object(|f| {
+            f.member("version", VERSION)?;
+            f.member("text", self.to_string())?;
+            f.member("snapshot", self.json())
+        });
+        answer.to_string()
+    }
+
+    fn json(&self) -> impl DisplayJson + Display {
+        object(|f| {
+            f.member("worker", &self.worker)?;
+            f.member("teams", list(&self.teams, team))?;
+            f.member("pending_count", self.pending_count)?;
+            f.member("pending", list(&self.pending, pending))?;
+            f.member("unmatched_count", self.unmatched_count)?;
+            f.member("unmatched", list(&self.unmatched, unmatched))?;
+            f.member("completion_count", self.completion_count)?;
+            f.member("streams", list(&self.streams, stream))?;
+            f.member("peers", list(&self.peers, peer))
+        })
+    }
+}
+
+fn list<T>(items: &[T], each: fn(&mut Object, &T) -> fmt::Result) -> impl DisplayJson {
+    array(move |f| f.elements(items.iter().map(|item| object(move |f| each(f, item)))))
+}
+
+/// As text, since many readers of JSON round numbers of this size.
+fn handle(peer: Peer) -> String {
+    format!("{:x}", peer.to_bits())
+}
+
+fn team(f: &mut Object, it: &TeamState) -> fmt::Result {
+    f.members([("rank", it.rank), ("size", it.size)])?;
+    f.member("ended", it.ended)?;
+    f.member("collectives", array(|f| f.elements(it.collectives.iter().map(|&(_, kind)| kind))))?;
+    let awaited = list(&it.waits_for, |f, &(rank, peer)| {
+        f.member("rank", rank)?;
+        f.member("peer", handle(peer))
+    });
+    f.member("waits_for", awaited)?;
+    f.member("broken_by", it.broken_by)
+}
+
+fn pending(f: &mut Object, it: &Pending) -> fmt::Result {
+    f.members([("kind", it.kind), ("waits_for", it.waits_for)])?;
+    f.member("age", it.age.as_secs_f64())?;
+    f.member("peer", it.peer.map(handle))?;
+    f.member("channel", it.label.map(|label| label.channel))?;
+    f.member("tag", it.label.map(|label| label.tag))?;
+    f.member("ignore", it.label.map(|label| label.ignore))?;
+    f.member("len", it.len)?;
+    f.member("token", it.request.map(|_| it.token))
+}
+
+fn unmatched(f: &mut Object, it: &Unmatched) -> fmt::Result {
+    f.member("age", it.age.as_secs_f64())?;
+    f.member("peer", handle(it.status.peer))?;
+    f.member("channel", it.status.channel)?;
+    f.member("tag", it.status.tag)?;
+    f.member("len", it.status.len)?;
+    f.members([("rendezvous", it.is_rendezvous), ("claimed", it.is_claimed)])
+}
+
+fn stream(f: &mut Object, it: &StreamState) -> fmt::Result {
+    f.member("peer", handle(it.peer))?;
+    f.member("port", it.port)?;
+    f.members([("unread", it.unread), ("queued", it.queued), ("capacity", it.capacity)])
+}
+
+fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {
+    f.member("peer", handle(it.peer))?;
+    f.members([("name", &it.name[..]), ("state", it.state)])?;
+    f.member("error", it.error.as_ref().map(Error::to_string))?;
+    f.member("transport", it.path.as_ref().map(|path| path.transport.name()))?;
+    f.member("path", it.path.as_ref().map(Path::to_string))?;
+    let counters = [
+        ("messages_sent", it.counters.messages_sent),
+        ("bytes_sent", it.counters.bytes_sent),
+        ("rendezvous_sent", it.counters.rendezvous_sent),
+        ("sent_without_credit", it.counters.sent_without_credit),
+        ("messages_received", it.counters.messages_received),
+        ("bytes_received", it.counters.bytes_received),
+        ("rendezvous_received", it.counters.rendezvous_received),
+        ("received_directly", it.counters.received_directly),
+        ("arrived_unmatched", it.counters.arrived_unmatched),
+        ("unhandled", it.counters.unhandled),
+    ];
+    f.member("counters", object(|f| f.members(counters)))?;
+    let credit =
+        [("to_send", it.credit.to_send), ("window", it.credit.window), ("kept", it.credit.kept)];
+    f.member("credit", object(|f| f.members(credit)))
+}
