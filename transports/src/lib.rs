@@ -5,6 +5,7 @@
 
 mod address;
 mod any_link;
+mod atomics;
 mod config;
 pub mod fork;
 pub mod handshake;

@@ -3,11 +3,12 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::{fmt, io};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::atomics::AtomicU8;
 use crate::fork::Parental;
 
 const WOKEN: u8 = 1;
@@ -109,5 +110,42 @@ impl Drop for Neighbour<'_> {
 impl fmt::Debug for Waker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Waker").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::atomics::model::{check, race};
+
+    /// Two threads' news would look the same to the worker, so one wakes it twice.
+    #[test]
+    fn loom_finds_no_wake_that_is_lost_or_overtakes_its_news() {
+        let needs = [("waker.rs", "swap(WOKEN, AcqRel)"), ("waker.rs", "swap(0, AcqRel)")];
+        check(&needs, || {
+            let (waker, news) = (Waker::new().unwrap(), Arc::new(AtomicU8::new(0)));
+            let (remote, sent) = (waker.clone(), news.clone());
+            let tell = move || {
+                for count in [1, 2] {
+                    sent.store(count, Relaxed);
+                    remote.wake();
+                }
+            };
+            let wait = || {
+                let mut seen = 0;
+                loop {
+                    waker.fall_asleep();
+                    if !waker.is_woken() {
+                        return seen;
+                    }
+                    waker.get_up();
+                    assert!(waker.take());
+                    seen = news.load(Relaxed);
+                }
+            };
+            let ((), seen) = race(tell, wait);
+            let is_readable = rustix::io::read(waker.descriptor(), &mut [0; 8]).is_ok();
+            assert!(seen == 2 || (is_readable && waker.take()), "it sleeps on, having seen {seen}");
+        });
     }
 }

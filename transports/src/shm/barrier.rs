@@ -1,8 +1,10 @@
 //! The fence that a consumer makes on its producers' behalf, so that they need none.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::MembarrierCommand;
+
+use crate::atomics::{fence, membarrier};
 
 /// Whether this process can make, and is reached by, a barrier across processes.
 #[derive(Clone, Copy)]

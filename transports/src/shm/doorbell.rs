@@ -5,10 +5,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::mapping::{Mapping, create_file};
+use crate::atomics::AtomicU64;
 
 #[repr(C)]
 struct Page {

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -25,6 +24,7 @@ use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::{Barrier, Doorbell};
 use crate::Config;
+use crate::atomics::{AtomicU32, AtomicU64};
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
 
@@ -48,7 +48,7 @@ pub(super) struct Line<T>(pub T);
 /// What one side shares about itself and its incoming ring.
 #[repr(C)]
 pub(super) struct Side {
-    wants: Line<Wants>,
+    pub wants: Line<Wants>,
     report: Line<AtomicU64>,
     /// Its bit on its doorbell.
     bell: AtomicU32,
@@ -80,6 +80,8 @@ impl Half {
     fn map(file: impl AsFd, socket: impl AsFd, side: usize) -> io::Result<Self> {
         let (mapping, process) = (Mapping::of_file(file, 0, FILE_LEN)?, Process::behind(socket)?);
         let half = Self { mapping, side, process };
+        // Before the peer can send: this side may turn out to have no `membarrier`.
+        half.side(side).wants.0.disarm(true);
         if process.same_user {
             let field = &half.side(side).own_address;
             field.store(field.as_ptr().expose_provenance() as u64, Release);
@@ -199,9 +201,7 @@ impl ShmLink {
     ) -> io::Result<()> {
         self.always_fence = !barrier.available;
         self.ours().bell.store(key as u32, Relaxed);
-        if self.always_fence {
-            self.ours().wants.0.disarm(true);
-        } else {
+        if !self.always_fence {
             self.watched = &self.theirs().wants.0;
         }
         let Rest { half, socket, exit, .. } = &mut *self.rest;

@@ -7,6 +7,8 @@ mod doorbell;
 mod files;
 mod link;
 mod mapping;
+#[cfg(test)]
+mod models;
 mod pace;
 mod process;
 mod ring;

@@ -4,11 +4,12 @@
 //! itself. Its first word carries a stamp for the lap. No body ever lies in that word, so an old
 //! payload cannot pass for a header, and zeroed pages read as empty.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::{Body, Span};
+
+use crate::atomics::AtomicU64;
 
 const SLOT: usize = 64;
 const SLOTS: u32 = 1024;

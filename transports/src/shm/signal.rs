@@ -5,7 +5,8 @@
 //! `FENCE` is set: otherwise the barrier is a `membarrier`, which fences for it.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, compiler_fence, fence};
+
+use crate::atomics::{AtomicU32, compiler_fence, fence};
 
 /// Fence before reading this word, so that this side can sleep without a `membarrier`.
 const FENCE: u32 = 1;
