@@ -53,6 +53,7 @@ struct Wire {
     lanes: [VecDeque<Frame>; 2],
     dropped: [bool; 2],
     cut: bool,
+    has_released_credit: bool,
     adapters: [remote::Adapter; 2],
 }
 
@@ -77,6 +78,11 @@ impl Cable {
         let mut wire = self.0.wire();
         (wire.cut, wire.lanes) = (true, Default::default());
     }
+
+    /// Whether either end has given credit back, for another peer's sake.
+    pub fn has_released_credit(&self) -> bool {
+        self.0.wire().has_released_credit
+    }
 }
 
 pub struct SimLink {
@@ -85,6 +91,8 @@ pub struct SimLink {
     conditions: Conditions,
     rng: Rng,
     held: Vec<Frame>,
+    /// How many frames the wire takes. A flush leaves the rest held.
+    wire_room: usize,
     arrived: VecDeque<Frame>,
     /// Polls until the next frames arrive.
     wait: u32,
@@ -100,6 +108,7 @@ pub fn pair(conditions: Conditions, seed: u64) -> ([SimLink; 2], Cable) {
         conditions,
         rng: rng.fork(),
         held: Vec::new(),
+        wire_room: usize::MAX,
         arrived: VecDeque::new(),
         wait: 0,
         ended: false,
@@ -121,11 +130,10 @@ unsafe impl Link for SimLink {
         // SAFETY: the vector is as long as the body.
         unsafe { body.copy_to(bytes.as_mut_ptr()) };
         self.held.push((header.with_body_len(bytes.len()), bytes));
-        if batch && self.conditions.batches {
-            return Put::Held;
+        if header.kind() == kind::RELEASE && header.a > 0 {
+            self.shared.wire().has_released_credit = true;
         }
-        self.flush();
-        Put::Sent
+        if (batch && self.conditions.batches) || !self.flush() { Put::Held } else { Put::Sent }
     }
 
     fn has_room(&mut self) -> bool {
@@ -143,8 +151,9 @@ unsafe impl Link for SimLink {
         if adapter.is_fencing() {
             adapter.fenced.append(&mut self.held);
         }
-        wire.lanes[1 - self.end].extend(self.held.drain(..));
-        true
+        let lane = &mut wire.lanes[1 - self.end];
+        lane.extend(self.held.drain(..self.held.len().min(self.wire_room - lane.len())));
+        self.held.is_empty()
     }
 
     fn poll(&mut self) -> bool {
@@ -217,6 +226,17 @@ unsafe impl Link for SimLink {
 }
 
 impl SimLink {
+    /// Has flushes fall short, as they do on a socket whose buffer takes only that many frames.
+    pub fn narrow(&mut self, frames: usize) {
+        assert!(self.conditions.batches && self.conditions.read_chunk.is_none());
+        self.wire_room = frames;
+    }
+
+    /// Whether a flush would now send more, which would activate a real link.
+    pub fn can_flush_more(&self) -> bool {
+        !self.held.is_empty() && self.shared.wire().lanes[1 - self.end].len() < self.wire_room
+    }
+
     /// Has the peer see what it would if this end's process were killed. What had been sent still
     /// arrives.
     pub fn die(&mut self) {

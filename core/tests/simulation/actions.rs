@@ -8,7 +8,7 @@ use selvedge_core::{Claim, Envelope, ErrorKind, MAX_TRY_SEND, Outcome, Selector,
 use crate::access_ledger::Verb;
 use crate::ledger::{Message, Wish, payload};
 use crate::sights::Sight;
-use crate::world::{CHANNELS, Node, Pending, World, edge};
+use crate::world::{CHANNELS, MAX_NODES, Node, Pending, World, edge};
 
 const TAGS: u64 = 4;
 
@@ -16,7 +16,7 @@ const TAGS: u64 = 4;
 type Action = fn(&mut World, usize, usize);
 
 /// Each action with its greatest weight.
-const ACTIONS: [(Action, u32); 19] = [
+const ACTIONS: [(Action, u32); 20] = [
     (|world, at, _| _ = world.progress(at), 300),
     (World::converse, 100),
     (World::send, 120),
@@ -33,6 +33,7 @@ const ACTIONS: [(Action, u32); 19] = [
     (World::park, 40),
     (|world, _, _| world.now += Duration::from_secs(1), 20),
     (|world, at, _| _ = world.nodes[at].protocol.trim(), 4),
+    (|world, at, _| world.swamp(at), 3),
     (World::close, 3),
     (World::cut, 2),
     (|world, at, _| world.kill(at), 1),
@@ -94,6 +95,19 @@ impl World {
         for turn in 0..self.rng.usize(2..10) {
             let node = [at, other][turn % 2];
             _ = self.nodes[node].is_dead || self.progress(node);
+        }
+    }
+
+    /// Every peer wants all the credit that it can get. It takes many to exhaust a budget.
+    fn swamp(&mut self, at: usize) {
+        if self.nodes.len() < MAX_NODES || self.nodes[at].budget < 1 << 20 {
+            return;
+        }
+        for other in self.others(at) {
+            for _ in 0..if self.nodes[other].is_dead { 0 } else { 12 } {
+                self.try_send(other, at, MAX_TRY_SEND);
+                self.converse(at, other);
+            }
         }
     }
 
@@ -284,7 +298,7 @@ impl World {
     pub fn close(&mut self, at: usize, to: usize) {
         let count = self.count();
         let Node { protocol, peers, pending, .. } = &mut self.nodes[at];
-        let crosses = self.harm.closed.contains(&[to, at]) && !protocol.has_closed(peers[to]);
+        let crosses = self.harm.closed.contains(&[to, at]) && !protocol.has_stopped(peers[to]);
         self.sights.see_if(crosses && protocol.link_mut(peers[to]).is_some(), Sight::CrossedCloses);
         self.harm.closed.push([at, to]);
         pending.push((protocol.close(peers[to], 0), Pending::Close { to, count }));

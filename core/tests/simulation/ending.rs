@@ -115,6 +115,7 @@ impl World {
         self.accesses.check_revocations();
         for (edge, cable) in &self.cables {
             assert_eq!(cable.exposures(), 0, "sends between {edge:?} were never concealed");
+            self.sights.see_if(cable.has_released_credit(), Sight::CreditRecalled);
         }
         self.note_counters();
 

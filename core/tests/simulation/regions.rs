@@ -226,7 +226,7 @@ impl Guests<'_> {
         for site in &mut self.sites[self.at * KEYS..][..KEYS] {
             let Some(region) = site.live() else { continue };
             for (_, maps) in region.peers.extract_if(.., |(other, _)| *other == peer) {
-                region.is_exposed |= maps && !protocol.has_closed(peer);
+                region.is_exposed |= maps && !protocol.has_stopped(peer);
                 self.sights.see_if(region.is_revoking, Sight::RevocationOutlivedAPeer);
             }
             site.finish_if_free(protocol);

@@ -19,7 +19,7 @@ sights! {
     // Messages.
     ArrivedUnmatched, OutOfCredit, Rendezvous, CopiedDirectly, ReadByRdma, Truncated, PutBack,
     MessageProbed, ClaimReceived, SynchronousSendDone, TrySendResumed, FlushDone, ParkedWhileFull,
-    ActivePayloadLanded, CallAnswered, CreditGrew,
+    ActivePayloadLanded, CallAnswered, CreditGrew, CreditRecalled,
     // Giving up.
     SendCancelledNotDone, SendCancelledUnknown, ClaimGivenUp, Withdrawn, TimedOut,
     CancelAwaitedAdapter,

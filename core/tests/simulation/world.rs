@@ -15,7 +15,7 @@ use crate::ledger::{Ledger, Wish};
 use crate::sights::{Sight, Sights};
 use crate::streams::Stream;
 
-const MAX_NODES: usize = 8;
+pub const MAX_NODES: usize = 8;
 pub const CHANNELS: u16 = 2;
 
 pub type Worker = Protocol<SimLink, Vec<u8>>;
@@ -132,7 +132,7 @@ fn pass_on(protocol: &mut Worker, peer: Peer) -> bool {
 
 impl Node {
     fn new(rng: &mut Rng, count: usize) -> Self {
-        let budget = [0, 40 << 10, 200 << 10, 1 << 20][rng.usize(..4)];
+        let budget = [0, 40 << 10, 200 << 10, 1 << 20, 2 << 20][rng.usize(..5)];
         let mut protocol = Protocol::new(budget, rng.u32(..));
         Self {
             peers: (0..count).map(|other| protocol.add_peer(format!("node {other}"))).collect(),
@@ -160,6 +160,7 @@ impl Node {
         let Some(link) = self.protocol.link_mut(peer) else { return false };
         let wakes = self.parked[other].is_some_and(|was_full| {
             link.poll()
+                || link.can_flush_more()
                 || !matches!(link.peek(), Incoming::Nothing)
                 || (was_full && link.has_room())
         });
@@ -241,7 +242,11 @@ impl World {
         }
         let is_crossed = self.nodes[a].is_connecting(b) && self.nodes[b].is_connecting(a);
         self.sights.see_if(is_crossed, Sight::CrossedConnects);
-        let (links, cable) = sim::pair(self.conditions(), self.rng.u64(..));
+        let conditions @ Conditions { batches, direct_chunk, read_chunk, .. } = self.conditions();
+        let (mut links, cable) = sim::pair(conditions, self.rng.u64(..));
+        if batches && direct_chunk.or(read_chunk).is_none() && self.rng.bool() {
+            links.iter_mut().for_each(|link| link.narrow(self.rng.usize(1..4)));
+        }
         self.cables.push((edge(a, b), cable));
         for (((x, y), link), is_needed) in [(a, b), (b, a)].into_iter().zip(links).zip(needed) {
             let Node { protocol, peers, .. } = &mut self.nodes[x];

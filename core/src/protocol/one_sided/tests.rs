@@ -5,7 +5,7 @@ use crate::frame::Header;
 use crate::link::{Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
 use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
-use crate::{Access, ErrorKind, Protocol, RemoteKey, Rights};
+use crate::{Access, Atomic, Envelope, ErrorKind, Peer, Protocol, RemoteKey, Rights};
 
 /// Its adapter takes one piece of one byte at a time, and keeps it until told. Its frames go nowhere.
 #[derive(Default)]
@@ -50,10 +50,11 @@ unsafe impl Rdma for Stalled {
         self.started
     }
     fn has_atomics(&self) -> bool {
-        false
+        true
     }
     fn update(&mut self, _: RemotePlace, _: Update, _: bool) -> Option<u64> {
-        None
+        self.started += 1;
+        Some(self.started)
     }
     fn next_old(&mut self) -> Option<u64> {
         None
@@ -88,17 +89,23 @@ fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
     assert_eq!(protocol.take_finished(put).unwrap().result.unwrap_err().kind(), ErrorKind::Denied);
 }
 
-#[test]
-fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
-    let mut protocol = Protocol::<Stalled, Vec<u8>>::new(1 << 20, 0);
+fn attached_by_rdma() -> (Protocol<Stalled, Vec<u8>>, Peer, RemoteKey) {
+    let mut protocol = Protocol::new(1 << 20, 0);
     let (peer, key) = (protocol.add_peer(String::new()), RemoteKey::from_bits(1));
     protocol.attach(peer, Stalled::default(), String::new());
     protocol.attach_region(peer, key, 0);
-    protocol.attached(peer, Some((Extent::of(Span::of(&[0; 8]), Rights::ALL), None)));
-    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: false };
+    let word = 0_u64;
+    let bytes = Span::new((&raw const word).cast_mut().cast(), 8);
+    protocol.attached(peer, Some((Extent::of(bytes, Rights::ALL), None)));
+    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: true };
     protocol.reach_by_rdma(peer, key, region);
     protocol.progress();
+    (protocol, peer, key)
+}
 
+#[test]
+fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
+    let (mut protocol, peer, key) = attached_by_rdma();
     protocol.try_put(Access::new(peer, key, 0), &[0; 8]).unwrap();
     protocol.detach(peer, key).unwrap();
     for piece in 1..=8 {
@@ -106,5 +113,22 @@ fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
         assert_eq!(link.started, piece);
         link.tickets = Tickets { succeeded: piece, ended: piece };
         protocol.progress();
+    }
+}
+
+#[test]
+fn a_message_that_arrived_vouches_for_a_put_before_it_but_not_for_an_atomic() {
+    for is_put in [true, false] {
+        let (mut protocol, peer, key) = attached_by_rdma();
+        let access = Access::new(peer, key, 0);
+        match is_put {
+            true => protocol.try_put(access, &[0]).unwrap(),
+            false => protocol.try_atomic(access, Atomic::add(1_u64)).unwrap(),
+        }
+        protocol.try_send(Envelope::new(peer, 0), &[]).unwrap();
+        protocol.on_close(peer.slot(), 1).unwrap();
+        protocol.on_link_ended(peer.slot());
+        let flush = protocol.flush_memory(Some(peer), 0);
+        assert_eq!(protocol.take_finished(flush).unwrap().result.is_ok(), is_put);
     }
 }
