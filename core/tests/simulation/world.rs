@@ -180,8 +180,12 @@ impl Node {
     }
 
     fn expire(&mut self, now: Instant) -> bool {
-        let worked = self.protocol.expire(now);
+        let mut worked = self.protocol.expire(now);
         for (request, _) in self.deadlines.extract_if(.., |(_, when)| *when <= now) {
+            // If the adapter let go of a call's reply during another's expiry, this ends the call.
+            if self.protocol.is_pending(request) {
+                worked |= self.protocol.settle_own();
+            }
             let is_over = !self.protocol.is_pending(request) || self.protocol.awaits_adapter();
             assert!(is_over, "{request:?} outlived its deadline");
             self.overdue.push(request);
