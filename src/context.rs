@@ -77,6 +77,17 @@ impl Builder {
         context.host()?;
         Ok(context)
     }
+
+    /// What the settings come to in a made-up environment. No context is made.
+    #[cfg(feature = "simulation")]
+    #[doc(hidden)]
+    pub fn read_settings(
+        &self,
+        environment: &[(&str, &str)],
+    ) -> Result<(settings::Values, Vec<Setting>), Error> {
+        let environment = environment.iter().map(|(name, value)| (name.into(), value.into()));
+        settings::load(&self.given, environment)
+    }
 }
 
 impl Context {

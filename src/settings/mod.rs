@@ -69,7 +69,8 @@ pub(crate) struct Given {
 }
 
 /// The settings that this crate acts on itself.
-pub(crate) struct Tuning {
+#[derive(Debug)]
+pub struct Tuning {
     pub budget: usize,
     /// A power of two.
     pub stream_buffer: usize,
@@ -79,10 +80,11 @@ pub(crate) struct Tuning {
     pub linger: Duration,
 }
 
-pub(crate) struct Values {
+#[derive(Debug)]
+pub struct Values {
     pub config: Config,
     pub tuning: Tuning,
-    log: LevelFilter,
+    pub log: LevelFilter,
 }
 
 fn invalid(text: String) -> Error {

@@ -19,7 +19,7 @@ fn values(name: &str, value: &str) -> Values {
 }
 
 fn complaint(variables: &[(&str, &str)]) -> String {
-    let error = load_with(&[], variables).err().expect("the value was accepted");
+    let error = load_with(&[], variables).expect_err("the value was accepted");
     assert_eq!(error.kind(), ErrorKind::InvalidSetting);
     error.to_string()
 }
@@ -142,7 +142,7 @@ fn slips_are_recognized_and_what_kubernetes_injects_is_left_alone() {
     ] {
         assert_eq!(nearest(&format!("SELVEDGE_{name}")), None, "{name}");
     }
-    let error = load_with(&[("eagre_max", "1", Origin::Program)], &[]).err().unwrap();
+    let error = load_with(&[("eagre_max", "1", Origin::Program)], &[]).unwrap_err();
     assert!(error.to_string().ends_with("did you mean SELVEDGE_EAGER_MAX?"), "{error}");
 }
 

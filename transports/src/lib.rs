@@ -13,6 +13,9 @@ mod host;
 mod identity;
 mod interfaces;
 pub mod logging;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod made_files;
 mod network;
 mod panics;
 mod path;

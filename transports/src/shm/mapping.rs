@@ -30,6 +30,8 @@ pub(crate) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, len)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    #[cfg(feature = "simulation")]
+    crate::made_files::note(name, &file);
     Ok(file)
 }
 

@@ -4,22 +4,26 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 
 use selvedge_core::board::Board;
-use selvedge_core::frame::{Header, flag, kind};
+use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::Remote;
+use selvedge_core::remote::{Rdma, Remote};
 
-use crate::remote::ScriptedAdapter;
+use super::rdma::ScriptedRdma;
+use super::remote::ScriptedAdapter;
+use crate::input::{Frame, names_in};
 
 #[derive(Default)]
 pub struct ScriptedLink {
-    pub incoming: VecDeque<(Header, Vec<u8>)>,
+    pub incoming: VecDeque<Frame>,
     /// Words that the protocol has sent. The script quotes them, since it could not guess an id.
     pub heard: Vec<u64>,
     pub full: bool,
     pub stream: bool,
     pub has_direct: bool,
     pub adapter: Option<ScriptedAdapter>,
+    /// It is used if there is an adapter.
+    pub rdma: ScriptedRdma,
     pub copies_fail: bool,
     pub ended: bool,
     boards: Box<[Board; 2]>,
@@ -55,14 +59,10 @@ unsafe impl Link for ScriptedLink {
             return Put::Full;
         }
         self.reclaim();
-        match (header.kind(), body.contiguous().and_then(<[u8]>::first_chunk)) {
-            (kind::OFFER | kind::ACTIVE_OFFER, Some(id)) => {
-                self.heard.push(u64::from_le_bytes(*id))
-            }
-            (kind::FETCH, _) => self.heard.push(header.b),
-            _ => {}
-        }
-        self.heard.extend(header.has(flag::CALL).then_some(header.a));
+        let mut bytes = vec![0; body.size()];
+        // SAFETY: the vector is as long as the body.
+        unsafe { body.copy_to(bytes.as_mut_ptr()) };
+        self.heard.extend(names_in(header, &bytes));
         if batch && self.stream { Put::Held } else { Put::Sent }
     }
 
@@ -91,7 +91,9 @@ unsafe impl Link for ScriptedLink {
     }
 
     fn poll(&mut self) -> bool {
-        self.adapter.as_mut().is_some_and(ScriptedAdapter::poll)
+        let Some(adapter) = &mut self.adapter else { return false };
+        self.ended |= self.rdma.has_failed();
+        adapter.poll() | ((self.ended || adapter.is_aborted) && self.rdma.end_oldest(false))
     }
 
     fn peek(&mut self) -> Incoming {
@@ -140,6 +142,10 @@ unsafe impl Link for ScriptedLink {
 
     fn remote(&mut self) -> Option<&mut dyn Remote> {
         self.adapter.as_mut().map(|adapter| adapter as &mut dyn Remote)
+    }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        self.adapter.is_some().then_some(&mut self.rdma)
     }
 }
 

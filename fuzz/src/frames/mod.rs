@@ -1,33 +1,31 @@
 //! Feeds a peer's arbitrary frames to a protocol that has operations under way.
 
-#![no_main]
-
 mod handlers;
-mod input;
 mod link;
 mod memory;
+mod rdma;
+mod regions;
 mod remote;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use libfuzzer_sys::fuzz_target;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::{Active, Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
 
 use handlers::Handlers;
-use input::Input;
 use link::ScriptedLink;
 use memory::Capped;
+use regions::Regions;
 use remote::ScriptedAdapter;
 
-/// The script's frames never name this channel.
-const BYSTANDERS_CHANNEL: u16 = 2;
+use crate::input::Input;
 
 type Worker = Protocol<ScriptedLink, Capped>;
 
 struct Victim {
     protocol: Worker,
     handlers: Handlers,
+    regions: Regions,
     peer: Peer,
     pending: Vec<Request>,
 }
@@ -46,10 +44,11 @@ impl Victim {
             protocol.receive(Selector::tag(1).from(peer), Target::Allocate, 0),
             protocol.send(Envelope::new(peer, 0), Capped(vec![0; 300]), 0),
         ];
-        Self { protocol, handlers: Handlers::default(), peer, pending }
+        let regions = Regions::expose(&mut protocol);
+        Self { protocol, handlers: Handlers::default(), regions, peer, pending }
     }
 
-    fn act_as_peer(&mut self, action: u8, input: &mut Input) {
+    fn act_as_peer(&mut self, action: usize, input: &mut Input) {
         let Some(link) = self.protocol.link_mut(self.peer) else { return };
         match (action, &mut link.adapter) {
             (0, _) => link.full ^= true,
@@ -57,6 +56,7 @@ impl Victim {
             (2, Some(adapter)) => adapter.land(input.byte().into()),
             (3, Some(adapter)) => adapter.answer(input.word(&[]) as u32),
             (4, Some(adapter)) => adapter.commits = input.word(&[]) as u32,
+            (5, Some(_)) => _ = link.rdma.end_oldest(input.byte() < 240),
             (1, None) => link.copies_fail ^= true,
             (2, None) => {
                 _ = link
@@ -64,11 +64,18 @@ impl Victim {
                     .fetch_xor(1 << (input.byte() % 64), Relaxed)
             }
             (3, None) => link.shared_word(input.byte().into()).store(input.word(&[]), Relaxed),
+            (6, _) => {
+                // A well-formed description, without which no access gets far.
+                let header = Header::new(kind::ATTACHED, 0, input.word(&[]));
+                let bits = u16::from_le_bytes([!input.byte(), input.byte() / 224]);
+                link.incoming
+                    .push_back((header.with_flags(input.byte()).with_channel(bits), vec![]));
+            }
             _ => link.incoming.push_back(input.frame(&link.heard)),
         }
     }
 
-    fn act_as_program(&mut self, action: u8, input: &mut Input) {
+    fn act_as_program(&mut self, action: usize, input: &mut Input) {
         let Self { protocol, peer, pending, .. } = self;
         let (choice, peer) = (input.byte(), *peer);
         let selector = Selector::tag((choice & 3).into()).ignore((choice >> 2 & 3).into());
@@ -97,7 +104,7 @@ impl Victim {
     }
 
     fn use_active_messages(&mut self, input: &mut Input) {
-        let Self { protocol, handlers, peer, pending } = self;
+        let Self { protocol, handlers, peer, pending, .. } = self;
         let (choice, active) = (input.byte(), Active::new(*peer, 0));
         // Twice the length, to pass what goes in one frame.
         let buffer = Capped(vec![0; 2 * input.length()]);
@@ -112,7 +119,8 @@ impl Victim {
     }
 
     fn progress(&mut self) -> bool {
-        self.protocol.progress() | self.handlers.serve(&mut self.protocol)
+        let worked = self.protocol.progress() | self.handlers.serve(&mut self.protocol);
+        worked | self.protocol.check_tallies()
     }
 
     fn collect(&mut self) {
@@ -129,36 +137,43 @@ impl Victim {
         }
         assert!((0..1_000_000).any(|_| !self.progress()), "it never came to rest");
         assert_eq!(self.protocol.present_peers(), []);
-        let [(_, Some(link))] = &self.protocol.take_ended()[..] else { panic!("no link ended") };
+        let [(_, Some(link))] = &mut self.protocol.take_ended()[..] else {
+            panic!("no link ended")
+        };
+        assert!(!link.rdma.end_oldest(false), "a link was dropped with requests in flight");
         assert!(link.adapter.as_ref().is_none_or(ScriptedAdapter::is_idle));
         self.protocol.cancel_receives();
         self.collect();
         assert_eq!((&self.pending[..], self.handlers.receiving), (&[][..], 0));
+        self.regions.check(&mut self.protocol);
 
         let bystander = self.protocol.add_peer("a bystander".into());
         let mut link = ScriptedLink::default();
-        let first = u64::from(kind::EAGER) | u64::from(BYSTANDERS_CHANNEL) << 16;
-        link.incoming.push_back((Header::from_words([first, 0, 0]).with_body_len(2), vec![4, 2]));
+        link.incoming.push_back((Header::new(kind::EAGER, 0, 0).with_body_len(2), vec![4, 2]));
         self.protocol.attach(bystander, link, "a bystander".into());
         self.protocol.progress();
-        self.protocol.receive(Selector::any().channel(BYSTANDERS_CHANNEL), Target::Allocate, 0);
+        self.protocol.receive(Selector::any().from(bystander), Target::Allocate, 0);
         assert_eq!(self.protocol.next_finished().unwrap().memory.0, [4, 2]);
     }
 }
 
-fuzz_target!(|bytes: &[u8]| {
+pub fn run(bytes: &[u8]) {
     let mut input = Input(bytes);
     let mut victim = Victim::new(&mut input);
-    while !input.0.is_empty() {
-        match input.byte() % 32 {
+    while !input.is_spent() {
+        match input.below(40) {
             action @ 0..16 => victim.act_as_peer(action, &mut input),
             action @ 16..24 => victim.act_as_program(action - 16, &mut input),
             24 => _ = victim.protocol.trim(),
             25 => victim.use_active_messages(&mut input),
             26 => victim.handlers.plan = input.byte(),
+            27..33 => {
+                let Victim { protocol, regions, peer, pending, .. } = &mut victim;
+                pending.extend(regions.act(protocol, *peer, &mut input));
+            }
             _ => _ = victim.progress(),
         }
         victim.collect();
     }
     victim.finish();
-});
+}

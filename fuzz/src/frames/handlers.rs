@@ -1,12 +1,12 @@
 //! The layer above the protocol, whose handlers do as the script says.
 
-use selvedge_core::frame::Header;
+use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::{Above, Active, ActiveMessage, Claim, Excuse, Peer, Target, Violation};
 
-use crate::Worker;
-use crate::link::{ScriptedLink, touch};
-use crate::memory::Capped;
+use super::link::{ScriptedLink, touch};
+use super::memory::Capped;
+use super::{Worker, regions};
 
 #[derive(Default)]
 pub struct Handlers {
@@ -52,12 +52,16 @@ impl Above<ScriptedLink, Capped> for Handlers {
 
     unsafe fn on_frame(
         &mut self,
-        _: &mut Worker,
-        _: Peer,
-        (_, body): (Header, Span),
+        protocol: &mut Worker,
+        peer: Peer,
+        (header, body): (Header, Span),
     ) -> Result<(), Violation> {
         // SAFETY: the caller's promise.
         unsafe { touch(body) };
-        if self.plan & 64 == 0 { Ok(()) } else { Err("the script says so") }
+        match header.kind() {
+            kind::ATTACHED | kind::REVOKE => regions::on_frame(protocol, peer, header),
+            _ if self.plan & 64 == 0 => Ok(()),
+            _ => Err("the script says so"),
+        }
     }
 }

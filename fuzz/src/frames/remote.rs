@@ -21,7 +21,7 @@ pub struct ScriptedAdapter {
     landed: VecDeque<u32>,
     is_asking: bool,
     answer: Option<u32>,
-    is_aborted: bool,
+    pub is_aborted: bool,
 }
 
 impl ScriptedAdapter {

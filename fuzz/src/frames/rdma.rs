@@ -1,0 +1,106 @@
+//! An adapter whose puts, gets and atomics end when the script says so.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Tickets, Update, Way};
+
+use super::link::touch;
+
+const DEPTH: usize = 4;
+const LONGEST_COPY: usize = 100;
+
+enum Work {
+    Move(Piece),
+    Update { fetches: bool },
+}
+
+#[derive(Default)]
+pub struct ScriptedRdma {
+    in_flight: VecDeque<Work>,
+    tickets: Tickets,
+    olds: usize,
+}
+
+/// The place of a region of that size. Its key is the size, so that each piece can be checked.
+pub fn start_of_region(size: u32) -> RemotePlace {
+    RemotePlace { address: 0, key: size }
+}
+
+fn check_range(place: RemotePlace, len: usize) {
+    let end = place.address.checked_add(len as u64);
+    assert!(end.is_some_and(|end| end <= place.key.into()), "an adapter was given a bad range");
+}
+
+impl ScriptedRdma {
+    /// Touches memory only now, so that a buffer which was given back too soon is a bad access.
+    pub fn end_oldest(&mut self, succeeds: bool) -> bool {
+        let Some(work) = self.in_flight.pop_front() else { return false };
+        let succeeds = succeeds && !self.has_failed();
+        match work {
+            // SAFETY: the memory is valid until its ticket has ended.
+            Work::Move(Piece { way: Way::Get, local, .. }) => unsafe {
+                local.as_ptr().write_bytes(1, local.len())
+            },
+            // SAFETY: as above.
+            Work::Move(Piece { key: Some(_), local, .. }) => unsafe { touch(local) },
+            Work::Move(_) => {}
+            Work::Update { fetches } => self.olds += usize::from(fetches && succeeds),
+        }
+        self.tickets.ended += 1;
+        self.tickets.succeeded += u64::from(succeeds);
+        true
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.tickets.succeeded < self.tickets.ended
+    }
+
+    fn post(&mut self, work: Work) -> u64 {
+        assert!(self.in_flight.len() < DEPTH, "a request came that had no room");
+        self.in_flight.push_back(work);
+        self.tickets.ended + self.in_flight.len() as u64
+    }
+}
+
+// SAFETY: memory is touched only in `start`, and just before its ticket ends if the trait allows.
+unsafe impl Rdma for ScriptedRdma {
+    fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
+        (local.len() > 2 * LONGEST_COPY).then(|| Pinned { key: 1, keeper: Arc::new(()) })
+    }
+
+    fn room(&mut self, _: Way, wanted: usize, is_pinned: bool) -> usize {
+        let longest = if is_pinned { 10 * LONGEST_COPY } else { LONGEST_COPY };
+        if self.in_flight.len() < DEPTH { wanted.min(longest) } else { 0 }
+    }
+
+    unsafe fn start(&mut self, piece: Piece) -> u64 {
+        check_range(piece.remote, piece.local.len());
+        if piece.way == Way::Put {
+            // SAFETY: the caller's promise.
+            unsafe { touch(piece.local) };
+        }
+        self.post(Work::Move(piece))
+    }
+
+    fn has_atomics(&self) -> bool {
+        true
+    }
+
+    fn update(&mut self, word: RemotePlace, _: Update, fetches: bool) -> Option<u64> {
+        check_range(word, 8);
+        (self.in_flight.len() < DEPTH).then(|| self.post(Work::Update { fetches }))
+    }
+
+    fn next_old(&mut self) -> Option<u64> {
+        self.olds = self.olds.checked_sub(1)?;
+        Some(1)
+    }
+
+    fn tickets(&mut self) -> Tickets {
+        self.tickets
+    }
+
+    fn hasten(&mut self) {}
+}
