@@ -5,7 +5,8 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::containers::as_user;
 use crate::limits::limit;
 use crate::namespaces::{is_root, port_of, say_path};
 use crate::node::deadline;
-use crate::process::{Process, assert_has};
+use crate::process::{PATIENCE, Process, assert_has};
 use crate::{needs, tour};
 
 on_each! {
@@ -147,10 +148,14 @@ fn a_crowd_that_a_listener_has_no_room_for_is_not_left_waiting(transport: Transp
 #[test]
 fn a_worker_that_cannot_accept_sleeps() {
     const WATCH: Duration = Duration::from_millis(1500);
-    let (mut starved, mut late) = (Process::new(""), Process::new(""));
+    let folder = tempfile::tempdir().unwrap();
+    let mut starved = Process::new(&format!("socket_dir={}", folder.path().display()));
+    let name = folder.path().read_dir().unwrap().next().unwrap().unwrap().file_name();
+    let name = SocketAddr::from_abstract_name(format!("{}-inspect", name.display())).unwrap();
     starved.run(|me| me.busy = true);
     starve(&mut starved, 0);
     let _dialler = TcpStream::connect(("127.0.0.1", port_of(&starved))).unwrap();
+    let _inspector = UnixStream::connect_addr(&name).unwrap();
     let turns = starved.run(|me| {
         let (end, mut turns) = (Instant::now() + WATCH, 0);
         while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -166,7 +171,10 @@ fn a_worker_that_cannot_accept_sleeps() {
     });
     assert!(turns.parse::<u32>().unwrap() < 200, "it spun, for {turns} turns");
     relieve(&mut starved);
-    try_link(&mut late, &mut starved).unwrap();
+    try_link(&mut Process::new(""), &mut starved).unwrap();
+    let inspector = UnixStream::connect_addr(&name).unwrap();
+    inspector.set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_has(&std::io::read_to_string(inspector).unwrap(), &["snapshot"]);
 }
 
 #[test]
