@@ -4,22 +4,28 @@ use std::time::{Duration, Instant};
 
 use selvedge::{Envelope, Error, ErrorKind, Event, Selector, Transport};
 
+use crate::descriptors::count_holdings;
+use crate::flows::TRANSFERS;
 use crate::node::{Node, payload};
+use crate::ordeals::{self, Arena, count_from};
 use crate::process::{Process, assert_has, pair};
 
 on_each! {
     an_idle_peer_is_killed,
     a_peer_is_killed_while_we_sleep,
-    a_peer_is_killed_in_an_eager_stream,
-    a_sender_is_killed_in_a_rendezvous,
-    a_receiver_is_killed_in_a_rendezvous,
+    a_receiver_is_killed_in_a_blocking_send,
     a_peer_is_killed_with_our_sends_backed_up,
-    a_stopped_peer_is_not_dead,
+    what_a_killed_peer_had_sent_comes_before_its_death,
+    peers_are_killed_at_random_moments_of_each_kind_of_transfer,
+    what_is_in_flight_to_a_stopped_peer_can_be_given_up,
+    a_peer_that_is_stopped_or_computing_is_not_dead,
     a_sender_that_leaves_at_once_is_still_heard
     => shm, uring, epoll
 }
 
 const LONG: usize = 32 << 20;
+/// For tables that grow a step.
+const HEAP_SLACK: usize = 16 << 10;
 
 /// The survivor's first peer is a bystander, and its newest is the victim.
 struct Scene {
@@ -104,17 +110,6 @@ fn a_peer_is_killed_while_we_sleep(transport: Transport) {
     scene.kill();
 }
 
-fn a_peer_is_killed_in_an_eager_stream(transport: Transport) {
-    let mut scene = Scene::new(transport);
-    scene.victim.begin(|me| (0..u64::MAX).for_each(|tag| me.send(me.peer(), tag, 300).unwrap()));
-    scene.survivor.run(|me| (0..5000).for_each(|tag| me.receive(me.peer(), tag, 300).unwrap()));
-    scene.survivor.begin(|me| {
-        let error = (5000..u64::MAX).find_map(|tag| me.receive(me.peer(), tag, 300).err());
-        assert_blames_victim(me, error.unwrap());
-    });
-    scene.kill();
-}
-
 fn send_long_messages(me: &mut Node) {
     let (envelope, bytes) = (Envelope::new(me.peer(), 0), payload(0, LONG));
     let sends = std::iter::repeat_with(|| me.worker().send_blocking(envelope, &bytes));
@@ -122,19 +117,7 @@ fn send_long_messages(me: &mut Node) {
     assert_blames_victim(me, error);
 }
 
-fn a_sender_is_killed_in_a_rendezvous(transport: Transport) {
-    let mut scene = Scene::new(transport);
-    scene.victim.begin(send_long_messages);
-    scene.survivor.run(|me| me.receive(me.peer(), 0, LONG).unwrap());
-    scene.survivor.begin(|me| {
-        let error = std::iter::repeat_with(|| me.receive(me.peer(), 0, LONG)).find_map(Result::err);
-        assert_blames_victim(me, error.unwrap());
-    });
-    std::thread::sleep(Duration::from_millis(3));
-    scene.kill();
-}
-
-fn a_receiver_is_killed_in_a_rendezvous(transport: Transport) {
+fn a_receiver_is_killed_in_a_blocking_send(transport: Transport) {
     let mut scene = Scene::new(transport);
     scene.survivor.begin(send_long_messages);
     scene.victim.run(|me| me.receive(me.peer(), 0, LONG).unwrap());
@@ -164,82 +147,52 @@ fn a_peer_is_killed_with_our_sends_backed_up(transport: Transport) {
     scene.kill();
 }
 
-fn a_stopped_peer_is_not_dead(transport: Transport) {
-    let settings = format!("transports={transport} peer_timeout=2s");
-    let (mut a, mut b) = (Process::new(&settings), Process::new(&settings));
-    a.link(&mut b);
-    // A long message that has been matched closes a TCP window, which must not count as silence.
-    a.run(|me| {
-        let envelope = Envelope::new(me.peer(), 1).channel(1);
-        let request = me.worker().send(envelope, payload(1, LONG), 0);
-        me.pending.push(request);
-        me.busy = true;
-        me.send(me.peer(), 0, 8).unwrap();
+fn what_a_killed_peer_had_sent_comes_before_its_death(transport: Transport) {
+    // They fit in the credit that a link starts with.
+    const COUNT: u64 = 80;
+    let (mut survivor, mut victim) = pair(transport);
+    survivor.stop();
+    victim.run(|me| (0..COUNT).for_each(|tag| me.send(me.peer(), tag, 8).unwrap()));
+    victim.signal(libc::SIGKILL);
+    victim.await_death();
+    survivor.signal(libc::SIGCONT);
+    survivor.run(|me| {
+        (0..COUNT).for_each(|tag| me.receive(me.peer(), tag, 8).unwrap());
+        assert_eq!(me.receive(me.peer(), 0, 8).unwrap_err().kind(), ErrorKind::PeerFailed);
     });
-    b.run(|me| {
-        me.receive(me.peer(), 0, 8).unwrap();
-        let request = me.worker().receive_vec(Selector::tag(1).channel(1), 0);
-        me.pending.push(request);
-        me.worker().progress();
-        me.busy = true;
-    });
-    b.stop();
-    a.run(|me| {
-        let (peer, when) = (me.peer(), Instant::now() + Duration::from_secs(5));
-        let requests = [
-            me.worker().receive_vec(Selector::any().from(peer), 0),
-            me.worker().send(Envelope::new(peer, 2).channel(2), payload(2, 1 << 20), 0),
-            me.worker().send(Envelope::new(peer, 3).channel(2).synchronous(), vec![3], 0),
-            me.worker().flush(peer, 0),
-        ];
-        requests.iter().for_each(|&request| me.worker().set_deadline(request, when));
-        for request in requests {
-            let error = me.worker().wait_for(request).result.unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
-            assert!(Instant::now() >= when);
-        }
-    });
-    b.signal(libc::SIGCONT);
-    a.begin(|me| _ = me.outcome(me.pending[0]).unwrap());
-    b.run(|me| {
-        let request = me.pending[0];
-        assert!(me.worker().wait_for(request).buffer.into_vec() == payload(1, LONG));
-    });
-    a.finish();
-    a.talk(&mut b);
+}
+
+fn peers_are_killed_at_random_moments_of_each_kind_of_transfer(transport: Transport) {
+    let start = || Process::on(transport);
+    // What a thread's cache holds would count as allocated.
+    let survivor = Process::under(&["env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"]);
+    let survivor = survivor.with_worker(&format!("devices=lo transports={transport}"));
+    let mut arena = Arena::new(survivor, &start);
+    let holdings = arena.survivor.run(count_holdings);
+    // The worker's tables have their sizes after these.
+    arena.kill(2 * TRANSFERS.len());
+    let heap = arena.quiet_heap(usize::MAX);
+    let news = arena.kill(count_from("KILLS", 200));
+    println!("{transport}: {news}");
+    assert!(news.most_work().max(news.median_delay()) < Duration::from_millis(100), "{news}");
+    let after = arena.quiet_heap(heap + HEAP_SLACK);
+    println!("{transport}: the heap went from {heap} to {after} bytes, with {holdings}");
+    assert_eq!(arena.survivor.run(count_holdings), holdings);
+}
+
+fn what_is_in_flight_to_a_stopped_peer_can_be_given_up(transport: Transport) {
+    let start = || Process::on(transport);
+    Arena::new(start(), &start).stop(count_from("KILLS", 4 * TRANSFERS.len()));
+}
+
+fn starter(transport: Transport) -> impl Fn(&str) -> Process {
+    move |more| Process::new(&format!("transports={transport} {more}"))
+}
+
+fn a_peer_that_is_stopped_or_computing_is_not_dead(transport: Transport) {
+    ordeals::stall(&starter(transport));
 }
 
 fn a_sender_that_leaves_at_once_is_still_heard(transport: Transport) {
-    // What fits in the link needs nothing of the receiver.
-    let (mut sender, mut receiver) = pair(transport);
-    receiver.stop();
-    sender.run(|me| {
-        (0..20).for_each(|tag| me.send(me.peer(), tag, 500).unwrap());
-        me.worker = None;
-    });
-    sender.end();
-    receiver.signal(libc::SIGCONT);
-    receiver.run(|me| {
-        (0..20).for_each(|tag| me.receive(me.peer(), tag, 500).unwrap());
-        assert_eq!(me.receive(me.peer(), 0, 0).unwrap_err().kind(), ErrorKind::PeerClosed);
-    });
-
-    // The rest is waited for, and so is the link itself.
-    let mut sender = Process::new(&format!("transports={transport} linger=60s"));
-    receiver.meet(&sender).run(|me| me.busy = true);
-    sender.meet(&receiver).begin(|me| {
-        for tag in 0..200 {
-            let envelope = Envelope::new(me.peer(), tag);
-            me.worker().send(envelope, payload(tag, tag as usize * 1000), 0);
-        }
-        me.worker = None;
-        std::process::exit(0);
-    });
-    std::thread::sleep(Duration::from_millis(300));
-    receiver.run(|me| {
-        for tag in 0..200 {
-            std::thread::sleep(Duration::from_millis(1));
-            me.receive(me.peer(), tag, tag as usize * 1000).unwrap();
-        }
-    });
+    ordeals::leave(&starter(transport));
 }

@@ -20,16 +20,21 @@ macro_rules! on_each {
     };
 }
 
+#[allow(dead_code, reason = "the verbs tests use the rest")]
+mod flows;
 mod forked;
 mod needs;
 mod node;
+mod ordeals;
 mod process;
 mod tour;
+mod usage;
 
 mod connecting;
 mod containers;
 mod crossing;
 mod crowds;
+mod cuts;
 mod death;
 mod descriptors;
 mod forking;

@@ -1,38 +1,25 @@
-//! What a peer costs once it has gone quiet.
+//! What a peer costs once it has gone quiet, and while it floods.
 
 use std::time::{Duration, Instant};
 
 use selvedge::{Envelope, Selector, Transport};
 
 use crate::node::Node;
+use crate::ordeals::flood;
 use crate::process::{PATIENCE, Process};
+use crate::usage::resident;
 
-on_each!(a_quiet_peer_costs_at_most_64_kib => shm, uring, epoll);
+on_each! {
+    a_quiet_peer_costs_at_most_64_kib,
+    a_flood_takes_no_more_than_is_stated_and_arrives_in_order
+    => shm, uring, epoll
+}
 
 const PEERS: usize = 48;
 const MOST: usize = 64 << 10;
 /// Enough to go round every slot and every byte of a ring.
 const BURST: [(usize, usize); 3] = [(1500, 8), (80, 16_000), (1, 2 << 20)];
 static BYTES: [u8; 2 << 20] = [0; 2 << 20];
-
-/// The process's private memory, and every page that exists of its links' files, mapped or not.
-fn resident() -> usize {
-    let rollup = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-    let private = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
-    let private: usize = private.trim_end_matches("kB").trim().parse().unwrap();
-    // SAFETY: the call only reads a constant.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let shared = maps.lines().filter(|line| line.contains("memfd:selvedge-")).map(|line| {
-        let mut bounds = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
-        let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
-        let mut pages = vec![0_u8; (end - start) / page];
-        // SAFETY: the vector has a byte for each page.
-        assert_eq!(unsafe { libc::mincore(start as _, end - start, pages.as_mut_ptr()) }, 0);
-        pages.iter().filter(|&state| state & 1 != 0).count() * page
-    });
-    (private << 10) + shared.sum::<usize>()
-}
 
 /// The test allocates nothing for a message, so that what is measured is the library's.
 fn send_burst(me: &mut Node, peer: usize) {
@@ -87,4 +74,12 @@ fn a_quiet_peer_costs_at_most_64_kib(transport: Transport) {
     peers.iter_mut().for_each(|peer| _ = peer.finish());
     // The links still work without their pages.
     hub.talk(&mut peers[PEERS - 1]);
+}
+
+fn a_flood_takes_no_more_than_is_stated_and_arrives_in_order(transport: Transport) {
+    // In the first the payloads count most. The second has more headers than are kept.
+    for count in [10_000, 280_000] {
+        let start = |more: &str| Process::new(&format!("transports={transport} {more}"));
+        println!("{transport}: {}", flood(&start, count));
+    }
 }

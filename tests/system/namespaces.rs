@@ -1,9 +1,8 @@
 //! Two hosts, played by network namespaces that have no name and end with their processes.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use selvedge::{Address, ErrorKind, Transport};
+use selvedge::{Address, Transport};
 
 use crate::needs;
 use crate::node::Node;
@@ -11,12 +10,11 @@ use crate::process::{Process, assert_has, eventually};
 
 on_each! {
     by_address,
-    by_host_and_port_with_a_key,
-    a_link_that_goes_down_fails_its_peer
+    by_host_and_port_with_a_key
     => uring, epoll
 }
 
-const IPS: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
+pub const IPS: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
 
 /// Each process holds one namespace open.
 pub struct Hosts([Process; 2]);
@@ -56,7 +54,7 @@ impl Hosts {
         Some(hosts)
     }
 
-    fn ip(&self, host: usize, arguments: &str) -> String {
+    pub fn ip(&self, host: usize, arguments: &str) -> String {
         let pid = self.0[host].pid.to_string();
         let words = enter(&pid);
         let mut command = Command::new(words[0]);
@@ -81,7 +79,7 @@ impl Hosts {
 }
 
 /// io_uring is what no settings at all should give.
-fn settings_for(transport: Transport) -> &'static str {
+pub fn settings_for(transport: Transport) -> &'static str {
     if transport == Transport::Uring { "" } else { "transports=shm,epoll" }
 }
 
@@ -123,28 +121,6 @@ fn a_keyless_listener_refuses_other_hosts_unless_told_otherwise() {
     assert_has(&client.dial(IPS[0], port), &[&format!("pid {} ", open.pid)]);
     open.welcome();
     client.talk(&mut open);
-}
-
-fn a_link_that_goes_down_fails_its_peer(transport: Transport) {
-    let Some(hosts) = Hosts::new() else { return };
-    let (mut a, mut b) = hosts.start_both(&format!("peer_timeout=3s {}", settings_for(transport)));
-    a.link(&mut b);
-    a.talk(&mut b);
-    hosts.ip(1, "link set wire down");
-    let cut_at = Instant::now();
-    // One side has data in flight, and the other is idle.
-    a.run(|me| _ = me.send(me.peer(), 0, 1000));
-    for side in [&mut a, &mut b] {
-        side.run(|me| {
-            let error = me.receive(me.peer(), 0, 1000).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
-            let pid = format!("pid {} ", me.get::<i32>("pid"));
-            assert_has(&error.to_string(), &[&pid, "SELVEDGE_PEER_TIMEOUT"]);
-        });
-    }
-    println!("both sides knew {:?} after the cut", cut_at.elapsed());
-    // The kernel's own limits are many minutes.
-    assert!(cut_at.elapsed() < Duration::from_secs(30));
 }
 
 #[test]

@@ -11,15 +11,23 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use selvedge::Transport;
+use selvedge::{Context, Transport};
 
 use crate::node::Node;
 
 /// Only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const ROLE: &str = "SYSTEM_TEST_ROLE";
+
+static CONTEXT: OnceLock<Context> = OnceLock::new();
+
+/// In a child, the context of its worker. Only that one's buffers are the library's to the worker.
+pub fn context() -> &'static Context {
+    CONTEXT.get().unwrap()
+}
 
 pub type Step = fn(&mut Node);
 
@@ -73,7 +81,7 @@ impl Process {
 
     pub fn with_worker(mut self, settings: &str) -> Self {
         self.address = self.set("settings", settings).run(|me| {
-            me.worker = Some(me.context().worker().unwrap());
+            me.worker = Some(CONTEXT.get_or_init(|| me.context()).worker().unwrap());
             let address = me.worker().address().to_text();
             me.say(address);
         });

@@ -1,11 +1,11 @@
 //! Several peers at once.
 
-use selvedge::{Envelope, Event, Transport};
+use selvedge::{Envelope, ErrorKind, Event, Selector, Transport};
 
-use crate::node::payload;
+use crate::flows::{exchange_with, sleep_in_wait};
+use crate::node::{Node, payload};
 use crate::process::Process;
 use crate::rig::{LONG_STALL, adapters, link_by_verbs};
-use crate::streams::{exchange_with, sleep_in_wait};
 
 #[test]
 fn all_send_to_all() {
@@ -33,7 +33,7 @@ fn all_send_to_all() {
     all.iter_mut().for_each(|one| _ = one.finish());
 }
 
-/// The queue has 512 buffers, and each peer may use 64.
+/// The queue has 512 buffers, and each peer may use 64. Meanwhile the last sender cancels a read.
 #[test]
 fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
     const SENDERS: usize = 12;
@@ -42,6 +42,11 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
     let mut receiver = fabric.start(0, "peer_timeout=2s");
     let mut senders: Vec<_> = (0..SENDERS).map(|_| fabric.start(1, "peer_timeout=2s")).collect();
     senders.iter_mut().for_each(|sender| link_by_verbs(sender, &mut receiver));
+    receiver.run(|me| {
+        let to = Envelope::new(me.peer(), 0).channel(1);
+        me.worker().send(to, payload(0, READ), 0);
+    });
+    senders[SENDERS - 1].run(|me| _ = me.worker().probe_blocking(offer()).unwrap());
     receiver.stop();
     let send_all = |sender: &mut Process| {
         let sent = sender.run(|me| {
@@ -54,22 +59,48 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
             }
             let sent = me.worker().counters(peer).unwrap().messages_sent;
             me.say(sent);
-        });
-        sender.begin(|me| {
-            for request in std::mem::take(&mut me.pending) {
-                me.outcome(request).unwrap();
-            }
+            me.busy = true;
         });
         sent.parse::<u64>().unwrap()
     };
     let sent: u64 = senders.iter_mut().map(send_all).sum();
     assert!(sent > 512, "{sent} messages do not overfill the queue");
     std::thread::sleep(LONG_STALL);
+    senders[SENDERS - 1].run(cancel_a_read);
     receiver.signal(libc::SIGCONT);
+    senders[SENDERS - 1].run(read_again);
+    for sender in &mut senders {
+        sender.begin(|me| {
+            for request in std::mem::take(&mut me.pending) {
+                me.outcome(request).unwrap();
+            }
+        });
+    }
     receiver.run(|me| {
         for peer in me.peers.clone() {
             (0..EACH).for_each(|tag| me.receive(peer, tag, 24).unwrap());
         }
     });
     senders.iter_mut().for_each(|sender| _ = sender.finish());
+}
+
+const READ: usize = 300_001;
+
+fn offer() -> Selector {
+    Selector::any().channel(1)
+}
+
+/// The read is behind sends that the peer has no room for, so the adapter keeps the buffer.
+fn cancel_a_read(me: &mut Node) {
+    let receive = me.worker().receive(offer(), vec![0; READ], 0);
+    me.worker().progress();
+    me.worker().cancel(receive);
+    me.pending.push(receive);
+}
+
+fn read_again(me: &mut Node) {
+    let cancelled = me.pending.pop().unwrap();
+    assert_eq!(me.outcome(cancelled).unwrap_err().kind(), ErrorKind::Cancelled);
+    let receive = me.worker().receive(offer(), vec![0; READ], 0);
+    assert!(me.worker().wait_for(receive).buffer.into_vec() == payload(0, READ));
 }

@@ -6,10 +6,11 @@ use std::process::Command;
 
 use selvedge::{Address, Envelope, ErrorKind, Event, SharedBuffer};
 
+use crate::flows::{Kind, exchange, exchange_with_newest};
 use crate::forked::{fork, leave_idle_child};
 use crate::node::{Node, deadline, payload};
-use crate::rig::{adapters, assert_on_verbs, context};
-use crate::streams::{Kind, exchange, exchange_with_newest};
+use crate::process::context;
+use crate::rig::{adapters, assert_on_verbs};
 
 /// While the child lives, a page that the parent writes would be copied, and the adapter left
 /// with the old one, unless the kernel or the library prevents it.

@@ -1,12 +1,12 @@
 //! An ordinary user, who may lock little memory or none.
 
 use crate::fabric::{Fabric, is_lab};
+use crate::flows::exchange;
 use crate::holdings::Holdings;
 use crate::memlock::Limit;
 use crate::needs;
 use crate::process::{Process, assert_has};
 use crate::rig::*;
-use crate::streams::exchange;
 
 const NOBODY: u32 = 65534;
 
@@ -28,7 +28,7 @@ fn unprivileged(limit: usize) -> Process {
 }
 
 fn start(fabric: &Fabric, end: usize, limit: usize, more: &str) -> Process {
-    with_worker(unprivileged(limit), &fabric.settings(end, more))
+    unprivileged(limit).with_worker(&fabric.settings(end, more))
 }
 
 /// With an equal and with a peer that has no limit. Gives the first process.

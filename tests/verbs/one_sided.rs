@@ -11,8 +11,8 @@ use crate::fabric::Fabric;
 use crate::holdings::Holdings;
 use crate::memlock::{Limit, lower_to_nothing};
 use crate::node::{Node, deadline, payload};
-use crate::process::Process;
-use crate::rig::{adapters, context, link_by_verbs, with_worker};
+use crate::process::{Process, context};
+use crate::rig::{adapters, link_by_verbs};
 
 const LEN: usize = 1 << 20;
 
@@ -254,7 +254,7 @@ fn a_region_that_cannot_be_registered_is_reached_by_frames() {
     let mut owner = Process::under(&[]);
     owner.run(|_| std::mem::forget(Limit::new(8 << 20)));
     let (mut initiator, mut owner) =
-        (fabric.start(0, ""), with_worker(owner, &fabric.settings(1, "")));
+        (fabric.start(0, ""), owner.with_worker(&fabric.settings(1, "")));
     link_by_verbs(&mut initiator, &mut owner);
     owner.run(|_| lower_to_nothing());
     owner.run(offer);

@@ -9,8 +9,8 @@ use crate::fabric::is_lab;
 use crate::holdings::Holdings;
 use crate::memlock::{Limit, lower_to_nothing};
 use crate::node::{Node, deadline, payload};
-use crate::process::{Process, Step};
-use crate::rig::{adapters, context, link_by_verbs, reads, with_worker};
+use crate::process::{Process, Step, context};
+use crate::rig::{adapters, link_by_verbs, reads};
 
 const EAGER_MAX: usize = 16 << 10;
 const PLAIN_READ_MIN: usize = 256 << 10;
@@ -146,7 +146,7 @@ fn a_library_buffer_is_registered_only_once() {
     let [mut sender, mut receiver] = [0, 1].map(|end| {
         let mut process = Process::under(&[]);
         process.run(|_| std::mem::forget(Limit::new(8 << 20)));
-        with_worker(process, &fabric.settings(end, ""))
+        process.with_worker(&fabric.settings(end, ""))
     });
     link_by_verbs(&mut sender, &mut receiver);
     let mut pair = (sender, receiver);

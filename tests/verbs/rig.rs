@@ -1,9 +1,8 @@
 //! Child processes whose workers are on the adapters.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use selvedge::{Context, Transport};
+use selvedge::Transport;
 
 use crate::fabric::{Fabric, devices_setting};
 use crate::needs;
@@ -12,13 +11,6 @@ use crate::process::Process;
 
 /// Longer than the probe of a new link waits, and than twice the shortest peer timeout.
 pub const LONG_STALL: Duration = Duration::from_secs(5);
-
-/// In a child, the context of its worker. Only that one's buffers are the library's to the worker.
-static CONTEXT: OnceLock<Context> = OnceLock::new();
-
-pub fn context() -> &'static Context {
-    CONTEXT.get().unwrap()
-}
 
 pub fn adapters() -> Option<Fabric> {
     Fabric::share().inspect_err(|what| _ = needs::that(false, what)).ok()
@@ -38,7 +30,7 @@ impl Fabric {
     }
 
     pub fn start(&self, end: usize, more: &str) -> Process {
-        with_worker(Process::under(&[]), &self.settings(end, more))
+        Process::under(&[]).with_worker(&self.settings(end, more))
     }
 
     pub fn start_both(&self, more: &str) -> (Process, Process) {
@@ -50,15 +42,6 @@ impl Fabric {
         link_by_verbs(&mut a, &mut b);
         (a, b)
     }
-}
-
-pub fn with_worker(mut process: Process, settings: &str) -> Process {
-    process.address = process.set("settings", settings).run(|me| {
-        let worker = CONTEXT.get_or_init(|| me.context()).worker().unwrap();
-        me.say(worker.address().to_text());
-        me.worker = Some(worker);
-    });
-    process
 }
 
 #[track_caller]

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use selvedge::{Envelope, Request, Selector, Worker};
 
+use crate::flows::{exchange_with, sleep_in_own_poll, sleep_in_wait};
 use crate::node::{Node, payload};
 use crate::process::{Process, eventually};
 use crate::rig::adapters;
-use crate::streams::{exchange_with, sleep_in_own_poll, sleep_in_wait};
 
 const ROUNDS: u64 = 600;
 

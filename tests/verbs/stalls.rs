@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use selvedge::{Context, Envelope, Event, Peer, Selector, Transport, Worker};
 
 use crate::fabric::devices_setting;
+use crate::flows::{Kind, Transfer, exchange, exchange_with_newest};
+use crate::ordeals::{self, Arena, count_from};
 use crate::process::eventually;
 use crate::rig::{LONG_STALL, adapters, assert_on_verbs};
-use crate::streams::{exchange, exchange_with_newest};
 
 const MAY_FALL_BACK: &str = "transports=verbs,tcp peer_timeout=2s";
 
@@ -112,19 +113,29 @@ fn stopped_in_the_middle_of_traffic() {
 }
 
 #[test]
-fn a_sender_that_leaves_while_its_receiver_is_stopped_is_still_heard() {
+fn stopped_or_computing_with_every_kind_of_operation_waiting() {
     let Some(fabric) = adapters() else { return };
-    let (mut sender, mut receiver) = fabric.pair("");
-    receiver.stop();
-    sender.run(|me| {
-        (0..20).for_each(|tag| me.send(me.peer(), tag, 500).unwrap());
-        me.worker = None;
-    });
-    sender.end();
-    receiver.signal(libc::SIGCONT);
-    receiver.run(|me| {
-        (0..20).for_each(|tag| me.receive(me.peer(), tag, 500).unwrap());
-        let error = me.receive(me.peer(), 0, 0).unwrap_err();
-        assert_eq!(error.kind(), selvedge::ErrorKind::PeerClosed, "{error}");
-    });
+    ordeals::stall(&|more| fabric.start(0, more));
+}
+
+#[test]
+fn what_is_in_flight_to_a_stopped_peer_can_be_given_up() {
+    let Some(fabric) = adapters() else { return };
+    let start_victim = || fabric.start(1, "");
+    // Those that the adapter takes part in.
+    let transfers = [Transfer::Messages(Kind::ReadPlain), Transfer::Gets(true)];
+    let mut arena = Arena::new(fabric.start(0, ""), &start_victim).among(&transfers);
+    arena.stop(count_from("KILLS", 2 * transfers.len()));
+}
+
+#[test]
+fn a_sender_that_leaves_at_once_is_still_heard() {
+    let Some(fabric) = adapters() else { return };
+    ordeals::leave(&|more| fabric.start(0, more));
+}
+
+#[test]
+fn a_flood_takes_no_more_than_is_stated_and_arrives_in_order() {
+    let Some(fabric) = adapters() else { return };
+    println!("{}", ordeals::flood(&|more| fabric.start(0, more), count_from("FLOOD", 4000) as u64));
 }

@@ -3,9 +3,9 @@
 use selvedge::{Context, Transport};
 
 use super::capture::{Packet, packets_during};
+use crate::flows::exchange;
 use crate::process::{Process, assert_has};
 use crate::rig::*;
-use crate::streams::exchange;
 use crate::wire::{NoIpv4, gid_index, ipv4_gid, ipv6_gid};
 
 const IPV4: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
@@ -33,12 +33,12 @@ fn on_another_host() -> Process {
 #[test]
 fn between_hosts_verbs_needs_no_setting() {
     let Some(_lab) = whole_lab() else { return };
-    let [mut a, mut b] = [Process::under(&[]), on_another_host()].map(|one| with_worker(one, ""));
+    let [mut a, mut b] = [Process::under(&[]), on_another_host()].map(|one| one.with_worker(""));
     link_by_verbs(&mut a, &mut b);
     exchange(&mut a, &mut b, 5);
     a.run(|me| assert!(me.path().passed_over.iter().map(|one| one.transport).eq([Transport::Shm])));
 
-    let mut neighbour = with_worker(Process::under(&[]), "");
+    let mut neighbour = Process::under(&[]).with_worker("");
     a.link(&mut neighbour);
     a.run(|me| assert_eq!(me.path().transport, Transport::Shm));
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
+use crate::flows::exchange;
 use crate::holdings::Holdings;
 use crate::process::{Process, assert_has, eventually};
 use crate::rig::{link_by_verbs, say_why_tcp, whole_lab};
-use crate::streams::exchange;
 use crate::wire::{BOTH_WAYS, Loss};
 
 /// The probe takes about 3 s. The adapter's own retries would take the peer timeout.

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use selvedge::Event;
 
+use crate::flows::*;
 use crate::holdings::Holdings;
 use crate::node::Node;
+use crate::ordeals::restart;
 use crate::process::{assert_has, eventually};
 use crate::rig::{link_by_verbs, whole_lab};
-use crate::streams::*;
 use crate::wire::{BOTH_WAYS, Loss, Outage};
 
 /// The adapter retries after about an eighth of this.
@@ -22,6 +23,49 @@ fn one_packet_in_a_hundred_is_lost_and_no_byte_is() {
     exchange(&mut a, &mut b, 150);
     let packets = loss.packets();
     assert!((5..packets.passed / 20).contains(&packets.dropped), "{packets:?}");
+}
+
+fn run_transfer(me: &mut Node) {
+    let mut flow = [TRANSFERS[me.get::<usize>("transfer")].flow(me, me.get("leads"))];
+    flow[0].count = me.get("count");
+    drive(me.worker(), &mut flow, sleep_in_wait, |_, _| {});
+    flow[0].assert_whole();
+    // An owner's region has to outlast the step.
+    std::mem::forget(flow);
+}
+
+#[test]
+fn accesses_and_collectives_lose_nothing_with_their_packets() {
+    let Some(lab) = whole_lab() else { return };
+    let loss = Loss::one_percent();
+    let (mut a, mut b) = lab.pair("peer_timeout=2s spin=0");
+    let accesses = [true, false].map(|direct| {
+        [
+            (Transfer::Puts(direct), 12),
+            (Transfer::Gets(direct), 6),
+            (Transfer::Atomics(direct), 200),
+        ]
+    });
+    let accesses = accesses.into_iter().flatten().map(|(transfer, count)| (transfer, count, 1));
+    for (transfer, count, theirs) in accesses.chain([(Transfer::Collectives, 6, 6)]) {
+        b.set("transfer", transfer.index()).set("leads", false).set("count", theirs);
+        b.begin(run_transfer);
+        a.set("transfer", transfer.index())
+            .set("leads", true)
+            .set("count", count)
+            .run(run_transfer);
+        b.finish();
+    }
+    let packets = loss.packets();
+    println!("{packets:?}");
+    assert!(packets.dropped >= 5, "{packets:?}");
+}
+
+/// Only in the lab is it certain which ports are free.
+#[test]
+fn a_restarted_peer_is_reached_by_nothing_old() {
+    let Some(lab) = whole_lab() else { return };
+    restart(&|more| lab.start(0, more));
 }
 
 fn bytes_on_the_wire() -> u64 {
@@ -43,9 +87,9 @@ fn a_silence_shorter_than_the_peer_timeout_loses_nothing() {
 }
 
 fn stream_until_the_peer_fails(me: &mut Node) {
-    let mut streams = Stream::both_ways(me.peer(), u64::MAX);
-    drive(me.worker(), &mut streams, sleep_in_wait, |_| {});
-    assert!(streams.iter().all(|stream| stream.succeeded > 0 && stream.error.is_some()));
+    let mut flows = Flow::both_ways(me.peer(), u64::MAX);
+    drive(me.worker(), &mut flows, sleep_in_wait, |_, _| {});
+    assert!(flows.iter().all(|flow| flow.succeeded > 0 && flow.error.is_some()));
     assert_no_more_completions(me.worker());
     let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
     let failed =
