@@ -1,8 +1,11 @@
 //! Unmatched messages take bounded memory, and never stop a program from finishing.
 
+use std::time::Duration;
+
 use selvedge::*;
 
 use crate::rig::*;
+use crate::usage::clock;
 
 const SMALL_BUDGET: Settings = &[("memory_budget", "1MiB")];
 
@@ -29,16 +32,27 @@ pub fn a_flood_stays_within_the_budget_and_arrives_in_order(link: Link) {
     assert_eq!(p.a.counts().rendezvous_sent, before);
 }
 
-pub fn a_hundred_thousand_sends_are_received_in_reverse(link: Link) {
-    let mut p = link.pair_with(SMALL_BUDGET);
-    let sends: Vec<_> = (0..100_000).map(|tag| p.a.put(tag, pattern(tag, 8))).collect();
+/// Gives the CPU time for each message, of the thread that drives both ends.
+fn receive_in_reverse(link: Link, count: u32) -> Duration {
+    let (mut p, last) = (link.pair_with(SMALL_BUDGET), u64::from(count - 1));
+    let began = clock(libc::CLOCK_THREAD_CPUTIME_ID);
+    let sends: Vec<_> = (0..=last).map(|tag| p.a.put(tag, pattern(tag, 8))).collect();
     // The last message sent is received before any other is asked for.
-    check(p.take(Selector::tag(99_999)), 99_999, 8);
-    let receives: Vec<_> = (0..99_999).rev().map(|tag| (tag, p.b.get(tag, 8))).collect();
+    check(p.take(Selector::tag(last)), last, 8);
+    let receives: Vec<_> = (0..last).rev().map(|tag| (tag, p.b.get(tag, 8))).collect();
     for (tag, receive) in receives {
         check(p.on_b(receive), tag, 8);
     }
     sends.into_iter().for_each(|send| _ = p.on_a(send).result.unwrap());
+    (clock(libc::CLOCK_THREAD_CPUTIME_ID) - began) / count
+}
+
+pub fn a_hundred_thousand_sends_are_received_in_reverse_in_linear_time(link: Link) {
+    let [few, many] = [5000, 100_000].map(|count| receive_in_reverse(link, count));
+    println!("{link:?}: {few:?} for each of 5,000 messages, and {many:?} for each of 100,000");
+    // A search would take up to 20 times as long. On verbs the thread also polls while the kernel
+    // works, and each simulated link has delays of its own.
+    assert!(many < 8 * few || matches!(link, Link::Verbs(_) | Link::Simulated));
 }
 
 pub fn wait_returns_when_a_refused_try_send_may_succeed(link: Link) {

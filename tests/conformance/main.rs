@@ -10,6 +10,10 @@ mod memlock;
 #[path = "../verbs/wire.rs"]
 mod wire;
 
+#[allow(dead_code, reason = "the system tests use the rest")]
+#[path = "../system/usage.rs"]
+mod usage;
+
 mod active;
 mod alone;
 mod buffers;
@@ -21,6 +25,7 @@ mod hardship;
 mod huge;
 mod matching;
 mod moving;
+mod nothing;
 mod one_sided;
 mod pair;
 mod pattern;
