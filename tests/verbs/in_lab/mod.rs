@@ -4,3 +4,4 @@ mod capture;
 mod choice;
 mod fallback;
 mod faults;
+mod starving;

@@ -62,6 +62,13 @@ impl Adapter for Hardware {
         self.queues.done(index)
     }
 
+    fn resize(&mut self, completions: u32) -> bool {
+        let note = |cause: &io::Error| {
+            crate::note!(Warn, "stalled peers hold up others, as a queue cannot grow: {cause}");
+        };
+        self.queues.resize(completions).inspect_err(note).is_ok()
+    }
+
     fn break_off(&mut self, pair: &mut Pair) {
         pair.queue_pair.break_off();
     }

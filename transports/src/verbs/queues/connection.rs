@@ -226,7 +226,7 @@ impl<A: Adapter> Connection<A> {
     fn release_holds(&mut self, commons: &mut Commons<A>, succeeded: bool) {
         while let Some(hold) = self.queue.next_released() {
             match hold {
-                Hold::Buffer(buffer) => self.outgoing.free_buffer(commons, buffer),
+                Hold::Buffer(buffer) => self.free_stage(commons, buffer),
                 Hold::Chunk(read) => self.reads.on_chunk(read, succeeded),
                 Hold::Got(buffer, room) => self.on_got(commons, buffer, room, succeeded),
                 Hold::Fetched(buffer) => self.on_fetched(commons, buffer, succeeded),

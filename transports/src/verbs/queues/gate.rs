@@ -12,6 +12,8 @@ const WITHDRAWALS: usize = 0;
 const COMMITS: usize = 8;
 const ANSWER: usize = 16;
 const QUESTION: usize = 24;
+/// The rest is where a get or an atomic lands when other connections have all the send buffers.
+pub(super) const SPARE_LEN: usize = 32;
 
 /// Invariant: `span` is [`Gate::LEN`] aligned bytes, registered under `key`, that outlive this.
 pub(crate) struct Gate {
@@ -54,6 +56,10 @@ impl Gate {
     /// The two ends of the read that fetches the peer's withdrawals.
     pub(super) fn reply(&self) -> ((Span, Option<u32>), RemotePlace) {
         ((self.span.part(ANSWER, 4), Some(self.key)), self.theirs.plus(WITHDRAWALS))
+    }
+
+    pub(super) fn spare(&self, len: usize) -> (Span, Option<u32>) {
+        (self.span.part(Self::LEN - SPARE_LEN, len), Some(self.key))
     }
 
     pub(super) fn answer(&self) -> u32 {

@@ -7,8 +7,8 @@
 //! - A request has a place in its send queue, and an entry in the completion queue, from before it
 //!   is posted until a completion that is at least as late has been polled.
 //! - A buffer that is not sent inline is kept for just as long.
-//! - A connection takes from a shared pool only while it holds less than is left, so it takes
-//!   dozens that stall to starve the rest.
+//! - A connection takes from a shared pool only while it holds less than is left. If others that
+//!   have stalled hold it all, the completion queue grows, and it goes on without a send buffer.
 
 mod commons;
 mod connection;
@@ -106,6 +106,9 @@ pub(super) trait Adapter {
     fn poll(&mut self) -> usize;
 
     fn done(&self, index: usize) -> Done;
+
+    /// Makes the completion queue hold this many. False leaves it as it was.
+    fn resize(&mut self, completions: u32) -> bool;
 
     /// Puts a queue pair in the error state, which flushes its requests.
     fn break_off(&mut self, pair: &mut Self::Pair);

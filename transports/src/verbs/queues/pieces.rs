@@ -10,15 +10,20 @@ use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
 use super::commons::Commons;
 use super::connection::Connection;
+use super::gate::SPARE_LEN;
 use super::reads::ENOUGH_BYTES;
 use super::send_queue::Hold;
 use super::{Action, Adapter};
+
+/// Stands for the gate's spare bytes, in place of a send buffer's number.
+const SPARE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Pieces {
     pub pinned_in_flight: usize,
     /// A get has found no send buffer, and unlike a frame it cannot go inline.
     pub wants_buffer: bool,
+    is_spare_taken: bool,
     /// What atomics have fetched.
     pub olds: VecDeque<u64>,
     /// The round of the last piece.
@@ -47,6 +52,8 @@ impl<A: Adapter> Connection<A> {
             wanted.min(commons.plan.longest_copy())
         } else if way == Way::Put && !self.outgoing.lacks_buffers(commons) {
             inline
+        } else if way == Way::Get && self.outgoing.buffers == 0 && !self.pieces.is_spare_taken {
+            wanted.min(SPARE_LEN)
         } else {
             self.pieces.wants_buffer |= way == Way::Get;
             self.queue.watch(commons);
@@ -64,8 +71,8 @@ impl<A: Adapter> Connection<A> {
         } else if way == Way::Put && local.len() <= self.outgoing.inline {
             ((local, None), None)
         } else {
-            let buffer = self.outgoing.take_buffer(commons).expect("there was room");
-            let stage = commons.buffer(buffer, local.len());
+            let buffer = self.take_stage(commons, local.len());
+            let (stage, key) = self.stage(commons, buffer, local.len());
             let hold = match way {
                 Way::Get => Hold::Got(buffer, Room(local)),
                 Way::Put => {
@@ -74,7 +81,7 @@ impl<A: Adapter> Connection<A> {
                     Hold::Buffer(buffer)
                 }
             };
-            ((stage, Some(commons.buffers.key)), Some(hold))
+            ((stage, key), Some(hold))
         };
         // A lone put is signalled, so that a flush after it needs no request of its own.
         let is_first = std::mem::replace(&mut self.pieces.round, commons.round) != commons.round;
@@ -95,8 +102,8 @@ impl<A: Adapter> Connection<A> {
         update: Update,
         fetches: bool,
     ) -> u64 {
-        let buffer = self.outgoing.take_buffer(commons).expect("there was room");
-        let old = (commons.buffer(buffer, 8), Some(commons.buffers.key));
+        let buffer = self.take_stage(commons, 8);
+        let old = self.stage(commons, buffer, 8);
         let hold = if fetches { Hold::Fetched(buffer) } else { Hold::Buffer(buffer) };
         // SAFETY: the hold keeps the buffer.
         unsafe { self.queue.post_one(commons, Action::Update(word, update), old, Some(hold)) };
@@ -105,19 +112,43 @@ impl<A: Adapter> Connection<A> {
 
     pub fn on_fetched(&mut self, commons: &mut Commons<A>, buffer: u32, succeeded: bool) {
         // SAFETY: the buffer is ours again, and every one starts with an aligned word.
-        let old = unsafe { commons.buffer(buffer, 8).as_ptr().cast::<u64>().read() };
+        let old = unsafe { self.stage(commons, buffer, 8).0.as_ptr().cast::<u64>().read() };
         self.pieces.olds.extend(succeeded.then_some(old));
-        self.outgoing.free_buffer(commons, buffer);
+        self.free_stage(commons, buffer);
     }
 
     /// A get has ended that went through a send buffer.
     pub fn on_got(&mut self, commons: &mut Commons<A>, buffer: u32, room: Room, succeeded: bool) {
         let Room(room) = room;
         if succeeded {
+            let (stage, _) = self.stage(commons, buffer, room.len());
             // SAFETY: the room is valid until its ticket is seen to have ended, which is after this.
-            unsafe { copy(commons.buffer(buffer, 0).as_ptr(), room.as_ptr(), room.len()) };
+            unsafe { copy(stage.as_ptr(), room.as_ptr(), room.len()) };
         }
-        self.outgoing.free_buffer(commons, buffer);
+        self.free_stage(commons, buffer);
+    }
+
+    /// `room` must have found some for this length.
+    fn take_stage(&mut self, commons: &mut Commons<A>, len: usize) -> u32 {
+        self.outgoing.take_buffer(commons).unwrap_or_else(|| {
+            assert!(len <= SPARE_LEN && !self.pieces.is_spare_taken, "there was room");
+            self.pieces.is_spare_taken = true;
+            SPARE
+        })
+    }
+
+    fn stage(&self, commons: &Commons<A>, buffer: u32, len: usize) -> (Span, Option<u32>) {
+        match buffer {
+            SPARE => self.reads.gate.spare(len),
+            _ => (commons.buffer(buffer, len), Some(commons.buffers.key)),
+        }
+    }
+
+    pub fn free_stage(&mut self, commons: &mut Commons<A>, buffer: u32) {
+        match buffer {
+            SPARE => self.pieces.is_spare_taken = false,
+            _ => self.outgoing.free_buffer(commons, buffer),
+        }
     }
 }
 

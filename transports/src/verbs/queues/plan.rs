@@ -1,4 +1,4 @@
-//! The sizes of one worker's queues and buffers, which do not depend on the number of peers.
+//! The sizes of one worker's queues and buffers, which do not depend on the number of sound peers.
 
 /// Room for 8 KiB and a header. The odd line also keeps buffers out of each other's cache sets.
 const BUFFER: usize = (8 << 10) + 64;

@@ -79,6 +79,11 @@ impl<A: Adapter> SendQueue<A> {
         self.used + STEP > commons.free_entries
     }
 
+    /// Whether only the others could give it a place, which those that have stalled never will.
+    pub fn is_starved(&self, commons: &Commons<A>) -> bool {
+        self.lacks_entries(commons) && !self.awaits_completion()
+    }
+
     /// Takes a place that `has_place` has found.
     #[inline(always)]
     pub fn reserve(&mut self, commons: &mut Commons<A>) {

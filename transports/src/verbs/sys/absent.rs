@@ -85,6 +85,10 @@ impl Queues {
         match self.0.never {}
     }
 
+    pub fn resize(&mut self, _: u32) -> io::Result<()> {
+        match self.0.never {}
+    }
+
     pub fn arm(&self) -> io::Result<()> {
         match self.0.never {}
     }

@@ -57,6 +57,9 @@ impl<A: Adapter> Hub<A> {
         while let Some(&index) = self.commons.watched.get(at) {
             let (connection, commons) = self.parts(index);
             let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
+            if !is_ending && connection.queue.is_starved(commons) {
+                commons.add_entries();
+            }
             let waits = if is_ending { None } else { Some(connection.is_short(commons)) };
             if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
                 at += 1;

@@ -41,7 +41,6 @@ impl World {
         let [local, remote] = [0; 2].map(|_| memory.allocate(len));
         let (span, key) = if way == Way::Put { local } else { remote };
         memory.bytes(place_of(span, key), len).copy_from_slice(&pattern(local.1.into(), len));
-        self.ends[at].gets_by_buffer |= way == Way::Get && !is_pinned;
         let (done, ticket, is_hastened) = Default::default();
         let access = Access { way, is_pinned, local, remote, done, ticket, is_hastened };
         self.ends[at].accesses.push_back(access);
@@ -57,7 +56,6 @@ impl World {
             place_of(span, key)
         });
         let swap = Update::CompareSwap { expected: *started, new: *started + 1 };
-        end.gets_by_buffer = true;
         if let Some(ticket) =
             hub.update(end.index, word, if adds { Update::Add(1) } else { swap }, fetches)
         {

@@ -139,6 +139,15 @@ impl Adapter for StrictAdapter {
         self.polled[index]
     }
 
+    fn resize(&mut self, completions: u32) -> bool {
+        let Fabric { cards, can_resize, .. } = &mut *self.fabric.borrow_mut();
+        let plan = &mut cards[self.card].plan;
+        if *can_resize {
+            plan.entries = completions - plan.receives;
+        }
+        *can_resize
+    }
+
     fn break_off(&mut self, pair: &mut Pair) {
         self.fabric.borrow_mut().break_pair(pair.number);
     }

@@ -36,8 +36,6 @@ pub struct End {
     pub reads: Vec<Read>,
     pub accesses: VecDeque<Access>,
     pub counter: Counter,
-    /// It has had a get or an atomic that needs a send buffer.
-    pub gets_by_buffer: bool,
     /// The commits that were last asked about, and last answered for.
     pub asked: u32,
     pub answered: u32,

@@ -20,6 +20,7 @@ pub struct Fabric {
     pub pairs: Vec<QueuePair>,
     /// Whether receives are sometimes taken only in part.
     pub is_grudging: bool,
+    pub can_resize: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,7 +152,7 @@ impl Card {
 impl Fabric {
     pub fn shared(rng: Rng) -> Shared {
         let (memory, cards, pairs, is_grudging) = Default::default();
-        Rc::new(RefCell::new(Self { rng, memory, cards, pairs, is_grudging }))
+        Rc::new(RefCell::new(Self { rng, memory, cards, pairs, is_grudging, can_resize: true }))
     }
 
     /// Whether the pair may yet touch the memory under `key`.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use selvedge_core::frame::{Header, kind};
+use selvedge_core::remote::Way;
 
 use super::super::{MAX_BODY, POLL_BATCH, Plan};
 use super::world::{Weather, World};
@@ -58,26 +59,43 @@ fn each_violation_ends_its_own_connection() {
     }
 }
 
-#[test]
-fn forty_stalled_peers_do_not_starve_a_healthy_one() {
-    let mut world = two_workers(Plan::within(usize::MAX));
+fn serve_one_beside_stalled_peers(mut world: World, stalled: usize) {
     let healthy = connect(&mut world);
-    for _ in 0..40 {
+    for _ in 0..stalled {
         let at = connect(&mut world);
         world.stall(at, true);
         world.ends[at].backlog.extend([(1000, false); 100]);
         world.put_backlog(at);
     }
+    world.run(Duration::ZERO);
     world.ends[healthy].backlog.extend([(MAX_BODY, true), (0, true), (1000, false)].repeat(10));
     world.start_read(healthy, 10_000);
+    [Way::Get, Way::Put].into_iter().for_each(|way| world.queue_access(healthy, way, 1000, false));
+    world.serve(healthy);
+    world.nodes[0].is_asleep = false;
     world.run(Duration::ZERO);
     world.check_rest();
     world.finish();
 }
 
 #[test]
+fn three_hundred_stalled_peers_do_not_starve_a_healthy_one() {
+    for bytes in [0, usize::MAX] {
+        serve_one_beside_stalled_peers(two_workers(Plan::within(bytes)), 300);
+    }
+}
+
+#[test]
+fn forty_stalled_peers_need_no_longer_queue() {
+    let world = two_workers(Plan::within(usize::MAX));
+    world.fabric.borrow_mut().can_resize = false;
+    serve_one_beside_stalled_peers(world, 40);
+}
+
+#[test]
 fn quiet_connections_cannot_keep_all_the_entries() {
     let mut world = two_workers(Plan::within(0));
+    world.fabric.borrow_mut().can_resize = false;
     for _ in 0..100 {
         let at = connect(&mut world);
         world.ends[at].backlog.push_back((0, false));

@@ -61,6 +61,7 @@ impl World {
         let plans: Vec<_> = (0..rng.usize(2..5)).map(|_| random_plan(&mut rng)).collect();
         let mut world = Self::new(weather, rng.u64(..), &plans);
         world.fabric.borrow_mut().is_grudging = weather > Weather::Fair && rng.u8(..8) == 0;
+        world.fabric.borrow_mut().can_resize = rng.bool();
         (0..1 << rng.u8(..5)).for_each(|_| world.connect_any());
         world
     }
@@ -233,13 +234,17 @@ impl World {
         }
     }
 
-    /// Each stalled connection may take half of what is left, so a small plan bears only a few.
+    /// Each stalled connection may take half of what is left. So an adapter that cannot resize its
+    /// queue, or send inline, bears only a few.
     fn stalls_borne(&self) -> usize {
+        let fabric = self.fabric.borrow();
         let is_tiny =
             self.nodes.iter().any(|node| node.hub.plan().entries < Plan::within(0).entries);
-        let needs_buffers = self.fabric.borrow().pairs.iter().any(|pair| pair.inline == 0)
-            || self.ends.iter().any(|end| end.gets_by_buffer);
-        if is_tiny || needs_buffers { 1 } else { 2 }
+        match (fabric.pairs.iter().all(|pair| pair.inline > 0), fabric.can_resize) {
+            (true, true) => usize::MAX,
+            (true, false) if !is_tiny => 2,
+            _ => 1,
+        }
     }
 
     /// Lets everything drain, ends every connection, and checks that the hubs are as good as new.
