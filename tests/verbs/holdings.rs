@@ -29,6 +29,12 @@ fn field<'a>(words: &'a [String], name: &str) -> Option<&'a String> {
     words.iter().skip_while(|&word| word != name).nth(1)
 }
 
+/// How many completions its queues hold.
+pub fn completion_entries(process: &Process) -> usize {
+    let entries = |words: &Vec<String>| field(words, "cqe").unwrap().parse::<usize>().unwrap();
+    resources(process, "cq").iter().map(entries).sum()
+}
+
 impl Holdings {
     pub fn of(process: &Process) -> Self {
         let regions = resources(process, "mr");

@@ -2,14 +2,15 @@
 
 use selvedge::{Access, Atomic, Envelope, Event, RegionOptions, RemoteKey, Rights};
 
+use crate::holdings::completion_entries;
 use crate::memlock::Limit;
 use crate::node::{Node, deadline, payload};
 use crate::process::{Process, context};
 use crate::rig::{link_by_verbs, whole_lab};
 use crate::wire::{BOTH_WAYS, Loss};
 
-/// With 64 KiB of locked memory, seven hold every send buffer and every completion entry.
-const STALLED: usize = 9;
+/// With 64 KiB of locked memory, three hold every send buffer, and some nine more every entry.
+const STALLED: usize = 14;
 const EACH: u64 = 50;
 const LEN: usize = 200;
 const PATIENT: &str = "peer_timeout=30s";
@@ -35,10 +36,12 @@ fn stalled_peers_hold_up_no_other_and_lose_nothing() {
     });
     healthy.begin(|me| me.receive(me.peer(), 0, 2000).unwrap());
 
+    let entries = completion_entries(&hub);
     let loss = Loss::total(BOTH_WAYS);
     hub.run(send_to_the_stalled);
     hub.run(use_the_healthy);
     loss.relent();
+    assert!(completion_entries(&hub) > entries, "the stalled peers left some entries free");
     healthy.finish();
     for peer in &mut stalled {
         peer.run(|me| (0..EACH).for_each(|tag| me.receive(me.peer(), tag, LEN).unwrap()));
