@@ -129,7 +129,9 @@ impl Pipe {
         let front = &self.words().front.0;
         let written = front.written.load(Acquire);
         let from = later(read, front.start.load(Relaxed));
-        (from, self.between(from, written))
+        let count = self.between(from, written);
+        // A false position that is far ahead yields one ringful, and not bytes without end.
+        (later(from, written).wrapping_sub(count as u64), count)
     }
 
     #[inline]
@@ -322,6 +324,16 @@ mod tests {
             // SAFETY: nothing writes meanwhile.
             let far = unsafe { pipe.bytes.part(REWIND_EVERY as usize + 100, CAPACITY).as_slice() };
             assert!(far.iter().all(|&byte| byte == 0));
+        });
+    }
+
+    #[test]
+    fn a_false_position_yields_at_most_one_ringful() {
+        with_pipe(0, |pipe, _, mut reader| {
+            pipe.words().front.0.written.store(1 << 62, Relaxed);
+            let count = reader.peek(usize::MAX).len();
+            reader.pass(count);
+            assert_eq!((count, reader.peek(usize::MAX).len(), pipe.unread()), (CAPACITY, 0, 0));
         });
     }
 

@@ -232,6 +232,8 @@ impl Ends {
     pub fn fail(&self, error: Error) {
         self.error.get_or_init(|| error);
         self.outgoing.stop();
+        // A peer that has the pipe mapped could clear that word.
+        self.is_write_shut.store(true, Release);
         self.wake_all();
     }
 

@@ -55,12 +55,8 @@ impl Streams {
         self.collect();
         assert!(self.opens.is_empty(), "an open outlived its peer");
         for mut stream in &self.open {
-            let read = loop {
-                match stream.read(&mut [0; STREAM_BUFFER]) {
-                    Ok(1..) => {}
-                    end => break end.map(drop),
-                }
-            };
+            _ = stream.read(&mut [0; STREAM_BUFFER]);
+            let read = stream.read(&mut [0]).map(|count| assert_eq!(count, 0, "it has no end"));
             assert!(stream.write(&[0]).is_err(), "a stream to an ended peer took a byte");
             let results = [read, stream.write(&[0]).map(drop), stream.flush()];
             let mut errors = results.iter().filter_map(|result| result.as_ref().err());
