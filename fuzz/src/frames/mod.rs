@@ -140,7 +140,7 @@ impl Victim {
         let [(_, Some(link))] = &mut self.protocol.take_ended()[..] else {
             panic!("no link ended")
         };
-        assert!(!link.rdma.end_oldest(false), "a link was dropped with requests in flight");
+        assert!(!link.rdma.holds_buffers(), "a link was dropped while its adapter had a buffer");
         assert!(link.adapter.as_ref().is_none_or(ScriptedAdapter::is_idle));
         self.protocol.cancel_receives();
         self.collect();

@@ -53,6 +53,12 @@ impl ScriptedRdma {
         true
     }
 
+    /// Whether the adapter may yet touch the program's memory.
+    pub fn holds_buffers(&self) -> bool {
+        let holds = |piece: &Piece| piece.way == Way::Get || piece.key.is_some();
+        self.in_flight.iter().any(|work| matches!(work, Work::Move(piece) if holds(piece)))
+    }
+
     pub fn has_failed(&self) -> bool {
         self.tickets.succeeded < self.tickets.ended
     }
