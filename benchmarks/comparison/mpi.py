@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from . import processes
@@ -19,6 +20,12 @@ OPENMPI_ON_UCX = {
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_pml_ucx_tls": "any",
     "OMPI_MCA_pml_ucx_devices": "any",
+}
+OPENMPI_ON_LIBFABRIC = {
+    "OMPI_MCA_pml": "cm",
+    "OMPI_MCA_mtl": "ofi",
+    "OMPI_MCA_osc": "rdma",
+    "OMPI_MCA_btl": "self,ofi",
 }
 OPENMPI_VARIANTS: Variants = {
     Medium.SHM: {
@@ -54,20 +61,33 @@ class Mpi:
         self._launch = launch
         self._variants = variants
 
-    def contenders(self, workload: Workload, cpus: Cpus) -> list[Contender]:
+    def contenders(
+        self, workload: Workload, cpus: Cpus, only: str | None = None
+    ) -> list[Contender]:
+        return [
+            self.contender(f"{self._name} {variant}", workload, cpus, settings)
+            for variant, settings in self._variants[workload.medium].items()
+            if only in (None, variant)
+        ]
+
+    def contender(
+        self, name: str, workload: Workload, cpus: Cpus, settings: Mapping[str, str]
+    ) -> Contender:
         pattern = "ping-pong" if workload.test is Test.LATENCY else "stream"
         command = [*self._launch, pattern, *map(str, (workload.size, PEER_SECONDS, *cpus))]
-
-        def contender(variant: str, settings: Mapping[str, str]) -> Contender:
-            environment = {**UCX_SETTINGS[workload.medium], **settings}
-            return Contender(
-                f"{self._name} {variant}",
-                lambda: workload.value_at(parse_message_rate(processes.run(command, environment))),
-            )
-
-        return [contender(*variant) for variant in self._variants[workload.medium].items()]
+        return counting(name, workload, command, {**UCX_SETTINGS[workload.medium], **settings})
 
 
+def counting(
+    name: str, workload: Workload, command: list[str], settings: Mapping[str, str]
+) -> Contender:
+    """For a program that prints its messages and seconds."""
+    return Contender(
+        name, lambda: workload.value_at(parse_message_rate(processes.run(command, settings)))
+    )
+
+
+@cache
 def build_openmpi(directory: Path) -> Mpi:
     program = build_program(OPENMPI_ENVIRONMENT.prefix, "mpi_bench.c", directory / "openmpi_bench")
     return Mpi("openmpi", [*openmpi_launcher(), "-n", "2", str(program)], OPENMPI_VARIANTS)
@@ -79,6 +99,7 @@ def openmpi_launcher() -> list[str]:
     return [*launch, "--host", "localhost:2", "--bind-to", "none"]
 
 
+@cache
 def build_mpich(directory: Path) -> Mpi:
     prefix = MPICH_ENVIRONMENT.prefix
     program = build_program(prefix, "mpi_bench.c", directory / "mpich_bench")

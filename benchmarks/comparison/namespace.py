@@ -24,8 +24,8 @@ def is_entered() -> bool:
     return os.environ.get(OUTER_NAMESPACE_VARIABLE, current) != current
 
 
-def exec_inside(command: Sequence[str]) -> NoReturn:
-    """Replaces this process with `command`, in a new namespace."""
+def unshare_command() -> list[str]:
+    """The words that run a command in a new namespace."""
     unshare = ["unshare", "--net"]
     if os.geteuid() != 0:
         unshare += ["--user", "--map-root-user"]
@@ -36,6 +36,12 @@ def exec_inside(command: Sequence[str]) -> NoReturn:
             "cannot make a network namespace, which takes util-linux's unshare and either "
             f"CAP_SYS_ADMIN or unprivileged user namespaces: {error}"
         ) from None
+    return unshare
+
+
+def exec_inside(command: Sequence[str]) -> NoReturn:
+    """Replaces this process with `command`, in a new namespace."""
+    unshare = unshare_command()
     os.environ[OUTER_NAMESPACE_VARIABLE] = _current_namespace()
     os.execvp(unshare[0], [*unshare, *command])
 

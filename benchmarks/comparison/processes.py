@@ -42,8 +42,12 @@ class Job:
             raise self.error(f"exited with status {status}")
         return _contents(self.stdout)
 
+    def output(self) -> str:
+        """All that it has written so far, standard output first."""
+        return _contents(self.stdout) + _contents(self.stderr)
+
     def error(self, what_happened: str) -> BenchmarkError:
-        output = _contents(self.stdout).splitlines() + _contents(self.stderr).splitlines()
+        output = self.output().splitlines()
         headline = f"`{shlex.join(self.command)}` {what_happened}"
         return BenchmarkError("\n    ".join([headline, *output[-LINES_SHOWN_ON_FAILURE:]]))
 

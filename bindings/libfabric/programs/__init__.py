@@ -1,0 +1,1 @@
+"""Programs that this project did not write, run on its libfabric provider."""

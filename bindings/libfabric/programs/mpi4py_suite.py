@@ -1,0 +1,74 @@
+"""mpi4py's tests. Whatever passes on libfabric's own `tcp` provider has to pass on this one."""
+
+import re
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from comparison import processes
+from comparison.errors import BenchmarkError
+
+from .case import SECONDS, Case, Site
+from .downloads import MPI4PY
+from .runtimes import MPICH, OPENMPI, RUNTIMES, Runtime
+
+POINT_TO_POINT = ("test_p2p_buf", "test_p2p_buf_matched")
+ONE_SIDED = ("test_rma",)
+# What the lab has time for.
+SAMPLE = ("test_p2p_buf.TestP2PBufWorld.testSendRecv", "test_rma.TestRMAWorld.testPutGet")
+
+
+def _failures(
+    runtime: Runtime, ranks: int, tests: Sequence[str], site: Site, provider: str
+) -> tuple[set[str], int, str]:
+    """The tests that failed, how many ran, and all that the ranks wrote."""
+    settings = {"PYTHONPATH": str(MPI4PY), "MPI4PY_LIBMPI": runtime.library_path}
+    command = [
+        sys.executable,
+        str(MPI4PY / "test" / "main.py"),
+        "--no-builddir",
+        "--verbose",
+        *tests,
+    ]
+    launch = runtime.launch(site, ranks, command, {**settings, **site.settings(provider)})
+    with processes.start(launch) as job:
+        try:
+            job.finish(SECONDS)
+        except BenchmarkError:
+            if "FAILED (" not in job.output():
+                raise
+        log = job.output()
+    failed = set(re.findall(r"(?:ERROR|FAIL): \w+ \(([\w.]+)\)", log))
+    return failed, max(map(int, re.findall(r"Ran (\d+) test", log)), default=0), log
+
+
+def _run(runtime: Runtime, ranks: int, tests: Sequence[str], site: Site) -> str:
+    failed, count, log = _failures(runtime, ranks, tests, site, "selvedge")
+    site.hosts.check_links(log)
+    if count == 0:
+        raise BenchmarkError(f"no test ran:\n{log[-2000:]}")
+    if not failed:
+        return f"{count} tests"
+    ours_alone = failed - _failures(runtime, ranks, sorted(failed), site, "tcp")[0]
+    if ours_alone:
+        raise BenchmarkError(f"these pass on the tcp provider: {sorted(ours_alone)}\n{log[-4000:]}")
+    return (
+        f"{count} tests, of which these fail on the tcp provider too: {', '.join(sorted(failed))}"
+    )
+
+
+def cases() -> list[Case]:
+    found = []
+    for runtime in RUNTIMES:
+        name, quick = f"mpi4py {runtime.name}", ("tcp",) if runtime is MPICH else ()
+        found.append(Case(f"{name} sample", partial(_run, runtime, 2, SAMPLE), in_lab=True))
+        found.append(
+            Case(f"{name} point-to-point", partial(_run, runtime, 2, POINT_TO_POINT), quick)
+        )
+        found.append(Case(f"{name} one-sided", partial(_run, runtime, 2, ONE_SIDED), quick))
+    for runtime in (OPENMPI, MPICH):
+        for ranks in (2, 4):
+            found.append(
+                Case(f"mpi4py {runtime.name} all {ranks}", partial(_run, runtime, ranks, ()))
+            )
+    return found

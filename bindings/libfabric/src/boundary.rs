@@ -1,0 +1,129 @@
+//! What crosses back into C: error numbers and texts, and never a panic.
+
+use std::ffi::{c_char, c_int};
+use std::fmt::Display;
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use selvedge::{Error, ErrorKind};
+
+use crate::abi::{FI_EOTHER, FI_ETRUNC};
+
+/// The error is a positive `FI_E*` number.
+pub type Result<T = ()> = std::result::Result<T, c_int>;
+
+/// A call has panicked, so any object may be half changed.
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// Runs a call that returns a count, or a negative error.
+#[inline(always)]
+pub fn counted(call: impl FnOnce() -> Result<usize>) -> isize {
+    if HAS_FAILED.load(Relaxed) {
+        return -FI_EOTHER as isize;
+    }
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(count)) => count as isize,
+        Ok(Err(number)) => -number as isize,
+        Err(_) => {
+            HAS_FAILED.store(true, Relaxed);
+            -FI_EOTHER as isize
+        }
+    }
+}
+
+/// Runs a call that returns an `ssize_t` of zero, or a negative error.
+#[inline(always)]
+pub fn posted(call: impl FnOnce() -> Result) -> isize {
+    counted(
+        #[inline(always)]
+        || call().map(|()| 0),
+    )
+}
+
+/// The same for an `int`.
+pub fn checked(call: impl FnOnce() -> Result) -> c_int {
+    posted(call) as c_int
+}
+
+/// The same for a call that has no error of its own.
+pub fn guarded(call: impl FnOnce()) -> c_int {
+    checked(|| {
+        call();
+        Ok(())
+    })
+}
+
+#[inline(always)]
+pub fn ensure(condition: bool, otherwise: c_int) -> Result {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+pub fn number_of(error: &Error) -> c_int {
+    match error.kind() {
+        ErrorKind::WouldBlock => libc::EAGAIN,
+        ErrorKind::Truncated => FI_ETRUNC,
+        ErrorKind::Cancelled => libc::ECANCELED,
+        ErrorKind::TimedOut => libc::ETIMEDOUT,
+        ErrorKind::Withdrawn => libc::ECONNABORTED,
+        ErrorKind::Declined | ErrorKind::Denied => libc::EACCES,
+        ErrorKind::PeerClosed => libc::ESHUTDOWN,
+        ErrorKind::PeerFailed => libc::ECONNRESET,
+        ErrorKind::Unreachable => libc::EHOSTUNREACH,
+        ErrorKind::Refused => libc::ECONNREFUSED,
+        ErrorKind::InvalidInput | ErrorKind::InvalidSetting => libc::EINVAL,
+        ErrorKind::OutOfMemory => libc::ENOMEM,
+        _ => libc::EIO,
+    }
+}
+
+/// For an error that a call returns, which has no other way to show its text.
+#[cold]
+pub fn explained(error: Error) -> c_int {
+    complain(&error);
+    number_of(&error)
+}
+
+#[cold]
+pub fn complain(text: impl Display) {
+    _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes());
+}
+
+pub fn of_system(error: rustix::io::Errno) -> c_int {
+    error.raw_os_error()
+}
+
+/// Copies as much of `text` as fits with a terminator, and gives the number of bytes written.
+///
+/// # Safety
+/// `to` must be null, or have `room` writable bytes.
+pub unsafe fn write_text(text: &[u8], to: *mut c_char, room: usize) -> usize {
+    let Some(room) = room.checked_sub(1).filter(|_| !to.is_null()) else { return 0 };
+    let len = text.len().min(room);
+    // SAFETY: `len` is less than the room.
+    unsafe {
+        std::ptr::copy(text.as_ptr().cast(), to, len);
+        to.add(len).write(0);
+    }
+    len + 1
+}
+
+/// Gives out a name as `fi_getname` does: what fits of it, and its whole length.
+///
+/// # Safety
+/// `to` must be null, or have `*len` writable bytes.
+pub unsafe fn write_name(name: &[u8], to: *mut u8, len: &mut usize) -> bool {
+    let room = if to.is_null() { 0 } else { *len };
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::copy_nonoverlapping(name.as_ptr(), to, name.len().min(room)) };
+    *len = name.len();
+    room >= name.len()
+}
+
+/// # Safety
+/// Unless `len` is zero, `start` must point to that many values, which stay as they are.
+#[inline(always)]
+pub unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}

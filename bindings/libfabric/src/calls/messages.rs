@@ -1,0 +1,116 @@
+//! `fi_ops_msg`
+
+use std::ffi::c_void;
+
+use libc::iovec;
+
+use super::{Descriptor, Ep, INJECTED, Label, incoming, outgoing};
+use crate::abi::*;
+use crate::object::table;
+use crate::parts::Parts;
+
+table!(pub TABLE = [
+    receive, receive_list, receive_with, send, send_list, send_with, inject, send_data, inject_data,
+]);
+
+fn label_of(msg: &Msg) -> Label {
+    Label { data: msg.data, ..Label::new(msg.addr, msg.context) }
+}
+
+unsafe extern "C" fn receive(
+    ep: Ep,
+    buf: *mut c_void,
+    len: usize,
+    _: Descriptor,
+    from: u64,
+    context: Context,
+) -> isize {
+    // SAFETY: the program lends its buffer until the operation ends.
+    let parts = Ok(unsafe { Parts::one(buf, len) });
+    super::receive(ep, FI_MSG, parts, Label::new(from, context), Ok(ep.rx_flags()))
+}
+
+unsafe extern "C" fn receive_list(
+    ep: Ep,
+    iov: *const iovec,
+    _: Descriptor,
+    count: usize,
+    from: u64,
+    context: Context,
+) -> isize {
+    // SAFETY: the program lends its buffers until the operation ends.
+    let parts = unsafe { Parts::list(iov, count) };
+    super::receive(ep, FI_MSG, parts, Label::new(from, context), Ok(ep.rx_flags()))
+}
+
+unsafe extern "C" fn receive_with(ep: Ep, msg: &Msg, flags: u64) -> isize {
+    // SAFETY: the program lends its buffers until the operation ends.
+    let parts = unsafe { Parts::list(msg.msg_iov, msg.iov_count) };
+    super::receive(ep, FI_MSG, parts, label_of(msg), incoming(flags))
+}
+
+unsafe extern "C" fn send(
+    ep: Ep,
+    buf: *mut c_void,
+    len: usize,
+    _: Descriptor,
+    to: u64,
+    context: Context,
+) -> isize {
+    // SAFETY: the program lends its buffer until the operation ends.
+    let parts = Ok(unsafe { Parts::one(buf, len) });
+    super::send(ep, FI_MSG, parts, Label::new(to, context), Ok(ep.tx_flags()))
+}
+
+unsafe extern "C" fn send_list(
+    ep: Ep,
+    iov: *const iovec,
+    _: Descriptor,
+    count: usize,
+    to: u64,
+    context: Context,
+) -> isize {
+    // SAFETY: the program lends its buffers until the operation ends.
+    let parts = unsafe { Parts::list(iov, count) };
+    super::send(ep, FI_MSG, parts, Label::new(to, context), Ok(ep.tx_flags()))
+}
+
+unsafe extern "C" fn send_with(ep: Ep, msg: &Msg, flags: u64) -> isize {
+    // SAFETY: the program lends its buffers until the operation ends.
+    let parts = unsafe { Parts::list(msg.msg_iov, msg.iov_count) };
+    super::send(ep, FI_MSG, parts, label_of(msg), outgoing(flags))
+}
+
+unsafe extern "C" fn inject(ep: Ep, buf: *mut c_void, len: usize, to: u64) -> isize {
+    // SAFETY: the program lends its buffer until the operation ends.
+    let parts = Ok(unsafe { Parts::one(buf, len) });
+    super::send(ep, FI_MSG, parts, Label::new(to, 0), Ok(INJECTED))
+}
+
+unsafe extern "C" fn send_data(
+    ep: Ep,
+    buf: *mut c_void,
+    len: usize,
+    _: Descriptor,
+    data: u64,
+    to: u64,
+    context: Context,
+) -> isize {
+    // SAFETY: the program lends its buffer until the operation ends.
+    let parts = Ok(unsafe { Parts::one(buf, len) });
+    let label = Label { data, ..Label::new(to, context) };
+    super::send(ep, FI_MSG, parts, label, Ok(ep.tx_flags() | FI_REMOTE_CQ_DATA))
+}
+
+unsafe extern "C" fn inject_data(
+    ep: Ep,
+    buf: *mut c_void,
+    len: usize,
+    data: u64,
+    to: u64,
+) -> isize {
+    // SAFETY: the program lends its buffer until the operation ends.
+    let parts = Ok(unsafe { Parts::one(buf, len) });
+    let label = Label { data, ..Label::new(to, 0) };
+    super::send(ep, FI_MSG, parts, label, Ok(INJECTED | FI_REMOTE_CQ_DATA))
+}

@@ -1,0 +1,126 @@
+//! A domain: one Selvedge context, and the regions that its endpoints serve.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::abi::*;
+use crate::boundary::{Result, checked, ensure, explained};
+use crate::counter::Counter;
+use crate::fabric::Fabric;
+use crate::loader::Loader;
+use crate::lock::{Threading, hold};
+use crate::memory::Regions;
+use crate::object::{Body, Object, Out, table, unsupported};
+use crate::offer::{self, Attributes};
+use crate::station::Station;
+use crate::{addresses, calls, counter, endpoint, memory, queue};
+
+pub struct Domain {
+    context: selvedge::Context,
+    pub threading: Threading,
+    has_threads: bool,
+    pub regions: Arc<Regions>,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct Members {
+    stations: Vec<Weak<Station>>,
+    /// Those that are bound to regions, which any station can reach.
+    counters: Vec<Weak<Counter>>,
+}
+
+/// Objects share what they depend on, so they can be closed in any order.
+pub type DomainHandle = Arc<Domain>;
+
+impl Body for DomainHandle {
+    type Head = [*const c_void; 2];
+
+    unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
+        // SAFETY: the caller's promise.
+        ensure(unsafe { (*other).fclass } == FI_CLASS_EQ, libc::EINVAL)?;
+        ensure(flags == 0, FI_EBADFLAGS)
+    }
+}
+
+table!(
+    /// `fi_ops_domain`, without poll sets, shared contexts and collectives.
+    TABLE = [
+        addresses::open,
+        queue::open,
+        endpoint::open,
+        endpoint::open_scalable,
+        counter::open,
+        unsupported,
+        unsupported,
+        unsupported,
+        calls::query_atomic,
+        unsupported,
+    ]
+);
+
+pub unsafe extern "C" fn open(
+    _: &Object<Fabric>,
+    info: &Info,
+    out: Out<DomainHandle>,
+    context: Context,
+) -> c_int {
+    checked(|| {
+        // SAFETY: the contract of `fi_domain`.
+        let attr = unsafe { Attributes::of(info) }.domain;
+        // SAFETY: the same.
+        ensure(unsafe { offer::is_ours(attr.name) }, libc::EINVAL)?;
+        let has_threads = attr.data_progress == FI_PROGRESS_AUTO
+            || Loader::get().is_some_and(Loader::forces_threads);
+        let mut settings = selvedge::Context::builder().set("log", "warn");
+        if has_threads {
+            // A ring belongs to one thread, and these workers are always driven by two.
+            settings = settings.set("transports", "shm,verbs,epoll");
+        }
+        let threading = if attr.threading == FI_THREAD_DOMAIN && !has_threads {
+            // SAFETY: the program serializes its calls, and no call takes a lock twice.
+            unsafe { Threading::serial() }
+        } else {
+            Threading::CONCURRENT
+        };
+        let domain = Domain {
+            context: settings.build().map_err(explained)?,
+            threading,
+            has_threads,
+            regions: Arc::new(Regions::new(attr.mr_mode)),
+            members: Mutex::default(),
+        };
+        let head = [TABLE.address(), memory::TABLE.address()];
+        Object::open(out, FI_CLASS_DOMAIN, context, head, Arc::new(domain))
+    })
+}
+
+impl Domain {
+    pub fn add_station(&self, caps: u64) -> Result<Arc<Station>> {
+        let worker = self.context.worker().map_err(explained)?;
+        let station = Arc::new(Station::new(worker, caps, self.regions.clone(), self.threading));
+        let mut members = hold(&self.members);
+        for counter in members.counters.iter().filter_map(Weak::upgrade) {
+            counter.waitable.drive(&station)?;
+        }
+        members.stations.retain(|station| station.strong_count() > 0);
+        members.stations.push(Arc::downgrade(&station));
+        if self.has_threads {
+            station.clone().start_thread()?;
+        }
+        Ok(station)
+    }
+
+    pub fn stations(&self) -> Vec<Arc<Station>> {
+        hold(&self.members).stations.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Has a counter drive every station, those made later too.
+    pub fn drive_all_from(&self, counter: &Arc<Counter>) -> Result {
+        let mut members = hold(&self.members);
+        members.counters.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(counter));
+        members.counters.push(Arc::downgrade(counter));
+        let mut stations = members.stations.iter().filter_map(Weak::upgrade);
+        stations.try_for_each(|station| counter.waitable.drive(&station))
+    }
+}

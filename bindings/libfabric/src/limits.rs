@@ -1,0 +1,12 @@
+//! The limits that the provider both advertises and enforces.
+
+/// The longest inject. Reads and writes of up to this much also take effect in order.
+pub const INJECT: usize = 8 << 10;
+/// The most bytes that one atomic updates.
+pub const ATOMIC: usize = 4 << 10;
+/// The most local buffers in one operation.
+pub const PARTS: usize = 32;
+/// The most transmit contexts of a scalable endpoint, and the most receive contexts.
+pub const CONTEXTS: usize = 255;
+/// The longest text of an error entry, with its terminator.
+pub const ERROR_TEXT: usize = 512;

@@ -1,0 +1,103 @@
+//! The program's buffers for one operation.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use libc::iovec;
+use selvedge::Buffer;
+
+use crate::boundary::{Result, ensure, slice};
+use crate::limits;
+
+/// Invariant: each part stays valid, and the provider's alone, until its operation ends.
+#[derive(Clone, Copy)]
+pub enum Parts<'a> {
+    One(iovec),
+    Many(&'a [iovec]),
+}
+
+impl<'a> Parts<'a> {
+    pub const NONE: Self = Self::Many(&[]);
+
+    /// # Safety
+    /// The buffer must keep the invariant.
+    #[inline(always)]
+    pub unsafe fn one(start: *mut c_void, len: usize) -> Self {
+        Self::One(iovec { iov_base: start, iov_len: len })
+    }
+
+    /// # Safety
+    /// The list must be valid during the call, and its buffers must keep the invariant.
+    #[inline(always)]
+    pub unsafe fn list(list: *const iovec, count: usize) -> Result<Self> {
+        ensure(count <= limits::PARTS, libc::EINVAL)?;
+        // SAFETY: the caller's promise.
+        Ok(match unsafe { slice(list, count) } {
+            [one] => Self::One(*one),
+            many => Self::Many(many),
+        })
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        match self {
+            Self::One(part) => part.iov_len,
+            Self::Many(parts) => parts.iter().map(|part| part.iov_len).sum(),
+        }
+    }
+
+    /// Where the first starts.
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        match self {
+            Self::One(part) | Self::Many(&[part, ..]) => part.iov_base.expose_provenance(),
+            Self::Many([]) => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn lend(self) -> Buffer {
+        match self {
+            // SAFETY: the invariant.
+            Self::One(part) => unsafe { raw_buffer(part.iov_base.cast(), part.iov_len) },
+            Self::Many([]) => Buffer::default(),
+            Self::Many(parts) => parts.iter().map(|&part| Self::One(part).lend()).collect(),
+        }
+    }
+
+    /// The bytes of a source, which are gathered into `scratch` unless they are in one piece.
+    #[inline(always)]
+    pub fn bytes<'s>(self, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        match self {
+            // SAFETY: the invariant.
+            Self::One(part) => unsafe { slice(part.iov_base.cast(), part.iov_len) },
+            Self::Many(_) => {
+                scratch.clear();
+                self.append_to(scratch);
+                scratch
+            }
+        }
+    }
+
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        let parts = match &self {
+            Self::One(part) => std::slice::from_ref(part),
+            Self::Many(parts) => parts,
+        };
+        for part in parts {
+            // SAFETY: the invariant.
+            bytes.extend_from_slice(unsafe { slice(part.iov_base.cast(), part.iov_len) });
+        }
+    }
+}
+
+/// # Safety
+/// As for `Buffer::from_raw`, but an empty one may be null.
+#[inline(always)]
+pub unsafe fn raw_buffer(start: *mut u8, len: usize) -> Buffer {
+    // SAFETY: the caller's promise.
+    unsafe { Buffer::from_raw(NonNull::new(start).unwrap_or(NonNull::dangling()), len) }
+}

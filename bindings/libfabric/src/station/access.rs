@@ -1,0 +1,124 @@
+//! The initiator's side of reads, writes and atomics.
+
+use selvedge::{Active, ErrorKind, Request, Selector};
+
+use super::bindings::record;
+use super::operations::{Operation, PAYLOAD, Role};
+use super::order::{Deed, HANDLER, Order};
+use super::receive::Outcome;
+use super::{REPLIES, SILENT, State};
+use crate::abi::*;
+use crate::boundary::{Result, ensure, explained};
+use crate::limits;
+use crate::parts::Parts;
+use crate::queue::Failure;
+
+const REMOTE_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+
+/// One of them, as the program gave it.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub deed: Deed,
+    pub peer: u64,
+    pub remote: RmaIov,
+    pub source: Parts<'a>,
+    pub compared: Parts<'a>,
+    pub result: Parts<'a>,
+    pub data: u64,
+    pub context: Context,
+    pub flags: u64,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn access(&mut self, access: Access) -> Result {
+        let Access { deed, remote, source, compared, result, context, .. } = access;
+        let flags = access.flags | deed.kind() | if deed.reads() { FI_READ } else { FI_WRITE };
+        let is_short = source.len() <= limits::INJECT;
+        ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
+        let peer = self.peers.get(&mut self.worker, access.peer)?;
+
+        // Programs take a count of injects to mean that they have landed.
+        let is_unanswered = is_short
+            && !deed.reads()
+            && match flags & SILENT {
+                0 => flags & (FI_INJECT_COMPLETE | REMOTE_LEVELS) == FI_INJECT_COMPLETE,
+                _ => self.bindings.counters.of(flags).is_none(),
+            };
+        self.tickets += 1;
+        let ticket = if is_unanswered { 0 } else { self.tickets };
+        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(access.data);
+        let RmaIov { addr: address, len, key } = remote;
+        let mut words = Default::default();
+        let header = Order { deed, key, address, ticket, len, data }.encode(&mut words);
+        let mut active = Active::new(peer, HANDLER).header(header);
+        if flags & FI_MORE != 0 {
+            active = active.more();
+        }
+
+        let mut payload = None;
+        if is_short {
+            let bytes = if compared.len() == 0 {
+                source.bytes(&mut self.scratch)
+            } else {
+                self.scratch.clear();
+                [source, compared].into_iter().for_each(|it| it.append_to(&mut self.scratch));
+                &self.scratch
+            };
+            match self.worker.try_send_active(active, bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return self.refuse(),
+                Err(error) if flags & SILENT != 0 => return Err(explained(error)),
+                Ok(()) if !is_unanswered => {}
+                sent => {
+                    let failure = sent.err().map(|error| Failure::of(&error));
+                    self.bindings.complete(flags, record(context, flags, failure));
+                    return Ok(());
+                }
+            }
+        } else {
+            let token = self.operations.slots.vacant_key() as u64 | PAYLOAD;
+            payload = Some(self.worker.send_active(active, source.lend(), token));
+        }
+        let reply = Selector::tag(ticket).channel(REPLIES).from(peer);
+        let begin = |token| Some(self.worker.receive(reply, result.lend(), token));
+        self.operations.add(
+            (context, flags),
+            (0, 0),
+            Role::Access { payload, failure: None },
+            begin,
+        );
+        Ok(())
+    }
+
+    /// It ends once both its payload has been sent and its reply has come, in either order.
+    #[inline]
+    pub(super) fn advance_access(&mut self, slot: usize, is_payload: bool, outcome: Outcome) {
+        let Operation { request: reply, role: Role::Access { payload, failure }, .. } =
+            &mut self.operations.slots[slot]
+        else {
+            return;
+        };
+        *(if is_payload { &mut *payload } else { &mut *reply }) = None::<Request>;
+        let failed = match outcome {
+            Ok(status) => status.immediate.map(denial),
+            // The reply says why.
+            Err(error) if error.kind() == ErrorKind::Declined => None,
+            Err(error) => Some(Failure::of(&error)),
+        };
+        if let Some(failed) = failed {
+            failure.get_or_insert(failed);
+            reply.iter().chain(&*payload).for_each(|&other| self.worker.cancel(other));
+        }
+        if reply.is_none() && payload.is_none() {
+            let failure = failure.take();
+            let Operation { context, flags, .. } = self.operations.slots.remove(slot);
+            self.bindings.complete(flags, record(context, flags, failure));
+        }
+    }
+}
+
+#[cold]
+fn denial(number: u64) -> Box<Failure> {
+    let number = i32::try_from(number).ok().filter(|&it| it > 0).unwrap_or(libc::EIO);
+    Failure::new(number, Some(super::target::cause_of(number).into()))
+}

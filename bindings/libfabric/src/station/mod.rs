@@ -1,0 +1,211 @@
+//! A station: the worker behind an endpoint, or behind one index of a scalable endpoint's contexts.
+
+mod access;
+mod bindings;
+mod chains;
+mod operations;
+mod order;
+mod peers;
+mod receive;
+mod send;
+mod target;
+mod thread;
+mod transfers;
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+
+pub use access::Access;
+use bindings::Bindings;
+use chains::Chains;
+use operations::Operations;
+pub use order::Deed;
+use peers::Peers;
+use selvedge::{Address, Worker};
+use send::Spill;
+use transfers::Transfers;
+
+use crate::abi::{Context, FI_EOPBADSTATE};
+use crate::addresses::VectorHandle;
+use crate::boundary::Result;
+use crate::lock::{Lock, Threading};
+use crate::memory::{Region, Regions};
+use crate::parts::Parts;
+use crate::waiting::Bell;
+
+/// Marks an inject, which has no completion. libfabric leaves this bit to providers.
+pub const SILENT: u64 = 1 << 60;
+
+/// The channels that the provider's messages travel on.
+const UNTAGGED: u16 = 0;
+const TAGGED: u16 = 1;
+const REPLIES: u16 = 2;
+
+/// Programs poll without end. With more of them than cores, each would use up its time slice
+/// while the one that it waits for cannot run.
+const IDLE_POLLS_PER_YIELD: u32 = 1024;
+
+/// A send, a receive or a peek, as the program gave it.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub parts: Parts<'a>,
+    pub address: u64,
+    pub tag: u64,
+    pub ignore: u64,
+    pub data: u64,
+    pub context: Context,
+    /// They include the kind and the direction.
+    pub flags: u64,
+}
+
+pub struct Station {
+    /// `None` once it is closed.
+    state: Lock<Option<State>>,
+    pub address: Address,
+}
+
+pub struct State {
+    worker: Worker,
+    caps: u64,
+    peers: Peers,
+    bindings: Bindings,
+    operations: Operations,
+    chains: Chains,
+    transfers: Transfers,
+    spill: Spill,
+    regions: Arc<Regions>,
+    /// The tag of the last reply that was asked for.
+    tickets: u64,
+    scratch: Vec<u8>,
+    sleepers: Vec<Arc<Bell>>,
+    idle_polls: u32,
+    /// The program has been here since the station's thread last was.
+    was_used: bool,
+}
+
+impl Station {
+    pub fn new(worker: Worker, caps: u64, regions: Arc<Regions>, threading: Threading) -> Self {
+        let address = worker.address().clone();
+        let mut state = State {
+            worker,
+            caps,
+            peers: Peers::default(),
+            bindings: Bindings::default(),
+            operations: Operations::default(),
+            chains: Chains::default(),
+            transfers: Transfers::new(),
+            spill: Spill::default(),
+            regions,
+            tickets: 0,
+            scratch: Vec::new(),
+            sleepers: Vec::new(),
+            idle_polls: 0,
+            was_used: false,
+        };
+        state.serve_accesses();
+        Self { state: threading.lock(Some(state)), address }
+    }
+
+    #[inline(always)]
+    pub fn with<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        call(self.state.lock().as_mut().ok_or(FI_EOPBADSTATE)?.enter())
+    }
+
+    /// It fails once the station is closed.
+    pub fn visit(&self, call: impl FnOnce(&mut State)) -> Result {
+        self.with(|state| {
+            call(state);
+            Ok(())
+        })
+    }
+
+    /// Does nothing if another thread is here. It fails once the station is closed.
+    #[inline(always)]
+    pub fn try_progress(&self) -> Result {
+        let Some(mut guard) = self.state.try_lock() else { return Ok(()) };
+        let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?.enter();
+        state.idle_polls = if state.progress() { 0 } else { state.idle_polls + 1 };
+        if state.idle_polls == IDLE_POLLS_PER_YIELD {
+            state.idle_polls = 0;
+            drop(guard);
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    /// Makes progress, and gives the descriptor to sleep on unless there may be more work.
+    pub fn arm(&self, bell: &Arc<Bell>) -> Result<Option<RawFd>> {
+        Ok(self.state.lock().as_mut().ok_or(FI_EOPBADSTATE)?.arm(bell))
+    }
+
+    pub fn show_descriptor(&self, show: impl FnOnce(BorrowedFd) -> Result) -> Result {
+        self.state.lock().as_ref().map_or(Ok(()), |state| show(state.worker.as_fd()))
+    }
+
+    pub fn forget_peer(&self, vector: &VectorHandle, index: usize) {
+        self.state.lock().iter_mut().for_each(|state| state.peers.forget(vector, index));
+    }
+
+    /// Returns once nothing here can touch a region that has been closed.
+    pub fn let_go_of(&self, region: &Arc<Region>) {
+        _ = self.visit(|state| state.end_transfers(region));
+    }
+
+    /// Returns once nothing here can touch the program's buffers.
+    pub fn close(&self) {
+        let mut guard = self.state.lock();
+        guard.iter_mut().for_each(State::wake_sleepers);
+        // The lock is kept while the worker winds down, for those who wait to free a region.
+        *guard = None;
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn enter(&mut self) -> &mut Self {
+        self.was_used = true;
+        if !self.sleepers.is_empty() {
+            self.wake_sleepers();
+        }
+        self
+    }
+
+    #[cold]
+    fn wake_sleepers(&mut self) {
+        self.sleepers.drain(..).for_each(|bell| bell.ring());
+    }
+
+    /// Says whether there was any work.
+    #[inline(always)]
+    fn progress(&mut self) -> bool {
+        let worked = self.worker.progress();
+        if worked {
+            self.start_transfers();
+        }
+        self.take_completions() | worked
+    }
+
+    /// Must follow any other call that can run the worker's handlers.
+    fn settle(&mut self) -> bool {
+        self.start_transfers() | self.take_completions()
+    }
+
+    /// For a call that cannot be taken yet. Not every program makes progress before it retries.
+    #[cold]
+    fn refuse(&mut self) -> Result {
+        self.progress();
+        Err(libc::EAGAIN)
+    }
+
+    /// Other sleepers are left alone if nothing happens, or two would keep waking each other.
+    fn arm(&mut self, bell: &Arc<Bell>) -> Option<RawFd> {
+        self.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
+        let is_armed = !self.progress() && self.worker.arm();
+        if self.settle() || !is_armed {
+            self.wake_sleepers();
+            return None;
+        }
+        self.sleepers.push(bell.clone());
+        Some(self.worker.as_raw_fd())
+    }
+}

@@ -1,0 +1,155 @@
+//! The operations that a station has accepted, until each has been reported.
+
+use foldhash::HashMap;
+use selvedge::{Claim, Completion, Peer, Request};
+use slab::Slab;
+
+use super::State;
+use super::bindings::record;
+use crate::abi::*;
+use crate::queue::Failure;
+
+/// A token is an operation's slot, unless it has one of these. This is a slot among the transfers.
+pub const TRANSFER: u64 = 1 << 63;
+/// This is the send of an access's long payload.
+pub const PAYLOAD: u64 = 1 << 62;
+/// Nothing waits for it.
+pub const UNHEEDED: u64 = 1 << 61;
+
+pub struct Operation {
+    pub context: Context,
+    pub flags: u64,
+    /// `None` while the worker does not have it.
+    pub request: Option<Request>,
+    /// What is left of a receive's buffer. A send's room is what keeping its copy takes.
+    pub start: usize,
+    pub room: usize,
+    pub role: Role,
+}
+
+pub enum Role {
+    Send,
+    Receive {
+        is_directed: bool,
+    },
+    /// A multi-receive, or a receive that has its turn after one.
+    Chained {
+        source: Option<Peer>,
+    },
+    Discard,
+    /// The request is the receive of its reply.
+    Access {
+        payload: Option<Request>,
+        failure: Option<Box<Failure>>,
+    },
+}
+
+#[derive(Default)]
+pub struct Operations {
+    pub slots: Slab<Operation>,
+    /// Where receives were when one was last looked for in vain. It spares posting an index.
+    by_context: HashMap<Context, usize>,
+    /// The messages that peeks have set aside.
+    pub claims: HashMap<Context, Claim>,
+}
+
+impl Operations {
+    /// `begin` is given the token.
+    #[inline(always)]
+    pub fn add(
+        &mut self,
+        (context, flags): (Context, u64),
+        (start, room): (usize, usize),
+        role: Role,
+        begin: impl FnOnce(u64) -> Option<Request>,
+    ) -> usize {
+        let request = begin(self.slots.vacant_key() as u64);
+        self.slots.insert(Operation { context, flags, request, start, room, role })
+    }
+
+    fn find_receive(&mut self, context: Context) -> Option<usize> {
+        let is_receive = |operation: &Operation| operation.flags & FI_RECV != 0;
+        let slots = &self.slots;
+        let is_it = |slot: &usize| {
+            slots.get(*slot).is_some_and(|it| it.context == context && is_receive(it))
+        };
+        self.by_context.remove(&context).filter(is_it).or_else(|| {
+            let receives = slots.iter().filter(|(_, operation)| is_receive(operation));
+            self.by_context = receives.map(|(slot, operation)| (operation.context, slot)).collect();
+            self.by_context.remove(&context)
+        })
+    }
+}
+
+impl State {
+    /// Says whether there were any.
+    #[inline(always)]
+    pub(super) fn take_completions(&mut self) -> bool {
+        let mut any = false;
+        while let Some(Completion { token, result, .. }) = self.worker.next_completion() {
+            any = true;
+            let slot = (token & (UNHEEDED - 1)) as usize;
+            if token & UNHEEDED != 0 {
+                continue;
+            } else if token & TRANSFER != 0 {
+                self.end_transfer(slot, result);
+                continue;
+            }
+            match self.operations.slots[slot].role {
+                Role::Receive { .. } | Role::Discard => self.end_receive(slot, result),
+                Role::Send => self.end_send(slot, result),
+                Role::Chained { source } => self.advance_chain(slot, source, result),
+                Role::Access { .. } => self.advance_access(slot, token & PAYLOAD != 0, result),
+            }
+        }
+        any
+    }
+
+    /// Cancels a receive. A send could end with nobody knowing whether it had arrived.
+    pub fn cancel(&mut self, context: Context) {
+        self.take_completions();
+        self.operations.find_receive(context).inspect(|&slot| self.cancel_slot(slot));
+        self.settle();
+    }
+
+    fn cancel_slot(&mut self, slot: usize) {
+        let operation = &self.operations.slots[slot];
+        match (operation.request, &operation.role) {
+            (request, &Role::Access { payload, .. }) => {
+                request.into_iter().chain(payload).for_each(|it| self.worker.cancel(it));
+            }
+            (Some(request), _) => self.worker.cancel(request),
+            (None, role) => {
+                if let &Role::Chained { source } = role {
+                    self.chains.withdraw(source, slot);
+                }
+                let Operation { context, flags, start, .. } = self.operations.slots.remove(slot);
+                let mut record = record(context, flags, Some(Failure::new(libc::ECANCELED, None)));
+                (record.entry.flags, record.entry.buf) =
+                    (record.entry.flags | flags & FI_MULTI_RECV, start);
+                self.bindings.complete(flags, record);
+            }
+        }
+    }
+
+    /// Returns once no operation in these directions is left.
+    pub(super) fn abandon(&mut self, directions: u64) {
+        loop {
+            let slots = self.operations.slots.iter().filter(|(_, it)| it.flags & directions != 0);
+            let slots: Vec<_> = slots.map(|(slot, _)| slot).collect();
+            if slots.is_empty() {
+                return;
+            }
+            slots.into_iter().for_each(|slot| self.cancel_slot(slot));
+            self.await_work();
+        }
+    }
+
+    /// For what a peer is still writing, which ends with that chunk or that peer.
+    pub(super) fn await_work(&mut self) {
+        if !self.settle() && !self.progress() {
+            self.worker.wait(Some(std::time::Duration::from_millis(1)));
+            self.settle();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Sends, tagged or not.
+
+use std::time::{Duration, Instant};
+
+use selvedge::{Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Status};
+
+use super::bindings::record;
+use super::operations::{Operation, Role};
+use super::{Message, SILENT, State, TAGGED, UNTAGGED};
+use crate::abi::*;
+use crate::boundary::{Result, ensure, explained};
+use crate::limits;
+use crate::queue::Failure;
+
+/// How long injects are refused before they are copied instead.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// The most that a station keeps of those copies.
+const MOST_SPILLED: usize = 64 << 20;
+/// What keeping one takes, beyond its bytes.
+const SPILL_OVERHEAD: usize = 512;
+
+/// An inject that is refused is best retried, since a copy would wait for this side's progress. But
+/// a receiver whose budget is spent may want a later message first, and would refuse for ever.
+#[derive(Default)]
+pub struct Spill {
+    refused_since: Option<Instant>,
+    bytes: usize,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn send(&mut self, message: Message) -> Result {
+        let Message { parts, flags, context, .. } = message;
+        let len = parts.len();
+        ensure(flags & FI_INJECT == 0 || len <= limits::INJECT, libc::EMSGSIZE)?;
+        let peer = self.peers.get(&mut self.worker, message.address)?;
+        let channel = if flags & FI_TAGGED == 0 { UNTAGGED } else { TAGGED };
+        let mut envelope = Envelope::new(peer, message.tag).channel(channel);
+        if flags & FI_REMOTE_CQ_DATA != 0 {
+            envelope = envelope.immediate(message.data);
+        }
+        if flags & FI_MORE != 0 {
+            envelope = envelope.more();
+        }
+        if flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) != 0 {
+            envelope = envelope.synchronous();
+        } else if len <= MAX_TRY_SEND {
+            match self.worker.try_send(envelope, parts.bytes(&mut self.scratch)) {
+                Ok(()) => {
+                    self.spill.refused_since = None;
+                    self.bindings.complete(flags, record(context, flags, None));
+                    return Ok(());
+                }
+                Err(error) if flags & FI_INJECT != 0 => self.judge_refusal(peer, flags, error)?,
+                Err(_) => {}
+            }
+        }
+        self.start_send(envelope, &message);
+        Ok(())
+    }
+
+    /// Succeeds if the inject should go on as a copy.
+    #[cold]
+    fn judge_refusal(&mut self, peer: Peer, flags: u64, error: Error) -> Result {
+        if error.kind() != ErrorKind::WouldBlock {
+            return if flags & SILENT == 0 { Ok(()) } else { Err(explained(error)) };
+        }
+        let is_overdue =
+            self.spill.refused_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
+        if is_overdue && self.spill.bytes < MOST_SPILLED && self.worker.path(peer).is_some() {
+            return Ok(());
+        }
+        self.refuse()
+    }
+
+    #[inline(never)]
+    fn start_send(&mut self, envelope: Envelope, message: &Message) {
+        let &Message { parts, flags, context, .. } = message;
+        let (buffer, cost) = if flags & FI_INJECT == 0 {
+            (parts.lend(), 0)
+        } else {
+            let copy = parts.bytes(&mut self.scratch).to_vec();
+            (copy.into(), parts.len() + SPILL_OVERHEAD)
+        };
+        self.spill.bytes += cost;
+        let begin = |token| Some(self.worker.send(envelope, buffer, token));
+        self.operations.add((context, flags), (0, cost), Role::Send, begin);
+    }
+
+    #[inline(always)]
+    pub(super) fn end_send(&mut self, slot: usize, result: std::result::Result<Status, Error>) {
+        let Operation { context, flags, room: cost, .. } = self.operations.slots.remove(slot);
+        self.spill.bytes -= cost;
+        let failure = result.err().map(|error| Failure::of(&error));
+        self.bindings.complete(flags, record(context, flags, failure));
+    }
+}

@@ -1,0 +1,184 @@
+//! The target's side of reads, writes and atomics: the handler that checks and performs them.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use foldhash::HashMap;
+use selvedge::{ActiveMessage, Envelope, Peer, Responder};
+
+use super::bindings::Counters;
+use super::order::{Deed, HANDLER, Order};
+use super::transfers::{Errand, Transfer};
+use super::{REPLIES, State};
+use crate::abi::*;
+use crate::arithmetic::{self, Family};
+use crate::boundary::{Result, complain, ensure, slice};
+use crate::limits;
+use crate::memory::{Region, Regions};
+
+/// Past this many regions a station forgets them all, so that closed ones do not pile up.
+const MOST_KNOWN: usize = 1024;
+
+struct Target {
+    regions: Arc<Regions>,
+    /// Spares each access the domain's lock.
+    known: HashMap<u64, Arc<Region>>,
+    counters: Counters,
+    errands: Sender<Errand>,
+    olds: Vec<u8>,
+    unanswered_denials: u64,
+}
+
+pub fn cause_of(number: c_int) -> &'static str {
+    match number {
+        libc::EKEYREJECTED => "the target has no region with that key; it may have closed it",
+        libc::EACCES => "the access is outside its region, or the region was not registered for it",
+        _ => "the target could not perform the access; check that both sides run the same release",
+    }
+}
+
+pub fn reply_to(peer: Peer, order: &Order, error: Option<c_int>) -> Envelope {
+    let envelope = Envelope::new(peer, order.ticket).channel(REPLIES);
+    error.map_or(envelope, |number| envelope.immediate(number as u64))
+}
+
+/// The kind and direction of an access, as its target reports it.
+pub fn flags_of(deed: Deed) -> u64 {
+    deed.kind() | if deed.reads() { FI_REMOTE_READ } else { FI_REMOTE_WRITE }
+}
+
+#[inline]
+pub fn count(deed: Deed, region: &Region, counters: &Counters) {
+    let of_region = region.counter.get().filter(|_| deed.writes());
+    of_region.into_iter().chain(counters.of(flags_of(deed))).for_each(|it| it.count(true));
+}
+
+impl State {
+    /// Sets the handler afresh, with the present counters.
+    pub(super) fn serve_accesses(&mut self) {
+        let mut target = Target {
+            regions: self.regions.clone(),
+            known: HashMap::default(),
+            counters: self.bindings.counters.clone(),
+            errands: self.transfers.errands(),
+            olds: Vec::new(),
+            unanswered_denials: 0,
+        };
+        self.worker.set_handler(HANDLER, move |responder, message| {
+            if let Some(order) = Order::decode(message.header())
+                && let Err(number) = target.serve(responder, message, order)
+            {
+                target.deny(responder, message.peer(), &order, number);
+            }
+        });
+    }
+}
+
+impl Target {
+    #[inline(always)]
+    fn serve(
+        &mut self,
+        responder: &mut Responder,
+        message: &ActiveMessage,
+        order: Order,
+    ) -> Result {
+        let Order { deed, key, len, .. } = order;
+        let region = match self.known.get(&key).filter(|region| region.is_open()) {
+            Some(region) => region,
+            None => learn(&mut self.known, &self.regions, key)?,
+        };
+        let right = |is_needed, right| if is_needed { right } else { 0 };
+        let rights = right(deed.reads(), FI_REMOTE_READ) | right(deed.writes(), FI_REMOTE_WRITE);
+        let start = region.locate(order.address, len, rights)?;
+        let peer = message.peer();
+        let later = |claim| {
+            let transfer = Transfer { peer, order, region: region.clone() };
+            _ = self.errands.send(Errand::Move(transfer, start.expose_provenance(), claim));
+            Ok(())
+        };
+        let answer: &[u8] = match (deed, message.payload()) {
+            (Deed::Write, _) if message.len() != len => return Err(libc::EINVAL),
+            (Deed::Write, Some(bytes)) => {
+                // SAFETY: the region is open, and allows this range.
+                unsafe { write(bytes, start) };
+                &[]
+            }
+            (Deed::Write, None) => {
+                return later(Some(responder.claim(message).map_err(|_| libc::EIO)?));
+            }
+            // SAFETY: the same.
+            (Deed::Read, _) if len <= limits::INJECT => unsafe { slice(start, len) },
+            (Deed::Read, _) => return later(None),
+            (Deed::Update { family, datatype, op }, arguments) => {
+                let size = arithmetic::element_size(family, datatype, op)?;
+                let sets = usize::from(deed.writes()) + usize::from(family == Family::Comparing);
+                ensure(len <= limits::ATOMIC && len.is_multiple_of(size), libc::EINVAL)?;
+                let arguments =
+                    arguments.filter(|it| it.len() == sets * len).ok_or(libc::EINVAL)?;
+                self.olds.clear();
+                // SAFETY: the same.
+                unsafe {
+                    arithmetic::update(
+                        (datatype, op, size),
+                        (start, len),
+                        arguments,
+                        &mut self.olds,
+                    )
+                };
+                if deed.reads() { &self.olds } else { &[] }
+            }
+        };
+        if order.ticket != 0 {
+            _ = responder.send(reply_to(peer, &order, None), answer);
+        }
+        count(deed, region, &self.counters);
+        if order.data.is_some() {
+            _ = self.errands.send(Errand::Report(peer, order));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn deny(&mut self, responder: &mut Responder, peer: Peer, order: &Order, number: c_int) {
+        if order.ticket != 0 {
+            _ = responder.send(reply_to(peer, order, Some(number)), &[]);
+            return;
+        }
+        self.unanswered_denials += 1;
+        if self.unanswered_denials.is_power_of_two() {
+            let (count, cause) = (self.unanswered_denials, cause_of(number));
+            complain(format_args!("a peer's inject was dropped ({count} so far): {cause}"));
+        }
+    }
+}
+
+#[cold]
+fn learn<'a>(
+    known: &'a mut HashMap<u64, Arc<Region>>,
+    regions: &Regions,
+    key: u64,
+) -> Result<&'a Arc<Region>> {
+    let region = regions.find(key).ok_or(libc::EKEYREJECTED)?;
+    if known.len() >= MOST_KNOWN {
+        known.clear();
+    }
+    Ok(known.entry(key).insert_entry(region).into_mut())
+}
+
+/// A word is stored once. `memcpy` stores it twice, and could undo the owner's answer to the first.
+///
+/// # Safety
+/// `to` must have room for the bytes.
+#[inline(always)]
+unsafe fn write(bytes: &[u8], to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes.len() {
+            8 => to.copy_from_nonoverlapping(bytes.as_ptr(), 8),
+            4 => to.copy_from_nonoverlapping(bytes.as_ptr(), 4),
+            2 => to.copy_from_nonoverlapping(bytes.as_ptr(), 2),
+            len => to.copy_from_nonoverlapping(bytes.as_ptr(), len),
+        }
+    }
+}
