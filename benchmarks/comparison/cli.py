@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from . import adapter, installation, jobs, lab, namespace, processes, report, selvedge
+from . import adapter, installation, jobs, lab, namespace, processes, provider, report, selvedge
 from .adapter import Adapter
 from .errors import BenchmarkError
 from .options import Options, parse_options
@@ -44,6 +44,8 @@ def _prepare(options: Options) -> Path:
     program = options.selvedge or selvedge.build()
     if options.selvedge is None and any(row.workload.test.is_job for row in options.rows):
         jobs.build()
+    if any(subject.caller for row in options.rows for subject in row.subjects):
+        provider.prepare()
     if not lab.is_entered():
         for peer in options.peers:
             peer.install_if_missing()

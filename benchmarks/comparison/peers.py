@@ -17,7 +17,7 @@ ContenderFactory = Callable[[Workload, Cpus], list[Contender]]
 
 @dataclass(frozen=True)
 class Peer:
-    # Also the name of its package, if it needs one.
+    # Up to any hyphen, it is also the name of its package, if it needs one.
     name: str
     title: str
     # None for one that comes from the system's packages, or needs none.
@@ -30,7 +30,7 @@ class Peer:
     def heading(self) -> str:
         if self.environment is None:
             return self.title
-        return f"{self.title} {self.environment.installed_version(self.name)}"
+        return f"{self.title} {self.environment.installed_version(self.name.split('-')[0])}"
 
     def install_if_missing(self) -> None:
         if self.environment is not None:
@@ -49,11 +49,24 @@ def _build_openmpi(directory: Path) -> ContenderFactory:
     return lambda work, cpus: (of_jobs if work.test.is_job else messages.contenders)(work, cpus)
 
 
+def _variant(build: Callable[[Path], mpi.Mpi], only: str) -> Callable[[Path], ContenderFactory]:
+    return lambda directory: partial(build(directory).contenders, only=only)
+
+
 UCX = Peer("ucx", "UCX", OPENMPI_ENVIRONMENT, lambda _: ucx.contenders)
 PEERS = (
     UCX,
     Peer("openmpi", "Open MPI", OPENMPI_ENVIRONMENT, _build_openmpi),
     Peer("mpich", "MPICH", MPICH_ENVIRONMENT, lambda at: mpi.build_mpich(at).contenders),
+    Peer(
+        "mpich-libfabric",
+        "libfabric under MPICH",
+        MPICH_ENVIRONMENT,
+        _variant(mpi.build_mpich, "libfabric"),
+    ),
+    Peer(
+        "openmpi-ucx", "UCX under Open MPI", OPENMPI_ENVIRONMENT, _variant(mpi.build_openmpi, "ucx")
+    ),
     _socket("blocking"),
     _socket("polling"),
 )

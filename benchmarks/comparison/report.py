@@ -95,7 +95,8 @@ def _rival_cell(summary: Summary, name: str) -> str:
     rival = summary.rivals[name]
     if rival is None:
         return FAILED
-    variant = rival.variant.removeprefix(name).strip()
+    # A peer that is one variant of another has it in its name already.
+    variant = rival.variant.removeprefix(name).removeprefix(name.replace("-", " ")).strip()
     return f"{figure(rival.median)} ({variant})" if variant else figure(rival.median)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from fnmatch import fnmatchcase
 
 from .adapter import Adapter
@@ -12,6 +13,15 @@ KIB = 1 << 10
 MIB = 1 << 20
 # What a subject is compared with, unless it names a peer.
 LIBRARIES = ("ucx", "openmpi", "mpich")
+
+
+class Caller(StrEnum):
+    """A program that uses Selvedge as its libfabric provider."""
+
+    MPICH = "mpich"
+    OPENMPI = "openmpi"
+    # Its flags are `--threads` and a number.
+    WRITES = "writes"
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,13 @@ class Subject:
     target: float | None = None
     # The one peer that the ratio is to. Subjects that differ only in this share their runs.
     peer: str | None = None
+    # None for `selvedge bench`.
+    caller: Caller | None = None
 
     @property
     def name(self) -> str:
-        return " ".join(("selvedge", self.transport, *self.flags))
+        under = ("under", self.caller) if self.caller else ()
+        return " ".join(("selvedge", self.transport, *self.flags, *under))
 
     def is_against(self, peer: str) -> bool:
         return peer in LIBRARIES if self.peer is None else peer == self.peer
@@ -87,6 +100,22 @@ def stream_row(name: str, test: Test, size: int, target: float) -> Row:
     return Row(name, Workload(Medium.SHM, test, size), tuple(subjects))
 
 
+def provider_rows(medium: Medium, *targets: float) -> list[Row]:
+    """The targets are for MPICH's latency, rate and bandwidth. Open MPI has none."""
+    kinds = (("lat-8", Test.LATENCY, 8), ("rate-8", Test.RATE, 8), ("bw-1M", Test.BANDWIDTH, MIB))
+    rows = []
+    for (kind, test, size), target in zip(kinds, targets, strict=True):
+        work = Workload(medium, test, size)
+        mpich = Subject(medium, (), target, "mpich-libfabric", Caller.MPICH)
+        openmpi = Subject(medium, (), None, "openmpi-ucx", Caller.OPENMPI)
+        rows += [Row(f"fi-{it.caller}-{medium}-{kind}", work, (it,)) for it in (mpich, openmpi)]
+    return sorted(rows, key=lambda row: row.subjects[0].name)
+
+
+def writers(threads: int, target: float | None = None) -> Subject:
+    return Subject("shm", ("--threads", str(threads)), target, caller=Caller.WRITES)
+
+
 def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
     """`targets` has one for each peer."""
     subjects = [Subject("verbs", (), target, peer) for peer, target in targets.items()]
@@ -122,6 +151,9 @@ ROWS = (
     ucx_row("atomic-rate-8", Test.ATOMIC_RATE, 8, 2),
     job_row("job-barrier-2", Test.BARRIER, 2),
     job_row("job-launch-64", Test.LAUNCH, 64),
+    *provider_rows(Medium.SHM, 0.8, 1.5, 1.3),
+    *provider_rows(Medium.TCP, 0.9, 1.1, 1),
+    Row("fi-write-threads", Workload(Medium.SHM, Test.PUT_RATE, 8), (writers(2, 1.8),), writers(1)),
 )
 
 VERBS_ROWS = (

@@ -1,0 +1,38 @@
+"""Runs Selvedge as a libfabric provider: under each MPI library, and under a program of writes."""
+
+from functools import cache
+from pathlib import Path
+
+from . import mpi, processes
+from .building import COMPILER, SOURCES, install_packages
+from .contender import Contender
+from .rows import Caller, Subject
+from .workload import PEER_SECONDS, Cpus, Workload
+
+
+def prepare() -> None:
+    install_packages("libfabric-dev")
+
+
+def contender(
+    provider: Path, directory: Path, workload: Workload, subject: Subject, cpus: Cpus
+) -> Contender:
+    """`provider` is the folder that has the library, and `directory` is for what is compiled."""
+    settings = {"FI_PROVIDER_PATH": str(provider), "FI_PROVIDER": "selvedge"}
+    settings["SELVEDGE_TRANSPORTS"] = subject.transport
+    if subject.caller is Caller.MPICH:
+        runtime, selection = mpi.build_mpich(directory), mpi.MPICH_ON_LIBFABRIC
+    elif subject.caller is Caller.OPENMPI:
+        runtime, selection = mpi.build_openmpi(directory), mpi.OPENMPI_ON_LIBFABRIC
+    else:
+        used = cpus[: int(subject.flags[-1])]
+        command = [str(word) for word in (_build_writes(directory), PEER_SECONDS, *used)]
+        return mpi.counting(subject.name, workload, command, settings)
+    return runtime.contender(subject.name, workload, cpus, {**selection, **settings})
+
+
+@cache
+def _build_writes(directory: Path) -> Path:
+    program = directory / "fabric_writes"
+    processes.run([*COMPILER, SOURCES / "fabric_writes.c", "-lfabric", "-pthread", "-o", program])
+    return program
