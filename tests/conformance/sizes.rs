@@ -86,6 +86,15 @@ pub fn a_try_send_needs_no_further_progress_from_its_sender(link: Link) {
     p.try_send(p.a.to(1), &pattern(1, SHORT));
     let receive = p.b.get(1, SHORT);
     check(p.b.finish(receive), 1, SHORT);
+
+    // On TCP the kernel gathers a run of them.
+    for tag in 0..20 {
+        p.try_send(p.a.to(tag), &pattern(tag, 8));
+    }
+    for tag in 0..20 {
+        let receive = p.b.get(tag, 8);
+        check(p.b.finish(receive), tag, 8);
+    }
 }
 
 pub fn blocking_calls_echo_every_length(link: Link) {

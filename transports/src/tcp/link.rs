@@ -16,6 +16,7 @@ use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
+use super::burst::Burst;
 use super::uring::BUFFER_LEN;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
@@ -86,6 +87,7 @@ pub(crate) struct TcpLink {
     loan: Span,
     /// The socket took less than it was offered.
     pub(super) blocked: bool,
+    burst: Burst,
     incoming: FrameQueue,
     /// What is left of a data frame that has begun.
     bulk: Option<Header>,
@@ -108,6 +110,7 @@ impl TcpLink {
             outgoing: FrameQueue::default(),
             loan: Span::EMPTY,
             blocked: false,
+            burst: Burst::default(),
             incoming: FrameQueue::default(),
             bulk: None,
             read_len: READ_LEN,
@@ -160,6 +163,7 @@ impl TcpLink {
             self.incoming.room(READ_LEN + BUFFER_LEN);
         }
         self.incoming.push_bytes(bytes);
+        self.burst.note_read(&self.data);
         self.is_in_bulk() || self.incoming.len() > READ_LEN
     }
 
@@ -193,6 +197,7 @@ impl TcpLink {
             Ok(count) => {
                 let done = patience == 0 && count < wanted;
                 self.reader = if done { Reader::Idle } else { Reader::Polling(PATIENCE) };
+                self.burst.note_read(&self.data);
                 return count;
             }
             Err(Errno::INTR) => {}
@@ -235,6 +240,7 @@ unsafe impl Link for TcpLink {
         if !self.has_room() {
             return Put::Full;
         }
+        self.burst.before_frame(&self.data, &mut self.outgoing, batch);
         self.outgoing.push(header, body);
         if batch && self.outgoing.len() < BATCH { Put::Held } else { self.sent_or_held() }
     }
@@ -253,6 +259,7 @@ unsafe impl Link for TcpLink {
         if !self.has_room() {
             return Put::Full;
         }
+        self.burst.before_frame(&self.data, &mut self.outgoing, true);
         let padding = body.as_ptr().addr().wrapping_sub(self.outgoing.len() + HEADER_LEN) % ALIGN;
         let header = header.with_body_len(body.len()).with_padding(padding as u8);
         self.outgoing.push_bytes(&header.to_bytes());
@@ -293,6 +300,7 @@ unsafe impl Link for TcpLink {
     }
 
     fn poll(&mut self) -> bool {
+        self.burst.end(&self.data);
         if !matches!(self.reader, Reader::Polling(_)) || !matches!(self.peek(), Incoming::Nothing) {
             return false;
         }
@@ -340,6 +348,7 @@ unsafe impl Link for TcpLink {
     #[inline]
     fn consume(&mut self, header: Header) {
         let Some(whole) = self.bulk else {
+            self.burst.note_frame(&self.data, header);
             return self.incoming.advance(header.body_offset() + header.body_len());
         };
         self.incoming.advance(header.body_len());

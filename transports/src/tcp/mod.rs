@@ -1,5 +1,6 @@
 //! The link between hosts. io_uring and epoll differ only in how they learn that bytes have come.
 
+mod burst;
 mod driver;
 mod link;
 mod moves;
