@@ -147,7 +147,7 @@ impl Body for &[u8] {
         Some(self)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn copy_to(self, room: *mut u8) {
         // SAFETY: the caller's promise, and a slice is valid for reading.
         unsafe { copy(self.as_ptr(), room, self.len()) }

@@ -38,11 +38,16 @@ pub(crate) const MAX_COUNT: usize = c_int::MAX as usize;
 
 #[inline(always)]
 pub(crate) fn answer<A: Answer>(body: impl FnOnce() -> Result<A>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(answer)) => answer.code(),
-        Ok(Err(Failed(code))) => code,
-        Err(panic) => panicked(panic).0,
-    }
+    // One word comes back. A `Result` would be stored in parts and loaded whole, and such a load
+    // waits for every earlier store, the one to a peer's ring too.
+    let body = AssertUnwindSafe(
+        #[inline(always)]
+        || match body() {
+            Ok(answer) => answer.code(),
+            Err(Failed(code)) => code,
+        },
+    );
+    catch_unwind(body).unwrap_or_else(|panic| panicked(panic).0)
 }
 
 /// Compiles a hot call twice: in place for its usual argument, which is then a constant, and apart

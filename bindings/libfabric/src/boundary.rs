@@ -22,14 +22,19 @@ pub fn counted(call: impl FnOnce() -> Result<usize>) -> isize {
     if HAS_FAILED.load(Relaxed) {
         return -FI_EOTHER as isize;
     }
-    match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(Ok(count)) => count as isize,
-        Ok(Err(number)) => -number as isize,
-        Err(_) => {
-            HAS_FAILED.store(true, Relaxed);
-            -FI_EOTHER as isize
-        }
-    }
+    // One word comes back. A `Result` would be stored in parts and loaded whole, and such a load
+    // waits for every earlier store, the one to the peer's ring too.
+    let call = AssertUnwindSafe(
+        #[inline(always)]
+        || match call() {
+            Ok(count) => count as isize,
+            Err(number) => -number as isize,
+        },
+    );
+    catch_unwind(call).unwrap_or_else(|_| {
+        HAS_FAILED.store(true, Relaxed);
+        -FI_EOTHER as isize
+    })
 }
 
 /// Runs a call that returns an `ssize_t` of zero, or a negative error.

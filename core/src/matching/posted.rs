@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use super::{Class, Index, Pattern};
 use crate::{Peer, Status};
 
+const GROUPS: usize = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Posting {
     pub pattern: Pattern,
@@ -24,6 +26,9 @@ pub(crate) struct Posted {
     by_peer: Index<Peer>,
     /// The classes in the index, with their sizes. Programs use a handful.
     classes: Vec<(Class, usize)>,
+    /// How many of those are on each group of channels. Receives that stand on one channel then
+    /// cost the messages of another no search.
+    sizes: [usize; GROUPS],
     next_order: u64,
 }
 
@@ -53,7 +58,15 @@ impl Posted {
     }
 
     /// Takes the oldest receive that matches `message`.
+    #[inline(always)]
     pub fn take(&mut self, message: &Status) -> Option<Posting> {
+        if self.fresh.is_empty() && self.sizes[usize::from(message.channel) % GROUPS] == 0 {
+            return None;
+        }
+        self.search(message)
+    }
+
+    fn search(&mut self, message: &Status) -> Option<Posting> {
         let candidates = self.classes.iter().filter_map(|(class, _)| {
             self.by_pattern.oldest(&class.key(message)).map(|op| self.indexed[op as usize])
         });
@@ -102,6 +115,7 @@ impl Posted {
             self.indexed.resize(op as usize + 1, posting);
         }
         self.indexed[op as usize] = posting;
+        self.sizes[pattern.channel as usize % GROUPS] += 1;
         let rank = |op: u32| self.indexed[op as usize].order;
         self.by_pattern.insert(pattern.key(), op, rank);
         if pattern.is_directed() {
@@ -115,6 +129,7 @@ impl Posted {
 
     fn unindex(&mut self, Posting { pattern, op, .. }: Posting) {
         self.by_pattern.remove(pattern.key(), op);
+        self.sizes[pattern.channel as usize % GROUPS] -= 1;
         if pattern.is_directed() {
             self.by_peer.remove(pattern.source, op);
         }

@@ -75,7 +75,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 link.consume(header);
             }
             // What is left is for the express path, or for receives that are yet to be posted.
-            if delivered && self.posted.is_empty() {
+            if delivered && self.posted.is_empty() || consumed && self.express.is_empty() {
                 break;
             }
         }

@@ -68,6 +68,11 @@ impl<M> Express<M> {
         })
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub fn trim(&mut self) {
         self.waiting.trim();
     }

@@ -140,7 +140,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut next = 0;
         while let Some(&slot) = self.active.get(next) {
             let state = &mut self.peers[slot];
-            let glance = state.link.as_mut().map_or(Glance::Nothing, L::glance);
+            let glance =
+                if let Some(link) = &mut state.link { link.glance() } else { Glance::Nothing };
             if state.held | state.busy || glance == Glance::Unknown {
                 worked |= self.service(slot);
             } else if glance == Glance::Frame {

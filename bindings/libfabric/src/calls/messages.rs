@@ -6,6 +6,7 @@ use libc::iovec;
 
 use super::{Descriptor, Ep, INJECTED, Label, incoming, outgoing};
 use crate::abi::*;
+use crate::boundary::posted;
 use crate::object::table;
 use crate::parts::Parts;
 
@@ -26,8 +27,8 @@ unsafe extern "C" fn receive(
     context: Context,
 ) -> isize {
     // SAFETY: the program lends its buffer until the operation ends.
-    let parts = Ok(unsafe { Parts::one(buf, len) });
-    super::receive(ep, FI_MSG, parts, Label::new(from, context), Ok(ep.rx_flags()))
+    let parts = unsafe { Parts::one(buf, len) };
+    posted(|| super::receive(ep, FI_MSG, parts, Label::new(from, context), ep.rx_flags()))
 }
 
 unsafe extern "C" fn receive_list(
@@ -40,13 +41,13 @@ unsafe extern "C" fn receive_list(
 ) -> isize {
     // SAFETY: the program lends its buffers until the operation ends.
     let parts = unsafe { Parts::list(iov, count) };
-    super::receive(ep, FI_MSG, parts, Label::new(from, context), Ok(ep.rx_flags()))
+    posted(|| super::receive(ep, FI_MSG, parts?, Label::new(from, context), ep.rx_flags()))
 }
 
 unsafe extern "C" fn receive_with(ep: Ep, msg: &Msg, flags: u64) -> isize {
     // SAFETY: the program lends its buffers until the operation ends.
     let parts = unsafe { Parts::list(msg.msg_iov, msg.iov_count) };
-    super::receive(ep, FI_MSG, parts, label_of(msg), incoming(flags))
+    posted(|| super::receive(ep, FI_MSG, parts?, label_of(msg), incoming(flags)?))
 }
 
 unsafe extern "C" fn send(
@@ -58,8 +59,8 @@ unsafe extern "C" fn send(
     context: Context,
 ) -> isize {
     // SAFETY: the program lends its buffer until the operation ends.
-    let parts = Ok(unsafe { Parts::one(buf, len) });
-    super::send(ep, FI_MSG, parts, Label::new(to, context), Ok(ep.tx_flags()))
+    let parts = unsafe { Parts::one(buf, len) };
+    posted(|| super::send(ep, FI_MSG, parts, Label::new(to, context), ep.tx_flags()))
 }
 
 unsafe extern "C" fn send_list(
@@ -72,19 +73,19 @@ unsafe extern "C" fn send_list(
 ) -> isize {
     // SAFETY: the program lends its buffers until the operation ends.
     let parts = unsafe { Parts::list(iov, count) };
-    super::send(ep, FI_MSG, parts, Label::new(to, context), Ok(ep.tx_flags()))
+    posted(|| super::send(ep, FI_MSG, parts?, Label::new(to, context), ep.tx_flags()))
 }
 
 unsafe extern "C" fn send_with(ep: Ep, msg: &Msg, flags: u64) -> isize {
     // SAFETY: the program lends its buffers until the operation ends.
     let parts = unsafe { Parts::list(msg.msg_iov, msg.iov_count) };
-    super::send(ep, FI_MSG, parts, label_of(msg), outgoing(flags))
+    posted(|| super::send(ep, FI_MSG, parts?, label_of(msg), outgoing(flags)?))
 }
 
 unsafe extern "C" fn inject(ep: Ep, buf: *mut c_void, len: usize, to: u64) -> isize {
     // SAFETY: the program lends its buffer until the operation ends.
-    let parts = Ok(unsafe { Parts::one(buf, len) });
-    super::send(ep, FI_MSG, parts, Label::new(to, 0), Ok(INJECTED))
+    let parts = unsafe { Parts::one(buf, len) };
+    posted(|| super::send(ep, FI_MSG, parts, Label::new(to, 0), INJECTED))
 }
 
 unsafe extern "C" fn send_data(
@@ -97,9 +98,9 @@ unsafe extern "C" fn send_data(
     context: Context,
 ) -> isize {
     // SAFETY: the program lends its buffer until the operation ends.
-    let parts = Ok(unsafe { Parts::one(buf, len) });
+    let parts = unsafe { Parts::one(buf, len) };
     let label = Label { data, ..Label::new(to, context) };
-    super::send(ep, FI_MSG, parts, label, Ok(ep.tx_flags() | FI_REMOTE_CQ_DATA))
+    posted(|| super::send(ep, FI_MSG, parts, label, ep.tx_flags() | FI_REMOTE_CQ_DATA))
 }
 
 unsafe extern "C" fn inject_data(
@@ -110,7 +111,7 @@ unsafe extern "C" fn inject_data(
     to: u64,
 ) -> isize {
     // SAFETY: the program lends its buffer until the operation ends.
-    let parts = Ok(unsafe { Parts::one(buf, len) });
+    let parts = unsafe { Parts::one(buf, len) };
     let label = Label { data, ..Label::new(to, 0) };
-    super::send(ep, FI_MSG, parts, label, Ok(INJECTED | FI_REMOTE_CQ_DATA))
+    posted(|| super::send(ep, FI_MSG, parts, label, INJECTED | FI_REMOTE_CQ_DATA))
 }

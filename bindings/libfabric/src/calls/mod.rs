@@ -11,7 +11,7 @@ pub use rma::TABLE as RMA;
 pub use tagged::TABLE as TAGGED;
 
 use crate::abi::*;
-use crate::boundary::{Result, ensure, posted};
+use crate::boundary::{Result, ensure};
 use crate::endpoint::Endpoint;
 use crate::object::Object;
 use crate::offer::{RX_FLAGS, TX_FLAGS};
@@ -61,38 +61,27 @@ impl Label {
     }
 }
 
-/// `kind` is `FI_MSG` or `FI_TAGGED`.
+/// `kind` is `FI_MSG` or `FI_TAGGED`. Each form has its own copy, in which its flags are constants.
 #[inline(always)]
-fn send(ep: Ep, kind: u64, parts: Result<Parts>, label: Label, flags: Result<u64>) -> isize {
-    posted(
+fn send(ep: Ep, kind: u64, parts: Parts, label: Label, flags: u64) -> Result {
+    ep.station.with(
         #[inline(always)]
-        || {
-            let message = label.on(parts?, flags? | kind | FI_SEND);
-            ep.station.with(
-                #[inline(always)]
-                |state| state.send(message),
-            )
-        },
+        |state| state.send(label.on(parts, flags | kind | FI_SEND)),
     )
 }
 
 #[inline(always)]
-fn receive(ep: Ep, kind: u64, parts: Result<Parts>, label: Label, flags: Result<u64>) -> isize {
-    posted(
+fn receive(ep: Ep, kind: u64, parts: Parts, label: Label, flags: u64) -> Result {
+    let message = || label.on(parts, flags | kind | FI_RECV);
+    let manner = flags & (FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTI_RECV);
+    ep.station.with(
         #[inline(always)]
-        || {
-            let message = label.on(parts?, flags? | kind | FI_RECV);
-            let flags = message.flags & (FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTI_RECV);
-            ep.station.with(
-                #[inline(always)]
-                |state| match (kind, flags) {
-                    (_, 0) | (FI_MSG, FI_MULTI_RECV) => state.receive(message),
-                    _ if kind == FI_MSG || flags & FI_MULTI_RECV != 0 => Err(FI_EBADFLAGS),
-                    _ if flags & FI_PEEK != 0 => state.peek(message),
-                    _ if flags & FI_CLAIM != 0 => state.receive_claimed(message),
-                    _ => Err(FI_EBADFLAGS),
-                },
-            )
+        |state| match (kind, manner) {
+            (_, 0) | (FI_MSG, FI_MULTI_RECV) => state.receive(message()),
+            _ if kind == FI_MSG || manner & FI_MULTI_RECV != 0 => Err(FI_EBADFLAGS),
+            _ if manner & FI_PEEK != 0 => state.peek(message()),
+            _ if manner & FI_CLAIM != 0 => state.receive_claimed(message()),
+            _ => Err(FI_EBADFLAGS),
         },
     )
 }

@@ -27,6 +27,11 @@ pub struct Operation {
     pub role: Role,
 }
 
+impl Operation {
+    const BLANK: Self =
+        Self { context: 0, flags: 0, request: None, start: 0, room: 0, role: Role::Send };
+}
+
 pub enum Role {
     Send,
     Receive {
@@ -63,8 +68,14 @@ impl Operations {
         role: Role,
         begin: impl FnOnce(u64) -> Option<Request>,
     ) -> usize {
-        let request = begin(self.slots.vacant_key() as u64);
-        self.slots.insert(Operation { context, flags, request, start, room, role })
+        // It is filled in place, since copying what has just been stored stalls the processor.
+        let slot = self.slots.insert(Operation::BLANK);
+        let operation = &mut self.slots[slot];
+        (operation.context, operation.flags) = (context, flags);
+        (operation.start, operation.room) = (start, room);
+        std::mem::forget(std::mem::replace(&mut operation.role, role));
+        operation.request = begin(slot as u64);
+        slot
     }
 
     fn find_receive(&mut self, context: Context) -> Option<usize> {

@@ -18,6 +18,7 @@ pub struct Peers {
     handles: Vec<Vec<Option<Peer>>>,
     /// For `FI_SOURCE`.
     sources: HashMap<Peer, u64>,
+    last_source: Option<(Peer, u64)>,
     /// The vector's version when `sources` was last whole.
     surveyed: u64,
 }
@@ -50,15 +51,24 @@ impl Peers {
     pub fn forget(&mut self, vector: &VectorHandle, index: usize) {
         if self.vector.as_ref().is_some_and(|own| Arc::ptr_eq(own, vector)) {
             self.handles.iter_mut().filter_map(|it| it.get_mut(index)).for_each(|it| *it = None);
-            (self.sources, self.surveyed) = Default::default();
+            (self.sources, self.last_source, self.surveyed) = Default::default();
         }
     }
 
+    #[inline(always)]
     fn source(&mut self, worker: &mut Worker, peer: Peer) -> u64 {
+        match self.last_source {
+            Some((last, address)) if last == peer => address,
+            _ => self.look_up(worker, peer),
+        }
+    }
+
+    fn look_up(&mut self, worker: &mut Worker, peer: Peer) -> u64 {
         if !self.sources.contains_key(&peer) {
             self.survey(worker);
         }
-        self.sources.get(&peer).copied().unwrap_or(FI_ADDR_NOTAVAIL)
+        self.last_source = self.sources.get(&peer).map(|&address| (peer, address));
+        self.last_source.map_or(FI_ADDR_NOTAVAIL, |(_, address)| address)
     }
 
     /// Only handles can be compared with a message's sender, so it makes them all.

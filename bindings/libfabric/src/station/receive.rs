@@ -13,7 +13,7 @@ pub type Outcome = std::result::Result<Status, Error>;
 
 #[inline(always)]
 fn from(selector: Selector, source: Option<Peer>) -> Selector {
-    source.map_or(selector, |peer| selector.from(peer))
+    if let Some(peer) = source { selector.from(peer) } else { selector }
 }
 
 pub fn untagged(source: Option<Peer>) -> Selector {
@@ -34,7 +34,7 @@ impl State {
     #[inline(always)]
     fn source(&mut self, address: u64) -> Result<Option<Peer>> {
         let is_directed = address != FI_ADDR_UNSPEC && self.caps & FI_DIRECTED_RECV != 0;
-        is_directed.then(|| self.peers.get(&mut self.worker, address)).transpose()
+        Ok(if is_directed { Some(self.peers.get(&mut self.worker, address)?) } else { None })
     }
 
     #[inline(always)]
@@ -54,8 +54,13 @@ impl State {
     #[inline(always)]
     fn post(&mut self, selector: Selector, message: &Message, role: Role) {
         let &Message { parts, context, flags, .. } = message;
-        let begin = |token| Some(self.worker.receive(selector, parts.lend(), token));
-        self.operations.add((context, flags), (parts.address(), parts.len()), role, begin);
+        self.operations.add(
+            (context, flags),
+            (parts.address(), parts.len()),
+            role,
+            #[inline(always)]
+            |token| Some(self.worker.receive(selector, parts.lend(), token)),
+        );
     }
 
     /// `FI_PEEK`, with or without `FI_CLAIM` or `FI_DISCARD`. It counts as no receive.
@@ -98,11 +103,10 @@ impl State {
 
     #[inline(always)]
     pub(super) fn end_receive(&mut self, slot: usize, outcome: Outcome) {
-        if outcome.is_err() {
-            return self.fail_receive(slot, outcome);
-        }
-        let Operation { context, flags, start, room, .. } = self.operations.slots.remove(slot);
-        let record = self.record_of((context, flags), (start, room), outcome);
+        let Ok(status) = outcome else { return self.fail_receive(slot, outcome) };
+        let Operation { context, flags, start, room, .. } = self.operations.slots[slot];
+        self.operations.slots.remove(slot);
+        let record = self.record_of((context, flags), (start, room), Ok(status));
         self.bindings.complete(flags, record);
     }
 

@@ -10,6 +10,7 @@ use super::{Message, SILENT, State, TAGGED, UNTAGGED};
 use crate::abi::*;
 use crate::boundary::{Result, ensure, explained};
 use crate::limits;
+use crate::parts::Parts;
 use crate::queue::Failure;
 
 /// How long injects are refused before they are copied instead.
@@ -55,7 +56,7 @@ impl State {
                 Err(_) => {}
             }
         }
-        self.start_send(envelope, &message);
+        self.start_send(envelope, parts, context, flags);
         Ok(())
     }
 
@@ -74,8 +75,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn start_send(&mut self, envelope: Envelope, message: &Message) {
-        let &Message { parts, flags, context, .. } = message;
+    fn start_send(&mut self, envelope: Envelope, parts: Parts, context: Context, flags: u64) {
         let (buffer, cost) = if flags & FI_INJECT == 0 {
             (parts.lend(), 0)
         } else {
