@@ -169,6 +169,13 @@ impl Worker {
         }
     }
 
+    /// Cancels a receive that no message has matched yet, and says whether it was one.
+    ///
+    /// Its buffer is then untouched, as `MPI_Cancel` requires. Any other operation goes on.
+    pub fn cancel_unmatched(&mut self, request: Request) -> bool {
+        !self.birth.is_inherited() && self.network.protocol.cancel_unmatched(request)
+    }
+
     /// Has any operation cancelled at `when`, with [`ErrorKind::TimedOut`]. It replaces an
     /// earlier deadline.
     pub fn set_deadline(&mut self, request: Request, when: Instant) {

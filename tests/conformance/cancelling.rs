@@ -31,6 +31,19 @@ pub fn a_stopped_receive_returns_its_buffer_and_takes_nothing(link: Link) {
     }
 }
 
+pub fn only_a_receive_without_a_message_is_cancelled_as_unmatched(link: Link) {
+    let mut p = link.pair();
+    let receive = p.b.get(1, LONG);
+    assert!(p.b.cancel_unmatched(receive) && !p.b.cancel_unmatched(receive));
+    assert_eq!(failure(p.b.finish(receive)), (ErrorKind::Cancelled, NotDone));
+
+    let send = p.a.put(1, pattern(1, LONG));
+    p.settle();
+    let receive = p.b.get(1, LONG);
+    assert!(!p.a.cancel_unmatched(send) && !p.b.cancel_unmatched(receive));
+    check(p.on_b(receive), 1, LONG);
+}
+
 pub fn a_stopped_send_that_was_not_matched_is_withdrawn(link: Link) {
     let mut p = link.pair();
     for (stop, kind) in STOPS {

@@ -120,6 +120,16 @@ pub extern "C" fn selvedge_cancel(
     })
 }
 
+/// Cancels a receive that no message has matched yet, and returns 1. Its buffer is then untouched,
+/// as MPI_Cancel requires. For any other operation it returns 0, and that goes on.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_cancel_unmatched(
+    worker: Option<&selvedge_worker_t>,
+    request: selvedge_request_t,
+) -> c_int {
+    with(worker, |state| Ok(state.worker.cancel_unmatched(Request::from_bits(request))))
+}
+
 /// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
 /// It replaces an earlier limit.
 #[unsafe(no_mangle)]

@@ -52,8 +52,6 @@ pub struct Entries {
     /// The contexts at each index, of which a removed entry has none.
     pub names: Vec<Box<[Address]>>,
     free: BTreeSet<usize>,
-    /// Counts insertions.
-    pub version: u64,
 }
 
 impl Vector {
@@ -114,12 +112,15 @@ unsafe extern "C" fn insert(
     counted(|| {
         ensure(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;
         ensure(count == 0 || !names.is_null(), libc::EINVAL)?;
-        let mut inserted = 0;
+        let (stations, mut inserted) = (vector.domain.stations(), 0);
         for at in 0..count {
             // SAFETY: the program gave that many names.
             let name = unsafe { take_name(&mut names) }.map_err(explained);
             let index = name.map(|name| vector.change(|entries| entries.insert(name)));
-            inserted += usize::from(index.is_ok());
+            if let Ok(index) = index {
+                inserted += 1;
+                stations.iter().for_each(|station| station.learn_peer(vector, index as usize));
+            }
             if !addresses.is_null() {
                 // SAFETY: it has room for as many.
                 unsafe { addresses.add(at).write(index.unwrap_or(FI_ADDR_NOTAVAIL)) };
@@ -138,18 +139,12 @@ impl Entries {
         let index = self.free.pop_first().unwrap_or(self.names.len());
         self.names.resize_with(self.names.len().max(index + 1), Box::default);
         self.names[index] = name;
-        self.version += 1;
         index as u64
     }
 
-    fn remove(&mut self, index: usize) -> Result {
-        self.names
-            .get_mut(index)
-            .filter(|it| !it.is_empty())
-            .map(std::mem::take)
-            .ok_or(libc::EINVAL)?;
-        self.free.insert(index);
-        Ok(())
+    fn erase(&mut self, index: usize) -> Result {
+        let name = self.names.get_mut(index).map(std::mem::take);
+        ensure(name.is_some_and(|contexts| !contexts.is_empty()), libc::EINVAL)
     }
 }
 
@@ -166,8 +161,10 @@ unsafe extern "C" fn remove(
         // SAFETY: the program gave that many.
         unsafe { slice(addresses, count) }.iter().try_for_each(|&address| {
             let (index, _) = split(address, vector.context_bits);
-            vector.change(|entries| entries.remove(index))?;
+            vector.change(|entries| entries.erase(index))?;
             stations.iter().for_each(|station| station.forget_peer(vector, index));
+            // Only now, or another thread could be given the index and reach the old peer by it.
+            vector.change(|entries| entries.free.insert(index));
             Ok(())
         })
     })

@@ -47,8 +47,8 @@ const PROTOCOL_VERSION: u32 = 1;
 const PLENTY: usize = 1 << 16;
 /// A utility provider is looking for a base, which this one is not meant to be.
 const FOR_UTILITY: u64 = 1 << 59;
-/// Before this, `mr_mode` was an enum.
-const MODE_BITS_SINCE: u32 = 1 << 16 | 5;
+/// Before this, error entries were shorter and `mr_mode` was an enum.
+const OLDEST_VERSION: u32 = 1 << 16 | 5;
 
 /// A copy of an `fi_info`'s attributes, with zeros for those that it lacks.
 #[derive(Default)]
@@ -172,7 +172,7 @@ fn endpoint(hints: &EpAttr) -> Result<EpAttr> {
     })
 }
 
-fn domain(hints: &DomainAttr, version: u32) -> Result<DomainAttr> {
+fn domain(hints: &DomainAttr) -> Result<DomainAttr> {
     require(hints.auth_key_size == 0)?;
     Ok(DomainAttr {
         domain: hints.domain,
@@ -185,7 +185,7 @@ fn domain(hints: &DomainAttr, version: u32) -> Result<DomainAttr> {
         av_type: echo(hints.av_type, FI_AV_TABLE, 0)?,
         mr_mode: match hints.mr_mode {
             mode if mode & FI_MR_BASIC != 0 => require(mode == FI_MR_BASIC).map(|()| mode)?,
-            mode if mode == FI_MR_SCALABLE || version < MODE_BITS_SINCE => FI_MR_SCALABLE,
+            FI_MR_SCALABLE => FI_MR_SCALABLE,
             _ => 0,
         },
         mr_key_size: at_least(hints.mr_key_size, size_of::<u64>())?,
@@ -234,11 +234,12 @@ pub unsafe extern "C" fn get_info(
         // SAFETY: the same.
         require(unsafe { is_ours(hints.fabric.name) && is_ours(hints.domain.name) })?;
         require(flags & FOR_UTILITY == 0 && [0, FORMAT].contains(&hints.info.addr_format))?;
+        require(version >= OLDEST_VERSION)?;
         // A name holds a secret, so no destination can be made from a host name.
         require(node.is_null() || flags & FI_SOURCE != 0)?;
         let caps = capabilities(&hints)?;
         let (tx, rx) = (transmit(&hints.tx, caps)?, receive(&hints.rx, caps)?);
-        let (ep, domain) = (endpoint(&hints.ep)?, domain(&hints.domain, version)?);
+        let (ep, domain) = (endpoint(&hints.ep)?, domain(&hints.domain)?);
 
         let info = Loader::get().and_then(Loader::new_info).ok_or(libc::ENOMEM)?;
         (info.caps, info.addr_format) = (caps, FORMAT);

@@ -72,6 +72,10 @@ scenarios! {
     receives_are_directed_and_name_their_source
     peeks_claim_and_discard
     a_cancelled_receive_leaves_its_message
+    a_receive_that_has_its_message_is_not_cancelled
+    a_completed_send_needs_no_more_of_its_sender
+    closing_discards_a_send_that_nobody_wants
+    reads_posted_without_looking_are_all_answered
     multi_receives_pack_messages_in_order
     selective_completions_are_still_counted
     delivery_completion_waits_for_the_receive

@@ -86,6 +86,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         outcome
     }
 
+    /// Cancels a receive that has no message yet, and says whether it was one.
+    pub fn cancel_unmatched(&mut self, request: Request) -> bool {
+        let waits =
+            self.pending_slot(request).is_some_and(|op| self.ops[op].stage == Stage::Posted);
+        if waits {
+            self.cancel(request, ErrorKind::Cancelled);
+        }
+        waits
+    }
+
     /// Cancels every operation that waits for a message or is taking one.
     pub fn cancel_receives(&mut self) {
         self.table_receives();

@@ -162,7 +162,8 @@ TEST(operations_can_be_cancelled_or_timed_out)
     OK(selvedge_set_timeout(p->a, second, 0));
     got = next(p, p->a);
     CHECK(got.token == 2 && got.error == SELVEDGE_TIMED_OUT && strstr(got.message, "deadline"));
-    OK(selvedge_cancel(p->a, first));
+    GIVES(1, selvedge_cancel_unmatched(p->a, first));
+    GIVES(0, selvedge_cancel_unmatched(p->a, first));
     FAILS(SELVEDGE_CANCELLED, "no effect", selvedge_wait_for(p->a, first, OUT(got)));
     CHECK(got.token == 1 && got.outcome == SELVEDGE_OUTCOME_NOT_DONE);
 

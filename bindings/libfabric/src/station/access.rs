@@ -5,6 +5,7 @@ use selvedge::{Active, ErrorKind, Request, Selector};
 use super::bindings::record;
 use super::operations::{Operation, PAYLOAD, Role};
 use super::order::{Deed, HANDLER, Order};
+use super::peers::Route;
 use super::receive::Outcome;
 use super::{REPLIES, SILENT, State};
 use crate::abi::*;
@@ -14,6 +15,10 @@ use crate::parts::Parts;
 use crate::queue::Failure;
 
 const REMOTE_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+/// A target drops answers once too many wait for credit, so no more than this is asked of one.
+const MOST_AWAITED: usize = 16 << 20;
+/// What a target counts for an answer that waits, beyond its bytes.
+const ANSWER_OVERHEAD: usize = 1 << 10;
 
 /// One of them, as the program gave it.
 #[derive(Clone, Copy)]
@@ -36,7 +41,10 @@ impl State {
         let flags = access.flags | deed.kind() | if deed.reads() { FI_READ } else { FI_WRITE };
         let is_short = source.len() <= limits::INJECT;
         ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
-        let peer = self.peers.get(&mut self.worker, access.peer)?;
+        let &mut Route { peer, awaited, .. } = self.peers.get(&mut self.worker, access.peer)?;
+        if awaited >= MOST_AWAITED {
+            return self.refuse();
+        }
 
         // Programs take a count of injects to mean that they have landed.
         let is_unanswered = is_short
@@ -52,7 +60,8 @@ impl State {
         let mut words = Default::default();
         let header = Order { deed, key, address, ticket, len, data }.encode(&mut words);
         let mut active = Active::new(peer, HANDLER).header(header);
-        if flags & FI_MORE != 0 {
+        // One that counts as done may not wait for a progress.
+        if flags & FI_MORE != 0 && !is_unanswered {
             active = active.more();
         }
 
@@ -79,11 +88,13 @@ impl State {
             let token = self.operations.slots.vacant_key() as u64 | PAYLOAD;
             payload = Some(self.worker.send_active(active, source.lend(), token));
         }
+        let cost = ANSWER_OVERHEAD + result.len().min(limits::INJECT);
+        self.peers.route(access.peer).into_iter().for_each(|route| route.awaited += cost);
         let reply = Selector::tag(ticket).channel(REPLIES).from(peer);
         let begin = |token| Some(self.worker.receive(reply, result.lend(), token));
         self.operations.add(
             (context, flags),
-            (0, 0),
+            (access.peer as usize, cost),
             Role::Access { payload, failure: None },
             begin,
         );
@@ -111,7 +122,11 @@ impl State {
         }
         if reply.is_none() && payload.is_none() {
             let failure = failure.take();
-            let Operation { context, flags, .. } = self.operations.slots.remove(slot);
+            let Operation { context, flags, start: address, room: cost, .. } =
+                self.operations.slots.remove(slot);
+            if let Some(route) = self.peers.route(address as u64) {
+                route.awaited = route.awaited.saturating_sub(cost);
+            }
             self.bindings.complete(flags, record(context, flags, failure));
         }
     }

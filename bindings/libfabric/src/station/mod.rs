@@ -22,10 +22,9 @@ use operations::Operations;
 pub use order::Deed;
 use peers::Peers;
 use selvedge::{Address, Worker};
-use send::Spill;
 use transfers::Transfers;
 
-use crate::abi::{Context, FI_EOPBADSTATE};
+use crate::abi::{Context, FI_EOPBADSTATE, FI_SOURCE};
 use crate::addresses::VectorHandle;
 use crate::boundary::Result;
 use crate::lock::{Lock, Threading};
@@ -72,7 +71,8 @@ pub struct State {
     operations: Operations,
     chains: Chains,
     transfers: Transfers,
-    spill: Spill,
+    /// What the copies of injects take.
+    spilled: usize,
     regions: Arc<Regions>,
     /// The tag of the last reply that was asked for.
     tickets: u64,
@@ -89,12 +89,12 @@ impl Station {
         let mut state = State {
             worker,
             caps,
-            peers: Peers::default(),
+            peers: Peers::new(caps & FI_SOURCE != 0),
             bindings: Bindings::default(),
             operations: Operations::default(),
             chains: Chains::default(),
             transfers: Transfers::new(),
-            spill: Spill::default(),
+            spilled: 0,
             regions,
             tickets: 0,
             scratch: Vec::new(),
@@ -142,6 +142,11 @@ impl Station {
         self.state.lock().as_ref().map_or(Ok(()), |state| show(state.worker.as_fd()))
     }
 
+    pub fn learn_peer(&self, vector: &VectorHandle, index: usize) {
+        let mut guard = self.state.lock();
+        guard.iter_mut().for_each(|state| state.peers.learn(&mut state.worker, vector, index));
+    }
+
     pub fn forget_peer(&self, vector: &VectorHandle, index: usize) {
         self.state.lock().iter_mut().for_each(|state| state.peers.forget(vector, index));
     }
@@ -154,7 +159,10 @@ impl Station {
     /// Returns once nothing here can touch the program's buffers.
     pub fn close(&self) {
         let mut guard = self.state.lock();
-        guard.iter_mut().for_each(State::wake_sleepers);
+        if let Some(state) = guard.as_mut() {
+            state.discard_outgoing();
+            state.wake_sleepers();
+        }
         // The lock is kept while the worker winds down, for those who wait to free a region.
         *guard = None;
     }

@@ -21,7 +21,8 @@ pub struct Operation {
     pub flags: u64,
     /// `None` while the worker does not have it.
     pub request: Option<Request>,
-    /// What is left of a receive's buffer. A send's room is what keeping its copy takes.
+    /// What is left of a receive's buffer. A send's room is what keeping its copy takes. An access
+    /// has its target's address, and what keeping its answer could take there.
     pub start: usize,
     pub room: usize,
     pub role: Role,
@@ -116,10 +117,17 @@ impl State {
         any
     }
 
-    /// Cancels a receive. A send could end with nobody knowing whether it had arrived.
+    /// Cancels a receive that has no message yet. A send could end with its arrival unknown.
     pub fn cancel(&mut self, context: Context) {
         self.take_completions();
-        self.operations.find_receive(context).inspect(|&slot| self.cancel_slot(slot));
+        if let Some(slot) = self.operations.find_receive(context) {
+            match self.operations.slots[slot] {
+                Operation { request: Some(request), flags, .. } if flags & FI_MULTI_RECV == 0 => {
+                    _ = self.worker.cancel_unmatched(request);
+                }
+                _ => self.cancel_slot(slot),
+            }
+        }
         self.settle();
     }
 
@@ -141,6 +149,14 @@ impl State {
                 self.bindings.complete(flags, record);
             }
         }
+    }
+
+    /// Closing discards them. Injects are left to the worker's linger, since they count as done.
+    pub(super) fn discard_outgoing(&mut self) {
+        self.progress();
+        let slots = self.operations.slots.iter();
+        let slots = slots.filter(|(_, it)| it.flags & (FI_RECV | FI_INJECT) == 0);
+        Vec::from_iter(slots.map(|(slot, _)| slot)).into_iter().for_each(|it| self.cancel_slot(it));
     }
 
     /// Returns once no operation in these directions is left.

@@ -1,8 +1,9 @@
 //! A station's handles for the entries of its address vector.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
-use foldhash::HashMap;
 use selvedge::{Peer, Worker};
 
 use super::State;
@@ -10,100 +11,113 @@ use crate::abi::*;
 use crate::addresses::{VectorHandle, split};
 use crate::boundary::{Result, ensure};
 
+#[derive(Clone)]
+pub struct Route {
+    pub peer: Peer,
+    /// What the peer may have to keep of its answers to this station's accesses.
+    pub awaited: usize,
+    /// Since when it has had no room for injects.
+    pub refused_since: Option<Instant>,
+}
+
 #[derive(Default)]
 pub struct Peers {
     vector: Option<VectorHandle>,
     context_bits: u32,
     /// By context, and then by index. Each is made on first use.
-    handles: Vec<Vec<Option<Peer>>>,
-    /// For `FI_SOURCE`.
-    sources: HashMap<Peer, u64>,
+    routes: Vec<Vec<Option<Route>>>,
+    /// For `FI_SOURCE`. Only handles can be compared with a message's sender, so it has them all.
+    sources: Option<BTreeSet<(Peer, u64)>>,
     last_source: Option<(Peer, u64)>,
-    /// The vector's version when `sources` was last whole.
-    surveyed: u64,
 }
 
 impl Peers {
+    pub fn new(names_sources: bool) -> Self {
+        Self { sources: names_sources.then(BTreeSet::new), ..Self::default() }
+    }
+
     pub fn has_vector(&self) -> bool {
         self.vector.is_some()
     }
 
+    /// `None` if it has not been used, or has been removed.
     #[inline(always)]
-    pub fn get(&mut self, worker: &mut Worker, address: u64) -> Result<Peer> {
+    pub fn route(&mut self, address: u64) -> Option<&mut Route> {
         let (index, context) = split(address, self.context_bits);
-        match self.handles.get(context).and_then(|handles| handles.get(index)) {
-            Some(&Some(peer)) => Ok(peer),
-            _ => self.make(worker, index, context),
+        self.routes.get_mut(context)?.get_mut(index)?.as_mut()
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, worker: &mut Worker, address: u64) -> Result<&mut Route> {
+        if self.route(address).is_none() {
+            self.make(worker, address)?;
         }
+        self.route(address).ok_or(libc::EINVAL)
     }
 
     #[cold]
-    fn make(&mut self, worker: &mut Worker, index: usize, context: usize) -> Result<Peer> {
+    fn make(&mut self, worker: &mut Worker, address: u64) -> Result {
+        let (index, context) = split(address, self.context_bits);
         let entries = self.vector.as_ref().ok_or(FI_EOPBADSTATE)?.entries();
-        let address = entries.names.get(index).and_then(|contexts| contexts.get(context));
-        let peer = worker.peer(address.ok_or(libc::EINVAL)?);
-        self.handles.resize_with(self.handles.len().max(context + 1), Vec::new);
-        let handles = &mut self.handles[context];
-        handles.resize(handles.len().max(index + 1), None);
-        Ok(*handles[index].insert(peer))
+        let name = entries.names.get(index).and_then(|contexts| contexts.get(context));
+        let peer = worker.peer(name.ok_or(libc::EINVAL)?);
+        self.routes.resize_with(self.routes.len().max(context + 1), Vec::new);
+        let routes = &mut self.routes[context];
+        routes.resize(routes.len().max(index + 1), None);
+        routes[index] = Some(Route { peer, awaited: 0, refused_since: None });
+        self.sources.iter_mut().for_each(|sources| _ = sources.insert((peer, address)));
+        Ok(())
+    }
+
+    fn is_bound_to(&self, vector: &VectorHandle) -> bool {
+        self.vector.as_ref().is_some_and(|own| Arc::ptr_eq(own, vector))
+    }
+
+    fn address_of(&self, index: usize, context: usize) -> u64 {
+        index as u64 | (context as u64).rotate_right(self.context_bits)
+    }
+
+    pub fn learn(&mut self, worker: &mut Worker, vector: &VectorHandle, index: usize) {
+        if self.sources.is_some() && self.is_bound_to(vector) {
+            let count = vector.entries().names[index].len();
+            for context in 0..count.min(1 << self.context_bits) {
+                _ = self.get(worker, self.address_of(index, context));
+            }
+        }
     }
 
     pub fn forget(&mut self, vector: &VectorHandle, index: usize) {
-        if self.vector.as_ref().is_some_and(|own| Arc::ptr_eq(own, vector)) {
-            self.handles.iter_mut().filter_map(|it| it.get_mut(index)).for_each(|it| *it = None);
-            (self.sources, self.last_source, self.surveyed) = Default::default();
-        }
-    }
-
-    #[inline(always)]
-    fn source(&mut self, worker: &mut Worker, peer: Peer) -> u64 {
-        match self.last_source {
-            Some((last, address)) if last == peer => address,
-            _ => self.look_up(worker, peer),
-        }
-    }
-
-    fn look_up(&mut self, worker: &mut Worker, peer: Peer) -> u64 {
-        if !self.sources.contains_key(&peer) {
-            self.survey(worker);
-        }
-        self.last_source = self.sources.get(&peer).map(|&address| (peer, address));
-        self.last_source.map_or(FI_ADDR_NOTAVAIL, |(_, address)| address)
-    }
-
-    /// Only handles can be compared with a message's sender, so it makes them all.
-    fn survey(&mut self, worker: &mut Worker) {
-        let Some(entries) = self.vector.as_ref().map(|vector| vector.entries()) else { return };
-        if std::mem::replace(&mut self.surveyed, entries.version) == entries.version {
+        if !self.is_bound_to(vector) {
             return;
         }
-        let counts: Vec<_> = entries.names.iter().map(|contexts| contexts.len() as u64).collect();
-        drop(entries);
-        for (index, count) in (0..).zip(counts) {
-            for context in 0..count.min(1 << self.context_bits) {
-                let address = index | context.rotate_right(self.context_bits);
-                if let Ok(peer) = self.get(worker, address) {
-                    self.sources.entry(peer).or_insert(address);
-                }
+        self.last_source = None;
+        for context in 0..self.routes.len() {
+            let address = self.address_of(index, context);
+            let route = self.routes[context].get_mut(index).and_then(Option::take);
+            if let (Some(route), Some(sources)) = (route, &mut self.sources) {
+                sources.remove(&(route.peer, address));
             }
         }
+    }
+
+    /// What `fi_cq_readfrom` gives for a message of `peer`'s.
+    #[inline(always)]
+    pub fn source_of(&mut self, peer: Peer) -> u64 {
+        let Some(sources) = &self.sources else { return FI_ADDR_NOTAVAIL };
+        if self.last_source.is_none_or(|(last, _)| last != peer) {
+            self.last_source = sources.range((peer, 0)..=(peer, u64::MAX)).next().copied();
+        }
+        self.last_source.map_or(FI_ADDR_NOTAVAIL, |(_, address)| address)
     }
 }
 
 impl State {
     pub fn bind_vector(&mut self, vector: &VectorHandle) -> Result {
         let own = self.peers.vector.get_or_insert_with(|| vector.clone());
-        self.peers.context_bits = own.context_bits;
-        ensure(Arc::ptr_eq(own, vector), libc::EINVAL)
-    }
-
-    /// What `fi_cq_readfrom` gives for a message of `peer`'s.
-    #[inline(always)]
-    pub(super) fn source_of(&mut self, peer: Peer) -> u64 {
-        if self.caps & FI_SOURCE == 0 {
-            FI_ADDR_NOTAVAIL
-        } else {
-            self.peers.source(&mut self.worker, peer)
-        }
+        ensure(Arc::ptr_eq(own, vector), libc::EINVAL)?;
+        self.peers.context_bits = vector.context_bits;
+        let count = vector.entries().names.len();
+        (0..count).for_each(|index| self.peers.learn(&mut self.worker, vector, index));
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl State {
     #[inline(always)]
     fn source(&mut self, address: u64) -> Result<Option<Peer>> {
         let is_directed = address != FI_ADDR_UNSPEC && self.caps & FI_DIRECTED_RECV != 0;
-        Ok(if is_directed { Some(self.peers.get(&mut self.worker, address)?) } else { None })
+        Ok(if is_directed { Some(self.peers.get(&mut self.worker, address)?.peer) } else { None })
     }
 
     #[inline(always)]
@@ -146,7 +146,7 @@ impl State {
             (entry.len, entry.tag, entry.data) = (len.min(room), tag, immediate.unwrap_or(0));
             entry.flags |= immediate.map_or(0, |_| FI_REMOTE_CQ_DATA);
             record.failure.iter_mut().for_each(|it| it.overflow = len.saturating_sub(room));
-            record.source = self.source_of(peer);
+            record.source = self.peers.source_of(peer);
         }
         record
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge::{Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Status};
+use selvedge::{Envelope, Error, ErrorKind, Status};
 
 use super::bindings::record;
 use super::operations::{Operation, Role};
@@ -20,40 +20,29 @@ const MOST_SPILLED: usize = 64 << 20;
 /// What keeping one takes, beyond its bytes.
 const SPILL_OVERHEAD: usize = 512;
 
-/// An inject that is refused is best retried, since a copy would wait for this side's progress. But
-/// a receiver whose budget is spent may want a later message first, and would refuse for ever.
-#[derive(Default)]
-pub struct Spill {
-    refused_since: Option<Instant>,
-    bytes: usize,
-}
-
 impl State {
     #[inline(always)]
     pub fn send(&mut self, message: Message) -> Result {
         let Message { parts, flags, context, .. } = message;
         let len = parts.len();
         ensure(flags & FI_INJECT == 0 || len <= limits::INJECT, libc::EMSGSIZE)?;
-        let peer = self.peers.get(&mut self.worker, message.address)?;
+        let route = self.peers.get(&mut self.worker, message.address)?;
         let channel = if flags & FI_TAGGED == 0 { UNTAGGED } else { TAGGED };
-        let mut envelope = Envelope::new(peer, message.tag).channel(channel);
+        let mut envelope = Envelope::new(route.peer, message.tag).channel(channel);
         if flags & FI_REMOTE_CQ_DATA != 0 {
             envelope = envelope.immediate(message.data);
         }
-        if flags & FI_MORE != 0 {
-            envelope = envelope.more();
-        }
         if flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) != 0 {
             envelope = envelope.synchronous();
-        } else if len <= MAX_TRY_SEND {
+        } else if flags & FI_INJECT != 0 {
+            // Other sends do not go this way, since a try can succeed with bytes left for later.
             match self.worker.try_send(envelope, parts.bytes(&mut self.scratch)) {
                 Ok(()) => {
-                    self.spill.refused_since = None;
+                    route.refused_since = None;
                     self.bindings.complete(flags, record(context, flags, None));
                     return Ok(());
                 }
-                Err(error) if flags & FI_INJECT != 0 => self.judge_refusal(peer, flags, error)?,
-                Err(_) => {}
+                Err(error) => self.judge_refusal(message.address, flags, error)?,
             }
         }
         self.start_send(envelope, parts, context, flags);
@@ -61,14 +50,17 @@ impl State {
     }
 
     /// Succeeds if the inject should go on as a copy.
+    ///
+    /// It is best retried, since a copy would wait for this side's progress. But a receiver whose
+    /// budget is spent may want a later message first, and would refuse for ever.
     #[cold]
-    fn judge_refusal(&mut self, peer: Peer, flags: u64, error: Error) -> Result {
+    fn judge_refusal(&mut self, address: u64, flags: u64, error: Error) -> Result {
         if error.kind() != ErrorKind::WouldBlock {
             return if flags & SILENT == 0 { Ok(()) } else { Err(explained(error)) };
         }
-        let is_overdue =
-            self.spill.refused_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
-        if is_overdue && self.spill.bytes < MOST_SPILLED && self.worker.path(peer).is_some() {
+        let route = self.peers.get(&mut self.worker, address)?;
+        let is_overdue = route.refused_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
+        if is_overdue && self.spilled < MOST_SPILLED && self.worker.path(route.peer).is_some() {
             return Ok(());
         }
         self.refuse()
@@ -82,7 +74,7 @@ impl State {
             let copy = parts.bytes(&mut self.scratch).to_vec();
             (copy.into(), parts.len() + SPILL_OVERHEAD)
         };
-        self.spill.bytes += cost;
+        self.spilled += cost;
         let begin = |token| Some(self.worker.send(envelope, buffer, token));
         self.operations.add((context, flags), (0, cost), Role::Send, begin);
     }
@@ -90,7 +82,7 @@ impl State {
     #[inline(always)]
     pub(super) fn end_send(&mut self, slot: usize, result: std::result::Result<Status, Error>) {
         let Operation { context, flags, room: cost, .. } = self.operations.slots.remove(slot);
-        self.spill.bytes -= cost;
+        self.spilled -= cost;
         let failure = result.err().map(|error| Failure::of(&error));
         self.bindings.complete(flags, record(context, flags, failure));
     }

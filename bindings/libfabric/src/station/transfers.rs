@@ -95,7 +95,7 @@ impl State {
         let Some(data) = order.data else { return };
         let mut record = Record::new(0, flags_of(order.deed) | FI_REMOTE_CQ_DATA, None);
         (record.entry.len, record.entry.data, record.source) =
-            (order.len, data, self.source_of(peer));
+            (order.len, data, self.peers.source_of(peer));
         self.bindings.report(FI_RECV | FI_COMPLETION, record);
     }
 

@@ -223,3 +223,17 @@ SCENARIO(every_atomic_agrees_with_c) {
     SAME(check_types(a, memory), 2 * (8 * 30 + 2 * 23));
     OK(fi_close(&region->fid));
 }
+
+SCENARIO(reads_posted_without_looking_are_all_answered) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    static char memory[8192], room[8192];
+    struct fid_mr *region = expose(b, memory, sizeof memory, FI_REMOTE_READ, 1);
+    enum { READS = 40000 };
+    for (int i = 0; i < READS; i++) {
+        POST(fi_read(a->ep, room, sizeof room, NULL, 0, 0, 1, NULL));
+        fi_cq_read(b->cq, NULL, 0);
+    }
+    for (int i = 0; i < READS; i++) next(a);
+    OK(fi_close(&region->fid));
+}

@@ -287,3 +287,44 @@ SCENARIO(injects_past_the_budget_still_arrive) {
     }
     expect_silence(a);
 }
+
+SCENARIO(a_receive_that_has_its_message_is_not_cancelled) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    unsigned char *bytes = pattern(32 * MIB, 1), *room = malloc(32 * MIB);
+    POST(fi_tsend(a->ep, bytes, 32 * MIB, NULL, 0, 1, NULL));
+    POST(fi_tinject(a->ep, "x", 1, 0, 2));
+    OK(fi_trecv(b->ep, room, 1, NULL, ANY, 2, 0, NULL));
+    next(b);
+    OK(fi_trecv(b->ep, room, 32 * MIB, NULL, ANY, 1, 0, room));
+    OK(fi_cancel(&b->ep->fid, room));
+    SAME(next(b).len, 32 * MIB);
+    next(a);
+    OK(memcmp(bytes, room, 32 * MIB));
+    free(bytes);
+    free(room);
+}
+
+SCENARIO(a_completed_send_needs_no_more_of_its_sender) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    struct fi_cq_tagged_entry entry;
+    char room;
+    struct fi_msg msg = {.msg_iov = &(struct iovec){"x", 1}, .iov_count = 1};
+    for (int round = 0; round < 4; round++) {
+        POST(fi_sendmsg(a->ep, &msg, FI_MORE | FI_COMPLETION | (round % 2 ? FI_INJECT : 0)));
+        next(a);
+        OK(fi_recv(b->ep, &room, 1, NULL, ANY, NULL));
+        while (fi_cq_read(b->cq, &entry, 1) != 1) continue;
+    }
+}
+
+SCENARIO(closing_discards_a_send_that_nobody_wants) {
+    setenv("SELVEDGE_LINGER", "10min", 1);
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.progress = FI_PROGRESS_AUTO});
+    static char bytes[MIB];
+    POST(fi_tsend(a->ep, bytes, sizeof bytes, NULL, 0, 1, NULL));
+    expect_silence(a);
+    close_node(a);
+}

@@ -26,7 +26,9 @@ SCENARIO(hints_that_cannot_be_met_find_nothing) {
     UNMET(rx_attr->comp_order, FI_ORDER_STRICT);
     UNMET(domain_attr->cq_data_size, 9);
     UNMET(domain_attr->name, strdup("eth0"));
-    struct fi_info *info = open_node((struct options){0})->info;
+    struct fi_info *info;
+    SAME(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, NULL, &info), -FI_ENODATA);
+    info = open_node((struct options){0})->info;
     OK(info->caps & (FI_SOURCE | FI_DIRECTED_RECV));
     SAME(info->domain_attr->threading, FI_THREAD_DOMAIN);
     SAME(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
