@@ -42,6 +42,8 @@ fn many_links_leave_nothing_behind(transport: Transport) {
     // The first link makes the io_uring, which stays.
     server.link(&mut first);
     let port = server.listen("127.0.0.1");
+    // The process keeps its first context, so the client starts as each of its rounds will end.
+    client.run(|me| me.worker = Some(me.context().worker().unwrap()));
     let before = [server.run(count_holdings), client.run(count_holdings)];
     client.set("target", format!("127.0.0.1:{port}"));
     let some_rounds = |me: &mut Node| {
@@ -60,8 +62,13 @@ fn many_links_leave_nothing_behind(transport: Transport) {
         }
     };
     (0..rounds.div_ceil(ROUNDS_PER_STEP)).for_each(|_| _ = client.run(some_rounds));
+    let mut last = before.clone();
     eventually(&format!("the counts to return to {before:?}"), || {
-        [server.run(count_holdings), client.run(count_holdings)] == before
+        let now = [server.run(count_holdings), client.run(count_holdings)];
+        if now != std::mem::replace(&mut last, now.clone()) {
+            println!("{now:?}");
+        }
+        now == before
     });
 }
 

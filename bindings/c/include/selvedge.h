@@ -897,6 +897,10 @@ int selvedge_wait_for(selvedge_worker_t *worker,
 // leaves its message for another. A request that has ended is ignored.
 int selvedge_cancel(selvedge_worker_t *worker, selvedge_request_t request);
 
+// Cancels a receive that no message has matched yet, and returns 1. Its buffer is then untouched,
+// as MPI_Cancel requires. For any other operation it returns 0, and that goes on.
+int selvedge_cancel_unmatched(selvedge_worker_t *worker, selvedge_request_t request);
+
 // Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
 // It replaces an earlier limit.
 int selvedge_set_timeout(selvedge_worker_t *worker,
