@@ -76,6 +76,7 @@ scenarios! {
     a_completed_send_needs_no_more_of_its_sender
     closing_discards_a_send_that_nobody_wants
     reads_posted_without_looking_are_all_answered
+    an_inject_does_not_wait_for_ever_for_a_link
     multi_receives_pack_messages_in_order
     selective_completions_are_still_counted
     delivery_completion_waits_for_the_receive

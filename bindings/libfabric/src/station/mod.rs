@@ -3,6 +3,7 @@
 mod access;
 mod bindings;
 mod chains;
+mod idling;
 mod operations;
 mod order;
 mod peers;
@@ -14,10 +15,12 @@ mod transfers;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use access::Access;
 use bindings::Bindings;
 use chains::Chains;
+use idling::Idling;
 use operations::Operations;
 pub use order::Deed;
 use peers::Peers;
@@ -39,10 +42,6 @@ pub const SILENT: u64 = 1 << 60;
 const UNTAGGED: u16 = 0;
 const TAGGED: u16 = 1;
 const REPLIES: u16 = 2;
-
-/// Programs poll without end. With more of them than cores, each would use up its time slice
-/// while the one that it waits for cannot run.
-const IDLE_POLLS_PER_YIELD: u32 = 1024;
 
 /// A send, a receive or a peek, as the program gave it.
 #[derive(Clone, Copy)]
@@ -78,7 +77,7 @@ pub struct State {
     tickets: u64,
     scratch: Vec<u8>,
     sleepers: Vec<Arc<Bell>>,
-    idle_polls: u32,
+    idling: Idling,
     /// The program has been here since the station's thread last was.
     was_used: bool,
 }
@@ -99,7 +98,7 @@ impl Station {
             tickets: 0,
             scratch: Vec::new(),
             sleepers: Vec::new(),
-            idle_polls: 0,
+            idling: Idling::NEW,
             was_used: false,
         };
         state.serve_accesses();
@@ -124,13 +123,21 @@ impl Station {
     pub fn try_progress(&self) -> Result {
         let Some(mut guard) = self.state.try_lock() else { return Ok(()) };
         let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?.enter();
-        state.idle_polls = if state.progress() { 0 } else { state.idle_polls + 1 };
-        if state.idle_polls == IDLE_POLLS_PER_YIELD {
-            state.idle_polls = 0;
+        let worked = state.progress();
+        if state.idling.should_yield(worked) {
             drop(guard);
-            std::thread::yield_now();
+            self.step_aside();
         }
         Ok(())
+    }
+
+    #[cold]
+    fn step_aside(&self) {
+        let began = Instant::now();
+        std::thread::yield_now();
+        if let Some(Some(state)) = self.state.try_lock().as_deref_mut() {
+            state.idling.note_yield(began);
+        }
     }
 
     /// Makes progress, and gives the descriptor to sleep on unless there may be more work.

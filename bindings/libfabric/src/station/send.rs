@@ -15,6 +15,8 @@ use crate::queue::Failure;
 
 /// How long injects are refused before they are copied instead.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// The same while there is no link. A peer that is starting up is slow to answer.
+const PATIENCE_FOR_LINK: Duration = Duration::from_secs(1);
 /// The most that a station keeps of those copies.
 const MOST_SPILLED: usize = 64 << 20;
 /// What keeping one takes, beyond its bytes.
@@ -52,15 +54,18 @@ impl State {
     /// Succeeds if the inject should go on as a copy.
     ///
     /// It is best retried, since a copy would wait for this side's progress. But a receiver whose
-    /// budget is spent may want a later message first, and would refuse for ever.
+    /// budget is spent may want a later message first, and would refuse for ever. And a program
+    /// with two endpoints, as Open MPI has, may leave one undriven while it waits on the other.
     #[cold]
     fn judge_refusal(&mut self, address: u64, flags: u64, error: Error) -> Result {
         if error.kind() != ErrorKind::WouldBlock {
             return if flags & SILENT == 0 { Ok(()) } else { Err(explained(error)) };
         }
         let route = self.peers.get(&mut self.worker, address)?;
-        let is_overdue = route.refused_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
-        if is_overdue && self.spilled < MOST_SPILLED && self.worker.path(route.peer).is_some() {
+        let waited = route.refused_since.get_or_insert_with(Instant::now).elapsed();
+        let is_overdue = waited > PATIENCE
+            && (waited > PATIENCE_FOR_LINK || self.worker.path(route.peer).is_some());
+        if is_overdue && self.spilled < MOST_SPILLED {
             return Ok(());
         }
         self.refuse()

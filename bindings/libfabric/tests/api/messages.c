@@ -328,3 +328,15 @@ SCENARIO(closing_discards_a_send_that_nobody_wants) {
     expect_silence(a);
     close_node(a);
 }
+
+SCENARIO(an_inject_does_not_wait_for_ever_for_a_link) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    ssize_t status;
+    while ((status = fi_inject(a->ep, "x", 1, 0)) == -FI_EAGAIN) fi_cq_read(a->cq, NULL, 0);
+    OK(status);
+    char room;
+    OK(fi_recv(b->ep, &room, 1, NULL, ANY, NULL));
+    next(b);
+    SAME(room, 'x');
+}

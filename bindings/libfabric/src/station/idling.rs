@@ -1,0 +1,33 @@
+//! When a program that polls gives up its processor.
+//!
+//! Programs poll without end. With more of them than cores, each would use up its time slice while
+//! the one that it waits for cannot run.
+
+use std::time::{Duration, Instant};
+
+const MOST_POLLS: u32 = 1024;
+const FEWEST_POLLS: u32 = 8;
+/// A yield that took longer let another thread run.
+const LONE_YIELD: Duration = Duration::from_micros(5);
+
+pub struct Idling {
+    polls: u32,
+    limit: u32,
+}
+
+impl Idling {
+    pub const NEW: Self = Self { polls: 0, limit: MOST_POLLS };
+
+    #[inline(always)]
+    pub fn should_yield(&mut self, worked: bool) -> bool {
+        self.polls = if worked { 0 } else { self.polls + 1 };
+        self.polls >= self.limit
+    }
+
+    /// The next comes soon if the processor was wanted.
+    pub fn note_yield(&mut self, began: Instant) {
+        let was_wanted = began.elapsed() > LONE_YIELD;
+        self.limit = if was_wanted { FEWEST_POLLS } else { MOST_POLLS.min(4 * self.limit) };
+        self.polls = 0;
+    }
+}
