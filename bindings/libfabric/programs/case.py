@@ -8,7 +8,7 @@ from comparison import processes
 
 from .hosts import Hosts
 
-SECONDS = 900
+SECONDS = 3600
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ from comparison.errors import BenchmarkError
 
 from .case import SECONDS, Case, Site
 from .downloads import MPI4PY
-from .runtimes import MPICH, OPENMPI, RUNTIMES, Runtime
+from .runtimes import DEBIAN_OPENMPI, MPICH, OPENMPI, RUNTIMES, Runtime
 
 POINT_TO_POINT = ("test_p2p_buf", "test_p2p_buf_matched")
 ONE_SIDED = ("test_rma",)
 # What the lab has time for.
 SAMPLE = ("test_p2p_buf.TestP2PBufWorld.testSendRecv", "test_rma.TestRMAWorld.testPutGet")
+# Open MPI 4.1 crashes in it, on libfabric's own `sockets` provider too.
+CRASHES = "TestRMASelf.testCompareAndSwap"
 
 
 def _failures(
@@ -30,6 +32,7 @@ def _failures(
         "--verbose",
         *tests,
     ]
+    command += ["-x", CRASHES] if runtime is DEBIAN_OPENMPI else []
     launch = runtime.launch(site, ranks, command, {**settings, **site.settings(provider)})
     with processes.start(launch) as job:
         try:
@@ -52,9 +55,8 @@ def _run(runtime: Runtime, ranks: int, tests: Sequence[str], site: Site) -> str:
     ours_alone = failed - _failures(runtime, ranks, sorted(failed), site, "tcp")[0]
     if ours_alone:
         raise BenchmarkError(f"these pass on the tcp provider: {sorted(ours_alone)}\n{log[-4000:]}")
-    return (
-        f"{count} tests, of which these fail on the tcp provider too: {', '.join(sorted(failed))}"
-    )
+    files = ", ".join(sorted({name.split(".")[0] for name in failed}))
+    return f"{count} tests, of which {len(failed)} fail on the tcp provider too, in {files}"
 
 
 def cases() -> list[Case]:
