@@ -41,6 +41,9 @@ class Runtime:
             words += ["--host", hosts, "--allow-run-as-root", "--bind-to", "none"]
             words += ["--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", "1"]
             settings = {**OPENMPI_ON_LIBFABRIC, **settings}
+            if self is DEBIAN_OPENMPI:
+                # Otherwise it aborts on an accumulation that is neither a sum nor a swap.
+                settings["OMPI_MCA_osc_rdma_acc_use_amo"] = "0"
             if (provider := settings["FI_PROVIDER"]) != "selvedge":
                 # It passes over libfabric's own unless they are named.
                 settings["OMPI_MCA_opal_common_ofi_provider_include"] = provider
