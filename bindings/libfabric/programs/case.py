@@ -8,7 +8,7 @@ from comparison import processes
 
 from .hosts import Hosts
 
-SECONDS = 3600
+SECONDS = 900
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """mpi4py's tests. Whatever passes on libfabric's own `tcp` provider has to pass on this one."""
 
 import re
+import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from comparison import processes
 from comparison.errors import BenchmarkError
 
-from .case import SECONDS, Case, Site
+from .case import Case, Site
 from .downloads import MPI4PY
 from .runtimes import DEBIAN_OPENMPI, MPICH, OPENMPI, RUNTIMES, Runtime
 
@@ -16,8 +18,20 @@ POINT_TO_POINT = ("test_p2p_buf", "test_p2p_buf_matched")
 ONE_SIDED = ("test_rma",)
 # What the lab has time for.
 SAMPLE = ("test_p2p_buf.TestP2PBufWorld.testSendRecv", "test_rma.TestRMAWorld.testPutGet")
-# Open MPI 4.1 crashes in it, on libfabric's own `sockets` provider too.
-CRASHES = "TestRMASelf.testCompareAndSwap"
+# The first only converts datatypes, slowly. These hosts have no place for the second's children.
+LEFT_OUT = "test_util_dtlib|test_spawn"
+# Each ends or hangs the whole job, on libfabric's own providers too.
+FATAL = {DEBIAN_OPENMPI.name: "*.TestRMASelf.testCompareAndSwap", MPICH.name: "*.testDistgraphcomm"}
+SILENT_SECONDS = 300
+
+
+def _await_end(job: processes.Job) -> None:
+    """The whole suite has no limit, but each test says something."""
+    heard = -1
+    while heard < (heard := len(job.output())):
+        with suppress(subprocess.TimeoutExpired):
+            job.process.wait(SILENT_SECONDS)
+    job.finish(0)
 
 
 def _failures(
@@ -32,11 +46,11 @@ def _failures(
         "--verbose",
         *tests,
     ]
-    command += ["-x", CRASHES] if runtime is DEBIAN_OPENMPI else []
+    command += ["-e", LEFT_OUT, *(("-x", FATAL[runtime.name]) if runtime.name in FATAL else ())]
     launch = runtime.launch(site, ranks, command, {**settings, **site.settings(provider)})
     with processes.start(launch) as job:
         try:
-            job.finish(SECONDS)
+            _await_end(job)
         except BenchmarkError:
             if "FAILED (" not in job.output():
                 raise
