@@ -1,4 +1,4 @@
-"""HPC Challenge and OpenCoarrays' tests, both built for Debian's Open MPI, whose soname 5 has too."""
+"""HPC Challenge and OpenCoarrays' tests, which are built for Debian's Open MPI."""
 
 import re
 import sysconfig
