@@ -16,7 +16,7 @@ PORT = 47592
 PAIR_SECONDS = 120
 SELECT = ["-p", "selvedge"]
 
-# A server and a client. Those with a star are in the representative run, and in the lab.
+# A server and a client. Those with a star run in the lab too.
 PAIRS = """
     av_xfer -e rdm
     bw -e rdm -v -T 1
@@ -52,6 +52,8 @@ PAIRS = """
     unexpected_msg -e rdm -i 10
     unmap_mem -e rdm
 """
+# For the representative run. Most others spend seconds filling their buffers.
+QUICK = ("cq_data", "multi_recv", "rdm_rma_event", "rdm_tagged_peek")
 # It counts on automatic progress, and does not ask for it.
 NEEDS_THREADS = "rdm_multi_domain"
 UNITS = ("cntr_test", "cq_test", "dom_test -n 2", "eq_test", "getinfo_test", "mr_test")
@@ -125,12 +127,11 @@ def cases() -> list[Case]:
         Case("fi_info debian", partial(_info, {}), ("shm",), in_lab=True),
         Case("fi_info conda", partial(_info, newer), ("shm",)),
         Case("fi_pingpong debian msg", partial(_ping_pong, "msg", {})),
-        Case(
-            "fi_pingpong debian tagged", partial(_ping_pong, "tagged", {}), (*both, "verbs"), True
-        ),
+        Case("fi_pingpong debian tagged", partial(_ping_pong, "tagged", {}), both, True),
         Case("fi_pingpong conda tagged", partial(_ping_pong, "tagged", newer), both),
     ]
     for marked in _lines():
         line, is_marked = marked.removesuffix(" *"), marked.endswith("*")
-        found.append(Case(f"fabtests {line}", partial(_pair, line), both * is_marked, is_marked))
+        quick = both * (line.split()[0] in QUICK)
+        found.append(Case(f"fabtests {line}", partial(_pair, line), quick, is_marked))
     return found + [Case(f"fabtests {line}", partial(_unit, line)) for line in UNITS]

@@ -16,7 +16,6 @@ from .runtimes import DEBIAN_OPENMPI, MPICH, OPENMPI, RUNTIMES, Runtime
 
 POINT_TO_POINT = ("test_p2p_buf", "test_p2p_buf_matched")
 ONE_SIDED = ("test_rma",)
-# What the lab has time for.
 SAMPLE = ("test_p2p_buf.TestP2PBufWorld.testSendRecv", "test_rma.TestRMAWorld.testPutGet")
 # The first only converts datatypes, slowly. These hosts have no place for the second's children.
 LEFT_OUT = "test_util_dtlib|test_spawn"
@@ -77,11 +76,11 @@ def cases() -> list[Case]:
     found = []
     for runtime in RUNTIMES:
         name, quick = f"mpi4py {runtime.name}", ("tcp",) if runtime is MPICH else ()
-        found.append(Case(f"{name} sample", partial(_run, runtime, 2, SAMPLE), in_lab=True))
+        found.append(Case(f"{name} sample", partial(_run, runtime, 2, SAMPLE), quick))
         found.append(
             Case(f"{name} point-to-point", partial(_run, runtime, 2, POINT_TO_POINT), quick)
         )
-        found.append(Case(f"{name} one-sided", partial(_run, runtime, 2, ONE_SIDED), quick))
+        found.append(Case(f"{name} one-sided", partial(_run, runtime, 2, ONE_SIDED)))
     for runtime in (OPENMPI, MPICH):
         for ranks in (2, 4):
             found.append(
