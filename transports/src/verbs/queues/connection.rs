@@ -220,6 +220,7 @@ impl<A: Adapter> Connection<A> {
         }
         self.queue.retire(commons, done.id, done.status == 0);
         self.release_holds(commons, done.status == 0);
+        self.queue.end_pause_if(commons, || !self.reads.has_stopped());
         self.resume(commons);
     }
 

@@ -63,8 +63,6 @@ pub(super) struct Work {
     /// The key of the registration that `local` lies in, or `None` to have it copied at once.
     pub key: Option<u32>,
     pub signalled: bool,
-    /// It starts only when the reads before it have ended.
-    pub fenced: bool,
 }
 
 /// One completion. `len` and `immediate` mean something only for a receive that succeeded.

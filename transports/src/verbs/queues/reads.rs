@@ -63,6 +63,10 @@ impl<P> Reads<P> {
         read.asked == read.ended && self.moving.remove(at).is_some()
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.moving.iter().any(|read| read.is_stopped)
+    }
+
     pub fn next_landed(&mut self) -> Option<u32> {
         self.landed.pop_front()
     }

@@ -34,7 +34,7 @@ pub(super) struct SendQueue<A: Adapter> {
     pub pair: Option<A::Pair>,
     /// The connection's index, where a request's id has it.
     id_base: u64,
-    /// Zero after a fault, so that nothing more finds a place.
+    /// Zero during a pause and after a fault, so that nothing finds a place.
     depth: u32,
     /// Places that are reserved or posted.
     used: u32,
@@ -46,7 +46,6 @@ pub(super) struct SendQueue<A: Adapter> {
     /// Counts that do not wrap. `ended` keeps step with `retired`.
     pub tickets: Tickets,
     holds: VecDeque<(u32, Hold)>,
-    pub fence_next: bool,
     pub fault: Option<Fault>,
     pub is_watched: bool,
 }
@@ -63,7 +62,6 @@ impl<A: Adapter> SendQueue<A> {
             retired: 0,
             tickets: Tickets::default(),
             holds: VecDeque::new(),
-            fence_next: false,
             fault: None,
             is_watched: false,
         }
@@ -72,6 +70,18 @@ impl<A: Adapter> SendQueue<A> {
     #[inline(always)]
     pub fn has_place(&self, commons: &Commons<A>) -> bool {
         self.used + STEP <= self.depth.min(commons.free_entries)
+    }
+
+    /// Holds back all requests, instead of the adapter's fence. Soft-RoCE stops for good, with no
+    /// error, when it has to send a fenced request again.
+    pub fn pause(&mut self) {
+        self.depth = 0;
+    }
+
+    pub fn end_pause_if(&mut self, commons: &Commons<A>, is_over: impl FnOnce() -> bool) {
+        if self.depth == 0 && self.fault.is_none() && is_over() {
+            self.depth = commons.plan.depth;
+        }
     }
 
     /// Whether it is the other connections that leave this one no place.
@@ -110,9 +120,7 @@ impl<A: Adapter> SendQueue<A> {
         if signalled {
             self.signalled = self.posted;
         }
-        let (id, fenced) = (self.id_base | u64::from(self.posted), self.fence_next);
-        self.fence_next = false;
-        Work { id, action, local, key, signalled, fenced }
+        Work { id: self.id_base | u64::from(self.posted), action, local, key, signalled }
     }
 
     /// That of the last request that was made.

@@ -226,10 +226,14 @@ impl<A: Adapter> Hub<A> {
 
     /// False if part is still in flight.
     pub fn stop_read(&mut self, index: u32, id: u32) -> bool {
-        let Connection { reads, queue, .. } = self.parts(index).0;
+        let (Connection { reads, queue, outgoing, .. }, commons) = self.parts(index);
         let is_over = reads.stop(id);
-        // A send could overtake the read, and have the peer deregister what it still refers to.
-        queue.fence_next |= !is_over;
+        if !is_over {
+            // A later frame could overtake the read, and have the peer deregister what that still
+            // refers to. So none may be posted, or join a packet that has its place already.
+            queue.pause();
+            outgoing.flush(queue, commons);
+        }
         is_over
     }
 

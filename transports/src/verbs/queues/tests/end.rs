@@ -164,10 +164,11 @@ impl World {
         if std::mem::replace(&mut read.is_stopped, true) {
             return false;
         }
-        let id = read.id;
-        self.fabric.borrow_mut().note_stop(at, read.room.1);
+        let (id, key) = (read.id, read.room.1);
         let (end, hub) = self.parts(at);
-        if hub.stop_read(end.index, id) {
+        let is_over = hub.stop_read(end.index, id);
+        self.fabric.borrow_mut().note_stop(at, key);
+        if is_over {
             self.release(at, which);
         }
         true

@@ -44,9 +44,6 @@ impl Fabric {
         let Some(request) = pair.requests.get(at - pair.retired) else { return false };
         let (work, bytes) = (request.work, request.bytes.clone());
         let reading = || pair.unended().filter(|earlier| earlier.is_reading);
-        if work.fenced && reading().next().is_some() {
-            return false;
-        }
         if let Some(place) = request.local() {
             assert!(*self.memory.bytes(place, bytes.len()) == bytes, "it changed in flight");
         }

@@ -169,7 +169,6 @@ impl Request {
         (head.wr_id, head.next, head.sg_list, head.num_sge) =
             (work.id, next, local, (length > 0).into());
         head.send_flags = flag(ibv_send_flags::IBV_SEND_SIGNALED, work.signalled)
-            | flag(ibv_send_flags::IBV_SEND_FENCE, work.fenced)
             | flag(ibv_send_flags::IBV_SEND_INLINE, work.key.is_none() && length > 0);
         let mut aim = |place: RemotePlace| {
             head.wr.rdma = ibv::rdma_t { remote_addr: place.address, rkey: place.key };
