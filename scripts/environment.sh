@@ -15,5 +15,6 @@ build_packages=(build-essential cmake libclang-dev pkg-config libhwloc-dev libud
 rdma_sys_packages=(libibverbs-dev librdmacm-dev)
 lab_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers)
 launcher_packages=(mpich openmpi-bin)
-test_packages=("${build_packages[@]}" "${launcher_packages[@]}" iproute2 libfabric-dev strace
-    util-linux)
+java_packages=(default-jdk-headless junit4 libmpj-java)
+test_packages=("${build_packages[@]}" "${launcher_packages[@]}" "${java_packages[@]}" iproute2
+    libfabric-dev strace util-linux)

@@ -20,17 +20,21 @@ def find_rust_tool(name: str) -> str:
     return tool
 
 
+def release_folder() -> Path:
+    return Path(os.environ.get("CARGO_TARGET_DIR") or CHECKOUT / "target").absolute() / "release"
+
+
 def build_release(*selection: str) -> Path:
     """Builds what cargo's options select, and gives the folder of the results."""
     cargo = find_rust_tool("cargo")
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or CHECKOUT / "target").absolute()
+    target = release_folder().parent
     try:
         processes.run_visibly(
             [cargo, "build", "--release", *selection, "--target-dir", target], CHECKOUT
         )
     except BenchmarkError as error:
         raise BenchmarkError(f"{error}; scripts/bench installs what the build needs") from None
-    return target / "release"
+    return release_folder()
 
 
 def install_packages(*packages: str) -> None:

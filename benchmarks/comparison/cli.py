@@ -7,10 +7,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from . import adapter, installation, jobs, lab, namespace, processes, provider, report, selvedge
+from . import adapter, installation, java, jobs, lab, namespace, processes, provider, report, selvedge
 from .adapter import Adapter
 from .errors import BenchmarkError
 from .options import Options, parse_options
+from .rows import Caller
 from .runner import Runner
 from .summary import Summary, Verdict
 
@@ -44,8 +45,11 @@ def _prepare(options: Options) -> Path:
     program = options.selvedge or selvedge.build()
     if options.selvedge is None and any(row.workload.test.is_job for row in options.rows):
         jobs.build()
-    if any(subject.caller for row in options.rows for subject in row.subjects):
+    callers = {subject.caller for row in options.rows for subject in row.subjects}
+    if callers - {None, Caller.JAVA}:
         provider.prepare()
+    if Caller.JAVA in callers and not namespace.is_entered():
+        java.pack_jar(program.parent)
     if not lab.is_entered():
         for peer in options.peers:
             peer.install_if_missing()

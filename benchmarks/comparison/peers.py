@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import building, jobs, mpi, perftest, ucx
+from . import building, java, jobs, mpi, perftest, ucx
 from .contender import Contender
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT, CondaEnvironment
 from .sockets import Socket
@@ -44,6 +44,10 @@ def _socket(waiting: str) -> Peer:
     return Peer(name, title, None, lambda at: Socket(waiting, at).contenders, needs_package=False)
 
 
+def _java(name: str, title: str) -> Peer:
+    return Peer(name, title, None, lambda at: partial(java.rivals, name, at), needs_package=False)
+
+
 def _build_openmpi(directory: Path) -> ContenderFactory:
     messages, of_jobs = mpi.build_openmpi(directory), partial(jobs.openmpi_contenders, directory)
     return lambda work, cpus: (of_jobs if work.test.is_job else messages.contenders)(work, cpus)
@@ -69,5 +73,8 @@ PEERS = (
     ),
     _socket("blocking"),
     _socket("polling"),
+    _java("niodev", "MPJ Express, niodev"),
+    _java("smpdev", "MPJ Express, smpdev"),
+    _java("jdk", "The JDK's sockets"),
 )
 VERBS_PEERS = (Peer("perftest", "perftest", None, lambda _: perftest.contenders), UCX)

@@ -16,12 +16,13 @@ LIBRARIES = ("ucx", "openmpi", "mpich")
 
 
 class Caller(StrEnum):
-    """A program that uses Selvedge as its libfabric provider."""
+    """A program that uses Selvedge as its libfabric provider, or through its jar."""
 
     MPICH = "mpich"
     OPENMPI = "openmpi"
     # Its flags are `--threads` and a number.
     WRITES = "writes"
+    JAVA = "java"
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,12 @@ def writers(threads: int, target: float | None = None) -> Subject:
     return Subject("shm", ("--threads", str(threads)), target, caller=Caller.WRITES)
 
 
+def java_row(name: str, medium: Medium, test: Test, size: int, **targets: float) -> Row:
+    """`targets` has one for each peer."""
+    subjects = (Subject(medium, (), target, peer, Caller.JAVA) for peer, target in targets.items())
+    return Row(f"java-{name}", Workload(medium, test, size), tuple(subjects))
+
+
 def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
     """`targets` has one for each peer."""
     subjects = [Subject("verbs", (), target, peer) for peer, target in targets.items()]
@@ -154,6 +161,12 @@ ROWS = (
     *provider_rows(Medium.SHM, 0.8, 1.5, 1.3),
     *provider_rows(Medium.TCP, 0.9, 1.1, 1),
     Row("fi-write-threads", Workload(Medium.SHM, Test.PUT_RATE, 8), (writers(2, 1.8),), writers(1)),
+    java_row("mpj-lat-8", Medium.SHM, Test.MPJ_LATENCY, 8, niodev=0.05, smpdev=0.25),
+    java_row("mpj-bw-1M", Medium.SHM, Test.MPJ_BANDWIDTH, MIB, niodev=4),
+    java_row("mpj-tcp-lat-8", Medium.TCP, Test.MPJ_LATENCY, 8, niodev=0.5),
+    java_row("socket-lat-8", Medium.SHM, Test.SOCKET_LATENCY, 8, jdk=0.2),
+    java_row("socket-bw-64K", Medium.SHM, Test.SOCKET_BANDWIDTH, 64 * KIB, jdk=2),
+    java_row("rmi-lat-8", Medium.SHM, Test.RMI_LATENCY, 8, jdk=0.5),
 )
 
 VERBS_ROWS = (

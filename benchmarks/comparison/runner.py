@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from . import provider, selvedge
+from . import java, provider, selvedge
 from .contender import Contender
 from .options import Options
 from .report import figure
 from .rounds import Round, run_rounds
-from .rows import Row, Subject
+from .rows import Caller, Row, Subject
 from .summary import Summary, summarize
 
 
@@ -38,6 +38,8 @@ class Runner:
     def _ours(self, row: Row, subject: Subject) -> Contender:
         if subject.caller is None:
             return selvedge.contender(self._program, row.workload, subject)
+        if subject.caller is Caller.JAVA:
+            return java.contender(self._program, self._directory, row.workload, subject)
         folders = self._program.parent, self._directory
         return provider.contender(*folders, row.workload, subject, self._options.cpus)
 

@@ -16,7 +16,7 @@ Cpus = tuple[int, int]
 
 
 class Test(StrEnum):
-    """The values are the names that `selvedge bench` takes, except for those of a job."""
+    """The values are the names that `selvedge bench` takes, except for those of a job or of Java."""
 
     LATENCY = "tag-lat"
     RATE = "tag-rate"
@@ -31,6 +31,11 @@ class Test(StrEnum):
     ATOMIC_RATE = "atomic-rate"
     BARRIER = "barrier"
     LAUNCH = "launch"
+    MPJ_LATENCY = "mpj-lat"
+    MPJ_BANDWIDTH = "mpj-bw"
+    SOCKET_LATENCY = "socket-lat"
+    SOCKET_BANDWIDTH = "socket-bw"
+    RMI_LATENCY = "rmi-lat"
 
     @property
     def unit(self) -> str:
@@ -44,6 +49,10 @@ class Test(StrEnum):
     @property
     def is_job(self) -> bool:
         return self in (Test.BARRIER, Test.LAUNCH)
+
+    @property
+    def is_mpj(self) -> bool:
+        return self in (Test.MPJ_LATENCY, Test.MPJ_BANDWIDTH)
 
     @property
     def has_peers(self) -> bool:

@@ -3,6 +3,7 @@
 mod bench;
 mod info;
 mod inspect;
+mod mpj;
 mod output;
 mod run;
 
@@ -34,6 +35,9 @@ enum Command {
     /// Start a job's ranks on this host
     #[command(after_help = run::EXAMPLES)]
     Run(run::Options),
+    /// Start an MPJ Express program
+    #[command(after_help = mpj::EXAMPLES)]
+    Mpj(mpj::Options),
     /// Show what a running process's workers are waiting for
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(inspect::Options),
@@ -45,16 +49,18 @@ fn builder() -> selvedge::Builder {
 }
 
 fn main() -> ExitCode {
+    let succeeded = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
-        Command::Info { json } => info::run(json),
-        Command::Bench(options) => bench::run(&options),
-        Command::Inspect(options) => inspect::run(&options),
-        Command::Run(options) => match run::run(&options) {
-            Ok(code) => return code,
-            Err(error) => Err(error),
-        },
+        Command::Info { json } => info::run(json).map(succeeded),
+        Command::Bench(options) => bench::run(&options).map(succeeded),
+        Command::Inspect(options) => inspect::run(&options).map(succeeded),
+        Command::Run(options) => run::run(&options),
+        Command::Mpj(options) => mpj::run(options),
     };
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let error = match result {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     // A reader such as `head` has all that it wants.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

@@ -1,16 +1,6 @@
 //! A job on two hosts, played by network namespaces with a wire between them.
 
-use crate::script::run;
-
-/// The script's own host is 192.0.2.1, and `$THERE` runs a command on 192.0.2.2.
-const TWO_HOSTS: &str = r#"
-    touch other; unshare --net=other true
-    export THERE="nsenter --net=$PWD/other" SELVEDGE_DEVICES=wire SIZE=4
-    ip link add wire type veth peer name wire netns "$PWD/other"
-    ip address add 192.0.2.1/24 dev wire; ip link set wire up
-    $THERE sh -c 'ip address add 192.0.2.2/24 dev wire; ip link set wire up; ip link set lo up'
-    for on in "" "$THERE"; do until $on ip link show wire | grep -q "state UP"; do :; done; done
-"#;
+use crate::script::{TWO_HOSTS, run};
 
 fn has_two_ranks_on_each(programs: &[&str], script: &str) {
     let Some(ran) = run(programs, &format!("{TWO_HOSTS}{script}")) else { return };

@@ -5,6 +5,16 @@ use std::process::{Command, Stdio};
 
 use crate::{needs, rank};
 
+/// The script's own host is 192.0.2.1, and `$THERE` runs a command on 192.0.2.2.
+pub const TWO_HOSTS: &str = r#"
+    touch other; unshare --net=other true
+    export THERE="nsenter --net=$PWD/other" SELVEDGE_DEVICES=wire SIZE=4
+    ip link add wire type veth peer name wire netns "$PWD/other"
+    ip address add 192.0.2.1/24 dev wire; ip link set wire up
+    $THERE sh -c 'ip address add 192.0.2.2/24 dev wire; ip link set wire up; ip link set lo up'
+    for on in "" "$THERE"; do until $on ip link show wire | grep -q "state UP"; do :; done; done
+"#;
+
 pub struct Ran {
     pub code: Option<i32>,
     /// Both outputs.
@@ -27,7 +37,7 @@ pub fn run(programs: &[&str], script: &str) -> Option<Ran> {
     let (mut reader, writer) = std::io::pipe().unwrap();
     // The limit only turns a hang into a failure.
     let mut child = Command::new("timeout")
-        .args(["--signal=KILL", "60"])
+        .args(["--signal=KILL", "180"])
         .args(unshare())
         .args(["bash", "-c", &format!("ip link set lo up; hostname localhost\n{script}\nexit")])
         .env_clear()

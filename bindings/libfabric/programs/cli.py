@@ -9,7 +9,7 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from comparison import building, namespace, processes
+from comparison import building, namespace, processes, sources
 from comparison.errors import BenchmarkError
 
 from . import applications, downloads, fabtests, hosts, mpi4py_suite
@@ -89,7 +89,7 @@ def _run_apart(options: argparse.Namespace, medium: str, provider: Path) -> bool
     command = [sys.executable, str(Path(sys.argv[0]).resolve()), *options.patterns, "--inside"]
     command += ["--media", medium, "--provider", str(provider), *["--quick"] * options.quick]
     if medium == "verbs":
-        command = ["env", f"XDG_CACHE_HOME={downloads.FOLDER.parent}", *command]
+        command = ["env", f"XDG_CACHE_HOME={sources.FOLDER.parent}", *command]
         # The guest has no name, which Open MPI cannot bear.
         line = f"hostname launcher && {shlex.join(command)}"
         lab = [str(building.CHECKOUT / "scripts" / "rdma-lab"), line]

@@ -50,7 +50,7 @@ pub fn keep(options: &Options, signals: &Signals, command: Pid) -> Result<u8> {
     epoll::add(&poller, signals, EventData::new_u64(SIGNALS), EventFlags::IN)?;
     let is_orphaned = || getppid() != Some(command);
 
-    let mut keeper = Keeper::new(options.grace);
+    let mut keeper = Keeper::new(options.care.grace);
     for rank in (0..options.ranks).take_while(|_| !is_orphaned()) {
         let started = starter.start(rank).and_then(|(pid, socket)| {
             keeper.running.insert(pid, rank);

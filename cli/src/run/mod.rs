@@ -30,19 +30,25 @@ const MAX_RANKS: usize = 65_536;
 pub struct Options {
     /// How many ranks to start
     #[arg(short = 'n', long, value_name = "N", value_parser = ranks, allow_negative_numbers = true)]
-    ranks: usize,
+    pub ranks: usize,
+    #[command(flatten)]
+    pub care: Care,
+    /// The program, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Care {
     /// Let every rank use every CPU, instead of its share
     #[arg(long)]
     no_bind: bool,
     /// How long ranks have to end, once they are told to, before they are killed
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = time)]
     grace: Duration,
-    /// The program, and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
 }
 
-fn ranks(text: &str) -> Result<usize, String> {
+pub fn ranks(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
     count.ok_or_else(|| format!("give a number of ranks from 1 to {MAX_RANKS}"))
 }

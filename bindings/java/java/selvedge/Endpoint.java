@@ -1,0 +1,185 @@
+package selvedge;
+
+import java.nio.ByteBuffer;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * Sends tagged messages and opens streams, on a progress thread of its own.
+ *
+ * <p>An operation uses a buffer's remaining bytes and moves its position past them. Leave the buffer
+ * alone until the future is done. A direct buffer is used in place, and any other is copied.
+ *
+ * <p>Futures fail with a {@link SelvedgeException}. {@code cancel} and {@code orTimeout} on the
+ * future that a method gave end its operation, and hand the buffer back. If the operation ended
+ * first, its own result stands, so a receive never loses a message that way.
+ */
+public final class Endpoint implements AutoCloseable {
+    private final NativeEndpoint worker;
+    private final String address;
+
+    private Endpoint(NativeEndpoint worker) throws SelvedgeException {
+        this.worker = worker;
+        address = worker.address();
+    }
+
+    /**
+     * {@return an endpoint with the environment's settings}
+     *
+     * @throws SelvedgeException if a setting is bad, or the system refuses what it needs
+     */
+    public static Endpoint open() throws SelvedgeException {
+        return open(Map.of());
+    }
+
+    /**
+     * {@return an endpoint with settings of the program's own, which the environment overrides}
+     *
+     * @param settings the names of {@code SELVEDGE_*} variables, with or without that prefix
+     * @throws SelvedgeException if a setting is bad, or the system refuses what it needs
+     */
+    public static Endpoint open(Map<String, String> settings) throws SelvedgeException {
+        return new Endpoint(new NativeEndpoint(settings));
+    }
+
+    /** {@return what a peer needs in order to reach this endpoint, which includes a secret} */
+    public String address() {
+        return address;
+    }
+
+    /**
+     * {@return the peer at an address, whose link is made on first use}
+     *
+     * @param address another endpoint's, or this one's
+     * @throws SelvedgeException if that is not an address
+     */
+    public Peer peer(String address) throws SelvedgeException {
+        return new Peer(worker, worker.peer(Objects.requireNonNull(address)));
+    }
+
+    /**
+     * Lets peers {@link #dial} this endpoint. Those on other hosts need its {@code SELVEDGE_KEY}.
+     *
+     * @param hostPort such as {@code 0.0.0.0:7000}; port 0 takes a free one
+     * @return the TCP port
+     * @throws SelvedgeException if that cannot be bound
+     */
+    public int listen(String hostPort) throws SelvedgeException {
+        return worker.listen(Objects.requireNonNull(hostPort));
+    }
+
+    /**
+     * {@return the peer that listens at a port, once there is a link}
+     *
+     * @param hostPort such as {@code node1:7000}
+     */
+    public CompletableFuture<Peer> dial(String hostPort) {
+        Objects.requireNonNull(hostPort);
+        return NativeTransfer.start(transfer -> transfer.dial(worker, hostPort), Span.NONE,
+                (peer, tag, length) -> new Peer(worker, peer));
+    }
+
+    /**
+     * Sends a message. A long one is done only once a receive has it.
+     *
+     * @param to the receiver
+     * @param tag what receives match it by
+     * @param bytes the message
+     * @return what was sent
+     */
+    public CompletableFuture<Status> send(Peer to, long tag, ByteBuffer bytes) {
+        long peer = to.bitsFor(worker);
+        Span span = Span.toSend(bytes);
+        return NativeTransfer.start(
+                transfer -> transfer.send(
+                        worker, peer, tag, span.direct(), span.array(), span.offset(), span.length()),
+                Span.NONE, advancing(bytes));
+    }
+
+    /**
+     * Receives the oldest message with a tag, from any peer.
+     *
+     * @param tag the tag
+     * @param room where the message goes
+     * @return what was received
+     */
+    public CompletableFuture<Status> receive(long tag, ByteBuffer room) {
+        return receive(null, tag, 0, room);
+    }
+
+    /**
+     * Receives the oldest message that matches. Receives match in the order of their calls.
+     *
+     * @param from the sender, or null for any; the receive fails if this peer closes or dies
+     * @param tag the tag
+     * @param ignored the tag's bits to leave out of the comparison
+     * @param room where the message goes
+     * @return what was received
+     */
+    public CompletableFuture<Status> receive(Peer from, long tag, long ignored, ByteBuffer room) {
+        long peer = from == null ? 0 : from.bitsFor(worker);
+        Span span = Span.toFill(room);
+        return NativeTransfer.start(
+                transfer -> transfer.receive(worker, from == null, peer, tag, ignored,
+                        span.direct(), span.array(), span.offset(), span.length()),
+                span, advancing(room));
+    }
+
+    private NativeTransfer.Ending<Status> advancing(ByteBuffer buffer) {
+        return (peer, tag, length) -> {
+            buffer.position(buffer.position() + length);
+            return new Status(new Peer(worker, peer), tag, length);
+        };
+    }
+
+    /**
+     * {@return a listener for the streams that peers open to a port}
+     *
+     * @param port one of this endpoint's own, which are not TCP's; 0 takes a free one
+     * @throws SelvedgeException if the port is taken
+     */
+    public AsyncListener bind(int port) throws SelvedgeException {
+        return new AsyncListener(worker, new NativeListener(worker, port));
+    }
+
+    /**
+     * {@return a stream to a peer's listener}
+     *
+     * @param to the peer
+     * @param port the listener's
+     */
+    public CompletableFuture<AsyncStream> openStream(Peer to, int port) {
+        return NativeOpening.open(
+                worker, to.bitsFor(worker), port, stream -> new AsyncStream(worker, stream));
+    }
+
+    /**
+     * {@return how a peer is reached and why, once it has had a link}
+     *
+     * @param peer the peer
+     * @throws SelvedgeException if the endpoint is closed
+     */
+    public Optional<String> path(Peer peer) throws SelvedgeException {
+        return Optional.ofNullable(worker.path(peer.bitsFor(worker)));
+    }
+
+    /**
+     * Delivers what was sent to a peer, and ends the link with its streams.
+     *
+     * @param from the peer
+     * @return done once the peer has it all
+     */
+    public CompletableFuture<Void> disconnect(Peer from) {
+        long bits = from.bitsFor(worker);
+        return NativeTransfer.start(
+                transfer -> transfer.disconnect(worker, bits), Span.NONE, (peer, tag, length) -> null);
+    }
+
+    /** Waits up to {@code SELVEDGE_LINGER} for what was sent, and then ends every operation. */
+    @Override
+    public void close() {
+        worker.stop();
+    }
+}

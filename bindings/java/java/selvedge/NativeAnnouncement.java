@@ -1,0 +1,13 @@
+package selvedge;
+
+/** A Unix socket that gives a worker's address to this user's other processes. */
+final class NativeAnnouncement extends NativeObject {
+    NativeAnnouncement(String name, String address) throws SelvedgeException {
+        make(name, address);
+    }
+
+    /** The address that is announced under a name, or an empty string. */
+    static native String ask(String name);
+
+    private native void make(String name, String address) throws SelvedgeException;
+}

@@ -1,0 +1,33 @@
+package selvedge;
+
+import java.util.Map;
+import java.util.stream.Stream;
+
+/** A worker and its thread. Once released, it lasts as long as its listeners and streams. */
+final class NativeEndpoint extends NativeObject {
+    NativeEndpoint(Map<String, String> settings) throws SelvedgeException {
+        start(Map.copyOf(settings).entrySet().stream()
+                .flatMap(setting -> Stream.of(setting.getKey(), setting.getValue()))
+                .toArray(String[]::new));
+    }
+
+    static native void checkEnvironment() throws SelvedgeException;
+
+    /** Waits until some {@link Pending} is worth another try, and gives its ticket. */
+    static native long nextWoken();
+
+    private native void start(String[] settings) throws SelvedgeException;
+
+    /** Ends it now, with its listeners, streams and transfers. */
+    native void stop();
+
+    native String address() throws SelvedgeException;
+
+    native long peer(String address) throws SelvedgeException;
+
+    native int listen(String hostPort) throws SelvedgeException;
+
+    native void stopListening() throws SelvedgeException;
+
+    native String path(long peer) throws SelvedgeException;
+}

@@ -1,0 +1,120 @@
+package selvedge;
+
+import java.nio.ByteBuffer;
+import java.util.concurrent.CompletableFuture;
+
+/** A stream. One thread may read at a time, and one may write. */
+final class NativeStream extends NativeObject {
+    private static final int WAITING = -1;
+
+    private volatile boolean isClosed;
+
+    /** Gives the number of bytes read, or -1 at the end. */
+    Pending<Integer> readSome(ByteBuffer room) {
+        Span span = Span.toFill(room);
+        return Pending.start(new Pending.Work<>() {
+            private int count;
+
+            @Override
+            public boolean advance(long ticket) throws SelvedgeException {
+                count = span.length() == 0 ? 0 : poll(ticket, false, span, 0);
+                requireOpen();
+                return count != WAITING;
+            }
+
+            @Override
+            public Integer result() {
+                room.position(room.position() + count);
+                return count == 0 && span.length() > 0 ? -1 : count;
+            }
+        });
+    }
+
+    /** The position follows the bytes that have been queued, whatever comes of the rest. */
+    Pending<Integer> writeAll(ByteBuffer bytes) {
+        Span span = Span.toSend(bytes);
+        return Pending.start(new Pending.Work<>() {
+            private int done;
+
+            @Override
+            public boolean advance(long ticket) throws SelvedgeException {
+                for (requireOpen(); done < span.length(); requireOpen()) {
+                    int count = poll(ticket, true, span, done);
+                    if (count == WAITING) {
+                        return false;
+                    }
+                    done += count;
+                    bytes.position(bytes.position() + count);
+                }
+                return true;
+            }
+
+            @Override
+            public Integer result() {
+                return done;
+            }
+        });
+    }
+
+    CompletableFuture<Void> flush() {
+        return Pending.start(new Pending.Work<Void>() {
+            @Override
+            public boolean advance(long ticket) throws SelvedgeException {
+                return pollFlush(ticket);
+            }
+
+            @Override
+            public Void result() {
+                return null;
+            }
+        });
+    }
+
+    /** Wakes whoever waits. It holds on to the stream, and so to its worker, until that drains. */
+    CompletableFuture<Void> close() {
+        isClosed = true;
+        try {
+            shutdown(true);
+            shutdown(false);
+        } catch (SelvedgeException closedBefore) {
+            return CompletableFuture.completedFuture(null);
+        }
+        return flush().whenComplete((drained, failure) -> release());
+    }
+
+    boolean isClosed() {
+        return isClosed;
+    }
+
+    private void requireOpen() throws SelvedgeException {
+        if (isClosed) {
+            throw new SelvedgeException(SelvedgeException.Kind.CLOSED, "the stream has been closed");
+        }
+    }
+
+    private int poll(long ticket, boolean writes, Span span, int from) throws SelvedgeException {
+        return poll(ticket, writes, span.direct(), span.array(), span.offset() + from,
+                span.length() - from);
+    }
+
+    /** Waits for at least one byte, and gives 0 at the end. */
+    native int read(byte[] array, int offset, int length) throws SelvedgeException;
+
+    /** Waits until every byte is queued. */
+    native void write(byte[] array, int offset, int length) throws SelvedgeException;
+
+    native void setReadTimeout(int milliseconds) throws SelvedgeException;
+
+    native int available() throws SelvedgeException;
+
+    native long peer() throws SelvedgeException;
+
+    native String path() throws SelvedgeException;
+
+    native void shutdown(boolean output) throws SelvedgeException;
+
+    private native int poll(long ticket, boolean writes,
+            ByteBuffer direct, byte[] array, int offset, int length) throws SelvedgeException;
+
+    private native boolean pollFlush(long ticket) throws SelvedgeException;
+}

@@ -1,0 +1,63 @@
+package selvedge;
+
+import java.nio.ByteBuffer;
+import java.util.concurrent.CompletableFuture;
+
+/** A send, a receive, a dial or a close that is under way. */
+final class NativeTransfer extends NativeObject {
+    /** One of the native calls that begin a transfer. */
+    interface Beginning {
+        void begin(NativeTransfer transfer) throws SelvedgeException;
+    }
+
+    /** Makes the future's value. */
+    interface Ending<T> {
+        T of(long peer, long tag, int length);
+    }
+
+    private NativeTransfer() {}
+
+    /** {@code room} is a receive's, and otherwise {@link Span#NONE}. */
+    static <T> CompletableFuture<T> start(Beginning beginning, Span room, Ending<T> ending) {
+        NativeTransfer transfer = new NativeTransfer();
+        long[] status = new long[3];
+        Pending.Work<T> work = new Pending.Work<>() {
+            @Override
+            public boolean advance(long ticket) throws SelvedgeException {
+                return transfer.poll(ticket, false, status, room.array(), room.offset());
+            }
+
+            @Override
+            public boolean withdraw() throws SelvedgeException {
+                return !transfer.poll(0, true, status, room.array(), room.offset());
+            }
+
+            @Override
+            public T result() {
+                return ending.of(status[0], status[1], (int) status[2]);
+            }
+
+            @Override
+            public void end() {
+                transfer.release();
+            }
+        };
+        return Pending.start(() -> {
+            beginning.begin(transfer);
+            return work;
+        });
+    }
+
+    native void send(NativeEndpoint endpoint, long peer, long tag,
+            ByteBuffer direct, byte[] array, int offset, int length) throws SelvedgeException;
+
+    native void receive(NativeEndpoint endpoint, boolean isFromAny, long peer, long tag, long ignored,
+            ByteBuffer direct, byte[] array, int offset, int length) throws SelvedgeException;
+
+    native void dial(NativeEndpoint endpoint, String hostPort) throws SelvedgeException;
+
+    native void disconnect(NativeEndpoint endpoint, long peer) throws SelvedgeException;
+
+    private native boolean poll(long ticket, boolean withdraws, long[] status, byte[] array, int offset)
+            throws SelvedgeException;
+}

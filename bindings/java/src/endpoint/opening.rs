@@ -1,0 +1,78 @@
+//! `NativeListener` and `NativeOpening`: streams that are about to be.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+
+use jni::JNIEnv;
+use jni::sys::{jboolean, jint, jlong};
+use selvedge::{Listener, NewStream};
+
+use super::stream::Open;
+use super::{Endpoint, peer, wakes};
+use crate::boundary::{Fault, Result, guard, lock};
+use crate::object::Object;
+
+struct Bound(Listener, Arc<Endpoint>);
+struct Opening(Mutex<NewStream>, Arc<Endpoint>);
+
+fn port(number: jint) -> Result<u16> {
+    let invalid = |_| Fault::invalid(format!("{number} is not a port; give one from 0 to 65535"));
+    number.try_into().map_err(invalid)
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeListener_bind(
+    env: JNIEnv,
+    this: Object,
+    endpoint: Object,
+    number: jint,
+) -> jint {
+    guard(env, |env| {
+        let endpoint = endpoint.get::<Endpoint>(env)?;
+        let listener = endpoint.handle.bind(port(number)?).wait()?;
+        let bound = listener.port();
+        this.fill(env, Arc::new(Bound(listener, endpoint)))?;
+        Ok(bound.into())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeOpening_accept(env: JNIEnv, this: Object, listener: Object) {
+    guard(env, |env| {
+        let Bound(listener, endpoint) = &*listener.get(env)?;
+        this.fill(env, Arc::new(Opening(Mutex::new(listener.accept()), endpoint.clone())))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeOpening_open(
+    env: JNIEnv,
+    this: Object,
+    endpoint: Object,
+    to: jlong,
+    number: jint,
+) {
+    guard(env, |env| {
+        let endpoint = endpoint.get::<Endpoint>(env)?;
+        let stream = endpoint.handle.open_stream(peer(to), port(number)?);
+        this.fill(env, Arc::new(Opening(Mutex::new(stream), endpoint)))
+    })
+}
+
+/// Says whether the stream has come, and then puts it in `stream`.
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeOpening_poll(
+    env: JNIEnv,
+    this: Object,
+    ticket: jlong,
+    stream: Object,
+) -> jboolean {
+    guard(env, |env| {
+        let Opening(coming, endpoint) = &*this.get(env)?;
+        let Some(came) = wakes::poll(ticket, |task| Pin::new(&mut *lock(coming)).poll(task)) else {
+            return Ok(false.into());
+        };
+        stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;
+        Ok(true.into())
+    })
+}

@@ -1,0 +1,39 @@
+//! Tells Java's one waiting thread which futures are worth another try.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use jni::JNIEnv;
+use jni::sys::jlong;
+
+use crate::boundary::{guard, lock};
+
+static WOKEN: Mutex<VecDeque<jlong>> = Mutex::new(VecDeque::new());
+static HAS_WOKEN: Condvar = Condvar::new();
+
+/// The number of a `Pending`.
+struct Ticket(jlong);
+
+impl Wake for Ticket {
+    fn wake(self: Arc<Self>) {
+        lock(&WOKEN).push_back(self.0);
+        HAS_WOKEN.notify_one();
+    }
+}
+
+/// `None` if it has to wait. The ticket then comes out of `nextWoken`.
+pub fn poll<T>(ticket: jlong, attempt: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
+    match attempt(&mut Context::from_waker(&Waker::from(Arc::new(Ticket(ticket))))) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeEndpoint_nextWoken(env: JNIEnv) -> jlong {
+    guard(env, |_| {
+        let woken = HAS_WOKEN.wait_while(lock(&WOKEN), |woken| woken.is_empty());
+        Ok(woken.unwrap_or_else(PoisonError::into_inner).pop_front().expect("it has one"))
+    })
+}

@@ -1,0 +1,90 @@
+//! Sockets, the agent and the asynchronous API.
+
+use crate::run;
+use crate::script::TWO_HOSTS;
+
+const TALK: &str = r#"
+    agent="-javaagent:$JAR"; export SELVEDGE_LOG=debug
+    # Takes the server's command, and sets $port once it listens.
+    serve() { rm -f port; mkfifo port; "$@" > port 2> server.log & read -r port < port; }
+    # Shows what the client heard, and its links.
+    talk() { "$@" 2> log | xargs; grep -o 'linked to .* by [a-z]*\|^selvedge: .*\|WARNING.*' log; }
+"#;
+
+#[test]
+fn the_unit_tests_pass_on_each_transport() {
+    for transport in ["shm", "tcp"] {
+        let script = format!(
+            r#"SELVEDGE_TRANSPORTS={transport} java -cp "$JAR:$CLASSPATH" org.junit.runner.JUnitCore \
+                SocketTest EndpointTest RmiTest ChaosTest"#
+        );
+        let Some(ran) = run(&[], &script) else { return };
+        ran.says("OK (53 tests)", 1);
+    }
+}
+
+#[test]
+fn sockets_behave_the_same_under_the_agent() {
+    let script = r#"SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest"#;
+    let Some(ran) = run(&[], script) else { return };
+    ran.says("OK (40 tests)", 1).says("stays on plain TCP", 0);
+    assert!(ran.output.matches("by shm").count() >= 80, "{}", ran.output);
+}
+
+#[test]
+fn the_agent_upgrades_only_a_pair_that_both_have_it() {
+    let script = r#"
+        serve java "$agent" Talk serve 0 0.0.0.0 2
+        echo plain client: $(talk java Talk ask $port 127.0.0.1 me).
+        echo both: $(talk java "$agent" Talk ask $port 127.0.0.1 me | sed 's/linked.* by//').
+        serve java Talk serve 0 127.0.0.1 1
+        echo plain server: $(talk java "$agent" Talk ask $port 127.0.0.1 me).
+        serve java "$agent" Talk serve 0 127.0.0.1 1
+        echo killed: $(talk java "$agent" Talk ask $port 127.0.0.1 die)."#;
+    let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
+    ran.says("plain client: hello true.", 1).says("both: hello true shm.", 1);
+    ran.says("plain server: hello true.", 1).says("killed: hello Connection reset", 1);
+}
+
+#[test]
+fn the_agent_crosses_hosts_only_to_a_listed_endpoint() {
+    let script = r#"
+        export SELVEDGE_KEY=k; listed=$'-Dselvedge.endpoints= LocalHost:1,, 192.0.2.2 : 7000-7001\r\n'
+        serve $THERE java "$agent" "$listed" Talk serve 7002 0.0.0.0 1
+        echo unlisted: $(talk java "$agent" "$listed" Talk ask $port 192.0.2.2 me).
+        serve $THERE java "$agent" "$listed" Talk serve 7001 0.0.0.0 1
+        echo wrong key: $(SELVEDGE_KEY=x talk java "$agent" "$listed" Talk ask $port 192.0.2.2 me).
+        echo listed: $(talk java "$agent" "$listed" Talk ask $port 192.0.2.2 me).
+        talk java "$agent" -Dselvedge.endpoints=7000 Talk
+        SELVEDGE_SPIN=soon talk java "$agent" Talk"#;
+    let Some(ran) = run(&[], &format!("{TWO_HOSTS}{TALK}{script}")) else { return };
+    ran.says("unlisted: hello true.", 1).says("\nlisted: hello true linked to", 1).says("by shm", 0);
+    ran.says("wrong key: cannot reach", 1);
+    ran.says("selvedge.endpoints has '7000'", 1).says("selvedge: SELVEDGE_SPIN", 1);
+}
+
+/// The name is anyone's to take, and the address is a secret.
+#[test]
+fn another_users_client_stays_on_tcp() {
+    let script = r#"
+        chmod 777 .; cp -r "$JAR" "$built/java-tests" .
+        serve java "$agent" Talk serve 0 127.0.0.1 1
+        echo stranger: $(talk setpriv --reuid=65534 java -javaagent:selvedge.jar -cp java-tests \
+            Talk ask $port 127.0.0.1 me)."#;
+    if !crate::needs::command(&["setpriv", "--reuid=65534", "true"]) {
+        return;
+    }
+    let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
+    ran.says("stranger: hello true.", 1);
+}
+
+#[test]
+fn the_examples_run() {
+    let script = r#"
+        serve java "$agent" Counters serve 1099
+        talk java Counters count 1099 apples
+        talk java "$agent" Counters count 1099 apples
+        SELVEDGE_LOG= java -cp "$JAR:$CLASSPATH" Overlap 1"#;
+    let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
+    ran.says("apples: 1000\napples: 2000\nlinked to", 1).says("by shm", 3).says(" ms\n", 3);
+}
