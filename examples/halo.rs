@@ -1,5 +1,5 @@
-//! A Jacobi stencil on a grid that wraps round. Each rank has a band of rows, and puts its edges
-//! into its neighbours' memory with a signal. The result is compared with the serial one.
+//! A Jacobi stencil on a field that wraps round. `Job::grid` gives each rank a tile, and it puts its
+//! edges into its neighbours' memory with a signal. The result is compared with the serial one.
 //!
 //! ```sh
 //! cargo build --release --workspace --bins --example halo
@@ -8,36 +8,79 @@
 
 use std::error::Error;
 use std::process::ExitCode;
-use std::{array, result};
+use std::result;
 
+use selvedge::fabric::Form;
 use selvedge::{Context, Job, Reduction, Rights, Team};
 
 type Result<T = ()> = result::Result<T, Box<dyn Error>>;
-type Row = [f64; WIDTH];
 
-const WIDTH: usize = 64;
-/// It is rounded up, so that the ranks' bands are equal.
-const HEIGHT: usize = 96;
+/// It is rounded up, so that the ranks' tiles are equal.
+const SIDE: usize = 96;
 const STEPS: u64 = 200;
-const ROW_BYTES: usize = size_of::<Row>();
+const EDGE_BYTES: u64 = (SIDE * size_of::<f64>()) as u64;
+const INBOX_BYTES: u64 = 8 + 2 * EDGE_BYTES;
 
-/// A rank's region has one of these for the row above its band, and one for the row below.
+/// One of a tile's four sides. A rank's region has an inbox for each.
 #[derive(Clone, Copy)]
-struct Inbox(u64);
+struct Side {
+    dimension: usize,
+    step: isize,
+}
 
-impl Inbox {
-    const BYTES: usize = 8 + 2 * ROW_BYTES;
-    const ABOVE: Self = Self(0);
-    const BELOW: Self = Self(Self::BYTES as u64);
+const SIDES: [Side; 4] = [
+    Side { dimension: 0, step: -1 },
+    Side { dimension: 0, step: 1 },
+    Side { dimension: 1, step: -1 },
+    Side { dimension: 1, step: 1 },
+];
 
-    /// The word that counts the rows that have arrived.
-    fn signal(self) -> u64 {
-        self.0
+impl Side {
+    fn opposite(self) -> Self {
+        Self { step: -self.step, ..self }
     }
 
-    /// A neighbour can be one step ahead, so odd and even steps have a row each.
-    fn row(self, step: u64) -> u64 {
-        self.0 + 8 + step % 2 * ROW_BYTES as u64
+    /// The word that counts the edges that have arrived.
+    fn signal(self) -> u64 {
+        (2 * self.dimension as u64 + u64::from(self.step > 0)) * INBOX_BYTES
+    }
+
+    /// A neighbour can be one step ahead, so odd and even steps have a place each.
+    fn inbox(self, step: u64) -> u64 {
+        self.signal() + 8 + step % 2 * EDGE_BYTES
+    }
+}
+
+#[derive(PartialEq)]
+struct Tile {
+    size: [usize; 2],
+    points: Vec<f64>,
+}
+
+impl Tile {
+    fn new(size @ [rows, columns]: [usize; 2], point: impl Fn(usize, usize) -> f64) -> Self {
+        Self { size, points: (0..rows * columns).map(|at| point(at / columns, at % columns)).collect() }
+    }
+
+    fn at(&self, y: usize, x: usize) -> f64 {
+        self.points[y * self.size[1] + x]
+    }
+
+    fn edge(&self, Side { dimension, step }: Side) -> Vec<f64> {
+        let outer = if step < 0 { 0 } else { self.size[dimension] - 1 };
+        let point = |along| if dimension == 0 { self.at(outer, along) } else { self.at(along, outer) };
+        (0..self.size[1 - dimension]).map(point).collect()
+    }
+
+    /// Replaces each point with the mean of its four neighbours.
+    fn relax(&self, [above, below, left, right]: &[Vec<f64>; 4]) -> Self {
+        Self::new(self.size, |y, x| {
+            let north = if y == 0 { above[x] } else { self.at(y - 1, x) };
+            let south = if y + 1 == self.size[0] { below[x] } else { self.at(y + 1, x) };
+            let west = if x == 0 { left[y] } else { self.at(y, x - 1) };
+            let east = if x + 1 == self.size[1] { right[y] } else { self.at(y, x + 1) };
+            (north + south + west + east) / 4.0
+        })
     }
 }
 
@@ -53,60 +96,53 @@ fn run() -> Result {
     let mut worker = Context::new()?.worker()?;
     let job = Job::from_env(&mut worker)?;
     let team = Team::new(&mut worker, &job)?;
-    let inboxes = worker.allocate_symmetric_blocking(&team, 2 * Inbox::BYTES, Rights::WRITE)?;
+    let inboxes = worker.allocate_symmetric_blocking(&team, 4 * INBOX_BYTES as usize, Rights::WRITE)?;
 
-    let (rank, ranks) = (team.rank(), team.size());
-    let (up, down) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
-    let rows = HEIGHT.div_ceil(ranks);
-    let own = rank * rows..(rank + 1) * rows;
-    let mut band: Vec<Row> = own.clone().map(first_row).collect();
+    let grid = job.grid(&[0, 0])?;
+    let (shape, own) = (grid.shape(), grid.coordinates());
+    let size = [0, 1].map(|dimension| SIDE.div_ceil(shape.extents()[dimension]));
+    let [top, left] = [own[0] * size[0], own[1] * size[1]];
+    let mut tile = Tile::new(size, |y, x| first_value(top + y, left + x));
     for step in 0..STEPS {
-        let edges = [(band[0], up, Inbox::BELOW), (band[rows - 1], down, Inbox::ABOVE)];
-        for (edge, neighbour, inbox) in edges {
-            let access = inboxes.access(&mut worker, neighbour, inbox.row(step))?;
+        for side in SIDES {
+            let neighbour = grid.neighbour(side.dimension, side.step, Form::Torus);
+            let (neighbour, theirs) = (neighbour.ok_or("a torus has no edge")?, side.opposite());
+            let access = inboxes.access(&mut worker, neighbour, theirs.inbox(step))?;
+            let bytes: Vec<u8> = tile.edge(side).into_iter().flat_map(f64::to_le_bytes).collect();
             // The signal takes effect after the bytes, so no flush or barrier is needed.
-            let bytes = edge.map(f64::to_le_bytes);
-            worker.put_blocking(access.signal(inbox.signal(), 1), bytes.as_flattened())?;
+            worker.put_blocking(access.signal(theirs.signal(), 1), &bytes)?;
         }
-        let mut receive = |inbox: Inbox| -> Result<Row> {
-            let arrival = worker.watch(inboxes.region(), inbox.signal(), step + 1, 0);
+        let mut halo: [Vec<f64>; 4] = Default::default();
+        for (side, edge) in SIDES.into_iter().zip(&mut halo) {
+            let arrival = worker.watch(inboxes.region(), side.signal(), step + 1, 0);
             worker.wait_for(arrival).result?;
-            let mut bytes = [[0; 8]; WIDTH];
-            inboxes.region().read(inbox.row(step), bytes.as_flattened_mut())?;
-            Ok(bytes.map(f64::from_le_bytes))
-        };
-        band = relax(&receive(Inbox::ABOVE)?, &band, &receive(Inbox::BELOW)?);
+            let mut bytes = vec![[0; 8]; size[1 - side.dimension]];
+            inboxes.region().read(side.inbox(step), bytes.as_flattened_mut())?;
+            edge.extend(bytes.into_iter().map(f64::from_le_bytes));
+        }
+        tile = tile.relax(&halo);
     }
 
     // The same sums in the same order give the same bits.
-    let expected = solve_serially(ranks * rows);
-    let mut wrong = [band.iter().zip(&expected[own]).filter(|(a, b)| a != b).count() as u64];
+    let whole = solve_serially([0, 1].map(|dimension| size[dimension] * shape.extents()[dimension]));
+    let mut wrong = [u64::from(tile != Tile::new(size, |y, x| whole.at(top + y, left + x)))];
     worker.all_reduce_blocking(&team, Reduction::Sum, &mut wrong)?;
     if wrong != [0] {
-        return Err(format!("{} rows differ from the serial result", wrong[0]).into());
+        return Err(format!("{} tiles differ from the serial result", wrong[0]).into());
     }
-    if rank == 0 {
-        let height = expected.len();
-        println!("{STEPS} steps on {WIDTH} by {height} (ranks: {ranks}); the answer is right");
+    if job.rank() == 0 {
+        let ([rows, columns], ranks) = (whole.size, job.size());
+        println!("tiles: {shape}; links between hosts: {}", grid.links_between_hosts(Form::Torus));
+        println!("{STEPS} steps on {rows} by {columns} (ranks: {ranks}); the answer is right");
     }
     Ok(())
 }
 
-fn first_row(y: usize) -> Row {
-    array::from_fn(|x| ((x * x + 7 * y * y + x * y) % 101) as f64)
+fn first_value(y: usize, x: usize) -> f64 {
+    ((x * x + 7 * y * y + x * y) % 101) as f64
 }
 
-/// Replaces each point with the mean of its four neighbours.
-fn relax(above: &Row, band: &[Row], below: &Row) -> Vec<Row> {
-    let mean = |x: usize, y: usize| {
-        let up = y.checked_sub(1).map_or(above, |y| &band[y]);
-        let down = band.get(y + 1).unwrap_or(below);
-        (up[x] + down[x] + band[y][(x + WIDTH - 1) % WIDTH] + band[y][(x + 1) % WIDTH]) / 4.0
-    };
-    (0..band.len()).map(|y| array::from_fn(|x| mean(x, y))).collect()
-}
-
-fn solve_serially(height: usize) -> Vec<Row> {
-    let grid: Vec<Row> = (0..height).map(first_row).collect();
-    (0..STEPS).fold(grid, |grid, _| relax(&grid[height - 1], &grid, &grid[0]))
+fn solve_serially(size: [usize; 2]) -> Tile {
+    let step = |field: Tile, _| field.relax(&SIDES.map(|side| field.edge(side.opposite())));
+    (0..STEPS).fold(Tile::new(size, first_value), step)
 }

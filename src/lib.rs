@@ -53,6 +53,7 @@ mod buffer;
 mod completion;
 mod context;
 mod engine;
+pub mod fabric;
 mod job;
 mod parking;
 mod placement;
@@ -78,6 +79,7 @@ pub use selvedge_core::{
     Event, MAX_CHANNEL, MAX_HEADER, MAX_TRY_SEND, Notify, Outcome, Peer, RemoteKey, Request,
     Rights, Selector, Status, Tally, Word,
 };
+pub use selvedge_topology::fabric::grid::Grid;
 pub use selvedge_topology::host::Summary as Topology;
 pub use selvedge_transports::{
     Address, Availability, Method, PassedOver, Path, SizeRange, Transport, Waker,
@@ -100,4 +102,5 @@ pub use selvedge_core::sim;
 #[doc = include_str!("../docs/teams.md")]
 #[doc = include_str!("../docs/one-sided.md")]
 #[doc = include_str!("../docs/launching.md")]
+#[doc = include_str!("../docs/torus.md")]
 struct Manual;

@@ -127,7 +127,7 @@ fn assert_right_alone_and_as_a_job(example: &str) {
     let program = path_of(example);
     for transport in TRANSPORTS {
         start(transport, example, &[]).ends(0, &right("1"));
-        for ranks in ["2", "5"] {
+        for ranks in ["2", "5", "6"] {
             let args = ["run", "-n", ranks, "--", program.to_str().unwrap()];
             start(transport, "../selvedge", &args).ends(0, &right(ranks));
         }

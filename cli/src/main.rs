@@ -6,14 +6,15 @@ mod inspect;
 mod mpj;
 mod output;
 mod run;
+mod torus;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Describes and measures the transports that Selvedge has on this machine, starts jobs, and looks
-/// into stuck ones.
+/// Describes and measures the transports that Selvedge has on this machine, starts jobs, looks into
+/// stuck ones, and plans torus machines.
 #[derive(Parser)]
 #[command(name = "selvedge", version)]
 struct Cli {
@@ -41,6 +42,9 @@ enum Command {
     /// Show what a running process's workers are waiting for
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(inspect::Options),
+    /// Partition a machine that is wired as a torus, or compare wirings
+    #[command(subcommand)]
+    Torus(torus::Command),
 }
 
 /// The command's own tuning, which the environment overrides.
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
         Command::Inspect(options) => inspect::run(&options).map(succeeded),
         Command::Run(options) => run::run(&options),
         Command::Mpj(options) => mpj::run(options),
+        Command::Torus(command) => torus::run(&command).map(succeeded),
     };
     let error = match result {
         Ok(code) => return code,

@@ -2,6 +2,7 @@
 
 mod ancestors;
 mod environment;
+mod grid;
 mod master;
 mod patience;
 mod pmi;

@@ -6,6 +6,7 @@ mod breaking;
 #[allow(dead_code)]
 mod counting;
 mod dying;
+mod grids;
 mod hosts;
 mod identity;
 mod mistakes;
