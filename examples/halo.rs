@@ -59,7 +59,10 @@ struct Tile {
 
 impl Tile {
     fn new(size @ [rows, columns]: [usize; 2], point: impl Fn(usize, usize) -> f64) -> Self {
-        Self { size, points: (0..rows * columns).map(|at| point(at / columns, at % columns)).collect() }
+        Self {
+            size,
+            points: (0..rows * columns).map(|at| point(at / columns, at % columns)).collect(),
+        }
     }
 
     fn at(&self, y: usize, x: usize) -> f64 {
@@ -68,7 +71,8 @@ impl Tile {
 
     fn edge(&self, Side { dimension, step }: Side) -> Vec<f64> {
         let outer = if step < 0 { 0 } else { self.size[dimension] - 1 };
-        let point = |along| if dimension == 0 { self.at(outer, along) } else { self.at(along, outer) };
+        let point =
+            |along| if dimension == 0 { self.at(outer, along) } else { self.at(along, outer) };
         (0..self.size[1 - dimension]).map(point).collect()
     }
 
@@ -96,7 +100,8 @@ fn run() -> Result {
     let mut worker = Context::new()?.worker()?;
     let job = Job::from_env(&mut worker)?;
     let team = Team::new(&mut worker, &job)?;
-    let inboxes = worker.allocate_symmetric_blocking(&team, 4 * INBOX_BYTES as usize, Rights::WRITE)?;
+    let inboxes =
+        worker.allocate_symmetric_blocking(&team, 4 * INBOX_BYTES as usize, Rights::WRITE)?;
 
     let grid = job.grid(&[0, 0])?;
     let (shape, own) = (grid.shape(), grid.coordinates());
@@ -124,7 +129,8 @@ fn run() -> Result {
     }
 
     // The same sums in the same order give the same bits.
-    let whole = solve_serially([0, 1].map(|dimension| size[dimension] * shape.extents()[dimension]));
+    let whole =
+        solve_serially([0, 1].map(|dimension| size[dimension] * shape.extents()[dimension]));
     let mut wrong = [u64::from(tile != Tile::new(size, |y, x| whole.at(top + y, left + x)))];
     worker.all_reduce_blocking(&team, Reduction::Sum, &mut wrong)?;
     if wrong != [0] {

@@ -39,7 +39,12 @@ pub struct Options {
     #[command(flatten)]
     care: run::Care,
     /// As for `java`: -cp CLASSPATH and any other options, the main class, and its arguments
-    #[arg(value_name = "JAVA", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    #[arg(
+        value_name = "JAVA",
+        required = true,
+        trailing_var_arg = true,
+        allow_hyphen_values = true
+    )]
     words: Vec<OsString>,
 }
 
@@ -97,7 +102,8 @@ fn java_command(home: &Path, words: &[OsString]) -> Result<Vec<OsString>> {
 /// Beside the command in a checkout, and in `share` under an install prefix.
 fn our_jar() -> Result<PathBuf> {
     let command = env::current_exe().context("cannot find the command's own folder")?;
-    let places = ["selvedge.jar", "../share/java/selvedge.jar"].map(|it| command.with_file_name(it));
+    let places =
+        ["selvedge.jar", "../share/java/selvedge.jar"].map(|it| command.with_file_name(it));
     places.iter().find(|jar| jar.is_file()).cloned().with_context(|| {
         let [beside, installed] = places.each_ref().map(|jar| jar.display());
         format!("there is no {beside} or {installed}; bindings/java/build makes it")

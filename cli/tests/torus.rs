@@ -21,7 +21,8 @@ fn file(folder: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> String {
 
 /// From each job's submit time, run time and processors, on a machine of four.
 fn log(jobs: &[(i64, i64, i64)]) -> String {
-    let record = |&(submit, run, size): &_| format!("1 {submit} 0 {run} {size}{}\n", " -1".repeat(13));
+    let record =
+        |&(submit, run, size): &_| format!("1 {submit} 0 {run} {size}{}\n", " -1".repeat(13));
     format!("; MaxProcs: 4\n{}", jobs.iter().map(record).collect::<String>())
 }
 
@@ -42,7 +43,8 @@ fn assert_refused(args: &str, part: &str) {
 
 #[test]
 fn printed_partitions_are_sound_and_avoid_what_is_dead() {
-    let args = "torus allocate --shape 4x2x2,3x3,2 --dead-unit 0,1,0 --dead-link 0,0,0-1,0,0 --json";
+    let args =
+        "torus allocate --shape 4x2x2,3x3,2 --dead-unit 0,1,0 --dead-link 0,0,0-1,0,0 --json";
     let mut fabric = Fabric::new("8x4x4".parse().unwrap(), &Wiring::Skip).unwrap();
     fabric.fail_unit(4).unwrap();
     for number in [0, 13] {
@@ -57,7 +59,9 @@ fn printed_partitions_are_sound_and_avoid_what_is_dead() {
 #[test]
 fn the_text_has_units_links_and_switches() {
     let (text, _) = succeeds("torus allocate --machine 4 --wiring TORUS --size 2", &[]);
-    for part in ["2 torus in 4", "Units: 2", "Links: 4", "Switches: 4", "1>2 5>0", "3 port 2  0 port 5"] {
+    for part in
+        ["2 torus in 4", "Units: 2", "Links: 4", "Switches: 4", "1>2 5>0", "3 port 2  0 port 5"]
+    {
         assert!(text.contains(part), "{part}: {text}");
     }
 }
@@ -132,7 +136,8 @@ fn a_log_gives_one_result_however_it_was_saved() {
     let plain = log(&[(0, 100, 3), (50, 0, 1), (70, 20, 2), (60, 30, -1), (90, 9, 5), (10, 40, 1)]);
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     gzip.write_all(plain.as_bytes()).unwrap();
-    let windows = format!("\u{feff}{}", plain.to_lowercase().replace('\n', " \r\n\r\n").replace(' ', "\t"));
+    let windows =
+        format!("\u{feff}{}", plain.to_lowercase().replace('\n', " \r\n\r\n").replace(' ', "\t"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = [b"; Sch\xf6n\n", plain.trim_end().as_bytes()].concat();
     let replay = |bytes: &[u8]| {

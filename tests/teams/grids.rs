@@ -24,7 +24,8 @@ fn sixty_four_ranks_on_eight_hosts_have_fewer_links_between_hosts_than_in_rank_o
     let spreads: [(Hosts, _); 2] = [(|rank| rank / 8, [64, 96]), (|rank| rank % 8, [96, 128])];
     for (hosts, in_rank_order) in spreads {
         assert_eq!(forms.map(|it| links_between_hosts_in_rank_order(hosts, it)), in_rank_order);
-        let grids: Vec<_> = jobs(64, hosts).iter().map(|job| job.grid(&[4, 4, 4]).unwrap()).collect();
+        let grids: Vec<_> =
+            jobs(64, hosts).iter().map(|job| job.grid(&[4, 4, 4]).unwrap()).collect();
         let counted = forms.map(|form| {
             let abroad = |rank: usize| {
                 let next = (0..3).filter_map(|it| grids[rank].neighbour(it, 1, form));

@@ -32,7 +32,11 @@ impl Object<'_> {
         Ok(unsafe { &*(address as *const Slot) })
     }
 
-    pub fn fill<T: Send + Sync + 'static>(&self, env: &mut JNIEnv<'_>, value: Arc<T>) -> Result<()> {
+    pub fn fill<T: Send + Sync + 'static>(
+        &self,
+        env: &mut JNIEnv<'_>,
+        value: Arc<T>,
+    ) -> Result<()> {
         let _former = lock(self.slot(env)?).replace(value);
         Ok(())
     }
@@ -40,7 +44,8 @@ impl Object<'_> {
     #[inline]
     pub fn get<T: Send + Sync + 'static>(&self, env: &mut JNIEnv<'_>) -> Result<Arc<T>> {
         let held = lock(self.slot(env)?).clone();
-        held.and_then(|held| held.downcast().ok()).ok_or_else(|| Fault::closed("it has been closed"))
+        held.and_then(|held| held.downcast().ok())
+            .ok_or_else(|| Fault::closed("it has been closed"))
     }
 
     /// Empties the slot. Only the first call gives anything.

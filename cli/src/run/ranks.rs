@@ -31,7 +31,8 @@ impl<'a> Starter<'a> {
         let placeholder = File::open("/dev/null")?;
         // A bad setting is then reported once, and not by every rank.
         let context = crate::builder().build()?;
-        let shares = if options.care.no_bind { Vec::new() } else { context.share_cpus(options.ranks) };
+        let shares =
+            if options.care.no_bind { Vec::new() } else { context.share_cpus(options.ranks) };
         let descriptors = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
         Ok(Self { options, shares, mask, descriptors, placeholder })

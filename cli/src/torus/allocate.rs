@@ -91,7 +91,9 @@ fn unit(machine: Shape, text: &str) -> Result<usize> {
     let last = machine.volume() - 1;
     unit.with_context(|| {
         let corner = place(machine, last);
-        format!("{text:?} is no unit of {machine}; give a number to {last}, or coordinates to {corner}")
+        format!(
+            "{text:?} is no unit of {machine}; give a number to {last}, or coordinates to {corner}"
+        )
     })
 }
 
@@ -102,9 +104,13 @@ fn links(fabric: &Fabric, text: &str) -> Result<Vec<usize>> {
         return Ok(vec![number.with_context(|| format!("{text:?} is not a link; {remedy}"))?]);
     };
     let (from, to) = (unit(fabric.shape(), from)?, unit(fabric.shape(), to)?);
-    let between = fabric.links().filter(|link| link.units == [from, to] || link.units == [to, from]);
+    let between =
+        fabric.links().filter(|link| link.units == [from, to] || link.units == [to, from]);
     let numbers: Vec<_> = between.map(|link| link.number).collect();
-    ensure!(!numbers.is_empty(), "this wiring has no link {text:?}; give two units that are cabled");
+    ensure!(
+        !numbers.is_empty(),
+        "this wiring has no link {text:?}; give two units that are cabled"
+    );
     Ok(numbers)
 }
 
@@ -120,11 +126,13 @@ fn print(index: usize, partition: &Partition, wiring: &str) -> Result<()> {
     output::line(format!("{gap}Partition {index}: {shape} {form} in {machine}, wired {wiring:?}"))?;
 
     let units = partition.units().iter().enumerate();
-    let units = units.map(|(point, &unit)| [place(shape, point), unit.to_string(), place(machine, unit)]);
+    let units =
+        units.map(|(point, &unit)| [place(shape, point), unit.to_string(), place(machine, unit)]);
     section("Units", ["point", "unit", "at"], units.collect())?;
 
     let links = partition.links().iter().map(|link| {
-        let end = |end: usize| format!("{} port {}", place(machine, link.units[end]), link.ports[end]);
+        let end =
+            |end: usize| format!("{} port {}", place(machine, link.units[end]), link.ports[end]);
         [link.number.to_string(), link.dimension.to_string(), end(0), end(1)]
     });
     section("Links", ["link", "dimension", "from", "to"], links.collect())?;

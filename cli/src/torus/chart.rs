@@ -33,7 +33,8 @@ pub fn plot(title: &str, curves: &[Curve]) -> Result<String> {
     let mut svg = String::new();
     let page = SVGBackend::with_string(&mut svg, (800, 500)).into_drawing_area();
     page.fill(&WHITE)?;
-    let highest = curves.iter().flat_map(|it| &it.points).fold(0.0, |most, point| point.0.max(most));
+    let highest =
+        curves.iter().flat_map(|it| &it.points).fold(0.0, |most, point| point.0.max(most));
     let mut chart = ChartBuilder::on(&page)
         .caption(printable(title), ("sans-serif", 18))
         .margin(20)
@@ -46,7 +47,9 @@ pub fn plot(title: &str, curves: &[Curve]) -> Result<String> {
     for (index, Curve { name, points }) in curves.iter().enumerate() {
         let style = colour(index).filled().stroke_width(2);
         let series = chart.draw_series(LineSeries::new(points.clone(), style).point_size(3))?;
-        series.label(printable(name)).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        series
+            .label(printable(name))
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
     let mut legend = chart.configure_series_labels();
     legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 17)).draw()?;

@@ -61,7 +61,12 @@ struct Panels {
     abreast: usize,
 }
 
-pub fn draw(fabric: &Fabric, wiring: &str, partitions: &[Partition], dead: &Dead) -> Result<String> {
+pub fn draw(
+    fabric: &Fabric,
+    wiring: &str,
+    partitions: &[Partition],
+    dead: &Dead,
+) -> Result<String> {
     let machine = fabric.shape();
     let mut units = vec![(State::Free, String::new()); machine.volume()];
     let mut links: HashMap<_, _> = dead.links.iter().map(|&link| (link, State::Dead)).collect();
@@ -84,7 +89,8 @@ pub fn draw(fabric: &Fabric, wiring: &str, partitions: &[Partition], dead: &Dead
     let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
     page.fill(&WHITE)?;
     let canvas = page.margin(MARGIN, 0, MARGIN, 0);
-    let title = format!("{machine}, wired {}. A unit shows its point in its partition.", printable(wiring));
+    let title =
+        format!("{machine}, wired {}. A unit shows its point in its partition.", printable(wiring));
     write(&canvas, &title, 0, 0, BLACK)?;
     for (index, partition) in partitions.iter().enumerate() {
         let text = format!("Partition {index}: {} {}", partition.shape(), partition.form());
@@ -165,7 +171,13 @@ impl LineView {
             0 => String::new(),
             count => format!(", and {count} like it"),
         };
-        write(canvas, &format!("Dimension {dimension}: the line from {first}{others}"), 0, 0, BLACK)?;
+        write(
+            canvas,
+            &format!("Dimension {dimension}: the line from {first}{others}"),
+            0,
+            0,
+            BLACK,
+        )?;
         let centre = |position: usize| (CELL / 2 + position as i32 * 2 * CELL, LINE_ROW / 2 + 5);
         let mut drawn = HashMap::new();
         for &([from, to], state) in &self.cables {

@@ -85,7 +85,12 @@ struct Replay<'a> {
     outcome: Outcome,
 }
 
-pub fn replay(fabric: &Fabric, jobs: &[Job], faults: &Faults, bar: &ProgressBar) -> Result<Outcome> {
+pub fn replay(
+    fabric: &Fabric,
+    jobs: &[Job],
+    faults: &Faults,
+    bar: &ProgressBar,
+) -> Result<Outcome> {
     let links = fabric.links().count();
     let mut replay = Replay {
         fabric: fabric.clone(),
@@ -119,7 +124,8 @@ pub fn replay(fabric: &Fabric, jobs: &[Job], faults: &Faults, bar: &ProgressBar)
         }
         replay.start_in_order()?;
         replay.backfill();
-        let before = std::mem::replace(&mut settled, replay.totals.jobs + replay.outcome.rejected_jobs);
+        let before =
+            std::mem::replace(&mut settled, replay.totals.jobs + replay.outcome.rejected_jobs);
         bar.inc((settled - before) as u64);
     }
     Ok(replay.outcome())
@@ -219,7 +225,8 @@ impl<'a> Replay<'a> {
 
     fn start(&mut self, entry: Entry<'a>, around_promise: bool) -> bool {
         let &Job { shape, form, run, .. } = entry.job;
-        let covers = |it: &(Shape, Form, bool)| it.0 == shape && it.1 == form && (around_promise || !it.2);
+        let covers =
+            |it: &(Shape, Form, bool)| it.0 == shape && it.1 == form && (around_promise || !it.2);
         if self.refused.iter().any(covers) {
             return false;
         }

@@ -149,7 +149,9 @@ impl Options {
         let style = ProgressStyle::with_template("{bar:30} {percent}% {msg}")?;
         let bar = ProgressBar::new((count * jobs) as u64).with_style(style);
         let mut runs = Vec::new();
-        for (&load, &seed) in loads.iter().flat_map(|it| self.seed.iter().map(move |seed| (it, seed))) {
+        for (&load, &seed) in
+            loads.iter().flat_map(|it| self.seed.iter().map(move |seed| (it, seed)))
+        {
             let log = match trace {
                 Some(log) => log,
                 None => &Log::synthetic(jobs, machine, seed),
@@ -165,7 +167,12 @@ impl Options {
                     wiring,
                     load,
                     seed,
-                    outcome: replay(fabric, &workload, &Faults { rate: failures, repair, seed }, &bar)?,
+                    outcome: replay(
+                        fabric,
+                        &workload,
+                        &Faults { rate: failures, repair, seed },
+                        &bar,
+                    )?,
                     jobs,
                     skipped: log.skipped,
                     machine: machine.to_string(),
@@ -187,7 +194,8 @@ impl Options {
 
     fn title(&self, jobs: usize) -> String {
         let name = self.trace.as_ref().and_then(|path| path.file_name());
-        let log = name.map_or("a synthetic log".into(), |it| chart::printable(&it.to_string_lossy()));
+        let log =
+            name.map_or("a synthetic log".into(), |it| chart::printable(&it.to_string_lossy()));
         let shapes = match self.shapes {
             Shapes::Slim => "slim",
             Shapes::Fat => "fat",

@@ -32,7 +32,10 @@ pub fn read(path: &Path, jobs: Option<usize>) -> Result<Log> {
         if len == 0 {
             break;
         }
-        ensure!((len as u64) < LONGEST_LINE, "line {number} has 64 KiB or more; is this a job log?");
+        ensure!(
+            (len as u64) < LONGEST_LINE,
+            "line {number} has 64 KiB or more; is this a job log?"
+        );
         reader.line(&line, number).with_context(|| format!("line {number}"))?;
         if Some(reader.records.len()) == jobs {
             break;

@@ -46,7 +46,8 @@ impl Named {
                     "{path:?} is not a wiring or a file; give torus, ladder, skip, crossbar, flat \
                      or a TOML file"
                 );
-                let wiring = read(path).with_context(|| format!("cannot use the wiring {path:?}"))?;
+                let wiring =
+                    read(path).with_context(|| format!("cannot use the wiring {path:?}"))?;
                 return Ok(Self { name: text.trim().into(), wiring });
             }
         };

@@ -64,7 +64,14 @@ impl Log {
     }
 
     /// In order of arrival. The time over which they arrive is stretched to give the load.
-    pub fn jobs(&self, machine: Shape, shapes: Shapes, toroidal: f64, load: f64, seed: u64) -> Vec<Job> {
+    pub fn jobs(
+        &self,
+        machine: Shape,
+        shapes: Shapes,
+        toroidal: f64,
+        load: f64,
+        seed: u64,
+    ) -> Vec<Job> {
         let (units, shape_for) = (machine.volume() as f64, shapes.by_size(machine));
         // The complement keeps these draws apart from the synthetic log's.
         let mut random = Rng::with_seed(!seed);
@@ -73,7 +80,8 @@ impl Log {
         let job = |record: &Record| Job {
             arrival: Duration::ZERO,
             run: Duration::from_secs_f64(record.run).max(Duration::from_nanos(1)),
-            shape: shape_for[(record.processors * units / self.processors).ceil().min(units) as usize],
+            shape: shape_for
+                [(record.processors * units / self.processors).ceil().min(units) as usize],
             form: if random.f64() < toroidal { Form::Torus } else { Form::Mesh },
         };
         let mut jobs: Vec<_> = records.iter().map(job).collect();

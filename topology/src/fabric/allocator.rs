@@ -116,7 +116,8 @@ impl Fabric {
         let free = self.free_units(shape.volume(), unusable)?;
         let partition = if is_flat {
             let width = self.row_length();
-            let in_row = |(row, &free): (usize, &Positions)| bits(free).map(move |at| row * width + at);
+            let in_row =
+                |(row, &free): (usize, &Positions)| bits(free).map(move |at| row * width + at);
             let units = free.iter().enumerate().flat_map(in_row).take(shape.volume()).collect();
             let (links, settings) = (Vec::new(), Vec::new());
             Partition::new(Parts { machine, shape, form, units, links, settings })
@@ -146,7 +147,9 @@ impl Fabric {
         shapes.sort_by_cached_key(|shape| (shape.extents().iter().sum::<usize>(), sorted(shape)));
         shapes.dedup_by_key(|shape| sorted(shape));
         let first = self.allocate(shapes[0], form);
-        first.or_else(|why| shapes[1..].iter().find_map(|&it| self.allocate(it, form).ok()).ok_or(why))
+        first.or_else(|why| {
+            shapes[1..].iter().find_map(|&it| self.allocate(it, form).ok()).ok_or(why)
+        })
     }
 
     /// Takes exactly this partition, such as one that a scheduler saved before it restarted.
@@ -192,7 +195,10 @@ impl Fabric {
     /// Keeps a link out of later partitions. Gives the partition that has it, which is still held.
     pub fn fail_link(&mut self, number: usize) -> Result<Option<Partition>, Error> {
         self.failed.set_link(self.link_place(number)?, true);
-        Ok(self.partitions().find(|it| it.links().iter().any(|link| link.number == number)).cloned())
+        Ok(self
+            .partitions()
+            .find(|it| it.links().iter().any(|link| link.number == number))
+            .cloned())
     }
 
     /// Lets later partitions have a link again.
@@ -228,7 +234,9 @@ impl Fabric {
         let (machine, shape, form) = (self.shape(), partition.shape(), partition.form());
         let order = |dimension: usize| {
             let units = partition.units().iter().step_by(shape.stride(dimension));
-            units.take(shape.extents()[dimension]).map(move |&unit| machine.position(unit, dimension))
+            units
+                .take(shape.extents()[dimension])
+                .map(move |&unit| machine.position(unit, dimension))
         };
         let origins = self.machine.product(|dimension| {
             let count = if dimension == along { 1 } else { usize::MAX };
@@ -295,14 +303,18 @@ impl Fabric {
     fn unit_place(&self, unit: usize) -> Result<(usize, usize), Error> {
         match self.shape().volume() {
             count if unit < count => Ok(self.place_of(unit)),
-            count => invalid(format!("there is no unit {unit}; this machine's are 0 to {}", count - 1)),
+            count => {
+                invalid(format!("there is no unit {unit}; this machine's are 0 to {}", count - 1))
+            }
         }
     }
 
     fn link_place(&self, number: usize) -> Result<(usize, usize), Error> {
         match self.machine.link_count {
             count if number < count => Ok(self.machine.place_of(number)),
-            count => invalid(format!("there is no link {number}; this machine has {count}, from 0")),
+            count => {
+                invalid(format!("there is no link {number}; this machine has {count}, from 0"))
+            }
         }
     }
 }

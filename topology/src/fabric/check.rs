@@ -37,7 +37,9 @@ impl<'a> Inspection<'a> {
         if partition.machine() != machine {
             return Err(format!("it is for a machine of {}", partition.machine()));
         }
-        if let Some(unit) = units.iter().find(|&&it| it >= machine.volume() || !self.units.insert(it)) {
+        if let Some(unit) =
+            units.iter().find(|&&it| it >= machine.volume() || !self.units.insert(it))
+        {
             return Err(format!("unit {unit} is taken twice, or does not exist"));
         }
         let (mut switches, mut cables) = (self.switches(partition)?, self.cables(partition)?);
@@ -71,7 +73,8 @@ impl<'a> Inspection<'a> {
         let mut switches = BTreeMap::new();
         for setting in partition.settings() {
             let [from, to] = setting.ports.map(|port| (setting.unit, setting.dimension, port));
-            if let Some((unit, _, port)) = [from, to].into_iter().find(|&it| !self.ports.insert(it)) {
+            if let Some((unit, _, port)) = [from, to].into_iter().find(|&it| !self.ports.insert(it))
+            {
                 return Err(format!("port {port} at unit {unit} is connected twice"));
             }
             switches.insert(from, to);

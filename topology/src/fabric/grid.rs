@@ -59,7 +59,11 @@ pub fn on_partition(
 }
 
 /// The ranks at each of a partition's points, which are equally many.
-fn tenants(hosts: &[usize], partition: &Partition, units: &[usize]) -> Result<Vec<Vec<usize>>, Error> {
+fn tenants(
+    hosts: &[usize],
+    partition: &Partition,
+    units: &[usize],
+) -> Result<Vec<Vec<usize>>, Error> {
     let host_count = hosts.iter().max().map_or(0, |last| last + 1);
     if units.len() != host_count {
         return invalid(format!(

@@ -45,7 +45,8 @@ impl FromStr for Partition {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let parts = RawJson::parse(text.trim_start_matches('\u{feff}')).and_then(|it| parts(it.value()));
+        let parts =
+            RawJson::parse(text.trim_start_matches('\u{feff}')).and_then(|it| parts(it.value()));
         parts.map(Self::new).map_err(|why| {
             Error::Invalid(format!(
                 "this is not a partition: {why}; give one object that `selvedge torus allocate \

@@ -18,7 +18,8 @@ pub(super) fn lay_out(shape: Shape, hosts: &[usize]) -> Vec<usize> {
     };
     let mut halved = in_order.clone();
     bisect(shape, &mut halved, &counts);
-    let cost = |ranks: &[usize]| [Form::Mesh, Form::Torus].map(|it| crossings(shape, ranks, hosts, it));
+    let cost =
+        |ranks: &[usize]| [Form::Mesh, Form::Torus].map(|it| crossings(shape, ranks, hosts, it));
     let plain = cost(&in_order);
     let layouts = [in_order.clone(), seat(in_blocks(shape, &counts)), seat(halved)];
     let costed = layouts.into_iter().map(|ranks| (cost(&ranks), ranks));
@@ -32,7 +33,8 @@ pub(super) fn crossings(shape: Shape, ranks: &[usize], hosts: &[usize], form: Fo
         let (next, wraps) = shape.step(point, dimension, 1);
         (form == Form::Torus || !wraps) && hosts[ranks[point]] != hosts[ranks[next]]
     };
-    let along = |dimension: usize| (0..ranks.len()).filter(|&point| crosses(point, dimension)).count();
+    let along =
+        |dimension: usize| (0..ranks.len()).filter(|&point| crosses(point, dimension)).count();
     (0..shape.dimensions()).map(along).sum()
 }
 

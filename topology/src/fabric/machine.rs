@@ -94,7 +94,8 @@ impl Machine {
 
     /// A link's line, and its number on that line.
     pub fn place_of(&self, link: usize) -> (usize, usize) {
-        let Dimension { router, first_line, first_link } = &self.dimensions[self.dimension_of(link)];
+        let Dimension { router, first_line, first_link } =
+            &self.dimensions[self.dimension_of(link)];
         let (number, count) = (link - first_link, router.cabling.cables.len());
         (first_line + number / count, number % count)
     }
@@ -133,17 +134,20 @@ impl Machine {
 
     /// Turns walks into links and switch settings.
     pub fn partition(&self, shape: Shape, form: Form, wired: &[Lines]) -> Partition {
-        let units = self.product(|dimension| wired[dimension][0].1.order.iter().map(|&at| at.into()));
+        let units =
+            self.product(|dimension| wired[dimension][0].1.order.iter().map(|&at| at.into()));
         let (mut links, mut settings) = (Vec::new(), Vec::new());
         for (dimension, lines) in wired.iter().enumerate() {
             let Dimension { router, first_line, first_link } = &self.dimensions[dimension];
             let (cables, stride) = (&router.cabling.cables, self.shape.stride(dimension));
             for (origin, walk) in lines {
-                let first = first_link + (self.line_of(*origin, dimension) - first_line) * cables.len();
+                let first =
+                    first_link + (self.line_of(*origin, dimension) - first_line) * cables.len();
                 let mut came_by = UNIT_OUT;
                 for hop in &walk.hops {
                     let (cable, from) = (cables[usize::from(hop.cable)], usize::from(hop.end));
-                    let (units, ports) = (cable.positions.map(|at| origin + at * stride), cable.ports);
+                    let (units, ports) =
+                        (cable.positions.map(|at| origin + at * stride), cable.ports);
                     let mut join = |unit: usize, ports: [u8; 2]| {
                         settings.push(SwitchSetting { unit, dimension, ports });
                     };

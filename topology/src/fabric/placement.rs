@@ -73,7 +73,13 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// `free` is what is free at all the positions chosen so far, over the other dimensions.
-    fn descend(&mut self, shape: Shape, free: &[Positions], scratch: &mut [Positions], cost: usize) {
+    fn descend(
+        &mut self,
+        shape: Shape,
+        free: &[Positions],
+        scratch: &mut [Positions],
+        cost: usize,
+    ) {
         let (dimension, extents) = (self.chosen.len(), shape.extents());
         let is_last = dimension + 1 == extents.len();
         let slab = free.len() / self.machine.shape.extents()[dimension];
@@ -82,7 +88,9 @@ impl<'a> Search<'a> {
         } else {
             let needed = shape.stride(dimension);
             let slabs = free.chunks(slab).enumerate();
-            slabs.fold(0, |roomy, (at, rows)| roomy | Positions::from(population(rows) >= needed) << at)
+            slabs.fold(0, |roomy, (at, rows)| {
+                roomy | Positions::from(population(rows) >= needed) << at
+            })
         };
         if (roomy.count_ones() as usize) < extents[dimension] {
             return;
@@ -94,7 +102,8 @@ impl<'a> Search<'a> {
         }
         let (least, lines) = (least.iter().sum::<usize>(), shape.volume() / extents[dimension]);
         let (shared, scratch) = scratch.split_at_mut(slab);
-        for choice in self.choices(shape, dimension).iter().filter(|it| it.positions & !roomy == 0) {
+        for choice in self.choices(shape, dimension).iter().filter(|it| it.positions & !roomy == 0)
+        {
             let cost = cost + choice.cost * lines;
             if self.best.as_ref().is_some_and(|&(best, ..)| best <= cost + least) {
                 break;

@@ -57,7 +57,8 @@ impl Router {
 
     fn sets(&self, extent: usize) -> Vec<Positions> {
         let length = self.cabling.length;
-        let arc = |start: usize| (start..start + extent).fold(0, |set, at| set | 1 << (at % length));
+        let arc =
+            |start: usize| (start..start + extent).fold(0, |set, at| set | 1 << (at % length));
         match self.spread {
             Spread::Any => (0..1 << length).filter(|&set| count(set) == extent).collect(),
             Spread::Arcs if extent < length => (0..length).map(arc).collect(),

@@ -81,7 +81,9 @@ pub(super) fn find(
             (order.iter().fold(0, |all, at| all | 1 << at), 1 << order[0])
         }
         // A ring is the same from wherever it starts.
-        Goal::Any(all) | Goal::EveryOrder(all) if search.is_closed => (all, all & all.wrapping_neg()),
+        Goal::Any(all) | Goal::EveryOrder(all) if search.is_closed => {
+            (all, all & all.wrapping_neg())
+        }
         Goal::Any(all) | Goal::EveryOrder(all) => (all, all),
     };
     while search.next_limit <= available.count_ones() as usize {
@@ -133,7 +135,8 @@ impl Graph {
             let mut edge = rest & rest.wrapping_neg();
             while edge != 0 {
                 rest &= !edge;
-                edge = rest & bits(edge).fold(0, |to, at| to | self.forward[at] | self.backward[at]);
+                edge =
+                    rest & bits(edge).fold(0, |to, at| to | self.forward[at] | self.backward[at]);
             }
             count += 1;
         }
@@ -223,7 +226,8 @@ impl Search<'_> {
             Goal::Any(_) | Goal::EveryOrder(_) => rest >> at & 1 == 1,
         };
         let may_cross = !is_wanted || (rest != 0 && matches!(self.goal, Goal::EveryOrder(_)));
-        for enters in [is_wanted.then_some(true), may_cross.then_some(false)].into_iter().flatten() {
+        for enters in [is_wanted.then_some(true), may_cross.then_some(false)].into_iter().flatten()
+        {
             self.walk.hops.push(Hop { enters, ..hop });
             let is_found = match enters {
                 true if rest == 0 => (self.accept)(&self.walk),
@@ -250,7 +254,8 @@ impl Search<'_> {
             return out[usize::from(order[next])] + self.beyond[next];
         }
         let back = self.is_closed.then(|| distances(&self.graph.backward, start));
-        let farthest = bits(rest).map(|to| out[to] + back.as_ref().map_or(0, |back| back[to])).max();
+        let farthest =
+            bits(rest).map(|to| out[to] + back.as_ref().map_or(0, |back| back[to])).max();
         // Each step from one piece to another crosses a switch that it does not enter.
         let pieces = self.graph.pieces(rest | 1 << at | Positions::from(self.is_closed) << start);
         let entries = rest.count_ones() as usize + usize::from(self.is_closed);

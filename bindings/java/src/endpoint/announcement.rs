@@ -77,7 +77,8 @@ extern "system" fn Java_selvedge_NativeAnnouncement_make(
         let (name, address) = (text(env, &name)?, text(env, &address)?);
         let socket = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
         let (builder, served) = (std::thread::Builder::new(), socket.clone());
-        let thread = builder.name("selvedge-port".into()).spawn(move || answer(&served, &address))?;
+        let thread =
+            builder.name("selvedge-port".into()).spawn(move || answer(&served, &address))?;
         this.fill(env, Arc::new(Announcement { socket, thread: Some(thread) }))
     })
 }

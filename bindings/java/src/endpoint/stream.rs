@@ -26,9 +26,7 @@ pub(super) struct Open {
     pub endpoint: Arc<Endpoint>,
 }
 
-fn at_once(
-    attempt: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<usize>>,
-) -> io::Result<usize> {
+fn at_once(attempt: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<usize>>) -> io::Result<usize> {
     match attempt(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
         Poll::Pending => Ok(0),
@@ -56,10 +54,12 @@ fn write(env: &mut JNIEnv<'_>, mut stream: &Stream, bytes: &Bytes<'_>) -> Result
     let mut done = 0;
     while done < bytes.len() {
         let mut stage = [0];
-        done += bytes.view(env, |bytes| {
-            stage[0] = bytes[done];
-            at_once(|task| stream.poll_write(task, &bytes[done..]))
-        })?.and_then(|queued| if queued > 0 { Ok(queued) } else { stream.write(&stage) })?;
+        done += bytes
+            .view(env, |bytes| {
+                stage[0] = bytes[done];
+                at_once(|task| stream.poll_write(task, &bytes[done..]))
+            })?
+            .and_then(|queued| if queued > 0 { Ok(queued) } else { stream.write(&stage) })?;
     }
     Ok(())
 }
@@ -167,7 +167,11 @@ extern "system" fn Java_selvedge_NativeStream_path<'a>(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeStream_shutdown(env: JNIEnv, this: Object, output: jboolean) {
+extern "system" fn Java_selvedge_NativeStream_shutdown(
+    env: JNIEnv,
+    this: Object,
+    output: jboolean,
+) {
     guard(env, |env| {
         let how = if output == 0 { Shutdown::Read } else { Shutdown::Write };
         Ok(this.get::<Open>(env)?.stream.shutdown(how)?)

@@ -129,7 +129,8 @@ impl Station {
     pub fn receive(&mut self, env: &JNIEnv<'_>, wanted: Selector, room: &Bytes<'_>) -> Result<u64> {
         // SAFETY: as in `send`.
         let lent = unsafe { room.lend(env) }?;
-        let (buffer, loan) = lent.ok_or_else(|| Fault::invalid("a receive needs a direct buffer"))?;
+        let (buffer, loan) =
+            lent.ok_or_else(|| Fault::invalid("a receive needs a direct buffer"))?;
         let unfinished = [Some(self.worker.receive(wanted, buffer, self.last_id + 1)), None];
         Ok(self.add(Transfer { is_receive: true, unfinished, _loan: loan, ..Transfer::default() }))
     }

@@ -56,7 +56,10 @@ fn the_command_takes_javas_words_and_names_what_is_wrong() {
     let Some(ran) = run(&[], script) else { return };
     ran.says("2 ranks hold 1000 of heat, and rank 0 has 750", 1).says("1 ranks hold", 1);
     assert!(ran.output.contains("cannot load the class Heat"), "{}", ran.output);
-    ran.says("accepted", 0).says("needs a value", 1).says("before -cp", 1).says("instead of -jar", 1);
+    ran.says("accepted", 0)
+        .says("needs a value", 1)
+        .says("before -cp", 1)
+        .says("instead of -jar", 1);
     ran.says("has no public static", 1).says("set MPJ_HOME", 1).says("set JAVA_HOME", 1);
     ran.says("SELVEDGE_SPIN", 1).says("\tat ", 0);
 }

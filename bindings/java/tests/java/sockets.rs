@@ -25,7 +25,8 @@ fn the_unit_tests_pass_on_each_transport() {
 
 #[test]
 fn sockets_behave_the_same_under_the_agent() {
-    let script = r#"SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest"#;
+    let script =
+        r#"SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest"#;
     let Some(ran) = run(&[], script) else { return };
     ran.says("OK (40 tests)", 1).says("stays on plain TCP", 0);
     assert!(ran.output.matches("by shm").count() >= 80, "{}", ran.output);
@@ -58,7 +59,9 @@ fn the_agent_crosses_hosts_only_to_a_listed_endpoint() {
         talk java "$agent" -Dselvedge.endpoints=7000 Talk
         SELVEDGE_SPIN=soon talk java "$agent" Talk"#;
     let Some(ran) = run(&[], &format!("{TWO_HOSTS}{TALK}{script}")) else { return };
-    ran.says("unlisted: hello true.", 1).says("\nlisted: hello true linked to", 1).says("by shm", 0);
+    ran.says("unlisted: hello true.", 1)
+        .says("\nlisted: hello true linked to", 1)
+        .says("by shm", 0);
     ran.says("wrong key: cannot reach", 1);
     ran.says("selvedge.endpoints has '7000'", 1).says("selvedge: SELVEDGE_SPIN", 1);
 }

@@ -3,7 +3,9 @@ use crate::fabric::{Error, Fabric, Form, Line, Shape, Wiring};
 
 #[test]
 fn lines_have_the_models_numbers_of_links() {
-    for (wiring, counts) in [(Wiring::Torus, [8, 4]), (Wiring::Ladder, [14, 6]), (Wiring::Skip, [15, 7])] {
+    for (wiring, counts) in
+        [(Wiring::Torus, [8, 4]), (Wiring::Ladder, [14, 6]), (Wiring::Skip, [15, 7])]
+    {
         assert_eq!(["8", "4"].map(|it| fabric(it, wiring.clone()).links().count()), counts);
     }
     assert_eq!(fabric("8x4x4", Wiring::Skip).links().count(), 16 * 15 + 64 * 7);
@@ -90,7 +92,9 @@ fn a_promise_keeps_its_links_as_well_as_its_units() {
 
 #[test]
 fn the_largest_machines_are_wired_whole() {
-    for (machine, wiring) in [("64x32x32", Wiring::Skip), ("64x2", Wiring::Ladder), ("2x2x4x3x2x3", Wiring::Torus)] {
+    for (machine, wiring) in
+        [("64x32x32", Wiring::Skip), ("64x2", Wiring::Ladder), ("2x2x4x3x2x3", Wiring::Torus)]
+    {
         for form in [Form::Mesh, Form::Torus] {
             let mut fabric = fabric(machine, wiring.clone());
             assert_eq!(fabric.allocate(shape(machine), form).unwrap().shape(), shape(machine));
@@ -111,7 +115,12 @@ fn impossible_machines_are_explained() {
     assert_says(make("4", own(&[[1, 1]])), "two different");
     assert_says(make("4", own(&[[0, 1]; 5])), "more than four links at position 0");
     assert_eq!(shape(" 8 X 4×4 "), shape("8x4x4"));
-    for (text, part) in [("8x", "not a shape"), ("8x0", "empty"), ("1x1x1x1x1x1x1", "1 to 6"), ("9999999999x9999999999", "limit")] {
+    for (text, part) in [
+        ("8x", "not a shape"),
+        ("8x0", "empty"),
+        ("1x1x1x1x1x1x1", "1 to 6"),
+        ("9999999999x9999999999", "limit"),
+    ] {
         assert_says(text.parse::<Shape>(), part);
     }
 }

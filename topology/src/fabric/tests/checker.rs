@@ -71,7 +71,9 @@ fn two_partitions_cannot_share_a_unit_or_a_cable() {
     let first = torus(&mut ring.clone(), "2");
     first.units().iter().for_each(|&unit| _ = ring.fail_unit(unit));
     let machine = Machine::new(shape("8"), &Wiring::Torus).unwrap();
-    for (second, fault) in [(first.clone(), "taken twice"), (torus(&mut ring, "2"), "connected twice")] {
+    for (second, fault) in
+        [(first.clone(), "taken twice"), (torus(&mut ring, "2"), "connected twice")]
+    {
         let mut inspection = Inspection::new(&machine);
         inspection.admit(&first).unwrap();
         assert_says(inspection.admit(&second), fault);

@@ -28,7 +28,10 @@ fn neighbours_wrap_only_on_a_torus() {
     let on = |form| steps.map(|(dimension, steps)| grid.neighbour(dimension, steps, form));
     assert_eq!(on(Form::Mesh), [Some(1), None, Some(5), None, None, None]);
     assert_eq!(on(Form::Torus), [Some(1), Some(0), Some(5), Some(5), None, Some(0)]);
-    assert_eq!((grid.rank_at(&[2, 0]), grid.rank_at(&[1]), grid.coordinates_of(6)), (None, None, None));
+    assert_eq!(
+        (grid.rank_at(&[2, 0]), grid.rank_at(&[1]), grid.coordinates_of(6)),
+        (None, None, None)
+    );
 }
 
 #[test]
