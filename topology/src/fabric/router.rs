@@ -26,6 +26,8 @@ pub(super) struct Choice {
     ideal: Arc<Walk>,
 }
 
+/// The units of a line, what to make of them, and the free cables of each line to be wired.
+type Question = (Positions, Form, Vec<Cables>);
 type Walks = Option<Vec<Arc<Walk>>>;
 
 /// One for each dimension.
@@ -36,7 +38,7 @@ pub(super) struct Router {
     /// By extent, for meshes and for tori.
     choices: Vec<[OnceLock<Vec<Choice>>; 2]>,
     /// A scheduler asks the same questions over and over.
-    answers: Mutex<HashMap<(Positions, Form, Vec<Cables>), Walks>>,
+    answers: Mutex<HashMap<Question, Walks>>,
 }
 
 impl Router {

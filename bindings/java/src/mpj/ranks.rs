@@ -37,12 +37,13 @@ impl Ranks {
 
     /// Whether a message this long leaves without waiting for its receive.
     pub fn is_eager(&mut self, worker: &Worker, peer: Peer, len: usize) -> bool {
-        if !self.eager_limits.contains_key(&peer) {
-            let Some(path) = worker.path(peer) else { return false };
-            let eager = path.sizes.iter().filter(|range| range.plain == Method::Eager);
-            let limit = eager.map(|range| range.to.unwrap_or(usize::MAX)).max();
-            self.eager_limits.insert(peer, limit.unwrap_or(0));
+        if let Some(&limit) = self.eager_limits.get(&peer) {
+            return len <= limit;
         }
-        len <= self.eager_limits[&peer]
+        let Some(path) = worker.path(peer) else { return false };
+        let eager = path.sizes.iter().filter(|range| range.plain == Method::Eager);
+        let limit = eager.map(|range| range.to.unwrap_or(usize::MAX)).max().unwrap_or(0);
+        self.eager_limits.insert(peer, limit);
+        len <= limit
     }
 }
