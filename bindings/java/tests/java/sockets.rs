@@ -8,7 +8,10 @@ const TALK: &str = r#"
     # Takes the server's command, and sets $port once it listens.
     serve() { rm -f port; mkfifo port; "$@" > port 2> server.log & read -r port < port; }
     # Shows what the client heard, and its links.
-    talk() { "$@" 2> log | xargs; grep -o 'linked to .* by [a-z]*\|^selvedge: .*\|WARNING.*' log; }
+    talk() {
+        "$@" 2> log | paste -sd ' '
+        sed -n 's/^selvedge: debug: \(linked to .* by [a-z]*\).*/\1/p; t; /^selvedge: debug/!p' log
+    }
 "#;
 
 #[test]
