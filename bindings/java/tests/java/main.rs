@@ -57,6 +57,8 @@ fn run(programs: &[&str], script: &str) -> Option<Ran> {
     let start = format!(
         r#"built='{built}'; JAR=$built/selvedge.jar
         export PATH=$built:$PATH CLASSPATH=$built/java-tests:{JUNIT}
+        # A JVM locks a file there that is named by its pid, which other hosts' JVMs have too.
+        mkdir -p /tmp/hsperfdata_root; mount -t tmpfs -o mode=755 none /tmp/hsperfdata_root
         java() {{ command java -Xcheck:jni -XX:TieredStopAtLevel=1 "$@"; }}"#
     );
     let ran = script::run(programs, &format!("{start}\n{script}"))?;

@@ -38,7 +38,7 @@ fn a_dead_rank_raises_an_exception_on_the_others() {
         export MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 WORLD_SIZE=3 SELVEDGE_KEY=k
         for RANK in 0 1 2; do export RANK; $RUN Ranks . aDeadRankRaisesOnTheOthers & done; wait";
     let Some(ran) = run(&[], script) else { return };
-    ran.says("rank 2 has failed", 2);
+    ran.says("raised: rank 2 has failed", 2);
 }
 
 #[test]

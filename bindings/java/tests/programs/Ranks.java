@@ -197,9 +197,9 @@ public final class Ranks {
         }
         Request receive = world.Irecv(new byte[1], 0, 1, MPI.BYTE, world.Rank() == 0 ? 1 : MPI.ANY_SOURCE, 2);
         world.Send(new byte[1], 0, 1, MPI.BYTE, 2, 1);
-        String raised = assertThrows(RuntimeException.class, receive::Wait).toString();
+        String raised = assertThrows(RuntimeException.class, receive::Wait).getCause().getMessage();
         assertThrows(RuntimeException.class, world::Barrier);
-        System.out.print(raised + "\n");
+        System.out.print("raised: " + raised + "\n");
         Files.createFile(folder.resolve("raised-" + world.Rank()));
         while (!Files.exists(folder.resolve("raised-" + (1 - world.Rank())))) {
             Thread.sleep(5);

@@ -6,7 +6,7 @@ import java.net.Socket;
 import java.net.SocketException;
 import java.util.Arrays;
 
-/** An ordinary server that speaks first and exits without closing, and its client. */
+/** An ordinary server that speaks first and exits without its last close, and its client. */
 public final class Talk {
     private static final int LENGTH = 3_000_000;
 
@@ -25,6 +25,9 @@ public final class Talk {
                     new ProcessBuilder("sh", "-c", "kill -9 $PPID").start().waitFor();
                 }
                 socket.getOutputStream().write(Support.noise(LENGTH));
+                if (left > 1) {
+                    socket.close();
+                }
             }
             return;
         }
