@@ -7,7 +7,18 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from . import adapter, installation, java, jobs, lab, namespace, processes, provider, report, selvedge
+from . import (
+    adapter,
+    installation,
+    java,
+    jobs,
+    lab,
+    namespace,
+    processes,
+    provider,
+    report,
+    selvedge,
+)
 from .adapter import Adapter
 from .errors import BenchmarkError
 from .options import Options, parse_options

@@ -50,7 +50,8 @@ def rivals(name: str, directory: Path, workload: Workload, cpus: Cpus) -> list[C
 
     def run(prefixes: Sequence[Sequence[str]]) -> str:
         if name == "niodev":
-            return mpj.on_niodev(_classes(directory), program, prefixes, processes.TIMEOUT_SECONDS)[0]
+            seconds = processes.TIMEOUT_SECONDS
+            return mpj.on_niodev(_classes(directory), program, prefixes, seconds)[0]
         server, client = ([*prefix, *_sockets(directory, workload)] for prefix in prefixes)
         return pair.run(server, client)
 

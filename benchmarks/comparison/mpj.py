@@ -17,7 +17,7 @@ RENDEZVOUS_FROM = 128 << 10
 
 
 def _introduce_ranks(server: socket.socket, ranks: int) -> None:
-    """At each `MPI.Init`, every rank sends a text, its two ports and its rank, and gets them all."""
+    """At each `MPI.Init`, each rank sends a text, its two ports and its rank, and gets them all."""
     with suppress(OSError):
         while True:
             with ExitStack() as stack:

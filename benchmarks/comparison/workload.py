@@ -16,7 +16,7 @@ Cpus = tuple[int, int]
 
 
 class Test(StrEnum):
-    """The values are the names that `selvedge bench` takes, except for those of a job or of Java."""
+    """The values are the names that `selvedge bench` takes, except for a job's and Java's."""
 
     LATENCY = "tag-lat"
     RATE = "tag-rate"
