@@ -72,14 +72,17 @@ pub fn run(options: &Options) -> Result<()> {
         partitions.push(partition.with_context(|| format!("cannot allocate partition {index}"))?);
     }
     fabric.check()?;
+    // First, since a reader such as `head` ends the printing.
+    if let Some(path) = &options.svg {
+        super::save(path, &drawing::draw(&fabric, &wiring.name, &partitions, &dead)?)?;
+    }
     for (index, partition) in partitions.iter().enumerate() {
         match options.json {
             true => output::line(partition.to_json())?,
             false => print(index, partition, &wiring.name)?,
         }
     }
-    let Some(path) = &options.svg else { return Ok(()) };
-    super::save(path, &drawing::draw(&fabric, &wiring.name, &partitions, &dead)?)
+    Ok(())
 }
 
 fn unit(machine: Shape, text: &str) -> Result<usize> {

@@ -126,14 +126,17 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let runs = options.run_all(&fabrics, trace.as_ref(), &loads)?;
     let title = options.title(runs[0].jobs);
+    // The plot is saved even if nobody reads the table, and the table printed even if it cannot be.
+    let saved = options.svg.as_ref().map_or(Ok(()), |path| {
+        loads.sort_by(f64::total_cmp);
+        let curves: Vec<_> = fabrics.iter().map(|(name, _)| curve(name, &loads, &runs)).collect();
+        super::save(path, &chart::plot(&title, &curves)?)
+    });
     if !options.json {
         output::line(&title)?;
         print(runs.iter().filter(|run| options.load.contains(&run.load)))?;
     }
-    let Some(path) = &options.svg else { return Ok(()) };
-    loads.sort_by(f64::total_cmp);
-    let curves: Vec<_> = fabrics.iter().map(|(name, _)| curve(name, &loads, &runs)).collect();
-    super::save(path, &chart::plot(&title, &curves)?)
+    saved
 }
 
 impl Options {
