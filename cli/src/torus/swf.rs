@@ -102,7 +102,8 @@ impl Reader {
         let mut notes: Vec<_> = self.skipped.iter().map(explain).collect();
         ensure!(
             !self.records.is_empty(),
-            "it has no usable job; give a log in the Standard Workload Format. {}",
+            "it has no usable job; give a log in the Standard Workload Format, with LF or CRLF \
+             after each line. {}",
             notes.join(" ")
         );
         let processors = self.processors.unwrap_or_else(|| {
