@@ -90,9 +90,7 @@ def _run_apart(options: argparse.Namespace, medium: str, provider: Path) -> bool
     command += ["--media", medium, "--provider", str(provider), *["--quick"] * options.quick]
     if medium == "verbs":
         command = ["env", f"XDG_CACHE_HOME={sources.FOLDER.parent}", *command]
-        # The guest has no name, which Open MPI cannot bear.
-        line = f"hostname launcher && {shlex.join(command)}"
-        lab = [str(building.CHECKOUT / "scripts" / "rdma-lab"), line]
+        lab = [str(building.CHECKOUT / "scripts" / "rdma-lab"), shlex.join(command)]
         command = ["env", "LAB_SECONDS=3600", *lab]
     else:
         command = [*namespace.unshare_command(), *command]
