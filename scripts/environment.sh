@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034  # The scripts that source this file use its variables.
-# Where the checkout, cargo and its output are, and the Debian packages that each job needs.
+# Where the checkout, cargo and its output are, and what each job needs of the machine.
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -18,3 +18,12 @@ launcher_packages=(mpich openmpi-bin)
 java_packages=(default-jdk-headless junit4 libmpj-java)
 test_packages=("${build_packages[@]}" "${launcher_packages[@]}" "${java_packages[@]}" iproute2
     libfabric-dev strace util-linux)
+
+has_adapter() {
+    [[ -d /dev/infiniband ]] && grep -qsw ACTIVE /sys/class/infiniband/*/ports/*/state
+}
+
+# scripts/rdma-lab runs only on x86-64.
+can_test_verbs() {
+    [[ $(uname -m) == x86_64 ]] || has_adapter
+}
