@@ -2,13 +2,17 @@
 //!
 //! A request is a line of `name=value` words, and so is its reply.
 
-use std::net::TcpStream;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_getfd, fcntl_setfd};
-use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send, sockopt};
+use rustix::net::{
+    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, connect, recv, send, socket_with,
+    sockopt,
+};
 use selvedge_core::error;
 use selvedge_transports::fork::Parental;
 
@@ -28,6 +32,34 @@ const END: char = '.';
 fn broken(why: impl std::fmt::Display) -> Error {
     let text = format!("cannot join the job: {why}; see the launcher's output for the cause");
     error::new(ErrorKind::PeerFailed, text)
+}
+
+fn is_ready(socket: &impl AsFd, flags: PollFlags, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).ok();
+    poll(&mut [PollFd::new(socket, flags)], timeout.as_ref()) == Ok(1)
+}
+
+/// Connects to the first of a name's addresses that answers. `None` if the time is up.
+fn reach(host_port: &str, patience: &mut Patience) -> io::Result<Option<OwnedFd>> {
+    let mut result = Err(io::Error::other("the name has no address"));
+    for address in host_port.to_socket_addrs()? {
+        result = result.or_else(|_| connect_to(address, patience));
+    }
+    result
+}
+
+/// A blocking connect would outlast the limit, and leave the worker undriven.
+fn connect_to(address: SocketAddr, patience: &mut Patience) -> io::Result<Option<OwnedFd>> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(family, SocketType::STREAM, flags, None)?;
+    match connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => {}
+        Err(cause) => return Err(cause.into()),
+    }
+    let answered = patience.until(|slice| is_ready(&socket, PollFlags::OUT, slice).then_some(()));
+    sockopt::socket_error(&socket)??;
+    Ok(answered.map(|()| socket))
 }
 
 struct Reply(String);
@@ -54,17 +86,12 @@ impl Line {
         Ok(Self { socket: socket.map_err(broken)?, unread: Vec::new() })
     }
 
-    fn is_ready(&self, flags: PollFlags, timeout: Duration) -> bool {
-        let timeout = Timespec::try_from(timeout).ok();
-        poll(&mut [PollFd::new(&self.socket, flags)], timeout.as_ref()) == Ok(1)
-    }
-
     fn write(&self, unsent: &mut &[u8], timeout: Duration) -> Option<Result<(), Error>> {
         loop {
             match send(&self.socket, unsent, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
                 Ok(len) if len == unsent.len() => return Some(Ok(())),
                 Ok(len) => *unsent = &unsent[len..],
-                Err(Errno::AGAIN) if self.is_ready(PollFlags::OUT, timeout) => {}
+                Err(Errno::AGAIN) if is_ready(&self.socket, PollFlags::OUT, timeout) => {}
                 Err(Errno::AGAIN | Errno::INTR) => return None,
                 Err(cause) => return Some(Err(broken(format!("the launcher is gone ({cause})")))),
             }
@@ -80,7 +107,7 @@ impl Line {
             if self.unread.len() > MAX_LINE {
                 return Some(Err(broken("the launcher does not speak PMI-1")));
             }
-            self.is_ready(PollFlags::IN, timeout).then_some(())?;
+            is_ready(&self.socket, PollFlags::IN, timeout).then_some(())?;
             let mut room = [0; 8192];
             match recv(&self.socket, &mut room, RecvFlags::DONTWAIT) {
                 Ok((len @ 1.., _)) => self.unread.extend(&room[..len]),
@@ -146,13 +173,14 @@ impl Pmi {
     }
 
     pub fn dial(host_port: &str, id: usize, patience: &mut Patience) -> Result<Self, Error> {
-        let socket = TcpStream::connect(host_port).map_err(|cause| {
+        let socket = reach(host_port, patience).map_err(|cause| {
             let text = format!(
                 "cannot reach the launcher at PMI_PORT, {host_port:?}: {cause}; if it is left \
                  from an earlier job, unset it"
             );
             error::new(ErrorKind::Unreachable, text)
         })?;
+        let socket = socket.ok_or_else(|| patience.ran_out("the launcher at PMI_PORT"))?;
         let mut line = Line::over(socket.as_fd())?;
         line.ask(&format!("initack pmiid={id}"), "initack", patience)?;
         let mut setting = |name| line.expect("set", patience)?.parsed::<usize>(name);

@@ -61,3 +61,13 @@ fn variables_left_from_a_launcher_that_is_gone_are_named() {
     ran.says("no such socket was inherited", 1).says("cannot reach the launcher at PMI_PORT", 1);
     ran.says("unset PMIX_NAMESPACE", 1);
 }
+
+#[test]
+fn a_launcher_whose_host_drops_packets_is_given_up_on_in_time() {
+    // No interface has that hardware address, so the connect is neither answered nor refused.
+    let script = "
+        ip neighbour add 192.0.2.9 lladdr 02:00:00:00:00:09 dev wire
+        SELVEDGE_JOIN_TIMEOUT=200ms PMI_PORT=192.0.2.9:29500 PMI_ID=0 $RUN";
+    let Some(ran) = run(&[], &format!("{}{script}", crate::script::TWO_HOSTS)) else { return };
+    ran.says("after 200ms of waiting for the launcher at PMI_PORT", 1);
+}
