@@ -128,7 +128,7 @@ impl Pipe {
     fn unread_from(&self, read: u64) -> (u64, usize) {
         let front = &self.words().front.0;
         let written = front.written.load(Acquire);
-        let from = later(read, front.start.load(Relaxed));
+        let from = later(read, front.start.load(Acquire));
         let count = self.between(from, written);
         // A false position that is far ahead yields one ringful, and not bytes without end.
         (later(from, written).wrapping_sub(count as u64), count)
@@ -202,7 +202,8 @@ impl Writer {
             let lap = self.pipe.capacity() as u64 - 1;
             self.written = self.written.wrapping_add(lap) & !lap;
             self.read = self.written;
-            words.front.0.start.store(self.written, Relaxed);
+            // A third thread that finds the pipe empty by this must see what its reader had done.
+            words.front.0.start.store(self.written, Release);
         }
         self.looked_at = self.written;
     }

@@ -16,10 +16,14 @@ on_each! {
 }
 
 const PEERS: usize = 48;
-const MOST: usize = 64 << 10;
 /// Enough to go round every slot and every byte of a ring.
 const BURST: [(usize, usize); 3] = [(1500, 8), (80, 16_000), (1, 2 << 20)];
 static BYTES: [u8; 2 << 20] = [0; 2 << 20];
+
+/// A quiet link keeps a few pages, however large they are.
+fn most() -> usize {
+    (6 * rustix::param::page_size()).max(64 << 10)
+}
 
 /// The test allocates nothing for a message, so that what is measured is the library's.
 fn send_burst(me: &mut Node, peer: usize) {
@@ -63,7 +67,7 @@ fn a_quiet_peer_costs_at_most_64_kib(transport: Transport) {
         let (busy, give_up) = (each(), Instant::now() + PATIENCE / 4);
         loop {
             while me.worker().wait(Some(Duration::from_secs(1))) {}
-            if each() <= MOST {
+            if each() <= most() {
                 break;
             }
             assert!(Instant::now() < give_up, "a quiet peer costs {} bytes of {busy}", each());

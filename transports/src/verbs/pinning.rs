@@ -24,6 +24,12 @@ fn pinned() -> &'static AtomicUsize {
     PINNED.get_or_init(AtomicUsize::default)
 }
 
+/// What registering `span` takes of the limit: every page that it touches.
+fn charge(span: Span) -> usize {
+    let page = rustix::param::page_size();
+    (span.as_ptr().addr() % page + span.len()).next_multiple_of(page)
+}
+
 /// The locked-memory limit in bytes, which a privileged process does not have.
 #[derive(Clone, Copy)]
 pub(super) struct Limit(usize);
@@ -42,8 +48,8 @@ impl Limit {
     }
 
     /// Payloads can do without, so they leave a quarter for workers and queue pairs.
-    pub fn allows_payload(self, len: usize) -> bool {
-        self.could_allow(pinned().load(Relaxed).saturating_add(len))
+    pub fn allows_payload(self, span: Span) -> bool {
+        self.could_allow(pinned().load(Relaxed).saturating_add(charge(span)))
     }
 
     pub fn could_allow(self, len: usize) -> bool {
@@ -102,8 +108,7 @@ pub(crate) struct Pin {
 
 impl Pin {
     pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
-        let (region, page) = (device.register(span, access)?, rustix::param::page_size());
-        let bytes = (span.as_ptr().addr() % page + span.len()).next_multiple_of(page);
+        let (region, bytes) = (device.register(span, access)?, charge(span));
         pinned().fetch_add(bytes, Relaxed);
         Ok(Self { region, bytes })
     }
@@ -166,7 +171,7 @@ impl Registrations {
         }
         // An adapter is opened again only after it has failed.
         pins.retain(|pin| pin.region.device.name != device.name);
-        let fits = limit.allows_payload(self.block.len());
+        let fits = limit.allows_payload(self.block);
         let pin = Arc::new(fits.then(|| Pin::new(device, self.block, Access::Library))?.ok()?);
         pins.push(pin.clone());
         Some(pin)

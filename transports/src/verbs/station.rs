@@ -18,8 +18,6 @@ use super::table::Candidate;
 use crate::Host;
 use crate::poller::Watched;
 
-const GATES_PER_PAGE: usize = 4096 / Gate::LEN;
-
 /// The fields go in this order: the queue pair, what the peer could read through it, and last the
 /// socket whose closing tells the peer that nothing more will come.
 pub(super) struct Pair {
@@ -111,14 +109,10 @@ impl Station {
         let mut hub = self.hub.borrow_mut();
         let (id, depth) = (hub.next_id().ok_or(io::ErrorKind::OutOfMemory)?, hub.plan().depth);
         let Hardware { queues, gates, .. } = hub.adapter();
-        let (page, within) =
-            (id.index as usize / GATES_PER_PAGE, id.index as usize % GATES_PER_PAGE);
+        let per_page = rustix::param::page_size() / Gate::LEN;
+        let (page, within) = (id.index as usize / per_page, id.index as usize % per_page);
         if page == gates.len() {
-            gates.push(Pages::new(
-                &self.adapter.device,
-                GATES_PER_PAGE * Gate::LEN,
-                Access::Words,
-            )?);
+            gates.push(Pages::new(&self.adapter.device, per_page * Gate::LEN, Access::Words)?);
         }
         let (words, pin) =
             (gates[page].span().part(within * Gate::LEN, Gate::LEN), &gates[page].pin);
@@ -146,7 +140,7 @@ impl Station {
 
     /// A new registration, within the share of the limit that payloads have.
     pub fn register(&self, span: Span, access: Access) -> io::Result<Pin> {
-        match self.limit.allows_payload(span.len()) {
+        match self.limit.allows_payload(span) {
             true => Pin::new(&self.adapter.device, span, access),
             false => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
         }

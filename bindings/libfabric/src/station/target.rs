@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::sync::atomic::fence;
 use std::sync::mpsc::Sender;
 
 use foldhash::HashMap;
@@ -97,6 +99,8 @@ impl Target {
             _ = self.errands.send(Errand::Move(transfer, start.expose_provenance(), claim));
             Ok(())
         };
+        // The order that is offered has to hold for the program's other threads too.
+        fence(AcqRel);
         let answer: &[u8] = match (deed, message.payload()) {
             (Deed::Write, _) if message.len() != len => return Err(libc::EINVAL),
             (Deed::Write, Some(bytes)) => {
@@ -107,8 +111,12 @@ impl Target {
             (Deed::Write, None) => {
                 return later(Some(responder.claim(message).map_err(|_| libc::EIO)?));
             }
-            // SAFETY: the same.
-            (Deed::Read, _) if len <= limits::INJECT => unsafe { slice(start, len) },
+            (Deed::Read, _) if len <= limits::INJECT => {
+                // Only this keeps a load behind an earlier write's store.
+                fence(SeqCst);
+                // SAFETY: the same.
+                unsafe { slice(start, len) }
+            }
             (Deed::Read, _) => return later(None),
             (Deed::Update { family, datatype, op }, arguments) => {
                 let size = arithmetic::element_size(family, datatype, op)?;
@@ -166,7 +174,7 @@ fn learn<'a>(
     Ok(known.entry(key).insert_entry(region).into_mut())
 }
 
-/// A word is stored once. `memcpy` stores it twice, and could undo the owner's answer to the first.
+/// A word is stored once. `memcpy` may store it twice, and undo the owner's answer to the first.
 ///
 /// # Safety
 /// `to` must have room for the bytes.
@@ -175,10 +183,25 @@ unsafe fn write(bytes: &[u8], to: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe {
         match bytes.len() {
-            8 => to.copy_from_nonoverlapping(bytes.as_ptr(), 8),
-            4 => to.copy_from_nonoverlapping(bytes.as_ptr(), 4),
-            2 => to.copy_from_nonoverlapping(bytes.as_ptr(), 2),
+            8 => write_word::<u64>(bytes, to),
+            4 => write_word::<u32>(bytes, to),
+            2 => write_word::<u16>(bytes, to),
+            1 => write_word::<u8>(bytes, to),
             len => to.copy_from_nonoverlapping(bytes.as_ptr(), len),
         }
+    }
+}
+
+/// The store is volatile, so that the compiler cannot turn it back into a `memcpy`.
+///
+/// # Safety
+/// `W` must be an integer as long as `bytes`, and `to` must have room for it.
+#[inline(always)]
+unsafe fn write_word<W: Copy>(bytes: &[u8], to: *mut u8) {
+    #[repr(C, packed)]
+    struct Unaligned<W>(W);
+    // SAFETY: the caller's promise, and neither side need be aligned.
+    unsafe {
+        to.cast::<Unaligned<W>>().write_volatile(bytes.as_ptr().cast::<Unaligned<W>>().read());
     }
 }

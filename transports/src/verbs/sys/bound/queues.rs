@@ -110,6 +110,12 @@ impl Queues {
     /// # Safety
     /// The buffers must be the adapter's alone until their completions are polled.
     pub unsafe fn post_receives(&mut self, numbers: &[u32]) -> usize {
+        // The provider's barrier orders only stores, and frames were read where they landed.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a barrier changes no memory or register.
+        unsafe {
+            std::arch::asm!("dmb oshld", options(nostack, preserves_flags));
+        }
         let (all, count) = (self.receives.as_mut_ptr(), self.receives.len());
         let (mut first, mut refused) = (ptr::null_mut(), ptr::null_mut());
         for &number in numbers.iter().rev() {
