@@ -93,7 +93,7 @@ fn receive(host_port: &str, dest: &Path) -> Result {
     println!("listening on {}", worker.listen(host_port)?);
     let peer = loop {
         match worker.next_event() {
-            Some(Event::Arrived(peer)) => break peer,
+            Some(Event::Arrived { peer, .. }) => break peer,
             Some(_) => {}
             None => _ = worker.wait(None),
         }

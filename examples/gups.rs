@@ -90,7 +90,7 @@ fn update(context: &Context, team: &Team, table: &Symmetric, thread: usize) -> R
         let access = table.access(&mut worker, rank, 8 * word as u64)?;
         worker.atomic(access, Atomic::add(amount), tally);
         if started % BATCH == 0 {
-            let sent = worker.wait_for_tally(tally, started, 0);
+            let sent = worker.watch_tally(tally, started, 0);
             worker.wait_for(sent).result?;
         }
     }

@@ -79,9 +79,9 @@ impl Server {
         }
         while let Some(event) = self.worker.next_event() {
             let (change, news) = match event {
-                Event::Arrived(peer) => (1, format!("{peer:?} arrived")),
-                Event::Closed(peer) => (-1, format!("{peer:?} left")),
-                Event::Failed(peer, error) => (-1, format!("{peer:?} was lost: {error}")),
+                Event::Arrived { peer, .. } => (1, format!("{peer:?} arrived")),
+                Event::Closed { peer, .. } => (-1, format!("{peer:?} left")),
+                Event::Failed { peer, error, .. } => (-1, format!("{peer:?} was lost: {error}")),
                 _ => continue,
             };
             self.clients = self.clients.saturating_add_signed(change);

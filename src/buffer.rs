@@ -185,6 +185,7 @@ impl Buffer {
 }
 
 // SAFETY: each kind keeps its bytes outside the value, and owns them or has its maker's promise.
+#[doc(hidden)]
 unsafe impl Memory for Buffer {
     #[inline(always)]
     fn parts(&self) -> usize {

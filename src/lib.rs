@@ -45,6 +45,8 @@
 //! - `tokio` and `futures-io` give [`Stream`] those crates' `AsyncRead` and `AsyncWrite`.
 //!
 //! With none of them the crate builds with Rust alone.
+//!
+//! The cargo feature `simulation` is for this project's own tests. Nothing that it adds is promised.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -80,7 +82,7 @@ pub use selvedge_core::{
     Rights, Selector, Status, Tally, Word,
 };
 pub use selvedge_topology::fabric::grid::Grid;
-pub use selvedge_topology::host::Summary as Topology;
+pub use selvedge_topology::host::Topology;
 pub use selvedge_transports::{
     Address, Availability, Method, PassedOver, Path, SizeRange, Transport, Waker,
 };

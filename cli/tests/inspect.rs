@@ -71,10 +71,10 @@ fn a_process_shows_what_it_waits_for_or_is_said_to_make_no_progress() {
     );
     assert_eq!(idlers[0].read(&mut [0]).unwrap(), 0);
     let seen = only_worker(&inspect("--json --timeout 60", || _ = worker.progress()));
-    assert_eq!((&seen["progressing"], &seen["unmatched"][0]["tag"]), (&true.into(), &41.into()));
+    assert_eq!((&seen["progressing"], &seen["unmatched"][0]["tag"]), (&true.into(), &"41".into()));
     assert_eq!(
         (&seen["pending_count"], &seen["pending"][999]["tag"]),
-        (&1500.into(), &(u64::MAX - 1).into())
+        (&1500.into(), &(u64::MAX - 1).to_string().into())
     );
     assert_eq!(seen["unmatched"][0]["peer"], seen["peers"][0]["peer"]);
     drop(worker);
@@ -84,7 +84,7 @@ fn a_process_shows_what_it_waits_for_or_is_said_to_make_no_progress() {
     let _waiting = engine.handle().receive_vec(Selector::tag(5));
     assert_eq!(engine.handle().snapshot().wait().unwrap().pending_count, 1);
     let seen = &objects(&format!("inspect {pid} --json --timeout 60"), &[])[0]["workers"][0];
-    assert_eq!(seen["pending"][0]["tag"], 5);
+    assert_eq!(seen["pending"][0]["tag"], "5");
 }
 
 #[test]

@@ -52,14 +52,14 @@ impl Rights {
     pub const WRITE: Self = Self(2);
     /// Atomics, fetching or not.
     pub const ATOMIC: Self = Self(4);
-    /// All three.
+    /// These three. A right that a later release adds will not be among them.
     pub const ALL: Self = Self(7);
+}
 
-    /// Whether these include all of `other`.
-    #[inline]
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
+/// Whether `held` has all of `wanted`.
+#[inline]
+pub fn allows(held: Rights, wanted: Rights) -> bool {
+    held.0 & wanted.0 == wanted.0
 }
 
 impl ops::BitOr for Rights {
@@ -73,7 +73,7 @@ impl ops::BitOr for Rights {
 impl fmt::Debug for Rights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = [(Self::READ, "READ"), (Self::WRITE, "WRITE"), (Self::ATOMIC, "ATOMIC")];
-        let held = all.into_iter().filter_map(|(right, name)| self.contains(right).then_some(name));
+        let held = all.into_iter().filter_map(|(right, name)| allows(*self, right).then_some(name));
         f.write_str(&held.collect::<Vec<_>>().join(" | "))
     }
 }
@@ -149,6 +149,10 @@ pub enum Notify {
     /// By a completion with this token.
     Token(u64),
     /// By counting it. There is no completion, and the buffer is dropped.
+    ///
+    /// The request serves only to cancel the access or to give it a deadline: waiting for it gives
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput). If the worker has no such tally, there is
+    /// a completion after all, with that error and with [`Tally::to_bits`] as its token.
     Tally(Tally),
 }
 

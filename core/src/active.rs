@@ -152,6 +152,7 @@ impl<'a> ActiveMessage<'a> {
     /// If the handler returns without this, the call fails with
     /// [`Declined`](crate::ErrorKind::Declined).
     #[inline]
+    #[must_use = "the caller now waits for a reply, which only this value can address"]
     pub fn promise_reply(&self) -> Option<Caller> {
         self.is_reply_promised.set(true);
         caller_of(self)

@@ -19,13 +19,18 @@ const WIDE: u8 = 16;
 const SIGNED: u8 = 32;
 
 mod sealed {
+    /// A `Word` bound lets other crates reach these items, but they are not promised.
     pub trait Sealed {
+        #[doc(hidden)]
         const CODE: u8;
+        #[doc(hidden)]
         fn bits(self) -> u64;
     }
 }
 
 /// The integers that an [`Atomic`] works on: `u32`, `i32`, `u64` and `i64`.
+///
+/// It is only a bound. The items of its private supertrait may change in any release.
 pub trait Word: sealed::Sealed {}
 
 macro_rules! words {

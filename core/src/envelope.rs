@@ -171,3 +171,8 @@ impl Status {
         Self { peer, channel: 0, tag: 0, immediate: None, len: 0 }
     }
 }
+
+/// The status of an operation that is about no one message.
+pub fn status_of(peer: Peer, len: usize) -> Status {
+    Status { len, ..Status::of_peer(peer) }
+}

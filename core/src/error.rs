@@ -38,7 +38,9 @@ pub enum ErrorKind {
     Declined,
     /// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
     Denied,
-    /// The peer, or this side, closed the link in good order.
+    /// This side closed the link, stream or listener, or dropped the worker or engine.
+    Closed,
+    /// The peer closed the link or the stream in good order.
     PeerClosed,
     /// The peer died, could no longer be reached, or broke the protocol.
     PeerFailed,
@@ -121,6 +123,16 @@ pub(crate) fn truncated(status: Status, kept: usize) -> Error {
     Error { outcome: Outcome::Done, ..detailed(ErrorKind::Truncated, detail) }
 }
 
+/// The same error, for an operation that may have had some effect.
+pub fn partly_done(error: &Error) -> Error {
+    error.with_outcome(Outcome::Unknown)
+}
+
+/// Whether one side or the other closed, and nothing failed.
+pub(crate) fn is_close(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::Closed | ErrorKind::PeerClosed)
+}
+
 fn detailed(kind: ErrorKind, detail: Detail) -> Error {
     Error { kind, outcome: Outcome::NotDone, detail: Some(Arc::new(detail)) }
 }
@@ -140,6 +152,7 @@ impl fmt::Display for Error {
                 f.write_str("the link has no room or credit yet; make progress and try again")
             }
             ErrorKind::Cancelled => write!(f, "the operation was cancelled, and {effect}"),
+            ErrorKind::Closed => write!(f, "the operation's worker was dropped, and {effect}"),
             ErrorKind::TimedOut => write!(f, "the operation's deadline passed, and {effect}"),
             ErrorKind::Withdrawn => {
                 f.write_str("the sender cancelled the message after it was matched; receive again")
@@ -163,7 +176,7 @@ impl From<Error> for io::Error {
             ErrorKind::WouldBlock => io::ErrorKind::WouldBlock,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Truncated => io::ErrorKind::InvalidData,
-            ErrorKind::PeerClosed => io::ErrorKind::BrokenPipe,
+            ErrorKind::Closed | ErrorKind::PeerClosed => io::ErrorKind::BrokenPipe,
             ErrorKind::PeerFailed => io::ErrorKind::ConnectionReset,
             ErrorKind::Unreachable => io::ErrorKind::ConnectionRefused,
             ErrorKind::Refused | ErrorKind::Denied => io::ErrorKind::PermissionDenied,

@@ -38,6 +38,9 @@ impl Peer {
     }
 }
 
+/// Names no peer. As a receive's source it stands for any.
+pub const NOBODY: Peer = Peer::NONE;
+
 /// A small number, unique among a worker's present peers, for indexing tables.
 #[inline]
 pub fn slot_of(peer: Peer) -> usize {

@@ -26,16 +26,15 @@ pub mod remote;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
-pub use access::{Access, Notify, RemoteKey, Rights, Tally};
+pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows};
 pub use active::{Active, ActiveMessage, Caller, Excuse, MAX_HEADER, caller_of, split_header};
 pub use atomic::{Atomic, Word};
 pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
-pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of};
+pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of, status_of};
 pub use error::{Error, ErrorKind, Outcome};
-pub use handle::{Claim, Peer, Request, slot_of};
+pub use handle::{Claim, NOBODY, Peer, Request, slot_of};
 pub use protocol::{
     Above, Counters, Event, Extent, Finished, MAX_EVENTS, Mapped, Parting, Protocol, Target,
     Violation, words,
 };
 pub use protocol::{Credit, Label, Pending, Unmatched};
-pub use protocol::{NOBODY, partly_done, status_of};

@@ -112,7 +112,7 @@ struct upload {
     uint64_t sum;
 };
 
-static void on_square(selvedge_responder_t *responder, const selvedge_message_t *message,
+static void on_square(selvedge_responder_t *responder, const selvedge_active_message_t *message,
                       void *argument)
 {
     selvedge_caller_t caller;
@@ -153,7 +153,8 @@ static void accept_uploads(selvedge_listener_t *listener)
     selvedge_stream_t *stream;
     int result;
 
-    while ((result = selvedge_accept(listener, 0, &stream, NULL, 0)) != SELVEDGE_WOULD_BLOCK) {
+    while ((result = selvedge_accept(listener, 0, &stream, NULL, 0)) !=
+           SELVEDGE_ERROR_WOULD_BLOCK) {
         struct upload *upload = calloc(1, sizeof *upload);
         must(result);
         must_os(upload != NULL, "calloc");
@@ -170,7 +171,7 @@ static void continue_upload(struct upload *upload)
     while ((count = selvedge_stream_read(upload->stream, block, sizeof block, NULL, 0)) > 0)
         for (int i = 0; i < count; i++)
             upload->sum += block[i];
-    if (count == SELVEDGE_WOULD_BLOCK)
+    if (count == SELVEDGE_ERROR_WOULD_BLOCK)
         return;
     /* Nothing else was written, so there is room for the sum. */
     if (count < 0 ||

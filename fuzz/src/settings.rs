@@ -12,6 +12,7 @@ use std::time::Duration;
 use selvedge::{Context, Error, ErrorKind, Origin, Setting};
 use selvedge_transports::logging::{LevelFilter, copy_to_stderr};
 
+/// The weakest first.
 const ORIGINS: [Origin; 3] = [Origin::Program, Origin::Environment, Origin::Forced];
 const KEY: &str = "SELVEDGE_KEY";
 const KEY_FILE: &str = "SELVEDGE_KEY_FILE";
@@ -86,7 +87,7 @@ fn read(entries: &[Entry]) -> Result<Vec<Reading>, Error> {
         "PIN" => tuning.pin.to_string(),
         "SPIN" => or_auto(tuning.spin.map(|spin| time(spin, Duration::ZERO))),
         "PEER_TIMEOUT" => time(config.peer_timeout, Duration::from_secs(2)),
-        "JOIN_TIMEOUT" => time(config.join_timeout, Duration::from_millis(1)),
+        "JOIN_TIMEOUT" => time(tuning.join_timeout, Duration::from_millis(1)),
         "LINGER" => time(tuning.linger, Duration::ZERO),
         "KEY" | "KEY_FILE" => format!("{:?}", config.key.as_ref().map(|key| key.derive::<8>(&[]))),
         "ALLOW_KEYLESS" => config.allow_keyless.to_string(),
@@ -133,7 +134,7 @@ fn is_refused_helpfully(error: &Error, entries: &[Entry]) {
 fn the_strongest_origin_wins(readings: &[Reading], entries: &[Entry]) {
     for (Reading { setting, meaning }, default) in readings.iter().zip(&*DEFAULTS) {
         let given = entries.iter().filter(|it| it.name == setting.name && it.value.trim() != "");
-        match given.max_by_key(|entry| entry.origin) {
+        match given.max_by_key(|entry| ORIGINS.iter().position(|&it| it == entry.origin)) {
             _ if setting.name == KEY => assert!(["", "(hidden)"].contains(&&*setting.value)),
             _ if setting.name == KEY_FILE => {}
             Some(it) => assert_eq!((&*setting.value, setting.origin), (it.value.trim(), it.origin)),

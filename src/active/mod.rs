@@ -85,7 +85,7 @@ impl Handlers {
     ) -> Option<Excuse> {
         if self.is_closed {
             // The close that follows is the answer.
-            message.promise_reply();
+            _ = message.promise_reply();
             return None;
         }
         let count = protocol.counters(message.peer()).map_or(0, |counters| counters.unhandled) + 1;

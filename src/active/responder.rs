@@ -81,6 +81,7 @@ impl Responder<'_> {
     }
 
     /// Like [`receive`](Self::receive), into a new vector.
+    #[doc(alias = "receive_alloc")]
     pub fn receive_vec(
         &mut self,
         message: &ActiveMessage<'_>,

@@ -21,7 +21,8 @@ use crate::{
 /// has, without a lock.
 ///
 /// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
-/// gives an [`Operation`]. Peers belong to the worker, so clones of a handle share them.
+/// gives an [`Operation`], except for [`reply`](Self::reply). Peers belong to the worker, so clones
+/// of a handle share them.
 #[derive(Clone)]
 pub struct Handle(pub(super) Arc<Mailbox>);
 
@@ -114,6 +115,7 @@ impl Handle {
     }
 
     /// See [`Worker::receive_vec`].
+    #[doc(alias = "receive_alloc")]
     pub fn receive_vec(&self, selector: Selector) -> Operation {
         self.start(Start::Receive(selector, None))
     }
@@ -174,7 +176,9 @@ impl Handle {
         self.start(Start::Call(active, header, payload.into()))
     }
 
-    /// See [`Worker::reply`]. A reply to a peer that has gone is dropped.
+    /// See [`Worker::reply`]. It gives no [`Operation`], which spares each reply an allocation, so
+    /// one that cannot be sent is dropped with no error. The payload is owned, since it changes
+    /// threads.
     pub fn reply(&self, caller: Caller, payload: impl Into<Buffer>) {
         self.0.submit(Command::Reply(caller, payload.into()));
     }

@@ -83,7 +83,7 @@ pub(super) struct Mailbox {
 
 pub(super) fn stopped() -> Error {
     error::new(
-        ErrorKind::Cancelled,
+        ErrorKind::Closed,
         "the engine or driver has stopped; keep it alive while its handles are in use",
     )
 }

@@ -40,8 +40,8 @@ const MAX_THREADS: usize = 1024;
 /// The threads block asynchronous signals, so the program's own threads get them all.
 ///
 /// Dropping the engine drops its workers, with their bounded wait, and joins the threads.
-/// Operations that are left, or started later, end with [`ErrorKind::Cancelled`] or
-/// [`ErrorKind::PeerClosed`].
+/// Operations that are left, or started later, end with [`ErrorKind::Closed`], unless their peer
+/// had closed or failed by then.
 #[derive(Debug)]
 pub struct Engine {
     handles: Vec<Handle>,

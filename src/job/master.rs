@@ -208,6 +208,7 @@ fn plain_worker(config: Config) -> Result<Worker, Error> {
         pin: Policy::Off,
         spin: Some(Duration::ZERO),
         linger: config.peer_timeout,
+        join_timeout: Duration::ZERO,
     };
     Worker::new(Arc::new(Host::new(config, Box::new(|_| 0))?), Arc::default(), &tuning, None)
 }
@@ -246,7 +247,7 @@ impl Roll {
     }
 
     fn loss(&self, event: &Event) -> Option<Error> {
-        let (Event::Closed(peer) | Event::Failed(peer, _)) = event else { return None };
+        let (Event::Closed { peer, .. } | Event::Failed { peer, .. }) = event else { return None };
         let rank = self.ranks.get(peer)?;
         let text = format!("rank {rank} left before the job had formed; see its output");
         Some(error::new(ErrorKind::PeerFailed, text))

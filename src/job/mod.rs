@@ -52,7 +52,8 @@ impl Job {
     pub fn from_env(worker: &mut Worker) -> Result<Self, Error> {
         worker.birth.check()?;
         let (own, config) = (worker.address().clone(), worker.network.host().config.clone());
-        let patience = &mut Patience::new(worker, config.join_timeout);
+        let limit = worker.join_timeout;
+        let patience = &mut Patience::new(worker, limit);
         let launcher = environment::launcher()?;
         if !matches!(launcher, Launcher::None) {
             session::check_owner()?;

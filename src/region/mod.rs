@@ -7,7 +7,7 @@ mod watches;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 pub(crate) use hosting::Hosting;
@@ -99,7 +99,7 @@ impl Context {
     /// reach it by messages, which need the progress of the worker that they are sent to.
     ///
     /// It leaves the vector empty, or after an error as it was.
-    pub fn register(
+    pub fn register_region(
         &self,
         bytes: &mut Vec<u8>,
         options: impl Into<RegionOptions>,
@@ -117,7 +117,7 @@ impl Context {
     /// its revocation has completed and its watches have ended. Until then no reference to it may
     /// exist that a peer's rights could break. It need be writable only if peers or the region's
     /// own calls write it.
-    pub unsafe fn register_raw(
+    pub unsafe fn register_region_raw(
         &self,
         start: NonNull<u8>,
         len: usize,
@@ -159,10 +159,12 @@ impl Region {
         Ok(())
     }
 
-    /// Copies bytes in at `offset`.
+    /// Copies bytes in at `offset`. Whoever reads them also sees this thread's earlier writes.
     #[inline]
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let to = self.0.place(offset, bytes.len(), 1)?;
+        // It may be a flag, and whoever sees that must see the earlier writes.
+        fence(Release);
         // SAFETY: that many bytes lie in the region, to which only atomics refer.
         unsafe { copy_once(bytes.as_ptr(), to, bytes.len()) };
         Ok(())

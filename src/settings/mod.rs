@@ -23,7 +23,7 @@ const MAX_VALUE: usize = 8192;
 pub(crate) const STREAM_BUFFERS: RangeInclusive<usize> = 4 << 10..=1 << 30;
 
 /// Where a setting's value came from. Each overrides those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Origin {
     /// Nobody set it.
@@ -34,6 +34,17 @@ pub enum Origin {
     Environment,
     /// [`Builder::force`](crate::Builder::force).
     Forced,
+}
+
+impl Origin {
+    fn strength(self) -> u8 {
+        match self {
+            Self::Default => 0,
+            Self::Program => 1,
+            Self::Environment => 2,
+            Self::Forced => 3,
+        }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -78,6 +89,7 @@ pub struct Tuning {
     /// `None` leaves it to the worker.
     pub spin: Option<Duration>,
     pub linger: Duration,
+    pub join_timeout: Duration,
 }
 
 #[derive(Debug)]
@@ -115,6 +127,7 @@ pub(crate) fn load(
         pin: Policy::Auto,
         spin: None,
         linger: Duration::ZERO,
+        join_timeout: Duration::ZERO,
     };
     let mut values = Values { config, tuning, log: LevelFilter::Off };
     let mut settings: Vec<Setting> = TABLE.iter().map(|row| choose(row, &given)).collect();
@@ -174,7 +187,7 @@ fn nearest(name: &str) -> Option<&'static str> {
 /// An empty value counts as none, as shells and templates often leave one.
 fn choose(row: &Row, given: &[Given]) -> Setting {
     let candidates = given.iter().filter(|g| g.name == row.name && !g.value.trim().is_empty());
-    let (value, origin) = (candidates.max_by_key(|given| given.origin))
+    let (value, origin) = (candidates.max_by_key(|given| given.origin.strength()))
         .map_or((row.default, Origin::Default), |given| (given.value.trim(), given.origin));
     Setting { name: row.name, value: value.into(), origin, help: row.help }
 }
@@ -185,7 +198,7 @@ fn keep_one_key(settings: &mut [Setting]) -> Result<(), Error> {
         [KEY, KEY_FILE].contains(&setting.name) && !setting.value.is_empty()
     };
     let mut keys: Vec<_> = settings.iter_mut().filter(is_key).collect();
-    keys.sort_by_key(|setting| setting.origin);
+    keys.sort_by_key(|setting| setting.origin.strength());
     if let [weaker, stronger] = &mut keys[..] {
         if weaker.origin == stronger.origin {
             return Err(invalid(format!("{KEY} and {KEY_FILE} are both set; unset one of them")));

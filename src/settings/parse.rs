@@ -106,15 +106,24 @@ pub(super) fn pkey(text: &str) -> Parsed<u16> {
     })
 }
 
-pub(super) fn time(text: &str, bare_unit: Duration, least: Duration) -> Parsed<Duration> {
+/// A bare number is seconds.
+pub(super) fn time(text: &str, least: Duration) -> Parsed<Duration> {
     let time = match text.parse::<f64>() {
-        Ok(count) => Duration::try_from_secs_f64(count * bare_unit.as_secs_f64()).ok(),
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     match time.ok_or(String::new())? {
         time if time < least => Err("it is too short".into()),
         time if time > MAX_TIME => Err("it is more than a day".into()),
         time => Ok(time),
+    }
+}
+
+/// For a time that is usually far below a second, where a bare number would be misread.
+pub(super) fn time_with_unit(text: &str) -> Parsed<Duration> {
+    match text.parse::<f64>() {
+        Ok(count) if count != 0.0 => Err("it has no unit".into()),
+        _ => time(text, Duration::ZERO),
     }
 }
 

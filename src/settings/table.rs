@@ -18,13 +18,12 @@ pub(super) const KEY: &str = "SELVEDGE_KEY";
 pub(super) const KEY_FILE: &str = "SELVEDGE_KEY_FILE";
 pub(super) const LOG: &str = "SELVEDGE_LOG";
 
-const SECOND: Duration = Duration::from_secs(1);
-
 pub(super) const TABLE: &[Row] = &[
     Row {
         name: "SELVEDGE_TRANSPORTS",
         default: "shm,verbs,uring,epoll",
-        takes: "one or more of shm, verbs, uring and epoll (tcp means both of the last two), or all",
+        takes: "one or more of shm, verbs, uring (also io_uring or io-uring) and epoll (tcp means \
+                both of the last two), or all (also auto)",
         help: "The transports that may be used. The best that works is taken, whatever the order.",
         apply: |v, text| parse::transports(text).map(|list| v.config.transports = list),
     },
@@ -150,12 +149,11 @@ pub(super) const TABLE: &[Row] = &[
     Row {
         name: "SELVEDGE_SPIN",
         default: "auto",
-        takes: "auto, or a time such as 0, 50us or 2ms (a bare number is microseconds)",
+        takes: "auto, 0, or a time with its unit, such as 50us or 2ms",
         help: "The longest that a waiting worker polls before it sleeps. It polls less while that \
                does not pay, unless this is a second or more. auto is 100 µs, or 1 ms on Soft-RoCE.",
         apply: |v, text| {
-            parse::or_auto(text, |text| parse::time(text, Duration::from_micros(1), Duration::ZERO))
-                .map(|time| v.tuning.spin = time)
+            parse::or_auto(text, parse::time_with_unit).map(|time| v.tuning.spin = time)
         },
     },
     Row {
@@ -165,7 +163,7 @@ pub(super) const TABLE: &[Row] = &[
         help: "How soon a peer fails once its host stops answering. A peer that is only busy or \
                stopped never does.",
         apply: |v, text| {
-            parse::time(text, SECOND, 2 * SECOND).map(|time| v.config.peer_timeout = time)
+            parse::time(text, Duration::from_secs(2)).map(|time| v.config.peer_timeout = time)
         },
     },
     Row {
@@ -174,8 +172,7 @@ pub(super) const TABLE: &[Row] = &[
         takes: "a time such as 30s or 1h (a bare number is seconds)",
         help: "The longest that Job::from_env waits for the other ranks.",
         apply: |v, text| {
-            parse::time(text, SECOND, Duration::from_millis(1))
-                .map(|time| v.config.join_timeout = time)
+            parse::time(text, Duration::from_millis(1)).map(|time| v.tuning.join_timeout = time)
         },
     },
     Row {
@@ -183,9 +180,7 @@ pub(super) const TABLE: &[Row] = &[
         default: "5s",
         takes: "a time such as 0, 500ms or 1min (a bare number is seconds)",
         help: "The longest that dropping a worker waits for its unfinished sends.",
-        apply: |v, text| {
-            parse::time(text, SECOND, Duration::ZERO).map(|time| v.tuning.linger = time)
-        },
+        apply: |v, text| parse::time(text, Duration::ZERO).map(|time| v.tuning.linger = time),
     },
     Row {
         name: KEY,
@@ -213,8 +208,8 @@ pub(super) const TABLE: &[Row] = &[
         name: LOG,
         default: "off",
         takes: "off, error, warn, info, debug or trace",
-        help: "What the library writes to standard error. The command sets warn. Everything goes \
-               to the log crate too.",
+        help: "What the library writes to standard error. The command and the bindings set warn. \
+               Everything goes to the log crate too.",
         apply: |v, text| parse::level(text).map(|level| v.log = level),
     },
 ];

@@ -39,7 +39,7 @@ fn values_are_read_as_people_type_them() {
             "{text:?}"
         );
     }
-    for text in ["50", "50us", "50µs", "0.05ms"] {
+    for text in ["50us", "50µs", "0.05ms"] {
         assert_eq!(
             values("SELVEDGE_SPIN", text).tuning.spin.unwrap().as_nanos(),
             50_000,
@@ -85,6 +85,7 @@ fn a_bad_value_names_the_variable_and_the_choices() {
     }
     for (name, value) in [
         ("SELVEDGE_PEER_TIMEOUT", "1s"),
+        ("SELVEDGE_SPIN", "1"),
         ("SELVEDGE_SPIN", "-1"),
         ("SELVEDGE_SPIN", "inf"),
         ("SELVEDGE_LINGER", "1000years"),

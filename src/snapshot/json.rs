@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use nojson::{DisplayJson, JsonObjectFormatter, array, object};
 
-use super::{PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
+use super::{AwaitedRank, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
 use crate::{Error, Path, Peer};
 
 type Object<'a, 'b, 'c> = JsonObjectFormatter<'a, 'b, 'c>;
@@ -14,6 +14,8 @@ const VERSION: u32 = 1;
 
 impl Snapshot {
     /// One line of JSON. Later releases only add keys.
+    ///
+    /// `tag`, `ignore` and `token` are decimal text, since many readers round numbers of 64 bits.
     pub fn to_json(&self) -> String {
         self.json().to_string()
     }
@@ -51,11 +53,16 @@ fn handle(peer: Peer) -> String {
     format!("{:x}", peer.to_bits())
 }
 
+/// As decimal text, for the same reason.
+fn wide(number: u64) -> String {
+    number.to_string()
+}
+
 fn team(f: &mut Object, it: &TeamState) -> fmt::Result {
     f.members([("rank", it.rank), ("size", it.size)])?;
     f.member("ended", it.ended)?;
-    f.member("collectives", array(|f| f.elements(it.collectives.iter().map(|&(_, kind)| kind))))?;
-    let awaited = list(&it.waits_for, |f, &(rank, peer)| {
+    f.member("collectives", list(&it.collectives, |f, it| f.member("kind", it.kind)))?;
+    let awaited = list(&it.waits_for, |f, &AwaitedRank { rank, peer }| {
         f.member("rank", rank)?;
         f.member("peer", handle(peer))
     });
@@ -68,17 +75,17 @@ fn pending(f: &mut Object, it: &Pending) -> fmt::Result {
     f.member("age", it.age.as_secs_f64())?;
     f.member("peer", it.peer.map(handle))?;
     f.member("channel", it.label.map(|label| label.channel))?;
-    f.member("tag", it.label.map(|label| label.tag))?;
-    f.member("ignore", it.label.map(|label| label.ignore))?;
+    f.member("tag", it.label.map(|label| wide(label.tag)))?;
+    f.member("ignore", it.label.map(|label| wide(label.ignore)))?;
     f.member("len", it.len)?;
-    f.member("token", it.request.map(|_| it.token))
+    f.member("token", it.request.map(|_| wide(it.token)))
 }
 
 fn unmatched(f: &mut Object, it: &Unmatched) -> fmt::Result {
     f.member("age", it.age.as_secs_f64())?;
     f.member("peer", handle(it.status.peer))?;
     f.member("channel", it.status.channel)?;
-    f.member("tag", it.status.tag)?;
+    f.member("tag", wide(it.status.tag))?;
     f.member("len", it.status.len)?;
     f.members([("rendezvous", it.is_rendezvous), ("claimed", it.is_claimed)])
 }
@@ -86,7 +93,7 @@ fn unmatched(f: &mut Object, it: &Unmatched) -> fmt::Result {
 fn stream(f: &mut Object, it: &StreamState) -> fmt::Result {
     f.member("peer", handle(it.peer))?;
     f.member("port", it.port)?;
-    f.members([("unread", it.unread), ("queued", it.queued), ("capacity", it.capacity)])
+    f.members([("available", it.available), ("queued", it.queued), ("capacity", it.capacity)])
 }
 
 fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {

@@ -56,7 +56,7 @@ pub struct PeerState {
     pub peer: Peer,
     /// As errors name it: its identity and, once it has had a link, its host and process.
     pub name: String,
-    /// `connecting`, `open`, `closing` or `ended`.
+    /// `connecting`, `open`, `closing` or `ended`. Later releases may add others.
     pub state: &'static str,
     /// Why it ended.
     pub error: Option<Error>,
@@ -78,12 +78,32 @@ pub struct TeamState {
     pub size: usize,
     /// How many of its collectives have ended here. A rank with fewer is behind.
     pub ended: u64,
-    /// The request and kind of each that has not. The first is under way.
-    pub collectives: Vec<(Request, &'static str)>,
-    /// The ranks that the first is waiting for, with their handles. They may be waiting for others.
-    pub waits_for: Vec<(usize, Peer)>,
+    /// Those that have not. The first is under way.
+    pub collectives: Vec<Collective>,
+    /// The ranks that the first is waiting for. They may be waiting for others.
+    pub waits_for: Vec<AwaitedRank>,
     /// The rank that broke the team.
     pub broken_by: Option<usize>,
+}
+
+/// A collective that has not ended on this rank.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Collective {
+    /// What the call gave.
+    pub request: Request,
+    /// Such as `barrier`.
+    pub kind: &'static str,
+}
+
+/// A rank that a collective is waiting for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AwaitedRank {
+    /// Its number in the team.
+    pub rank: usize,
+    /// The worker's handle for it.
+    pub peer: Peer,
 }
 
 /// What one stream holds.
@@ -95,7 +115,7 @@ pub struct StreamState {
     /// The port that it was opened to.
     pub port: u16,
     /// Bytes that have come, and that the program has not read.
-    pub unread: usize,
+    pub available: usize,
     /// Bytes that the program has written, and that wait on this side.
     pub queued: usize,
     /// How many can wait before a write does.

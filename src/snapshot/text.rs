@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Credit, Label, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
+use super::{
+    AwaitedRank, Collective, Credit, Label, PeerState, Pending, Snapshot, StreamState, TeamState,
+    Unmatched,
+};
 use crate::{Counters, Peer};
 
 /// Of each list. JSON has them all.
@@ -93,8 +96,8 @@ impl Names<'_> {
     fn team(&self, f: &mut Formatter<'_>, team: &TeamState) -> fmt::Result {
         write!(f, "rank {} of {}, {} collectives ended", team.rank, team.size, team.ended)?;
         team.broken_by.iter().try_for_each(|rank| write!(f, ", broken by rank {rank}"))?;
-        let Some((_, kind)) = team.collectives.first() else { return Ok(()) };
-        team.waits_for.iter().try_for_each(|&(rank, peer)| {
+        let Some(Collective { kind, .. }) = team.collectives.first() else { return Ok(()) };
+        team.waits_for.iter().try_for_each(|&AwaitedRank { rank, peer }| {
             write!(f, "\n      its {kind} waits for rank {rank}: {}", self.of(peer))
         })
     }
@@ -124,8 +127,8 @@ impl Names<'_> {
     }
 
     fn stream(&self, f: &mut Formatter<'_>, it: &StreamState) -> fmt::Result {
-        let StreamState { peer, port, unread, queued, capacity } = *it;
-        write!(f, "port {port} with {}: {unread} B unread, ", self.of(peer))?;
+        let StreamState { peer, port, available, queued, capacity } = *it;
+        write!(f, "port {port} with {}: {available} B unread, ", self.of(peer))?;
         write!(f, "{queued} of {capacity} B queued")
     }
 }

@@ -94,7 +94,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.door.close(error::new(ErrorKind::Cancelled, "the listener was dropped"));
+        self.door.close(error::new(ErrorKind::Closed, "the listener was dropped"));
         while let Some(Ok(_)) = self.door.take() {}
     }
 }

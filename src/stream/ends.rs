@@ -190,13 +190,13 @@ impl Ends {
     #[cold]
     pub fn broken(&self) -> Error {
         self.error.get().cloned().unwrap_or_else(|| {
-            let who = if self.is_cut_off() {
-                "its reader has closed it"
+            let (kind, who) = if self.is_cut_off() {
+                (ErrorKind::PeerClosed, "its reader has closed it")
             } else {
-                "it was shut for writing"
+                (ErrorKind::Closed, "it was shut for writing")
             };
             let text = format!("cannot write to the stream on port {}: {who}", self.port);
-            error::about(self.peer, ErrorKind::PeerClosed, text)
+            error::about(self.peer, kind, text)
         })
     }
 

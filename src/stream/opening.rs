@@ -134,7 +134,7 @@ impl Streams {
 
     /// The worker is going, and takes no more streams.
     pub fn unbind_all(&mut self) {
-        let error = error::new(ErrorKind::Cancelled, "the listener's worker was dropped");
+        let error = error::new(ErrorKind::Closed, "the listener's worker was dropped");
         self.openings.ports.drain().for_each(|(_, door)| door.close(error.clone()));
     }
 

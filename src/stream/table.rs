@@ -83,7 +83,7 @@ impl Streams {
         let state = |Entry { ends, .. }: &Entry| StreamState {
             peer: ends.peer,
             port: ends.port,
-            unread: ends.incoming.unread(),
+            available: ends.incoming.unread(),
             queued: ends.outgoing.unread(),
             capacity: ends.outgoing.capacity(),
         };

@@ -1,6 +1,6 @@
 //! Why a collective fails, in a form that fits a message's immediate data.
 
-use selvedge_core::{error, partly_done};
+use selvedge_core::error::{self, partly_done};
 
 use super::Members;
 use crate::{Error, ErrorKind};
@@ -74,6 +74,9 @@ impl Fault {
             }
             Cause::Died if self.rank() == members.layout.rank() => {
                 (ErrorKind::PeerFailed, broken("(this one) lost its link with another", ""))
+            }
+            Cause::Left if self.rank() == members.layout.rank() => {
+                (ErrorKind::Closed, broken("(this one) closed a link that it needs", ""))
             }
             Cause::Left => (ErrorKind::PeerClosed, broken("closed its link", " without it")),
             Cause::Died => {

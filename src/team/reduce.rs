@@ -5,6 +5,8 @@
 /// How an all-reduce combines the ranks' numbers.
 ///
 /// Integers wrap round. Among floats a NaN wins, and negative zero is less than zero.
+///
+/// The numbers that `as` gives for the variants are not promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -101,6 +103,8 @@ macro_rules! scalars {
     ($($name:ident = $code:literal: $type:ty, $family:ident;)*) => {
         /// The type of the numbers in an all-reduce's buffer, which are in this machine's byte
         /// order and need no alignment.
+        ///
+        /// The numbers that `as` gives for the variants are not promised.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Scalar {
@@ -109,7 +113,7 @@ macro_rules! scalars {
 
         impl Scalar {
             /// The length of one number, in bytes.
-            pub fn size(self) -> usize {
+            pub(crate) fn size(self) -> usize {
                 match self {
                     $(Self::$name => size_of::<$type>(),)*
                 }

@@ -78,6 +78,7 @@ impl Worker {
     /// failed already, and the completion then says why. A failure on one rank is one on all.
     ///
     /// The team chooses the keys. If `options` has one, rank `r` gets that number plus `r`.
+    #[must_use = "dropping the result revokes the region"]
     pub fn allocate_symmetric(
         &mut self,
         team: &Team,

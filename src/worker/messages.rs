@@ -48,6 +48,7 @@ impl Worker {
     }
 
     /// Starts a receive of unknown length. Its completion has a new vector with the whole message.
+    #[doc(alias = "receive_alloc")]
     pub fn receive_vec(&mut self, selector: Selector, token: u64) -> Request {
         self.start(token, |network| network.protocol.receive(selector, Target::Allocate, token))
     }

@@ -66,9 +66,9 @@ const LAST_FRAMES: Duration = Duration::from_millis(250);
 /// # Ok::<(), selvedge::Error>(())
 /// ```
 ///
-/// Dropping a worker cancels its receives and closes its links. It waits up to `SELVEDGE_LINGER`
-/// for unfinished sends and streams. If a peer is writing into a raw buffer just then, it also waits
-/// for that chunk to end or the peer to die.
+/// Dropping a worker ends its receives with [`ErrorKind::Closed`], and closes its links. It waits up
+/// to `SELVEDGE_LINGER` for unfinished sends and streams. If a peer is writing into a raw buffer
+/// just then, it also waits for that chunk to end or the peer to die.
 ///
 /// In a forked child, an inherited worker refuses every operation and makes no progress, and
 /// dropping it leaves the parent's links alone.
@@ -81,6 +81,7 @@ pub struct Worker {
     /// Counts the blocking gets and fetches that had no need to wait.
     direct_reads: u8,
     linger: Duration,
+    pub(crate) join_timeout: Duration,
     pub(crate) birth: Birth,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -103,6 +104,7 @@ impl Worker {
             woken: false,
             direct_reads: 0,
             linger: tuning.linger,
+            join_timeout: tuning.join_timeout,
             birth,
             not_sync: PhantomData,
         })
@@ -172,6 +174,7 @@ impl Worker {
     /// Cancels a receive that no message has matched yet, and says whether it was one.
     ///
     /// Its buffer is then untouched, as `MPI_Cancel` requires. Any other operation goes on.
+    #[must_use = "if this gives false, the operation goes on"]
     pub fn cancel_unmatched(&mut self, request: Request) -> bool {
         !self.birth.is_inherited() && self.network.protocol.cancel_unmatched(request)
     }
@@ -187,7 +190,7 @@ impl Worker {
         self.network.stop_listening();
         self.guests.handlers.close();
         self.guests.streams.unbind_all();
-        self.network.protocol.cancel_receives();
+        self.network.protocol.cancel_receives(ErrorKind::Closed);
         // Teams have to say that they are broken before the links close.
         self.guests.teams.serve(&mut self.network.protocol);
         self.guests.end_cancelled(&mut self.network.protocol);
@@ -212,9 +215,7 @@ impl Worker {
                 "a worker ended with messages to {name} undelivered; close the link first, or raise SELVEDGE_LINGER"
             );
         }
-        for peer in self.network.protocol.present_peers() {
-            self.network.protocol.abandon(peer);
-        }
+        self.network.protocol.abandon_all();
         // An owned buffer can be leaked instead, but a raw one goes back to the program.
         self.wait_until(None, |worker| {
             let protocol = &mut worker.network.protocol;

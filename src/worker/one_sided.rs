@@ -180,6 +180,12 @@ impl Worker {
         self.network.protocol.new_tally()
     }
 
+    /// Whether a tally is this worker's, and has not been freed.
+    #[inline(always)]
+    pub fn has_tally(&self, tally: Tally) -> bool {
+        !self.birth.is_inherited() && self.network.protocol.has_tally(tally)
+    }
+
     /// How many of a tally's accesses have succeeded, or once any has failed, the first failure.
     pub fn tally(&mut self, tally: Tally) -> Result<u64, Error> {
         self.birth.check()?;
@@ -187,8 +193,8 @@ impl Worker {
     }
 
     /// Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
-    pub fn wait_for_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
-        self.start(token, |network| network.protocol.wait_for_tally(tally, count, token))
+    pub fn watch_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
+        self.start(token, |network| network.protocol.watch_tally(tally, count, token))
     }
 
     /// Frees a tally. Its unfinished accesses go on, uncounted.

@@ -15,7 +15,7 @@ impl Worker {
         let (now, teams) = (Instant::now(), self.guests.teams.survey());
         let collectives = teams.iter().flat_map(|team| &team.collectives);
         let above: HashMap<_, _> = collectives
-            .map(|&(request, kind)| (request, (kind, "other ranks of its team")))
+            .map(|it| (it.request, (it.kind, "other ranks of its team")))
             .chain(self.guests.hosting.survey())
             .collect();
 

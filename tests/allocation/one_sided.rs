@@ -8,8 +8,8 @@ use crate::rig::*;
 fn on_each_region(test: impl Fn(&mut Worker, &mut Worker, Access, &Region)) {
     for Pair { mut a, mut b, peer, context, .. } in pairs("0") {
         let allocated = context.allocate_region(LONG, Rights::ALL);
-        for region in
-            [allocated, context.register(&mut vec![0; LONG], Rights::ALL)].map(Result::unwrap)
+        for region in [allocated, context.register_region(&mut vec![0; LONG], Rights::ALL)]
+            .map(Result::unwrap)
         {
             a.attach(peer, region.key(), 0);
             finish(&mut a, &mut b);
@@ -58,7 +58,7 @@ fn signals_watches_and_tallies_allocate_nothing() {
         assert_settles(here, || {
             count += 1;
             b.watch(region, 8, count, 0);
-            a.wait_for_tally(tally, count, 0);
+            a.watch_tally(tally, count, 0);
             a.put(place.signal(8, 1), Bytes::from_static(&[1; SHORT]), tally);
             finish(a, b);
             finish(b, a);

@@ -133,3 +133,18 @@ pub fn long_messages_are_copied_as_the_path_says(link: Link) {
         assert_eq!(direct, method != Method::Streamed, "{kind:?} by {method}");
     }
 }
+
+#[test]
+fn a_shortened_shared_buffer_sends_its_front_and_comes_back_whole() {
+    let mut p = Link::Shm.pair();
+    let mut shared = p.contexts[0].allocate(2 * SHORT).unwrap();
+    shared.set_len(SHORT);
+    shared.copy_from_slice(&pattern(1, SHORT));
+    let start = shared.as_ptr();
+    let send = p.a.worker.send(Envelope::new(p.a.other, 1), shared, 0);
+    let receive = p.b.get(1, 2 * SHORT);
+    check(p.on_b(receive), 1, SHORT);
+    let back = p.on_a(send).buffer.into_shared().unwrap();
+    assert_eq!((back.as_ptr(), back.len(), back.capacity()), (start, SHORT, 2 * SHORT));
+    assert_eq!(Buffer::from(vec![7]).into_shared().unwrap_err().into_vec(), [7]);
+}

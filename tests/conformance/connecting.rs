@@ -21,7 +21,7 @@ pub fn crossed_connects_give_one_link_and_lose_nothing(link: Link) {
         for end in [&mut p.a, &mut p.b] {
             let events = end.events();
             assert!(
-                matches!(events[..], [Event::Arrived(peer)] if peer == end.other),
+                matches!(events[..], [Event::Arrived { peer, .. }] if peer == end.other),
                 "{events:?}"
             );
             assert_eq!(end.path(end.other).unwrap().transport, link.transport());
@@ -81,7 +81,7 @@ pub fn a_peer_that_came_and_went_before_it_was_looked_up_is_still_heard(link: Li
     spin_until(|| {
         sender.progress();
         receiver.progress();
-        matches!(receiver.next_event(), Some(Event::Closed(_)))
+        matches!(receiver.next_event(), Some(Event::Closed { .. }))
     });
     drop(sender);
     let peer = receiver.peer(&address);

@@ -39,7 +39,8 @@ pub fn a_close_delivers_what_was_sent_and_refuses_the_rest(link: Link) {
     sends.into_iter().for_each(|send| _ = p.on_a(send).result.unwrap());
 
     let reply = p.b.put(3, vec![1]);
-    for refused in [p.on_a(late), p.on_b(reply), p.on_b(unanswered)] {
+    assert_eq!(failure(p.on_a(late)), (ErrorKind::Closed, Outcome::NotDone));
+    for refused in [p.on_b(reply), p.on_b(unanswered)] {
         assert_eq!(failure(refused), (ErrorKind::PeerClosed, Outcome::NotDone));
     }
     assert_closed(&mut p);
@@ -54,7 +55,7 @@ fn assert_closed(p: &mut Pair) {
         events.iter().all(|events| events.len() >= 2)
     });
     for (events, peer) in events.iter().zip([p.a.other, p.b.other]) {
-        let ok = matches!(events[..], [Event::Arrived(x), Event::Closed(y)] if [x, y] == [peer; 2]);
+        let ok = matches!(events[..], [Event::Arrived { peer: x, .. }, Event::Closed { peer: y, .. }] if [x, y] == [peer; 2]);
         assert!(ok, "{events:?}");
     }
 }
@@ -117,7 +118,7 @@ pub fn a_failed_peer_fails_its_own_operations_by_name_and_no_others(link: Link) 
     let mut p = link.pair();
     let mut third = p.contexts[0].worker().unwrap();
     let (to_b, from_third, _) = link.join(&mut third, &mut p.b);
-    let (dead, name) = (p.b.other, p.b.path(p.b.other).unwrap().peer);
+    let (dead, name) = (p.b.other, p.b.path(p.b.other).unwrap().peer_name);
     p.a.put(1, pattern(1, SHORT));
     let doomed = [
         p.b.put(2, pattern(2, LONG)),
@@ -136,7 +137,7 @@ pub fn a_failed_peer_fails_its_own_operations_by_name_and_no_others(link: Link) 
     errors.push(p.b.try_send(Envelope::new(dead, 2), &[1]).unwrap_err());
     errors.push(p.b.probe(Selector::tag(3).from(dead)).unwrap_err());
     match &p.b.events()[..] {
-        [Event::Failed(peer, error)] if *peer == dead => errors.push(error.clone()),
+        [Event::Failed { peer, error, .. }] if *peer == dead => errors.push(error.clone()),
         events => panic!("{events:?}"),
     }
     for error in errors {

@@ -51,7 +51,10 @@ pub fn empty_accesses_of_any_kind_reach_the_very_end_of_a_region(link: Link) {
     let mut p = link.pair();
     let regions = [0, 8].into_iter().flat_map(|len| {
         let owner = &p.contexts[1];
-        [owner.allocate_region(len, Rights::ALL), owner.register(&mut vec![0; len], Rights::ALL)]
+        [
+            owner.allocate_region(len, Rights::ALL),
+            owner.register_region(&mut vec![0; len], Rights::ALL),
+        ]
     });
     for region in regions.map(Result::unwrap).collect::<Vec<_>>() {
         let end = Access::new(p.a.other, region.key(), region.len() as u64);

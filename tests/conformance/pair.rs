@@ -94,7 +94,7 @@ impl End {
 
     /// It takes the events.
     pub fn has_seen_a_failure(&mut self) -> bool {
-        self.events().iter().any(|event| matches!(event, Event::Failed(..)))
+        self.events().iter().any(|event| matches!(event, Event::Failed { .. }))
     }
 
     pub fn events(&mut self) -> Vec<Event> {

@@ -64,7 +64,7 @@ fn every_kind_of_waiting_operation_has_its_name() {
         (a.flush_memory(None, 0), "memory flush"),
         (a.flush(b, 0), "flush"),
         (a.watch(&own, 0, 1, 0), "watch"),
-        (a.wait_for_tally(tally, 1, 0), "wait for a tally"),
+        (a.watch_tally(tally, 1, 0), "tally watch"),
         (a.close(b, 0), "close"),
     ];
     let snapshot = a.snapshot();
@@ -96,4 +96,17 @@ fn the_oldest_of_very_many_are_shown_with_ages_that_are_never_too_high() {
         assert!(old.contains(&it.request.unwrap()) && (least..=start.elapsed()).contains(&it.age));
     }
     assert!(snapshot.pending[2].age <= later.elapsed());
+}
+
+#[test]
+fn an_active_message_in_a_batch_is_not_shown_as_a_send() {
+    let mut p = Link::Epoll.pair();
+    p.settle();
+    let (b, a) = (p.a.other, &mut p.a.worker);
+    (0..3).for_each(|_| _ = a.send_active(Active::new(b, 7).more(), vec![1], 0));
+    let snapshot = a.snapshot();
+    assert!(!snapshot.pending.is_empty(), "{snapshot}");
+    for it in &snapshot.pending {
+        assert_eq!((it.kind, it.label), ("active message", None));
+    }
 }

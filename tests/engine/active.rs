@@ -156,7 +156,7 @@ fn a_call_that_is_cancelled_or_late_or_whose_engine_stops_returns_its_payload() 
     let Pair { engine, a, b, to_b, .. } = p;
     drop(engine);
     for call in [stranded, a.call(Active::new(to_b, 1), pattern(1, SHORT))] {
-        assert!(matches!(returned(call), ErrorKind::Cancelled | ErrorKind::PeerClosed));
+        assert!(matches!(returned(call), ErrorKind::Closed | ErrorKind::PeerClosed));
     }
     b.reply(caller, Vec::new());
     assert!(block_on(b.set_handler(1, |_, _| {})).is_err());

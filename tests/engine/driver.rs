@@ -190,7 +190,7 @@ fn a_running_driver_yields_to_other_tasks_and_ends_with_its_reactors_error() {
         assert_eq!(handle.probe(Selector::any()).await.unwrap(), None);
         has_failed.store(true, Ordering::Relaxed);
     }));
-    assert_eq!(block_on(pending).result.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(block_on(pending).result.unwrap_err().kind(), ErrorKind::Closed);
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn a_dropped_driver_ends_what_is_pending_and_refuses_what_follows() {
         let done = operation.wait();
         assert_eq!(
             (done.result.unwrap_err().kind(), done.buffer.len()),
-            (ErrorKind::Cancelled, SHORT)
+            (ErrorKind::Closed, SHORT)
         );
     }
 }

@@ -151,7 +151,7 @@ fn events_come_in_order_even_if_their_waiters_are_dropped() {
         until_done(&p.a.next_event());
         drop(p.a.next_event());
         let events = [(); 2].map(|()| block_on(p.a.next_event()).unwrap());
-        let ok = matches!(events, [Event::Arrived(x), Event::Closed(y)] if [x, y] == [p.to_b; 2]);
+        let ok = matches!(events, [Event::Arrived { peer: x, .. }, Event::Closed { peer: y, .. }] if [x, y] == [p.to_b; 2]);
         assert!(ok, "{events:?}");
     });
 }

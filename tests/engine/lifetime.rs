@@ -26,10 +26,7 @@ fn a_dropped_engine_ends_what_is_pending_and_refuses_what_follows() {
             operation.cancel();
             let done = operation.wait();
             let error = done.result.unwrap_err();
-            assert!(
-                matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::PeerClosed),
-                "{error}"
-            );
+            assert!(matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerClosed), "{error}");
             assert_eq!(done.buffer.len(), LONG);
         }
         assert!(block_on(a.peer(b.address())).is_err() && block_on(a.next_event()).is_err());

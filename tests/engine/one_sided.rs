@@ -11,7 +11,7 @@ use crate::rig::*;
 fn on_each_region(len: usize, test: impl Fn(&Pair, Region)) {
     Pair::on_each_transport_with(SLEEPY, |p| {
         test(&p, p.context.allocate_region(len, Rights::ALL).unwrap());
-        test(&p, p.context.register(&mut vec![0; len], Rights::ALL).unwrap());
+        test(&p, p.context.register_region(&mut vec![0; len], Rights::ALL).unwrap());
     });
 }
 
@@ -107,7 +107,7 @@ fn a_watch_that_has_timed_out_reads_its_word_no_more() {
     let page = context.allocate_region(LEN, Rights::READ).unwrap();
     let start = std::ptr::NonNull::new(page.as_ptr()).unwrap();
     // SAFETY: the page can be read until the region has gone and its watch has ended.
-    let region = unsafe { context.register_raw(start, LEN, Rights::READ) }.unwrap();
+    let region = unsafe { context.register_region_raw(start, LEN, Rights::READ) }.unwrap();
     let watch = worker.watch(&region, 0, 1, 0);
     drop(region);
     worker.set_deadline(watch, std::time::Instant::now());

@@ -116,7 +116,9 @@ fn a_listener_is_dialled_by_host_and_port() {
         let [server, client] = engine.handles() else { unreachable!() };
         let bound = block_on(server.listen("127.0.0.1:0")).unwrap();
         let peer = block_on(client.dial(&bound.to_string())).result.unwrap().peer;
-        let Ok(Event::Arrived(caller)) = block_on(server.next_event()) else { panic!() };
+        let Ok(Event::Arrived { peer: caller, .. }) = block_on(server.next_event()) else {
+            panic!()
+        };
         block_on(server.stop_listening()).unwrap();
 
         drop(server.send(Envelope::new(caller, 1), vec![7]));

@@ -53,7 +53,7 @@ impl Pair {
         let to_b = block_on(a.peer(b.address())).unwrap();
         block_on(a.connect(to_b)).result.unwrap();
         // Either end may be the last to have the link.
-        assert!(matches!(block_on(b.next_event()), Ok(Event::Arrived(_))));
+        assert!(matches!(block_on(b.next_event()), Ok(Event::Arrived { .. })));
         Self { engine, context, a, b, to_b }
     }
 

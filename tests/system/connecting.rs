@@ -30,7 +30,7 @@ fn by_an_address_as_text(transport: Transport) {
     for side in [&mut a, &mut b] {
         let said = side.run(|me| {
             let path = me.path();
-            assert_has(&path.peer, &[&format!("pid {} ", me.get::<i32>("pid"))]);
+            assert_has(&path.peer_name, &[&format!("pid {} ", me.get::<i32>("pid"))]);
             for passed in &path.passed_over {
                 assert_has(&passed.reason, &["SELVEDGE_TRANSPORTS"]);
             }
@@ -93,7 +93,7 @@ fn both_dial_at_once(transport: Transport) {
             side.run(|me| {
                 me.outcome(me.pending[0]).unwrap();
                 let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-                assert!(matches!(events[..], [Event::Arrived(_)]), "{events:?}");
+                assert!(matches!(events[..], [Event::Arrived { .. }]), "{events:?}");
             });
         }
     }
@@ -162,7 +162,7 @@ fn a_dead_workers_address_is_unreachable(transport: Transport) {
         let error = me.send(me.peer(), 0, 8).unwrap_err();
         assert_eq!((error.kind(), error.peer()), (ErrorKind::Unreachable, Some(me.peer())));
         assert_has(&error.to_string(), &[GONE]);
-        assert!(matches!(me.worker().next_event(), Some(Event::Failed(..))));
+        assert!(matches!(me.worker().next_event(), Some(Event::Failed { .. })));
     });
 }
 
@@ -199,7 +199,7 @@ fn a_closed_link_can_be_made_again(transport: Transport) {
         let request = me.worker().close(peer, 0);
         me.outcome(request).unwrap();
     });
-    b.run(|me| me.event(|event| matches!(event, Event::Closed(_)).then_some(())));
+    b.run(|me| me.event(|event| matches!(event, Event::Closed { .. }).then_some(())));
     a.link(&mut b);
     a.run(|me| assert_ne!(me.peers[0], me.peers[1]));
     a.talk(&mut b);

@@ -57,7 +57,7 @@ fn all_send_to_all(transport: Transport) {
             }
         }
         let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-        let arrivals = events.iter().filter(|event| matches!(event, Event::Arrived(_))).count();
+        let arrivals = events.iter().filter(|event| matches!(event, Event::Arrived { .. })).count();
         assert_eq!((events.len(), arrivals), (SIZE, SIZE), "{events:?}");
     });
 }

@@ -85,7 +85,7 @@ fn learn_of_the_cut(me: &mut Node) {
     let (due, mut late_turns) = (cut_at + Duration::from_secs(me.get("timeout")), 0);
     let error = loop {
         match me.worker().next_event() {
-            Some(Event::Failed(_, error)) => break error,
+            Some(Event::Failed { error, .. }) => break error,
             Some(_) => continue,
             None => assert!(late_turns < 10, "the peer has not failed"),
         }

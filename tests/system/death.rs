@@ -61,7 +61,7 @@ impl Scene {
         });
         self.survivor.run(|me| {
             let (peer, error) = me.event(|event| match event {
-                Event::Failed(peer, error) => Some((peer, error)),
+                Event::Failed { peer, error, .. } => Some((peer, error)),
                 _ => None,
             });
             assert_eq!(peer, me.peer());

@@ -132,7 +132,7 @@ fn an_idle_child_does_not_keep_a_dropped_worker_alive(transport: Transport) {
         // Another test may have been given the port meanwhile.
         eventually("the port to be free", || TcpListener::bind(named).is_ok());
     });
-    peer.run(|me| me.event(|event| (!matches!(event, Event::Arrived(_))).then_some(())));
+    peer.run(|me| me.event(|event| (!matches!(event, Event::Arrived { .. })).then_some(())));
     assert_unreachable(&parent, transport);
 }
 

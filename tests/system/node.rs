@@ -101,7 +101,7 @@ impl Node {
 
     pub fn welcome(&mut self) {
         let peer = self.event(|event| match event {
-            Event::Arrived(peer) => Some(peer),
+            Event::Arrived { peer, .. } => Some(peer),
             _ => None,
         });
         self.peers.push(peer);

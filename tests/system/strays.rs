@@ -99,7 +99,7 @@ impl Door {
             client.meet(&self.server).run(|me| me.connect().unwrap());
         }
         self.server.run(|me| match me.event(Some) {
-            Event::Arrived(peer) => me.peers.push(peer),
+            Event::Arrived { peer, .. } => me.peers.push(peer),
             event => panic!("{event:?}"),
         });
         client.talk(&mut self.server);

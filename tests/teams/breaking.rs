@@ -141,6 +141,21 @@ fn an_error_does_not_wait_for_ever_for_a_survivor_that_is_not_driven() {
 }
 
 #[test]
+fn a_rank_that_closes_a_link_is_named_on_both_of_its_ends() {
+    let mut ranks = ranks(&context("shm"), 2, ONE_HOST);
+    link_all(&mut ranks);
+    let closer = &mut ranks[0];
+    let other = closer.job.peer(&mut closer.worker, 1).unwrap();
+    closer.worker.close(other, 0);
+    stir(&mut ranks, 100);
+    ranks[0].worker.next_completion().unwrap().result.unwrap();
+    Case::Barrier.start_on(&mut ranks);
+    let ends = finish(&mut ranks);
+    assert_fails(&ends[0], ErrorKind::Closed, "rank 0");
+    assert_fails(&ends[1], ErrorKind::PeerClosed, "rank 0");
+}
+
+#[test]
 fn a_worker_that_is_dropped_while_it_waits_is_said_to_have_left() {
     let mut ranks = ranks(&context("shm"), 4, ONE_HOST);
     link_all(&mut ranks);

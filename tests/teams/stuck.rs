@@ -12,7 +12,7 @@ fn following_whom_each_rank_waits_for_leads_to_the_one_that_never_came() {
         stir(&mut ranks, 100);
         let snapshots: Vec<_> = ranks.iter_mut().map(|rank| rank.worker.snapshot()).collect();
         for start in (0..7).filter(|&rank| rank != late) {
-            let next = |&rank: &usize| Some(snapshots[rank].teams[0].waits_for.first()?.0);
+            let next = |&rank: &usize| Some(snapshots[rank].teams[0].waits_for.first()?.rank);
             let trail: Vec<_> = std::iter::successors(Some(start), next).take(8).collect();
             assert_eq!(trail.last(), Some(&late), "{trail:?}");
             let snapshot = &snapshots[start];

@@ -87,7 +87,7 @@ fn a_flush_reports_lost_puts_though_the_rank_is_looked_up_anew() {
     let close = other.worker.close(back, 0);
     other.worker.cancel(close);
     other.worker.progress();
-    while !matches!(worker.next_event(), Some(Event::Failed(..) | Event::Closed(_))) {
+    while !matches!(worker.next_event(), Some(Event::Failed { .. } | Event::Closed { .. })) {
         worker.progress();
     }
     let peer = team.peer(worker, 1).unwrap();

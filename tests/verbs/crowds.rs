@@ -26,7 +26,7 @@ fn all_send_to_all() {
                 assert_eq!(me.worker().path(peer).unwrap().transport, Transport::Verbs);
             }
             let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-            let arrivals = events.iter().filter(|event| matches!(event, Event::Arrived(_)));
+            let arrivals = events.iter().filter(|event| matches!(event, Event::Arrived { .. }));
             assert_eq!((events.len(), arrivals.count()), (SIZE - 1, SIZE - 1), "{events:?}");
         });
     }

@@ -13,7 +13,7 @@ use crate::rig::{adapters, link_by_verbs};
 
 fn assert_victim_failed(me: &mut Node) {
     let failed = me.event(|event| match event {
-        Event::Failed(peer, _) => Some(peer),
+        Event::Failed { peer, .. } => Some(peer),
         _ => None,
     });
     assert_eq!(Some(failed), me.peers.pop());

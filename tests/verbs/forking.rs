@@ -73,7 +73,7 @@ fn a_child_opens_the_adapter_afresh_and_leaves_its_parents_registrations() {
         let parent = me.peer();
         me.receive(parent, 1, Kind::ReadShared.len()).unwrap();
         let child = me.event(|event| match event {
-            Event::Arrived(peer) if peer != parent => Some(peer),
+            Event::Arrived { peer, .. } if peer != parent => Some(peer),
             _ => None,
         });
         me.peers.push(child);

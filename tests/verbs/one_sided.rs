@@ -160,7 +160,7 @@ fn declared_atomics_need_nothing_from_a_stopped_owner() {
     let (mut initiator, mut owner) = fabric.pair("");
     owner.run(|_| {
         let options = selvedge::RegionOptions::from(Rights::ATOMIC).key(key()).adapter_atomics();
-        REGION.set(context().register(&mut vec![0; LEN], options).unwrap()).unwrap();
+        REGION.set(context().register_region(&mut vec![0; LEN], options).unwrap()).unwrap();
     });
     initiator.run(attach);
     owner.stop();

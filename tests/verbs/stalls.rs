@@ -38,7 +38,7 @@ impl Handshake {
             for (worker, _) in &mut self.0 {
                 worker.progress();
                 let event = worker.next_event();
-                assert!(matches!(event, None | Some(Event::Arrived(_))), "{case}: {event:?}");
+                assert!(matches!(event, None | Some(Event::Arrived { .. })), "{case}: {event:?}");
             }
             self.is_over() && self.0[1].0.probe(Selector::tag(1)).unwrap().is_some()
         });

@@ -19,7 +19,6 @@ pub struct Config {
     pub eager_max: Option<usize>,
     pub kernel_copy: bool,
     pub peer_timeout: Duration,
-    pub join_timeout: Duration,
     pub key: Option<Key>,
     pub allow_keyless: bool,
     /// The size of a core's first-level data cache, or zero if it is unknown.

@@ -59,6 +59,19 @@ pub enum Method {
     RdmaRead,
 }
 
+impl Method {
+    /// The name that the command's JSON uses. `Display` is for people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Eager => "eager",
+            Self::Streamed => "streamed",
+            Self::KernelCopy => "kernel_copy",
+            Self::MappedCopy => "mapped_copy",
+            Self::RdmaRead => "rdma_read",
+        }
+    }
+}
+
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -121,7 +134,7 @@ pub struct PassedOver {
 #[non_exhaustive]
 pub struct Path {
     /// The peer as errors name it: its identity, host and process.
-    pub peer: String,
+    pub peer_name: String,
     /// The transport in use on this side.
     pub transport: Transport,
     /// On verbs, this side's port and address.
@@ -135,8 +148,15 @@ pub struct Path {
 }
 
 impl Path {
-    pub(crate) fn new(peer: String, transport: Transport, sizes: Vec<SizeRange>) -> Self {
-        Self { peer, transport, adapter: None, passed_over: Vec::new(), sizes, why_streamed: None }
+    pub(crate) fn new(peer_name: String, transport: Transport, sizes: Vec<SizeRange>) -> Self {
+        Self {
+            peer_name,
+            transport,
+            adapter: None,
+            passed_over: Vec::new(),
+            sizes,
+            why_streamed: None,
+        }
     }
 
     /// Adds the reasons for the better transports, in the order of [`Transport::CHOICES`].
@@ -149,7 +169,7 @@ impl Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} by {}", self.peer, self.transport)?;
+        write!(f, "{} by {}", self.peer_name, self.transport)?;
         self.adapter.iter().try_for_each(|adapter| write!(f, " on {adapter}"))?;
         for PassedOver { transport, reason } in &self.passed_over {
             write!(f, " (not {transport}: {reason})")?;

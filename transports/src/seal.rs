@@ -1,6 +1,7 @@
 //! Hides a short message under a key: HMAC-SHA-256 in counter mode, and then a MAC of the result.
 //!
-//! A sealed message is a random nonce, the masked bytes, and the MAC.
+//! A sealed message is a random nonce, the masked bytes, and the MAC. Only a job's meeting at
+//! `MASTER_ADDR` uses it, and it is here because it needs the key's private calls.
 
 use selvedge_core::Error;
 

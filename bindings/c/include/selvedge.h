@@ -3,9 +3,9 @@
  *
  * Generated from bindings/c/src. To refresh it: UPDATE_HEADER=1 cargo test -p selvedge-c header::
  *
- * Results    A function that returns int gives a negative SELVEDGE_* code if it fails, and then
- *            selvedge_last_error() says why. Otherwise it gives SELVEDGE_OK, unless its comment
- *            names another result.
+ * Results    A function that returns int gives a negative SELVEDGE_ERROR_* code if it fails, and
+ *            then selvedge_last_error() says why. Otherwise it gives SELVEDGE_OK, unless its
+ *            comment names another result.
  * Pointers   NULL is refused, except for options, for an argument that is called optional, for
  *            data of length 0, and by the *_free functions, which then do nothing. Any other
  *            pointer must be valid. Text ends in a zero byte.
@@ -14,8 +14,8 @@
  *            call. A field or flag that this library does not know must be zero.
  * Answers    A pointer to a struct that the library fills is followed by that struct's sizeof.
  *            Fields that this library does not know are set to zero.
- * Times      Nanoseconds from now. As an argument, 0 does not wait and SELVEDGE_FOREVER, or any
- *            other negative time, sets no limit.
+ * Times      Nanoseconds from now. SELVEDGE_FOREVER sets no limit, and a negative time has run out.
+ *            As an argument, 0 does not wait. In options, 0 is unset, and so sets no limit.
  * Requests   A function with a `token` and a `request` starts an operation, and stores its name in
  *            the optional `request`. If it returns SELVEDGE_OK, there will be exactly one
  *            completion, with that token. Until you take it or free the worker, keep the
@@ -45,59 +45,62 @@
 #define SELVEDGE_OK 0
 
 // The call cannot go on without waiting. Drive the worker, and try again.
-#define SELVEDGE_WOULD_BLOCK (-1)
+#define SELVEDGE_ERROR_WOULD_BLOCK (-1)
 
 // The message was longer than the room for it. The status has its true length.
-#define SELVEDGE_TRUNCATED (-2)
+#define SELVEDGE_ERROR_TRUNCATED (-2)
 
 // The operation was cancelled. The status's `outcome` says how far it got.
-#define SELVEDGE_CANCELLED (-3)
+#define SELVEDGE_ERROR_CANCELLED (-3)
 
 // The time ran out. The status's `outcome` says how far the operation got.
-#define SELVEDGE_TIMED_OUT (-4)
+#define SELVEDGE_ERROR_TIMED_OUT (-4)
 
 // The sender cancelled the message after it was matched or claimed.
-#define SELVEDGE_WITHDRAWN (-5)
+#define SELVEDGE_ERROR_WITHDRAWN (-5)
 
-// The peer, or this side, closed the link or the stream in good order.
-#define SELVEDGE_PEER_CLOSED (-6)
+// The peer closed the link or the stream in good order.
+#define SELVEDGE_ERROR_PEER_CLOSED (-6)
 
 // The peer died, could no longer be reached, or broke the protocol.
-#define SELVEDGE_PEER_FAILED (-7)
+#define SELVEDGE_ERROR_PEER_FAILED (-7)
 
 // No link to the peer could be made, or nothing is bound to a stream's port.
-#define SELVEDGE_UNREACHABLE (-8)
+#define SELVEDGE_ERROR_UNREACHABLE (-8)
 
 // The peer answered, but turned this side away.
-#define SELVEDGE_REFUSED (-9)
+#define SELVEDGE_ERROR_REFUSED (-9)
 
 // An argument cannot be used.
-#define SELVEDGE_INVALID_INPUT (-10)
+#define SELVEDGE_ERROR_INVALID_INPUT (-10)
 
 // A setting has a name or a value that cannot be used.
-#define SELVEDGE_INVALID_SETTING (-11)
+#define SELVEDGE_ERROR_INVALID_SETTING (-11)
 
 // Memory could not be allocated.
-#define SELVEDGE_OUT_OF_MEMORY (-12)
+#define SELVEDGE_ERROR_OUT_OF_MEMORY (-12)
 
 // The operating system refused something else that was needed.
-#define SELVEDGE_SYSTEM (-13)
+#define SELVEDGE_ERROR_SYSTEM (-13)
 
 // No handler took the active message's payload, or none replied to the call.
-#define SELVEDGE_DECLINED (-14)
+#define SELVEDGE_ERROR_DECLINED (-14)
 
 // The object is in another call, as a worker is while its handlers run.
-#define SELVEDGE_IN_USE (-15)
+#define SELVEDGE_ERROR_IN_USE (-15)
 
 // A fault in the library. A worker that gives this can only be freed.
-#define SELVEDGE_INTERNAL (-16)
+#define SELVEDGE_ERROR_INTERNAL (-16)
 
 // A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
+#define SELVEDGE_ERROR_DENIED (-17)
+
+// This side closed the link, shut the stream, or freed the listener or the worker.
 // Later releases may add codes below this one.
-#define SELVEDGE_DENIED (-17)
+#define SELVEDGE_ERROR_CLOSED (-18)
 
 // A time that sets no limit.
-#define SELVEDGE_FOREVER (-1)
+#define SELVEDGE_FOREVER INT64_MAX
 
 // The length of an address's `short_bytes`.
 #define SELVEDGE_SHORT_ADDRESS_LEN 64
@@ -123,16 +126,16 @@
 // A flag: `data` is an array of `len` struct iovec, to gather from or scatter into. The array is
 // copied during the call. Only functions that start a request for a message, selvedge_put and
 // selvedge_responder_receive take it.
-#define SELVEDGE_LIST 1
+#define SELVEDGE_FLAG_LIST 1
 
 // A flag: the message has immediate data. A send needs it only for a value of 0.
-#define SELVEDGE_IMMEDIATE 2
+#define SELVEDGE_FLAG_IMMEDIATE 2
 
 // A flag: the send completes only once a receive has taken the message.
-#define SELVEDGE_SYNCHRONOUS 4
+#define SELVEDGE_FLAG_SYNCHRONOUS 4
 
 // A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
-#define SELVEDGE_MORE 8
+#define SELVEDGE_FLAG_MORE 8
 
 // As a receive's `ignore`, matches any tag.
 #define SELVEDGE_IGNORE_ALL UINT64_MAX
@@ -161,13 +164,13 @@
 // A right: peers may use atomics, fetching or not.
 #define SELVEDGE_RIGHT_ATOMIC 4
 
-// All three rights.
-#define SELVEDGE_ALL_RIGHTS 7
+// These three rights. One that a later release adds will not be among them.
+#define SELVEDGE_RIGHT_ALL 7
 
 // A region's flag: the RDMA adapter performs the 64-bit adds and compare-and-swaps of peers on
 // verbs. Those are then atomic only with each other, so nothing else may update the same words
 // meanwhile.
-#define SELVEDGE_ADAPTER_ATOMICS 16
+#define SELVEDGE_FLAG_ADAPTER_ATOMICS 16
 
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
@@ -187,7 +190,7 @@ typedef struct selvedge_placement_t selvedge_placement_t;
 // Memory that peers may use through its key, by way of any of the context's workers.
 //
 // A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
-// word of it are atomic with those of peers, unless it has SELVEDGE_ADAPTER_ATOMICS.
+// word of it are atomic with those of peers, unless it has SELVEDGE_FLAG_ADAPTER_ATOMICS.
 typedef struct selvedge_region_t selvedge_region_t;
 
 // All that a callback can do with its worker, until it returns. Its sends copy data of any length,
@@ -232,19 +235,20 @@ typedef struct selvedge_setting_t {
     const char *name;
     // The value as it was given, "(hidden)" for a secret, and "" if there is none.
     const char *value;
-    // Who gave the value: "default", "program", "environment" or "forced".
+    // Who gave the value: "default", "program", "environment" or "forced". Later releases may add
+    // others.
     const char *origin;
     // What the setting does.
     const char *help;
 } selvedge_setting_t;
 
 // Whether this process can use a transport. Its texts last as long as the context.
-typedef struct selvedge_transport_t {
+typedef struct selvedge_transport_info_t {
     // Its name in the settings, such as "shm".
     const char *name;
     // NULL if it can be used, and otherwise the reason and the remedy.
     const char *unusable;
-} selvedge_transport_t;
+} selvedge_transport_info_t;
 
 // Where a thread runs, and why.
 typedef struct selvedge_placement_info_t {
@@ -295,7 +299,8 @@ typedef struct selvedge_path_t {
     const char *text;
     // The peer as errors name it: its identity, host and process.
     const char *peer_name;
-    // The transport on this side: "shm", "verbs", "uring", "epoll" or "local".
+    // The transport on this side: "shm", "verbs", "uring", "epoll" or "local". Later releases may
+    // add others.
     const char *transport;
     // On verbs, this side's port and address, and otherwise NULL.
     const char *adapter;
@@ -335,11 +340,12 @@ typedef struct selvedge_counters_t {
 typedef struct selvedge_send_options_t {
     // The size of this struct.
     size_t size;
-    // Any of SELVEDGE_LIST, SELVEDGE_IMMEDIATE, SELVEDGE_SYNCHRONOUS and SELVEDGE_MORE.
+    // Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS and
+    // SELVEDGE_FLAG_MORE.
     uint32_t flags;
     // The channel, up to SELVEDGE_MAX_CHANNEL. No receive matches across channels.
     uint32_t channel;
-    // If it is positive, the send gives up after this long, with SELVEDGE_TIMED_OUT.
+    // Unless it is 0, the send gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     int64_t timeout_ns;
     // 64 bits that take no part in matching, and that even a probe can see.
     uint64_t immediate;
@@ -353,11 +359,11 @@ typedef uint64_t selvedge_claim_t;
 typedef struct selvedge_receive_options_t {
     // The size of this struct.
     size_t size;
-    // SELVEDGE_LIST, or 0.
+    // SELVEDGE_FLAG_LIST, or 0.
     uint32_t flags;
     // The channel to look on.
     uint32_t channel;
-    // If it is positive, the receive gives up after this long, with SELVEDGE_TIMED_OUT.
+    // Unless it is 0, the receive gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     int64_t timeout_ns;
     // The bits of the tag that are left out of the comparison.
     uint64_t ignore;
@@ -377,7 +383,8 @@ typedef struct selvedge_status_t {
     uint64_t token;
     // SELVEDGE_OK, or the code of the failure.
     int32_t error;
-    // How much of the operation took effect: a SELVEDGE_OUTCOME_* value.
+    // How much of the operation took effect: a SELVEDGE_OUTCOME_* value. Later releases may add
+    // others.
     int32_t outcome;
     // The other end, or SELVEDGE_ANY_PEER if a failure names none.
     selvedge_peer_t peer;
@@ -387,7 +394,7 @@ typedef struct selvedge_status_t {
     size_t len;
     // The immediate data, if `flags` says that there is any. For a fetch, the word's old bits.
     uint64_t immediate;
-    // SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
+    // SELVEDGE_FLAG_IMMEDIATE, or 0. Ignore bits that you do not know.
     uint32_t flags;
     // The message's channel.
     uint32_t channel;
@@ -400,7 +407,9 @@ typedef struct selvedge_status_t {
 
 // An active message, as its handler sees it. It and its bytes last until the handler returns.
 // The bytes may have any alignment.
-typedef struct selvedge_message_t {
+typedef struct selvedge_active_message_t {
+    // The size of this struct in the library. Fields that lie past it are not there.
+    size_t size;
     // The sender.
     selvedge_peer_t peer;
     // The handler's id.
@@ -416,25 +425,25 @@ typedef struct selvedge_message_t {
     const void *data;
     // The payload's length, wherever it is.
     size_t len;
-} selvedge_message_t;
+} selvedge_active_message_t;
 
 // Handles an active message, inside whichever call is driving the worker.
 //
 // Messages from one peer are handled in the order sent. Calls on the worker itself give
-// SELVEDGE_IN_USE until it returns; `responder` has what a handler can do.
+// SELVEDGE_ERROR_IN_USE until it returns; `responder` has what a handler can do.
 typedef void (*selvedge_handler_t)(selvedge_responder_t *responder,
-                                   const selvedge_message_t *message,
+                                   const selvedge_active_message_t *message,
                                    void *argument);
 
 // How an active message is sent.
 typedef struct selvedge_active_options_t {
     // The size of this struct.
     size_t size;
-    // Any of SELVEDGE_LIST and SELVEDGE_MORE.
+    // Any of SELVEDGE_FLAG_LIST and SELVEDGE_FLAG_MORE.
     uint32_t flags;
     // It must be 0.
     uint32_t reserved;
-    // If it is positive, the send or call gives up after this long, with SELVEDGE_TIMED_OUT.
+    // Unless it is 0, the send or call gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     int64_t timeout_ns;
     // Bytes that the handler always sees in place. They are copied during the call. Optional.
     const void *header;
@@ -449,9 +458,10 @@ typedef struct selvedge_caller_t {
 } selvedge_caller_t;
 
 // Hears how a selvedge_responder_receive ended. The rules for a handler apply, and `status` lasts
-// until it returns.
+// until it returns. Fields that lie past `status_size` are not there.
 typedef void (*selvedge_received_t)(selvedge_responder_t *responder,
                                     const selvedge_status_t *status,
+                                    size_t status_size,
                                     void *argument);
 
 // The state of an open stream.
@@ -468,7 +478,7 @@ typedef struct selvedge_stream_info_t {
 
 // Names a region to its owner's workers, and is all that a peer needs in order to use it.
 // It is a secret. Send it as any other number.
-typedef uint64_t selvedge_key_t;
+typedef uint64_t selvedge_remote_key_t;
 
 // How a region is made.
 typedef struct selvedge_region_options_t {
@@ -476,8 +486,8 @@ typedef struct selvedge_region_options_t {
     size_t size;
     // Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
     // use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
-    selvedge_key_t key;
-    // SELVEDGE_ADAPTER_ATOMICS, or 0.
+    selvedge_remote_key_t key;
+    // SELVEDGE_FLAG_ADAPTER_ATOMICS, or 0.
     uint32_t flags;
     // It must be 0.
     uint32_t reserved;
@@ -490,7 +500,7 @@ typedef struct selvedge_region_info_t {
     // Its length in bytes.
     size_t len;
     // Its key.
-    selvedge_key_t key;
+    selvedge_remote_key_t key;
 } selvedge_region_info_t;
 
 // One of a worker's counters of finished puts, gets and atomics. It is never 0.
@@ -500,15 +510,16 @@ typedef uint64_t selvedge_tally_t;
 typedef struct selvedge_access_options_t {
     // The size of this struct.
     size_t size;
-    // Any of SELVEDGE_MORE and, for selvedge_put, SELVEDGE_LIST.
+    // Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
     uint32_t flags;
     // It must be 0.
     uint32_t reserved;
-    // If it is positive, the access gives up after this long, with SELVEDGE_TIMED_OUT.
+    // Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     int64_t timeout_ns;
     // Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    // token. Only selvedge_put, selvedge_get and selvedge_atomic take one. If the worker has no
-    // such tally, there is a completion after all: a failure, with an unspecified token.
+    // token. Only selvedge_put, selvedge_get and selvedge_atomic take one, and they fail if the
+    // worker has no such tally. The request then serves only to cancel the access or to limit its
+    // time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
     selvedge_tally_t tally;
     // Where a put's signal goes: an aligned uint64_t in the same region.
     uint64_t signal_offset;
@@ -519,7 +530,7 @@ typedef struct selvedge_access_options_t {
 
 // What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
 // Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
-typedef uint32_t selvedge_operation_t;
+typedef uint32_t selvedge_op_t;
 
 // No real peer. In a receive or a probe it stands for any, and in a status for none.
 #define SELVEDGE_ANY_PEER UINT64_MAX
@@ -527,8 +538,8 @@ typedef uint32_t selvedge_operation_t;
 // No real request.
 #define SELVEDGE_NO_REQUEST UINT64_MAX
 
-// The sum. Integers wrap round.
-#define SELVEDGE_OP_ADD 1
+// The sum, which for an atomic is an add. Integers wrap round.
+#define SELVEDGE_OP_SUM 1
 
 // The lesser. Among floats a NaN wins, and negative zero is less than zero.
 #define SELVEDGE_OP_MIN 2
@@ -552,7 +563,7 @@ typedef uint32_t selvedge_operation_t;
 #define SELVEDGE_OP_COMPARE_SWAP 8
 
 // The product. Only for an all-reduce.
-#define SELVEDGE_OP_MULTIPLY 9
+#define SELVEDGE_OP_PRODUCT 9
 
 // int8_t.
 #define SELVEDGE_TYPE_I8 256
@@ -619,7 +630,7 @@ int selvedge_context_setting(selvedge_context_t *context,
 // The first call tries each transport.
 int selvedge_context_transport(selvedge_context_t *context,
                                size_t index,
-                               selvedge_transport_t *transport,
+                               selvedge_transport_info_t *transport,
                                size_t transport_size);
 
 // Pins the calling thread by the topology, as SELVEDGE_PIN says, and fills the optional `info`.
@@ -765,17 +776,16 @@ int selvedge_counters(selvedge_worker_t *worker,
                       selvedge_counters_t *counters,
                       size_t counters_size);
 
-// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people, and
-// as one line of JSON. Either may be NULL. They last until the worker's next selvedge_snapshot.
-int selvedge_snapshot(selvedge_worker_t *worker,
-                      const char **text,
-                      const char **json);
+// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people,
+// and as one line of JSON. Either may be NULL. They last until the worker's next
+// selvedge_snapshot.
+int selvedge_snapshot(selvedge_worker_t *worker, const char **text, const char **json);
 
 // Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 //
-// It gives SELVEDGE_WOULD_BLOCK while the link is still being made, is full or has no credit;
-// selvedge_wait returns when that may have changed. Between hosts, what the socket or the adapter
-// does not take at once goes at a later progress.
+// It gives SELVEDGE_ERROR_WOULD_BLOCK while the link is still being made, is full or has no
+// credit; selvedge_wait returns when that may have changed. Between hosts, what the socket or the
+// adapter does not take at once goes at a later progress.
 int selvedge_try_send(selvedge_worker_t *worker,
                       selvedge_peer_t peer,
                       uint64_t tag,
@@ -800,8 +810,8 @@ int selvedge_send(selvedge_worker_t *worker,
 // Starts a receive of up to `len` bytes, from one peer or from SELVEDGE_ANY_PEER.
 //
 // Messages from one peer match in the order sent, and receives in the order posted. A message
-// that does not fit fills the room, and ends in SELVEDGE_TRUNCATED. A receive from one peer fails
-// if that peer closes or dies first.
+// that does not fit fills the room, and ends in SELVEDGE_ERROR_TRUNCATED. A receive from one peer
+// fails if that peer closes or dies first.
 int selvedge_receive(selvedge_worker_t *worker,
                      selvedge_peer_t peer,
                      uint64_t tag,
@@ -893,15 +903,15 @@ int selvedge_wait_for(selvedge_worker_t *worker,
                       size_t status_size);
 
 // Ends an operation early, whatever its peer is doing. It still has its one completion: success
-// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
-// leaves its message for another. A request that has ended is ignored.
+// if it was done already, and otherwise SELVEDGE_ERROR_CANCELLED with an outcome. A cancelled
+// receive leaves its message for another. A request that has ended is ignored.
 int selvedge_cancel(selvedge_worker_t *worker, selvedge_request_t request);
 
 // Cancels a receive that no message has matched yet, and returns 1. Its buffer is then untouched,
 // as MPI_Cancel requires. For any other operation it returns 0, and that goes on.
 int selvedge_cancel_unmatched(selvedge_worker_t *worker, selvedge_request_t request);
 
-// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
+// Has any operation cancelled after `timeout_ns`, with SELVEDGE_ERROR_TIMED_OUT.
 // It replaces an earlier limit.
 int selvedge_set_timeout(selvedge_worker_t *worker,
                          selvedge_request_t request,
@@ -925,8 +935,8 @@ int selvedge_try_send_active(selvedge_worker_t *worker,
                              size_t len,
                              const selvedge_active_options_t *options);
 
-// Starts an active message of any length. A long one ends in SELVEDGE_DECLINED if the handler
-// does not take it.
+// Starts an active message of any length. A long one ends in SELVEDGE_ERROR_DECLINED if the
+// handler does not take it.
 int selvedge_send_active(selvedge_worker_t *worker,
                          selvedge_peer_t peer,
                          uint16_t id,
@@ -937,7 +947,7 @@ int selvedge_send_active(selvedge_worker_t *worker,
                          selvedge_request_t *request);
 
 // Starts an active message that wants a reply, which is the completion's `data`.
-// It ends in SELVEDGE_DECLINED if there is no handler, or the handler promises no reply.
+// It ends in SELVEDGE_ERROR_DECLINED if there is no handler, or the handler promises no reply.
 int selvedge_call(selvedge_worker_t *worker,
                   selvedge_peer_t peer,
                   uint16_t id,
@@ -983,9 +993,9 @@ int selvedge_responder_reply(selvedge_responder_t *responder,
 
 // In a handler: receives the message's payload, long or short, into `data`.
 //
-// `flags` is SELVEDGE_LIST or 0. If this succeeds, `then` is called exactly once, with the optional
-// `argument`: after the handler returns, and at the latest when the worker is freed. Until then,
-// keep `data` valid and do not touch it.
+// `flags` is SELVEDGE_FLAG_LIST or 0. If this succeeds, `then` is called exactly once, with the
+// optional `argument`: after the handler returns, and at the latest when the worker is freed.
+// Until then, keep `data` valid and do not touch it.
 int selvedge_responder_receive(selvedge_responder_t *responder,
                                void *data,
                                size_t len,
@@ -1017,9 +1027,9 @@ int selvedge_listener_free(selvedge_listener_t *listener);
 // Takes the tokens of up to `count` streams and listeners that are worth trying, and returns how
 // many. It makes no progress.
 //
-// A token comes once when its owner is made, and once when a call that gave SELVEDGE_WOULD_BLOCK
-// may now get further. So, as with edge-triggered epoll, repeat a call until it would block.
-// A token may come for no reason, but never once its owner has been freed.
+// A token comes once when its owner is made, and once when a call that gave
+// SELVEDGE_ERROR_WOULD_BLOCK may now get further. So, as with edge-triggered epoll, repeat a call
+// until it would block. A token may come for no reason, but never once its owner has been freed.
 int selvedge_next_ready(selvedge_worker_t *worker, size_t count, uint64_t *tokens);
 
 // Starts to open a stream to a port that the peer has bound. `token` is its name in
@@ -1035,9 +1045,10 @@ int selvedge_open_stream(selvedge_worker_t *worker,
 
 // Reads up to `len` bytes, and returns how many, which is 0 at the end of the stream.
 //
-// With a `timeout_ns` of 0 it gives SELVEDGE_WOULD_BLOCK instead of waiting, and ignores `worker`.
-// Otherwise it waits for some bytes, or gives SELVEDGE_TIMED_OUT. Meanwhile it drives `worker`,
-// which must be the stream's own; if that is NULL, another thread has to drive it.
+// With a `timeout_ns` of 0 it gives SELVEDGE_ERROR_WOULD_BLOCK instead of waiting, and ignores
+// `worker`. Otherwise it waits for some bytes, or gives SELVEDGE_ERROR_TIMED_OUT. Meanwhile it
+// drives `worker`, which must be the stream's own; if that is NULL, another thread has to drive
+// it.
 int selvedge_stream_read(selvedge_stream_t *stream,
                          void *data,
                          size_t len,
@@ -1111,7 +1122,7 @@ int selvedge_watch(selvedge_worker_t *worker,
                    selvedge_request_t *request);
 
 // Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
-// SELVEDGE_DENIED. The memory is still there for this side.
+// SELVEDGE_ERROR_DENIED. The memory is still there for this side.
 //
 // It waits until each peer that has attached has let go or ended. That needs the progress of those
 // peers, and of the workers here that they attached through. Cancelled, the revocation goes on.
@@ -1124,15 +1135,15 @@ int selvedge_revoke(selvedge_worker_t *worker,
 int selvedge_tally_new(selvedge_worker_t *worker, selvedge_tally_t *tally);
 
 // Stores how many of a tally's accesses have succeeded. Once any has failed, it returns the first
-// failure instead, and only selvedge_wait_for_tally tells when the others have ended.
+// failure instead, and only selvedge_watch_tally tells when the others have ended.
 int selvedge_tally(selvedge_worker_t *worker, selvedge_tally_t tally, uint64_t *count);
 
 // Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
-int selvedge_wait_for_tally(selvedge_worker_t *worker,
-                            selvedge_tally_t tally,
-                            uint64_t count,
-                            uint64_t token,
-                            selvedge_request_t *request);
+int selvedge_watch_tally(selvedge_worker_t *worker,
+                         selvedge_tally_t tally,
+                         uint64_t count,
+                         uint64_t token,
+                         selvedge_request_t *request);
 
 // Frees a tally. Its unfinished accesses go on, uncounted. One that is not there is ignored.
 int selvedge_tally_free(selvedge_worker_t *worker, selvedge_tally_t tally);
@@ -1141,17 +1152,17 @@ int selvedge_tally_free(selvedge_worker_t *worker, selvedge_tally_t tally);
 // First use does the same. Either needs the progress of the peer's worker, once.
 int selvedge_attach(selvedge_worker_t *worker,
                     selvedge_peer_t peer,
-                    selvedge_key_t key,
+                    selvedge_remote_key_t key,
                     uint64_t token,
                     selvedge_request_t *request);
 
 // Writes up to SELVEDGE_MAX_TRY_SEND bytes at `offset` in a peer's region, with no completion.
 //
-// It gives SELVEDGE_WOULD_BLOCK while the region is being attached, earlier accesses are queued or
-// the link is full; selvedge_wait returns when that may have changed.
+// It gives SELVEDGE_ERROR_WOULD_BLOCK while the region is being attached, earlier accesses are
+// queued or the link is full; selvedge_wait returns when that may have changed.
 int selvedge_try_put(selvedge_worker_t *worker,
                      selvedge_peer_t peer,
-                     selvedge_key_t key,
+                     selvedge_remote_key_t key,
                      uint64_t offset,
                      const void *data,
                      size_t len,
@@ -1161,10 +1172,10 @@ int selvedge_try_put(selvedge_worker_t *worker,
 //
 // Its end is local: `data` is free, and the bytes may still be on their way, or wait in a batch
 // until the next progress. selvedge_flush_memory tells when they have arrived. A bad key, range,
-// alignment or right gives SELVEDGE_DENIED, and harms nothing else.
+// alignment or right gives SELVEDGE_ERROR_DENIED, and harms nothing else.
 int selvedge_put(selvedge_worker_t *worker,
                  selvedge_peer_t peer,
-                 selvedge_key_t key,
+                 selvedge_remote_key_t key,
                  uint64_t offset,
                  const void *data,
                  size_t len,
@@ -1175,7 +1186,7 @@ int selvedge_put(selvedge_worker_t *worker,
 // Starts a read of `len` bytes at `offset` in a peer's region. It ends when they are in `data`.
 int selvedge_get(selvedge_worker_t *worker,
                  selvedge_peer_t peer,
-                 selvedge_key_t key,
+                 selvedge_remote_key_t key,
                  uint64_t offset,
                  void *data,
                  size_t len,
@@ -1184,22 +1195,28 @@ int selvedge_get(selvedge_worker_t *worker,
                  selvedge_request_t *request);
 
 // Writes, and drives the worker until selvedge_put would complete. Other completions wait.
+// It fills the optional `status` whatever the result.
 int selvedge_put_blocking(selvedge_worker_t *worker,
                           selvedge_peer_t peer,
-                          selvedge_key_t key,
+                          selvedge_remote_key_t key,
                           uint64_t offset,
                           const void *data,
                           size_t len,
-                          const selvedge_access_options_t *options);
+                          const selvedge_access_options_t *options,
+                          selvedge_status_t *status,
+                          size_t status_size);
 
 // Reads, and drives the worker until the bytes are in `data`. Other completions wait.
+// It fills the optional `status` whatever the result.
 int selvedge_get_blocking(selvedge_worker_t *worker,
                           selvedge_peer_t peer,
-                          selvedge_key_t key,
+                          selvedge_remote_key_t key,
                           uint64_t offset,
                           void *data,
                           size_t len,
-                          const selvedge_access_options_t *options);
+                          const selvedge_access_options_t *options,
+                          selvedge_status_t *status,
+                          size_t status_size);
 
 // Has the puts and atomics so far take effect at a peer before any later access to it does.
 // SELVEDGE_ANY_PEER does that for each peer. It does not wait.
@@ -1218,21 +1235,21 @@ int selvedge_flush_memory(selvedge_worker_t *worker,
 // the low bits of that and of `operand`.
 int selvedge_try_atomic(selvedge_worker_t *worker,
                         selvedge_peer_t peer,
-                        selvedge_key_t key,
+                        selvedge_remote_key_t key,
                         uint64_t offset,
-                        selvedge_operation_t operation,
-                        uint64_t operand,
+                        selvedge_op_t operation,
                         uint64_t expected,
+                        uint64_t operand,
                         const selvedge_access_options_t *options);
 
 // Starts such an update. As a put's, its end is local.
 int selvedge_atomic(selvedge_worker_t *worker,
                     selvedge_peer_t peer,
-                    selvedge_key_t key,
+                    selvedge_remote_key_t key,
                     uint64_t offset,
-                    selvedge_operation_t operation,
-                    uint64_t operand,
+                    selvedge_op_t operation,
                     uint64_t expected,
+                    uint64_t operand,
                     const selvedge_access_options_t *options,
                     uint64_t token,
                     selvedge_request_t *request);
@@ -1241,25 +1258,28 @@ int selvedge_atomic(selvedge_worker_t *worker,
 // Those of a 32-bit word are the low half, and the rest is zero.
 int selvedge_fetch(selvedge_worker_t *worker,
                    selvedge_peer_t peer,
-                   selvedge_key_t key,
+                   selvedge_remote_key_t key,
                    uint64_t offset,
-                   selvedge_operation_t operation,
-                   uint64_t operand,
+                   selvedge_op_t operation,
                    uint64_t expected,
+                   uint64_t operand,
                    const selvedge_access_options_t *options,
                    uint64_t token,
                    selvedge_request_t *request);
 
 // Updates a word, drives the worker meanwhile, and stores the word's old bits in `old`.
+// It fills the optional `status` whatever the result.
 int selvedge_fetch_blocking(selvedge_worker_t *worker,
                             selvedge_peer_t peer,
-                            selvedge_key_t key,
+                            selvedge_remote_key_t key,
                             uint64_t offset,
-                            selvedge_operation_t operation,
-                            uint64_t operand,
+                            selvedge_op_t operation,
                             uint64_t expected,
+                            uint64_t operand,
                             const selvedge_access_options_t *options,
-                            uint64_t *old);
+                            uint64_t *old,
+                            selvedge_status_t *status,
+                            size_t status_size);
 
 // Joins the job that a launcher started this process in, with `worker` as this rank's, and waits
 // for the other ranks to join. With no launcher, it is a job of one.
@@ -1351,7 +1371,7 @@ int selvedge_allocate_symmetric_blocking(selvedge_worker_t *worker,
 // Gives the key of the part of a symmetric allocation that the team's `rank` has.
 int selvedge_symmetric_key(selvedge_region_t *region,
                            size_t rank,
-                           selvedge_key_t *key);
+                           selvedge_remote_key_t *key);
 
 // Completes once every rank of the team has started it. It says nothing about messages and
 // accesses that are under way: flush those first.
@@ -1395,7 +1415,7 @@ int selvedge_all_to_all(selvedge_worker_t *worker,
 // Every rank gets the same bits. The numbers need no alignment.
 int selvedge_all_reduce(selvedge_worker_t *worker,
                         selvedge_team_t *team,
-                        selvedge_operation_t operation,
+                        selvedge_op_t operation,
                         void *data,
                         size_t len,
                         uint64_t token,
@@ -1428,7 +1448,7 @@ int selvedge_all_to_all_blocking(selvedge_worker_t *worker,
 // Does selvedge_all_reduce, and drives the worker until it ends. Other completions wait.
 int selvedge_all_reduce_blocking(selvedge_worker_t *worker,
                                  selvedge_team_t *team,
-                                 selvedge_operation_t operation,
+                                 selvedge_op_t operation,
                                  void *data,
                                  size_t len);
 

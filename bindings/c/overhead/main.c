@@ -59,7 +59,8 @@ static void exchange(char *address)
             "the other process has gone");
 }
 
-static void count(selvedge_responder_t *responder, const selvedge_message_t *message, void *end)
+static void count(selvedge_responder_t *responder, const selvedge_active_message_t *message,
+                  void *end)
 {
     (void)responder, (void)message;
     ((struct end *)end)->handled++;
@@ -92,8 +93,8 @@ static void c_open(struct end *end)
 
 static inline bool must_retry(struct end *end, int result)
 {
-    must(result == SELVEDGE_WOULD_BLOCK ? selvedge_progress(end->worker) : result);
-    return result == SELVEDGE_WOULD_BLOCK;
+    must(result == SELVEDGE_ERROR_WOULD_BLOCK ? selvedge_progress(end->worker) : result);
+    return result == SELVEDGE_ERROR_WOULD_BLOCK;
 }
 
 typedef int taker(selvedge_worker_t *, size_t, selvedge_status_t *, size_t);

@@ -3,15 +3,16 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 
-use selvedge::{Access, Notify, Peer, RemoteKey};
+use selvedge::{Access, Notify, Peer, RemoteKey, Worker};
 
 use crate::arguments::{bytes, lent, room};
 use crate::boundary::specialized;
 use crate::error::{Failed, Result};
-use crate::growable::{growable, read};
-use crate::options::{Lists, SELVEDGE_MORE, check_reserved, deadline_if_set};
+use crate::growable::{Place, growable, read};
+use crate::options::{Lists, SELVEDGE_FLAG_MORE, check_reserved, deadline_if_set};
 use crate::peers::{SELVEDGE_ANY_PEER, selvedge_peer_t, selvedge_request_t};
-use crate::region::selvedge_key_t;
+use crate::region::selvedge_remote_key_t;
+use crate::status::{conclude_access, selvedge_status_t};
 use crate::tally::{selvedge_tally_t, tally_of};
 use crate::worker::{selvedge_worker_t, start, with};
 
@@ -21,15 +22,16 @@ use crate::worker::{selvedge_worker_t, start, with};
 pub struct selvedge_access_options_t {
     /// The size of this struct.
     size: usize,
-    /// Any of SELVEDGE_MORE and, for selvedge_put, SELVEDGE_LIST.
+    /// Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
     flags: u32,
     /// It must be 0.
     reserved: u32,
-    /// If it is positive, the access gives up after this long, with SELVEDGE_TIMED_OUT.
+    /// Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    /// token. Only selvedge_put, selvedge_get and selvedge_atomic take one. If the worker has no
-    /// such tally, there is a completion after all: a failure, with an unspecified token.
+    /// token. Only selvedge_put, selvedge_get and selvedge_atomic take one, and they fail if the
+    /// worker has no such tally. The request then serves only to cancel the access or to limit its
+    /// time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
     tally: selvedge_tally_t,
     /// Where a put's signal goes: an aligned uint64_t in the same region.
     signal_offset: u64,
@@ -52,7 +54,7 @@ impl Target {
     /// As for [`read`].
     #[inline(always)]
     pub unsafe fn new(
-        (peer, key, offset): (selvedge_peer_t, selvedge_key_t, u64),
+        (peer, key, offset): (selvedge_peer_t, selvedge_remote_key_t, u64),
         options: *const selvedge_access_options_t,
         lists: Lists,
     ) -> Result<Self> {
@@ -62,12 +64,12 @@ impl Target {
         }
         // SAFETY: the caller's promise.
         let options = unsafe { read(options) }?;
-        let is_list = lists.check(options.flags, SELVEDGE_MORE)?;
+        let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
         check_reserved(options.reserved)?;
         if options.signal_add != 0 {
             access = access.signal(options.signal_offset, options.signal_add);
         }
-        if options.flags & SELVEDGE_MORE != 0 {
+        if options.flags & SELVEDGE_FLAG_MORE != 0 {
             access = access.more();
         }
         if let Some(when) = deadline_if_set(options.timeout_ns) {
@@ -82,7 +84,7 @@ impl Target {
     /// As for [`read`].
     #[inline(always)]
     pub unsafe fn plain(
-        place: (selvedge_peer_t, selvedge_key_t, u64),
+        place: (selvedge_peer_t, selvedge_remote_key_t, u64),
         options: *const selvedge_access_options_t,
     ) -> Result<Access> {
         // SAFETY: the caller's promise.
@@ -95,8 +97,14 @@ impl Target {
     }
 
     #[inline(always)]
-    pub fn notify(&self, token: u64) -> Notify {
-        if self.tally == 0 { token.into() } else { tally_of(self.tally).into() }
+    pub fn notify(&self, worker: &Worker, token: u64) -> Result<Notify> {
+        match self.tally {
+            0 => Ok(token.into()),
+            tally if worker.has_tally(tally_of(tally)) => Ok(tally_of(tally).into()),
+            _ => {
+                Err(Failed::invalid("that tally was freed, or is another worker's; make a new one"))
+            }
+        }
     }
 }
 
@@ -106,7 +114,7 @@ impl Target {
 pub extern "C" fn selvedge_attach(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
@@ -117,13 +125,13 @@ pub extern "C" fn selvedge_attach(
 
 /// Writes up to SELVEDGE_MAX_TRY_SEND bytes at `offset` in a peer's region, with no completion.
 ///
-/// It gives SELVEDGE_WOULD_BLOCK while the region is being attached, earlier accesses are queued or
-/// the link is full; selvedge_wait returns when that may have changed.
+/// It gives SELVEDGE_ERROR_WOULD_BLOCK while the region is being attached, earlier accesses are
+/// queued or the link is full; selvedge_wait returns when that may have changed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_try_put(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
     data: *const c_void,
     len: usize,
@@ -144,12 +152,12 @@ pub unsafe extern "C" fn selvedge_try_put(
 ///
 /// Its end is local: `data` is free, and the bytes may still be on their way, or wait in a batch
 /// until the next progress. selvedge_flush_memory tells when they have arrived. A bad key, range,
-/// alignment or right gives SELVEDGE_DENIED, and harms nothing else.
+/// alignment or right gives SELVEDGE_ERROR_DENIED, and harms nothing else.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_put(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
     data: *const c_void,
     len: usize,
@@ -162,7 +170,8 @@ pub unsafe extern "C" fn selvedge_put(
         let target = unsafe { Target::new((peer, key, offset), options, Lists::Taken) }?;
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, target.is_list) }?;
-        Ok(state.worker.put(target.access, buffer, target.notify(token)))
+        let notify = target.notify(&state.worker, token)?;
+        Ok(state.worker.put(target.access, buffer, notify))
     })
 }
 
@@ -171,7 +180,7 @@ pub unsafe extern "C" fn selvedge_put(
 pub unsafe extern "C" fn selvedge_get(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
     data: *mut c_void,
     len: usize,
@@ -184,20 +193,24 @@ pub unsafe extern "C" fn selvedge_get(
         let target = unsafe { Target::new((peer, key, offset), options, Lists::Refused) }?;
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, false) }?;
-        Ok(state.worker.get(target.access, buffer, target.notify(token)))
+        let notify = target.notify(&state.worker, token)?;
+        Ok(state.worker.get(target.access, buffer, notify))
     })
 }
 
 /// Writes, and drives the worker until selvedge_put would complete. Other completions wait.
+/// It fills the optional `status` whatever the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_put_blocking(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
     data: *const c_void,
     len: usize,
     options: *const selvedge_access_options_t,
+    status: *mut selvedge_status_t,
+    status_size: usize,
 ) -> c_int {
     specialized!(
         options == null(),
@@ -205,21 +218,30 @@ pub unsafe extern "C" fn selvedge_put_blocking(
             // SAFETY: the header's conventions.
             let (data, access) =
                 unsafe { (bytes(data, len)?, Target::plain((peer, key, offset), options)?) };
-            Ok(state.worker.put_blocking(access, data)?)
+            // SAFETY: the header's conventions.
+            let place = unsafe { Place::optional(status, status_size) }?;
+            conclude_access(
+                state.worker.put_blocking(access, data).map(|()| None),
+                (peer, len),
+                place,
+            )
         })
     )
 }
 
 /// Reads, and drives the worker until the bytes are in `data`. Other completions wait.
+/// It fills the optional `status` whatever the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_get_blocking(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
     data: *mut c_void,
     len: usize,
     options: *const selvedge_access_options_t,
+    status: *mut selvedge_status_t,
+    status_size: usize,
 ) -> c_int {
     specialized!(
         options == null(),
@@ -227,7 +249,13 @@ pub unsafe extern "C" fn selvedge_get_blocking(
             // SAFETY: the header's conventions.
             let (room, access) =
                 unsafe { (room(data, len)?, Target::plain((peer, key, offset), options)?) };
-            Ok(state.worker.get_blocking(access, room)?)
+            // SAFETY: the header's conventions.
+            let place = unsafe { Place::optional(status, status_size) }?;
+            conclude_access(
+                state.worker.get_blocking(access, room).map(|()| None),
+                (peer, len),
+                place,
+            )
         })
     )
 }

@@ -15,7 +15,9 @@ use crate::worker::{selvedge_worker_t, start, with};
 /// An active message, as its handler sees it. It and its bytes last until the handler returns.
 /// The bytes may have any alignment.
 #[repr(C)]
-pub struct selvedge_message_t {
+pub struct selvedge_active_message_t {
+    /// The size of this struct in the library. Fields that lie past it are not there.
+    size: usize,
     /// The sender.
     peer: selvedge_peer_t,
     /// The handler's id.
@@ -44,11 +46,11 @@ pub struct selvedge_caller_t {
 /// Handles an active message, inside whichever call is driving the worker.
 ///
 /// Messages from one peer are handled in the order sent. Calls on the worker itself give
-/// SELVEDGE_IN_USE until it returns; `responder` has what a handler can do.
+/// SELVEDGE_ERROR_IN_USE until it returns; `responder` has what a handler can do.
 pub type selvedge_handler_t = Option<
     unsafe extern "C" fn(
         responder: *mut selvedge_responder_t,
-        message: *const selvedge_message_t,
+        message: *const selvedge_active_message_t,
         argument: *mut c_void,
     ),
 >;
@@ -66,7 +68,8 @@ pub unsafe extern "C" fn selvedge_set_handler(
         let handler = required(handler, "handler")?;
         let (argument, claims) = (Argument::new(argument), state.claims.clone());
         state.worker.set_handler(id, move |responder, message| {
-            let seen = selvedge_message_t {
+            let seen = selvedge_active_message_t {
+                size: size_of::<selvedge_active_message_t>(),
                 peer: message.peer().to_bits(),
                 id: message.id().into(),
                 flags: 0,
@@ -114,8 +117,8 @@ pub unsafe extern "C" fn selvedge_try_send_active(
     )
 }
 
-/// Starts an active message of any length. A long one ends in SELVEDGE_DECLINED if the handler
-/// does not take it.
+/// Starts an active message of any length. A long one ends in SELVEDGE_ERROR_DECLINED if the
+/// handler does not take it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_send_active(
     worker: Option<&selvedge_worker_t>,
@@ -136,7 +139,7 @@ pub unsafe extern "C" fn selvedge_send_active(
 }
 
 /// Starts an active message that wants a reply, which is the completion's `data`.
-/// It ends in SELVEDGE_DECLINED if there is no handler, or the handler promises no reply.
+/// It ends in SELVEDGE_ERROR_DECLINED if there is no handler, or the handler promises no reply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_call(
     worker: Option<&selvedge_worker_t>,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use selvedge::Buffer;
 
 use crate::error::{Failed, Result};
+use crate::worker::SELVEDGE_FOREVER;
 
 #[inline(always)]
 pub(crate) fn required<T>(argument: Option<T>, name: &'static str) -> Result<T> {
@@ -39,10 +40,10 @@ pub(crate) fn hand_over<T>(
     Ok(())
 }
 
-/// `None` for no limit.
+/// `None` for no limit. A negative time has run out.
 #[inline(always)]
 pub(crate) fn time_limit(nanoseconds: i64) -> Option<Duration> {
-    u64::try_from(nanoseconds).ok().map(Duration::from_nanos)
+    (nanoseconds != SELVEDGE_FOREVER).then(|| Duration::from_nanos(nanoseconds.max(0) as u64))
 }
 
 pub(crate) fn c_string(text: impl fmt::Display) -> CString {

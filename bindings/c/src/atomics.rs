@@ -6,14 +6,16 @@ use std::ptr::null;
 use crate::access::{Target, selvedge_access_options_t};
 use crate::arguments::required;
 use crate::boundary::specialized;
-use crate::operations::{SELVEDGE_OP_ADD, SELVEDGE_TYPE_U64, atomic, selvedge_operation_t};
+use crate::growable::Place;
+use crate::operations::{SELVEDGE_OP_SUM, SELVEDGE_TYPE_U64, atomic, selvedge_op_t, word_len};
 use crate::options::Lists;
 use crate::peers::{selvedge_peer_t, selvedge_request_t};
-use crate::region::selvedge_key_t;
+use crate::region::selvedge_remote_key_t;
+use crate::status::{conclude_access, selvedge_status_t};
 use crate::worker::{selvedge_worker_t, start, with};
 
-const USUAL: (selvedge_operation_t, *const selvedge_access_options_t) =
-    (SELVEDGE_OP_ADD | SELVEDGE_TYPE_U64, null());
+const USUAL: (selvedge_op_t, *const selvedge_access_options_t) =
+    (SELVEDGE_OP_SUM | SELVEDGE_TYPE_U64, null());
 
 /// Updates the aligned word at `offset` in a peer's region, at once or not at all, as
 /// selvedge_try_put writes. Only SELVEDGE_OP_COMPARE_SWAP reads `expected`. A word of 32 bits takes
@@ -22,11 +24,11 @@ const USUAL: (selvedge_operation_t, *const selvedge_access_options_t) =
 pub unsafe extern "C" fn selvedge_try_atomic(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
-    operation: selvedge_operation_t,
-    operand: u64,
+    operation: selvedge_op_t,
     expected: u64,
+    operand: u64,
     options: *const selvedge_access_options_t,
 ) -> c_int {
     let how = (operation, options);
@@ -36,7 +38,7 @@ pub unsafe extern "C" fn selvedge_try_atomic(
             let (operation, options) = how;
             // SAFETY: the header's conventions.
             let access = unsafe { Target::plain((peer, key, offset), options) }?;
-            Ok(state.worker.try_atomic(access, atomic(operation, operand, expected)?)?)
+            Ok(state.worker.try_atomic(access, atomic(operation, expected, operand)?)?)
         })
     )
 }
@@ -46,11 +48,11 @@ pub unsafe extern "C" fn selvedge_try_atomic(
 pub unsafe extern "C" fn selvedge_atomic(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
-    operation: selvedge_operation_t,
-    operand: u64,
+    operation: selvedge_op_t,
     expected: u64,
+    operand: u64,
     options: *const selvedge_access_options_t,
     token: u64,
     request: Option<&mut selvedge_request_t>,
@@ -58,8 +60,9 @@ pub unsafe extern "C" fn selvedge_atomic(
     start(worker, request, |state| {
         // SAFETY: the header's conventions.
         let target = unsafe { Target::new((peer, key, offset), options, Lists::Refused) }?;
-        let update = atomic(operation, operand, expected)?;
-        Ok(state.worker.atomic(target.access, update, target.notify(token)))
+        let update = atomic(operation, expected, operand)?;
+        let notify = target.notify(&state.worker, token)?;
+        Ok(state.worker.atomic(target.access, update, notify))
     })
 }
 
@@ -69,11 +72,11 @@ pub unsafe extern "C" fn selvedge_atomic(
 pub unsafe extern "C" fn selvedge_fetch(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
-    operation: selvedge_operation_t,
-    operand: u64,
+    operation: selvedge_op_t,
     expected: u64,
+    operand: u64,
     options: *const selvedge_access_options_t,
     token: u64,
     request: Option<&mut selvedge_request_t>,
@@ -81,22 +84,25 @@ pub unsafe extern "C" fn selvedge_fetch(
     start(worker, request, |state| {
         // SAFETY: the header's conventions.
         let access = unsafe { Target::plain((peer, key, offset), options) }?;
-        Ok(state.worker.fetch(access, atomic(operation, operand, expected)?, token))
+        Ok(state.worker.fetch(access, atomic(operation, expected, operand)?, token))
     })
 }
 
 /// Updates a word, drives the worker meanwhile, and stores the word's old bits in `old`.
+/// It fills the optional `status` whatever the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_fetch_blocking(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
     offset: u64,
-    operation: selvedge_operation_t,
-    operand: u64,
+    operation: selvedge_op_t,
     expected: u64,
+    operand: u64,
     options: *const selvedge_access_options_t,
     old: Option<&mut u64>,
+    status: *mut selvedge_status_t,
+    status_size: usize,
 ) -> c_int {
     let how = (operation, options);
     specialized!(
@@ -105,8 +111,12 @@ pub unsafe extern "C" fn selvedge_fetch_blocking(
             let ((operation, options), old) = (how, required(old, "old")?);
             // SAFETY: the header's conventions.
             let access = unsafe { Target::plain((peer, key, offset), options) }?;
-            *old = state.worker.fetch_blocking(access, atomic(operation, operand, expected)?)?;
-            Ok(())
+            // SAFETY: the header's conventions.
+            let place = unsafe { Place::optional(status, status_size) }?;
+            let fetched =
+                state.worker.fetch_blocking(access, atomic(operation, expected, operand)?);
+            let fetched = fetched.inspect(|&bits| *old = bits).map(Some);
+            conclude_access(fetched, (peer, word_len(operation)), place)
         })
     )
 }

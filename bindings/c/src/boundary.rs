@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::{Failed, Result, SELVEDGE_IN_USE, SELVEDGE_INTERNAL, SELVEDGE_OK};
+use crate::error::{Failed, Result, SELVEDGE_ERROR_IN_USE, SELVEDGE_ERROR_INTERNAL, SELVEDGE_OK};
 
 /// What a call that succeeds can return.
 pub(crate) trait Answer {
@@ -80,7 +80,10 @@ pub(crate) fn free<T>(object: Option<Box<T>>) -> c_int {
 fn panicked(panic: Box<dyn Any + Send>) -> Failed {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let what = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-    Failed::new(SELVEDGE_INTERNAL, format_args!("a fault in Selvedge ({what}); please report it"))
+    Failed::new(
+        SELVEDGE_ERROR_INTERNAL,
+        format_args!("a fault in Selvedge ({what}); please report it"),
+    )
 }
 
 const IDLE: u8 = 0;
@@ -149,11 +152,11 @@ impl Drop for Leaves<'_> {
 fn refusal(state: u8) -> Failed {
     if state != ENTERED {
         let text = "an earlier call met a fault in Selvedge; free this worker and make another";
-        return Failed::new(SELVEDGE_INTERNAL, text);
+        return Failed::new(SELVEDGE_ERROR_INTERNAL, text);
     }
     let text = "the worker or responder is in another call; in a callback use only the responder \
                 that it was given, and use a worker on one thread at a time";
-    Failed::new(SELVEDGE_IN_USE, text)
+    Failed::new(SELVEDGE_ERROR_IN_USE, text)
 }
 
 #[cfg(test)]
@@ -167,12 +170,12 @@ mod tests {
     fn a_panic_becomes_an_error_and_leaves_an_object_that_can_only_be_retired() {
         let object = Exclusive::new(0);
         let code = answer(|| object.enter(|value| -> Result<()> { panic!("at {value}") }));
-        assert_eq!(code, SELVEDGE_INTERNAL);
+        assert_eq!(code, SELVEDGE_ERROR_INTERNAL);
         // SAFETY: no call fails while the text is in use.
         let text = unsafe { CStr::from_ptr(selvedge_last_error()) }.to_str().unwrap().to_owned();
         assert!(text.contains("(at 0)"), "{text}");
 
-        assert_eq!(answer(|| object.enter(|_| Ok(()))), SELVEDGE_INTERNAL);
+        assert_eq!(answer(|| object.enter(|_| Ok(()))), SELVEDGE_ERROR_INTERNAL);
         let mut retired = false;
         assert_eq!(answer(|| object.retire(|_| retired = true)), SELVEDGE_OK);
         assert!(retired);
@@ -182,8 +185,8 @@ mod tests {
     fn an_object_whose_retirement_panics_is_not_retired_twice() {
         let object = Exclusive::new(());
         let retire = || answer(|| object.retire(|()| panic!("on purpose")));
-        assert_eq!(retire(), SELVEDGE_INTERNAL);
-        assert_eq!(answer(|| object.enter(|()| Ok(()))), SELVEDGE_INTERNAL);
+        assert_eq!(retire(), SELVEDGE_ERROR_INTERNAL);
+        assert_eq!(answer(|| object.enter(|()| Ok(()))), SELVEDGE_ERROR_INTERNAL);
         assert_eq!(retire(), SELVEDGE_OK);
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use crate::arguments::{array, bytes, lent, room};
 use crate::error::{Failed, Result};
-use crate::operations::{reduction, selvedge_operation_t};
+use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
 use crate::team::{selvedge_team_t, team_of};
 use crate::worker::{selvedge_worker_t, start, with};
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn selvedge_all_to_all(
 pub unsafe extern "C" fn selvedge_all_reduce(
     worker: Option<&selvedge_worker_t>,
     team: Option<&selvedge_team_t>,
-    operation: selvedge_operation_t,
+    operation: selvedge_op_t,
     data: *mut c_void,
     len: usize,
     token: u64,
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_blocking(
 pub unsafe extern "C" fn selvedge_all_reduce_blocking(
     worker: Option<&selvedge_worker_t>,
     team: Option<&selvedge_team_t>,
-    operation: selvedge_operation_t,
+    operation: selvedge_op_t,
     data: *mut c_void,
     len: usize,
 ) -> c_int {

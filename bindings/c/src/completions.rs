@@ -9,7 +9,7 @@ use crate::growable::Place;
 use crate::options::deadline;
 use crate::peers::selvedge_request_t;
 use crate::status::{deliver, selvedge_status_t};
-use crate::worker::{State, selvedge_worker_t, with};
+use crate::worker::{SELVEDGE_FOREVER, State, selvedge_worker_t, with};
 
 /// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
 /// `status_size` is the size of one of the `statuses`.
@@ -107,8 +107,8 @@ pub unsafe extern "C" fn selvedge_wait_for(
 }
 
 /// Ends an operation early, whatever its peer is doing. It still has its one completion: success
-/// if it was done already, and otherwise SELVEDGE_CANCELLED with an outcome. A cancelled receive
-/// leaves its message for another. A request that has ended is ignored.
+/// if it was done already, and otherwise SELVEDGE_ERROR_CANCELLED with an outcome. A cancelled
+/// receive leaves its message for another. A request that has ended is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_cancel(
     worker: Option<&selvedge_worker_t>,
@@ -130,7 +130,7 @@ pub extern "C" fn selvedge_cancel_unmatched(
     with(worker, |state| Ok(state.worker.cancel_unmatched(Request::from_bits(request))))
 }
 
-/// Has any operation cancelled after `timeout_ns`, with SELVEDGE_TIMED_OUT.
+/// Has any operation cancelled after `timeout_ns`, with SELVEDGE_ERROR_TIMED_OUT.
 /// It replaces an earlier limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_set_timeout(
@@ -140,7 +140,7 @@ pub extern "C" fn selvedge_set_timeout(
 ) -> c_int {
     with(worker, |state| {
         // A deadline cannot be removed, but 292 years is as good.
-        if let Some(when) = deadline(timeout_ns).or_else(|| deadline(i64::MAX)) {
+        if let Some(when) = deadline(timeout_ns).or_else(|| deadline(SELVEDGE_FOREVER - 1)) {
             state.worker.set_deadline(Request::from_bits(request), when);
         }
         Ok(())

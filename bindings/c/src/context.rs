@@ -7,7 +7,7 @@ use selvedge::{Builder, Context, Placement};
 
 use crate::arguments::{hand_over, required, text};
 use crate::boundary::{answer, free};
-use crate::error::{Failed, Result, SELVEDGE_INVALID_SETTING};
+use crate::error::{Failed, Result, SELVEDGE_ERROR_INVALID_SETTING};
 use crate::growable::{Place, growable, read};
 use crate::loans::Loans;
 
@@ -15,7 +15,7 @@ use crate::loans::Loans;
 pub struct selvedge_context_t {
     pub(crate) context: Context,
     settings: OnceLock<Listing<selvedge_setting_t>>,
-    transports: OnceLock<Listing<selvedge_transport_t>>,
+    transports: OnceLock<Listing<selvedge_transport_info_t>>,
 }
 
 /// A core that is reserved for a thread.
@@ -45,7 +45,8 @@ pub struct selvedge_setting_t {
     name: *const c_char,
     /// The value as it was given, "(hidden)" for a secret, and "" if there is none.
     value: *const c_char,
-    /// Who gave the value: "default", "program", "environment" or "forced".
+    /// Who gave the value: "default", "program", "environment" or "forced". Later releases may add
+    /// others.
     origin: *const c_char,
     /// What the setting does.
     help: *const c_char,
@@ -54,7 +55,7 @@ pub struct selvedge_setting_t {
 /// Whether this process can use a transport. Its texts last as long as the context.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct selvedge_transport_t {
+pub struct selvedge_transport_info_t {
     /// Its name in the settings, such as "shm".
     name: *const c_char,
     /// NULL if it can be used, and otherwise the reason and the remedy.
@@ -74,7 +75,7 @@ pub struct selvedge_placement_info_t {
 }
 
 growable!(selvedge_context_options_t: 3, selvedge_setting_t: 4);
-growable!(selvedge_transport_t: 2, selvedge_placement_info_t: 2);
+growable!(selvedge_transport_info_t: 2, selvedge_placement_info_t: 2);
 
 /// Items, with the texts that they point to.
 struct Listing<T> {
@@ -139,7 +140,7 @@ unsafe fn give<'a>(
         let (name, value) = unsafe { text(item, "setting") }?.split_once('=').ok_or_else(|| {
             // The item is not quoted, since it may be a key.
             let text = format!("item {index} of a list of settings has no '='; write name=value");
-            Failed::new(SELVEDGE_INVALID_SETTING, text)
+            Failed::new(SELVEDGE_ERROR_INVALID_SETTING, text)
         })?;
         builder = how(builder, name, value);
     }
@@ -182,7 +183,7 @@ pub unsafe extern "C" fn selvedge_context_setting(
 pub unsafe extern "C" fn selvedge_context_transport(
     context: Option<&selvedge_context_t>,
     index: usize,
-    transport: *mut selvedge_transport_t,
+    transport: *mut selvedge_transport_info_t,
     transport_size: usize,
 ) -> c_int {
     answer(|| {
@@ -190,7 +191,7 @@ pub unsafe extern "C" fn selvedge_context_transport(
         // SAFETY: the header's conventions.
         let place = unsafe { Place::new(transport, transport_size, "transport") }?;
         let listing = this.transports.get_or_init(|| {
-            Listing::of(&this.context.transports(), |found, texts| selvedge_transport_t {
+            Listing::of(&this.context.transports(), |found, texts| selvedge_transport_info_t {
                 name: texts.text(found.transport),
                 unusable: texts.text_if(found.unusable.as_ref()),
             })

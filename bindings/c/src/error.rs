@@ -11,40 +11,42 @@ use crate::arguments::c_string;
 /// Success.
 pub const SELVEDGE_OK: c_int = 0;
 /// The call cannot go on without waiting. Drive the worker, and try again.
-pub const SELVEDGE_WOULD_BLOCK: c_int = -1;
+pub const SELVEDGE_ERROR_WOULD_BLOCK: c_int = -1;
 /// The message was longer than the room for it. The status has its true length.
-pub const SELVEDGE_TRUNCATED: c_int = -2;
+pub const SELVEDGE_ERROR_TRUNCATED: c_int = -2;
 /// The operation was cancelled. The status's `outcome` says how far it got.
-pub const SELVEDGE_CANCELLED: c_int = -3;
+pub const SELVEDGE_ERROR_CANCELLED: c_int = -3;
 /// The time ran out. The status's `outcome` says how far the operation got.
-pub const SELVEDGE_TIMED_OUT: c_int = -4;
+pub const SELVEDGE_ERROR_TIMED_OUT: c_int = -4;
 /// The sender cancelled the message after it was matched or claimed.
-pub const SELVEDGE_WITHDRAWN: c_int = -5;
-/// The peer, or this side, closed the link or the stream in good order.
-pub const SELVEDGE_PEER_CLOSED: c_int = -6;
+pub const SELVEDGE_ERROR_WITHDRAWN: c_int = -5;
+/// The peer closed the link or the stream in good order.
+pub const SELVEDGE_ERROR_PEER_CLOSED: c_int = -6;
 /// The peer died, could no longer be reached, or broke the protocol.
-pub const SELVEDGE_PEER_FAILED: c_int = -7;
+pub const SELVEDGE_ERROR_PEER_FAILED: c_int = -7;
 /// No link to the peer could be made, or nothing is bound to a stream's port.
-pub const SELVEDGE_UNREACHABLE: c_int = -8;
+pub const SELVEDGE_ERROR_UNREACHABLE: c_int = -8;
 /// The peer answered, but turned this side away.
-pub const SELVEDGE_REFUSED: c_int = -9;
+pub const SELVEDGE_ERROR_REFUSED: c_int = -9;
 /// An argument cannot be used.
-pub const SELVEDGE_INVALID_INPUT: c_int = -10;
+pub const SELVEDGE_ERROR_INVALID_INPUT: c_int = -10;
 /// A setting has a name or a value that cannot be used.
-pub const SELVEDGE_INVALID_SETTING: c_int = -11;
+pub const SELVEDGE_ERROR_INVALID_SETTING: c_int = -11;
 /// Memory could not be allocated.
-pub const SELVEDGE_OUT_OF_MEMORY: c_int = -12;
+pub const SELVEDGE_ERROR_OUT_OF_MEMORY: c_int = -12;
 /// The operating system refused something else that was needed.
-pub const SELVEDGE_SYSTEM: c_int = -13;
+pub const SELVEDGE_ERROR_SYSTEM: c_int = -13;
 /// No handler took the active message's payload, or none replied to the call.
-pub const SELVEDGE_DECLINED: c_int = -14;
+pub const SELVEDGE_ERROR_DECLINED: c_int = -14;
 /// The object is in another call, as a worker is while its handlers run.
-pub const SELVEDGE_IN_USE: c_int = -15;
+pub const SELVEDGE_ERROR_IN_USE: c_int = -15;
 /// A fault in the library. A worker that gives this can only be freed.
-pub const SELVEDGE_INTERNAL: c_int = -16;
+pub const SELVEDGE_ERROR_INTERNAL: c_int = -16;
 /// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
+pub const SELVEDGE_ERROR_DENIED: c_int = -17;
+/// This side closed the link, shut the stream, or freed the listener or the worker.
 /// Later releases may add codes below this one.
-pub const SELVEDGE_DENIED: c_int = -17;
+pub const SELVEDGE_ERROR_CLOSED: c_int = -18;
 
 /// What a code means, in a few words. The text is static, and there is one for any number.
 #[unsafe(no_mangle)]
@@ -63,45 +65,49 @@ pub extern "C" fn selvedge_last_error() -> *const c_char {
 fn meaning(code: c_int) -> &'static CStr {
     match code {
         SELVEDGE_OK.. => c"success",
-        SELVEDGE_WOULD_BLOCK => c"the call would have to wait; drive the worker and try again",
-        SELVEDGE_TRUNCATED => c"the message was longer than the room for it",
-        SELVEDGE_CANCELLED => c"the operation was cancelled",
-        SELVEDGE_TIMED_OUT => c"the time ran out",
-        SELVEDGE_WITHDRAWN => c"the sender cancelled the message",
-        SELVEDGE_PEER_CLOSED => c"the link or stream was closed",
-        SELVEDGE_PEER_FAILED => c"the peer failed",
-        SELVEDGE_UNREACHABLE => c"the peer or port cannot be reached",
-        SELVEDGE_REFUSED => c"the peer turned this side away",
-        SELVEDGE_INVALID_INPUT => c"an argument cannot be used",
-        SELVEDGE_INVALID_SETTING => c"a setting cannot be used",
-        SELVEDGE_OUT_OF_MEMORY => c"memory could not be allocated",
-        SELVEDGE_SYSTEM => c"the operating system refused something that was needed",
-        SELVEDGE_DECLINED => c"the peer's handler declined the message",
-        SELVEDGE_IN_USE => c"the object is in another call",
-        SELVEDGE_INTERNAL => c"a fault in the Selvedge library",
-        SELVEDGE_DENIED => c"the region does not allow that access",
+        SELVEDGE_ERROR_WOULD_BLOCK => {
+            c"the call would have to wait; drive the worker and try again"
+        }
+        SELVEDGE_ERROR_TRUNCATED => c"the message was longer than the room for it",
+        SELVEDGE_ERROR_CANCELLED => c"the operation was cancelled",
+        SELVEDGE_ERROR_TIMED_OUT => c"the time ran out",
+        SELVEDGE_ERROR_WITHDRAWN => c"the sender cancelled the message",
+        SELVEDGE_ERROR_PEER_CLOSED => c"the peer closed the link or stream",
+        SELVEDGE_ERROR_CLOSED => c"this side closed the link, stream, listener or worker",
+        SELVEDGE_ERROR_PEER_FAILED => c"the peer failed",
+        SELVEDGE_ERROR_UNREACHABLE => c"the peer or port cannot be reached",
+        SELVEDGE_ERROR_REFUSED => c"the peer turned this side away",
+        SELVEDGE_ERROR_INVALID_INPUT => c"an argument cannot be used",
+        SELVEDGE_ERROR_INVALID_SETTING => c"a setting cannot be used",
+        SELVEDGE_ERROR_OUT_OF_MEMORY => c"memory could not be allocated",
+        SELVEDGE_ERROR_SYSTEM => c"the operating system refused something that was needed",
+        SELVEDGE_ERROR_DECLINED => c"the peer's handler declined the message",
+        SELVEDGE_ERROR_IN_USE => c"the object is in another call",
+        SELVEDGE_ERROR_INTERNAL => c"a fault in the Selvedge library",
+        SELVEDGE_ERROR_DENIED => c"the region does not allow that access",
         _ => c"not an error code of this Selvedge library",
     }
 }
 
 pub(crate) fn code_of(error: &Error) -> c_int {
     match error.kind() {
-        ErrorKind::WouldBlock => SELVEDGE_WOULD_BLOCK,
-        ErrorKind::Truncated => SELVEDGE_TRUNCATED,
-        ErrorKind::Cancelled => SELVEDGE_CANCELLED,
-        ErrorKind::TimedOut => SELVEDGE_TIMED_OUT,
-        ErrorKind::Withdrawn => SELVEDGE_WITHDRAWN,
-        ErrorKind::PeerClosed => SELVEDGE_PEER_CLOSED,
-        ErrorKind::PeerFailed => SELVEDGE_PEER_FAILED,
-        ErrorKind::Unreachable => SELVEDGE_UNREACHABLE,
-        ErrorKind::Refused => SELVEDGE_REFUSED,
-        ErrorKind::InvalidInput => SELVEDGE_INVALID_INPUT,
-        ErrorKind::InvalidSetting => SELVEDGE_INVALID_SETTING,
-        ErrorKind::OutOfMemory => SELVEDGE_OUT_OF_MEMORY,
-        ErrorKind::System => SELVEDGE_SYSTEM,
-        ErrorKind::Declined => SELVEDGE_DECLINED,
-        ErrorKind::Denied => SELVEDGE_DENIED,
-        _ => SELVEDGE_INTERNAL,
+        ErrorKind::WouldBlock => SELVEDGE_ERROR_WOULD_BLOCK,
+        ErrorKind::Truncated => SELVEDGE_ERROR_TRUNCATED,
+        ErrorKind::Cancelled => SELVEDGE_ERROR_CANCELLED,
+        ErrorKind::TimedOut => SELVEDGE_ERROR_TIMED_OUT,
+        ErrorKind::Withdrawn => SELVEDGE_ERROR_WITHDRAWN,
+        ErrorKind::Closed => SELVEDGE_ERROR_CLOSED,
+        ErrorKind::PeerClosed => SELVEDGE_ERROR_PEER_CLOSED,
+        ErrorKind::PeerFailed => SELVEDGE_ERROR_PEER_FAILED,
+        ErrorKind::Unreachable => SELVEDGE_ERROR_UNREACHABLE,
+        ErrorKind::Refused => SELVEDGE_ERROR_REFUSED,
+        ErrorKind::InvalidInput => SELVEDGE_ERROR_INVALID_INPUT,
+        ErrorKind::InvalidSetting => SELVEDGE_ERROR_INVALID_SETTING,
+        ErrorKind::OutOfMemory => SELVEDGE_ERROR_OUT_OF_MEMORY,
+        ErrorKind::System => SELVEDGE_ERROR_SYSTEM,
+        ErrorKind::Declined => SELVEDGE_ERROR_DECLINED,
+        ErrorKind::Denied => SELVEDGE_ERROR_DENIED,
+        _ => SELVEDGE_ERROR_INTERNAL,
     }
 }
 
@@ -147,12 +153,12 @@ impl Failed {
 
     #[cold]
     pub fn invalid(text: impl fmt::Display) -> Self {
-        Self::new(SELVEDGE_INVALID_INPUT, text)
+        Self::new(SELVEDGE_ERROR_INVALID_INPUT, text)
     }
 
     #[cold]
     pub fn would_block() -> Self {
-        Last::Fixed(meaning(SELVEDGE_WOULD_BLOCK)).record(SELVEDGE_WOULD_BLOCK)
+        Last::Fixed(meaning(SELVEDGE_ERROR_WOULD_BLOCK)).record(SELVEDGE_ERROR_WOULD_BLOCK)
     }
 }
 
@@ -167,6 +173,8 @@ impl From<Error> for Failed {
 impl From<io::Error> for Failed {
     #[cold]
     fn from(error: io::Error) -> Self {
-        error.downcast::<Error>().map_or_else(|other| Self::new(SELVEDGE_SYSTEM, other), Self::from)
+        error
+            .downcast::<Error>()
+            .map_or_else(|other| Self::new(SELVEDGE_ERROR_SYSTEM, other), Self::from)
     }
 }

@@ -15,9 +15,9 @@ use crate::worker::{selvedge_worker_t, start, with};
 
 /// Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 ///
-/// It gives SELVEDGE_WOULD_BLOCK while the link is still being made, is full or has no credit;
-/// selvedge_wait returns when that may have changed. Between hosts, what the socket or the adapter
-/// does not take at once goes at a later progress.
+/// It gives SELVEDGE_ERROR_WOULD_BLOCK while the link is still being made, is full or has no
+/// credit; selvedge_wait returns when that may have changed. Between hosts, what the socket or the
+/// adapter does not take at once goes at a later progress.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_try_send(
     worker: Option<&selvedge_worker_t>,
@@ -68,8 +68,8 @@ pub unsafe extern "C" fn selvedge_send(
 /// Starts a receive of up to `len` bytes, from one peer or from SELVEDGE_ANY_PEER.
 ///
 /// Messages from one peer match in the order sent, and receives in the order posted. A message
-/// that does not fit fills the room, and ends in SELVEDGE_TRUNCATED. A receive from one peer fails
-/// if that peer closes or dies first.
+/// that does not fit fills the room, and ends in SELVEDGE_ERROR_TRUNCATED. A receive from one peer
+/// fails if that peer closes or dies first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_receive(
     worker: Option<&selvedge_worker_t>,

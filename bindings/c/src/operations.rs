@@ -6,67 +6,67 @@ use crate::error::{Failed, Result};
 
 /// What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
 /// Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
-pub type selvedge_operation_t = u32;
+pub type selvedge_op_t = u32;
 
-/// The sum. Integers wrap round.
-pub const SELVEDGE_OP_ADD: selvedge_operation_t = 1;
+/// The sum, which for an atomic is an add. Integers wrap round.
+pub const SELVEDGE_OP_SUM: selvedge_op_t = 1;
 /// The lesser. Among floats a NaN wins, and negative zero is less than zero.
-pub const SELVEDGE_OP_MIN: selvedge_operation_t = 2;
+pub const SELVEDGE_OP_MIN: selvedge_op_t = 2;
 /// The greater, in the same way.
-pub const SELVEDGE_OP_MAX: selvedge_operation_t = 3;
+pub const SELVEDGE_OP_MAX: selvedge_op_t = 3;
 /// Bitwise and, for integers.
-pub const SELVEDGE_OP_AND: selvedge_operation_t = 4;
+pub const SELVEDGE_OP_AND: selvedge_op_t = 4;
 /// Bitwise or, for integers.
-pub const SELVEDGE_OP_OR: selvedge_operation_t = 5;
+pub const SELVEDGE_OP_OR: selvedge_op_t = 5;
 /// Bitwise exclusive or, for integers.
-pub const SELVEDGE_OP_XOR: selvedge_operation_t = 6;
+pub const SELVEDGE_OP_XOR: selvedge_op_t = 6;
 /// Stores the operand. Only for an atomic.
-pub const SELVEDGE_OP_SWAP: selvedge_operation_t = 7;
+pub const SELVEDGE_OP_SWAP: selvedge_op_t = 7;
 /// Stores the operand if the word is `expected`. Only for an atomic.
-pub const SELVEDGE_OP_COMPARE_SWAP: selvedge_operation_t = 8;
+pub const SELVEDGE_OP_COMPARE_SWAP: selvedge_op_t = 8;
 /// The product. Only for an all-reduce.
-pub const SELVEDGE_OP_MULTIPLY: selvedge_operation_t = 9;
+pub const SELVEDGE_OP_PRODUCT: selvedge_op_t = 9;
 
 /// int8_t.
-pub const SELVEDGE_TYPE_I8: selvedge_operation_t = 0x100;
+pub const SELVEDGE_TYPE_I8: selvedge_op_t = 0x100;
 /// uint8_t.
-pub const SELVEDGE_TYPE_U8: selvedge_operation_t = 0x200;
+pub const SELVEDGE_TYPE_U8: selvedge_op_t = 0x200;
 /// int16_t.
-pub const SELVEDGE_TYPE_I16: selvedge_operation_t = 0x300;
+pub const SELVEDGE_TYPE_I16: selvedge_op_t = 0x300;
 /// uint16_t.
-pub const SELVEDGE_TYPE_U16: selvedge_operation_t = 0x400;
+pub const SELVEDGE_TYPE_U16: selvedge_op_t = 0x400;
 /// int32_t.
-pub const SELVEDGE_TYPE_I32: selvedge_operation_t = 0x500;
+pub const SELVEDGE_TYPE_I32: selvedge_op_t = 0x500;
 /// uint32_t.
-pub const SELVEDGE_TYPE_U32: selvedge_operation_t = 0x600;
+pub const SELVEDGE_TYPE_U32: selvedge_op_t = 0x600;
 /// int64_t.
-pub const SELVEDGE_TYPE_I64: selvedge_operation_t = 0x700;
+pub const SELVEDGE_TYPE_I64: selvedge_op_t = 0x700;
 /// uint64_t.
-pub const SELVEDGE_TYPE_U64: selvedge_operation_t = 0x800;
+pub const SELVEDGE_TYPE_U64: selvedge_op_t = 0x800;
 /// float.
-pub const SELVEDGE_TYPE_F32: selvedge_operation_t = 0x900;
+pub const SELVEDGE_TYPE_F32: selvedge_op_t = 0x900;
 /// double.
-pub const SELVEDGE_TYPE_F64: selvedge_operation_t = 0xA00;
+pub const SELVEDGE_TYPE_F64: selvedge_op_t = 0xA00;
 
-const OP: selvedge_operation_t = 0xFF;
+const OP: selvedge_op_t = 0xFF;
 
 #[inline(always)]
-pub(crate) fn atomic(operation: u32, operand: u64, expected: u64) -> Result<Atomic> {
+pub(crate) fn atomic(operation: u32, expected: u64, operand: u64) -> Result<Atomic> {
     let op = operation & OP;
     let known = match operation & !OP {
-        SELVEDGE_TYPE_I32 => update(op, operand as i32, expected as i32),
-        SELVEDGE_TYPE_U32 => update(op, operand as u32, expected as u32),
-        SELVEDGE_TYPE_I64 => update(op, operand as i64, expected as i64),
-        SELVEDGE_TYPE_U64 => update(op, operand, expected),
+        SELVEDGE_TYPE_I32 => update(op, expected as i32, operand as i32),
+        SELVEDGE_TYPE_U32 => update(op, expected as u32, operand as u32),
+        SELVEDGE_TYPE_I64 => update(op, expected as i64, operand as i64),
+        SELVEDGE_TYPE_U64 => update(op, expected, operand),
         _ => None,
     };
     known.ok_or_else(|| unknown(operation, "an atomic", "an integer type of 32 or 64 bits"))
 }
 
 #[inline(always)]
-fn update<W: Word>(op: u32, operand: W, expected: W) -> Option<Atomic> {
+fn update<W: Word>(op: u32, expected: W, operand: W) -> Option<Atomic> {
     Some(match op {
-        SELVEDGE_OP_ADD => Atomic::add(operand),
+        SELVEDGE_OP_SUM => Atomic::add(operand),
         SELVEDGE_OP_MIN => Atomic::min(operand),
         SELVEDGE_OP_MAX => Atomic::max(operand),
         SELVEDGE_OP_AND => Atomic::and(operand),
@@ -78,16 +78,22 @@ fn update<W: Word>(op: u32, operand: W, expected: W) -> Option<Atomic> {
     })
 }
 
+/// The length of the word that a valid atomic updates.
+#[inline(always)]
+pub(crate) fn word_len(operation: u32) -> usize {
+    if matches!(operation & !OP, SELVEDGE_TYPE_I32 | SELVEDGE_TYPE_U32) { 4 } else { 8 }
+}
+
 pub(crate) fn reduction(operation: u32) -> Result<(Reduction, Scalar)> {
     let refusal = || Err(unknown(operation, "an all-reduce", "a SELVEDGE_TYPE_*"));
     let reduction = match operation & OP {
-        SELVEDGE_OP_ADD => Reduction::Sum,
+        SELVEDGE_OP_SUM => Reduction::Sum,
         SELVEDGE_OP_MIN => Reduction::Min,
         SELVEDGE_OP_MAX => Reduction::Max,
         SELVEDGE_OP_AND => Reduction::And,
         SELVEDGE_OP_OR => Reduction::Or,
         SELVEDGE_OP_XOR => Reduction::Xor,
-        SELVEDGE_OP_MULTIPLY => Reduction::Product,
+        SELVEDGE_OP_PRODUCT => Reduction::Product,
         _ => return refusal(),
     };
     let scalar = match operation & !OP {

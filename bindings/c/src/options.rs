@@ -23,13 +23,13 @@ const _: () = assert!(SELVEDGE_MAX_TRY_SEND == MAX_TRY_SEND && SELVEDGE_MAX_HEAD
 /// A flag: `data` is an array of `len` struct iovec, to gather from or scatter into. The array is
 /// copied during the call. Only functions that start a request for a message, selvedge_put and
 /// selvedge_responder_receive take it.
-pub const SELVEDGE_LIST: u32 = 1;
+pub const SELVEDGE_FLAG_LIST: u32 = 1;
 /// A flag: the message has immediate data. A send needs it only for a value of 0.
-pub const SELVEDGE_IMMEDIATE: u32 = 2;
+pub const SELVEDGE_FLAG_IMMEDIATE: u32 = 2;
 /// A flag: the send completes only once a receive has taken the message.
-pub const SELVEDGE_SYNCHRONOUS: u32 = 4;
+pub const SELVEDGE_FLAG_SYNCHRONOUS: u32 = 4;
 /// A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
-pub const SELVEDGE_MORE: u32 = 8;
+pub const SELVEDGE_FLAG_MORE: u32 = 8;
 
 /// As a receive's `ignore`, matches any tag.
 #[allow(dead_code, reason = "it is for the header")]
@@ -41,11 +41,12 @@ pub const SELVEDGE_IGNORE_ALL: u64 = u64::MAX;
 pub struct selvedge_send_options_t {
     /// The size of this struct.
     size: usize,
-    /// Any of SELVEDGE_LIST, SELVEDGE_IMMEDIATE, SELVEDGE_SYNCHRONOUS and SELVEDGE_MORE.
+    /// Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS and
+    /// SELVEDGE_FLAG_MORE.
     flags: u32,
     /// The channel, up to SELVEDGE_MAX_CHANNEL. No receive matches across channels.
     channel: u32,
-    /// If it is positive, the send gives up after this long, with SELVEDGE_TIMED_OUT.
+    /// Unless it is 0, the send gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// 64 bits that take no part in matching, and that even a probe can see.
     immediate: u64,
@@ -57,11 +58,11 @@ pub struct selvedge_send_options_t {
 pub struct selvedge_receive_options_t {
     /// The size of this struct.
     size: usize,
-    /// SELVEDGE_LIST, or 0.
+    /// SELVEDGE_FLAG_LIST, or 0.
     flags: u32,
     /// The channel to look on.
     channel: u32,
-    /// If it is positive, the receive gives up after this long, with SELVEDGE_TIMED_OUT.
+    /// Unless it is 0, the receive gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// The bits of the tag that are left out of the comparison.
     ignore: u64,
@@ -75,11 +76,11 @@ pub struct selvedge_receive_options_t {
 pub struct selvedge_active_options_t {
     /// The size of this struct.
     size: usize,
-    /// Any of SELVEDGE_LIST and SELVEDGE_MORE.
+    /// Any of SELVEDGE_FLAG_LIST and SELVEDGE_FLAG_MORE.
     flags: u32,
     /// It must be 0.
     reserved: u32,
-    /// If it is positive, the send or call gives up after this long, with SELVEDGE_TIMED_OUT.
+    /// Unless it is 0, the send or call gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// Bytes that the handler always sees in place. They are copied during the call. Optional.
     header: *const c_void,
@@ -89,12 +90,12 @@ pub struct selvedge_active_options_t {
 
 growable!(selvedge_send_options_t: 4, selvedge_receive_options_t: 5, selvedge_active_options_t: 5);
 
-/// Whether a function takes [`SELVEDGE_LIST`].
+/// Whether a function takes [`SELVEDGE_FLAG_LIST`].
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Lists {
     Refused = 0,
-    Taken = SELVEDGE_LIST,
+    Taken = SELVEDGE_FLAG_LIST,
 }
 
 impl Lists {
@@ -102,7 +103,7 @@ impl Lists {
     #[inline(always)]
     pub fn check(self, flags: u32, others: u32) -> Result<bool> {
         match flags & !(others | self as u32) {
-            0 => Ok(flags & SELVEDGE_LIST != 0),
+            0 => Ok(flags & SELVEDGE_FLAG_LIST != 0),
             unwanted => Err(unwanted_flags(unwanted)),
         }
     }
@@ -111,7 +112,9 @@ impl Lists {
 #[cold]
 fn unwanted_flags(flags: u32) -> Failed {
     Failed::invalid(match flags {
-        SELVEDGE_LIST => "this function takes no SELVEDGE_LIST; give it one run of bytes".into(),
+        SELVEDGE_FLAG_LIST => {
+            "this function takes no SELVEDGE_FLAG_LIST; give it one run of bytes".into()
+        }
         _ => format!("this function does not take the flags {flags:#x}; leave them out"),
     })
 }
@@ -141,7 +144,7 @@ pub(crate) fn deadline(timeout_ns: i64) -> Option<Instant> {
 
 #[inline(always)]
 pub(crate) fn deadline_if_set(timeout_ns: i64) -> Option<Instant> {
-    if timeout_ns > 0 { deadline(timeout_ns) } else { None }
+    if timeout_ns != 0 { deadline(timeout_ns) } else { None }
 }
 
 /// A send's envelope, and whether its data is a list.
@@ -162,15 +165,16 @@ pub(crate) unsafe fn envelope(
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
     let flags = options.flags;
-    let is_list = lists.check(flags, SELVEDGE_IMMEDIATE | SELVEDGE_SYNCHRONOUS | SELVEDGE_MORE)?;
+    let is_list = lists
+        .check(flags, SELVEDGE_FLAG_IMMEDIATE | SELVEDGE_FLAG_SYNCHRONOUS | SELVEDGE_FLAG_MORE)?;
     envelope = envelope.channel(channel(options.channel)?);
-    if flags & SELVEDGE_IMMEDIATE != 0 || options.immediate != 0 {
+    if flags & SELVEDGE_FLAG_IMMEDIATE != 0 || options.immediate != 0 {
         envelope = envelope.immediate(options.immediate);
     }
-    if flags & SELVEDGE_SYNCHRONOUS != 0 {
+    if flags & SELVEDGE_FLAG_SYNCHRONOUS != 0 {
         envelope = envelope.synchronous();
     }
-    if flags & SELVEDGE_MORE != 0 {
+    if flags & SELVEDGE_FLAG_MORE != 0 {
         envelope = envelope.more();
     }
     if let Some(when) = deadline_if_set(options.timeout_ns) {
@@ -253,12 +257,12 @@ pub(crate) unsafe fn active<'a>(
     }
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
-    let is_list = lists.check(options.flags, SELVEDGE_MORE)?;
+    let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
     check_reserved(options.reserved)?;
     let header = array(options.header.cast(), options.header_len, "header")?;
     // SAFETY: the caller's promise.
     active = active.header(unsafe { header.as_ref() });
-    if options.flags & SELVEDGE_MORE != 0 {
+    if options.flags & SELVEDGE_FLAG_MORE != 0 {
         active = active.more();
     }
     if let Some(when) = deadline_if_set(options.timeout_ns) {

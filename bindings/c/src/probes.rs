@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use selvedge::Claim;
+use selvedge::{Claim, Selector};
 
 use crate::arguments::required;
 use crate::error::{Failed, Result};
@@ -40,6 +40,25 @@ impl Claims {
     }
 }
 
+/// What a probe looks for, and where it describes what it finds.
+///
+/// # Safety
+/// As for [`Wanted::new`] and [`Place::optional`].
+#[inline(always)]
+unsafe fn decode(
+    peer: selvedge_peer_t,
+    tag: u64,
+    options: *const selvedge_receive_options_t,
+    status: *mut selvedge_status_t,
+    status_size: usize,
+) -> Result<(Selector, Option<Place<selvedge_status_t>>)> {
+    // SAFETY: the caller's promise.
+    let place = unsafe { Place::optional(status, status_size) }?;
+    // SAFETY: the caller's promise.
+    let wanted = unsafe { Wanted::new(peer, tag, options, Lists::Refused) }?;
+    Ok((wanted.for_probe()?, place))
+}
+
 /// Makes progress once, and describes in the optional `status` the message that a receive would
 /// get now. Returns 1, or 0 if there is none. It fails if none can come from the named peer.
 #[unsafe(no_mangle)]
@@ -53,13 +72,8 @@ pub unsafe extern "C" fn selvedge_probe(
 ) -> c_int {
     with(worker, |state| {
         // SAFETY: the header's conventions.
-        let (place, wanted) = unsafe {
-            (
-                Place::optional(status, status_size)?,
-                Wanted::new(peer, tag, options, Lists::Refused)?,
-            )
-        };
-        let Some(found) = state.worker.probe(wanted.for_probe()?)? else { return Ok(false) };
+        let (selector, place) = unsafe { decode(peer, tag, options, status, status_size) }?;
+        let Some(found) = state.worker.probe(selector)? else { return Ok(false) };
         conclude(Ok(found), place).map(|()| true)
     })
 }
@@ -76,13 +90,8 @@ pub unsafe extern "C" fn selvedge_probe_blocking(
 ) -> c_int {
     with(worker, |state| {
         // SAFETY: the header's conventions.
-        let (place, wanted) = unsafe {
-            (
-                Place::optional(status, status_size)?,
-                Wanted::new(peer, tag, options, Lists::Refused)?,
-            )
-        };
-        conclude(state.worker.probe_blocking(wanted.for_probe()?), place)
+        let (selector, place) = unsafe { decode(peer, tag, options, status, status_size) }?;
+        conclude(state.worker.probe_blocking(selector), place)
     })
 }
 
@@ -100,13 +109,8 @@ pub unsafe extern "C" fn selvedge_claim(
     with(worker, |state| {
         let claim = required(claim, "claim")?;
         // SAFETY: the header's conventions.
-        let (place, wanted) = unsafe {
-            (
-                Place::optional(status, status_size)?,
-                Wanted::new(peer, tag, options, Lists::Refused)?,
-            )
-        };
-        let Some(found) = state.worker.claim(wanted.for_probe()?)? else { return Ok(false) };
+        let (selector, place) = unsafe { decode(peer, tag, options, status, status_size) }?;
+        let Some(found) = state.worker.claim(selector)? else { return Ok(false) };
         *claim = state.claims.add(found);
         conclude(Ok(found.status()), place).map(|()| true)
     })

@@ -129,9 +129,9 @@ pub(crate) enum Wait<'a> {
 /// Takes the tokens of up to `count` streams and listeners that are worth trying, and returns how
 /// many. It makes no progress.
 ///
-/// A token comes once when its owner is made, and once when a call that gave SELVEDGE_WOULD_BLOCK
-/// may now get further. So, as with edge-triggered epoll, repeat a call until it would block.
-/// A token may come for no reason, but never once its owner has been freed.
+/// A token comes once when its owner is made, and once when a call that gave
+/// SELVEDGE_ERROR_WOULD_BLOCK may now get further. So, as with edge-triggered epoll, repeat a call
+/// until it would block. A token may come for no reason, but never once its owner has been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_next_ready(
     worker: Option<&selvedge_worker_t>,

@@ -15,7 +15,7 @@ use crate::worker::{selvedge_worker_t, start};
 
 /// Names a region to its owner's workers, and is all that a peer needs in order to use it.
 /// It is a secret. Send it as any other number.
-pub type selvedge_key_t = u64;
+pub type selvedge_remote_key_t = u64;
 
 /// A right: peers may get.
 pub const SELVEDGE_RIGHT_READ: u32 = 1;
@@ -23,17 +23,17 @@ pub const SELVEDGE_RIGHT_READ: u32 = 1;
 pub const SELVEDGE_RIGHT_WRITE: u32 = 2;
 /// A right: peers may use atomics, fetching or not.
 pub const SELVEDGE_RIGHT_ATOMIC: u32 = 4;
-/// All three rights.
-pub const SELVEDGE_ALL_RIGHTS: u32 = 7;
+/// These three rights. One that a later release adds will not be among them.
+pub const SELVEDGE_RIGHT_ALL: u32 = 7;
 /// A region's flag: the RDMA adapter performs the 64-bit adds and compare-and-swaps of peers on
 /// verbs. Those are then atomic only with each other, so nothing else may update the same words
 /// meanwhile.
-pub const SELVEDGE_ADAPTER_ATOMICS: u32 = 16;
+pub const SELVEDGE_FLAG_ADAPTER_ATOMICS: u32 = 16;
 
 /// Memory that peers may use through its key, by way of any of the context's workers.
 ///
 /// A peer with the right may change it at any moment. The CPU's atomic operations on an aligned
-/// word of it are atomic with those of peers, unless it has SELVEDGE_ADAPTER_ATOMICS.
+/// word of it are atomic with those of peers, unless it has SELVEDGE_FLAG_ADAPTER_ATOMICS.
 pub struct selvedge_region_t(pub(crate) Owner);
 
 pub(crate) enum Owner {
@@ -49,8 +49,8 @@ pub struct selvedge_region_options_t {
     size: usize,
     /// Unless it is 0, the region has this key and not a random one. Any peer that can guess it can
     /// use the region. In a symmetric allocation, rank `r` gets this number plus `r`.
-    key: selvedge_key_t,
-    /// SELVEDGE_ADAPTER_ATOMICS, or 0.
+    key: selvedge_remote_key_t,
+    /// SELVEDGE_FLAG_ADAPTER_ATOMICS, or 0.
     flags: u32,
     /// It must be 0.
     reserved: u32,
@@ -65,7 +65,7 @@ pub struct selvedge_region_info_t {
     /// Its length in bytes.
     len: usize,
     /// Its key.
-    key: selvedge_key_t,
+    key: selvedge_remote_key_t,
 }
 
 growable!(selvedge_region_options_t: 3, selvedge_region_info_t: 3);
@@ -89,15 +89,15 @@ pub(crate) unsafe fn region_options(
         (SELVEDGE_RIGHT_ATOMIC, Rights::ATOMIC),
     ];
     let given = each.into_iter().filter_map(|(bit, right)| (rights & bit != 0).then_some(right));
-    let joined = given.reduce(|all, right| all | right).filter(|_| rights <= SELVEDGE_ALL_RIGHTS);
+    let joined = given.reduce(|all, right| all | right).filter(|_| rights <= SELVEDGE_RIGHT_ALL);
     let mut made = RegionOptions::from(joined.ok_or_else(|| {
         Failed::invalid(format_args!("`rights` is {rights:#x}; give one or more SELVEDGE_RIGHT_*"))
     })?);
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
-    Lists::Refused.check(options.flags, SELVEDGE_ADAPTER_ATOMICS)?;
+    Lists::Refused.check(options.flags, SELVEDGE_FLAG_ADAPTER_ATOMICS)?;
     check_reserved(options.reserved)?;
-    if options.flags & SELVEDGE_ADAPTER_ATOMICS != 0 {
+    if options.flags & SELVEDGE_FLAG_ADAPTER_ATOMICS != 0 {
         made = made.adapter_atomics();
     }
     if options.key != 0 {
@@ -145,8 +145,9 @@ pub unsafe extern "C" fn selvedge_region_register(
             let context = &required(context, "context")?.context;
             let start = array(data.cast::<u8>(), len, "data")?.cast();
             // SAFETY: the header's conventions, and this function's comment.
-            let made =
-                unsafe { context.register_raw(start, len, region_options(rights, options)?) };
+            let made = unsafe {
+                context.register_region_raw(start, len, region_options(rights, options)?)
+            };
             Ok(selvedge_region_t(Owner::Alone(made?)))
         })
     })
@@ -193,7 +194,7 @@ pub extern "C" fn selvedge_watch(
 }
 
 /// Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
-/// SELVEDGE_DENIED. The memory is still there for this side.
+/// SELVEDGE_ERROR_DENIED. The memory is still there for this side.
 ///
 /// It waits until each peer that has attached has let go or ended. That needs the progress of those
 /// peers, and of the workers here that they attached through. Cancelled, the revocation goes on.

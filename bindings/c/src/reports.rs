@@ -40,7 +40,8 @@ pub struct selvedge_path_t {
     text: *const c_char,
     /// The peer as errors name it: its identity, host and process.
     peer_name: *const c_char,
-    /// The transport on this side: "shm", "verbs", "uring", "epoll" or "local".
+    /// The transport on this side: "shm", "verbs", "uring", "epoll" or "local". Later releases may
+    /// add others.
     transport: *const c_char,
     /// On verbs, this side's port and address, and otherwise NULL.
     adapter: *const c_char,
@@ -94,9 +95,11 @@ pub unsafe extern "C" fn selvedge_next_event(
         let texts = state.lent.event.recall();
         let known =
             std::iter::from_fn(|| state.worker.next_event()).find_map(|event| match event {
-                Event::Arrived(peer) => Some((SELVEDGE_EVENT_ARRIVED, peer, None)),
-                Event::Closed(peer) => Some((SELVEDGE_EVENT_CLOSED, peer, None)),
-                Event::Failed(peer, error) => Some((SELVEDGE_EVENT_FAILED, peer, Some(error))),
+                Event::Arrived { peer, .. } => Some((SELVEDGE_EVENT_ARRIVED, peer, None)),
+                Event::Closed { peer, .. } => Some((SELVEDGE_EVENT_CLOSED, peer, None)),
+                Event::Failed { peer, error, .. } => {
+                    Some((SELVEDGE_EVENT_FAILED, peer, Some(error)))
+                }
                 _ => None,
             });
         Ok(place.fill_if(known.map(|(kind, peer, error)| selvedge_event_t {
@@ -125,7 +128,7 @@ pub unsafe extern "C" fn selvedge_path(
             let longest = path.sizes.last();
             selvedge_path_t {
                 text: texts.text(&path),
-                peer_name: texts.text(&path.peer),
+                peer_name: texts.text(&path.peer_name),
                 transport: texts.text(path.transport),
                 adapter: texts.text_if(path.adapter.as_ref()),
                 eager_max: eager.map_or(0, |range| range.to.unwrap_or(usize::MAX)),
@@ -163,8 +166,9 @@ pub unsafe extern "C" fn selvedge_counters(
     })
 }
 
-/// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people, and
-/// as one line of JSON. Either may be NULL. They last until the worker's next selvedge_snapshot.
+/// Says what the worker is doing and waiting for, as `selvedge inspect` does: as text for people,
+/// and as one line of JSON. Either may be NULL. They last until the worker's next
+/// selvedge_snapshot.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_snapshot(
     worker: Option<&selvedge_worker_t>,

@@ -82,11 +82,12 @@ impl Argument {
 }
 
 /// Hears how a selvedge_responder_receive ended. The rules for a handler apply, and `status` lasts
-/// until it returns.
+/// until it returns. Fields that lie past `status_size` are not there.
 pub type selvedge_received_t = Option<
     unsafe extern "C" fn(
         responder: *mut selvedge_responder_t,
         status: *const selvedge_status_t,
+        status_size: usize,
         argument: *mut c_void,
     ),
 >;
@@ -167,9 +168,9 @@ pub unsafe extern "C" fn selvedge_responder_reply(
 
 /// In a handler: receives the message's payload, long or short, into `data`.
 ///
-/// `flags` is SELVEDGE_LIST or 0. If this succeeds, `then` is called exactly once, with the optional
-/// `argument`: after the handler returns, and at the latest when the worker is freed. Until then,
-/// keep `data` valid and do not touch it.
+/// `flags` is SELVEDGE_FLAG_LIST or 0. If this succeeds, `then` is called exactly once, with the
+/// optional `argument`: after the handler returns, and at the latest when the worker is freed.
+/// Until then, keep `data` valid and do not touch it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_responder_receive(
     responder: *mut selvedge_responder_t,
@@ -190,7 +191,7 @@ pub unsafe extern "C" fn selvedge_responder_receive(
             deliver(completion, unsafe { Place::whole(&mut status) }, &mut texts);
             selvedge_responder_t::lend(responder, None, |responder| {
                 // SAFETY: the program gave this function for these arguments.
-                unsafe { then(responder, &status, argument.get()) }
+                unsafe { then(responder, &status, size_of_val(&status), argument.get()) }
             });
         });
         Ok(())

@@ -8,7 +8,7 @@ use selvedge::{Buffer, Completion, Error, Outcome, Peer, Status};
 use crate::error::{Failed, Result, SELVEDGE_OK, code_of, selvedge_last_error};
 use crate::growable::{Place, growable};
 use crate::loans::Loans;
-use crate::options::SELVEDGE_IMMEDIATE;
+use crate::options::SELVEDGE_FLAG_IMMEDIATE;
 use crate::peers::{SELVEDGE_ANY_PEER, SELVEDGE_NO_REQUEST, selvedge_peer_t, selvedge_request_t};
 
 /// An outcome: the operation took effect. A truncated receive has used up its message.
@@ -32,7 +32,8 @@ pub struct selvedge_status_t {
     token: u64,
     /// SELVEDGE_OK, or the code of the failure.
     error: i32,
-    /// How much of the operation took effect: a SELVEDGE_OUTCOME_* value.
+    /// How much of the operation took effect: a SELVEDGE_OUTCOME_* value. Later releases may add
+    /// others.
     outcome: i32,
     /// The other end, or SELVEDGE_ANY_PEER if a failure names none.
     peer: selvedge_peer_t,
@@ -42,7 +43,7 @@ pub struct selvedge_status_t {
     len: usize,
     /// The immediate data, if `flags` says that there is any. For a fetch, the word's old bits.
     immediate: u64,
-    /// SELVEDGE_IMMEDIATE, or 0. Ignore bits that you do not know.
+    /// SELVEDGE_FLAG_IMMEDIATE, or 0. Ignore bits that you do not know.
     flags: u32,
     /// The message's channel.
     channel: u32,
@@ -78,7 +79,7 @@ impl selvedge_status_t {
             tag: status.tag,
             len: status.len,
             immediate: status.immediate.unwrap_or(0),
-            flags: if status.immediate.is_some() { SELVEDGE_IMMEDIATE } else { 0 },
+            flags: if status.immediate.is_some() { SELVEDGE_FLAG_IMMEDIATE } else { 0 },
             channel: status.channel.into(),
             ..Self::EMPTY
         }
@@ -153,6 +154,21 @@ pub(crate) fn conclude(
     };
     if let Some(place) = place {
         place.fill(selvedge_status_t::of_message(status));
+    }
+    Ok(())
+}
+
+/// Ends a blocking access of `len` bytes. A fetch's result has the word's old bits.
+#[inline(always)]
+pub(crate) fn conclude_access(
+    result: std::result::Result<Option<u64>, Error>,
+    (peer, len): (selvedge_peer_t, usize),
+    place: Option<Place<selvedge_status_t>>,
+) -> Result<()> {
+    let old = result.map_err(|error| conclude_failure(error, place))?;
+    if let Some(place) = place {
+        let (immediate, flags) = old.map_or((0, 0), |old| (old, SELVEDGE_FLAG_IMMEDIATE));
+        place.fill(selvedge_status_t { peer, len, immediate, flags, ..selvedge_status_t::EMPTY });
     }
     Ok(())
 }

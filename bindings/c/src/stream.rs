@@ -10,7 +10,7 @@ use selvedge::{Error, NewStream, Peer, Stream};
 
 use crate::arguments::{bytes, hand_over, required, room};
 use crate::boundary::{Answer, MAX_COUNT, answer, free};
-use crate::error::{Failed, Result, SELVEDGE_IN_USE};
+use crate::error::{Failed, Result, SELVEDGE_ERROR_IN_USE};
 use crate::growable::{Place, growable};
 use crate::listener::arrival;
 use crate::peers::selvedge_peer_t;
@@ -75,7 +75,7 @@ impl selvedge_stream_t {
         }
         let opened = self.opened.get().ok_or_else(|| {
             let text = "another thread is waiting for the stream to open; flush it before sharing";
-            Failed::new(SELVEDGE_IN_USE, text)
+            Failed::new(SELVEDGE_ERROR_IN_USE, text)
         })?;
         Ok(opened.as_ref().map_err(Error::clone)?)
     }
@@ -122,9 +122,10 @@ pub extern "C" fn selvedge_open_stream(
 
 /// Reads up to `len` bytes, and returns how many, which is 0 at the end of the stream.
 ///
-/// With a `timeout_ns` of 0 it gives SELVEDGE_WOULD_BLOCK instead of waiting, and ignores `worker`.
-/// Otherwise it waits for some bytes, or gives SELVEDGE_TIMED_OUT. Meanwhile it drives `worker`,
-/// which must be the stream's own; if that is NULL, another thread has to drive it.
+/// With a `timeout_ns` of 0 it gives SELVEDGE_ERROR_WOULD_BLOCK instead of waiting, and ignores
+/// `worker`. Otherwise it waits for some bytes, or gives SELVEDGE_ERROR_TIMED_OUT. Meanwhile it
+/// drives `worker`, which must be the stream's own; if that is NULL, another thread has to drive
+/// it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_stream_read(
     stream: Option<&selvedge_stream_t>,

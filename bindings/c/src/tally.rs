@@ -29,7 +29,7 @@ pub extern "C" fn selvedge_tally_new(
 }
 
 /// Stores how many of a tally's accesses have succeeded. Once any has failed, it returns the first
-/// failure instead, and only selvedge_wait_for_tally tells when the others have ended.
+/// failure instead, and only selvedge_watch_tally tells when the others have ended.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_tally(
     worker: Option<&selvedge_worker_t>,
@@ -45,14 +45,14 @@ pub extern "C" fn selvedge_tally(
 
 /// Completes when `count` of a tally's accesses have ended, with the first failure if any failed.
 #[unsafe(no_mangle)]
-pub extern "C" fn selvedge_wait_for_tally(
+pub extern "C" fn selvedge_watch_tally(
     worker: Option<&selvedge_worker_t>,
     tally: selvedge_tally_t,
     count: u64,
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| Ok(state.worker.wait_for_tally(tally_of(tally), count, token)))
+    start(worker, request, |state| Ok(state.worker.watch_tally(tally_of(tally), count, token)))
 }
 
 /// Frees a tally. Its unfinished accesses go on, uncounted. One that is not there is ignored.

@@ -11,7 +11,7 @@ use crate::error::{Failed, Result};
 use crate::job::selvedge_job_t;
 use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::region::{
-    Owner, region_options, selvedge_key_t, selvedge_region_options_t, selvedge_region_t,
+    Owner, region_options, selvedge_region_options_t, selvedge_region_t, selvedge_remote_key_t,
 };
 use crate::worker::{selvedge_worker_t, start, state_of, with};
 
@@ -179,7 +179,7 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric_blocking(
 pub extern "C" fn selvedge_symmetric_key(
     region: Option<&selvedge_region_t>,
     rank: usize,
-    key: Option<&mut selvedge_key_t>,
+    key: Option<&mut selvedge_remote_key_t>,
 ) -> c_int {
     answer(|| {
         let Owner::Team(symmetric) = &required(region, "region")?.0 else {

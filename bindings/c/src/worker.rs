@@ -16,8 +16,7 @@ use crate::probes::Claims;
 use crate::ready::ReadyQueue;
 
 /// A time that sets no limit.
-#[allow(dead_code, reason = "it is for the header")]
-pub const SELVEDGE_FOREVER: i64 = -1;
+pub const SELVEDGE_FOREVER: i64 = i64::MAX;
 
 /// One thread's end of the network. It can move between threads, but not be shared by them.
 ///

@@ -25,6 +25,7 @@ impl Fault {
             ErrorKind::Cancelled => "CANCELLED",
             ErrorKind::TimedOut => "TIMED_OUT",
             ErrorKind::Withdrawn => "WITHDRAWN",
+            ErrorKind::Closed => "CLOSED",
             ErrorKind::PeerClosed => "PEER_CLOSED",
             ErrorKind::PeerFailed => "PEER_FAILED",
             ErrorKind::Unreachable => "UNREACHABLE",
@@ -42,7 +43,7 @@ impl Fault {
     }
 
     pub fn closed(text: &str) -> Self {
-        Self { kind: "CLOSED", text: text.into() }
+        Self::new(ErrorKind::Closed, text)
     }
 
     #[cold]
@@ -83,7 +84,8 @@ pub fn guard<'a, T: Default>(
     mut env: JNIEnv<'a>,
     body: impl FnOnce(&mut JNIEnv<'a>) -> Result<T>,
 ) -> T {
-    let panicked = |_| Err(Fault::new(ErrorKind::System, "Selvedge panicked; please report it"));
+    let panicked =
+        |_| Err(Fault { kind: "INTERNAL", text: "Selvedge panicked; please report it".into() });
     catch_unwind(AssertUnwindSafe(|| body(&mut env))).unwrap_or_else(panicked).unwrap_or_else(
         |fault| {
             // If this fails, the JVM has an exception of its own pending.

@@ -134,8 +134,12 @@ impl Arrivals {
             // No receive is posted, so only an event tells that the peer has gone.
             match worker.next_event() {
                 None => _ = worker.wait(None),
-                Some(Event::Failed(peer, error)) if peer == self.peer => return Err(error.into()),
-                Some(Event::Closed(peer)) if peer == self.peer => bail!("the other side has left"),
+                Some(Event::Failed { peer, error, .. }) if peer == self.peer => {
+                    return Err(error.into());
+                }
+                Some(Event::Closed { peer, .. }) if peer == self.peer => {
+                    bail!("the other side has left")
+                }
                 Some(_) => {}
             }
         }

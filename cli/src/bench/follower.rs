@@ -42,7 +42,7 @@ pub fn serve_remote(host_port: &str) -> Result<()> {
     eprintln!("listening on {bound}");
     let leader = loop {
         match control.next_event() {
-            Some(Event::Arrived(peer)) => break peer,
+            Some(Event::Arrived { peer, .. }) => break peer,
             Some(_) => {}
             None => _ = control.wait(None),
         }

@@ -95,7 +95,7 @@ fn start_second(control: &mut Worker) -> Result<(Peer, Second)> {
     pipe?.write_all(control.address().to_text().as_bytes()).map_err(|cause| anyhow!("{cause}"))?;
     loop {
         control.wait(Some(Duration::from_millis(50)));
-        if let Some(Event::Arrived(peer)) = control.next_event() {
+        if let Some(Event::Arrived { peer, .. }) = control.next_event() {
             return Ok((peer, second));
         }
         if let Some(status) = second.0.try_wait()? {

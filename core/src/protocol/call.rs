@@ -8,7 +8,7 @@ use super::ops::{Owner, Shape, Stage};
 use super::{Finished, Protocol};
 use crate::active::Excuse;
 use crate::envelope::REPLY_CHANNEL;
-use crate::link::Link;
+use crate::link::{Link, Put};
 use crate::matching::Pattern;
 use crate::memory::Memory;
 use crate::{Active, Caller, Error, ErrorKind, Outcome, Request, Status, error};
@@ -108,7 +108,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Puts a short reply on its link if it can go now.
     #[inline]
     pub fn put_reply_now(&mut self, caller: Caller, bytes: &[u8]) -> bool {
-        self.put_on_own_channel(&reply_status(caller, bytes.len()), bytes)
+        let status = reply_status(caller, bytes.len());
+        let state = self.peers.get_mut(caller.peer);
+        let state = state.filter(|state| state.clear && bytes.len() <= state.limits.eager_max);
+        state.is_some_and(|state| state.put_eager(&status, bytes, true) != Put::Full)
     }
 
     pub fn post_reply(&mut self, caller: Caller, memory: M) -> Result<(), Error> {

@@ -97,7 +97,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Cancels every operation that waits for a message or is taking one.
-    pub fn cancel_receives(&mut self) {
+    pub fn cancel_receives(&mut self, kind: ErrorKind) {
         self.table_receives();
         let mut at = |wanted: fn(Stage) -> bool| {
             let ops = self.ops.iter_mut().filter(|op| wanted(op.stage));
@@ -114,7 +114,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             )
         });
         for request in waiting.into_iter().chain(taking) {
-            self.cancel(request, ErrorKind::Cancelled);
+            self.cancel(request, kind);
         }
     }
 }

@@ -18,8 +18,7 @@ impl<L> PeerState<L> {
     /// The result of a flush or a close on a peer that has ended.
     pub(super) fn delivery(&self) -> Result<(), Error> {
         let error = self.refusal();
-        if error.kind() == ErrorKind::PeerClosed && self.is_all_acknowledged() && !self.closing.lost
-        {
+        if error::is_close(&error) && self.is_all_acknowledged() && !self.closing.lost {
             return Ok(());
         }
         Err(error.with_outcome(Outcome::Unknown))

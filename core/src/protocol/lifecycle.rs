@@ -18,11 +18,25 @@ pub const MAX_EVENTS: usize = 1 << 16;
 #[non_exhaustive]
 pub enum Event {
     /// A link to the peer is up, whichever side dialled.
-    Arrived(Peer),
+    #[non_exhaustive]
+    Arrived {
+        /// Who has arrived.
+        peer: Peer,
+    },
     /// The link was closed in good order. Messages that had arrived can still be received.
-    Closed(Peer),
+    #[non_exhaustive]
+    Closed {
+        /// Whose link it was.
+        peer: Peer,
+    },
     /// The peer died or could not be reached. Messages that had arrived can still be received.
-    Failed(Peer, Error),
+    #[non_exhaustive]
+    Failed {
+        /// Who has failed.
+        peer: Peer,
+        /// The cause.
+        error: Error,
+    },
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -103,7 +117,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
         }
         self.stir(peer.slot());
-        self.announce(Event::Arrived(peer));
+        self.announce(Event::Arrived { peer });
     }
 
     /// Ends a peer, unless it has ended already. `text` is the whole message.
@@ -118,7 +132,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(state) = self.peers.get_mut(peer) {
             state.closing.lost |= state.phase != Phase::Ended;
             let text = format!("the link to {} was dropped before its close finished", state.name);
-            self.fail_peer(peer, ErrorKind::PeerClosed, text);
+            self.fail_peer(peer, ErrorKind::Closed, text);
+        }
+    }
+
+    pub fn abandon_all(&mut self) {
+        for peer in self.present_peers() {
+            self.abandon(peer);
         }
     }
 
@@ -177,9 +197,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 _ => self.ops.fail(op, error.clone()),
             }
         }
-        self.announce(match error.kind() {
-            ErrorKind::PeerClosed => Event::Closed(peer),
-            _ => Event::Failed(peer, error),
+        self.announce(match error::is_close(&error) {
+            true => Event::Closed { peer },
+            false => Event::Failed { peer, error },
         });
         self.release_link(slot);
     }
@@ -244,9 +264,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 impl<L: Link, M: Memory> Drop for Protocol<L, M> {
     fn drop(&mut self) {
         // Peers must learn that the buffers which they may be reading are going away.
-        for peer in self.present_peers() {
-            self.abandon(peer);
-        }
+        self.abandon_all();
         // A buffer that a stopped peer may yet write into must never be reused.
         let is_written = |stage| matches!(stage, Stage::Stopping | Stage::Returning);
         for op in self.ops.iter_mut().filter(|op| is_written(op.stage)) {

@@ -376,18 +376,4 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         self.ops.find(request).filter(|&op| !self.ops[op].stage.has_ended())
     }
-
-    /// Accepts an operation that the caller carries out. It can be cancelled like any other.
-    pub fn begin_external(&mut self, token: u64) -> Request {
-        let op = self.ops.start_bare(Peer::NONE, token, Stage::External);
-        self.ops[op].request
-    }
-
-    /// Ends an external operation, unless it was cancelled meanwhile.
-    pub fn finish_external(&mut self, request: Request, result: Result<Peer, Error>) {
-        if let Some(op) = self.ops.named_by(Peer::NONE, request.0, Stage::External) {
-            let result = result.map(|peer| self.ops[op].status.peer = peer);
-            self.ops.finish(op, result);
-        }
-    }
 }

@@ -10,7 +10,7 @@ use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
 use crate::{
-    Claim, Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Request, Selector, Status, Tally, error,
+    Claim, Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Selector, Status, Tally, error,
 };
 
 /// The most that one peer's unfinished sends with no completion may weigh. Nothing else would stop a
@@ -30,31 +30,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.ops.start_for(owner, token, memory, status)
     }
 
-    /// Accepts an operation that the layer above ends with `finish_external`.
-    pub fn begin_for_above(&mut self, token: u64) -> Request {
-        self.raising.use_above();
-        self.begin_external(token)
-    }
-
-    /// Accepts an operation, and fails it.
-    pub fn refuse(&mut self, token: u64, memory: M, error: Error) -> Request {
-        let op = self.start_for(Owner::Program, token, memory, Status::of_peer(Peer::NONE));
-        self.ops.fail(op, error);
-        self.ops[op].request
-    }
-
     /// Puts a short message on its link if it can go now, for a sender that wants no completion.
     #[inline]
     pub fn put_now(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
         self.send_if_clear(envelope, bytes, super::send::Mode::NonBlocking) != Put::Full
-    }
-
-    /// The same, on one of the library's channels.
-    #[inline]
-    pub(super) fn put_on_own_channel(&mut self, status: &Status, bytes: &[u8]) -> bool {
-        let state = self.peers.get_mut(status.peer);
-        let state = state.filter(|state| state.clear && bytes.len() <= state.limits.eager_max);
-        state.is_some_and(|state| state.put_eager(status, bytes, true) != Put::Full)
     }
 
     /// Queues a send that has not been put, on one of the library's channels.

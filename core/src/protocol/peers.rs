@@ -192,9 +192,12 @@ impl<L> PeerState<L> {
     /// Why no more can be sent to this peer, or come from it.
     pub fn refusal(&self) -> Error {
         self.error.clone().unwrap_or_else(|| {
-            let who = if self.closing.declines { "this side" } else { "that peer" };
+            let (kind, who) = match self.closing.declines {
+                true => (ErrorKind::Closed, "this side"),
+                false => (ErrorKind::PeerClosed, "that peer"),
+            };
             let text = format!("the link to {} was closed by {who}", self.name);
-            error::about(self.peer, ErrorKind::PeerClosed, text)
+            error::about(self.peer, kind, text)
         })
     }
 }

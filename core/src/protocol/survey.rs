@@ -88,6 +88,14 @@ fn label_of(status: &Status) -> Label {
     Label { channel: status.channel, tag: status.tag, ignore: 0 }
 }
 
+fn kind_of_send(status: &Status) -> &'static str {
+    match status.channel {
+        ACTIVE_CHANNEL => "active message",
+        REPLY_CHANNEL => "reply",
+        _ => "send",
+    }
+}
+
 const MESSAGE: &str = "a message that matches";
 const PAYLOAD: &str = "the payload of the message that it matched";
 const SETTLING: &str = "earlier accesses to take effect";
@@ -145,8 +153,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             each(bare(request, token, ("receive", MESSAGE), 0).of_receive(pattern));
         }
         for (request, token, status) in self.batch.sends() {
-            let pending = bare(request, token, ("send", BATCH), status.len);
-            each(Pending { peer: Some(status.peer), label: Some(label_of(status)), ..pending });
+            let pending = bare(request, token, (kind_of_send(status), BATCH), status.len);
+            let label = (pending.kind == "send").then(|| label_of(status));
+            each(Pending { peer: Some(status.peer), label, ..pending });
         }
     }
 
@@ -156,11 +165,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return None;
         }
         let hold_up = || self.peers.get(op.status.peer).map_or("", |it| it.hold_up(op.status.len));
-        let send = match op.status.channel {
-            ACTIVE_CHANNEL => "active message",
-            REPLY_CHANNEL => "reply",
-            _ => "send",
-        };
+        let send = kind_of_send(&op.status);
         Some(match op.stage {
             Stage::Free | Stage::Done | Stage::Failed => return None,
             Stage::SendQueued => (send, hold_up()),
@@ -183,7 +188,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Stage::Closing => ("close", "the peer to have every message, and to answer"),
             Stage::Calling => ("call", "its reply"),
             Stage::External if self.tallies.is_awaited_by(op.request) => {
-                ("wait for a tally", "more accesses to end")
+                ("tally watch", "more accesses to end")
             }
             Stage::External if op.order > 0 => ("memory flush", SETTLING),
             Stage::External | Stage::Delegated => ("", ""),

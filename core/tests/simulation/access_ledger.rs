@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use selvedge_core::{Outcome, Request, Rights, Tally};
+use selvedge_core::{Outcome, Request, Rights, Tally, allows};
 
 use crate::accesses::Plan;
 use crate::regions::{KEYS, MARKS, MARKS_PER_WORD, Region, Site};
@@ -136,9 +136,9 @@ impl AccessLedger {
             (plan.signals || matches!(plan.verb, Verb::Update | Verb::Fetch)).then_some(site.marks);
         let has_right = match plan.verb {
             Verb::Attach => true,
-            Verb::Put => site.rights.contains(Rights::WRITE),
-            Verb::Get => site.rights.contains(Rights::READ),
-            Verb::Update | Verb::Fetch => site.rights.contains(Rights::ATOMIC),
+            Verb::Put => allows(site.rights, Rights::WRITE),
+            Verb::Get => allows(site.rights, Rights::READ),
+            Verb::Update | Verb::Fetch => allows(site.rights, Rights::ATOMIC),
         };
         (mark != Some(MARKS)).then(|| Record {
             plan,

@@ -71,7 +71,7 @@ impl World {
             }
         };
         record.counted = tally.map(|tally| (request, tally));
-        let awaited = tally.map_or(request, |tally| protocol.wait_for_tally(tally, 1, 0));
+        let awaited = tally.map_or(request, |tally| protocol.watch_tally(tally, 1, 0));
         pending.push((awaited, Pending::Access(self.accesses.enter(record))));
         self.nodes[at].note_deadline(request, deadline);
     }

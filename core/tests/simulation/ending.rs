@@ -128,7 +128,7 @@ impl World {
         for at in 0..self.nodes.len() {
             let Node { protocol, pending, cancelled, .. } = &mut self.nodes[at];
             cancelled.extend(pending.iter().map(|(request, _)| request));
-            protocol.cancel_receives();
+            protocol.cancel_receives(ErrorKind::Cancelled);
             self.collect(at);
             assert!(self.nodes[at].pending.is_empty());
         }

@@ -13,7 +13,11 @@ pub fn is_given_up(error: &Error) -> bool {
 }
 
 pub fn is_of_link(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::PeerClosed | ErrorKind::Unreachable)
+    is_close(error) || matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Unreachable)
+}
+
+fn is_close(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerClosed)
 }
 
 pub fn node_of(peers: &[Peer], peer: Peer) -> usize {
@@ -39,12 +43,12 @@ impl World {
     }
 
     fn judge_event(&mut self, at: usize, event: Event) {
-        let (Event::Closed(peer) | Event::Failed(peer, _)) = event else { return };
+        let (Event::Closed { peer, .. } | Event::Failed { peer, .. }) = event else { return };
         let other = node_of(&self.nodes[at].peers, peer);
         assert!(!self.nodes[at].ended.contains(&peer), "node {other} ended twice");
         assert!(self.harm.is_broken(at, other) || self.harm.is_closed(at, other), "{event:?}");
         self.nodes[at].ended.push(peer);
-        if let Event::Failed(_, error) = event {
+        if let Event::Failed { error, .. } = event {
             self.check_error(at, Some(other), &error);
             self.nodes[at].has_seen_failure = true;
         }
@@ -56,7 +60,7 @@ impl World {
             assert!(!error.to_string().contains("broke the protocol"), "{error}");
             let other = node_of(&self.nodes[at].peers, error.peer().expect("it names its peer"));
             assert!(to.is_none_or(|to| to == other), "it was for node {to:?}: {error}");
-            let is_closed = error.kind() == ErrorKind::PeerClosed && self.harm.is_closed(at, other);
+            let is_closed = is_close(error) && self.harm.is_closed(at, other);
             assert!(is_closed || self.harm.is_broken(at, other), "on a sound link: {error}");
         }
     }

@@ -142,7 +142,7 @@ impl Victim {
         };
         assert!(!link.rdma.holds_buffers(), "a link was dropped while its adapter had a buffer");
         assert!(link.adapter.as_ref().is_none_or(ScriptedAdapter::is_idle));
-        self.protocol.cancel_receives();
+        self.protocol.cancel_receives(ErrorKind::Cancelled);
         self.collect();
         assert_eq!((&self.pending[..], self.handlers.receiving), (&[][..], 0));
         self.regions.check(&mut self.protocol);

@@ -62,7 +62,7 @@ impl Regions {
             6 | 7 => protocol.fence((action == 6).then_some(peer)),
             8 | 9 => request = Some(protocol.flush_memory((action == 8).then_some(peer), 0)),
             10 => request = Some(protocol.attach_region(peer, input.key(), 0)),
-            11 => request = Some(protocol.wait_for_tally(self.tally, self.tallied, 0)),
+            11 => request = Some(protocol.watch_tally(self.tally, self.tallied, 0)),
             _ => {
                 let key = input.below(RIGHTS.len());
                 self.check_bounds();

@@ -63,7 +63,8 @@ impl Bystander {
         });
         let streams = [poll_once(&mut listener.accept()), opened].map(|it| it.unwrap().unwrap());
         streams.iter().for_each(|stream| stream.set_nonblocking(true));
-        let region = victim.context.register(&mut pattern(0, REGION_LEN), Rights::ALL).unwrap();
+        let region =
+            victim.context.register_region(&mut pattern(0, REGION_LEN), Rights::ALL).unwrap();
         let teams = teams_of([victim, &mut party]);
         Self { party, peers, teams, streams, flows: Default::default(), region, serial: 0 }
     }

@@ -197,7 +197,8 @@ impl Scene {
         self.until::<M>("a cancelled operation", |scene| scene.victim.party.pending.is_empty());
 
         match self.victim.party.partings[..] {
-            [Event::Closed(peer) | Event::Failed(peer, _)] if peer == self.victim.peer => {}
+            [Event::Closed { peer, .. } | Event::Failed { peer, .. }]
+                if peer == self.victim.peer => {}
             ref others => panic!("not just the rogue ended, and once: {others:?}"),
         }
         self.victim.check_ended();

@@ -52,7 +52,7 @@ impl Party {
             }
         }
         let events = std::iter::from_fn(|| self.worker.next_event());
-        self.partings.extend(events.filter(|event| !matches!(event, Event::Arrived(_))));
+        self.partings.extend(events.filter(|event| !matches!(event, Event::Arrived { .. })));
         worked
     }
 

@@ -36,8 +36,8 @@ impl Program {
         let options = |key, rights| RegionOptions::from(rights).key(RemoteKey::from_bits(key));
         let [mapped, heap, read_only] = [
             context.allocate_region(REGION_LEN, options(0, Rights::ALL)),
-            context.register(&mut vec![0; REGION_LEN], options(1, Rights::ALL)),
-            context.register(&mut vec![0; REGION_LEN], options(2, Rights::READ)),
+            context.register_region(&mut vec![0; REGION_LEN], options(1, Rights::ALL)),
+            context.register_region(&mut vec![0; REGION_LEN], options(2, Rights::READ)),
         ]
         .map(|region| region.expect("an earlier worker's regions were never let go"));
         Self {
@@ -145,7 +145,7 @@ impl Program {
             6 => party.worker.fence(whom),
             7 => party.start(Ends, |it, n| it.flush_memory(whom, n)),
             8 => party.start(Ends, |it, n| it.attach(self.peer, input.key(), n)),
-            9 => party.start(Ends, |it, n| it.wait_for_tally(self.tally, self.tallied, n)),
+            9 => party.start(Ends, |it, n| it.watch_tally(self.tally, self.tallied, n)),
             10 => _ = party.worker.put(access, bytes, self.tally),
             _ => _ = party.worker.get(access, bytes, self.tally),
         }

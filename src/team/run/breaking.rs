@@ -6,7 +6,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use selvedge_core::{error, partly_done};
+use selvedge_core::error::{self, partly_done};
 
 use super::{NOTICE, PARITY, Partner, Role, Run, Stage};
 use crate::team::fault::{Cause, Fault};
@@ -64,8 +64,9 @@ impl Run {
     #[cold]
     pub(super) fn suspect(&mut self, rank: usize, error: Error) {
         let fault = match error.kind() {
-            // Only a worker that is being dropped cancels one first.
-            ErrorKind::Cancelled => (Fault::new(Cause::Left, self.members.layout.rank()), None),
+            ErrorKind::Closed | ErrorKind::Cancelled => {
+                (Fault::new(Cause::Left, self.members.layout.rank()), None)
+            }
             ErrorKind::PeerClosed => (Fault::new(Cause::Left, rank), Some(error)),
             _ => (Fault::new(Cause::Died, rank), Some(error)),
         };

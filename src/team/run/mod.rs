@@ -19,7 +19,7 @@ use super::fault::Fault;
 use super::meeting::{self, Move};
 use super::plan::{Plan, Step};
 use super::{Call, Members};
-use crate::snapshot::TeamState;
+use crate::snapshot::{AwaitedRank, Collective, TeamState};
 use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Outcome, Peer, Request};
 
@@ -131,14 +131,19 @@ impl Run {
         let mut waits_for: Vec<_> = partners.map(|it| (it.rank as usize, it.peer)).collect();
         waits_for.sort_unstable();
         waits_for.dedup();
-        let collectives =
-            self.calls.iter().filter_map(|call| Some((call.request?, call.kind.name())));
+        let collectives = self
+            .calls
+            .iter()
+            .filter_map(|call| Some(Collective { request: call.request?, kind: call.kind.name() }));
         TeamState {
             rank: self.members.layout.rank(),
             size: self.members.layout.size(),
             ended: self.count,
             collectives: collectives.collect(),
-            waits_for,
+            waits_for: waits_for
+                .into_iter()
+                .map(|(rank, peer)| AwaitedRank { rank, peer })
+                .collect(),
             broken_by: self.members.broken_by.get().copied(),
         }
     }

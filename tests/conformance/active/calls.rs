@@ -29,10 +29,11 @@ pub fn requests_and_replies_of_any_length_cross(link: Link) {
 
 pub fn only_a_call_has_a_caller(link: Link) {
     let mut p = link.pair();
-    let callers = handle(&mut p.b, 1, |_, message| message.promise_reply());
+    let callers =
+        handle(&mut p.b, 1, |_, message| (message.is_call(), message.promise_reply().is_some()));
     BOTH.into_iter().for_each(|len| _ = p.a.raise(1, vec![0; len]));
     p.a.ask(1, Vec::new());
-    assert_eq!([(); 3].map(|()| p.next(&callers).is_some()), [false, false, true]);
+    assert_eq!([(); 3].map(|()| p.next(&callers)), [(false, false), (false, false), (true, true)]);
 }
 
 pub fn deferred_replies_find_their_calls_in_any_order(link: Link) {

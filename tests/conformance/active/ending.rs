@@ -30,7 +30,7 @@ pub fn a_close_delivers_active_messages_and_refuses_the_rest(link: Link) {
     let late = [p.a.raise(1, pattern(2, SHORT)), p.a.ask(1, pattern(2, SHORT))];
     p.on_a(close).result.unwrap();
     sends.into_iter().for_each(|send| _ = p.on_a(send).result.unwrap());
-    late.into_iter().for_each(|r| _ = check_returned(p.on_a(r), ErrorKind::PeerClosed, 2, SHORT));
+    late.into_iter().for_each(|r| _ = check_returned(p.on_a(r), ErrorKind::Closed, 2, SHORT));
     assert_all_of_mixed(payloads.try_iter());
 }
 

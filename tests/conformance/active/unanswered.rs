@@ -125,9 +125,10 @@ pub fn a_close_from_either_side_ends_the_calls_that_wait(link: Link) {
         let call = p.a.ask(1, pattern(1, SHORT));
         let caller = p.next(&callers);
         let close = if caller_closes { p.a.close_other() } else { p.b.close_other() };
-        check_returned(p.on_a(call), ErrorKind::PeerClosed, 1, SHORT);
+        let kind = |closes| if closes { ErrorKind::Closed } else { ErrorKind::PeerClosed };
+        check_returned(p.on_a(call), kind(caller_closes), 1, SHORT);
         if caller_closes { p.on_a(close) } else { p.on_b(close) }.result.unwrap();
-        assert_eq!(p.b.reply(caller, b"x").unwrap_err().kind(), ErrorKind::PeerClosed);
+        assert_eq!(p.b.reply(caller, b"x").unwrap_err().kind(), kind(!caller_closes));
     }
 }
 

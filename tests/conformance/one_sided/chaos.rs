@@ -83,7 +83,7 @@ impl Player {
             }
             20..23 => {
                 let options = RegionOptions::from(Rights::ALL).key(key);
-                return self.regions.extend(context.register(&mut vec![0; LEN], options));
+                return self.regions.extend(context.register_region(&mut vec![0; LEN], options));
             }
             _ => {
                 worker.progress();
@@ -117,7 +117,7 @@ fn settle(players: &mut [Player; 2]) {
             player.worker.progress();
             player.collect();
             while let Some(event) = player.worker.next_event() {
-                let Event::Failed(_, error) = event else { continue };
+                let Event::Failed { error, .. } = event else { continue };
                 assert!(!error.to_string().contains("broke"), "{error}");
             }
         }

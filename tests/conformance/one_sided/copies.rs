@@ -142,8 +142,8 @@ pub fn blocking_calls_move_every_length(link: Link) {
 pub fn both_ends_put_and_get_more_than_the_link_holds_at_once(link: Link) {
     const LEN: usize = FLOOD / 3;
     let mut p = link.pair();
-    let regions =
-        [0, 1].map(|end| p.contexts[end].register(&mut vec![7; 2 * LEN], Rights::ALL).unwrap());
+    let regions = [0, 1]
+        .map(|end| p.contexts[end].register_region(&mut vec![7; 2 * LEN], Rights::ALL).unwrap());
     let bytes = Bytes::from(pattern(1, LEN));
     let [of_a, of_b] = [(&mut p.a, &regions[1]), (&mut p.b, &regions[0])].map(|(end, region)| {
         let at = |offset| Access::new(end.other, region.key(), offset as u64);

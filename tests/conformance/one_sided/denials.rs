@@ -103,7 +103,8 @@ pub fn alignment_is_that_of_the_owners_address(link: Link) {
     for mut s in link.sites(0).filter(|s| s.backing == Backing::Registered) {
         let words = std::ptr::NonNull::from(Box::leak(Box::new([0_u64; 3])));
         // SAFETY: the range lies in the words, which are never freed.
-        let region = unsafe { s.p.contexts[1].register_raw(words.cast().add(3), 20, Rights::ALL) };
+        let region =
+            unsafe { s.p.contexts[1].register_region_raw(words.cast().add(3), 20, Rights::ALL) };
         let region = region.unwrap();
         let at = s.p.places(&region);
         for offset in [0, 8] {
@@ -116,28 +117,29 @@ pub fn alignment_is_that_of_the_owners_address(link: Link) {
 
 pub fn each_operation_needs_its_own_right_and_no_other(link: Link) {
     use Rights as R;
+    use selvedge_core::allows;
     for mut s in link.sites(8) {
         for rights in [R::READ, R::WRITE, R::ATOMIC, R::READ | R::WRITE, R::READ | R::ATOMIC] {
             let region = s.another(24, rights);
             let (at, p) = (s.p.places(&region), &mut s.p);
-            if rights.contains(R::READ) {
+            if allows(rights, R::READ) {
                 p.succeed(|a| a.get(at(0), vec![0; 8], 0));
             } else {
                 assert_denied(p, at(0), Attempt::Get(8), "READ");
             }
-            if rights.contains(R::WRITE) {
+            if allows(rights, R::WRITE) {
                 p.succeed(|a| a.put(at(0).signal(8, 1), ONE.to_vec(), 0));
             } else {
                 assert_denied(p, at(0), Attempt::Put(8), "WRITE");
                 assert_denied(p, at(0).signal(8, 1), Attempt::Put(0), "WRITE");
             }
-            if rights.contains(R::ATOMIC) {
+            if allows(rights, R::ATOMIC) {
                 p.fetch(at(16), increment());
             } else {
                 assert_denied(p, at(16), Attempt::Atomic(increment()), "ATOMIC");
             }
             p.flush_memory();
-            let expected = [R::WRITE, R::WRITE, R::ATOMIC].map(|it| u64::from(rights.contains(it)));
+            let expected = [R::WRITE, R::WRITE, R::ATOMIC].map(|it| u64::from(allows(rights, it)));
             assert_eq!([0, 8, 16].map(|offset| word(&region, offset)), expected);
         }
         assert_unharmed(s);

@@ -144,7 +144,7 @@ pub fn dropping_a_worker_delivers_its_puts_and_lets_go_of_the_region(link: Link)
         a.worker.put(at(8).signal(0, 1), pattern(1, LONG), 0);
         a.worker.get(at(0), vec![0; LONG], tally);
         a.fetch(at(0), increment(), 0);
-        a.wait_for_tally(tally, 2, 0);
+        a.watch_tally(tally, 2, 0);
         a.watch(&s.region, 0, u64::MAX, 0);
         a.flush_memory(None, 0);
         b.step_until_finished(std::thread::spawn(|| drop(a)));

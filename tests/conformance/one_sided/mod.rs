@@ -35,7 +35,7 @@ impl Backing {
     fn make(self, context: &Context, len: usize, options: impl Into<RegionOptions>) -> Region {
         match self {
             Self::Allocated => context.allocate_region(len, options).unwrap(),
-            Self::Registered => context.register(&mut vec![0; len], options).unwrap(),
+            Self::Registered => context.register_region(&mut vec![0; len], options).unwrap(),
         }
     }
 }

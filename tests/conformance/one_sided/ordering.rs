@@ -74,8 +74,9 @@ pub fn a_close_by_either_end_delivers_accesses_that_have_yet_to_attach(link: Lin
             check(s.p.on_a(put), 1, LONG);
             check(s.p.on_a(get), 1, LONG);
             let late = s.p.run(|a| a.put(at(0), vec![0; 8], 0));
-            assert_eq!(failure(late), (ErrorKind::PeerClosed, Outcome::NotDone));
-            assert_eq!(s.p.verdict(|a| a.try_put(at(0), &ONE)), Some(ErrorKind::PeerClosed));
+            let kind = if by_owner { ErrorKind::PeerClosed } else { ErrorKind::Closed };
+            assert_eq!(failure(late), (kind, Outcome::NotDone));
+            assert_eq!(s.p.verdict(|a| a.try_put(at(0), &ONE)), Some(kind));
             assert!(contents(&s.region) == pattern(1, LONG));
         }
     }

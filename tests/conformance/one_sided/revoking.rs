@@ -120,7 +120,7 @@ pub fn a_chosen_key_passes_to_a_new_region_only_after_its_revocation(link: Link)
                 (s.places()(len as u64 - 8), s.p.contexts[1].allocate_region(8, options));
             assert_eq!(twin.unwrap_err().kind(), ErrorKind::InvalidInput);
             let mut kept = vec![7];
-            assert!(s.p.contexts[1].register(&mut kept, options).is_err() && kept == [7]);
+            assert!(s.p.contexts[1].register_region(&mut kept, options).is_err() && kept == [7]);
             s.p.retry(|a| a.try_atomic(last, increment()));
             s.p.attach(&s.region);
             // Dropping the key's earlier regions does not take it from this one.
@@ -143,7 +143,7 @@ pub fn dropping_a_region_revokes_it_through_a_worker_that_sleeps(link: Link) {
             drop(region);
             spin_until(|| {
                 a.step();
-                contexts[1].register(&mut Vec::new(), options).is_ok()
+                contexts[1].register_region(&mut Vec::new(), options).is_ok()
             });
             assert_eq!(a.fetch_blocking(place, increment()).unwrap_err().kind(), ErrorKind::Denied);
         });
@@ -151,11 +151,12 @@ pub fn dropping_a_region_revokes_it_through_a_worker_that_sleeps(link: Link) {
 }
 
 pub fn a_peer_that_loses_its_link_is_shut_out_before_it_knows(link: Link) {
-    const LEN: usize = 3 * 4096 + 8;
+    let page = rustix::param::page_size();
+    let len = 3 * page + 8;
     for drops_the_worker in [false, true] {
-        for mut s in link.far_sites(LEN).map(Site::attached) {
+        for mut s in link.far_sites(len).map(Site::attached) {
             let at = s.places();
-            s.p.succeed(|a| a.put(at(0), pattern(1, 5000), 0));
+            s.p.succeed(|a| a.put(at(0), pattern(1, page + 900), 0));
             s.p.flush_memory();
             let before = contents(&s.region);
             let mut revoker = s.p.contexts[1].worker().unwrap();
@@ -168,7 +169,7 @@ pub fn a_peer_that_loses_its_link_is_shut_out_before_it_knows(link: Link) {
                 s.p.b.step_alone();
             }
             revoker.wait_for(revoke).result.unwrap();
-            for offset in (0..LEN as u64).step_by(4096) {
+            for offset in (0..len as u64).step_by(page) {
                 _ = s.p.a.try_put(at(offset), &ONE);
             }
             (0..20).for_each(|_| s.p.step());

@@ -6,7 +6,7 @@ pub fn a_tally_counts_each_kind_of_access_and_makes_no_completion(link: Link) {
     for mut s in link.sites(LONG) {
         let (at, a) = (s.places(), &mut s.p.a.worker);
         let [tally, other] = [(); 2].map(|()| a.new_tally());
-        let [all, more] = [12, 13].map(|count| a.wait_for_tally(tally, count, count));
+        let [all, more] = [12, 13].map(|count| a.watch_tally(tally, count, count));
         // The first round has to wait for the attach.
         for round in 1..=3 {
             let a = &mut s.p.a.worker;
@@ -29,7 +29,7 @@ pub fn a_tally_keeps_its_first_failure(link: Link) {
     for mut s in link.sites(8) {
         let (at, a) = (s.places(), &mut s.p.a.worker);
         let tally = a.new_tally();
-        let [wait, longer] = [3, 4].map(|count| a.wait_for_tally(tally, count, 0));
+        let [wait, longer] = [3, 4].map(|count| a.watch_tally(tally, count, 0));
         a.put(at(8), ONE.to_vec(), tally);
         a.atomic(at(1), Atomic::add(1_u32), tally);
         a.atomic(at(0), increment(), tally);
@@ -46,7 +46,7 @@ pub fn a_freed_tally_is_refused_and_its_accesses_count_for_no_other(link: Link) 
     for mut s in link.sites(8) {
         let (at, a) = (s.places(), &mut s.p.a.worker);
         let freed = a.new_tally();
-        let wait = a.wait_for_tally(freed, 2, 0);
+        let wait = a.watch_tally(freed, 2, 0);
         a.atomic(at(0), increment(), freed);
         a.free_tally(freed);
         a.free_tally(freed);
@@ -74,7 +74,7 @@ fn up_to_a_million_puts_make_no_completion() {
                 s.p.step();
             }
         }
-        s.p.succeed(|a| a.wait_for_tally(tally, count, 0));
+        s.p.succeed(|a| a.watch_tally(tally, count, 0));
         s.p.flush_memory();
         assert_eq!((s.p.a.tally(tally).unwrap(), s.p.a.unclaimed_completions()), (count, 0));
         assert!(contents(&s.region) == vec![1; count as usize]);

@@ -64,7 +64,7 @@ pub fn a_close_delivers_queued_bytes_and_ends_the_streams(link: Link) {
         assert!(read_some(stream, &mut Vec::new()).is_some(), "a read would wait for good");
         assert_eq!(p.write_failure(stream).kind(), BrokenPipe);
     }
-    assert_eq!(p.open(1).unwrap_err().kind(), ErrorKind::PeerClosed);
+    assert_eq!(p.open(1).unwrap_err().kind(), ErrorKind::Closed);
 }
 
 pub fn a_close_delivers_to_a_reader_that_is_behind(link: Link) {

@@ -82,7 +82,7 @@ impl Owner {
         let options = RegionOptions::from(Rights::ALL);
         let region = match direct {
             true => context().allocate_region(LONGEST, options.adapter_atomics()).unwrap(),
-            false => context().register(&mut vec![0; LONGEST], options).unwrap(),
+            false => context().register_region(&mut vec![0; LONGEST], options).unwrap(),
         };
         if let Transfer::Gets(_) = transfer {
             region.write(0, &payload(0, LONGEST)).unwrap();

@@ -192,7 +192,7 @@ fn drive_beside_bystander(
 
 fn bury(me: &mut Node, doomed: Flow) {
     let (failed, error) = me.event(|event| match event {
-        Event::Failed(peer, error) => Some((peer, error)),
+        Event::Failed { peer, error, .. } => Some((peer, error)),
         _ => None,
     });
     assert_eq!(Some(failed), me.peers.pop());

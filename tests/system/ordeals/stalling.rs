@@ -46,7 +46,7 @@ pub fn stall(start: Start) {
         b.stop();
         a.run(|me| {
             let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-            assert!(matches!(events[..], [Event::Arrived(_)]), "{events:?}");
+            assert!(matches!(events[..], [Event::Arrived { .. }]), "{events:?}");
             let peer = me.peer();
             let close = me.worker().close(peer, 0);
             assert_times_out(me, vec![("close", close)]);

@@ -92,8 +92,7 @@ fn stream_until_the_peer_fails(me: &mut Node) {
     assert!(flows.iter().all(|flow| flow.succeeded > 0 && flow.error.is_some()));
     assert_no_more_completions(me.worker());
     let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-    let failed =
-        matches!(events[..], [Event::Arrived(_), Event::Failed(peer, _)] if peer == me.peer());
+    let failed = matches!(events[..], [Event::Arrived { .. }, Event::Failed { peer, .. }] if peer == me.peer());
     assert!(failed, "{events:?}");
 }
 

@@ -71,6 +71,6 @@ fn use_the_healthy(me: &mut Node) {
     assert!(room[..] == payload(1, LEN));
     // A peer that fails gives back what it held.
     while let Some(event) = worker.next_event() {
-        assert!(matches!(event, Event::Arrived(_)), "{event:?}");
+        assert!(matches!(event, Event::Arrived { .. }), "{event:?}");
     }
 }

@@ -6,8 +6,12 @@ use super::{Form, Shape};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// An argument cannot be used. The text says why.
-    Invalid(String),
+    /// An argument cannot be used.
+    #[non_exhaustive]
+    Invalid {
+        /// The cause and the remedy.
+        text: String,
+    },
     /// No rotation of the shape fits even in the empty machine.
     #[non_exhaustive]
     TooLarge {
@@ -43,13 +47,13 @@ pub enum Error {
 }
 
 pub(super) fn invalid<T>(text: impl Into<String>) -> Result<T, Error> {
-    Err(Error::Invalid(text.into()))
+    Err(Error::Invalid { text: text.into() })
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Invalid(text) => f.write_str(text),
+            Self::Invalid { text } => f.write_str(text),
             Self::TooLarge { shape, machine } => write!(
                 f,
                 "{shape} does not fit in a machine of {machine}, however it is turned; ask for a \

@@ -120,10 +120,11 @@ fn evenly(number: usize, count: usize, allowed: &[usize]) -> Option<Vec<usize>> 
 }
 
 fn misfit(extents: &[usize], size: usize) -> Error {
-    Error::Invalid(format!(
+    let text = format!(
         "a grid of {extents:?} cannot have one point for each of {size} ranks; make the extents' \
          product {size}, or give 0 for those that are to be chosen"
-    ))
+    );
+    Error::Invalid { text }
 }
 
 impl Grid {

@@ -48,10 +48,11 @@ impl FromStr for Partition {
         let parts =
             RawJson::parse(text.trim_start_matches('\u{feff}')).and_then(|it| parts(it.value()));
         parts.map(Self::new).map_err(|why| {
-            Error::Invalid(format!(
+            let text = format!(
                 "this is not a partition: {why}; give one object that `selvedge torus allocate \
                  --json` printed"
-            ))
+            );
+            Error::Invalid { text }
         })
     }
 }

@@ -27,7 +27,7 @@ pub use caches::Caches;
 pub use error::PlaceError;
 pub use policy::Policy;
 pub use seat::Seat;
-pub use summary::Summary;
+pub use summary::Topology;
 
 use choice::Request;
 use claim::Namespace;
@@ -64,8 +64,8 @@ impl Host {
     }
 
     /// Describes the machine.
-    pub fn summary(&self) -> Summary {
-        Summary::new(&self.machine, self.cpu_quota)
+    pub fn summary(&self) -> Topology {
+        Topology::new(&self.machine, self.cpu_quota)
     }
 
     /// Chooses and claims a CPU for one thread.

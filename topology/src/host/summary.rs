@@ -9,7 +9,7 @@ use super::machine::{Cpu, Machine};
 /// Counts cover the whole machine, including the CPUs that this process may not use.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Summary {
+pub struct Topology {
     /// Where the description came from, such as `hwloc` or `sysfs`. For people, not for parsing.
     pub source: String,
     /// The number of processor packages (sockets).
@@ -34,12 +34,12 @@ pub struct Summary {
     pub cpu_quota: Option<f64>,
 }
 
-impl Summary {
-    pub(super) fn new(machine: &Machine, cpu_quota: Option<f64>) -> Summary {
+impl Topology {
+    pub(super) fn new(machine: &Machine, cpu_quota: Option<f64>) -> Topology {
         let distinct = |part: fn(&Cpu) -> Option<usize>| {
             machine.cpus.iter().filter_map(part).collect::<BTreeSet<_>>().len()
         };
-        Summary {
+        Topology {
             source: machine.source.clone(),
             packages: distinct(|cpu| Some(cpu.package)),
             // A kernel built without NUMA reports no node.

@@ -195,7 +195,7 @@ impl<M: Memory> Network<M> {
 
     fn attach(&mut self, peer: Peer, link: Kind, path: Path) {
         crate::note!(Debug, "linked to {path}");
-        self.protocol.attach(peer, AnyLink(link), path.peer.clone());
+        self.protocol.attach(peer, AnyLink(link), path.peer_name.clone());
         if let Some(entry) = self.roster.get_mut(peer) {
             (entry.path, entry.address) = (Some(path), None);
         }
@@ -241,9 +241,7 @@ impl<M: Memory> Network<M> {
 
 impl<M: Memory> Drop for Network<M> {
     fn drop(&mut self) {
-        for peer in self.protocol.present_peers() {
-            self.protocol.abandon(peer);
-        }
+        self.protocol.abandon_all();
         self.release_ended();
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use selvedge_core::Rights;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
+use selvedge_core::{Rights, allows};
 
 use super::link::VerbsLink;
 use super::pinning::{Pin, explain};
@@ -46,8 +46,8 @@ impl RegionPins {
         if let Some(&(_, region)) = self.pins.iter().find(|(pin, _)| pin.is_on(device)) {
             return Some(Ok(region));
         }
-        let [read, write] = [Rights::READ, Rights::WRITE].map(|right| rights.contains(right));
-        let update = rights.contains(Rights::ATOMIC)
+        let [read, write] = [Rights::READ, Rights::WRITE].map(|right| allows(rights, right));
+        let update = allows(rights, Rights::ATOMIC)
             && match device.atomics {
                 Atomics::Absent => false,
                 Atomics::Own => is_adapters && !self.has_failed,

@@ -11,12 +11,12 @@ struct scene {
 };
 
 #define HANDLER(name) \
-    static void name(selvedge_responder_t *r, const selvedge_message_t *m, void *argument)
+    static void name(selvedge_responder_t *r, const selvedge_active_message_t *m, void *argument)
 
 HANDLER(answer_both_ways)
 {
     struct scene *scene = argument;
-    CHECK(m->peer == scene->p->to_a && m->id == 65535);
+    CHECK(m->size == sizeof *m && m->peer == scene->p->to_a && m->id == 65535);
     CHECK(m->header_len == 4 && !memcmp(m->header, "head", 4));
     CHECK(m->len == 4 && !memcmp(m->data, "body", 4));
     GIVES(0, selvedge_responder_promise_reply(r, &scene->caller));
@@ -52,12 +52,12 @@ HANDLER(misuse_the_worker)
 {
     struct scene *scene = argument;
     selvedge_worker_t *own = scene->p->b;
-    FAILS(SELVEDGE_IN_USE, "responder", selvedge_progress(own));
-    GIVES(SELVEDGE_IN_USE, selvedge_try_send(own, m->peer, 0, NULL, 0, NULL));
-    GIVES(SELVEDGE_IN_USE, selvedge_remove_handler(own, 1));
-    GIVES(SELVEDGE_IN_USE, selvedge_try_put(own, m->peer, 1, 0, NULL, 0, NULL));
-    GIVES(SELVEDGE_IN_USE, selvedge_job_from_env(own, &(selvedge_job_t *){NULL}));
-    GIVES(SELVEDGE_IN_USE, selvedge_worker_free(own));
+    FAILS(SELVEDGE_ERROR_IN_USE, "responder", selvedge_progress(own));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_try_send(own, m->peer, 0, NULL, 0, NULL));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_remove_handler(own, 1));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_try_put(own, m->peer, 1, 0, NULL, 0, NULL));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_job_from_env(own, &(selvedge_job_t *){NULL}));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_worker_free(own));
     CHECK(selvedge_fd(scene->p->a) >= 0);
     scene->runs++;
 }
@@ -90,7 +90,8 @@ TEST(a_call_gets_a_reply_at_once_or_later_or_ends_without_one)
     selvedge_status_t got;
 
     OK(selvedge_set_handler(p->b, 1, reply_unless_empty, &scene));
-    OK(selvedge_call(p->a, p->to_b, 1, parts, 2, OPTIONS(active, .flags = SELVEDGE_LIST), 8, NULL));
+    OK(selvedge_call(p->a, p->to_b, 1, parts, 2, OPTIONS(active, .flags = SELVEDGE_FLAG_LIST), 8,
+                     NULL));
     got = next(p, p->a);
     CHECK(got.error == SELVEDGE_OK && got.token == 8 && got.len == 4 && !memcmp(got.data, "echo", 4));
 
@@ -101,22 +102,24 @@ TEST(a_call_gets_a_reply_at_once_or_later_or_ends_without_one)
     CHECK(got.len == 4 && !memcmp(got.data, "late", 4));
 
     OK(selvedge_call(p->a, p->to_b, 1, NULL, 0, OPTIONS(active, .timeout_ns = MILLISECOND), 0, NULL));
-    GIVES(SELVEDGE_TIMED_OUT, next(p, p->a).error);
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, next(p, p->a).error);
 
     OK(selvedge_remove_handler(p->b, 1));
     OK(selvedge_call(p->a, p->to_b, 1, "lost", 4, NULL, 0, NULL));
     got = next(p, p->a);
-    CHECK(got.error == SELVEDGE_DECLINED && !got.data && *got.message);
+    CHECK(got.error == SELVEDGE_ERROR_DECLINED && !got.data && *got.message);
     GIVES(1, selvedge_counters(p->b, p->to_a, OUT(counters)));
     CHECK(counters.unhandled >= 1);
 }
 
-static void received(selvedge_responder_t *r, const selvedge_status_t *status, void *argument)
+static void received(selvedge_responder_t *r, const selvedge_status_t *status, size_t status_size,
+                     void *argument)
 {
     struct scene *scene = argument;
+    CHECK(status_size == sizeof *status);
     CHECK(status->error == SELVEDGE_OK ? status->len == LONG_LEN : *status->message != '\0');
     INVALID("no active message", selvedge_responder_claim(r, &scene->claim));
-    GIVES(SELVEDGE_IN_USE, selvedge_progress(scene->p->b));
+    GIVES(SELVEDGE_ERROR_IN_USE, selvedge_progress(scene->p->b));
     scene->error = status->error;
     scene->received++;
 }
@@ -125,8 +128,8 @@ HANDLER(receive_into_parts)
 {
     struct scene *scene = argument;
     CHECK(!m->data && m->len == LONG_LEN);
-    INVALID("flags", selvedge_responder_receive(r, NULL, 0, SELVEDGE_MORE, received, scene));
-    OK(selvedge_responder_receive(r, scene->parts, 2, SELVEDGE_LIST, received, scene));
+    INVALID("flags", selvedge_responder_receive(r, NULL, 0, SELVEDGE_FLAG_MORE, received, scene));
+    OK(selvedge_responder_receive(r, scene->parts, 2, SELVEDGE_FLAG_LIST, received, scene));
     scene->runs++;
 }
 
@@ -165,7 +168,7 @@ TEST(a_long_payload_is_claimed_for_later_or_else_declined)
 
     OK(selvedge_set_handler(p->b, 1, claim_if_there_is_a_header, &scene));
     OK(selvedge_send_active(p->a, p->to_b, 1, sent, LONG_LEN, options, 0, NULL));
-    GIVES(SELVEDGE_DECLINED, next(p, p->a).error);
+    GIVES(SELVEDGE_ERROR_DECLINED, next(p, p->a).error);
 
     options->header_len = SELVEDGE_MAX_HEADER + 1;
     INVALID("header", selvedge_try_send_active(p->a, p->to_b, 1, NULL, 0, options));

@@ -9,8 +9,8 @@ TEST(the_library_has_the_headers_version)
 
 TEST(each_code_has_its_own_message)
 {
-    for (int code = SELVEDGE_OK; code >= SELVEDGE_DENIED; code--)
-        for (int other = code - 1; other >= SELVEDGE_DENIED - 1; other--)
+    for (int code = SELVEDGE_OK; code >= SELVEDGE_ERROR_CLOSED; code--)
+        for (int other = code - 1; other >= SELVEDGE_ERROR_CLOSED - 1; other--)
             CHECK(strcmp(selvedge_strerror(code), selvedge_strerror(other)) != 0);
     CHECK(strstr(selvedge_strerror(-1000), "not an error code"));
 }
@@ -32,7 +32,7 @@ TEST(the_last_error_is_each_threads_own_and_outlasts_successes)
     CHECK(strstr(selvedge_last_error(), "`worker`"));
 }
 
-static void no_handler(selvedge_responder_t *responder, const selvedge_message_t *message,
+static void no_handler(selvedge_responder_t *responder, const selvedge_active_message_t *message,
                        void *argument)
 {
     CHECK(!"called");
@@ -234,7 +234,7 @@ TEST(made_up_numbers_give_errors)
 
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
         uint64_t number = numbers[i];
-        CHECK(selvedge_try_send(p->a, number, 0, NULL, 0, NULL) < SELVEDGE_WOULD_BLOCK);
+        CHECK(selvedge_try_send(p->a, number, 0, NULL, 0, NULL) < SELVEDGE_ERROR_WOULD_BLOCK);
         OK(selvedge_flush(p->a, number, 0, NULL));
         CHECK(next(p, p->a).error < 0);
         GIVES(0, selvedge_path(p->a, number, OUT(path)));

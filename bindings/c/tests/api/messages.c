@@ -10,12 +10,12 @@ TEST(a_completion_describes_its_message)
                         OPTIONS(receive, .channel = 3, .ignore = 0xFF), 77, &request));
     OK(selvedge_try_send(p->a, p->to_b, 0x1234, "other", 5, NULL));
     OK(selvedge_try_send(p->a, p->to_b, 0x1234, "ping", 4,
-                         OPTIONS(send, .channel = 3, .immediate = 9, .flags = SELVEDGE_MORE)));
+                         OPTIONS(send, .channel = 3, .immediate = 9, .flags = SELVEDGE_FLAG_MORE)));
     selvedge_status_t got = next(p, p->b);
     CHECK(got.request == request && got.token == 77 && got.error == SELVEDGE_OK);
     CHECK(got.outcome == SELVEDGE_OUTCOME_DONE && !got.message && !got.data);
     CHECK(got.peer == p->to_a && got.tag == 0x1234 && got.channel == 3);
-    CHECK(got.flags == SELVEDGE_IMMEDIATE && got.immediate == 9);
+    CHECK(got.flags == SELVEDGE_FLAG_IMMEDIATE && got.immediate == 9);
     CHECK(got.len == 4 && !memcmp(room, "ping", 4));
 }
 
@@ -23,9 +23,10 @@ TEST(immediate_data_of_zero_differs_from_none)
 {
     selvedge_status_t got;
     OK(selvedge_try_send(p->a, p->to_b, 1, NULL, 0, NULL));
-    OK(selvedge_try_send(p->a, p->to_b, 2, NULL, 0, OPTIONS(send, .flags = SELVEDGE_IMMEDIATE)));
+    OK(selvedge_try_send(p->a, p->to_b, 2, NULL, 0,
+                         OPTIONS(send, .flags = SELVEDGE_FLAG_IMMEDIATE)));
     OK(selvedge_probe_blocking(p->b, p->to_a, 2, NULL, OUT(got)));
-    CHECK(got.flags == SELVEDGE_IMMEDIATE && got.request == SELVEDGE_NO_REQUEST);
+    CHECK(got.flags == SELVEDGE_FLAG_IMMEDIATE && got.request == SELVEDGE_NO_REQUEST);
     GIVES(1, selvedge_probe(p->b, p->to_a, 1, NULL, OUT(got)));
     CHECK(got.flags == 0);
     GIVES(0, selvedge_probe(p->b, p->to_a, 3, NULL, NULL, 0));
@@ -36,10 +37,11 @@ TEST(a_try_send_is_refused_when_it_is_too_long_or_the_link_is_full)
     static char data[SELVEDGE_MAX_TRY_SEND + 1];
     int result;
 
-    GIVES(SELVEDGE_INVALID_INPUT, selvedge_try_send(p->a, p->to_b, 1, data, sizeof data, NULL));
+    GIVES(SELVEDGE_ERROR_INVALID_INPUT,
+          selvedge_try_send(p->a, p->to_b, 1, data, sizeof data, NULL));
     while ((result = selvedge_try_send(p->a, p->to_b, 1, data, sizeof data - 1, NULL)) == 0)
         continue;
-    FAILS(SELVEDGE_WOULD_BLOCK, "try again", result);
+    FAILS(SELVEDGE_ERROR_WOULD_BLOCK, "try again", result);
 }
 
 TEST(a_long_message_crosses_between_the_librarys_buffers)
@@ -57,7 +59,7 @@ TEST(a_long_message_crosses_between_the_librarys_buffers)
     CHECK(next(p, p->b).len == LONG_LEN && !memcmp(to, expected, LONG_LEN));
     OK(next(p, p->a).error);
     OK(selvedge_buffer_free(buffer));
-    GIVES(SELVEDGE_OUT_OF_MEMORY, selvedge_buffer_new(p->context, SIZE_MAX, &buffer, &data));
+    GIVES(SELVEDGE_ERROR_OUT_OF_MEMORY, selvedge_buffer_new(p->context, SIZE_MAX, &buffer, &data));
     CHECK(!buffer && !data);
     free(expected);
 }
@@ -66,10 +68,11 @@ TEST(lists_gather_and_scatter)
 {
     char front[3], back[8];
     struct iovec from[] = {{"ab", 2}, {NULL, 0}, {"cdef", 4}}, to[] = {{front, 3}, {back, 8}};
-    selvedge_send_options_t *gather = OPTIONS(send, .flags = SELVEDGE_LIST);
+    selvedge_send_options_t *gather = OPTIONS(send, .flags = SELVEDGE_FLAG_LIST);
 
     OK(selvedge_send(p->a, p->to_b, 1, from, 3, gather, 0, NULL));
-    OK(selvedge_receive(p->b, p->to_a, 1, to, 2, OPTIONS(receive, .flags = SELVEDGE_LIST), 0, NULL));
+    OK(selvedge_receive(p->b, p->to_a, 1, to, 2, OPTIONS(receive, .flags = SELVEDGE_FLAG_LIST), 0,
+                        NULL));
     memset(to, 0, sizeof to);
     selvedge_status_t got = next(p, p->b);
     CHECK(got.len == 6 && !got.data && !memcmp(front, "abc", 3) && !memcmp(back, "def", 3));
@@ -78,7 +81,7 @@ TEST(lists_gather_and_scatter)
     OK(selvedge_send(p->a, p->to_b, 1, NULL, 0, gather, 0, NULL));
     got = next(p, p->a);
     CHECK(got.error == SELVEDGE_OK && got.len == 0);
-    INVALID("SELVEDGE_LIST", selvedge_try_send(p->a, p->to_b, 1, from, 3, gather));
+    INVALID("SELVEDGE_FLAG_LIST", selvedge_try_send(p->a, p->to_b, 1, from, 3, gather));
     from[1].iov_len = 1;
     INVALID("`iov_base`", selvedge_send(p->a, p->to_b, 1, from, 3, gather, 0, NULL));
     from[1] = (struct iovec){"", PTRDIFF_MAX};
@@ -119,9 +122,9 @@ TEST(a_truncated_receive_has_the_true_length)
     selvedge_status_t got;
 
     OK(selvedge_send_blocking(p->a, p->to_b, 1, "headbody", 8, NULL, NULL, 0));
-    FAILS(SELVEDGE_TRUNCATED, "8 bytes",
+    FAILS(SELVEDGE_ERROR_TRUNCATED, "8 bytes",
           selvedge_receive_blocking(p->b, p->to_a, 1, room, sizeof room, NULL, OUT(got)));
-    CHECK(got.error == SELVEDGE_TRUNCATED && got.outcome == SELVEDGE_OUTCOME_DONE);
+    CHECK(got.error == SELVEDGE_ERROR_TRUNCATED && got.outcome == SELVEDGE_OUTCOME_DONE);
     CHECK(got.len == 8 && got.peer == p->to_a && strstr(got.message, "8 bytes"));
     CHECK(!memcmp(room, "head", 4));
 }
@@ -151,7 +154,7 @@ TEST(operations_can_be_cancelled_or_timed_out)
 {
     selvedge_receive_options_t *briefly = OPTIONS(receive, .timeout_ns = MILLISECOND);
     selvedge_send_options_t *unanswered =
-        OPTIONS(send, .flags = SELVEDGE_SYNCHRONOUS, .timeout_ns = MILLISECOND);
+        OPTIONS(send, .flags = SELVEDGE_FLAG_SYNCHRONOUS, .timeout_ns = MILLISECOND);
     selvedge_request_t first, second;
     selvedge_status_t got;
 
@@ -161,14 +164,29 @@ TEST(operations_can_be_cancelled_or_timed_out)
     OK(selvedge_set_timeout(p->a, first, SELVEDGE_FOREVER));
     OK(selvedge_set_timeout(p->a, second, 0));
     got = next(p, p->a);
-    CHECK(got.token == 2 && got.error == SELVEDGE_TIMED_OUT && strstr(got.message, "deadline"));
+    CHECK(got.token == 2 && got.error == SELVEDGE_ERROR_TIMED_OUT &&
+          strstr(got.message, "deadline"));
     GIVES(1, selvedge_cancel_unmatched(p->a, first));
     GIVES(0, selvedge_cancel_unmatched(p->a, first));
-    FAILS(SELVEDGE_CANCELLED, "no effect", selvedge_wait_for(p->a, first, OUT(got)));
+    FAILS(SELVEDGE_ERROR_CANCELLED, "no effect", selvedge_wait_for(p->a, first, OUT(got)));
     CHECK(got.token == 1 && got.outcome == SELVEDGE_OUTCOME_NOT_DONE);
 
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_receive_blocking(p->a, p->to_b, 1, NULL, 0, briefly, NULL, 0));
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_probe_blocking(p->a, p->to_b, 1, briefly, NULL, 0));
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_send_blocking(p->a, p->to_b, 1, "", 1, unanswered, OUT(got)));
-    CHECK(got.error == SELVEDGE_TIMED_OUT && got.outcome != SELVEDGE_OUTCOME_DONE);
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_receive_blocking(p->a, p->to_b, 1, NULL, 0, briefly, NULL, 0));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_probe_blocking(p->a, p->to_b, 1, briefly, NULL, 0));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_send_blocking(p->a, p->to_b, 1, "", 1, unanswered, OUT(got)));
+    CHECK(got.error == SELVEDGE_ERROR_TIMED_OUT && got.outcome != SELVEDGE_OUTCOME_DONE);
+}
+
+TEST(a_negative_time_has_run_out)
+{
+    selvedge_receive_options_t *late = OPTIONS(receive, .timeout_ns = INT64_MIN);
+    selvedge_request_t request;
+
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_receive_blocking(p->a, p->to_b, 1, NULL, 0, late, NULL, 0));
+    OK(selvedge_receive(p->a, p->to_b, 1, NULL, 0, NULL, 0, &request));
+    OK(selvedge_set_timeout(p->a, request, -1));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_wait_for(p->a, request, NULL, 0));
 }

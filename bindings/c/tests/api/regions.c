@@ -3,7 +3,7 @@
 
 struct target {
     selvedge_region_t *region;
-    selvedge_key_t key;
+    selvedge_remote_key_t key;
     _Atomic uint64_t *words;
 };
 
@@ -31,15 +31,15 @@ static void flush(struct pair *p, selvedge_peer_t peer)
 
 TEST(a_long_put_of_parts_comes_back_in_a_get)
 {
-    struct target t = allocate(p, LONG_LEN + 8, SELVEDGE_ALL_RIGHTS);
+    struct target t = allocate(p, LONG_LEN + 8, SELVEDGE_RIGHT_ALL);
     unsigned char *data = pattern(LONG_LEN), *room = calloc(LONG_LEN, 1);
     struct iovec parts[] = {{data, 5}, {data + 5, LONG_LEN - 5}};
     selvedge_request_t request;
 
     OK(selvedge_attach(p->a, p->to_b, t.key, 1, NULL));
     CHECK(next(p, p->a).len == LONG_LEN + 8);
-    OK(selvedge_put(p->a, p->to_b, t.key, 8, parts, 2, OPTIONS(access, .flags = SELVEDGE_LIST), 2,
-                    &request));
+    OK(selvedge_put(p->a, p->to_b, t.key, 8, parts, 2, OPTIONS(access, .flags = SELVEDGE_FLAG_LIST),
+                    2, &request));
     selvedge_status_t got = next(p, p->a);
     CHECK(got.request == request && got.token == 2 && got.error == SELVEDGE_OK && !got.data);
     flush(p, p->to_b);
@@ -59,14 +59,14 @@ TEST(registered_memory_can_be_freed_once_it_is_revoked)
     uint64_t *memory = calloc(2, 8), seven = 7, room = 0;
     selvedge_region_t *region;
 
-    OK(selvedge_region_register(p->context, memory, 16, SELVEDGE_ALL_RIGHTS,
+    OK(selvedge_region_register(p->context, memory, 16, SELVEDGE_RIGHT_ALL,
                                 OPTIONS(region, .key = 42), &region));
     struct target t = describe(region, 16);
     CHECK(t.key == 42 && (void *)t.words == memory);
     drive_b(p);
-    OK(selvedge_put_blocking(p->a, p->to_b, 42, 8, &seven, 8, NULL));
+    OK(selvedge_put_blocking(p->a, p->to_b, 42, 8, &seven, 8, NULL, NULL, 0));
     OK(selvedge_fence(p->a, p->to_b));
-    OK(selvedge_get_blocking(p->a, p->to_b, 42, 8, &room, 8, NULL));
+    OK(selvedge_get_blocking(p->a, p->to_b, 42, 8, &room, 8, NULL, NULL, 0));
     stop_driving(p);
     CHECK(room == 7 && memory[1] == 7);
 
@@ -74,7 +74,7 @@ TEST(registered_memory_can_be_freed_once_it_is_revoked)
     OK(next(p, p->b).error);
     free(memory);
     OK(selvedge_put(p->a, p->to_b, 42, 8, &seven, 8, NULL, 0, NULL));
-    GIVES(SELVEDGE_DENIED, next(p, p->a).error);
+    GIVES(SELVEDGE_ERROR_DENIED, next(p, p->a).error);
     OK(selvedge_region_free(region));
 }
 
@@ -82,7 +82,7 @@ TEST(a_watch_ends_when_the_signals_add_up)
 {
     struct target t = allocate(p, 64, SELVEDGE_RIGHT_WRITE);
     const selvedge_access_options_t *signalled =
-        OPTIONS(access, .signal_offset = 16, .signal_add = 2, .flags = SELVEDGE_MORE);
+        OPTIONS(access, .signal_offset = 16, .signal_add = 2, .flags = SELVEDGE_FLAG_MORE);
     selvedge_status_t got;
     int result;
 
@@ -90,7 +90,7 @@ TEST(a_watch_ends_when_the_signals_add_up)
     for (uint64_t word = 1; word <= 2; word++) {
         GIVES(0, selvedge_poll(p->b, 1, OUT(got)));
         WHILE(p, (result = selvedge_try_put(p->a, p->to_b, t.key, 8 * (word - 1), &word, 8,
-                                            signalled)) == SELVEDGE_WOULD_BLOCK);
+                                            signalled)) == SELVEDGE_ERROR_WOULD_BLOCK);
         OK(result);
         flush(p, SELVEDGE_ANY_PEER);
     }
@@ -106,11 +106,11 @@ TEST(each_atomic_computes_its_operation_on_its_type)
 {
     const uint64_t before = 0x50000000C;
     const struct {
-        selvedge_operation_t operation;
+        selvedge_op_t operation;
         uint64_t operand, expected, old, after;
     } cases[] = {
         {ADD_U64, -1, 0, before, before - 1},
-        {SELVEDGE_OP_ADD | SELVEDGE_TYPE_U32, -1, 0, 12, before - 1},
+        {SELVEDGE_OP_SUM | SELVEDGE_TYPE_U32, -1, 0, 12, before - 1},
         {SELVEDGE_OP_MIN | SELVEDGE_TYPE_U32, -1, 0, 12, before},
         {SELVEDGE_OP_MIN | SELVEDGE_TYPE_I32, -1, 0, 12, 0x5FFFFFFFF},
         {SELVEDGE_OP_MAX | SELVEDGE_TYPE_U64, -1, 0, before, UINT64_MAX},
@@ -123,13 +123,15 @@ TEST(each_atomic_computes_its_operation_on_its_type)
         {SELVEDGE_OP_COMPARE_SWAP | SELVEDGE_TYPE_U32, 6, 12, 12, 0x500000006},
     };
     struct target t = allocate(p, 8, SELVEDGE_RIGHT_ATOMIC);
+    selvedge_status_t got;
     uint64_t old;
 
     drive_b(p);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         t.words[0] = before;
-        OK(selvedge_fetch_blocking(p->a, p->to_b, t.key, 0, cases[i].operation, cases[i].operand,
-                                   cases[i].expected, NULL, &old));
+        OK(selvedge_fetch_blocking(p->a, p->to_b, t.key, 0, cases[i].operation, cases[i].expected,
+                                   cases[i].operand, NULL, &old, OUT(got)));
+        CHECK(got.error == SELVEDGE_OK && got.peer == p->to_b && got.immediate == old);
         CHECK(old == cases[i].old && t.words[0] == cases[i].after);
     }
     stop_driving(p);
@@ -141,31 +143,32 @@ TEST(a_fetch_after_a_fence_sees_the_atomics_before_it)
     struct target t = allocate(p, 16, SELVEDGE_RIGHT_ATOMIC);
     int result;
 
-    OK(selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 1, 0, NULL, 1, NULL));
+    OK(selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 1, NULL, 1, NULL));
     CHECK(next(p, p->a).token == 1);
-    WHILE(p, (result = selvedge_try_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 20, 0, NULL)) ==
-                 SELVEDGE_WOULD_BLOCK);
+    WHILE(p, (result = selvedge_try_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 20, NULL)) ==
+                 SELVEDGE_ERROR_WOULD_BLOCK);
     OK(result);
     OK(selvedge_fence(p->a, SELVEDGE_ANY_PEER));
-    OK(selvedge_fetch(p->a, p->to_b, t.key, 8, ADD_U64, 300, 0, NULL, 2, NULL));
+    OK(selvedge_fetch(p->a, p->to_b, t.key, 8, ADD_U64, 0, 300, NULL, 2, NULL));
     selvedge_status_t got = next(p, p->a);
-    CHECK(got.token == 2 && got.flags == SELVEDGE_IMMEDIATE && got.immediate == 21);
+    CHECK(got.token == 2 && got.flags == SELVEDGE_FLAG_IMMEDIATE && got.immediate == 21);
     CHECK(t.words[1] == 321);
     OK(selvedge_region_free(t.region));
 }
 
 TEST(a_tally_counts_accesses_in_place_of_their_completions)
 {
-    struct target t = allocate(p, 24, SELVEDGE_ALL_RIGHTS);
+    struct target t = allocate(p, 24, SELVEDGE_RIGHT_ALL);
     selvedge_tally_t tally;
+    selvedge_status_t got;
     uint64_t count, room = 0, seven = 7;
 
     OK(selvedge_tally_new(p->a, &tally));
     const selvedge_access_options_t *counted = OPTIONS(access, .tally = tally);
     t.words[2] = 9;
-    OK(selvedge_wait_for_tally(p->a, tally, 3, 8, NULL));
+    OK(selvedge_watch_tally(p->a, tally, 3, 8, NULL));
     OK(selvedge_put(p->a, p->to_b, t.key, 0, &seven, 8, counted, 1, NULL));
-    OK(selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 1, 0, counted, 2, NULL));
+    OK(selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 1, counted, 2, NULL));
     OK(selvedge_get(p->a, p->to_b, t.key, 16, &room, 8, counted, 3, NULL));
     CHECK(next(p, p->a).token == 8 && room == 9);
     OK(selvedge_tally(p->a, tally, &count));
@@ -173,14 +176,16 @@ TEST(a_tally_counts_accesses_in_place_of_their_completions)
     flush(p, p->to_b);
 
     INVALID("no tally", selvedge_try_put(p->a, p->to_b, t.key, 0, &seven, 8, counted));
-    INVALID("no tally", selvedge_fetch(p->a, p->to_b, t.key, 0, ADD_U64, 1, 0, counted, 0, NULL));
+    INVALID("no tally", selvedge_fetch(p->a, p->to_b, t.key, 0, ADD_U64, 0, 1, counted, 0, NULL));
     OK(selvedge_put(p->a, p->to_b, t.key, 24, &seven, 8, counted, 0, NULL));
-    GIVES(SELVEDGE_DENIED, selvedge_tally(p->a, tally, &count));
+    GIVES(SELVEDGE_ERROR_DENIED, selvedge_tally(p->a, tally, &count));
     OK(selvedge_tally_free(p->a, tally));
     INVALID("tally", selvedge_tally(p->a, tally, &count));
     INVALID("tally", selvedge_tally(p->a, 0, &count));
-    OK(selvedge_put(p->a, p->to_b, t.key, 0, &seven, 8, counted, 0, NULL));
-    GIVES(SELVEDGE_INVALID_INPUT, next(p, p->a).error);
+    INVALID("tally", selvedge_put(p->a, p->to_b, t.key, 0, &seven, 8, counted, 0, NULL));
+    INVALID("tally", selvedge_get(p->a, p->to_b, t.key, 0, &room, 8, counted, 0, NULL));
+    INVALID("tally", selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 1, counted, 0, NULL));
+    GIVES(0, selvedge_poll(p->a, 1, OUT(got)));
     OK(selvedge_region_free(t.region));
 }
 
@@ -190,13 +195,16 @@ TEST(a_bad_key_range_alignment_or_right_is_denied_and_the_link_survives)
     uint64_t word = 1;
 
     drive_b(p);
-    GIVES(SELVEDGE_DENIED, selvedge_get_blocking(p->a, p->to_b, ~t.key, 0, &word, 8, NULL));
-    GIVES(SELVEDGE_DENIED, selvedge_get_blocking(p->a, p->to_b, t.key, 9, &word, 8, NULL));
-    GIVES(SELVEDGE_DENIED, selvedge_get_blocking(p->a, p->to_b, t.key, -1, &word, 8, NULL));
-    GIVES(SELVEDGE_DENIED,
-          selvedge_fetch_blocking(p->a, p->to_b, t.key, 4, ADD_U64, 1, 0, NULL, &word));
-    GIVES(SELVEDGE_DENIED, selvedge_try_put(p->a, p->to_b, t.key, 0, &word, 8, NULL));
-    OK(selvedge_get_blocking(p->a, p->to_b, t.key, 0, &word, 8, NULL));
+    GIVES(SELVEDGE_ERROR_DENIED,
+          selvedge_get_blocking(p->a, p->to_b, ~t.key, 0, &word, 8, NULL, NULL, 0));
+    GIVES(SELVEDGE_ERROR_DENIED,
+          selvedge_get_blocking(p->a, p->to_b, t.key, 9, &word, 8, NULL, NULL, 0));
+    GIVES(SELVEDGE_ERROR_DENIED,
+          selvedge_get_blocking(p->a, p->to_b, t.key, -1, &word, 8, NULL, NULL, 0));
+    GIVES(SELVEDGE_ERROR_DENIED,
+          selvedge_fetch_blocking(p->a, p->to_b, t.key, 4, ADD_U64, 0, 1, NULL, &word, NULL, 0));
+    GIVES(SELVEDGE_ERROR_DENIED, selvedge_try_put(p->a, p->to_b, t.key, 0, &word, 8, NULL));
+    OK(selvedge_get_blocking(p->a, p->to_b, t.key, 0, &word, 8, NULL, NULL, 0));
     CHECK(word == 0);
     stop_driving(p);
     OK(selvedge_region_free(t.region));
@@ -204,14 +212,24 @@ TEST(a_bad_key_range_alignment_or_right_is_denied_and_the_link_survives)
 
 TEST(an_access_that_its_peer_never_answers_times_out)
 {
-    uint64_t room;
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_get_blocking(p->a, p->to_b, 1, 0, &room, 8,
-                                                    OPTIONS(access, .timeout_ns = MILLISECOND)));
+    const selvedge_access_options_t *briefly = OPTIONS(access, .timeout_ns = MILLISECOND);
+    selvedge_status_t got[3];
+    uint64_t word = 0;
+
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_get_blocking(p->a, p->to_b, 1, 0, &word, 8, briefly, OUT(got[0])));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_put_blocking(p->a, p->to_b, 1, 0, &word, 8, briefly, OUT(got[1])));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT,
+          selvedge_fetch_blocking(p->a, p->to_b, 1, 0, ADD_U64, 0, 1, briefly, &word, OUT(got[2])));
+    for (int i = 0; i < 3; i++)
+        CHECK(got[i].error == SELVEDGE_ERROR_TIMED_OUT &&
+              got[i].outcome == SELVEDGE_OUTCOME_NOT_DONE);
 }
 
 TEST(a_region_is_not_made_from_bad_arguments)
 {
-    struct target t = allocate(p, 8, SELVEDGE_ALL_RIGHTS);
+    struct target t = allocate(p, 8, SELVEDGE_RIGHT_ALL);
     selvedge_region_t *region = t.region;
     selvedge_region_info_t info;
 
@@ -220,7 +238,7 @@ TEST(a_region_is_not_made_from_bad_arguments)
     INVALID("`rights`", selvedge_region_allocate(p->context, 8, 9, NULL, &region));
     INVALID("that key",
             selvedge_region_allocate(p->context, 8, 1, OPTIONS(region, .key = t.key), &region));
-    GIVES(SELVEDGE_OUT_OF_MEMORY, selvedge_region_allocate(p->context, -1, 1, NULL, &region));
+    GIVES(SELVEDGE_ERROR_OUT_OF_MEMORY, selvedge_region_allocate(p->context, -1, 1, NULL, &region));
     INVALID("`context`", selvedge_region_allocate(NULL, 8, 1, NULL, &region));
     INVALID("`region`", selvedge_region_allocate(p->context, 8, 1, NULL, NULL));
     INVALID("`context`", selvedge_region_register(NULL, &info, 8, 1, NULL, &region));
@@ -235,9 +253,9 @@ TEST(a_region_is_not_made_from_bad_arguments)
 
 TEST(an_access_with_bad_arguments_starts_nothing)
 {
-    const selvedge_operation_t unknown[] = {SELVEDGE_OP_ADD, SELVEDGE_TYPE_U64, ADD_U64 | 1 << 16,
-                                            SELVEDGE_OP_ADD | SELVEDGE_TYPE_F64,
-                                            SELVEDGE_OP_MULTIPLY | SELVEDGE_TYPE_U64};
+    const selvedge_op_t unknown[] = {SELVEDGE_OP_SUM, SELVEDGE_TYPE_U64, ADD_U64 | 1 << 16,
+                                     SELVEDGE_OP_SUM | SELVEDGE_TYPE_F64,
+                                     SELVEDGE_OP_PRODUCT | SELVEDGE_TYPE_U64};
     selvedge_worker_t *a = p->a;
     selvedge_peer_t b = p->to_b;
     selvedge_status_t status;
@@ -250,15 +268,16 @@ TEST(an_access_with_bad_arguments_starts_nothing)
     INVALID("`data`", selvedge_try_put(a, b, 1, 0, NULL, 1, NULL));
     INVALID("`data`", selvedge_put(a, b, 1, 0, NULL, 1, NULL, 0, NULL));
     INVALID("`data`", selvedge_get(a, b, 1, 0, NULL, 1, NULL, 0, NULL));
-    INVALID("`data`", selvedge_put_blocking(a, b, 1, 0, NULL, 1, NULL));
-    INVALID("`data`", selvedge_get_blocking(a, b, 1, 0, NULL, 1, NULL));
-    INVALID("`old`", selvedge_fetch_blocking(a, b, 1, 0, ADD_U64, 0, 0, NULL, NULL));
+    INVALID("`data`", selvedge_put_blocking(a, b, 1, 0, NULL, 1, NULL, NULL, 0));
+    INVALID("`data`", selvedge_get_blocking(a, b, 1, 0, NULL, 1, NULL, NULL, 0));
+    INVALID("`old`", selvedge_fetch_blocking(a, b, 1, 0, ADD_U64, 0, 0, NULL, NULL, NULL, 0));
     INVALID("`tally`", selvedge_tally_new(a, NULL));
     INVALID("`count`", selvedge_tally(a, 1, NULL));
     INVALID("`reserved`", selvedge_try_put(a, b, 1, 0, "", 1, OPTIONS(access, .reserved = 1)));
     INVALID("LIST",
-            selvedge_get(a, b, 1, 0, NULL, 0, OPTIONS(access, .flags = SELVEDGE_LIST), 0, NULL));
-    CHECK(selvedge_try_put(a, SELVEDGE_ANY_PEER, 1, 0, "", 1, NULL) < SELVEDGE_WOULD_BLOCK);
+            selvedge_get(a, b, 1, 0, NULL, 0, OPTIONS(access, .flags = SELVEDGE_FLAG_LIST), 0,
+                         NULL));
+    CHECK(selvedge_try_put(a, SELVEDGE_ANY_PEER, 1, 0, "", 1, NULL) < SELVEDGE_ERROR_WOULD_BLOCK);
 
     INVALID("`worker`", selvedge_attach(NULL, b, 1, 0, NULL));
     INVALID("`worker`", selvedge_try_put(NULL, b, 1, 0, NULL, 0, NULL));
@@ -266,7 +285,7 @@ TEST(an_access_with_bad_arguments_starts_nothing)
     INVALID("`worker`", selvedge_fence(NULL, b));
     INVALID("`worker`", selvedge_flush_memory(NULL, b, 0, NULL));
     INVALID("`worker`", selvedge_tally_new(NULL, &word));
-    INVALID("`worker`", selvedge_wait_for_tally(NULL, 1, 0, 0, NULL));
+    INVALID("`worker`", selvedge_watch_tally(NULL, 1, 0, 0, NULL));
     INVALID("`worker`", selvedge_tally_free(NULL, 1));
     GIVES(0, selvedge_poll(a, 1, OUT(status)));
 }

@@ -14,7 +14,7 @@
 /* Long enough to go by rendezvous on every transport. */
 #define LONG_LEN ((size_t)3 << 20)
 #define MILLISECOND 1000000
-#define ADD_U64 (SELVEDGE_OP_ADD | SELVEDGE_TYPE_U64)
+#define ADD_U64 (SELVEDGE_OP_SUM | SELVEDGE_TYPE_U64)
 
 _Noreturn void fail(const char *file, int line, const char *what, long long got);
 int expect(const char *file, int line, const char *call, int got, int wanted, const char *words);
@@ -24,7 +24,7 @@ int expect(const char *file, int line, const char *call, int got, int wanted, co
 #define OK(call) GIVES(SELVEDGE_OK, call)
 /* The call gives `code`, and the last error has `words` in it. */
 #define FAILS(code, words, call) expect(__FILE__, __LINE__, #call, call, code, words)
-#define INVALID(words, call) FAILS(SELVEDGE_INVALID_INPUT, words, call)
+#define INVALID(words, call) FAILS(SELVEDGE_ERROR_INVALID_INPUT, words, call)
 
 /* A struct to fill, and its size. */
 #define OUT(place) &(place), sizeof(place)

@@ -13,7 +13,7 @@ static uint64_t next_token(struct pair *p, selvedge_worker_t *worker)
 
 /* Repeats a call that would block, but only when its token has come. */
 #define WHEN_READY(p, worker, token, result, call)      \
-    while (((result) = (call)) == SELVEDGE_WOULD_BLOCK) \
+    while (((result) = (call)) == SELVEDGE_ERROR_WOULD_BLOCK) \
     CHECK(next_token(p, worker) == (token))
 
 /* Opens a stream from a to b. */
@@ -24,7 +24,7 @@ static void open_both_ends(struct pair *p, selvedge_stream_t **at_a, selvedge_st
     int result, port = selvedge_bind(p->b, 0, LISTENER, &listener);
 
     CHECK(port > 0 && next_token(p, p->b) == LISTENER);
-    GIVES(SELVEDGE_WOULD_BLOCK, selvedge_accept(listener, ACCEPTED, at_b, NULL, 0));
+    GIVES(SELVEDGE_ERROR_WOULD_BLOCK, selvedge_accept(listener, ACCEPTED, at_b, NULL, 0));
     OK(selvedge_open_stream(p->a, p->to_b, (uint16_t)port, OPENED, at_a));
     CHECK(next_token(p, p->a) == OPENED);
     WHEN_READY(p, p->a, OPENED, result, selvedge_stream_flush(*at_a, NULL, 0));
@@ -48,7 +48,7 @@ TEST(tokens_alone_carry_a_stream_to_its_end)
     for (bool may_write = true; count != 0; step(p)) {
         while (may_write && written < LONG_LEN) {
             int queued = selvedge_stream_write(writer, sent + written, LONG_LEN - written, NULL, 0);
-            may_write = queued != SELVEDGE_WOULD_BLOCK;
+            may_write = queued != SELVEDGE_ERROR_WOULD_BLOCK;
             CHECK(queued > 0 || !may_write);
             if (may_write && (written += (size_t)queued) == LONG_LEN)
                 OK(selvedge_stream_shutdown(writer, SELVEDGE_SHUT_WRITE));
@@ -58,10 +58,10 @@ TEST(tokens_alone_carry_a_stream_to_its_end)
             continue;
         while ((count = selvedge_stream_read(reader, room + got, LONG_LEN + 1 - got, NULL, 0)) > 0)
             got += (size_t)count;
-        CHECK(token == ACCEPTED && count >= SELVEDGE_WOULD_BLOCK);
+        CHECK(token == ACCEPTED && count >= SELVEDGE_ERROR_WOULD_BLOCK);
     }
     CHECK(got == LONG_LEN && !memcmp(room, sent, LONG_LEN));
-    GIVES(SELVEDGE_PEER_CLOSED, selvedge_stream_write(writer, "x", 1, NULL, 0));
+    GIVES(SELVEDGE_ERROR_CLOSED, selvedge_stream_write(writer, "x", 1, NULL, 0));
     OK(selvedge_stream_free(writer));
     OK(selvedge_stream_free(reader));
     free(sent);
@@ -99,11 +99,11 @@ TEST(blocking_calls_drive_the_worker_or_leave_it_to_another_thread)
     char byte;
 
     GIVES(7, selvedge_bind(p->b, 7, 0, &listener));
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_accept(listener, 0, &accepted, p->b, MILLISECOND));
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_accept(listener, 0, &accepted, NULL, MILLISECOND));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_accept(listener, 0, &accepted, p->b, MILLISECOND));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_accept(listener, 0, &accepted, NULL, MILLISECOND));
     OK(selvedge_open_stream(p->a, p->to_b, 7, 0, &opened));
     /* The open outlasts this, since b is not driven yet. */
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_stream_flush(opened, p->a, MILLISECOND));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_stream_flush(opened, p->a, MILLISECOND));
     INVALID("another worker's", selvedge_stream_flush(opened, p->b, SELVEDGE_FOREVER));
 
     drive_b(p);
@@ -112,8 +112,8 @@ TEST(blocking_calls_drive_the_worker_or_leave_it_to_another_thread)
     OK(selvedge_accept(listener, 0, &accepted, NULL, SELVEDGE_FOREVER));
     GIVES(1, selvedge_stream_read(accepted, &byte, 1, NULL, SELVEDGE_FOREVER));
     CHECK(byte == 'a');
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_stream_read(accepted, &byte, 1, NULL, MILLISECOND));
-    GIVES(SELVEDGE_TIMED_OUT, selvedge_stream_read(opened, &byte, 1, p->a, MILLISECOND));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_stream_read(accepted, &byte, 1, NULL, MILLISECOND));
+    GIVES(SELVEDGE_ERROR_TIMED_OUT, selvedge_stream_read(opened, &byte, 1, p->a, MILLISECOND));
     GIVES(1, selvedge_stream_write(accepted, "b", 1, NULL, SELVEDGE_FOREVER));
     OK(selvedge_stream_free(accepted));
     GIVES(1, selvedge_stream_read(opened, &byte, 1, p->a, SELVEDGE_FOREVER));
@@ -131,8 +131,8 @@ TEST(a_failed_open_fails_every_call)
 
     OK(selvedge_open_stream(p->a, p->to_b, 9, OPENED, &stream));
     WHEN_READY(p, p->a, OPENED, result, selvedge_stream_flush(stream, NULL, 0));
-    FAILS(SELVEDGE_UNREACHABLE, "port 9", result);
-    GIVES(SELVEDGE_UNREACHABLE, selvedge_stream_write(stream, "x", 1, NULL, 0));
+    FAILS(SELVEDGE_ERROR_UNREACHABLE, "port 9", result);
+    GIVES(SELVEDGE_ERROR_UNREACHABLE, selvedge_stream_write(stream, "x", 1, NULL, 0));
     OK(selvedge_stream_free(stream));
 }
 
@@ -147,8 +147,9 @@ TEST(a_stream_checks_its_arguments_and_may_outlive_its_worker)
     INVALID("`info`", selvedge_stream_info(opened, NULL, 0));
     INVALID("`how`", selvedge_stream_shutdown(opened, 0));
     OK(selvedge_stream_shutdown(opened, SELVEDGE_SHUT_READ));
-    WHILE(p, (result = selvedge_stream_write(accepted, "x", 1, NULL, 0)) >= SELVEDGE_WOULD_BLOCK);
-    GIVES(SELVEDGE_PEER_CLOSED, result);
+    WHILE(p, (result = selvedge_stream_write(accepted, "x", 1, NULL, 0)) >=
+                 SELVEDGE_ERROR_WOULD_BLOCK);
+    GIVES(SELVEDGE_ERROR_PEER_CLOSED, result);
 
     OK(selvedge_worker_free(p->b));
     p->b = NULL;

@@ -78,7 +78,7 @@ TEST(with_no_launcher_a_program_is_a_job_of_one)
     INVALID("this rank's", selvedge_team_new(p->b, job, &team));
     OK(selvedge_team_new(p->a, job, &team));
     OK(selvedge_barrier_blocking(p->a, team));
-    GIVES(SELVEDGE_INVALID_INPUT, selvedge_barrier_blocking(p->b, team));
+    GIVES(SELVEDGE_ERROR_INVALID_INPUT, selvedge_barrier_blocking(p->b, team));
     OK(selvedge_team_free(team));
     OK(selvedge_job_free(job));
 }
@@ -143,8 +143,8 @@ RANKS(an_all_reduce_computes_its_operation_on_its_type)
         REDUCES(MAX, U32, uint32_t, -65536, 1, -65536);
         REDUCES(MAX, I64, int64_t, INT64_MIN, 1, 1);
         REDUCES(MAX, U64, uint64_t, INT64_MIN, 1, INT64_MIN);
-        REDUCES(ADD, F32, float, 1.5, 3, 4.5);
-        REDUCES(MULTIPLY, F64, double, 2.5, 3, 7.5);
+        REDUCES(SUM, F32, float, 1.5, 3, 4.5);
+        REDUCES(PRODUCT, F64, double, 2.5, 3, 7.5);
         REDUCES(AND, U8, uint8_t, 12, 6, 4);
         REDUCES(OR, U8, uint8_t, 12, 6, 14);
         REDUCES(XOR, U8, uint8_t, 12, 6, 10);
@@ -157,13 +157,13 @@ RANKS(a_symmetric_allocation_is_reached_by_rank)
     selvedge_region_t *region;
     selvedge_region_info_t info;
     selvedge_peer_t peer;
-    selvedge_key_t key;
+    selvedge_remote_key_t key;
 
     for (int blocks = 0; blocks < 2; blocks++) {
-        OK(EITHER(allocate_symmetric, r->team, 8, SELVEDGE_ALL_RIGHTS, NULL, &region));
+        OK(EITHER(allocate_symmetric, r->team, 8, SELVEDGE_RIGHT_ALL, NULL, &region));
         OK(selvedge_team_peer(r->worker, r->team, !r->number, &peer));
         OK(selvedge_symmetric_key(region, !r->number, &key));
-        OK(selvedge_put_blocking(r->worker, peer, key, 0, &"ab"[r->number], 1, NULL));
+        OK(selvedge_put_blocking(r->worker, peer, key, 0, &"ab"[r->number], 1, NULL, NULL, 0));
         OK(selvedge_flush_memory(r->worker, peer, 6, &request));
         OK(finish(r, request));
         OK(EITHER(barrier, r->team));
@@ -173,7 +173,7 @@ RANKS(a_symmetric_allocation_is_reached_by_rank)
         INVALID("`key`", selvedge_symmetric_key(region, 0, NULL));
         OK(selvedge_region_free(region));
 
-        GIVES(SELVEDGE_OUT_OF_MEMORY,
+        GIVES(SELVEDGE_ERROR_OUT_OF_MEMORY,
               EITHER(allocate_symmetric, r->team, -1, 1, NULL, &region));
         CHECK(region == NULL);
     }
@@ -206,7 +206,7 @@ RANKS(a_bad_collective_leaves_the_team_usable)
     INVALID("`data`", selvedge_all_gather_blocking(w, r->team, NULL, 2));
     INVALID("`input`", selvedge_all_to_all(w, r->team, NULL, data, 2, 0, NULL));
     INVALID("overlap", selvedge_all_to_all_blocking(w, r->team, data, data + 1, 2));
-    INVALID("operation", selvedge_all_reduce(w, r->team, SELVEDGE_OP_ADD, data, 8, 0, NULL));
+    INVALID("operation", selvedge_all_reduce(w, r->team, SELVEDGE_OP_SUM, data, 8, 0, NULL));
     INVALID("operation", selvedge_all_reduce_blocking(
                              w, r->team, SELVEDGE_OP_SWAP | SELVEDGE_TYPE_U8, data, 8));
     INVALID("`region`", selvedge_allocate_symmetric(w, r->team, 8, 1, NULL, NULL, 0, NULL));
@@ -214,7 +214,8 @@ RANKS(a_bad_collective_leaves_the_team_usable)
 
     INVALID("no rank 2", selvedge_broadcast_blocking(w, r->team, 2, data, 1));
     INVALID("whole number", selvedge_all_reduce_blocking(w, r->team, ADD_U64, data, 7));
-    GIVES(SELVEDGE_INVALID_INPUT, selvedge_broadcast_blocking(w, r->team, r->number, data, 1));
+    GIVES(SELVEDGE_ERROR_INVALID_INPUT,
+          selvedge_broadcast_blocking(w, r->team, r->number, data, 1));
     OK(selvedge_barrier_blocking(w, r->team));
     GIVES(0, selvedge_team_broken_by(r->team, NULL));
 }

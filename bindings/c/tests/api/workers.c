@@ -47,15 +47,15 @@ static int make_with(const char *setting)
 
 TEST(a_bad_setting_is_named)
 {
-    FAILS(SELVEDGE_INVALID_SETTING, "SELVEDGE_SPIN", make_with("spin=soon"));
-    FAILS(SELVEDGE_INVALID_SETTING, "did you mean", make_with("spinn=1"));
-    FAILS(SELVEDGE_INVALID_SETTING, "name=value", make_with("spin"));
+    FAILS(SELVEDGE_ERROR_INVALID_SETTING, "SELVEDGE_SPIN", make_with("spin=soon"));
+    FAILS(SELVEDGE_ERROR_INVALID_SETTING, "did you mean", make_with("spinn=1"));
+    FAILS(SELVEDGE_ERROR_INVALID_SETTING, "name=value", make_with("spin"));
     INVALID("UTF-8", make_with("spin=\xFF"));
 }
 
 TEST(only_the_chosen_transport_is_usable_and_the_path_says_so)
 {
-    selvedge_transport_t found;
+    selvedge_transport_info_t found;
     selvedge_path_t path;
     int usable = 0;
 
@@ -134,7 +134,7 @@ TEST(a_snapshot_comes_as_text_and_as_json)
     OK(selvedge_flush(p->a, p->to_b, 1, NULL));
     CHECK(next(p, p->a).token == 0 && next(p, p->a).token == 1);
     OK(selvedge_snapshot(p->b, &text, &json));
-    CHECK(strstr(text, "tag 77") && strstr(json, "\"tag\":77"));
+    CHECK(strstr(text, "tag 77") && strstr(json, "\"tag\":\"77\""));
     OK(selvedge_snapshot(p->b, NULL, NULL));
 }
 
@@ -154,7 +154,8 @@ TEST(a_close_delivers_and_is_reported)
     OK(next(p, p->a).error);
     WHILE(p, selvedge_next_event(p->b, OUT(event)) == 0);
     CHECK(event.kind == SELVEDGE_EVENT_CLOSED && event.peer == p->to_a);
-    GIVES(SELVEDGE_PEER_CLOSED, selvedge_try_send(p->b, p->to_a, 1, NULL, 0, NULL));
+    GIVES(SELVEDGE_ERROR_PEER_CLOSED, selvedge_try_send(p->b, p->to_a, 1, NULL, 0, NULL));
+    GIVES(SELVEDGE_ERROR_CLOSED, selvedge_try_send(p->a, p->to_b, 1, NULL, 0, NULL));
 }
 
 TEST(a_peer_that_is_gone_is_reported_with_the_cause)
@@ -170,9 +171,9 @@ TEST(a_peer_that_is_gone_is_reported_with_the_cause)
     OK(selvedge_worker_free(gone));
     OK(selvedge_connect(p->a, peer, 0, NULL));
     selvedge_status_t status = next(p, p->a);
-    CHECK(status.error == SELVEDGE_UNREACHABLE && status.peer == peer);
+    CHECK(status.error == SELVEDGE_ERROR_UNREACHABLE && status.peer == peer);
     GIVES(1, selvedge_next_event(p->a, OUT(event)));
-    CHECK(event.kind == SELVEDGE_EVENT_FAILED && event.error == SELVEDGE_UNREACHABLE);
+    CHECK(event.kind == SELVEDGE_EVENT_FAILED && event.error == SELVEDGE_ERROR_UNREACHABLE);
     CHECK(event.peer == peer && *event.message && !strcmp(event.message, status.message));
 }
 
@@ -190,6 +191,7 @@ TEST(a_waker_ends_a_wait_and_may_outlive_its_worker)
     OK(selvedge_waker_new(p->b, &waker));
     WHILE(p, selvedge_wait(p->b, 0) == 1);
     GIVES(0, selvedge_wait(p->b, MILLISECOND));
+    GIVES(0, selvedge_wait(p->b, -1));
     CHECK(pthread_create(&thread, NULL, wake, waker) == 0);
     GIVES(1, selvedge_wait(p->b, SELVEDGE_FOREVER));
     CHECK(pthread_join(thread, NULL) == 0);

@@ -114,6 +114,7 @@ fn every_public_method_of_worker_has_a_c_function() {
     let in_c = |method: &str| {
         let name = match method {
             "free_tally" => "tally_free",
+            "has_tally" => "tally",
             "new_tally" => "tally_new",
             "next_completion" => "next_completions",
             "peer" => "peer_from_bytes",

@@ -148,7 +148,7 @@ final class ClientImpl extends SocketImpl {
         localport = listenersPort;
     }
 
-    String path() throws IOException {
+    Path path() throws IOException {
         if (connection == null) {
             throw new SocketException("Socket is not connected");
         }

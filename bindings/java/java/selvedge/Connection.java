@@ -134,10 +134,10 @@ final class Connection {
         }
     }
 
-    String path() throws IOException {
+    Path path() throws IOException {
         try {
             requireOpen();
-            return stream.path();
+            return new Path(stream.path());
         } catch (SelvedgeException failure) {
             throw translate(failure);
         }
@@ -162,7 +162,7 @@ final class Connection {
     private IOException translate(SelvedgeException failure) {
         IOException translated = stream.isClosed() ? closed() : switch (failure.kind()) {
             case TIMED_OUT -> new SocketTimeoutException("Read timed out");
-            case PEER_CLOSED -> new SocketException("Broken pipe");
+            case CLOSED, PEER_CLOSED -> new SocketException("Broken pipe");
             case PEER_FAILED -> new SocketException("Connection reset");
             default -> new SocketException(failure.getMessage());
         };

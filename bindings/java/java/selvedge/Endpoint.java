@@ -18,11 +18,11 @@ import java.util.concurrent.CompletableFuture;
  */
 public final class Endpoint implements AutoCloseable {
     private final NativeEndpoint worker;
-    private final String address;
+    private final Address address;
 
     private Endpoint(NativeEndpoint worker) throws SelvedgeException {
         this.worker = worker;
-        address = worker.address();
+        address = new Address(worker.address());
     }
 
     /**
@@ -45,7 +45,7 @@ public final class Endpoint implements AutoCloseable {
     }
 
     /** {@return what a peer needs in order to reach this endpoint, which includes a secret} */
-    public String address() {
+    public Address address() {
         return address;
     }
 
@@ -53,10 +53,10 @@ public final class Endpoint implements AutoCloseable {
      * {@return the peer at an address, whose link is made on first use}
      *
      * @param address another endpoint's, or this one's
-     * @throws SelvedgeException if that is not an address
+     * @throws SelvedgeException if the endpoint is closed
      */
-    public Peer peer(String address) throws SelvedgeException {
-        return new Peer(worker, worker.peer(Objects.requireNonNull(address)));
+    public Peer peer(Address address) throws SelvedgeException {
+        return new Peer(worker, worker.peer(address.toText()));
     }
 
     /**
@@ -161,20 +161,20 @@ public final class Endpoint implements AutoCloseable {
      * @param peer the peer
      * @throws SelvedgeException if the endpoint is closed
      */
-    public Optional<String> path(Peer peer) throws SelvedgeException {
-        return Optional.ofNullable(worker.path(peer.bitsFor(worker)));
+    public Optional<Path> path(Peer peer) throws SelvedgeException {
+        return Optional.ofNullable(worker.path(peer.bitsFor(worker))).map(Path::new);
     }
 
     /**
      * Delivers what was sent to a peer, and ends the link with its streams.
      *
-     * @param from the peer
+     * @param peer the peer
      * @return done once the peer has it all
      */
-    public CompletableFuture<Void> disconnect(Peer from) {
-        long bits = from.bitsFor(worker);
+    public CompletableFuture<Void> closePeer(Peer peer) {
+        long bits = peer.bitsFor(worker);
         return NativeTransfer.start(
-                transfer -> transfer.disconnect(worker, bits), Span.NONE, (peer, tag, length) -> null);
+                transfer -> transfer.closePeer(worker, bits), Span.NONE, (other, tag, length) -> null);
     }
 
     /** Waits up to {@code SELVEDGE_LINGER} for what was sent, and then ends every operation. */

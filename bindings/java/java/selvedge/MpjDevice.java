@@ -11,7 +11,12 @@ import xdev.Device;
 import xdev.ProcessID;
 import xdev.XDevException;
 
-/** Selvedge as a device of MPJ Express. Programs reach it through package {@code mpi} alone. */
+/**
+ * Selvedge as a device of MPJ Express. Programs reach it through package {@code mpi} alone.
+ *
+ * <p>It is public only so that {@code xdev.mxdev.MXDevice} can extend it, and may change in any
+ * release.
+ */
 public class MpjDevice implements Device {
     /** The upper half of every rank's UUID. The lower half is the rank. */
     private static final long ID_PREFIX = 0x73656c7665646765L;
@@ -30,7 +35,7 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public synchronized ProcessID[] init(String[] arguments) {
+    public final synchronized ProcessID[] init(String[] arguments) {
         try {
             if (joined == null) {
                 NativeRank early = JOINED_EARLY.getAndSet(null);
@@ -45,32 +50,32 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public ProcessID id() {
+    public final ProcessID id() {
         return new ProcessID(uuid(joined().own));
     }
 
     @Override
-    public void finish() {
+    public final void finish() {
         joined().leave();
     }
 
     @Override
-    public int getSendOverhead() {
+    public final int getSendOverhead() {
         return 0;
     }
 
     @Override
-    public int getRecvOverhead() {
+    public final int getRecvOverhead() {
         return 0;
     }
 
     @Override
-    public Request isend(Buffer buffer, ProcessID to, int tag, int context) {
+    public final Request isend(Buffer buffer, ProcessID to, int tag, int context) {
         return MpjRequest.ofSend(joined(), start(buffer, to, tag, context, false), tag);
     }
 
     @Override
-    public void send(Buffer buffer, ProcessID to, int tag, int context) {
+    public final void send(Buffer buffer, ProcessID to, int tag, int context) {
         long id = start(buffer, to, tag, context, false);
         if (id != NativeRank.DONE) {
             MpjRequest.ofSend(joined(), id, tag).iwait();
@@ -78,12 +83,12 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public Request issend(Buffer buffer, ProcessID to, int tag, int context) {
+    public final Request issend(Buffer buffer, ProcessID to, int tag, int context) {
         return MpjRequest.ofSend(joined(), start(buffer, to, tag, context, true), tag);
     }
 
     @Override
-    public void ssend(Buffer buffer, ProcessID to, int tag, int context) {
+    public final void ssend(Buffer buffer, ProcessID to, int tag, int context) {
         issend(buffer, to, tag, context).iwait();
     }
 
@@ -99,17 +104,18 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public mpjdev.Status recv(Buffer buffer, ProcessID from, int tag, int context) {
+    public final mpjdev.Status recv(Buffer buffer, ProcessID from, int tag, int context) {
         return irecv(buffer, from, tag, context, new mpjdev.Status()).iwait();
     }
 
     @Override
-    public Request irecv(Buffer buffer, ProcessID from, int tag, int context, mpjdev.Status status) {
+    public final Request irecv(
+            Buffer buffer, ProcessID from, int tag, int context, mpjdev.Status status) {
         return MpjRequest.receive(joined(), buffer, rank(from), tag, context, status);
     }
 
     @Override
-    public mpjdev.Status probe(ProcessID from, int tag, int context) {
+    public final mpjdev.Status probe(ProcessID from, int tag, int context) {
         mpjdev.Status found;
         do {
             found = probe(from, tag, context, true);
@@ -118,7 +124,7 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public mpjdev.Status iprobe(ProcessID from, int tag, int context) {
+    public final mpjdev.Status iprobe(ProcessID from, int tag, int context) {
         return probe(from, tag, context, false);
     }
 
@@ -133,18 +139,18 @@ public class MpjDevice implements Device {
     }
 
     @Override
-    public mpjdev.Status iprobe(ProcessID from, ProcessID to, int tag, int context) {
+    public final mpjdev.Status iprobe(ProcessID from, ProcessID to, int tag, int context) {
         throw new XDevException("only hybdev probes for another rank");
     }
 
     @Override
-    public mpjdev.Status iprobeAndFetch(
+    public final mpjdev.Status iprobeAndFetch(
             ProcessID from, ProcessID to, int tag, int context, Buffer buffer) {
         throw new XDevException("only hybdev receives for another rank");
     }
 
     @Override
-    public Request peek() {
+    public final Request peek() {
         throw new XDevException("this device has no peek; use mpi.Request.Waitany");
     }
 

@@ -13,6 +13,9 @@ final class NativeEndpoint extends NativeObject {
 
     static native void checkEnvironment() throws SelvedgeException;
 
+    /** Gives the same address in its usual form. */
+    static native String parseAddress(String text) throws SelvedgeException;
+
     /** Waits until some {@link Pending} is worth another try, and gives its ticket. */
     static native long nextWoken();
 

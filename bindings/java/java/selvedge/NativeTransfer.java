@@ -56,7 +56,7 @@ final class NativeTransfer extends NativeObject {
 
     native void dial(NativeEndpoint endpoint, String hostPort) throws SelvedgeException;
 
-    native void disconnect(NativeEndpoint endpoint, long peer) throws SelvedgeException;
+    native void closePeer(NativeEndpoint endpoint, long peer) throws SelvedgeException;
 
     private native boolean poll(long ticket, boolean withdraws, long[] status, byte[] array, int offset)
             throws SelvedgeException;

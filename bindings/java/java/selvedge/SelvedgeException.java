@@ -16,9 +16,9 @@ public final class SelvedgeException extends IOException {
         TIMED_OUT,
         /** The sender cancelled the message after this receive had matched it. */
         WITHDRAWN,
-        /** The endpoint, listener or stream was closed on this side. */
+        /** The endpoint, link, listener or stream was closed on this side. */
         CLOSED,
-        /** The link or the stream was closed in good order. */
+        /** The peer closed the link or the stream in good order. */
         PEER_CLOSED,
         /** The peer died, could no longer be reached, or broke the protocol. */
         PEER_FAILED,
@@ -33,7 +33,9 @@ public final class SelvedgeException extends IOException {
         /** Memory could not be allocated. */
         OUT_OF_MEMORY,
         /** The operating system refused something else that was needed. */
-        SYSTEM
+        SYSTEM,
+        /** A fault in the library. */
+        INTERNAL
     }
 
     private final Kind kind;

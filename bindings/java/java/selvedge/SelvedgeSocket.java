@@ -58,7 +58,7 @@ public final class SelvedgeSocket extends Socket {
      *
      * @throws IOException if the socket is closed, or not connected
      */
-    public String path() throws IOException {
+    public Path path() throws IOException {
         return impl.path();
     }
 }

@@ -9,9 +9,9 @@ mod wakes;
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use jni::JNIEnv;
-use jni::objects::{JObjectArray, JString};
+use jni::objects::{JClass, JObjectArray, JString};
 use jni::sys::{jint, jlong};
-use selvedge::{Context, Engine, Handle, Peer};
+use selvedge::{Address, Context, Engine, Handle, Peer};
 
 use crate::boundary::{Result, guard, lock, text};
 use crate::object::Object;
@@ -28,10 +28,13 @@ impl Endpoint {
         *lock(&self.engine) = None;
     }
 
-    /// Null if the peer has had no link.
+    /// The transport's name, a space and the text, or null if the peer has had no link.
     fn path<'a>(&self, env: &JNIEnv<'a>, peer: Peer) -> Result<JString<'a>> {
         let path = self.handle.path(peer).wait()?;
-        Ok(path.map(|path| env.new_string(path.to_string())).transpose()?.unwrap_or_default())
+        Ok(path
+            .map(|path| env.new_string(format!("{} {path}", path.transport)))
+            .transpose()?
+            .unwrap_or_default())
     }
 }
 
@@ -59,7 +62,7 @@ fn peer(bits: jlong) -> Peer {
 
 /// `settings` has each name and then its value.
 fn context(env: &mut JNIEnv<'_>, settings: &JObjectArray<'_>) -> Result<Context> {
-    let mut builder = Context::builder();
+    let mut builder = Context::builder().set("log", "warn");
     for index in (0..env.get_array_length(settings)?).step_by(2) {
         let [name, value] = [index, index + 1].map(|index| {
             let string = JString::from(env.get_object_array_element(settings, index)?);
@@ -74,6 +77,18 @@ fn context(env: &mut JNIEnv<'_>, settings: &JObjectArray<'_>) -> Result<Context>
 #[unsafe(no_mangle)]
 extern "system" fn Java_selvedge_NativeEndpoint_checkEnvironment(env: JNIEnv) {
     guard(env, |_| Ok(Context::new().map(drop)?))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeEndpoint_parseAddress<'a>(
+    env: JNIEnv<'a>,
+    _class: JClass,
+    address: JString,
+) -> JString<'a> {
+    guard(env, |env| {
+        let address: Address = text(env, &address)?.parse()?;
+        Ok(env.new_string(address.to_text())?)
+    })
 }
 
 #[unsafe(no_mangle)]

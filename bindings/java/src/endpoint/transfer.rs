@@ -105,7 +105,7 @@ extern "system" fn Java_selvedge_NativeTransfer_dial(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeTransfer_disconnect(
+extern "system" fn Java_selvedge_NativeTransfer_closePeer(
     env: JNIEnv,
     this: Object,
     endpoint: Object,

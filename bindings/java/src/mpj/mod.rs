@@ -21,7 +21,7 @@ use crate::object::Object;
 
 /// Threads take turns with the worker, and an io_uring would have to be made anew for each.
 static CONTEXT: LazyLock<Result<Context>> = LazyLock::new(|| {
-    let builder = Context::builder().set("transports", "shm,verbs,epoll");
+    let builder = Context::builder().set("log", "warn").set("transports", "shm,verbs,epoll");
     Ok(builder.set("eager_max", BUFFERED_MAX).build()?)
 });
 

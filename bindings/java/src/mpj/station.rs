@@ -151,7 +151,7 @@ impl Station {
             self.complete(completion);
         }
         while let Some(event) = self.worker.next_event() {
-            if let Event::Failed(peer, error) = event
+            if let Event::Failed { peer, error, .. } = event
                 && let Some(rank) = self.ranks.rank(peer)
             {
                 let text = format!("rank {rank} has failed, so the job cannot go on: {error}");

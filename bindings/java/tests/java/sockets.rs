@@ -22,7 +22,7 @@ fn the_unit_tests_pass_on_each_transport() {
                 SocketTest EndpointTest RmiTest ChaosTest"#
         );
         let Some(ran) = run(&[], &script) else { return };
-        ran.says("OK (53 tests)", 1);
+        ran.says("OK (54 tests)", 1);
     }
 }
 
@@ -82,6 +82,13 @@ fn another_users_client_stays_on_tcp() {
     }
     let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
     ran.says("stranger: hello true.", 1);
+}
+
+#[test]
+fn warnings_go_to_standard_error() {
+    let script = r#"SELVEDGE_SPINN=0 java -cp "$JAR:$CLASSPATH" Overlap 1"#;
+    let Some(ran) = run(&[], script) else { return };
+    assert!(ran.output.contains("did you mean SELVEDGE_SPIN?"), "{}", ran.output);
 }
 
 #[test]

@@ -96,7 +96,7 @@ public final class ChaosTest {
                     random -> futures.isEmpty() || futures.get(random.nextInt(futures.size())).cancel(true),
                     random -> List.of(rarely(one::close), rarely(other::close), rarely(client::close),
                             rarely(server::close), rarely(listener::close), rarely(client::shutdownOutput),
-                            rarely(() -> one.disconnect(peer))).get(random.nextInt(7)).make(random)));
+                            rarely(() -> one.closePeer(peer))).get(random.nextInt(7)).make(random)));
             one.close();
             other.close();
             for (CompletableFuture<?> future : futures) {

@@ -19,9 +19,11 @@ import org.junit.Before;
 import org.junit.Rule;
 import org.junit.Test;
 import org.junit.rules.Timeout;
+import selvedge.Address;
 import selvedge.AsyncListener;
 import selvedge.AsyncStream;
 import selvedge.Endpoint;
+import selvedge.Path;
 import selvedge.Peer;
 import selvedge.SelvedgeException;
 import selvedge.SelvedgeException.Kind;
@@ -72,8 +74,10 @@ public final class EndpointTest {
                 }
             }
         }
-        String wanted = System.getenv("SELVEDGE_TRANSPORTS").equals("shm") ? "by shm" : "by (uring|epoll|verbs)";
-        assertTrue(one.path(peer).orElseThrow(), one.path(peer).orElseThrow().matches(".*" + wanted + ".*"));
+        String wanted = System.getenv("SELVEDGE_TRANSPORTS").equals("shm") ? "shm" : "uring|epoll|verbs";
+        Path path = one.path(peer).orElseThrow();
+        assertTrue(path.transport(), path.transport().matches(wanted));
+        assertTrue(path.toString(), path.toString().contains(" by " + path.transport()));
     }
 
     /** Were it copied at the call, the receiver would get the bytes from before. */
@@ -176,24 +180,32 @@ public final class EndpointTest {
         Future<?> directed = one.receive(peer, 1, 0, ByteBuffer.allocateDirect(8));
         server.close();
         other.close();
-        assertEquals(Kind.CANCELLED, kindOf(receive));
+        assertEquals(Kind.CLOSED, kindOf(receive));
         assertEquals(Kind.PEER_CLOSED, kindOf(directed));
         assertEquals(Kind.CLOSED, kindOf(other.receive(1, ByteBuffer.allocate(8))));
     }
 
     @Test
-    public void disconnectDeliversFirst() throws Exception {
+    public void closePeerDeliversFirst() throws Exception {
         one.send(peer, 1, ByteBuffer.allocate(3));
-        one.disconnect(peer).get();
+        one.closePeer(peer).get();
         assertEquals(3, other.receive(1, ByteBuffer.allocate(3)).get().length());
-        assertEquals(Kind.PEER_CLOSED, kindOf(one.send(peer, 1, ByteBuffer.allocate(3))));
+        assertEquals(Kind.CLOSED, kindOf(one.send(peer, 1, ByteBuffer.allocate(3))));
+    }
+
+    @Test
+    public void anAddressTravelsAsTextAndHidesItsSecret() throws Exception {
+        String text = other.address().toText();
+        assertEquals(other.address(), Address.parse(text));
+        assertEquals(peer, one.peer(Address.parse(text)));
+        assertFalse(other.address().toString().contains(text));
     }
 
     @Test
     public void badInputIsNamed() {
         SelvedgeException setting = assertThrows(SelvedgeException.class, () -> Endpoint.open(Map.of("Spin", "x")));
         assertEquals(Kind.INVALID_SETTING, setting.kind());
-        assertEquals(Kind.INVALID_INPUT, assertThrows(SelvedgeException.class, () -> one.peer("x")).kind());
+        assertEquals(Kind.INVALID_INPUT, assertThrows(SelvedgeException.class, () -> Address.parse("x")).kind());
         assertEquals(Kind.INVALID_INPUT, assertThrows(SelvedgeException.class, () -> one.bind(70_000)).kind());
         assertEquals(Kind.UNREACHABLE, kindOf(one.openStream(peer, 9)));
         assertThrows(IllegalArgumentException.class, () -> other.send(peer, 1, ByteBuffer.allocate(1)));

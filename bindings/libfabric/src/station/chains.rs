@@ -81,9 +81,10 @@ impl State {
         let error = outcome.as_ref().err().map(|error| error.kind());
         // One sender's failure halfway leaves the buffer to the others.
         let is_ended = error.is_some_and(|kind| match kind {
-            ErrorKind::PeerFailed | ErrorKind::PeerClosed | ErrorKind::Withdrawn => {
-                source.is_some()
-            }
+            ErrorKind::PeerFailed
+            | ErrorKind::Closed
+            | ErrorKind::PeerClosed
+            | ErrorKind::Withdrawn => source.is_some(),
             _ => true,
         });
         let mut record = self.record_of((context, flags), (start, room), outcome);

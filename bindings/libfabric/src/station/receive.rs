@@ -27,7 +27,9 @@ fn tagged(message: &Message, source: Option<Peer>) -> Selector {
 
 /// A receive from a peer that left in good order stays posted, as on a network that would not know.
 pub fn is_orderly(outcome: &Outcome) -> bool {
-    outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::PeerClosed)
+    outcome
+        .as_ref()
+        .is_err_and(|error| matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerClosed))
 }
 
 impl State {

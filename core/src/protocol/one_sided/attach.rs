@@ -8,7 +8,7 @@ use crate::link::Link;
 use crate::memory::{Memory, Span};
 use crate::protocol::ops::{Owner, Stage};
 use crate::protocol::{Protocol, Violation};
-use crate::{Error, ErrorKind, Peer, RemoteKey, Rights, error};
+use crate::{Error, ErrorKind, Peer, RemoteKey, Rights, allows, error};
 
 /// All that an access is checked against.
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ impl Extent {
     #[inline(always)]
     pub(super) fn allows(self, deed: &Deed, len: usize) -> bool {
         let is_word = |(at, width)| self.holds(at, width) && self.is_aligned(at, width);
-        self.rights.contains(deed.right())
+        allows(self.rights, deed.right())
             && self.holds(deed.offset, len)
             && Self::word(deed).is_none_or(is_word)
     }
@@ -95,7 +95,7 @@ impl Extent {
     #[cold]
     pub(super) fn denial(self, peer: Peer, deed: &Deed, len: usize) -> Error {
         let ranges = [(deed.offset, len)].into_iter().chain(Self::word(deed));
-        let text = if !self.rights.contains(deed.right()) {
+        let text = if !allows(self.rights, deed.right()) {
             format!(
                 "the region does not grant {:?}; its owner gave {:?}",
                 deed.right(),

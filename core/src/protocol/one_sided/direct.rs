@@ -37,7 +37,8 @@ impl Default for Hot {
 
 impl Hot {
     pub fn new(key: RemoteKey, extent: Extent, mapped: &Mapped) -> Self {
-        let limit = |right| if extent.rights().contains(right) { extent.size() + 1 } else { 0 };
+        let limit =
+            |right| if crate::allows(extent.rights(), right) { extent.size() + 1 } else { 0 };
         let [read_limit, write_limit, atomic_limit] =
             [Rights::READ, Rights::WRITE, Rights::ATOMIC].map(limit);
         let (base, watches) = (mapped.bytes.as_ptr(), mapped.watches);

@@ -7,10 +7,12 @@ use super::{Deed, Verb};
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::{Memory, Span};
+use crate::protocol::Protocol;
 use crate::protocol::ops::{Owner, Stage};
-use crate::protocol::{Protocol, status_of};
 use crate::remote::Way;
-use crate::{Access, Atomic, Error, ErrorKind, Notify, Peer, RemoteKey, Request, Status, error};
+use crate::{
+    Access, Atomic, Error, ErrorKind, Notify, Peer, RemoteKey, Request, Status, error, status_of,
+};
 
 impl Access {
     #[inline(always)]

@@ -86,12 +86,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    #[inline(always)]
+    pub fn has_tally(&self, tally: Tally) -> bool {
+        self.tallies.counts.get(tally.0 as u32 as usize).is_some_and(|count| count.name == tally)
+    }
+
     pub fn tally(&mut self, tally: Tally) -> Result<u64, Error> {
         self.settle_own();
         self.tallies.read(tally)
     }
 
-    pub fn wait_for_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
+    pub fn watch_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
         let request = self.begin_for_above(token);
         self.tallies.waits.push((request, tally, count));
         self.settle_own();

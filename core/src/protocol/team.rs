@@ -1,6 +1,6 @@
-//! Operations that the layer above carries out, and the messages that its collectives are made of.
+//! The messages that the collectives of the layer above are made of.
 
-use super::ops::{Owner, Stage};
+use super::ops::Owner;
 use super::{Finished, Protocol, Target};
 use crate::credit::cost;
 use crate::envelope::TEAM_CHANNEL;
@@ -10,20 +10,7 @@ use crate::link::{Glance, Incoming, Link, Put};
 use crate::list::Chained;
 use crate::matching::Pattern;
 use crate::memory::{Memory, copy};
-use crate::{Error, ErrorKind, Outcome, Peer, Request, Status};
-
-/// Names no peer. As a receive's source it stands for any.
-pub const NOBODY: Peer = Peer::NONE;
-
-/// The same error, for an operation that may have had some effect.
-pub fn partly_done(error: &Error) -> Error {
-    error.with_outcome(Outcome::Unknown)
-}
-
-/// The status of an operation that is about no one message.
-pub fn status_of(peer: Peer, len: usize) -> Status {
-    Status { len, ..Status::of_peer(peer) }
-}
+use crate::{Peer, Request, Status};
 
 fn team_status(peer: Peer, tag: u64, immediate: Option<u64>, len: usize) -> Status {
     Status { peer, channel: TEAM_CHANNEL, tag, immediate, len }
@@ -41,27 +28,6 @@ fn look_for_frame(link: &mut impl Link, polls: u32) -> Glance {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Accepts an operation that only `finish_delegated` ends.
-    pub fn delegate(&mut self, token: u64) -> Request {
-        let op = self.ops.start_bare(Peer::NONE, token, Stage::Delegated);
-        self.raising.use_above();
-        self.ops[op].request
-    }
-
-    /// A delegated operation that is to end early, with an error of that kind.
-    #[inline]
-    pub fn next_cancelled(&mut self) -> Option<(Request, ErrorKind)> {
-        self.cancelled.pop_front()
-    }
-
-    pub fn finish_delegated(&mut self, request: Request, result: Result<Status, Error>, memory: M) {
-        if let Some(op) = self.ops.named_by(Peer::NONE, request.0, Stage::Delegated) {
-            self.ops[op].memory = memory;
-            let result = result.map(|status| self.ops[op].status = status);
-            self.ops.finish(op, result);
-        }
-    }
-
     /// Sends a short message if it can go now. It waits in no batch.
     #[inline]
     pub fn put_for_team_now(
