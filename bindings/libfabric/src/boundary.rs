@@ -2,13 +2,14 @@
 
 use std::ffi::{c_char, c_int};
 use std::fmt::Display;
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rustix::io::retry_on_intr;
 use selvedge::{Error, ErrorKind};
 
 use crate::abi::{FI_EOTHER, FI_ETRUNC};
+use crate::signals::without_sigpipe;
 
 /// The error is a positive `FI_E*` number.
 pub type Result<T = ()> = std::result::Result<T, c_int>;
@@ -72,7 +73,7 @@ pub fn number_of(error: &Error) -> c_int {
         ErrorKind::TimedOut => libc::ETIMEDOUT,
         ErrorKind::Withdrawn => libc::ECONNABORTED,
         ErrorKind::Declined | ErrorKind::Denied => libc::EACCES,
-        ErrorKind::PeerClosed => libc::ESHUTDOWN,
+        ErrorKind::Closed | ErrorKind::PeerClosed => libc::ESHUTDOWN,
         ErrorKind::PeerFailed => libc::ECONNRESET,
         ErrorKind::Unreachable => libc::EHOSTUNREACH,
         ErrorKind::Refused => libc::ECONNREFUSED,
@@ -91,7 +92,9 @@ pub fn explained(error: Error) -> c_int {
 
 #[cold]
 pub fn complain(text: impl Display) {
-    _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes());
+    let (line, stderr) = (format!("selvedge: {text}\n"), std::io::stderr());
+    // It goes past the standard library's lock, which a fork can leave held.
+    without_sigpipe(|| retry_on_intr(|| rustix::io::write(&stderr, line.as_bytes())).map(drop));
 }
 
 pub fn of_system(error: rustix::io::Errno) -> c_int {

@@ -22,6 +22,7 @@ mod object;
 mod offer;
 mod parts;
 mod queue;
+mod signals;
 mod station;
 mod waiting;
 

@@ -1,11 +1,12 @@
 //! Automatic progress: a thread that drives a station whenever the program does not.
 
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Station;
 use crate::boundary::{Result, checked};
+use crate::signals;
 use crate::waiting::Bell;
 
 /// While the program is using the station, its thread only looks in this often. If it slept on the
@@ -18,7 +19,7 @@ impl Station {
         let bell = Bell::new()?;
         let builder = std::thread::Builder::new().name("selvedge-fi".into());
         let run = move || while checked(|| self.take_turn(&bell)) == 0 {};
-        without_signals(|| builder.spawn(run)).map(drop).map_err(|_| libc::ENOMEM)
+        signals::deaf(|| builder.spawn(run)).map(drop).map_err(|_| libc::ENOMEM)
     }
 
     fn take_turn(&self, bell: &Arc<Bell>) -> Result {
@@ -35,18 +36,4 @@ impl Station {
         }
         Ok(())
     }
-}
-
-/// A thread inherits its maker's mask, and this one must take none of the program's signals.
-fn without_signals<T>(make: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each call fills the set that the next one reads.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let made = make();
-    // SAFETY: it was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    made
 }
