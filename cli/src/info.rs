@@ -96,16 +96,15 @@ fn to_json(
     transports: &[Availability],
 ) -> Value {
     let range = |range: &SizeRange| {
-        let (plain, shared) = (range.plain.to_string(), range.shared.to_string());
+        let (plain, shared) = (range.plain.name(), range.shared.name());
         json!({ "from": range.from, "to": range.to, "plain": plain, "shared": shared })
     };
     let transport = |each: &Availability| {
         json!({
             "name": each.transport.name(),
-            "usable": each.unusable.is_none(),
-            "reason": each.unusable,
+            "unusable": each.unusable,
             "adapters": each.adapters,
-            "protocols": each.sizes.iter().map(range).collect::<Value>(),
+            "sizes": each.sizes.iter().map(range).collect::<Value>(),
         })
     };
     let setting = |Setting { name, value, origin, help, .. }: &Setting| json!({ "name": name, "value": value, "origin": origin.to_string(), "help": help });

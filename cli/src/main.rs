@@ -8,7 +8,6 @@ mod output;
 mod run;
 mod torus;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -62,14 +61,8 @@ fn main() -> ExitCode {
         Command::Mpj(options) => mpj::run(options),
         Command::Torus(command) => torus::run(&command).map(succeeded),
     };
-    let error = match result {
-        Ok(code) => return code,
-        Err(error) => error,
-    };
-    // A reader such as `head` has all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
-    eprintln!("selvedge: {error:#}");
-    ExitCode::FAILURE
+    result.unwrap_or_else(|error| {
+        eprintln!("selvedge: {error:#}");
+        ExitCode::FAILURE
+    })
 }

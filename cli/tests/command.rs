@@ -2,13 +2,13 @@
 
 mod running;
 
-use running::{Listener, fails, named, objects, succeeds};
+use running::{Listener, fails, named, objects, succeeds, unread};
 use serde_json::Value;
 
 fn usable_transports() -> Vec<String> {
     let info = objects("info --json", &[]).remove(0);
     let usable =
-        info["transports"].as_array().unwrap().iter().filter(|each| each["usable"] == true);
+        info["transports"].as_array().unwrap().iter().filter(|each| each["unusable"].is_null());
     usable.map(|each| each["name"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -21,9 +21,9 @@ fn info_gives_reasons_protocols_and_origins_and_hides_the_key() {
     ];
     let info = objects("info --json", &variables).remove(0);
     let uring = named(&info["transports"], "uring");
-    assert_eq!(uring["usable"], false);
-    assert!(uring["reason"].as_str().unwrap().contains("SELVEDGE_TRANSPORTS"));
-    assert_eq!(named(&info["transports"], "shm")["protocols"][0]["to"], 4096);
+    assert!(uring["unusable"].as_str().unwrap().contains("SELVEDGE_TRANSPORTS"));
+    let shortest = &named(&info["transports"], "shm")["sizes"][0];
+    assert_eq!((&shortest["to"], &shortest["plain"]), (&4096.into(), &"eager".into()));
     assert_eq!(named(&info["settings"], "SELVEDGE_EAGER_MAX")["origin"], "environment");
     assert_eq!(named(&info["settings"], "SELVEDGE_SPIN")["origin"], "default");
     assert!(info["topology"]["cores"].as_u64().unwrap() >= 1);
@@ -31,6 +31,12 @@ fn info_gives_reasons_protocols_and_origins_and_hides_the_key() {
     let (page, _) = succeeds("info", &variables);
     assert!(page.contains("up to 4 KiB") && page.contains("(hidden)"), "{page}");
     assert!(!format!("{page}{info}").contains("hunter2"));
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let output = unread("info");
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
 #[test]
@@ -209,7 +215,7 @@ fn without_libibverbs_the_command_works_and_says_what_is_missing() {
     }
     let variables = [("LD_LIBRARY_PATH", folder.to_str().unwrap())];
     let info = objects("info --json", &variables).remove(0);
-    let reason = named(&info["transports"], "verbs")["reason"].as_str().unwrap();
+    let reason = named(&info["transports"], "verbs")["unusable"].as_str().unwrap();
     assert!(reason.contains("libibverbs"), "{reason}");
     assert!(fails("bench --transport verbs", &variables).contains(reason));
     let rows = objects("bench tag-lat --sizes 8 --verify --json --transport epoll", &variables);

@@ -8,7 +8,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use running::{fails, objects, succeeds};
+use running::{fails, objects, succeeds, unread};
 use selvedge::fabric::{Fabric, Partition, Wiring};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -44,7 +44,7 @@ fn assert_refused(args: &str, part: &str) {
 #[test]
 fn printed_partitions_are_sound_and_avoid_what_is_dead() {
     let args =
-        "torus allocate --shape 4x2x2,3x3,2 --dead-unit 0,1,0 --dead-link 0,0,0-1,0,0 --json";
+        "torus allocate --shape 4x2x2,3x3,2 --failed-unit 0,1,0 --failed-link 0,0,0-1,0,0 --json";
     let mut fabric = Fabric::new("8x4x4".parse().unwrap(), &Wiring::Skip).unwrap();
     fabric.fail_unit(4).unwrap();
     for number in [0, 13] {
@@ -107,7 +107,7 @@ fn two_tori_take_turns_on_a_ring_and_share_a_skip_line() {
 
 #[test]
 fn spare_links_bring_fat_tori_close_to_the_crossbar() {
-    let args = "--jobs 1500 --shapes fat --wiring torus,skip,crossbar,flat";
+    let args = "--jobs 1500 --shaping fat --wiring torus,skip,crossbar,flat";
     let [torus, skip, crossbar, flat] = figures(args, "utilization");
     assert!(skip > 1.3 * torus && (skip - crossbar).abs() < 0.03 && flat > skip, "{torus} {skip}");
 }
@@ -154,6 +154,19 @@ fn a_log_gives_one_result_however_it_was_saved() {
 }
 
 #[test]
+fn a_closed_pipe_neither_loses_a_picture_nor_hides_a_failure_to_save_it() {
+    let folder = TempDir::new().unwrap();
+    let simulate = "simulate --jobs 20 --wiring torus";
+    for args in ["allocate --size 4", simulate, &format!("{simulate} --json")] {
+        assert!(unread(&format!("torus {args}")).status.success(), "{args}");
+        let svg = file(&folder, "picture.svg", "");
+        assert!(unread(&format!("torus {args} --svg {svg}")).status.success(), "{args}");
+        assert!(fs::read_to_string(&svg).unwrap().contains("</svg>"), "{args}");
+        assert!(!unread(&format!("torus {args} --svg {svg}/under")).status.success(), "{args}");
+    }
+}
+
+#[test]
 fn bad_files_are_explained() {
     let folder = TempDir::new().unwrap();
     let good = log(&[(0, 100, 3)]);
@@ -185,13 +198,14 @@ fn bad_requests_are_explained() {
         ("allocate", "--shape"),
         ("allocate --shape 5x5", "however it is turned"),
         ("allocate --machine 8 --wiring torus --size 2,2", "partition 1"),
-        ("allocate --size 2 --dead-unit 8,0,0", "coordinates to 7,3,3"),
-        ("allocate --size 2 --dead-link 0-127", "no link"),
+        ("allocate --size 2 --failed-unit 8,0,0", "coordinates to 7,3,3"),
+        ("allocate --size 2 --failed-link 0-127", "no link"),
         ("allocate --size 2 --wiring skp", "not a wiring or a file"),
         ("simulate --toroidal 2", "from 0 to 1"),
         ("simulate --load 0", "from 0.01 to 10"),
         ("simulate --jobs 0", "from 1 to"),
         ("simulate --repair soon", "such as 36h"),
+        ("simulate --repair 2", "with its unit"),
         ("simulate --machine 3x3 --wiring ladder", "even number"),
         ("simulate --trace /nonexistent", "cannot use the log"),
     ] {

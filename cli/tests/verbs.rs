@@ -33,8 +33,8 @@ fn info_names_the_adapters_and_the_protocols() {
     let Some(_fabric) = adapters() else { return };
     let info = objects("info --json", &[]).remove(0);
     let verbs = named(&info["transports"], "verbs");
-    assert_eq!(verbs["usable"], true, "{verbs}");
-    assert_eq!(verbs["protocols"].as_array().unwrap().len(), 3, "{verbs}");
+    assert!(verbs["unusable"].is_null(), "{verbs}");
+    assert_eq!(verbs["sizes"].as_array().unwrap().len(), 3, "{verbs}");
     let (page, warnings) = succeeds("info", &[]);
     for text in [page, verbs.to_string()] {
         assert!([device(0), device(1), "RDMA read"].iter().all(|it| text.contains(it)), "{text}");

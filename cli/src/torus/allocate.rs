@@ -14,7 +14,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   selvedge torus allocate --shape 4x2x2
   selvedge torus allocate --size 32,12,5 --mesh --svg partitions.svg
-  selvedge torus allocate --machine 8x4 --wiring mine.toml --shape 8x2 --dead-link 0,0-1,0 --json";
+  selvedge torus allocate --machine 8x4 --wiring mine.toml --shape 8x2 --failed-link 0,0-1,0 --json";
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("request").required(true)))]
@@ -37,10 +37,10 @@ pub struct Options {
     mesh: bool,
     /// A unit to avoid: its number, or coordinates such as 3,0,1. May be repeated
     #[arg(long, value_name = "UNIT")]
-    dead_unit: Vec<String>,
+    failed_unit: Vec<String>,
     /// A link to avoid: its number, or UNIT-UNIT for every link between two. May be repeated
     #[arg(long, value_name = "LINK")]
-    dead_link: Vec<String>,
+    failed_link: Vec<String>,
     /// Print one JSON object for each partition
     #[arg(long)]
     json: bool,
@@ -53,10 +53,10 @@ pub fn run(options: &Options) -> Result<()> {
     let wiring = Named::find(&options.wiring)?;
     let mut fabric = wiring.build(options.machine)?;
     let mut dead = Dead::default();
-    for text in &options.dead_unit {
+    for text in &options.failed_unit {
         dead.units.insert(unit(options.machine, text)?);
     }
-    for text in &options.dead_link {
+    for text in &options.failed_link {
         dead.links.extend(links(&fabric, text)?);
     }
     dead.units.iter().try_for_each(|&unit| fabric.fail_unit(unit).map(drop))?;
@@ -72,7 +72,6 @@ pub fn run(options: &Options) -> Result<()> {
         partitions.push(partition.with_context(|| format!("cannot allocate partition {index}"))?);
     }
     fabric.check()?;
-    // First, since a reader such as `head` ends the printing.
     if let Some(path) = &options.svg {
         super::save(path, &drawing::draw(&fabric, &wiring.name, &partitions, &dead)?)?;
     }

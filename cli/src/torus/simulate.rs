@@ -13,12 +13,12 @@ use super::chart::{self, Curve};
 use super::replay::{Faults, Outcome, WEEK, replay};
 use super::swf;
 use super::wiring::Named;
-use super::workload::{Log, MOST_JOBS, Shapes};
+use super::workload::{Log, MOST_JOBS, Shaping};
 use crate::output;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  selvedge torus simulate --shapes fat --svg utilization.svg
+  selvedge torus simulate --shaping fat --svg utilization.svg
   selvedge torus simulate --trace jobs.swf.gz --jobs 10000 --wiring torus,ladder,skip,crossbar,flat
   selvedge torus simulate --load 0.6 --failures 0.002 --repair 3days --seed 1,2,3 --json";
 
@@ -39,7 +39,7 @@ pub struct Options {
     wiring: Vec<String>,
     /// How a job's size becomes a shape
     #[arg(long, default_value = "slim", ignore_case = true)]
-    shapes: Shapes,
+    shaping: Shaping,
     /// The share of jobs that need a torus, and not a mesh
     #[arg(long, value_name = "P", default_value = "1", value_parser = within(0.0..=1.0))]
     toroidal: f64,
@@ -53,8 +53,8 @@ pub struct Options {
     /// Failures for each link and week
     #[arg(long, value_name = "RATE", default_value = "0", value_parser = within(0.0..=1.0))]
     failures: f64,
-    /// Repair a link after this long: 36h, 3days, or a number of weeks. Alone, it means 1 week
-    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1")]
+    /// Repair a link after this long: 36h, 3days or 2weeks. Alone, it means 1 week
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1week")]
     #[arg(value_parser = parse_repair)]
     repair: Option<Duration>,
     /// Seeds the failures, the choice of toroidal jobs and the synthetic log. Several give a run each
@@ -84,12 +84,11 @@ fn parse_jobs(text: &str) -> Result<usize> {
 }
 
 fn parse_repair(text: &str) -> Result<Duration> {
-    let text = text.trim().to_lowercase();
-    let time = match text.parse::<f64>() {
-        Ok(weeks) => Duration::try_from_secs_f64(weeks * WEEK.as_secs_f64()).ok(),
-        Err(_) => humantime::parse_duration(&text).ok(),
+    let time = match text.trim() {
+        "0" => Some(Duration::ZERO),
+        text => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
-    let time = time.context("give a time such as 36h or 3days, or a number of weeks")?;
+    let time = time.context("give a time with its unit, such as 36h, 3days or 2weeks")?;
     ensure!(time <= 520 * WEEK, "the limit is 520 weeks; for no repair, leave out --repair");
     Ok(time)
 }
@@ -104,7 +103,7 @@ struct Run<'a> {
     jobs: usize,
     skipped: usize,
     machine: String,
-    shapes: Shapes,
+    shaping: Shaping,
     toroidal: f64,
     failures: f64,
     repair_s: Option<f64>,
@@ -126,17 +125,16 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let runs = options.run_all(&fabrics, trace.as_ref(), &loads)?;
     let title = options.title(runs[0].jobs);
-    // The plot is saved even if nobody reads the table, and the table printed even if it cannot be.
-    let saved = options.svg.as_ref().map_or(Ok(()), |path| {
-        loads.sort_by(f64::total_cmp);
-        let curves: Vec<_> = fabrics.iter().map(|(name, _)| curve(name, &loads, &runs)).collect();
-        super::save(path, &chart::plot(&title, &curves)?)
-    });
     if !options.json {
         output::line(&title)?;
         print(runs.iter().filter(|run| options.load.contains(&run.load)))?;
     }
-    saved
+    if let Some(path) = &options.svg {
+        loads.sort_by(f64::total_cmp);
+        let curves: Vec<_> = fabrics.iter().map(|(name, _)| curve(name, &loads, &runs)).collect();
+        super::save(path, &chart::plot(&title, &curves)?)?;
+    }
+    Ok(())
 }
 
 impl Options {
@@ -146,20 +144,20 @@ impl Options {
         trace: Option<&Log>,
         loads: &[f64],
     ) -> Result<Vec<Run<'a>>> {
-        let &Self { machine, shapes, toroidal, failures, repair, .. } = self;
+        let &Self { machine, shaping, toroidal, failures, repair, .. } = self;
         let jobs = trace.map_or(self.jobs.unwrap_or(SYNTHETIC_JOBS), |log| log.records.len());
         let count = loads.len() * self.seed.len() * fabrics.len();
         let style = ProgressStyle::with_template("{bar:30} {percent}% {msg}")?;
         let bar = ProgressBar::new((count * jobs) as u64).with_style(style);
         let mut runs = Vec::new();
-        for (&load, &seed) in
+        'runs: for (&load, &seed) in
             loads.iter().flat_map(|it| self.seed.iter().map(move |seed| (it, seed)))
         {
             let log = match trace {
                 Some(log) => log,
                 None => &Log::synthetic(jobs, machine, seed),
             };
-            let workload = log.jobs(machine, shapes, toroidal, load, seed);
+            let workload = log.jobs(machine, shaping, toroidal, load, seed);
             for (wiring, fabric) in fabrics {
                 let what = format!("{} at load {load:.2}, seed {seed}", chart::printable(wiring));
                 if !(std::io::stderr().is_terminal() || self.json) {
@@ -179,7 +177,7 @@ impl Options {
                     jobs,
                     skipped: log.skipped,
                     machine: machine.to_string(),
-                    shapes,
+                    shaping,
                     toroidal,
                     failures,
                     repair_s: repair.map(|time| time.as_secs_f64()),
@@ -189,6 +187,9 @@ impl Options {
                     bar.suspend(|| output::line(line))?;
                 }
                 runs.push(run);
+                if output::has_reader_gone() && self.svg.is_none() {
+                    break 'runs;
+                }
             }
         }
         bar.finish_and_clear();
@@ -199,9 +200,9 @@ impl Options {
         let name = self.trace.as_ref().and_then(|path| path.file_name());
         let log =
             name.map_or("a synthetic log".into(), |it| chart::printable(&it.to_string_lossy()));
-        let shapes = match self.shapes {
-            Shapes::Slim => "slim",
-            Shapes::Fat => "fat",
+        let shaping = match self.shaping {
+            Shaping::Slim => "slim",
+            Shaping::Fat => "fat",
         };
         let faults = match (self.failures, self.repair.map(humantime::format_duration)) {
             (0.0, _) => String::new(),
@@ -209,7 +210,7 @@ impl Options {
             (rate, Some(time)) => format!(", {rate} failures, repaired in {time}"),
         };
         let (machine, percent) = (self.machine, self.toroidal * 100.0);
-        format!("{jobs} {shapes} jobs of {log} on {machine}, {percent:.0}% toroidal{faults}")
+        format!("{jobs} {shaping} jobs of {log} on {machine}, {percent:.0}% toroidal{faults}")
     }
 }
 

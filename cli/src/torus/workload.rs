@@ -25,7 +25,7 @@ pub struct Log {
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Shapes {
+pub enum Shaping {
     /// Sides start at 1
     Slim,
     /// Sides start at 2
@@ -67,12 +67,12 @@ impl Log {
     pub fn jobs(
         &self,
         machine: Shape,
-        shapes: Shapes,
+        shaping: Shaping,
         toroidal: f64,
         load: f64,
         seed: u64,
     ) -> Vec<Job> {
-        let (units, shape_for) = (machine.volume() as f64, shapes.by_size(machine));
+        let (units, shape_for) = (machine.volume() as f64, shaping.by_size(machine));
         // The complement keeps these draws apart from the synthetic log's.
         let mut random = Rng::with_seed(!seed);
         let mut records = self.records.clone();
@@ -94,7 +94,7 @@ impl Log {
     }
 }
 
-impl Shapes {
+impl Shaping {
     /// For each number of units, the first shape that has as many, or else the fewest more.
     fn by_size(self, machine: Shape) -> Vec<Shape> {
         let thinnest = match self {

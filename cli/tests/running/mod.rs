@@ -29,6 +29,12 @@ pub fn fails(args: &str, variables: &[(&str, &str)]) -> String {
     text(stderr)
 }
 
+/// Runs it as `| head` would end up doing, with a standard output that has no reader.
+pub fn unread(args: &str) -> Output {
+    let (_, writer) = std::io::pipe().unwrap();
+    selvedge(args, &[]).stdout(writer).output().unwrap()
+}
+
 pub fn objects(args: &str, variables: &[(&str, &str)]) -> Vec<Value> {
     succeeds(args, variables).0.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
