@@ -9,7 +9,7 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from comparison import building, namespace, processes, sources
+from comparison import building, links, namespace, processes, sources
 from comparison.errors import BenchmarkError
 
 from . import applications, downloads, fabtests, hosts, mpi4py_suite
@@ -28,7 +28,7 @@ def _options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="CASE", help="shell-style patterns for the names of cases")
-    add("--media", nargs="+", choices=list(hosts.MEDIA), default=list(hosts.MEDIA), type=str.lower)
+    add("--media", nargs="+", choices=list(links.MEDIA), default=list(links.MEDIA), type=str.lower)
     add("--quick", action="store_true", help="only the representative part that CI runs")
     add("--provider", type=Path, metavar="DIR", help="use the library there, and build none")
     add("--list", action="store_true", help="name the cases, and run none")

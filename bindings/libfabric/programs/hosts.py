@@ -1,6 +1,5 @@
 """Hosts made of namespaces, so that no MPI library can go around the provider."""
 
-import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -8,11 +7,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from comparison import processes
+from comparison import links, processes
 from comparison.errors import BenchmarkError
 
-# For each medium, the transports that links may report.
-MEDIA = {"shm": {"shm"}, "tcp": {"uring", "epoll"}, "verbs": {"verbs"}}
 COUNT = 4
 NETWORK = "10.78.0"
 BRIDGE = "bridge0"
@@ -46,9 +43,7 @@ class Hosts:
 
     def check_links(self, log: str) -> None:
         """Shows that a run used the provider, from what Selvedge logged."""
-        links = set(re.findall(r"linked to .*? by (shm|uring|epoll|verbs)", log))
-        if not links or not links <= MEDIA[self.medium]:
-            raise BenchmarkError(f"expected links by {self.medium}, but found {links or 'none'}")
+        links.check(log, self.medium)
 
 
 def _ip(*commands: str, inside: tuple[str, ...] = ()) -> None:
