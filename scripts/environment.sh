@@ -9,6 +9,7 @@ PATH=$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin
 # Absolute, so that it names the same directory after a `cd`.
 CARGO_TARGET_DIR=$(realpath --canonicalize-missing -- "${CARGO_TARGET_DIR:-$root/target}")
 export CARGO_TARGET_DIR
+venv=$CARGO_TARGET_DIR/lint-venv
 
 build_packages=(build-essential cmake libclang-dev pkg-config libhwloc-dev libudev-dev)
 # The `rdma-sys` feature also needs a libclang older than 16, as Debian 12's is.
@@ -18,6 +19,12 @@ launcher_packages=(mpich openmpi-bin)
 java_packages=(default-jdk-headless junit4 libmpj-java)
 test_packages=("${build_packages[@]}" "${launcher_packages[@]}" "${java_packages[@]}" iproute2
     libfabric-dev strace util-linux)
+
+install_python_tools() {
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check \
+        --requirement "$root/.ci/requirements.txt"
+}
 
 has_adapter() {
     [[ -d /dev/infiniband ]] && grep -qsw ACTIVE /sys/class/infiniband/*/ports/*/state
