@@ -1,4 +1,4 @@
-//! Installs the library, and builds and runs C programs against it through pkg-config.
+//! Installs everything, and uses it from the prefix alone: mostly C programs, through pkg-config.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -171,6 +171,35 @@ fn the_command_and_pkg_config_have_the_crates_version() {
     let mut pkg_config = Command::new("pkg-config");
     pkg_config.env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig"));
     assert_eq!(output_of(pkg_config.args(["--modversion", "selvedge"])).trim(), version);
+}
+
+#[test]
+fn libfabric_finds_the_provider() {
+    let mut fi_info = running(Path::new("fi_info"), "shm");
+    fi_info.env("FI_PROVIDER_PATH", PREFIX.join("lib/libfabric"));
+    let output = output_of(fi_info.args(["--provider", "selvedge"]));
+    assert!(output.contains("provider: selvedge\n"), "{output}");
+}
+
+#[test]
+fn a_java_program_needs_only_the_jar() {
+    let mut java = running(Path::new("java"), "shm");
+    java.env_remove("LD_LIBRARY_PATH").arg("-cp").arg(PREFIX.join("share/java/selvedge.jar"));
+    let output =
+        output_of(java.arg(format!("{ROOT}/bindings/java/examples/Overlap.java")).arg("1"));
+    assert!(output.contains(" by shm") && output.contains("overlapped"), "{output}");
+}
+
+#[test]
+fn the_command_finds_the_jar() {
+    let classes = SCRATCH.join("classes");
+    let mut javac = Command::new("javac");
+    javac.args(["-cp", "/usr/share/java/mpj.jar", "-d"]).arg(&classes);
+    output_of(javac.arg(format!("{ROOT}/bindings/java/examples/Heat.java")));
+    let mut selvedge = running(&PREFIX.join("bin/selvedge"), "shm");
+    let output =
+        output_of(selvedge.args(["mpj", "-n", "2", "-cp"]).arg(&classes).args(["Heat", "1"]));
+    assert!(output.contains("2 ranks hold 1000 of heat"), "{output}");
 }
 
 #[test]
