@@ -106,6 +106,20 @@ impl<T> Fifo<T> {
         (!self.is_empty()).then(|| unsafe { &mut *self.head })
     }
 
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        let slot = (index < self.len()).then(|| self.slot_of(index))?;
+        // SAFETY: the invariant.
+        Some(unsafe { &mut *slot })
+    }
+
+    /// `index` must be less than the length.
+    fn slot_of(&self, index: usize) -> *mut T {
+        match index.checked_sub(Self::between(self.head, self.end)) {
+            Some(wrapped) => self.start.wrapping_add(wrapped),
+            None => self.head.wrapping_add(index),
+        }
+    }
+
     #[inline(always)]
     pub fn has_one(&self) -> bool {
         self.after(self.head, 1) == self.tail && !self.is_empty()
@@ -127,6 +141,12 @@ impl<T> Fifo<T> {
             .map(|(from, to)| unsafe { std::slice::from_raw_parts(from, Self::between(from, to)) })
     }
 
+    /// Whether an item has this key. The items must be sorted by it.
+    #[inline]
+    pub fn has_sorted(&self, wanted: u64, key: impl Fn(&T) -> u64) -> bool {
+        self.as_slices().iter().any(|run| run.binary_search_by_key(&wanted, &key).is_ok())
+    }
+
     #[inline(always)]
     pub fn pop_front(&mut self) -> Option<T> {
         if self.is_empty() {
@@ -136,6 +156,22 @@ impl<T> Fifo<T> {
         let item = unsafe { self.head.read() };
         self.head = self.after(self.head, 1);
         Some(item)
+    }
+
+    /// Moves an item to the front, past those before it.
+    pub fn promote(&mut self, index: usize) {
+        assert!(index < self.len());
+        let mut hole = self.slot_of(index);
+        // SAFETY: each slot from `head` to there holds an item, and each has one again afterwards.
+        unsafe {
+            let item = hole.read();
+            while hole != self.head {
+                let before = self.before(hole);
+                hole.copy_from_nonoverlapping(before, 1);
+                hole = before;
+            }
+            hole.write(item);
+        }
     }
 
     pub fn pop_back(&mut self) -> Option<T> {
@@ -235,6 +271,11 @@ mod tests {
                     fifo.push_back(|| item);
                 }
                 4 => assert_eq!(fifo.pop_front().map(|item| item.0), model.pop_front()),
+                5 if step > 127 && !model.is_empty() => {
+                    let index = usize::from(step) / 8 % model.len();
+                    fifo.promote(index);
+                    model.make_contiguous()[..=index].rotate_right(1);
+                }
                 5 => assert_eq!(fifo.pop_back().map(|item| item.0), model.pop_back()),
                 6 => {
                     let run = fifo.spare_run();

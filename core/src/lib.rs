@@ -8,6 +8,7 @@ mod access;
 mod active;
 mod atomic;
 pub mod board;
+pub mod caches;
 mod credit;
 mod envelope;
 pub mod error;

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use crate::caches::copy_past_caches;
 use crate::memory::{Span, copy};
 
 /// At each multiple of this, a writer that finds the pipe empty starts again at its front. So a
@@ -182,11 +183,17 @@ pub struct Writer {
     /// The reader's position when it was last looked at, and the writer's then.
     read: u64,
     looked_at: u64,
+    bypass_from: usize,
 }
 
 impl Writer {
     pub fn new(pipe: Pipe) -> Self {
-        Self { pipe, written: 0, read: 0, looked_at: 0 }
+        Self { pipe, written: 0, read: 0, looked_at: 0, bypass_from: usize::MAX }
+    }
+
+    /// Has writes of `len` bytes or more go past the caches.
+    pub fn bypassing_from(self, len: usize) -> Self {
+        Self { bypass_from: len, ..self }
     }
 
     #[inline(always)]
@@ -222,7 +229,13 @@ impl Writer {
         while !left.is_empty() {
             let room = self.pipe.run(self.written, left.len());
             // SAFETY: the caller vouches for the source, and this room is free.
-            unsafe { copy(left.as_ptr(), room.as_ptr(), room.len()) };
+            unsafe {
+                if count < self.bypass_from {
+                    copy(left.as_ptr(), room.as_ptr(), room.len());
+                } else {
+                    copy_past_caches(left.as_ptr(), room.as_ptr(), room.len());
+                }
+            }
             self.written = self.written.wrapping_add(room.len() as u64);
             left = left.part(room.len(), usize::MAX);
         }
@@ -278,7 +291,8 @@ mod tests {
         // SAFETY: both outlive the test.
         let pipe =
             unsafe { Pipe::new((&raw mut words).cast(), Span::new(bytes.as_mut_ptr(), CAPACITY)) };
-        let writer = Writer { pipe, written: start, read: start, looked_at: start };
+        let writer =
+            Writer { pipe, written: start, read: start, looked_at: start, bypass_from: 5000 };
         test(pipe, writer, Reader { pipe, read: start })
     }
 

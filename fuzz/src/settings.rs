@@ -66,7 +66,9 @@ fn read(entries: &[Entry]) -> Result<Vec<Reading>, Error> {
     assert!(config.ports.iter().all(|ports| !ports.is_empty() && *ports.start() > 0));
     assert!(config.socket_dir.iter().all(|dir| dir.is_dir() && dir.as_os_str().len() <= 64));
     assert!(verbs.service_level < 16 && verbs.pkey.is_none_or(|pkey| pkey & 0x7FFF != 0));
-    assert!(tuning.budget.max(config.eager_max.unwrap_or(0)) <= 1 << 50);
+    let eager = config.eager_max;
+    let eager = [("shm", eager.shm), ("verbs", eager.verbs), ("tcp", eager.tcp)];
+    assert!(tuning.budget <= 1 << 50 && eager.iter().all(|link| link.1 <= Some(1 << 50)));
     assert!((12..=30).any(|power| tuning.stream_buffer == 1 << power));
 
     let ports = config.ports.as_ref().map(|ports| format!("{}-{}", ports.start(), ports.end()));
@@ -76,8 +78,10 @@ fn read(entries: &[Entry]) -> Result<Vec<Reading>, Error> {
         "ADVERTISE" => list(&config.advertise),
         "PORT_RANGE" => or_auto(ports.as_ref()),
         "SOCKET_DIR" => config.socket_dir.iter().map(|dir| dir.to_string_lossy()).collect(),
-        "EAGER_MAX" => or_auto(config.eager_max),
+        "EAGER_MAX" => list(eager.map(|(link, size)| format!("{link}={}", or_auto(size)))),
         "KERNEL_COPY" => config.kernel_copy.to_string(),
+        "CACHE_BYPASS" if config.cache_bypass == Some(usize::MAX) => "off".into(),
+        "CACHE_BYPASS" => or_auto(config.cache_bypass.map(|size| format!("{size}B"))),
         "VERBS_GID_INDEX" => or_auto(verbs.gid_index),
         "VERBS_PKEY" => or_auto(verbs.pkey.map(|pkey| format!("{pkey:#x}"))),
         "VERBS_SERVICE_LEVEL" => verbs.service_level.to_string(),

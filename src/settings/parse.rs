@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use selvedge_transports::Key;
 use selvedge_transports::logging::LevelFilter;
+use selvedge_transports::{EagerMax, Key};
 
 use crate::Transport;
 
@@ -78,6 +78,32 @@ pub(super) fn size(text: &str) -> Parsed<usize> {
     let size =
         parse_size::Config::new().with_binary().parse_size(text).map_err(|_| String::new())?;
     usize::try_from(size).ok().filter(|_| size <= MAX_SIZE).ok_or("it is more than 1 PiB".into())
+}
+
+/// A size with no link's name may come first, and is for the links that are not named.
+pub(super) fn eager_max(text: &str) -> Parsed<EagerMax> {
+    let (mut links, mut others) = ([("shm", None), ("verbs", None), ("tcp", None)], None);
+    // A size may have a space in it, so words are gathered from the right up to each `=`.
+    let spaced = text.to_ascii_lowercase().replace([',', ';'], " ");
+    let mut rest = spaced.trim();
+    while let Some((before, value)) = rest.rsplit_once('=') {
+        let before = before.trim_end();
+        let (earlier, name) = before.rsplit_once(char::is_whitespace).unwrap_or(("", before));
+        let link = links.iter_mut().find(|link| link.0 == name);
+        let link = link.ok_or_else(|| format!("{name:?} is not shm, verbs or tcp"))?;
+        link.1.get_or_insert(or_auto(value.trim(), size)?);
+        rest = earlier.trim_end();
+    }
+    if !rest.is_empty() || !text.contains('=') {
+        others = or_auto(rest, size)?;
+    }
+    let [shm, verbs, tcp] = links.map(|link| link.1.unwrap_or(others));
+    Ok(EagerMax { shm, verbs, tcp })
+}
+
+/// Off is a size that nothing reaches.
+pub(super) fn size_or_off(text: &str) -> Parsed<usize> {
+    if switch(text) == Ok(false) { Ok(usize::MAX) } else { size(text) }
 }
 
 pub(super) fn stream_buffer(text: &str) -> Parsed<usize> {

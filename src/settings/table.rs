@@ -71,11 +71,11 @@ pub(super) const TABLE: &[Row] = &[
     Row {
         name: "SELVEDGE_EAGER_MAX",
         default: "auto",
-        takes: "auto, or a size such as 8192, 64k or 1MiB",
+        takes: "auto, a size such as 8192 or 64k, or a list for single links such as shm=32k,tcp=1MiB",
         help: "The longest message that is sent without waiting for its receive. auto follows the \
                link and the caches. Links cap it: shm at 128 KiB, verbs at 16 KiB and TCP at 1 MiB. \
                A try-send is always eager.",
-        apply: |v, text| parse::or_auto(text, parse::size).map(|size| v.config.eager_max = size),
+        apply: |v, text| parse::eager_max(text).map(|sizes| v.config.eager_max = sizes),
     },
     Row {
         name: "SELVEDGE_KERNEL_COPY",
@@ -84,6 +84,17 @@ pub(super) const TABLE: &[Row] = &[
         help: "Whether long messages on one host may use process_vm_readv and process_vm_writev. \
                Turn it off where a seccomp filter kills for them.",
         apply: |v, text| parse::switch(text).map(|on| v.config.kernel_copy = on),
+    },
+    Row {
+        name: "SELVEDGE_CACHE_BYPASS",
+        default: "auto",
+        takes: "auto, off, or a size such as 2k",
+        help: "From what length a run of messages or a stream is written to shared memory past the \
+               caches. That spares waiting for the reader's cache, and uses memory bandwidth. auto \
+               is 2 KiB on AMD processors, and off on others. Only x86-64 can do it.",
+        apply: |v, text| {
+            parse::or_auto(text, parse::size_or_off).map(|size| v.config.cache_bypass = size)
+        },
     },
     Row {
         name: "SELVEDGE_VERBS_GID_INDEX",

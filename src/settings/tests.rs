@@ -1,3 +1,5 @@
+use selvedge_transports::EagerMax;
+
 use super::*;
 use crate::Transport;
 
@@ -27,10 +29,21 @@ fn complaint(variables: &[(&str, &str)]) -> String {
 #[test]
 fn values_are_read_as_people_type_them() {
     for text in ["65536", "64k", "64K", "64KiB", " 64 kb\r\n", "65_536", "0.0625M"] {
-        assert_eq!(values("SELVEDGE_EAGER_MAX", text).config.eager_max, Some(65536), "{text:?}");
+        assert_eq!(
+            values("SELVEDGE_EAGER_MAX", text).config.eager_max.tcp,
+            Some(65536),
+            "{text:?}"
+        );
     }
     for text in ["", " ", "AUTO"] {
-        assert_eq!(values("SELVEDGE_EAGER_MAX", text).config.eager_max, None, "{text:?}");
+        assert_eq!(values("SELVEDGE_EAGER_MAX", text).config.eager_max.shm, None, "{text:?}");
+    }
+    for text in ["shm=1k,tcp=2k", "TCP = 2 KiB  Shm= 1024,", "2k; shm=1k; verbs=auto"] {
+        let EagerMax { shm, verbs, tcp } = values("SELVEDGE_EAGER_MAX", text).config.eager_max;
+        assert_eq!((shm, verbs, tcp), (Some(1024), None, Some(2048)), "{text:?}");
+    }
+    for (text, from) in [("Off", Some(usize::MAX)), ("4 KiB", Some(4096)), ("auto", None)] {
+        assert_eq!(values("SELVEDGE_CACHE_BYPASS", text).config.cache_bypass, from, "{text:?}");
     }
     for text in ["90", "90s", "90 S", "1.5min", "1m 30s", "90000ms", "90 seconds"] {
         assert_eq!(

@@ -26,6 +26,7 @@ pub(super) struct Summons {
     pub waker: Waker,
     pub birth: Birth,
     pub spin: Option<Duration>,
+    pub bypass_from: usize,
 }
 
 /// Who a stream is between.
@@ -70,6 +71,7 @@ impl Ends {
         // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
         let [first, second] = unsafe { memory.pipes(capacity) };
         let (outgoing, incoming) = if is_opener { (first, second) } else { (second, first) };
+        let bypass_from = if memory.is_shared() { summons.bypass_from } else { usize::MAX };
         Self {
             id,
             peer,
@@ -84,7 +86,7 @@ impl Ends {
             reading: Waiters::new(summons.spin),
             writing: Waiters::new(summons.spin),
             reader: Mutex::new(Reader::new(incoming)),
-            writer: Mutex::new(Writer::new(outgoing)),
+            writer: Mutex::new(Writer::new(outgoing).bypassing_from(bypass_from)),
             error: OnceLock::new(),
             is_in_link: AtomicBool::new(false),
             is_summoning: AtomicBool::new(false),

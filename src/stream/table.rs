@@ -65,9 +65,9 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub fn new(tuning: &Tuning, waker: Waker, birth: Birth) -> Self {
+    pub fn new(tuning: &Tuning, bypass_from: usize, waker: Waker, birth: Birth) -> Self {
         let (streams, has_any) = Default::default();
-        let summons = Summons { streams, has_any, waker, birth, spin: tuning.spin };
+        let summons = Summons { streams, has_any, waker, birth, spin: tuning.spin, bypass_from };
         Self {
             entries: BTreeMap::new(),
             openings: Openings::default(),

@@ -3,6 +3,7 @@
 mod active;
 mod blocking;
 mod collectives;
+mod courtesy;
 mod guests;
 mod messages;
 mod one_sided;
@@ -20,6 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use courtesy::Courtesy;
 use guests::Guests;
 use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network, note};
@@ -76,6 +78,7 @@ pub struct Worker {
     pub(crate) network: ManuallyDrop<Network<Buffer>>,
     guests: Guests,
     pub(crate) spin: Spin,
+    courtesy: Courtesy,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
     /// Counts the blocking gets and fetches that had no need to wait.
@@ -94,13 +97,15 @@ impl Worker {
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
         let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
-        let streams = Streams::new(tuning, network.waker().clone(), birth);
+        let bypass_from = network.host().config.bypass_from();
+        let streams = Streams::new(tuning, bypass_from, network.waker().clone(), birth);
         let teams = Teams::new(regions.clone());
         let hosting = Hosting::new(regions, network.waker().clone());
         Ok(Self {
             network: ManuallyDrop::new(network),
             guests: Guests { handlers: Default::default(), hosting, streams, teams },
             spin: Spin::new(tuning.spin),
+            courtesy: Courtesy::default(),
             woken: false,
             direct_reads: 0,
             linger: tuning.linger,

@@ -70,6 +70,12 @@ impl Spin {
         self.sleeps > 0
     }
 
+    /// The full time for polling, if that has failed of late and the worker is free to adapt.
+    pub fn forgone(&self) -> Option<Duration> {
+        let most = self.most.unwrap_or(USUAL);
+        (self.is_reduced() && !most.is_zero() && most < FIXED_FROM).then_some(most)
+    }
+
     pub fn paid(&mut self) {
         self.sleeps = 0;
     }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
+use super::courtesy::{YIELDS, involuntary_switches};
 use super::spin::POLLS_PER_LOOK;
 use crate::{Waker, Worker};
 
@@ -59,7 +60,7 @@ impl Worker {
             self.serve_at_tick();
             return true;
         }
-        let mut clock = Clock { timeout, until: None, idle_since: None };
+        let mut clock = Clock { timeout, until: None, idle_since: None, yields: 0 };
         let (mut polls, mut was_idle, mut needs_polling) = (0_u32, false, false);
         loop {
             let ticked = polls.is_multiple_of(POLLS_PER_LOOK) && self.network.has_ticked();
@@ -71,7 +72,7 @@ impl Worker {
             }
             was_idle = !worked;
             if worked && self.spin.is_reduced() {
-                self.judge_spin(&clock);
+                self.judge_spin(&mut clock);
             }
             if done(self) {
                 return true;
@@ -92,7 +93,7 @@ impl Worker {
                     Next::GiveUp => return done(self),
                     // Arming makes progress, and nothing would announce what that brought.
                     Next::Sleep if done(self) => return true,
-                    Next::Sleep => self.sleep(),
+                    Next::Sleep => self.sleep(&mut clock),
                 }
             }
         }
@@ -121,8 +122,12 @@ impl Worker {
 
     /// Work that came while polling counts, unless this thread was off its core meanwhile.
     #[cold]
-    fn judge_spin(&mut self, clock: &Clock) {
-        if clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin_budget()) {
+    fn judge_spin(&mut self, clock: &mut Clock) {
+        let has_paid = match std::mem::take(&mut clock.yields) {
+            0 => clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin_budget()),
+            _ => self.courtesy.served(involuntary_switches),
+        };
+        if has_paid {
             self.spin.paid();
         }
     }
@@ -138,7 +143,16 @@ impl Worker {
         if clock.until.is_some_and(|until| now >= until) {
             return Next::GiveUp;
         }
-        if !worked && now - *clock.idle_since.get_or_insert(now) >= self.spin_budget() {
+        if worked {
+            return Next::Poll;
+        }
+        let idle_since = *clock.idle_since.get_or_insert(now);
+        let is_early = |polling| clock.yields < YIELDS || now - idle_since < polling;
+        if !self.courtesy.is_resting() && self.spin.forgone().is_some_and(is_early) {
+            clock.yields = clock.yields.saturating_add(1);
+            std::thread::yield_now();
+            self.courtesy.yielded_for(now.elapsed());
+        } else if now - idle_since >= self.spin_budget() {
             clock.idle_since = None;
             if self.network.arm(clock.until) {
                 return Next::Sleep;
@@ -150,7 +164,8 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn sleep(&mut self) {
+    fn sleep(&mut self, clock: &mut Clock) {
+        self.courtesy.slept(std::mem::take(&mut clock.yields) > 0);
         self.spin.slept();
         self.network.sleep();
     }
@@ -167,6 +182,8 @@ struct Clock {
     timeout: Option<Duration>,
     until: Option<Instant>,
     idle_since: Option<Instant>,
+    /// Since the last work or sleep.
+    yields: u8,
 }
 
 impl AsFd for Worker {

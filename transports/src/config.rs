@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use selvedge_core::caches::usual_bypass;
+
 use crate::{Key, Transport};
 
 #[derive(Clone, Debug, Default)]
@@ -15,15 +17,25 @@ pub struct Config {
     pub advertise: Vec<IpAddr>,
     pub ports: Option<RangeInclusive<u16>>,
     pub socket_dir: Option<PathBuf>,
-    /// `None` leaves the switch to each link.
-    pub eager_max: Option<usize>,
+    pub eager_max: EagerMax,
     pub kernel_copy: bool,
+    /// `None` goes by the processor, and `usize::MAX` is never.
+    pub cache_bypass: Option<usize>,
     pub peer_timeout: Duration,
     pub key: Option<Key>,
     pub allow_keyless: bool,
     /// The size of a core's first-level data cache, or zero if it is unknown.
     pub l1d_bytes: usize,
     pub verbs: VerbsConfig,
+}
+
+/// `None` leaves the switch to that link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EagerMax {
+    /// Also for a worker's link to itself.
+    pub shm: Option<usize>,
+    pub verbs: Option<usize>,
+    pub tcp: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +51,11 @@ pub struct VerbsConfig {
 impl Config {
     pub fn allows(&self, transport: Transport) -> bool {
         self.transports.contains(&transport)
+    }
+
+    /// The shortest write to shared memory that may go past the caches.
+    pub fn bypass_from(&self) -> usize {
+        self.cache_bypass.or_else(usual_bypass).unwrap_or(usize::MAX)
     }
 
     pub fn allows_tcp(&self) -> bool {

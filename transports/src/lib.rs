@@ -21,6 +21,7 @@ mod panics;
 mod path;
 mod poller;
 pub mod region_memory;
+mod roster;
 mod seal;
 mod shm;
 pub mod signals;
@@ -32,7 +33,7 @@ mod waker;
 
 pub use address::{Address, host_of, identity_of, key_of};
 pub use any_link::AnyLink;
-pub use config::{Config, VerbsConfig};
+pub use config::{Config, EagerMax, VerbsConfig};
 pub use host::{Host, explain, random_key};
 pub use identity::Key;
 pub use network::Network;

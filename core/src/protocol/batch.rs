@@ -35,10 +35,7 @@ impl<M> Batch<M> {
     /// Requests count up, so the queue is sorted by them.
     #[inline]
     pub fn has(&self, request: Request) -> bool {
-        let has = |run: &[Finished<M>]| {
-            run.binary_search_by_key(&request.0, |send| send.request.0).is_ok()
-        };
-        !self.sends.is_empty() && self.sends.as_slices().into_iter().any(has)
+        !self.sends.is_empty() && self.sends.has_sorted(request.0, |send| send.request.0)
     }
 
     /// Each send's request, token and status.
@@ -86,6 +83,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             (op.stage, op.order) = (Stage::Batched, arrival);
             result.into_iter().for_each(|status| op.status = status);
             self.ops.slots.push_back(&mut self.peers[self.batch.peer.slot()].out.batched, send);
+        }
+    }
+
+    /// Sends what the layer above has left in batches, since the program may now stop driving.
+    #[inline]
+    pub fn flush_batches(&mut self) {
+        for at in 0..self.active.len() {
+            if self.peers[self.active[at]].held {
+                self.flush_link(self.active[at]);
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The usual case, kept out of the table of operations.
 //!
-//! Most receives wait their turn and take an eager message, and most short sends complete at once.
+//! Most receives take an eager message in or near their turn, and most short sends complete at once.
 //! Such an operation needs no slot: it is one entry in a queue. If anything else happens to it,
 //! it moves into the table, and keeps its request.
 //!
@@ -19,6 +19,9 @@ use crate::link::{Incoming, Link};
 use crate::matching::{Pattern, Posting};
 use crate::memory::{Memory, Span, copy};
 use crate::{Peer, Request, Status};
+
+/// So many receives are searched where they are, which is quicker than moving them into the table.
+const SEARCHED: usize = 80;
 
 /// It starts as a completion does, so that it becomes one by a plain copy.
 #[repr(C)]
@@ -57,14 +60,31 @@ impl<M> Express<M> {
         request
     }
 
+    /// Puts a send's successful end in `queue`, under a new request.
+    #[inline(always)]
+    pub fn book(
+        &mut self,
+        queue: &mut Fifo<Finished<M>>,
+        (token, memory): (u64, ManuallyDrop<M>),
+        status: Status,
+        arrival: u64,
+    ) -> Request {
+        let request = self.next_request();
+        queue.push_back(
+            #[inline(always)]
+            move || {
+                let memory = ManuallyDrop::into_inner(memory);
+                Finished { request, token, memory, result: Ok(status), arrival }
+            },
+        );
+        request
+    }
+
     /// Requests count up, so the queue is sorted by them.
     #[inline]
     pub fn is_waiting(&self, request: Request) -> bool {
-        let has = |run: &[Waiting<M>]| {
-            run.binary_search_by_key(&request.0, |waiting| waiting.request.0).is_ok()
-        };
         self.waiting.back().is_some_and(|last| {
-            last.request == request || self.waiting.as_slices().into_iter().any(has)
+            last.request == request || self.waiting.has_sorted(request.0, |it| it.request.0)
         })
     }
 
@@ -86,6 +106,50 @@ impl<M> Express<M> {
     pub fn receives(&self) -> impl Iterator<Item = (Request, u64, Pattern)> {
         let all = self.waiting.as_slices().into_iter().flatten();
         all.map(|receive| (receive.request, receive.token, receive.pattern))
+    }
+}
+
+impl<M: Memory> Express<M> {
+    /// The place of the oldest receive that matches, if it is among those searched.
+    fn search(&self, message: &Status) -> Option<usize> {
+        let all = self.waiting.as_slices().into_iter().flatten();
+        all.take(SEARCHED).position(|receive| receive.pattern.matches(message))
+    }
+
+    /// Moves the receive for an eager message to the front, if it is found and has the room. The
+    /// queue is then out of order until that receive has been completed.
+    fn promote(&mut self, message: &Status) -> bool {
+        let Some(index) = self.search(message) else { return false };
+        let room = self.waiting.get_mut(index).and_then(|receive| receive.memory.single_sink());
+        let fits = room.is_some_and(|room| message.len <= room.len());
+        if fits {
+            self.waiting.promote(index);
+        }
+        fits
+    }
+
+    /// Moves the oldest receive to `ready`, if the frame completes it.
+    ///
+    /// # Safety
+    /// The frame's payload must be valid for reading.
+    #[inline(always)]
+    unsafe fn complete_oldest(
+        &mut self,
+        ready: &mut Fifo<Finished<M>>,
+        frame: (Header, Span),
+        peer: Peer,
+        arrival: u64,
+    ) -> bool {
+        let Some(receive) = self.waiting.front_mut() else { return false };
+        // SAFETY: the caller vouches for the payload, and the receive moves into its place.
+        unsafe {
+            if !receive.complete(ready.spare(), frame, peer, arrival) {
+                return false;
+            }
+            self.waiting.forget_front(1);
+            ready.extend_back(1);
+        }
+        true
     }
 }
 
@@ -159,21 +223,35 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub(super) fn deliver_one(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
-        let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
-        let (Some(link), Some(receive), true) =
-            (&mut state.link, waiting.front_mut(), state.may_send_more)
-        else {
-            return false;
-        };
+        let (ready, arrival) = (self.finished.tail(&mut self.ops), self.arrivals + 1);
+        let is_plain = state.may_send_more && !self.express.is_empty();
+        let (Some(link), true) = (&mut state.link, is_plain) else { return false };
         let Incoming::Frame(header, payload) = link.peek() else { return false };
-        // SAFETY: the link keeps the payload readable, and the receive moves into its place.
-        unsafe {
-            if !receive.complete(ready.spare(), (header, payload), state.peer, self.arrivals + 1) {
-                return false;
-            }
-            waiting.forget_front(1);
-            ready.extend_back(1);
+        // SAFETY: the link keeps the payload readable.
+        if !unsafe { self.express.complete_oldest(ready, (header, payload), state.peer, arrival) } {
+            return false;
         }
+        link.consume(header);
+        self.account(slot, 1, payload.len(), cost(payload.len()));
+        true
+    }
+
+    /// Delivers the eager frame that `peek` gave, though older receives wait for other messages.
+    /// No receive in the table may match it.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading.
+    pub(super) unsafe fn deliver_passing(&mut self, slot: u32, frame: (Header, Span)) -> bool {
+        let (state, (header, payload)) = (&mut self.peers[slot], frame);
+        let (Some(link), true) = (&mut state.link, state.may_send_more) else { return false };
+        let ready = self.finished.tail(&mut self.ops);
+        if !self.express.promote(&header.status(state.peer, payload.len())) {
+            return false;
+        }
+        // SAFETY: the caller's promise.
+        let is_done =
+            unsafe { self.express.complete_oldest(ready, frame, state.peer, self.arrivals + 1) };
+        assert!(is_done, "a promoted receive takes its message");
         link.consume(header);
         self.account(slot, 1, payload.len(), cost(payload.len()));
         true
@@ -194,22 +272,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         frame @ (_, payload): (Header, Span),
         is_last: bool,
     ) -> bool {
-        let (waiting, ready) = (&mut self.express.waiting, self.finished.tail(&mut self.ops));
+        let ready = self.finished.tail(&mut self.ops);
         let Some(state) = self.peers.get_mut(peer) else { return false };
         let (credit, arrival) = (cost(payload.len()), self.arrivals + 1);
         let is_plain =
             state.may_send_more && self.posted.is_empty() && state.inb.window.has(credit);
-        if !(is_plain && (is_last || !waiting.has_one())) {
+        if !(is_plain && (is_last || !self.express.waiting.has_one())) {
             return false;
         }
-        let Some(receive) = waiting.front_mut() else { return false };
-        // SAFETY: the caller vouches for the payload, and the receive moves into its place.
-        unsafe {
-            if !receive.complete(ready.spare(), frame, peer, arrival) {
-                return false;
-            }
-            waiting.forget_front(1);
-            ready.extend_back(1);
+        // SAFETY: the caller's promise.
+        if !unsafe { self.express.complete_oldest(ready, frame, peer, arrival) } {
+            return false;
         }
         (self.arrivals, self.last_matched) = (arrival, arrival);
         state.note_delivered(arrival, 1, payload.len(), credit)
@@ -282,11 +355,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Takes the oldest receive that matches, wherever it waits.
     pub(super) fn take_posted(&mut self, message: &Status) -> Option<Posting> {
-        loop {
-            let found = self.posted.take(message);
-            if found.is_some() || !self.table_one() {
-                return found;
-            }
+        let mut found = self.posted.take(message);
+        let is_unwanted = || self.express.search(message).is_none();
+        if found.is_none() && self.express.waiting.len() <= SEARCHED && is_unwanted() {
+            return None;
         }
+        while found.is_none() && self.table_one() {
+            found = self.posted.take(message);
+        }
+        found
     }
 }

@@ -119,15 +119,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         memory: ManuallyDrop<M>,
         status: Status,
     ) -> Request {
-        let request = self.express.next_request();
-        self.finished.tail(&mut self.ops).push_back(
-            #[inline(always)]
-            move || {
-                let memory = ManuallyDrop::into_inner(memory);
-                Finished { request, token, memory, result: Ok(status), arrival: 0 }
-            },
-        );
-        request
+        self.express.book(self.finished.tail(&mut self.ops), (token, memory), status, 0)
     }
 
     /// Takes the oldest completion.

@@ -15,6 +15,7 @@ mod fetch;
 mod finished;
 mod flow;
 mod lifecycle;
+mod offers;
 mod one_sided;
 mod ops;
 mod own;
@@ -221,6 +222,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub fn counters(&self, peer: Peer) -> Option<Counters> {
         self.peers.get(peer).map(|state| state.counters)
+    }
+
+    /// Ends the program's wait.
+    #[inline(always)]
+    pub fn make_news(&mut self) {
+        self.news = true;
     }
 
     /// Whether there has been news for a sleeper since the last call.

@@ -128,9 +128,6 @@ impl<L: Link> PeerState<L> {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Starts the pulls that there are tickets for, copies a little, and ends those that are over.
     pub(super) fn advance_pulls(&mut self, slot: u32) -> bool {
-        if self.peers[slot].link.as_mut().and_then(L::remote).is_some() {
-            return self.advance_reads(slot);
-        }
         let ended = self.end_pulls(slot);
         self.start_pulls(slot);
         // Once a receive is complete, the program hears of it before another copy starts.

@@ -3,6 +3,8 @@
 //! Such a frame stays at the head of its link until that layer comes for it. So handlers run at
 //! one known point, and never in the middle of a send or a cancellation that reads the link.
 
+use std::mem::MaybeUninit;
+
 use super::dispatch::BATCH;
 use super::peers::Phase;
 use super::{Protocol, Violation};
@@ -31,6 +33,8 @@ pub trait Above<L: Link, M: Memory> {
     ) -> Result<(), Violation>;
 }
 
+/// The longest body that is copied off its link before it is served.
+const SHORT: usize = 40;
 /// It has had work, and may have more.
 const IN_USE: u8 = 1;
 /// It is wanted once.
@@ -117,18 +121,32 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if header.kind() != kind::ACTIVE {
                 self.check_controls(slot)?;
             }
+            // A short frame leaves its link first, so that an answer can take its place there.
+            let (mut room, leaves) =
+                (MaybeUninit::<[u64; SHORT / 8]>::uninit(), body.len() <= SHORT);
+            let body = if leaves {
+                let lifted = Span::new(room.as_mut_ptr().cast(), body.len());
+                // SAFETY: the link keeps the body readable, and the room is long enough.
+                unsafe { copy(body.as_ptr(), lifted.as_ptr(), body.len()) };
+                self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+                lifted
+            } else {
+                body
+            };
             if header.kind() > kind::ACTIVE_OFFER {
-                // SAFETY: the link keeps the body readable until it is consumed.
+                // SAFETY: the body is the copy, or the link keeps it readable until it is consumed.
                 unsafe { above.on_frame(self, peer, (header, body)) }?;
             } else {
-                let body = if is_steady { body } else { self.copy_out(body) };
+                let body = if is_steady || leaves { body } else { self.copy_out(body) };
                 // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
                 let frame = (header, unsafe { body.as_slice() });
                 self.on_active(slot, frame, |protocol, message| {
                     above.on_active(protocol, message)
                 })?;
             }
-            self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+            if !leaves {
+                self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+            }
             count += 1;
         }
         self.peers[slot].link.iter_mut().for_each(|link| link.note_run(count, count < most));
@@ -142,21 +160,5 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         // SAFETY: the link keeps the body readable, and the room is long enough.
         unsafe { copy(body.as_ptr(), room.as_mut_ptr(), body.len()) };
         Span::of(&room[..body.len()])
-    }
-
-    /// Sends what the layer above has left in batches, since the program may now stop driving.
-    #[inline]
-    pub fn flush_batches(&mut self) {
-        for at in 0..self.active.len() {
-            if self.peers[self.active[at]].held {
-                self.flush_link(self.active[at]);
-            }
-        }
-    }
-
-    /// Ends the program's wait.
-    #[inline(always)]
-    pub fn make_news(&mut self) {
-        self.news = true;
     }
 }

@@ -63,8 +63,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             && channel <= MAX_CHANNEL.into();
         if plain
             && memory.single_sink().is_some()
-            && self.inbox.is_empty()
             && self.can_wait_for(source)
+            && (self.inbox.is_empty() || self.has_none_for(source, tag, ignore, channel))
         {
             return self.express.post(pattern, memory, token);
         }
@@ -75,6 +75,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.match_or_post(slot, source, tag, ignore, channel, claimed);
         self.watch(request, deadline);
         request
+    }
+
+    #[inline(never)]
+    fn has_none_for(&mut self, source: Peer, tag: u64, ignore: u64, channel: u64) -> bool {
+        self.inbox.find(&Pattern { source, tag, ignore, channel }).is_none()
     }
 
     /// Whether a receive from `source` can simply wait. The last peer that could is remembered.
@@ -107,12 +112,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return self.ops.fail(receive, error::new(ErrorKind::InvalidInput, text));
         }
         let (pattern, owner) = (Pattern { source, tag, ignore, channel }, op.owner);
-        self.table_receives();
         let selector = Selector { pattern, deadline: None, claimed };
         let found = match owner {
             Owner::Team => self.search_queue(&pattern),
             _ => self.search(&selector),
         };
+        // One that may come to wait needs its place behind the express receives.
+        let is_at_hand = |&message: &u32| self.inbox[message].payload().is_some();
+        if found.as_ref().is_ok_and(|found| !found.as_ref().is_some_and(is_at_hand)) {
+            self.table_receives();
+        }
         match found {
             Ok(None) => self.posted.push(pattern, receive),
             Ok(Some(message)) => {
@@ -193,7 +202,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     ) -> Result<Fate, Violation> {
         let status = header.status(self.peers[slot].peer, payload.len());
         let mut taker = self.posted.take(&status);
-        if taker.is_none() && self.deliver_one(slot) {
+        // SAFETY: the link keeps the payload readable until it is consumed.
+        if taker.is_none() && unsafe { self.deliver_passing(slot, (header, payload)) } {
             return Ok(Fate::Consumed);
         }
         taker = taker.or_else(|| self.take_posted(&status));

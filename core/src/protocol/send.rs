@@ -3,9 +3,9 @@
 use std::mem::ManuallyDrop;
 use std::time::Instant;
 
+use super::Protocol;
 use super::ops::{Op, Shape, Stage, Transfer};
 use super::peers::PeerState;
-use super::{Finished, Protocol};
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
 use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, encode_words, flag, kind};
@@ -219,15 +219,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             _ => None,
         };
         if let Some((queue, arrival)) = express {
-            let request = self.express.next_request();
-            queue.push_back(
-                #[inline(always)]
-                move || {
-                    let memory = ManuallyDrop::into_inner(memory);
-                    Finished { request, token, memory, result: Ok(status), arrival }
-                },
-            );
-            return request;
+            return self.express.book(queue, (token, memory), status, arrival);
         }
         let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
         let request = op.request;

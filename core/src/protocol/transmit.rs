@@ -101,8 +101,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);
-        let copied =
-            self.advance_pulls(slot) | self.help(slot) | self.stream(slot) | self.answer_gets(slot);
+        let copied = self.advance_payloads(slot)
+            | self.help(slot)
+            | self.stream(slot)
+            | self.answer_gets(slot);
         worked |= copied;
         if copied {
             self.transmit(slot);

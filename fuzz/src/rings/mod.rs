@@ -19,9 +19,12 @@ const SLOT: u64 = 64;
 const SLOTS: u64 = 1024;
 /// Each pair has the rogue's first, since it dials.
 const SIDES: [u64; 2] = [0, 2560];
+const SHUTTLE: u64 = 5120;
 const RINGS: [u64; 2] = [64 << 10, 640 << 10];
 /// What it wants, what it has consumed, its bit, and its gate.
 const SIDE_WORDS: [u64; 4] = [0, 128, 256, 384];
+/// A frame in the shuttle leaves its slot blank, so the search for frames goes on past this many.
+const MOST_BLANKS: u64 = 16;
 const TICKETS: std::ops::Range<u64> = 512..2560;
 
 fn read<const N: usize>(file: &File, offset: u64) -> [u8; N] {
@@ -56,25 +59,28 @@ impl Scribbler {
 
     fn find_heads(&mut self) {
         for (ring, head) in self.heads.iter_mut().enumerate() {
-            loop {
-                let slot: [u8; SLOT as usize] = read(&self.link, Self::slot(ring, *head));
+            let mut at = *head;
+            while at < *head + MOST_BLANKS {
+                let slot: [u8; SLOT as usize] = read(&self.link, Self::slot(ring, at));
                 let (header, body) = slot.split_first_chunk().unwrap();
                 let header = Header::from_bytes(header);
-                if (header.words()[0] >> 56) as u8 != stamp(*head) {
-                    break;
+                if (header.words()[0] >> 56) as u8 == stamp(at) {
+                    self.heard.extend(names_in(header, body).into_iter().filter(|_| ring == 0));
+                    *head = at + 1;
                 }
-                self.heard.extend(names_in(header, body).into_iter().filter(|_| ring == 0));
-                *head += 1;
+                at += 1;
             }
         }
     }
 
-    /// A body that is too long for the slot is whatever the area holds.
-    fn forge(&mut self, count: u64, input: &mut Input) {
+    /// A body that is too long for the slot is whatever the area holds. With no count, the frame
+    /// goes in the shuttle.
+    fn forge(&mut self, count: Option<u64>, input: &mut Input) {
         let (header, mut body) = input.frame(&self.heard);
         body.truncate(SLOT as usize - HEADER_LEN);
-        let bytes = [&header.with_padding(stamp(count)).to_bytes()[..], &body].concat();
-        self.link.write_all_at(&bytes, Self::slot(1, count)).unwrap();
+        let (stamp, offset) = count.map_or((2, SHUTTLE), |it| (stamp(it), Self::slot(1, it)));
+        let bytes = [&header.with_padding(stamp).to_bytes()[..], &body].concat();
+        self.link.write_all_at(&bytes, offset).unwrap();
     }
 }
 
@@ -91,8 +97,9 @@ impl Meddler for Scribbler {
         let (action, side) = (input.below(12), input.pick(&[1, 1, 1, 0]));
         let recent = self.heads[side].saturating_sub(input.below(8) as u64);
         let (file, offset) = match (action, input.recent(&self.streams)) {
-            (0 | 1, _) => return self.forge(self.heads[1], input),
-            (2, _) => return self.forge(recent, input),
+            (0, _) => return self.forge(None, input),
+            (1, _) => return self.forge(Some(self.heads[1] + input.below(3) as u64), input),
+            (2, _) => return self.forge(Some(recent), input),
             (3, _) => (&self.link, SIDES[input.below(2)] + input.pick(&SIDE_WORDS)),
             (4, _) => {
                 (&self.link, SIDES[input.below(2)] + TICKETS.start + 128 * input.below(16) as u64)

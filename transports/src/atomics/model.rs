@@ -151,7 +151,9 @@ fn line_of(file: &str, texts: &str) -> u32 {
     let source = match file {
         "barrier.rs" => include_str!("../shm/barrier.rs"),
         "doorbell.rs" => include_str!("../shm/doorbell.rs"),
-        "ring.rs" => include_str!("../shm/ring.rs"),
+        "consumer.rs" => include_str!("../shm/ring/consumer.rs"),
+        "producer.rs" => include_str!("../shm/ring/producer.rs"),
+        "shuttle.rs" => include_str!("../shm/ring/shuttle.rs"),
         "signal.rs" => include_str!("../shm/signal.rs"),
         "waker.rs" => include_str!("../waker.rs"),
         _ => panic!("no model knows {file}"),

@@ -14,7 +14,7 @@ use super::listeners::Door;
 use super::message::{Bytes, Message};
 use crate::host::explain;
 use crate::identity::{WorkerId, random};
-use crate::network::Roster;
+use crate::roster::Roster;
 use crate::{Key, socket};
 
 /// The most sockets that may wait to authenticate, if the process has descriptors to spare.

@@ -14,8 +14,8 @@ use super::message::{Profile, Reasons};
 use super::shortage::Shortage;
 use crate::host::system_error;
 use crate::identity::{Site, WorkerId};
-use crate::network::Roster;
 use crate::poller::{Poller, Watched};
+use crate::roster::Roster;
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
 use crate::{Address, Host, Transport, verbs};
@@ -68,6 +68,7 @@ pub(crate) struct Connector {
     pub(super) no_tcp: Option<String>,
     /// Why it has neither TCP nor verbs, whose handshake needs a TCP port too.
     pub(super) no_network: Option<String>,
+    /// A handshake makes queue pairs before there is a link, so the driver is kept here.
     pub verbs: verbs::Driver,
     pub(super) attempts: BTreeMap<u64, (Attempt, Step)>,
     /// Accepted sockets that have proved nothing yet, oldest first.

@@ -13,7 +13,7 @@ use super::channel::Channel;
 use super::connector::{Connector, Goal, Outcome};
 use super::message::Bytes;
 use crate::identity::{WorkerId, random};
-use crate::network::Roster;
+use crate::roster::Roster;
 use crate::socket::{self, Endpoint};
 use crate::{Address, Key};
 

@@ -14,7 +14,7 @@ use super::message::{Message, Profile, Reasons};
 use crate::Arena;
 use crate::host::explain;
 use crate::identity::Proof;
-use crate::network::Roster;
+use crate::roster::Roster;
 use crate::shm::{Half, ShmLink};
 use crate::socket::Endpoint;
 

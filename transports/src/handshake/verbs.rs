@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
 use super::connector::Connector;
 use super::message::{Message, Profile, Reasons};
-use crate::network::Roster;
+use crate::roster::Roster;
 use crate::verbs::{Candidate, Driver, Half, Outlet, Terms};
 
 /// What an attempt waits for while it sets up verbs.

@@ -208,7 +208,7 @@ impl<M: Memory> Network<M> {
     }
 
     fn link_to_self(&mut self, peer: Peer) {
-        let link = Kind::Local(LocalLink::new(self.host.config.eager_max));
+        let link = Kind::Local(LocalLink::new(self.host.config.eager_max.shm));
         self.attach_in_process(peer, link, format!("peer {} (this worker)", self.connector.id));
     }
 

@@ -4,7 +4,6 @@ mod clock;
 mod inspectors;
 mod links;
 mod rest;
-mod roster;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -16,7 +15,6 @@ use selvedge_core::{Error, Peer, Protocol};
 
 use clock::{Alarm, Ticker};
 use inspectors::Inspectors;
-pub(crate) use roster::Roster;
 
 use crate::any_link::{AnyLink, Kind};
 use crate::handshake::{Connector, Goal};
@@ -24,6 +22,7 @@ use crate::host::{explain, system_error};
 use crate::identity::random;
 use crate::path::TURNED_OFF;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
+use crate::roster::Roster;
 use crate::shm::{Barrier, Doorbell};
 use crate::verbs::{Owner, Polled};
 use crate::{Address, Host, Transport, Waker, tcp};

@@ -20,7 +20,7 @@ use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
 use super::pace::Pace;
 use super::process::Process;
-use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring};
+use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring, Shuttle};
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::{Barrier, Doorbell};
 use crate::Config;
@@ -37,9 +37,9 @@ const FRAMES_BEFORE_UNFENCING: u32 = 512;
 const READS_FOR_FILE: usize = 1024;
 
 pub(crate) fn limits(config: &Config) -> Limits {
-    // Two copies are cheaper than a rendezvous for as long as both stay in the nearest cache.
-    let default = (config.l1d_bytes / 2).clamp(16 << 10, 32 << 10);
-    Limits { eager_max: config.eager_max.unwrap_or(default).min(MAX_BODY), chunk: 32 << 10 }
+    // Two copies are cheaper than a rendezvous for as long as the message fits the nearest cache.
+    let default = config.l1d_bytes.clamp(16 << 10, 32 << 10);
+    Limits { eager_max: config.eager_max.shm.unwrap_or(default).min(MAX_BODY), chunk: 32 << 10 }
 }
 
 #[repr(C, align(128))]
@@ -57,7 +57,9 @@ pub(super) struct Side {
     pub board: Board,
 }
 
-const _: () = assert!(2 * size_of::<Side>() <= CONTROL_LEN);
+/// After the two sides, with no other word in its pair of lines.
+const SHUTTLE_AT: usize = 2 * size_of::<Side>();
+const _: () = assert!(SHUTTLE_AT + 128 <= CONTROL_LEN);
 
 /// One side's mapping of a link's file, made before the peer's files have come.
 pub(crate) struct Half {
@@ -116,6 +118,7 @@ impl Half {
 pub(crate) struct ShmLink {
     producer: Producer,
     consumer: Consumer,
+    shuttle: Shuttle,
     pace: Pace,
     /// The peer's side, in the mapping that `rest` keeps.
     theirs: *const Side,
@@ -166,6 +169,8 @@ impl ShmLink {
         };
         // SAFETY: the link keeps `half` for as long as the rings.
         let (outgoing, incoming) = unsafe { (half.ring(1 - half.side), half.ring(half.side)) };
+        // SAFETY: likewise, and the place is a multiple of a slot's length.
+        let shuttle = unsafe { Shuttle::new(half.mapping.base().add(SHUTTLE_AT), half.side) };
         let (theirs, limits) = (&raw const *theirs, limits(config));
         let rest = Rest {
             half,
@@ -180,8 +185,9 @@ impl ShmLink {
             gone: false,
         };
         Ok(Self {
-            producer: Producer::new(outgoing),
+            producer: Producer::new(outgoing, config.bypass_from()),
             consumer: Consumer::new(incoming),
+            shuttle,
             pace: Pace::default(),
             theirs,
             watched: &ALWAYS_SET,
@@ -267,6 +273,7 @@ impl ShmLink {
     /// Gives back the rings' pages. False if the peer has yet to read some, which leaves the
     /// rest to `finish_trim`.
     pub fn trim(&mut self) -> bool {
+        self.producer.expect_nothing();
         let Rest { half, access, .. } = &*self.rest;
         let drained = self.producer.is_drained();
         // SAFETY: the mapping is of a file. Only this side writes its outgoing ring, and zeros
@@ -334,7 +341,8 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
-        if !self.producer.put(header, body) {
+        // The turn would only interrupt a stream.
+        if !self.producer.put(header, body, &mut self.shuttle, || !self.pace.is_streaming()) {
             return Put::Full;
         }
         self.notify(FRAMES);
@@ -347,7 +355,7 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn peek(&mut self) -> Incoming {
-        match self.consumer.peek() {
+        match self.consumer.peek(&self.shuttle) {
             Ok(Some((header, body))) => Incoming::Frame(header, body),
             Ok(None) if self.ended.is_none() => Incoming::Nothing,
             Ok(None) => Incoming::Ended,
@@ -360,14 +368,14 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn consume(&mut self, header: Header) {
-        if self.consumer.consume(header) {
+        if self.consumer.consume(header, &mut self.shuttle) {
             self.report();
         }
     }
 
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        let (count, due) = self.consumer.take_while(most, take);
+        let (count, due) = self.consumer.take_while(most, &mut self.shuttle, take);
         if due {
             self.report();
         }
@@ -377,9 +385,9 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn note_run(&mut self, count: usize, wanted_more: bool) {
-        self.pace.took(count);
-        if self.pace.is_streaming() && wanted_more && self.consumer.next_kind().is_none() {
-            self.pace.caught_up(self.producer.mark());
+        let is_one_way = self.pace.took(count, self.producer.mark());
+        if is_one_way && wanted_more && self.consumer.next_kind(&self.shuttle).is_none() {
+            self.pace.stay_away();
         }
     }
 
@@ -394,13 +402,17 @@ unsafe impl Link for ShmLink {
         if self.pace.is_streaming() && self.pace.is_away() {
             return Glance::Nothing;
         }
-        if let Some(next) = self.consumer.next_kind() {
-            if !self.pace.is_streaming() {
+        if let Some((next, is_shuttled)) = self.consumer.next_kind(&self.shuttle) {
+            if is_shuttled {
+                self.shuttle.expect_to_put();
+            } else if !self.pace.is_streaming() {
                 self.producer.expect_to_put();
             }
             return if next & kind::RAISED == 0 { Glance::Frame } else { Glance::Raised };
         }
         self.pace.found_nothing();
+        self.producer.idle();
+        self.consumer.idle();
         if self.ended.is_some() { Glance::Unknown } else { Glance::Nothing }
     }
 

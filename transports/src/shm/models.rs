@@ -17,11 +17,12 @@ use crate::atomics::AtomicU8;
 use crate::atomics::model::{check, escape_membarrier, race, spawn, touch, unobserved};
 use crate::poller::{Poller, Watched};
 
-const STAMP: (&str, &str) = ("ring.rs", "first | stamp, Release");
-const PEEK: (&str, &str) = ("ring.rs", "fn peek ... load(Acquire)");
-const TAKE: (&str, &str) = ("ring.rs", "fn take_while ... load(Acquire)");
-const REPORT: (&str, &str) = ("ring.rs", "pack(), Release");
-const READ_REPORT: (&str, &str) = ("ring.rs", "fn read_report ... load(Acquire)");
+const STAMP: (&str, &str) = ("producer.rs", "first | stamp, Release");
+const PEEK: (&str, &str) = ("consumer.rs", "fn locate ... load(Acquire)");
+const ARRIVAL: (&str, &str) = ("shuttle.rs", "load(Acquire)");
+const TAKE: (&str, &str) = ("consumer.rs", "fn take_while ... load(Acquire)");
+const REPORT: (&str, &str) = ("consumer.rs", "pack(), Release");
+const READ_REPORT: (&str, &str) = ("producer.rs", "fn read_report ... load(Acquire)");
 const SLEEPERS_FENCE: (&str, &str) = ("barrier.rs", "fence(Ordering::SeqCst)");
 const WAKERS_FENCE: (&str, &str) = ("signal.rs", "fn claim ... fence(SeqCst)");
 const MEMBARRIER: (&str, &str) = ("barrier.rs", "::GlobalExpedited");
@@ -158,7 +159,7 @@ fn putting(mut producer: End, lengths: &'static [usize]) -> impl FnOnce() -> End
 #[test]
 fn loom_finds_no_frame_that_is_peeked_before_it_is_whole() {
     check(&[STAMP, PEEK], || {
-        let [producer, mut consumer] = End::busy([true; 2]);
+        let [producer, mut consumer] = swapped(End::busy([true; 2]));
         let (producer, ()) = race(putting(producer, &[SHORT, LONG]), || while consumer.peek() {});
         while consumer.peek() {}
         assert_eq!(consumer.received, producer.sent);
@@ -168,11 +169,43 @@ fn loom_finds_no_frame_that_is_peeked_before_it_is_whole() {
 #[test]
 fn loom_finds_no_frame_that_is_taken_before_it_is_whole() {
     check(&[STAMP, TAKE], || {
-        let [producer, mut consumer] = End::busy([true; 2]);
+        let [producer, mut consumer] = swapped(End::busy([true; 2]));
         let End { link, received, .. } = &mut consumer;
         let mut take = || link.take_while(8, |header, body| End::read(received, header, body));
         let (_producer, count) = race(putting(producer, &[SHORT, SHORT, LONG]), &mut take);
         assert_eq!(count + take(), 3);
+    });
+}
+
+/// The turn is the dialler's at first, so this one's frames all take the ring.
+fn swapped([dialler, acceptor]: [End; 2]) -> [End; 2] {
+    [acceptor, dialler]
+}
+
+#[test]
+fn loom_finds_no_frame_in_the_shuttle_that_is_torn_or_out_of_order() {
+    check(&[STAMP, ARRIVAL], || {
+        let [producer, mut consumer] = End::busy([true; 2]);
+        let frames = putting(producer, &[LONG, SHORT, SHORT]);
+        let (_producer, ()) = race(frames, || while consumer.peek() {});
+        while consumer.peek() {}
+        assert_eq!(consumer.received, 3);
+    });
+}
+
+#[test]
+fn loom_finds_no_answer_that_is_written_over_a_question_too_soon() {
+    check(&[STAMP, ARRIVAL], || {
+        let [mut asker, mut answerer] = End::busy([true; 2]);
+        let ask = move || {
+            if asker.put(SHORT) && asker.peek() {
+                assert!(asker.put(SHORT));
+            }
+            asker
+        };
+        let (asker, _) = race(ask, || answerer.peek() && answerer.put(SHORT));
+        while answerer.peek() {}
+        assert_eq!(answerer.received, asker.sent);
     });
 }
 

@@ -9,14 +9,17 @@ use std::time::{Duration, Instant};
 /// Frames in a row, with hardly an empty poll between them, that make a stream.
 const STREAM: u32 = 32;
 /// A stream has ended after this many empty polls.
-const LULL: u32 = 2;
-const PAUSE: Duration = Duration::from_nanos(1500);
+const LULL: u32 = 8;
+/// The pause doubles while the stream lasts, so it is never a large part of the stream's time.
+const FIRST_PAUSE: Duration = Duration::from_nanos(1250);
+const LONGEST_PAUSE: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub(super) struct Pace {
     run: u32,
     empty_polls: u32,
     sent: usize,
+    pause: Duration,
     away_until: Option<Instant>,
 }
 
@@ -32,18 +35,24 @@ impl Pace {
         self.run = 0;
     }
 
+    /// Says whether these frames are of a stream in one direction. If this side has sent since
+    /// the last ones, as `sent` shows, the peer's next may be an answer, and must not be kept waiting.
     #[inline(always)]
-    pub fn took(&mut self, frames: usize) {
-        (self.run, self.empty_polls) = ((self.run + frames as u32).min(STREAM), 0);
+    pub fn took(&mut self, frames: usize, sent: usize) -> bool {
+        let has_sent = std::mem::replace(&mut self.sent, sent) != sent;
+        if !self.is_streaming() {
+            self.pause = Duration::ZERO;
+        }
+        let before = if has_sent { self.run / 2 } else { self.run };
+        (self.run, self.empty_polls) = ((before + frames as u32).min(STREAM), 0);
+        self.is_streaming() && !has_sent
     }
 
-    /// The consumer has read all that there was. If this side has sent since the last time, as
-    /// `sent` shows, the peer's next frame may be an answer, and is not kept waiting.
+    /// The consumer has read all that there was.
     #[inline(never)]
-    pub fn caught_up(&mut self, sent: usize) {
-        if std::mem::replace(&mut self.sent, sent) == sent {
-            self.away_until = Some(Instant::now() + PAUSE);
-        }
+    pub fn stay_away(&mut self) {
+        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.away_until = Some(Instant::now() + self.pause);
     }
 
     #[inline(never)]

@@ -4,7 +4,7 @@
 //! The other side publishes, and then reads the flags. It needs a fence in between only while
 //! `FENCE` is set: otherwise the barrier is a `membarrier`, which fences for it.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use crate::atomics::{AtomicU32, compiler_fence, fence};
 
@@ -22,8 +22,9 @@ pub(super) static ALWAYS_SET: Wants = Wants(AtomicU32::new(FENCE));
 
 impl Wants {
     /// Asks to be woken for `reasons`. True if the peer may not be fencing yet.
+    /// The release publishes this side's bit on its doorbell.
     pub fn arm(&self, reasons: u32) -> bool {
-        self.0.swap(FENCE | reasons, Relaxed) & FENCE == 0
+        self.0.swap(FENCE | reasons, Release) & FENCE == 0
     }
 
     /// Says that this side polls, and whether the peer has to fence all the same.

@@ -19,9 +19,9 @@ use super::moves::{KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{TcpLink, Uring};
 use crate::any_link::{AnyLink, Kind};
-use crate::network::Roster;
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
+use crate::roster::Roster;
 use crate::{Config, Transport};
 
 /// A link that is heard from this many times in a row, with no sleep between, is polled.

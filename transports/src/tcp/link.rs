@@ -26,9 +26,10 @@ use crate::{Config, Method, SizeRange, path, socket};
 /// The longest frame that is not data. It has to fit in the receive buffer.
 const MAX_EAGER: usize = 1 << 20;
 /// Short frames are sent once this much has gathered.
-const BATCH: usize = 32 << 10;
-/// From this length, a body goes to the kernel from where it is.
-const IN_PLACE_FROM: usize = 8 << 10;
+const BATCH: usize = 128 << 10;
+/// From this length, a body goes to the kernel from where it is. Copying a shorter one into a
+/// batch costs less than a system call and a packet of its own.
+const IN_PLACE_FROM: usize = (32 << 10) + 1;
 /// Such a body is padded to lie in the kernel's pages as it does in its own. Some processors copy
 /// at half speed when the two are a header's length apart.
 const ALIGN: usize = 64;
@@ -38,7 +39,7 @@ const READ_LEN_AFTER_BULK: usize = 1 << 10;
 const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 fn limits(config: &Config) -> Limits {
-    Limits { eager_max: config.eager_max.unwrap_or(64 << 10).min(MAX_EAGER), chunk: 1 << 20 }
+    Limits { eager_max: config.eager_max.tcp.unwrap_or(128 << 10).min(MAX_EAGER), chunk: 1 << 20 }
 }
 
 pub(crate) fn size_ranges(config: &Config) -> Vec<SizeRange> {

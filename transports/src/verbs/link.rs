@@ -23,7 +23,7 @@ const MOST_EXPOSED: usize = 256;
 const RETRIES_EXCEEDED: u32 = 12;
 
 fn eager_max(config: &Config) -> usize {
-    config.eager_max.unwrap_or(MAX_BODY).min(MAX_BODY)
+    config.eager_max.verbs.unwrap_or(MAX_BODY).min(MAX_BODY)
 }
 
 pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange> {

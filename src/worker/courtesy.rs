@@ -1,0 +1,102 @@
+//! Whether to yield the core before sleeping.
+//!
+//! Where processes outnumber cores, the one that is waited for is often ready to run, and yielding
+//! to it costs a fraction of a sleep and a wake-up. But a thread that computes keeps the core for a
+//! whole time slice, which a wake-up would have cut short. So yielding that fails is given a rest.
+
+use std::time::Duration;
+
+/// A wait yields this often, or for as long as it would have polled if that is more.
+pub(super) const YIELDS: u8 = 24;
+/// Less than a time slice, and more than a turn for each of a crowd of waiting processes.
+const SLOW: Duration = Duration::from_micros(600);
+const LONGEST_REST: u16 = 1 << 14;
+/// After this many waits that yielding has served, it is asked whether any other thread ran.
+const REVIEW_EVERY: u8 = 64;
+
+#[derive(Default)]
+pub(super) struct Courtesy {
+    /// Sleeps until the next yield, and how many the last rest had.
+    rest: u16,
+    last_rest: u16,
+    served: u8,
+    switches: libc::c_long,
+}
+
+impl Courtesy {
+    pub fn is_resting(&self) -> bool {
+        self.rest > 0
+    }
+
+    pub fn yielded_for(&mut self, time: Duration) {
+        if time > SLOW {
+            self.take_rest(8);
+        }
+    }
+
+    pub fn slept(&mut self, after_yielding: bool) {
+        match self.rest.checked_sub(1) {
+            Some(left) => self.rest = left,
+            None if after_yielding => self.take_rest(2),
+            None => {}
+        }
+    }
+
+    fn take_rest(&mut self, growth: u16) {
+        self.last_rest = self.last_rest.max(1).saturating_mul(growth).min(LONGEST_REST);
+        self.rest = self.last_rest;
+    }
+
+    /// Yielding has brought work. True if the core has had no other taker, so that polling would do.
+    pub fn served(&mut self, switches: impl FnOnce() -> libc::c_long) -> bool {
+        self.served = (self.served + 1) % REVIEW_EVERY;
+        if self.served > 0 {
+            return false;
+        }
+        self.last_rest /= 2;
+        let before = std::mem::replace(&mut self.switches, switches());
+        self.switches - before < (REVIEW_EVERY / 4).into()
+    }
+}
+
+/// How often this thread has lost its core while it could run.
+pub(super) fn involuntary_switches() -> libc::c_long {
+    // SAFETY: zeros are a valid `rusage`, and the call writes one.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The waits that yield, out of 100,000 that all end in sleep.
+    fn yielding_waits(each: Duration) -> usize {
+        let mut courtesy = Courtesy::default();
+        let wait = |_: &u32| {
+            let yields = !courtesy.is_resting();
+            if yields {
+                courtesy.yielded_for(each);
+            }
+            courtesy.slept(yields);
+            yields
+        };
+        (0..100_000).filter(wait).count()
+    }
+
+    #[test]
+    fn yielding_that_is_slow_or_in_vain_becomes_rare() {
+        assert_eq!(yielding_waits(Duration::from_micros(1)), 20);
+        assert_eq!(yielding_waits(Duration::from_millis(3)), 11);
+    }
+
+    #[test]
+    fn a_worker_goes_back_to_polling_once_its_core_is_its_own() {
+        let mut courtesy = Courtesy::default();
+        assert!((1..=640).all(|switches| !courtesy.served(|| switches)));
+        assert_eq!((0..64).position(|_| courtesy.served(|| 642)), Some(63));
+    }
+}

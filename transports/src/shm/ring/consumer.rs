@@ -1,0 +1,145 @@
+//! The end of a ring that reads. It trusts nothing that it finds there.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use selvedge_core::caches::{LINE, prefetch};
+use selvedge_core::frame::{HEADER_LEN, Header};
+use selvedge_core::memory::Span;
+
+use super::{
+    INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, Ring, SLOT, Shuttle, header_at,
+    stamp_of,
+};
+
+/// The longest body whose lines are polled. A longer one gains less than its producer loses.
+const MOST_POLLED: usize = 256;
+
+pub(in crate::shm) struct Consumer {
+    ring: Ring,
+    at: Position,
+    reported: Position,
+    /// The length of the last body in the area, if that was short and no other frame has come since.
+    expected: usize,
+}
+
+/// A header that no honest producer writes.
+pub(in crate::shm) struct Oversize;
+
+impl Consumer {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, at: Position::default(), reported: Position::default(), expected: 0 }
+    }
+
+    /// The slot that has the next frame, and its first word.
+    #[inline(always)]
+    fn locate(&self, shuttle: &Shuttle) -> Option<(*mut u8, u64)> {
+        // A frame in the shuttle comes after any that the ring has by the time that it is seen.
+        let shuttled = shuttle.arrival();
+        let first = self.ring.header(self.at.slot)[0].load(Acquire);
+        if stamp_of(first) == self.at.stamp() {
+            return Some((self.ring.slot(self.at.slot), first));
+        }
+        shuttled.map(|first| (shuttle.slot, first))
+    }
+
+    /// The kind of the next frame, if there is one, and whether it is in the shuttle.
+    #[inline(always)]
+    pub fn next_kind(&self, shuttle: &Shuttle) -> Option<(u8, bool)> {
+        self.locate(shuttle).map(|(slot, first)| (first as u8, slot == shuttle.slot))
+    }
+
+    /// Passes up to `most` frames while `take` takes them, and stops early if it is time to
+    /// `report`. Gives the count, and whether it is.
+    #[inline(always)]
+    pub fn take_while(
+        &mut self,
+        most: usize,
+        shuttle: &mut Shuttle,
+        mut take: impl FnMut(Header, Span) -> bool,
+    ) -> (usize, bool) {
+        // Up to the next report the slots are in a row, and have one stamp.
+        let run = most.min((REPORT_SLOTS - self.at.slot % REPORT_SLOTS) as usize);
+        let (start, stamp) = (self.ring.slot(self.at.slot), u64::from(self.at.stamp()) << 56);
+        let (mut slot, stop) = (start, start.wrapping_add(run * SLOT));
+        while slot != stop {
+            // SAFETY: the run does not cross the end of the slots.
+            let words = unsafe { header_at(slot) };
+            let first = words[0].load(Acquire);
+            // One test for both: another stamp makes this too large as well.
+            let len = ((first ^ stamp) >> 32) as usize;
+            if len > INLINE {
+                break;
+            }
+            let header =
+                Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
+            if !take(header, Span::new(slot.wrapping_add(HEADER_LEN), len)) {
+                break;
+            }
+            slot = slot.wrapping_add(SLOT);
+        }
+        let mut count = (slot.addr() - start.addr()) / SLOT;
+        self.at.slot = self.at.slot.wrapping_add(count as u32);
+        let mut due = count > 0 && self.at.slot.is_multiple_of(REPORT_SLOTS);
+        // Other frames have a loop of their own, which keeps the one above free of calls.
+        while count < most
+            && !due
+            && let Ok(Some((header, body))) = self.peek(shuttle)
+            && (body.len() > INLINE || Shuttle::carried(header))
+            && take(header, body)
+        {
+            due = self.consume(header, shuttle);
+            count += 1;
+        }
+        (count, due)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self, shuttle: &Shuttle) -> Result<Option<(Header, Span)>, Oversize> {
+        let Some((slot, first)) = self.locate(shuttle) else { return Ok(None) };
+        // SAFETY: it is a slot of this ring, or the shuttle's.
+        let words = unsafe { header_at(slot) };
+        let header = Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
+        let body = match header.body_len() {
+            ..=INLINE => slot.wrapping_add(HEADER_LEN),
+            len @ ..=MAX_BODY => self.ring.area(self.at.place(len).0),
+            _ => return Err(Oversize),
+        };
+        Ok(Some((header, Span::new(body, header.body_len()))))
+    }
+
+    /// Passes the frame that `peek` gave. True if it is time to `report`.
+    #[inline(always)]
+    pub fn consume(&mut self, header: Header, shuttle: &mut Shuttle) -> bool {
+        shuttle.is_our_turn |= Shuttle::carried(header);
+        self.at.slot = self.at.slot.wrapping_add(1);
+        self.expected = 0;
+        if header.body_len() > INLINE {
+            if header.body_len() <= MOST_POLLED {
+                self.expected = header.body_len();
+            }
+            self.at.byte = self.at.place(header.body_len()).1;
+            if self.at.byte.wrapping_sub(self.reported.byte) >= REPORT_BYTES {
+                return true;
+            }
+        }
+        self.at.slot.is_multiple_of(REPORT_SLOTS)
+    }
+
+    /// Polls the lines that a body like the last would have, so that they come with their slot.
+    #[inline(always)]
+    pub fn idle(&self) {
+        for offset in (0..self.expected).step_by(LINE) {
+            prefetch(self.ring.area(self.at.byte.wrapping_add(offset as u32)));
+        }
+    }
+
+    /// Frees what has been consumed, and says whether there was any.
+    pub fn report(&mut self) -> bool {
+        let moved = self.reported != self.at;
+        if moved {
+            self.reported = self.at;
+            self.ring.report().store(self.at.pack(), Release);
+        }
+        moved
+    }
+}

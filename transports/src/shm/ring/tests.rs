@@ -1,0 +1,115 @@
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Release;
+
+use quickcheck::{Gen, QuickCheck};
+use selvedge_core::frame::Header;
+
+use super::super::Mapping;
+use super::*;
+
+/// One side of a link, and what it has put that the other has not taken.
+struct End {
+    producer: Producer,
+    consumer: Consumer,
+    shuttle: Shuttle,
+    in_flight: VecDeque<(u64, Vec<u8>)>,
+    serial: u64,
+}
+
+impl End {
+    /// Its body is full of stamps.
+    fn put(&mut self, len: usize, may_shuttle: bool) -> bool {
+        let promised = self.serial.is_multiple_of(3) && self.producer.takes_any_frame();
+        let body = vec![LAP | (self.serial / 1000) as u8; len];
+        let header = Header::new(1, self.serial, 0);
+        if !self.producer.put(header, &body[..], &mut self.shuttle, || may_shuttle) {
+            assert!(!promised && !self.in_flight.is_empty(), "a ring that has room is full");
+            return false;
+        }
+        self.in_flight.push_back((self.serial, body));
+        self.serial += 1;
+        true
+    }
+
+    /// Says whether the frame came by the shuttle.
+    fn take(&mut self, from: &mut Self) -> bool {
+        let frame = self.consumer.peek(&self.shuttle).ok().unwrap();
+        // SAFETY: nothing writes the ring meanwhile.
+        let got = frame.map(|(header, body)| (header.a, unsafe { body.as_slice() }.to_vec()));
+        assert_eq!(got, from.in_flight.pop_front());
+        let Some((header, _)) = frame else { return false };
+        if self.consumer.consume(header, &mut self.shuttle) {
+            self.consumer.report();
+        }
+        Shuttle::carried(header)
+    }
+}
+
+fn with_ends<T>(test: impl FnOnce([End; 2]) -> T) -> T {
+    let memory = [RING_LEN, RING_LEN, SLOT].map(|len| Mapping::private(len).unwrap());
+    let reports = [0, 0].map(AtomicU64::new);
+    // SAFETY: the memory outlives the test.
+    let ring = |side: usize| unsafe { Ring::new(memory[side].base(), &reports[side]) };
+    test([0, 1].map(|side| End {
+        producer: Producer::new(ring(1 - side), [1000, usize::MAX][side]),
+        consumer: Consumer::new(ring(side)),
+        // SAFETY: as above.
+        shuttle: unsafe { Shuttle::new(memory[2].base(), side) },
+        in_flight: VecDeque::new(),
+        serial: 0,
+    }))
+}
+
+/// Runs are long enough to lap the rings many times.
+fn behaves_as_two_queues(steps: Vec<(u8, u8, u32, u16)>) -> bool {
+    with_ends(|mut ends| {
+        for (choice, scale, len, count) in steps {
+            let [swaps, puts, idles, is_brief] = [1, 2, 4, 8].map(|bit| choice & bit != 0);
+            ends.rotate_left(swaps.into());
+            let [ours, theirs] = &mut ends;
+            let len = (len as usize % (MAX_BODY + 1)) >> (scale % 22);
+            for _ in 0..count % if is_brief { 3 } else { 1500 } {
+                if !puts {
+                    ours.take(theirs);
+                } else if !ours.put(len, choice >= 64) {
+                    break;
+                }
+                if idles {
+                    ours.producer.idle();
+                }
+            }
+        }
+        ends.iter_mut().for_each(|end| _ = end.consumer.report());
+        ends.iter().all(|end| end.producer.is_drained() == end.in_flight.is_empty())
+    })
+}
+
+#[test]
+fn a_pair_of_rings_behaves_as_two_queues() {
+    let mut check = QuickCheck::new().rng(Gen::from_size_and_seed(200, 1)).tests(60);
+    check.quickcheck(behaves_as_two_queues as fn(_) -> bool);
+}
+
+#[test]
+fn answers_take_the_shuttle_and_no_old_stamp_comes_round_meanwhile() {
+    with_ends(|[mut asker, mut answerer]| {
+        for round in 0..130 * SLOTS {
+            let shuttles = round >= SLOTS;
+            assert!(asker.put(8, shuttles));
+            assert_eq!(answerer.take(&mut asker), shuttles);
+            assert!(answerer.put(INLINE, shuttles));
+            assert_eq!(asker.take(&mut answerer), shuttles);
+        }
+    });
+}
+
+#[test]
+fn a_length_past_the_area_is_refused() {
+    with_ends(|[_, End { consumer, shuttle, .. }]| {
+        let first = Header::new(1, 0, 0).with_body_len(MAX_BODY + 1).words()[0];
+        // SAFETY: the slot outlives the test.
+        unsafe { header_at(shuttle.slot) }
+        [0].store(first | 2 << 56, Release);
+        assert!(consumer.peek(&shuttle).is_err());
+    });
+}
