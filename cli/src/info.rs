@@ -6,6 +6,11 @@ use serde_json::{Value, json};
 
 use crate::output::{self, size};
 
+pub const EXAMPLES: &str = "\
+Examples:
+  selvedge info
+  SELVEDGE_TRANSPORTS=tcp selvedge info --json";
+
 pub fn run(json: bool) -> Result<()> {
     let context = crate::builder().build()?;
     let (topology, transports) = (context.topology(), context.transports());

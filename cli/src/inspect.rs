@@ -31,17 +31,8 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     /// How long to wait for the process to make progress
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = crate::arguments::time)]
     timeout: Duration,
-}
-
-/// A bare number is seconds, as in the settings.
-fn parse_time(text: &str) -> Result<Duration> {
-    let text = text.trim().to_lowercase();
-    match text.parse() {
-        Ok(seconds) => Ok(Duration::try_from_secs_f64(seconds)?),
-        Err(_) => Ok(humantime::parse_duration(&text)?),
-    }
 }
 
 pub fn run(&Options { pid, json, timeout }: &Options) -> Result<()> {

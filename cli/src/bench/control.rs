@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{Buffers, Test};
 use super::session::WINDOW;
+use super::trial::Trial;
 
 const CHANNEL: u16 = 1;
 const LONGEST: usize = 8 << 10;
@@ -19,6 +20,7 @@ const CHECKED_BYTES: usize = 8 << 20;
 pub struct Open {
     pub transport: String,
     pub idle_peers: u16,
+    pub trial: Option<Trial>,
 }
 
 /// The answer to an open: the new worker's address, or why there is none. The follower also sends

@@ -92,7 +92,7 @@ impl Follower {
         ensure!(open.idle_peers <= MAX_IDLE_PEERS, "the leader asks for too many idle peers");
         let builder = confine(self.builder.clone(), Some(transport), self.listens_at.is_none());
         require(builder.clone(), transport)?;
-        let mut session = Session::open(builder, transport, open.idle_peers)?;
+        let mut session = Session::open(builder, transport, open.idle_peers, open.trial)?;
         if let Some(host_port) = &self.listens_at {
             session.worker.listen(host_port)?;
         }

@@ -1,17 +1,18 @@
-//! The side that chooses the tests, keeps the time and prints.
+//! The side that finds or starts the other, opens sessions with it, and keeps the time.
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use selvedge::{Builder, ErrorKind, Event, Peer, Transport, Worker};
+use selvedge::{Builder, ErrorKind, Event, Peer, Placement, Transport, Worker};
 
 use super::control::{self, Open, Opened, Order, Pass, hear, tell};
-use super::options::Options;
-use super::report::{Report, place};
+use super::pacing::Measured;
+use super::report::place;
 use super::seating::Seating;
 use super::session::{Session, require, why_unusable};
+use super::trial::Trial;
 use super::{ANSWER_WITHIN, confine, crew, pacing, threaded};
 
 /// How long a listener has to start, if both sides are launched together.
@@ -28,56 +29,47 @@ impl Drop for Second {
     }
 }
 
-struct Leader<'a> {
-    options: &'a Options,
+pub struct Leader<'a> {
+    /// Those that were asked for, or else all that this side can use.
+    pub transports: Vec<Transport>,
+    /// Where this side runs, and where the other does.
+    pub places: [String; 2],
+    /// The listener, if the other side is one.
+    dials: Option<&'a str>,
     control: Worker,
     follower: Peer,
     seating: Seating,
+    _placement: Placement,
+    _second: Option<Second>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    options.check()?;
-    let local = options.connect.is_none();
-    let context = confine(super::builder(), None, local).build()?;
-    let transports = choose_transports(options)?;
-    let mut control = context.worker()?;
-    // The second process starts before this one is pinned, since it inherits the allowed CPUs.
-    let (follower, _second) = match &options.connect {
-        Some(host_port) => (dial_patiently(&mut control, host_port)?, None),
-        None => start_second(&mut control).map(|(peer, second)| (peer, Some(second)))?,
-    };
-    let mut leader = Leader { options, control, follower, seating: Seating::survey(local) };
-    let theirs = leader.hear_follower()?;
-    let mut placement = context.pin_thread()?;
-    // The other "host" may be a network namespace of this one, whose claim on a core is not seen.
-    if place(placement.cpu()) == theirs {
-        placement = context.pin_thread()?;
-    }
-    leader.seating = leader.seating.beside(&placement);
+/// A session, and its link to the follower's.
+pub struct Line {
+    /// The one that is really used.
+    pub transport: Transport,
+    session: Session,
+    peer: Peer,
+}
 
-    let mut report = Report::new(options, transports.len(), [place(placement.cpu()), theirs]);
-    let measured =
-        transports.into_iter().try_for_each(|transport| leader.measure(transport, &mut report));
-    // What was measured before a failure is still printed.
-    let printed = report.finish();
-    measured?;
-    tell(&mut leader.control, follower, &None::<Open>)?;
-    printed
+impl Line {
+    pub fn close(mut self) -> Result<()> {
+        tell(&mut self.session.worker, self.peer, &Order::EndSession)
+    }
 }
 
 /// It is quiet, since the first context has given the warnings.
-fn builder_for(transport: Transport, options: &Options) -> Builder {
-    confine(super::builder().set("log", "error"), Some(transport), options.connect.is_none())
+fn builder_for(transport: Transport, local: bool) -> Builder {
+    confine(super::builder().set("log", "error"), Some(transport), local)
 }
 
-fn choose_transports(options: &Options) -> Result<Vec<Transport>> {
-    options.transport.iter().try_for_each(|&each| require(builder_for(each, options), each))?;
-    if !options.transport.is_empty() {
-        return Ok(options.transport.clone());
+fn choose_transports(wanted: &[Transport], local: bool) -> Result<Vec<Transport>> {
+    wanted.iter().try_for_each(|&each| require(builder_for(each, local), each))?;
+    if !wanted.is_empty() {
+        return Ok(wanted.into());
     }
     let mut usable = Vec::new();
     for &transport in Transport::CHOICES {
-        match why_unusable(builder_for(transport, options), transport) {
+        match why_unusable(builder_for(transport, local), transport) {
             Some(why) => eprintln!("skipping {transport}: {why}"),
             None => usable.push(transport),
         }
@@ -92,7 +84,7 @@ fn start_second(control: &mut Worker) -> Result<(Peer, Second)> {
     let mut second = Second(child.context("cannot start the second process")?);
     // A pipe keeps the secret out of the process list.
     let pipe = second.0.stdin.take().context("the second process has no standard input");
-    pipe?.write_all(control.address().to_text().as_bytes()).map_err(|cause| anyhow!("{cause}"))?;
+    pipe?.write_all(control.address().to_text().as_bytes())?;
     loop {
         control.wait(Some(Duration::from_millis(50)));
         if let Some(Event::Arrived { peer, .. }) = control.next_event() {
@@ -140,64 +132,82 @@ fn dial_patiently(worker: &mut Worker, host_port: &str) -> Result<Peer> {
     }
 }
 
-impl Leader<'_> {
-    fn hear_follower(&mut self) -> Result<String> {
-        let answer: Opened = hear(&mut self.control, control::from(self.follower))?;
-        answer.map_err(|why| anyhow!("on the other side, {}", why.replace(char::is_control, "?")))
+fn hear_follower(control: &mut Worker, follower: Peer) -> Result<String> {
+    let answer: Opened = hear(control, control::from(follower))?;
+    answer.map_err(|why| anyhow!("on the other side, {}", why.replace(char::is_control, "?")))
+}
+
+impl<'a> Leader<'a> {
+    pub fn start(dials: Option<&'a str>, wanted: &[Transport]) -> Result<Self> {
+        let local = dials.is_none();
+        let context = confine(super::builder(), None, local).build()?;
+        let transports = choose_transports(wanted, local)?;
+        let mut control = context.worker()?;
+        // The second process starts before this one is pinned, since it inherits the allowed CPUs.
+        let (follower, _second) = match dials {
+            Some(host_port) => (dial_patiently(&mut control, host_port)?, None),
+            None => start_second(&mut control).map(|(peer, second)| (peer, Some(second)))?,
+        };
+        let seating = Seating::survey(local);
+        let theirs = hear_follower(&mut control, follower)?;
+        let mut _placement = context.pin_thread()?;
+        // The other "host" may be a network namespace of this one, whose claim on a core is not seen.
+        if place(_placement.cpu()) == theirs {
+            _placement = context.pin_thread()?;
+        }
+        let (places, seating) = ([place(_placement.cpu()), theirs], seating.beside(&_placement));
+        Ok(Self { transports, places, dials, control, follower, seating, _placement, _second })
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        tell(&mut self.control, self.follower, &None::<Open>)
     }
 
     /// When the follower gives up, this side only sees it leave. Its reason is the better one.
     fn with_last_word(&mut self, error: anyhow::Error) -> anyhow::Error {
         let last_word = control::from(self.follower).deadline(Instant::now() + LAST_WORD);
         match self.control.probe_blocking(last_word) {
-            Ok(_) => self.hear_follower().err().unwrap_or(error),
+            Ok(_) => hear_follower(&mut self.control, self.follower).err().unwrap_or(error),
             Err(_) => error,
         }
     }
 
-    fn measure(&mut self, transport: Transport, report: &mut Report) -> Result<()> {
-        match self.connect(transport) {
-            Ok((mut session, peer)) => self
-                .run_cases(&mut session, peer, report)
-                .map_err(|error| self.with_last_word(error)),
-            Err(error) if self.options.transport.is_empty() => {
-                report.skip(transport, &error);
-                Ok(())
-            }
-            Err(error) => Err(error.context(format!("cannot measure {transport}"))),
-        }
-    }
-
-    fn connect(&mut self, transport: Transport) -> Result<(Session, Peer)> {
-        let idle_peers = self.options.idle_peers;
-        let mut session =
-            Session::open(builder_for(transport, self.options), transport, idle_peers)?;
-        let open = Open { transport: transport.name().into(), idle_peers };
+    pub fn open(
+        &mut self,
+        transport: Transport,
+        idle_peers: u16,
+        trial: Option<Trial>,
+    ) -> Result<Line> {
+        let builder = builder_for(transport, self.dials.is_none());
+        let mut session = Session::open(builder, transport, idle_peers, trial)?;
+        let open = Open { transport: transport.name().into(), idle_peers, trial };
         tell(&mut self.control, self.follower, &Some(open))?;
-        let address = self.hear_follower()?;
-        let peer = reach(&mut session.worker, &address, self.options.connect.as_deref())?;
-        Ok((session, peer))
+        let address = hear_follower(&mut self.control, self.follower)?;
+        let peer = reach(&mut session.worker, &address, self.dials)?;
+        let transport = session.worker.path(peer).context("the link has no path")?.transport;
+        Ok(Line { transport, session, peer })
     }
 
-    fn run_cases(&self, session: &mut Session, peer: Peer, report: &mut Report) -> Result<()> {
-        let transport = session.worker.path(peer).context("the link has no path")?.transport;
-        let Options { buffers, verify, threads, ref connect, .. } = *self.options;
-        let timed =
-            if self.options.tests.is_empty() { pacing::BRIEFLY_TIMED } else { pacing::TIMED };
-        for (test, size) in self.options.cases() {
-            report.begin(test, transport, size);
-            let pass = Pass { test, size, count: 2, threads, buffers, verify };
+    /// Also gives the CPUs of the test's other threads.
+    pub fn measure(
+        &mut self,
+        line: &mut Line,
+        pass: Pass,
+        timed: Duration,
+    ) -> Result<(Measured, Vec<Option<usize>>)> {
+        let (session, peer) = (&mut line.session, line.peer);
+        let mut run = || {
             tell(&mut session.worker, peer, &Order::Begin(pass))?;
-            let other_cpus = if test.uses_engine() {
-                threaded::call_on(session, peer, test, &self.seating, connect.as_deref())?.into()
-            } else if test.is_one_sided() {
-                crew::gather(session, peer, &pass, &self.seating, connect.as_deref())?
+            let other_cpus = if pass.test.uses_engine() {
+                threaded::call_on(session, peer, pass.test, &self.seating, self.dials)?.into()
+            } else if pass.test.is_one_sided() {
+                crew::gather(session, peer, &pass, &self.seating, self.dials)?
             } else {
                 Vec::new()
             };
-            report.add(pacing::measure(session, peer, pass, timed)?, transport, &other_cpus)?;
-            session.end_row()?;
-        }
-        tell(&mut session.worker, peer, &Order::EndSession)
+            let measured = pacing::measure(session, peer, pass, timed)?;
+            session.end_row().map(|()| (measured, other_cpus))
+        };
+        run().map_err(|error| self.with_last_word(error))
     }
 }

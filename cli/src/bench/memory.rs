@@ -9,6 +9,7 @@ use selvedge::{Buffer, Context};
 use super::control::Pass;
 use super::options::Buffers;
 
+/// The alignment of buffers. Only speed depends on its being the kernel's page size.
 pub const PAGE: usize = 4096;
 
 /// Room for `count` messages, page-aligned as in the peers' benchmarks.

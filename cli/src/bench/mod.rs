@@ -2,6 +2,7 @@
 
 mod accesses;
 mod active;
+mod chart;
 mod control;
 mod crew;
 mod follower;
@@ -18,24 +19,29 @@ mod report;
 mod seating;
 mod session;
 mod streams;
+mod survey;
 mod threaded;
 mod traffic;
+mod trial;
 
 use std::time::Duration;
 
 use anyhow::Result;
-pub use options::{EXAMPLES, Options};
+pub use control::Pass;
+pub use leader::Leader;
+pub use options::{Buffers, EXAMPLES, Options, Test, transports};
 use selvedge::{Builder, Transport};
+pub use trial::Trial;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(options: &Options) -> Result<()> {
     // Idle peers take descriptors. If the limit cannot be raised, a later error names it.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
+    crate::raise_descriptor_limit();
     match &options.listen {
         Some(host_port) => follower::serve_remote(host_port),
         None if options.follow => follower::serve_parent(),
-        None => leader::run(options),
+        None => survey::run(options),
     }
 }
 

@@ -1,5 +1,8 @@
 //! The command line of `selvedge bench`.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use anyhow::{bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
@@ -9,11 +12,14 @@ use serde::{Deserialize, Serialize};
 pub const MAX_SIZE: usize = 16 << 30;
 pub const MAX_IDLE_PEERS: u16 = 4096;
 pub const MAX_THREADS: u16 = 1024;
+const SHORTEST_PASS: Duration = Duration::from_millis(1);
+const LONGEST_PASS: Duration = Duration::from_secs(3600);
 
 pub const EXAMPLES: &str = "\
 Examples:
   selvedge bench
   selvedge bench tag-lat --transport shm --sizes 8,4K --json
+  selvedge bench tag-lat tag-bw --sizes 8..64M --time 100ms --svg curves.svg
   selvedge bench put-rate atomic-rate --transport shm --threads 2
   SELVEDGE_KEY=secret selvedge bench --listen 0.0.0.0:7400    (on one host)
   SELVEDGE_KEY=secret selvedge bench --connect node7:7400     (on another)";
@@ -28,7 +34,7 @@ pub struct Options {
     #[arg(long, ignore_case = true, value_delimiter = ',', value_parser = transports())]
     pub transport: Vec<Transport>,
 
-    /// Message lengths, such as 8,4K,1M [default: a few for each test]
+    /// Message lengths, such as 8,4K,1M, or 8..1M for each doubling [default: a few for each test]
     #[arg(long, value_name = "LIST", value_parser = sizes)]
     pub sizes: Vec<Sizes>,
 
@@ -50,13 +56,21 @@ pub struct Options {
     #[arg(long)]
     pub verify: bool,
 
+    /// How long each timed pass takes [default: 400ms, or 100ms if no test is named]
+    #[arg(long, value_name = "TIME", value_parser = pass_time)]
+    pub time: Option<Duration>,
+
+    /// Also plot each test's results against the messages' length
+    #[arg(long, value_name = "FILE")]
+    pub svg: Option<PathBuf>,
+
     /// Print one JSON object for each result
     #[arg(long)]
     pub json: bool,
 
     /// Wait at HOST:PORT for one --connect, which chooses the tests
     #[arg(long, value_name = "ADDR")]
-    #[arg(conflicts_with_all = ["connect", "tests", "sizes", "buffers", "idle_peers", "threads", "transport", "verify"])]
+    #[arg(conflicts_with_all = ["connect", "tests", "sizes", "buffers", "idle_peers", "threads", "transport", "verify", "time", "svg"])]
     pub listen: Option<String>,
 
     /// Measure against the --listen at HOST:PORT, instead of starting a second process
@@ -68,7 +82,7 @@ pub struct Options {
     pub follow: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 pub enum Test {
     /// Half a round trip, in ns
     #[value(name = "tag-lat", alias = "tag_lat")]
@@ -255,17 +269,33 @@ pub fn transport_named(name: &str) -> Option<Transport> {
     Transport::CHOICES.iter().copied().find(|choice| choice.name().eq_ignore_ascii_case(name))
 }
 
-fn transports() -> impl TypedValueParser<Value = Transport> {
+pub fn transports() -> impl TypedValueParser<Value = Transport> {
     PossibleValuesParser::new(Transport::CHOICES.iter().map(|choice| choice.name()))
         .try_map(|name| transport_named(&name).ok_or("it is not a transport"))
 }
 
+fn pass_time(text: &str) -> anyhow::Result<Duration> {
+    let time = crate::arguments::time(text)?;
+    ensure!((SHORTEST_PASS..=LONGEST_PASS).contains(&time), "give a time from 1ms to 1h");
+    Ok(time)
+}
+
 fn sizes(text: &str) -> Result<Sizes, String> {
-    let size = |item: &str| match parse_size::Config::new().with_binary().parse_size(item) {
+    let size = |item: &str| match parse_size::Config::new().with_binary().parse_size(item.trim()) {
         Ok(size) if size <= MAX_SIZE as u64 => Ok(size as usize),
         Ok(_) => Err(format!("{item:?} is more than the longest message here, 16 GiB")),
         Err(_) => Err(format!("{item:?} is not a size; write sizes such as 8,4K,1M")),
     };
     let items = text.trim().trim_end_matches(',').split(',').map(str::trim);
-    items.map(size).collect::<Result<_, _>>().map(Sizes)
+    let mut sizes = Vec::new();
+    for item in items {
+        let (first, last) = item.split_once("..").unwrap_or((item, item));
+        let (first, last) = (size(first)?, size(last)?);
+        if first > last {
+            return Err(format!("{item:?} is empty; put the smaller size first"));
+        }
+        let doubled = |&len: &usize| Some((2 * len).max(1)).filter(|&next| next <= last);
+        sizes.extend(std::iter::successors(Some(first), doubled));
+    }
+    Ok(Sizes(sizes))
 }

@@ -15,8 +15,8 @@ const WARM_UP: f64 = 0.075;
 pub const TIMED: Duration = Duration::from_millis(400);
 /// For a run of every test, which has some fifty rows and should still be quick.
 pub const BRIEFLY_TIMED: Duration = Duration::from_millis(100);
-/// On a slow link a timed pass stretches to hold a whole window of messages, but only this far.
-const LONGEST_TIMED: Duration = Duration::from_secs(3);
+/// On a slow link a timed pass stretches to hold a whole window of messages, but only by this much.
+const STRETCH: f64 = 7.5;
 const MAX_SAMPLES: u64 = 1 << 20;
 
 /// The timed pass, and what it found.
@@ -61,7 +61,7 @@ pub fn measure(
 /// How many messages fill `timed`, given that `count` of them took `took`.
 fn timed_count(timed: Duration, count: u64, took: Duration) -> u64 {
     let within = |time: Duration| (count as f64 * time.div_duration_f64(took)) as u64;
-    within(timed).max(within(LONGEST_TIMED).clamp(2, WINDOW as u64))
+    within(timed).max(within(timed.mul_f64(STRETCH)).clamp(2, WINDOW as u64))
 }
 
 /// Lengthens a pass until it takes long enough to judge the pace by, and gives its time.

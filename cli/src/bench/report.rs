@@ -8,20 +8,22 @@ use indicatif::{ProgressBar, ProgressStyle};
 use selvedge::Transport;
 use serde::Serialize;
 
+use super::chart;
 use super::control::Pass;
 use super::options::{Buffers, Options, Test, Unit};
 use super::overlap::Times;
 use super::pacing::Measured;
 use super::passes::Samples;
 use crate::output::{self, size};
+use crate::picture::save;
 
 #[derive(Serialize)]
-struct Row {
-    test: Test,
-    transport: &'static str,
-    size: usize,
-    value: f64,
-    unit: &'static str,
+pub struct Row {
+    pub test: Test,
+    pub transport: &'static str,
+    pub size: usize,
+    pub value: f64,
+    pub unit: &'static str,
     #[serde(flatten)]
     percentiles: Option<Percentiles>,
     #[serde(flatten)]
@@ -30,11 +32,11 @@ struct Row {
     messages: u64,
     buffers: Buffers,
     idle_peers: u16,
-    initiators: u16,
+    threads: u16,
     verify: bool,
     /// Where the threads ran, if a side had more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    threads: Option<String>,
+    placement: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -55,12 +57,10 @@ pub fn place(cpu: Option<usize>) -> String {
     cpu.map_or("unpinned".into(), |cpu| format!("on CPU {cpu}"))
 }
 
-/// Four significant digits, and no exponent.
-fn figure(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value > 0.0 { (3.0 - value.log10().floor()).max(0.0) as usize } else { 0 }
-    )
+/// At least so many significant digits, and no exponent.
+pub fn figure(value: f64, digits: u8) -> String {
+    let decimals = if value > 0.0 { f64::from(digits - 1) - value.log10().floor() } else { 0.0 };
+    format!("{value:.*}", decimals.max(0.0) as usize)
 }
 
 impl<'a> Report<'a> {
@@ -141,9 +141,9 @@ impl<'a> Report<'a> {
             messages: count,
             buffers,
             idle_peers,
-            initiators: threads,
+            threads,
             verify,
-            threads: self.describe_threads(test, other_cpus),
+            placement: self.describe_threads(test, other_cpus),
         };
         if self.options.json {
             let line = serde_json::to_string(&row)?;
@@ -157,18 +157,22 @@ impl<'a> Report<'a> {
     pub fn finish(self) -> Result<()> {
         self.progress.finish_and_clear();
         ensure!(!self.rows.is_empty(), "no transport could be measured; `selvedge info` says why");
-        if self.options.json {
-            return Ok(());
+        if !self.options.json {
+            self.print_table()?;
         }
+        self.options.svg.iter().try_for_each(|path| save(path, &chart::plot(&self.rows)?))
+    }
+
+    fn print_table(&self) -> Result<()> {
         let heading = ["test", "transport", "size", "result"].map(String::from);
         let cells = |row: &Row| {
-            let result = format!("{} {}", figure(row.value), row.unit);
+            let result = format!("{} {}", figure(row.value, 4), row.unit);
             let spread = row.percentiles.as_ref().map(|Percentiles { p50, p99, p999 }| {
                 format!(" (median {p50:.0}, 99% {p99:.0}, 99.9% {p999:.0})")
             });
             let spread = spread.or(row.times.map(|Times { transfer, compute, together }| {
                 let [transfer, compute, together] =
-                    [transfer, compute, together].map(|ns| figure(ns as f64 / 1e3));
+                    [transfer, compute, together].map(|ns| figure(ns as f64 / 1e3, 4));
                 format!(" (transfer {transfer} µs, compute {compute}, together {together})")
             }));
             [
@@ -199,7 +203,7 @@ impl<'a> Report<'a> {
     fn arrangements(&self) -> BTreeMap<&str, Vec<String>> {
         let mut arrangements = BTreeMap::<_, Vec<_>>::new();
         for row in &self.rows {
-            let Some(threads) = row.threads.as_deref() else { continue };
+            let Some(threads) = row.placement.as_deref() else { continue };
             let tests = arrangements.entry(threads).or_default();
             if !tests.contains(&row.test.name()) {
                 tests.push(row.test.name());

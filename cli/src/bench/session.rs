@@ -11,6 +11,7 @@ use super::memory::Slots;
 use super::options::{Buffers, Unit};
 use super::regions::Exposed;
 use super::threaded::Threaded;
+use super::trial::Trial;
 
 /// The most messages in flight, as in `ucx_perftest`.
 pub const WINDOW: usize = 64;
@@ -74,7 +75,13 @@ pub fn can_try(worker: &Worker, peer: Peer, size: usize) -> bool {
 }
 
 impl Session {
-    pub fn open(builder: Builder, transport: Transport, idle_peers: u16) -> Result<Self> {
+    pub fn open(
+        builder: Builder,
+        transport: Transport,
+        idle_peers: u16,
+        trial: Option<Trial>,
+    ) -> Result<Self> {
+        let builder = trial.into_iter().fold(builder, |builder, trial| trial.impose(builder));
         let builder = builder.force("transports", transport);
         let context = builder.clone().build()?;
         let none = || Slots::new(&context, Buffers::Plain, 0, 0);

@@ -47,20 +47,14 @@ impl Rally for Streamed<'_> {
         if self.verify {
             fill(bytes, number);
         }
-        self.stream.write_all(bytes).map_err(plain)
+        self.stream.write_all(bytes).context("the stream broke")
     }
 
     #[inline(always)]
     fn take(&mut self, number: u64, (): ()) -> Result<()> {
         // SAFETY: as above.
         let bytes = unsafe { self.incoming.bytes(0) };
-        self.stream.read_exact(bytes).map_err(plain)?;
+        self.stream.read_exact(bytes).context("the stream broke")?;
         if self.verify { check(bytes, number) } else { Ok(()) }
     }
-}
-
-/// As an `io::Error`, a broken stream would pass for a closed standard output, which is no failure.
-#[cold]
-fn plain(error: std::io::Error) -> anyhow::Error {
-    anyhow::anyhow!("the stream broke: {error}")
 }

@@ -44,18 +44,13 @@ pub struct Care {
     #[arg(long)]
     no_bind: bool,
     /// How long ranks have to end, once they are told to, before they are killed
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = crate::arguments::time)]
     grace: Duration,
 }
 
 pub fn ranks(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
     count.ok_or_else(|| format!("give a number of ranks from 1 to {MAX_RANKS}"))
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).or(humantime::parse_duration(&format!("{text}s")));
-    time.map_err(|_| "give a time such as 500ms or 2min (a bare number is seconds)")
 }
 
 /// One write, so that it is not mixed with a rank's. A closed stderr must not stop the clean-up.

@@ -8,9 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
-};
+use rustix::process::{Pid, Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::signals::Mask;
@@ -33,8 +31,7 @@ impl<'a> Starter<'a> {
         let context = crate::builder().build()?;
         let shares =
             if options.care.no_bind { Vec::new() } else { context.share_cpus(options.ranks) };
-        let descriptors = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+        let descriptors = crate::raise_descriptor_limit();
         Ok(Self { options, shares, mask, descriptors, placeholder })
     }
 

@@ -3,30 +3,12 @@
 use anyhow::Result;
 use plotters::prelude::*;
 
-/// Okabe and Ito's, which readers with colour blindness can tell apart.
-const PALETTE: [RGBColor; 7] = [
-    RGBColor(0, 114, 178),
-    RGBColor(230, 159, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(0, 0, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(213, 94, 0),
-];
+use crate::picture::{colour, printable};
 
 pub struct Curve<'a> {
     pub name: &'a str,
     /// In the order of the loads.
     pub points: Vec<(f64, f64)>,
-}
-
-pub fn colour(index: usize) -> RGBColor {
-    PALETTE[index % PALETTE.len()]
-}
-
-/// XML cannot hold control characters, even escaped.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
 }
 
 pub fn plot(title: &str, curves: &[Curve]) -> Result<String> {

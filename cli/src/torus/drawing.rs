@@ -9,7 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use selvedge::fabric::{Fabric, Link, Partition, Shape};
 
 use super::allocate::place;
-use super::chart::{colour, printable};
+use crate::picture::{colour, printable};
 
 const MARGIN: i32 = 20;
 const CELL: i32 = 44;

@@ -9,13 +9,15 @@ mod swf;
 mod wiring;
 mod workload;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+
+use crate::picture::save;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,8 +46,4 @@ fn open(path: &Path) -> Result<impl BufRead> {
     let mut decoder = DecodeReaderBytesBuilder::new();
     let decoder = decoder.encoding(Some(encoding_rs::UTF_8)).bom_override(true).strip_bom(true);
     Ok(BufReader::new(decoder.build(bytes)))
-}
-
-fn save(path: &Path, svg: &str) -> Result<()> {
-    fs::write(path, svg).with_context(|| format!("cannot write {path:?}; give --svg another file"))
 }

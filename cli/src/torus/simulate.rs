@@ -15,6 +15,7 @@ use super::swf;
 use super::wiring::Named;
 use super::workload::{Log, MOST_JOBS, Shaping};
 use crate::output;
+use crate::picture::printable;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -159,7 +160,7 @@ impl Options {
             };
             let workload = log.jobs(machine, shaping, toroidal, load, seed);
             for (wiring, fabric) in fabrics {
-                let what = format!("{} at load {load:.2}, seed {seed}", chart::printable(wiring));
+                let what = format!("{} at load {load:.2}, seed {seed}", printable(wiring));
                 if !(std::io::stderr().is_terminal() || self.json) {
                     eprintln!("[{}/{count}] {what}", runs.len() + 1);
                 }
@@ -198,8 +199,7 @@ impl Options {
 
     fn title(&self, jobs: usize) -> String {
         let name = self.trace.as_ref().and_then(|path| path.file_name());
-        let log =
-            name.map_or("a synthetic log".into(), |it| chart::printable(&it.to_string_lossy()));
+        let log = name.map_or("a synthetic log".into(), |it| printable(&it.to_string_lossy()));
         let shaping = match self.shaping {
             Shaping::Slim => "slim",
             Shaping::Fat => "fat",
