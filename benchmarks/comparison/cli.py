@@ -9,6 +9,8 @@ from pathlib import Path
 
 from . import (
     adapter,
+    curves,
+    exchanges,
     installation,
     java,
     jobs,
@@ -57,10 +59,12 @@ def _prepare(options: Options) -> Path:
     if options.selvedge is None and any(row.workload.test.is_job for row in options.rows):
         jobs.build()
     callers = {subject.caller for row in options.rows for subject in row.subjects}
-    if callers - {None, Caller.JAVA}:
+    if callers - {None, Caller.JAVA, Caller.C}:
         provider.prepare()
     if Caller.JAVA in callers and not namespace.is_entered():
         java.pack_jar(program.parent)
+    if options.svg:
+        curves.prepare()
     if not lab.is_entered():
         for peer in options.peers:
             peer.install_if_missing()
@@ -85,13 +89,18 @@ def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summ
     # Selvedge pins itself within the set that it inherits, so it gets the same CPUs as the peers.
     os.sched_setaffinity(0, options.cpus)
     summaries: list[Summary] = []
-    with tempfile.TemporaryDirectory(prefix="selvedge-compare-") as build_directory:
+    with (
+        tempfile.TemporaryDirectory(prefix="selvedge-compare-") as build_directory,
+        exchanges.serving(),
+    ):
         runner = Runner(options, program, Path(build_directory))
         for row in options.rows:
             for summary in runner.compare(row.on(port)):
                 summaries.append(summary)
                 if options.json:
                     print(report.json_line(summary), flush=True)
+        if options.svg:
+            curves.draw(summaries, options.svg, Path(build_directory))
     if not options.json:
         print(report.markdown(summaries, options.peers))
         if port:

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import building, mpi, mpj, pair, processes
 from .contender import Contender
 from .rows import Subject
-from .workload import Cpus, Workload
+from .workload import Cpus, Workload, parse_message_rate
 
 SOURCES = building.CHECKOUT / "benchmarks" / "java"
 
@@ -24,7 +24,7 @@ def _classes(directory: Path) -> Path:
 
 
 def _timed(name: str, workload: Workload, run: Callable[[], str]) -> Contender:
-    return Contender(name, lambda: workload.value_at(mpi.parse_message_rate(run())))
+    return Contender(name, lambda: workload.value_at(parse_message_rate(run())))
 
 
 def _sockets(directory: Path, workload: Workload, *options: str) -> list[str]:

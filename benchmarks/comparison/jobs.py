@@ -11,7 +11,7 @@ from .installation import OPENMPI_ENVIRONMENT
 from .pace import paced
 from .processes import Command
 from .ucx import UCX_SETTINGS
-from .workload import Cpus, Medium, Test, Workload
+from .workload import Cpus, Medium, Test, Workload, parse_message_rate
 
 BARRIERS_IN_A_JOB = 100
 
@@ -67,7 +67,7 @@ def parse_barrier_rate(output: str, ranks: int) -> float:
     """Ranks that failed to meet would each be a job of one, whose barriers cost nothing."""
     if [line for line in output.splitlines() if line.startswith("ranks=")] != [f"ranks={ranks}"]:
         raise BenchmarkError(f"expected one job of {ranks} ranks, but got {output!r}")
-    return mpi.parse_message_rate(output)
+    return parse_message_rate(output)
 
 
 def _contender(

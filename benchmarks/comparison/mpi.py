@@ -1,17 +1,15 @@
-"""Builds native/mpi_bench.c against Open MPI and MPICH, and runs it in each of their variants."""
+"""Builds native/exchanges.c against Open MPI and MPICH, and runs it in each of their variants."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-from . import processes
+from . import exchanges, processes
 from .building import COMPILER, SOURCES
 from .contender import Contender
-from .errors import BenchmarkError
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT
 from .ucx import UCX_SETTINGS
-from .workload import PEER_SECONDS, Cpus, Medium, Test, Workload, positive_figure
+from .workload import Cpus, Medium, Workload, parse_message_rate
 
 # For each medium, the environment variables that select each variant.
 Variants = Mapping[Medium, Mapping[str, Mapping[str, str]]]
@@ -55,8 +53,10 @@ MPICH_VARIANTS: Variants = {
 
 
 class Mpi:
-    def __init__(self, name: str, launch: list[str], variants: Variants) -> None:
-        """`launch` is the command that starts two ranks of mpi_bench, less its arguments."""
+    def __init__(
+        self, name: str, launch: Callable[[Workload], list[str]], variants: Variants
+    ) -> None:
+        """`launch` gives the command that starts the job, less its arguments."""
         self._name = name
         self._launch = launch
         self._variants = variants
@@ -73,9 +73,8 @@ class Mpi:
     def contender(
         self, name: str, workload: Workload, cpus: Cpus, settings: Mapping[str, str]
     ) -> Contender:
-        pattern = "ping-pong" if workload.test is Test.LATENCY else "stream"
-        command = [*self._launch, pattern, *map(str, (workload.size, PEER_SECONDS, *cpus))]
-        return counting(name, workload, command, {**UCX_SETTINGS[workload.medium], **settings})
+        settings = {**UCX_SETTINGS[workload.medium], **settings}
+        return exchanges.contender(name, workload, cpus, self._launch(workload), settings)
 
 
 def counting(
@@ -89,8 +88,13 @@ def counting(
 
 @cache
 def build_openmpi(directory: Path) -> Mpi:
-    program = build_program(OPENMPI_ENVIRONMENT.prefix, "mpi_bench.c", directory / "openmpi_bench")
-    return Mpi("openmpi", [*openmpi_launcher(), "-n", "2", str(program)], OPENMPI_VARIANTS)
+    program = _build_exchanges(OPENMPI_ENVIRONMENT.prefix, directory / "on_openmpi")
+
+    def launch(workload: Workload) -> list[str]:
+        yields = ["--oversubscribe", "--mca", "mpi_yield_when_idle", "1"] * workload.is_crowded
+        return [*openmpi_launcher(), *yields, "-n", str(workload.ranks), str(program)]
+
+    return Mpi("openmpi", launch, OPENMPI_VARIANTS)
 
 
 def openmpi_launcher() -> list[str]:
@@ -102,20 +106,19 @@ def openmpi_launcher() -> list[str]:
 @cache
 def build_mpich(directory: Path) -> Mpi:
     prefix = MPICH_ENVIRONMENT.prefix
-    program = build_program(prefix, "mpi_bench.c", directory / "mpich_bench")
+    program = _build_exchanges(prefix, directory / "on_mpich")
     no_yield = directory / "no_yield.so"
     processes.run([*COMPILER, "-shared", "-fPIC", SOURCES / "no_yield.c", "-o", no_yield])
-    launch = [str(prefix / "bin" / "mpiexec"), "-genv", "LD_PRELOAD", str(no_yield), "-n", "2"]
-    return Mpi("mpich", [*launch, str(program)], MPICH_VARIANTS)
+
+    def launch(workload: Workload) -> list[str]:
+        preload = [] if workload.is_crowded else ["-genv", "LD_PRELOAD", str(no_yield)]
+        return [str(prefix / "bin" / "mpiexec"), *preload, "-n", str(workload.ranks), str(program)]
+
+    return Mpi("mpich", launch, MPICH_VARIANTS)
 
 
-def parse_message_rate(output: str) -> float:
-    """Messages a second, counting a round trip as two."""
-    results = re.findall(r"^messages=(\S+) seconds=(\S+)$", output, re.MULTILINE)
-    if len(results) != 1:
-        raise BenchmarkError(f"expected one line of messages and seconds, but got {output!r}")
-    messages, seconds = results[0]
-    return positive_figure(messages) / positive_figure(seconds)
+def _build_exchanges(prefix: Path, program: Path) -> Path:
+    return exchanges.build("on_mpi.h", program, prefix / "include", prefix / "lib", "-lmpi")
 
 
 def build_program(prefix: Path, source: str, program: Path) -> Path:

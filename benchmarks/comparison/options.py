@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .errors import BenchmarkError
 from .peers import PEERS, VERBS_PEERS, Peer
-from .rows import ROWS, VERBS_ROWS, Row, select_rows
+from .rows import CURVE_ROWS, ROWS, VERBS_ROWS, Row, select_rows
 from .workload import Cpus
 
 
@@ -23,6 +23,8 @@ class Options:
     verbs: bool
     lab: bool
     device: str | None
+    anywhere: bool
+    svg: Path | None
     json: bool
     verbose: bool
 
@@ -32,7 +34,12 @@ def parse_options() -> Options:
     if arguments.rounds < 1:
         raise BenchmarkError("--rounds must be at least 1")
     verbs = arguments.verbs or arguments.lab or arguments.device is not None
-    rows = select_rows(arguments.rows.split(","), VERBS_ROWS if verbs else ROWS)
+    if verbs and arguments.curves:
+        raise BenchmarkError("--curves are for shared memory and TCP, and not for verbs")
+    if arguments.svg and not arguments.curves:
+        raise BenchmarkError("--svg draws the --curves; give both")
+    known = VERBS_ROWS if verbs else CURVE_ROWS if arguments.curves else ROWS
+    rows = select_rows(arguments.rows.split(","), known)
     peers = _select_peers(arguments.peers, VERBS_PEERS if verbs else PEERS)
     rows = [row for row in rows if row.subjects_for([peer.name for peer in peers])]
     if not rows:
@@ -46,6 +53,8 @@ def parse_options() -> Options:
         verbs=verbs,
         lab=arguments.lab,
         device=arguments.device,
+        anywhere=arguments.anywhere,
+        svg=arguments.svg,
         json=arguments.json,
         verbose=arguments.verbose,
     )
@@ -63,10 +72,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--verbs", action="store_true", help="run the verbs rows instead, on this host's adapter")
     add("--lab", action="store_true", help="run the verbs rows instead, in an emulated machine")
     add("--device", metavar="NAME", help="the adapter for them (default: the first active one)")
+    add("--curves", action="store_true", help="run {shm,tcp}-{lat,bw}-{8,16...64M} instead")
+    add("--svg", type=Path, metavar="FILE", help="also draw the curves")
     add("--rows", default="*", help="names or patterns, as in 'shm-lat-8,tcp-*' (default: all)")
     add("--peers", help="the peers to run, as in 'ucx,mpich' (default: all)")
     add("--rounds", type=int, default=7, metavar="N", help="for each row (default: %(default)s)")
     add("--cpus", metavar="A,B", help="the CPUs to run on (default: the first two allowed)")
+    add("--anywhere", action="store_true", help="let the host move the cores during a row")
     add("--selvedge", metavar="PATH", help="run this program instead of building one")
     add("--json", action="store_true", help="print one JSON object a line instead of a table")
     add("--verbose", action="store_true", help="print each round's figures on standard error")

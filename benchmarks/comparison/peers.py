@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import building, java, jobs, mpi, perftest, ucx
+from . import building, cores, java, jobs, mpi, perftest, ucx
 from .contender import Contender
 from .installation import MPICH_ENVIRONMENT, OPENMPI_ENVIRONMENT, CondaEnvironment
 from .sockets import Socket
@@ -57,7 +57,7 @@ def _variant(build: Callable[[Path], mpi.Mpi], only: str) -> Callable[[Path], Co
     return lambda directory: partial(build(directory).contenders, only=only)
 
 
-UCX = Peer("ucx", "UCX", OPENMPI_ENVIRONMENT, lambda _: ucx.contenders)
+UCX = Peer("ucx", "UCX", OPENMPI_ENVIRONMENT, lambda at: partial(ucx.contenders, at))
 PEERS = (
     UCX,
     Peer("openmpi", "Open MPI", OPENMPI_ENVIRONMENT, _build_openmpi),
@@ -71,6 +71,7 @@ PEERS = (
     Peer(
         "openmpi-ucx", "UCX under Open MPI", OPENMPI_ENVIRONMENT, _variant(mpi.build_openmpi, "ucx")
     ),
+    Peer("copy", "A bare copy", None, lambda at: partial(cores.limit_contenders, at), False),
     _socket("blocking"),
     _socket("polling"),
     _java("niodev", "MPJ Express, niodev"),

@@ -19,7 +19,7 @@ def figure(value: float) -> str:
 def markdown(summaries: Sequence[Summary], peers: Sequence[Peer]) -> str:
     titles = [peer.heading for peer in peers]
     ratio = "Ratio (min to max)"
-    header = ["Row", "Transport", "Unit", "Selvedge", *titles, ratio, "Target", "Result"]
+    header = ["Row", "Transport", "Cores", "Unit", "Selvedge", *titles, ratio, "Target", "Result"]
     return table(header, [_cells(summary, peers) for summary in summaries])
 
 
@@ -38,6 +38,8 @@ def json_line(summary: Summary) -> str:
             "row": summary.row.name,
             "test": workload.test,
             "transport": summary.subject.transport,
+            "flags": summary.subject.flags,
+            "cores": summary.distance,
             "size": workload.size,
             "unit": workload.test.unit,
             "median": summary.median,
@@ -55,13 +57,14 @@ def json_line(summary: Summary) -> str:
 def _verbs_fields(summary: Summary) -> dict[str, object]:
     if (adapter := summary.row.workload.adapter) is None:
         return {}
-    return {"flags": summary.subject.flags, "device": adapter.name, "emulated": adapter.is_emulated}
+    return {"device": adapter.name, "emulated": adapter.is_emulated}
 
 
 def _cells(summary: Summary, peers: Sequence[Peer]) -> list[str]:
     return [
         summary.row.name,
         _transport_cell(summary),
+        summary.distance or "",
         summary.row.workload.test.unit,
         _our_cell(summary),
         *(_rival_cell(summary, peer.name) for peer in peers),

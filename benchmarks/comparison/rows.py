@@ -16,13 +16,15 @@ LIBRARIES = ("ucx", "openmpi", "mpich")
 
 
 class Caller(StrEnum):
-    """A program that uses Selvedge as its libfabric provider, or through its jar."""
+    """A program that uses Selvedge as its libfabric provider, or through its jar or C library."""
 
     MPICH = "mpich"
     OPENMPI = "openmpi"
     # Its flags are `--threads` and a number.
     WRITES = "writes"
     JAVA = "java"
+    # native/exchanges.c.
+    C = "c"
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,44 @@ def java_row(name: str, medium: Medium, test: Test, size: int, **targets: float)
     return Row(f"java-{name}", Workload(medium, test, size), tuple(subjects))
 
 
+def hard_row(name: str, workload: Workload, peer: str | None = None) -> Row:
+    transport = "uring" if workload.medium is Medium.TCP else "shm"
+    subject = Subject(transport, (), 1, peer, Caller.C)
+    return Row(f"hard-{workload.medium}-{name}", workload, (subject,))
+
+
+def hard_rows(medium: Medium) -> list[Row]:
+    """What microbenchmarks flatter."""
+    latency = Workload(medium, Test.LATENCY, 8, pattern="ping-pong")
+    rate = Workload(medium, Test.RATE, 8, pattern="stream")
+    bandwidth = Workload(medium, Test.BANDWIDTH, MIB, pattern="stream")
+    touched = replace(bandwidth, memory="touched")
+    return [
+        hard_row("touched-lat-4K", replace(latency, size=4 * KIB, memory="touched")),
+        hard_row("touched-bw-64K", replace(touched, size=64 * KIB)),
+        hard_row("touched-bw-1M", touched),
+        hard_row("cold-bw-1M", replace(bandwidth, memory="cold")),
+        hard_row("both-ways-rate-8", replace(rate, pattern="both-ways")),
+        hard_row("both-ways-bw-1M", replace(bandwidth, pattern="both-ways")),
+        hard_row("deep-rate-8", replace(rate, pattern="deep")),
+        hard_row("tail-lat-8", replace(latency, pattern="tail")),
+        hard_row("fan-in-rate-8", replace(rate, ranks=8)),
+        hard_row("crowd-lat-8", replace(latency, ranks=8)),
+        hard_row("waking-lat-8", replace(latency, pattern="waking"), "ucx"),
+    ]
+
+
+def curve_row(medium: Medium, test: Test, power: int) -> Row:
+    if medium is Medium.SHM:
+        subjects = [Subject("shm", (), 1), Subject("shm", peer="copy")]
+        subjects += [Subject("shm", ("--buffers", "shared"))] * (1 << power >= 16 * KIB)
+    else:
+        subjects = [Subject("uring", (), 1), Subject("uring", peer="polling-socket")]
+    size = f"{1 << power % 10}{('', 'K', 'M')[power // 10]}"
+    name = f"{medium}-{test.removeprefix('tag-')}-{size}"
+    return Row(name, Workload(medium, test, 1 << power, is_brief=True), tuple(subjects))
+
+
 def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
     """`targets` has one for each peer."""
     subjects = [Subject("verbs", (), target, peer) for peer, target in targets.items()]
@@ -132,18 +172,20 @@ def verbs_row(name: str, test: Test, size: int, **targets: float) -> Row:
 
 
 ROWS = (
-    shm_row("shm-lat-8", Test.LATENCY, 8, 0.85),
+    shm_row("shm-lat-8", Test.LATENCY, 8, 0.75),
     shm_row("shm-lat-4K", Test.LATENCY, 4 * KIB, 0.95),
-    shm_row("shm-rate-8", Test.RATE, 8, 3),
+    shm_row("shm-rate-8", Test.RATE, 8, 5),
     shm_row("shm-bw-64K", Test.BANDWIDTH, 64 * KIB, 1.3),
-    shm_row("shm-bw-1M", Test.BANDWIDTH, MIB, 1.5),
-    shm_row("shm-bw-1M-shared", Test.BANDWIDTH, MIB, 3, "--buffers", "shared"),
+    shm_row("shm-bw-1M", Test.BANDWIDTH, MIB, 1.7),
+    shm_row("shm-bw-1M-shared", Test.BANDWIDTH, MIB, 4.5, "--buffers", "shared"),
     tcp_row("tcp-lat-8", Test.LATENCY, 8, 0.9),
     tcp_row("tcp-rate-8", Test.RATE, 8, 10),
     tcp_row("tcp-bw-1M", Test.BANDWIDTH, MIB, 1),
     shm_row(
         "shm-lat-8-idle", Test.LATENCY, 8, 1.15, "--idle-peers", "255", baseline=Subject("shm")
     ),
+    *hard_rows(Medium.SHM),
+    *hard_rows(Medium.TCP),
     ucx_row("am-lat-8", Test.ACTIVE_LATENCY, 8, 0.85),
     ucx_row("am-rate-8", Test.ACTIVE_RATE, 8, 3),
     stream_row("stream-lat-8", Test.STREAM_LATENCY, 8, 0.1),
@@ -167,6 +209,13 @@ ROWS = (
     java_row("socket-lat-8", Medium.SHM, Test.SOCKET_LATENCY, 8, jdk=0.2),
     java_row("socket-bw-64K", Medium.SHM, Test.SOCKET_BANDWIDTH, 64 * KIB, jdk=2),
     java_row("rmi-lat-8", Medium.SHM, Test.RMI_LATENCY, 8, jdk=0.5),
+)
+
+CURVE_ROWS = tuple(
+    curve_row(medium, test, power)
+    for medium in (Medium.SHM, Medium.TCP)
+    for test in (Test.LATENCY, Test.BANDWIDTH)
+    for power in range(3, 27)
 )
 
 VERBS_ROWS = (

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from . import building, mpi, pair, processes
+from . import building, pair, processes
 from .contender import Contender
 from .pace import paced
-from .workload import Cpus, Workload
+from .workload import Cpus, Workload, parse_message_rate
 
 SOURCE = building.CHECKOUT / "cli" / "examples" / "socket.rs"
 
@@ -24,6 +24,6 @@ class Socket:
 
         def run(iterations: int) -> float:
             words = map(str, (self._program, pattern, self._waiting, workload.size, iterations))
-            return mpi.parse_message_rate(pair.run(*pair.pinned(list(words), cpus)))
+            return parse_message_rate(pair.run(*pair.pinned(list(words), cpus)))
 
         return [paced(f"{self._waiting}-socket", workload, run)]

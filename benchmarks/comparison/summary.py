@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import median
 
+from .cores import Distance
 from .rounds import Measurements
 from .rows import Row, Subject
 from .workload import Test
@@ -41,15 +42,21 @@ class Summary:
     ratio: Ratio | None
     verdict: Verdict | None
     measurements: Measurements
+    # None if the cores were not held.
+    distance: Distance | None
 
 
 def summarize(
-    row: Row, subject: Subject, rivals: Mapping[str, Sequence[str]], measurements: Measurements
+    row: Row,
+    subject: Subject,
+    rivals: Mapping[str, Sequence[str]],
+    measurements: Measurements,
+    distance: Distance | None = None,
 ) -> Summary:
     """`rivals` gives, for each rival, the contenders that are its variants."""
     test = row.workload.test
-    if subject.peer is not None:
-        rivals = {subject.peer: rivals[subject.peer]}
+    if row.baseline is None:
+        rivals = {name: names for name, names in rivals.items() if subject.is_against(name)}
     variants = [variant for names in rivals.values() for variant in names]
     failed = measurements.errors.keys() & {subject.name, *variants}
     # A ratio to only the rivals that survived could flatter us, so there is none.
@@ -68,6 +75,7 @@ def summarize(
         ratio=ratio,
         verdict=_judge(test, None if failed else judged, subject.target),
         measurements=measurements,
+        distance=distance,
     )
 
 

@@ -1,9 +1,10 @@
-"""Runs UCX's own benchmark, `ucx_perftest`."""
+"""Runs UCX's own benchmark, `ucx_perftest`, and native/exchanges.c on UCP."""
 
 import csv
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
-from . import pair
+from . import exchanges, pair
 from .contender import Contender
 from .errors import BenchmarkError
 from .installation import OPENMPI_ENVIRONMENT
@@ -32,7 +33,25 @@ ONE_SIDED_WINDOWS = {"ucx window 1": 1, f"ucx window {WINDOW}": WINDOW, "ucx win
 SLOW_RATE = 30_000
 
 
-def contenders(workload: Workload, cpus: Cpus) -> list[Contender]:
+def contenders(directory: Path, workload: Workload, cpus: Cpus) -> list[Contender]:
+    if workload.is_crowded:
+        return []
+    # It has no other pattern, and takes too long to start for each point of a curve.
+    found = [] if workload.pattern or workload.is_brief else _perftest(workload, cpus)
+    if workload.test.is_tagged and workload.adapter is None:
+        sleeps = {"SLEEPS": "1"} if workload.pattern == "waking" else {}
+        command, settings = [_build_exchanges(directory)], {**_settings(workload), **sleeps}
+        found.append(exchanges.contender("ucx exchanges", workload, cpus, command, settings))
+    return found
+
+
+@cache
+def _build_exchanges(directory: Path) -> Path:
+    include, lib = (OPENMPI_ENVIRONMENT.prefix / name for name in ("include", "lib"))
+    return exchanges.build("on_ucx.h", directory / "on_ucx", include, lib, "-lucp", "-lucs")
+
+
+def _perftest(workload: Workload, cpus: Cpus) -> list[Contender]:
     program = OPENMPI_ENVIRONMENT.prefix / "bin" / "ucx_perftest"
     server, client = ([str(program), "-c", str(cpu)] for cpu in cpus)
 

@@ -1,6 +1,7 @@
 """What is measured, in terms that Selvedge and every peer share."""
 
 import math
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,7 +9,9 @@ from .adapter import Adapter
 from .errors import BenchmarkError
 
 # Short, because the latency between two cores can drift severalfold within minutes.
-PEER_SECONDS = 0.3
+PEER_SECONDS = 0.2
+# For each of the curves' many points.
+BRIEF_SECONDS = 0.04
 # The most messages in flight.
 WINDOW = 64
 
@@ -47,6 +50,10 @@ class Test(StrEnum):
         return self.unit in ("ns", "ms")
 
     @property
+    def is_tagged(self) -> bool:
+        return self in (Test.LATENCY, Test.RATE, Test.BANDWIDTH)
+
+    @property
     def is_job(self) -> bool:
         return self in (Test.BARRIER, Test.LAUNCH)
 
@@ -57,6 +64,9 @@ class Test(StrEnum):
     @property
     def has_peers(self) -> bool:
         return self not in (Test.ENGINE_LATENCY, Test.OVERLAP)
+
+
+ACTIVE = Test.ACTIVE_LATENCY, Test.ACTIVE_RATE
 
 
 class Medium(StrEnum):
@@ -73,6 +83,24 @@ class Workload:
     # For verbs, once the machine that measures has found it.
     adapter: Adapter | None = None
     ranks: int = 2
+    # As native/exchanges.c takes them. With no pattern, the test says which.
+    pattern: str | None = None
+    memory: str = "warm"
+    is_brief: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return BRIEF_SECONDS if self.is_brief else PEER_SECONDS
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.ranks > 2
+
+    @property
+    def polls(self) -> bool:
+        """Whether two pinned processes poll throughout, so that idle CPUs are no part of it."""
+        sleeps = self.pattern == "waking" or self.is_crowded or self.medium is Medium.VERBS
+        return not sleeps and (self.test.is_tagged or self.test in (*ACTIVE, Test.BARRIER))
 
     def value_at(self, messages_per_second: float) -> float:
         """Converts to the test's unit. A round trip is two messages, and a GB is 1e9 bytes."""
@@ -93,3 +121,12 @@ def positive_figure(figure: object) -> float:
     if not 0 < value < math.inf:
         raise BenchmarkError(f"expected a positive figure, but got {figure!r}")
     return value
+
+
+def parse_message_rate(output: str) -> float:
+    """Messages a second, counting a round trip as two."""
+    results = re.findall(r"^messages=(\S+) seconds=(\S+)$", output, re.MULTILINE)
+    if len(results) != 1:
+        raise BenchmarkError(f"expected one line of messages and seconds, but got {output!r}")
+    messages, seconds = results[0]
+    return positive_figure(messages) / positive_figure(seconds)

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from comparison import jobs, mpi, perftest, selvedge, ucx, workload
+from comparison import jobs, perftest, selvedge, ucx, workload
 from comparison.errors import BenchmarkError
 from comparison.peers import PEERS
 from comparison.rows import VERBS_ROWS, Subject, select_rows
@@ -67,7 +67,7 @@ class PerftestOutput(unittest.TestCase):
 
 class MpiOutput(unittest.TestCase):
     def test_counts_become_each_unit(self):
-        rate = mpi.parse_message_rate("a warning\nmessages=1000000 seconds=0.5\n")
+        rate = workload.parse_message_rate("a warning\nmessages=1000000 seconds=0.5\n")
         self.assertEqual(LATENCY.value_at(rate), 500)
         self.assertEqual(RATE.value_at(rate), 2)
         self.assertAlmostEqual(BANDWIDTH.value_at(rate), 131.072)
@@ -75,7 +75,7 @@ class MpiOutput(unittest.TestCase):
     def test_anything_but_one_positive_result_is_an_error(self):
         for output in ("", "messages=1 seconds=0\n", "messages=1 seconds=1\n" * 2):
             with self.subTest(output), self.assertRaises(BenchmarkError):
-                mpi.parse_message_rate(output)
+                workload.parse_message_rate(output)
 
 
 class BarrierOutput(unittest.TestCase):

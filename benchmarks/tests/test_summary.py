@@ -9,7 +9,7 @@ from comparison.summary import Ratio, Rival, Verdict, summarize
 
 LATENCY, RATE = workload.Test.LATENCY, workload.Test.RATE
 NAMES = ("selvedge shm", "ucx", "mpi a", "mpi b")
-RIVALS = {"ucx": ["ucx"], "mpi": ["mpi a", "mpi b"]}
+RIVALS = {"ucx": ["ucx"], "mpich": ["mpi a", "mpi b"]}
 
 
 def summary_of(test, target, rounds, errors=None):
@@ -24,12 +24,12 @@ class Summaries(unittest.TestCase):
         summary = summary_of(LATENCY, 0.85, rounds)
         self.assertEqual(summary.ratio, Ratio(median=0.75, min=0.5, max=0.9))
         self.assertEqual(summary.median, 90)
-        self.assertEqual(summary.rivals["mpi"], Rival("mpi b", 300))
+        self.assertEqual(summary.rivals["mpich"], Rival("mpi b", 300))
 
     def test_the_fastest_rate_is_the_highest(self):
         summary = summary_of(RATE, 3, [(40, 10, 20, 5)])
         self.assertEqual(summary.ratio.median, 2)
-        self.assertEqual(summary.rivals["mpi"], Rival("mpi a", 20))
+        self.assertEqual(summary.rivals["mpich"], Rival("mpi a", 20))
 
     def test_a_target_is_a_ceiling_for_latency_and_a_floor_for_rate(self):
         for test, target, verdict in (
@@ -57,7 +57,7 @@ class Summaries(unittest.TestCase):
         summary = summary_of(RATE, 3, [(100, 1, 1)], errors={"mpi b": "hung"})
         self.assertIs(summary.verdict, Verdict.ERROR)
         self.assertIsNone(summary.ratio)
-        self.assertEqual(summary.rivals, {"ucx": Rival("ucx", 1), "mpi": None})
+        self.assertEqual(summary.rivals, {"ucx": Rival("ucx", 1), "mpich": None})
 
     def test_a_subject_that_names_a_peer_is_held_to_that_one_alone(self):
         row = verbs_row("row", LATENCY, 8, perftest=1.1, ucx=1)

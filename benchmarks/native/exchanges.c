@@ -1,0 +1,259 @@
+/* Times patterns of tagged messages, on the library that -DON names: one of the on_*.h here.
+ *
+ * Usage: exchanges FOLDER CPU0 CPU1
+ *
+ * Starting a job takes longer than measuring it, so this one stays, asleep between orders. Rank N
+ * reads each from the pipe FOLDER/orders-N, as "PATTERN warm|touched|cold SIZE SECONDS". Rank 0
+ * answers "messages=N seconds=S" in FOLDER/results. A round trip counts as two messages.
+ * Two ranks are pinned, and more than two are not. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "library.h"
+#include ON
+
+enum { DATA_TAG = 1, CREDIT_TAG, TIME_TAG, FIRST_DEEP_TAG };
+enum { MIB = 1 << 20, MOST_TRIPS = 1 << 22 };
+/* A window is refilled by halves, so that it never drains. */
+enum { HALF_WINDOW = 32 };
+/* Several times any last-level cache that one core can fill. */
+static const size_t COLD_BYTES = 256 * MIB;
+/* Long enough for a waiting process to stop polling. */
+static const double SILENCE_SECONDS = 500e-6;
+
+/* The order that is being carried out. */
+static size_t size, stride, slots;
+static long half;
+static bool touches;
+static char *outgoing, *incoming;
+static size_t sent, posted_receives, taken;
+
+static double trips[MOST_TRIPS];
+static long trip_count;
+static volatile uint64_t checksum;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static char *slot(char *buffer, size_t *count) {
+    return slots == 1 ? buffer : buffer + (*count)++ % slots * stride;
+}
+
+static const char *next_message(void) {
+    char *message = slot(outgoing, &sent);
+    return touches ? memset(message, (int)sent, size) : message;
+}
+
+static void use_arrivals(long count) {
+    for (long i = 0; touches && i < count; i++) {
+        const uint64_t *words = (const uint64_t *)slot(incoming, &taken);
+        uint64_t sum = 0;
+        for (size_t at = 0; at < size / sizeof sum; at++) sum ^= words[at];
+        checksum = sum;
+    }
+}
+
+/* Each pattern plays `steps` steps, and gives the messages that all the ranks received. */
+
+static long ping_pong(long steps) {
+    for (long i = 0; i < 2 * steps; i++) {
+        if (i % 2 == rank % 2) {
+            send_now(rank ^ 1, DATA_TAG, next_message(), size);
+        } else {
+            receive_now(rank ^ 1, DATA_TAG, slot(incoming, &posted_receives), size);
+            use_arrivals(1);
+        }
+    }
+    return steps * ranks;
+}
+
+static long timed_trips(long steps, double silence) {
+    for (long i = 0; i < steps; i++) {
+        double start = rank == 0 ? now() : 0;
+        for (double until = start + silence; rank == 0 && start < until;) start = now();
+        ping_pong(1);
+        if (rank == 0 && trip_count < MOST_TRIPS) trips[trip_count++] = now() - start;
+    }
+    return 2 * steps;
+}
+
+static long tail(long steps) { return timed_trips(steps, 0); }
+
+static long waking(long steps) { return timed_trips(steps, SILENCE_SECONDS); }
+
+/* The credit holds a sender back until the receives are posted. Otherwise eager sends outrun
+ * them, and the test times the slower path for unexpected messages. */
+static void invite(int group, int sender) {
+    for (long i = 0; i < half; i++) {
+        post_receive(group, sender, DATA_TAG, slot(incoming, &posted_receives), size);
+    }
+    send_now(sender, CREDIT_TAG, NULL, 0);
+}
+
+static void oblige(int group, int receiver) {
+    receive_now(receiver, CREDIT_TAG, NULL, 0);
+    for (long i = 0; i < half; i++) post_send(group, receiver, DATA_TAG, next_message(), size);
+}
+
+static long flood(long steps, bool both_ways) {
+    bool receives = rank == 0 || both_ways, sends = rank != 0 || both_ways;
+    for (long i = 0; i < 2 * steps + 2; i++) {
+        int group = (int)(i % 2);
+        complete(group);
+        if (receives && i >= 2) use_arrivals(half);
+        if (i >= 2 * steps) continue;
+        for (int peer = 0; receives && peer < ranks; peer++) {
+            if (peer != rank) invite(group, peer);
+        }
+        if (sends) oblige(group, rank == 0);
+    }
+    return 2 * steps * half * (both_ways ? 2 : ranks - 1);
+}
+
+static long stream(long steps) { return flood(steps, false); }
+
+static long both_ways(long steps) { return flood(steps, true); }
+
+/* Each receive has its own tag, and the messages come in quite another order. */
+static long deep(long steps) {
+    enum { COPRIME = 3877 };
+    for (long step = 0; step < steps; step++) {
+        for (int i = 0; rank == 0 && i < MOST_IN_GROUP; i++) {
+            post_receive(0, 1, FIRST_DEEP_TAG + i, incoming, size);
+        }
+        if (rank == 0) send_now(1, CREDIT_TAG, NULL, 0);
+        if (rank == 1) receive_now(0, CREDIT_TAG, NULL, 0);
+        for (int i = 0; rank == 1 && i < MOST_IN_GROUP; i++) {
+            post_send(0, 0, FIRST_DEEP_TAG + i * COPRIME % MOST_IN_GROUP, outgoing, size);
+        }
+        complete(0);
+    }
+    return steps * MOST_IN_GROUP;
+}
+
+struct pattern {
+    const char *name;
+    long (*play)(long steps);
+    /* If it is not 0, the result is the round trip that this share of them stay within. */
+    double percentile;
+};
+
+static const struct pattern PATTERNS[] = {
+    {"ping-pong", ping_pong, 0}, {"stream", stream, 0}, {"both-ways", both_ways, 0},
+    {"deep", deep, 0},           {"tail", tail, 0.999}, {"waking", waking, 0.5},
+};
+
+/* Returns when every rank has come, with rank 0's time since `start`. */
+static double meet(double start) {
+    double seconds;
+    if (rank != 0) {
+        send_now(0, TIME_TAG, NULL, 0);
+        receive_now(0, TIME_TAG, &seconds, sizeof seconds);
+        return seconds;
+    }
+    for (int peer = 1; peer < ranks; peer++) receive_now(peer, TIME_TAG, NULL, 0);
+    seconds = now() - start;
+    for (int peer = 1; peer < ranks; peer++) send_now(peer, TIME_TAG, &seconds, sizeof seconds);
+    return seconds;
+}
+
+/* The ranks agree on a burst's length, which keeps the clock out of the timed loops. */
+static double time_burst(const struct pattern *pattern, long steps, long *messages) {
+    double start = now();
+    *messages += pattern->play(steps);
+    return meet(start);
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void measure(const struct pattern *pattern, double duration, FILE *results) {
+    long steps = 1, messages = 0;
+    meet(0);
+    time_burst(pattern, steps, &messages); /* First costs say nothing about speed. */
+    while (time_burst(pattern, steps, &messages) < duration / 8) steps *= 2;
+    double seconds = 0;
+    messages = trip_count = 0;
+    while (seconds < duration) seconds += time_burst(pattern, steps, &messages);
+    if (rank != 0) return;
+    if (pattern->percentile > 0) {
+        qsort(trips, (size_t)trip_count, sizeof *trips, ascending);
+        messages = 2;
+        seconds = trips[(long)((double)trip_count * pattern->percentile)];
+    }
+    fprintf(results, "messages=%ld seconds=%.12f\n", messages, seconds);
+    fflush(results);
+}
+
+static long at_most(long most, size_t fitting) {
+    return fitting < 1 ? 1 : fitting > (size_t)most ? most : (long)fitting;
+}
+
+static void lay_out(const char *memory) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), unit = size < page ? 64 : page;
+    stride = (size + unit - 1) / unit * unit + (size == 0) * unit;
+    touches = strcmp(memory, "touched") == 0;
+    /* Touched messages each need their own memory, and should still fit in the cache. */
+    half = at_most(HALF_WINDOW, (touches ? 1 : 32) * MIB / stride);
+    slots = touches ? 2 * (size_t)half : strcmp(memory, "cold") == 0 ? COLD_BYTES / stride : 1;
+    sent = posted_receives = taken = 0;
+
+    static size_t length;
+    if (length == (slots * stride / page + 1) * page) return;
+    length = (slots * stride / page + 1) * page;
+    for (int i = 0; i < 2; i++) {
+        char **buffer = i == 0 ? &outgoing : &incoming;
+        free(*buffer);
+        *buffer = aligned_alloc(page, length);
+        if (*buffer == NULL) fail("cannot allocate a buffer", strerror(errno));
+        memset(*buffer, 0x5a, length);
+    }
+}
+
+static FILE *open_pipe(const char *folder, const char *name, const char *mode) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *pipe = fopen(path, mode);
+    if (pipe == NULL) fail(path, strerror(errno));
+    return pipe;
+}
+
+static void pin_to(int cpu) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(cpu, &cpus);
+    if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) fail("cannot pin the rank", strerror(errno));
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4) fail("usage", "exchanges FOLDER CPU0 CPU1");
+    /* Launchers give each rank its own process group, so one could outlive a killed launcher. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    join();
+    if (ranks == 2) pin_to(atoi(argv[2 + rank]));
+
+    char name[32], memory[32];
+    snprintf(name, sizeof name, "orders-%d", rank);
+    FILE *orders = open_pipe(argv[1], name, "r"), *results = open_pipe(argv[1], "results", "w");
+    for (double seconds; fscanf(orders, "%31s %31s %zu %lf", name, memory, &size, &seconds) == 4;) {
+        const struct pattern *pattern = PATTERNS;
+        while (strcmp(pattern->name, name) != 0) {
+            if (++pattern == PATTERNS + sizeof PATTERNS / sizeof *PATTERNS) fail(name, "no pattern");
+        }
+        lay_out(memory);
+        measure(pattern, seconds, results);
+    }
+    fail("the orders", "they have ended");
+}
