@@ -4,6 +4,7 @@ import unittest
 
 from comparison import processes
 from comparison.contender import Contender
+from comparison.cores import dividing_line
 from comparison.errors import BenchmarkError
 from comparison.rounds import run_rounds
 
@@ -18,6 +19,14 @@ class Rounds(unittest.TestCase):
         measurements = run_rounds([broken, Contender("sound", lambda: 1.0)], 2, lambda *_: None)
         self.assertEqual(measurements.rounds, [{"sound": 1.0}] * 2)
         self.assertRegex(measurements.errors["broken"], r"status 3\s+why")
+
+
+class Distances(unittest.TestCase):
+    def test_two_levels_are_divided_and_a_few_strays_are_not(self):
+        self.assertEqual(dividing_line([40.0, 160.0] * 5), 80)
+        self.assertIsNone(dividing_line([40.0] * 50 + [900.0] * 4))
+        self.assertIsNone(dividing_line([40.0, 160.0]))
+        self.assertIsNone(dividing_line([40.0, 70.0] * 50))
 
 
 class Processes(unittest.TestCase):

@@ -90,7 +90,7 @@ fn assert_runs_layered_tests(flags: &str, variables: &[(&str, &str)], transport:
             "{row}"
         );
         assert_eq!(row["p99"].is_number(), unit == "ns", "{row}");
-        assert_eq!(row["threads"].is_string(), !test.starts_with("am-"), "{row}");
+        assert_eq!(row["placement"].is_string(), !test.starts_with("am-"), "{row}");
         let value = row["value"].as_f64().unwrap();
         if test == "overlap" {
             assert!((0.0..=100.0).contains(&value), "{row}");
@@ -132,13 +132,10 @@ const ONE_SIDED: [(&str, &str); 6] = [
 fn assert_measured(rows: &[Value], tests: &[(&str, &str)], threads: u64) {
     assert_eq!(rows.len(), tests.len());
     for (row, &(test, unit)) in rows.iter().zip(tests) {
-        assert!(
-            row["test"] == test && row["unit"] == unit && row["initiators"] == threads,
-            "{row}"
-        );
+        assert!(row["test"] == test && row["unit"] == unit && row["threads"] == threads, "{row}");
         assert!(row["value"].as_f64().unwrap() > 0.0, "{row}");
         assert_eq!(row["p99"].is_number(), test == "put-lat", "{row}");
-        assert_eq!(row["threads"].is_string(), threads > 1, "{row}");
+        assert_eq!(row["placement"].is_string(), threads > 1, "{row}");
     }
 }
 
@@ -167,7 +164,8 @@ fn threads_run_the_tests_that_suit_them_and_need_only_the_listeners_port() {
 #[test]
 fn two_threads_have_a_cpu_each() {
     let row = objects("bench put-rate --threads 2 --transport shm --json", &[]).remove(0);
-    let places = row["threads"].as_str().unwrap().strip_prefix("this side's threads ran ").unwrap();
+    let places =
+        row["placement"].as_str().unwrap().strip_prefix("this side's threads ran ").unwrap();
     let (first, second) = places.split_once(", ").unwrap();
     let has_one_cpu = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
     assert_eq!(first == second, has_one_cpu, "{row}");
@@ -191,6 +189,55 @@ fn bench_prints_a_table_and_shows_progress() {
     assert_eq!(rows[0], ["test", "transport", "size", "result"]);
     assert_eq!([&rows[2][..4], &rows[2][5..]].concat(), ["tag-rate", "shm", "1", "MiB", "M/s"]);
     assert!(progress.contains("[2/2] tag-rate shm 1 MiB"), "{progress}");
+}
+
+#[test]
+fn bench_plots_each_doubling_of_a_range_even_if_nobody_reads_its_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let svg = folder.path().join("curves.svg");
+    let args = "bench tag-lat tag-bw --transport shm,epoll --sizes 0..2,1K..5k --time 2ms --json";
+    let sizes = objects(args, &[]).into_iter().take(6).map(|row| row["size"].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(sizes), [0, 1, 2, 1024, 2048, 4096]);
+
+    let output = unread(&format!("{args} --svg {}", svg.display()));
+    assert!(output.status.success(), "{output:?}");
+    let picture = std::fs::read_to_string(&svg).unwrap();
+    for label in ["tag-lat", "tag-bw", "shm", "epoll", "GB/s", "0 B", "4 KiB"] {
+        assert!(picture.contains(&format!("\n{label}\n")), "{label}");
+    }
+    // An empty message has no bandwidth to draw.
+    assert_eq!(picture.matches("<circle").count(), 2 * (6 + 5));
+    assert!(fails(&format!("{args} --svg {}/a", svg.display()), &[]).contains("another file"));
+}
+
+#[test]
+fn tune_prints_settings_that_the_library_takes() {
+    let off = [("SELVEDGE_KERNEL_COPY", "off")];
+    let (page, _) = succeeds("tune --transport shm,epoll --time 0", &off);
+    let lines = page.lines().filter(|line| !line.starts_with('#'));
+    let settings: Vec<_> = lines.map(|line| line.split_once('=').unwrap()).collect();
+    let [("SELVEDGE_EAGER_MAX", eager), ("SELVEDGE_CACHE_BYPASS", _)] = settings[..] else {
+        panic!("{page}");
+    };
+    let info = objects("info --json", &settings).remove(0);
+    let [shm, tcp] = ["shm", "epoll"]
+        .map(|name| named(&info["transports"], name)["sizes"][0]["to"].as_u64().unwrap() >> 10);
+    assert_eq!(eager.replace("1MiB", "1024KiB"), format!("shm={shm}KiB,tcp={tcp}KiB"));
+}
+
+#[test]
+fn every_subcommand_has_examples_and_is_completed_by_bash() {
+    let (script, _) = succeeds("completions bash", &[]);
+    let ask = "COMP_WORDS=(selvedge ''); COMP_CWORD=1; _selvedge selvedge '' selvedge";
+    let program = format!("{script}\n{ask}; echo ${{COMPREPLY[*]}}");
+    let output = std::process::Command::new("bash").args(["-c", &program]).output().unwrap();
+    let words = String::from_utf8(output.stdout).unwrap();
+    assert!(words.contains("info bench tune run"), "{words}");
+    let has_own = |word: &&str| !(word.starts_with('-') || ["help", "torus"].contains(word));
+    let others = ["", "torus allocate", "torus simulate"];
+    for name in words.split_whitespace().filter(has_own).chain(others) {
+        assert!(succeeds(&format!("{name} --help"), &[]).0.contains("Examples:"), "{name}");
+    }
 }
 
 #[test]
@@ -225,6 +272,10 @@ fn without_libibverbs_the_command_works_and_says_what_is_missing() {
 #[test]
 fn bad_arguments_name_the_choices() {
     assert!(fails("bench --sizes 8,lots", &[]).contains("8,4K,1M"));
+    assert!(fails("bench --sizes 1M..8", &[]).contains("the smaller size first"));
+    assert!(fails("bench --time 0", &[]).contains("1ms to 1h"));
+    assert!(fails("tune --time soon", &[]).contains("such as 500ms"));
+    assert!(fails("completions csh", &[]).contains("bash"));
     assert!(fails("bench --sizes 1T", &[]).contains("16 GiB"));
     assert!(fails("bench tag-late", &[]).contains("tag-lat, tag-rate, tag-bw"));
     assert!(fails("bench stream-bw --sizes 0", &[]).contains("1 or more"));

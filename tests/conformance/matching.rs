@@ -176,3 +176,25 @@ pub fn counters_tell_what_crossed(link: Link) {
     assert_eq!((b.arrived_unmatched, a.sent_without_credit), (2, 0));
     assert_eq!((a.messages_received, b.messages_sent), (0, 0));
 }
+
+/// The depths lie on both sides of the number of receives that are searched where they wait.
+pub fn a_message_passes_receives_for_others_and_takes_the_oldest_of_its_own(link: Link) {
+    let mut p = link.pair();
+    for depth in [1, 30, 79, 80, 200] {
+        let others: Vec<_> = (0..depth).map(|at| p.b.get(100 + at, SHORT)).collect();
+        let [first, too_small, third] = [SHORT, 1, SHORT].map(|room| p.b.get(1, room));
+        for (tag, seed) in [(2, 9), (1, 1), (1, 2), (1, 3)] {
+            p.a.put(tag, pattern(seed, SHORT));
+        }
+        check(p.on_b(first), 1, SHORT);
+        assert_eq!(failure(p.on_b(too_small)).0, ErrorKind::Truncated);
+        check(p.on_b(third), 3, SHORT);
+        let late = p.b.get(2, SHORT);
+        check(p.on_b(late), 9, SHORT);
+        for (at, &receive) in (0..depth).zip(&others).collect::<Vec<_>>().into_iter().rev() {
+            assert!(!p.b.has_ended(receive));
+            p.a.put(100 + at, pattern(at, SHORT));
+            check(p.on_b(receive), at, SHORT);
+        }
+    }
+}

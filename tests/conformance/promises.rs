@@ -32,6 +32,7 @@ macro_rules! promises_of_every_link {
             buffers::a_read_only_buffer_is_refused_and_uses_up_no_message,
             buffers::long_messages_are_copied_as_the_path_says,
             matching::channels_never_match_each_other,
+            matching::a_message_passes_receives_for_others_and_takes_the_oldest_of_its_own,
             matching::reserved_channels_are_refused_by_every_call,
             matching::another_workers_peer_is_refused,
             matching::ignored_bits_match_anything_and_are_reported_as_sent,
