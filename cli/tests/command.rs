@@ -202,12 +202,13 @@ fn bench_plots_each_doubling_of_a_range_even_if_nobody_reads_its_output() {
     let output = unread(&format!("{args} --svg {}", svg.display()));
     assert!(output.status.success(), "{output:?}");
     let picture = std::fs::read_to_string(&svg).unwrap();
-    for label in ["tag-lat", "tag-bw", "shm", "epoll", "GB/s", "0 B", "4 KiB"] {
+    for label in ["tag-lat", "tag-bw", "shm", "epoll", "GB/s", "0 B", "1 KiB"] {
         assert!(picture.contains(&format!("\n{label}\n")), "{label}");
     }
     // An empty message has no bandwidth to draw.
     assert_eq!(picture.matches("<circle").count(), 2 * (6 + 5));
-    assert!(fails(&format!("{args} --svg {}/a", svg.display()), &[]).contains("another file"));
+    let output = unread(&format!("{args} --svg {}/a", svg.display()));
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("--svg"));
 }
 
 #[test]

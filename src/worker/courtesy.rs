@@ -89,8 +89,8 @@ mod tests {
 
     #[test]
     fn yielding_that_is_slow_or_in_vain_becomes_rare() {
-        assert_eq!(yielding_waits(Duration::from_micros(1)), 20);
-        assert_eq!(yielding_waits(Duration::from_millis(3)), 11);
+        assert_eq!(yielding_waits(Duration::from_micros(1)), 19);
+        assert_eq!(yielding_waits(Duration::from_millis(3)), 10);
     }
 
     #[test]

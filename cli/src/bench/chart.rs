@@ -13,7 +13,7 @@ use crate::picture::colour;
 const PANEL: (u32, u32) = (640, 400);
 /// Steps of the horizontal axis in each doubling. Only an axis of integers takes chosen ticks.
 const OCTAVE: i32 = 16;
-const MOST_TICKS: usize = 7;
+const MOST_TICKS: i32 = 9;
 
 /// An empty message is drawn one doubling before a single byte.
 fn position(len: usize) -> i32 {
@@ -44,8 +44,9 @@ fn draw(panel: &DrawingArea<SVGBackend, Shift>, rows: &[&Row]) -> Result<()> {
     let mut lengths: Vec<usize> = rows.iter().map(|row| row.size).collect();
     lengths.sort_unstable();
     lengths.dedup();
-    let ticked = lengths.iter().step_by(lengths.len().div_ceil(MOST_TICKS));
     let across = position(lengths[0]) - OCTAVE..position(lengths[lengths.len() - 1]) + OCTAVE;
+    let mut ticks: Vec<i32> = lengths.iter().map(|&len| position(len)).collect();
+    ticks.dedup_by(|next, last| (*next - *last) * MOST_TICKS < across.end - across.start);
     let values = || rows.iter().map(|row| row.value).filter(|&value| value > 0.0);
     let [least, most] = [f64::min, f64::max].map(|pick| values().reduce(pick).unwrap_or(1.0));
     let mut chart = ChartBuilder::on(panel)
@@ -53,10 +54,7 @@ fn draw(panel: &DrawingArea<SVGBackend, Shift>, rows: &[&Row]) -> Result<()> {
         .margin(15)
         .x_label_area_size(45)
         .y_label_area_size(90)
-        .build_cartesian_2d(
-            across.with_key_points(ticked.map(|&len| position(len)).collect()),
-            (least / 4.0..most * 4.0).log_scale(),
-        )?;
+        .build_cartesian_2d(across.with_key_points(ticks), (least / 4.0..most * 4.0).log_scale())?;
     let length_at = |&at: &i32| lengths.iter().copied().find(|&len| position(len) == at);
     chart
         .configure_mesh()

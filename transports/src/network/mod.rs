@@ -287,13 +287,15 @@ impl<M: Memory> Network<M> {
             self.waker.get_up();
             self.tcp.get_up();
         }
-        let mut heard = false;
+        let (mut heard, mut is_from_outside) = (false, false);
         for (token, flags) in events {
+            // The worker's own alarm gives no hope that a silent connection will speak.
+            is_from_outside |= !matches!(token, Token::Timer);
             self.on_event(token, flags);
             heard = true;
         }
         self.has_leftovers = heard;
-        if heard {
+        if is_from_outside {
             self.expect_news();
         }
         heard

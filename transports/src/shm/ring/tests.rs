@@ -108,8 +108,8 @@ fn a_length_past_the_area_is_refused() {
     with_ends(|[_, End { consumer, shuttle, .. }]| {
         let first = Header::new(1, 0, 0).with_body_len(MAX_BODY + 1).words()[0];
         // SAFETY: the slot outlives the test.
-        unsafe { header_at(shuttle.slot) }
-        [0].store(first | 2 << 56, Release);
+        let words = unsafe { header_at(shuttle.slot) };
+        words[0].store(first | 2 << 56, Release);
         assert!(consumer.peek(&shuttle).is_err());
     });
 }
