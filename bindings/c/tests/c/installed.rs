@@ -174,6 +174,14 @@ fn the_command_and_pkg_config_have_the_crates_version() {
 }
 
 #[test]
+fn bash_completes_the_commands_words() {
+    let script = r#"source "$0"; COMP_WORDS=(selvedge tu); COMP_CWORD=1
+                    _selvedge selvedge tu selvedge; echo "${COMPREPLY[@]}""#;
+    let completions = PREFIX.join("share/bash-completion/completions/selvedge");
+    assert_eq!(output_of(Command::new("bash").args(["-c", script]).arg(completions)), "tune\n");
+}
+
+#[test]
 fn libfabric_finds_the_provider() {
     let mut fi_info = running(Path::new("fi_info"), "shm");
     fi_info.env("FI_PROVIDER_PATH", PREFIX.join("lib/libfabric"));
