@@ -6,7 +6,7 @@ use std::sync::Arc;
 use selvedge_core::error;
 use selvedge_topology::host::{Host as Machine, Policy, Seat};
 use selvedge_transports::fork::{Parental, PerProcess};
-use selvedge_transports::{Config, Host, explain};
+use selvedge_transports::{Config, Host, explain, note};
 
 use crate::region::Registry;
 use crate::settings::{self, Given, Tuning};
@@ -119,7 +119,7 @@ impl Context {
             // A model of its own, since this may be asked first on a thread with few CPUs allowed.
             let machine = PerProcess::new();
             let distance = move |adapter: &str| {
-                machine.get_or_init(Machine::detect).distance_from_here(adapter)
+                machine.get_or_init(detect_machine).distance_from_here(adapter)
             };
             Host::new(self.0.config.clone(), Box::new(distance)).map(Arc::new)
         })
@@ -164,7 +164,7 @@ impl Context {
     }
 
     pub(crate) fn machine(&self) -> &Machine {
-        self.0.machine.get_or_init(Machine::detect)
+        self.0.machine.get_or_init(detect_machine)
     }
 
     /// Places the calling thread as an [`Engine`](crate::Engine) places its own, following
@@ -189,6 +189,10 @@ impl Context {
         })?;
         Ok(Placement(seat))
     }
+}
+
+fn detect_machine() -> Machine {
+    Machine::detect(|warning| note!(Warn, "{warning}"))
 }
 
 impl fmt::Debug for Context {

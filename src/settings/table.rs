@@ -161,8 +161,8 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_SPIN",
         default: "auto",
         takes: "auto, 0, or a time with its unit, such as 50us or 2ms",
-        help: "The longest that a waiting worker polls before it sleeps. It polls less while that \
-               does not pay, unless this is a second or more. auto is 100 µs, or 1 ms on Soft-RoCE.",
+        help: "The longest that a waiting worker polls before it sleeps. While that does not pay \
+               it polls less and yields instead, unless this is a second or more. auto is 100 µs, or 1 ms on Soft-RoCE.",
         apply: |v, text| {
             parse::or_auto(text, parse::time_with_unit).map(|time| v.tuning.spin = time)
         },

@@ -2,14 +2,20 @@
 //!
 //! Where processes outnumber cores, the one that is waited for is often ready to run, and yielding
 //! to it costs a fraction of a sleep and a wake-up. But a thread that computes keeps the core for a
-//! whole time slice, which a wake-up would have cut short. So yielding that fails is given a rest.
+//! whole time slice, which a wake-up would have cut short. So yielding is given a rest once
+//! its failures have cost more than its successes saved.
 
 use std::time::Duration;
+
+use super::spin::USUAL;
 
 /// A wait yields this often, or for as long as it would have polled if that is more.
 pub(super) const YIELDS: u8 = 24;
 /// Less than a time slice, and more than a turn for each of a crowd of waiting processes.
 const SLOW: Duration = Duration::from_micros(600);
+/// About what a sleep and a wake-up take, on a crowded core.
+const WORTH: Duration = Duration::from_micros(20);
+const MOST_SAVED: Duration = Duration::from_millis(20);
 const LONGEST_REST: u16 = 1 << 14;
 /// After this many waits that yielding has served, it is asked whether any other thread ran.
 const REVIEW_EVERY: u8 = 64;
@@ -19,6 +25,7 @@ pub(super) struct Courtesy {
     /// Sleeps until the next yield, and how many the last rest had.
     rest: u16,
     last_rest: u16,
+    saved: Duration,
     served: u8,
     switches: libc::c_long,
 }
@@ -30,25 +37,30 @@ impl Courtesy {
 
     pub fn yielded_for(&mut self, time: Duration) {
         if time > SLOW {
-            self.take_rest(8);
+            self.fail(time, 8);
         }
     }
 
     pub fn slept(&mut self, after_yielding: bool) {
         match self.rest.checked_sub(1) {
             Some(left) => self.rest = left,
-            None if after_yielding => self.take_rest(2),
+            None if after_yielding => self.fail(USUAL, 2),
             None => {}
         }
     }
 
-    fn take_rest(&mut self, growth: u16) {
+    fn fail(&mut self, cost: Duration, growth: u16) {
+        self.saved = self.saved.saturating_sub(cost);
+        if !self.saved.is_zero() {
+            return;
+        }
         self.last_rest = self.last_rest.max(1).saturating_mul(growth).min(LONGEST_REST);
         self.rest = self.last_rest;
     }
 
     /// Yielding has brought work. True if the core has had no other taker, so that polling would do.
     pub fn served(&mut self, switches: impl FnOnce() -> libc::c_long) -> bool {
+        self.saved = (self.saved + WORTH).min(MOST_SAVED);
         self.served = (self.served + 1) % REVIEW_EVERY;
         if self.served > 0 {
             return false;
@@ -91,6 +103,17 @@ mod tests {
     fn yielding_that_is_slow_or_in_vain_becomes_rare() {
         assert_eq!(yielding_waits(Duration::from_micros(1)), 19);
         assert_eq!(yielding_waits(Duration::from_millis(3)), 10);
+    }
+
+    #[test]
+    fn many_successes_excuse_a_few_slow_yields() {
+        let mut courtesy = Courtesy::default();
+        (0..100_000).for_each(|switches| _ = courtesy.served(|| switches));
+        let slow_yields = (1..).find(|_| {
+            courtesy.yielded_for(Duration::from_millis(3));
+            courtesy.is_resting()
+        });
+        assert_eq!(slow_yields, Some(7));
     }
 
     #[test]

@@ -168,5 +168,6 @@ fn print(verdicts: &[(Switch, Verdict)], rounds: usize) -> Result<()> {
             None => settings.push((trial.name(), value)),
         }
     }
+    output::line("# Blocking sends above SELVEDGE_EAGER_MAX wait for their receives.")?;
     Ok(settings.iter().try_for_each(|(name, value)| output::line(format!("{name}={value}")))?)
 }

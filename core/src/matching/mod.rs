@@ -5,6 +5,7 @@
 //! once, so any order costs constant time for each message.
 
 mod inbox;
+mod passed;
 mod pool;
 mod posted;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 pub(crate) use inbox::{Content, Inbox, Offer, Source};
+pub(crate) use passed::{Passed, Place, Receive};
 pub(crate) use posted::{Posted, Posting};
 
 use crate::list::{Chained, Chains, List};
@@ -67,6 +69,35 @@ impl Class {
         let source = if self.directed { message.peer } else { Peer::NONE };
         Pattern { source, tag: message.tag, ignore: self.ignore, channel: message.channel.into() }
             .key()
+    }
+}
+
+/// The classes that some receives have, with their sizes. Programs use a handful.
+#[derive(Default)]
+struct Classes(Vec<(Class, usize)>);
+
+impl Classes {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Class> {
+        self.0.iter().map(|&(class, _)| class)
+    }
+
+    fn add(&mut self, class: Class) {
+        match self.0.iter_mut().find(|(other, _)| *other == class) {
+            Some((_, size)) => *size += 1,
+            None => self.0.push((class, 1)),
+        }
+    }
+
+    fn remove(&mut self, class: Class) {
+        self.0.retain_mut(|(other, size)| {
+            *size -= usize::from(*other == class);
+            *size > 0
+        });
     }
 }
 

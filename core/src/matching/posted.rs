@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::{Class, Index, Pattern};
+use super::{Classes, Index, Pattern};
 use crate::{Peer, Status};
 
 const GROUPS: usize = 8;
@@ -24,9 +24,8 @@ pub(crate) struct Posted {
     indexed: Vec<Posting>,
     by_pattern: Index<Pattern>,
     by_peer: Index<Peer>,
-    /// The classes in the index, with their sizes. Programs use a handful.
-    classes: Vec<(Class, usize)>,
-    /// How many of those are on each group of channels. Receives that stand on one channel then
+    classes: Classes,
+    /// How many of the indexed are on each group of channels. Receives that stand on one channel then
     /// cost the messages of another no search.
     sizes: [usize; GROUPS],
     next_order: u64,
@@ -67,7 +66,7 @@ impl Posted {
     }
 
     fn search(&mut self, message: &Status) -> Option<Posting> {
-        let candidates = self.classes.iter().filter_map(|(class, _)| {
+        let candidates = self.classes.iter().filter_map(|class| {
             self.by_pattern.oldest(&class.key(message)).map(|op| self.indexed[op as usize])
         });
         if let Some(posting) = candidates.min_by_key(|posting| posting.order) {
@@ -121,10 +120,7 @@ impl Posted {
         if pattern.is_directed() {
             self.by_peer.insert(pattern.source, op, rank);
         }
-        match self.classes.iter_mut().find(|(class, _)| *class == pattern.class()) {
-            Some((_, size)) => *size += 1,
-            None => self.classes.push((pattern.class(), 1)),
-        }
+        self.classes.add(pattern.class());
     }
 
     fn unindex(&mut self, Posting { pattern, op, .. }: Posting) {
@@ -133,9 +129,6 @@ impl Posted {
         if pattern.is_directed() {
             self.by_peer.remove(pattern.source, op);
         }
-        self.classes.retain_mut(|(class, size)| {
-            *size -= usize::from(*class == pattern.class());
-            *size > 0
-        });
+        self.classes.remove(pattern.class());
     }
 }

@@ -1,6 +1,7 @@
 //! Both queues against a plain list that is searched from the front.
 
 use std::cell::Cell;
+use std::hash::{BuildHasherDefault, DefaultHasher, Hasher};
 
 use quickcheck::{Gen, QuickCheck};
 
@@ -49,6 +50,56 @@ fn a_message_takes_the_oldest_receive_that_matches() {
                 expected.map(|at| model.remove(at));
                 posted.take(&status(bits)).map(|posting| posting.op) == expected_op
             }
+        })
+    });
+}
+
+impl Receive for (u64, Pattern) {
+    fn pattern(&self) -> &Pattern {
+        &self.1
+    }
+
+    fn id(&self) -> u64 {
+        self.0
+    }
+}
+
+/// Makes different patterns share their chains.
+#[derive(Default)]
+struct Colliding(DefaultHasher);
+
+impl Hasher for Colliding {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.write(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.finish() % 8
+    }
+}
+
+#[test]
+fn a_message_takes_the_oldest_passed_receive_that_matches() {
+    check(|steps| {
+        let (mut passed, mut model) =
+            (Passed::<_, BuildHasherDefault<Colliding>>::default(), vec![]);
+        steps.into_iter().zip(0..).all(|((action, bits, wildcards), id)| {
+            let (taken, expected) = match action % 8 {
+                0..4 => {
+                    passed.push((id, pattern(bits, wildcards)));
+                    model.push((id, pattern(bits, wildcards)));
+                    return passed.has(id);
+                }
+                4 => (passed.take_oldest(), Some(0).filter(|_| !model.is_empty())),
+                _ => (
+                    passed.find(&status(bits)).and_then(|place| passed.take_if(place, |_| true)),
+                    model.iter().position(|(_, pattern)| pattern.matches(&status(bits))),
+                ),
+            };
+            taken == expected.map(|at| model.remove(at))
+                && taken.is_none_or(|(id, _)| !passed.has(id))
+                && passed.iter().eq(&model)
+                && passed.is_empty() == model.is_empty()
         })
     });
 }

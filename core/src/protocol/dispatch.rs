@@ -34,7 +34,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if matches!(link.peek(), Incoming::Nothing) {
             return polled;
         }
-        let delivered = self.posted.is_empty() && self.deliver_express(slot);
+        let delivered = self.is_in_turn() && self.deliver_express(slot);
         // Looking further could cost a cache miss, and the program is waiting for these.
         delivered || self.read_frames(slot) | polled
     }
@@ -75,7 +75,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 link.consume(header);
             }
             // What is left is for the express path, or for receives that are yet to be posted.
-            if delivered && self.posted.is_empty() || consumed && self.express.is_empty() {
+            if delivered && self.is_in_turn() || consumed && self.express.is_empty() {
                 break;
             }
         }

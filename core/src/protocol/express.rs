@@ -1,6 +1,6 @@
 //! The usual case, kept out of the table of operations.
 //!
-//! Most receives take an eager message in or near their turn, and most short sends complete at once.
+//! Most receives take an eager message, and most short sends complete at once.
 //! Such an operation needs no slot: it is one entry in a queue. If anything else happens to it,
 //! it moves into the table, and keeps its request.
 //!
@@ -16,11 +16,11 @@ use crate::credit::cost;
 use crate::fifo::Fifo;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Link};
-use crate::matching::{Pattern, Posting};
+use crate::matching::{Passed, Pattern, Place, Posting, Receive};
 use crate::memory::{Memory, Span, copy};
 use crate::{Peer, Request, Status};
 
-/// So many receives are searched where they are, which is quicker than moving them into the table.
+/// So many receives are searched where they are, which is quicker than indexing them.
 const SEARCHED: usize = 80;
 
 /// It starts as a completion does, so that it becomes one by a plain copy.
@@ -33,14 +33,33 @@ struct Waiting<M> {
     pattern: Pattern,
 }
 
+impl<M> Receive for Waiting<M> {
+    fn pattern(&self) -> &Pattern {
+        &self.pattern
+    }
+
+    fn id(&self) -> u64 {
+        self.request.0
+    }
+}
+
+/// Where a message's receive is.
+enum Found {
+    Passed(Place),
+    Waiting(usize),
+}
+
 pub(super) struct Express<M> {
+    /// Older than those that wait.
+    passed: Passed<Waiting<M>>,
     waiting: Fifo<Waiting<M>>,
     last: Request,
 }
 
 impl<M> Express<M> {
     pub fn new(salt: u32) -> Self {
-        Self { waiting: Fifo::default(), last: Request::first_express(salt) }
+        let (passed, waiting) = Default::default();
+        Self { passed, waiting, last: Request::first_express(salt) }
     }
 
     #[inline(always)]
@@ -85,16 +104,19 @@ impl<M> Express<M> {
     pub fn is_waiting(&self, request: Request) -> bool {
         self.waiting.back().is_some_and(|last| {
             last.request == request || self.waiting.has_sorted(request.0, |it| it.request.0)
-        })
+        }) || !self.passed.is_empty() && self.passed.has(request.0)
     }
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.waiting.is_empty() && self.passed.is_empty()
     }
 
     pub fn trim(&mut self) {
         self.waiting.trim();
+        if self.passed.is_empty() {
+            self.passed = Passed::default();
+        }
     }
 
     /// The last request that was given out.
@@ -104,28 +126,47 @@ impl<M> Express<M> {
 
     /// Each receive's request, token and pattern.
     pub fn receives(&self) -> impl Iterator<Item = (Request, u64, Pattern)> {
-        let all = self.waiting.as_slices().into_iter().flatten();
+        let all = self.passed.iter().chain(self.waiting.as_slices().into_iter().flatten());
         all.map(|receive| (receive.request, receive.token, receive.pattern))
     }
 }
 
 impl<M: Memory> Express<M> {
-    /// The place of the oldest receive that matches, if it is among those searched.
-    fn search(&self, message: &Status) -> Option<usize> {
+    /// The oldest receive that matches.
+    fn search(&mut self, message: &Status) -> Option<Found> {
+        if !self.passed.is_empty()
+            && let Some(place) = self.passed.find(message)
+        {
+            return Some(Found::Passed(place));
+        }
         let all = self.waiting.as_slices().into_iter().flatten();
-        all.take(SEARCHED).position(|receive| receive.pattern.matches(message))
+        let index = all.take(SEARCHED).position(|receive| receive.pattern.matches(message));
+        if index.is_some() || self.waiting.len() <= SEARCHED {
+            return index.map(Found::Waiting);
+        }
+        while !self.waiting.front()?.pattern.matches(message) {
+            self.passed.push(self.waiting.pop_front()?);
+        }
+        Some(Found::Waiting(0))
     }
 
     /// Moves the receive for an eager message to the front, if it is found and has the room. The
     /// queue is then out of order until that receive has been completed.
     fn promote(&mut self, message: &Status) -> bool {
-        let Some(index) = self.search(message) else { return false };
-        let room = self.waiting.get_mut(index).and_then(|receive| receive.memory.single_sink());
-        let fits = room.is_some_and(|room| message.len <= room.len());
-        if fits {
-            self.waiting.promote(index);
+        let has_room = |receive: &mut Waiting<M>| {
+            receive.memory.single_sink().is_some_and(|room| message.len <= room.len())
+        };
+        match self.search(message) {
+            Some(Found::Passed(place)) => {
+                let Some(receive) = self.passed.take_if(place, has_room) else { return false };
+                self.waiting.push_front(receive);
+            }
+            Some(Found::Waiting(index)) if self.waiting.get_mut(index).is_some_and(has_room) => {
+                self.waiting.promote(index);
+            }
+            _ => return false,
         }
-        fits
+        true
     }
 
     /// Moves the oldest receive to `ready`, if the frame completes it.
@@ -212,19 +253,25 @@ impl<L> PeerState<L> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Gives eager messages to the receives at the head of the queue, and says whether there were
-    /// any. The table must have no posted receive.
+    /// Whether no receive is older than the head of the queue.
+    #[inline(always)]
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.posted.is_empty() && self.express.passed.is_empty()
+    }
+
+    /// Gives eager messages to the receives at the head of the queue, which must be in turn, and
+    /// says whether there were any.
     #[inline(always)]
     pub(super) fn deliver_express(&mut self, slot: u32) -> bool {
         if self.express.waiting.has_one() { self.deliver_one(slot) } else { self.deliver_run(slot) }
     }
 
-    /// Delivers one message, with none of a run's setting up. No receive in the table may match it.
+    /// Delivers one message, with none of a run's setting up.
     #[inline(always)]
-    pub(super) fn deliver_one(&mut self, slot: u32) -> bool {
+    fn deliver_one(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
         let (ready, arrival) = (self.finished.tail(&mut self.ops), self.arrivals + 1);
-        let is_plain = state.may_send_more && !self.express.is_empty();
+        let is_plain = state.may_send_more && !self.express.waiting.is_empty();
         let (Some(link), true) = (&mut state.link, is_plain) else { return false };
         let Incoming::Frame(header, payload) = link.peek() else { return false };
         // SAFETY: the link keeps the payload readable.
@@ -272,11 +319,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         frame @ (_, payload): (Header, Span),
         is_last: bool,
     ) -> bool {
+        let is_in_turn = self.is_in_turn();
         let ready = self.finished.tail(&mut self.ops);
         let Some(state) = self.peers.get_mut(peer) else { return false };
         let (credit, arrival) = (cost(payload.len()), self.arrivals + 1);
-        let is_plain =
-            state.may_send_more && self.posted.is_empty() && state.inb.window.has(credit);
+        let is_plain = state.may_send_more && is_in_turn && state.inb.window.has(credit);
         if !(is_plain && (is_last || !self.express.waiting.has_one())) {
             return false;
         }
@@ -337,10 +384,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Moves the oldest express receive into the table, if there is one.
     fn table_one(&mut self) -> bool {
-        let Some(Waiting { request, token, memory, pattern }) = self.express.waiting.pop_front()
-        else {
-            return false;
-        };
+        let oldest = self.express.passed.take_oldest().or_else(|| self.express.waiting.pop_front());
+        let Some(Waiting { request, token, memory, pattern }) = oldest else { return false };
         let (slot, op) = self.ops.adopt(request, token, memory);
         (op.stage, op.shape, op.allocates) = (Stage::Posted, Shape::Single, false);
         op.span = op.memory.single_sink().unwrap_or(Span::EMPTY);
@@ -356,8 +401,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Takes the oldest receive that matches, wherever it waits.
     pub(super) fn take_posted(&mut self, message: &Status) -> Option<Posting> {
         let mut found = self.posted.take(message);
-        let is_unwanted = || self.express.search(message).is_none();
-        if found.is_none() && self.express.waiting.len() <= SEARCHED && is_unwanted() {
+        if found.is_none() && self.express.search(message).is_none() {
             return None;
         }
         while found.is_none() && self.table_one() {

@@ -146,8 +146,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if state.held | state.busy || glance == Glance::Unknown {
                 worked |= self.service(slot);
             } else if glance == Glance::Frame {
-                worked |=
-                    self.posted.is_empty() && self.deliver_express(slot) || self.service(slot);
+                worked |= self.is_in_turn() && self.deliver_express(slot) || self.service(slot);
             } else if glance == Glance::Raised {
                 self.raise(slot);
                 worked = true;

@@ -47,9 +47,9 @@ pub struct Host {
 impl Host {
     /// Reads the machine, the CPU quota, and the CPUs that the calling thread may run on.
     ///
-    /// If hwloc fails, the error is logged and sysfs is read instead.
-    pub fn detect() -> Host {
-        let machine = detect_machine();
+    /// If hwloc fails, `warn` is told, and sysfs is read instead.
+    pub fn detect(warn: impl Fn(String)) -> Host {
+        let machine = detect_machine(warn);
         // An imaginary machine is not bound by the real quota, and must not take real CPUs.
         let (cpu_quota, claims) = match machine.is_real {
             true => (quota::read(Path::new("/")), Namespace::new("selvedge/seat")),
@@ -135,15 +135,17 @@ impl Host {
     }
 }
 
-fn detect_machine() -> Machine {
+fn detect_machine(warn: impl Fn(String)) -> Machine {
     // The kernel keeps a thread's affinity inside its cgroup's cpuset, so this covers both.
     let affinity = binding::affinity()
-        .inspect_err(|error| log::warn!("cannot read the CPU affinity, so assuming all: {error}"))
+        .inspect_err(|error| {
+            warn(format!("cannot read the CPU affinity, so assuming all: {error}"))
+        })
         .ok();
     #[cfg(feature = "hwloc")]
     match hwloc::detect(affinity.as_deref()) {
         Ok(machine) => return machine,
-        Err(error) => log::warn!("hwloc cannot describe this machine, so using sysfs: {error}"),
+        Err(error) => warn(format!("hwloc cannot describe this machine, so using sysfs: {error}")),
     }
     sysfs::describe(Path::new("/sys"), affinity.as_deref())
 }

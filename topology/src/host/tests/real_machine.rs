@@ -6,7 +6,10 @@ use crate::host::claim::Namespace;
 use crate::host::{Caches, Host, Policy, binding, sysfs};
 
 fn detect() -> Host {
-    Host { claims: Namespace::new(&private_prefix()), ..Host::detect() }
+    Host {
+        claims: Namespace::new(&private_prefix()),
+        ..Host::detect(|warning| panic!("{warning}"))
+    }
 }
 
 /// Keeps bindings off the test's own thread, which may go on to run other tests.
