@@ -7,15 +7,21 @@ use crate::memory::copy;
 /// Only speed depends on this being the processor's own.
 pub const LINE: usize = 64;
 
-/// The shortest copy that is worth `copy_past_caches`, on the processors where that is known.
-pub fn usual_bypass() -> Option<usize> {
+/// Whether this processor is known to take a line that two cores share far more slowly than one
+/// that the other core owns.
+pub fn shared_lines_are_slow() -> bool {
     // Only AMD's have this feature.
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("sse4a") {
-        return Some(2 << 10);
+        return true;
     }
-    None
+    false
 }
+
+/// From this length `copy_past_caches` is then the quickest way for a message.
+pub const MESSAGE_BYPASS: usize = 8 << 10;
+/// The same for a stream, whose reader does not hand its lines back.
+pub const STREAM_BYPASS: usize = 2 << 10;
 
 /// Asks for a line that is about to be read.
 #[inline(always)]

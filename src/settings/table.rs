@@ -91,7 +91,8 @@ pub(super) const TABLE: &[Row] = &[
         takes: "auto, off, or a size such as 2k",
         help: "From what length a run of messages or a stream is written to shared memory past the \
                caches. That spares waiting for the reader's cache, and uses memory bandwidth. auto \
-               is 2 KiB on AMD processors, and off on others. Only x86-64 can do it.",
+               is 8 KiB for messages and 2 KiB for streams on AMD processors, and off on others. \
+               Only x86-64 can do it.",
         apply: |v, text| {
             parse::or_auto(text, parse::size_or_off).map(|size| v.config.cache_bypass = size)
         },

@@ -23,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use courtesy::Courtesy;
 use guests::Guests;
+use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network, note};
 use spin::Spin;
@@ -97,7 +98,7 @@ impl Worker {
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
         let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
-        let bypass_from = network.host().config.bypass_from();
+        let bypass_from = network.host().config.bypass_from(STREAM_BYPASS);
         let streams = Streams::new(tuning, bypass_from, network.waker().clone(), birth);
         let teams = Teams::new(regions.clone());
         let hosting = Hosting::new(regions, network.waker().clone());

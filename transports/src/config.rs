@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use selvedge_core::caches::usual_bypass;
+use selvedge_core::caches::shared_lines_are_slow;
 
 use crate::{Key, Transport};
 
@@ -54,8 +54,8 @@ impl Config {
     }
 
     /// The shortest write to shared memory that may go past the caches.
-    pub fn bypass_from(&self) -> usize {
-        self.cache_bypass.or_else(usual_bypass).unwrap_or(usize::MAX)
+    pub fn bypass_from(&self, usual: usize) -> usize {
+        self.cache_bypass.unwrap_or(if shared_lines_are_slow() { usual } else { usize::MAX })
     }
 
     pub fn allows_tcp(&self) -> bool {

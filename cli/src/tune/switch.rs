@@ -38,7 +38,7 @@ impl Switch {
             Self::Eager(Transport::Shm) => (4 * KIB, 128 * KIB, 2),
             Self::Eager(Transport::Verbs) => (2 * KIB, 16 * KIB, 2),
             Self::Eager(_) => (32 * KIB, 1024 * KIB, 2),
-            Self::CacheBypass => (KIB, 16 * KIB, 2),
+            Self::CacheBypass => (2 * KIB, 32 * KIB, 2),
             Self::KernelCopy => (256 * KIB, 1024 * KIB, 4),
         };
         std::iter::successors(Some(first), |len| Some(len * step).filter(|&it| it <= last))
@@ -100,7 +100,7 @@ mod tests {
         assert_eq!(tuned(eager, &[[1.0, 2.0]; 4]), ("16KiB".into(), 100.0));
         assert_eq!(tuned(eager, &[[1.0, 0.5]; 4]), ("1KiB".into(), 50.0));
         assert_eq!(tuned(Switch::CacheBypass, &[[1.0, 2.0]; 5]), ("off".into(), 100.0));
-        assert_eq!(tuned(Switch::CacheBypass, &[[2.0, 1.0]; 5]), ("1KiB".into(), 100.0));
+        assert_eq!(tuned(Switch::CacheBypass, &[[2.0, 1.0]; 5]), ("2KiB".into(), 100.0));
     }
 
     #[test]

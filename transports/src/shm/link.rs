@@ -10,6 +10,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 use selvedge_core::board::Board;
+use selvedge_core::caches::{MESSAGE_BYPASS, shared_lines_are_slow};
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
@@ -143,6 +144,7 @@ pub(super) struct Rest {
     arrivals: Arrivals,
     limits: Limits,
     frames_since_armed: u32,
+    sent_at_report: u32,
     /// The outgoing ring is to give back its pages once the peer has read it.
     trim_waits: bool,
     pub gone: bool,
@@ -181,11 +183,12 @@ impl ShmLink {
             arrivals: Arrivals::default(),
             limits,
             frames_since_armed: 0,
+            sent_at_report: 0,
             trim_waits: false,
             gone: false,
         };
         Ok(Self {
-            producer: Producer::new(outgoing, config.bypass_from()),
+            producer: Producer::new(outgoing, config.bypass_from(MESSAGE_BYPASS)),
             consumer: Consumer::new(incoming),
             shuttle,
             pace: Pace::default(),
@@ -246,6 +249,11 @@ impl ShmLink {
 
     #[inline(never)]
     fn report(&mut self) {
+        if shared_lines_are_slow() {
+            let sent = self.producer.count();
+            let before = std::mem::replace(&mut self.rest.sent_at_report, sent);
+            self.consumer.hand_back(sent.wrapping_sub(before));
+        }
         self.consumer.report();
         self.notify(ROOM);
         let frames = &mut self.rest.frames_since_armed;

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use selvedge_core::caches::{LINE, prefetch};
+use selvedge_core::caches::{LINE, MESSAGE_BYPASS, prefetch, take_lines};
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Span;
 
 use super::{
-    INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, Ring, SLOT, Shuttle, header_at,
-    stamp_of,
+    AREA, INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, Ring, SLOT, SLOTS, Shuttle,
+    header_at, stamp_of,
 };
 
 /// The longest body whose lines are polled. A longer one gains less than its producer loses.
@@ -133,6 +133,26 @@ impl Consumer {
         }
     }
 
+    /// Writes to the lines that `report` is about to free, so that they are no longer shared when
+    /// the producer comes to take them. Long bodies are written past the caches instead.
+    ///
+    /// It does nothing if this side has meanwhile sent `answers` to most frames: in an exchange it
+    /// would hold up one answer, and spare the others nothing.
+    pub fn hand_back(&self, answers: u32) {
+        let Position { slot, byte } = self.reported;
+        let (slots, bytes) = (self.at.slot.wrapping_sub(slot), self.at.byte.wrapping_sub(byte));
+        if answers >= slots / 2 {
+            return;
+        }
+        // SAFETY: these have been consumed, and are this side's until the report.
+        unsafe { take_round(self.ring.slot(0), SLOTS, slot, slots) };
+        if (bytes as usize) < slots as usize * MESSAGE_BYPASS {
+            let [size, first, count] = [AREA, byte, bytes].map(|len| len / SLOT as u32);
+            // SAFETY: likewise.
+            unsafe { take_round(self.ring.area(0), size, first, count) };
+        }
+    }
+
     /// Frees what has been consumed, and says whether there was any.
     pub fn report(&mut self) -> bool {
         let moved = self.reported != self.at;
@@ -141,5 +161,19 @@ impl Consumer {
             self.ring.report().store(self.at.pack(), Release);
         }
         moved
+    }
+}
+
+/// Takes `count` slots' worth of lines from the count `first`, in a ring of `size` at `base`.
+///
+/// # Safety
+/// As for [`take_lines`].
+unsafe fn take_round(base: *mut u8, size: u32, first: u32, count: u32) {
+    let (first, count) = ((first % size) as usize, count.min(size) as usize);
+    let to_end = count.min(size as usize - first);
+    // SAFETY: the caller's promise, and both runs lie within the ring.
+    unsafe {
+        take_lines(base.add(first * SLOT), to_end * SLOT / LINE);
+        take_lines(base, (count - to_end) * SLOT / LINE);
     }
 }

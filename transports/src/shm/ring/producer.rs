@@ -214,10 +214,14 @@ impl Producer {
         self.has_slot(false) && self.has_area_to(self.at.place(MAX_BODY).1)
     }
 
+    /// How many frames have been put, as a count that wraps.
+    pub fn count(&self) -> u32 {
+        self.at.slot.wrapping_sub(((self.stop.addr() - self.next.addr()) / SLOT) as u32)
+    }
+
     /// Whether the consumer has reported reading everything.
     pub fn is_drained(&self) -> bool {
-        let unused = ((self.stop.addr() - self.next.addr()) / SLOT) as u32;
-        let at = Position { slot: self.at.slot.wrapping_sub(unused), ..self.at };
+        let at = Position { slot: self.count(), ..self.at };
         Position::unpack(self.ring.report().load(Acquire)) == at
     }
 }

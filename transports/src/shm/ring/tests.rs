@@ -39,6 +39,7 @@ impl End {
         assert_eq!(got, from.in_flight.pop_front());
         let Some((header, _)) = frame else { return false };
         if self.consumer.consume(header, &mut self.shuttle) {
+            self.consumer.hand_back(0);
             self.consumer.report();
         }
         Shuttle::carried(header)
