@@ -94,15 +94,18 @@ def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summ
         exchanges.serving(),
     ):
         runner = Runner(options, program, Path(build_directory))
-        for row in options.rows:
-            for summary in runner.compare(row.on(port)):
-                summaries.append(summary)
-                if options.json:
-                    print(report.json_line(summary), flush=True)
+        try:
+            for row in options.rows:
+                for summary in runner.compare(row.on(port)):
+                    summaries.append(summary)
+                    if options.json:
+                        print(report.json_line(summary), flush=True)
+        finally:
+            # An interrupted run still shows the rows that it finished.
+            if summaries and not options.json:
+                print(report.markdown(summaries, options.peers))
+                if port:
+                    print(f"\n{port.caption}")
         if options.svg:
             curves.draw(summaries, options.svg, Path(build_directory))
-    if not options.json:
-        print(report.markdown(summaries, options.peers))
-        if port:
-            print(f"\n{port.caption}")
     return summaries

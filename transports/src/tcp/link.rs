@@ -39,7 +39,7 @@ const READ_LEN_AFTER_BULK: usize = 1 << 10;
 const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 fn limits(config: &Config) -> Limits {
-    Limits { eager_max: config.eager_max.tcp.unwrap_or(128 << 10).min(MAX_EAGER), chunk: 1 << 20 }
+    Limits { eager_max: config.eager_max.tcp.unwrap_or(256 << 10).min(MAX_EAGER), chunk: 1 << 20 }
 }
 
 pub(crate) fn size_ranges(config: &Config) -> Vec<SizeRange> {
