@@ -41,6 +41,7 @@ pub(crate) struct Established {
     pub carrier: Carrier,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and is moved once")]
 pub(crate) enum Outcome {
     Linked(Established, Option<Goal>),
     /// The dial led to this worker itself, or to one that it has a link with.
