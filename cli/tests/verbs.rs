@@ -36,8 +36,8 @@ fn info_names_the_adapters_and_the_protocols() {
     assert!(verbs["unusable"].is_null(), "{verbs}");
     assert_eq!(verbs["sizes"].as_array().unwrap().len(), 3, "{verbs}");
     let (page, warnings) = succeeds("info", &[]);
-    for text in [page, verbs.to_string()] {
-        assert!([device(0), device(1), "RDMA read"].iter().all(|it| text.contains(it)), "{text}");
+    for (text, method) in [(page, "RDMA read"), (verbs.to_string(), "rdma_read")] {
+        assert!([device(0), device(1), method].iter().all(|it| text.contains(it)), "{text}");
     }
     assert_eq!(warnings, "");
 }
