@@ -51,7 +51,7 @@ pub fn deaf<T>(spawn: impl FnOnce() -> T) -> T {
 }
 
 /// Discards the SIGPIPE that `write` raises if its pipe has no reader.
-pub(crate) fn without_sigpipe(write: impl FnOnce() -> rustix::io::Result<()>) {
+pub fn without_sigpipe(write: impl FnOnce() -> rustix::io::Result<()>) {
     // SAFETY: the set is valid.
     let sigpipe = set_from(|set| _ = unsafe { libc::sigaddset(set, libc::SIGPIPE) });
     let _blocked = Blocked::new(&sigpipe);
@@ -64,5 +64,19 @@ pub(crate) fn without_sigpipe(write: impl FnOnce() -> rustix::io::Result<()>) {
         {
             libc::sigtimedwait(&sigpipe, null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deaf_thread_still_takes_its_own_faults() {
+        let thread = deaf(|| std::thread::spawn(|| Blocked::new(&set_from(|_| ())).0));
+        let mask = thread.join().unwrap();
+        // SAFETY: the set is valid.
+        let is_blocked = |signal| unsafe { libc::sigismember(&mask, signal) == 1 };
+        assert!(is_blocked(libc::SIGINT) && !OF_THE_THREAD.into_iter().any(is_blocked));
     }
 }

@@ -22,6 +22,8 @@ mod object;
 mod offer;
 mod parts;
 mod queue;
+// The library's own rules, which are no part of its public interface.
+#[path = "../../../transports/src/signals.rs"]
 mod signals;
 mod station;
 mod waiting;
