@@ -22,6 +22,7 @@ from . import (
     selvedge,
 )
 from .adapter import Adapter
+from .cores import Distance
 from .errors import BenchmarkError
 from .options import Options, parse_options
 from .rows import Caller
@@ -89,18 +90,19 @@ def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summ
     # Selvedge pins itself within the set that it inherits, so it gets the same CPUs as the peers.
     os.sched_setaffinity(0, options.cpus)
     summaries: list[Summary] = []
+    rows = [row.on(port) for row in options.rows]
     with (
         tempfile.TemporaryDirectory(prefix="selvedge-compare-") as build_directory,
         exchanges.serving(),
     ):
         runner = Runner(options, program, Path(build_directory))
         try:
-            for row in options.rows:
-                for summary in runner.compare(row.on(port)):
-                    summaries.append(summary)
-                    if options.json:
-                        print(report.json_line(summary), flush=True)
+            for summary in runner.compare(rows):
+                summaries.append(summary)
+                if options.json:
+                    print(report.json_line(summary), flush=True)
         finally:
+            summaries.sort(key=lambda it: (rows.index(it.row), it.distance is Distance.FAR))
             # An interrupted run still shows the rows that it finished.
             if summaries and not options.json:
                 print(report.markdown(summaries, options.peers))

@@ -7,7 +7,7 @@ then changes severalfold. So the CPUs are kept awake, and sleep only to get the 
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from functools import cache
@@ -16,7 +16,6 @@ from pathlib import Path
 from . import processes
 from .building import COMPILER, SOURCES
 from .contender import Contender
-from .errors import BenchmarkError
 from .workload import Cpus, Workload, parse_message_rate
 
 SURVEY_SECONDS = 20.0
@@ -24,7 +23,6 @@ SURVEY_SECONDS = 20.0
 APART = 2.5
 STRAYS = 4
 NAP_SECONDS = 0.02
-PATIENCE_SECONDS = 120.0
 
 
 class Distance(StrEnum):
@@ -74,7 +72,7 @@ class Cores:
     def _journey(self) -> float:
         return _seconds_each(self._directory, "trip", *self._cpus)
 
-    def _nap(self) -> None:
+    def nap(self) -> None:
         for holder in self._holders:
             holder.process.send_signal(signal.SIGSTOP)
         try:
@@ -89,7 +87,7 @@ class Cores:
             self._is_surveyed = True
             journeys, deadline = [], time.monotonic() + SURVEY_SECONDS
             while self._line is None and time.monotonic() < deadline:
-                self._nap()
+                self.nap()
                 journeys.append(self._journey())
                 self._line = dividing_line(journeys)
         return [None] if self._line is None else list(Distance)
@@ -102,17 +100,7 @@ class Cores:
             stack.callback(self._holders.clear)
             yield
 
-    def _is_at(self, distance: Distance) -> bool:
-        return self._line is None or (self._journey() > self._line) == (distance is Distance.FAR)
-
-    def at(self, distance: Distance, measure: Callable[[], float]) -> float:
-        """Takes the first figure that has the cores at that distance both before and after it."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            if not self._is_at(distance):
-                self._nap()
-                continue
-            figure = measure()
-            if self._is_at(distance):
-                return figure
-        raise BenchmarkError(f"the cores would not stay {distance}; try again, or give --anywhere")
+    def distance(self) -> Distance | None:
+        if self._line is None or not self._holders:
+            return None
+        return Distance.FAR if self._journey() > self._line else Distance.NEAR

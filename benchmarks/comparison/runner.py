@@ -1,9 +1,12 @@
-"""Takes a row from its description to its summaries, showing progress on standard error."""
+"""Takes rows from their descriptions to their summaries, showing progress on standard error."""
 
 import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from . import exchanges, java, provider, selvedge
@@ -11,9 +14,20 @@ from .contender import Contender
 from .cores import Cores, Distance
 from .options import Options
 from .report import figure
-from .rounds import Measurements, Round, run_rounds
+from .rounds import Round, Rounds
 from .rows import Caller, Row, Subject
 from .summary import Summary, summarize
+
+# Longer than any one figure may take.
+PATIENCE_SECONDS = 180.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A row at one distance."""
+
+    rounds: Rounds
+    summaries: Callable[[], list[Summary]]
 
 
 class Runner:
@@ -24,34 +38,57 @@ class Runner:
         self._peers = {peer.name: peer.build(build_directory) for peer in options.peers}
         self._cores = Cores(build_directory, options.cpus)
 
-    def compare(self, row: Row) -> list[Summary]:
+    def compare(self, rows: Sequence[Row]) -> Iterator[Summary]:
+        """Gives each summary when it is ready, which may be out of order."""
+        for holds, group in groupby(rows, self._holds_cores):
+            with self._cores.awake() if holds else nullcontext():
+                distances = self._cores.distances() if holds else [None]
+                yield from self._run(list(group), distances)
+
+    def _holds_cores(self, row: Row) -> bool:
+        return row.workload.polls and not self._options.anywhere
+
+    def _run(self, rows: list[Row], distances: Sequence[Distance | None]) -> Iterator[Summary]:
+        """Each distance goes through the rows at its own pace, whenever the host grants it."""
+        queues = {distance: map(partial(self._trial, distance), rows) for distance in distances}
+        trials = {distance: next(queue) for distance, queue in queues.items()}
+        last_figure = time.monotonic()
+        while trials:
+            here = self._cores.distance()
+            if here not in trials:
+                self._cores.nap()
+            elif trials[here].rounds.step(partial(self._is_at, here)):
+                last_figure = time.monotonic()
+            for distance, trial in list(trials.items()):
+                if time.monotonic() - last_figure > PATIENCE_SECONDS:
+                    trial.rounds.give_up(f"the cores would not stay {distance}; give --anywhere")
+                if trial.rounds.is_done:
+                    yield from trial.summaries()
+                    exchanges.end_unused()
+                    del trials[distance]
+                    if following := next(queues[distance], None):
+                        trials[distance] = following
+
+    def _is_at(self, distance: Distance | None) -> bool:
+        return self._cores.distance() is distance
+
+    def _trial(self, distance: Distance | None, row: Row) -> Trial:
         rivals = self._rivals(row)
         subjects = row.subjects_for(self._peers)
         distinct = {subject.name: subject for subject in subjects}.values()
         contenders = [self._ours(row, subject) for subject in distinct]
         contenders += [variant for variants in rivals.values() for variant in variants]
         names = {rival: [v.name for v in variants] for rival, variants in rivals.items()}
-        holds = row.workload.polls and not self._options.anywhere
-        summaries = []
-        with self._cores.awake() if holds else nullcontext():
-            for distance in self._cores.distances() if holds else [None]:
-                measured = self._measure(row, contenders, distance)
-                summaries += [summarize(row, it, names, measured, distance) for it in subjects]
-        exchanges.end_unused()
-        return summaries
-
-    def _measure(
-        self, row: Row, contenders: list[Contender], distance: Distance | None
-    ) -> Measurements:
-        if distance is not None:
-            held = partial(self._cores.at, distance)
-            contenders = [replace(it, measure=partial(held, it.measure)) for it in contenders]
         name = f"{row.name}, {distance}" if distance else row.name
         show = partial(self._show_round, name, row.workload.test.unit)
-        measurements = run_rounds(contenders, self._options.rounds, show)
-        for contender, error in measurements.errors.items():
-            print(f"error: {name}: {contender}: {error}", file=sys.stderr)
-        return measurements
+        rounds = Rounds(contenders, self._options.rounds, show)
+
+        def summaries() -> list[Summary]:
+            for contender, error in rounds.measurements.errors.items():
+                print(f"error: {name}: {contender}: {error}", file=sys.stderr)
+            return [summarize(row, it, names, rounds.measurements, distance) for it in subjects]
+
+        return Trial(rounds, summaries)
 
     def _ours(self, row: Row, subject: Subject) -> Contender:
         if subject.caller is None:
