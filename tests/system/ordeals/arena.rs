@@ -224,6 +224,8 @@ fn victim_writes_our_buffers(me: &mut Node) -> bool {
         && match TRANSFERS[me.get::<usize>("transfer")] {
             Transfer::Messages(Kind::Inline | Kind::List) => false,
             Transfer::Messages(_) => !me.get::<bool>("leads"),
+            // A long reply is received like any other message.
+            Transfer::Calls => me.get("leads"),
             Transfer::Collectives => true,
             _ => false,
         }
