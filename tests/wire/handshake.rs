@@ -2,7 +2,7 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use selvedge::{Address, Event, Peer, Worker};
+use selvedge::{Address, ErrorKind, Event, Peer, Worker};
 
 use crate::far_end::{Socket, drive};
 use crate::{context, handshake_message, hmac, id_of};
@@ -43,11 +43,11 @@ impl Opening {
 }
 
 fn hello(nonce: &[u8], from: [u8; 16], to: [u8; 16]) -> [u8; 512] {
-    handshake_message(1, &[&[1, 0, 1, 0], &NO_FEATURES, nonce, &from, &[1], &to])
+    handshake_message(1, &[&[2, 0, 2, 0], &NO_FEATURES, nonce, &from, &[1], &to])
 }
 
 fn challenge(nonce: &[u8], id: [u8; 16]) -> [u8; 512] {
-    handshake_message(2, &[&[1, 0], &NO_FEATURES, nonce, &id])
+    handshake_message(2, &[&[2, 0], &NO_FEATURES, nonce, &id])
 }
 
 fn agree(worker: &mut Worker, first: &mut Socket, id: [u8; 16]) {
@@ -121,4 +121,34 @@ fn a_worker_dials_an_address() {
     second.write(&handshake_message(5, &[&opening.sign(TAKE, &[0])]));
     agree(&mut worker, &mut first, id);
     drive(&mut worker, Worker::next_completion).result.unwrap();
+}
+
+fn refusal(reason: &str) -> [u8; 512] {
+    handshake_message(9, &[&[0], &(reason.len() as u16).to_le_bytes(), reason.as_bytes()])
+}
+
+#[test]
+fn a_dialler_of_version_1_is_told_both_versions() {
+    let mut worker = context("epoll").worker().unwrap();
+    let door = worker.listen("127.0.0.1:0").unwrap();
+    let mut old = Socket::new(TcpStream::connect(door).unwrap());
+    old.write(&handshake_message(1, &[&[1, 0, 1, 0], &NO_FEATURES, &NONCE, &[9; 16]]));
+    let reason =
+        "the dialler speaks wire version 1, and the listener version 2; upgrade the older Selvedge";
+    assert_eq!(old.read(&mut worker), refusal(reason));
+}
+
+#[test]
+fn a_listener_of_version_1_is_offered_only_version_2_and_its_refusal_is_passed_on() {
+    let mut worker = context("epoll").worker().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    worker.dial(&listener.local_addr().unwrap().to_string(), 0);
+    let mut old = Socket::new(drive(&mut worker, |_| listener.accept().ok()).0);
+    assert_eq!(old.read::<512>(&mut worker)[5..9], [2, 0, 2, 0]);
+    let reason = "the dialler speaks wire versions 2 to 2, and the listener 1 to 1";
+    old.write(&refusal(reason));
+    let error = drive(&mut worker, Worker::next_completion).result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Refused);
+    assert!(error.to_string().contains(reason), "{error}");
 }

@@ -8,7 +8,7 @@ use crate::identity::Proof;
 pub use crate::identity::WorkerId;
 
 /// The lowest and highest versions of the wire format that this release speaks.
-pub const VERSIONS: [u16; 2] = [1, 1];
+pub const VERSIONS: [u16; 2] = [2, 2];
 /// Optional parts of the format. Both sides use those that both have; none is defined yet.
 const FEATURES: u64 = 0;
 
@@ -26,6 +26,10 @@ impl Role {
 
 pub fn hello(from: WorkerId, to: Option<WorkerId>, nonce: Nonce) -> Bytes {
     Message::Hello(Hello { versions: VERSIONS, features: FEATURES, nonce, from, to }).encode()
+}
+
+fn describe([low, high]: [u16; 2]) -> String {
+    if low == high { format!("version {low}") } else { format!("versions {low} to {high}") }
 }
 
 /// The two opening messages and the secret, to which every later proof is tied.
@@ -49,8 +53,9 @@ impl Session {
         let version = high.min(our_high);
         if version < low.max(our_low) {
             return Err(format!(
-                "the dialler speaks wire versions {low} to {high}, and the listener {our_low} to \
-                 {our_high}; upgrade the older Selvedge"
+                "the dialler speaks wire {}, and the listener {}; upgrade the older Selvedge",
+                describe([low, high]),
+                describe(VERSIONS)
             ));
         }
         let challenge = Message::Challenge { version, features: FEATURES, nonce, id }.encode();
@@ -147,7 +152,7 @@ mod tests {
             Session::accept(&Message::Hello(hello).encode(), Key::default(), IDS[1], [0; 16])
         };
         let challenge = Message::decode(accept([1, 9]).unwrap().challenge());
-        assert!(matches!(challenge, Some(Message::Challenge { version: 1, features: 0, .. })));
-        assert!(accept([2, 9]).err().unwrap().contains("versions 2 to 9"));
+        assert!(matches!(challenge, Some(Message::Challenge { version: 2, features: 0, .. })));
+        assert!(accept([3, 9]).err().unwrap().contains("versions 3 to 9"));
     }
 }
