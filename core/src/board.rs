@@ -19,6 +19,13 @@ pub struct Board {
     pub(crate) tickets: [Ticket; TICKETS],
 }
 
+impl Board {
+    /// Whether the sender holds a chunk under that ticket.
+    pub fn is_being_written(&self, ticket: usize) -> bool {
+        self.tickets[ticket].chunk_in_hand().is_some()
+    }
+}
+
 /// Orders a sender's cancellations against a receiver's completions.
 ///
 /// A sender that cancels has its buffer back at once, so a copy in progress may read rubbish.
@@ -95,6 +102,12 @@ impl Ticket {
         word & WRITING != 0
     }
 
+    /// The chunk that the sender has taken, and not yet put down.
+    pub fn chunk_in_hand(&self) -> Option<usize> {
+        let word = self.0.load(Acquire);
+        (word & WRITING != 0).then(|| back(word))
+    }
+
     /// The sender takes the last free chunk, and must then call `put_down`.
     pub fn take_back(&self, serial: u32) -> Option<usize> {
         let take = |word: u64| {
@@ -146,6 +159,7 @@ mod tests {
         ticket.open(1, 4);
         assert_eq!(ticket.take_back(1), Some(3));
         assert!(ticket.close());
+        assert_eq!(ticket.chunk_in_hand(), Some(3));
         ticket.put_down(true);
         assert!(!ticket.close());
         assert_eq!(ticket.take_back(1), None);

@@ -1,5 +1,8 @@
 //! What the protocol needs from a reliable, ordered link to one peer.
 
+use std::ops::Range;
+use std::time::Instant;
+
 use crate::board::{Board, TICKETS};
 use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
@@ -198,19 +201,26 @@ impl Place {
 pub struct Pieces {
     all: [(Place, Span); Self::MOST],
     count: usize,
+    chunks: usize,
     bytes: usize,
 }
 
 impl Pieces {
-    pub const MOST: usize = TICKETS / 2;
+    pub const MOST_CHUNKS: usize = TICKETS / 2;
+    /// A receiver may add its buffer's two edges to each chunk.
+    pub const MOST: usize = 3 * Self::MOST_CHUNKS;
     const ENOUGH_BYTES: usize = 256 << 10;
 
     pub(crate) fn new() -> Self {
-        Self { all: [(Place::Private(0), Span::EMPTY); Self::MOST], count: 0, bytes: 0 }
+        Self { all: [(Place::Private(0), Span::EMPTY); Self::MOST], count: 0, chunks: 0, bytes: 0 }
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.count == Self::MOST || self.bytes >= Self::ENOUGH_BYTES
+        self.chunks == Self::MOST_CHUNKS || self.bytes >= Self::ENOUGH_BYTES
+    }
+
+    pub(crate) fn count_chunk(&mut self) {
+        self.chunks += 1;
     }
 
     pub(crate) fn push(&mut self, place: Place, span: Span) {
@@ -229,6 +239,29 @@ impl Pieces {
 pub trait Direct {
     /// The name by which the peer could reach `span`.
     fn expose(&self, span: Span) -> Option<Place>;
+    /// The part of a receive's `room` that the peer may write, and the name of that part's start.
+    /// It gives only a part from which `evict` could shut the peer out again.
+    ///
+    /// # Safety
+    /// The receive must own `room`, whose contents may be lost.
+    unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
+        Some((0..room.len(), self.expose(room)?))
+    }
+    /// Tries to shut the peer out of a chunk that it holds under a closed ticket, with no help from
+    /// it. True if it can no longer change those bytes.
+    ///
+    /// # Safety
+    /// `chunk` must be a whole chunk of what `admit` named `place`, and its receive must still own
+    /// it. Its contents may be lost.
+    unsafe fn evict(&mut self, _ticket: usize, _place: Place, _chunk: Span) -> bool {
+        false
+    }
+    /// When to `evict` a peer that holds a chunk now, if it still does then.
+    fn eviction_time(&self) -> Option<Instant> {
+        None
+    }
+    /// Call before taking chunks to `write`, while holding none.
+    fn prepare_write(&mut self) {}
     /// Whether copying from or to such a place is worth trying.
     fn reaches(&self, place: Place) -> bool;
     /// How much of a payload of `len` bytes to copy at a time. Both sides copy if it is less.

@@ -40,6 +40,6 @@ pub use network::Network;
 pub use panics::contain;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};
 pub use shm::FILES_IN_FLIGHT;
-pub use shm::arena::{Arena, Block};
+pub use shm::arena::{Arena, Block, Hold};
 pub use verbs::RegionPins;
 pub use waker::{Neighbour, Waker};

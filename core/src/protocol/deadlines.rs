@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::time::Instant;
 
 use super::Protocol;
-use super::ops::Ops;
+use super::ops::{Ops, Stage};
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::{ErrorKind, Request};
@@ -30,8 +30,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Gives a pending operation a deadline, in place of any that it had.
     pub fn set_deadline(&mut self, request: Request, when: Instant) {
-        let Some(slot) = self.pending_slot(request) else { return };
+        // One that is stopping has had its end, and its deadline is now the time of an eviction.
+        match self.pending_slot(request) {
+            Some(slot) if self.ops[slot].stage != Stage::Stopping => self.time(slot, when),
+            _ => {}
+        }
+    }
+
+    pub(super) fn time(&mut self, slot: u32, when: Instant) {
         let op = &mut self.ops[slot];
+        let request = op.request;
         if op.timed && op.deadline == Some(when) {
             return;
         }
@@ -59,7 +67,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             self.deadlines.0.pop();
             if live {
-                self.cancel(Request(id), ErrorKind::TimedOut);
+                match self.ops.find(Request(id)) {
+                    Some(op) if self.ops[op].stage == Stage::Stopping => self.evict_writer(op),
+                    _ => self.cancel(Request(id), ErrorKind::TimedOut),
+                }
                 any = true;
             }
         }

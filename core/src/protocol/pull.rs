@@ -1,6 +1,8 @@
 //! The receiver's side of a direct copy: reads chunks from the front while the sender writes
 //! them from the back.
 
+use std::ops::Range;
+
 use super::Protocol;
 use super::ops::Stage;
 use super::peers::PeerState;
@@ -18,16 +20,26 @@ pub(super) struct Pull {
     receive: u32,
     source: Place,
     room: Span,
+    /// The part of the room that is cut into chunks.
+    body: Range<usize>,
+    /// The bytes before and after `body` are the receiver's alone, and it has yet to read them.
+    owes_edges: bool,
     chunk: usize,
     next: usize,
     /// How often others were copied for while this was the oldest, and waited for the sender.
     passed_over: u8,
     /// The ticket on the board, if the sender was invited to help.
-    shared: Option<usize>,
+    shared: Option<Shared>,
     /// Stands in for it otherwise.
     own: Ticket,
     /// Why the pull is to stop, once the sender is no longer writing.
     stop: Option<Stop>,
+}
+
+struct Shared {
+    ticket: usize,
+    /// The sender's name for the pull's `body`.
+    place: Place,
 }
 
 enum Stop {
@@ -38,7 +50,27 @@ enum Stop {
 
 impl Pull {
     fn ticket<'a>(&'a self, direct: &'a dyn Direct) -> &'a Ticket {
-        self.shared.map_or(&self.own, |index| &direct.inbound().tickets[index])
+        self.shared.as_ref().map_or(&self.own, |shared| &direct.inbound().tickets[shared.ticket])
+    }
+
+    fn chunks(&self) -> usize {
+        self.body.len().div_ceil(self.chunk)
+    }
+
+    /// The chunk that starts `at` bytes into the body.
+    fn chunk_at(&self, at: usize) -> Span {
+        self.room.part(self.body.start, self.body.len()).part(at, self.chunk)
+    }
+
+    /// After success the ticket is the sender's alone, and `secure` no longer looks at it.
+    fn evict(&mut self, direct: &mut dyn Direct) {
+        let held = self.ticket(direct).chunk_in_hand().filter(|&index| index < self.chunks());
+        let held = held.map(|index| self.chunk_at(index * self.chunk));
+        let (Some(shared), Some(chunk)) = (&self.shared, held) else { return };
+        // SAFETY: it is a chunk of the admitted body, which the receive owns until the pull ends.
+        if unsafe { direct.evict(shared.ticket, shared.place, chunk) } {
+            self.shared = None;
+        }
     }
 
     /// Keeps the sender from taking more chunks, and says whether the buffer is ours alone.
@@ -51,20 +83,32 @@ impl Pull {
         if self.stop.is_some() {
             return self.secure(direct);
         }
-        self.ticket(direct).is_written_from(self.next)
+        !self.owes_edges
+            && self.ticket(direct).is_written_from(self.next)
             && direct.inbound().gate.commit(withdrawals_seen)
     }
 
-    /// Takes the next chunk, if it starts before `limit`.
+    /// Takes the edges, and the next chunk if it starts before `limit`.
     fn take_chunk(&mut self, direct: &dyn Direct, limit: usize, pieces: &mut Pieces) -> bool {
-        let at = self.next * self.chunk;
-        let taken = self.stop.is_none()
-            && at < limit
-            && !pieces.is_full()
-            && self.ticket(direct).take_front(self.next);
-        if taken {
+        if self.stop.is_some() || pieces.is_full() {
+            return false;
+        }
+        let (at, before) = (self.next * self.chunk, pieces.as_slice().len());
+        if std::mem::take(&mut self.owes_edges) {
+            for edge in [0..self.body.start, self.body.end..self.room.len()] {
+                if !edge.is_empty() {
+                    pieces
+                        .push(self.source.plus(edge.start), self.room.part(edge.start, edge.len()));
+                }
+            }
+        }
+        if at < limit && self.ticket(direct).take_front(self.next) {
             self.next += 1;
-            pieces.push(self.source.plus(at), self.room.part(at, self.chunk));
+            pieces.push(self.source.plus(self.body.start + at), self.chunk_at(at));
+        }
+        let taken = pieces.as_slice().len() > before;
+        if taken {
+            pieces.count_chunk();
         }
         taken
     }
@@ -72,9 +116,9 @@ impl Pull {
     /// The part that is this side's to copy if the sender does its share.
     fn own_share(&self) -> usize {
         if self.shared.is_some() && self.passed_over < PATIENCE {
-            self.room.len().div_ceil(2)
+            self.body.len().div_ceil(2)
         } else {
-            self.room.len()
+            self.body.len()
         }
     }
 }
@@ -91,7 +135,7 @@ impl<L: Link> PeerState<L> {
             return false;
         }
         let (mut pieces, mut taken) = (Pieces::new(), [false; TICKETS]);
-        for limit in [Pull::own_share, |pull: &Pull| pull.room.len()] {
+        for limit in [Pull::own_share, |pull: &Pull| pull.body.len()] {
             for (pull, taken) in pulls.iter_mut().zip(&mut taken) {
                 *taken = pull.take_chunk(direct, limit(pull), &mut pieces);
             }
@@ -109,18 +153,26 @@ impl<L: Link> PeerState<L> {
     }
 
     /// Asks the sender to write its share. Without room on the link, the receiver copies alone.
-    fn invite(&mut self, send: u64, pull: &Pull, chunks: usize) -> Option<usize> {
-        let inb = &self.inb;
-        let index = (0..TICKETS).find(|&i| inb.pulls.iter().all(|pull| pull.shared != Some(i)))?;
+    fn invite(&mut self, send: u64, pull: &mut Pull) -> Option<()> {
+        let (inb, direct) = (&self.inb, self.link.as_mut()?.direct()?);
+        let is_in_use = |ticket| {
+            let mut invited = inb.pulls.iter().filter_map(|pull| pull.shared.as_ref());
+            // An evicted sender still puts its ticket down when it resumes.
+            invited.any(|it| it.ticket == ticket) || direct.inbound().is_being_written(ticket)
+        };
+        let ticket = (0..TICKETS).find(|&ticket| !is_in_use(ticket))?;
         let serial = inb.invitation_serial.wrapping_add(1);
-        let direct = self.link.as_mut()?.direct()?;
-        let (flags, place) = Place::encode(Some(direct.expose(pull.room)?));
-        direct.inbound().tickets[index].open(serial, chunks);
-        let header = Header::new(kind::INVITE, send, u64::from(serial) << 32 | index as u64);
-        let body = encode_words([place, pull.room.len() as u64, pull.chunk as u64]);
-        self.put(header.with_flags(flags), &body).then(|| {
+        // SAFETY: the receive owns the room, and is about to fill it.
+        let (body, place) = unsafe { direct.admit(pull.room) }?;
+        let chunks = Some(body.len().div_ceil(pull.chunk)).filter(|&chunks| chunks > 1)?;
+        direct.inbound().tickets[ticket].open(serial, chunks);
+        let (flags, word) = Place::encode(Some(place));
+        let names = u64::from(serial) << 32 | (body.start as u64) << 8 | ticket as u64;
+        let words = encode_words([word, body.len() as u64, pull.chunk as u64]);
+        self.put(Header::new(kind::INVITE, send, names).with_flags(flags), &words).then(|| {
             self.inb.invitation_serial = serial;
-            index
+            (pull.owes_edges, pull.body) = (body.len() < pull.room.len(), body);
+            pull.shared = Some(Shared { ticket, place });
         })
     }
 }
@@ -179,6 +231,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 receive,
                 source,
                 room,
+                body: 0..room.len(),
+                owes_edges: false,
                 chunk,
                 next: 0,
                 passed_over: 0,
@@ -187,14 +241,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 stop: None,
             };
             if chunks > 1 && op.memory.peers_may_write() {
-                pull.shared = state.invite(send, &pull, chunks);
+                state.invite(send, &mut pull);
             }
             state.inb.pulls.push(pull);
         }
     }
 
     /// Stops a receive's pull, if it has one. False if the sender is still writing a chunk: the
-    /// receive then fails with `error` when that ends.
+    /// receive then fails with `error` when that ends, or `evict_writer` has shut the sender out.
     pub(super) fn stop_pull(&mut self, slot: u32, receive: u32, error: &Error) -> bool {
         let PeerState { link, inb, .. } = &mut self.peers[slot];
         let Some(at) = inb.pulls.iter().position(|pull| pull.receive == receive) else {
@@ -206,9 +260,29 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         } else {
             inb.pulls[at].stop = Some(Stop::Fail(error.clone()));
             self.ops[receive].stage = Stage::Stopping;
+            self.schedule_eviction(slot, receive);
         }
         self.stir(slot);
         secured
+    }
+
+    /// Tries to take a stopped receive's buffer back from a sender that has not ended its chunk.
+    pub(super) fn evict_writer(&mut self, receive: u32) {
+        let slot = self.ops[receive].status.peer.slot();
+        let PeerState { link, inb, .. } = &mut self.peers[slot];
+        let pull = inb.pulls.iter_mut().find(|pull| pull.receive == receive);
+        let (Some(pull), Some(direct)) = (pull, link.as_mut().and_then(L::direct)) else { return };
+        pull.evict(direct);
+        self.schedule_eviction(slot, receive);
+        self.stir(slot);
+    }
+
+    /// A sender that has been stopped sends no wake-up, so the receive's deadline is the timer.
+    fn schedule_eviction(&mut self, slot: u32, receive: u32) {
+        let direct = self.peers[slot].link.as_mut().and_then(L::direct);
+        if let Some(when) = direct.and_then(|direct| direct.eviction_time()) {
+            self.time(receive, when);
+        }
     }
 
     /// Whether a peer is still writing into a buffer that `chosen` picks, though its receive

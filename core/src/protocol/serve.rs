@@ -21,6 +21,8 @@ pub(super) struct Invitation {
     ticket: usize,
     serial: u32,
     destination: Place,
+    /// The part of the payload that `destination` is for.
+    start: usize,
     len: usize,
     chunk: usize,
 }
@@ -36,7 +38,9 @@ impl Invitation {
             direct.nudge();
             return false;
         };
-        pieces.push(self.destination.plus(at), payload.part(0, self.len).part(at, self.chunk));
+        let bytes = payload.part(self.start, self.len).part(at, self.chunk);
+        pieces.push(self.destination.plus(at), bytes);
+        pieces.count_chunk();
         true
     }
 }
@@ -116,18 +120,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         header: Header,
         [place, len, chunk]: [u64; 3],
     ) -> Result<(), Violation> {
-        let (ticket, serial) = (header.b as u32 as usize, (header.b >> 32) as u32);
+        let (ticket, start) = (header.b as u8 as usize, (header.b as u32 >> 8) as usize);
+        let serial = (header.b >> 32) as u32;
         self.peers[slot].out.invitations.retain(|old| old.ticket != ticket);
         let Some(send) = self.offered(slot, header.a) else { return Ok(()) };
         let op = &self.ops[send];
         let sound = op.transfer.exposed
             && ticket < TICKETS
             && (1..len).contains(&chunk)
-            && len <= op.status.len as u64;
+            && len <= op.status.len.saturating_sub(start) as u64;
         let destination = Place::decode(&header, place).filter(|_| sound);
         let destination = destination.ok_or("it sent an invitation that fits no message")?;
         let (len, chunk) = (len as usize, chunk as usize);
-        let invitation = Invitation { send: op.request, ticket, serial, destination, len, chunk };
+        let send = op.request;
+        let invitation = Invitation { send, ticket, serial, destination, start, len, chunk };
         self.peers[slot].out.invitations.push_back(invitation);
         self.stir(slot);
         Ok(())
@@ -142,6 +148,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             out.invitations.clear();
             return false;
         };
+        direct.prepare_write();
         let mut pieces = Pieces::new();
         // Those that give a chunk stay, at the front. Those that have none left go.
         out.invitations.retain(|invitation| {

@@ -4,6 +4,7 @@ mod rdma;
 mod remote;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
@@ -253,6 +254,13 @@ impl SimLink {
 impl Direct for SimLink {
     fn expose(&self, span: Span) -> Option<Place> {
         Some(Place::Private(span.as_ptr().expose_provenance() as u64))
+    }
+
+    /// Half the time it keeps some edges back, as a link does that admits only whole pages.
+    unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
+        let most = if self.rng.bool() { room.len() / 8 } else { 0 };
+        let part = self.rng.usize(..=most)..room.len() - self.rng.usize(..=most);
+        Some((part.clone(), Direct::expose(self, room.part(part.start, part.len()))?))
     }
 
     fn reaches(&self, _: Place) -> bool {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
-use selvedge::{Envelope, Event, Method, Selector, Transport, Worker};
+use selvedge::{Envelope, Event, Selector, Transport, Worker};
 
 use super::news::News;
 use crate::flows::*;
@@ -217,23 +217,9 @@ fn survive_a_kill(me: &mut Node) {
     me.say(format!("{} {}", delay.as_micros(), work.as_micros()));
 }
 
-/// Whether the victim may be stopped with a chunk of a receive's buffer half written.
-fn victim_writes_our_buffers(me: &mut Node) -> bool {
-    let method = me.path().sizes.last().unwrap().shared;
-    method == Method::MappedCopy
-        && match TRANSFERS[me.get::<usize>("transfer")] {
-            Transfer::Messages(Kind::Inline | Kind::List) => false,
-            Transfer::Messages(_) => !me.get::<bool>("leads"),
-            // A long reply is received like any other message.
-            Transfer::Calls => me.get("leads"),
-            Transfer::Collectives => true,
-            _ => false,
-        }
-}
-
 fn survive_a_stop(me: &mut Node) {
     let (doomed, victim) = (flow_of(me), Pid::from_raw(me.get("pid")).unwrap());
-    let (may_wait, (cue, stopper)) = (victim_writes_our_buffers(me), striker(me, stop));
+    let (cue, stopper) = striker(me, stop);
     let mut stopper = Some(stopper);
     let by_deadline = fastrand::Rng::with_seed(seed()).bool();
     let doomed = drive_beside_bystander(me, doomed, cue, |worker, doomed| {
@@ -244,9 +230,6 @@ fn survive_a_stop(me: &mut Node) {
                 true => worker.set_deadline(request, Instant::now()),
                 false => worker.cancel(request),
             }
-        }
-        if may_wait {
-            kill(victim);
         }
     });
     assert!(stopper.is_none(), "it failed before the stop: {:?}", doomed.error);

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Mutex;
 
@@ -14,9 +14,11 @@ use super::{Birth, hold_off, lock};
 
 static HOLDINGS: Mutex<BTreeSet<Holding>> = Mutex::new(BTreeSet::new());
 
-/// Pages sort first, since they need their file.
+/// They sort in the order of use: pages need their exceptions, and their file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Holding {
+    /// Private pages that have replaced part of some `Pages`. The child keeps its copy of them.
+    Replaced { address: usize, len: usize },
     /// A shared mapping. The child gets a private one, of the same file and at the same address.
     Pages { address: usize, len: usize, file: RawFd, offset: u64 },
     /// The child gets an inert descriptor under the same number.
@@ -120,12 +122,17 @@ pub(super) fn give_up_all() {
     let Ok(mut holdings) = HOLDINGS.try_lock() else { return };
     let mut inert = None;
     // The child starts a list of its own, for its children.
-    for &holding in ManuallyDrop::new(std::mem::take(&mut *holdings)).iter() {
+    let all = ManuallyDrop::new(std::mem::take(&mut *holdings));
+    for &holding in all.iter() {
         // SAFETY: a listed holding is a live value's, and the child has no other thread.
         unsafe {
             match holding {
+                Holding::Replaced { .. } => {}
                 Holding::Pages { address, len, file, offset } => {
-                    make_private(address, len, file, offset)
+                    for_each_unreplaced(&all, address..address + len, |part| {
+                        let within = (part.start - address) as u64;
+                        make_private(part.start, part.len(), file, offset + within);
+                    });
                 }
                 Holding::Descriptor(fd) => {
                     let inert = *inert.get_or_insert_with(|| make_inert(fd));
@@ -133,6 +140,24 @@ pub(super) fn give_up_all() {
                 }
             }
         }
+    }
+}
+
+/// Visits the parts of `pages` that no [`Holding::Replaced`] covers.
+fn for_each_unreplaced(all: &BTreeSet<Holding>, pages: Range<usize>, visit: impl Fn(Range<usize>)) {
+    let replaced = all.iter().map_while(|holding| match *holding {
+        Holding::Replaced { address, len } => Some(address..address + len),
+        _ => None,
+    });
+    let mut from = pages.start;
+    for gap in replaced.filter(|gap| pages.contains(&gap.start)) {
+        if from < gap.start {
+            visit(from..gap.start);
+        }
+        from = from.max(gap.end);
+    }
+    if from < pages.end {
+        visit(from..pages.end);
     }
 }
 

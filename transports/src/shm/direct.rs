@@ -1,9 +1,12 @@
 //! Copies straight between the buffers of two processes of one user.
 
+use std::cell::OnceCell;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -11,10 +14,11 @@ use selvedge_core::board::Board;
 use selvedge_core::link::{Direct, Link, Pieces, Place};
 use selvedge_core::memory::{Span, copy};
 
-use super::arena::{Arena, View};
+use super::arena::{Arena, Hold, View};
 use super::link::{Rest, ShmLink, Side};
 use super::process::Process;
 use super::signal::FRAMES;
+use super::threads::Threads;
 use crate::host::explain;
 use crate::path::size_ranges;
 use crate::{Config, Method, SizeRange};
@@ -24,6 +28,9 @@ const SHARE_FROM: usize = 32 << 10;
 /// Bounds the time that one progress call spends copying for one peer.
 const MAX_CHUNK: usize = 512 << 10;
 
+/// A sender that runs ends its chunk well within this, which costs less than an eviction.
+const EVICT_AFTER: Duration = Duration::from_millis(1);
+
 pub(super) struct Access {
     process: Process,
     arena: Arc<Arena>,
@@ -31,11 +38,20 @@ pub(super) struct Access {
     /// Why the kernel does not read the peer's memory for this side.
     refusal: Option<String>,
     may_write: bool,
+    /// The peer's, if this side can see whether they are stopped. It is found out at first need.
+    threads: OnceCell<Option<Threads>>,
+    /// The arena's pages that an evicted peer may yet write, each with the ticket that it holds.
+    given_up: Vec<(usize, Hold)>,
 }
 
 impl Access {
     pub fn new(process: Process, arena: Arc<Arena>, view: View, refusal: Option<String>) -> Self {
-        Self { process, arena, view, may_write: refusal.is_none(), refusal }
+        let (may_write, threads, given_up) = (refusal.is_none(), OnceCell::new(), Vec::new());
+        Self { process, arena, view, refusal, may_write, threads, given_up }
+    }
+
+    fn threads(&self) -> Option<Threads> {
+        *self.threads.get_or_init(|| Threads::of(self.process.pid))
     }
 
     /// Reads a known word out of the peer, and gives the reason if that cannot be done.
@@ -114,6 +130,27 @@ impl Rest {
     }
 }
 
+impl Rest {
+    /// Lets the arena use its own pages again, where an evicted peer has since ended its write.
+    pub(super) fn forget_finished_writes(&mut self) {
+        let Some(access) = &mut self.access else { return };
+        access
+            .given_up
+            .retain(|&(ticket, _)| !self.gone && self.half.board().is_being_written(ticket));
+    }
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        self.forget_finished_writes();
+        // Nothing will tell when the peer ends these writes, so the pages stay given up.
+        self.access
+            .iter_mut()
+            .flat_map(|it| it.given_up.drain(..))
+            .for_each(|(_, hold)| hold.keep());
+    }
+}
+
 impl ShmLink {
     /// How messages from the peer travel, and why, if long ones are streamed.
     pub(crate) fn methods(&self) -> (Vec<SizeRange>, Option<String>) {
@@ -132,13 +169,54 @@ impl Direct for ShmLink {
         mapped.or(Some(Place::Private(span.as_ptr().expose_provenance() as u64)))
     }
 
+    unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
+        self.rest.forget_finished_writes();
+        let access = self.rest.access.as_ref()?;
+        // SAFETY: the caller's receive owns the room, and does not need its contents.
+        if let Some(offset) = unsafe { access.arena.offset_for_writer(room) } {
+            // Only whole pages can be taken away from the peer.
+            let (page, start) = (rustix::param::page_size(), offset as usize);
+            let (first, end) = (start.next_multiple_of(page), (start + room.len()) / page * page);
+            return (first < end)
+                .then(|| (first - start..end - start, Place::Mapped(first as u64)));
+        }
+        access.threads()?;
+        Some((0..room.len(), Place::Private(room.as_ptr().expose_provenance() as u64)))
+    }
+
+    unsafe fn evict(&mut self, ticket: usize, place: Place, chunk: Span) -> bool {
+        let Rest { half, access: Some(access), .. } = &mut *self.rest else { return false };
+        match place {
+            Place::Mapped(_) => {
+                // SAFETY: a chunk of what `admit` gave is whole pages, which the caller gives up.
+                let hold = unsafe { access.arena.replace_pages(chunk) };
+                hold.map(|hold| access.given_up.push((ticket, hold))).is_some()
+            }
+            Place::Private(_) => {
+                let [_, theirs] = half.write_lists();
+                let writer = theirs.void();
+                access.threads().is_some_and(|threads| threads.is_outside_write(writer))
+            }
+        }
+    }
+
+    fn eviction_time(&self) -> Option<Instant> {
+        Some(Instant::now() + EVICT_AFTER)
+    }
+
+    fn prepare_write(&mut self) {
+        let [ours, _] = self.rest.half.write_lists();
+        ours.renew();
+    }
+
     fn reaches(&self, place: Place) -> bool {
         let access = self.rest.access.as_ref();
         access.is_some_and(|access| matches!(place, Place::Mapped(_)) || access.refusal.is_none())
     }
 
     fn chunk(&self, len: usize) -> usize {
-        if len < SHARE_FROM { len } else { (len / 2).next_multiple_of(4096).min(MAX_CHUNK) }
+        let page = rustix::param::page_size();
+        if len < SHARE_FROM { len } else { (len / 2).next_multiple_of(page).min(MAX_CHUNK) }
     }
 
     unsafe fn read(&mut self, pieces: &Pieces) -> bool {
@@ -171,10 +249,13 @@ impl Direct for ShmLink {
             return true;
         }
         let allowed = access.may_write && self.rest.is_still_there();
-        let Some(access) = self.rest.access.as_mut().filter(|_| allowed) else { return false };
+        let (Rest { half, access: Some(access), .. }, true) = (&mut *self.rest, allowed) else {
+            return false;
+        };
+        let [list, _] = half.write_lists();
         // SAFETY: the caller vouches for the source, and holds the peer's tickets.
-        let written = unsafe { access.process.write(private(pieces)) };
-        written.inspect_err(|cause| access.may_write = !is_final(cause)).is_ok()
+        let written = unsafe { access.process.write(list, private(pieces)) };
+        written.inspect_err(|cause| access.may_write = list.is_void() || !is_final(cause)).is_ok()
     }
 
     fn inbound(&self) -> &Board {

@@ -23,6 +23,7 @@ use super::pace::Pace;
 use super::process::Process;
 use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring, Shuttle};
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
+use super::write_list::WriteList;
 use super::{Barrier, Doorbell};
 use crate::Config;
 use crate::atomics::{AtomicU32, AtomicU64};
@@ -60,7 +61,9 @@ pub(super) struct Side {
 
 /// After the two sides, with no other word in its pair of lines.
 const SHUTTLE_AT: usize = 2 * size_of::<Side>();
-const _: () = assert!(SHUTTLE_AT + 128 <= CONTROL_LEN);
+/// Each side's list for its writes into the other.
+const WRITE_LISTS_AT: usize = SHUTTLE_AT + 128;
+const _: () = assert!(WRITE_LISTS_AT + 2 * size_of::<WriteList>() <= CONTROL_LEN);
 
 /// One side's mapping of a link's file, made before the peer's files have come.
 pub(crate) struct Half {
@@ -102,6 +105,18 @@ impl Half {
         unsafe { &*self.mapping.base().cast::<Side>().add(side) }
     }
 
+    /// The list for this side's writes, and the one for the peer's.
+    pub(super) fn write_lists(&self) -> [&WriteList; 2] {
+        let first = self.mapping.base().wrapping_add(WRITE_LISTS_AT).cast::<WriteList>();
+        // SAFETY: both lie aligned in the mapping, and are all atomics that take any bits.
+        [self.side, 1 - self.side].map(|side| unsafe { &*first.add(side) })
+    }
+
+    /// The board for payloads that come to this side.
+    pub(super) fn board(&self) -> &Board {
+        &self.side(self.side).board
+    }
+
     /// The bytes of the ring that `side` reads.
     fn ring_range(side: usize) -> Range<usize> {
         CONTROL_LEN + side * RING_LEN..CONTROL_LEN + (side + 1) * RING_LEN
@@ -136,7 +151,7 @@ unsafe impl Send for ShmLink {}
 
 /// What sending and receiving a short message do not need.
 pub(super) struct Rest {
-    half: Half,
+    pub half: Half,
     pub socket: Watched,
     pub exit: Option<Watched>,
     doorbell: Doorbell,
@@ -282,6 +297,7 @@ impl ShmLink {
     /// rest to `finish_trim`.
     pub fn trim(&mut self) -> bool {
         self.producer.expect_nothing();
+        self.rest.forget_finished_writes();
         let Rest { half, access, .. } = &*self.rest;
         let drained = self.producer.is_drained();
         // SAFETY: the mapping is of a file. Only this side writes its outgoing ring, and zeros

@@ -13,6 +13,8 @@ mod pace;
 mod process;
 mod ring;
 mod signal;
+mod threads;
+mod write_list;
 
 pub(crate) use barrier::Barrier;
 pub(crate) use doorbell::Doorbell;

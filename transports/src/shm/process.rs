@@ -1,11 +1,14 @@
 //! The process at the other end of a Unix socket, and copies to and from its memory.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
 use selvedge_core::link::Pieces;
 use selvedge_core::memory::Span;
+
+use super::write_list::WriteList;
 
 /// What the kernel shows for a user that this namespace has no name for.
 const OVERFLOW_UID: libc::uid_t = 65534;
@@ -22,7 +25,7 @@ pub(super) struct Process {
 /// # Safety
 /// `T` must be the option's type, for which zeros are valid.
 unsafe fn socket_option<T>(socket: impl AsFd, name: libc::c_int) -> io::Result<T> {
-    let mut value = std::mem::MaybeUninit::<T>::zeroed();
+    let mut value = MaybeUninit::<T>::zeroed();
     let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes, and the caller vouches for the type.
     unsafe {
@@ -61,48 +64,67 @@ impl Process {
     /// # Safety
     /// The spans must be valid for writing.
     pub unsafe fn read(&self, pieces: impl IntoIterator<Item = (u64, Span)>) -> io::Result<()> {
-        // SAFETY: the caller's promise. The kernel checks the other side.
-        unsafe { self.copy(libc::process_vm_readv, pieces) }
+        let (mut ours, mut theirs) = (Vectors::new(), Vectors::new());
+        for (address, span) in pieces {
+            ours.push(span);
+            theirs.push(Span::new(address as *mut u8, span.len()));
+        }
+        let (count, theirs) = (ours.count as _, theirs.all.as_ptr().cast());
+        // SAFETY: the caller keeps the spans writable, and both lists have `count` entries.
+        ours.check(unsafe {
+            libc::process_vm_readv(self.pid, ours.all.as_ptr().cast(), count, theirs, count, 0)
+        })
     }
 
+    /// Writes each span to the address beside it, unless the process has voided `list`.
+    ///
     /// # Safety
     /// The spans must be valid for reading, and the process must have asked for the writes.
-    pub unsafe fn write(&self, pieces: impl IntoIterator<Item = (u64, Span)>) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.copy(libc::process_vm_writev, pieces) }
+    pub unsafe fn write(
+        &self,
+        list: &WriteList,
+        pieces: impl IntoIterator<Item = (u64, Span)>,
+    ) -> io::Result<()> {
+        let mut ours = Vectors::new();
+        let (theirs, entries) = list.fill(pieces.into_iter().map(|(address, span)| {
+            ours.push(span);
+            (address, span.len())
+        }));
+        let (all, count) = (ours.all.as_ptr().cast(), ours.count as _);
+        // SAFETY: the caller keeps the spans readable, and each list is as long as its count.
+        ours.check(unsafe {
+            libc::process_vm_writev(self.pid, all, count, theirs, entries as _, 0)
+        })
+    }
+}
+
+/// One side's `iovec`s for a copy. Invariant: the first `count` are initialized.
+struct Vectors {
+    all: [MaybeUninit<libc::iovec>; Pieces::MOST],
+    count: usize,
+    bytes: usize,
+}
+
+impl Vectors {
+    fn new() -> Self {
+        Self { all: [MaybeUninit::uninit(); Pieces::MOST], count: 0, bytes: 0 }
+    }
+
+    fn push(&mut self, span: Span) {
+        self.all[self.count]
+            .write(libc::iovec { iov_base: span.as_ptr().cast(), iov_len: span.len() });
+        (self.count, self.bytes) = (self.count + 1, self.bytes + span.len());
     }
 
     /// Chunks are far below the kernel's limit for one call, so a short count means a fault.
-    unsafe fn copy(
-        &self,
-        call: KernelCopy,
-        pieces: impl IntoIterator<Item = (u64, Span)>,
-    ) -> io::Result<()> {
-        let vector = |address: *mut u8, iov_len| libc::iovec { iov_base: address.cast(), iov_len };
-        let [mut ours, mut theirs] = [[vector(std::ptr::null_mut(), 0); Pieces::MOST]; 2];
-        let (mut count, mut bytes) = (0, 0);
-        for (address, span) in pieces {
-            ours[count] = vector(span.as_ptr(), span.len());
-            theirs[count] = vector(address as *mut u8, span.len());
-            (count, bytes) = (count + 1, bytes + span.len());
-        }
-        // SAFETY: the caller vouches for the ranges, and both lists have `count` of them.
-        match unsafe { call(self.pid, ours.as_ptr(), count as _, theirs.as_ptr(), count as _, 0) } {
+    fn check(&self, copied: isize) -> io::Result<()> {
+        match copied {
             ..0 => Err(io::Error::last_os_error()),
-            copied if copied as usize == bytes => Ok(()),
+            _ if copied as usize == self.bytes => Ok(()),
             _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
         }
     }
 }
-
-type KernelCopy = unsafe extern "C" fn(
-    libc::pid_t,
-    *const libc::iovec,
-    libc::c_ulong,
-    *const libc::iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
 
 /// Whether two processes like this one could copy from each other, as far as one alone can tell.
 pub(crate) fn siblings_may_copy() -> bool {

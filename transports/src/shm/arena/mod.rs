@@ -3,13 +3,18 @@
 //! This side maps the file in segments that double in size, so that addresses never move and an
 //! unused arena takes no address space. A peer maps one window from the start, and extends it.
 
+mod replaced;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use selvedge_core::memory::Span;
 
+use self::replaced::Exceptions;
+pub use self::replaced::Hold;
 use super::mapping::{Mapping, create_file, file_size_limit, sealed_len, too_long};
 use crate::fork::{Parental, lock};
 use crate::verbs::Registrations;
@@ -38,6 +43,7 @@ fn segment_of(offset: usize) -> usize {
 }
 
 pub struct Arena {
+    exceptions: Exceptions,
     /// They are dropped before the file.
     segments: [OnceLock<Parental<Mapping>>; SEGMENTS],
     file: Parental<OwnedFd>,
@@ -118,6 +124,7 @@ impl Arena {
         let file = Parental::open(|| create_file("selvedge-buffers", len))?;
         Ok(Self {
             file,
+            exceptions: Exceptions::default(),
             segments: Default::default(),
             free: Mutex::default(),
             blocks: Mutex::default(),
@@ -138,6 +145,8 @@ impl Arena {
             }
         };
         drop(free);
+        // SAFETY: the run was free, so nothing relies on its contents.
+        unsafe { self.restore_pages(offset..offset + len) };
         let (mapping, within) = self.locate(offset);
         let span = Span::new(mapping.base().wrapping_add(within), len);
         // SAFETY: the run was free, so these mapped bytes are ours alone.
@@ -167,13 +176,20 @@ impl Arena {
         (mapping, offset - segment_start(segment))
     }
 
-    /// Where `span` lies in the file, if it does.
+    /// Where a peer finds `span` in the file, if it does.
     pub(super) fn offset_of(&self, span: Span) -> Option<u64> {
+        let range = self.range_of(span).filter(|range| !self.exceptions.has_replaced(range))?;
+        Some(range.start as u64)
+    }
+
+    /// The part of the file that belongs at `span`'s addresses.
+    fn range_of(&self, span: Span) -> Option<Range<usize>> {
         self.segments.iter().enumerate().find_map(|(segment, mapping)| {
             let mapping = mapping.get()?;
             let within = span.as_ptr().addr().checked_sub(mapping.base().addr())?;
             let inside = within < mapping.len() && span.len() <= mapping.len() - within;
-            inside.then(|| (segment_start(segment) + within) as u64)
+            let start = inside.then(|| segment_start(segment) + within)?;
+            Some(start..start + span.len())
         })
     }
 
@@ -209,6 +225,8 @@ impl Drop for Block {
         drop(registrations);
         let mut free = lock(&self.arena.free);
         let (offset, mut run) = free.merge(self.offset, self.span.len());
+        // SAFETY: the run is free, and the lock keeps it so.
+        unsafe { self.arena.restore_pages(offset..offset + run.len) };
         if run.touched >= RETURN_PAGES_AT {
             let (mapping, within) = self.arena.locate(offset);
             // SAFETY: the run is free, and the lock keeps it so.
