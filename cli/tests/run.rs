@@ -109,6 +109,18 @@ fn a_failing_rank_is_named_ends_the_job_and_gives_its_status() {
 }
 
 #[test]
+fn an_abort_ends_the_job_with_its_code_whatever_the_rank_does_next() {
+    for (code, status) in [(7, 7), (-1, 255), (256, 1), (0, 0)] {
+        for next in ["read reply <&$PMI_FD; echo answered", "exit 0", "exit 9"] {
+            let abort = format!("echo cmd=abort exitcode={code} message=why >&$PMI_FD; {next}");
+            let script = format!("[ $PMI_RANK = 1 ] && {{ {abort}; }}; exec sleep 100");
+            let output = selvedge_run(&["-n3", "--grace=1min", "bash", "-c", &script]).ends(status);
+            assert_eq!(output, format!("selvedge: rank 1 aborted the job with code {code}"));
+        }
+    }
+}
+
+#[test]
 fn signals_reach_every_rank() {
     let script = "trap 'echo usr1' USR1; trap 'echo term; exit 0' TERM; echo ready
         while :; do sleep 0.1 & wait; done";

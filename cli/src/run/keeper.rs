@@ -14,7 +14,7 @@ use rustix::process::{
     set_parent_process_death_signal, setpgid, wait, waitpid,
 };
 
-use super::pmi::Server;
+use super::pmi::{Abort, Server};
 use super::ranks::Starter;
 use super::signals::{Caught, ENDING, Signals};
 use super::{Options, family, outcome, say};
@@ -25,12 +25,18 @@ const SIGNALS: u64 = u64::MAX;
 struct Keeper {
     running: HashMap<Pid, usize>,
     server: Server,
-    /// How the rank that is to blame ended.
-    failure: Option<WaitStatus>,
+    failure: Option<Failure>,
     ending: Option<Ending>,
     /// What the ranks left behind, once it has been asked to end.
     strays: HashSet<Pid>,
     grace: Duration,
+}
+
+/// How the rank that is to blame ended.
+#[derive(Clone, Copy)]
+struct Failure {
+    code: u8,
+    is_crash: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +83,10 @@ pub fn keep(options: &Options, signals: &Signals, command: Pid) -> Result<u8> {
         for event in events.drain(..) {
             match event.data.u64() {
                 SIGNALS => keeper.on_signal(&signals.next()?),
-                rank => keeper.server.serve(rank as usize),
+                rank => {
+                    keeper.server.serve(rank as usize);
+                    keeper.heed_abort();
+                }
             }
         }
     }
@@ -105,7 +114,7 @@ impl Keeper {
             say(format_args!("killing the ranks that have not ended, from rank {rank} on"));
         }
         let of_signal = unheeded.map(|(ending, _)| outcome::code_of_signal(ending.signal.as_raw()));
-        self.failure.map(outcome::code).or(of_signal).unwrap_or(0)
+        self.failure.map(|failure| failure.code).or(of_signal).unwrap_or(0)
     }
 
     fn on_signal(&mut self, caught: &Caught) {
@@ -149,14 +158,28 @@ impl Keeper {
     }
 
     fn on_end(&mut self, rank: usize, status: WaitStatus) {
+        // A rank may exit straight after its abort, and with any status.
+        self.server.drain(rank);
+        self.heed_abort();
         if status.exit_status() == Some(0) {
             return self.server.note_end(rank);
         }
+        let failure = Failure { code: outcome::code(status), is_crash: outcome::is_crash(status) };
+        self.fail(rank, failure, &outcome::describe(status));
+    }
+
+    fn heed_abort(&mut self) {
+        if let Some(Abort { rank, code }) = self.server.take_abort() {
+            let failure = Failure { code: outcome::code_of_abort(code), is_crash: false };
+            self.fail(rank, failure, &format!("aborted the job with code {code}"));
+        }
+    }
+
+    fn fail(&mut self, rank: usize, failure: Failure, how: &str) {
         // A rank can notice another's crash, and exit, before the kernel has reported the crash.
-        let is_cause = |earlier| outcome::is_crash(status) && !outcome::is_crash(earlier);
-        if self.failure.is_none_or(is_cause) {
-            self.failure = Some(status);
-            say(format_args!("rank {rank} {}", outcome::describe(status)));
+        if self.failure.is_none_or(|earlier| failure.is_crash && !earlier.is_crash) {
+            self.failure = Some(failure);
+            say(format_args!("rank {rank} {how}"));
         }
         if self.ending.is_none() {
             self.tell_ranks(Signal::TERM);

@@ -8,6 +8,11 @@ pub fn code_of_signal(signal: i32) -> u8 {
     128 + signal as u8
 }
 
+/// A status has eight bits, and a code such as 256 must not pass for success.
+pub fn code_of_abort(code: i64) -> u8 {
+    if code as u8 == 0 { u8::from(code != 0) } else { code as u8 }
+}
+
 pub fn code(status: WaitStatus) -> u8 {
     status.terminating_signal().map_or(status.exit_status().unwrap_or(1) as u8, code_of_signal)
 }

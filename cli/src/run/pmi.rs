@@ -1,4 +1,4 @@
-//! Serves the PMI-1 wire protocol to the ranks: a store of values, and a barrier.
+//! Serves the PMI-1 wire protocol to the ranks: a store of values, a barrier, and aborts.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -26,6 +26,13 @@ pub struct Server {
     at_barrier: Vec<usize>,
     /// A rank that has ended, after which no barrier can be passed.
     ended: Option<usize>,
+    abort: Option<Abort>,
+}
+
+/// A rank's request to end the job, as from `MPI_Abort`. It gets no reply.
+pub struct Abort {
+    pub rank: usize,
+    pub code: i64,
 }
 
 impl Server {
@@ -38,19 +45,33 @@ impl Server {
         Ok(())
     }
 
-    pub fn serve(&mut self, rank: usize) {
+    /// Reads once from a rank, and answers. False if there was nothing to read.
+    pub fn serve(&mut self, rank: usize) -> bool {
         let (client, mut room) = (&mut self.clients[rank], [0; 4096]);
         match client.socket.as_ref().map(|mut socket| socket.read(&mut room)) {
             Some(Ok(len @ 1..)) if client.unread.len() <= MAX_LINE => {
                 client.unread.extend(&room[..len])
             }
-            Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {}
-            _ => client.socket = None,
+            Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => return false,
+            _ => {
+                client.socket = None;
+                return false;
+            }
         }
         while let Some(end) = self.clients[rank].unread.iter().position(|&byte| byte == b'\n') {
             let line: Vec<u8> = self.clients[rank].unread.drain(..=end).collect();
             self.answer(rank, &String::from_utf8_lossy(&line));
         }
+        true
+    }
+
+    /// Reads what a rank wrote before it ended. Its children may go on writing, hence the bound.
+    pub fn drain(&mut self, rank: usize) {
+        (0..64).take_while(|_| self.serve(rank)).for_each(drop);
+    }
+
+    pub fn take_abort(&mut self) -> Option<Abort> {
+        self.abort.take()
     }
 
     /// Fails the ranks that wait for this one, now or later.
@@ -72,6 +93,7 @@ impl Server {
                 format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code}")
             }
             "get_maxes" => format!("maxes kvsname_max=256 keylen_max=256 vallen_max={MAX_VALUE}"),
+            "get_universe_size" => format!("universe_size size={}", self.clients.len()),
             "get_appnum" => "appnum appnum=0".into(),
             "get_my_kvsname" => format!("my_kvsname kvsname=selvedge-{}", std::process::id()),
             "put" => {
@@ -85,6 +107,11 @@ impl Server {
             "barrier_in" => {
                 self.at_barrier.push(rank);
                 return self.settle_barrier();
+            }
+            "abort" => {
+                self.abort
+                    .get_or_insert(Abort { rank, code: word("exitcode").parse().unwrap_or(1) });
+                return;
             }
             "finalize" => "finalize_ack".into(),
             _ => "error rc=-1 msg=selvedge_run_does_not_serve_this_request".into(),
