@@ -1,25 +1,72 @@
 //! Waits for what would otherwise be awaited.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-use std::task::{self, Poll, Wake};
-use std::thread::Thread;
-use std::time::Instant;
+use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::task::{self, Poll, RawWaker, RawWakerVTable};
+use std::time::{Duration, Instant};
 
+use rustix::thread::futex::{self, Flags, Timespec};
 use selvedge_transports::contain;
 use selvedge_transports::fork::lock;
 
-struct Unpark(Thread);
+/// A futex word that threads sleep on: a count of wake-ups, above the bit [`Parker::SLEEPING`].
+///
+/// The standard library's parking needs a thread-local with a destructor, which panics or leaks
+/// in the destructor of a pthread key. These are static, so a waker owns nothing. Threads that
+/// share one only wake each other needlessly.
+#[repr(align(64))]
+struct Parker(AtomicU32);
 
-impl Unpark {
-    fn this_thread() -> task::Waker {
-        Arc::new(Self(std::thread::current())).into()
+static PARKERS: [Parker; 1024] = [const { Parker(AtomicU32::new(0)) }; 1024];
+
+static WAKER: RawWakerVTable = RawWakerVTable::new(
+    |parker| RawWaker::new(parker, &WAKER),
+    Parker::wake_at,
+    Parker::wake_at,
+    |_| {},
+);
+
+impl Parker {
+    const SLEEPING: u32 = 1;
+
+    fn of_this_thread() -> &'static Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static OWN: Cell<Option<&'static Parker>> = const { Cell::new(None) });
+        let next = || &PARKERS[NEXT.fetch_add(1, Relaxed) % PARKERS.len()];
+        let own = OWN.get().unwrap_or_else(next);
+        OWN.set(Some(own));
+        own
     }
-}
 
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
+    fn waker(&'static self) -> task::Waker {
+        // SAFETY: the functions take the pointer for a `Parker`, which is static and `Sync`.
+        unsafe { task::Waker::new(ptr::from_ref(self).cast(), &WAKER) }
+    }
+
+    /// # Safety
+    /// `parker` points to one of [`PARKERS`].
+    unsafe fn wake_at(parker: *const ()) {
+        // SAFETY: those are static.
+        let Self(word) = unsafe { &*parker.cast::<Self>() };
+        let count = |word: u32| Some((word | Self::SLEEPING).wrapping_add(1));
+        if word.fetch_update(AcqRel, Relaxed, count).is_ok_and(|old| old & Self::SLEEPING != 0) {
+            _ = futex::wake(word, Flags::PRIVATE, i32::MAX as u32);
+        }
+    }
+
+    /// Sleeps, unless there has been a wake-up since the word was `seen`.
+    fn park(&self, seen: u32, timeout: Option<Duration>) {
+        let asleep = seen | Self::SLEEPING;
+        // Another sleeper may have set the bit already.
+        if self.0.compare_exchange(seen, asleep, Relaxed, Relaxed).is_err_and(|now| now != asleep) {
+            return;
+        }
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        _ = futex::wait(&self.0, Flags::PRIVATE, asleep, timeout.as_ref());
     }
 }
 
@@ -28,17 +75,16 @@ pub(crate) fn block_on<T>(
     give_up: Option<Instant>,
     mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<T>,
 ) -> Option<T> {
-    thread_local!(static UNPARK: task::Waker = Unpark::this_thread());
-    let mut poll = |waker: &task::Waker| poll(&mut task::Context::from_waker(waker));
+    let parker = Parker::of_this_thread();
+    let waker = parker.waker();
     loop {
-        // The thread's own waker is gone if this is called by a thread-local's destructor.
-        let polled = UNPARK.try_with(&mut poll).unwrap_or_else(|_| poll(&Unpark::this_thread()));
-        match (polled, give_up) {
+        let seen = parker.0.load(Acquire);
+        match (poll(&mut task::Context::from_waker(&waker)), give_up) {
             (Poll::Ready(value), _) => return Some(value),
             (_, Some(when)) => {
-                std::thread::park_timeout(when.checked_duration_since(Instant::now())?)
+                parker.park(seen, Some(when.checked_duration_since(Instant::now())?))
             }
-            (_, None) => std::thread::park(),
+            (_, None) => parker.park(seen, None),
         }
     }
 }

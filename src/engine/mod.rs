@@ -7,6 +7,7 @@ mod mailbox;
 mod one_sided;
 mod operation;
 
+use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 
@@ -120,7 +121,8 @@ impl Drop for Engine {
         self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
         for thread in self.threads.drain(..) {
             // A future's waker may drop the engine on the engine's own thread.
-            if thread.thread().id() != std::thread::current().id() {
+            // SAFETY: it only gives a number. Unlike `thread::current`, it works in any destructor.
+            if thread.as_pthread_t() != unsafe { libc::pthread_self() } as RawPthread {
                 _ = thread.join();
             }
         }

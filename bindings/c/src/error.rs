@@ -1,12 +1,12 @@
-//! Error codes, and each thread's last error.
+//! Error codes, and the failures that give them.
 
-use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::{fmt, io};
 
 use selvedge::{Error, ErrorKind};
 
 use crate::arguments::c_string;
+use crate::last_error::{self, Last};
 
 /// Success.
 pub const SELVEDGE_OK: c_int = 0;
@@ -58,8 +58,7 @@ pub extern "C" fn selvedge_strerror(code: c_int) -> *const c_char {
 /// The text lasts until another call fails on this thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_last_error() -> *const c_char {
-    // A thread that is exiting may have lost its storage.
-    LAST.try_with(|last| last.borrow_mut().text()).unwrap_or(c"".as_ptr())
+    last_error::text()
 }
 
 fn meaning(code: c_int) -> &'static CStr {
@@ -116,39 +115,15 @@ pub(crate) struct Failed(pub c_int);
 
 pub(crate) type Result<T> = std::result::Result<T, Failed>;
 
-/// Text is made only when it is asked for, so that a call that would block allocates nothing.
-enum Last {
-    Fixed(&'static CStr),
-    Text(CString),
-    Unformatted(Error),
-}
-
-thread_local! {
-    static LAST: RefCell<Last> = const { RefCell::new(Last::Fixed(c"")) };
-}
-
-impl Last {
-    fn text(&mut self) -> *const c_char {
-        match self {
-            Self::Fixed(text) => text.as_ptr(),
-            Self::Text(text) => text.as_ptr(),
-            Self::Unformatted(error) => {
-                *self = Self::Text(c_string(error));
-                self.text()
-            }
-        }
-    }
-
-    fn record(self, code: c_int) -> Failed {
-        _ = LAST.try_with(|last| last.replace(self));
-        Failed(code)
-    }
-}
-
 impl Failed {
+    fn recording(code: c_int, last: Last) -> Self {
+        last.record();
+        Self(code)
+    }
+
     #[cold]
     pub fn new(code: c_int, text: impl fmt::Display) -> Self {
-        Last::Text(c_string(text)).record(code)
+        Self::recording(code, Last::Text(c_string(text)))
     }
 
     #[cold]
@@ -158,15 +133,17 @@ impl Failed {
 
     #[cold]
     pub fn would_block() -> Self {
-        Last::Fixed(meaning(SELVEDGE_ERROR_WOULD_BLOCK)).record(SELVEDGE_ERROR_WOULD_BLOCK)
+        Self::recording(
+            SELVEDGE_ERROR_WOULD_BLOCK,
+            Last::Fixed(meaning(SELVEDGE_ERROR_WOULD_BLOCK)),
+        )
     }
 }
 
 impl From<Error> for Failed {
     #[cold]
     fn from(error: Error) -> Self {
-        let code = code_of(&error);
-        Last::Unformatted(error).record(code)
+        Self::recording(code_of(&error), Last::Unformatted(error))
     }
 }
 

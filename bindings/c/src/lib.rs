@@ -8,6 +8,7 @@
 mod arguments;
 mod boundary;
 mod growable;
+mod last_error;
 mod loans;
 
 // The header has these in this order, and the blank lines keep rustfmt from sorting them.
