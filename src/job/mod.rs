@@ -1,5 +1,6 @@
 //! The ranks of a job, and their addresses.
 
+mod abort;
 mod ancestors;
 mod environment;
 mod grid;

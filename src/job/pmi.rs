@@ -2,11 +2,13 @@
 //!
 //! A request is a line of `name=value` words, and so is its reply.
 
+use std::ffi::c_int;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_getfd, fcntl_setfd};
 use rustix::net::{
@@ -16,6 +18,7 @@ use rustix::net::{
 use selvedge_core::error;
 use selvedge_transports::fork::Parental;
 
+use super::abort::Abort;
 use super::environment::{Seat, invalid};
 use super::patience::Patience;
 use super::session::Exchange;
@@ -25,7 +28,8 @@ use crate::{Address, Error, ErrorKind, Job};
 /// Some launchers' longest line is no longer than their longest value, so this is left for the rest.
 const ROOM_FOR_WORDS: usize = 256;
 const MAX_LINE: usize = 1 << 20;
-const FINALIZE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that an exit waits for the launcher.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ends the table's last part.
 const END: char = '.';
 
@@ -108,9 +112,9 @@ impl Line {
                 return Some(Err(broken("the launcher does not speak PMI-1")));
             }
             is_ready(&self.socket, PollFlags::IN, timeout).then_some(())?;
-            let mut room = [0; 8192];
-            match recv(&self.socket, &mut room, RecvFlags::DONTWAIT) {
-                Ok((len @ 1.., _)) => self.unread.extend(&room[..len]),
+            self.unread.reserve(8192);
+            match recv(&self.socket, spare_capacity(&mut self.unread), RecvFlags::DONTWAIT) {
+                Ok((1.., _)) => {}
                 Err(Errno::AGAIN | Errno::INTR) => return None,
                 _ => return Some(Err(broken("the launcher hung up"))),
             }
@@ -139,6 +143,25 @@ impl Line {
         let sent = patience.until(|timeout| self.write(&mut unsent, timeout));
         sent.ok_or_else(|| patience.ran_out("the launcher"))??;
         self.expect(reply, patience)
+    }
+
+    /// An abort has no reply. This waits until it has been read, since a launcher whose last rank
+    /// on a host has ended stops reading.
+    fn abort(&self, status: c_int) {
+        let (request, start) = (format!("cmd=abort exitcode={status}\n"), Instant::now());
+        if let Some(Ok(())) = self.write(&mut request.as_bytes(), EXIT_TIMEOUT) {
+            while !self.has_been_read() && start.elapsed() < EXIT_TIMEOUT {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+
+    fn has_been_read(&self) -> bool {
+        let mut unread: c_int = 0;
+        // SAFETY: this request writes one `int`.
+        let result =
+            unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unread) };
+        result == 0 && unread == 0
     }
 }
 
@@ -245,11 +268,18 @@ impl Exchange for Pmi {
         table::unpack(&self.get(&table_key, patience)?, self.seat)
     }
 
+    fn abort(&self) -> Option<Abort> {
+        // Slurm names the store JOB.STEP. Its variables prove nothing: `mpiexec` inherits them.
+        let (job, step) = self.store.split_once('.')?;
+        job.parse::<u32>().and(step.parse::<u32>()).ok()?;
+        let line = Line::over(self.line.socket.as_fd()).ok()?;
+        Some(Box::new(move |status| line.abort(status)))
+    }
+
     fn finalize(&mut self) {
         let start = Instant::now();
-        if let Some(Ok(())) = self.line.write(&mut &b"cmd=finalize\n"[..], FINALIZE_TIMEOUT) {
-            while self.line.read(FINALIZE_TIMEOUT).is_none() && start.elapsed() < FINALIZE_TIMEOUT {
-            }
+        if let Some(Ok(())) = self.line.write(&mut &b"cmd=finalize\n"[..], EXIT_TIMEOUT) {
+            while self.line.read(EXIT_TIMEOUT).is_none() && start.elapsed() < EXIT_TIMEOUT {}
         }
     }
 }

@@ -1,24 +1,34 @@
 //! A client of PMIx, which Open MPI's `mpirun` serves, through a library that is loaded at run time.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::ptr::{null, null_mut};
-use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, OnceLock};
+use std::task::{self, Poll};
+use std::time::Instant;
 
-use libloading::Library;
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::getpeername;
 use selvedge_core::error;
 use selvedge_transports::signals;
 
+use super::abort::Abort;
 use super::ancestors;
 use super::environment::Seat;
 use super::patience::Patience;
 use super::session::Exchange;
+use crate::parking::{Tasks, block_on};
 use crate::{Address, Error, ErrorKind, Job};
 
 const LIBRARY: &str = "libpmix.so.2";
+/// The files that hold PMIx in a launcher, and how to load each. Open MPI 4 bundles it in a
+/// component, whose own plugins do not link to it, and find its symbols only if they are global.
+const LAUNCHERS_COPIES: [(&str, c_int); 2] =
+    [("/libpmix.so", RTLD_LOCAL), ("/mca_pmix_pmix3x.so", RTLD_GLOBAL)];
+const SLURM_NAMESPACE: &[u8] = b"slurm.pmix.";
 
 const SUCCESS: c_int = 0;
 /// A non-blocking call was done at once, and its callback will not run.
@@ -32,7 +42,7 @@ const UINT32: u16 = 14;
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Process {
-    namespace: [c_char; 256],
+    namespace: [u8; 256],
     rank: u32,
 }
 
@@ -80,6 +90,7 @@ struct Calls {
         *mut *mut Value,
     ) -> c_int,
     finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> c_int,
     error_string: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
@@ -87,10 +98,12 @@ impl Calls {
     /// The launcher's own copy is sure to understand it, and is often not on the loader's path.
     fn load() -> Result<Self, Error> {
         let launchers = ancestors::files("maps").find_map(|maps| {
-            let line = maps.lines().find(|line| line.contains("/libpmix.so"))?;
-            Self::load_from(&line[line.find('/')?..]).ok()
+            LAUNCHERS_COPIES.into_iter().find_map(|(name, scope)| {
+                let line = maps.lines().find(|line| line.contains(name))?;
+                Self::load_from(&line[line.find('/')?..], scope).ok()
+            })
         });
-        launchers.map_or_else(|| Self::load_from(LIBRARY), Ok).map_err(|cause| {
+        launchers.map_or_else(|| Self::load_from(LIBRARY, RTLD_LOCAL), Ok).map_err(|cause| {
             let text = format!(
                 "the launcher speaks PMIx, but its library cannot be loaded ({cause}); install \
                  {LIBRARY}, or add its folder to LD_LIBRARY_PATH"
@@ -99,10 +112,10 @@ impl Calls {
         })
     }
 
-    fn load_from(path: &str) -> Result<Self, libloading::Error> {
+    fn load_from(path: &str, scope: c_int) -> Result<Self, libloading::Error> {
         // SAFETY: these names have had these types since version 2 of the PMIx standard.
         unsafe {
-            let library: &Library = Box::leak(Box::new(Library::new(path)?));
+            let library = ManuallyDrop::new(Library::open(Some(path), RTLD_LAZY | scope)?);
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 put: *library.get(b"PMIx_Put")?,
@@ -110,6 +123,7 @@ impl Calls {
                 fence: *library.get(b"PMIx_Fence_nb")?,
                 get: *library.get(b"PMIx_Get")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
                 error_string: *library.get(b"PMIx_Error_string")?,
             })
         }
@@ -170,17 +184,31 @@ impl Drop for Found {
     }
 }
 
+#[derive(Default)]
+struct Outcome {
+    status: OnceLock<c_int>,
+    waiting: Tasks,
+}
+
+impl Outcome {
+    fn poll(&self, context: &task::Context<'_>) -> Poll<c_int> {
+        self.waiting.add(context.waker());
+        self.status.get().map_or(Poll::Pending, |&status| Poll::Ready(status))
+    }
+}
+
 /// What a fence needs until its callback has run, which may be after the wait was given up.
 struct Fence {
     ranks: Process,
     collect: Info,
-    done: Sender<c_int>,
+    outcome: Arc<Outcome>,
 }
 
 extern "C" fn on_fence(status: c_int, fence: *mut c_void) {
     // SAFETY: this is the box that `Pmix::fence` gave up, and the callback runs once.
     let fence = unsafe { Box::from_raw(fence.cast::<Fence>()) };
-    _ = fence.done.send(status);
+    _ = fence.outcome.status.set(status);
+    fence.outcome.waiting.wake();
 }
 
 /// The library leaves its socket open across exec. It is known by the server that it leads to.
@@ -222,9 +250,10 @@ impl Pmix {
     fn fence(&self, patience: &mut Patience) -> Result<(), Error> {
         let value = Value { kind: BOOL, data: Data { flag: true } };
         let key = std::array::from_fn(|at| b"pmix.collect".get(at).copied().unwrap_or(0));
-        let (done, outcome) = mpsc::channel();
+        let outcome = Arc::<Outcome>::default();
         let ranks = Process { rank: ALL_RANKS, ..self.own };
-        let fence = Fence { ranks, collect: Info { key, flags: 0, value }, done };
+        let fence =
+            Fence { ranks, collect: Info { key, flags: 0, value }, outcome: outcome.clone() };
         let fence = Box::into_raw(Box::new(fence));
         // SAFETY: the box lives until the callback takes it.
         let status = unsafe {
@@ -234,7 +263,9 @@ impl Pmix {
         if status != SUCCESS {
             on_fence(if status == DONE_ALREADY { SUCCESS } else { status }, fence.cast());
         }
-        let status = patience.until(|timeout| outcome.recv_timeout(timeout).ok());
+        let status = patience.until(|timeout| {
+            block_on(Some(Instant::now() + timeout), |context| outcome.poll(context))
+        });
         let status = status.ok_or_else(|| patience.ran_out("the other ranks"))?;
         self.calls.check("wait for the other ranks", status)
     }
@@ -263,6 +294,18 @@ impl Exchange for Pmix {
         self.fence(patience)?;
         let address_of = |rank| self.get(rank, &key)?.text().unwrap_or_default().parse();
         Job::new(seat.rank, (0..size).map(address_of).collect::<Result<_, _>>()?)
+    }
+
+    fn abort(&self) -> Option<Abort> {
+        let is_slurm = self.own.namespace.starts_with(SLURM_NAMESPACE);
+        let abort = self.calls.abort;
+        is_slurm.then(|| -> Abort {
+            Box::new(move |status| {
+                // SAFETY: the library stays initialized in a rank that fails. No list of
+                // processes means the whole job.
+                unsafe { abort(status, c"a rank exited with a failure".as_ptr(), null(), 0) };
+            })
+        })
     }
 
     fn finalize(&mut self) {

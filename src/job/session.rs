@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use selvedge_transports::fork::lock;
 
+use super::abort::{self, Abort};
 use super::environment::invalid;
 use super::patience::Patience;
 use crate::{Address, Error, Job};
@@ -22,6 +23,9 @@ pub(super) trait Exchange: Send {
 
     /// Tells the launcher that this rank ends well.
     fn finalize(&mut self);
+
+    /// `None` for a launcher that ends the job by itself when a rank fails.
+    fn abort(&self) -> Option<Abort>;
 }
 
 struct Session {
@@ -52,7 +56,10 @@ pub(super) fn join<E: Exchange + 'static>(
 ) -> Result<Job, Error> {
     let mut session = lock(&SESSION);
     let Session { exchange, rounds } = session.get_or_insert_with(|| {
-        let exchange = open(patience).inspect(|_| call_at_exit());
+        let exchange = open(patience).inspect(|exchange| {
+            exchange.abort().into_iter().for_each(abort::register);
+            call_at_exit();
+        });
         Session { exchange: exchange.map(|exchange| Box::new(exchange) as _), rounds: 0 }
     });
     *rounds += 1;
@@ -63,8 +70,11 @@ pub(super) fn join<E: Exchange + 'static>(
 
 /// A rank that fails does not finalize, so that its launcher ends the others.
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    if !is_owner() {
+        return;
+    }
+    abort::note_exit(status);
     if status == 0
-        && is_owner()
         && let Ok(mut session) = SESSION.try_lock()
         && let Some(Session { exchange: Ok(exchange), .. }) = &mut *session
     {

@@ -9,3 +9,4 @@ mod script;
 mod hosts;
 mod master;
 mod mpi;
+mod slurm;

@@ -1,6 +1,6 @@
 //! MPICH's `mpiexec`, and Open MPI's `mpirun`.
 
-use crate::script::{Ran, run};
+use crate::script::{PMIX_MOCK, Ran, run};
 
 const MPICH: &str = "mpiexec.mpich";
 const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe";
@@ -49,6 +49,20 @@ fn the_inner_of_two_launchers_is_joined() {
     let nested = format!("SIZE=2 NESTED=1 {stale} {MPICH} -n 1 {OPEN_MPI} -n 2 $RUN");
     let Some(ran) = run(&[MPICH, "mpirun.openmpi"], &nested) else { return };
     ran.passes(2);
+}
+
+/// Open MPI 4 has no libpmix.so then. A shell that has loaded the component stands for `mpirun`.
+#[test]
+fn the_pmix_that_is_bundled_in_open_mpi_4_is_loaded_for_its_plugins_too() {
+    let script = format!(
+        r#"echo 'int PMIx_Commit(void); int use(void) {{ return PMIx_Commit(); }}' > plugin.c
+        cc -shared -fPIC plugin.c -o plugin.so
+        cc -shared -fPIC -DPLUGIN='"./plugin.so"' {PMIX_MOCK} -o mca_pmix_pmix3x.so
+        LD_PRELOAD=$PWD/mca_pmix_pmix3x.so PMIX_NAMESPACE=bundled JOINS=1 \
+            sh -c 'env -u LD_PRELOAD $RUN; exit'"#
+    );
+    let Some(ran) = run(&["cc"], &script) else { return };
+    ran.passes(1).says("PMIx_Finalize", 1);
 }
 
 #[test]

@@ -4,10 +4,19 @@
 #[path = "../../examples/ranks.rs"]
 mod example;
 
+use std::ffi::CStr;
 use std::process::{Command, exit};
 use std::{env, thread};
 
 use selvedge::{Context, Job, Selector, Worker};
+
+/// What a rank that fails leaves in C's buffer for standard output, from an exit handler.
+pub const LAST_WORDS: &CStr = c"the rank's last words ";
+
+extern "C" fn say_last_words() {
+    // SAFETY: the text is terminated, and has no conversion.
+    unsafe { libc::printf(LAST_WORDS.as_ptr()) };
+}
 
 /// The words that start a rank.
 pub fn command() -> String {
@@ -37,6 +46,10 @@ fn every_join_gives_the_whole_job() {
     let context = Context::builder().set("devices", "lo").build().unwrap();
     let mut worker = context.worker().unwrap();
     let inherited = sockets_that_a_child_inherits();
+    if number("FAILING").is_some() {
+        // SAFETY: the handler may run on any thread. Being registered first, it runs last.
+        unsafe { libc::atexit(say_last_words) };
+    }
     let job = join(&mut worker);
     let own_socket = usize::from(env::var_os("PMI_FD").is_some() && number("NESTED").is_none());
     assert!(sockets_that_a_child_inherits() <= inherited - own_socket);
