@@ -151,6 +151,26 @@ fn a_log_gives_one_result_however_it_was_saved() {
     for bytes in [&gzip.finish().unwrap(), windows.as_bytes(), &utf16, &latin1] {
         assert_eq!(replay(bytes).0, expected);
     }
+    let (header, records) = plain.split_once('\n').unwrap();
+    let further = records.replace('\n', " short 1:ppn=4 -1\n").replacen("short", "very short", 1);
+    for text in [
+        format!("{header}\n{further}"),
+        format!("Jobs of May 2024\n\n{header}\nJob Number\tSubmit Time\tWait Time\n{records}"),
+        format!("# id submit wait run cpus\n- s s s -\n{}", plain.replace(" 100 ", " \"100\" ")),
+        plain.replace('\n', "\r"),
+    ] {
+        assert_eq!(replay(text.as_bytes()).0, expected, "{text}");
+    }
+}
+
+#[test]
+fn the_logs_machine_is_the_same_however_many_jobs_are_replayed() {
+    let folder = TempDir::new().unwrap();
+    let stated = log(&[(0, 100, 1), (0, 100, 1), (50, 100, 4)]);
+    for text in [&stated, stated.split_once('\n').unwrap().1] {
+        let args = format!("--trace {} --machine 4 --wiring flat", file(&folder, "log", text));
+        assert_eq!(figures(&format!("{args} --jobs 2"), "utilization"), [0.5], "{text}");
+    }
 }
 
 #[test]
@@ -175,6 +195,10 @@ fn bad_files_are_explained() {
         (good.replace("100", "NaN").into_bytes(), "line 2: field 4 is \"NaN\""),
         (good.replace("100", "1e30").into_bytes(), "line 2: its times are past the limits"),
         (good.replace("100", "-1").into_bytes(), "no usable job"),
+        (format!("{good}{}", log(&[(1, 2, 3)]).replace("1 1", "1 1 000")).into(), "19 fields"),
+        (format!("{good}id submit wait\n").into_bytes(), "line 3: a record has 18 numbers"),
+        (format!("row\tid\tsubmit\n{good}").into_bytes(), "the submit time in column 3"),
+        (good.replace(": 4", ": 1,024").into_bytes(), "line 1: MaxProcs is \"1,024\""),
         (vec![0; 1 << 17], "line 1 has 64 KiB"),
         (vec![0x1f, 0x8b, 8], "cut short"),
     ] {
