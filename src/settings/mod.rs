@@ -1,5 +1,6 @@
 //! Settles each setting's value from the defaults, the program and the environment.
 
+mod key;
 mod parse;
 mod table;
 #[cfg(test)]
@@ -77,6 +78,15 @@ pub(crate) struct Given {
     pub name: String,
     pub value: String,
     pub origin: Origin,
+}
+
+impl Given {
+    /// An env-file leaves its quotes in the value. In a key they may be meant.
+    fn text(&self) -> &str {
+        let text = self.value.trim();
+        let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+        inside('"').or(inside('\'')).filter(|_| self.name != KEY).map_or(text, str::trim)
+    }
 }
 
 /// The settings that this crate acts on itself.
@@ -186,9 +196,10 @@ fn nearest(name: &str) -> Option<&'static str> {
 
 /// An empty value counts as none, as shells and templates often leave one.
 fn choose(row: &Row, given: &[Given]) -> Setting {
-    let candidates = given.iter().filter(|g| g.name == row.name && !g.value.trim().is_empty());
+    let candidates =
+        given.iter().filter(|given| given.name == row.name && !given.text().is_empty());
     let (value, origin) = (candidates.max_by_key(|given| given.origin.strength()))
-        .map_or((row.default, Origin::Default), |given| (given.value.trim(), given.origin));
+        .map_or((row.default, Origin::Default), |given| (given.text(), given.origin));
     Setting { name: row.name, value: value.into(), origin, help: row.help }
 }
 

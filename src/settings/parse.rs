@@ -1,18 +1,15 @@
 //! Reads settings' values as people type them. An error says what is wrong, or is empty.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use selvedge_transports::EagerMax;
 use selvedge_transports::logging::LevelFilter;
-use selvedge_transports::{EagerMax, Key};
 
 use crate::Transport;
 
-const MAX_KEY: usize = 4096;
 const MAX_TIME: Duration = Duration::from_secs(24 * 3600);
 /// Far more than any machine has, and far from overflowing.
 const MAX_SIZE: u64 = 1 << 50;
@@ -164,20 +161,4 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
 pub(super) fn level(text: &str) -> Parsed<LevelFilter> {
     let text = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
     text.parse().map_err(|_| String::new())
-}
-
-pub(super) fn key(bytes: &[u8]) -> Parsed<Key> {
-    match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
-        _ if bytes.len() > MAX_KEY => Err(format!("the key is longer than {MAX_KEY} bytes")),
-        [] => Err("the key is empty".into()),
-        key => Ok(Key::new(key)),
-    }
-}
-
-pub(super) fn key_file(path: &str) -> Parsed<Key> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MAX_KEY as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|cause| cause.to_string())?;
-    key(&bytes)
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Values, parse};
+use super::{Values, key, parse};
 
 pub(super) struct Row {
     pub name: &'static str,
@@ -199,14 +199,14 @@ pub(super) const TABLE: &[Row] = &[
         default: "",
         takes: "a secret of at most 4096 bytes, such as the output of `openssl rand -hex 32`",
         help: "The secret that a host:port listener and its diallers share. An address has its own.",
-        apply: |v, text| parse::key(text.as_bytes()).map(|key| v.config.key = Some(key)),
+        apply: |v, text| key::from_text(text).map(|key| v.config.key = Some(key)),
     },
     Row {
         name: KEY_FILE,
         default: "",
         takes: "the path of a file that holds the key",
         help: "The same, from a file. White space around the key is ignored.",
-        apply: |v, text| parse::key_file(text).map(|key| v.config.key = Some(key)),
+        apply: |v, text| key::from_file(text).map(|key| v.config.key = Some(key)),
     },
     Row {
         name: "SELVEDGE_ALLOW_KEYLESS",

@@ -28,14 +28,14 @@ fn complaint(variables: &[(&str, &str)]) -> String {
 
 #[test]
 fn values_are_read_as_people_type_them() {
-    for text in ["65536", "64k", "64K", "64KiB", " 64 kb\r\n", "65_536", "0.0625M"] {
+    for text in ["65536", "64k", "64K", "64KiB", " 64 kb\r\n", "65_536", "0.0625M", "\"64k\"\r"] {
         assert_eq!(
             values("SELVEDGE_EAGER_MAX", text).config.eager_max.tcp,
             Some(65536),
             "{text:?}"
         );
     }
-    for text in ["", " ", "AUTO"] {
+    for text in ["", " ", "''", "AUTO"] {
         assert_eq!(values("SELVEDGE_EAGER_MAX", text).config.eager_max.shm, None, "{text:?}");
     }
     for text in ["shm=1k,tcp=2k", "TCP = 2 KiB  Shm= 1024,", "2k; shm=1k; verbs=auto"] {

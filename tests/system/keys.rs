@@ -21,13 +21,24 @@ fn only_the_right_key_gets_in_and_the_others_are_told_why() {
 }
 
 #[test]
-fn a_key_file_may_end_in_crlf() {
+fn a_key_file_gives_one_key_however_it_was_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "open-sesame\r\n").unwrap();
-    let mut server = Process::new(&format!("key_file={}", file.path().display()));
-    let port = server.listen(HOST);
-    assert_has(&Process::new("key=open-sesame").dial(HOST, port), &[" by shm"]);
-    assert_has(&Process::new("").dial(HOST, port), &["Refused"]);
+    let with_key = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        Process::new(&format!("key_file={}", file.path().display()))
+    };
+    for key in ["open-sesame", "Schlüssel\nin two lines"] {
+        let windows = format!("\u{feff}{key}\n\n \n").replace('\n', "\r\n");
+        let [little, big] = [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|unit| windows.encode_utf16().flat_map(unit).collect::<Vec<_>>());
+        let mut server = with_key(key.as_bytes());
+        let port = server.listen(HOST);
+        for saved in [windows.as_bytes(), &little, &big] {
+            assert_has(&with_key(saved).dial(HOST, port), &[" by shm"]);
+        }
+        let typed = Process::new("key=open-sesame").dial(HOST, port);
+        assert_has(&typed, &[if key == "open-sesame" { " by shm" } else { "Refused" }]);
+    }
 }
 
 #[test]
