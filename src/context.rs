@@ -177,17 +177,14 @@ impl Context {
             _ => Some((self.machine(), self.host()?.adapter())),
         };
         let place = || match needs {
-            Some((machine, adapter)) => machine.place(policy, adapter.as_deref()),
+            Some((machine, adapter)) => machine.pin(policy, adapter.as_deref()),
             None => Ok(Seat::turned_off()),
         };
-        let seat = Parental::new(place, Seat::descriptors);
-        let seat =
-            seat.map_err(|cause| error::new(ErrorKind::InvalidSetting, cause.to_string()))?;
-        seat.occupy().map_err(|cause| {
-            let text = format!("cannot pin a thread ({cause}); set SELVEDGE_PIN=off");
-            error::new(ErrorKind::System, text)
-        })?;
-        Ok(Placement(seat))
+        Parental::new(place, Seat::descriptors).map(Placement).map_err(|cause| {
+            let kind =
+                if cause.is_refusal() { ErrorKind::System } else { ErrorKind::InvalidSetting };
+            error::new(kind, cause.to_string())
+        })
     }
 }
 

@@ -45,6 +45,7 @@ mod manners;
 mod memory;
 mod moving;
 mod namespaces;
+mod pinning;
 mod regions;
 mod seccomp;
 mod shortage;

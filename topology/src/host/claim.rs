@@ -118,8 +118,12 @@ fn load(held: &BTreeSet<(usize, usize)>, presumed_busy: &BTreeSet<usize>) -> Loa
 /// `None` if somebody holds the name. The standard library sets close-on-exec.
 fn bind(name: &SocketAddr) -> io::Result<Option<UnixDatagram>> {
     match UnixDatagram::bind_addr(name) {
-        // Nothing reads the socket, so nothing may queue on it.
-        Ok(socket) => socket.shutdown(Shutdown::Read).map(|()| Some(socket)),
+        Ok(socket) => {
+            // Nothing reads the socket, so nothing should queue on it. gVisor refuses this for an
+            // unconnected socket, whose name is a claim all the same.
+            _ = socket.shutdown(Shutdown::Read);
+            Ok(Some(socket))
+        }
         Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(None),
         Err(error) => Err(error),
     }

@@ -13,6 +13,7 @@ pub(super) enum Cause {
     NotAllowed { cpu: usize, allowed: Vec<usize> },
     NoCpus,
     CannotClaim(io::Error),
+    CannotBind { cpu: usize, error: io::Error },
 }
 
 impl From<Cause> for PlaceError {
@@ -33,12 +34,25 @@ impl fmt::Display for PlaceError {
             Cause::NoCpus => f.write_str(
                 "cannot pin to an empty list of CPUs; name one in SELVEDGE_PIN, or set it to auto",
             ),
+            Cause::CannotBind { cpu, error } => write!(
+                f,
+                "cannot pin to CPU {cpu}: sched_setaffinity failed: {error}; check that the \
+                 sandbox allows that call and the process's set still has the CPU, or set \
+                 SELVEDGE_PIN to auto or off"
+            ),
             Cause::CannotClaim(error) => write!(
                 f,
                 "cannot open the Unix socket that claims a CPU: {error}; check `ulimit -n` and \
                  the sandbox's rules, or set SELVEDGE_PIN to auto or off"
             ),
         }
+    }
+}
+
+impl PlaceError {
+    /// Whether the kernel refused the binding, and not the policy's choice of CPUs.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.0, Cause::CannotBind { .. })
     }
 }
 

@@ -68,15 +68,43 @@ impl Host {
         Topology::new(&self.machine, self.cpu_quota)
     }
 
-    /// Chooses and claims a CPU for one thread.
+    /// Chooses and claims a CPU, and binds the calling thread to it.
     ///
     /// `adapter` is an OS device name such as `eth0` or `mlx5_0`. An absent or virtual one does
     /// not affect the choice. [`Policy::Auto`] and [`Policy::Off`] never fail.
-    pub fn place(&self, policy: &Policy, adapter: Option<&str>) -> Result<Seat, PlaceError> {
+    pub fn pin(&self, policy: &Policy, adapter: Option<&str>) -> Result<Seat, PlaceError> {
+        let bind = |seat: Seat| seat.occupy().map(|()| seat);
+        let mut bound = bind(self.place(policy, adapter)?);
+        // The CPU has left the cpuset, and the kernel has cut the thread's affinity to what remains.
+        if bound.as_ref().is_err_and(|(_, error)| error.raw_os_error() == Some(libc::EINVAL))
+            && let Ok(mut remaining) = binding::affinity()
+        {
+            remaining.retain(|cpu| self.machine.allowed.contains(cpu));
+            if let Ok(seat) = self.place_among(Some(&remaining), policy, adapter) {
+                bound = bind(seat);
+            }
+        }
+        bound.or_else(|(cpu, error)| match policy {
+            Policy::Auto => Ok(Seat::refused(cpu, &error)),
+            _ => Err(Cause::CannotBind { cpu, error }.into()),
+        })
+    }
+
+    fn place(&self, policy: &Policy, adapter: Option<&str>) -> Result<Seat, PlaceError> {
+        self.place_among(None, policy, adapter)
+    }
+
+    /// `remaining` narrows the allowed CPUs, for a policy that has no list of its own.
+    fn place_among(
+        &self,
+        remaining: Option<&[usize]>,
+        policy: &Policy,
+        adapter: Option<&str>,
+    ) -> Result<Seat, PlaceError> {
         let listed = match policy {
             Policy::Off => return Ok(Seat::turned_off()),
-            Policy::Auto => return Ok(self.place_if_it_helps(adapter)),
-            Policy::On => None,
+            Policy::Auto => return Ok(self.place_if_it_helps(remaining, adapter)),
+            Policy::On => remaining,
             Policy::Cpus(cpus) => Some(self.check_allowed(cpus)?),
         };
         let request = Request { listed, adapter, may_share_cpu: true };
@@ -106,7 +134,7 @@ impl Host {
         self.cpu_quota.filter(|&quota| quota < self.machine.allowed.len() as f64)
     }
 
-    fn place_if_it_helps(&self, adapter: Option<&str>) -> Seat {
+    fn place_if_it_helps(&self, listed: Option<&[usize]>, adapter: Option<&str>) -> Seat {
         if let Some(quota) = self.tight_quota() {
             let allowed = self.machine.allowed.len();
             let why = format!(
@@ -115,7 +143,7 @@ impl Host {
             );
             return Seat::unpinned(&why, "to on or to a list of CPUs");
         }
-        let request = Request { listed: None, adapter, may_share_cpu: false };
+        let request = Request { listed, adapter, may_share_cpu: false };
         match self.claims.claim(&self.machine, &request) {
             Ok(Some((choice, claim))) => Seat::pinned(self, &choice, claim),
             Ok(None) => Seat::unpinned("every allowed CPU already has a progress thread", "to on"),

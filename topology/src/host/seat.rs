@@ -34,6 +34,14 @@ impl Seat {
         Seat { pin: None, reason }
     }
 
+    pub(super) fn refused(cpu: usize, error: &io::Error) -> Seat {
+        let reason = format!(
+            "not pinned because sched_setaffinity refused CPU {cpu}: {error}; to pin, allow that \
+             call in the sandbox, and keep the CPU in the process's set"
+        );
+        Seat { pin: None, reason }
+    }
+
     pub(super) fn pinned(host: &Host, choice: &Choice<'_>, claim: Claim) -> Seat {
         let pin = Pin {
             cpu: choice.cpu,
@@ -68,23 +76,15 @@ impl Seat {
     ///
     /// The preference is best effort, and a memory policy set by the launcher is kept. Does nothing
     /// if the seat is not pinned, or if the topology is synthetic or from XML. The binding outlasts
-    /// the seat, and threads started by this one inherit it.
-    pub fn occupy(&self) -> io::Result<()> {
+    /// the seat, and threads started by this one inherit it. An error comes with the CPU.
+    pub(super) fn occupy(&self) -> Result<(), (usize, io::Error)> {
         let Some(pin) = self.pin.as_ref().filter(|pin| pin.is_real) else { return Ok(()) };
-        let cpu = pin.cpu.index;
-        binding::set_affinity(&[cpu]).map_err(|error| {
-            let message = format!(
-                "cannot bind to CPU {cpu}: {error}; check that the process's CPU set still holds \
-                 it, or set SELVEDGE_PIN to off"
-            );
-            io::Error::new(error.kind(), message)
-        })?;
+        binding::set_affinity(&[pin.cpu.index]).map_err(|error| (pin.cpu.index, error))?;
         if !pin.keep_memory_policy
             && let Some(node) = pin.cpu.numa_node
-            && let Err(error) = binding::prefer_memory_of(node)
         {
             // Containers refuse this, and the kernel's default of first touch is nearly as good.
-            log::debug!("cannot prefer the memory of NUMA node {node}: {error}");
+            _ = binding::prefer_memory_of(node);
         }
         Ok(())
     }
