@@ -82,7 +82,7 @@ impl Known {
 
 /// What will carry the frames.
 pub(super) enum Joined {
-    Shm(ShmLink),
+    Shm(Box<ShmLink>),
     Verbs(Box<verbs::Half>),
     Tcp(Watched),
 }
@@ -105,7 +105,7 @@ pub(super) enum Next {
     Linked(Box<Known>, Joined),
 }
 
-fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Bytes)>, Setback> {
+fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
     attempt.control.receive().map_err(|setback| match (setback, step) {
         (Setback::Refused(why), Step::Verdict(_, Joined::Shm(_))) => Setback::NoShm(why),
         (setback, _) => setback,
@@ -211,7 +211,7 @@ impl Connector {
     pub(super) fn establish(&self, attempt: Attempt, known: Known, joined: Joined) -> Established {
         let Known { session, profile, reasons } = known;
         let carrier = match joined {
-            Joined::Shm(link) => Carrier::Shm(link),
+            Joined::Shm(link) => Carrier::Shm(*link),
             Joined::Verbs(half) => {
                 Carrier::Verbs { half, control: attempt.control.socket, no_shm: reasons.no_shm }
             }

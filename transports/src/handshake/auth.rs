@@ -37,8 +37,8 @@ pub struct Session {
     key: Key,
     pub role: Role,
     pub peer: WorkerId,
-    hello: Bytes,
-    challenge: Bytes,
+    hello: Box<Bytes>,
+    challenge: Box<Bytes>,
 }
 
 impl Session {
@@ -59,7 +59,8 @@ impl Session {
             ));
         }
         let challenge = Message::Challenge { version, features: FEATURES, nonce, id }.encode();
-        Ok(Self { key, role: Role::Acceptor, peer: from, hello: *hello, challenge })
+        let (hello, challenge) = (Box::new(*hello), Box::new(challenge));
+        Ok(Self { key, role: Role::Acceptor, peer: from, hello, challenge })
     }
 
     /// The dialler's start, or `None` if the challenge does not answer its hello.
@@ -74,8 +75,8 @@ impl Session {
             key,
             role: Role::Dialler,
             peer: id,
-            hello: *hello,
-            challenge: *challenge,
+            hello: Box::new(*hello),
+            challenge: Box::new(*challenge),
         })
     }
 
@@ -85,7 +86,7 @@ impl Session {
 
     fn parts<'a>(&'a self, by: Role, what: &'a [u8]) -> [&'a [u8]; 4] {
         let label: &[u8] = if by == Role::Dialler { b"selvedge dial" } else { b"selvedge take" };
-        [label, &self.hello, &self.challenge, what]
+        [label, &*self.hello, &*self.challenge, what]
     }
 
     /// This side's proof message.

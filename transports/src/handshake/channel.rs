@@ -21,7 +21,8 @@ const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 pub(super) struct Channel {
     pub socket: Watched,
     pub unix: bool,
-    bytes: Bytes,
+    /// Boxed, as is all that a handshake moves about: it may run on a stack of 16 KiB.
+    bytes: Box<Bytes>,
     filled: usize,
     pub files: Vec<OwnedFd>,
     /// Descriptors were sent that this process had no room for.
@@ -30,7 +31,8 @@ pub(super) struct Channel {
 
 impl Channel {
     pub fn new(socket: Watched, unix: bool) -> Self {
-        Self { socket, unix, bytes: [0; LEN], filled: 0, files: Vec::new(), lost_files: false }
+        let bytes = Box::new([0; LEN]);
+        Self { socket, unix, bytes, filled: 0, files: Vec::new(), lost_files: false }
     }
 
     pub fn watch(
@@ -71,7 +73,7 @@ impl Channel {
     }
 
     /// The next message, once all of it has come. A refusal is an error.
-    pub fn receive(&mut self) -> Result<Option<(Message, Bytes)>, Setback> {
+    pub fn receive(&mut self) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut extra = RecvAncillaryBuffer::new(&mut space);
         let mut room = [IoSliceMut::new(&mut self.bytes[self.filled..])];
@@ -98,7 +100,7 @@ impl Channel {
         match Message::decode(&self.bytes).ok_or_else(Setback::garbled)? {
             Message::Refuse { wrong_worker: true, reason } => Err(Setback::Unreachable(reason)),
             Message::Refuse { reason, .. } => Err(Setback::Refused(reason)),
-            message => Ok(Some((message, self.bytes))),
+            message => Ok(Some((message, self.bytes.clone()))),
         }
     }
 

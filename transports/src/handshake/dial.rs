@@ -143,8 +143,30 @@ impl Connector {
     }
 
     pub(super) fn try_next_candidate(&mut self, dial_id: u64, roster: &Roster) {
+        // A loop, since a recursion would be as deep as there are candidates that fail at once.
+        while let Some((id, endpoint)) = self.take_candidate(dial_id) {
+            let setback = match endpoint.connect() {
+                Ok(socket) => {
+                    let control = Channel::new(socket, endpoint.is_unix());
+                    let dial = Some((dial_id, endpoint.clone()));
+                    let mut attempt = Attempt { id, control, dial };
+                    match self.open_control(&mut attempt) {
+                        Err(setback) => setback,
+                        next => return self.settle(attempt, next, roster),
+                    }
+                }
+                Err(cause) => cause.into(),
+            };
+            if !self.note_setback(dial_id, id, endpoint, setback, roster) {
+                return;
+            }
+        }
+    }
+
+    /// The next candidate, and its attempt's number. A dial that has nothing left fails.
+    fn take_candidate(&mut self, dial_id: u64) -> Option<(u64, Endpoint)> {
         let id = self.number();
-        let Some(dial) = self.dials.get_mut(&dial_id) else { return };
+        let dial = self.dials.get_mut(&dial_id)?;
         let Some(endpoint) = dial.untried.pop_front() else {
             if dial.attempts.is_empty() {
                 let kind = if dial.refused { ErrorKind::Refused } else { ErrorKind::Unreachable };
@@ -152,21 +174,12 @@ impl Connector {
                 self.outcomes.push(Outcome::Failed { goal, target, kind, text });
                 self.dials.remove(&dial_id);
             }
-            return;
+            return None;
         };
-        let unix = endpoint.is_unix();
         // Once a Unix socket has connected, silence only means that the peer is busy.
-        dial.next_at = (!unix).then(|| Instant::now() + STAGGER);
+        dial.next_at = (!endpoint.is_unix()).then(|| Instant::now() + STAGGER);
         dial.attempts.push(id);
-        match endpoint.connect() {
-            Ok(socket) => {
-                let control = Channel::new(socket, unix);
-                let mut attempt = Attempt { id, control, dial: Some((dial_id, endpoint)) };
-                let next = self.open_control(&mut attempt);
-                self.settle(attempt, next, roster);
-            }
-            Err(cause) => self.on_setback(dial_id, id, endpoint, cause.into(), roster),
-        }
+        Some((id, endpoint))
     }
 
     pub(super) fn on_setback(
@@ -177,7 +190,21 @@ impl Connector {
         setback: Setback,
         roster: &Roster,
     ) {
-        let Some(dial) = self.dials.get_mut(&dial_id) else { return };
+        if self.note_setback(dial_id, attempt, endpoint, setback, roster) {
+            self.try_next_candidate(dial_id, roster);
+        }
+    }
+
+    /// Says whether the dial is to go on to its next candidate now.
+    fn note_setback(
+        &mut self,
+        dial_id: u64,
+        attempt: u64,
+        endpoint: Endpoint,
+        setback: Setback,
+        roster: &Roster,
+    ) -> bool {
+        let Some(dial) = self.dials.get_mut(&dial_id) else { return false };
         dial.attempts.retain(|&other| other != attempt);
         // The peer may have linked the other way, sent and gone, with its verdict still unread.
         let may_have_linked = self.attempts.values().any(|(_, step)| {
@@ -185,15 +212,22 @@ impl Connector {
         });
         match setback {
             Setback::Vacant(_) | Setback::Unreachable(_) if may_have_linked => {
-                return dial.retry(endpoint);
+                dial.retry(endpoint);
+                return false;
             }
             Setback::Duplicate(id) if id == self.id || roster.linked(id).is_some() => {
                 self.outcomes.push(Outcome::Known(id, dial.goal));
                 self.dials.remove(&dial_id);
-                return;
+                return false;
             }
-            Setback::Duplicate(_) => return dial.retry(endpoint),
-            Setback::Dropped if dial.retries < MAX_DROPS => return dial.retry(endpoint),
+            Setback::Duplicate(_) => {
+                dial.retry(endpoint);
+                return false;
+            }
+            Setback::Dropped if dial.retries < MAX_DROPS => {
+                dial.retry(endpoint);
+                return false;
+            }
             Setback::Dropped => {
                 let likely = "as a worker does that is crowded, or near its `ulimit -n`";
                 dial.failures.push(format!("{endpoint} keeps closing the connection, {likely}"))
@@ -218,7 +252,7 @@ impl Connector {
                 dial.refused = true;
             }
         }
-        self.try_next_candidate(dial_id, roster);
+        true
     }
 
     pub(super) fn dial_of(&self, attempt: &Attempt) -> Result<&Dial, Setback> {

@@ -236,7 +236,7 @@ impl Connector {
         };
         let (_, arena) = self.shm_files()?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
-        link.map(Joined::Shm).map_err(no_shm)
+        link.map(Box::new).map(Joined::Shm).map_err(no_shm)
     }
 }
 
