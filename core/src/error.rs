@@ -56,6 +56,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The operating system refused something else that was needed.
     System,
+    /// A stream was cut short: its other end aborted it, never accepted it, or left in mid-write.
+    Reset,
 }
 
 /// How much of a failed operation took effect.
@@ -177,7 +179,7 @@ impl From<Error> for io::Error {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Truncated => io::ErrorKind::InvalidData,
             ErrorKind::Closed | ErrorKind::PeerClosed => io::ErrorKind::BrokenPipe,
-            ErrorKind::PeerFailed => io::ErrorKind::ConnectionReset,
+            ErrorKind::PeerFailed | ErrorKind::Reset => io::ErrorKind::ConnectionReset,
             ErrorKind::Unreachable => io::ErrorKind::ConnectionRefused,
             ErrorKind::Refused | ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::InvalidInput | ErrorKind::InvalidSetting => io::ErrorKind::InvalidInput,

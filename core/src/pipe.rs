@@ -13,6 +13,27 @@ use crate::memory::{Span, copy};
 /// stream touches only as much memory as it has ever had queued.
 const REWIND_EVERY: u64 = 16 << 10;
 
+/// How one end of a pipe was shut. The first way stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Clean = 1,
+    /// The stream was cut short, and the other end gets an error.
+    Reset = 2,
+}
+
+impl Ending {
+    /// Zero is none, and a number that a peer made up is no clean end.
+    #[inline]
+    fn found_in(word: &AtomicU32) -> Option<Self> {
+        let word = word.load(Acquire);
+        (word != 0).then_some(if word == Self::Clean as u32 { Self::Clean } else { Self::Reset })
+    }
+
+    fn record_in(self, word: &AtomicU32) {
+        _ = word.compare_exchange(0, self as u32, Release, Relaxed);
+    }
+}
+
 #[repr(C, align(128))]
 struct Line<T>(T);
 
@@ -21,13 +42,13 @@ struct Front {
     written: AtomicU64,
     /// Positions before this were skipped by a rewind.
     start: AtomicU64,
-    is_finished: AtomicU32,
+    finished: AtomicU32,
 }
 
 #[repr(C)]
 struct Listening {
     bell: Bell,
-    is_stopped: AtomicU32,
+    stopped: AtomicU32,
 }
 
 /// Each line is written by one side, or seldom.
@@ -147,23 +168,23 @@ impl Pipe {
     }
 
     /// Says that no more will be written.
-    pub fn finish(&self) {
-        self.words().front.0.is_finished.store(1, Release);
+    pub fn finish(&self, how: Ending) {
+        how.record_in(&self.words().front.0.finished);
     }
 
     #[inline]
-    pub fn is_finished(&self) -> bool {
-        self.words().front.0.is_finished.load(Acquire) != 0
+    pub fn finished(&self) -> Option<Ending> {
+        Ending::found_in(&self.words().front.0.finished)
     }
 
     /// Says that no more is wanted.
-    pub fn stop(&self) {
-        self.words().reader.0.is_stopped.store(1, Release);
+    pub fn stop(&self, how: Ending) {
+        how.record_in(&self.words().reader.0.stopped);
     }
 
     #[inline]
-    pub fn is_stopped(&self) -> bool {
-        self.words().reader.0.is_stopped.load(Acquire) != 0
+    pub fn stopped(&self) -> Option<Ending> {
+        Ending::found_in(&self.words().reader.0.stopped)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
@@ -37,13 +38,16 @@ impl Door {
         lock(&self.queue).0.len() >= BACKLOG
     }
 
-    /// If the door has closed meanwhile, the stream is dropped.
+    /// If the door has closed meanwhile, the stream is reset.
     pub(super) fn admit(&self, stream: Stream) {
         let mut queue = lock(&self.queue);
         if queue.1.is_none() {
             queue.0.push_back(stream);
+            drop(queue);
+        } else {
+            drop(queue);
+            _ = stream.abort();
         }
-        drop(queue);
         self.tasks.wake();
     }
 
@@ -59,7 +63,9 @@ impl Door {
             return Some(Err(error));
         }
         let (streams, error) = &mut *lock(&self.queue);
-        streams.pop_front().map(Ok).or_else(|| error.clone().map(Err))
+        let stream = streams.pop_front();
+        stream.iter().for_each(|it| it.ends().has_more_to_write.store(false, Relaxed));
+        stream.map(Ok).or_else(|| error.clone().map(Err))
     }
 
     fn poll(&self, context: &task::Context<'_>) -> Poll<Result<Stream, Error>> {
@@ -73,7 +79,7 @@ impl Door {
 
 /// Accepts the streams that peers open to one of a worker's ports.
 ///
-/// Up to 1,024 may wait to be accepted, and more are refused. Dropping it frees the port, and closes
+/// Up to 1,024 may wait to be accepted, and more are refused. Dropping it frees the port, and resets
 /// those that wait.
 pub struct Listener {
     pub(super) door: Arc<Door>,
@@ -95,7 +101,9 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.door.close(error::new(ErrorKind::Closed, "the listener was dropped"));
-        while let Some(Ok(_)) = self.door.take() {}
+        while let Some(Ok(stream)) = self.door.take() {
+            _ = stream.abort();
+        }
     }
 }
 

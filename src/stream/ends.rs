@@ -2,13 +2,13 @@
 
 use std::net::Shutdown;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use selvedge_core::error;
 use selvedge_core::memory::{Span, copy};
-use selvedge_core::pipe::{Bell, Pipe, Reader, Writer};
+use selvedge_core::pipe::{Bell, Ending, Pipe, Reader, Writer};
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::stream_memory::{StreamMemory, wake_sleepers};
 
@@ -49,13 +49,18 @@ pub(super) struct Ends {
     /// The pipes say so too, but in words that the peer polls, and can change.
     is_read_shut: AtomicBool,
     is_write_shut: AtomicBool,
+    /// What is still queued is not to be sent.
+    pub is_aborted: AtomicBool,
+    /// The program is in the middle of a write, or has yet to accept the stream. If the link is
+    /// closed now, what it has written is not all that it meant to.
+    pub has_more_to_write: AtomicBool,
     pub incoming: Pipe,
     pub outgoing: Pipe,
     pub reading: Waiters,
     pub writing: Waiters,
     reader: Mutex<Reader>,
     writer: Mutex<Writer>,
-    /// Why the link is gone, or going.
+    /// Why the link is gone or going, or the stream was aborted here.
     error: OnceLock<Error>,
     /// The link has taken bytes from the pipe that it has not sent.
     pub is_in_link: AtomicBool,
@@ -81,6 +86,8 @@ impl Ends {
             is_nonblocking: AtomicBool::new(false),
             is_read_shut: AtomicBool::new(false),
             is_write_shut: AtomicBool::new(false),
+            is_aborted: AtomicBool::new(false),
+            has_more_to_write: AtomicBool::new(!is_opener),
             incoming,
             outgoing,
             reading: Waiters::new(summons.spin),
@@ -118,7 +125,7 @@ impl Ends {
     pub fn is_readable(&self) -> bool {
         let pipe = &self.incoming;
         let is_over = self.is_read_shut.load(Acquire) || self.error.get().is_some();
-        pipe.unread() > 0 || pipe.is_finished() || is_over
+        pipe.unread() > 0 || pipe.finished().is_some() || is_over
     }
 
     pub fn is_writable(&self) -> bool {
@@ -137,7 +144,7 @@ impl Ends {
 
     /// Whether what is queued will never go.
     pub fn is_cut_off(&self) -> bool {
-        self.outgoing.is_stopped()
+        self.outgoing.stopped().is_some()
     }
 
     /// `None` if there is nothing yet.
@@ -149,7 +156,7 @@ impl Ends {
         let mut reader = lock(&self.reader);
         // These are set after the last bytes are written, so they are looked at before the bytes.
         let is_shut = self.is_read_shut.load(Acquire);
-        let (error, is_finished) = (self.error.get(), self.incoming.is_finished());
+        let (error, end) = (self.error.get(), self.incoming.finished());
         let mut left = room;
         while !left.is_empty()
             && let run = reader.peek(left.len().min(PIECE))
@@ -162,9 +169,14 @@ impl Ends {
             left = left.part(run.len(), usize::MAX);
         }
         match (room.len() - left.len(), error) {
-            (0, _) if is_finished || room.is_empty() => Some(Ok(0)),
+            (0, _) if end == Some(Ending::Clean) || room.is_empty() => Some(Ok(0)),
+            // The peer may have closed the link since, which is not why the bytes stop.
+            (0, Some(error)) if end.is_some() && error.kind() == ErrorKind::PeerClosed => {
+                Some(Err(self.reset()))
+            }
             (0, Some(error)) => Some(Err(error.clone())),
-            (0, None) => is_shut.then_some(Ok(0)),
+            (0, None) if is_shut => Some(Ok(0)),
+            (0, None) => end.map(|_| Err(self.reset())),
             (count, _) => Some(Ok(count)),
         }
     }
@@ -173,7 +185,9 @@ impl Ends {
     #[inline]
     pub fn try_write(&self, bytes: &[u8]) -> Option<Result<usize, Error>> {
         let mut writer = lock(&self.writer);
-        if self.outgoing.is_stopped() || self.is_write_shut.load(Acquire) {
+        if self.is_cut_off() || self.is_write_shut.load(Acquire) {
+            // These bytes are lost, so a later shutdown must not pass for a clean end.
+            self.outgoing.finish(Ending::Reset);
             return Some(Err(self.broken()));
         }
         let mut count = 0;
@@ -186,34 +200,45 @@ impl Ends {
                 break;
             }
         }
+        self.has_more_to_write.store(count < bytes.len(), Relaxed);
         (count > 0 || bytes.is_empty()).then_some(Ok(count))
+    }
+
+    #[cold]
+    fn reset(&self) -> Error {
+        let text = format!(
+            "the stream on port {} was reset: its other end aborted it, never accepted it, or went \
+             in the middle of a write",
+            self.port
+        );
+        error::about(self.peer, ErrorKind::Reset, text)
     }
 
     #[cold]
     pub fn broken(&self) -> Error {
         self.error.get().cloned().unwrap_or_else(|| {
-            let (kind, who) = if self.is_cut_off() {
-                (ErrorKind::PeerClosed, "its reader has closed it")
-            } else {
-                (ErrorKind::Closed, "it was shut for writing")
+            let (kind, who) = match self.outgoing.stopped() {
+                Some(Ending::Reset) => return self.reset(),
+                Some(Ending::Clean) => (ErrorKind::PeerClosed, "its reader has closed it"),
+                None => (ErrorKind::Closed, "it was shut for writing"),
             };
             let text = format!("cannot write to the stream on port {}: {who}", self.port);
             error::about(self.peer, kind, text)
         })
     }
 
-    pub fn shut(&self, how: Shutdown) -> Result<(), Error> {
+    pub fn shut(&self, how: Shutdown, ending: Ending) -> Result<(), Error> {
         self.birth.check()?;
         if how != Shutdown::Read {
             // A write that has begun is whole before the end.
             let writer = lock(&self.writer);
-            self.outgoing.finish();
+            self.outgoing.finish(ending);
             self.is_write_shut.store(true, Release);
             drop(writer);
             self.ring_far(self.outgoing.readers_bell(), || true);
         }
         if how != Shutdown::Write {
-            self.incoming.stop();
+            self.incoming.stop(ending);
             self.is_read_shut.store(true, Release);
             self.ring_far(self.incoming.writers_bell(), || true);
         }
@@ -224,16 +249,37 @@ impl Ends {
         Ok(())
     }
 
+    pub fn abort(&self) -> Result<(), Error> {
+        self.birth.check()?;
+        self.error.get_or_init(|| {
+            let text = format!("the stream on port {} was aborted on this side", self.port);
+            error::about(self.peer, ErrorKind::Closed, text)
+        });
+        // The end is marked first, since the worker reads it once it sees the flag.
+        self.outgoing.finish(Ending::Reset);
+        self.is_aborted.store(true, Release);
+        self.outgoing.stop(Ending::Reset);
+        self.shut(Shutdown::Both, Ending::Reset)
+    }
+
     /// This side is closing the link. What is queued still goes.
     pub fn close(&self, error: Error) {
         self.error.get_or_init(|| error);
-        _ = self.shut(Shutdown::Both);
+        // A write that is copying ends first, and one that comes later is refused.
+        let writer = lock(&self.writer);
+        let is_cut_short = self.has_more_to_write.load(Relaxed);
+        self.outgoing.finish(if is_cut_short { Ending::Reset } else { Ending::Clean });
+        self.is_write_shut.store(true, Release);
+        drop(writer);
+        _ = self.shut(Shutdown::Both, Ending::Clean);
     }
 
     /// The link is gone.
     pub fn fail(&self, error: Error) {
         self.error.get_or_init(|| error);
-        self.outgoing.stop();
+        // A peer that lives still has the pipe mapped, and would take a later drop for a clean end.
+        self.outgoing.finish(Ending::Reset);
+        self.outgoing.stop(Ending::Reset);
         // A peer that has the pipe mapped could clear that word.
         self.is_write_shut.store(true, Release);
         self.wake_all();

@@ -19,6 +19,7 @@ use std::time::Duration;
 pub(crate) use door::Door;
 pub use door::{Listener, NewStream};
 use ends::Ends;
+use selvedge_core::pipe::Ending;
 pub(crate) use table::Streams;
 use waiting::{Flush, Read, Write};
 
@@ -30,8 +31,8 @@ use crate::{Peer, Worker};
 /// dropped, both ways are shut; what was written still goes.
 ///
 /// A write returns once some bytes are queued, unless `SELVEDGE_STREAM_BUFFER` is full: it may
-/// then wait until half is free. A stream that is not read holds up no other. If the peer fails, what had arrived can be
-/// read, and then reads fail with `ConnectionReset`. Errors wrap this crate's
+/// then wait until half is free. A stream that is not read holds up no other. If the peer fails or
+/// [aborts](Self::abort), what had arrived can be read, and then reads fail with `ConnectionReset`. Errors wrap this crate's
 /// [`Error`](crate::Error).
 ///
 /// [`Read`](std::io::Read) and [`Write`](std::io::Write) block, so something else must drive the
@@ -65,7 +66,7 @@ struct Held(Arc<Ends>);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        _ = self.0.shut(Shutdown::Both);
+        _ = self.0.shut(Shutdown::Both, Ending::Clean);
     }
 }
 
@@ -101,7 +102,16 @@ impl Stream {
     ///
     /// It never waits, so async code uses it too. It hides tokio's method of the same name.
     pub fn shutdown(&self, how: Shutdown) -> std::io::Result<()> {
-        Ok(self.ends().shut(how)?)
+        Ok(self.ends().shut(how, Ending::Clean)?)
+    }
+
+    /// Ends both directions at once, as a TCP reset does, and discards what the link has not taken.
+    ///
+    /// The peer reads what had arrived and then fails with `ConnectionReset`, as its writes do. It
+    /// reads 0 instead only if it gets every byte of a stream that was shut for writing before.
+    /// Calls on this side fail with `BrokenPipe`. It never waits.
+    pub fn abort(&self) -> std::io::Result<()> {
+        Ok(self.ends().abort()?)
     }
 
     /// Makes reads, writes and flushes fail with `WouldBlock` instead of waiting, for every clone.

@@ -7,12 +7,13 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
+use selvedge_core::pipe::Ending;
 use selvedge_core::{Violation, error};
 use selvedge_transports::stream_memory::StreamMemory;
 use selvedge_transports::{FILES_IN_FLIGHT, explain, note};
 
 use super::ends::{Ends, Terms};
-use super::pump::Pump;
+use super::pump::{Pump, farewell};
 use super::table::Entry;
 use super::{Door, Listener, Stream, Streams};
 use crate::settings::STREAM_BUFFERS;
@@ -265,7 +266,7 @@ impl Streams {
             Ok(stream) => _ = opening.door.upgrade().map(|door| door.admit(stream)),
             Err(cause) => {
                 for kind in [kind::STOP, kind::END] {
-                    protocol.tell(peer, Header::new(kind, header.b, 0), None);
+                    protocol.tell(peer, farewell(kind, header.b, Ending::Reset), None);
                 }
                 let cause = explain(cause);
                 let text = format!(

@@ -1,11 +1,11 @@
 //! Moves the bytes of a stream that is not mapped between its pipes and its link.
 
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use selvedge_core::Violation;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
-use selvedge_core::pipe::{Bell, Reader, Writer};
+use selvedge_core::pipe::{Bell, Ending, Reader, Writer};
 
 use super::ends::Ends;
 use crate::worker::Protocol;
@@ -18,6 +18,15 @@ pub(super) enum Turn {
     Idle,
     /// Neither direction needs the worker any more.
     Done,
+}
+
+/// An End or a Stop frame.
+pub(super) fn farewell(kind: u8, remote: u64, how: Ending) -> Header {
+    Header::new(kind, remote, (how == Ending::Reset).into())
+}
+
+pub(super) fn ending_in(farewell: Header) -> Ending {
+    if farewell.b == 0 { Ending::Clean } else { Ending::Reset }
 }
 
 /// Its pipes belong to the `Ends` that it is kept beside.
@@ -58,14 +67,20 @@ impl Pump {
 
     pub fn send(&mut self, protocol: &mut Protocol, ends: &Ends, longest: usize) -> Turn {
         let pipe = &ends.outgoing;
-        if self.has_ended || pipe.is_stopped() {
+        // An abort stops the pipe after it sets the flag, and its End must still go.
+        let (is_stopped, is_aborted) = (pipe.stopped().is_some(), ends.is_aborted.load(Acquire));
+        if self.has_ended || is_stopped && !is_aborted {
             return self.end();
         }
         if pipe.unread() == 0 {
             pipe.readers_bell().listen(Bell::WORKER);
         }
-        if pipe.is_finished() && pipe.unread() == 0 {
-            protocol.tell(ends.peer, Header::new(kind::END, self.remote, 0), None);
+        if let Some(how) = pipe.finished()
+            && let is_drained = pipe.unread() == 0
+            && (is_drained || is_aborted)
+        {
+            let how = if is_drained { how } else { Ending::Reset };
+            protocol.tell(ends.peer, farewell(kind::END, self.remote, how), None);
             return self.end();
         }
         let allowed = self.their_window.saturating_sub(self.sent).min(longest as u64);
@@ -92,7 +107,7 @@ impl Pump {
     /// `bytes` must be valid for reading.
     pub unsafe fn on_bytes(&mut self, ends: &Ends, bytes: Span) -> Result<(), Violation> {
         self.received += bytes.len() as u64;
-        if self.received > self.our_window || ends.incoming.is_finished() {
+        if self.received > self.our_window || ends.incoming.finished().is_some() {
             return Err("it wrote past a stream's window, or its end");
         }
         // SAFETY: the caller's promise. Within the window, all of them fit.
@@ -103,9 +118,9 @@ impl Pump {
     /// Tells the peer what the reader has done: made room, or left.
     pub fn report(&mut self, protocol: &mut Protocol, ends: &Ends) {
         let (pipe, capacity) = (&ends.incoming, ends.incoming.capacity() as u64);
-        if pipe.is_stopped() {
+        if let Some(how) = pipe.stopped() {
             if !std::mem::replace(&mut self.has_stopped, true) {
-                protocol.tell(ends.peer, Header::new(kind::STOP, self.remote, 0), None);
+                protocol.tell(ends.peer, farewell(kind::STOP, self.remote, how), None);
             }
             return;
         }

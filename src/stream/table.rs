@@ -12,7 +12,7 @@ use selvedge_transports::fork::{Birth, lock};
 
 use super::ends::{Ends, Summons};
 use super::opening::Openings;
-use super::pump::{Pump, Turn};
+use super::pump::{Pump, Turn, ending_in};
 use crate::settings::Tuning;
 use crate::snapshot::StreamState;
 use crate::worker::Protocol;
@@ -202,7 +202,7 @@ impl Streams {
                 pump.report(protocol, ends);
             }
             (kind::END, Some(_)) => {
-                ends.incoming.finish();
+                ends.incoming.finish(ending_in(header));
                 wake_readers(protocol, ends);
             }
             (kind::WINDOW, Some(pump)) => {
@@ -212,7 +212,7 @@ impl Streams {
             (kind::STOP, Some(_)) => {
                 // The reader may have had bytes that are not yet known to have left.
                 ends.is_in_link.store(false, Release);
-                ends.outgoing.stop();
+                ends.outgoing.stop(ending_in(header));
                 ends.wake_all();
                 protocol.make_news();
                 self.line_up(key);

@@ -60,6 +60,8 @@ pub(super) trait Attempt {
     fn place<'a>(&self, ends: &'a Ends) -> (&'a Waiters, &'a Bell) {
         (&ends.writing, ends.outgoing.writers_bell())
     }
+    /// The program is told that it did not happen.
+    fn give_up(&self, _: &Ends) {}
 }
 
 /// Invariant: the span is borrowed exclusively for `'a`.
@@ -105,6 +107,10 @@ impl Attempt for Write<'_> {
     #[inline]
     fn is_ready(&self, ends: &Ends) -> bool {
         ends.is_writable()
+    }
+
+    fn give_up(&self, ends: &Ends) {
+        ends.has_more_to_write.store(false, Relaxed);
     }
 }
 
@@ -156,7 +162,8 @@ impl Ends {
             Some(result) => Ok(result?),
             None if self.is_nonblocking.load(Relaxed) => {
                 attempt.place(self).1.listen(Bell::WORKER);
-                Ok(attempt.make(self).ok_or(io::ErrorKind::WouldBlock)??)
+                let result = attempt.make(self).ok_or(io::ErrorKind::WouldBlock);
+                Ok(result.inspect_err(|_| attempt.give_up(self))??)
             }
             None => self.wait_to(worker, attempt),
         }
@@ -191,6 +198,7 @@ impl Ends {
                 return Ok(result?);
             }
             if left() == Some(Duration::ZERO) {
+                attempt.give_up(self);
                 return Err(timed_out(self));
             }
         }

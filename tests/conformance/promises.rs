@@ -175,6 +175,10 @@ macro_rules! promises_of_quick_links {
             stream_ending::shutting_the_reading_half_fails_the_peers_writes_alone,
             stream_ending::the_last_clone_to_be_dropped_ends_a_stream_after_its_queued_bytes,
             stream_ending::a_close_delivers_to_a_reader_that_is_behind,
+            stream_ending::an_abort_resets_one_stream_and_spares_the_link,
+            stream_ending::an_abort_waits_for_no_reader_and_lost_bytes_are_no_clean_end,
+            stream_ending::a_close_resets_streams_that_were_being_written_or_not_yet_accepted,
+            stream_ending::a_writer_that_gives_up_on_an_ended_link_leaves_no_clean_end,
             stream_ending::what_outlives_its_worker_fails_and_never_waits,
         }
     };

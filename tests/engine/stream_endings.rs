@@ -42,6 +42,17 @@ fn a_shutdown_at_either_end_wakes_blocked_readers_and_writers() {
 }
 
 #[test]
+fn an_abort_at_either_end_fails_blocked_readers_and_writers() {
+    Pair::on_each_transport_with(SLEEPY, |p| {
+        for (end, kind) in [(0, io::ErrorKind::BrokenPipe), (1, io::ErrorKind::ConnectionReset)] {
+            let ends = <[Stream; 2]>::from(p.stream());
+            let endings = interrupted(&ends[0], || ends[end].abort().unwrap());
+            assert_eq!(endings, ([Err(kind); 2], kind));
+        }
+    });
+}
+
+#[test]
 fn a_dropped_engine_wakes_blocked_readers_and_writers() {
     Pair::on_each_transport_with(SLEEPY, |p| {
         let (a, _b) = p.stream();

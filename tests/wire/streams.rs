@@ -49,3 +49,19 @@ fn a_worker_refuses_accepts_moves_the_window_and_stops() {
     stream.shutdown(Shutdown::Read).unwrap();
     assert_eq!(far.hear(), frame(72, FAR_ID, 0, &[]));
 }
+
+#[test]
+fn a_reset_is_a_stop_and_an_end_that_say_so() {
+    let mut far = FarEnd::new();
+    let listener = far.worker.bind(5).unwrap();
+    let [(aborted, _), (reset, id)] = [(); 2].map(|()| {
+        far.say(frame(66, FAR_ID, 0, &words([BUFFER])).channel(5));
+        let id = far.hear().b;
+        (listener.accept().wait().unwrap(), id)
+    });
+    aborted.abort().unwrap();
+    assert_eq!([far.hear(), far.hear()], [72, 71].map(|kind| frame(kind, FAR_ID, 1, &[])));
+    far.say(frame(71, id, 1, &[]));
+    let error = reset.driven_by(&mut far.worker).read(&mut [0]).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+}

@@ -96,8 +96,11 @@
 #define SELVEDGE_ERROR_DENIED (-17)
 
 // This side closed the link, shut the stream, or freed the listener or the worker.
-// Later releases may add codes below this one.
 #define SELVEDGE_ERROR_CLOSED (-18)
+
+// The stream was cut short: its other end aborted it, never accepted it, or left in mid-write.
+// Later releases may add codes below this one.
+#define SELVEDGE_ERROR_RESET (-19)
 
 // A time that sets no limit.
 #define SELVEDGE_FOREVER INT64_MAX
@@ -1021,7 +1024,7 @@ int selvedge_accept(selvedge_listener_t *listener,
                     selvedge_worker_t *worker,
                     int64_t timeout_ns);
 
-// Frees the port, and ends the streams that wait there. Accepted streams go on.
+// Frees the port, and resets the streams that wait there. Accepted streams go on.
 int selvedge_listener_free(selvedge_listener_t *listener);
 
 // Takes the tokens of up to `count` streams and listeners that are worth trying, and returns how
@@ -1071,6 +1074,11 @@ int selvedge_stream_flush(selvedge_stream_t *stream,
 // Ends one direction or both: `how` is SELVEDGE_SHUT_READ, SELVEDGE_SHUT_WRITE or their sum.
 // It never waits.
 int selvedge_stream_shutdown(selvedge_stream_t *stream, uint32_t how);
+
+// Ends both directions at once, as a TCP reset does, and discards what the link has not taken.
+// The peer reads what had arrived, and then its reads and writes give SELVEDGE_ERROR_RESET. It
+// never waits, and the stream must still be freed.
+int selvedge_stream_abort(selvedge_stream_t *stream);
 
 // Describes a stream. It never waits.
 int selvedge_stream_info(selvedge_stream_t *stream,

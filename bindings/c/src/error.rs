@@ -45,8 +45,10 @@ pub const SELVEDGE_ERROR_INTERNAL: c_int = -16;
 /// A one-sided operation has a key, a range or an alignment that is wrong, or lacks the right.
 pub const SELVEDGE_ERROR_DENIED: c_int = -17;
 /// This side closed the link, shut the stream, or freed the listener or the worker.
-/// Later releases may add codes below this one.
 pub const SELVEDGE_ERROR_CLOSED: c_int = -18;
+/// The stream was cut short: its other end aborted it, never accepted it, or left in mid-write.
+/// Later releases may add codes below this one.
+pub const SELVEDGE_ERROR_RESET: c_int = -19;
 
 /// What a code means, in a few words. The text is static, and there is one for any number.
 #[unsafe(no_mangle)]
@@ -73,6 +75,7 @@ fn meaning(code: c_int) -> &'static CStr {
         SELVEDGE_ERROR_WITHDRAWN => c"the sender cancelled the message",
         SELVEDGE_ERROR_PEER_CLOSED => c"the peer closed the link or stream",
         SELVEDGE_ERROR_CLOSED => c"this side closed the link, stream, listener or worker",
+        SELVEDGE_ERROR_RESET => c"the peer reset the stream",
         SELVEDGE_ERROR_PEER_FAILED => c"the peer failed",
         SELVEDGE_ERROR_UNREACHABLE => c"the peer or port cannot be reached",
         SELVEDGE_ERROR_REFUSED => c"the peer turned this side away",
@@ -96,6 +99,7 @@ pub(crate) fn code_of(error: &Error) -> c_int {
         ErrorKind::TimedOut => SELVEDGE_ERROR_TIMED_OUT,
         ErrorKind::Withdrawn => SELVEDGE_ERROR_WITHDRAWN,
         ErrorKind::Closed => SELVEDGE_ERROR_CLOSED,
+        ErrorKind::Reset => SELVEDGE_ERROR_RESET,
         ErrorKind::PeerClosed => SELVEDGE_ERROR_PEER_CLOSED,
         ErrorKind::PeerFailed => SELVEDGE_ERROR_PEER_FAILED,
         ErrorKind::Unreachable => SELVEDGE_ERROR_UNREACHABLE,

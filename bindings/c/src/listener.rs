@@ -79,7 +79,7 @@ pub extern "C" fn selvedge_accept(
     })
 }
 
-/// Frees the port, and ends the streams that wait there. Accepted streams go on.
+/// Frees the port, and resets the streams that wait there. Accepted streams go on.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_listener_free(listener: Option<Box<selvedge_listener_t>>) -> c_int {
     free(listener)

@@ -219,6 +219,14 @@ pub extern "C" fn selvedge_stream_shutdown(stream: Option<&selvedge_stream_t>, h
     })
 }
 
+/// Ends both directions at once, as a TCP reset does, and discards what the link has not taken.
+/// The peer reads what had arrived, and then its reads and writes give SELVEDGE_ERROR_RESET. It
+/// never waits, and the stream must still be freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_stream_abort(stream: Option<&selvedge_stream_t>) -> c_int {
+    with(stream, None, 0, |stream, _, _| Ok(stream.abort()?))
+}
+
 /// Describes a stream. It never waits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_stream_info(

@@ -166,3 +166,64 @@ pub fn a_reader_that_was_busy_gets_what_a_worker_flushed_before_it_went(link: Li
     });
     assert!(got == sent, "{} bytes came", got.len());
 }
+
+pub fn an_abort_resets_one_stream_and_spares_the_link(link: Link) {
+    let mut p = link.pair_with(SMALL_RINGS);
+    let (a, b) = p.stream();
+    assert_eq!(write_some(&a, b"early"), 5);
+    p.until(|_| b.available() == 5);
+    a.abort().unwrap();
+    assert_eq!(read_some(&a, &mut Vec::new()), Some(Err(BrokenPipe)));
+    assert_eq!(p.write_failure(&a).kind(), BrokenPipe);
+    drop(a);
+    p.expect_rest(&b, b"early", Err(ConnectionReset));
+    let error = p.write_failure(&b);
+    let cause = error.get_ref().unwrap().downcast_ref::<Error>().unwrap();
+    assert_eq!((error.kind(), cause.kind()), (ConnectionReset, ErrorKind::Reset));
+    let (a, b) = p.stream();
+    p.carry(&a, &b, SHORT);
+}
+
+pub fn an_abort_waits_for_no_reader_and_lost_bytes_are_no_clean_end(link: Link) {
+    for was_shut in [false, true] {
+        let mut p = link.pair_with(SMALL_RINGS);
+        let (a, b) = p.stream();
+        let queued = p.fill(&a, 2 * RING);
+        if was_shut {
+            a.shutdown(Shutdown::Write).unwrap();
+        }
+        a.abort().unwrap();
+        let close = p.a.close_other();
+        p.on_a(close).result.unwrap();
+        let is_whole = was_shut && queued.len() == RING;
+        p.expect_rest(&b, &queued[..RING], if is_whole { Ok(()) } else { Err(ConnectionReset) });
+    }
+}
+
+pub fn a_close_resets_streams_that_were_being_written_or_not_yet_accepted(link: Link) {
+    let mut p = link.pair_with(SMALL_RINGS);
+    let (a, b) = p.stream();
+    let listener = p.b.bind(1).unwrap();
+    let unaccepted = p.open(listener.port()).unwrap();
+    let sent = pattern(1, 3 * RING);
+    assert_eq!(write_some(&b, &sent), RING);
+    p.b.close_other();
+    p.expect_rest(&a, &sent[..RING], Err(ConnectionReset));
+    p.expect_rest(&unaccepted, &[], Err(ConnectionReset));
+}
+
+pub fn a_writer_that_gives_up_on_an_ended_link_leaves_no_clean_end(link: Link) {
+    for is_failure in [false, true] {
+        let mut p = link.pair();
+        let (a, b) = p.stream();
+        if is_failure {
+            p.fail_a();
+        } else {
+            p.a.close_other();
+        }
+        p.write_failure(&b);
+        drop(b);
+        (0..100).for_each(|_| p.step());
+        assert!(p.until_some(|_| read_some(&a, &mut Vec::new())).is_err());
+    }
+}

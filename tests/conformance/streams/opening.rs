@@ -83,10 +83,8 @@ pub fn a_dropped_listener_ends_its_backlog_and_its_accepts(link: Link) {
     assert!(poll_once(&mut accept).is_none());
     drop((busy, idle));
     assert!(p.resolve(accept).is_err());
-    let mut got = Vec::new();
-    _ = p.until_some(|_| read_some(&waiting, &mut got));
-    assert_eq!(got, []);
-    p.write_failure(&waiting);
+    p.expect_rest(&waiting, &[], Err(io::ErrorKind::ConnectionReset));
+    assert_eq!(p.write_failure(&waiting).kind(), io::ErrorKind::ConnectionReset);
 }
 
 pub fn a_dropped_accept_loses_no_stream(link: Link) {

@@ -9,8 +9,8 @@ TEST(the_library_has_the_headers_version)
 
 TEST(each_code_has_its_own_message)
 {
-    for (int code = SELVEDGE_OK; code >= SELVEDGE_ERROR_CLOSED; code--)
-        for (int other = code - 1; other >= SELVEDGE_ERROR_CLOSED - 1; other--)
+    for (int code = SELVEDGE_OK; code >= SELVEDGE_ERROR_RESET; code--)
+        for (int other = code - 1; other >= SELVEDGE_ERROR_RESET - 1; other--)
             CHECK(strcmp(selvedge_strerror(code), selvedge_strerror(other)) != 0);
     CHECK(strstr(selvedge_strerror(-1000), "not an error code"));
 }

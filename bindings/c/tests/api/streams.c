@@ -124,6 +124,21 @@ TEST(blocking_calls_drive_the_worker_or_leave_it_to_another_thread)
     OK(selvedge_listener_free(listener));
 }
 
+TEST(an_abort_is_no_clean_end)
+{
+    selvedge_stream_t *opened, *accepted;
+    char byte;
+    int result;
+
+    open_both_ends(p, &opened, &accepted);
+    OK(selvedge_stream_abort(opened));
+    GIVES(SELVEDGE_ERROR_CLOSED, selvedge_stream_write(opened, "x", 1, NULL, 0));
+    OK(selvedge_stream_free(opened));
+    WHEN_READY(p, p->b, ACCEPTED, result, selvedge_stream_read(accepted, &byte, 1, NULL, 0));
+    FAILS(SELVEDGE_ERROR_RESET, "was reset", result);
+    OK(selvedge_stream_free(accepted));
+}
+
 TEST(a_failed_open_fails_every_call)
 {
     selvedge_stream_t *stream;
