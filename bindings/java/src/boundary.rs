@@ -33,6 +33,7 @@ impl Fault {
             ErrorKind::InvalidInput => "INVALID_INPUT",
             ErrorKind::InvalidSetting => "INVALID_SETTING",
             ErrorKind::OutOfMemory => "OUT_OF_MEMORY",
+            ErrorKind::Reset => "RESET",
             _ => "SYSTEM",
         };
         Self { kind, text: text.into() }

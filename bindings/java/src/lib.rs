@@ -5,6 +5,7 @@
 
 mod boundary;
 mod endpoint;
+mod internals;
 mod memory;
 mod mpj;
 mod object;

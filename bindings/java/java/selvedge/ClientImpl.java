@@ -41,7 +41,7 @@ final class ClientImpl extends SocketImpl {
         if (!isStream) {
             throw new SocketException("this socket carries only streams; use a DatagramSocket");
         }
-        plain = PlainSockets.socket();
+        Privilege.run(() -> plain = PlainSockets.socket());
     }
 
     @Override
@@ -62,6 +62,10 @@ final class ClientImpl extends SocketImpl {
 
     @Override
     protected void connect(SocketAddress remote, int milliseconds) throws IOException {
+        Privilege.run(() -> reach(remote, milliseconds));
+    }
+
+    private void reach(SocketAddress remote, int milliseconds) throws IOException {
         InetSocketAddress target = (InetSocketAddress) remote;
         if (!target.isUnresolved() && target.getAddress().isAnyLocalAddress()) {
             target = new InetSocketAddress(InetAddress.getLocalHost(), target.getPort());
@@ -93,11 +97,13 @@ final class ClientImpl extends SocketImpl {
             return announced == null ? dialler.dial(target, deadline) : announced;
         }
         try {
-            int limit = Math.min(milliseconds == 0 ? Integer.MAX_VALUE : milliseconds, UPGRADE_MILLISECONDS);
+            // Half of the time is kept for TCP.
+            int half = milliseconds == 0 ? Integer.MAX_VALUE : milliseconds / 2 + 1;
+            int limit = Math.min(half, UPGRADE_MILLISECONDS);
             Deadline upgrade = new Deadline(limit, "the listener did not answer");
             return target.isUnresolved() ? null : dialler.openAnnounced(target, upgrade);
         } catch (IOException failure) {
-            Agent.explainPlain(target, failure);
+            PlainSockets.explain(target, failure);
             return null;
         }
     }
@@ -194,9 +200,11 @@ final class ClientImpl extends SocketImpl {
         if (plain == null) {
             return;
         }
-        int linger = connection == null || plain.isClosed() ? 0 : Math.max(0, plain.getSoLinger());
+        int linger = connection == null || plain.isClosed() ? -1 : plain.getSoLinger();
         plain.close();
-        if (connection != null) {
+        if (linger == 0) {
+            connection.abort();
+        } else if (connection != null) {
             var drained = connection.close();
             try {
                 if (linger > 0) {

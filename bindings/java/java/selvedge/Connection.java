@@ -13,6 +13,7 @@ import java.util.concurrent.locks.ReentrantLock;
 final class Connection {
     /** TCP takes one write after the peer has closed, and TLS for one relies on that. */
     private static final int LONGEST_UNHEARD_WRITE = 64 << 10;
+    private static final String RESET = "Connection reset";
 
     private final NativeStream stream;
     private final ReentrantLock reading = new ReentrantLock();
@@ -70,7 +71,7 @@ final class Connection {
             requireOpen();
             return -1;
         } catch (SelvedgeException failure) {
-            throw translate(failure);
+            throw translate(failure, RESET);
         } finally {
             reading.unlock();
         }
@@ -148,6 +149,10 @@ final class Connection {
         return stream.close();
     }
 
+    void abort() {
+        stream.abort();
+    }
+
     private void requireOpen() throws SocketException {
         if (stream.isClosed()) {
             throw closed();
@@ -158,12 +163,16 @@ final class Connection {
         return new SocketException("Socket closed");
     }
 
-    /** Programs match on the JDK's messages, so ours is only the cause. */
     private IOException translate(SelvedgeException failure) {
+        return translate(failure, "Broken pipe");
+    }
+
+    /** Programs match on the JDK's messages, so ours is only the cause. */
+    private IOException translate(SelvedgeException failure, String ifLinkClosed) {
         IOException translated = stream.isClosed() ? closed() : switch (failure.kind()) {
             case TIMED_OUT -> new SocketTimeoutException("Read timed out");
-            case CLOSED, PEER_CLOSED -> new SocketException("Broken pipe");
-            case PEER_FAILED -> new SocketException("Connection reset");
+            case CLOSED, PEER_CLOSED -> new SocketException(ifLinkClosed);
+            case PEER_FAILED, RESET -> new SocketException(RESET);
             default -> new SocketException(failure.getMessage());
         };
         translated.initCause(failure);

@@ -37,6 +37,9 @@ final class Deadline {
         } catch (TimeoutException timeout) {
             throw new SocketTimeoutException(complaint);
         } catch (ExecutionException failure) {
+            if (failure.getCause() instanceof SecurityException denied) {
+                throw denied;
+            }
             throw failure.getCause() instanceof IOException cause ? cause : new IOException(failure);
         } finally {
             if (wasInterrupted) {

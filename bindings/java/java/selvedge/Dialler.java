@@ -7,11 +7,14 @@ import java.net.SocketTimeoutException;
 import java.util.Map;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 
 /** Opens one socket's stream. All of a process's client sockets share a worker. */
 final class Dialler {
     /** At exit, a reader that has fallen behind gets about as long as the kernel would give it. */
     static final Map<String, String> SETTINGS = Map.of("linger", "1min");
+    /** A listener that takes longer to give its address is stopped, or swamped. */
+    private static final long ASKING_NANOSECONDS = TimeUnit.SECONDS.toNanos(2);
     private static NativeEndpoint shared;
 
     private CompletableFuture<?> step;
@@ -28,7 +31,8 @@ final class Dialler {
     NativeStream openAnnounced(InetSocketAddress target, Deadline deadline) throws IOException {
         if (Ports.isOnThisHost(target.getAddress())) {
             for (String name : Ports.announcementsFor(target)) {
-                String address = NativeAnnouncement.ask(name);
+                long patience = Math.min(deadline.nanosecondsLeft(), ASKING_NANOSECONDS);
+                String address = NativeAnnouncement.ask(name, patience);
                 if (!address.isEmpty()) {
                     return open(worker().peer(address), deadline);
                 }
@@ -41,7 +45,7 @@ final class Dialler {
         String hostPort = Ports.hostPort(target.getAddress(), target.getPort());
         NativeEndpoint worker = worker();
         CompletableFuture<Long> dialled = NativeTransfer.start(
-                transfer -> transfer.dial(worker, hostPort), Span.NONE, (peer, tag, length) -> peer);
+                transfer -> transfer.dial(worker, hostPort), (peer, tag, length) -> peer);
         return open(await(dialled, deadline), deadline);
     }
 

@@ -42,7 +42,7 @@ final class Doorway {
                     if (failure == null) {
                         return new Visitor(stream, greeting);
                     }
-                    stream.close();
+                    stream.abort();
                     return null;
                 }));
     }

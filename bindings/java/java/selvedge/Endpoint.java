@@ -11,6 +11,7 @@ import java.util.concurrent.CompletableFuture;
  *
  * <p>An operation uses a buffer's remaining bytes and moves its position past them. Leave the buffer
  * alone until the future is done. A direct buffer is used in place, and any other is copied.
+ * Meanwhile its arena cannot be closed, and its cleaner is put off.
  *
  * <p>Futures fail with a {@link SelvedgeException}. {@code cancel} and {@code orTimeout} on the
  * future that a method gave end its operation, and hand the buffer back. If the operation ended
@@ -41,6 +42,7 @@ public final class Endpoint implements AutoCloseable {
      * @throws SelvedgeException if a setting is bad, or the system refuses what it needs
      */
     public static Endpoint open(Map<String, String> settings) throws SelvedgeException {
+        Privilege.checkAnySocket();
         return new Endpoint(new NativeEndpoint(settings));
     }
 
@@ -77,7 +79,7 @@ public final class Endpoint implements AutoCloseable {
      */
     public CompletableFuture<Peer> dial(String hostPort) {
         Objects.requireNonNull(hostPort);
-        return NativeTransfer.start(transfer -> transfer.dial(worker, hostPort), Span.NONE,
+        return NativeTransfer.start(transfer -> transfer.dial(worker, hostPort),
                 (peer, tag, length) -> new Peer(worker, peer));
     }
 
@@ -95,7 +97,7 @@ public final class Endpoint implements AutoCloseable {
         return NativeTransfer.start(
                 transfer -> transfer.send(
                         worker, peer, tag, span.direct(), span.array(), span.offset(), span.length()),
-                Span.NONE, advancing(bytes));
+                bytes, Span.NONE, advancing(bytes));
     }
 
     /**
@@ -124,7 +126,7 @@ public final class Endpoint implements AutoCloseable {
         return NativeTransfer.start(
                 transfer -> transfer.receive(worker, from == null, peer, tag, ignored,
                         span.direct(), span.array(), span.offset(), span.length()),
-                span, advancing(room));
+                room, span, advancing(room));
     }
 
     private NativeTransfer.Ending<Status> advancing(ByteBuffer buffer) {
@@ -174,7 +176,7 @@ public final class Endpoint implements AutoCloseable {
     public CompletableFuture<Void> closePeer(Peer peer) {
         long bits = peer.bitsFor(worker);
         return NativeTransfer.start(
-                transfer -> transfer.closePeer(worker, bits), Span.NONE, (other, tag, length) -> null);
+                transfer -> transfer.closePeer(worker, bits), (other, tag, length) -> null);
     }
 
     /** Waits up to {@code SELVEDGE_LINGER} for what was sent, and then ends every operation. */

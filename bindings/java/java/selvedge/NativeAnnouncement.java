@@ -6,8 +6,8 @@ final class NativeAnnouncement extends NativeObject {
         make(name, address);
     }
 
-    /** The address that is announced under a name, or an empty string. */
-    static native String ask(String name);
+    /** The address that is announced under a name, or an empty string if none comes in time. */
+    static native String ask(String name, long nanoseconds);
 
     private native void make(String name, String address) throws SelvedgeException;
 }

@@ -16,7 +16,13 @@ abstract class NativeObject {
     private static final Cleaner CLEANER = Cleaner.create();
 
     static {
-        loadLibrary();
+        try {
+            Privilege.run(NativeObject::loadLibrary);
+        } catch (IOException error) {
+            throw new UnsatisfiedLinkError("cannot load Selvedge's library: " + error
+                    + "; install any library that this names, or set -Djava.io.tmpdir to a folder"
+                    + " in which files can be written and executed");
+        }
     }
 
     private final long slot;
@@ -27,6 +33,9 @@ abstract class NativeObject {
         CLEANER.register(this, () -> free(allocated));
     }
 
+    /** Initializing this class loads it. */
+    static void requireLibrary() {}
+
     /** Empties it. What it held lasts until the calls that are using it have returned. */
     final native void release();
 
@@ -34,7 +43,7 @@ abstract class NativeObject {
 
     private static native void free(long slot);
 
-    private static void loadLibrary() {
+    private static void loadLibrary() throws IOException {
         String platform = System.getProperty("os.name") + "-" + System.getProperty("os.arch");
         String name = "native/" + platform + "/libselvedge_jni.so";
         try (InputStream library = NativeObject.class.getResourceAsStream(name)) {
@@ -51,10 +60,6 @@ abstract class NativeObject {
             } finally {
                 Files.delete(copy);
             }
-        } catch (IOException error) {
-            throw new UnsatisfiedLinkError("cannot load Selvedge's library: " + error
-                    + "; install any library that this names, or set -Djava.io.tmpdir to a folder"
-                    + " in which files can be written and executed");
         }
     }
 }

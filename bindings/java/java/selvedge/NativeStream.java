@@ -12,6 +12,7 @@ final class NativeStream extends NativeObject {
     /** Gives the number of bytes read, or -1 at the end. */
     Pending<Integer> readSome(ByteBuffer room) {
         Span span = Span.toFill(room);
+        Lease lease = Lease.on(room);
         return Pending.start(new Pending.Work<>() {
             private int count;
 
@@ -27,12 +28,18 @@ final class NativeStream extends NativeObject {
                 room.position(room.position() + count);
                 return count == 0 && span.length() > 0 ? -1 : count;
             }
+
+            @Override
+            public void end() {
+                lease.end();
+            }
         });
     }
 
     /** The position follows the bytes that have been queued, whatever comes of the rest. */
     Pending<Integer> writeAll(ByteBuffer bytes) {
         Span span = Span.toSend(bytes);
+        Lease lease = Lease.on(bytes);
         return Pending.start(new Pending.Work<>() {
             private int done;
 
@@ -52,6 +59,11 @@ final class NativeStream extends NativeObject {
             @Override
             public Integer result() {
                 return done;
+            }
+
+            @Override
+            public void end() {
+                lease.end();
             }
         });
     }
@@ -80,6 +92,12 @@ final class NativeStream extends NativeObject {
             return CompletableFuture.completedFuture(null);
         }
         return flush().whenComplete((drained, failure) -> release());
+    }
+
+    /** Wakes whoever waits, discards what is queued, and gives the peer a reset. */
+    void abort() {
+        isClosed = true;
+        reset();
     }
 
     boolean isClosed() {
@@ -112,6 +130,9 @@ final class NativeStream extends NativeObject {
     native String path() throws SelvedgeException;
 
     native void shutdown(boolean output) throws SelvedgeException;
+
+    /** Empties it too. */
+    private native void reset();
 
     private native int poll(long ticket, boolean writes,
             ByteBuffer direct, byte[] array, int offset, int length) throws SelvedgeException;

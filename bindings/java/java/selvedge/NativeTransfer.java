@@ -17,10 +17,17 @@ final class NativeTransfer extends NativeObject {
 
     private NativeTransfer() {}
 
-    /** {@code room} is a receive's, and otherwise {@link Span#NONE}. */
-    static <T> CompletableFuture<T> start(Beginning beginning, Span room, Ending<T> ending) {
+    /** For one that has no buffer. */
+    static <T> CompletableFuture<T> start(Beginning beginning, Ending<T> ending) {
+        return start(beginning, null, Span.NONE, ending);
+    }
+
+    /** {@code room} is a receive's part of {@code buffer}, and otherwise {@link Span#NONE}. */
+    static <T> CompletableFuture<T> start(
+            Beginning beginning, ByteBuffer buffer, Span room, Ending<T> ending) {
         NativeTransfer transfer = new NativeTransfer();
         long[] status = new long[3];
+        Lease lease = Lease.on(buffer);
         Pending.Work<T> work = new Pending.Work<>() {
             @Override
             public boolean advance(long ticket) throws SelvedgeException {
@@ -40,10 +47,16 @@ final class NativeTransfer extends NativeObject {
             @Override
             public void end() {
                 transfer.release();
+                lease.end();
             }
         };
         return Pending.start(() -> {
-            beginning.begin(transfer);
+            try {
+                beginning.begin(transfer);
+            } catch (SelvedgeException | RuntimeException refusal) {
+                work.end();
+                throw refusal;
+            }
             return work;
         });
     }

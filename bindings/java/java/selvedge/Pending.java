@@ -72,9 +72,12 @@ final class Pending<T> extends CompletableFuture<T> {
     }
 
     private static Thread daemon(String name, Runnable job) {
-        Thread thread = new Thread(null, job, name, 0, false);
-        thread.setDaemon(true);
-        return thread;
+        // Otherwise it would keep the permissions of whichever code happened to need it first.
+        return Privilege.get(() -> {
+            Thread thread = new Thread(null, job, name, 0, false);
+            thread.setDaemon(true);
+            return thread;
+        });
     }
 
     private static void serve() {

@@ -1,11 +1,14 @@
 package selvedge;
 
+import static java.lang.invoke.MethodType.methodType;
+
 import java.io.IOException;
-import java.lang.reflect.Constructor;
-import java.lang.reflect.Method;
+import java.lang.invoke.MethodHandle;
+import java.lang.invoke.MethodHandles;
+import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
-import java.net.SocketException;
+import java.net.SocketAddress;
 import java.net.SocketImpl;
 
 /**
@@ -14,39 +17,75 @@ import java.net.SocketImpl;
  * <p>A channel's socket would need no reflection, but an interrupt closes it.
  */
 final class PlainSockets {
-    private static volatile Method platformImpl;
-    private static volatile Constructor<?> socksImpl;
+    private record Members(MethodHandle platformImpl, MethodHandle socksImpl, MethodHandle bind,
+            MethodHandle localPort, MethodHandle listen) {}
+
+    /** Null without the agent. */
+    private static volatile Members jdk;
+
+    /** A server socket that can, under the agent, take its port before it takes clients. */
+    static final class Listener extends ServerSocket {
+        private final SocketImpl impl;
+        private volatile boolean isListening;
+
+        private Listener() throws IOException {
+            impl = null;
+        }
+
+        private Listener(SocketImpl impl) {
+            super(impl);
+            this.impl = impl;
+        }
+
+        /** Gives the port. The kernel refuses its clients until {@link #listen}. */
+        int reserve(InetAddress host, int port) throws IOException {
+            // Any option makes the descriptor.
+            getReuseAddress();
+            Internals.call(jdk.bind(), impl, host, port);
+            return (Integer) Internals.call(jdk.localPort(), impl);
+        }
+
+        void listen(int backlog) throws IOException {
+            Internals.call(jdk.listen(), impl, backlog);
+            isListening = true;
+        }
+
+        @Override
+        public boolean isBound() {
+            return isListening;
+        }
+    }
 
     private PlainSockets() {}
 
-    /** Package {@code java.net} must have been opened. */
     static void bypassFactories() throws ReflectiveOperationException {
-        Method platform = SocketImpl.class.getDeclaredMethod("createPlatformSocketImpl", boolean.class);
-        Constructor<?> socks =
-                Class.forName("java.net.SocksSocketImpl").getDeclaredConstructor(SocketImpl.class);
-        platform.setAccessible(true);
-        socks.setAccessible(true);
-        socksImpl = socks;
-        platformImpl = platform;
+        MethodHandles.Lookup lookup = Internals.LOOKUP;
+        Class<?> impl = SocketImpl.class;
+        jdk = new Members(
+                lookup.findStatic(impl, "createPlatformSocketImpl", methodType(impl, boolean.class)),
+                lookup.findConstructor(
+                        Class.forName("java.net.SocksSocketImpl"), methodType(void.class, impl)),
+                lookup.findVirtual(impl, "bind", methodType(void.class, InetAddress.class, int.class)),
+                lookup.findVirtual(impl, "getLocalPort", methodType(int.class)),
+                lookup.findVirtual(impl, "listen", methodType(void.class, int.class)));
     }
 
-    static Socket socket() throws SocketException {
-        try {
-            return platformImpl == null
-                    ? new Socket()
-                    : new Socket((SocketImpl) socksImpl.newInstance(platformImpl.invoke(null, false))) {};
-        } catch (ReflectiveOperationException error) {
-            throw new IllegalStateException(error);
+    static Socket socket() throws IOException {
+        if (jdk == null) {
+            return new Socket();
         }
+        Object platform = Internals.call(jdk.platformImpl(), false);
+        return new Socket((SocketImpl) Internals.call(jdk.socksImpl(), platform)) {};
     }
 
-    static ServerSocket serverSocket() throws IOException {
-        try {
-            return platformImpl == null
-                    ? new ServerSocket()
-                    : new ServerSocket((SocketImpl) platformImpl.invoke(null, true)) {};
-        } catch (ReflectiveOperationException error) {
-            throw new IllegalStateException(error);
-        }
+    static Listener listener() throws IOException {
+        return jdk == null
+                ? new Listener()
+                : new Listener((SocketImpl) Internals.call(jdk.platformImpl(), true));
+    }
+
+    static void explain(SocketAddress address, IOException cause) {
+        System.getLogger("selvedge").log(
+                System.Logger.Level.WARNING, address + " stays on plain TCP: " + cause.getMessage());
     }
 }

@@ -35,7 +35,9 @@ public final class SelvedgeException extends IOException {
         /** The operating system refused something else that was needed. */
         SYSTEM,
         /** A fault in the library. */
-        INTERNAL
+        INTERNAL,
+        /** The peer aborted the stream, or never accepted it. */
+        RESET
     }
 
     private final Kind kind;

@@ -25,7 +25,7 @@ import selvedge.Doorway.Visitor;
 final class ServerImpl extends SocketImpl {
     private final Listing listing;
     /** On a listed port it is never bound, and only keeps the options. */
-    private ServerSocket plain;
+    private PlainSockets.Listener plain;
     private Doorway doorway;
     private volatile int timeout;
     private final CompletableFuture<Void> closing = new CompletableFuture<>();
@@ -41,10 +41,10 @@ final class ServerImpl extends SocketImpl {
 
     @Override
     protected synchronized void create(boolean isStream) throws IOException {
-        plain = PlainSockets.serverSocket();
+        Privilege.run(() -> plain = PlainSockets.listener());
     }
 
-    /** The JDK's socket binds and listens in one call, and {@link #listen} always comes next. */
+    /** A listed port is bound and listened on in one call, and {@link #listen} always comes next. */
     @Override
     protected synchronized void bind(InetAddress host, int wanted) {
         address = host;
@@ -53,33 +53,55 @@ final class ServerImpl extends SocketImpl {
 
     @Override
     protected synchronized void listen(int backlog) throws IOException {
-        boolean isListed = listing.hasLocal(address, localport);
-        if (!isListed) {
-            plain.bind(new InetSocketAddress(address, localport), backlog);
-            localport = plain.getLocalPort();
-            if (plain.getOption(StandardSocketOptions.SO_REUSEPORT)) {
-                // The kernel is to share the clients among several listeners.
-                return;
+        Privilege.run(() -> {
+            if (listing.hasLocal(address, localport)) {
+                listenAsListed();
+            } else {
+                listenForAll(backlog);
             }
-        }
-        boolean isListening = false;
+        });
+    }
+
+    private void listenAsListed() throws IOException {
         try {
             doorway = new Doorway();
-            if (isListed) {
-                localport = doorway.listen(address, localport);
-                isListening = true;
-            }
-            doorway.announce(address, localport);
+            localport = doorway.listen(address, localport);
         } catch (SelvedgeException failure) {
-            if (!isListening && doorway != null) {
-                doorway.close();
-                doorway = null;
+            closeDoorway();
+            throw (IOException) new BindException(failure.getMessage()).initCause(failure);
+        }
+        try {
+            doorway.announce(address, localport);
+        } catch (SelvedgeException taken) {
+            // Clients on this host dial the port instead, and still get shared memory.
+        }
+    }
+
+    /** The announcement comes first, since a client that finds none stays on TCP. */
+    private void listenForAll(int backlog) throws IOException {
+        localport = plain.reserve(address, localport);
+        try {
+            // With that option, the kernel is to share the clients among several listeners.
+            if (!plain.getOption(StandardSocketOptions.SO_REUSEPORT)) {
+                doorway = new Doorway();
+                doorway.announce(address, localport);
             }
-            if (!isListed) {
-                Agent.explainPlain(plain.getLocalSocketAddress(), failure);
-            } else if (!isListening) {
-                throw (IOException) new BindException(failure.getMessage()).initCause(failure);
-            }
+        } catch (SelvedgeException failure) {
+            closeDoorway();
+            PlainSockets.explain(new InetSocketAddress(address, localport), failure);
+        }
+        try {
+            plain.listen(backlog);
+        } catch (IOException failure) {
+            closeDoorway();
+            throw failure;
+        }
+    }
+
+    private void closeDoorway() {
+        if (doorway != null) {
+            doorway.close();
+            doorway = null;
         }
     }
 
@@ -89,9 +111,11 @@ final class ServerImpl extends SocketImpl {
             throw new SocketException("this server socket can accept only into a SelvedgeSocket");
         }
         Deadline deadline = new Deadline(timeout, "Accept timed out");
-        while (!handOver(client, deadline)) {
-            deadline.await(eitherArrival());
-        }
+        Privilege.run(() -> {
+            while (!handOver(client, deadline)) {
+                deadline.await(eitherArrival());
+            }
+        });
     }
 
     private synchronized CompletableFuture<Object> eitherArrival() {
@@ -147,16 +171,16 @@ final class ServerImpl extends SocketImpl {
             return;
         }
         closing.complete(null);
-        if (doorway != null) {
-            doorway.close();
-        }
+        closeDoorway();
+        // As the kernel does with its backlog, clients that were never accepted are reset.
         if (nextVisitor != null) {
-            nextVisitor.thenAccept(visitor -> visitor.stream().close());
+            nextVisitor.thenAccept(visitor -> visitor.stream().abort());
         }
         plain.close();
         // The kernel keeps the port for as long as a thread is in accept.
         Socket unclaimed = nextPlain == null ? null : nextPlain.exceptionally(closed -> null).join();
         if (unclaimed != null) {
+            unclaimed.setSoLinger(true, 0);
             unclaimed.close();
         }
     }

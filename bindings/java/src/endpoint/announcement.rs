@@ -14,13 +14,12 @@ use std::time::Duration;
 
 use jni::JNIEnv;
 use jni::objects::{JClass, JString};
+use jni::sys::jlong;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::boundary::{guard, text};
 use crate::object::Object;
 
-/// A listener that takes longer is stopped, or swamped.
-const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_AT_LIMIT: Duration = Duration::from_millis(50);
 const LONGEST_ADDRESS: u64 = 64 << 10;
 
@@ -52,7 +51,7 @@ fn answer(socket: &UnixListener, address: &str) {
     }
 }
 
-fn ask(name: &str) -> io::Result<String> {
+fn ask(name: &str, patience: Duration) -> io::Result<String> {
     // A blocking connect would wait for ever on a full queue.
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -60,7 +59,7 @@ fn ask(name: &str) -> io::Result<String> {
     let (socket, mut address) = (UnixStream::from(socket), String::new());
     if is_own_user(&socket) {
         socket.set_nonblocking(false)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(patience))?;
         socket.take(LONGEST_ADDRESS).read_to_string(&mut address)?;
     }
     Ok(address)
@@ -89,9 +88,11 @@ extern "system" fn Java_selvedge_NativeAnnouncement_ask<'a>(
     env: JNIEnv<'a>,
     _: JClass,
     name: JString,
+    nanoseconds: jlong,
 ) -> JString<'a> {
     guard(env, |env| {
-        let address = ask(&text(env, &name)?).unwrap_or_default();
+        let patience = Duration::from_nanos(nanoseconds.max(1) as u64);
+        let address = ask(&text(env, &name)?, patience).unwrap_or_default();
         Ok(env.new_string(address)?)
     })
 }

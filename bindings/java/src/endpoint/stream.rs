@@ -177,3 +177,8 @@ extern "system" fn Java_selvedge_NativeStream_shutdown(
         Ok(this.get::<Open>(env)?.stream.shutdown(how)?)
     })
 }
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeStream_reset(env: JNIEnv, this: Object) {
+    guard(env, |env| Ok(this.take::<Open>(env)?.map_or(Ok(()), |open| open.stream.abort())?))
+}

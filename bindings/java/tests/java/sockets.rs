@@ -22,7 +22,7 @@ fn the_unit_tests_pass_on_each_transport() {
                 SocketTest EndpointTest RmiTest ChaosTest"#
         );
         let Some(ran) = run(&[], &script) else { return };
-        ran.says("OK (54 tests)", 1);
+        ran.says("OK (60 tests)", 1);
     }
 }
 
@@ -31,7 +31,7 @@ fn sockets_behave_the_same_under_the_agent() {
     let script =
         r#"SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest"#;
     let Some(ran) = run(&[], script) else { return };
-    ran.says("OK (40 tests)", 1).says("stays on plain TCP", 0);
+    ran.says("OK (46 tests)", 1).says("stays on plain TCP", 0);
     assert!(ran.output.matches("by shm").count() >= 80, "{}", ran.output);
 }
 
@@ -82,6 +82,50 @@ fn another_users_client_stays_on_tcp() {
     }
     let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
     ran.says("stranger: hello true.", 1);
+}
+
+#[test]
+fn the_programs_policy_decides_under_a_security_manager() {
+    let script = r#"
+        echo 'grant {
+            permission java.net.SocketPermission "localhost:7000", "listen,connect";
+            permission java.net.SocketPermission "127.0.0.1:1024-", "accept";
+        };' > policy
+        guarded() { java "$agent" -Djava.security.policy=policy "$@" Guarded 2>> log; echo; }
+        guarded -Djava.security.manager=allow
+        guarded -Djava.security.manager
+        guarded -Djava.security.manager -Dselvedge.endpoints=127.0.0.1:7000
+        cat log"#;
+    let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
+    let verdicts = "talk 7, listen denied, connect denied, accept denied, stranger -1, \
+                    endpoint denied, property denied";
+    ran.says(verdicts, 3).says("by shm", 6).says("stays on plain TCP", 0);
+}
+
+#[test]
+fn a_listener_is_announced_before_the_kernel_takes_a_client() {
+    let Some(ran) = run(&[], r#"java "-javaagent:$JAR" EarlyBird"#) else { return };
+    ran.says("announced: true", 5);
+}
+
+#[test]
+fn a_connect_keeps_its_timeout_when_the_listener_is_stopped() {
+    let script = r#"
+        serve sh -c 'echo $$ > pid; exec java "$@"' - "$agent" Talk serve 0 127.0.0.1 1
+        kill -STOP $(cat pid)
+        talk java "$agent" Hurried $port
+        kill -KILL $(cat pid)"#;
+    let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
+    ran.says("in time: true", 1);
+}
+
+#[test]
+fn a_buffer_that_is_freed_during_an_operation_outlasts_it() {
+    let script = r#"
+        incubator=$(java --list-modules | sed -n 's/^\(jdk.incubator.foreign\)@.*/--add-modules=\1/p')
+        java $incubator -cp "$JAR:$CLASSPATH" Freeing"#;
+    let Some(ran) = run(&[], script) else { return };
+    ran.says("cleaners wait\narenas stay open", 1);
 }
 
 #[test]

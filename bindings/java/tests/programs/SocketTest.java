@@ -229,6 +229,51 @@ public final class SocketTest {
     }
 
     @Test
+    public void anAbortiveCloseResetsEitherEnd() throws Exception {
+        Future<?> reader = Support.blocked(server.getInputStream()::read);
+        client.setSoLinger(true, 0);
+        client.close();
+        assertEquals("Connection reset", Support.failureOf(SocketException.class, reader).getMessage());
+        try (Socket other = clients.createSocket(LOOPBACK, listener.getLocalPort())) {
+            try (Socket accepted = listener.accept()) {
+                accepted.setOption(StandardSocketOptions.SO_LINGER, 0);
+                accepted.getOutputStream().write(Support.noise(1000));
+            }
+            assertReset(other);
+            assertThrows(SocketException.class, () -> other.getOutputStream().write(1));
+        }
+    }
+
+    @Test
+    public void aClientThatIsNeverAcceptedIsReset() throws IOException {
+        // An accept that has timed out goes on in the background, and takes the first.
+        listener.setSoTimeout(1);
+        assertThrows(SocketTimeoutException.class, listener::accept);
+        try (Socket first = clients.createSocket(LOOPBACK, listener.getLocalPort());
+                Socket second = clients.createSocket(LOOPBACK, listener.getLocalPort())) {
+            listener.close();
+            assertReset(first);
+            assertReset(second);
+        }
+    }
+
+    @Test
+    public void aCloseWithUnreadInputEndsAfterWhatWasWritten() throws IOException {
+        client.getOutputStream().write(1);
+        while (server.getInputStream().available() == 0) {
+            Thread.yield();
+        }
+        server.getOutputStream().write(2);
+        server.close();
+        assertArrayEquals(new byte[] {2}, client.getInputStream().readAllBytes());
+    }
+
+    private static void assertReset(Socket socket) throws IOException {
+        Exception reset = assertThrows(SocketException.class, socket.getInputStream()::readAllBytes);
+        assertEquals("Connection reset", reset.getMessage());
+    }
+
+    @Test
     public void closeWakesReadersWritersAndAcceptors() throws Exception {
         Future<?> reader = Support.blocked(client.getInputStream()::read);
         Future<?> writer = Support.blocked(() -> {
