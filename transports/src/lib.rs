@@ -16,6 +16,7 @@ pub mod logging;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod made_files;
+mod memcheck;
 mod network;
 mod panics;
 mod path;

@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::event::Timespec;
+use libc::c_long;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::net::{Shutdown, shutdown};
 
@@ -102,9 +102,17 @@ impl Poller {
         space: &'a mut EventSpace,
         block: bool,
     ) -> impl Iterator<Item = (Token, EventFlags)> + use<'a> {
-        let now = Timespec::default();
-        let ready = epoll::wait(self, space, (!block).then_some(&now));
-        let events = ready.map_or(&mut [][..], |(events, _)| events);
+        let [set, timeout] =
+            [self.as_fd().as_raw_fd(), if block { -1 } else { 0 }].map(c_long::from);
+        let (start, no_mask) = (space.as_mut_ptr().cast::<epoll::Event>(), 0_usize);
+        // rustix leaves the last argument unset, which valgrind reports, and the C library's
+        // `epoll_wait` is a point at which a thread can be cancelled.
+        // SAFETY: the space has room for that many events, and the kernel fills as many as it says.
+        let events = unsafe {
+            let call = libc::SYS_epoll_pwait;
+            let count = libc::syscall(call, set, start, EVENTS_PER_WAIT, timeout, no_mask, 0_usize);
+            std::slice::from_raw_parts(start, usize::try_from(count).unwrap_or(0))
+        };
         events.iter().map(|event| (Token::unpack(event.data), event.flags))
     }
 }

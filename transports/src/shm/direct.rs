@@ -21,7 +21,7 @@ use super::signal::FRAMES;
 use super::threads::Threads;
 use crate::host::explain;
 use crate::path::size_ranges;
-use crate::{Config, Method, SizeRange};
+use crate::{Config, Method, SizeRange, memcheck};
 
 /// Below this, a second copier saves less than the invitation costs.
 const SHARE_FROM: usize = 32 << 10;
@@ -108,7 +108,8 @@ fn private(pieces: &Pieces) -> impl Iterator<Item = (u64, Span)> {
 fn refused(cause: &io::Error) -> String {
     format!(
         "process_vm_readv is refused ({cause}); allow it in seccomp, share a user namespace, and \
-         set kernel.yama.ptrace_scope to 0 or grant CAP_SYS_PTRACE"
+         for Yama start both with one launcher, set kernel.yama.ptrace_scope to 0 or grant \
+         CAP_SYS_PTRACE"
     )
 }
 
@@ -172,6 +173,7 @@ impl Direct for ShmLink {
     unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
         self.rest.forget_finished_writes();
         let access = self.rest.access.as_ref()?;
+        memcheck::mark_defined(room);
         // SAFETY: the caller's receive owns the room, and does not need its contents.
         if let Some(offset) = unsafe { access.arena.offset_for_writer(room) } {
             // Only whole pages can be taken away from the peer.

@@ -25,10 +25,10 @@ use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::write_list::WriteList;
 use super::{Barrier, Doorbell};
-use crate::Config;
 use crate::atomics::{AtomicU32, AtomicU64};
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
+use crate::{Config, memcheck};
 
 /// A multiple of every page size, so that a ring's pages are its own.
 const CONTROL_LEN: usize = 64 << 10;
@@ -54,6 +54,9 @@ pub(super) struct Side {
     report: Line<AtomicU64>,
     /// Its bit on its doorbell.
     bell: AtomicU32,
+    /// It runs under memcheck, which would take what the peer wrote in the shuttle for this side's
+    /// own last frame, and so for uninitialized wherever that had padding.
+    shuns_shuttle: AtomicU32,
     /// The address that this field has in that side's process.
     pub own_address: AtomicU64,
     pub board: Board,
@@ -88,6 +91,7 @@ impl Half {
         let half = Self { mapping, side, process };
         // Before the peer can send: this side may turn out to have no `membarrier`.
         half.side(side).wants.0.disarm(true);
+        half.side(side).shuns_shuttle.store(memcheck::is_running().into(), Release);
         if process.same_user {
             let field = &half.side(side).own_address;
             field.store(field.as_ptr().expose_provenance() as u64, Release);
@@ -187,7 +191,10 @@ impl ShmLink {
         // SAFETY: the link keeps `half` for as long as the rings.
         let (outgoing, incoming) = unsafe { (half.ring(1 - half.side), half.ring(half.side)) };
         // SAFETY: likewise, and the place is a multiple of a slot's length.
-        let shuttle = unsafe { Shuttle::new(half.mapping.base().add(SHUTTLE_AT), half.side) };
+        let mut shuttle = unsafe { Shuttle::new(half.mapping.base().add(SHUTTLE_AT), half.side) };
+        if [0, 1].iter().any(|&side| half.side(side).shuns_shuttle.load(Acquire) != 0) {
+            shuttle.forgo();
+        }
         let (theirs, limits) = (&raw const *theirs, limits(config));
         let rest = Rest {
             half,

@@ -16,6 +16,7 @@ use selvedge_core::remote::RemotePlace;
 use super::queues::Plan;
 use super::sys::{Access, Device, Region};
 use crate::fork::{PerProcess, lock};
+use crate::memcheck;
 use crate::shm::Mapping;
 
 /// What this library has registered, in the whole process. A child starts from nothing.
@@ -110,6 +111,9 @@ impl Pin {
     pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
         let (region, bytes) = (device.register(span, access)?, charge(span));
         pinned().fetch_add(bytes, Relaxed);
+        if matches!(access, Access::Local) {
+            memcheck::mark_defined(span);
+        }
         Ok(Self { region, bytes })
     }
 

@@ -44,6 +44,34 @@ TEST(a_try_send_is_refused_when_it_is_too_long_or_the_link_is_full)
     FAILS(SELVEDGE_ERROR_WOULD_BLOCK, "try again", result);
 }
 
+/* Valgrind sees neither the sender's writes, nor that an answer has replaced a question. */
+TEST(what_is_received_counts_as_initialized)
+{
+    unsigned char *expected = pattern(LONG_LEN), *fresh = malloc(LONG_LEN);
+
+    OK(selvedge_send(p->a, p->to_b, 1, expected, LONG_LEN, NULL, 0, NULL));
+    OK(selvedge_receive(p->b, p->to_a, 1, fresh, LONG_LEN, NULL, 0, NULL));
+    CHECK(next(p, p->b).len == LONG_LEN && !memcmp(fresh, expected, LONG_LEN));
+    OK(next(p, p->a).error);
+    /* A socket is rightly refused uninitialized bytes. */
+    for (int round = 0; round < 8 && !strcmp(transport, "shm"); round++) {
+        unsigned char *padding = malloc(32);
+        OK(selvedge_try_send(p->a, p->to_b, 2, padding, 32, NULL));
+        OK(selvedge_receive_blocking(p->b, p->to_a, 2, fresh, 32, NULL, NULL, 0));
+        OK(selvedge_try_send(p->b, p->to_a, 3, expected, 32, NULL));
+        OK(selvedge_receive_blocking(p->a, p->to_b, 3, fresh, 32, NULL, NULL, 0));
+        CHECK(!memcmp(fresh, expected, 32));
+        OK(selvedge_try_send(p->b, p->to_a, 2, padding, 32, NULL));
+        OK(selvedge_receive_blocking(p->a, p->to_b, 2, fresh, 32, NULL, NULL, 0));
+        OK(selvedge_try_send(p->a, p->to_b, 3, expected, 32, NULL));
+        OK(selvedge_receive_blocking(p->b, p->to_a, 3, fresh, 32, NULL, NULL, 0));
+        CHECK(!memcmp(fresh, expected, 32));
+        free(padding);
+    }
+    free(fresh);
+    free(expected);
+}
+
 TEST(a_long_message_crosses_between_the_librarys_buffers)
 {
     unsigned char *expected = pattern(LONG_LEN);

@@ -136,6 +136,19 @@ fn every_function_keeps_its_promises_under_the_sanitizers() {
 }
 
 #[test]
+fn every_function_is_clean_under_valgrind() {
+    let flags = "-std=c11 -pthread -Wno-unused-parameter";
+    let program = build("api-for-valgrind", "bindings/c/tests/api/*.c", flags, SHARED);
+    // Where io_uring is allowed, `tcp` uses it.
+    for transport in ["shm", "epoll", "tcp"] {
+        let mut valgrind = running(Path::new("valgrind"), transport);
+        valgrind.args(["--quiet", "--error-exitcode=1", "--fair-sched=yes"]);
+        let output = output_of(valgrind.arg(&program).arg(transport));
+        assert!(output.ends_with(" tests passed\n") && !output.starts_with('0'), "{output}");
+    }
+}
+
+#[test]
 fn the_manuals_programs_print_what_the_manual_says() {
     let manual = fs::read_to_string(format!("{ROOT}/docs/c.md")).unwrap();
     let blocks = manual.split("```c\n").skip(1).map(|rest| rest.split_once("```").unwrap());

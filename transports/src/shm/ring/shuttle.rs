@@ -32,6 +32,11 @@ impl Shuttle {
         Self { slot, stamp: STAMP + side as u8, is_our_turn: side == 0 }
     }
 
+    /// Gives up the first turn, so that neither side ever has one.
+    pub fn forgo(&mut self) {
+        self.is_our_turn = false;
+    }
+
     #[inline(always)]
     pub(super) fn carried(header: Header) -> bool {
         stamp_of(header.words()[0]) & LAP == 0
