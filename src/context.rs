@@ -114,8 +114,11 @@ impl Context {
         self.0.regions.get_or_init(Arc::default)
     }
 
-    fn host(&self) -> Result<&Arc<Host>, Error> {
+    pub(crate) fn host(&self) -> Result<&Arc<Host>, Error> {
         self.0.host.get_or_try_init(|| {
+            if self.0.config.kernel_copy && self.0.config.allows(crate::Transport::Shm) {
+                crate::job::name_launcher_as_tracer();
+            }
             // A model of its own, since this may be asked first on a thread with few CPUs allowed.
             let machine = PerProcess::new();
             let distance = move |adapter: &str| {

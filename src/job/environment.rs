@@ -53,17 +53,33 @@ pub(super) fn invalid(text: String) -> Error {
 }
 
 pub(super) fn launcher() -> Result<Launcher, Error> {
-    let own = std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    Variables(own.collect()).launcher(|| {
+    Variables::own().launcher(|| {
         let environments = ancestors::files("environ");
         environments.map(|text| Variables::parse(text.split('\0'))).collect()
+    })
+}
+
+/// The process on this host that gave this rank its variables. Those between the two, such as
+/// wrapper scripts, have the same ones.
+pub(super) fn launchers_pid() -> Option<u32> {
+    let own = Variables::own();
+    let is_whole = |it: &&Convention| it.variables.iter().all(|name| own.get(name).is_some());
+    let present: Vec<_> = CONVENTIONS.iter().filter(is_whole).collect();
+    present.first()?;
+    ancestors::nearest_but(|environment| {
+        let other = Variables::parse(environment.split('\0'));
+        present.iter().flat_map(|it| it.variables).all(|name| other.get(name) == own.get(name))
     })
 }
 
 struct Variables(HashMap<String, String>);
 
 impl Variables {
+    fn own() -> Self {
+        let text = |os: std::ffi::OsString| os.to_string_lossy().into();
+        Self(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    }
+
     fn parse<'a>(entries: impl Iterator<Item = &'a str>) -> Self {
         let pairs = entries.filter_map(|entry| entry.split_once('='));
         Self(pairs.map(|(name, value)| (name.into(), value.into())).collect())

@@ -10,6 +10,7 @@ mod pmi;
 mod pmix;
 mod session;
 mod table;
+mod tracer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use patience::Patience;
 use pmi::Pmi;
 use pmix::Pmix;
 use selvedge_core::error;
+pub(crate) use tracer::name_launcher_as_tracer;
 
 use crate::{Address, Error, ErrorKind, Peer, Worker};
 

@@ -10,3 +10,4 @@ mod hosts;
 mod master;
 mod mpi;
 mod slurm;
+mod tracer;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::namespaces::{Hosts, is_root, say_path};
-use crate::process::{Process, assert_has};
+use crate::process::{Process, assert_has, context};
 use crate::{needs, tour};
 
 const ALL: &[&str] = &["--pid", "--ipc", "--uts", "--net", "--user", "--map-root-user"];
@@ -93,6 +93,59 @@ fn different_users_share_only_the_rings() {
     for ids in [[0, 60_001], [60_001, 0], [60_001, 60_002]] {
         let sides = ids.map(|id| tour::furnished(as_user(Process::under(&[]), id), "devices=lo"));
         check_shm(sides, [Some("another user"); 2]);
+    }
+}
+
+const NOBODY: u32 = 65534;
+
+/// A change of user also makes a process undumpable, which a program that starts so is not.
+fn dumpable(mut process: Process) -> Process {
+    // SAFETY: no memory is involved.
+    process.run(|_| assert_eq!(unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 1_usize) }, 0));
+    process
+}
+
+#[test]
+fn processes_that_really_run_as_nobody_are_one_user() {
+    if needs::that(is_root(), "root") {
+        let nobody = || dumpable(as_user(Process::under(&[]), NOBODY));
+        check_shm([(); 2].map(|()| tour::furnished(nobody(), "devices=lo")), [None; 2]);
+    }
+}
+
+#[test]
+fn where_strangers_also_show_as_nobody_only_a_process_of_the_same_namespace_is_trusted() {
+    let unshare = ["unshare", "--user", "--map-user=65534", "--map-group=65534"];
+    if !needs::command(&[&unshare[..], &["true"]].concat()) {
+        return;
+    }
+    let start = |wrapper: &[&str]| tour::furnished(Process::under(wrapper), "devices=lo");
+    check_shm([start(&unshare), start(&unshare)], [Some("another user"); 2]);
+
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split('.').map_while(|part| part.parse().ok()).collect();
+    if !needs::that(version >= vec![6, 5], "Linux 6.5") {
+        return;
+    }
+    let first = start(&unshare);
+    let target = first.pid.to_string();
+    let second = start(&["nsenter", "--user", "--preserve-credentials", "--target", &target]);
+    check_shm([first, second], [None; 2]);
+}
+
+#[test]
+fn no_kernel_copy_is_promised_that_a_peer_would_be_refused() {
+    if !needs::that(is_root(), "root") {
+        return;
+    }
+    for is_dumpable in [false, true] {
+        let [mut a, mut b] = [(); 2].map(|()| {
+            let process = as_user(Process::under(&[]), 60_001);
+            if is_dumpable { dumpable(process) } else { process }.with_worker("devices=lo")
+        });
+        a.link(&mut b);
+        a.run(|me| assert_eq!(context().transports()[0].sizes, me.path().sizes));
+        assert!(is_dumpable || a.run(say_path).contains("process_vm_readv is refused"));
     }
 }
 

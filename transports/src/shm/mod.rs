@@ -12,8 +12,10 @@ mod models;
 mod pace;
 mod process;
 mod ring;
+mod siblings;
 mod signal;
 mod threads;
+mod users;
 mod write_list;
 
 pub(crate) use barrier::Barrier;
@@ -21,4 +23,5 @@ pub(crate) use doorbell::Doorbell;
 pub use files::FILES_IN_FLIGHT;
 pub(crate) use link::{Half, ShmLink, limits};
 pub(crate) use mapping::{Mapping, create_file};
-pub(crate) use process::{is_ours_or_roots, siblings_may_copy};
+pub(crate) use process::is_ours_or_roots;
+pub(crate) use siblings::siblings_may_copy;

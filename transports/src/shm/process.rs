@@ -4,14 +4,13 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
-use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use selvedge_core::link::Pieces;
 use selvedge_core::memory::Span;
 
+use super::users::is_this_user;
 use super::write_list::WriteList;
 
-/// What the kernel shows for a user that this namespace has no name for.
-const OVERFLOW_UID: libc::uid_t = 65534;
 const SO_PEERPIDFD: libc::c_int = 77;
 
 #[derive(Clone, Copy)]
@@ -41,20 +40,27 @@ pub(crate) fn is_ours_or_roots(socket: impl AsFd) -> bool {
     Process::behind(socket).is_ok_and(|process| process.same_user || process.is_root)
 }
 
+/// Unlike `pidfd_open`, it cannot name a later process with the same pid. It needs Linux 6.5.
+fn peer_pidfd(socket: impl AsFd) -> io::Result<OwnedFd> {
+    // SAFETY: the option is a new descriptor, which is ours to close.
+    unsafe { socket_option(socket, SO_PEERPIDFD).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
 impl Process {
+    pub fn this() -> Self {
+        Self { pid: std::process::id() as libc::pid_t, same_user: true, is_root: false }
+    }
+
     pub fn behind(socket: impl AsFd) -> io::Result<Self> {
         // SAFETY: that is the option's type, and it is plain numbers.
-        let peer: libc::ucred = unsafe { socket_option(socket, libc::SO_PEERCRED) }?;
-        let same_user = peer.uid == geteuid().as_raw() && peer.uid != OVERFLOW_UID;
+        let peer: libc::ucred = unsafe { socket_option(&socket, libc::SO_PEERCRED) }?;
+        let same_user = is_this_user(peer, || peer_pidfd(socket).ok());
         Ok(Self { pid: peer.pid, same_user, is_root: peer.uid == 0 })
     }
 
     /// A descriptor that turns readable when the process exits.
     pub fn open(&self, socket: impl AsFd) -> io::Result<OwnedFd> {
-        // SAFETY: the option is a new descriptor, which is ours to close.
-        let exact =
-            unsafe { socket_option(socket, SO_PEERPIDFD).map(|fd| OwnedFd::from_raw_fd(fd)) };
-        exact.or_else(|cause| {
+        peer_pidfd(socket).or_else(|cause| {
             Ok(pidfd_open(Pid::from_raw(self.pid).ok_or(cause)?, PidfdFlags::empty())?)
         })
     }
@@ -124,16 +130,4 @@ impl Vectors {
             _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
         }
     }
-}
-
-/// Whether two processes like this one could copy from each other, as far as one alone can tell.
-pub(crate) fn siblings_may_copy() -> bool {
-    let myself =
-        Process { pid: std::process::id() as libc::pid_t, same_user: true, is_root: false };
-    let (from, mut into) = (1_u8, 0_u8);
-    // SAFETY: `into` is one byte of ours.
-    let allowed = unsafe { myself.read([(&raw const from as u64, Span::new(&raw mut into, 1))]) };
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let scope: u8 = scope.trim().parse().unwrap_or(0);
-    allowed.is_ok() && (scope == 0 || scope < 3 && geteuid().is_root())
 }
