@@ -231,6 +231,21 @@ unsafe impl Memory for Buffer {
         unsafe { self.room_mut().unwrap_unchecked() }.len = len;
     }
 
+    fn footprint(&self) -> usize {
+        match &*self.0 {
+            Repr::Raw(_) | Repr::Borrowed(_) => 0,
+            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => room.whole.len(),
+            Repr::Bytes(bytes) => {
+                if bytes.is_unique() {
+                    bytes.len()
+                } else {
+                    0
+                }
+            }
+            Repr::List(parts) => parts.iter().map(Self::footprint).sum(),
+        }
+    }
+
     fn allocate(len: usize) -> Option<Self> {
         Vec::allocate(len).map(Self::from)
     }

@@ -177,6 +177,7 @@ pub enum Excuse {
     NoHandler = 1,
     Panicked = 2,
     Silent = 3,
+    OutOfMemory = 4,
 }
 
 impl Excuse {
@@ -185,6 +186,7 @@ impl Excuse {
         match number {
             _ if number == Self::NoHandler as u64 => "is not set; set it before peers can call",
             _ if number == Self::Panicked as u64 => "panicked",
+            _ if number == Self::OutOfMemory as u64 => "had no memory for the reply",
             _ => "gave no reply",
         }
     }

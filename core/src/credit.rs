@@ -2,7 +2,7 @@
 
 use crate::frame::{Header, flag, kind};
 
-/// The credit that every peer starts with and always keeps, outside the worker's budget.
+/// The credit that a peer starts with and always keeps, outside the worker's budget.
 pub const CREDIT_FLOOR: usize = 32 << 10;
 /// The longest message that a try-send takes, in bytes.
 pub const MAX_TRY_SEND: usize = 16 << 10;
@@ -13,6 +13,8 @@ pub const MAX_OFFERS: usize = 1 << 18;
 pub(crate) const INLINE_PAYLOAD: usize = 40;
 /// What an entry and its places in the indexes take.
 const ENTRY_COST: usize = 256;
+/// What remembering a departed peer takes, for as long as it has unmatched messages.
+const PEER_COST: usize = 4 << 10;
 /// The window of a peer that talks steadily, so that few of its frames are answered by credit.
 const STEADY_WINDOW: usize = 256 << 10;
 
@@ -33,6 +35,10 @@ pub(crate) const fn cost(len: usize) -> usize {
 /// The worker's memory for unmatched payload, beyond the floors.
 pub(crate) struct Budget {
     pub free: usize,
+    /// What departed peers' messages take of their floors. Nobody can have that much of `free`.
+    departed: usize,
+    /// By how much they may exceed it before new peers start with no credit.
+    overdraft: usize,
     /// What only a peer that has run out can have.
     reserve: usize,
     /// The largest window that one peer can reach.
@@ -41,13 +47,32 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { free: bytes, reserve: bytes - bytes / 8, peer_most: (bytes / 4).max(CREDIT_FLOOR) }
+        Self {
+            free: bytes,
+            departed: 0,
+            overdraft: (bytes / 8).max(8 * CREDIT_FLOOR),
+            reserve: bytes - bytes / 8,
+            peer_most: (bytes / 4).max(CREDIT_FLOOR),
+        }
+    }
+
+    fn available(&self) -> usize {
+        self.free.saturating_sub(self.departed)
+    }
+
+    /// Whether one more peer may have its floor.
+    pub fn has_floor(&self) -> bool {
+        self.departed <= self.free.saturating_add(self.overdraft)
     }
 }
 
 /// A receiver's account with one peer. `size` is `unspent + owed` and what is still unmatched.
 pub(crate) struct Window {
     size: usize,
+    /// The part of `size` that is outside the budget.
+    floor: usize,
+    /// What it adds to the budget's `departed`.
+    departed: usize,
     unspent: usize,
     owed: usize,
     /// How much must be owed to be worth a frame.
@@ -60,6 +85,8 @@ impl Default for Window {
     fn default() -> Self {
         Self {
             size: CREDIT_FLOOR,
+            floor: CREDIT_FLOOR,
+            departed: 0,
             unspent: CREDIT_FLOOR,
             owed: 0,
             repay_at: CREDIT_FLOOR / 4,
@@ -69,6 +96,16 @@ impl Default for Window {
 }
 
 impl Window {
+    /// The window of a peer that starts with no credit.
+    pub fn closed() -> Self {
+        Self { size: 0, floor: 0, unspent: 0, repay_at: 1, ..Self::default() }
+    }
+
+    /// Gives such a peer its floor.
+    pub fn open(&mut self) {
+        *self = Self { unspent: 0, owed: CREDIT_FLOOR, ..Self::default() };
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }
@@ -110,14 +147,14 @@ impl Window {
     pub fn repaid(&mut self) {
         self.unspent += std::mem::take(&mut self.owed);
         // A peer that was refused gets each scrap as it comes free, since it will not ask again.
-        self.repay_at = if std::mem::take(&mut self.refusing) { 1 } else { self.size / 4 };
+        self.repay_at = if std::mem::take(&mut self.refusing) { 1 } else { (self.size / 4).max(1) };
     }
 
     /// The peer has run out, so it is answered at once, with more if there is any.
     /// False if the budget, and not the peer's own limit, kept the window from growing.
     pub fn grow(&mut self, budget: &mut Budget) -> bool {
         let wanted = (self.size * 3).min(budget.peer_most - self.size);
-        let given = wanted.min(budget.free);
+        let given = wanted.min(budget.available());
         budget.free -= given;
         self.size += given;
         self.owed += given;
@@ -128,7 +165,7 @@ impl Window {
     /// A repayment is due, so the peer is talking. True if its window was the floor, and has grown.
     pub fn widen(&mut self, budget: &mut Budget) -> bool {
         let extra = STEADY_WINDOW - CREDIT_FLOOR;
-        let widens = self.size == CREDIT_FLOOR && budget.free >= budget.reserve + extra;
+        let widens = self.size == CREDIT_FLOOR && budget.available() >= budget.reserve + extra;
         if widens {
             budget.free -= extra;
             (self.size, self.owed) = (STEADY_WINDOW, self.owed + extra);
@@ -138,21 +175,24 @@ impl Window {
 
     /// The peer gives `amount` back. False if it did not have that much to spare.
     pub fn release(&mut self, amount: usize, budget: &mut Budget) -> bool {
-        if amount > self.size - CREDIT_FLOOR || !self.spend(amount) {
+        if amount > self.size - self.floor || !self.spend(amount) {
             return false;
         }
         self.size -= amount;
-        self.repay_at = self.repay_at.min(self.size / 4);
+        self.repay_at = self.repay_at.min((self.size / 4).max(1));
         budget.free += amount;
         true
     }
 
-    /// The peer is gone: all but what its unmatched messages still take goes back to the budget.
+    /// The peer is gone. What its unmatched messages still take counts against the budget, floor
+    /// and all, and the rest goes back to it.
     pub fn wind_down(&mut self, budget: &mut Budget) {
-        let kept = self.kept();
-        let size = kept.max(CREDIT_FLOOR);
+        let (kept, floor) = (self.kept(), self.floor);
+        let size = kept.max(floor);
+        let departed = if kept == 0 { 0 } else { kept.min(floor) + PEER_COST };
         budget.free += self.size - size;
-        *self = Self { size, unspent: size - kept, owed: 0, repay_at: 1, refusing: false };
+        budget.departed = budget.departed - self.departed + departed;
+        *self = Self { size, floor, departed, unspent: size - kept, ..Self::closed() };
     }
 }
 

@@ -12,6 +12,15 @@ pub(crate) const ACTIVE_CHANNEL: u16 = 0xFF00;
 pub(crate) const REPLY_CHANNEL: u16 = 0xFF01;
 pub(crate) const TEAM_CHANNEL: u16 = 0xFF02;
 
+/// How far a message must have got for its send to complete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    #[default]
+    Sent,
+    Acknowledged,
+    Received,
+}
+
 /// Where a message goes, how it is labelled, and how it is sent.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -21,7 +30,7 @@ pub struct Envelope {
     pub(crate) immediate: Option<u64>,
     pub(crate) deadline: Option<Instant>,
     pub(crate) channel: u16,
-    pub(crate) synchronous: bool,
+    pub(crate) level: Level,
     pub(crate) more: bool,
 }
 
@@ -35,7 +44,7 @@ impl Envelope {
             immediate: None,
             deadline: None,
             channel: 0,
-            synchronous: false,
+            level: Level::Sent,
             more: false,
         }
     }
@@ -55,7 +64,15 @@ impl Envelope {
     /// Completes only once a receive has taken the message.
     #[inline]
     pub fn synchronous(self) -> Self {
-        Self { synchronous: true, ..self }
+        Self { level: Level::Received, ..self }
+    }
+
+    /// Completes only once the message no longer depends on this process or on the network. It
+    /// waits for no receive. On one host that is as soon as any send completes, and between hosts it
+    /// is when the peer's worker has said that it has the message.
+    #[inline]
+    pub fn acknowledged(self) -> Self {
+        Self { level: self.level.max(Level::Acknowledged), ..self }
     }
 
     /// Says that more is coming, so that a try-send may wait in a batch until the next progress.

@@ -29,6 +29,8 @@ pub mod kind {
     pub const GET: u8 = 19;
     pub const FETCHED: u8 = 20;
     pub const NUDGE: u8 = 21;
+    pub const EAGER_ACKED: u8 = 22;
+    pub const ACTIVE_CREDIT: u8 = 23;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
@@ -60,6 +62,7 @@ pub mod flag {
     pub const GATED: u8 = 8;
     /// Finish: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.
+    /// Active credit: handlers are deferred.
     pub const DECLINED: u8 = 16;
     /// Offer: the place is in the sender's registered memory, and its key follows.
     /// Attached: the body is the region's address for RDMA, and `a` is the adapter's key.

@@ -46,9 +46,20 @@ impl FrameQueue {
     #[inline]
     pub fn room(&mut self, len: usize) -> Span {
         if self.bytes.capacity() - self.bytes.len() < len {
-            self.make_room(len);
+            self.compact();
+            self.bytes.reserve(len);
         }
         Span::new(self.bytes.spare_capacity_mut().as_mut_ptr().cast(), len)
+    }
+
+    /// Makes sure that `len` more bytes need no allocation. False if there is no memory for them.
+    #[inline]
+    #[must_use]
+    pub fn try_room(&mut self, len: usize) -> bool {
+        self.bytes.capacity() - self.bytes.len() >= len || {
+            self.compact();
+            self.bytes.try_reserve(len).is_ok()
+        }
     }
 
     /// All the space after the end, without growing.
@@ -57,10 +68,9 @@ impl FrameQueue {
     }
 
     #[cold]
-    fn make_room(&mut self, len: usize) {
+    fn compact(&mut self) {
         self.bytes.drain(..self.start);
         self.start = 0;
-        self.bytes.reserve(len);
     }
 
     /// # Safety

@@ -7,6 +7,7 @@
 mod access;
 mod active;
 mod atomic;
+mod backpressure;
 pub mod board;
 pub mod caches;
 mod credit;

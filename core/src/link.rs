@@ -29,7 +29,8 @@ impl Limits {
 pub enum Put {
     /// The ring, the kernel or the adapter holds the frame.
     Sent,
-    /// The link holds the frame until a [`Link::flush`] returns true.
+    /// The link holds the frame, or the peer's host has no room for it yet, until a
+    /// [`Link::flush`] returns true.
     Held,
     /// The link did not take the frame.
     Full,
@@ -70,6 +71,17 @@ pub unsafe trait Link {
 
     /// Whether a put of any length would be taken now.
     fn has_room(&mut self) -> bool;
+
+    /// The longest body, up to `most`, that would reach the peer's host without its program's help.
+    /// A link refuses a short frame that would not, so this matters only for long ones.
+    fn frame_room(&mut self, most: usize) -> usize {
+        most
+    }
+
+    /// Whether a frame that has been sent is with the peer already, so that nothing can lose it.
+    fn is_shared_memory(&self) -> bool {
+        false
+    }
 
     /// Like `put`, but the link may keep reading `body` instead of copying it.
     ///

@@ -58,6 +58,16 @@ pub(crate) trait Chained {
         list.tail = slot;
     }
 
+    fn push_front(&mut self, list: &mut List, slot: u32) {
+        self.node_mut(slot).after = list.head;
+        if list.is_empty() {
+            list.tail = slot;
+        } else {
+            self.node_mut(list.head).before = slot;
+        }
+        list.head = slot;
+    }
+
     /// Keeps the list in order of `rank`. Quick at either end, and just after the last one put in.
     fn insert_ranked(&mut self, list: &mut List, slot: u32, rank: impl Fn(u32) -> u64) {
         let later = |other: &u32| rank(*other) > rank(slot);

@@ -34,7 +34,7 @@ unsafe impl Link for LocalLink {
     }
 
     fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
-        if !self.has_room() {
+        if !(self.has_room() && self.filling.try_room(HEADER_LEN + body.size())) {
             return Put::Full;
         }
         self.filling.push(header, body);

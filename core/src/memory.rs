@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use crate::{Error, ErrorKind, error};
+
 /// A range of bytes that someone else owns. Whoever hands one over says how long it is valid.
 ///
 /// It is not a slice, because a peer may be changing the bytes, or they may be uninitialized.
@@ -78,6 +80,10 @@ pub unsafe trait Memory: Default {
     fn single_sink(&mut self) -> Option<Span> {
         if self.parts() == 1 { self.sink(0) } else { None }
     }
+    /// The bytes that dropping it would free.
+    fn footprint(&self) -> usize {
+        (0..self.parts()).map(|part| self.source(part).len()).sum()
+    }
     /// Whether the call that lent it can wait for a peer to finish writing.
     fn peers_may_write(&self) -> bool;
     /// # Safety
@@ -91,6 +97,17 @@ pub unsafe trait Memory: Default {
         unsafe { self.set_filled(len) }
     }
     fn allocate(len: usize) -> Option<Self>;
+}
+
+/// Copies a payload, and fails where `to_vec` would abort the process.
+pub fn try_copy(bytes: &[u8]) -> Result<Vec<u8>, Error> {
+    let mut copy = Vec::allocate(bytes.len()).ok_or_else(|| {
+        let text =
+            format!("cannot allocate {} bytes; free memory, or raise `ulimit -v`", bytes.len());
+        error::new(ErrorKind::OutOfMemory, text)
+    })?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
 }
 
 // SAFETY: the heap block neither moves nor is shared while the vector is left alone.

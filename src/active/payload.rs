@@ -1,6 +1,7 @@
 //! What a send with no completion is given.
 
 use bytes::Bytes;
+use selvedge_core::memory::try_copy;
 
 use crate::{Buffer, Error, SharedBuffer};
 
@@ -24,7 +25,7 @@ impl Payload<'_> {
         if bytes.is_some_and(|bytes| now(with, bytes)) {
             return Ok(());
         }
-        later(with, self.0.map_or_else(|buffer| buffer, |bytes| bytes.to_vec().into()))
+        later(with, self.0.map_or_else(Ok, |bytes| try_copy(bytes).map(Buffer::from))?)
     }
 }
 

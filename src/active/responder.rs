@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use selvedge_core::{Target, caller_of};
+use selvedge_core::{Excuse, Target, caller_of};
 use slab::Slab;
 
 use super::Payload;
 use crate::worker::Protocol;
-use crate::{Active, ActiveMessage, Buffer, Caller, Claim, Completion, Envelope, Error};
+use crate::{Active, ActiveMessage, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind};
 
 type Sequel = Box<dyn FnOnce(&mut Responder<'_>, Completion) + Send>;
 /// What follows each unfinished receive, by its token, and the call that it is part of.
@@ -16,9 +16,9 @@ pub(super) type Sequels = Slab<(Sequel, Option<Caller>)>;
 /// What a handler can do with its worker: send, reply, and take its message's payload.
 ///
 /// Its sends take any length, never wait and have no completion. What the link cannot take yet is
-/// queued, in order. They fail for bad input, for a peer that has gone, and for one that has left
-/// 256 MiB of them queued, where each counts 1 KiB and its payload if that is short. Such a peer's
-/// link ends if a reply is refused. A later failure shows as the peer's [`Event`](crate::Event).
+/// queued, in order, and while much is queued for a peer, that peer's further handlers wait. A send
+/// fails for bad input, for want of memory, for a peer that has gone, and, unless it is a reply, once
+/// 256 MiB are queued for its peer. A later failure shows as the peer's [`Event`](crate::Event).
 pub struct Responder<'a> {
     pub(super) protocol: &'a mut Protocol,
     pub(super) sequels: &'a mut Sequels,
@@ -53,18 +53,23 @@ impl Responder<'_> {
         )
     }
 
-    /// Answers a call. A second reply, or one to a call that was given up, is discarded.
+    /// Answers a call. A second reply, or one to a call that was given up, is discarded. If there
+    /// is no memory to copy the reply into, the call fails too.
     #[inline]
     pub fn reply<'p>(
         &mut self,
         caller: Caller,
         payload: impl Into<Payload<'p>>,
     ) -> Result<(), Error> {
-        payload.into().send(
+        let sent = payload.into().send(
             self.protocol,
             |protocol, bytes| protocol.put_reply_now(caller, bytes),
             |protocol, buffer| protocol.post_reply(caller, buffer),
-        )
+        );
+        if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            self.protocol.excuse_call(caller, Excuse::OutOfMemory);
+        }
+        sent
     }
 
     /// Receives the payload, long or short, into the buffer's capacity.

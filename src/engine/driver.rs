@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::Handle;
 use super::mailbox::{self, Command, EventSlot, Mailbox, Slot, Start};
-use crate::{Buffer, Claim, Completion, Event, Worker};
+use crate::{Buffer, Claim, Completion, Error, Event, Worker};
 
 /// Commands taken between two rounds of progress, which is also the largest batch of sends.
 const COMMANDS_PER_TURN: usize = 256;
@@ -134,8 +134,13 @@ impl Driver {
         .await
     }
 
+    /// Drops the driver, and says what [`Worker::finish`] does.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.wind_down()
+    }
+
     /// The loop of a progress thread.
-    pub(super) fn run_thread(mut self) {
+    pub(super) fn run_thread(mut self) -> Result<(), Error> {
         mailbox::IS_PROGRESS_THREAD.set(true);
         while !self.mailbox.is_stopping() {
             if self.take_commands(COMMANDS_PER_TURN) > 0 {
@@ -145,6 +150,7 @@ impl Driver {
             }
             self.deliver();
         }
+        self.finish()
     }
 
     fn take_commands(&mut self, most: usize) -> usize {
@@ -255,26 +261,31 @@ impl Driver {
             self.worker.network.protocol.put_back(status, arrival, buffer.into_vec());
         }
     }
-}
 
-impl Drop for Driver {
     /// Leaves nobody waiting, even after a panic.
-    fn drop(&mut self) {
+    fn wind_down(&mut self) -> Result<(), Error> {
         if self.worker.birth.is_inherited() {
-            return;
+            return Ok(());
         }
         if !std::thread::panicking() {
             // What was submitted before now is still carried out.
             self.take_commands(self.mailbox.backlog());
         }
         // No operation may end while the worker could still use its buffer, which may be raw.
-        self.worker.wind_down();
+        let result = self.worker.wind_down();
         self.deliver();
         self.mailbox.stop();
         for Running { slot, .. } in self.running.drain() {
             mailbox::refuse(&slot, mailbox::stopped(), Buffer::default());
         }
         self.event_waiters.drain(..).for_each(|waiter| drop(waiter.fill(Err(mailbox::stopped()))));
+        result
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        _ = self.wind_down();
     }
 }
 

@@ -47,7 +47,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Engine {
     handles: Vec<Handle>,
     placements: Vec<Placement>,
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<Result<(), Error>>>,
 }
 
 impl Engine {
@@ -83,9 +83,12 @@ impl Engine {
             match made {
                 Ok((driver, placement)) => {
                     _ = report.send(Ok((driver.handle(), placement)));
-                    driver.run_thread();
+                    driver.run_thread()
                 }
-                Err(error) => _ = report.send(Err(error)),
+                Err(error) => {
+                    _ = report.send(Err(error));
+                    Ok(())
+                }
             }
         };
         let builder = std::thread::Builder::new().name(format!("selvedge-{index}"));
@@ -110,21 +113,35 @@ impl Engine {
     pub fn placements(&self) -> &[Placement] {
         &self.placements
     }
-}
 
-impl Drop for Engine {
-    fn drop(&mut self) {
+    /// Drops the engine, and says what [`Worker::finish`](crate::Worker::finish) does of the first
+    /// of its workers that fails.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
         if self.handles.first().is_some_and(|handle| handle.0.birth.is_inherited()) {
             // A forked child has none of the threads.
-            return std::mem::forget(std::mem::take(&mut self.threads));
+            std::mem::forget(std::mem::take(&mut self.threads));
+            return Ok(());
         }
         self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
+        let mut result = Ok(());
         for thread in self.threads.drain(..) {
             // A future's waker may drop the engine on the engine's own thread.
             // SAFETY: it only gives a number. Unlike `thread::current`, it works in any destructor.
             if thread.as_pthread_t() != unsafe { libc::pthread_self() } as RawPthread {
-                _ = thread.join();
+                let panicked = |_| Err(error::new(ErrorKind::System, "a progress thread panicked"));
+                result = result.and(thread.join().unwrap_or_else(panicked));
             }
         }
+        result
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        _ = self.stop();
     }
 }

@@ -5,6 +5,7 @@ mod blocking;
 mod collectives;
 mod courtesy;
 mod guests;
+mod leaving;
 mod messages;
 mod one_sided;
 mod peers;
@@ -17,7 +18,6 @@ use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,7 +25,7 @@ use courtesy::Courtesy;
 use guests::Guests;
 use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
-use selvedge_transports::{AnyLink, Host, Network, note};
+use selvedge_transports::{AnyLink, Host, Network};
 use spin::Spin;
 
 use crate::region::{Hosting, Registry};
@@ -35,11 +35,6 @@ use crate::team::Teams;
 use crate::{Buffer, Completion, Error, ErrorKind, Request};
 
 pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
-
-/// How often a worker that is going away asks whether its last bytes have been acknowledged.
-const SETTLE_POLL: Duration = Duration::from_millis(1);
-/// Even with no time to linger, what an adapter has been given gets this long to arrive.
-const LAST_FRAMES: Duration = Duration::from_millis(250);
 
 /// One thread's end of the network. It can move between threads, but not be shared by them.
 ///
@@ -70,7 +65,8 @@ const LAST_FRAMES: Duration = Duration::from_millis(250);
 /// ```
 ///
 /// Dropping a worker ends its receives with [`ErrorKind::Closed`], and closes its links. It waits up
-/// to `SELVEDGE_LINGER` for unfinished sends and streams. If a peer is writing into a raw buffer
+/// to `SELVEDGE_LINGER` for unfinished sends and streams, and [`finish`](Self::finish) says what
+/// that left undelivered. If a peer is writing into a raw buffer
 /// just then, it also waits for that chunk to end or the peer to die.
 ///
 /// In a forked child, an inherited worker refuses every operation and makes no progress, and
@@ -189,60 +185,6 @@ impl Worker {
     /// earlier deadline.
     pub fn set_deadline(&mut self, request: Request, when: Instant) {
         self.network.protocol.set_deadline(request, when);
-    }
-
-    /// Ends every operation and link. Only completions are left afterwards.
-    pub(crate) fn wind_down(&mut self) {
-        self.network.stop_listening();
-        self.guests.handlers.close();
-        self.guests.streams.unbind_all();
-        self.network.protocol.cancel_receives(ErrorKind::Closed);
-        // Teams have to say that they are broken before the links close.
-        self.guests.teams.serve(&mut self.network.protocol);
-        self.guests.end_cancelled(&mut self.network.protocol);
-        let linger = std::mem::take(&mut self.linger);
-        let give_up = Instant::now() + linger;
-        // A peer that has its end of a link already would take silence for a failure.
-        self.wait_until(Some(linger), |worker| !worker.network.awaits_go());
-        let mut unsettled = self.network.protocol.present_peers();
-        self.network.protocol.close_all();
-        loop {
-            self.progress();
-            unsettled.retain(|&peer| !self.network.is_settled(peer));
-            if unsettled.is_empty() || Instant::now() >= give_up {
-                break;
-            }
-            self.wait_until(Some(SETTLE_POLL), |worker| worker.network.is_settled(unsettled[0]));
-        }
-        for &peer in &unsettled {
-            let name = self.network.protocol.name(peer);
-            note!(
-                Warn,
-                "a worker ended with messages to {name} undelivered; close the link first, or raise SELVEDGE_LINGER"
-            );
-        }
-        self.network.protocol.abandon_all();
-        // An owned buffer can be leaked instead, but a raw one goes back to the program.
-        self.wait_until(None, |worker| {
-            let protocol = &mut worker.network.protocol;
-            !(protocol.awaits_writer(Buffer::is_raw) || protocol.awaits_adapter())
-        });
-        let left = give_up.saturating_duration_since(Instant::now()).max(LAST_FRAMES);
-        self.wait_until(Some(left), |worker| !worker.network.is_lingering());
-        self.serve_guests(false);
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        // A forked child shares the links with its parent, and must leave them alone.
-        if !self.birth.is_inherited() {
-            // Even after a panic the links go before the guests, whose memory they may be using.
-            let wound_down = catch_unwind(AssertUnwindSafe(|| self.wind_down()));
-            // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.network) };
-            wound_down.unwrap_or_else(|panic| resume_unwind(panic));
-        }
     }
 }
 

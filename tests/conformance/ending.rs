@@ -155,3 +155,23 @@ pub fn a_failed_peer_fails_its_own_operations_by_name_and_no_others(link: Link) 
         check(p.on_b(receive), 3, LONG);
     }
 }
+
+pub fn an_acknowledged_send_waits_for_the_peers_worker_and_for_no_receive(link: Link) {
+    let mut p = link.pair();
+    let unwanted = p.a.put(0, pattern(0, LONG));
+    let sends =
+        [1, 2].map(|tag| p.a.worker.send(p.a.to(tag).acknowledged(), pattern(tag, SHORT), 0));
+    (0..1000).for_each(|_| p.a.step());
+    assert_eq!(sends.map(|send| p.a.has_ended(send)), [link.transport() == Transport::Shm; 2]);
+
+    let receive = p.b.get(2, SHORT);
+    check(p.on_b(receive), 2, SHORT);
+    for send in sends {
+        // The progress that completed the receive has sent the receipt, if the link had room.
+        if p.cable.is_some() { p.on_a(send) } else { p.a.finish(send) }.result.unwrap();
+    }
+    assert!(!p.a.has_ended(unwanted));
+    check(p.take(Selector::tag(1)), 1, SHORT);
+    let refused = p.a.worker.try_send(p.a.to(3).acknowledged(), b"").unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::InvalidInput);
+}

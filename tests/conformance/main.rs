@@ -40,7 +40,8 @@ mod streams;
 mod waking;
 
 use active::{
-    calls, delivery, destinations, ending as active_ending, handlers, responding, unanswered,
+    backpressure, calls, delivery, destinations, ending as active_ending, handlers, responding,
+    unanswered,
 };
 use one_sided::{
     atomics, copies, denials, interrupting, ordering, replaying, revoking, sharing, signals,

@@ -81,6 +81,8 @@ macro_rules! promises_of_every_link {
             active_ending::a_failed_peer_ends_its_continuations,
             active_ending::dropping_a_worker_runs_its_continuations_and_frees_its_handlers,
             calls::requests_and_replies_of_any_length_cross,
+            backpressure::a_caller_that_pauses_waits_and_holds_up_nothing_else,
+            ending::an_acknowledged_send_waits_for_the_peers_worker_and_for_no_receive,
             model::a_stream_is_a_queue_of_bytes_each_way,
             flow::what_was_flushed_needs_no_further_progress_from_its_writer,
             waiting::bare_workers_that_sleep_for_every_byte_miss_none,
@@ -134,6 +136,14 @@ macro_rules! promises_of_quick_links {
             active_ending::a_stopped_active_send_is_withdrawn_from_its_claim,
             active_ending::the_outcomes_of_cancelled_short_active_sends_tell_which_run,
             calls::only_a_call_has_a_caller,
+            backpressure::more_calls_than_there_is_credit_for_wait_at_their_caller,
+            backpressure::both_sides_flood_each_other_with_calls_and_flushes,
+            backpressure::a_caller_that_pauses_is_promised_few_replies,
+            backpressure::replies_may_all_wait_for_the_last_call,
+            backpressure::calls_nest_under_a_flood,
+            backpressure::a_flush_and_a_close_come_after_deferred_handlers,
+            backpressure::the_deferred_handlers_of_a_peer_that_failed_still_run,
+            backpressure::a_deferred_message_can_be_withdrawn,
             calls::deferred_replies_find_their_calls_in_any_order,
             calls::many_calls_are_in_flight_both_ways_at_once,
             calls::replies_go_to_the_peer_that_called,
@@ -189,7 +199,7 @@ macro_rules! promises_of_the_simulated_link {
     ($link:expr) => {
         tests! { $link;
             responding::what_handlers_queue_for_a_stalled_peer_is_bounded,
-            responding::a_reply_that_cannot_be_queued_ends_the_link_and_so_the_call,
+            responding::long_sends_count_in_full_and_never_keep_a_reply_out,
             malformed::a_peers_bad_stream_frames_end_its_own_streams_and_no_others,
         }
     };

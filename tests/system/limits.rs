@@ -2,11 +2,11 @@
 //! names it.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use selvedge::{Envelope, Error, ErrorKind, Rights, Selector, Transport};
+use selvedge::{Active, Envelope, Error, ErrorKind, Rights, Selector, Transport};
 
 use crate::namespaces::say_path;
 use crate::node::deadline;
-use crate::process::{Process, assert_has, field_of};
+use crate::process::{Process, assert_has, field_of, pair};
 use crate::{needs, tour};
 
 pub fn limit(resource: Resource, most: u64) {
@@ -117,6 +117,27 @@ fn with_no_address_space_left_a_link_goes_on(transport: Transport) {
         assert_eq!(error.status().unwrap().len, HUGE, "the message has to outlast the shortage");
     });
     tour::both_ways(&mut limited, &mut other, &[tour::stream]);
+}
+
+on_each!(a_reply_that_cannot_be_copied_fails_its_call_and_nothing_else => shm, uring, epoll);
+
+fn a_reply_that_cannot_be_copied_fails_its_call_and_nothing_else(transport: Transport) {
+    let (mut server, mut client) = pair(transport);
+    server.run(|me| {
+        let reply = vec![0; 256 << 20];
+        me.worker().set_handler(1, move |responder, message| {
+            _ = responder.reply(message.promise_reply().unwrap(), &reply[..]);
+        });
+    });
+    leave_room(&mut server, 16 << 20);
+    let error = client.run(|me| {
+        let to = Active::new(me.peer(), 1);
+        let call = me.worker().call(to, Vec::new(), 0);
+        let error = me.outcome(call).unwrap_err();
+        me.say(error);
+    });
+    assert_has(&error, &["no memory for the reply"]);
+    client.talk(&mut server);
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod crossing;
 mod crowds;
 mod cuts;
 mod death;
+mod delivery;
 mod descriptors;
 mod forking;
 mod inheriting;

@@ -86,6 +86,14 @@ unsafe impl Link for AnyLink {
         each!(&mut self.0, link => link.has_room())
     }
 
+    fn frame_room(&mut self, most: usize) -> usize {
+        each!(&mut self.0, link => link.frame_room(most))
+    }
+
+    fn is_shared_memory(&self) -> bool {
+        matches!(self.0, Kind::Shm(_) | Kind::Local(_))
+    }
+
     unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
         // SAFETY: the caller's promise.
         unsafe { each!(&mut self.0, link => link.lend(header, body)) }

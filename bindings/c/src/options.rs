@@ -30,6 +30,9 @@ pub const SELVEDGE_FLAG_IMMEDIATE: u32 = 2;
 pub const SELVEDGE_FLAG_SYNCHRONOUS: u32 = 4;
 /// A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
 pub const SELVEDGE_FLAG_MORE: u32 = 8;
+/// A flag: the send completes only once its message no longer depends on this process or on the
+/// network. It waits for no receive.
+pub const SELVEDGE_FLAG_ACKNOWLEDGED: u32 = 32;
 
 /// As a receive's `ignore`, matches any tag.
 #[allow(dead_code, reason = "it is for the header")]
@@ -41,8 +44,8 @@ pub const SELVEDGE_IGNORE_ALL: u64 = u64::MAX;
 pub struct selvedge_send_options_t {
     /// The size of this struct.
     size: usize,
-    /// Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS and
-    /// SELVEDGE_FLAG_MORE.
+    /// Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS,
+    /// SELVEDGE_FLAG_ACKNOWLEDGED and SELVEDGE_FLAG_MORE.
     flags: u32,
     /// The channel, up to SELVEDGE_MAX_CHANNEL. No receive matches across channels.
     channel: u32,
@@ -165,14 +168,17 @@ pub(crate) unsafe fn envelope(
     // SAFETY: the caller's promise.
     let options = unsafe { read(options) }?;
     let flags = options.flags;
-    let is_list = lists
-        .check(flags, SELVEDGE_FLAG_IMMEDIATE | SELVEDGE_FLAG_SYNCHRONOUS | SELVEDGE_FLAG_MORE)?;
+    let levels = SELVEDGE_FLAG_SYNCHRONOUS | SELVEDGE_FLAG_ACKNOWLEDGED;
+    let is_list = lists.check(flags, SELVEDGE_FLAG_IMMEDIATE | levels | SELVEDGE_FLAG_MORE)?;
     envelope = envelope.channel(channel(options.channel)?);
     if flags & SELVEDGE_FLAG_IMMEDIATE != 0 || options.immediate != 0 {
         envelope = envelope.immediate(options.immediate);
     }
     if flags & SELVEDGE_FLAG_SYNCHRONOUS != 0 {
         envelope = envelope.synchronous();
+    }
+    if flags & SELVEDGE_FLAG_ACKNOWLEDGED != 0 {
+        envelope = envelope.acknowledged();
     }
     if flags & SELVEDGE_FLAG_MORE != 0 {
         envelope = envelope.more();

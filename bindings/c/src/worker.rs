@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 
-use selvedge::{Request, Waker, Worker};
+use selvedge::{ErrorKind, Request, Waker, Worker};
 
 use crate::arguments::{hand_over, required, store, time_limit};
 use crate::boundary::{Answer, Exclusive, answer, free};
@@ -28,7 +28,7 @@ pub struct selvedge_worker_t(Exclusive<State>);
 pub struct selvedge_waker_t(Waker);
 
 pub(crate) struct State {
-    /// It is dropped first and in place, since that runs callbacks, which may call in again.
+    /// It is finished first, since that runs callbacks, which may call in again.
     pub worker: ManuallyDrop<Worker>,
     pub lent: Lent,
     pub address: Option<selvedge_address_t>,
@@ -102,16 +102,24 @@ pub extern "C" fn selvedge_worker_new(
 /// Cancels the worker's receives, waits up to SELVEDGE_LINGER for its sends, closes its links and
 /// frees it. Afterwards no operation uses its memory. Handlers and callbacks may run meanwhile.
 /// From one of the worker's own callbacks it fails, and frees nothing.
+///
+/// Completed sends are waited for as long as the network delivers them. If it stops for
+/// SELVEDGE_PEER_TIMEOUT, or the linger ends with a stream's bytes or a reply still waiting for their
+/// reader, the worker is freed all the same, and the result is SELVEDGE_ERROR_TIMED_OUT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_worker_free(worker: *mut selvedge_worker_t) -> c_int {
     answer(|| {
         // SAFETY: the header's conventions.
         let Some(this) = (unsafe { worker.as_ref() }) else { return Ok(()) };
+        let mut finished = Ok(());
         // SAFETY: this runs only once, and nothing enters afterwards.
-        this.0.retire(|state| unsafe { ManuallyDrop::drop(&mut state.worker) })?;
+        this.0
+            .retire(|state| finished = unsafe { ManuallyDrop::take(&mut state.worker) }.finish())?;
         // SAFETY: it came from a box, and no other call is using it.
         drop(unsafe { Box::from_raw(worker) });
-        Ok(())
+        // Sends that never completed are the program's to give up.
+        Ok(finished
+            .or_else(|error| (error.kind() == ErrorKind::Closed).then_some(()).ok_or(error))?)
     })
 }
 

@@ -48,11 +48,12 @@ table!(
 impl Body for Endpoint {
     type Head = [*const c_void; 7];
 
-    fn close(self) {
-        match self.class {
-            FI_CLASS_EP | FI_CLASS_SEP => self.stations.iter().for_each(|it| it.close()),
-            _ => _ = self.station.visit(|state| state.close_side(self.sides())),
+    fn close(self) -> Result {
+        if matches!(self.class, FI_CLASS_EP | FI_CLASS_SEP) {
+            return self.stations.iter().map(|it| it.close()).fold(Ok(()), Result::and);
         }
+        _ = self.station.visit(|state| state.close_side(self.sides()));
+        Ok(())
     }
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
@@ -185,7 +186,8 @@ unsafe fn open_as(
         for _ in 0..if class == FI_CLASS_SEP { count } else { 1 } {
             let station = domain.add_station(info.caps | rx.caps);
             made.push(
-                station.inspect_err(|_| made.iter().for_each(|it: &Arc<Station>| it.close()))?,
+                station
+                    .inspect_err(|_| made.iter().for_each(|it: &Arc<Station>| _ = it.close()))?,
             );
         }
         Ok(made)

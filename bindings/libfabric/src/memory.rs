@@ -89,13 +89,14 @@ pub struct Head {
 impl Body for Registration {
     type Head = Head;
 
-    fn close(self) {
-        let Some(region) = self.region else { return };
+    fn close(self) -> Result {
+        let Some(region) = self.region else { return Ok(()) };
         hold(&self.domain.regions.by_key).remove(&self.key);
         region.is_closed.store(true, Relaxed);
         if region.is_known.load(Relaxed) {
             self.domain.stations().iter().for_each(|station| station.let_go_of(&region));
         }
+        Ok(())
     }
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Deref;
 
 use crate::abi::{Context, Fid};
-use crate::boundary::{Result, checked, ensure, guarded};
+use crate::boundary::{Result, checked, ensure};
 
 /// One of libfabric's `fi_ops_*` structs: its size, and then its functions.
 #[repr(C)]
@@ -44,7 +44,10 @@ pub trait Body: Sized {
     /// What follows the `fid` in libfabric's struct.
     type Head;
 
-    fn close(self) {}
+    /// The object is gone afterwards, even if this fails.
+    fn close(self) -> Result {
+        Ok(())
+    }
 
     /// # Safety
     /// `other` must be an object of this provider's.
@@ -97,7 +100,7 @@ impl<T: Body> Object<T> {
     }
 
     extern "C" fn close(object: Box<Self>) -> c_int {
-        guarded(|| object.body.close())
+        checked(|| object.body.close())
     }
 
     unsafe extern "C" fn bind(object: &Self, other: *const Fid, flags: u64) -> c_int {

@@ -79,6 +79,7 @@ scenarios! {
     an_inject_does_not_wait_for_ever_for_a_link
     multi_receives_pack_messages_in_order
     selective_completions_are_still_counted
+    transmit_completion_waits_for_the_peer_and_for_no_receive
     delivery_completion_waits_for_the_receive
     injects_past_the_budget_still_arrive
     reads_and_writes_move_every_length

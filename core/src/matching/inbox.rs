@@ -113,6 +113,13 @@ impl Inbox {
         self.fresh.is_empty() & self.indexed.is_empty()
     }
 
+    /// Makes sure that the next `keep` and `add` of such a payload need no allocation. False if
+    /// there is no memory for them.
+    pub fn reserve(&mut self, len: usize) -> bool {
+        (!self.free.is_empty() || self.messages.try_reserve(1).is_ok())
+            && (len <= INLINE_PAYLOAD || self.pool.reserve(len))
+    }
+
     /// # Safety
     /// `payload` must be valid for reading.
     pub unsafe fn keep(&mut self, payload: Span) -> Content {

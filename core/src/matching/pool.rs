@@ -14,6 +14,17 @@ impl Pool {
         Self { by_size: std::array::from_fn(|_| Vec::new()), kept: 0, most, freed: 0 }
     }
 
+    /// Makes sure that `take` finds a block. False if there is no memory for one.
+    pub fn reserve(&mut self, len: usize) -> bool {
+        let size = len.next_power_of_two();
+        let (blocks, mut block) = (&mut self.by_size[size.ilog2() as usize], Vec::new());
+        if blocks.is_empty() && block.try_reserve_exact(size).is_ok() {
+            blocks.push(block);
+            self.kept += size;
+        }
+        !blocks.is_empty()
+    }
+
     pub fn take(&mut self, len: usize) -> Vec<u8> {
         let size = len.next_power_of_two();
         match self.by_size[size.ilog2() as usize].pop() {

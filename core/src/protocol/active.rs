@@ -1,33 +1,36 @@
 //! Sends active messages, and opens those that arrive.
 //!
-//! They need no credit, since a receiver never keeps one: it stays on the link until its handler
-//! has run. A long one is an offer that carries its header.
+//! One stays on the link until its handler has run, unless it is deferred. A long one is an offer
+//! that carries its header.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use super::dispatch::parse_offer;
 use super::peers::PeerState;
-use super::{Protocol, Violation};
+use super::{Above, Protocol, Violation};
 use crate::active::{Excuse, active_status, caller_of};
+use crate::backpressure::active_cost;
+use crate::envelope::Level;
 use crate::frame::{Header, flag, kind};
 use crate::handle::MessageId;
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::matching::Content;
-use crate::memory::{Body, Gather, Joined, Memory, Span};
+use crate::memory::{Body, Gather, Joined, Memory, Span, try_copy};
 use crate::{
-    Active, ActiveMessage, Claim, Error, ErrorKind, MAX_HEADER, MAX_TRY_SEND, Request, Status,
-    error,
+    Active, ActiveMessage, Claim, Error, ErrorKind, MAX_HEADER, MAX_TRY_SEND, Peer, Request,
+    Status, error,
 };
 
 impl<L: Link> PeerState<L> {
     #[inline(always)]
     fn put_active(&mut self, status: &Status, header: &[u8], body: impl Body, batch: bool) -> Put {
-        let Some(link) = &mut self.link else { return Put::Full };
+        let (Some(link), 1..) = (&mut self.link, self.out.active_credit) else { return Put::Full };
         let frame = Header::of_active(kind::ACTIVE, status, header.len());
         let put = link.put(frame, Joined(header, body), batch);
         if put != Put::Full {
+            self.out.active_credit -= active_cost(header.len() + status.len) as isize;
             self.count_sent(status.len, put);
         }
         put
@@ -64,13 +67,26 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut cleared = false;
         while self.active_if_clear(&active, payload, active.more) == Put::Full {
             if std::mem::replace(&mut cleared, true) {
-                self.peers[active.peer.slot()].out.refused = true;
+                // Credit is news by itself when it comes.
+                let out = &mut self.peers[active.peer.slot()].out;
+                out.refused |= out.active_credit > 0;
                 return Err(error::plain(ErrorKind::WouldBlock));
             }
             check_header(active.header)?;
-            self.clear_for_try(active.peer, false, active.header.len() + payload.len())?;
+            self.look_for_active_credit(active.peer);
+            self.clear_for_try(active.peer, Level::Sent, active.header.len() + payload.len())?;
         }
         Ok(())
+    }
+
+    /// Reads the link if there is no active credit, since a grant may be waiting there.
+    #[cold]
+    fn look_for_active_credit(&mut self, peer: Peer) {
+        if self.peers.get(peer).is_some_and(|state| state.out.active_credit <= 0) {
+            // A parked link would not report the frames that this reads.
+            self.stir(peer.slot());
+            self.drain(peer.slot());
+        }
     }
 
     #[inline(always)]
@@ -105,7 +121,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Err(error) = check_header(header) {
             return self.ops.fail(send, error);
         }
-        self.prepare_send(send, false);
+        self.prepare_send(send, Level::Sent);
         self.ops[send].header.extend_from_slice(header);
         self.enqueue(send);
     }
@@ -115,7 +131,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (state, op) = (&mut self.peers[slot], &self.ops[send]);
         let (header, len) = (&op.header, op.status.len);
         if len.saturating_add(header.len()) > state.limits.longest_frame() {
-            return self.launch_offer(slot, send);
+            let cost = active_cost(header.len()) as isize;
+            let is_offered = state.out.active_credit > 0 && self.launch_offer(slot, send);
+            self.peers[slot].out.active_credit -= if is_offered { cost } else { 0 };
+            return is_offered;
         }
         let put = state.put_active(&op.status, header, Gather { memory: &op.memory, len }, true);
         if put != Put::Full {
@@ -125,34 +144,46 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         put != Put::Full
     }
 
-    /// Shows a message to `handle`, which says why it could not be handled, if so.
+    /// Checks and counts an active message that has arrived, and gives the offer of a long one.
     #[inline(always)]
-    pub(super) fn on_active(
+    pub(super) fn accept_active(
         &mut self,
         slot: u32,
         (frame, body): (Header, &[u8]),
-        handle: impl FnOnce(&mut Self, &ActiveMessage<'_>) -> Option<Excuse>,
-    ) -> Result<(), Violation> {
+    ) -> Result<Option<Claim>, Violation> {
         let state = &mut self.peers[slot];
-        let parts = body.split_at_checked(frame.b as usize).filter(|_| state.may_send_more);
-        let (header, rest) =
-            parts.ok_or("it sent an active message with half a header, or after closing")?;
-        let (peer, id, offer) = (state.peer, frame.channel(), std::cell::OnceCell::new());
-        let payload = if frame.kind() == kind::ACTIVE {
-            state.count_received(rest.len());
-            Ok(rest)
-        } else {
-            let claim = self.on_active_offer(slot, frame, rest)?;
-            Err(offer.get_or_init(|| claim))
-        };
+        let rest = body.get(frame.b as usize..).filter(|_| state.may_send_more);
+        let rest = rest.ok_or("it sent an active message with half a header, or after closing")?;
+        if frame.kind() != kind::ACTIVE {
+            return self.on_active_offer(slot, frame, rest).map(Some);
+        }
+        state.count_received(rest.len());
+        Ok(None)
+    }
+
+    /// Shows a message that has been accepted to its handler.
+    #[inline(always)]
+    pub(super) fn run_handler(
+        &mut self,
+        slot: u32,
+        (frame, body): (Header, &[u8]),
+        offer: Option<&Claim>,
+        above: &mut impl Above<L, M>,
+    ) {
+        let state = &mut self.peers[slot];
+        let (header, rest) = body.split_at(frame.b as usize);
+        let (peer, id, payload) = (state.peer, frame.channel(), offer.map_or(Ok(rest), Err));
         let call = frame.has(flag::CALL).then_some(frame.a);
+        if call.is_some() {
+            state.load.note_call();
+        }
+        state.busy |= state.inb.active.refund(header.len() + payload.map_or(0, <[u8]>::len));
         let (claimed, is_reply_promised) = (Cell::new(MessageId::NONE), Cell::new(false));
         let message = ActiveMessage { peer, id, call, header, payload, claimed, is_reply_promised };
-        let excuse = handle(self, &message);
+        let excuse = above.on_active(self, &message);
         if excuse.is_some() || message.call.is_some() || message.payload.is_err() {
             self.conclude(slot, &message, excuse);
         }
-        Ok(())
     }
 
     #[inline(never)]
@@ -183,6 +214,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let (Some(caller), Some(excuse)) = (caller_of(message), excuse) {
             self.excuse_call(caller, excuse);
         }
+        self.reconsider(slot);
     }
 
     /// Sets a message's payload aside for a receive. A short one is copied.
@@ -191,12 +223,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let text = "that active message's payload has been received or claimed already";
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        let claim = message.payload.map_or_else(Claim::clone, |bytes| {
-            let status = active_status(message.peer, message.id, bytes.len());
-            self.arrivals += 1;
-            let kept = self.inbox.add(status, self.arrivals, Content::Returned(bytes.to_vec()));
-            Claim { message: self.inbox.id(kept), status }
-        });
+        let claim = match message.payload {
+            Err(offer) => *offer,
+            Ok(bytes) => {
+                let status = active_status(message.peer, message.id, bytes.len());
+                let content = Content::Returned(try_copy(bytes)?);
+                self.arrivals += 1;
+                let kept = self.inbox.add(status, self.arrivals, content);
+                Claim { message: self.inbox.id(kept), status }
+            }
+        };
         message.claimed.set(claim.message);
         Ok(claim)
     }

@@ -84,6 +84,7 @@ impl Ages {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Call it now and then, before a sleep, and before asking for ages.
     pub fn note_time(&mut self, now: Instant) {
+        self.noted_at = Some(now);
         let before = self.ages.latest().table;
         let table = before + u64::from(self.ops.count().wrapping_sub(before as u32));
         self.ages

@@ -109,9 +109,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline]
     pub fn put_reply_now(&mut self, caller: Caller, bytes: &[u8]) -> bool {
         let status = reply_status(caller, bytes.len());
-        let state = self.peers.get_mut(caller.peer);
-        let state = state.filter(|state| state.clear && bytes.len() <= state.limits.eager_max);
-        state.is_some_and(|state| state.put_eager(&status, bytes, true) != Put::Full)
+        let Some(state) = self.peers.get_mut(caller.peer) else { return false };
+        let is_put =
+            state.takes_whole(bytes.len()) && state.put_eager(&status, bytes, true) != Put::Full;
+        if is_put {
+            state.load.note_reply(bytes.len());
+            if state.is_overloaded {
+                self.reconsider(caller.peer.slot());
+            }
+        }
+        is_put
     }
 
     pub fn post_reply(&mut self, caller: Caller, memory: M) -> Result<(), Error> {

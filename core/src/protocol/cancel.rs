@@ -13,7 +13,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn cancel(&mut self, request: Request, kind: ErrorKind) {
         let Some(op) = self.pending_slot(request) else { return };
         let slot = self.ops[op].status.peer.slot();
-        if matches!(self.ops[op].stage, Stage::Batched | Stage::Offered) {
+        if matches!(self.ops[op].stage, Stage::Batched | Stage::Unacknowledged | Stage::Offered) {
             // "Done" may be there for the asking, and is a better answer than "unknown".
             self.stir(slot);
             self.service(slot);
@@ -47,9 +47,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             Stage::Offered => self.withdraw(slot, op),
             Stage::SendQueued | Stage::Connecting => self.unlist(slot, op, Outcome::NotDone),
-            Stage::Batched | Stage::FlushQueued | Stage::Flushing | Stage::Closing => {
-                self.unlist(slot, op, Outcome::Unknown)
-            }
+            Stage::Batched
+            | Stage::Unacknowledged
+            | Stage::FlushQueued
+            | Stage::Flushing
+            | Stage::Closing => self.unlist(slot, op, Outcome::Unknown),
         };
         self.ops.fail(op, error.with_outcome(outcome));
         if stage == Stage::Closing {
@@ -69,6 +71,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         let list = match self.ops[op].stage {
             Stage::Batched => &mut state.out.batched,
+            Stage::Unacknowledged => &mut state.out.unacknowledged,
             Stage::Flushing => &mut state.out.flushes,
             Stage::Connecting | Stage::Closing => &mut state.waiters,
             _ => &mut state.out.backlog,

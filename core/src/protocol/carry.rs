@@ -24,6 +24,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Ok(())
     }
 
+    /// Whether a stream or a handler has something for the peer that the link has yet to deliver.
+    pub fn is_held(&self, peer: Peer) -> bool {
+        let state = self.peers.get(peer).filter(|state| state.phase != Phase::Ended);
+        state.is_some_and(|state| state.holds > 0 || state.load.is_charged())
+    }
+
     /// Has a peer's end reported by `next_parting`.
     pub fn follow(&mut self, peer: Peer) {
         self.peers.get_mut(peer).into_iter().for_each(|state| state.was_held = true);
@@ -62,7 +68,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.flush_link(slot);
         }
         if self.peers[slot].can_carry() {
-            return Some(self.peers[slot].limits.longest_frame());
+            let longest = self.peers[slot].limits.longest_frame();
+            return Some(self.peers[slot].frame_room(longest));
         }
         self.await_room(slot);
         None

@@ -1,7 +1,7 @@
 //! Flush and graceful close: the two operations that promise delivery.
 
 use super::ops::Stage;
-use super::peers::{PeerState, Phase};
+use super::peers::{Outbound, PeerState, Phase};
 use super::{Parting, Protocol, Violation};
 use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, kind};
@@ -92,8 +92,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    pub(super) fn on_flush(&mut self, slot: u32) {
-        self.peers[slot].inb.receipt_due = true;
+    pub(super) fn on_flush(&mut self, slot: u32, mark: u64) {
+        let inb = &mut self.peers[slot].inb;
+        (inb.receipt_due, inb.mark) = (true, inb.mark.max(mark));
         self.stir(slot);
     }
 
@@ -105,11 +106,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         state.out.acknowledged = count;
         // Part of a batch can leave early, and a flush must not end before the sends it covers.
-        while let Some(send) = state.out.batched.front().filter(|&op| self.ops[op].order < count) {
-            self.ops.slots.unlink(&mut state.out.batched, send);
-            self.ops.succeed(send);
+        for list in [&mut state.out.batched, &mut state.out.unacknowledged] {
+            while let Some(send) = list.front().filter(|&op| self.ops[op].order < count) {
+                self.ops.slots.unlink(list, send);
+                self.ops.succeed(send);
+            }
         }
         self.finish_flushes(slot);
+        self.on_caller_heard(slot);
         Ok(())
     }
 
@@ -137,6 +141,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         for message in self.offers_in_order(slot) {
             self.decline_if_closing(slot, message);
         }
+        self.reconsider(slot);
         self.stir(slot);
     }
 
@@ -152,11 +157,30 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.peers.get(peer).is_some_and(|state| state.closing.received || state.closing.is_gone)
     }
 
+    /// Whether the peer has said that it has every message, and no stream has used the link.
+    pub fn is_all_acknowledged(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| {
+            // A receipt does not count a stream's bytes, but a close follows the last of them.
+            state.is_all_acknowledged() && (!state.was_held || state.closing.received)
+        })
+    }
+
+    pub fn has_unfinished_sends(&mut self, peer: Peer) -> bool {
+        self.table_batch();
+        self.peers.get(peer).is_some_and(|state| {
+            let Outbound { batched, unacknowledged, offered, backlog, .. } = &state.out;
+            let is_send = |op| matches!(self.ops[op].stage, Stage::SendQueued | Stage::Accessing);
+            !(batched.is_empty() && unacknowledged.is_empty() && offered.is_empty())
+                || self.ops.slots.walk(backlog).any(is_send)
+        })
+    }
+
     /// Whether all that this side has to say to a closing peer is on the link.
     pub fn has_said_all(&self, peer: Peer) -> bool {
         self.peers.get(peer).is_none_or(|state| {
             let out = &state.out;
             let said = out.offered.is_empty() && out.control.is_empty() && !state.held;
+            let said = said && !state.inb.active.has_deferred();
             let said = said && !(state.reach.owes_gets() || state.reach.is_reading());
             state.phase == Phase::Ended || (state.closing.sent && said && !state.inb.receipt_due)
         })
@@ -164,7 +188,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub(super) fn on_close(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
         self.on_receipt(slot, count)?;
+        self.peers[slot].closing.is_deferred = true;
+        // The calls that came before the close are still to be answered.
+        if !self.peers[slot].inb.active.has_deferred() {
+            self.take_deferred_close(slot);
+        }
+        Ok(())
+    }
+
+    /// Acts on the peer's close, if it has come and not been acted on.
+    pub(super) fn take_deferred_close(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
+        if !std::mem::take(&mut state.closing.is_deferred) || state.phase == Phase::Ended {
+            return;
+        }
         (state.closing.begun, state.closing.received) = (true, true);
         state.clear = false;
         state.reach.cool();
@@ -173,21 +210,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.news |= state.out.refused || state.out.awaits_credit();
         self.fail_directed(slot, &self.peers[slot].refusal());
         self.stir(slot);
-        Ok(())
     }
 
     /// Says that no more messages will come, once the last is on the link.
     pub(super) fn put_close(&mut self, slot: u32) -> bool {
         let state = &mut self.peers[slot];
         let is_held = state.closing.declines && state.holds > 0;
-        let is_last = state.out.backlog.is_empty() && state.out.control.is_empty() && !is_held;
+        let is_last = !state.out.is_backlogged() && state.out.control.is_empty() && !is_held;
         let due = state.phase == Phase::Open && !state.closing.sent && is_last;
         // The peer may deregister its regions once the link has closed.
         let due = due && self.settle_moves(slot);
         let state = &mut self.peers[slot];
-        let put =
-            due && state.put(Header::new(kind::CLOSE, state.counters.messages_received, 0), &[]);
-        state.closing.sent |= put;
+        let put = due && state.put(Header::new(kind::CLOSE, state.count_for_receipt(), 0), &[]);
+        if put {
+            state.closing.sent = true;
+            state.note_receipt_sent();
+        }
         put
     }
 

@@ -21,7 +21,8 @@ pub(super) enum Fate {
     /// The same, and it is off the link already.
     Consumed,
     Handled,
-    /// No receive wants it yet. It stays on the link, since the program is about to post more.
+    /// No receive wants it yet. It stays on the link, since the program is about to post more, or
+    /// there is no memory to keep it in.
     Left,
 }
 
@@ -57,7 +58,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 Incoming::Ended => return self.on_link_ended(slot),
             };
             let fate = match header.kind() {
-                kind::EAGER => self.on_eager(slot, header, body, delivered),
+                kind::EAGER | kind::EAGER_ACKED => self.on_eager(slot, header, body, delivered),
                 _ if header.is_raised() => {
                     self.raise(slot);
                     break;
@@ -109,7 +110,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::PUT..=kind::GET => return self.on_access(slot, header, body),
             kind::FETCHED => self.on_fetched(slot, header),
             kind::NUDGE => {}
-            kind::FLUSH => self.on_flush(slot),
+            kind::ACTIVE_CREDIT => self.on_active_credit(slot, header),
+            kind::FLUSH => self.on_flush(slot, header.a),
             kind::RECEIPT => return self.on_receipt(slot, header.a),
             kind::CLOSE => return self.on_close(slot, header.a),
             _ => return Err("it sent an unknown kind of frame"),

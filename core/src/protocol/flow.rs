@@ -2,7 +2,8 @@
 
 use super::peers::{Outbound, PeerState, Phase};
 use super::{Protocol, Violation};
-use crate::credit::CREDIT_FLOOR;
+use crate::Peer;
+use crate::credit::{CREDIT_FLOOR, Window};
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Memory;
@@ -25,7 +26,7 @@ impl Outbound {
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// This side's credit with an open peer, and what the peer has if none is in use or lost.
     #[cfg(feature = "simulation")]
-    pub fn credit_accounts(&self, peer: crate::Peer) -> Option<[usize; 2]> {
+    pub fn credit_accounts(&self, peer: Peer) -> Option<[usize; 2]> {
         let state = self.peers.get(peer).filter(|state| state.phase == Phase::Open)?;
         let window = &state.inb.window;
         Some([state.out.credit, window.size() - window.grant().a as usize])
@@ -34,6 +35,34 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[cfg(feature = "simulation")]
     pub fn free_budget(&self) -> usize {
         self.budget.free
+    }
+
+    /// Whether a new peer may start with credit. The handshake tells it.
+    pub fn has_credit_for_new_peers(&self) -> bool {
+        self.budget.has_floor()
+    }
+
+    /// Says which sides of a link that has just been attached gave the other credit to start with.
+    pub fn set_first_credit(&mut self, peer: Peer, is_given: bool, is_got: bool) {
+        let Some(state) = self.peers.get_mut(peer) else { return };
+        if !is_got {
+            (state.out.credit, state.out.denied) = (0, true);
+        }
+        if !is_given {
+            state.inb.window = Window::closed();
+            self.starved.push(peer);
+            self.feed_starved();
+        }
+    }
+
+    /// Gives their floors to the peers that started without, if there is room by now.
+    pub(super) fn feed_starved(&mut self) {
+        while self.budget.has_floor()
+            && let Some(peer) = self.starved.pop()
+        {
+            self.peers[peer.slot()].inb.window.open();
+            self.stir(peer.slot());
+        }
     }
 
     pub(super) fn on_credit(&mut self, slot: u32, amount: usize, denied: bool) {
@@ -88,6 +117,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(hungry) = hungry.filter(|state| state.phase == Phase::Open && amount > 0) {
             self.on_hunger(hungry.peer.slot());
         }
+        self.feed_starved();
         Ok(())
     }
 
@@ -99,6 +129,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if state.phase == Phase::Ended {
             state.inb.window.wind_down(&mut self.budget);
             self.peers.retire_if_spent(slot);
+            self.feed_starved();
         } else if due {
             self.stir(slot);
         }

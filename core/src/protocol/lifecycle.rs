@@ -5,6 +5,7 @@ use std::mem;
 use super::ops::Stage;
 use super::peers::Phase;
 use super::{Parting, Protocol, Violation};
+use crate::envelope::Level;
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::Memory;
@@ -108,6 +109,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         assert!(self.needs_link(peer));
         let state = &mut self.peers[peer.slot()];
         (state.phase, state.limits, state.name) = (Phase::Open, link.limits(), name);
+        if link.is_shared_memory() {
+            state.level_when_sent = Level::Acknowledged;
+        }
         state.link = Some(link);
         let mut waiters = mem::take(&mut state.waiters);
         while let Some(op) = self.ops.slots.pop_front(&mut waiters) {
@@ -156,6 +160,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[cold]
     pub(super) fn on_link_ended(&mut self, slot: u32) -> bool {
+        self.take_deferred_close(slot);
         let state = &self.peers[slot];
         let error = if state.closing.received && state.inb.offers.is_empty() {
             state.refusal()
@@ -176,16 +181,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (state.clear, state.closing.begun) = (false, true);
         let direct = state.link.as_mut().and_then(L::direct);
         state.closing.is_gone = direct.is_some_and(|direct| direct.peer_is_gone());
+        while let Some(reply) = self.ops.slots.pop_front(&mut state.out.passing) {
+            self.ops.slots.push_back(&mut state.out.backlog, reply);
+        }
         let is_send = |op| self.ops[op].stage == Stage::SendQueued;
         state.closing.lost |=
             !state.out.offered.is_empty() || self.ops.slots.walk(&state.out.backlog).any(is_send);
         state.inb.window.wind_down(&mut self.budget);
         (state.held, state.inb.receipt_due) = (false, false);
         self.grown.retain(|&other| other != peer);
+        self.starved.retain(|&other| other != peer);
         if state.was_held {
             self.partings.push_back((peer, Parting::Ended(error.clone())));
         }
 
+        self.feed_starved();
+        self.reconsider(slot);
         self.fail_accesses(slot, &error);
         self.fail_sends(slot, &error);
         self.drop_offers(slot, &error);
@@ -212,11 +223,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let delivery = self.peers[slot].delivery();
         let out = &mut self.peers[slot].out;
-        for list in [&mut out.batched, &mut out.flushes, &mut out.backlog] {
+        for list in [&mut out.batched, &mut out.unacknowledged, &mut out.flushes, &mut out.backlog]
+        {
             while let Some(op) = self.ops.slots.pop_front(list) {
                 match self.ops[op].stage {
                     Stage::SendQueued => self.ops.fail(op, error.with_outcome(Outcome::NotDone)),
-                    Stage::Batched => self.ops.fail(op, error.with_outcome(Outcome::Unknown)),
+                    Stage::Batched | Stage::Unacknowledged => {
+                        self.ops.fail(op, error.with_outcome(Outcome::Unknown))
+                    }
                     _ => self.ops.finish(op, delivery.clone()),
                 }
             }

@@ -8,6 +8,7 @@ mod cancel;
 mod carry;
 mod close;
 mod deadlines;
+mod defer;
 mod dispatch;
 mod express;
 mod external;
@@ -31,6 +32,7 @@ mod team;
 mod transmit;
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use ages::Ages;
 use batch::Batch;
@@ -53,6 +55,7 @@ use raise::Raising;
 pub use receive::Target;
 pub use survey::{Credit, Label, Pending, Unmatched};
 
+use crate::backpressure::ReplyBudget;
 use crate::credit::Budget;
 use crate::link::{Glance, Link};
 use crate::matching::{Inbox, Posted};
@@ -81,6 +84,9 @@ pub struct Protocol<L: Link, M: Memory> {
     posted: Posted,
     inbox: Inbox,
     budget: Budget,
+    reply_budget: ReplyBudget,
+    /// Peers that began with no credit, since departed peers' messages had used up the budget.
+    starved: Vec<Peer>,
     /// Messages that have arrived from all peers, which gives each its place in the order.
     arrivals: u64,
     /// The arrival number of the message that was matched or claimed last.
@@ -98,12 +104,14 @@ pub struct Protocol<L: Link, M: Memory> {
     wanted: Vec<Peer>,
     ended: Vec<(Peer, Option<L>)>,
     ages: Ages,
+    /// The time of the last tick.
+    noted_at: Option<Instant>,
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// `budget` bounds unmatched payload. `salt` keeps handles apart from other workers'.
+    /// `budget` bounds unmatched payload, and one peer's replies. `salt` keeps handles apart from other workers'.
     pub fn new(budget: usize, salt: u32) -> Self {
-        let budget = Budget::new(budget);
+        let (budget, reply_budget) = (Budget::new(budget), ReplyBudget::new(budget));
         Self {
             peers: Peers::new(salt),
             express: Express::new(salt),
@@ -120,6 +128,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             posted: Posted::default(),
             inbox: Inbox::new(budget.peer_most),
             budget,
+            reply_budget,
+            starved: Vec::new(),
             arrivals: 0,
             last_matched: 0,
             last_awaited: Peer::NONE,
@@ -131,6 +141,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             wanted: Vec::new(),
             ended: Vec::new(),
             ages: Ages::new(),
+            noted_at: None,
         }
     }
 

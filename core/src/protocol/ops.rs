@@ -8,6 +8,8 @@ use foldhash::HashMap;
 
 use super::one_sided::Deed;
 use super::{Finished, Protocol};
+use crate::backpressure::Charge;
+use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::link::Link;
 use crate::list::{Chained, List, Node};
 use crate::matching::Posting;
@@ -26,6 +28,8 @@ pub(super) enum Stage {
     FlushQueued,
     /// An eager send whose frame the link still holds.
     Batched,
+    /// An eager send that waits for the peer's receipt.
+    Unacknowledged,
     /// A rendezvous send that the receiver has not finished.
     Offered,
     Posted,
@@ -93,6 +97,8 @@ pub(super) enum Owner {
     Group,
     /// The peer, which is then told that this side has let go of the key that is the token.
     Detach,
+    /// The timer after which a deferred peer's load is reviewed.
+    Patience,
 }
 
 pub(super) struct Op<M> {
@@ -126,6 +132,14 @@ pub(super) struct Op<M> {
     pub header: Vec<u8>,
     /// A one-sided operation's.
     pub deed: Deed,
+    /// What it adds to a peer's load, if a handler started it.
+    pub charge: Option<(Peer, Charge)>,
+}
+
+impl<M> Op<M> {
+    pub fn is_queued_reply(&self) -> bool {
+        self.stage == Stage::SendQueued && self.status.channel == REPLY_CHANNEL
+    }
 }
 
 #[derive(Default)]
@@ -133,7 +147,7 @@ pub(super) struct Transfer {
     pub cursor: Cursor,
     /// How much of the payload the receiver has room for.
     pub wanted: usize,
-    pub synchronous: bool,
+    pub level: Level,
     /// Send: the receiver may read the buffer directly.
     pub exposed: bool,
     /// Send: the receiver has been sent all that it asked for.
@@ -257,6 +271,7 @@ impl<M: Memory> Ops<M> {
             transfer: Transfer::default(),
             header: Vec::new(),
             deed: Deed::NONE,
+            charge: None,
         });
     }
 
@@ -283,9 +298,12 @@ impl<M: Memory> Ops<M> {
         self[op].stage = Stage::Done;
         let list = match self[op].owner {
             Owner::Program => &mut self.done,
-            Owner::Nobody | Owner::Call | Owner::Tally | Owner::Group | Owner::Detach => {
-                &mut self.done_own
-            }
+            Owner::Nobody
+            | Owner::Call
+            | Owner::Tally
+            | Owner::Group
+            | Owner::Detach
+            | Owner::Patience => &mut self.done_own,
             Owner::Above => &mut self.done_for_above,
             Owner::Team => &mut self.done_for_team,
         };

@@ -4,23 +4,13 @@ use std::time::Instant;
 
 use super::ops::Owner;
 use super::{Finished, Protocol, Target};
-use crate::envelope::REPLY_CHANNEL;
+use crate::backpressure::{Charge, OPERATION_COST};
+use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{
-    Claim, Envelope, Error, ErrorKind, MAX_TRY_SEND, Peer, Selector, Status, Tally, error,
-};
-
-/// The most that one peer's unfinished sends with no completion may weigh. Nothing else would stop a
-/// peer that sends to a handler, and never reads its answers, from using up this side's memory.
-const MAX_POSTED: usize = 256 << 20;
-
-/// A long payload is the program's own buffer, and thousands may rightly wait to be fetched.
-fn weight(len: usize) -> usize {
-    1024 + if len <= MAX_TRY_SEND { len } else { 0 }
-}
+use crate::{Claim, Envelope, Error, ErrorKind, Peer, Selector, Status, Tally, error};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn start_for(&mut self, owner: Owner, token: u64, memory: M, status: Status) -> u32 {
@@ -33,12 +23,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Puts a short message on its link if it can go now, for a sender that wants no completion.
     #[inline]
     pub fn put_now(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
-        self.send_if_clear(envelope, bytes, super::send::Mode::NonBlocking) != Put::Full
+        self.peers.get_mut(envelope.peer).is_some_and(|state| state.takes_whole(bytes.len()))
+            && self.send_if_clear(envelope, bytes, super::send::Mode::NonBlocking) != Put::Full
     }
 
     /// Queues a send that has not been put, on one of the library's channels.
     pub(super) fn queue_on_own_channel(&mut self, send: u32) {
-        self.prepare_send(send, false);
+        self.prepare_send(send, Level::Sent);
         self.enqueue(send);
     }
 
@@ -54,7 +45,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Sends with no completion.
     pub fn post(&mut self, envelope: Envelope, memory: M) -> Result<(), Error> {
         self.post_by(envelope.status(0), envelope.deadline, memory, |protocol, send| {
-            protocol.queue_send(send, envelope.synchronous);
+            protocol.queue_send(send, envelope.level);
         })
     }
 
@@ -67,22 +58,27 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         queue: impl FnOnce(&mut Self, u32),
     ) -> Result<(), Error> {
         let state = self.peers.require(status.peer)?;
-        if state.out.posted >= MAX_POSTED {
+        let is_reply = status.channel == REPLY_CHANNEL;
+        if !is_reply && state.load.refuses_sends() {
             let text = format!(
-                "256 MiB of replies and handlers' sends are queued for {}; it has to make \
-                 progress, and receive what it is sent",
+                "256 MiB of handlers' sends are queued for {}; it has to make progress, and \
+                 receive what it is sent",
                 state.name
             );
-            if status.channel == REPLY_CHANNEL {
-                // Its call would never end.
-                self.peers[status.peer.slot()].out.is_overrun = true;
-                self.stir(status.peer.slot());
-            }
             return Err(error::about(status.peer, ErrorKind::OutOfMemory, text));
         }
+        let footprint = memory.footprint();
         let send = self.start_for(Owner::Nobody, 0, memory, status);
         queue(self, send);
-        self.peers[status.peer.slot()].out.posted += weight(self.ops[send].span.len());
+        let charge = if is_reply {
+            // Even a shared payload counts, since its owner may be keeping it only for this.
+            let len = footprint.max(self.ops[send].span.len());
+            self.peers[status.peer.slot()].load.note_reply(len);
+            Charge::Transfer(OPERATION_COST + len)
+        } else {
+            Charge::Send(OPERATION_COST + footprint)
+        };
+        self.charge(send, status.peer, charge);
         self.watch(self.ops[send].request, deadline);
         let error = self.ops[send].error.clone();
         self.settle_own();
@@ -103,6 +99,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         let Selector { pattern: it, claimed, .. } = Selector::claimed(claim);
         self.match_or_post(receive, it.source, it.tag, it.ignore, it.channel, claimed);
+        if !self.ops[receive].stage.has_ended() {
+            let len = self.ops[receive].memory.footprint().max(self.ops[receive].transfer.wanted);
+            self.charge(receive, claim.status.peer, Charge::Transfer(OPERATION_COST + len));
+        }
         // If the receive has failed, nobody has the claim.
         self.unclaim(claim);
     }
@@ -110,6 +110,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn next_for_above(&mut self) -> Option<Finished<M>> {
         let slot = self.ops.slots.pop_front(&mut self.ops.done_for_above)?;
+        self.discharge(slot);
         Some(self.ops.release(slot))
     }
 
@@ -122,8 +123,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     fn settle_each(&mut self) -> bool {
         while let Some(slot) = self.ops.slots.pop_front(&mut self.ops.done_own) {
-            let op = &self.ops[slot];
-            let (owner, peer, len) = (op.owner, op.status.peer, op.span.len());
+            self.discharge(slot);
+            let (owner, peer) = (self.ops[slot].owner, self.ops[slot].status.peer);
             let finished = self.ops.release(slot);
             match owner {
                 Owner::Call => self.on_call_part(finished),
@@ -134,11 +135,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 Owner::Detach => {
                     self.tell(peer, Header::new(kind::DETACHED, finished.token, 0), None)
                 }
-                _ => self
-                    .peers
-                    .get_mut(peer)
-                    .into_iter()
-                    .for_each(|state| state.out.posted -= weight(len)),
+                Owner::Patience => self.on_patience_timer(peer),
+                _ => {}
             }
         }
         true

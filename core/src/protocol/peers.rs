@@ -5,12 +5,15 @@ use std::ops;
 
 use foldhash::HashMap;
 
+use super::defer::Patience;
 use super::one_sided::Reach;
 use super::pull::Pull;
 use super::read::Reads;
 use super::serve::Invitation;
 use super::transmit::Control;
+use crate::backpressure::{ACTIVE_WINDOW, ActiveWindow, Load};
 use crate::credit::{CREDIT_FLOOR, Window};
+use crate::envelope::Level;
 use crate::handle::MessageId;
 use crate::link::Limits;
 use crate::list::List;
@@ -71,6 +74,10 @@ pub(super) struct PeerState<L> {
     pub is_awaited: bool,
     /// The frame at the head of the link is for the layer above, which has been told.
     pub is_raised: bool,
+    /// Its load is high, so its active messages are deferred.
+    pub is_overloaded: bool,
+    /// What a message has reached once the link has sent it.
+    pub level_when_sent: Level,
     /// Its streams, which a close waits for.
     pub holds: usize,
     pub was_held: bool,
@@ -81,6 +88,7 @@ pub(super) struct PeerState<L> {
     pub steps: u64,
     pub out: Outbound,
     pub inb: Inbound,
+    pub load: Load,
     pub reach: Reach,
     pub closing: Closing,
     /// Connects and closes that wait.
@@ -93,6 +101,12 @@ pub(super) struct PeerState<L> {
 #[derive(Default)]
 pub(super) struct Outbound {
     pub credit: usize,
+    /// An active message may go while this is above zero.
+    pub active_credit: isize,
+    /// The peer has said that it defers our active messages.
+    pub is_deferred: bool,
+    /// It has said so since the backlog was last empty, so replies wait in `passing`.
+    pub lets_replies_pass: bool,
     /// A hunger frame is unanswered.
     pub asked: bool,
     /// The last answer was that there is no more, so short messages go by rendezvous.
@@ -103,13 +117,12 @@ pub(super) struct Outbound {
     pub carrier_waits: bool,
     pub control: VecDeque<Control>,
     pub backlog: List,
+    /// Replies that go before the backlog.
+    pub passing: List,
     pub batched: List,
+    pub unacknowledged: List,
     pub offered: List,
     pub offered_count: usize,
-    /// The weight of the unfinished sends that have no completion.
-    pub posted: usize,
-    /// A reply was refused for that weight.
-    pub is_overrun: bool,
     pub flushes: List,
     /// How many of our messages the peer says that it has.
     pub acknowledged: u64,
@@ -135,6 +148,14 @@ pub(super) struct Inbound {
     pub invitation_serial: u32,
     pub withdrawals_seen: u32,
     pub receipt_due: bool,
+    /// The highest mark of the peer's flushes, which receipts give back to its link.
+    pub mark: u64,
+    /// A receipt is due once this many messages have been handled.
+    pub receipt_owed_at: Option<u64>,
+    pub active: ActiveWindow,
+    /// Its deferred handlers are listed to run.
+    pub is_resumed: bool,
+    pub patience: Patience,
     /// The peer was asked for credit back on behalf of this one.
     pub recalled_for: Option<Peer>,
 }
@@ -147,12 +168,21 @@ pub(super) struct Closing {
     pub declines: bool,
     pub sent: bool,
     pub received: bool,
+    /// The peer's close has come, and takes effect after its deferred handlers.
+    pub is_deferred: bool,
     /// The link ended while sends were still waiting.
     pub lost: bool,
     /// A peer on this host had ended, or dropped the link, by the time that this side did.
     pub is_gone: bool,
     /// The link has been handed back.
     pub released: bool,
+}
+
+impl Outbound {
+    /// Whether any operation has yet to start.
+    pub fn is_backlogged(&self) -> bool {
+        !(self.backlog.is_empty() && self.passing.is_empty())
+    }
 }
 
 impl<L> PeerState<L> {
@@ -167,14 +197,21 @@ impl<L> PeerState<L> {
             may_send_more: true,
             is_awaited: false,
             is_raised: false,
+            is_overloaded: false,
+            level_when_sent: Level::Sent,
             holds: 0,
             was_held: false,
             link: None,
             limits: Limits::default(),
             counters: Counters::default(),
             steps: 0,
-            out: Outbound { credit: CREDIT_FLOOR, ..Outbound::default() },
+            out: Outbound {
+                credit: CREDIT_FLOOR,
+                active_credit: ACTIVE_WINDOW as isize,
+                ..Outbound::default()
+            },
             inb: Inbound::default(),
+            load: Load::default(),
             reach: Reach::default(),
             closing: Closing::default(),
             waiters: List::default(),
@@ -228,7 +265,8 @@ impl<L> Peers<L> {
     /// Offers an ended peer's slot for reuse, once nothing refers to it.
     pub fn retire_if_spent(&mut self, slot: u32) {
         let state = &self[slot];
-        if state.phase == Phase::Ended && state.link.is_none() && state.inb.kept == 0 {
+        let has_messages = state.inb.kept > 0 || state.inb.active.has_deferred();
+        if state.phase == Phase::Ended && state.link.is_none() && !has_messages {
             self.retired.push_back(slot);
         }
     }

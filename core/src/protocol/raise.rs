@@ -47,6 +47,8 @@ pub(super) struct Raising {
     /// A frame is being looked at where it lies, so no link may be read.
     pub is_lending: bool,
     slots: Vec<u32>,
+    /// Peers whose deferred handlers can run, at the next serving.
+    resumed: Vec<u32>,
     /// The body of a frame that could change where it lies.
     copy: Vec<u8>,
 }
@@ -85,11 +87,33 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    pub(super) fn raise_later(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.peers[slot].inb.is_resumed, true) {
+            self.raising.resumed.push(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn serve_resumed(&mut self, above: &mut impl Above<L, M>) -> bool {
+        self.raising.is_lending = true;
+        for slot in std::mem::take(&mut self.raising.resumed) {
+            let state = &mut self.peers[slot];
+            if std::mem::take(&mut state.inb.is_resumed) && state.inb.active.has_deferred() {
+                // The program is about to hear that an ended peer has gone, so its turn has no limit.
+                let most = if state.phase == Phase::Ended { usize::MAX } else { BATCH };
+                self.run_deferred(slot, (most, false), above);
+            }
+        }
+        self.raising.is_lending = false;
+        true
+    }
+
     /// Gives the raised frames to `above`, and says whether there were any. With `just_one` it
     /// does not look for a link's second, which could cost a cache miss while the program waits.
     #[inline(always)]
     pub fn serve_raised(&mut self, just_one: bool, above: &mut impl Above<L, M>) -> bool {
-        let any = !self.raising.slots.is_empty();
+        let any = (!self.raising.resumed.is_empty() && self.serve_resumed(above))
+            | !self.raising.slots.is_empty();
         while let Some(slot) = self.raising.slots.pop() {
             self.raising.is_lending = true;
             let served = self.serve_link(slot, if just_one { 1 } else { BATCH }, above);
@@ -121,6 +145,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if header.kind() != kind::ACTIVE {
                 self.check_controls(slot)?;
             }
+            let (state, is_active) = (&self.peers[slot], header.kind() <= kind::ACTIVE_OFFER);
+            if is_active && (state.is_overloaded || state.inb.active.has_deferred()) {
+                if self.defer(slot, header, body)? {
+                    self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+                    count += 1;
+                    continue;
+                }
+                // With no memory to defer it in, the handlers run now, and their replies may fail.
+                self.run_deferred(slot, (usize::MAX, true), above);
+            }
             // A short frame leaves its link first, so that an answer can take its place there.
             let (mut room, leaves) =
                 (MaybeUninit::<[u64; SHORT / 8]>::uninit(), body.len() <= SHORT);
@@ -133,16 +167,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             } else {
                 body
             };
-            if header.kind() > kind::ACTIVE_OFFER {
+            if !is_active {
                 // SAFETY: the body is the copy, or the link keeps it readable until it is consumed.
                 unsafe { above.on_frame(self, peer, (header, body)) }?;
             } else {
-                let body = if is_steady || leaves { body } else { self.copy_out(body) };
+                let body = if is_steady || leaves { Some(body) } else { self.copy_out(body) };
+                // With no memory for the copy, the frame stays on the link until there is.
+                let Some(body) = body else { break };
                 // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
                 let frame = (header, unsafe { body.as_slice() });
-                self.on_active(slot, frame, |protocol, message| {
-                    above.on_active(protocol, message)
-                })?;
+                let offer = self.accept_active(slot, frame)?;
+                self.run_handler(slot, frame, offer.as_ref(), above);
             }
             if !leaves {
                 self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
@@ -154,11 +189,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(never)]
-    fn copy_out(&mut self, body: Span) -> Span {
+    fn copy_out(&mut self, body: Span) -> Option<Span> {
         let room = &mut self.raising.copy;
+        room.try_reserve(body.len().saturating_sub(room.len())).ok()?;
         room.resize(room.len().max(body.len()), 0);
         // SAFETY: the link keeps the body readable, and the room is long enough.
         unsafe { copy(body.as_ptr(), room.as_mut_ptr(), body.len()) };
-        Span::of(&room[..body.len()])
+        Some(Span::of(&room[..body.len()]))
     }
 }

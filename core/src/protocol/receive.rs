@@ -8,7 +8,7 @@ use super::send::check_channel;
 use super::{Protocol, Violation};
 use crate::credit::cost;
 use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
-use crate::frame::{Header, flag};
+use crate::frame::{Header, flag, kind};
 use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Pattern, Posting};
@@ -202,14 +202,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     ) -> Result<Fate, Violation> {
         let status = header.status(self.peers[slot].peer, payload.len());
         let mut taker = self.posted.take(&status);
+        let needs_receipt = header.kind() == kind::EAGER_ACKED;
+        let may_pass = taker.is_none() && !needs_receipt;
         // SAFETY: the link keeps the payload readable until it is consumed.
-        if taker.is_none() && unsafe { self.deliver_passing(slot, (header, payload)) } {
+        if may_pass && unsafe { self.deliver_passing(slot, (header, payload)) } {
             return Ok(Fate::Consumed);
         }
         taker = taker.or_else(|| self.take_posted(&status));
-        let taker = taker.map(|posting| posting.op);
-        if taker.is_none() && may_leave {
+        // A receive that has no memory for the message fails, and leaves it to the next one.
+        let taker = taker.map(|posting| posting.op).filter(|&op| self.allocate(op, status.len));
+        if taker.is_none() && (may_leave || !self.inbox.reserve(status.len)) {
             return Ok(Fate::Left);
+        }
+        if needs_receipt {
+            self.on_flush(slot, 0);
         }
         let state = &mut self.peers[slot];
         let cost = cost(status.len);
@@ -218,14 +224,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         self.arrivals += 1;
         state.count_received(status.len);
-        // SAFETY: the link keeps the payload readable until it is consumed.
-        if taker.is_some_and(|op| unsafe { self.fill(op, &status, self.arrivals, payload) }) {
+        if let Some(receive) = taker {
+            // SAFETY: the link keeps the payload readable until it is consumed.
+            unsafe { self.fill(receive, &status, self.arrivals, payload) };
             let state = &mut self.peers[slot];
             (state.inb.last_matched, self.last_matched) = (self.arrivals, self.arrivals);
             state.busy |= state.inb.window.refund(cost);
             return Ok(Fate::Delivered);
         }
-        // SAFETY: as above.
+        // SAFETY: the link keeps the payload readable until it is consumed.
         unsafe { self.keep_eager(slot, &status, payload) };
         Ok(Fate::Handled)
     }
@@ -350,15 +357,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.ops[op].measure_room()
     }
 
-    /// Completes a receive with a payload that is at hand. False if it failed for want of memory.
+    /// Completes a receive with a payload that is at hand. The receive has its buffer by now.
     ///
     /// # Safety
     /// `payload` must be valid for reading.
     #[inline(always)]
-    unsafe fn fill(&mut self, receive: u32, status: &Status, arrival: u64, payload: Span) -> bool {
-        if !self.allocate(receive, status.len) {
-            return false;
-        }
+    unsafe fn fill(&mut self, receive: u32, status: &Status, arrival: u64, payload: Span) {
         let op = &mut self.ops[receive];
         let payload = payload.part(0, op.span.len());
         // SAFETY: the operation owns at least this much room, apart from the caller's payload.
@@ -372,7 +376,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (op.status, op.order) = (*status, arrival);
         // SAFETY: that much was just written.
         unsafe { self.finish_receive(receive, payload.len()) };
-        true
     }
 
     /// # Safety

@@ -7,7 +7,7 @@ use super::Protocol;
 use super::ops::{Op, Shape, Stage, Transfer};
 use super::peers::PeerState;
 use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
-use crate::envelope::ACTIVE_CHANNEL;
+use crate::envelope::{ACTIVE_CHANNEL, Level};
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Link, Place, Put};
 use crate::list::Chained;
@@ -27,17 +27,37 @@ impl<L: Link> PeerState<L> {
     /// Puts an eager message on the link, if there is credit and room.
     #[inline(always)]
     pub(super) fn put_eager(&mut self, status: &Status, body: impl Body, batch: bool) -> Put {
+        self.put_eager_as(kind::EAGER, status, body, batch)
+    }
+
+    #[inline(always)]
+    fn put_eager_as(&mut self, kind: u8, status: &Status, body: impl Body, batch: bool) -> Put {
         let (Some(left), Some(link)) =
             (self.out.credit.checked_sub(cost(status.len)), &mut self.link)
         else {
             return Put::Full;
         };
-        let put = link.put(Header::of_message(kind::EAGER, status), body, batch);
+        let put = link.put(Header::of_message(kind, status), body, batch);
         if put != Put::Full {
             self.out.credit = left;
             self.count_sent(status.len, put);
         }
         put
+    }
+
+    /// The longest body, up to `most`, of a frame that counts as done once the link takes it.
+    #[inline]
+    pub(super) fn frame_room(&mut self, most: usize) -> usize {
+        match &mut self.link {
+            Some(link) if most > MAX_TRY_SEND => link.frame_room(most).max(MAX_TRY_SEND),
+            _ => most,
+        }
+    }
+
+    /// Whether an eager message of this length could count as done once the link takes it.
+    #[inline]
+    pub(super) fn takes_whole(&mut self, len: usize) -> bool {
+        self.clear && len <= self.limits.eager_max && self.frame_room(len) == len
     }
 
     #[inline(always)]
@@ -91,11 +111,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub(super) fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8], mode: Mode) -> Put {
         let Some(state) = self.peers.get_mut(envelope.peer) else { return Put::Full };
-        let (longest, batch) = match mode {
-            Mode::Try => (MAX_TRY_SEND, envelope.more),
-            Mode::NonBlocking => (state.limits.eager_max, true),
+        let (longest, batch, level) = match mode {
+            Mode::Try => (MAX_TRY_SEND, envelope.more, Level::Sent),
+            Mode::NonBlocking => (state.limits.eager_max, true, state.level_when_sent),
         };
-        let plain = !envelope.synchronous && envelope.channel <= MAX_CHANNEL;
+        let plain = envelope.level <= level && envelope.channel <= MAX_CHANNEL;
         if !(state.clear && plain && bytes.len() <= longest) {
             return Put::Full;
         }
@@ -105,13 +125,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// The slow paths take single values, so that an envelope never has to be in memory.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
-        let Envelope { peer, channel, synchronous, .. } = envelope;
+        let Envelope { peer, channel, level, .. } = envelope;
         let mut cleared = false;
         while self.send_if_clear(&envelope, bytes, Mode::Try) == Put::Full {
             if std::mem::replace(&mut cleared, true) {
                 return Err(self.refuse_try(peer.slot(), bytes.len()));
             }
-            self.clear_for_try_send(peer, channel, synchronous, bytes.len())?;
+            self.clear_for_try_send(peer, channel, level, bytes.len())?;
         }
         Ok(())
     }
@@ -121,25 +141,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         &mut self,
         peer: Peer,
         channel: u16,
-        synchronous: bool,
+        level: Level,
         len: usize,
     ) -> Result<(), Error> {
         check_channel(channel)?;
         self.look_for_credit(peer, len);
-        self.clear_for_try(peer, synchronous, len)
+        self.clear_for_try(peer, level, len)
     }
 
     #[cold]
     pub(super) fn clear_for_try(
         &mut self,
         peer: Peer,
-        synchronous: bool,
+        level: Level,
         len: usize,
     ) -> Result<(), Error> {
-        if synchronous || len > MAX_TRY_SEND {
+        if level != Level::Sent || len > MAX_TRY_SEND {
             let text = format!(
-                "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous; use \
-                 another kind of send for this message of {len}"
+                "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous or \
+                 acknowledged; use another kind of send for this message of {len}"
             );
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
@@ -196,7 +216,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 (self.send_if_clear(&envelope, bytes, Mode::NonBlocking), bytes.len());
         }
         self.book_send((put, status), envelope.deadline, memory, token, |protocol, send| {
-            protocol.queue_send(send, envelope.synchronous);
+            protocol.queue_send(send, envelope.level);
         })
     }
 
@@ -244,8 +264,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(never)]
-    pub(super) fn queue_send(&mut self, send: u32, synchronous: bool) {
-        self.prepare_send(send, synchronous);
+    pub(super) fn queue_send(&mut self, send: u32, level: Level) {
+        self.prepare_send(send, level);
         let Status { peer, channel, len, .. } = self.ops[send].status;
         if let Err(error) = check_channel(channel) {
             return self.ops.fail(send, error);
@@ -254,7 +274,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.enqueue(send);
     }
 
-    pub(super) fn prepare_send(&mut self, send: u32, synchronous: bool) {
+    pub(super) fn prepare_send(&mut self, send: u32, level: Level) {
         let op = &mut self.ops[send];
         let parts = op.memory.parts();
         let len = (0..parts).fold(0_usize, |sum, i| sum.saturating_add(op.memory.source(i).len()));
@@ -263,14 +283,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             _ => (Shape::List, Span::new(Span::EMPTY.as_ptr(), len)),
         };
         (op.status.len, op.stage) = (len, Stage::SendQueued);
-        op.transfer = Transfer { synchronous, ..Transfer::default() };
+        op.transfer = Transfer { level, ..Transfer::default() };
         op.header.clear();
     }
 
     pub(super) fn enqueue(&mut self, send: u32) {
         match self.admit(self.ops[send].status.peer) {
             Ok(slot) => {
-                self.ops.slots.push_back(&mut self.peers[slot].out.backlog, send);
+                self.join_sends(slot, send);
                 self.transmit(slot);
             }
             Err(error) => self.ops.fail(send, error),
@@ -284,14 +304,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return self.launch_active(slot, send);
         }
         let len = op.status.len;
-        let short = len <= state.limits.eager_max && !op.transfer.synchronous;
+        let short = len <= state.limits.eager_max && op.transfer.level != Level::Received;
         if short && state.out.credit >= cost(len) {
-            let put = state.put_eager(&op.status, Gather { memory: &op.memory, len }, true);
-            if put != Put::Full {
-                self.ops.slots.unlink(&mut state.out.backlog, send);
-                self.after_eager(send, slot, put);
+            let needs_receipt = op.transfer.level > state.level_when_sent;
+            let kind = if needs_receipt { kind::EAGER_ACKED } else { kind::EAGER };
+            let put =
+                state.put_eager_as(kind, &op.status, Gather { memory: &op.memory, len }, true);
+            if put == Put::Full {
+                return false;
             }
-            return put != Put::Full;
+            (op.stage, op.order) = (Stage::Unacknowledged, state.counters.messages_sent - 1);
+            self.ops.slots.unlink(&mut state.out.backlog, send);
+            match needs_receipt {
+                true => self.ops.slots.push_back(&mut state.out.unacknowledged, send),
+                false => self.after_eager(send, slot, put),
+            }
+            return true;
         }
         // An offer would wait for a receive, which a program need not post while there is budget.
         if short && !state.out.denied {

@@ -106,6 +106,9 @@ impl<L> PeerState<L> {
     fn hold_up(&self, len: usize) -> &'static str {
         match self.phase {
             Phase::Unused | Phase::Connecting => "a link, which needs the peer's progress",
+            _ if self.out.is_deferred => {
+                "the peer's handlers, which wait until their replies are taken"
+            }
             _ if self.out.asked && self.out.credit < cost(len.min(self.limits.eager_max)) => {
                 "credit, which needs the peer's progress"
             }
@@ -170,6 +173,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Stage::Free | Stage::Done | Stage::Failed => return None,
             Stage::SendQueued => (send, hold_up()),
             Stage::Batched => (send, BATCH),
+            Stage::Unacknowledged => (send, "the peer's receipt, which needs its progress"),
             Stage::Offered => (send, "the peer to receive it"),
             Stage::Posted | Stage::Returning => ("receive", MESSAGE),
             Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching => {

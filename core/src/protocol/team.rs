@@ -38,9 +38,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         bytes: &[u8],
     ) -> bool {
         let status = team_status(peer, tag, immediate, bytes.len());
-        let state = self.peers.get_mut(peer).filter(|state| state.clear && !state.held);
-        let state = state.filter(|state| bytes.len() <= state.limits.eager_max);
-        state.is_some_and(|state| state.put_eager(&status, bytes, false) != Put::Full)
+        self.peers.get_mut(peer).filter(|state| !state.held).is_some_and(|state| {
+            state.takes_whole(bytes.len()) && state.put_eager(&status, bytes, false) != Put::Full
+        })
     }
 
     /// Takes a short message straight off its link, if it is the next frame there within `polls`

@@ -32,7 +32,7 @@ impl<L: Link> PeerState<L> {
             self.out.control.pop_front();
             *worked = true;
         }
-        // These two say how things stand now, so they are made late and never queue up.
+        // These say how things stand now, so they are made late and never queue up.
         if self.inb.window.is_due() {
             if !self.put(self.inb.window.grant(), &[]) {
                 return false;
@@ -40,11 +40,19 @@ impl<L: Link> PeerState<L> {
             self.inb.window.repaid();
             *worked = true;
         }
+        if self.inb.active.is_due() {
+            if !self.put(self.inb.active.grant(), &[]) {
+                return false;
+            }
+            self.inb.active.repaid();
+            *worked = true;
+        }
         if self.inb.receipt_due {
-            if !self.put(Header::new(kind::RECEIPT, self.counters.messages_received, 0), &[]) {
+            if !self.put(Header::new(kind::RECEIPT, self.count_for_receipt(), self.inb.mark), &[]) {
                 return false;
             }
             self.inb.receipt_due = false;
+            self.note_receipt_sent();
             *worked = true;
         }
         true
@@ -59,7 +67,7 @@ impl<L: Link> PeerState<L> {
     fn has_work(&self) -> bool {
         let (out, inb) = (&self.out, &self.inb);
         let drained = out.control.is_empty()
-            && out.backlog.is_empty()
+            && !out.is_backlogged()
             && out.streams.is_empty()
             && out.invitations.is_empty()
             && inb.to_pull.is_empty()
@@ -68,7 +76,8 @@ impl<L: Link> PeerState<L> {
             && !self.reach.owes_gets()
             && !self.reach.moves.hold_buffers();
         let awaits_room = out.refused || out.carrier_waits;
-        !drained || inb.window.is_due() || inb.receipt_due || awaits_room || self.closing.begun
+        let owes_frames = inb.window.is_due() || inb.active.is_due() || inb.receipt_due;
+        !drained || owes_frames || awaits_room || self.closing.begun
     }
 }
 
@@ -84,7 +93,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn send_controls(&mut self, slot: u32, batch: bool) {
         let state = &mut self.peers[slot];
         let is_drained = state.put_controls(&mut false);
-        state.clear = is_drained && state.out.backlog.is_empty() && !state.closing.begun;
+        state.clear = is_drained && !state.out.is_backlogged() && !state.closing.begun;
         if state.held && !batch {
             self.flush_link(slot);
         }
@@ -93,11 +102,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Everything that a peer needs besides the reading of its frames.
     #[inline(never)]
     pub(super) fn work(&mut self, slot: u32) -> bool {
-        if std::mem::take(&mut self.peers[slot].out.is_overrun)
-            && self.peers[slot].phase == Phase::Open
-        {
-            return self.expel(slot, "it makes calls and reads no replies");
-        }
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);
@@ -131,7 +135,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if state.phase != Phase::Open || !state.put_controls(&mut worked) {
             return worked;
         }
-        while let Some(op) = self.peers[slot].out.backlog.front() {
+        while let Some(op) = self.next_in_backlog(slot) {
             let sent = self.peers[slot].counters.messages_sent;
             let started = match self.ops[op].stage {
                 Stage::FlushQueued => self.launch_flush(slot, op),

@@ -2,6 +2,7 @@
 //!
 //! A panic in a handler is caught, so handlers assert nothing: they report through channels.
 
+pub mod backpressure;
 pub mod calls;
 pub mod delivery;
 pub mod destinations;

@@ -164,16 +164,15 @@ pub fn what_handlers_queue_for_a_stalled_peer_is_bounded(link: Link) {
     p.assert_unharmed();
 }
 
-pub fn a_reply_that_cannot_be_queued_ends_the_link_and_so_the_call(link: Link) {
+pub fn long_sends_count_in_full_and_never_keep_a_reply_out(link: Link) {
     let mut p = link.pair_with(&[("memory_budget", "0")]);
     let queued = handle(&mut p.b, 1, |responder, message| {
-        let bytes = bytes::Bytes::from_static(&[0; MAX_TRY_SEND]);
-        let mut send = || responder.send(Envelope::new(message.peer(), 0), bytes.clone());
-        let queued = (0..1_000_000).take_while(|_| send().is_ok()).count();
-        assert!(responder.reply(message.promise_reply().unwrap(), bytes).is_err());
+        let mut send = || responder.send(Envelope::new(message.peer(), 0), vec![0; 8 << 20]);
+        let queued = (0..1000).take_while(|_| send().is_ok()).count();
+        responder.reply(message.promise_reply().unwrap(), pattern(1, LONG)).unwrap();
         queued
     });
-    let call = p.a.worker.call(Active::new(p.a.other, 1), Vec::new(), 0);
-    assert!((15_000..16_384).contains(&p.next(&queued)));
-    assert_eq!(failure(p.on_a(call)).0, ErrorKind::PeerFailed);
+    let call = p.a.ask(1, Vec::new());
+    assert_eq!(p.next(&queued), 32);
+    check(p.on_a(call), 1, LONG);
 }

@@ -1,6 +1,6 @@
 //! Senders that exit as soon as they may.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use selvedge::{Envelope, ErrorKind};
 
@@ -78,6 +78,54 @@ pub fn leave(start: Start) {
             assert_closed(me);
         });
     }
+}
+
+/// A sender completes all that it can while its receiver is stopped, and goes without lingering.
+pub fn outrun(sender: Start, receiver: Start) {
+    for (len, tries) in [(8, true), (4096, false), (16_000, true), (100_000, false)] {
+        let (mut sender, mut receiver) = (sender("linger=0"), receiver(""));
+        sender.link(&mut receiver);
+        // Unmatched messages make the credit grow past all that the link can hold.
+        sender.run(|me| (0..1000).for_each(|_| me.send(me.peer(), 0, 8000).unwrap()));
+        receiver.run(|me| {
+            (0..1000).for_each(|_| me.receive(me.peer(), 0, 8000).unwrap());
+            me.send(me.peer(), 0, 0).unwrap();
+        });
+        sender.run(|me| me.receive(me.peer(), 0, 0).unwrap());
+        receiver.stop();
+        let completed = sender.set("len", len).set("tries", tries).run(send_until_stuck);
+        sender.end();
+        receiver.signal(libc::SIGCONT);
+        receiver.set("len", len).set("completed", completed).run(|me| {
+            for tag in 0..me.get("completed") {
+                // A closed socket answers this with a reset, and discards what it has yet to send.
+                let answer = Envelope::new(me.peer(), tag);
+                _ = me.worker().try_send(answer, &[1]);
+                me.receive(me.peer(), tag, me.get("len")).unwrap();
+            }
+        });
+    }
+}
+
+fn send_until_stuck(me: &mut Node) {
+    let (peer, len, tries) = (me.peer(), me.get("len"), me.get::<bool>("tries"));
+    let is_completed = |&tag: &u64| {
+        let (bytes, give_up) = (payload(tag, len), Instant::now() + Duration::from_millis(100));
+        let (worker, envelope) = (me.worker(), Envelope::new(peer, tag));
+        if !tries {
+            return worker.send_blocking(envelope.deadline(give_up), &bytes).is_ok();
+        }
+        while worker.try_send(envelope, &bytes).is_err() {
+            if Instant::now() >= give_up {
+                return false;
+            }
+            worker.wait(Some(Duration::from_millis(10)));
+        }
+        true
+    };
+    let completed = (0..).take_while(is_completed).count();
+    me.worker.take().unwrap().finish().unwrap();
+    me.say(completed);
 }
 
 fn assert_closed(me: &mut Node) {

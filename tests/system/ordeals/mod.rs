@@ -10,7 +10,7 @@ mod stalling;
 
 pub use arena::Arena;
 pub use flood::flood;
-pub use leaving::leave;
+pub use leaving::{leave, outrun};
 pub use restart::restart;
 pub use stalling::{close_the_window, stall};
 

@@ -98,10 +98,16 @@ impl<M: Memory> Network<M> {
         self.expect_news();
     }
 
-    fn release_ended(&mut self) {
+    pub(super) fn release_ended(&mut self) {
         for (peer, link) in self.protocol.take_ended() {
             self.roster.forget(peer);
             if let (Some(AnyLink(Kind::Tcp(link))), Some(entry)) = (&link, self.roster.get(peer)) {
+                if let Some(shorted) = &mut self.shorted
+                    && !self.protocol.is_all_acknowledged(peer)
+                    && link.could_lose()
+                {
+                    shorted.push(peer);
+                }
                 self.tcp.dismiss(link, entry.key);
             }
         }
@@ -219,23 +225,6 @@ impl<M: Memory> Network<M> {
         let name = format!("peer {} (simulated)", address.id());
         self.attach_in_process(peer, Kind::Simulated(Box::new(link)), name);
         peer
-    }
-
-    /// Whether a closing peer would lose nothing if this process ended now.
-    pub fn is_settled(&mut self, peer: Peer) -> bool {
-        self.protocol.has_said_all(peer)
-            && match self.protocol.link_mut(peer) {
-                Some(AnyLink(Kind::Tcp(link))) => link.is_delivered(),
-                Some(AnyLink(Kind::Verbs(link))) => link.is_delivered(),
-                _ => true,
-            }
-    }
-
-    /// Whether an ended link still has frames to deliver. The kernel does that for a socket, but a
-    /// queue pair needs its process.
-    pub fn is_lingering(&mut self) -> bool {
-        self.release_ended();
-        self.connector.verbs.is_lingering()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod clock;
 mod inspectors;
+mod leaving;
 mod links;
 mod rest;
 
@@ -62,6 +63,8 @@ pub struct Network<M: Memory> {
     sweep_at: Option<Instant>,
     /// Spare room for lists of peers, so that sleeping allocates nothing.
     scratch: Vec<Peer>,
+    /// Once the worker is going, the peers whose links ended with completed sends undelivered.
+    shorted: Option<Vec<Peer>>,
     host: Arc<Host>,
     numa_node: Option<usize>,
 }
@@ -113,6 +116,7 @@ impl<M: Memory> Network<M> {
             warm: Vec::new(),
             sweep_at: None,
             scratch: Vec::new(),
+            shorted: None,
             host,
             numa_node,
         })
@@ -269,6 +273,7 @@ impl<M: Memory> Network<M> {
         self.connector.run_timers(now, &self.roster);
         let ended = !self.connector.outcomes.is_empty();
         self.apply_outcomes();
+        self.tcp.run_timer(&mut self.protocol, &self.roster, now);
         self.sweep(now);
         ended
     }

@@ -149,8 +149,13 @@ impl<M: Memory> Network<M> {
         if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
             return false;
         }
-        let timers =
-            [until, self.protocol.earliest_deadline(), self.sweep_at, self.connector.next_timer()];
+        let timers = [
+            until,
+            self.protocol.earliest_deadline(),
+            self.sweep_at,
+            self.connector.next_timer(),
+            self.tcp.next_timer(),
+        ];
         if let Some(when) = timers.into_iter().flatten().min() {
             self.alarm.ring_by(when, now);
         }

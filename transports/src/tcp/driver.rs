@@ -6,6 +6,7 @@
 //!
 //! The ring cannot wake a sleeper promptly, so a parked link's socket is in the epoll set as well.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Instant;
 
@@ -42,6 +43,9 @@ pub(crate) struct Driver {
     polled: Vec<u64>,
     last_heard: u64,
     streak: u32,
+    /// The keys of parked links that wait for their peers' windows, and when to look at them again.
+    stalled: HashSet<u64>,
+    recheck_at: Option<Instant>,
 }
 
 fn find<'a, M: Memory>(
@@ -60,7 +64,17 @@ impl Driver {
     pub fn new(poller: Poller, config: &Config) -> Self {
         let uring = (!config.allows(Transport::Uring)).then(|| Err(TURNED_OFF.into()));
         let moves = config.allows(Transport::Epoll).then(Moves::default);
-        Self { poller, uring, moves, links: 0, polled: Vec::new(), last_heard: 0, streak: 0 }
+        Self {
+            poller,
+            uring,
+            moves,
+            links: 0,
+            polled: Vec::new(),
+            last_heard: 0,
+            streak: 0,
+            stalled: HashSet::new(),
+            recheck_at: None,
+        }
     }
 
     /// Why io_uring is not used, if it is not.
@@ -152,8 +166,29 @@ impl Driver {
             // Without it the ring's bell still wakes the worker.
             _ = link.data.watch(&self.poller, Token::Data(key), EDGES);
         }
+        if let Some(when) = link.await_window().map(|wait| Instant::now() + wait) {
+            self.stalled.insert(key);
+            self.recheck_at = Some(self.recheck_at.map_or(when, |other| other.min(when)));
+        }
         if link.blocked && !link.has_ended() {
             self.await_ready(link, key, Job::Writable);
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.recheck_at
+    }
+
+    /// Has the links that wait for their peers' windows polled again, if it is time.
+    pub fn run_timer<M: Memory>(
+        &mut self,
+        protocol: &mut Protocol<AnyLink, M>,
+        roster: &Roster,
+        now: Instant,
+    ) {
+        if self.recheck_at.take_if(|when| *when <= now).is_some() {
+            let peers = self.stalled.drain().filter_map(|key| roster.peer_of(key));
+            peers.for_each(|peer| protocol.activate(peer));
         }
     }
 

@@ -5,7 +5,6 @@
 
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -18,6 +17,7 @@ use selvedge_core::memory::{Body, Span};
 
 use super::burst::Burst;
 use super::uring::BUFFER_LEN;
+use super::window::PeerWindow;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
 use crate::socket::Parting;
@@ -37,6 +37,7 @@ const READ_LEN: usize = 128 << 10;
 /// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
 const READ_LEN_AFTER_BULK: usize = 1 << 10;
 const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
+const NO_MEMORY: &str = "this side ran out of memory for its frames; raise `ulimit -v`";
 
 fn limits(config: &Config) -> Limits {
     Limits { eager_max: config.eager_max.tcp.unwrap_or(256 << 10).min(MAX_EAGER), chunk: 1 << 20 }
@@ -88,6 +89,7 @@ pub(crate) struct TcpLink {
     loan: Span,
     /// The socket took less than it was offered.
     pub(super) blocked: bool,
+    window: PeerWindow,
     burst: Burst,
     incoming: FrameQueue,
     /// What is left of a data frame that has begun.
@@ -111,6 +113,7 @@ impl TcpLink {
             outgoing: FrameQueue::default(),
             loan: Span::EMPTY,
             blocked: false,
+            window: PeerWindow::new(),
             burst: Burst::default(),
             incoming: FrameQueue::default(),
             bulk: None,
@@ -159,9 +162,12 @@ impl TcpLink {
 
     /// Takes bytes that the ring received, and says whether the link is now in a long transfer.
     pub(super) fn take_in(&mut self, bytes: &[u8]) -> bool {
-        if self.incoming.is_empty() {
-            // Growing by steps would leave a trail of resident pages with the allocator.
-            self.incoming.room(READ_LEN + BUFFER_LEN);
+        // Growing by steps would leave a trail of resident pages with the allocator.
+        let len = if self.incoming.is_empty() { READ_LEN + BUFFER_LEN } else { bytes.len() };
+        // Nothing may follow bytes that there was no memory for.
+        let has_memory = self.trouble.as_deref() != Some(NO_MEMORY) && self.incoming.try_room(len);
+        if !self.require(has_memory) {
+            return false;
         }
         self.incoming.push_bytes(bytes);
         self.burst.note_read(&self.data);
@@ -172,12 +178,99 @@ impl TcpLink {
         self.bulk.is_some()
     }
 
-    /// Whether the peer's host has acknowledged everything, so that closing can lose nothing.
+    /// Whether the peer's host has acknowledged everything, or the link has broken.
     pub fn is_delivered(&self) -> bool {
-        let mut unacknowledged: libc::c_int = 0;
-        // SAFETY: this request writes one int.
-        unsafe { libc::ioctl(self.data.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
-        unacknowledged == 0 || self.trouble.is_some()
+        self.trouble.is_some() || self.window.has_delivered_all(&self.data)
+    }
+
+    /// Takes no more messages, and gives the bytes of completed sends that are still on their way.
+    pub fn drain(&mut self) -> u64 {
+        self.window.seal();
+        if self.window.is_narrow() {
+            self.ask_for_receipt();
+        }
+        if self.trouble.is_some() { 0 } else { self.window.in_flight(&self.data) }
+    }
+
+    /// Whether closing now could keep a completed send from a peer that may be alive.
+    pub fn could_lose(&self) -> bool {
+        self.trouble.as_deref() != Some(PEER_LEFT) && self.window.in_flight(&self.data) > 0
+    }
+
+    /// If something waits for the peer's window, has the peer say when it has read on, and gives
+    /// the time after which to look again anyway.
+    pub(super) fn await_window(&mut self) -> Option<Duration> {
+        if self.blocked || self.ended || !self.window.is_awaited() {
+            return None;
+        }
+        self.ask_for_receipt();
+        self.window.next_recheck()
+    }
+
+    #[cold]
+    fn ask_for_receipt(&mut self) {
+        if !self.blocked
+            && let Some(question) = self.window.question(self.outgoing.len())
+        {
+            self.outgoing.push(question, &[][..]);
+            self.write();
+        }
+    }
+
+    /// Passes on the window's verdict, and asks the peer at once if its kernel will not help.
+    #[inline]
+    fn heed_window(&mut self, is_open: bool) -> bool {
+        if !is_open && self.window.is_narrow() {
+            self.ask_for_receipt();
+        }
+        is_open
+    }
+
+    /// Whether the link takes this frame now. An unfinished write has to go first.
+    #[inline]
+    fn admits(&mut self, header: Header, len: usize) -> bool {
+        (!self.blocked || self.write()) && {
+            let is_open = self.window.admits(&self.data, header, len, self.outgoing.len());
+            self.heed_window(is_open)
+        }
+    }
+
+    /// Ends the link for want of memory, unless its queue could be given the room.
+    #[inline]
+    fn require(&mut self, has_memory: bool) -> bool {
+        if !has_memory {
+            self.trouble = Some(NO_MEMORY.into());
+            self.shut_down();
+            self.end(None);
+        }
+        has_memory
+    }
+
+    /// Offers the socket all that is queued, and says whether it took it.
+    fn write(&mut self) -> bool {
+        // SAFETY: the lender keeps the bytes valid until they are sent or reclaimed.
+        let (queued, loan) = (self.outgoing.bytes(), unsafe { self.loan.as_slice() });
+        let sent = match (queued, loan) {
+            ([], []) => Ok(0),
+            _ if self.trouble.is_some() => Err(Errno::AGAIN),
+            (bytes, []) | ([], bytes) => net::send(&self.data, bytes, SEND),
+            _ => {
+                let parts = [IoSlice::new(queued), IoSlice::new(loan)];
+                net::sendmsg(&self.data, &parts, &mut SendAncillaryBuffer::default(), SEND)
+            }
+        };
+        match sent {
+            Ok(count) => {
+                let from_queue = count.min(self.outgoing.len());
+                self.outgoing.advance(from_queue);
+                self.loan = self.loan.part(count - from_queue, usize::MAX);
+                self.window.note_written(count);
+            }
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(cause) => self.fail(self.describe(cause)),
+        }
+        self.blocked = !(self.outgoing.is_empty() && self.loan.is_empty());
+        !self.blocked
     }
 
     pub fn trim(&mut self) -> bool {
@@ -238,18 +331,29 @@ unsafe impl Link for TcpLink {
             }
             return put;
         }
-        if !self.has_room() {
+        if !self.admits(header, body.size()) {
             return Put::Full;
         }
         self.burst.before_frame(&self.data, &mut self.outgoing, batch);
+        let has_memory = self.outgoing.try_room(HEADER_LEN + body.size());
+        if !self.require(has_memory) {
+            return Put::Full;
+        }
         self.outgoing.push(header, body);
+        self.window.note_queued(header, self.outgoing.len());
         if batch && self.outgoing.len() < BATCH { Put::Held } else { self.sent_or_held() }
     }
 
-    /// An unfinished send has to go first.
     #[inline]
     fn has_room(&mut self) -> bool {
-        !self.blocked || self.flush()
+        (!self.blocked || self.write()) && {
+            let is_open = self.window.admits_any(&self.data, self.outgoing.len());
+            self.heed_window(is_open)
+        }
+    }
+
+    fn frame_room(&mut self, most: usize) -> usize {
+        self.window.room(&self.data, most, self.outgoing.len() + self.loan.len())
     }
 
     unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
@@ -257,7 +361,7 @@ unsafe impl Link for TcpLink {
             // SAFETY: the caller keeps the bytes valid.
             return self.put(header, unsafe { body.as_slice() }, true);
         }
-        if !self.has_room() {
+        if !self.admits(header, body.len()) {
             return Put::Full;
         }
         self.burst.before_frame(&self.data, &mut self.outgoing, true);
@@ -266,44 +370,34 @@ unsafe impl Link for TcpLink {
         self.outgoing.push_bytes(&header.to_bytes());
         self.outgoing.push_bytes(&[0; ALIGN][..padding]);
         self.loan = body;
+        self.window.note_queued(header, self.outgoing.len() + body.len());
         self.sent_or_held()
     }
 
     fn reclaim(&mut self) {
-        // SAFETY: the lender keeps the bytes valid until this call.
-        self.outgoing.push_bytes(unsafe { self.loan.as_slice() });
-        self.loan = Span::EMPTY;
+        let loan = std::mem::replace(&mut self.loan, Span::EMPTY);
+        let has_memory = self.outgoing.try_room(loan.len());
+        if self.require(has_memory) {
+            // SAFETY: the lender keeps the bytes valid until this call.
+            self.outgoing.push_bytes(unsafe { loan.as_slice() });
+        }
     }
 
     fn flush(&mut self) -> bool {
-        // SAFETY: the lender keeps the bytes valid until they are sent or reclaimed.
-        let (queued, loan) = (self.outgoing.bytes(), unsafe { self.loan.as_slice() });
-        let sent = match (queued, loan) {
-            ([], []) => Ok(0),
-            _ if self.trouble.is_some() => Err(Errno::AGAIN),
-            (bytes, []) | ([], bytes) => net::send(&self.data, bytes, SEND),
-            _ => {
-                let parts = [IoSlice::new(queued), IoSlice::new(loan)];
-                net::sendmsg(&self.data, &parts, &mut SendAncillaryBuffer::default(), SEND)
-            }
-        };
-        match sent {
-            Ok(count) => {
-                let from_queue = count.min(self.outgoing.len());
-                self.outgoing.advance(from_queue);
-                self.loan = self.loan.part(count - from_queue, usize::MAX);
-            }
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(cause) => self.fail(self.describe(cause)),
+        self.write() && {
+            let is_covered = self.window.covers_promises(&self.data);
+            self.heed_window(is_covered)
         }
-        self.blocked = !(self.outgoing.is_empty() && self.loan.is_empty());
-        !self.blocked
     }
 
     fn poll(&mut self) -> bool {
         self.burst.end(&self.data);
         if !matches!(self.reader, Reader::Polling(_)) || !matches!(self.peek(), Incoming::Nothing) {
             return false;
+        }
+        let has_memory = self.incoming.try_room(self.read_len);
+        if !self.require(has_memory) {
+            return true;
         }
         let room = self.incoming.room(self.read_len);
         // SAFETY: the room is the queue's, and the read initializes as much as it says.
@@ -350,6 +444,7 @@ unsafe impl Link for TcpLink {
     fn consume(&mut self, header: Header) {
         let Some(whole) = self.bulk else {
             self.burst.note_frame(&self.data, header);
+            self.window.note_frame(header);
             return self.incoming.advance(header.body_offset() + header.body_len());
         };
         self.incoming.advance(header.body_len());
@@ -358,6 +453,10 @@ unsafe impl Link for TcpLink {
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
         let Some(header) = self.bulk else { return 0 };
+        let has_memory = room.is_some() || self.incoming.try_room(READ_LEN);
+        if !self.require(has_memory) {
+            return 0;
+        }
         let room = room.unwrap_or_else(|| self.incoming.room(READ_LEN));
         // SAFETY: the room is the caller's, or the queue's spare space.
         let count = unsafe { self.read(room.part(0, header.body_len())) };

@@ -5,6 +5,7 @@ mod driver;
 mod link;
 mod moves;
 mod uring;
+mod window;
 
 pub(crate) use driver::Driver;
 pub(crate) use link::{TcpLink, size_ranges};

@@ -24,12 +24,12 @@ use idling::Idling;
 use operations::Operations;
 pub use order::Deed;
 use peers::Peers;
-use selvedge::{Address, Worker};
+use selvedge::{Address, ErrorKind, Worker};
 use transfers::Transfers;
 
 use crate::abi::{Context, FI_EOPBADSTATE, FI_SOURCE};
 use crate::addresses::VectorHandle;
-use crate::boundary::Result;
+use crate::boundary::{Result, explained};
 use crate::lock::{Lock, Threading};
 use crate::memory::{Region, Regions};
 use crate::parts::Parts;
@@ -163,15 +163,21 @@ impl Station {
         _ = self.visit(|state| state.end_transfers(region));
     }
 
-    /// Returns once nothing here can touch the program's buffers.
-    pub fn close(&self) {
-        let mut guard = self.state.lock();
-        if let Some(state) = guard.as_mut() {
-            state.discard_outgoing();
-            state.wake_sleepers();
-        }
+    /// Returns once nothing here can touch the program's buffers. It fails if a send that counted
+    /// as done may be lost.
+    pub fn close(&self) -> Result {
         // The lock is kept while the worker winds down, for those who wait to free a region.
-        *guard = None;
+        let mut guard = self.state.lock();
+        let Some(state) = guard.as_mut() else { return Ok(()) };
+        state.discard_outgoing();
+        state.wake_sleepers();
+        let has_injects = state.spilled > 0;
+        match guard.take().map(|state| state.worker.finish()) {
+            Some(Err(error)) if has_injects || error.kind() == ErrorKind::TimedOut => {
+                Err(explained(error))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -36,6 +36,8 @@ impl State {
         }
         if flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) != 0 {
             envelope = envelope.synchronous();
+        } else if flags & FI_TRANSMIT_COMPLETE != 0 {
+            envelope = envelope.acknowledged();
         } else if flags & FI_INJECT != 0 {
             // Other sends do not go this way, since a try can succeed with bytes left for later.
             match self.worker.try_send(envelope, parts.bytes(&mut self.scratch)) {

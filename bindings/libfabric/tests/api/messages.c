@@ -271,6 +271,29 @@ SCENARIO(delivery_completion_waits_for_the_receive) {
     OK(strcmp(room, "kept"));
 }
 
+SCENARIO(transmit_completion_waits_for_the_peer_and_for_no_receive) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    char sent[] = "kept", room[5];
+    struct fi_msg message = {&(struct iovec){sent, 5}, NULL, 1, 0, NULL, 0};
+    POST(fi_sendmsg(a->ep, &message, FI_TRANSMIT_COMPLETE));
+    next(a);
+    bool is_shm = strcmp(getenv("SELVEDGE_TRANSPORTS"), "shm") == 0;
+    for (uint64_t inject = 0; inject <= FI_INJECT; inject += FI_INJECT) {
+        POST(fi_sendmsg(a->ep, &message, FI_TRANSMIT_COMPLETE | inject));
+        struct fi_cq_tagged_entry entry;
+        int completed = 0;
+        for (int i = 0; i < 1000; i++) completed += fi_cq_read(a->cq, &entry, 1) == 1;
+        SAME(completed, is_shm);
+        if (!completed) next(a);
+    }
+    for (int i = 0; i < 3; i++) {
+        OK(fi_recv(b->ep, room, 5, NULL, ANY, NULL));
+        next(b);
+        OK(strcmp(room, "kept"));
+    }
+}
+
 SCENARIO(injects_past_the_budget_still_arrive) {
     setenv("SELVEDGE_MEMORY_BUDGET", "256k", 1);
     struct node *a, *b;

@@ -151,12 +151,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// False if the link filled up first.
     fn put_in_frames(&mut self, slot: u32, put: u32) -> bool {
-        let longest = self.peers[slot].limits.longest_frame();
         loop {
-            let op = &mut self.ops[put];
+            let (state, op) = (&mut self.peers[slot], &mut self.ops[put]);
             let (deed, done, memory) = (op.deed, op.transfer.cursor.done, &op.memory);
             let left = op.span.len() - done;
-            let run = op.transfer.cursor.run(left.min(longest), |part| memory.source(part));
+            let longest = state.frame_room(left.min(state.limits.longest_frame()));
+            let run = op.transfer.cursor.run(longest, |part| memory.source(part));
             // SAFETY: the operation owns the bytes.
             if !unsafe { self.put_bytes(slot, &deed, (done, run), run.len() == left, true) } {
                 return false;

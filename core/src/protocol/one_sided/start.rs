@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 
 use super::direct::Hot;
 use super::{Deed, Verb};
+use crate::envelope::Level;
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::{Memory, Span};
@@ -116,7 +117,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         bytes: &[u8],
         batch: bool,
     ) -> Result<(), Error> {
-        self.clear_for_try(peer, false, bytes.len())?;
+        self.clear_for_try(peer, Level::Sent, bytes.len())?;
         // SAFETY: neither verb writes the bytes.
         if unsafe { self.act_afresh(peer.slot(), deed, Span::of(bytes), batch) }.is_some() {
             return Ok(());
@@ -249,7 +250,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn queue_access(&mut self, access: u32, deed: Deed) {
-        self.prepare_send(access, false);
+        self.prepare_send(access, Level::Sent);
         let op = &mut self.ops[access];
         (op.stage, op.deed) = (Stage::Accessing, deed);
         if matches!(deed.verb, Verb::Get) && op.memory.single_sink().is_none() {
