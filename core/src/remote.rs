@@ -1,5 +1,6 @@
 //! What the protocol needs from an adapter that reaches a peer's memory by itself.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::memory::Span;
@@ -42,7 +43,8 @@ pub unsafe trait Remote {
     /// `room` must stay valid for writing until this trait's promise frees it.
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool;
 
-    /// Reads no further. False if part is still in flight: `next_landed` then names it later.
+    /// Reads no further. False if part is still in flight: `next_landed` then names it later,
+    /// without waiting for the peer's processor.
     /// No frame that is put after this call reaches the peer before that part has been read.
     fn stop_read(&mut self, id: u32) -> bool;
 
@@ -99,6 +101,8 @@ pub struct RemoteRegion {
 /// How far a link's requests have got. They end in the order of their tickets, which start at 1.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tickets {
+    /// Up to here nothing that starts later can overtake them. It may stay put until `hasten`.
+    pub visible: u64,
     /// Up to here the peer's adapter has acknowledged them.
     pub succeeded: u64,
     /// Up to here they touch no memory any more. If that is further, the link is about to end.
@@ -107,12 +111,12 @@ pub struct Tickets {
 
 /// Accesses that the two adapters carry out by themselves.
 ///
-/// A put takes effect before any piece or frame that the link is given later. It may overtake
-/// earlier frames, gets and updates.
+/// A put takes effect before any frame that the link is given later. Otherwise pieces and updates
+/// take effect in any order, and may overtake earlier frames.
 ///
 /// # Safety
-/// A piece's memory must not be touched once its ticket has ended, nor that of a put with no key
-/// once `start` has returned.
+/// A piece's memory must not be touched once its ticket has ended or `release` has freed it, nor
+/// that of a put with no key once `start` has returned.
 pub unsafe trait Rdma {
     /// Registers a buffer, if that is possible and better than copying it.
     fn pin(&mut self, way: Way, local: Span) -> Option<Pinned>;
@@ -137,6 +141,11 @@ pub unsafe trait Rdma {
 
     fn tickets(&mut self) -> Tickets;
 
-    /// Has every ticket so far end soon. One whose memory is free already might otherwise not.
+    /// Has every ticket so far end and become visible soon, which otherwise some might not.
     fn hasten(&mut self);
+
+    /// Frees the memory of the pieces that have these tickets, and forgoes the old values that are
+    /// yet to come. If the adapter itself has some of that memory, this gives the ticket at whose
+    /// end it is free. That end does not wait for the peer's processor.
+    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64>;
 }

@@ -1,10 +1,15 @@
 //! Several peers at once.
 
-use selvedge::{Envelope, ErrorKind, Event, Selector, Transport};
+use std::time::{Duration, Instant};
+
+use selvedge::{
+    Access, Atomic, Envelope, ErrorKind, Event, RegionOptions, RemoteKey, Rights, Selector,
+    Transport,
+};
 
 use crate::flows::{exchange_with, sleep_in_wait};
 use crate::node::{Node, payload};
-use crate::process::Process;
+use crate::process::{Process, context};
 use crate::rig::{LONG_STALL, adapters, link_by_verbs};
 
 #[test]
@@ -33,7 +38,8 @@ fn all_send_to_all() {
     all.iter_mut().for_each(|one| _ = one.finish());
 }
 
-/// The queue has 512 buffers, and each peer may use 64. Meanwhile the last sender cancels a read.
+/// The queue has 512 buffers, and each peer may use 64. Meanwhile the last sender cancels a read,
+/// and lets gets, a put and a fetch time out.
 #[test]
 fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
     const SENDERS: usize = 12;
@@ -45,7 +51,16 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
     receiver.run(|me| {
         let to = Envelope::new(me.peer(), 0).channel(1);
         me.worker().send(to, payload(0, READ), 0);
+        let options = RegionOptions::from(Rights::ALL).key(key()).adapter_atomics();
+        std::mem::forget(context().allocate_region(READ, options).unwrap());
     });
+    receiver.begin(|me| me.receive(me.peer(), 0, 8).unwrap());
+    senders[SENDERS - 1].run(|me| {
+        let peer = me.peer();
+        me.worker().get_blocking(Access::new(peer, key(), 0), &mut [0; 8]).unwrap();
+        me.send(peer, 0, 8).unwrap();
+    });
+    receiver.finish();
     senders[SENDERS - 1].run(|me| _ = me.worker().probe_blocking(offer()).unwrap());
     receiver.stop();
     let send_all = |sender: &mut Process| {
@@ -63,10 +78,17 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
         });
         sent.parse::<u64>().unwrap()
     };
-    let sent: u64 = senders.iter_mut().map(send_all).sum();
+    let (last, others) = senders.split_last_mut().unwrap();
+    let sent: u64 = others.iter_mut().map(send_all).sum();
     assert!(sent > 512, "{sent} messages do not overfill the queue");
     std::thread::sleep(LONG_STALL);
-    senders[SENDERS - 1].run(cancel_a_read);
+    last.run(|me| {
+        let to = Envelope::new(me.peer(), EACH);
+        me.worker().try_send(to, &payload(EACH, 24)).unwrap();
+    });
+    last.run(let_accesses_time_out);
+    send_all(last);
+    last.run(cancel_a_read);
     receiver.signal(libc::SIGCONT);
     senders[SENDERS - 1].run(read_again);
     for sender in &mut senders {
@@ -80,6 +102,7 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
         for peer in me.peers.clone() {
             (0..EACH).for_each(|tag| me.receive(peer, tag, 24).unwrap());
         }
+        me.receive(me.peer(), EACH, 24).unwrap();
     });
     senders.iter_mut().for_each(|sender| _ = sender.finish());
 }
@@ -90,17 +113,33 @@ fn offer() -> Selector {
     Selector::any().channel(1)
 }
 
-/// The read is behind sends that the peer has no room for, so the adapter keeps the buffer.
+fn key() -> RemoteKey {
+    RemoteKey::from_bits(7)
+}
+
+/// Each is behind a send that the peer has no room for.
+fn let_accesses_time_out(me: &mut Node) {
+    let (peer, worker) = (me.peer(), me.worker());
+    let at = || Access::new(peer, key(), 0).deadline(Instant::now() + Duration::from_millis(50));
+    let requests = [
+        worker.get(at(), vec![0; 8], 0),
+        worker.fetch(at(), Atomic::add(1_u64), 0),
+        worker.get(at(), vec![0; READ], 0),
+        worker.put(at(), vec![0; READ], 0),
+    ];
+    for request in requests {
+        assert_eq!(me.outcome(request).unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+}
+
 fn cancel_a_read(me: &mut Node) {
     let receive = me.worker().receive(offer(), vec![0; READ], 0);
     me.worker().progress();
     me.worker().cancel(receive);
-    me.pending.push(receive);
+    assert_eq!(me.outcome(receive).unwrap_err().kind(), ErrorKind::Cancelled);
 }
 
 fn read_again(me: &mut Node) {
-    let cancelled = me.pending.pop().unwrap();
-    assert_eq!(me.outcome(cancelled).unwrap_err().kind(), ErrorKind::Cancelled);
     let receive = me.worker().receive(offer(), vec![0; READ], 0);
     assert!(me.worker().wait_for(receive).buffer.into_vec() == payload(0, READ));
 }

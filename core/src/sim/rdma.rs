@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use fastrand::Rng;
@@ -20,6 +21,8 @@ enum Work {
         atomic: Atomic,
         fetches: bool,
     },
+    /// A get whose bytes nobody wants any more.
+    Released,
 }
 
 struct Posted {
@@ -47,16 +50,22 @@ pub(super) struct SendQueue {
     /// By key. Each lasts as long as its keeper.
     registrations: Vec<(Span, Weak<()>)>,
     has_completions: bool,
+    /// Writes that the peer's adapter has taken, and that relaxed ordering keeps from its memory.
+    unplaced: Vec<(RemotePlace, Vec<u8>)>,
+    /// The ticket that `hasten` wants visible.
+    hastened: u64,
 }
 
 impl SendQueue {
     /// Whether a frame has to wait, so as not to pass a put.
     pub fn has_waiting_put(&self) -> bool {
-        self.posted.iter().any(Posted::is_waiting_put)
+        !self.unplaced.is_empty() || self.posted.iter().any(Posted::is_waiting_put)
     }
 
     pub fn is_busy(&self) -> bool {
         self.posted.iter().any(|it| !it.is_done || it.is_signalled)
+            || !self.unplaced.is_empty()
+            || self.tickets.visible < self.hastened
     }
 
     pub fn refers_to(&self, buffer: Span) -> bool {
@@ -90,23 +99,35 @@ impl SendQueue {
 
     /// `None` if the peer refused a request, which breaks the link.
     pub fn step(&mut self, peer: &Self, rng: &mut Rng) -> Option<()> {
-        let next = match rng.u8(..4) {
-            0 => self.posted.iter().position(Posted::is_waiting_put),
-            1 => self.posted.iter().position(|it| !it.is_done),
-            _ => {
-                self.complete();
-                None
+        match rng.u8(..5) {
+            0 | 1 => {
+                let waiting = (0..self.posted.len()).filter(|&at| !self.posted[at].is_done);
+                if let Some(at) = rng.choice(waiting.collect::<Vec<_>>()) {
+                    self.perform(at, peer)?;
+                }
             }
-        };
-        next.map_or(Some(()), |at| self.perform(at, peer))
+            2 => {
+                for _ in 0..rng.usize(..=self.unplaced.len()) {
+                    let (to, bytes) = self.unplaced.swap_remove(rng.usize(..self.unplaced.len()));
+                    // SAFETY: a registration is valid while its keeper lives, and is that long.
+                    unsafe { copy(bytes.as_ptr(), peer.locate(to, bytes.len())?, bytes.len()) };
+                }
+            }
+            _ => self.complete(),
+        }
+        if self.unplaced.is_empty() && self.tickets.visible < self.hastened {
+            self.has_completions |= self.tickets.visible < self.tickets.succeeded;
+            self.tickets.visible = self.tickets.succeeded;
+        }
+        Some(())
     }
 
     fn perform(&mut self, at: usize, peer: &Self) -> Option<()> {
         let Posted { work, remote, .. } = &self.posted[at];
         let old = match *work {
+            Work::Released => None,
             Work::Write(ref bytes) => {
-                // SAFETY: a registration is valid while its keeper lives, and has that many bytes.
-                unsafe { copy(bytes.as_ptr(), peer.locate(*remote, bytes.len())?, bytes.len()) };
+                self.unplaced.push((*remote, bytes.clone()));
                 None
             }
             Work::Move(Piece { way, local, key, .. }) => {
@@ -114,9 +135,12 @@ impl SendQueue {
                 let pin = key.map(|key| RemotePlace { address: near.addr() as u64, key });
                 assert!(pin.is_none_or(|pin| self.locate(pin, len).is_some()), "it was unpinned");
                 let far = peer.locate(*remote, len)?;
-                let (from, to) = if way == Way::Put { (near, far) } else { (far, near) };
-                // SAFETY: as above, and the piece's memory is valid until its ticket ends.
-                unsafe { copy(from, to, len) };
+                match way {
+                    // SAFETY: the piece's memory is valid until its ticket ends.
+                    Way::Put => self.unplaced.push((*remote, unsafe { local.as_slice() }.to_vec())),
+                    // SAFETY: as above, and a registration is valid while its keeper lives.
+                    Way::Get => unsafe { copy(far, near, len) },
+                }
                 None
             }
             Work::Update { atomic, fetches } => {
@@ -222,6 +246,25 @@ unsafe impl Rdma for SimLink {
     }
 
     fn hasten(&mut self) {
-        self.with_queue(SendQueue::signal_last);
+        self.with_queue(|queue| {
+            queue.signal_last();
+            queue.hastened = queue.tickets.ended + queue.posted.len() as u64;
+        });
+    }
+
+    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+        self.with_queue(|queue| {
+            let mut last = None;
+            for (ticket, posted) in (queue.tickets.ended + 1..).zip(&mut queue.posted) {
+                match &mut posted.work {
+                    _ if !tickets.contains(&ticket) => {}
+                    Work::Move(Piece { key: Some(_), .. }) => last = Some(ticket),
+                    Work::Move(_) => posted.work = Work::Released,
+                    Work::Update { fetches, .. } => (*fetches, posted.old) = (false, None),
+                    Work::Write(_) | Work::Released => {}
+                }
+            }
+            last
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! An adapter whose puts, gets and atomics end when the script says so.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
@@ -50,6 +51,7 @@ impl ScriptedRdma {
         }
         self.tickets.ended += 1;
         self.tickets.succeeded += u64::from(succeeds);
+        self.tickets.visible = self.tickets.succeeded;
         true
     }
 
@@ -109,4 +111,16 @@ unsafe impl Rdma for ScriptedRdma {
     }
 
     fn hasten(&mut self) {}
+
+    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+        let mut last = None;
+        for (ticket, work) in (self.tickets.ended + 1..).zip(&mut self.in_flight) {
+            match work {
+                _ if !tickets.contains(&ticket) => {}
+                Work::Move(Piece { key: Some(_), .. }) => last = Some(ticket),
+                _ => *work = Work::Update { fetches: false },
+            }
+        }
+        last
+    }
 }

@@ -9,7 +9,8 @@ use crate::process::{Process, context};
 use crate::rig::{link_by_verbs, whole_lab};
 use crate::wire::{BOTH_WAYS, Loss};
 
-/// With 64 KiB of locked memory, three hold every send buffer, and some nine more every entry.
+/// With 64 KiB of locked memory, three hold every send buffer, and some nine more every shared
+/// entry.
 const STALLED: usize = 14;
 const EACH: u64 = 50;
 const LEN: usize = 200;
@@ -41,7 +42,7 @@ fn stalled_peers_hold_up_no_other_and_lose_nothing() {
     hub.run(send_to_the_stalled);
     hub.run(use_the_healthy);
     loss.relent();
-    assert!(completion_entries(&hub) > entries, "the stalled peers left some entries free");
+    assert_eq!(completion_entries(&hub), entries, "the completion queue was resized");
     healthy.finish();
     for peer in &mut stalled {
         peer.run(|me| (0..EACH).for_each(|tag| me.receive(me.peer(), tag, LEN).unwrap()));

@@ -111,7 +111,8 @@ fn terms_bytes(terms: &Terms) -> Vec<u8> {
     let Terms { pair_number, sequence, index, buffer, max_message, window, reads, .. } = *terms;
     let wide = [pair_number, sequence, index, buffer, max_message].map(u32::to_le_bytes);
     let places = [terms.gate, terms.probe_page].map(place_bytes).concat();
-    [&outlet_bytes(&terms.outlet), wide.as_flattened(), &[window], &reads, &places].concat()
+    let small = [window, reads[0], reads[1], terms.is_relaxed.into()];
+    [&outlet_bytes(&terms.outlet), wide.as_flattened(), &small, &places].concat()
 }
 
 fn text_bytes(text: &str, most: usize) -> Vec<u8> {
@@ -299,6 +300,7 @@ impl Fields<'_> {
             max_message: wide()?,
             window: self.byte()?,
             reads: self.take()?,
+            is_relaxed: self.byte()? != 0,
             gate: self.place()?,
             probe_page: self.place()?,
         })
@@ -348,6 +350,7 @@ mod tests {
             buffer: 4,
             window: 5,
             reads: [6, 7],
+            is_relaxed: true,
             max_message: 8,
             gate: RemotePlace { address: 9, key: 10 },
             probe_page: RemotePlace { address: 11, key: 12 },

@@ -82,6 +82,7 @@ impl Driver {
                 max_message: candidate.max_message,
                 gate,
                 probe_page,
+                is_relaxed: link.station.adapter.device.ordering.is_relaxed(),
             };
             drop(hub);
             Ok(Half { link, candidate: candidate.clone(), terms })
@@ -89,10 +90,14 @@ impl Driver {
         open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
     }
 
+    /// A station on the device that can take another connection. One that is full gets a neighbour.
     fn post_on(&mut self, device: &str) -> std::io::Result<&Post> {
         self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
-        let is_it = |post: &Post| !post.is_broken && Arc::ptr_eq(&post.station.adapter, &adapter);
+        let is_it = |Post { station, is_broken, .. }: &Post| {
+            let has_room = station.hub.borrow().next_id().is_some();
+            !is_broken && has_room && Arc::ptr_eq(&station.adapter, &adapter)
+        };
         if let Some(at) = self.posts.iter().position(is_it) {
             return Ok(&self.posts[at]);
         }

@@ -34,6 +34,8 @@ pub struct Terms {
     pub max_message: u32,
     pub gate: RemotePlace,
     pub probe_page: RemotePlace,
+    /// Its adapter takes only registrations with relaxed PCIe ordering.
+    pub is_relaxed: bool,
 }
 
 impl Terms {
@@ -49,6 +51,11 @@ impl Terms {
 /// for a whole try, so a try is never much more than two seconds.
 fn retry_exponent(peer_timeout: Duration) -> u8 {
     (peer_timeout.as_nanos() / (8 * TICK.as_nanos())).max(1).ilog2().min(19) as u8
+}
+
+/// How long the adapter waits before it sends a packet again.
+pub(super) fn retry_delay(peer_timeout: Duration) -> Duration {
+    TICK * (1 << retry_exponent(peer_timeout))
 }
 
 pub(crate) struct Half {
@@ -99,6 +106,7 @@ impl Half {
             inline: pair.inline,
             chunk: max_message.min(CHUNK) as usize,
             gate: theirs.gate,
+            is_relaxed: theirs.is_relaxed,
         };
         hub.agree(self.link.index, agreement);
         Ok(())
@@ -111,7 +119,7 @@ impl Half {
         let (span, key) = (page.span(), page.pin.key());
         // SAFETY: the station keeps the adapter, and so its page.
         unsafe { self.link.hub().probe(self.link.index, span, key, theirs.probe_page) };
-        let one_try = TICK * (1 << retry_exponent(station.host.config.peer_timeout));
+        let one_try = retry_delay(station.host.config.peer_timeout);
         Ok(Instant::now() + LEAST_PROBE_PATIENCE.max(one_try * 5 / 2))
     }
 

@@ -15,6 +15,7 @@ mod regions;
 mod station;
 mod sys;
 mod table;
+mod updater;
 
 pub(crate) use adapters::Adapters;
 pub use choice::MAX_OUTLETS;

@@ -1,5 +1,6 @@
 //! One-sided accesses over a verbs link, and the registrations that let peers make theirs.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
@@ -8,7 +9,9 @@ use selvedge_core::{Rights, allows};
 
 use super::link::VerbsLink;
 use super::pinning::{Pin, explain};
+use super::station::Station;
 use super::sys::{Access, Atomics};
+use super::updater::Updater;
 use crate::AnyLink;
 use crate::any_link::Kind;
 use crate::fork::Birth;
@@ -17,14 +20,13 @@ use crate::fork::Birth;
 /// dropped, no adapter touches the region.
 pub struct RegionPins {
     pins: Vec<(Pin, RemoteRegion)>,
-    /// Some peer's atomics come in frames for want of one, so later peers' must too.
-    has_failed: bool,
+    updater: Updater,
     birth: Birth,
 }
 
 impl Default for RegionPins {
     fn default() -> Self {
-        Self { pins: Vec::new(), has_failed: false, birth: Birth::now() }
+        Self { pins: Vec::new(), updater: Updater::default(), birth: Birth::now() }
     }
 }
 
@@ -48,11 +50,25 @@ impl RegionPins {
         }
         let [read, write] = [Rights::READ, Rights::WRITE].map(|right| allows(rights, right));
         let update = allows(rights, Rights::ATOMIC)
-            && match device.atomics {
-                Atomics::Absent => false,
-                Atomics::Own => is_adapters && !self.has_failed,
-                Atomics::Global => true,
-            };
+            && self.updater.allows(&device.name, device.atomics, is_adapters);
+        let shared = self.register(station, bytes, [read, write, update]);
+        self.updater.note(&device.name, device.atomics, update && matches!(shared, Some(Ok(_))));
+        shared
+    }
+
+    /// Whether the link's peer must not make 64-bit adds and compare-and-swaps, because another
+    /// adapter performs them. Call it after `share`.
+    pub fn refuses_updates(&self, link: &AnyLink) -> bool {
+        let Kind::Verbs(VerbsLink { station, .. }) = &link.0 else { return false };
+        self.updater.refuses(&station.adapter.device.name)
+    }
+
+    fn register(
+        &mut self,
+        station: &Station,
+        bytes: Span,
+        [read, write, update]: [bool; 3],
+    ) -> Option<Result<RemoteRegion, String>> {
         if !(read || write || update) {
             return None;
         }
@@ -60,7 +76,6 @@ impl RegionPins {
             return Some(Err("it is empty".into()));
         }
         let pin = station.register(bytes, Access::Region { read, write, update }).map_err(explain);
-        self.has_failed |= pin.is_err();
         Some(pin.map(|pin| {
             let region = RemoteRegion { start: pin.place_of(bytes), has_atomics: update };
             self.pins.push((pin, region));
@@ -79,6 +94,7 @@ impl Drop for RegionPins {
 
 // SAFETY: a ticket ends only when a completion at least as late has been polled, or the pair is
 // destroyed. A put with no key is copied by the post, or into a send buffer before it.
+// `release` leaves only the requests that refer to the memory itself.
 unsafe impl Rdma for VerbsLink {
     fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
         let access = if way == Way::Put { Access::Outgoing } else { Access::Local };
@@ -113,6 +129,10 @@ unsafe impl Rdma for VerbsLink {
     }
 
     fn hasten(&mut self) {
-        self.hub().settle(self.index);
+        self.hub().hasten(self.index);
+    }
+
+    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+        self.hub().release(self.index, tickets)
     }
 }

@@ -5,18 +5,27 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
+use super::half::retry_delay;
 use super::pinning::{self, Limit, Pages, Pin, REGISTER_FROM};
-use super::queues::{Adapter, Buffers, ConnectionId, Done, Fault, Gate, Hub, Owner, Plan, Work};
+use super::queues::{
+    Adapter, Buffers, ConnectionId, Done, Fault, Gate, Hub, Owner, Patience, Plan, Work,
+};
 use super::sys::{Access, Event, QueuePair, Queues};
 use super::table::Candidate;
 use crate::Host;
 use crate::poller::Watched;
+
+/// Leaves time for a lost packet to be sent again once, and for a chunk to cross a crowded network.
+fn recall_patience(peer_timeout: Duration) -> Duration {
+    retry_delay(peer_timeout).max(Duration::from_secs(1)) * 3 / 2
+}
 
 /// The fields go in this order: the queue pair, what the peer could read through it, and last the
 /// socket whose closing tells the peer that nothing more will come.
@@ -60,13 +69,6 @@ impl Adapter for Hardware {
         self.queues.done(index)
     }
 
-    fn resize(&mut self, completions: u32) -> bool {
-        let note = |cause: &io::Error| {
-            crate::note!(Warn, "stalled peers hold up others, as a queue cannot grow: {cause}");
-        };
-        self.queues.resize(completions).inspect_err(note).is_ok()
-    }
-
     fn break_off(&mut self, pair: &mut Pair) {
         pair.queue_pair.break_off();
     }
@@ -86,13 +88,15 @@ impl Station {
         adapter.probe_page()?;
         let (mailbox, limit) = (adapter.open_mailbox()?, Limit::read());
         let Tag(tag) = mailbox.tag(ConnectionId { index: 0, generation: 0 });
+        let linger = host.config.peer_timeout;
+        let patience = Patience { linger, recall: recall_patience(linger) };
         let set_up = |plan: Plan| {
             let pages = Pages::new(&adapter.device, plan.bytes(), Access::Local)?;
             let buffers = Buffers { span: pages.span(), key: pages.pin.key() };
             let queues = Queues::new(&adapter.device, &plan, buffers, tag)?;
             let hardware = Hardware { queues, _buffers: pages, gates: Vec::new() };
             // SAFETY: the pages were made for this, and go only after the queues.
-            io::Result::Ok(unsafe { Hub::new(hardware, plan, buffers, host.config.peer_timeout) })
+            io::Result::Ok(unsafe { Hub::new(hardware, plan, buffers, patience) })
         };
         let mut plan = Plan::within(limit.for_buffers());
         let hub = loop {

@@ -1,7 +1,7 @@
 //! The adapters' tables, as plain data.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
+use std::{fmt, io};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fabric {
@@ -51,6 +51,22 @@ pub(crate) struct Gid {
     pub interface_index: u32,
     /// The interface's name and the length of its subnet's prefix, if this namespace has it.
     pub interface: Option<(String, u8)>,
+}
+
+/// Reads a port's table of `len` GIDs, as far as an address handle's one-byte index reaches.
+///
+/// It asks for each entry by itself. Where libibverbs reads sysfs, a query of the whole table fails
+/// if any entry belongs to another network namespace.
+pub(super) fn read_gids(len: usize, query: impl Fn(u8) -> io::Result<Gid>) -> io::Result<Vec<Gid>> {
+    let entries: Vec<_> = (0..=u8::MAX).take(len).map(query).collect();
+    let is_unsupported = |entry: &io::Result<Gid>| {
+        entry.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(libc::EOPNOTSUPP))
+    };
+    if len > 0 && entries.iter().all(is_unsupported) {
+        let text = "its GID table cannot be read; that needs rdma-core 32 or later";
+        return Err(io::Error::other(text));
+    }
+    Ok(entries.into_iter().flatten().collect())
 }
 
 impl Port {
@@ -112,5 +128,32 @@ pub(crate) struct Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{} ({}, GID {})", self.device, self.port, self.outlet, self.gid_index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The indexes that are found in a table whose entries give these errors, or 0 for none.
+    fn found_in(table: &[i32]) -> io::Result<Vec<u8>> {
+        let (value, fabric) = (Ipv6Addr::LOCALHOST, Fabric::RoceV2);
+        let query = |index| match table[usize::from(index)] {
+            0 => Ok(Gid { index, value, fabric, interface_index: 1, interface: None }),
+            error => Err(io::Error::from_raw_os_error(error)),
+        };
+        Ok(read_gids(table.len(), query)?.iter().map(|gid| gid.index).collect())
+    }
+
+    #[test]
+    fn holes_and_other_namespaces_entries_hide_no_other_gid() {
+        assert_eq!(found_in(&[libc::ENODEV, 0, libc::ENODATA, libc::EINVAL, 0]).unwrap(), [1, 4]);
+        assert!(found_in(&[libc::ENODEV; 4]).unwrap().is_empty());
+        assert_eq!(found_in(&[0; 1024]).unwrap().len(), 256);
+    }
+
+    #[test]
+    fn only_a_library_without_the_call_is_blamed() {
+        assert!(found_in(&[libc::EOPNOTSUPP; 4]).unwrap_err().to_string().contains("rdma-core"));
     }
 }

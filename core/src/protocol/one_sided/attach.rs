@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 
 use super::{Attachment, Deed, Verb};
-use crate::frame::{Header, kind};
+use crate::frame::{Header, flag, kind};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
 use crate::protocol::ops::{Owner, Stage};
@@ -17,6 +17,8 @@ pub struct Extent {
     rights: Rights,
     /// How far the region's start is past a multiple of 8.
     skew: u8,
+    /// An adapter that this link does not reach performs the atomics that adapters have.
+    refuses_updates: bool,
 }
 
 /// A region that this process can load from and store to.
@@ -41,18 +43,26 @@ impl Mapped {
 
 impl Extent {
     pub fn of(bytes: Span, rights: Rights) -> Self {
-        Self { len: bytes.len() as u64, rights, skew: (bytes.as_ptr().addr() % 8) as u8 }
+        let skew = (bytes.as_ptr().addr() % 8) as u8;
+        Self { len: bytes.len() as u64, rights, skew, refuses_updates: false }
+    }
+
+    /// The same, for a peer whose 64-bit adds and compare-and-swaps could not be atomic.
+    pub fn refusing_updates(self, refuses_updates: bool) -> Self {
+        Self { refuses_updates, ..self }
     }
 
     /// The frame that tells a peer of it.
     pub fn header(self) -> Header {
         let bits = u16::from(self.rights.0) | u16::from(self.skew) << 8;
-        Header::new(kind::ATTACHED, 0, self.len).with_channel(bits)
+        let flags = if self.refuses_updates { flag::GATED } else { 0 };
+        Header::new(kind::ATTACHED, 0, self.len).with_channel(bits).with_flags(flags)
     }
 
     pub fn from_header(header: Header) -> Self {
         let [rights, skew] = header.channel().to_le_bytes();
-        Self { len: header.b, rights: Rights(rights & Rights::ALL.0), skew: skew % 8 }
+        let (rights, refuses_updates) = (Rights(rights & Rights::ALL.0), header.has(flag::GATED));
+        Self { len: header.b, rights, skew: skew % 8, refuses_updates }
     }
 
     pub fn size(self) -> u64 {
@@ -89,6 +99,13 @@ impl Extent {
         allows(self.rights, deed.right())
             && self.holds(deed.offset, len)
             && Self::word(deed).is_none_or(is_word)
+            && !self.refuses(deed)
+    }
+
+    #[inline(always)]
+    fn refuses(self, deed: &Deed) -> bool {
+        self.refuses_updates
+            && matches!(deed.verb, Verb::Update(it) | Verb::Fetch(it) if it.for_adapter().is_some())
     }
 
     /// Says why `allows` is false.
@@ -101,6 +118,11 @@ impl Extent {
                 deed.right(),
                 self.rights
             )
+        } else if self.refuses(deed) {
+            "another of the owner's RDMA adapters performs this region's 64-bit adds and \
+             compare-and-swaps, and this one would not be atomic with them; give the owner one \
+             adapter in SELVEDGE_DEVICES, or make the region without adapter atomics"
+                .into()
         } else if let Some((at, len)) = ranges.clone().find(|&(at, len)| !self.holds(at, len)) {
             format!("{len} bytes at offset {at} do not lie in the region, which has {}", self.len)
         } else {

@@ -35,12 +35,12 @@ impl Move {
 pub(in crate::protocol) struct Moves {
     /// Oldest first. Only the last can still be in the backlog.
     all: VecDeque<Move>,
-    /// The last piece's ticket, or zero once it has succeeded.
+    /// The last piece's ticket, or zero once it is visible.
     awaited: u64,
     hastened: u64,
     /// How many messages had been sent before the last piece.
     sent_before: u64,
-    /// An atomic may be under way, which later requests could overtake.
+    /// An atomic may be under way, which a later frame could overtake.
     pub(super) is_updating: bool,
     /// What a try that was refused needs, until the program has been told of room.
     pub(super) refused: Option<(Way, usize)>,
@@ -192,9 +192,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Has an access fail once the adapter has let go of it. False if it has not begun.
     pub(super) fn stop_move(&mut self, slot: u32, access: u32, error: &Error) -> bool {
-        let all = &mut self.peers[slot].reach.moves.all;
+        let PeerState { link, reach, .. } = &mut self.peers[slot];
+        let all = &mut reach.moves.all;
         let Some(at) = all.iter().rposition(|it| it.op == access) else { return false };
         let op = &self.ops[access];
+        if let Some(rdma) = link.as_mut().and_then(L::rdma) {
+            let first = at.checked_sub(1).map_or(0, |before| all[before].ticket) + 1;
+            let last = all[at].ticket;
+            // An old value that has come must still be taken, in its turn.
+            if !(matches!(op.deed.verb, Verb::Fetch(_)) && last <= rdma.tickets().succeeded) {
+                all[at].ticket = rdma.release(first..=last).unwrap_or(0);
+            }
+        }
         let has_written = match op.deed.verb {
             Verb::Put(_) => op.transfer.cursor.done > 0,
             verb => matches!(verb, Verb::Fetch(_)),
@@ -245,13 +254,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.ops.finish(op, error.map_or(Ok(()), Err));
             any = true;
         }
-        if !moves.have_landed() && moves.awaited <= tickets.succeeded {
+        if !moves.have_landed() && moves.awaited <= tickets.visible {
             (moves.awaited, moves.is_updating, any) = (0, false, true);
         }
         any
     }
 
-    /// Whether every piece so far has succeeded. If that is not known, the link is asked to tell.
+    /// Whether every piece so far is visible. If that is not known, the link is asked to tell.
     pub(in crate::protocol) fn settle_moves(&mut self, slot: u32) -> bool {
         self.advance_moves(slot);
         let PeerState { link, reach, .. } = &mut self.peers[slot];

@@ -19,16 +19,11 @@ impl<L> PeerState<L> {
         self.out.acknowledged >= self.reach.written && !self.reach.is_reading()
     }
 
+    /// Whether every access has taken effect, so that no later one could overtake it.
     #[inline(always)]
     fn is_settled(&self) -> bool {
-        self.is_in_order() && self.reach.moves.have_landed()
-    }
-
-    /// Whether no later access could overtake a write.
-    #[inline(always)]
-    fn is_in_order(&self) -> bool {
         self.reach.queued == 0
-            && !self.reach.moves.is_updating
+            && self.reach.moves.have_landed()
             && self.have_frames_landed()
             && self.phase != Phase::Ended
     }
@@ -88,10 +83,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// The backlog and the link keep their order. Only a store or RDMA can overtake a frame.
+    /// The backlog and the link keep their order. But a store or RDMA can overtake a frame, and
+    /// RDMA can overtake RDMA.
     #[inline]
     fn fence_one(&mut self, peer: Peer) {
-        let Some(state) = self.peers.get_mut(peer).filter(|state| !state.is_in_order()) else {
+        let Some(state) = self.peers.get_mut(peer).filter(|state| !state.is_settled()) else {
             return;
         };
         let has_only_frames =

@@ -1,3 +1,4 @@
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Extent;
@@ -5,13 +6,19 @@ use crate::frame::Header;
 use crate::link::{Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
 use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
-use crate::{Access, Atomic, Envelope, ErrorKind, Peer, Protocol, RemoteKey, Rights};
+use crate::{Access, Atomic, Envelope, ErrorKind, Outcome, Peer, Protocol, RemoteKey, Rights};
 
 /// Its adapter takes one piece of one byte at a time, and keeps it until told. Its frames go nowhere.
 #[derive(Default)]
 struct Stalled {
     started: u64,
     tickets: Tickets,
+    /// It copies every piece, instead of pinning its buffer.
+    copies: bool,
+}
+
+fn up_to(ticket: u64) -> Tickets {
+    Tickets { visible: ticket, succeeded: ticket, ended: ticket }
 }
 
 // SAFETY: it gives no frames.
@@ -40,7 +47,7 @@ unsafe impl Link for Stalled {
 // SAFETY: it touches no memory.
 unsafe impl Rdma for Stalled {
     fn pin(&mut self, _: Way, _: Span) -> Option<Pinned> {
-        Some(Pinned { key: 0, keeper: Arc::new(()) })
+        (!self.copies).then(|| Pinned { key: 0, keeper: Arc::new(()) })
     }
     fn room(&mut self, _: Way, _: usize, _: bool) -> usize {
         (self.started == self.tickets.ended).into()
@@ -63,6 +70,9 @@ unsafe impl Rdma for Stalled {
         self.tickets
     }
     fn hasten(&mut self) {}
+    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+        tickets.last().filter(|&last| !self.copies && last > self.tickets.ended)
+    }
 }
 
 #[test]
@@ -84,7 +94,7 @@ fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
     protocol.progress();
     assert!(protocol.is_pending(put));
 
-    protocol.link_mut(peer).unwrap().tickets = Tickets { succeeded: 1, ended: 1 };
+    protocol.link_mut(peer).unwrap().tickets = up_to(1);
     protocol.progress();
     assert_eq!(protocol.take_finished(put).unwrap().result.unwrap_err().kind(), ErrorKind::Denied);
 }
@@ -111,9 +121,54 @@ fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
     for piece in 1..=8 {
         let link = protocol.link_mut(peer).unwrap();
         assert_eq!(link.started, piece);
-        link.tickets = Tickets { succeeded: piece, ended: piece };
+        link.tickets = up_to(piece);
         protocol.progress();
     }
+}
+
+#[test]
+fn a_fence_holds_a_put_until_the_one_before_it_is_visible() {
+    let (mut protocol, peer, key) = attached_by_rdma();
+    protocol.try_put(Access::new(peer, key, 0), &[0]).unwrap();
+    protocol.fence(Some(peer));
+    protocol.put(Access::new(peer, key, 1), vec![0], 0.into());
+    for (tickets, started) in [(Tickets { visible: 0, ..up_to(1) }, 1), (up_to(1), 2)] {
+        protocol.link_mut(peer).unwrap().tickets = tickets;
+        protocol.progress();
+        assert_eq!(protocol.link_mut(peer).unwrap().started, started);
+    }
+}
+
+#[test]
+fn a_get_and_a_fetch_that_the_link_copies_are_cancelled_at_once() {
+    let (mut protocol, peer, key) = attached_by_rdma();
+    protocol.link_mut(peer).unwrap().copies = true;
+    let get = protocol.get(Access::new(peer, key, 0), vec![0], 0.into());
+    let fetch = protocol.fetch_atomic(Access::new(peer, key, 0), Atomic::add(1_u64), 0);
+    assert_eq!(protocol.link_mut(peer).unwrap().started, 2);
+    for (request, outcome) in [(fetch, Outcome::Unknown), (get, Outcome::NotDone)] {
+        protocol.cancel(request, ErrorKind::Cancelled);
+        assert_eq!(protocol.take_finished(request).unwrap().result.unwrap_err().outcome(), outcome);
+    }
+}
+
+#[test]
+fn only_the_atomics_that_another_adapter_performs_are_refused() {
+    let (mut protocol, peer, _) = attached_by_rdma();
+    let (key, word) = (RemoteKey::from_bits(2), 0_u64);
+    let extent = Extent::of(Span::new((&raw const word).cast_mut().cast(), 8), Rights::ALL);
+    protocol.attach_region(peer, key, 0);
+    let told = Extent::from_header(extent.refusing_updates(true).header());
+    protocol.attached(peer, Some((told, None)));
+    protocol.progress();
+    let access = Access::new(peer, key, 0);
+    for atomic in [Atomic::add(1_u64), Atomic::compare_swap(0_u64, 1)] {
+        let error = protocol.try_atomic(access, atomic).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        assert!(error.to_string().contains("SELVEDGE_DEVICES"), "{error}");
+    }
+    protocol.try_atomic(access, Atomic::add(1_u32)).unwrap();
+    protocol.try_put(access, &[0]).unwrap();
 }
 
 #[test]

@@ -20,9 +20,8 @@ pub(super) struct Commons<A> {
     /// Receive buffers that wait to be posted together.
     spent: Vec<u32>,
     repost_at: usize,
-    pub free_entries: u32,
-    /// The adapter has not yet refused a longer completion queue.
-    may_grow: bool,
+    /// The shared entries that are left. It is negative while connections use their own.
+    pub free_entries: i32,
     /// Counts the worker's rounds of progress.
     pub round: u32,
     /// The connections that have a frame, or their end, to show.
@@ -41,8 +40,7 @@ impl<A: Adapter> Commons<A> {
             free_sends: (plan.receives..plan.receives + plan.sends).collect(),
             spent: (0..plan.receives).collect(),
             repost_at: (plan.receives as usize / 8).clamp(1, 32),
-            free_entries: plan.entries,
-            may_grow: true,
+            free_entries: plan.entries.cast_signed(),
             round: 0,
             unread: 0,
             watched: Vec::new(),
@@ -56,17 +54,6 @@ impl<A: Adapter> Commons<A> {
     pub fn buffer(&self, number: u32, len: usize) -> Span {
         let start = self.buffers.span.as_ptr().wrapping_add(number as usize * self.plan.buffer);
         Span::new(start, len)
-    }
-
-    /// Doubles the completion queue, if the adapter can.
-    #[cold]
-    pub fn add_entries(&mut self) {
-        let more = self.plan.completions() + 1;
-        self.may_grow = self.may_grow && self.adapter.resize(self.plan.completions() + more);
-        if self.may_grow {
-            self.plan.entries += more;
-            self.free_entries += more;
-        }
     }
 
     #[inline(always)]

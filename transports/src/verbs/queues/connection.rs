@@ -13,7 +13,9 @@ use super::incoming::{Incoming, Label, Packet, Violation, only_frame};
 use super::outgoing::Outgoing;
 use super::pieces::Pieces;
 use super::reads::Reads;
+use super::recall::Recall;
 use super::send_queue::{Hold, SendQueue};
+use super::visibility::Visibility;
 use super::{Action, Adapter, Done, Gate};
 
 /// Why a connection ended.
@@ -48,6 +50,8 @@ pub(crate) struct Agreement {
     /// The longest read or write.
     pub chunk: usize,
     pub gate: RemotePlace,
+    /// The other side's registrations have relaxed PCIe ordering.
+    pub is_relaxed: bool,
 }
 
 pub(super) struct Connection<A: Adapter> {
@@ -59,6 +63,8 @@ pub(super) struct Connection<A: Adapter> {
     pub outgoing: Outgoing,
     pub reads: Reads<A::Pin>,
     pub pieces: Pieces,
+    pub recall: Recall,
+    pub visibility: Visibility,
     pub owner: Owner,
     /// The owner does not poll, and has to be told of the next news.
     pub is_parked: bool,
@@ -85,6 +91,8 @@ impl<A: Adapter> Connection<A> {
             outgoing: Outgoing::default(),
             reads: Reads::new(gate),
             pieces: Pieces::default(),
+            recall: Recall::default(),
+            visibility: Visibility::default(),
             owner: Owner::Nobody,
             is_parked: true,
             probe: None,
@@ -96,7 +104,9 @@ impl<A: Adapter> Connection<A> {
         }
     }
 
-    pub fn agree(&mut self, Agreement { index, window, packet, inline, chunk, gate }: Agreement) {
+    pub fn agree(&mut self, agreement: Agreement) {
+        let Agreement { index, window, packet, inline, chunk, gate, is_relaxed } = agreement;
+        self.visibility.is_relaxed = is_relaxed;
         self.outgoing.open(Label::of(index), window, packet, inline);
         (self.reads.chunk, self.reads.gate.theirs) = (chunk, gate);
     }
@@ -220,7 +230,6 @@ impl<A: Adapter> Connection<A> {
         }
         self.queue.retire(commons, done.id, done.status == 0);
         self.release_holds(commons, done.status == 0);
-        self.queue.end_pause_if(commons, || !self.reads.has_stopped());
         self.resume(commons);
     }
 
@@ -232,23 +241,43 @@ impl<A: Adapter> Connection<A> {
                 Hold::Got(buffer, room) => self.on_got(commons, buffer, room, succeeded),
                 Hold::Fetched(buffer) => self.on_fetched(commons, buffer, succeeded),
                 Hold::Pinned(len) => self.pieces.pinned_in_flight -= len,
-                Hold::GateAnswer => self.reads.answer = succeeded.then(|| self.reads.gate.answer()),
+                Hold::GateAnswer(is_late) if succeeded => self.reads.on_answer(is_late),
+                Hold::Visible(ticket) if succeeded => self.visibility.reached = ticket,
+                Hold::GateAnswer(_) | Hold::Visible(_) => {}
                 Hold::Probe => self.has_crossed = succeeded,
             }
         }
     }
 
+    /// Whether a posted send may find the peer without a receive buffer. It would then hold up
+    /// every later request until the peer's worker is driven.
+    pub fn may_be_refused(&self) -> bool {
+        let queue = &self.queue;
+        queue.is_in_flight(queue.last_send)
+            && (queue.is_in_flight(queue.last_credit) || !self.outgoing.is_all_consumed())
+    }
+
     /// Posts whatever is due that is not a frame.
     #[inline(never)]
     pub fn resume(&mut self, commons: &mut Commons<A>) {
-        if self.queue.fault.is_some() {
+        if self.queue.fault.is_some() || (self.queue.is_paused() && self.reads.has_stopped()) {
             return;
         }
+        self.queue.end_pause(commons);
+        let mut lacks_place = self.reads.post_question(&mut self.queue, commons);
         let nothing = (Span::EMPTY, None);
-        if self.is_credit_due(commons) && self.queue.has_place(commons) {
-            let action = self.outgoing.send_action(false);
-            // SAFETY: it refers to no memory.
-            unsafe { self.queue.post_one(commons, action, nothing, None) };
+        let awaits_acknowledgement = self.reads.has_chunk_due() && self.may_be_refused();
+        if awaits_acknowledgement {
+            self.outgoing.post_staged(&mut self.queue, commons);
+            self.settling = true;
+        } else {
+            lacks_place |= self.reads.post_chunks(&mut self.queue, commons);
+            if self.is_credit_due(commons) && self.queue.has_place(commons) {
+                let action = self.outgoing.send_action(false);
+                // SAFETY: it refers to no memory.
+                unsafe { self.queue.post_one(commons, action, nothing, None) };
+                self.queue.last_credit = self.queue.last_send;
+            }
         }
         if let Some(probe) = self.probe.take_if(|_| self.queue.has_place(commons)) {
             let (page, key, to) = *probe;
@@ -263,7 +292,7 @@ impl<A: Adapter> Connection<A> {
                 );
             }
         }
-        let reads_wait = self.reads.post(&mut self.queue, commons);
+        lacks_place |= self.post_flushing_read(commons);
         if self.settling && self.queue.has_silent_tail() && self.queue.has_place(commons) {
             self.queue.reserve(commons);
             let action = Action::Write(self.reads.gate.theirs);
@@ -273,9 +302,13 @@ impl<A: Adapter> Connection<A> {
         }
         self.settling &= self.queue.has_silent_tail();
         let is_waiting =
-            reads_wait || self.probe.is_some() || self.settling || self.is_credit_due(commons);
+            lacks_place || self.probe.is_some() || self.settling || self.is_credit_due(commons);
         if is_waiting && self.queue.lacks_entries(commons) {
             self.queue.watch(commons);
+        }
+        if awaits_acknowledgement {
+            // Further sends would keep the reads waiting for as long as they went on.
+            self.queue.pause();
         }
     }
 

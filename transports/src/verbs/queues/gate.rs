@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
-/// Offsets of little-endian words. The peer reads the first and writes the second. The other two
-/// are this side's ends of its own questions to the peer's gate.
+/// Offsets of little-endian words. The peer writes the second, and reads both in one aligned load.
 const WITHDRAWALS: usize = 0;
-const COMMITS: usize = 8;
+const COMMITS: usize = 4;
+/// This side's ends of its own requests to the peer's gate. The answer is a copy of the two above.
+const IGNORED: usize = 8;
 const ANSWER: usize = 16;
 const QUESTION: usize = 24;
 /// The rest is where a get or an atomic lands when other connections have all the send buffers.
@@ -53,16 +54,22 @@ impl Gate {
         ((self.span.part(QUESTION, 4), Some(self.key)), self.theirs.plus(COMMITS))
     }
 
-    /// The two ends of the read that fetches the peer's withdrawals.
+    /// The two ends of the read that fetches the peer's two words.
     pub(super) fn reply(&self) -> ((Span, Option<u32>), RemotePlace) {
-        ((self.span.part(ANSWER, 4), Some(self.key)), self.theirs.plus(WITHDRAWALS))
+        ((self.span.part(ANSWER, 8), Some(self.key)), self.theirs)
+    }
+
+    /// The two ends of a read whose bytes do not matter.
+    pub(super) fn any_read(&self) -> ((Span, Option<u32>), RemotePlace) {
+        ((self.span.part(IGNORED, 8), Some(self.key)), self.theirs)
     }
 
     pub(super) fn spare(&self, len: usize) -> (Span, Option<u32>) {
         (self.span.part(Self::LEN - SPARE_LEN, len), Some(self.key))
     }
 
-    pub(super) fn answer(&self) -> u32 {
-        u32::from_le(self.word(ANSWER).load(SeqCst))
+    /// The withdrawals and the commits that the last `reply` found in the peer's gate.
+    pub(super) fn answer(&self) -> [u32; 2] {
+        [WITHDRAWALS, COMMITS].map(|at| u32::from_le(self.word(ANSWER + at).load(SeqCst)))
     }
 }

@@ -17,7 +17,6 @@ pub(super) type Violation = &'static str;
 pub(super) struct Label(pub u32);
 
 impl Label {
-    pub const MOST_CONNECTIONS: usize = 1 << 24;
     const FRAGMENT: u32 = 1 << 7;
 
     pub fn of(index: u32) -> Self {

@@ -8,7 +8,11 @@
 //!   is posted until a completion that is at least as late has been polled.
 //! - A buffer that is not sent inline is kept for just as long.
 //! - A connection takes from a shared pool only while it holds less than is left. If others that
-//!   have stalled hold it all, the completion queue grows, and it goes on without a send buffer.
+//!   have stalled hold it all, it goes on with completion entries of its own, and no send buffer.
+//! - Nothing relies on a write taking effect before a later write or read. Adaptive routing and
+//!   relaxed PCIe ordering both break that. A later send's completion does imply the write.
+//! - A request that refers to the program's memory is never posted behind a send that the peer may
+//!   have no receive buffer for. Such a send is retried for ever, and a request cannot be cancelled.
 
 mod commons;
 mod connection;
@@ -19,9 +23,11 @@ mod outgoing;
 mod pieces;
 mod plan;
 mod reads;
+mod recall;
 mod send_queue;
 #[cfg(test)]
 mod tests;
+mod visibility;
 
 use selvedge_core::Peer;
 use selvedge_core::frame::Header;
@@ -32,12 +38,14 @@ pub(super) use commons::Buffers;
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
 pub(super) use gate::Gate;
-pub(super) use hub::{ConnectionId, Hub};
+pub(super) use hub::{ConnectionId, Hub, Patience};
 pub(super) use outgoing::MAX_BODY;
 pub(super) use plan::Plan;
 
 /// The most requests in one post.
 pub(super) const CHAIN: usize = 4;
+/// No step posts more than this many requests after one look for room.
+const STEP: u32 = 2;
 /// The most completions in one poll.
 pub(super) const POLL_BATCH: usize = 32;
 /// Marks the id of a receive, whose low bits are its buffer's number.
@@ -104,9 +112,6 @@ pub(super) trait Adapter {
     fn poll(&mut self) -> usize;
 
     fn done(&self, index: usize) -> Done;
-
-    /// Makes the completion queue hold this many. False leaves it as it was.
-    fn resize(&mut self, completions: u32) -> bool;
 
     /// Puts a queue pair in the error state, which flushes its requests.
     fn break_off(&mut self, pair: &mut Self::Pair);

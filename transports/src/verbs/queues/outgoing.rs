@@ -81,6 +81,11 @@ impl Outgoing {
         self.credit <= self.window
     }
 
+    /// Whether the peer has returned the credit of every packet that was posted.
+    pub fn is_all_consumed(&self) -> bool {
+        self.credit + self.staged_count as u32 == self.window
+    }
+
     /// Every packet carries the credit that is owed.
     #[inline(always)]
     pub fn send_action(&mut self, is_fragment: bool) -> Action {
@@ -261,7 +266,7 @@ impl Outgoing {
         !self.is_holding
     }
 
-    fn post_staged<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
+    pub fn post_staged<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
         let count = mem::take(&mut self.staged_count);
         if count == 0 {
             return;

@@ -1,7 +1,7 @@
 //! One connection's RDMA writes, reads and atomics in the peer's regions.
 //!
 //! A piece is posted at once, so no frame that is put later can pass it. One that is not pinned goes
-//! inline or through a send buffer.
+//! inline or through a send buffer, and so does a pinned one behind a send that may be refused.
 
 use std::collections::VecDeque;
 
@@ -17,6 +17,8 @@ use super::{Action, Adapter};
 
 /// Stands for the gate's spare bytes, in place of a send buffer's number.
 const SPARE: u32 = u32::MAX;
+/// From this length, waiting a round trip for earlier sends' acknowledgement beats copying.
+const WAIT_FROM: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Pieces {
@@ -26,6 +28,8 @@ pub(super) struct Pieces {
     is_spare_taken: bool,
     /// What atomics have fetched.
     pub olds: VecDeque<u64>,
+    /// The send that a pinned piece has waited for, until one is posted without a copy.
+    awaited_send: Option<u32>,
     /// The round of the last piece.
     round: u32,
 }
@@ -39,12 +43,16 @@ impl<A: Adapter> Connection<A> {
         is_pinned: bool,
     ) -> usize {
         let (inline, wanted) = (self.outgoing.inline, wanted.min(self.reads.chunk));
+        let must_copy = is_pinned && self.may_be_refused();
         if !self.queue.has_place(commons) {
             if self.queue.lacks_entries(commons) {
                 self.queue.watch(commons);
             }
             0
-        } else if is_pinned {
+        } else if must_copy && wanted >= WAIT_FROM && self.waits_for_send() {
+            self.settle(commons);
+            0
+        } else if is_pinned && !must_copy {
             if self.pieces.pinned_in_flight < ENOUGH_BYTES { wanted } else { 0 }
         } else if way == Way::Put && wanted <= inline {
             wanted
@@ -61,11 +69,17 @@ impl<A: Adapter> Connection<A> {
         }
     }
 
+    /// A piece waits only for the sends that it found at first. Later ones might never cease.
+    fn waits_for_send(&mut self) -> bool {
+        self.queue.is_in_flight(*self.pieces.awaited_send.get_or_insert(self.queue.last_send))
+    }
+
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
     pub unsafe fn start_piece(&mut self, commons: &mut Commons<A>, piece: Piece) -> u64 {
         let Piece { way, local, key, remote } = piece;
-        let (local, hold) = if key.is_some() {
+        let (local, hold) = if key.is_some() && !self.may_be_refused() {
+            self.pieces.awaited_send = None;
             self.pieces.pinned_in_flight += local.len();
             ((local, key), Some(Hold::Pinned(local.len())))
         } else if way == Way::Put && local.len() <= self.outgoing.inline {
@@ -87,7 +101,8 @@ impl<A: Adapter> Connection<A> {
         let is_first = std::mem::replace(&mut self.pieces.round, commons.round) != commons.round;
         let action = if way == Way::Put { Action::Write(remote) } else { Action::Read(remote) };
         self.queue.reserve(commons);
-        let work = self.queue.request(commons, action, local, is_first || hold.is_some());
+        let is_awaited = is_first || hold.is_some() || key.is_some();
+        let work = self.queue.request(commons, action, local, is_awaited);
         hold.into_iter().for_each(|hold| self.queue.hold(hold));
         // SAFETY: the hold keeps a buffer, and the caller vouches for any other memory.
         unsafe { self.queue.post(commons, &[work]) };

@@ -1,4 +1,8 @@
-//! The sizes of one worker's queues and buffers, which do not depend on the number of sound peers.
+//! The sizes of one worker's queues and buffers, which are fixed when they are made.
+//!
+//! The completion queue is never resized: some providers unmap it when a resize is refused.
+
+use super::STEP;
 
 /// Room for 8 KiB and a header. The odd line also keeps buffers out of each other's cache sets.
 const BUFFER: usize = (8 << 10) + 64;
@@ -16,8 +20,10 @@ pub(crate) struct Plan {
     pub sends: u32,
     /// The packets that one peer may have unconsumed.
     pub window: u32,
-    /// The completion queue's entries for send queues.
+    /// The completion queue's entries that the send queues share.
     pub entries: u32,
+    /// The most connections. Each has one step's entries of its own.
+    pub connections: u32,
     /// The places in each send queue.
     pub depth: u32,
     /// A request is signalled at least this often.
@@ -35,13 +41,15 @@ impl Plan {
         let sends = count / 3;
         let receives = count - sends;
         // Adapters round a completion queue up to a power of two, after adding one.
-        let entries = (receives * 8).next_power_of_two() - receives - 1;
+        let half = (receives * 8).next_power_of_two();
+        let entries = half - receives - 1;
         Self {
             buffer,
             receives,
             sends,
             window: (receives / 4).min(Self::MOST_WINDOW),
             entries,
+            connections: half / STEP,
             depth: (entries / 3).min(128),
             signal_every: (entries / 12).min(32),
         }
@@ -58,7 +66,7 @@ impl Plan {
 
     /// Every request and every receive may complete before the next poll.
     pub fn completions(&self) -> u32 {
-        self.entries + self.receives
+        self.entries + self.connections * STEP + self.receives
     }
 }
 
@@ -74,7 +82,7 @@ mod tests {
             assert!(plan.window >= 2 && plan.sends >= 2, "{plan:?}");
             assert!(plan.signal_every + 2 <= plan.depth.min(plan.entries / 2), "{plan:?}");
         }
-        let Plan { receives, sends, window, depth, .. } = Plan::within(usize::MAX);
-        assert_eq!((receives, sends, window, depth), (512, 256, 64, 128));
+        let Plan { receives, sends, window, depth, connections, .. } = Plan::within(usize::MAX);
+        assert_eq!((receives, sends, window, depth, connections), (512, 256, 64, 128, 2048));
     }
 }

@@ -24,6 +24,15 @@ struct Read<P> {
     _pin: P,
 }
 
+/// What is yet to be posted for the peer's gate.
+#[derive(Clone, Copy)]
+enum Question {
+    /// The write of these commits, and a read.
+    New(u32),
+    /// The read overtook the write, which has ended by now.
+    Again,
+}
+
 pub(super) struct Reads<P> {
     /// The longest single request.
     pub chunk: usize,
@@ -31,15 +40,16 @@ pub(super) struct Reads<P> {
     landed: VecDeque<u32>,
     bytes_in_flight: usize,
     pub gate: Gate,
-    /// Commits that the peer's gate is yet to be told of.
-    pub question: Option<u32>,
+    question: Option<Question>,
+    /// The commits that were last written to the peer's gate.
+    told: u32,
     pub answer: Option<u32>,
 }
 
 impl<P> Reads<P> {
     pub fn new(gate: Gate) -> Self {
         let (moving, landed, question, answer) = Default::default();
-        Self { chunk: 0, moving, landed, bytes_in_flight: 0, gate, question, answer }
+        Self { chunk: 0, moving, landed, bytes_in_flight: 0, gate, question, told: 0, answer }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -85,20 +95,55 @@ impl<P> Reads<P> {
         }
     }
 
-    /// Posts what there is room for, and says whether anything is left that only lacks a place.
-    pub fn post<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) -> bool {
-        if let Some(commits) = self.question {
-            if !queue.has_place(commons) {
-                return true;
-            }
-            self.question = None;
-            let ((question, to), (answer, from)) = (self.gate.question(commits), self.gate.reply());
-            // SAFETY: the gate outlives the pair.
-            unsafe {
-                queue.post_one(commons, Action::Write(to), question, None);
-                queue.post_one(commons, Action::Read(from), answer, Some(Hold::GateAnswer));
-            }
+    pub fn ask_gate(&mut self, commits: u32) {
+        self.question = Some(Question::New(commits));
+    }
+
+    /// The withdrawals count only if they were read after the commits had been written.
+    pub fn on_answer(&mut self, is_after_write: bool) {
+        let [withdrawals, commits] = self.gate.answer();
+        if is_after_write || commits == self.told {
+            self.answer = Some(withdrawals);
+        } else {
+            self.question = Some(Question::Again);
         }
+    }
+
+    /// Says whether a question is left for lack of a place.
+    pub fn post_question<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+    ) -> bool {
+        let Some(question) = self.question.take_if(|_| queue.has_place(commons)) else {
+            return self.question.is_some();
+        };
+        // The answer could not show whether a write of the same value had taken effect.
+        if let Question::New(commits) = question
+            && std::mem::replace(&mut self.told, commits) != commits
+        {
+            let (word, to) = self.gate.question(commits);
+            // SAFETY: the gate outlives the pair.
+            unsafe { queue.post_one(commons, Action::Write(to), word, None) };
+        }
+        let (answer, from) = self.gate.reply();
+        let hold = Hold::GateAnswer(matches!(question, Question::Again));
+        // SAFETY: the gate outlives the pair.
+        unsafe { queue.post_one(commons, Action::Read(from), answer, Some(hold)) };
+        false
+    }
+
+    pub fn has_chunk_due(&self) -> bool {
+        let is_due = |read: &Read<P>| !read.is_stopped && read.asked < read.room.len();
+        self.bytes_in_flight < ENOUGH_BYTES && self.moving.iter().any(is_due)
+    }
+
+    /// Posts what there is room for, and says whether anything is left that only lacks a place.
+    pub fn post_chunks<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        commons: &mut Commons<A>,
+    ) -> bool {
         for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
             while read.asked < read.room.len() {
                 if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(commons) {

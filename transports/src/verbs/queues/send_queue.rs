@@ -1,13 +1,13 @@
 //! One queue pair's requests, from their reservation to their retirement.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::Tickets;
 
 use super::commons::Commons;
 use super::pieces::Room;
-use super::{Action, Adapter, Fault, Work};
+use super::{Action, Adapter, Fault, STEP, Work};
 
 /// What has to happen when a request has ended.
 #[derive(Clone, Copy, Debug)]
@@ -22,12 +22,12 @@ pub(super) enum Hold {
     Fetched(u32),
     /// This many bytes of a put or a get are no longer in flight.
     Pinned(usize),
-    GateAnswer,
+    /// The gate has its answer. True if the question's write was known to have ended before.
+    GateAnswer(bool),
+    /// The writes up to this ticket are in the peer's memory.
+    Visible(u64),
     Probe,
 }
-
-/// No step posts more than this many requests after one look for room.
-const STEP: u32 = 2;
 
 pub(super) struct SendQueue<A: Adapter> {
     /// `None` once it is destroyed.
@@ -43,8 +43,12 @@ pub(super) struct SendQueue<A: Adapter> {
     posted: u32,
     signalled: u32,
     retired: u32,
-    /// Counts that do not wrap. `ended` keeps step with `retired`.
-    pub tickets: Tickets,
+    /// The counts of the last send, and of the last that only returned credit.
+    pub last_send: u32,
+    pub last_credit: u32,
+    /// Counts that do not wrap: `retired` again, and as far as that was by success.
+    pub ended: u64,
+    pub succeeded: u64,
     holds: VecDeque<(u32, Hold)>,
     pub fault: Option<Fault>,
     pub is_watched: bool,
@@ -60,7 +64,10 @@ impl<A: Adapter> SendQueue<A> {
             posted: 0,
             signalled: 0,
             retired: 0,
-            tickets: Tickets::default(),
+            last_send: 0,
+            last_credit: 0,
+            ended: 0,
+            succeeded: 0,
             holds: VecDeque::new(),
             fault: None,
             is_watched: false,
@@ -69,7 +76,7 @@ impl<A: Adapter> SendQueue<A> {
 
     #[inline(always)]
     pub fn has_place(&self, commons: &Commons<A>) -> bool {
-        self.used + STEP <= self.depth.min(commons.free_entries)
+        self.used + STEP <= self.depth && !self.lacks_entries(commons)
     }
 
     /// Holds back all requests, instead of the adapter's fence. Soft-RoCE stops for good, with no
@@ -78,20 +85,31 @@ impl<A: Adapter> SendQueue<A> {
         self.depth = 0;
     }
 
-    pub fn end_pause_if(&mut self, commons: &Commons<A>, is_over: impl FnOnce() -> bool) {
-        if self.depth == 0 && self.fault.is_none() && is_over() {
-            self.depth = commons.plan.depth;
-        }
+    pub fn is_paused(&self) -> bool {
+        self.depth == 0
+    }
+
+    /// There must be no fault.
+    pub fn end_pause(&mut self, commons: &Commons<A>) {
+        self.depth = commons.plan.depth;
     }
 
     /// Whether it is the other connections that leave this one no place.
+    #[inline(always)]
     pub fn lacks_entries(&self, commons: &Commons<A>) -> bool {
-        self.used + STEP > commons.free_entries
+        (self.used + STEP).cast_signed() > commons.free_entries && !self.may_use_own_entries()
     }
 
-    /// Whether only the others could give it a place, which those that have stalled never will.
-    pub fn is_starved(&self, commons: &Commons<A>) -> bool {
-        self.lacks_entries(commons) && !self.awaits_completion()
+    /// A step that finds too few shared entries is signalled, so waiting for every completion and
+    /// every reserved place keeps a connection to one such step at a time.
+    #[cold]
+    fn may_use_own_entries(&self) -> bool {
+        !self.awaits_completion() && self.used == self.posted.wrapping_sub(self.retired)
+    }
+
+    /// Whether the request with this count has been posted, and is not known to have ended.
+    pub fn is_in_flight(&self, request: u32) -> bool {
+        self.posted.wrapping_sub(request) < self.posted.wrapping_sub(self.retired)
     }
 
     /// Takes a place that `has_place` has found.
@@ -114,9 +132,12 @@ impl<A: Adapter> SendQueue<A> {
         awaited: bool,
     ) -> Work {
         self.posted = self.posted.wrapping_add(1);
+        if let Action::Send { .. } = action {
+            self.last_send = self.posted;
+        }
         let signalled = awaited
             | (self.posted.wrapping_sub(self.signalled) >= commons.plan.signal_every)
-            | (commons.free_entries < commons.plan.entries / 2);
+            | (commons.free_entries < (commons.plan.entries / 2).cast_signed());
         if signalled {
             self.signalled = self.posted;
         }
@@ -125,12 +146,23 @@ impl<A: Adapter> SendQueue<A> {
 
     /// That of the last request that was made.
     pub fn last_ticket(&self) -> u64 {
-        self.tickets.ended + u64::from(self.posted.wrapping_sub(self.retired))
+        self.ended + u64::from(self.posted.wrapping_sub(self.retired))
     }
 
     /// Ties `hold` to the last request that was made.
     pub fn hold(&mut self, hold: Hold) {
         self.holds.push_back((self.posted, hold));
+    }
+
+    /// The holds of the requests that have these tickets, each with its ticket.
+    pub fn holds_of(
+        &mut self,
+        tickets: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = (u64, &mut Hold)> {
+        let (ended, retired) = (self.ended, self.retired);
+        let ticket = move |request: u32| ended + u64::from(request.wrapping_sub(retired));
+        let all = self.holds.iter_mut().map(move |(request, hold)| (ticket(*request), hold));
+        all.filter(move |(ticket, _)| tickets.contains(ticket))
     }
 
     /// False if that broke the connection.
@@ -179,12 +211,12 @@ impl<A: Adapter> SendQueue<A> {
         // What is polled after the pair was destroyed has been written off already.
         if self.pair.is_some() && count <= self.posted.wrapping_sub(self.retired) {
             self.retired = id as u32;
-            self.tickets.ended += u64::from(count);
+            self.ended += u64::from(count);
             if succeeded {
-                self.tickets.succeeded = self.tickets.ended;
+                self.succeeded = self.ended;
             }
             self.used -= count;
-            commons.free_entries += count;
+            commons.free_entries += count.cast_signed();
         }
     }
 
@@ -199,8 +231,8 @@ impl<A: Adapter> SendQueue<A> {
 
     /// Retires everything. The pair must be destroyed, and its completions polled.
     pub fn write_off(&mut self, commons: &mut Commons<A>) {
-        commons.free_entries += std::mem::take(&mut self.used);
-        self.tickets.ended = self.last_ticket();
+        commons.free_entries += std::mem::take(&mut self.used).cast_signed();
+        self.ended = self.last_ticket();
         (self.retired, self.signalled) = (self.posted, self.posted);
     }
 

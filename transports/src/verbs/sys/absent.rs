@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use selvedge_core::memory::Span;
 
-use super::{Access, Atomics, Event, Route};
+use super::{Access, Atomics, Event, Route, WriteOrdering};
 use crate::verbs::queues::{Buffers, Done, Plan, Work};
 use crate::verbs::table::Port;
 
@@ -16,6 +16,7 @@ pub(crate) struct Device {
     pub name: String,
     pub reads: [u8; 2],
     pub atomics: Atomics,
+    pub ordering: WriteOrdering,
 }
 
 pub(crate) struct Region {
@@ -82,10 +83,6 @@ impl Queues {
     }
 
     pub fn done(&self, _: usize) -> Done {
-        match self.0.never {}
-    }
-
-    pub fn resize(&mut self, _: u32) -> io::Result<()> {
         match self.0.never {}
     }
 

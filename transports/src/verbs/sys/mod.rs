@@ -4,11 +4,13 @@
 mod absent;
 #[cfg(any(feature = "verbs", feature = "rdma-sys"))]
 mod bound;
+mod ordering;
 
 #[cfg(not(any(feature = "verbs", feature = "rdma-sys")))]
 pub(super) use absent::*;
 #[cfg(any(feature = "verbs", feature = "rdma-sys"))]
 pub(super) use bound::*;
+pub(super) use ordering::WriteOrdering;
 
 /// What registered memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,11 +21,11 @@ pub(super) enum Access {
     Source,
     /// Both.
     Library,
-    /// Peers read and write it, in order.
+    /// Peers read and write it, with strict ordering if the adapter has that.
     Words,
     /// This side only sends from it, so it need not be writable.
     Outgoing,
-    /// Peers have these rights, and their accesses take effect in order.
+    /// Peers have these rights, with strict ordering if the adapter has that.
     Region { read: bool, write: bool, update: bool },
 }
 

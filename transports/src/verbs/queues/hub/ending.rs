@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::Hub;
 use super::completions::wake;
 use crate::verbs::queues::connection::Connection;
+use crate::verbs::queues::recall::Recall;
 use crate::verbs::queues::{Adapter, Fault, Owner};
 
 /// How long a pair in error may take to flush. Some drivers never say that it has.
@@ -48,19 +49,18 @@ impl<A: Adapter> Hub<A> {
 
     /// When `turn` is next needed, if nothing happens before.
     pub fn next_timer(&self) -> Option<Instant> {
-        self.watched().filter_map(|connection| connection.deadline).min()
+        self.watched().flat_map(|one| [one.deadline, one.recall.deadline()]).flatten().min()
     }
 
     #[inline(never)]
     pub(super) fn attend(&mut self, now: impl Fn() -> Instant) -> bool {
         let (mut at, mut any) = (0, false);
         while let Some(&index) = self.commons.watched.get(at) {
+            self.fail_if_recall_is_overdue(index, &now);
             let (connection, commons) = self.parts(index);
             let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
-            if !is_ending && connection.queue.is_starved(commons) {
-                commons.add_entries();
-            }
-            let waits = if is_ending { None } else { Some(connection.is_short(commons)) };
+            let waits = (!is_ending)
+                .then(|| connection.is_short(commons) || connection.recall.deadline().is_some());
             if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
                 at += 1;
                 continue;
@@ -80,9 +80,24 @@ impl<A: Adapter> Hub<A> {
         any
     }
 
+    fn fail_if_recall_is_overdue(&mut self, index: u32, now: impl Fn() -> Instant) {
+        let patience = self.patience.recall;
+        let is_overdue = |hub: &mut Self| hub.parts(index).0.is_recall_overdue(&now, patience);
+        if !is_overdue(self) {
+            return;
+        }
+        // This side may be the one that was busy.
+        self.drain();
+        if is_overdue(self) {
+            let why = "its adapter did not answer while a cancelled operation's buffer was in use";
+            self.fail(index, Fault::Other(why.into()));
+            self.parts(index).0.recall = Recall::default();
+        }
+    }
+
     /// Takes an ending connection a step further, and says whether its pair is destroyed.
     fn wind_up(&mut self, index: u32, now: Instant) -> bool {
-        let linger = self.linger;
+        let linger = self.patience.linger;
         let (connection, commons) = self.parts(index);
         if connection.queue.pair.is_none() {
             return true;

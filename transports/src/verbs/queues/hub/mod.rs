@@ -3,6 +3,7 @@
 mod completions;
 mod ending;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use selvedge_core::frame::Header;
@@ -12,7 +13,6 @@ use selvedge_core::remote::{Piece, RemotePlace, Tickets, Update, Way};
 
 use super::commons::Commons;
 use super::connection::Connection;
-use super::incoming::Label;
 use super::send_queue::SendQueue;
 use super::{Adapter, Agreement, Buffers, Fault, Gate, Owner, Plan};
 
@@ -23,6 +23,14 @@ pub(crate) struct ConnectionId {
     pub generation: u16,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// How long a dropped link may take to deliver what was posted.
+    pub linger: Duration,
+    /// How long a path may be silent while a cancelled operation waits for its buffer.
+    pub recall: Duration,
+}
+
 pub(crate) struct Hub<A: Adapter> {
     /// Before `commons`, so that the pairs are destroyed before the queues that they use.
     connections: Vec<Option<Connection<A>>>,
@@ -31,17 +39,16 @@ pub(crate) struct Hub<A: Adapter> {
     generation: u16,
     /// Parked owners that have news.
     pub woken: Vec<Owner>,
-    /// How long a dropped link may take to deliver what was posted.
-    linger: Duration,
+    patience: Patience,
 }
 
 impl<A: Adapter> Hub<A> {
     /// # Safety
     /// `buffers` must be registered, be the hub's alone, and outlive `adapter`.
-    pub unsafe fn new(adapter: A, plan: Plan, buffers: Buffers, linger: Duration) -> Self {
+    pub unsafe fn new(adapter: A, plan: Plan, buffers: Buffers, patience: Patience) -> Self {
         let (connections, vacant, woken) = Default::default();
         let commons = Commons::new(adapter, plan, buffers);
-        Self { connections, commons, vacant, generation: 0, woken, linger }
+        Self { connections, commons, vacant, generation: 0, woken, patience }
     }
 
     pub fn adapter(&mut self) -> &mut A {
@@ -59,7 +66,7 @@ impl<A: Adapter> Hub<A> {
     /// The id that the next connection will have, unless there are too many.
     pub fn next_id(&self) -> Option<ConnectionId> {
         let index = self.vacant.last().map_or(self.connections.len(), |&index| index as usize);
-        (index < Label::MOST_CONNECTIONS)
+        (index < self.commons.plan.connections as usize)
             .then_some(ConnectionId { index: index as u32, generation: self.generation })
     }
 
@@ -226,15 +233,8 @@ impl<A: Adapter> Hub<A> {
 
     /// False if part is still in flight.
     pub fn stop_read(&mut self, index: u32, id: u32) -> bool {
-        let (Connection { reads, queue, outgoing, .. }, commons) = self.parts(index);
-        let is_over = reads.stop(id);
-        if !is_over {
-            // A later frame could overtake the read, and have the peer deregister what that still
-            // refers to. So none may be posted, or join a packet that has its place already.
-            queue.pause();
-            outgoing.flush(queue, commons);
-        }
-        is_over
+        let (connection, commons) = self.parts(index);
+        connection.stop_read(commons, id)
     }
 
     pub fn next_landed(&mut self, index: u32) -> Option<u32> {
@@ -279,7 +279,18 @@ impl<A: Adapter> Hub<A> {
     }
 
     pub fn tickets(&mut self, index: u32) -> Tickets {
-        self.parts(index).0.queue.tickets
+        self.parts(index).0.tickets()
+    }
+
+    pub fn hasten(&mut self, index: u32) {
+        let (connection, commons) = self.parts(index);
+        connection.hasten(commons);
+    }
+
+    /// As [`Rdma::release`](selvedge_core::remote::Rdma::release).
+    pub fn release(&mut self, index: u32, tickets: RangeInclusive<u64>) -> Option<u64> {
+        let (connection, commons) = self.parts(index);
+        connection.release(commons, tickets)
     }
 
     pub fn withdraw(&mut self, index: u32) -> u32 {
@@ -288,7 +299,7 @@ impl<A: Adapter> Hub<A> {
 
     pub fn ask_gate(&mut self, index: u32, commits: u32) {
         let (connection, commons) = self.parts(index);
-        connection.reads.question = Some(commits);
+        connection.reads.ask_gate(commits);
         connection.resume(commons);
     }
 

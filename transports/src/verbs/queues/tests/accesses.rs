@@ -6,6 +6,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
 use super::adapter::POISON;
+use super::fabric::Fabric;
 use super::memory::{pattern, place_of};
 use super::world::World;
 
@@ -14,10 +15,14 @@ pub struct Access {
     is_pinned: bool,
     local: (Span, u32),
     remote: (Span, u32),
-    /// How much the hub has taken, and the last ticket for that.
+    /// How much the hub has taken, and the first and last tickets for that.
     done: usize,
+    first: Option<u64>,
     ticket: u64,
     is_hastened: bool,
+    is_cancelled: bool,
+    /// The hub has said that it no longer uses `local`, which is poisoned.
+    is_released: bool,
 }
 
 /// A word that each atomic adds one to.
@@ -31,19 +36,55 @@ pub struct Counter {
 
 impl Access {
     fn is_taken(&self) -> bool {
-        self.done == self.local.0.len()
+        self.is_cancelled || self.done == self.local.0.len()
     }
 }
 
 impl World {
     pub fn queue_access(&mut self, at: usize, way: Way, len: usize, is_pinned: bool) {
-        let memory = &mut self.fabric.borrow_mut().memory;
+        let Fabric { memory, lent, .. } = &mut *self.fabric.borrow_mut();
         let [local, remote] = [0; 2].map(|_| memory.allocate(len));
+        lent.insert(local.1);
         let (span, key) = if way == Way::Put { local } else { remote };
         memory.bytes(place_of(span, key), len).copy_from_slice(&pattern(local.1.into(), len));
-        let (done, ticket, is_hastened) = Default::default();
-        let access = Access { way, is_pinned, local, remote, done, ticket, is_hastened };
-        self.ends[at].accesses.push_back(access);
+        self.ends[at].accesses.push_back(Access {
+            way,
+            is_pinned,
+            local,
+            remote,
+            done: 0,
+            first: None,
+            ticket: 0,
+            is_hastened: false,
+            is_cancelled: false,
+            is_released: false,
+        });
+    }
+
+    /// Says whether the buffer is free at once.
+    pub fn cancel_access(&mut self, at: usize, which: usize) -> bool {
+        let fabric = self.fabric.clone();
+        let (end, hub) = self.parts(at);
+        let access = &mut end.accesses[which];
+        access.is_cancelled = true;
+        let held = access.first.and_then(|first| hub.release(end.index, first..=access.ticket));
+        access.is_released = held.is_none();
+        if access.is_released {
+            let (fabric, (span, key)) = (&mut *fabric.borrow_mut(), access.local);
+            assert!(!fabric.refers_to(at, key), "a buffer was released under its piece");
+            fabric.memory.bytes(place_of(span, key), span.len()).fill(POISON);
+        }
+        access.is_released
+    }
+
+    pub fn cancel_any_fetch(&mut self, at: usize) {
+        let Some(which) = self.rng.choice(0..self.ends[at].counter.fetching.len()) else { return };
+        let (end, hub) = self.parts(at);
+        let (ticket, _) = end.counter.fetching[which];
+        if ticket > hub.tickets(end.index).succeeded {
+            assert_eq!(hub.release(end.index, ticket..=ticket), None);
+            end.counter.fetching.remove(which);
+        }
     }
 
     /// It does nothing if there is no room.
@@ -94,6 +135,7 @@ impl World {
                 if way == Way::Put && !is_pinned {
                     fabric.borrow_mut().memory.bytes(place_of(local, key), len).fill(POISON);
                 }
+                access.first.get_or_insert(ticket);
                 (access.done, access.ticket, any) = (access.done + len, ticket, true);
             }
         }
@@ -106,16 +148,20 @@ impl World {
         let (tickets, before) = (hub.tickets(end.index), end.accesses.len());
         let is_broken = hub.fault(end.index).is_some();
         while let Some(access) = end.accesses.front_mut().filter(|it| it.is_taken() || is_broken) {
-            if access.ticket > tickets.ended {
+            if access.ticket > if is_broken { tickets.ended } else { tickets.visible } {
                 if !std::mem::replace(&mut access.is_hastened, true) {
-                    hub.settle(end.index);
+                    hub.hasten(end.index);
                 }
                 break;
             }
             let Access { way, local, remote, .. } = *access;
             let fabric = &mut *fabric.borrow_mut();
             assert!(!fabric.refers_to(at, local.1), "a buffer was given back under its piece");
-            if access.is_taken() && access.ticket <= tickets.succeeded {
+            if access.is_cancelled {
+                let bytes = fabric.memory.bytes(place_of(local.0, local.1), local.0.len());
+                let is_untouched = bytes.iter().all(|&byte| byte == POISON);
+                assert!(is_untouched || !access.is_released, "a released buffer was written");
+            } else if access.is_taken() && access.ticket <= tickets.succeeded {
                 let (span, key) = if way == Way::Put { remote } else { local };
                 let bytes = fabric.memory.bytes(place_of(span, key), span.len());
                 assert!(*bytes == pattern(local.1.into(), span.len()), "an access is damaged");

@@ -16,7 +16,7 @@ type Action = fn(&mut World, usize);
 const MOST_ENDS: usize = 48;
 
 /// Each action with its greatest weight, and the least weather that has it.
-const ACTIONS: [(Action, u32, Weather); 24] = [
+const ACTIONS: [(Action, u32, Weather); 26] = [
     (World::send, 200, Fair),
     (World::move_wire, 200, Fair),
     (|world, at| _ = world.turn(world.ends[at].node), 100, Fair),
@@ -29,8 +29,10 @@ const ACTIONS: [(Action, u32, Weather); 24] = [
     (World::access, 100, Fair),
     (World::update, 60, Fair),
     (World::stop_any_read, 30, Fair),
-    (World::ask_gate, 20, Fair),
-    (World::withdraw, 20, Fair),
+    (World::cancel_any_access, 30, Fair),
+    (World::cancel_any_fetch, 10, Fair),
+    (World::ask_gate, 60, Fair),
+    (World::withdraw, 60, Fair),
     (World::trim, 10, Fair),
     (World::stall_or_resume, 6, Fair),
     (World::add_connection, 4, Fair),
@@ -107,8 +109,8 @@ impl World {
         }
     }
 
-    fn ask_gate(&mut self, at: usize) {
-        let withdrawals = self.ends[at ^ 1].withdrawals;
+    pub fn ask_gate(&mut self, at: usize) {
+        let withdrawals = self.ends[at ^ 1].withdrawals.len() as u32;
         let (end, hub) = self.parts(at);
         if end.question.is_none() {
             (end.question, end.asked) = (Some(withdrawals), end.asked + 1);
@@ -116,11 +118,18 @@ impl World {
         }
     }
 
-    fn withdraw(&mut self, at: usize) {
+    pub fn withdraw(&mut self, at: usize) {
         let possible = self.ends[at ^ 1].answered..=self.ends[at ^ 1].asked;
         let (end, hub) = self.parts(at);
-        end.withdrawals += 1;
-        assert!(possible.contains(&hub.withdraw(end.index)), "the gate missed a commit");
+        let commits = hub.withdraw(end.index);
+        end.withdrawals.push(commits);
+        assert!(possible.contains(&commits), "the gate missed a commit");
+    }
+
+    fn cancel_any_access(&mut self, at: usize) {
+        if let Some(which) = self.rng.choice(0..self.ends[at].accesses.len()) {
+            self.cancel_access(at, which);
+        }
     }
 
     fn trim(&mut self, at: usize) {
@@ -137,7 +146,7 @@ impl World {
         let first = self.ends.len();
         if first < MOST_ENDS {
             self.connect_any();
-            (first..first + 2).for_each(|at| self.probe(at));
+            (first..self.ends.len()).for_each(|at| self.probe(at));
         }
     }
 
@@ -162,6 +171,7 @@ impl World {
         self.harm(at);
         [at, at ^ 1].into_iter().for_each(|at| self.ends[at].is_forged = true);
         let fabric = &mut *self.fabric.borrow_mut();
+        fabric.has_forgeries = true;
         // The credit that it earns or grants lets the other end overrun its window too.
         [at, at ^ 1]
             .into_iter()

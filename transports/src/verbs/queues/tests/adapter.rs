@@ -1,6 +1,6 @@
 //! The model as a hub sees it, and the rules that each call must keep.
 
-use super::super::{Action, Adapter, CHAIN, Done, POLL_BATCH, RECEIVE, Work};
+use super::super::{Action, Adapter, CHAIN, Done, POLL_BATCH, RECEIVE, STEP, Work};
 use super::fabric::{Event, Fabric, Holder, Request, Shared, State};
 use super::memory::place_of;
 
@@ -29,6 +29,11 @@ impl Fabric {
         let pair = &mut self.pairs[number];
         let card = &mut self.cards[pair.card];
         assert!(pair.requests.len() < card.plan.depth as usize, "the send queue is full");
+        if work.key.is_some_and(|key| self.lent.contains(&key)) && !self.has_forgeries {
+            let mut waiting = pair.requests.iter().skip(pair.started.saturating_sub(pair.retired));
+            let may_stall = waiting.any(|it| matches!(it.work.action, Action::Send { .. }));
+            assert!(!may_stall, "the program's buffer is behind a send that may be refused");
+        }
         let len = work.local.len();
         let bytes = match (work.key, work.action) {
             (None, Action::Read(_) | Action::Update(..)) => panic!("a read cannot be inline"),
@@ -42,7 +47,8 @@ impl Fabric {
         };
         let is_staged =
             matches!(work.action, Action::Send { .. }) || work.key == Some(card.base.key);
-        let request = Request { work, bytes, is_staged, is_reading: false, stopped_at: None };
+        let (is_reading, is_writing, stopped_at) = Default::default();
+        let request = Request { work, bytes, is_staged, is_reading, is_writing, stopped_at };
         if let Some(address) = request.send_buffer() {
             assert!(address >= card.place(card.plan.receives).address, "it is a receive buffer");
             assert!(card.sending.insert(address), "a send buffer was reused before its completion");
@@ -52,10 +58,14 @@ impl Fabric {
         // Any request may fail at any time, and then it completes whether signalled or not.
         let card = pair.card;
         let pairs = self.pairs.iter().filter(|pair| pair.card == card);
-        let owed: usize = pairs.map(|pair| pair.posted() - pair.ended).sum();
+        let owed: usize = pairs.clone().map(|pair| pair.posted() - pair.ended).sum();
+        let own = pairs.filter(|pair| pair.state != State::Destroyed).count() * STEP as usize;
         let card = &self.cards[card];
         let waiting = card.completions.iter().filter(|entry| entry.ended.is_some()).count();
-        assert!(owed + waiting <= card.plan.entries as usize, "a flush would overrun the queue");
+        assert!(
+            owed + waiting <= card.plan.entries as usize + own,
+            "a flush would overrun the queue"
+        );
     }
 
     /// Frees the send queue's places up to a count.
@@ -137,15 +147,6 @@ impl Adapter for StrictAdapter {
 
     fn done(&self, index: usize) -> Done {
         self.polled[index]
-    }
-
-    fn resize(&mut self, completions: u32) -> bool {
-        let Fabric { cards, can_resize, .. } = &mut *self.fabric.borrow_mut();
-        let plan = &mut cards[self.card].plan;
-        if *can_resize {
-            plan.entries = completions - plan.receives;
-        }
-        *can_resize
     }
 
     fn break_off(&mut self, pair: &mut Pair) {

@@ -4,7 +4,8 @@ use super::super::Plan;
 use super::node::Node;
 use super::world::{Weather, World};
 
-/// How many frames each of a row of stalled connections takes, until one takes none.
+/// How many frames each of a row of stalled connections takes, until one takes at most the one
+/// that it has entries of its own for.
 fn capacity(world: &mut World, node: usize, inline: usize) -> Vec<usize> {
     let plan = Plan { window: Plan::MOST_WINDOW, ..Plan::within(0) };
     world.nodes.push(Node::new(&world.fabric, plan));
@@ -12,7 +13,8 @@ fn capacity(world: &mut World, node: usize, inline: usize) -> Vec<usize> {
     let fill = || {
         let at = world.connect(nodes, [inline; 2], 1);
         world.ends[at].backlog.extend([(0, false); Plan::MOST_WINDOW as usize]);
-        world.put_backlog(at).then(|| world.ends[at].sent.len())
+        world.put_backlog(at);
+        Some(world.ends[at].sent.len()).filter(|&count| count > 1)
     };
     std::iter::from_fn(fill).collect()
 }

@@ -41,7 +41,8 @@ pub struct End {
     pub answered: u32,
     /// The peer's withdrawals when the open question was asked.
     pub question: Option<u32>,
-    pub withdrawals: u32,
+    /// The peer's commits, as each withdrawal found them.
+    pub withdrawals: Vec<u32>,
     pub is_parked: bool,
     /// It lets go as soon as the hub says that everything is delivered.
     pub is_closing: bool,
@@ -147,6 +148,7 @@ impl World {
     pub fn start_read(&mut self, at: usize, len: usize) {
         let fabric = self.fabric.clone();
         let [room, (source, source_key)] = [0; 2].map(|_| fabric.borrow_mut().memory.allocate(len));
+        fabric.borrow_mut().lent.insert(room.1);
         let (from, bytes) = (place_of(source, source_key), pattern(source_key.into(), len));
         fabric.borrow_mut().memory.bytes(from, len).copy_from_slice(&bytes);
         let (end, hub) = self.parts(at);
@@ -199,11 +201,13 @@ impl World {
     }
 
     fn take_answer(&mut self, at: usize) -> bool {
-        let now = self.ends[at ^ 1].withdrawals;
+        let withdrawals = self.ends[at ^ 1].withdrawals.clone();
         let (end, hub) = self.parts(at);
         let Some(answer) = hub.gate_answer(end.index) else { return false };
         let then = end.question.take().expect("an answer came with no question");
-        assert!((then..=now).contains(&answer), "the gate's answer is stale");
+        assert!(answer >= then, "the gate's answer is stale");
+        let is_heard = withdrawals[answer as usize..].iter().all(|&commits| commits == end.asked);
+        assert!(is_heard, "a commit and a withdrawal missed each other");
         end.answered = end.asked;
         true
     }

@@ -20,7 +20,10 @@ pub struct Fabric {
     pub pairs: Vec<QueuePair>,
     /// Whether receives are sometimes taken only in part.
     pub is_grudging: bool,
-    pub can_resize: bool,
+    /// The keys of the program's own buffers.
+    pub lent: HashSet<u32>,
+    /// A peer may have returned credit for packets that it never had.
+    pub has_forgeries: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +66,8 @@ pub struct Card {
     pub sending: HashSet<u64>,
     /// Whether its peers can send more than its receive queue holds.
     pub may_run_dry: bool,
+    /// Its registrations have relaxed ordering.
+    pub is_relaxed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +86,8 @@ pub struct Request {
     pub is_staged: bool,
     /// A read that has started, and has yet to fetch its bytes.
     pub is_reading: bool,
+    /// A write that has started, and is still in the network, where later requests can pass it.
+    pub is_writing: bool,
     /// A read that was stopped when the pair had been given this many requests.
     pub stopped_at: Option<usize>,
 }
@@ -97,6 +104,8 @@ pub struct QueuePair {
     pub retired: usize,
     pub ended: usize,
     pub started: usize,
+    /// Writes that the peer's adapter has taken, and that relaxed ordering keeps from its memory.
+    pub unplaced: Vec<(RemotePlace, Vec<u8>)>,
     /// A receive that the error caught half filled, and that is yet to be flushed.
     pub torn_receive: Option<u32>,
     pub owes_quiet_event: bool,
@@ -131,11 +140,21 @@ impl QueuePair {
 }
 
 impl Card {
-    pub fn new(plan: Plan, base: RemotePlace) -> Self {
+    pub fn new(plan: Plan, base: RemotePlace, is_relaxed: bool) -> Self {
         let buffer = ReceiveBuffer { holder: Holder::Hub, dirty: 32, times_posted: 0 };
         let buffers = vec![buffer; plan.receives as usize];
         let (receive_queue, completions, events, sending, may_run_dry) = Default::default();
-        Self { plan, base, buffers, receive_queue, completions, events, sending, may_run_dry }
+        Self {
+            plan,
+            base,
+            buffers,
+            receive_queue,
+            completions,
+            events,
+            sending,
+            may_run_dry,
+            is_relaxed,
+        }
     }
 
     pub fn place(&self, buffer: u32) -> RemotePlace {
@@ -151,8 +170,8 @@ impl Card {
 
 impl Fabric {
     pub fn shared(rng: Rng) -> Shared {
-        let (memory, cards, pairs, is_grudging) = Default::default();
-        Rc::new(RefCell::new(Self { rng, memory, cards, pairs, is_grudging, can_resize: true }))
+        let (memory, cards, pairs, is_grudging, lent, has_forgeries) = Default::default();
+        Rc::new(RefCell::new(Self { rng, memory, cards, pairs, is_grudging, lent, has_forgeries }))
     }
 
     /// Whether the pair may yet touch the memory under `key`.

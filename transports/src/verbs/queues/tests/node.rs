@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use selvedge_core::Peer;
 use selvedge_core::remote::RemotePlace;
 
-use super::super::{Buffers, Deliver, Fault, Gate, Hub, Owner, Plan};
+use super::super::{Buffers, Deliver, Fault, Gate, Hub, Owner, Patience, Plan};
 use super::adapter::{Pair, StrictAdapter};
 use super::fabric::{Card, Event, Shared};
 use super::memory::place_of;
 
 /// Longer than all the time that passes before a case's end.
-const LINGER: Duration = Duration::from_secs(3600);
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub struct Node {
     pub hub: Hub<StrictAdapter>,
@@ -20,17 +20,21 @@ pub struct Node {
     pub card: usize,
     /// It is polled again only after a completion, an event or its timer.
     pub is_asleep: bool,
+    /// Its process does not run, though its adapter does.
+    pub is_stopped: bool,
 }
 
 impl Node {
     pub fn new(fabric: &Shared, plan: Plan) -> Self {
         let (span, key) = fabric.borrow_mut().memory.allocate(plan.bytes());
         let card = fabric.borrow().cards.len();
-        fabric.borrow_mut().cards.push(Card::new(plan, place_of(span, key)));
+        let is_relaxed = fabric.borrow_mut().rng.bool();
+        fabric.borrow_mut().cards.push(Card::new(plan, place_of(span, key), is_relaxed));
+        let patience = Patience { linger: PATIENCE, recall: PATIENCE };
         let adapter = StrictAdapter { fabric: fabric.clone(), card, polled: Vec::new() };
         // SAFETY: the adapter keeps the fabric, which never frees these bytes.
-        let hub = unsafe { Hub::new(adapter, plan, Buffers { span, key }, LINGER) };
-        Self { hub, fabric: fabric.clone(), card, is_asleep: false }
+        let hub = unsafe { Hub::new(adapter, plan, Buffers { span, key }, patience) };
+        Self { hub, fabric: fabric.clone(), card, is_asleep: false, is_stopped: false }
     }
 
     /// Adds a connection over a pair, and gives its index and its gate's place.
@@ -65,7 +69,7 @@ impl Node {
 
     pub fn has_cause_to_run(&self, now: Instant) -> bool {
         let card = &self.fabric.borrow().cards[self.card];
-        !(self.is_asleep && card.completions.is_empty() && card.events.is_empty())
-            || self.hub.next_timer().is_some_and(|when| when <= now)
+        let is_idle = self.is_asleep && card.completions.is_empty() && card.events.is_empty();
+        !self.is_stopped && (!is_idle || self.hub.next_timer().is_some_and(|when| when <= now))
     }
 }

@@ -6,6 +6,7 @@ use selvedge_core::frame::{Header, kind};
 use selvedge_core::remote::Way;
 
 use super::super::{MAX_BODY, POLL_BATCH, Plan};
+use super::node::PATIENCE;
 use super::world::{Weather, World};
 
 const FRAGMENT: u32 = 1 << 7;
@@ -79,24 +80,147 @@ fn serve_one_beside_stalled_peers(mut world: World, stalled: usize) {
 }
 
 #[test]
-fn three_hundred_stalled_peers_do_not_starve_a_healthy_one() {
-    for bytes in [0, usize::MAX] {
-        serve_one_beside_stalled_peers(two_workers(Plan::within(bytes)), 300);
+fn stalled_peers_that_hold_every_shared_entry_do_not_starve_a_healthy_one() {
+    let (least, most) = (Plan::within(0), Plan::within(usize::MAX));
+    serve_one_beside_stalled_peers(two_workers(least), least.connections as usize - 1);
+    serve_one_beside_stalled_peers(two_workers(most), 300);
+}
+
+#[test]
+fn a_hub_takes_no_more_connections_than_its_completion_queue_has_entries_for() {
+    let plan = Plan::within(0);
+    let mut world = two_workers(plan);
+    while world.nodes[0].hub.next_id().is_some() {
+        let at = connect(&mut world);
+        world.stall(at, true);
+        world.ask_gate(at);
+        world.queue_access(at, Way::Put, 10_000, false);
+        world.serve(at);
+    }
+    assert_eq!(world.ends.len(), 2 * plan.connections as usize);
+    // Every request now completes before the next poll.
+    for at in (0..world.ends.len()).step_by(2) {
+        world.harm(at);
+        world.fabric.borrow_mut().fail_oldest(at);
+        while world.fabric.borrow_mut().step(at) {}
+    }
+    world.finish();
+}
+
+#[test]
+fn a_read_that_overtakes_the_gates_write_misses_no_withdrawal() {
+    for seed in 0..200 {
+        let mut world = World::new(Weather::Fair, seed, &[Plan::within(0); 2]);
+        let at = connect(&mut world);
+        world.ask_gate(at);
+        while world.fabric.borrow_mut().step(at) {
+            world.withdraw(at ^ 1);
+        }
+        world.finish();
     }
 }
 
 #[test]
-fn forty_stalled_peers_need_no_longer_queue() {
-    let world = two_workers(Plan::within(usize::MAX));
-    world.fabric.borrow_mut().can_resize = false;
-    serve_one_beside_stalled_peers(world, 40);
+fn everything_behind_a_stopped_peers_full_queue_is_cancelled_at_once_and_no_message_is_lost() {
+    let mut world = two_workers(Plan::within(usize::MAX));
+    let ends: Vec<_> = (0..9).map(|_| connect(&mut world)).collect();
+    world.nodes[1].is_stopped = true;
+    for &at in &ends {
+        world.ends[at].backlog.extend([(8, false); 60]);
+        world.put_backlog(at);
+        world.nodes[0].is_asleep = false;
+        world.run(Duration::ZERO);
+    }
+    let at = ends[8];
+    assert!(world.fabric.borrow().pairs[at].unended().count() > 0, "the queue is not full");
+    (0..8).for_each(|_| world.update(at));
+    for (len, is_pinned) in [(8, false), (20_000, true), (1 << 20, true)] {
+        for way in [Way::Get, Way::Put] {
+            world.queue_access(at, way, len, is_pinned);
+            world.serve(at);
+            world.run(Duration::ZERO);
+            assert!(world.cancel_access(at, world.ends[at].accesses.len() - 1));
+        }
+    }
+    while !world.ends[at].counter.fetching.is_empty() {
+        world.cancel_any_fetch(at);
+    }
+    world.start_read(at, 300_000);
+    world.run(Duration::ZERO);
+    world.stop_read(at, 0);
+    assert!(world.ends[at].reads.is_empty(), "the adapter keeps the read's buffer");
+    world.run(2 * PATIENCE);
+    world.nodes[1].is_stopped = false;
+    world.run(Duration::ZERO);
+    assert!(ends.iter().all(|at| world.ends[at ^ 1].received == 60));
+    world.finish();
+}
+
+/// Cancels a read, a get or a put whose buffer the adapter has, on a path that has fallen silent.
+fn cancelled_in_silence(way: Option<Way>) -> (World, usize) {
+    let mut world = two_workers(Plan::within(usize::MAX));
+    let at = connect(&mut world);
+    world.stall(at, true);
+    if let Some(way) = way {
+        world.queue_access(at, way, 300_000, true);
+        world.serve(at);
+        assert!(!world.cancel_access(at, 0));
+    } else {
+        world.start_read(at, 300_000);
+        world.stop_read(at, 0);
+    }
+    world.run(PATIENCE / 2);
+    assert!(world.ends[at].is_busy());
+    (world, at)
+}
+
+#[test]
+fn a_dead_path_keeps_a_cancelled_buffer_only_for_so_long() {
+    for way in [None, Some(Way::Get), Some(Way::Put)] {
+        let (mut world, at) = cancelled_in_silence(way);
+        world.harm(at);
+        world.run(PATIENCE);
+        assert!(world.ends[at].is_gone && !world.ends[at].is_busy(), "{way:?}");
+        world.finish();
+    }
+}
+
+#[test]
+fn a_path_that_answers_in_time_outlives_a_cancellation() {
+    for way in [None, Some(Way::Get), Some(Way::Put)] {
+        let (mut world, at) = cancelled_in_silence(way);
+        world.stall(at, false);
+        // The worker is not driven until long after the answer has come.
+        while world.fabric.borrow_mut().step(at) {}
+        world.pass_time(world.now + 2 * PATIENCE);
+        world.run(2 * PATIENCE);
+        assert!(!(world.ends[at].is_gone || world.ends[at].is_busy()), "{way:?}");
+        world.finish();
+    }
+}
+
+#[test]
+fn a_read_waits_only_for_the_sends_that_came_before_it() {
+    let mut world = two_workers(Plan::within(usize::MAX));
+    let at = connect(&mut world);
+    world.ends[at].backlog.push_back((8, false));
+    world.put_backlog(at);
+    world.start_read(at, 300_000);
+    for _ in 0..3 {
+        while world.fabric.borrow_mut().step(at) {}
+        world.ends[at].backlog.push_back((8, false));
+        world.put_backlog(at);
+        world.turn(0);
+        world.serve(at);
+    }
+    assert!(world.ends[at].reads.is_empty());
+    world.finish();
 }
 
 #[test]
 fn quiet_connections_cannot_keep_all_the_entries() {
     let mut world = two_workers(Plan::within(0));
-    world.fabric.borrow_mut().can_resize = false;
-    for _ in 0..100 {
+    for _ in 0..Plan::within(0).connections {
         let at = connect(&mut world);
         world.ends[at].backlog.push_back((0, false));
         world.run(Duration::ZERO);

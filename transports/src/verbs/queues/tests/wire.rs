@@ -5,7 +5,7 @@ use selvedge_core::remote::Update;
 
 use super::super::{Action, Done, RECEIVE};
 use super::adapter::POISON;
-use super::fabric::{Completion, Event, Fabric, State};
+use super::fabric::{Completion, Event, Fabric, Request, State};
 
 const LENGTH_ERROR: u32 = 1;
 const FLUSHED: u32 = 5;
@@ -31,7 +31,7 @@ impl Fabric {
                 true
             }
             State::Ready => {
-                let steps = [Self::start, Self::acknowledge, Self::land];
+                let steps = [Self::start, Self::acknowledge, Self::land, Self::write];
                 let first = self.rng.usize(..steps.len());
                 (first..first + steps.len()).any(|at| steps[at % steps.len()](self, number))
             }
@@ -51,13 +51,18 @@ impl Fabric {
             Action::Send { immediate } => {
                 let overtakes = reading().any(|read| read.stopped_at.is_some_and(|by| by <= at));
                 assert!(!overtakes, "a send overtook a stopped read");
+                // A receive completes only after the writes that came before it.
+                if pair.unended().any(|earlier| earlier.is_writing) {
+                    return false;
+                }
+                self.place_writes(number, usize::MAX);
                 let room = self.cards[self.pairs[number ^ 1].card].plan.buffer;
                 assert!(bytes.len() <= room, "a packet is longer than the peer's buffers");
                 if !self.deliver(number ^ 1, immediate, &bytes) {
                     return false;
                 }
             }
-            Action::Write(to) => self.memory.bytes(to, bytes.len()).copy_from_slice(&bytes),
+            Action::Write(_) => self.pairs[number].request(at).is_writing = true,
             Action::Read(_) | Action::Update(..) => {
                 self.pairs[number].request(at).is_reading = true
             }
@@ -66,8 +71,34 @@ impl Fabric {
         true
     }
 
+    /// Has any one of the writes in the network arrive, as adaptive routing would.
+    fn write(&mut self, number: usize) -> bool {
+        let pair = &mut self.pairs[number];
+        let writes: Vec<_> = pair.requests.iter_mut().filter(|it| it.is_writing).collect();
+        let Some(write) = self.rng.choice(writes) else { return false };
+        let Action::Write(to) = write.work.action else { unreachable!() };
+        write.is_writing = false;
+        pair.unplaced.push((to, write.bytes.clone()));
+        let is_relaxed = self.cards[self.pairs[number ^ 1].card].is_relaxed;
+        let most = if is_relaxed { self.rng.usize(..2) } else { 1 };
+        self.place_writes(number, most);
+        true
+    }
+
+    /// Has any `most` of the writes that wait in the peer's PCIe reach its memory.
+    fn place_writes(&mut self, number: usize, most: usize) {
+        let unplaced = &mut self.pairs[number].unplaced;
+        for _ in 0..most.min(unplaced.len()) {
+            let (to, bytes) = unplaced.swap_remove(self.rng.usize(..unplaced.len()));
+            self.memory.bytes(to, bytes.len()).copy_from_slice(&bytes);
+        }
+    }
+
     /// Fetches the bytes of the oldest read, or performs the oldest atomic.
     fn land(&mut self, number: usize) -> bool {
+        if self.pairs[number].requests.iter().any(|request| request.is_reading) {
+            self.place_writes(number, usize::MAX);
+        }
         let mut requests = self.pairs[number].requests.iter_mut();
         let Some(read) = requests.find(|request| request.is_reading) else { return false };
         let (Action::Read(from) | Action::Update(from, _)) = read.work.action else {
@@ -96,7 +127,8 @@ impl Fabric {
 
     fn acknowledge(&mut self, number: usize) -> bool {
         let pair = &mut self.pairs[number];
-        let is_over = pair.ended < pair.started && !pair.request(pair.ended).is_reading;
+        let is_done = |request: &Request| !(request.is_reading || request.is_writing);
+        let is_over = pair.ended < pair.started && is_done(pair.request(pair.ended));
         if is_over {
             self.end_oldest(number, 0);
         }
@@ -114,6 +146,7 @@ impl Fabric {
         let pair = &mut self.pairs[number];
         let request = pair.request(pair.ended);
         let work = request.work;
+        request.is_writing = false;
         if std::mem::take(&mut request.is_reading) {
             self.memory.bytes(request.local().unwrap(), work.local.len()).fill(POISON);
         }
@@ -171,6 +204,7 @@ impl Fabric {
 
     /// Puts a pair in the error state.
     pub fn break_pair(&mut self, number: usize) {
+        self.place_writes(number, usize::MAX);
         let peer = &self.pairs[number ^ 1];
         let is_receiving = peer.started < peer.posted() && self.rng.bool();
         let pair = &mut self.pairs[number];

@@ -61,7 +61,6 @@ impl World {
         let plans: Vec<_> = (0..rng.usize(2..5)).map(|_| random_plan(&mut rng)).collect();
         let mut world = Self::new(weather, rng.u64(..), &plans);
         world.fabric.borrow_mut().is_grudging = weather > Weather::Fair && rng.u8(..8) == 0;
-        world.fabric.borrow_mut().can_resize = rng.bool();
         (0..1 << rng.u8(..5)).for_each(|_| world.connect_any());
         world
     }
@@ -86,13 +85,16 @@ impl World {
         [at, at ^ 1].into_iter().for_each(|at| pairs[at].is_stalled = is_stalled);
     }
 
+    /// It does nothing if a hub is full.
     pub fn connect_any(&mut self) {
         let (count, rng) = (self.nodes.len(), &mut self.rng);
         let one = rng.usize(..count);
         let nodes = [one, (one + rng.usize(1..count)) % count];
         let inline = [0; 2].map(|_| [0, 16, 24, 60, 220, 512][rng.usize(..6)]);
         let chunk = [1000, 4096, 1 << 20][rng.usize(..3)];
-        self.connect(nodes, inline, chunk);
+        if nodes.iter().all(|&node| self.nodes[node].hub.next_id().is_some()) {
+            self.connect(nodes, inline, chunk);
+        }
     }
 
     /// Gives the number of the first node's end.
@@ -114,8 +116,11 @@ impl World {
         let packet = terms[0].2.buffer.min(terms[1].2.buffer);
         for side in [0, 1] {
             let ((index, gate, Plan { window, .. }), inline) = (terms[1 - side], inline[side]);
+            let card = self.nodes[nodes[1 - side]].card;
+            let is_relaxed = self.fabric.borrow().cards[card].is_relaxed;
             let (end, hub) = self.parts(first + side);
-            hub.agree(end.index, Agreement { index, window, packet, inline, chunk, gate });
+            let agreement = Agreement { index, window, packet, inline, chunk, gate, is_relaxed };
+            hub.agree(end.index, agreement);
             hub.set_parked(end.index, false);
             self.note_demand(nodes[side]);
         }
@@ -234,17 +239,10 @@ impl World {
         }
     }
 
-    /// Each stalled connection may take half of what is left. So an adapter that cannot resize its
-    /// queue, or send inline, bears only a few.
+    /// Each stalled connection may take half of the send buffers that are left. So an adapter that
+    /// cannot send inline bears only a few.
     fn stalls_borne(&self) -> usize {
-        let fabric = self.fabric.borrow();
-        let is_tiny =
-            self.nodes.iter().any(|node| node.hub.plan().entries < Plan::within(0).entries);
-        match (fabric.pairs.iter().all(|pair| pair.inline > 0), fabric.can_resize) {
-            (true, true) => usize::MAX,
-            (true, false) if !is_tiny => 2,
-            _ => 1,
-        }
+        if self.fabric.borrow().pairs.iter().all(|pair| pair.inline > 0) { usize::MAX } else { 1 }
     }
 
     /// Lets everything drain, ends every connection, and checks that the hubs are as good as new.

@@ -1,6 +1,6 @@
 //! An open adapter with its protection domain, its tables, its events and its registered memory.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::Ipv6Addr;
@@ -17,27 +17,29 @@ use selvedge_core::memory::Span;
 use super::context::Context;
 use super::{blank, checked, ibv, made, never_block};
 use crate::fork::{Parental, hold_off};
-use crate::verbs::sys::{Access, Atomics, Event};
-use crate::verbs::table::{Fabric, Gid, Port};
+use crate::verbs::sys::{Access, Atomics, Event, WriteOrdering};
+use crate::verbs::table::{Fabric, Gid, Port, read_gids};
 
 /// `rdma-sys` does not bind this call, which has been in libibverbs since rdma-core 32.
 #[repr(C)]
+#[derive(Default)]
 struct GidEntry {
     gid: [u8; 16],
-    index: u32,
-    port: u32,
+    _index: u32,
+    _port: u32,
     kind: u32,
     interface: u32,
 }
 
 unsafe extern "C" {
-    fn _ibv_query_gid_table(
+    fn _ibv_query_gid_ex(
         context: *mut ibv::ibv_context,
-        entries: *mut c_void,
-        most: usize,
+        port: u32,
+        index: u32,
+        entry: *mut c_void,
         flags: u32,
         entry_len: usize,
-    ) -> isize;
+    ) -> c_int;
 }
 
 const LINK_LAYER_ETHERNET: u8 = 2;
@@ -53,6 +55,7 @@ pub(crate) struct Device {
     /// How many reads one pair may have under way: its own, and its peer's.
     pub reads: [u8; 2],
     pub atomics: Atomics,
+    pub ordering: WriteOrdering,
 }
 
 // SAFETY: libibverbs lets any thread use a context and a protection domain.
@@ -99,9 +102,8 @@ impl Device {
         // SAFETY: the caller's promise.
         let open = || unsafe { Context::open(device) };
         let context = Parental::new(open, |context| context.descriptors().into())?;
-        let domain = std::ptr::null_mut();
-        let mut device =
-            Self { context, domain, name, ports: 0, reads: [0; 2], atomics: Atomics::Absent };
+        let (domain, atomics, ordering) = (std::ptr::null_mut(), Atomics::Absent, <_>::default());
+        let mut device = Self { context, domain, name, ports: 0, reads: [0; 2], atomics, ordering };
         let context = device.context.as_ptr();
         // SAFETY: the context is open, and the call fills the struct.
         let limits = unsafe {
@@ -139,14 +141,11 @@ impl Device {
     /// The ports, without what only the network interfaces know. Reading every partition key
     /// takes long, so that is done only on request, or if the first will not do.
     pub fn ports(&self, all_pkeys: bool) -> io::Result<Vec<Port>> {
-        let ports = (1..=self.ports).map(|number| self.port(number));
-        let ports = ports.collect::<io::Result<Vec<_>>>()?;
-        let gids = self.gids(ports.iter().map(|port| port.gid_tbl_len as usize).sum())?;
-        let describe = |(number, port): (u8, &ibv::ibv_port_attr)| {
+        let describe = |number: u8| {
+            let port = self.port(number)?;
             let is_full_member = self.pkey(number, 0) > 0x8000;
             let pkeys = if all_pkeys || !is_full_member { port.pkey_tbl_len } else { 1 };
-            let gids = gids.iter().filter(|gid| gid.port == u32::from(number));
-            Port {
+            Ok(Port {
                 device: self.name.clone(),
                 number,
                 is_active: port.state == ibv::ibv_port_state::IBV_PORT_ACTIVE,
@@ -158,25 +157,25 @@ impl Device {
                 gbps: gbps(port.active_width, port.active_speed),
                 max_message: port.max_msg_sz,
                 pkeys: (0..pkeys).map(|index| self.pkey(number, index)).collect(),
-                gids: gids.filter_map(GidEntry::describe).collect(),
+                gids: read_gids(port.gid_tbl_len as usize, |index| self.gid(number, index))?,
                 interfaces: Vec::new(),
-            }
+            })
         };
-        Ok((1..).zip(&ports).map(describe).collect())
+        (1..=self.ports).map(describe).collect()
     }
 
-    fn gids(&self, most: usize) -> io::Result<Vec<GidEntry>> {
-        let mut entries = Vec::<GidEntry>::with_capacity(most);
-        let (room, len) = (entries.as_mut_ptr().cast(), size_of::<GidEntry>());
-        // SAFETY: there is room for `most` entries.
-        let count = unsafe { _ibv_query_gid_table(self.context.as_ptr(), room, most, 0, len) };
-        let count =
-            usize::try_from(count).ok().filter(|&count| count <= most).ok_or_else(|| {
-                io::Error::other("its GID table cannot be read; that needs rdma-core 32 or later")
-            })?;
-        // SAFETY: the call wrote that many.
-        unsafe { entries.set_len(count) };
-        Ok(entries)
+    fn gid(&self, port: u8, index: u8) -> io::Result<Gid> {
+        let (context, mut entry) = (self.context.as_ptr(), GidEntry::default());
+        let (room, len) = ((&raw mut entry).cast(), size_of::<GidEntry>());
+        // SAFETY: the context is open, and the call fills one entry of that length.
+        checked(unsafe { _ibv_query_gid_ex(context, port.into(), index.into(), room, 0, len) })?;
+        let fabric = match entry.kind {
+            ibv::IBV_GID_TYPE_IB => Fabric::InfiniBand,
+            ibv::IBV_GID_TYPE_ROCE_V1 => Fabric::RoceV1,
+            _ => Fabric::RoceV2,
+        };
+        let (value, interface_index) = (Ipv6Addr::from(entry.gid), entry.interface);
+        Ok(Gid { index, value, fabric, interface_index, interface: None })
     }
 
     /// Zero, which is no key, if it cannot be read.
@@ -222,10 +221,15 @@ impl Device {
             }
         };
         let (start, address) = (span.as_ptr().cast(), span.as_ptr().expose_provenance() as u64);
-        // SAFETY: the kernel checks the range, and registering alone touches none of it.
-        let region = hold_off(|| unsafe {
-            made(ibv::ibv_reg_mr_iova2(self.domain, start, span.len(), address, rights.0))
-        })?;
+        let register = |is_relaxed| {
+            let rights = if is_relaxed { rights | relaxed } else { rights };
+            // SAFETY: the kernel checks the range, and registering alone touches none of it.
+            hold_off(|| unsafe {
+                made(ibv::ibv_reg_mr_iova2(self.domain, start, span.len(), address, rights.0))
+            })
+        };
+        let is_relaxed = rights.0 & relaxed.0 != 0;
+        let region = if is_relaxed { register(true) } else { self.ordering.register(register) }?;
         // SAFETY: it was just made.
         let ibv::ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
         Ok(Region { region, device: self.clone(), local_key: lkey, remote_key: rkey })
@@ -279,19 +283,6 @@ fn gbps(width: u8, speed: u8) -> u16 {
     };
     // The field has no room for the codes past 100 Gb/s, and is then zero.
     lanes * [3, 5, 10, 10, 14, 25, 50, 100, 200][speed.trailing_zeros() as usize]
-}
-
-impl GidEntry {
-    /// An address handle has only a byte for the index.
-    fn describe(&self) -> Option<Gid> {
-        let fabric = match self.kind {
-            ibv::IBV_GID_TYPE_IB => Fabric::InfiniBand,
-            ibv::IBV_GID_TYPE_ROCE_V1 => Fabric::RoceV1,
-            _ => Fabric::RoceV2,
-        };
-        let (index, value) = (self.index.try_into().ok()?, Ipv6Addr::from(self.gid));
-        Some(Gid { index, value, fabric, interface_index: self.interface, interface: None })
-    }
 }
 
 impl AsFd for Device {

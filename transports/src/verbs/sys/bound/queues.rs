@@ -161,12 +161,6 @@ impl Queues {
         Done { id, status, pair_number, len, immediate }
     }
 
-    /// Keeps the completions that wait to be polled.
-    pub fn resize(&mut self, completions: u32) -> io::Result<()> {
-        // SAFETY: the queue is alive, and its handle stays the same.
-        hold_off(|| checked(unsafe { ibv::ibv_resize_cq(self.completions, completions as i32) }))
-    }
-
     /// Has the next completion make the descriptor readable, once.
     pub fn arm(&self) -> io::Result<()> {
         // SAFETY: the queue is alive.
