@@ -194,8 +194,9 @@ impl Hosting {
             shared.and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
         *peers.entry(peer).or_default() |= file.is_some();
         protocol.follow(peer);
-        let header = Extent::of(memory.bytes, memory.rights).header();
         let pinned = protocol.link_mut(peer).and_then(|link| memory.pin_for(link));
+        let refuses = protocol.link_mut(peer).is_some_and(|link| memory.refuses_updates(link));
+        let header = Extent::of(memory.bytes, memory.rights).refusing_updates(refuses).header();
         let place =
             pinned.and_then(|it| it.map_err(|why| note_unpinned(protocol, peer, &why)).ok());
         if let Some(RemoteRegion { start, has_atomics }) = place {

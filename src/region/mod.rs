@@ -46,7 +46,9 @@ impl RegionOptions {
     ///
     /// Most adapters' atomics are atomic only with each other. So the caller promises that while
     /// such an update of a word may be under way, every other update of that word is one too: it
-    /// comes by verbs, through the same adapter here, from a peer whose adapter has atomics.
+    /// comes by verbs, from a peer whose adapter has atomics. The adapter here that the first such
+    /// peer attaches through performs them all. A peer that comes through another gets
+    /// [`Denied`](crate::ErrorKind::Denied) for them.
     ///
     /// All else still works, and a processor still performs it: other kinds and widths, signals,
     /// the updates of peers on shared memory or TCP, and this process's own. If one of those races

@@ -150,6 +150,11 @@ impl Memory {
         }
     }
 
+    /// See [`RegionPins::refuses_updates`].
+    pub(super) fn refuses_updates(&self, link: &AnyLink) -> bool {
+        lock(&self.state).pins.refuses_updates(link)
+    }
+
     pub(super) fn is_revoking(&self) -> bool {
         lock(&self.state).is_revoking
     }
