@@ -87,8 +87,11 @@ impl World {
         }
     }
 
-    /// It does nothing if there is no room.
+    /// It does nothing if there is no room. Like the protocol, it never comes between two pieces.
     pub fn update(&mut self, at: usize) {
+        if self.ends[at].accesses.iter().any(|access| access.done > 0 && !access.is_taken()) {
+            return;
+        }
         let (fabric, adds, fetches) = (self.fabric.clone(), self.rng.bool(), self.rng.bool());
         let (end, hub) = self.parts(at);
         let Counter { word, started, fetching } = &mut end.counter;
