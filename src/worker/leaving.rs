@@ -60,13 +60,15 @@ impl Worker {
             unsettled.iter().copied().find(|&peer| protocol.has_unfinished_sends(peer));
         unsettled.retain(|&peer| protocol.is_held(peer));
         self.network.protocol.abandon_all();
-        // An owned buffer can be leaked instead, but a raw one goes back to the program.
+        // An owned buffer can be leaked if its writer is never evicted, but a raw one goes back to the program.
         self.wait_until(None, |worker| {
             let protocol = &mut worker.network.protocol;
             !(protocol.awaits_writer(Buffer::is_raw) || protocol.awaits_adapter())
         });
         let left = give_up.saturating_duration_since(Instant::now()).max(LAST_FRAMES);
-        self.wait_until(Some(left), |worker| !worker.network.is_lingering());
+        self.wait_until(Some(left), |worker| {
+            !(worker.network.is_lingering() || worker.network.protocol.awaits_writer(|_| true))
+        });
         self.serve_guests(false);
 
         unsettled.extend(self.network.take_shorted());

@@ -52,5 +52,6 @@ mod seccomp;
 mod shortage;
 mod signals;
 mod sleeping;
+mod stopped_sender;
 mod strays;
 mod system_calls;
