@@ -90,6 +90,11 @@ pub struct Access {
     pub(crate) more: bool,
 }
 
+#[inline(always)]
+pub fn peer_of(access: &Access) -> Peer {
+    access.peer
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Signal {
     pub offset: u64,

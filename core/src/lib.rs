@@ -28,7 +28,7 @@ pub mod remote;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
-pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows};
+pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows, peer_of};
 pub use active::{Active, ActiveMessage, Caller, Excuse, MAX_HEADER, caller_of, split_header};
 pub use atomic::{Atomic, Word};
 pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};

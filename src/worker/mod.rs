@@ -8,6 +8,7 @@ mod guests;
 mod leaving;
 mod messages;
 mod one_sided;
+mod pacer;
 mod peers;
 mod snapshots;
 pub(crate) mod spin;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use courtesy::Courtesy;
 use guests::Guests;
+use pacer::Pacer;
 use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network};
@@ -66,8 +68,8 @@ pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
 ///
 /// Dropping a worker ends its receives with [`ErrorKind::Closed`], and closes its links. It waits up
 /// to `SELVEDGE_LINGER` for unfinished sends and streams, and [`finish`](Self::finish) says what
-/// that left undelivered. If a peer is writing into a raw buffer
-/// just then, it also waits for that chunk to end or the peer to die.
+/// that left undelivered. If a peer is writing into a buffer just then, it also waits for that
+/// chunk to end, unless the peer has been stopped.
 ///
 /// In a forked child, an inherited worker refuses every operation and makes no progress, and
 /// dropping it leaves the parent's links alone.
@@ -78,8 +80,7 @@ pub struct Worker {
     courtesy: Courtesy,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
-    /// Counts the blocking gets and fetches that had no need to wait.
-    direct_reads: u8,
+    pacer: Pacer,
     linger: Duration,
     pub(crate) join_timeout: Duration,
     pub(crate) birth: Birth,
@@ -104,7 +105,7 @@ impl Worker {
             spin: Spin::new(tuning.spin),
             courtesy: Courtesy::default(),
             woken: false,
-            direct_reads: 0,
+            pacer: Pacer::default(),
             linger: tuning.linger,
             join_timeout: tuning.join_timeout,
             birth,
@@ -162,9 +163,10 @@ impl Worker {
     /// The operation still has its one completion: success if it was done already, and otherwise
     /// [`ErrorKind::Cancelled`] with an [`Outcome`](crate::Outcome). That is ready on return,
     /// unless a peer on this host is just then writing into the buffer: it comes when that chunk
-    /// ends or the peer dies. An RDMA read that is in flight ends first too, which needs only the
-    /// peer's adapter, unless the peer has let its whole receive queue fill up. A cancelled receive leaves its message for another. Cancelling a close drops
-    /// the link at once.
+    /// ends, or within milliseconds if the peer has been stopped. An RDMA read that is in flight
+    /// ends first too, which needs only the peer's adapter, unless the peer has let its whole
+    /// receive queue fill up. A cancelled receive leaves its message for another. Cancelling a
+    /// close drops the link at once.
     pub fn cancel(&mut self, request: Request) {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);

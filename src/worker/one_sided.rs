@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
+use selvedge_core::peer_of;
 
 use crate::region::Memory;
 use crate::{
@@ -23,16 +24,22 @@ impl Worker {
     /// It gives [`WouldBlock`](crate::ErrorKind::WouldBlock) while the region is being attached,
     /// earlier accesses are queued or the link is full. [`wait`](Self::wait) returns when that may
     /// have changed.
+    ///
+    /// A loop of tries hears of an owner's death and answers revocations, but runs no handler.
     #[inline(always)]
     pub fn try_put(&mut self, access: Access, bytes: &[u8]) -> Result<(), Error> {
-        self.birth.check()?;
+        if self.pacer.is_due() {
+            self.look_before_try(peer_of(&access))?;
+        }
         self.network.protocol.try_put(access, bytes)
     }
 
     /// Updates a word in the same way, and does not fetch its old value.
     #[inline(always)]
     pub fn try_atomic(&mut self, access: Access, atomic: Atomic) -> Result<(), Error> {
-        self.birth.check()?;
+        if self.pacer.is_due() {
+            self.look_before_try(peer_of(&access))?;
+        }
         self.network.protocol.try_atomic(access, atomic)
     }
 
@@ -97,7 +104,9 @@ impl Worker {
     /// Writes borrowed bytes, and returns when [`put`](Self::put) would end.
     #[inline]
     pub fn put_blocking(&mut self, access: Access, bytes: &[u8]) -> Result<(), Error> {
-        self.birth.check()?;
+        if self.pacer.is_due() {
+            self.look_before_write()?;
+        }
         if self.network.protocol.put_bytes_now(&access, bytes) {
             return Ok(());
         }
@@ -111,9 +120,10 @@ impl Worker {
     /// Fills borrowed room.
     #[inline]
     pub fn get_blocking(&mut self, access: Access, room: &mut [u8]) -> Result<(), Error> {
-        self.birth.check()?;
+        if self.pacer.is_due() {
+            self.look_before_read()?;
+        }
         if self.network.protocol.get_now(&access, room) {
-            self.progress_now_and_then();
             return Ok(());
         }
         // SAFETY: the get has ended before the borrow does.
@@ -125,29 +135,13 @@ impl Worker {
     /// Updates a word, and gives its old bits.
     #[inline(always)]
     pub fn fetch_blocking(&mut self, access: Access, atomic: Atomic) -> Result<u64, Error> {
-        self.birth.check()?;
+        if self.pacer.is_due() {
+            self.look_before_read()?;
+        }
         match self.network.protocol.fetch_now(&access, atomic) {
-            Some(old) => {
-                self.progress_now_and_then();
-                Ok(old)
-            }
+            Some(old) => Ok(old),
             None => self.fetch_slowly(access, atomic),
         }
-    }
-
-    /// A loop that reads a mapped word may be waiting for a peer that needs this worker.
-    #[inline(always)]
-    fn progress_now_and_then(&mut self) {
-        self.direct_reads = self.direct_reads.wrapping_add(1);
-        if self.direct_reads == 0 {
-            self.progress_out_of_line();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn progress_out_of_line(&mut self) {
-        self.progress();
     }
 
     #[inline(never)]

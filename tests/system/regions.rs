@@ -1,9 +1,11 @@
 //! Regions between processes, of which one may stop, die or fork.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
-use selvedge::{Access, Atomic, Context, ErrorKind, Region, RemoteKey, Rights, Transport};
+use selvedge::{Access, Active, Atomic, Context, ErrorKind, Region, RemoteKey, Rights, Transport};
 
 use crate::forked::fork;
 use crate::node::{Node, deadline, payload};
@@ -11,7 +13,8 @@ use crate::process::Process;
 
 on_each! {
     a_revocation_waits_for_a_stopped_peer_until_it_dies,
-    an_owners_death_fails_later_accesses,
+    a_loop_of_accesses_alone_learns_of_its_owners_death,
+    a_loop_of_accesses_alone_answers_a_revocation,
     a_forked_child_can_neither_use_nor_harm_a_region
     => shm, uring, epoll
 }
@@ -106,7 +109,7 @@ fn a_revocation_waits_for_a_stopped_peer_until_it_dies(transport: Transport) {
     peer.stop();
     owner.run(|me| {
         let revoke = me.worker().revoke(&OWNED.lock().unwrap().as_ref().unwrap().1, 0);
-        me.worker().wait(Some(std::time::Duration::from_millis(20)));
+        me.worker().wait(Some(Duration::from_millis(20)));
         assert!(me.worker().next_completion().is_none());
         me.pending.push(revoke);
     });
@@ -121,23 +124,111 @@ fn a_revocation_waits_for_a_stopped_peer_until_it_dies(transport: Transport) {
     owner.finish();
 }
 
-fn an_owners_death_fails_later_accesses(transport: Transport) {
-    let mut owner = owner_on(transport.name());
-    let mut peer = initiator(transport, &mut owner);
-    peer.begin(|me| {
-        let give_up = deadline();
-        let error = loop {
-            match increment(me) {
-                Ok(_) => assert!(std::time::Instant::now() < give_up, "the death went unnoticed"),
-                Err(error) => break error,
-            }
-            me.worker().progress();
-        };
-        assert_eq!(error.kind(), ErrorKind::PeerFailed);
-        assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("selvedge-region"));
+const LOOPS: [&str; 6] = ["put", "get", "fetch", "flush", "try_put", "try_atomic"];
+
+/// It drives the worker only if it is told to.
+fn access(me: &mut Node, word: Access, kind: &str) -> Result<(), selvedge::Error> {
+    let worker = me.worker();
+    let result = match kind {
+        "put" => worker.put_blocking(word, &[1; 8]),
+        "get" => worker.get_blocking(word, &mut [0; 8]),
+        "fetch" => worker.fetch_blocking(word, Atomic::add(1_u64)).map(drop),
+        "try_put" => worker.try_put(word, &[1; 8]),
+        "try_atomic" => worker.try_atomic(word, Atomic::add(1_u64)),
+        _ => {
+            let requests = [worker.put(word, vec![1; 8], 0), worker.flush_memory(None, 0)];
+            requests.map(|it| worker.wait_for(it).result.map(drop)).into_iter().collect()
+        }
+    };
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(_ = worker.progress()),
+        result => result,
+    }
+}
+
+/// Says the kind of the error that ends the loop.
+fn access_until_error(me: &mut Node) {
+    let (word, kind, give_up) = (at(me, 0), me.values["loop"].clone(), deadline());
+    let error = loop {
+        match access(me, word, &kind) {
+            Ok(()) => assert!(Instant::now() < give_up, "{kind} never failed"),
+            Err(error) => break error,
+        }
+    };
+    assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("selvedge-region"));
+    me.say(format!("{:?}", error.kind()));
+}
+
+/// An initiator whose worker nothing drives between steps.
+fn busy_initiator(transport: Transport, owner: &mut (Process, String), kind: &str) -> Process {
+    let mut peer = initiator(transport, owner);
+    peer.set("loop", kind).run(|me| me.busy = true);
+    peer
+}
+
+fn a_loop_of_accesses_alone_learns_of_its_owners_death(transport: Transport) {
+    for kind in LOOPS {
+        let mut owner = owner_on(transport.name());
+        let mut peer = busy_initiator(transport, &mut owner, kind);
+        peer.begin(access_until_error);
+        owner.0.signal(libc::SIGKILL);
+        assert_eq!(peer.finish(), "PeerFailed", "{kind}");
+    }
+}
+
+fn a_loop_of_accesses_alone_answers_a_revocation(transport: Transport) {
+    for kind in LOOPS {
+        let mut owner = owner_on(transport.name());
+        let mut peer = busy_initiator(transport, &mut owner, kind);
+        peer.begin(access_until_error);
+        owner.0.run(|me| {
+            let revoke = me.worker().revoke(&OWNED.lock().unwrap().as_ref().unwrap().1, 0);
+            me.pending.push(revoke);
+        });
+        assert_eq!(peer.finish(), "Denied", "{kind}");
+        owner.0.run(|me| _ = me.outcome(me.pending[0]).unwrap());
+    }
+}
+
+#[test]
+fn a_slow_loop_learns_of_its_owners_death_within_a_few_accesses() {
+    for kind in LOOPS {
+        let mut owner = owner_on("shm");
+        let mut peer = busy_initiator(Transport::Shm, &mut owner, kind);
+        drop(owner);
+        peer.run(|me| {
+            let (word, kind) = (at(me, 0), me.values["loop"].clone());
+            let fails = |_| {
+                std::thread::sleep(Duration::from_millis(20));
+                access(me, word, &kind).is_err()
+            };
+            assert!((0..10).any(fails), "{kind}");
+        });
+    }
+}
+
+#[test]
+fn a_try_runs_no_handler_and_asks_for_progress_if_a_death_lies_behind_one() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    let mut owner = owner_on("shm");
+    let mut peer = busy_initiator(Transport::Shm, &mut owner, "try_put");
+    peer.run(|me| me.worker().set_handler(1, |_, _| HAS_RUN.store(true, SeqCst)));
+    owner.0.run(|me| {
+        let active = Active::new(me.peer(), 1);
+        let request = me.worker().send_active(active, Vec::new(), 0);
+        me.outcome(request).unwrap();
     });
-    owner.0.signal(libc::SIGKILL);
-    peer.finish();
+    drop(owner);
+    peer.run(|me| {
+        let (word, give_up) = (at(me, 0), deadline());
+        while me.worker().try_put(word, &[1]).is_ok() {
+            assert!(Instant::now() < give_up, "the death went unnoticed");
+        }
+        assert_eq!(me.worker().try_put(word, &[1]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        assert!(!HAS_RUN.load(SeqCst));
+    });
+    assert_eq!(peer.run(access_until_error), "PeerFailed");
+    peer.run(|_| assert!(HAS_RUN.load(SeqCst)));
 }
 
 fn a_forked_child_can_neither_use_nor_harm_a_region(transport: Transport) {

@@ -16,6 +16,9 @@ use crate::{ActiveMessage, Peer};
 
 /// What the protocol raises frames to. Neither call may end a link.
 pub trait Above<L: Link, M: Memory> {
+    /// If not, an active message stays on its link, with all that is behind it.
+    const RUNS_HANDLERS: bool = true;
+
     /// Gives the reason if no handler saw the message through.
     fn on_active(
         &mut self,
@@ -111,9 +114,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Gives the raised frames to `above`, and says whether there were any. With `just_one` it
     /// does not look for a link's second, which could cost a cache miss while the program waits.
     #[inline(always)]
-    pub fn serve_raised(&mut self, just_one: bool, above: &mut impl Above<L, M>) -> bool {
-        let any = (!self.raising.resumed.is_empty() && self.serve_resumed(above))
-            | !self.raising.slots.is_empty();
+    pub fn serve_raised<A: Above<L, M>>(&mut self, just_one: bool, above: &mut A) -> bool {
+        let any =
+            (A::RUNS_HANDLERS && !self.raising.resumed.is_empty() && self.serve_resumed(above))
+                | !self.raising.slots.is_empty();
         while let Some(slot) = self.raising.slots.pop() {
             self.raising.is_lending = true;
             let served = self.serve_link(slot, if just_one { 1 } else { BATCH }, above);
@@ -126,11 +130,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(always)]
-    fn serve_link(
+    fn serve_link<A: Above<L, M>>(
         &mut self,
         slot: u32,
         most: usize,
-        above: &mut impl Above<L, M>,
+        above: &mut A,
     ) -> Result<(), Violation> {
         let state = &mut self.peers[slot];
         (state.is_raised, state.steps) = (false, state.steps + 1);
@@ -141,6 +145,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while count < most
             && let Some(Incoming::Frame(header, body)) = self.peers[slot].link.as_mut().map(L::peek)
             && header.is_raised()
+            && (A::RUNS_HANDLERS || header.kind() > kind::ACTIVE_OFFER)
         {
             if header.kind() != kind::ACTIVE {
                 self.check_controls(slot)?;

@@ -1,6 +1,7 @@
 //! What a fork does to the library: the child shares nothing with its parent that it could harm or
 //! keep alive, and finds no lock held that it needs.
 
+mod countdown;
 mod gate;
 mod parental;
 mod per_process;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use countdown::Countdown;
 pub(crate) use gate::hold_off;
 pub(crate) use parental::Holding;
 pub use parental::Parental;

@@ -23,6 +23,8 @@ pub(crate) enum Holding {
     Pages { address: usize, len: usize, file: RawFd, offset: u64 },
     /// The child gets an inert descriptor under the same number.
     Descriptor(RawFd),
+    /// The address of a `u32`, which the child finds zero.
+    Count(usize),
 }
 
 /// A value whose descriptors or pages stay with the process that made it.
@@ -128,6 +130,9 @@ pub(super) fn give_up_all() {
         unsafe {
             match holding {
                 Holding::Replaced { .. } => {}
+                Holding::Count(address) => {
+                    std::ptr::with_exposed_provenance_mut::<u32>(address).write(0)
+                }
                 Holding::Pages { address, len, file, offset } => {
                     for_each_unreplaced(&all, address..address + len, |part| {
                         let within = (part.start - address) as u64;
