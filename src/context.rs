@@ -6,6 +6,7 @@ use std::sync::Arc;
 use selvedge_core::error;
 use selvedge_topology::host::{Host as Machine, Policy, Seat};
 use selvedge_transports::fork::{Parental, PerProcess};
+use selvedge_transports::stack::with_large_stack;
 use selvedge_transports::{Config, Host, explain, note};
 
 use crate::region::Registry;
@@ -69,7 +70,8 @@ impl Builder {
 
     /// Reads the environment and checks every setting.
     pub fn build(self) -> Result<Context, Error> {
-        let (values, settings) = settings::load(&self.given, std::env::vars_os())?;
+        let (values, settings) =
+            with_large_stack(|| settings::load(&self.given, std::env::vars_os()))?;
         let (config, tuning, (host, regions, machine)) =
             (values.config, values.tuning, Default::default());
         let context =
@@ -124,7 +126,7 @@ impl Context {
             let distance = move |adapter: &str| {
                 machine.get_or_init(detect_machine).distance_from_here(adapter)
             };
-            Host::new(self.0.config.clone(), Box::new(distance)).map(Arc::new)
+            with_large_stack(|| Host::new(self.0.config.clone(), Box::new(distance)).map(Arc::new))
         })
     }
 
@@ -180,7 +182,9 @@ impl Context {
             _ => Some((self.machine(), self.host()?.adapter())),
         };
         let place = || match needs {
-            Some((machine, adapter)) => machine.pin(policy, adapter.as_deref()),
+            Some((machine, adapter)) => {
+                with_large_stack(|| machine.pin(policy, adapter.as_deref()))
+            }
             None => Ok(Seat::turned_off()),
         };
         Parental::new(place, Seat::descriptors).map(Placement).map_err(|cause| {
@@ -192,7 +196,7 @@ impl Context {
 }
 
 fn detect_machine() -> Machine {
-    Machine::detect(|warning| note!(Warn, "{warning}"))
+    with_large_stack(|| Machine::detect(|warning| note!(Warn, "{warning}")))
 }
 
 impl fmt::Debug for Context {

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use rustix::process::{Resource, getrlimit};
 use selvedge_core::error;
 use selvedge_topology::host::Policy;
+use selvedge_transports::stack::with_large_stack;
 use selvedge_transports::{Config, Host, Key};
 
 use super::environment::{Seat, invalid};
@@ -35,7 +36,7 @@ const DESCRIPTORS_BESIDES: u64 = 32;
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Meeting<'a, 'w> {
-    worker: Worker,
+    worker: Box<Worker>,
     key: Key,
     seat: Seat,
     host_port: String,
@@ -67,7 +68,8 @@ impl<'a, 'w> Meeting<'a, 'w> {
             false => vec![format!("[::]:{port}"), format!("0.0.0.0:{port}")],
         };
         let key = config.key.clone().unwrap_or_default();
-        Ok(Self { worker: plain_worker(config)?, key, seat, host_port, doors, patience })
+        let worker = with_large_stack(|| plain_worker(config).map(Box::new))?;
+        Ok(Self { worker, key, seat, host_port, doors, patience })
     }
 
     pub fn hold(mut self, own: &Address) -> Result<Job, Error> {

@@ -17,6 +17,7 @@ use rustix::net::{
 };
 use selvedge_core::error;
 use selvedge_transports::fork::Parental;
+use selvedge_transports::stack::with_large_stack;
 
 use super::abort::Abort;
 use super::environment::{Seat, invalid};
@@ -46,7 +47,7 @@ fn is_ready(socket: &impl AsFd, flags: PollFlags, timeout: Duration) -> bool {
 /// Connects to the first of a name's addresses that answers. `None` if the time is up.
 fn reach(host_port: &str, patience: &mut Patience) -> io::Result<Option<OwnedFd>> {
     let mut result = Err(io::Error::other("the name has no address"));
-    for address in host_port.to_socket_addrs()? {
+    for address in with_large_stack(|| host_port.to_socket_addrs())? {
         result = result.or_else(|_| connect_to(address, patience));
     }
     result

@@ -14,6 +14,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::getpeername;
 use selvedge_core::error;
 use selvedge_transports::signals;
+use selvedge_transports::stack::with_large_stack;
 
 use super::abort::Abort;
 use super::ancestors;
@@ -205,7 +206,7 @@ struct Fence {
 }
 
 extern "C" fn on_fence(status: c_int, fence: *mut c_void) {
-    // SAFETY: this is the box that `Pmix::fence` gave up, and the callback runs once.
+    // SAFETY: this is the box that `Pmix::start_fence` gave up, and the callback runs once.
     let fence = unsafe { Box::from_raw(fence.cast::<Fence>()) };
     _ = fence.outcome.status.set(status);
     fence.outcome.waiting.wake();
@@ -230,6 +231,10 @@ fn keep_socket_from_children() {
 
 impl Pmix {
     pub fn open() -> Result<Self, Error> {
+        with_large_stack(Self::initialize)
+    }
+
+    fn initialize() -> Result<Self, Error> {
         let calls = Calls::load()?;
         let mut own = Process { namespace: [0; 256], rank: 0 };
         // SAFETY: it fills in `own`, and is given no options.
@@ -246,8 +251,24 @@ impl Pmix {
         self.calls.check("read a rank's value", status).map(|()| Found(value))
     }
 
-    /// Waits for all ranks, and brings their values to this host.
-    fn fence(&self, patience: &mut Patience) -> Result<(), Error> {
+    fn publish(&self, key: &CStr, own: &Address) -> Result<Seat, Error> {
+        let size = self.get(ALL_RANKS, c"pmix.job.size")?.number().unwrap_or(0);
+        let seat = Seat::new(self.own.rank as usize, size as usize).ok_or_else(|| {
+            let text = "PMIx gave this process no rank; start it with mpirun or srun";
+            error::new(ErrorKind::PeerFailed, text)
+        })?;
+        let text = terminated(own.to_text());
+        let value = Value { kind: STRING, data: Data { string: text.as_ptr().cast_mut() } };
+        // SAFETY: the library copies the key and the value.
+        let status = unsafe { (self.calls.put)(GLOBAL, key.as_ptr(), &value) };
+        self.calls.check("publish this rank's address", status)?;
+        // SAFETY: the library has been initialized.
+        self.calls.check("publish this rank's address", unsafe { (self.calls.commit)() })?;
+        Ok(seat)
+    }
+
+    /// The fence ends when all ranks have come, and their values are on this host.
+    fn start_fence(&self) -> Arc<Outcome> {
         let value = Value { kind: BOOL, data: Data { flag: true } };
         let key = std::array::from_fn(|at| b"pmix.collect".get(at).copied().unwrap_or(0));
         let outcome = Arc::<Outcome>::default();
@@ -263,12 +284,12 @@ impl Pmix {
         if status != SUCCESS {
             on_fence(if status == DONE_ALREADY { SUCCESS } else { status }, fence.cast());
         }
-        let status = patience.until(|timeout| {
-            block_on(Some(Instant::now() + timeout), |context| outcome.poll(context))
-        });
-        let status = status.ok_or_else(|| patience.ran_out("the other ranks"))?;
-        self.calls.check("wait for the other ranks", status)
+        outcome
     }
+}
+
+fn terminated(text: String) -> CString {
+    CString::new(text).expect("it has only letters, digits and signs")
 }
 
 impl Exchange for Pmix {
@@ -278,22 +299,17 @@ impl Exchange for Pmix {
         own: &Address,
         patience: &mut Patience,
     ) -> Result<Job, Error> {
-        let size = self.get(ALL_RANKS, c"pmix.job.size")?.number().unwrap_or(0);
-        let seat = Seat::new(self.own.rank as usize, size as usize).ok_or_else(|| {
-            let text = "PMIx gave this process no rank; start it with mpirun or srun";
-            error::new(ErrorKind::PeerFailed, text)
-        })?;
-        let terminated = |text| CString::new(text).expect("it has only letters, digits and signs");
-        let (key, text) = (terminated(format!("selvedge.{round}")), terminated(own.to_text()));
-        let value = Value { kind: STRING, data: Data { string: text.as_ptr().cast_mut() } };
-        // SAFETY: the library copies the key and the value.
-        let status = unsafe { (self.calls.put)(GLOBAL, key.as_ptr(), &value) };
-        self.calls.check("publish this rank's address", status)?;
-        // SAFETY: the library has been initialized.
-        self.calls.check("publish this rank's address", unsafe { (self.calls.commit)() })?;
-        self.fence(patience)?;
-        let address_of = |rank| self.get(rank, &key)?.text().unwrap_or_default().parse();
-        Job::new(seat.rank, (0..size).map(address_of).collect::<Result<_, _>>()?)
+        let key = terminated(format!("selvedge.{round}"));
+        let seat = with_large_stack(|| self.publish(&key, own))?;
+        let outcome = with_large_stack(|| self.start_fence());
+        // The program's handlers run meanwhile, and belong on its own stack.
+        let wait = |timeout| block_on(Some(Instant::now() + timeout), |task| outcome.poll(task));
+        let status = patience.until(wait).ok_or_else(|| patience.ran_out("the other ranks"))?;
+        self.calls.check("wait for the other ranks", status)?;
+        let address_of = |rank| self.get(rank as u32, &key)?.text().unwrap_or_default().parse();
+        let addresses =
+            with_large_stack(|| (0..seat.size).map(address_of).collect::<Result<_, _>>());
+        Job::new(seat.rank, addresses?)
     }
 
     fn abort(&self) -> Option<Abort> {

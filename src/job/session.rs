@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use selvedge_transports::fork::lock;
+use selvedge_transports::stack::with_large_stack;
 
 use super::abort::{self, Abort};
 use super::environment::invalid;
@@ -58,7 +59,7 @@ pub(super) fn join<E: Exchange + 'static>(
     let Session { exchange, rounds } = session.get_or_insert_with(|| {
         let exchange = open(patience).inspect(|exchange| {
             exchange.abort().into_iter().for_each(abort::register);
-            call_at_exit();
+            with_large_stack(call_at_exit);
         });
         Session { exchange: exchange.map(|exchange| Box::new(exchange) as _), rounds: 0 }
     });

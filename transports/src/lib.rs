@@ -27,6 +27,7 @@ mod seal;
 mod shm;
 pub mod signals;
 mod socket;
+pub mod stack;
 pub mod stream_memory;
 mod tcp;
 mod verbs;

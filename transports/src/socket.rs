@@ -102,7 +102,7 @@ pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
 /// Looks up `host:port`. A name may take as long as the system's resolver does.
 pub(crate) fn resolve(text: &str) -> Result<Vec<SocketAddr>, Error> {
     let text = text.trim();
-    let found = text.to_socket_addrs().map_err(|cause| {
+    let found = crate::stack::with_large_stack(|| text.to_socket_addrs()).map_err(|cause| {
         let (kind, hint) = match cause.kind() {
             io::ErrorKind::InvalidInput => (
                 ErrorKind::InvalidInput,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use selvedge::Buffer;
 
 use crate::error::{Failed, Result};
+use crate::stack::with_large_stack;
 use crate::worker::SELVEDGE_FOREVER;
 
 #[inline(always)]
@@ -36,7 +37,10 @@ pub(crate) fn hand_over<T>(
 ) -> Result<()> {
     let place = required(place, name)?;
     *place = std::ptr::null_mut();
-    *place = Box::into_raw(Box::new(make()?));
+    let boxed = || make().map(Box::new);
+    // Each frame on its way has a copy or two, and the caller may have only 16 KiB of stack.
+    let object = if size_of::<T>() > 1024 { with_large_stack(boxed) } else { boxed() };
+    *place = Box::into_raw(object?);
     Ok(())
 }
 

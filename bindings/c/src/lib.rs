@@ -10,6 +10,9 @@ mod boundary;
 mod growable;
 mod last_error;
 mod loans;
+// The library's own, which is no part of its public interface.
+#[path = "../../../transports/src/stack.rs"]
+mod stack;
 
 // The header has these in this order, and the blank lines keep rustfmt from sorting them.
 mod error;

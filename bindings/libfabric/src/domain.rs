@@ -12,6 +12,7 @@ use crate::lock::{Threading, hold};
 use crate::memory::Regions;
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::offer::{self, Attributes};
+use crate::stack::with_large_stack;
 use crate::station::Station;
 use crate::{addresses, calls, counter, endpoint, memory, queue};
 
@@ -97,8 +98,10 @@ pub unsafe extern "C" fn open(
 
 impl Domain {
     pub fn add_station(&self, caps: u64) -> Result<Arc<Station>> {
-        let worker = self.context.worker().map_err(explained)?;
-        let station = Arc::new(Station::new(worker, caps, self.regions.clone(), self.threading));
+        let station = with_large_stack(|| -> Result<_> {
+            let worker = self.context.worker().map_err(explained)?;
+            Ok(Arc::new(Station::new(worker, caps, self.regions.clone(), self.threading)))
+        })?;
         let mut members = hold(&self.members);
         for counter in members.counters.iter().filter_map(Weak::upgrade) {
             counter.waitable.drive(&station)?;

@@ -25,6 +25,8 @@ mod queue;
 // The library's own rules, which are no part of its public interface.
 #[path = "../../../transports/src/signals.rs"]
 mod signals;
+#[path = "../../../transports/src/stack.rs"]
+mod stack;
 mod station;
 mod waiting;
 

@@ -9,6 +9,7 @@ use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
 use super::connector::Connector;
 use super::message::{Message, Profile, Reasons};
 use crate::roster::Roster;
+use crate::stack::with_large_stack;
 use crate::verbs::{Candidate, Driver, Half, Outlet, Terms};
 
 /// What an attempt waits for while it sets up verbs.
@@ -81,6 +82,15 @@ impl Connector {
         known: Box<Known>,
         theirs: &[Outlet],
     ) -> Result<Next, Setback> {
+        with_large_stack(|| self.make_pair(attempt, known, theirs))
+    }
+
+    fn make_pair(
+        &mut self,
+        attempt: &Attempt,
+        known: Box<Known>,
+        theirs: &[Outlet],
+    ) -> Result<Next, Setback> {
         let ours = match self.candidates_for(&known.profile) {
             Ok(ours) => ours,
             Err(why) => return self.decline(attempt, known, why, false),
@@ -110,7 +120,18 @@ impl Connector {
         Ok(Next::Wait(Step::Join(known)))
     }
 
+    /// libibverbs and the adapter's provider make and connect the queue pair.
     pub(super) fn step_verbs(
+        &mut self,
+        attempt: &mut Attempt,
+        known: Box<Known>,
+        stage: Stage,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        with_large_stack(|| self.set_up_pair(attempt, known, stage, roster))
+    }
+
+    fn set_up_pair(
         &mut self,
         attempt: &mut Attempt,
         mut known: Box<Known>,

@@ -17,6 +17,7 @@ use super::table::Port;
 use crate::Config;
 use crate::fork::lock;
 use crate::host::explain;
+use crate::stack::with_large_stack;
 
 /// Tables are read again when they are this old, since only a worker with a link hears of changes.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -102,7 +103,7 @@ impl Adapters {
         match &survey.ports {
             Some((at, ports)) if !is_stale && at.elapsed() < FRESH_FOR => ports.clone(),
             _ => {
-                let ports = survey.read(config).map(Arc::from);
+                let ports = with_large_stack(|| survey.read(config)).map(Arc::from);
                 survey.ports.insert((Instant::now(), ports)).1.clone()
             }
         }

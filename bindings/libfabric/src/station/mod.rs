@@ -33,6 +33,7 @@ use crate::boundary::{Result, explained};
 use crate::lock::{Lock, Threading};
 use crate::memory::{Region, Regions};
 use crate::parts::Parts;
+use crate::stack::with_large_stack;
 use crate::waiting::Bell;
 
 /// Marks an inject, which has no completion. libfabric leaves this bit to providers.
@@ -172,7 +173,7 @@ impl Station {
         state.discard_outgoing();
         state.wake_sleepers();
         let has_injects = state.spilled > 0;
-        match guard.take().map(|state| state.worker.finish()) {
+        match with_large_stack(|| guard.take().map(|state| state.worker.finish())) {
             Some(Err(error)) if has_injects || error.kind() == ErrorKind::TimedOut => {
                 Err(explained(error))
             }
