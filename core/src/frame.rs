@@ -59,6 +59,7 @@ pub mod flag {
     /// Accept: both sides map the stream's pipes.
     pub const MAPPED: u8 = 4;
     /// Finish, withdraw: the step was also counted in the gate.
+    /// Attached: the atomics that adapters have are refused, since another adapter performs them.
     pub const GATED: u8 = 8;
     /// Finish: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.

@@ -21,7 +21,8 @@ impl Worker {
     /// Drops the worker, and says whether all that it was given has reached its peers' hosts.
     ///
     /// A completed send or try-send is waited for as long as the network delivers, whatever the
-    /// receiving program is doing. A peer that has gone is no failure.
+    /// receiving program is doing. On verbs, a receiver that many senders have filled up is waited
+    /// for until it is driven. A peer that has gone is no failure.
     ///
     /// | Error | Meaning |
     /// | --- | --- |
@@ -48,6 +49,7 @@ impl Worker {
         self.wait_until(Some(linger), |worker| !worker.network.awaits_go());
         let mut unsettled = self.close_links(give_up);
         self.drain_links(&unsettled);
+        self.drain_adapters(&unsettled);
         for &peer in &unsettled {
             let name = self.network.protocol.name(peer);
             note!(
@@ -106,6 +108,23 @@ impl Worker {
                 return;
             }
             self.wait_until(Some(SETTLE_POLL), |_| false);
+        }
+    }
+
+    /// Waits for the completed sends that verbs peers have had no room for, while those peers live.
+    fn drain_adapters(&mut self, peers: &[Peer]) {
+        let awaited = |worker: &mut Self| {
+            peers.iter().copied().find(|&peer| worker.network.drain_adapter(peer))
+        };
+        let patience = self.network.host().config.peer_timeout;
+        self.wait_until(Some(patience), |worker| awaited(worker).is_none());
+        if let Some(peer) = awaited(self) {
+            let name = self.network.protocol.name(peer);
+            note!(
+                Warn,
+                "a worker cannot end until {name} is driven, since its receive queue is full"
+            );
+            self.wait_until(None, |worker| awaited(worker).is_none());
         }
     }
 

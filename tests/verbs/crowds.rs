@@ -107,6 +107,30 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
     senders.iter_mut().for_each(|sender| _ = sender.finish());
 }
 
+#[test]
+fn senders_that_leave_while_a_stopped_workers_receive_queue_is_full_lose_nothing() {
+    const SENDERS: usize = 10;
+    const EACH: u64 = 60;
+    let Some(fabric) = adapters() else { return };
+    let mut receiver = fabric.start(0, "");
+    let start = |_| fabric.start(1, "linger=0 peer_timeout=2s");
+    let mut senders: Vec<_> = (0..SENDERS).map(start).collect();
+    senders.iter_mut().for_each(|sender| link_by_verbs(sender, &mut receiver));
+    receiver.stop();
+    for sender in &mut senders {
+        sender.run(|me| (0..EACH).for_each(|tag| me.send(me.peer(), tag, 24).unwrap()));
+        sender.begin(|me| me.worker.take().unwrap().finish().unwrap());
+    }
+    std::thread::sleep(LONG_STALL);
+    receiver.signal(libc::SIGCONT);
+    receiver.run(|me| {
+        for peer in me.peers.clone() {
+            (0..EACH).for_each(|tag| me.receive(peer, tag, 24).unwrap());
+        }
+    });
+    senders.iter_mut().for_each(|sender| _ = sender.finish());
+}
+
 const READ: usize = 300_001;
 
 fn offer() -> Selector {

@@ -1,12 +1,12 @@
 //! A wire that loses packets, falls silent or goes down under a link.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use selvedge::Event;
+use selvedge::{Envelope, ErrorKind, Event, Selector};
 
 use crate::flows::*;
 use crate::holdings::Holdings;
-use crate::node::Node;
+use crate::node::{Node, payload};
 use crate::ordeals::restart;
 use crate::process::{assert_has, eventually};
 use crate::rig::{link_by_verbs, whole_lab};
@@ -66,6 +66,31 @@ fn accesses_and_collectives_lose_nothing_with_their_packets() {
 fn a_restarted_peer_is_reached_by_nothing_old() {
     let Some(lab) = whole_lab() else { return };
     restart(&|more| lab.start(0, more));
+}
+
+#[test]
+fn a_read_on_a_silent_path_times_out_before_the_adapter_gives_up() {
+    const LEN: usize = 300_001;
+    let Some(lab) = whole_lab() else { return };
+    let (mut sender, mut receiver) = lab.pair("peer_timeout=60s");
+    sender.run(|me| {
+        let to = Envelope::new(me.peer(), 0);
+        me.worker().send(to, payload(0, LEN), 0);
+    });
+    receiver.run(|me| {
+        me.worker().probe_blocking(Selector::tag(0)).unwrap();
+        // Until its own packets are acknowledged, it would not give the adapter the buffer.
+        while me.worker().wait(Some(Duration::from_secs(1))) {}
+    });
+    let _loss = Loss::total(BOTH_WAYS);
+    receiver.run(|me| {
+        let soon = Selector::tag(0).deadline(Instant::now() + Duration::from_millis(500));
+        let receive = me.worker().receive(soon, vec![0; LEN], 0);
+        assert_eq!(me.outcome(receive).unwrap_err().kind(), ErrorKind::TimedOut);
+        let peer = me.peer();
+        let error = me.receive(peer, 1, 0).unwrap_err();
+        assert_has(&error.to_string(), &["cancelled operation's buffer"]);
+    });
 }
 
 fn bytes_on_the_wire() -> u64 {

@@ -34,6 +34,31 @@ impl<M: Memory> Network<M> {
         .unwrap_or(0)
     }
 
+    /// As `drain`, on verbs. There a peer's host has room only for so much until its program takes
+    /// some, and the link fails by itself if the network does.
+    pub fn drain_adapter(&mut self, peer: Peer) -> bool {
+        let is_owed = self.may_lack_something(peer);
+        let link = self.protocol.link_mut(peer);
+        let Some(AnyLink(Kind::Verbs(link))) = link else { return false };
+        link.drain() && is_owed
+    }
+
+    /// Whether the peer has yet to confirm a message or an RDMA access.
+    fn may_lack_something(&self, peer: Peer) -> bool {
+        !self.protocol.is_all_acknowledged(peer) || self.protocol.has_accesses_in_flight(peer)
+    }
+
+    /// Notes an ended link that may have lost a completed send, if the worker is going.
+    pub(super) fn note_shortfall(&mut self, peer: Peer, link: &AnyLink) {
+        let could_lose = || match &link.0 {
+            Kind::Tcp(link) => link.could_lose(),
+            Kind::Verbs(link) => link.could_lose(),
+            _ => false,
+        };
+        let is_short = self.shorted.is_some() && self.may_lack_something(peer) && could_lose();
+        self.shorted.iter_mut().for_each(|shorted| shorted.extend(is_short.then_some(peer)));
+    }
+
     /// Whether an ended link still has frames to deliver. The kernel does that for a socket, but a
     /// queue pair needs its process.
     pub fn is_lingering(&mut self) -> bool {

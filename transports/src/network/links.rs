@@ -101,13 +101,8 @@ impl<M: Memory> Network<M> {
     pub(super) fn release_ended(&mut self) {
         for (peer, link) in self.protocol.take_ended() {
             self.roster.forget(peer);
+            link.iter().for_each(|link| self.note_shortfall(peer, link));
             if let (Some(AnyLink(Kind::Tcp(link))), Some(entry)) = (&link, self.roster.get(peer)) {
-                if let Some(shorted) = &mut self.shorted
-                    && !self.protocol.is_all_acknowledged(peer)
-                    && link.could_lose()
-                {
-                    shorted.push(peer);
-                }
                 self.tcp.dismiss(link, entry.key);
             }
         }

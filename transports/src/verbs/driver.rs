@@ -69,7 +69,7 @@ impl Driver {
             let (probe_page, reads) =
                 (page.pin.place_of(page.span()), station.adapter.device.reads);
             let (index, gate) = station.add(candidate, Owner::Handshake(attempt))?;
-            let link = VerbsLink { station, index, station_number, packet: 0 };
+            let link = VerbsLink { station, index, station_number, packet: 0, is_sealed: false };
             let mut hub = link.hub();
             let terms = Terms {
                 outlet: candidate.outlet,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustix::event::epoll::EventFlags;
 use selvedge_core::Peer;
-use selvedge_core::frame::{HEADER_LEN, Header};
+use selvedge_core::frame::{HEADER_LEN, Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Rdma, Remote, RemotePlace};
@@ -15,6 +15,7 @@ use super::pinning::REGISTER_FROM;
 use super::queues::{Fault, Hub, MAX_BODY, Owner};
 use super::station::{Hardware, Station};
 use super::sys::{self, Access};
+use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
 use crate::{Config, Method, SizeRange};
 
@@ -48,6 +49,8 @@ pub(crate) struct VerbsLink {
     pub(super) station_number: u32,
     /// The longest packet.
     pub(super) packet: u32,
+    /// The worker is going, and takes on no more frames or accesses.
+    pub(super) is_sealed: bool,
 }
 
 // SAFETY: a station is shared only by one worker's driver and links, which change threads together.
@@ -81,6 +84,18 @@ impl VerbsLink {
         self.hub().settle(self.index)
     }
 
+    /// Takes no more frames, and says whether a completed send or put is still on its way. That
+    /// ends when the peer's adapter has room for it, or the link fails.
+    pub fn drain(&mut self) -> bool {
+        self.is_sealed = true;
+        self.hub().is_delivering(self.index)
+    }
+
+    /// Whether ending now could keep a completed send or put from a peer that may be alive.
+    pub fn could_lose(&self) -> bool {
+        self.cause() != PEER_LEFT && self.hub().could_lose(self.index)
+    }
+
     pub fn trim(&mut self) -> bool {
         let mut hub = self.hub();
         hub.pair(self.index).into_iter().for_each(|pair| pair.exposed.shrink_to_fit());
@@ -112,11 +127,15 @@ unsafe impl Link for VerbsLink {
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
         let [first, a, b] = header.words();
-        self.put_words(first, a, b, body, batch)
+        match header.kind() {
+            _ if self.is_sealed => Put::Full,
+            kind::CLOSE => self.hub().put_close(self.index, header),
+            _ => self.put_words(first, a, b, body, batch),
+        }
     }
 
     fn has_room(&mut self) -> bool {
-        self.hub().has_room(self.index)
+        !self.is_sealed && self.hub().has_room(self.index)
     }
 
     fn flush(&mut self) -> bool {

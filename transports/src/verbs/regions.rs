@@ -104,7 +104,7 @@ unsafe impl Rdma for VerbsLink {
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
-        self.hub().room(self.index, way, wanted, is_pinned)
+        if self.is_sealed { 0 } else { self.hub().room(self.index, way, wanted, is_pinned) }
     }
 
     unsafe fn start(&mut self, piece: Piece) -> u64 {
@@ -117,7 +117,7 @@ unsafe impl Rdma for VerbsLink {
     }
 
     fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64> {
-        self.hub().update(self.index, word, update, fetches)
+        (!self.is_sealed).then(|| self.hub().update(self.index, word, update, fetches))?
     }
 
     fn next_old(&mut self) -> Option<u64> {

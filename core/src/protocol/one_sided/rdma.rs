@@ -94,6 +94,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    /// Whether an RDMA access to the peer is not yet known to have taken effect.
+    pub fn has_accesses_in_flight(&self, peer: Peer) -> bool {
+        self.peers.get(peer).is_some_and(|state| !state.reach.moves.have_landed())
+    }
+
     /// Does a whole put that has been checked, if the link can copy it as one piece.
     ///
     /// # Safety

@@ -71,6 +71,8 @@ pub(super) struct Connection<A: Adapter> {
     /// The two ends of a probe that waits for a place.
     probe: Option<Box<(Span, u32, RemotePlace)>>,
     pub has_crossed: bool,
+    /// The ticket that covers the last message, once it is known that no other follows.
+    pub last_message: Option<u64>,
     /// Someone waits to hear that all has been delivered.
     settling: bool,
     /// The adapter has said that it takes no more receives for this pair.
@@ -97,6 +99,7 @@ impl<A: Adapter> Connection<A> {
             is_parked: true,
             probe: None,
             has_crossed: false,
+            last_message: None,
             settling: false,
             is_quiet: false,
             deadline: None,

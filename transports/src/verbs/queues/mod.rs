@@ -16,6 +16,7 @@
 
 mod commons;
 mod connection;
+mod delivery;
 mod gate;
 mod hub;
 mod incoming;

@@ -32,6 +32,8 @@ pub(super) struct Outgoing {
     /// Packets that the peer has room for, out of `window`.
     credit: u32,
     window: u32,
+    /// The credit that a new frame waits for, so that its last fragment needs no more.
+    least_credit: u32,
     /// The peer's packets that have been consumed since it was last told.
     pub owed: u32,
     /// The connection's index on the other side.
@@ -67,6 +69,9 @@ impl Outgoing {
     pub fn open(&mut self, label: Label, window: u32, packet: usize, inline: usize) {
         (self.label, self.credit, self.window) = (label, window, window);
         (self.packet, self.inline) = (packet, inline.min(MAX_INLINE).min(packet));
+        // The peer may keep the credit of up to half a window for as long as it is idle.
+        let fragments = (HEADER_LEN + MAX_BODY).div_ceil(packet) as u32;
+        self.least_credit = if fragments <= window / 2 { fragments } else { 1 };
     }
 
     #[inline(always)]
@@ -79,6 +84,10 @@ impl Outgoing {
     pub fn add_credit(&mut self, packets: u32) -> bool {
         self.credit += packets;
         self.credit <= self.window
+    }
+
+    pub fn has_credit(&self) -> bool {
+        self.credit > 0
     }
 
     /// Whether the peer has returned the credit of every packet that was posted.
@@ -247,6 +256,7 @@ impl Outgoing {
         commons: &mut Commons<A>,
     ) -> bool {
         (self.overflow.is_empty() || self.flush(queue, commons))
+            && self.credit >= self.least_credit
             && self.may_start_packet(queue, commons)
     }
 

@@ -161,6 +161,21 @@ impl<A: Adapter> Hub<A> {
         }
     }
 
+    pub fn put_close(&mut self, index: u32, header: Header) -> Put {
+        let (connection, commons) = self.parts(index);
+        connection.put_close(commons, header)
+    }
+
+    /// Whether a message is still on its way. No other may be put after this call.
+    pub fn is_delivering(&mut self, index: u32) -> bool {
+        let (connection, commons) = self.parts(index);
+        connection.is_delivering(commons)
+    }
+
+    pub fn could_lose(&mut self, index: u32) -> bool {
+        self.parts(index).0.could_lose()
+    }
+
     pub fn has_room(&mut self, index: u32) -> bool {
         let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
         outgoing.has_room(queue, commons)

@@ -12,7 +12,8 @@ fn capacity(world: &mut World, node: usize, inline: usize) -> Vec<usize> {
     let nodes = [node, world.nodes.len() - 1];
     let fill = || {
         let at = world.connect(nodes, [inline; 2], 1);
-        world.ends[at].backlog.extend([(0, false); Plan::MOST_WINDOW as usize]);
+        // Near the end of a window, it matters whether the owner asks for room first.
+        world.ends[at].backlog.extend([(0, false); Plan::MOST_WINDOW as usize * 3 / 4]);
         world.put_backlog(at);
         Some(world.ends[at].sent.len()).filter(|&count| count > 1)
     };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use selvedge_core::frame::{Header, kind};
+use selvedge_core::link::Put;
 use selvedge_core::remote::Way;
 
 use super::super::{MAX_BODY, POLL_BATCH, Plan};
@@ -120,8 +121,8 @@ fn a_read_that_overtakes_the_gates_write_misses_no_withdrawal() {
     }
 }
 
-#[test]
-fn everything_behind_a_stopped_peers_full_queue_is_cancelled_at_once_and_no_message_is_lost() {
+/// Nine connections each send 60 packets to a stopped worker, whose queue holds 512.
+fn overfilled() -> (World, Vec<usize>) {
     let mut world = two_workers(Plan::within(usize::MAX));
     let ends: Vec<_> = (0..9).map(|_| connect(&mut world)).collect();
     world.nodes[1].is_stopped = true;
@@ -131,8 +132,61 @@ fn everything_behind_a_stopped_peers_full_queue_is_cancelled_at_once_and_no_mess
         world.nodes[0].is_asleep = false;
         world.run(Duration::ZERO);
     }
+    assert!(world.fabric.borrow().pairs[ends[8]].unended().count() > 0, "the queue is not full");
+    (world, ends)
+}
+
+#[test]
+fn a_sender_that_leaves_waits_for_refused_messages_but_not_for_a_refused_close() {
+    let (mut world, ends) = overfilled();
+    let indexes = [ends[0], ends[8]].map(|at| world.ends[at].index);
+    for (at, index) in [ends[0], ends[8]].into_iter().zip(indexes) {
+        // The model's owners know only messages.
+        world.ends[at ^ 1].is_forged = true;
+        assert_eq!(world.nodes[0].hub.put_close(index, Header::new(kind::CLOSE, 0, 0)), Put::Sent);
+    }
+    let state = |world: &mut World| {
+        world.run(2 * PATIENCE);
+        let hub = &mut world.nodes[0].hub;
+        indexes.map(|index| (hub.is_delivering(index), hub.could_lose(index)))
+    };
+    assert_eq!(state(&mut world), [(false, false), (true, true)]);
+    world.nodes[1].is_stopped = false;
+    assert_eq!(state(&mut world), [(false, false); 2]);
+    assert_eq!(world.ends[ends[8] ^ 1].received, 61);
+}
+
+#[test]
+fn a_sender_that_leaves_stops_waiting_when_its_path_fails_and_knows_of_the_loss() {
+    let (mut world, ends) = overfilled();
+    let index = world.ends[ends[8]].index;
+    assert!(world.nodes[0].hub.is_delivering(index));
+    world.fabric.borrow_mut().fail_oldest(ends[8]);
+    let hub = &mut world.nodes[0].hub;
+    hub.drain();
+    assert!(!hub.is_delivering(index) && hub.could_lose(index));
+}
+
+#[test]
+fn a_frame_that_was_taken_needs_no_credit_from_a_stopped_peer() {
+    let mut world = two_workers(Plan::within(usize::MAX));
+    let at = connect(&mut world);
+    world.nodes[1].is_stopped = true;
+    // One short packet leaves an odd amount of credit for frames of two.
+    world.ends[at].backlog.push_back((0, false));
+    world.ends[at].backlog.extend([(MAX_BODY, false); 40]);
+    world.run(Duration::ZERO);
+    let (end, hub) = world.parts(at);
+    hub.is_delivering(end.index);
+    world.run(Duration::ZERO);
+    let (end, hub) = world.parts(at);
+    assert!(!(end.backlog.is_empty() || hub.is_delivering(end.index) || hub.could_lose(end.index)));
+}
+
+#[test]
+fn everything_behind_a_stopped_peers_full_queue_is_cancelled_at_once_and_no_message_is_lost() {
+    let (mut world, ends) = overfilled();
     let at = ends[8];
-    assert!(world.fabric.borrow().pairs[at].unended().count() > 0, "the queue is not full");
     (0..8).for_each(|_| world.update(at));
     for (len, is_pinned) in [(8, false), (20_000, true), (1 << 20, true)] {
         for way in [Way::Get, Way::Put] {
