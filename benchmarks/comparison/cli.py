@@ -25,6 +25,7 @@ from .adapter import Adapter
 from .cores import Distance
 from .errors import BenchmarkError
 from .options import Options, parse_options
+from .product import Product
 from .rows import Caller
 from .runner import Runner
 from .summary import Summary, Verdict
@@ -35,17 +36,17 @@ def main() -> int:
     try:
         options = parse_options()
         if options.lab and not lab.is_entered():
-            return _run_in_lab(_prepare(options), max(options.cpus) + 1)
+            return _run_in_lab(_same_command(options, _prepare(options)), max(options.cpus) + 1)
         if options.verbs:
             # Not in a namespace, since a RoCE port needs its network interface.
             port = adapter.find(options.device)
-            program = _prepare(options)
+            product = _prepare(options)
         elif namespace.is_entered():
             namespace.bring_loopback_up()
-            port, program = None, options.selvedge or selvedge.build()
+            port, product = None, _product(options)
         else:
-            namespace.exec_inside(_same_command(_prepare(options)))
-        summaries = _measure(options, program, port)
+            namespace.exec_inside(_same_command(options, _prepare(options)))
+        summaries = _measure(options, product, port)
     except BenchmarkError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -54,30 +55,35 @@ def main() -> int:
     return 1 if any(summary.verdict is Verdict.ERROR for summary in summaries) else 0
 
 
-def _prepare(options: Options) -> Path:
-    """Does all that needs the network, and gives Selvedge's program."""
-    program = options.selvedge or selvedge.build()
-    if options.selvedge is None and any(row.workload.test.is_job for row in options.rows):
+def _product(options: Options) -> Product:
+    return options.product or Product.beside(selvedge.build())
+
+
+def _prepare(options: Options) -> Product:
+    """Does all that needs the network."""
+    product = _product(options)
+    if options.product is None and any(row.workload.test.is_job for row in options.rows):
         jobs.build()
     callers = {subject.caller for row in options.rows for subject in row.subjects}
     if callers - {None, Caller.JAVA, Caller.C}:
         provider.prepare()
-    if Caller.JAVA in callers and not namespace.is_entered():
-        java.pack_jar(program.parent)
+    if Caller.JAVA in callers and not options.is_installed and not namespace.is_entered():
+        java.pack_jar(product.lib)
     if options.svg:
         curves.prepare()
     if not lab.is_entered():
         for peer in options.peers:
             peer.install_if_missing()
-    return program
+    return product
 
 
-def _same_command(program: Path) -> list[str]:
-    return [sys.executable, *sys.argv, "--selvedge", str(program)]
+def _same_command(options: Options, product: Product) -> list[str]:
+    built = [] if options.product else ["--selvedge", str(product.command)]
+    return [sys.executable, *sys.argv, *built]
 
 
-def _run_in_lab(program: Path, cpus: int) -> int:
-    command = ["env", f"XDG_CACHE_HOME={installation.cache()}", *_same_command(program)]
+def _run_in_lab(same_command: list[str], cpus: int) -> int:
+    command = ["env", f"XDG_CACHE_HOME={installation.cache()}", *same_command]
     with tempfile.TemporaryDirectory(prefix="selvedge-compare-") as out:
         # The lab has one console, so the results come back apart from the progress.
         status = lab.run(f"{lab.quote(command)} >{lab.OUT}/results", Path(out), cpus)
@@ -86,7 +92,7 @@ def _run_in_lab(program: Path, cpus: int) -> int:
     return status
 
 
-def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summary]:
+def _measure(options: Options, product: Product, port: Adapter | None) -> list[Summary]:
     # Selvedge pins itself within the set that it inherits, so it gets the same CPUs as the peers.
     os.sched_setaffinity(0, options.cpus)
     summaries: list[Summary] = []
@@ -95,7 +101,7 @@ def _measure(options: Options, program: Path, port: Adapter | None) -> list[Summ
         tempfile.TemporaryDirectory(prefix="selvedge-compare-") as build_directory,
         exchanges.serving(),
     ):
-        runner = Runner(options, program, Path(build_directory))
+        runner = Runner(options, product, Path(build_directory))
         try:
             for summary in runner.compare(rows):
                 summaries.append(summary)

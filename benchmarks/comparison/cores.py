@@ -52,6 +52,13 @@ def limit_contenders(directory: Path, workload: Workload, cpus: Cpus) -> list[Co
     return [Contender("copy", measure)]
 
 
+def line_contenders(directory: Path, workload: Workload, cpus: Cpus) -> list[Contender]:
+    """One cache line's journey from core to core."""
+    return [
+        Contender("line", lambda: workload.value_at(1 / _seconds_each(directory, "trip", *cpus)))
+    ]
+
+
 def dividing_line(journeys: list[float]) -> float | None:
     """What divides near from far, unless the journeys are all alike but for a few strays."""
     ordered = sorted(journeys)

@@ -26,7 +26,7 @@ class Server:
                 os.mkfifo(Path(folder, name))
                 pipes.append(stack.enter_context(Path(folder, name).open("r+b", buffering=0)))
             self._results, *self._orders = pipes
-            words = [*command, folder, *map(str, cpus)]
+            words = [*command, *map(str, cpus), folder]
             self._job = stack.enter_context(processes.start(words, settings))
             self._exit = os.pidfd_open(self._job.process.pid)
             stack.callback(os.close, self._exit)
@@ -63,12 +63,31 @@ def serving() -> Iterator[None]:
             _servers.popitem()[1].close()
 
 
+def search_paths(include: Path, lib: Path) -> list[str]:
+    return [f"-isystem{include}", f"-L{lib}", f"-Wl,-rpath,{lib}"]
+
+
 def build(header: str, program: Path, include: Path, lib: Path, *libraries: str) -> Path:
-    paths = [f"-isystem{include}", f"-L{lib}", f"-Wl,-rpath,{lib}"]
+    paths = search_paths(include, lib)
     source: Command = [f'-DON="{header}"', SOURCES / "exchanges.c"]
     # With -O3 the loop that reads a message is vectorized, as a real program's would be.
     processes.run([*COMPILER, "-O3", *paths, *source, *libraries, "-o", program])
     return program
+
+
+def _order(workload: Workload) -> list[str]:
+    pattern = workload.pattern or ("ping-pong" if workload.test.is_latency else "stream")
+    return [pattern, workload.memory, str(workload.size), str(workload.seconds)]
+
+
+def fresh_contender(
+    name: str, workload: Workload, cpus: Cpus, command: Command, settings: Mapping[str, str]
+) -> Contender:
+    """Starts a job for each figure, so that no job's luck with its memory lasts for all rounds."""
+    words = [*command, *map(str, cpus), *_order(workload)]
+    return Contender(
+        name, lambda: workload.value_at(parse_message_rate(processes.run(words, settings)))
+    )
 
 
 def contender(
@@ -76,20 +95,19 @@ def contender(
 ) -> Contender:
     """`command` starts the job, less its arguments."""
     key = repr((command, settings))
-    pattern = workload.pattern or ("ping-pong" if workload.test.is_latency else "stream")
 
-    def ask(seconds: float) -> float:
+    def ask() -> float:
         # One that fails is not put back, since it may still answer.
         server = _servers.pop(key, None) or Server(command, settings, workload.ranks, cpus)
         with ExitStack() as on_failure:
             on_failure.callback(server.close)
-            answer = server.ask(f"{pattern} {workload.memory} {workload.size} {seconds}")
+            answer = server.ask(" ".join(_order(workload)))
             on_failure.pop_all()
         _servers[key] = server
         return workload.value_at(parse_message_rate(answer))
 
     def start() -> None:
         if key not in _servers:
-            ask(workload.seconds)
+            ask()
 
-    return Contender(name, lambda: ask(workload.seconds), start)
+    return Contender(name, ask, start)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import building, mpi, mpj, pair, processes
 from .contender import Contender
+from .product import Product
 from .rows import Subject
 from .workload import Cpus, Workload, parse_message_rate
 
@@ -33,12 +34,21 @@ def _sockets(directory: Path, workload: Workload, *options: str) -> list[str]:
     return [*java, "Sockets", workload.test, str(workload.size)]
 
 
-def contender(command: Path, directory: Path, workload: Workload, subject: Subject) -> Contender:
+def contender(product: Product, directory: Path, workload: Workload, subject: Subject) -> Contender:
     settings = {"SELVEDGE_TRANSPORTS": subject.transport}
     if workload.test.is_mpj:
-        words = [command, "mpj", "-n", 2, "-cp", _classes(directory), "MpjPingPong", workload.size]
+        words = [
+            product.command,
+            "mpj",
+            "-n",
+            2,
+            "-cp",
+            _classes(directory),
+            "MpjPingPong",
+            workload.size,
+        ]
         return mpi.counting(subject.name, workload, [str(word) for word in words], settings)
-    java = _sockets(directory, workload, f"-javaagent:{command.with_name('selvedge.jar')}")
+    java = _sockets(directory, workload, f"-javaagent:{product.jar}")
     return _timed(subject.name, workload, partial(pair.run, java, java, settings))
 
 

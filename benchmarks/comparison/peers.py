@@ -72,6 +72,7 @@ PEERS = (
         "openmpi-ucx", "UCX under Open MPI", OPENMPI_ENVIRONMENT, _variant(mpi.build_openmpi, "ucx")
     ),
     Peer("copy", "A bare copy", None, lambda at: partial(cores.limit_contenders, at), False),
+    Peer("line", "A bare line", None, lambda at: partial(cores.line_contenders, at), False),
     _socket("blocking"),
     _socket("polling"),
     _java("niodev", "MPJ Express, niodev"),

@@ -7,7 +7,7 @@ from . import mpi, processes
 from .building import COMPILER, SOURCES, install_packages
 from .contender import Contender
 from .rows import Caller, Subject
-from .workload import PEER_SECONDS, Cpus, Workload
+from .workload import Cpus, Workload
 
 
 def prepare() -> None:
@@ -26,7 +26,7 @@ def contender(
         runtime, selection = mpi.build_openmpi(directory), mpi.OPENMPI_ON_LIBFABRIC
     else:
         used = cpus[: int(subject.flags[-1])]
-        command = [str(word) for word in (_build_writes(directory), PEER_SECONDS, *used)]
+        command = [str(word) for word in (_build_writes(directory), workload.seconds, *used)]
         return mpi.counting(subject.name, workload, command, settings)
     return runtime.contender(subject.name, workload, cpus, {**selection, **settings})
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from .peers import Peer
-from .summary import Summary
+from .summary import Race, Ratio, Summary
 
 FAILED = "failed"
 
@@ -20,7 +20,12 @@ def markdown(summaries: Sequence[Summary], peers: Sequence[Peer]) -> str:
     titles = [peer.heading for peer in peers]
     ratio = "Ratio (min to max)"
     header = ["Row", "Transport", "Cores", "Unit", "Selvedge", *titles, ratio, "Target", "Result"]
-    return table(header, [_cells(summary, peers) for summary in summaries])
+    body = [_cells(summary, peers) for summary in summaries]
+    if any(summary.race for summary in summaries):
+        header += ["Second build", "Ratio to it"]
+        for cells, summary in zip(body, summaries, strict=True):
+            cells += _race_cells(summary.race)
+    return table(header, body)
 
 
 def table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
@@ -47,6 +52,7 @@ def json_line(summary: Summary) -> str:
             "ratio": summary.ratio and asdict(summary.ratio),
             "target": summary.subject.target,
             "result": summary.verdict,
+            "second": summary.race and asdict(summary.race),
             "rounds": summary.measurements.rounds,
             "errors": summary.measurements.errors,
             **_verbs_fields(summary),
@@ -68,7 +74,7 @@ def _cells(summary: Summary, peers: Sequence[Peer]) -> list[str]:
         summary.row.workload.test.unit,
         _our_cell(summary),
         *(_rival_cell(summary, peer.name) for peer in peers),
-        _ratio_cell(summary),
+        _ratio_cell(summary.ratio),
         _target_cell(summary),
         summary.verdict or "",
     ]
@@ -85,7 +91,7 @@ def _our_cell(summary: Summary) -> str:
     cell = FAILED if summary.median is None else figure(summary.median)
     if baseline := summary.row.baseline:
         return f"{cell} against {_rival_cell(summary, baseline.name)}"
-    if summary.median is not None and not summary.rivals:
+    if summary.median is not None and not summary.rivals and not summary.race:
         # There is no ratio to show the spread.
         figures = summary.measurements.figures_of(summary.subject.name)
         return f"{cell} ({figure(min(figures))} to {figure(max(figures))})"
@@ -103,13 +109,18 @@ def _rival_cell(summary: Summary, name: str) -> str:
     return f"{figure(rival.median)} ({variant})" if variant else figure(rival.median)
 
 
-def _ratio_cell(summary: Summary) -> str:
-    ratio = summary.ratio
+def _race_cells(race: Race | None) -> list[str]:
+    if race is None:
+        return ["", ""]
+    return [FAILED if race.median is None else figure(race.median), _ratio_cell(race.ratio)]
+
+
+def _ratio_cell(ratio: Ratio | None) -> str:
     return f"{figure(ratio.median)} ({figure(ratio.min)} to {figure(ratio.max)})" if ratio else ""
 
 
 def _target_cell(summary: Summary) -> str:
     if summary.subject.target is None:
         return ""
-    bound = "at most" if summary.row.workload.test.is_latency else "at least"
+    bound = "at most" if summary.row.workload.test.less_is_better else "at least"
     return f"{bound} {summary.subject.target:g}"

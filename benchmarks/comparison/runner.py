@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -13,10 +13,11 @@ from . import exchanges, java, provider, selvedge
 from .contender import Contender
 from .cores import Cores, Distance
 from .options import Options
+from .product import Product
 from .report import figure
 from .rounds import Round, Rounds
 from .rows import Caller, Row, Subject
-from .summary import Summary, summarize
+from .summary import Summary, second_name, summarize
 
 # Longer than any one figure may take.
 PATIENCE_SECONDS = 180.0
@@ -31,9 +32,9 @@ class Trial:
 
 
 class Runner:
-    def __init__(self, options: Options, program: Path, build_directory: Path) -> None:
+    def __init__(self, options: Options, product: Product, build_directory: Path) -> None:
         self._options = options
-        self._program = program
+        self._product = product
         self._directory = build_directory
         self._peers = {peer.name: peer.build(build_directory) for peer in options.peers}
         self._cores = Cores(build_directory, options.cpus)
@@ -42,8 +43,14 @@ class Runner:
         """Gives each summary when it is ready, which may be out of order."""
         for holds, group in groupby(rows, self._holds_cores):
             with self._cores.awake() if holds else nullcontext():
-                distances = self._cores.distances() if holds else [None]
-                yield from self._run(list(group), distances)
+                yield from self._run(list(group), self._distances() if holds else [None])
+
+    def _distances(self) -> list[Distance | None]:
+        return [
+            it
+            for it in self._cores.distances()
+            if it is None or self._options.distance in (None, it)
+        ]
 
     def _holds_cores(self, row: Row) -> bool:
         return row.workload.polls and not self._options.anywhere
@@ -76,7 +83,7 @@ class Runner:
         rivals = self._rivals(row)
         subjects = row.subjects_for(self._peers)
         distinct = {subject.name: subject for subject in subjects}.values()
-        contenders = [self._ours(row, subject) for subject in distinct]
+        contenders = [each for subject in distinct for each in self._builds(row, subject)]
         contenders += [variant for variants in rivals.values() for variant in variants]
         names = {rival: [v.name for v in variants] for rival, variants in rivals.items()}
         name = f"{row.name}, {distance}" if distance else row.name
@@ -90,20 +97,28 @@ class Runner:
 
         return Trial(rounds, summaries)
 
-    def _ours(self, row: Row, subject: Subject) -> Contender:
+    def _builds(self, row: Row, subject: Subject) -> Iterator[Contender]:
+        yield self._ours(self._product, row, subject)
+        if second := self._options.against:
+            yield replace(self._ours(second, row, subject), name=second_name(subject.name))
+
+    def _ours(self, product: Product, row: Row, subject: Subject) -> Contender:
+        workload, directory, cpus = row.workload, self._directory, self._options.cpus
         if subject.caller is None:
-            return selvedge.contender(self._program, row.workload, subject)
+            return selvedge.contender(product.command, workload, subject)
         if subject.caller is Caller.JAVA:
-            return java.contender(self._program, self._directory, row.workload, subject)
+            return java.contender(product, directory, workload, subject)
+        if workload.test.is_memory:
+            return selvedge.weighing(product, directory, workload, subject)
         if subject.caller is Caller.C:
-            places = self._program, self._directory
-            return selvedge.exchanging(*places, row.workload, subject, self._options.cpus)
-        folders = self._program.parent, self._directory
-        return provider.contender(*folders, row.workload, subject, self._options.cpus)
+            # Against itself, the differences looked for are as small as those between two jobs.
+            fresh = row.baseline is not None or self._options.against is not None
+            return selvedge.exchanging(product, directory, workload, subject, cpus, is_fresh=fresh)
+        return provider.contender(product.provider, directory, workload, subject, cpus)
 
     def _rivals(self, row: Row) -> dict[str, list[Contender]]:
         if baseline := row.baseline:
-            return {baseline.name: [self._ours(row, baseline)]}
+            return {baseline.name: [self._ours(self._product, row, baseline)]}
         return {
             name: variants
             for name, make in self._peers.items()

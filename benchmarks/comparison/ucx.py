@@ -21,8 +21,6 @@ TESTS = {
     Test.LATENCY: "tag_lat",
     Test.RATE: "tag_bw",
     Test.BANDWIDTH: "tag_bw",
-    Test.ACTIVE_LATENCY: "ucp_am_lat",
-    Test.ACTIVE_RATE: "ucp_am_bw",
     Test.PUT_RATE: "ucp_put_bw",
     Test.ATOMIC_RATE: "ucp_fadd",
 }
@@ -34,13 +32,12 @@ SLOW_RATE = 30_000
 
 
 def contenders(directory: Path, workload: Workload, cpus: Cpus) -> list[Contender]:
-    if workload.is_crowded:
-        return []
     # It has no other pattern, and takes too long to start for each point of a curve.
     found = [] if workload.pattern or workload.is_brief else _perftest(workload, cpus)
-    if workload.test.is_tagged and workload.adapter is None:
+    if (workload.test.is_tagged or workload.pattern) and workload.adapter is None:
         sleeps = {"SLEEPS": "1"} if workload.pattern == "waking" else {}
-        command, settings = [_build_exchanges(directory)], {**_settings(workload), **sleeps}
+        command = [_build_exchanges(directory)]
+        settings = {**_settings(workload), **sleeps, "RANKS": str(workload.ranks)}
         found.append(exchanges.contender("ucx exchanges", workload, cpus, command, settings))
     return found
 
@@ -48,7 +45,9 @@ def contenders(directory: Path, workload: Workload, cpus: Cpus) -> list[Contende
 @cache
 def _build_exchanges(directory: Path) -> Path:
     include, lib = (OPENMPI_ENVIRONMENT.prefix / name for name in ("include", "lib"))
-    return exchanges.build("on_ucx.h", directory / "on_ucx", include, lib, "-lucp", "-lucs")
+    return exchanges.build(
+        "on_ucx.h", directory / "on_ucx", include, lib, "-lucp", "-lucs", "-pthread"
+    )
 
 
 def _perftest(workload: Workload, cpus: Cpus) -> list[Contender]:

@@ -19,7 +19,7 @@ Cpus = tuple[int, int]
 
 
 class Test(StrEnum):
-    """The values are the names that `selvedge bench` takes, except for a job's and Java's."""
+    """The values are the names that `selvedge bench` takes, for the tests that it has."""
 
     LATENCY = "tag-lat"
     RATE = "tag-rate"
@@ -39,15 +39,32 @@ class Test(StrEnum):
     SOCKET_LATENCY = "socket-lat"
     SOCKET_BANDWIDTH = "socket-bw"
     RMI_LATENCY = "rmi-lat"
+    MEMORY_PEAK = "memory-peak"
+    MEMORY_LEFT = "memory-left"
 
     @property
     def unit(self) -> str:
-        units = {"lat": "ns", "rate": "M/s", "bw": "GB/s", "overlap": "%"}
+        units = {
+            "lat": "ns",
+            "rate": "M/s",
+            "bw": "GB/s",
+            "overlap": "%",
+            "peak": "MB",
+            "left": "MB",
+        }
         return {**units, "barrier": "ns", "launch": "ms"}[self.split("-")[-1]]
 
     @property
     def is_latency(self) -> bool:
         return self.unit in ("ns", "ms")
+
+    @property
+    def is_memory(self) -> bool:
+        return self.unit == "MB"
+
+    @property
+    def less_is_better(self) -> bool:
+        return self.is_latency or self.is_memory
 
     @property
     def is_tagged(self) -> bool:
@@ -63,7 +80,7 @@ class Test(StrEnum):
 
     @property
     def has_peers(self) -> bool:
-        return self not in (Test.ENGINE_LATENCY, Test.OVERLAP)
+        return self not in (Test.ENGINE_LATENCY, Test.OVERLAP) and not self.is_memory
 
 
 ACTIVE = Test.ACTIVE_LATENCY, Test.ACTIVE_RATE
@@ -87,10 +104,7 @@ class Workload:
     pattern: str | None = None
     memory: str = "warm"
     is_brief: bool = False
-
-    @property
-    def seconds(self) -> float:
-        return BRIEF_SECONDS if self.is_brief else PEER_SECONDS
+    seconds: float = PEER_SECONDS
 
     @property
     def is_crowded(self) -> bool:

@@ -9,6 +9,8 @@ from .run import EXAMPLE, Pass
 from .sources import Place
 
 TARGET = 250
+# A lone message bears a whole poll, which a batch shares.
+LONE_RECEIVE_TARGET = 300
 # Rarer work is summed into one line.
 LEAST_SHOWN = 0.05
 
@@ -17,7 +19,7 @@ Places = Mapping[int, Place]
 
 def summary(passes: Sequence[Pass], places: Places) -> str:
     header = ["Row", "Selvedge", "Calling loop", "Verbs libraries", "Idle polls"]
-    return table([*header, f"At most {TARGET}"], [_cells(each, places) for each in passes])
+    return table([*header, "At most", "Result"], [_cells(each, places) for each in passes])
 
 
 def breakdown(counted: Pass, places: Places, by_line: bool) -> str:
@@ -48,10 +50,13 @@ def _cells(counted: Pass, places: Places) -> list[str]:
         if places[address].file.endswith(f"/{EXAMPLE}.rs")
     )
     selvedge = ours.total() - caller
+    is_lone_receive = counted.batch == 1 and counted.direction != "send"
+    target = LONE_RECEIVE_TARGET if is_lone_receive else TARGET
     counts = (selvedge, caller, counted.profile.verbs)
     return [
         counted.name,
         *(f"{count / counted.messages:.1f}" for count in counts),
         str(counted.idle_polls),
-        "met" if selvedge <= TARGET * counted.messages else "missed",
+        str(target),
+        "met" if selvedge <= target * counted.messages else "missed",
     ]

@@ -1,10 +1,12 @@
-/* Times patterns of tagged messages, on the library that -DON names: one of the on_*.h here.
+/* Times patterns of messages, on the library that -DON names: one of the on_*.h here.
  *
- * Usage: exchanges FOLDER CPU0 CPU1
+ * Usage: exchanges CPU0 CPU1 PATTERN warm|numbered|touched|cold SIZE SECONDS
+ *        exchanges CPU0 CPU1 FOLDER
  *
- * Starting a job takes longer than measuring it, so this one stays, asleep between orders. Rank N
- * reads each from the pipe FOLDER/orders-N, as "PATTERN warm|touched|cold SIZE SECONDS". Rank 0
- * answers "messages=N seconds=S" in FOLDER/results. A round trip counts as two messages.
+ * The first form carries out one order, and rank 0 prints "messages=N seconds=S". Only messages
+ * that were received count, and a round trip is two. Starting a job takes longer than measuring it,
+ * so in the second form it stays, asleep between orders. Rank N reads each from the pipe
+ * FOLDER/orders-N, and rank 0 answers in FOLDER/results.
  * Two ranks are pinned, and more than two are not. */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -22,8 +24,8 @@
 
 enum { DATA_TAG = 1, CREDIT_TAG, TIME_TAG, FIRST_DEEP_TAG };
 enum { MIB = 1 << 20, MOST_TRIPS = 1 << 22 };
-/* A window is refilled by halves, so that it never drains. */
-enum { HALF_WINDOW = 32 };
+/* A flood refills its window by halves, so that it never drains. */
+enum { WINDOW = 64, HALF_WINDOW = WINDOW / 2 };
 /* Several times any last-level cache that one core can fill. */
 static const size_t COLD_BYTES = 256 * MIB;
 /* Long enough for a waiting process to stop polling. */
@@ -32,9 +34,10 @@ static const double SILENCE_SECONDS = 500e-6;
 /* The order that is being carried out. */
 static size_t size, stride, slots;
 static long half;
-static bool touches;
+static bool touches, numbers;
 static char *outgoing, *incoming;
 static size_t sent, posted_receives, taken;
+static long awaited_active;
 
 static double trips[MOST_TRIPS];
 static long trip_count;
@@ -47,15 +50,24 @@ static double now(void) {
 }
 
 static char *slot(char *buffer, size_t *count) {
-    return slots == 1 ? buffer : buffer + (*count)++ % slots * stride;
+    if (slots == 1) return buffer;
+    /* A division would cost as much as a library's whole send. */
+    size_t at = slots == WINDOW ? *count & (WINDOW - 1) : *count % slots;
+    ++*count;
+    return buffer + at * stride;
 }
 
 static const char *next_message(void) {
     char *message = slot(outgoing, &sent);
+    if (numbers) memcpy(message, &sent, sizeof sent);
     return touches ? memset(message, (int)sent, size) : message;
 }
 
 static void use_arrivals(long count) {
+    for (long i = 0; numbers && i < count; i++) {
+        const char *message = slot(incoming, &taken);
+        if (memcmp(message, &taken, sizeof taken) != 0) fail("a message", "it is not the next one");
+    }
     for (long i = 0; touches && i < count; i++) {
         const uint64_t *words = (const uint64_t *)slot(incoming, &taken);
         uint64_t sum = 0;
@@ -91,6 +103,60 @@ static long timed_trips(long steps, double silence) {
 static long tail(long steps) { return timed_trips(steps, 0); }
 
 static long waking(long steps) { return timed_trips(steps, SILENCE_SECONDS); }
+
+/* Rank 1 sends a window, and waits until rank 0 says that it has all of it. Nothing holds a
+ * message back until its receive is posted. */
+static long windows(long steps) {
+    for (long step = 0; step < steps; step++) {
+        if (rank == 0) {
+            for (int i = 0; i < WINDOW; i++) {
+                post_receive(0, 1, DATA_TAG, slot(incoming, &posted_receives), size);
+            }
+            complete(0);
+            use_arrivals(WINDOW);
+            send_now(1, CREDIT_TAG, NULL, 0);
+        } else {
+            for (int i = 0; i < WINDOW; i++) post_send(0, 0, DATA_TAG, next_message(), size);
+            complete(0);
+            receive_now(0, CREDIT_TAG, NULL, 0);
+        }
+    }
+    return steps * WINDOW;
+}
+
+static void copy_in(const void *data, size_t length) {
+    if (length != size) fail("an active message", "it has the wrong length");
+    memcpy(slot(incoming, &posted_receives), data, length);
+}
+
+static void send_active(long count) {
+    for (long i = 0; i < count; i++) post_active(0, rank ^ 1, next_message(), size);
+    complete(0);
+}
+
+static void receive_active(long count) {
+    await_handled(awaited_active += count);
+    use_arrivals(count);
+}
+
+/* Rank 1 sends `count` active messages, and rank 0 answers with one. */
+static void active_rounds(long steps, long count) {
+    for (long step = 0; step < steps; step++) {
+        if (rank == 0) receive_active(count);
+        send_active(rank == 0 ? 1 : count);
+        if (rank == 1) receive_active(1);
+    }
+}
+
+static long active_ping_pong(long steps) {
+    active_rounds(steps, 1);
+    return 2 * steps;
+}
+
+static long active_windows(long steps) {
+    active_rounds(steps, WINDOW);
+    return steps * WINDOW;
+}
 
 /* The credit holds a sender back until the receives are posted. Otherwise eager sends outrun
  * them, and the test times the slower path for unexpected messages. */
@@ -147,11 +213,19 @@ struct pattern {
     long (*play)(long steps);
     /* If it is not 0, the result is the round trip that this share of them stay within. */
     double percentile;
+    bool is_active;
 };
 
 static const struct pattern PATTERNS[] = {
-    {"ping-pong", ping_pong, 0}, {"stream", stream, 0}, {"both-ways", both_ways, 0},
-    {"deep", deep, 0},           {"tail", tail, 0.999}, {"waking", waking, 0.5},
+    {.name = "ping-pong", .play = ping_pong},
+    {.name = "windows", .play = windows},
+    {.name = "stream", .play = stream},
+    {.name = "both-ways", .play = both_ways},
+    {.name = "deep", .play = deep},
+    {.name = "tail", .play = tail, .percentile = 0.999},
+    {.name = "waking", .play = waking, .percentile = 0.5},
+    {.name = "active-ping-pong", .play = active_ping_pong, .is_active = true},
+    {.name = "active-windows", .play = active_windows, .is_active = true},
 };
 
 /* Returns when every rank has come, with rank 0's time since `start`. */
@@ -208,6 +282,11 @@ static void lay_out(const char *memory) {
     /* Touched messages each need their own memory, and should still fit in the cache. */
     half = at_most(HALF_WINDOW, (touches ? 1 : 32) * MIB / stride);
     slots = touches ? 2 * (size_t)half : strcmp(memory, "cold") == 0 ? COLD_BYTES / stride : 1;
+    /* Each message of a window has its own buffer, and a number that the receiver checks. */
+    numbers = strcmp(memory, "numbered") == 0;
+    if (numbers && size < sizeof sent) fail("a numbered message", "it needs at least 8 bytes");
+    if (numbers) slots = WINDOW;
+    if (slots == 1 && strcmp(memory, "warm") != 0) fail(memory, "no such kind of memory");
     sent = posted_receives = taken = 0;
 
     static size_t length;
@@ -237,23 +316,38 @@ static void pin_to(int cpu) {
     if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) fail("cannot pin the rank", strerror(errno));
 }
 
+static void carry_out(const char *name, const char *memory, double seconds, FILE *results) {
+    const struct pattern *pattern = PATTERNS;
+    while (strcmp(pattern->name, name) != 0) {
+        if (++pattern == PATTERNS + sizeof PATTERNS / sizeof *PATTERNS) fail(name, "no pattern");
+    }
+    lay_out(memory);
+    handle = copy_in;
+    if (pattern->is_active) set_handler();
+    measure(pattern, seconds, results);
+}
+
+static _Noreturn void serve(const char *folder) {
+    char name[32], memory[32];
+    snprintf(name, sizeof name, "orders-%d", rank);
+    FILE *orders = open_pipe(folder, name, "r"), *results = open_pipe(folder, "results", "w");
+    for (double seconds; fscanf(orders, "%31s %31s %zu %lf", name, memory, &size, &seconds) == 4;) {
+        carry_out(name, memory, seconds, results);
+    }
+    fail("the orders", "they have ended");
+}
+
 int main(int argc, char **argv) {
-    if (argc != 4) fail("usage", "exchanges FOLDER CPU0 CPU1");
+    if (argc != 4 && argc != 7) {
+        fail("usage", "exchanges CPU0 CPU1 {PATTERN MEMORY SIZE SECONDS | FOLDER}");
+    }
     /* Launchers give each rank its own process group, so one could outlive a killed launcher. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     join();
-    if (ranks == 2) pin_to(atoi(argv[2 + rank]));
-
-    char name[32], memory[32];
-    snprintf(name, sizeof name, "orders-%d", rank);
-    FILE *orders = open_pipe(argv[1], name, "r"), *results = open_pipe(argv[1], "results", "w");
-    for (double seconds; fscanf(orders, "%31s %31s %zu %lf", name, memory, &size, &seconds) == 4;) {
-        const struct pattern *pattern = PATTERNS;
-        while (strcmp(pattern->name, name) != 0) {
-            if (++pattern == PATTERNS + sizeof PATTERNS / sizeof *PATTERNS) fail(name, "no pattern");
-        }
-        lay_out(memory);
-        measure(pattern, seconds, results);
-    }
-    fail("the orders", "they have ended");
+    if (ranks == 2) pin_to(atoi(argv[1 + rank]));
+    if (argc == 4) serve(argv[3]);
+    size = strtoull(argv[5], NULL, 10);
+    carry_out(argv[3], argv[4], atof(argv[6]), stdout);
+    leave();
+    return EXIT_SUCCESS;
 }

@@ -10,6 +10,8 @@ static void join(void) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 }
 
+static void leave(void) { MPI_Finalize(); }
+
 static void post_send(int group, int peer, int tag, const void *data, size_t length) {
     MPI_Isend(data, (int)length, MPI_BYTE, peer, tag, MPI_COMM_WORLD,
               &requests[group][posted[group]++]);
@@ -33,4 +35,15 @@ static void send_now(int peer, int tag, const void *data, size_t length) {
 
 static void receive_now(int peer, int tag, void *room, size_t length) {
     MPI_Recv(room, (int)length, MPI_BYTE, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void set_handler(void) { fail("MPI", "it has no active messages"); }
+
+static void post_active(int group, int peer, const void *data, size_t length) {
+    (void)group, (void)peer, (void)data, (void)length;
+    set_handler();
+}
+
+static void await_handled(long total) {
+    if (handled < total) set_handler();
 }

@@ -6,7 +6,7 @@ import unittest
 from comparison import jobs, perftest, selvedge, ucx, workload
 from comparison.errors import BenchmarkError
 from comparison.peers import PEERS
-from comparison.rows import VERBS_ROWS, Subject, select_rows
+from comparison.rows import VERBS_ROWS, Caller, Subject, select_rows
 from comparison.workload import Medium, Workload
 
 LATENCY = Workload(Medium.TCP, workload.Test.LATENCY, 8)
@@ -113,10 +113,21 @@ class SelvedgeOutput(unittest.TestCase):
         self.assertEqual(selvedge.parse(json.dumps(result), overlap, Subject("shm")), 0)
 
 
+class MemoryOutput(unittest.TestCase):
+    def test_each_row_takes_its_own_size(self):
+        output = "peak=400000000 left=5000000\n"
+        self.assertEqual(selvedge.parse_megabytes(output, workload.Test.MEMORY_PEAK), 400)
+        self.assertEqual(selvedge.parse_megabytes(output, workload.Test.MEMORY_LEFT), 5)
+
+    def test_a_cut_result_is_an_error(self):
+        with self.assertRaises(BenchmarkError):
+            selvedge.parse_megabytes("peak=1\n", workload.Test.MEMORY_PEAK)
+
+
 class RowPatterns(unittest.TestCase):
     def test_each_row_meets_only_the_peers_that_can_run_its_test(self):
         for name, peers in {
-            "shm-lat-8": ["ucx", "openmpi", "mpich"],
+            "shm-lat-8": ["ucx", "openmpi", "mpich", "line"],
             "am-rate-8": ["ucx"],
             "stream-bw-1M": ["blocking-socket", "polling-socket"],
             "engine-lat-8": [],
@@ -130,6 +141,12 @@ class RowPatterns(unittest.TestCase):
     def test_rows_come_once_and_in_table_order(self):
         rows = select_rows(["tcp-lat-8", "???-lat-8"])
         self.assertEqual([row.name for row in rows], ["shm-lat-8", "tcp-lat-8"])
+
+    def test_every_row_of_the_fast_path_runs_the_one_c_program(self):
+        rows = select_rows(["fast-path"])
+        self.assertIn("hard-shm-deep-rate-8", [row.name for row in rows])
+        self.assertEqual({subject.caller for row in rows for subject in row.subjects}, {Caller.C})
+        self.assertTrue(all(row.workload.pattern for row in rows))
 
     def test_a_pattern_that_matches_nothing_is_an_error(self):
         with self.assertRaisesRegex(BenchmarkError, "udp"):

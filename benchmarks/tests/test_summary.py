@@ -3,9 +3,10 @@
 import unittest
 
 from comparison import report, workload
+from comparison.cores import Distance
 from comparison.rounds import Measurements
-from comparison.rows import shm_row, verbs_row
-from comparison.summary import Ratio, Rival, Verdict, summarize
+from comparison.rows import select_rows, shm_row, verbs_row
+from comparison.summary import Race, Ratio, Rival, Verdict, summarize
 
 LATENCY, RATE = workload.Test.LATENCY, workload.Test.RATE
 NAMES = ("selvedge shm", "ucx", "mpi a", "mpi b")
@@ -68,3 +69,42 @@ class Summaries(unittest.TestCase):
             [(summary.ratio.median, summary.verdict) for summary in summaries],
             [(1.2, Verdict.MISSED), (0.8, Verdict.MET)],
         )
+
+    def test_the_shortest_latency_is_held_to_the_peers_near_and_to_a_line_far(self):
+        [row] = select_rows(["shm-lat-8"])
+        measurements = Measurements([{"selvedge shm": 120, "ucx": 150, "line": 100}])
+        rivals = {"ucx": ["ucx"], "line": ["line"]}
+        for distance, verdicts in (
+            (Distance.NEAR, [Verdict.MET, None]),
+            (None, [Verdict.MET, None]),
+            (Distance.FAR, [None, Verdict.MISSED]),
+        ):
+            with self.subTest(distance):
+                found = [summarize(row, it, rivals, measurements, distance) for it in row.subjects]
+                self.assertEqual([summary.verdict for summary in found], verdicts)
+
+    def test_memory_has_a_ceiling(self):
+        [row] = select_rows(["memory-peak"])
+        for megabytes, verdict in ((399, Verdict.MET), (401, Verdict.MISSED)):
+            rounds = Measurements([{"selvedge shm": megabytes}])
+            self.assertIs(summarize(row, row.subjects[0], {}, rounds).verdict, verdict)
+
+
+class Races(unittest.TestCase):
+    def summary(self, rivals, figures, errors=None):
+        [row] = select_rows(["shm-rate-8"])
+        rounds = Measurements([{"selvedge shm": 30, **figures}], errors or {})
+        return summarize(row, row.subjects[0], rivals, rounds)
+
+    def test_the_second_build_has_its_own_ratio_and_is_no_peer(self):
+        summary = self.summary({"ucx": ["ucx"]}, {"ucx": 10, "second selvedge shm": 60})
+        self.assertEqual(summary.race, Race(60, Ratio(0.5, 0.5, 0.5)))
+        self.assertEqual((summary.ratio.median, summary.verdict), (3, Verdict.MET))
+        self.assertIn("0.500 (0.500 to 0.500)", report.markdown([summary], []))
+
+    def test_without_peers_a_target_for_a_ratio_is_not_judged(self):
+        self.assertIsNone(self.summary({}, {"second selvedge shm": 60}).verdict)
+
+    def test_a_second_build_that_fails_is_an_error(self):
+        summary = self.summary({}, {}, {"second selvedge shm": "hung"})
+        self.assertEqual((summary.race, summary.verdict), (Race(None, None), Verdict.ERROR))
