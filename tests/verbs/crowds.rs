@@ -99,10 +99,10 @@ fn senders_that_overfill_a_stopped_workers_receive_queue_lose_nothing() {
         });
     }
     receiver.run(|me| {
+        me.receive(me.peer(), EACH, 24).unwrap();
         for peer in me.peers.clone() {
             (0..EACH).for_each(|tag| me.receive(peer, tag, 24).unwrap());
         }
-        me.receive(me.peer(), EACH, 24).unwrap();
     });
     senders.iter_mut().for_each(|sender| _ = sender.finish());
 }
@@ -152,7 +152,7 @@ fn let_accesses_time_out(me: &mut Node) {
         worker.put(at(), vec![0; READ], 0),
     ];
     for request in requests {
-        assert_eq!(me.outcome(request).unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(worker.wait_for(request).result.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }
 

@@ -86,7 +86,7 @@ fn a_read_on_a_silent_path_times_out_before_the_adapter_gives_up() {
     receiver.run(|me| {
         let soon = Selector::tag(0).deadline(Instant::now() + Duration::from_millis(500));
         let receive = me.worker().receive(soon, vec![0; LEN], 0);
-        assert_eq!(me.outcome(receive).unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(me.worker().wait_for(receive).result.unwrap_err().kind(), ErrorKind::TimedOut);
         let peer = me.peer();
         let error = me.receive(peer, 1, 0).unwrap_err();
         assert_has(&error.to_string(), &["cancelled operation's buffer"]);
