@@ -7,7 +7,7 @@ use selvedge_core::error;
 use selvedge_topology::host::{Host as Machine, Policy, Seat};
 use selvedge_transports::fork::{Parental, PerProcess};
 use selvedge_transports::stack::with_large_stack;
-use selvedge_transports::{Config, Host, explain, note};
+use selvedge_transports::{Config, Host, explain, note, stdio};
 
 use crate::region::Registry;
 use crate::settings::{self, Given, Tuning};
@@ -70,6 +70,7 @@ impl Builder {
 
     /// Reads the environment and checks every setting.
     pub fn build(self) -> Result<Context, Error> {
+        stdio::reserve();
         let (values, settings) =
             with_large_stack(|| settings::load(&self.given, std::env::vars_os()))?;
         let (config, tuning, (host, regions, machine)) =
@@ -181,7 +182,7 @@ impl Context {
             Policy::Off => None,
             _ => Some((self.machine(), self.host()?.adapter())),
         };
-        let place = || match needs {
+        let place = || match &needs {
             Some((machine, adapter)) => {
                 with_large_stack(|| machine.pin(policy, adapter.as_deref()))
             }
@@ -196,6 +197,7 @@ impl Context {
 }
 
 fn detect_machine() -> Machine {
+    stdio::reserve();
     with_large_stack(|| Machine::detect(|warning| note!(Warn, "{warning}")))
 }
 

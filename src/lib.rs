@@ -92,6 +92,10 @@ pub use stream::{Listener, NewStream, Stream};
 pub use team::{Number, Reduction, Scalar, Symmetric, Team};
 pub use worker::Worker;
 
+/// For the descriptors that this project's bindings open. It is not promised.
+#[doc(hidden)]
+pub use selvedge_transports::stdio;
+
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub use selvedge_core::sim;

@@ -69,7 +69,10 @@ impl Job {
             Launcher::PmiPort { host_port, id } => {
                 session::join(&own, patience, |patience| Pmi::dial(&host_port, id, patience))
             }
-            Launcher::Pmix => session::join(&own, patience, |_| Pmix::open()),
+            Launcher::Pmix => {
+                selvedge_transports::stdio::reserve();
+                session::join(&own, patience, |_| Pmix::open())
+            }
             Launcher::Master { host, port, seat } => {
                 Meeting::new(config, (&host, port), seat, patience)?.hold(&own)
             }

@@ -52,6 +52,7 @@ mod seccomp;
 mod shortage;
 mod signals;
 mod sleeping;
+mod stdio;
 mod stopped_sender;
 mod strays;
 mod system_calls;

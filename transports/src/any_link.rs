@@ -34,8 +34,7 @@ impl AnyLink {
     /// The file that the peer passed under this number.
     pub(crate) fn take_file(&mut self, number: u64) -> io::Result<OwnedFd> {
         let Kind::Shm(link) = &mut self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
-        let lost = || io::Error::other("its file did not arrive; raise the limit with `ulimit -n`");
-        link.take_file(number).ok_or_else(lost)
+        link.take_file(number)
     }
 }
 

@@ -1,6 +1,5 @@
 //! A worker's one descriptor: an epoll set of everything that can need its attention.
 
-use std::convert::Infallible;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -132,13 +131,8 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub fn new(fd: OwnedFd) -> Self {
-        let Ok(watched) = Self::open(|| Ok::<_, Infallible>(fd));
-        watched
-    }
-
-    /// Unlike `new`, this leaves no moment at which a forked child could keep the descriptor.
-    pub fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+    /// This leaves no moment at which a forked child could keep the descriptor.
+    pub fn open<E>(open: impl FnMut() -> Result<OwnedFd, E>) -> Result<Self, E> {
         Ok(Self { fd: Parental::open(open)?, poller: None })
     }
 

@@ -88,7 +88,7 @@ pub(crate) fn accept(listener: impl AsFd) -> Result<(Watched, Option<IpAddr>), E
     let mut from = None;
     let socket = Watched::open(|| {
         let socket;
-        (socket, from) = net::acceptfrom_with(listener, FLAGS)?;
+        (socket, from) = net::acceptfrom_with(&listener, FLAGS)?;
         Ok::<_, Errno>(socket)
     })?;
     let from = from.and_then(|from| SocketAddr::try_from(from).ok());

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, epoll, eventfd};
+use selvedge::stdio;
 
 use crate::abi::*;
 use crate::boundary::{Result, ensure, of_system};
@@ -23,7 +24,7 @@ pub struct Bell(OwnedFd);
 impl Bell {
     pub fn new() -> Result<Arc<Self>> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Ok(Arc::new(Self(eventfd(0, flags).map_err(of_system)?)))
+        Ok(Arc::new(Self(stdio::open(|| eventfd(0, flags)).map_err(of_system)?)))
     }
 
     pub fn ring(&self) {
@@ -54,7 +55,7 @@ struct Descriptor {
 
 impl Descriptor {
     fn new() -> Result<Self> {
-        let set = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(of_system)?;
+        let set = stdio::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).map_err(of_system)?;
         let descriptor = Self { set, bell: Bell::new()? };
         descriptor.watch(&descriptor.bell.0).map(|()| descriptor)
     }

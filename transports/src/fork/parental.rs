@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Mutex;
 
 use super::{Birth, hold_off, lock};
+use crate::stdio;
 
 static HOLDINGS: Mutex<BTreeSet<Holding>> = Mutex::new(BTreeSet::new());
 
@@ -56,10 +57,12 @@ impl<T> Parental<T> {
 
     /// For a value that owns the descriptors which `list` gives, and is never made to close or swap
     /// one: a child would lose whatever had its number by then. `make` must not lock or log.
+    /// It is called again if one of them is 0, 1 or 2.
     pub fn new<E>(
-        make: impl FnOnce() -> Result<T, E>,
-        list: impl FnOnce(&T) -> Vec<BorrowedFd<'_>>,
+        make: impl FnMut() -> Result<T, E>,
+        list: impl Fn(&T) -> Vec<BorrowedFd<'_>>,
     ) -> Result<Self, E> {
+        let make = || stdio::avoid(make, &list);
         let holding = |fd: &BorrowedFd<'_>| Holding::Descriptor(fd.as_raw_fd());
         // SAFETY: no pages are listed, and the value keeps its descriptors, as said above.
         unsafe { Self::holding(make, |value| list(value).iter().map(holding).collect()) }
@@ -71,7 +74,7 @@ impl<T> Parental<T> {
 }
 
 impl<T: AsFd> Parental<T> {
-    pub(crate) fn open<E>(make: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
+    pub(crate) fn open<E>(make: impl FnMut() -> Result<T, E>) -> Result<Self, E> {
         Self::new(make, |value| vec![value.as_fd()])
     }
 }

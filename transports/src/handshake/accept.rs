@@ -125,7 +125,7 @@ impl Connector {
     fn challenge(&self, attempt: &Attempt, hello: &Bytes, key: Key) -> Result<Next, Setback> {
         let session = Session::accept(hello, key, self.id, random()?)
             .map_err(|reason| attempt.control.refuse(false, reason))?;
-        attempt.control.send(session.challenge(), &[])?;
+        attempt.control.send(session.challenge())?;
         Ok(Next::Wait(Step::Proof(Box::new(session))))
     }
 
@@ -143,7 +143,7 @@ impl Connector {
         if !attempt.control.unix {
             socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
         }
-        attempt.control.send(&session.prove(self.profile(attempt.id)), &[])?;
+        attempt.control.send(&session.prove(self.profile(attempt.id)))?;
         Ok(Next::Wait(Step::Join(Known::new(session, profile))))
     }
 }

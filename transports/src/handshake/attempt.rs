@@ -202,9 +202,9 @@ impl Connector {
         roster: &Roster,
     ) -> Result<(), Setback> {
         if roster.linked(known.session.peer).is_none() {
-            return attempt.control.send(&message.encode(), &[]);
+            return attempt.control.send(&message.encode());
         }
-        _ = attempt.control.send(&Message::Duplicate.encode(), &[]);
+        _ = attempt.control.send(&Message::Duplicate.encode());
         Err(Setback::Duplicate(known.session.peer))
     }
 

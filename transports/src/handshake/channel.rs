@@ -1,22 +1,16 @@
 //! A socket that carries handshake messages, and on one host descriptors too.
 
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, sockopt,
-};
+use rustix::net::{self, RecvFlags, sockopt};
 
 use super::attempt::Setback;
 use super::message::{Bytes, LEN, MAGIC, Message};
 use crate::poller::{Poller, Token, Watched};
-
-const MAX_FILES: usize = 3;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
+use crate::rights::{self, Loss, MAX_FILES};
 
 pub(super) struct Channel {
     pub socket: Watched,
@@ -25,14 +19,14 @@ pub(super) struct Channel {
     bytes: Box<Bytes>,
     filled: usize,
     pub files: Vec<OwnedFd>,
-    /// Descriptors were sent that this process had no room for.
-    pub lost_files: bool,
+    /// Set if a descriptor was sent and did not arrive.
+    loss: Option<Loss>,
 }
 
 impl Channel {
     pub fn new(socket: Watched, unix: bool) -> Self {
         let bytes = Box::new([0; LEN]);
-        Self { socket, unix, bytes, filled: 0, files: Vec::new(), lost_files: false }
+        Self { socket, unix, bytes, filled: 0, files: Vec::new(), loss: None }
     }
 
     pub fn watch(
@@ -59,37 +53,37 @@ impl Channel {
         }
     }
 
+    pub fn send(&self, bytes: &Bytes) -> Result<(), Setback> {
+        Ok(self.send_with(bytes, &[])?)
+    }
+
     /// The whole exchange fits in any socket's buffer, so a short send means a broken socket.
-    pub fn send(&self, bytes: &Bytes, files: &[BorrowedFd<'_>]) -> Result<(), Setback> {
-        let mut space = [MaybeUninit::uninit(); SPACE];
-        let mut extra = SendAncillaryBuffer::new(&mut space);
-        if !files.is_empty() {
-            assert!(extra.push(SendAncillaryMessage::ScmRights(files)));
-        }
-        match net::sendmsg(&self.socket, &[IoSlice::new(bytes)], &mut extra, SendFlags::NOSIGNAL)? {
+    pub fn send_with(&self, bytes: &Bytes, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+        match rights::send(&self.socket, bytes, files)? {
             LEN => Ok(()),
-            _ => Err(Setback::Dropped),
+            _ => Err(Errno::PIPE.into()),
+        }
+    }
+
+    /// The files that have come. There is at least one, and none is missing.
+    pub fn all_files(&self) -> io::Result<&[OwnedFd]> {
+        match self.loss {
+            None if !self.files.is_empty() => Ok(&self.files),
+            loss => Err(loss.unwrap_or_default().into()),
         }
     }
 
     /// The next message, once all of it has come. A refusal is an error.
     pub fn receive(&mut self) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
-        let mut space = [MaybeUninit::uninit(); SPACE];
-        let mut extra = RecvAncillaryBuffer::new(&mut space);
-        let mut room = [IoSliceMut::new(&mut self.bytes[self.filled..])];
-        let got = match net::recvmsg(&self.socket, &mut room, &mut extra, RecvFlags::CMSG_CLOEXEC) {
+        let got = match rights::receive(&self.socket, &mut self.bytes[self.filled..]) {
             Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
-            Ok(got) if got.bytes == 0 => return Err(Setback::Dropped),
+            Ok(got) if got.len == 0 => return Err(Setback::Dropped),
             got => got?,
         };
-        for message in extra.drain() {
-            if let RecvAncillaryMessage::ScmRights(files) = message {
-                self.files.extend(files);
-                self.files.truncate(MAX_FILES);
-            }
-        }
-        self.lost_files |= got.flags.contains(ReturnFlags::CTRUNC);
-        self.filled += got.bytes;
+        self.files.extend(got.files);
+        self.files.truncate(MAX_FILES);
+        self.loss = self.loss.or(got.loss);
+        self.filled += got.len;
         if !MAGIC.starts_with(&self.bytes[..self.filled.min(MAGIC.len())]) {
             return Err(Setback::garbled());
         }
@@ -106,7 +100,7 @@ impl Channel {
 
     /// Tells the other side why it is turned away, if it is still there to hear.
     pub fn refuse(&self, wrong_worker: bool, reason: String) -> Setback {
-        _ = self.send(&Message::Refuse { wrong_worker, reason: reason.clone() }.encode(), &[]);
+        _ = self.send(&Message::Refuse { wrong_worker, reason: reason.clone() }.encode());
         Setback::Refused(reason)
     }
 }

@@ -272,7 +272,7 @@ impl Connector {
             return Ok(Next::Wait(Step::Connection));
         }
         let hello = auth::hello(self.id, self.dial_of(attempt)?.to, random()?);
-        attempt.control.send(&hello, &[])?;
+        attempt.control.send(&hello)?;
         attempt.control.watch(&self.poller, attempt.id, EventFlags::IN)?;
         Ok(Next::Wait(Step::Challenge(Box::new(hello))))
     }
@@ -285,7 +285,7 @@ impl Connector {
     ) -> Result<Next, Setback> {
         let key = self.dial_of(attempt)?.key.clone();
         let session = Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?;
-        attempt.control.send(&session.prove(self.profile(0)), &[])?;
+        attempt.control.send(&session.prove(self.profile(0)))?;
         Ok(Next::Wait(Step::Proof(Box::new(session))))
     }
 

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::epoll::EventFlags;
-use rustix::net::sockopt;
 
 use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
 use super::channel::Channel;
@@ -109,7 +108,7 @@ impl Connector {
     ) -> Result<(), Setback> {
         let (ticket, proof) = (known.profile.ticket, known.session.prove_join(second.unix));
         let reasons = known.reasons.clone();
-        second.send(&Message::Join { ticket, proof, reasons }.encode(), files)?;
+        second.send_with(&Message::Join { ticket, proof, reasons }.encode(), files)?;
         second.watch(&self.poller, attempt.id, EventFlags::IN)
     }
 
@@ -178,15 +177,17 @@ impl Connector {
             if let Some(why) = &self.no_tcp {
                 return Err(second.refuse(false, format!("the listener has no TCP: {why}")));
             }
-            second.send(&joined, &[])?;
+            second.send(&joined)?;
             return self.finish(second, None);
         }
         let (doorbell, arena) = self.shm_files()?;
-        let opened = files_of(&second).and_then(|files| Half::open(&files[0], &second.socket));
+        let opened = second.all_files().and_then(|files| Half::open(&files[0], &second.socket));
         let half = opened.map_err(|cause| second.refuse(false, explain(cause)))?;
-        second.send(&joined, &half.files(doorbell, arena)).map_err(|setback| match setback {
-            Setback::NoShm(why) => second.refuse(false, why),
-            setback => setback,
+        second.send_with(&joined, &half.files(doorbell, arena)).map_err(|cause| {
+            match cause.into() {
+                Setback::NoShm(why) => second.refuse(false, why),
+                setback => setback,
+            }
         })?;
         second.files.remove(0);
         self.finish(second, Some(half)).inspect_err(|setback| {
@@ -214,7 +215,7 @@ impl Connector {
                 if known.session.check_join(second.unix, &proof) =>
             {
                 if second.unix {
-                    files_of(&second).map_err(no_shm)?;
+                    second.all_files().map_err(no_shm)?;
                 }
                 let joined = self.finish(*second, half)?;
                 self.await_verdict(attempt, known, joined, roster)
@@ -230,19 +231,9 @@ impl Connector {
     fn finish(&self, mut second: Channel, half: Option<Half>) -> Result<Joined, Setback> {
         // The peer may start to use it before this side has the verdict.
         second.socket.unwatch();
-        let Some(half) = half else {
-            sockopt::set_tcp_nodelay(&second.socket, true)?;
-            return Ok(Joined::Tcp(second.socket));
-        };
+        let Some(half) = half else { return Ok(Joined::Tcp(second.socket)) };
         let (_, arena) = self.shm_files()?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
         link.map(Box::new).map(Joined::Shm).map_err(no_shm)
     }
-}
-
-fn files_of(channel: &Channel) -> io::Result<&[OwnedFd]> {
-    if channel.lost_files || channel.files.is_empty() {
-        return Err(io::Error::from_raw_os_error(libc::EMFILE));
-    }
-    Ok(&channel.files)
 }

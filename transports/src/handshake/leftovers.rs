@@ -7,6 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
 use crate::identity::WorkerId;
+use crate::stdio;
 
 /// The `statfs` types on which a socket may be another kernel's, and so look dead while it lives.
 const SHARED_BETWEEN_HOSTS: [u32; 9] = [
@@ -25,8 +26,8 @@ const SHARED_BETWEEN_HOSTS: [u32; 9] = [
 pub(super) fn remove(folder: &Path) {
     let is_local = rustix::fs::statfs(folder)
         .is_ok_and(|system| !SHARED_BETWEEN_HOSTS.contains(&(system.f_type as u32)));
-    let (true, Ok(entries), Ok(probe)) = (is_local, folder.read_dir(), UnixDatagram::unbound())
-    else {
+    let probe = stdio::open(UnixDatagram::unbound);
+    let (true, Ok(entries), Ok(probe)) = (is_local, folder.read_dir(), probe) else {
         return;
     };
     for path in entries.flatten().filter(is_a_workers).map(|entry| entry.path()) {

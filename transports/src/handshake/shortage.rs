@@ -11,6 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 
 use crate::host::explain;
+use crate::stdio;
 
 /// How long diallers are left to wait, in case the shortage passes.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,7 +23,7 @@ pub(super) struct Shortage {
 }
 
 fn placeholder() -> Result<OwnedFd, Errno> {
-    eventfd(0, EventfdFlags::CLOEXEC)
+    stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC))
 }
 
 impl Shortage {

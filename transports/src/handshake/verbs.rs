@@ -68,7 +68,7 @@ impl Connector {
         match self.candidates_for(&known.profile) {
             Ok(candidates) => {
                 let outlets = candidates.iter().map(|candidate| candidate.outlet).collect();
-                attempt.control.send(&Message::Ports(outlets).encode(), &[])?;
+                attempt.control.send(&Message::Ports(outlets).encode())?;
                 wait(known, Stage::Choice(candidates))
             }
             Err(why) => self.open_tcp(attempt, known, why),
@@ -100,7 +100,7 @@ impl Connector {
         match opened {
             Ok((half, choice)) => {
                 let answer = Message::Pair { choice, terms: half.terms, no_shm: String::new() };
-                attempt.control.send(&answer.encode(), &[])?;
+                attempt.control.send(&answer.encode())?;
                 wait(known, Stage::Terms(half))
             }
             Err(why) => self.decline(attempt, known, why, true),
@@ -115,7 +115,7 @@ impl Connector {
         reason: String,
         failed: bool,
     ) -> Result<Next, Setback> {
-        attempt.control.send(&Message::NoVerbs { failed, reason: reason.clone() }.encode(), &[])?;
+        attempt.control.send(&Message::NoVerbs { failed, reason: reason.clone() }.encode())?;
         (known.reasons.no_verbs, known.reasons.verbs_failed) = (reason, failed);
         Ok(Next::Wait(Step::Join(known)))
     }
@@ -150,7 +150,7 @@ impl Connector {
                     Ok(half) => {
                         let no_shm = known.reasons.no_shm.clone();
                         let answer = Message::Pair { choice, terms: half.terms, no_shm };
-                        attempt.control.send(&answer.encode(), &[])?;
+                        attempt.control.send(&answer.encode())?;
                         wait(known, Stage::Result(half))
                     }
                     Err(why) => {
@@ -187,7 +187,7 @@ impl Connector {
     ) -> Result<Next, Setback> {
         match half.has_crossed(&theirs, give_up) {
             Ok(true) => {
-                attempt.control.send(&Message::Crossed.encode(), &[])?;
+                attempt.control.send(&Message::Crossed.encode())?;
                 self.await_verdict(attempt, known, Joined::Verbs(Box::new(half)), roster)
             }
             Ok(false) => wait(known, Stage::Probe { half, theirs, give_up }),

@@ -9,6 +9,8 @@ use rustix::time::{
     timerfd_settime,
 };
 
+use crate::stdio;
+
 /// A look costs a sixth of receiving a message, so busy rounds in quick succession share one.
 const SKIPS: u8 = 15;
 
@@ -51,7 +53,8 @@ pub(super) struct Alarm {
 impl Alarm {
     pub fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        Ok(Self { timer: timerfd_create(TimerfdClockId::Monotonic, flags)?, set_for: None })
+        let timer = stdio::open(|| timerfd_create(TimerfdClockId::Monotonic, flags))?;
+        Ok(Self { timer, set_for: None })
     }
 
     /// Rings at `when` or before. Ringing early now and then is cheaper than resetting each time.

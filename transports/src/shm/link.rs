@@ -179,7 +179,7 @@ impl ShmLink {
         config: &Config,
     ) -> io::Result<Self> {
         let doorbell = Doorbell::open(files.first().ok_or(io::ErrorKind::InvalidData)?)?;
-        let exit = half.process.open(&socket).map(Watched::new);
+        let exit = Watched::open(|| half.process.open(&socket));
         let theirs = half.side(1 - half.side);
         let access = match files.get(1).filter(|_| half.process.same_user) {
             Some(file) => {
@@ -345,12 +345,12 @@ impl ShmLink {
     }
 
     /// A file is passed before the frame that names it, so it has come by now or never will.
-    pub fn take_file(&mut self, number: u64) -> Option<OwnedFd> {
+    pub fn take_file(&mut self, number: u64) -> io::Result<OwnedFd> {
         let mut reads = 0..READS_FOR_FILE;
         loop {
             let file = self.rest.arrivals.take(number);
             if file.is_some() || reads.next().is_none() || !self.read_socket() {
-                return file;
+                return file.ok_or_else(|| self.rest.arrivals.loss.into());
             }
         }
     }

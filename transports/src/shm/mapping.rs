@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, MemfdFlags, SealFlags, SeekFrom};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::fork::{self, Birth, Holding, Parental};
+use crate::stdio;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -27,9 +28,13 @@ pub(crate) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
     if len > file_size_limit() {
         return Err(too_long(len));
     }
-    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = stdio::open(|| fs::memfd_create(name, flags))?;
     fs::ftruncate(&file, len)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    // A peer may receive it as 0, 1 or 2 before moving it. The position travels with it, and at the
+    // end of a file that cannot grow, a stray `printf` fails.
+    fs::seek(&file, SeekFrom::Start(len))?;
     #[cfg(feature = "simulation")]
     crate::made_files::note(name, &file);
     Ok(file)

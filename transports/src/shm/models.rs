@@ -71,7 +71,7 @@ impl End {
         let arena = Arc::new(Arena::new().unwrap());
         [(dialler, near, near_bell, far_file), (listener, far, far_bell, near_file)].map(
             |(half, socket, doorbell, theirs)| {
-                let socket = Watched::new(OwnedFd::from(socket));
+                let socket = Watched::open(|| socket.try_clone().map(OwnedFd::from)).unwrap();
                 let link = ShmLink::new(half, socket, &[theirs], &arena, &Config::default());
                 Self { link: link.unwrap(), doorbell, has_membarrier: false, sent: 0, received: 0 }
             },

@@ -70,7 +70,8 @@ pub(super) struct Mailboxes {
 
 impl Mailboxes {
     pub fn open(&mut self) -> io::Result<Arc<Mailbox>> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let bell =
+            crate::stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
         self.by_number.retain(|_, mailbox| mailbox.strong_count() > 0);
         self.last = (self.last + 1) % Tag::MAILBOXES;
         while self.by_number.contains_key(&self.last) {

@@ -16,6 +16,7 @@ use jni::JNIEnv;
 use jni::objects::{JClass, JString};
 use jni::sys::jlong;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use selvedge::stdio;
 
 use crate::boundary::{guard, text};
 use crate::object::Object;
@@ -42,8 +43,8 @@ fn is_own_user(socket: impl AsFd) -> bool {
 
 fn answer(socket: &UnixListener, address: &str) {
     loop {
-        match socket.accept() {
-            Ok((mut asker, _)) if is_own_user(&asker) => _ = asker.write_all(address.as_bytes()),
+        match stdio::open(|| socket.accept().map(|(asker, _)| asker)) {
+            Ok(mut asker) if is_own_user(&asker) => _ = asker.write_all(address.as_bytes()),
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(_) => std::thread::sleep(PAUSE_AT_LIMIT),
@@ -54,7 +55,8 @@ fn answer(socket: &UnixListener, address: &str) {
 fn ask(name: &str, patience: Duration) -> io::Result<String> {
     // A blocking connect would wait for ever on a full queue.
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    let socket =
+        stdio::open(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None))?;
     net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
     let (socket, mut address) = (UnixStream::from(socket), String::new());
     if is_own_user(&socket) {
@@ -74,7 +76,8 @@ extern "system" fn Java_selvedge_NativeAnnouncement_make(
 ) {
     guard(env, |env| {
         let (name, address) = (text(env, &name)?, text(env, &address)?);
-        let socket = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
+        let name = SocketAddr::from_abstract_name(name)?;
+        let socket = Arc::new(stdio::open(|| UnixListener::bind_addr(&name))?);
         let (builder, served) = (std::thread::Builder::new(), socket.clone());
         let thread =
             builder.name("selvedge-port".into()).spawn(move || answer(&served, &address))?;

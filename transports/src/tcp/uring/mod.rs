@@ -22,6 +22,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use crate::fork::Parental;
 use crate::host::explain;
 use crate::shm::Mapping;
+use crate::stdio;
 
 const BUFFERS: u16 = 64;
 pub(super) const BUFFER_LEN: usize = 16 << 10;
@@ -108,7 +109,7 @@ impl Uring {
         let address = offers.base() as u64;
         // SAFETY: the entries are page-aligned, and the kernel pins them for as long as it needs.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let bell = stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
         ring.submitter().register_eventfd(bell.as_raw_fd())?;
         let (thread, spilled) = (this_thread(), VecDeque::new());
         let mut uring =
