@@ -1,12 +1,15 @@
 //! Descriptors and mappings are given back, and do not leak into other programs.
 
+use std::os::fd::BorrowedFd;
+
+use rustix::net::{getpeername, sockopt};
 use rustix::process::Resource;
 use selvedge::{Engine, Transport};
 
 use crate::limits::limit;
 use crate::namespaces::Hosts;
 use crate::node::Node;
-use crate::process::{Process, eventually};
+use crate::process::{Process, assert_has, eventually};
 use crate::shortage::ALLOWED;
 
 on_each! {
@@ -96,4 +99,22 @@ fn all_close_on_exec(transport: Transport) {
         std::mem::forget((engine, listener, stream));
     });
     assert_eq!([a.run(inheritable), b.run(inheritable)], [before_a, before_b]);
+}
+
+/// With it, a handshake's second message in a row waits 40 ms for a delayed acknowledgement.
+#[test]
+fn no_tcp_socket_has_nagles_algorithm_on() {
+    let [mut server, mut by_address, mut by_port] = [(); 3].map(|()| Process::on(Transport::Epoll));
+    by_address.link(&mut server);
+    assert_has(&by_port.dial("127.0.0.1", server.listen("127.0.0.1")), &[" by epoll"]);
+    for side in [&mut server, &mut by_address, &mut by_port] {
+        side.run(|_| {
+            // SAFETY: this thread closes none of them meanwhile, and no other runs.
+            let all =
+                open_descriptors().into_iter().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+            let connected = all.filter(|fd| getpeername(fd).is_ok());
+            let are_prompt: Vec<bool> = connected.flat_map(sockopt::tcp_nodelay).collect();
+            assert!(are_prompt.len() >= 2 && !are_prompt.contains(&false), "{are_prompt:?}");
+        });
+    }
 }

@@ -47,7 +47,13 @@ impl Endpoint {
             Self::Tcp(address) => (*address).into(),
         };
         let family = address.address_family();
-        Ok((Watched::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?, address))
+        let socket = Watched::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
+        if !self.is_unix() {
+            // The handshake writes twice in a row, and Nagle's algorithm would hold the second
+            // message for a delayed acknowledgement. Accepted sockets inherit their listener's option.
+            sockopt::set_tcp_nodelay(&socket, true)?;
+        }
+        Ok((socket, address))
     }
 
     /// Starts to connect. A Unix socket is connected on return.
