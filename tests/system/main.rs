@@ -40,6 +40,7 @@ mod delivery;
 mod descriptors;
 mod forking;
 mod inheriting;
+mod injected;
 mod keys;
 mod limits;
 mod manners;

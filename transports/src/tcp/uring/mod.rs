@@ -7,6 +7,7 @@
 //! Deferred work is not certain to wake a thread that polls the ring's descriptor, so an eventfd
 //! does that. Some kernels signal it many milliseconds late, so it only backs up the driver.
 
+mod refusal;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,6 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use crate::fork::Parental;
-use crate::host::explain;
 use crate::shm::Mapping;
 use crate::stdio;
 
@@ -80,21 +80,6 @@ fn descriptor_of(ring: &IoUring) -> BorrowedFd<'_> {
 impl Uring {
     /// The error gives the reason and the remedy.
     pub fn new() -> Result<Self, String> {
-        Self::set_up().map_err(|cause| {
-            let remedy = match cause.raw_os_error() {
-                Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
-                    "; allow it in the container's seccomp profile, and set \
-                     kernel.io_uring_disabled to 0"
-                }
-                Some(libc::EINVAL) => "; it needs Linux 6.1 or later",
-                Some(libc::ENOMEM) => "; raise `ulimit -l`",
-                _ => "",
-            };
-            format!("io_uring is refused ({}){remedy}", explain(cause))
-        })
-    }
-
-    fn set_up() -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder
             .dontfork()
@@ -103,21 +88,26 @@ impl Uring {
             .setup_taskrun_flag()
             .setup_submit_all()
             .setup_cqsize(COMPLETIONS);
-        let ring = Parental::new(|| builder.build(64), |ring| vec![descriptor_of(ring)])?;
-        let offers = Mapping::private(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
-        let pool = Mapping::private(usize::from(BUFFERS) * BUFFER_LEN)?;
+        let ring = Parental::new(|| builder.build(64), |ring| vec![descriptor_of(ring)])
+            .map_err(refusal::by("io_uring_setup"))?;
+        let map = |each| Mapping::private(usize::from(BUFFERS) * each).map_err(refusal::by("mmap"));
+        let (offers, pool) = (map(size_of::<BufRingEntry>())?, map(BUFFER_LEN)?);
         let address = offers.base() as u64;
         // SAFETY: the entries are page-aligned, and the kernel pins them for as long as it needs.
-        unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }?;
-        let bell = stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
-        ring.submitter().register_eventfd(bell.as_raw_fd())?;
+        unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }
+            .map_err(refusal::by("io_uring_register"))?;
+        let bell = stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+            .map_err(refusal::by("eventfd"))?;
+        ring.submitter()
+            .register_eventfd(bell.as_raw_fd())
+            .map_err(refusal::by("io_uring_register"))?;
         let (thread, spilled) = (this_thread(), VecDeque::new());
         let mut uring =
             Self { ring, offers, pool, offered: 0, spilled, bell, prodded: false, thread };
         uring.get_up();
         (0..BUFFERS).for_each(|buffer| uring.offer(buffer));
         // A filter may allow the ring to be made and not used.
-        uring.enter()?;
+        uring.enter().map_err(refusal::by("io_uring_enter"))?;
         Ok(uring)
     }
 
