@@ -125,7 +125,9 @@ impl Context {
         len: usize,
         options: impl Into<RegionOptions>,
     ) -> Result<Region, Error> {
-        self.regions().add(options.into(), || (Span::new(start.as_ptr(), len), Backing::Callers))
+        let bytes = Span::new(start.as_ptr(), len);
+        let _pages = self.host().ok().and_then(|host| host.hold_pages(bytes));
+        self.regions().add(options.into(), || (bytes, Backing::Callers { _pages }))
     }
 }
 

@@ -12,7 +12,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::RemoteRegion;
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::region_memory::RegionMemory;
-use selvedge_transports::{AnyLink, RegionPins, random_key};
+use selvedge_transports::{AnyLink, Hold, RegionPins, random_key};
 
 use super::{Region, RegionOptions};
 use crate::room::Heap;
@@ -26,7 +26,9 @@ pub(super) enum Backing {
     File(RegionMemory),
     /// It is given back while workers that have let go may still have the `Memory`.
     Heap(Mutex<Heap>),
-    Callers,
+    Callers {
+        _pages: Option<Hold>,
+    },
 }
 
 /// Tells a worker that one of its regions has changed.

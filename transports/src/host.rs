@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::process::{Resource, getrlimit};
+use selvedge_core::memory::Span;
 use selvedge_core::{Error, ErrorKind, RemoteKey, error};
 
 use crate::address::MAX_IPS;
 use crate::identity::random;
 use crate::path::{TURNED_OFF, size_ranges};
 use crate::verbs::{self, Adapters, Candidate};
-use crate::{Arena, Availability, Config, Method, Transport, interfaces, shm, tcp};
+use crate::{Arena, Availability, Config, Hold, Method, Transport, interfaces, shm, tcp};
 
 /// How far an adapter, by name, is from the calling thread's CPU. Lower is nearer.
 pub type Distance = Box<dyn Fn(&str) -> u8 + Send + Sync>;
@@ -137,6 +138,11 @@ impl Host {
     pub fn adapter(&self) -> Option<String> {
         let best = self.candidates_by(|_| 0).into_iter().flatten().next();
         best.map(|candidate| candidate.device).or_else(|| self.interface.clone())
+    }
+
+    /// Keeps bytes of the library's buffers on their pages, if an adapter could come to pin them.
+    pub fn hold_pages(&self, bytes: Span) -> Option<Hold> {
+        self.arena.as_ref().ok()?.hold_pages(bytes).filter(|_| self.verbs_excuse().is_none())
     }
 
     /// Tries each transport.

@@ -175,3 +175,41 @@ impl Arena {
         unsafe { mm::mmap(start.cast(), len, READ_WRITE, flags, self.file(), offset) }.is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_that_an_adapter_may_have_pinned_are_neither_lent_to_a_writer_nor_replaced() {
+        let arena = Arc::new(Arena::new().unwrap());
+        let block = arena.allocate(1 << 20).unwrap();
+        let (span, pin) = (block.span(), arena.hold_pages(block.span().part(100, 1)));
+        // SAFETY: the block is whole pages, which nothing else uses.
+        unsafe {
+            assert!(arena.offset_for_writer(span).is_none() && arena.replace_pages(span).is_none());
+            assert!(arena.offset_of(span).is_some());
+            drop(pin);
+            assert!(arena.offset_for_writer(span).is_some());
+        }
+    }
+
+    #[test]
+    fn replaced_pages_come_back_only_when_every_writer_has_finished() {
+        let arena = Arc::new(Arena::new().unwrap());
+        let block = arena.allocate(1 << 20).unwrap();
+        let span = block.span();
+        let registered = arena.registrations_of(span).unwrap();
+        // SAFETY: the parts are whole pages, which nothing else uses.
+        unsafe {
+            let holds = [0, 64 << 10].map(|at| arena.replace_pages(span.part(at, 128 << 10)));
+            for hold in holds {
+                assert!(arena.offset_for_writer(span).is_none());
+                assert!(arena.registrations_of(span).is_none());
+                drop(hold.unwrap());
+            }
+            assert!(arena.offset_for_writer(span).is_some());
+        }
+        assert!(!Arc::ptr_eq(&registered, &arena.registrations_of(span).unwrap()));
+    }
+}
