@@ -122,5 +122,6 @@ fn a_filter_that_comes_after_the_link_loses_nothing() {
             ping_pong(&mut a, &mut b, 2000);
         }
         a.talk(&mut b);
+        a.run(|me| assert_eq!(me.path().sizes[1].plain, Method::Streamed));
     }
 }

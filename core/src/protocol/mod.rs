@@ -218,6 +218,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.active.iter().map(|&slot| self.peers[slot].peer)
     }
 
+    pub fn link(&self, peer: Peer) -> Option<&L> {
+        self.peers.get(peer)?.link.as_ref()
+    }
+
     #[inline]
     pub fn link_mut(&mut self, peer: Peer) -> Option<&mut L> {
         self.peers.get_mut(peer)?.link.as_mut()

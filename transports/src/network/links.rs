@@ -43,6 +43,10 @@ impl<M: Memory> Network<M> {
             path.passed_over.push(PassedOver { transport: path.transport, reason: why.clone() });
             path.transport = Transport::Epoll;
         }
+        // So may kernel copies.
+        if let Some(AnyLink(Kind::Shm(link))) = self.protocol.link(peer) {
+            (path.sizes, path.why_streamed) = link.methods();
+        }
         Some(path)
     }
 
