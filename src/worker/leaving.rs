@@ -29,6 +29,12 @@ impl Worker {
     /// | [`TimedOut`](ErrorKind::TimedOut) | Something that counted as sent may be lost. The network stopped for `SELVEDGE_PEER_TIMEOUT`, or `SELVEDGE_LINGER` passed while a stream's bytes or a handler's send waited for their reader. |
     /// | [`Closed`](ErrorKind::Closed) | `SELVEDGE_LINGER` passed with sends that had not completed. |
     pub fn finish(mut self) -> Result<(), Error> {
+        self.finish_in_place()
+    }
+
+    /// For the C library, whose caller's stack may have no room for a worker. Drop it afterwards.
+    #[doc(hidden)]
+    pub fn finish_in_place(&mut self) -> Result<(), Error> {
         if self.birth.is_inherited() { Ok(()) } else { self.wind_down() }
     }
 

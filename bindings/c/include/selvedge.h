@@ -140,6 +140,10 @@
 // A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
 #define SELVEDGE_FLAG_MORE 8
 
+// A flag: the send completes only once its message no longer depends on this process or on the
+// network. It waits for no receive.
+#define SELVEDGE_FLAG_ACKNOWLEDGED 32
+
 // As a receive's `ignore`, matches any tag.
 #define SELVEDGE_IGNORE_ALL UINT64_MAX
 
@@ -343,8 +347,8 @@ typedef struct selvedge_counters_t {
 typedef struct selvedge_send_options_t {
     // The size of this struct.
     size_t size;
-    // Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS and
-    // SELVEDGE_FLAG_MORE.
+    // Any of SELVEDGE_FLAG_LIST, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_SYNCHRONOUS,
+    // SELVEDGE_FLAG_ACKNOWLEDGED and SELVEDGE_FLAG_MORE.
     uint32_t flags;
     // The channel, up to SELVEDGE_MAX_CHANNEL. No receive matches across channels.
     uint32_t channel;
@@ -671,6 +675,10 @@ int selvedge_worker_new(selvedge_context_t *context,
 // Cancels the worker's receives, waits up to SELVEDGE_LINGER for its sends, closes its links and
 // frees it. Afterwards no operation uses its memory. Handlers and callbacks may run meanwhile.
 // From one of the worker's own callbacks it fails, and frees nothing.
+//
+// Completed sends are waited for as long as the network delivers them. If it stops for
+// SELVEDGE_PEER_TIMEOUT, or the linger ends with a stream's bytes or a reply still waiting for their
+// reader, the worker is freed all the same, and the result is SELVEDGE_ERROR_TIMED_OUT.
 int selvedge_worker_free(selvedge_worker_t *worker);
 
 // Does a bounded amount of work without waiting. Returns 1 if there was any, and otherwise 0.

@@ -112,9 +112,11 @@ pub unsafe extern "C" fn selvedge_worker_free(worker: *mut selvedge_worker_t) ->
         // SAFETY: the header's conventions.
         let Some(this) = (unsafe { worker.as_ref() }) else { return Ok(()) };
         let mut finished = Ok(());
-        // SAFETY: this runs only once, and nothing enters afterwards.
-        this.0
-            .retire(|state| finished = unsafe { ManuallyDrop::take(&mut state.worker) }.finish())?;
+        this.0.retire(|state| {
+            finished = state.worker.finish_in_place();
+            // SAFETY: this runs only once, and nothing enters afterwards.
+            unsafe { ManuallyDrop::drop(&mut state.worker) }
+        })?;
         // SAFETY: it came from a box, and no other call is using it.
         drop(unsafe { Box::from_raw(worker) });
         // Sends that never completed are the program's to give up.

@@ -25,18 +25,33 @@ static PROVIDER: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-static SCENARIOS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libfabric-api");
-    let line = "cc -Wall -Wextra -Werror -g -fsanitize=address,undefined \
-                -fno-sanitize-recover=all tests/api/*.c -lfabric -lpthread -o \"$0\"";
-    run(Command::new("sh").current_dir(CRATE).args(["-c", line]).arg(&program));
-    program
+static SANITIZED: LazyLock<PathBuf> = LazyLock::new(|| {
+    build("libfabric-api", "-fsanitize=address,undefined -fno-sanitize-recover=all")
 });
 
+/// It makes every call on the stack of a user-level thread.
+static SMALL_STACKED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let flags =
+        "../tests/small_stack.c tests/load_providers.c -Wl,--wrap=main,--wrap=pthread_create";
+    build("libfabric-small-stack", flags)
+});
+
+fn build(name: &str, flags: &str) -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let line =
+        format!("cc -Wall -Wextra -Werror -g {flags} tests/api/*.c -lfabric -lpthread -o \"$0\"");
+    run(Command::new("sh").current_dir(CRATE).args(["-c", &line]).arg(&program));
+    program
+}
+
 fn scenario(name: &str, transport: &str) -> Command {
+    scenario_in(&SANITIZED, name, transport)
+}
+
+fn scenario_in(program: &Path, name: &str, transport: &str) -> Command {
     let mut command = Command::new("timeout");
     // Some kernels randomize addresses more than the sanitizer can bear.
-    command.args(["300", "setarch", "--addr-no-randomize"]).arg(&*SCENARIOS).arg(name);
+    command.args(["300", "setarch", "--addr-no-randomize"]).arg(program).arg(name);
     command.env("FI_PROVIDER_PATH", &*PROVIDER).env("FI_PROVIDER", "selvedge");
     command.env("SELVEDGE_DEVICES", "lo").env("SELVEDGE_TRANSPORTS", transport);
     command
@@ -48,6 +63,7 @@ macro_rules! scenarios {
         fn $name() {
             for transport in ["shm", "tcp"] {
                 run(&mut scenario(stringify!($name), transport));
+                run(&mut scenario_in(&SMALL_STACKED, stringify!($name), transport));
             }
         })*
 

@@ -113,6 +113,7 @@ fn public_name(item: &ImplItem) -> Option<String> {
 fn every_public_method_of_worker_has_a_c_function() {
     let in_c = |method: &str| {
         let name = match method {
+            "finish" => "worker_free",
             "free_tally" => "tally_free",
             "has_tally" => "tally",
             "new_tally" => "tally_new",

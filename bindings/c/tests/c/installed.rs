@@ -6,12 +6,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::{ROOT, declared_functions, output_of};
+use crate::{ROOT, declared_functions, needs, output_of};
 
 const TRANSPORTS: [&str; 2] = ["shm", "epoll"];
 const STRICT: &str = "-Wall -Wextra -Werror -pedantic -g";
 /// The sanitizer takes over malloc, so it also sees what the library leaks, or lends and frees.
 const SANITIZED: &str = "-fsanitize=address,undefined -fno-sanitize-recover=all";
+const SMALL_STACK: &str = "bindings/tests/small_stack.c -Wl,--wrap=main,--wrap=pthread_create";
 const SHARED: &str = "$(pkg-config --cflags --libs selvedge)";
 const STATIC: &str = "$(pkg-config --cflags --libs --static selvedge | \
                       sed 's/-lselvedge/-l:libselvedge.a/')";
@@ -145,6 +146,43 @@ fn every_function_is_clean_under_valgrind() {
         valgrind.args(["--quiet", "--error-exitcode=1", "--fair-sched=yes"]);
         let output = output_of(valgrind.arg(&program).arg(transport));
         assert!(output.ends_with(" tests passed\n") && !output.starts_with('0'), "{output}");
+    }
+}
+
+#[test]
+fn every_function_works_on_the_stack_of_a_user_level_thread() {
+    let flags = format!("-std=c11 -pthread -Wno-unused-parameter {SMALL_STACK}");
+    let program = build("small-api", "bindings/c/tests/api/*.c", &flags, SHARED);
+    for transport in ["shm", "epoll", "tcp"] {
+        let output = output_of(running(&program, transport).arg(transport));
+        assert!(output.ends_with(" tests passed\n"), "{output}");
+    }
+}
+
+#[test]
+fn a_job_is_joined_on_the_stack_of_a_user_level_thread() {
+    let own_host = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c"];
+    let set_up = "ip link set lo up && hostname localhost";
+    if !needs::command(&[&own_host[..], &[set_up]].concat()) {
+        return;
+    }
+    let program = build("small-job", "bindings/c/tests/c/job.c", SMALL_STACK, SHARED);
+    for launch in [
+        r#""$1" run -n 2 "$0""#,
+        r#"mpiexec.mpich -pmi-port -n 2 "$0""#,
+        r#"mpirun.openmpi --allow-run-as-root --oversubscribe -n 2 "$0""#,
+        r#"export WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=29500
+           RANK=1 "$0" & RANK=0 "$0" && wait $!"#,
+    ] {
+        // With verbs allowed, a handshake also loads libibverbs to look for adapters.
+        for transports in ["shm", "verbs,tcp"] {
+            let mut job = running(Path::new(own_host[0]), transports);
+            job.args(&own_host[1..]).arg(format!("{set_up}; {launch}"));
+            job.arg(&program).arg(PREFIX.join("bin/selvedge"));
+            job.env("HOME", &*SCRATCH).env("SELVEDGE_LOG", "debug");
+            let output = output_of(&mut job);
+            assert_eq!(output.matches("the ranks add up to 1").count(), 2, "{launch}: {output}");
+        }
     }
 }
 

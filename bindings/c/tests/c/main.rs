@@ -2,6 +2,9 @@
 
 mod header;
 mod installed;
+#[allow(dead_code, reason = "the other suites use the rest")]
+#[path = "../../../../tests/system/needs.rs"]
+mod needs;
 
 use std::process::Command;
 

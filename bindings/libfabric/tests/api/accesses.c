@@ -164,7 +164,8 @@ SCENARIO(targets_count_and_report_accesses) {
         for (size_t at = 0; at < 2; at++)                                                          \
             for (int fetches = 0; fetches < 2; fetches++) {                                        \
                 const type values[] = {0, 3, 100, (type)-2};                                       \
-                type old[64], new[64], compared[64], result[64] = {0}, after[64];                  \
+                static type old[64], new[64], compared[64], result[64], after[64];                 \
+                memset(result, 0, sizeof result);                                                  \
                 for (int i = 0; i < 64; i++)                                                       \
                     old[i] = values[i % 4], new[i] = values[i / 4 % 4],                            \
                     compared[i] = values[i / 16];                                                  \

@@ -298,7 +298,7 @@ SCENARIO(injects_past_the_budget_still_arrive) {
     setenv("SELVEDGE_MEMORY_BUDGET", "256k", 1);
     struct node *a, *b;
     open_pair(&a, &b, (struct options){0});
-    uint64_t words[512];
+    static uint64_t words[512];
     for (uint64_t tag = 0; tag < 500; tag++) {
         words[511] = tag;
         POST(fi_tinject(a->ep, words, sizeof words, 0, tag));
