@@ -48,6 +48,7 @@ pub mod kind {
     pub const ATTACHED: u8 = 75;
     pub const REVOKE: u8 = 76;
     pub const DETACHED: u8 = 77;
+    pub const BLAME: u8 = 78;
 }
 
 pub mod flag {

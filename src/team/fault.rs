@@ -37,6 +37,10 @@ impl Fault {
         self.0 as usize % MAX_RANKS
     }
 
+    pub fn is_death(self) -> bool {
+        self.cause() == Cause::Died
+    }
+
     fn cause(self) -> Cause {
         use Cause::*;
         let code = (self.0 & !IS_FAULT) >> (2 * RANK_BITS);

@@ -1,18 +1,23 @@
 //! A worker's teams.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use selvedge_core::NOBODY;
-use selvedge_transports::{Key, Network, identity_of};
+use selvedge_core::frame::Header;
+use selvedge_core::{NOBODY, Violation};
+use selvedge_transports::{Key, Network, WorkerId, identity_of};
 use slab::Slab;
 
-use super::run::Run;
+use super::fault::Fault;
+use super::run::{Blame, Run};
 use super::{Call, Members, Team, invalid};
 use crate::region::Registry;
 use crate::snapshot::TeamState;
-use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
+
+/// The most Blame frames that are kept for teams which this rank has yet to make.
+const MAX_EARLY: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Teams {
@@ -24,6 +29,8 @@ pub(crate) struct Teams {
     /// The slots of those that have had an operation end, and have not advanced since.
     stirred: Vec<usize>,
     broken: Vec<usize>,
+    /// Blame frames whose tags no team has, oldest first.
+    early: VecDeque<(u64, Peer, Blame)>,
     /// The network would compute a hash at each look, which is too slow for each access.
     peers: HashMap<(u128, u32), Peer>,
 }
@@ -41,10 +48,42 @@ impl Teams {
     }
 
     pub(super) fn add(&mut self, members: Arc<Members>, network: &mut Network<Buffer>) -> usize {
-        self.serve(&mut network.protocol);
+        network.watch_failures();
+        self.serve(network);
         self.runs.retain(|_, run| !run.is_spent());
         self.broken.retain(|&slot| self.runs.contains(slot));
-        self.runs.insert(Run::new(members, self.runs.vacant_key(), network))
+        let mut run = Run::new(members, self.runs.vacant_key(), network);
+        for &(tag, peer, blame) in &self.early {
+            if run.has_tag(tag) {
+                run.on_blame(peer, blame);
+            }
+        }
+        self.runs.insert(run)
+    }
+
+    #[cold]
+    pub fn on_blame(
+        &mut self,
+        peer: Peer,
+        header: Header,
+        word: Option<u64>,
+    ) -> Result<(), Violation> {
+        let expiry = word.ok_or("it sent a control frame of the wrong length")?;
+        let (tag, blame) = (header.a, Blame { fault: Fault(header.b), expiry });
+        if let Some((_, run)) = self.runs.iter_mut().find(|(_, run)| run.has_tag(tag)) {
+            run.on_blame(peer, blame);
+        } else {
+            if self.early.len() == MAX_EARLY {
+                self.early.pop_front();
+            }
+            self.early.push_back((tag, peer, blame));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn on_failure(&mut self, network: &mut Network<Buffer>, peer: Peer, id: WorkerId) {
+        self.runs.iter_mut().for_each(|(_, run)| run.on_failure(network, peer, id));
     }
 
     /// A link that lost accesses keeps its handle until a flush has said so, or none ever would.
@@ -86,7 +125,7 @@ impl Teams {
         let request = network.protocol.delegate(token);
         call.request = Some(request);
         run.accept(call, network);
-        self.serve(&mut network.protocol);
+        self.serve(network);
         request
     }
 
@@ -101,8 +140,8 @@ impl Teams {
     ) -> Option<Request> {
         match self.run_of(team) {
             Ok(run) if run.can_rush(&call) => {
-                let request = run.rush(&mut network.protocol, call, polls)?;
-                self.serve(&mut network.protocol);
+                let request = run.rush(network, call, polls)?;
+                self.serve(network);
                 Some(request)
             }
             _ => Some(self.start(network, team, call, 0)),
@@ -111,20 +150,24 @@ impl Teams {
 
     /// Says whether there was any work.
     #[inline(always)]
-    pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
-        (protocol.has_ended_for_team() || !self.broken.is_empty()) && self.serve_each(protocol)
+    pub fn serve(&mut self, network: &mut Network<Buffer>) -> bool {
+        let has_news = network.protocol.has_ended_for_team() | network.has_failures();
+        (has_news || !self.broken.is_empty()) && self.serve_each(network)
     }
 
     #[inline(never)]
-    fn serve_each(&mut self, protocol: &mut Protocol) -> bool {
+    fn serve_each(&mut self, network: &mut Network<Buffer>) -> bool {
+        while let Some((peer, id)) = network.next_failure() {
+            self.on_failure(network, peer, id);
+        }
         self.broken.retain(|&slot| {
-            self.runs[slot].discard_messages(protocol);
+            self.runs[slot].discard_messages(&mut network.protocol);
             !self.runs[slot].is_spent()
         });
-        let worked = protocol.has_ended_for_team();
-        while protocol.has_ended_for_team() {
+        let worked = network.protocol.has_ended_for_team();
+        while network.protocol.has_ended_for_team() {
             // All are noted first, since a notice may be just behind the error that it explains.
-            while let Some(finished) = protocol.next_for_team() {
+            while let Some(finished) = network.protocol.next_for_team() {
                 let slot = Run::slot_in(finished.token);
                 if let Some(run) = self.runs.get_mut(slot) {
                     run.note(finished);
@@ -132,13 +175,17 @@ impl Teams {
                 }
             }
             while let Some(slot) = self.stirred.pop() {
-                self.runs[slot].advance(protocol);
+                self.runs[slot].advance(network);
                 if self.runs[slot].is_broken() && !self.broken.contains(&slot) {
                     self.broken.push(slot);
+                    // The dead rank may be in other teams, and have no link with this one.
+                    if let Some(id) = self.runs[slot].dead_member() {
+                        self.on_failure(network, NOBODY, id);
+                    }
                 }
             }
             // The program may stop driving now, and a peer's send waits to hear that it arrived.
-            protocol.flush_batches();
+            network.protocol.flush_batches();
         }
         worked
     }
@@ -149,9 +196,9 @@ impl Teams {
 
     /// Ends a collective early, if `request` is one.
     #[cold]
-    pub fn cancel(&mut self, protocol: &mut Protocol, request: Request, kind: ErrorKind) {
-        if self.runs.iter_mut().any(|(_, run)| run.cancel(protocol, request, kind)) {
-            self.serve(protocol);
+    pub fn cancel(&mut self, network: &mut Network<Buffer>, request: Request, kind: ErrorKind) {
+        if self.runs.iter_mut().any(|(_, run)| run.cancel(network, request, kind)) {
+            self.serve(network);
         }
     }
 }

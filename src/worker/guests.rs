@@ -3,7 +3,7 @@
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::{Above, Excuse, Parting, Violation, words};
-use selvedge_transports::AnyLink;
+use selvedge_transports::{AnyLink, Network};
 
 use super::Protocol;
 use crate::active::Handlers;
@@ -22,7 +22,8 @@ pub(crate) struct Guests {
 impl Guests {
     /// Says whether there was any work. See [`Protocol::serve_raised`] for `just_one`.
     #[inline(always)]
-    pub(super) fn serve(&mut self, protocol: &mut Protocol, just_one: bool) -> bool {
+    pub(super) fn serve(&mut self, network: &mut Network<Buffer>, just_one: bool) -> bool {
+        let protocol = &mut network.protocol;
         let were_raised = protocol.serve_raised(just_one, self);
         if were_raised && just_one {
             // The program may be waiting to answer it. All else can wait for the next call.
@@ -32,8 +33,10 @@ impl Guests {
         let worked = were_raised
             | self.handlers.run_sequels(protocol)
             | protocol.settle_own()
-            | self.teams.serve(protocol)
-            | self.end_cancelled(protocol)
+            | self.teams.serve(network)
+            | self.end_cancelled(network);
+        let protocol = &mut network.protocol;
+        let worked = worked
             | protocol.check_tallies()
             | (protocol.has_parting() && self.see_off(protocol))
             | self.hosting.serve(protocol)
@@ -63,10 +66,10 @@ impl Guests {
 
     /// Passes on the cancellations of delegated operations, and says whether there were any.
     #[inline(always)]
-    pub(super) fn end_cancelled(&mut self, protocol: &mut Protocol) -> bool {
+    pub(super) fn end_cancelled(&mut self, network: &mut Network<Buffer>) -> bool {
         let mut any = false;
-        while let Some((request, kind)) = protocol.next_cancelled() {
-            self.teams.cancel(protocol, request, kind);
+        while let Some((request, kind)) = network.protocol.next_cancelled() {
+            self.teams.cancel(network, request, kind);
             any = true;
         }
         any
@@ -96,6 +99,9 @@ impl Above<AnyLink, Buffer> for Guests {
         }
         // SAFETY: the caller's promise.
         let word = unsafe { words(body) }.ok().map(|[word]| word);
-        self.hosting.on_frame(protocol, peer, header, word)
+        match header.kind() {
+            kind::BLAME => self.teams.on_blame(peer, header, word),
+            _ => self.hosting.on_frame(protocol, peer, header, word),
+        }
     }
 }

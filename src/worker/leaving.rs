@@ -46,8 +46,8 @@ impl Worker {
         self.guests.streams.unbind_all();
         self.network.protocol.cancel_receives(ErrorKind::Closed);
         // Teams have to say that they are broken before the links close.
-        self.guests.teams.serve(&mut self.network.protocol);
-        self.guests.end_cancelled(&mut self.network.protocol);
+        self.guests.teams.serve(&mut self.network);
+        self.guests.end_cancelled(&mut self.network);
 
         let linger = std::mem::take(&mut self.linger);
         let give_up = Instant::now() + linger;

@@ -129,7 +129,7 @@ impl Worker {
         if self.network.protocol.take_summons() {
             self.answer_inspectors();
         }
-        self.guests.serve(&mut self.network.protocol, just_one)
+        self.guests.serve(&mut self.network, just_one)
     }
 
     /// Starts an operation that is given no buffer.
@@ -170,7 +170,7 @@ impl Worker {
     pub fn cancel(&mut self, request: Request) {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);
-            self.guests.end_cancelled(&mut self.network.protocol);
+            self.guests.end_cancelled(&mut self.network);
             self.guests.hosting.forget_ended(&mut self.network.protocol);
         }
     }

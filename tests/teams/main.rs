@@ -1,6 +1,7 @@
 //! Teams and their collectives.
 
 mod allocation;
+mod blaming;
 mod breaking;
 #[path = "../allocation/rig.rs"]
 #[allow(dead_code)]

@@ -127,6 +127,11 @@ pub fn identity_of(address: &Address) -> (u128, u32) {
     (u128::from_le_bytes(address.secret), address.worker)
 }
 
+/// The worker's public name, by which its links know it. It takes a hash.
+pub fn id_of(address: &Address) -> WorkerId {
+    address.id()
+}
+
 /// A key that only those who have all these addresses can know. Their order counts.
 pub fn key_of<'a>(addresses: impl Iterator<Item = &'a Address>) -> Key {
     let mut bytes = Vec::new();

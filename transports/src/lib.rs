@@ -35,11 +35,11 @@ mod tcp;
 mod verbs;
 mod waker;
 
-pub use address::{Address, host_of, identity_of, key_of};
+pub use address::{Address, host_of, id_of, identity_of, key_of};
 pub use any_link::AnyLink;
 pub use config::{Config, EagerMax, VerbsConfig};
 pub use host::{Host, explain, random_key};
-pub use identity::Key;
+pub use identity::{Key, WorkerId};
 pub use network::Network;
 pub use panics::contain;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};

@@ -1,6 +1,6 @@
 //! What the network knows about each peer: who it is, where it lives and how it is reached.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use selvedge_core::{Peer, slot_of};
@@ -34,6 +34,8 @@ pub(crate) struct Roster {
     /// Ended peers whose addresses the program has never looked up.
     departed: HashMap<WorkerId, Peer>,
     serial: u64,
+    /// Peers that have failed since the layer above last asked. `None` until it wants to know.
+    pub failed: Option<VecDeque<(Peer, WorkerId)>>,
 }
 
 impl Roster {

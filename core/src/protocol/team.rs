@@ -10,7 +10,7 @@ use crate::link::{Glance, Incoming, Link, Put};
 use crate::list::Chained;
 use crate::matching::Pattern;
 use crate::memory::{Memory, copy};
-use crate::{Peer, Request, Status};
+use crate::{ErrorKind, Peer, Request, Status};
 
 fn team_status(peer: Peer, tag: u64, immediate: Option<u64>, len: usize) -> Status {
     Status { peer, channel: TEAM_CHANNEL, tag, immediate, len }
@@ -116,6 +116,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while self.probe_for_team(tag, ignore).is_some() {
             self.receive_for_team(Peer::NONE, tag, ignore, Target::Buffer(M::default()), token);
         }
+    }
+
+    /// Whether the peer has died, or could not be reached.
+    pub fn has_failed(&self, peer: Peer) -> bool {
+        let error = self.peers.get(peer).and_then(|state| state.error.as_ref());
+        error.is_some_and(|it| matches!(it.kind(), ErrorKind::PeerFailed | ErrorKind::Unreachable))
+    }
+
+    /// Has the layer above served after each poll.
+    pub fn use_above(&mut self) {
+        self.raising.use_above();
     }
 
     #[inline(always)]

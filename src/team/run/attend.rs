@@ -1,6 +1,7 @@
 //! Makes the moves of a meeting, which compare the ranks' calls and carry a short payload.
 
 use selvedge_core::memory::{Span, copy};
+use selvedge_transports::Network;
 
 use super::{Run, Stage};
 use crate::team::fault::{Fault, IS_FAULT};
@@ -31,7 +32,13 @@ impl Run {
     /// Holds such a meeting for a caller that blocks, and looks `polls` times for each message.
     /// It becomes an operation, whose request this gives, only if it does not succeed that way.
     #[inline]
-    pub fn rush(&mut self, protocol: &mut Protocol, call: Call, polls: u32) -> Option<Request> {
+    pub fn rush(
+        &mut self,
+        network: &mut Network<Buffer>,
+        call: Call,
+        polls: u32,
+    ) -> Option<Request> {
+        let protocol = &mut network.protocol;
         protocol.flush_batches();
         self.calls.push_back(call);
         self.open_meeting();
@@ -41,7 +48,7 @@ impl Run {
             return None;
         }
         let request = *self.calls[0].request.insert(protocol.delegate(0));
-        self.advance(protocol);
+        self.advance(network);
         Some(request)
     }
 

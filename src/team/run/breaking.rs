@@ -6,13 +6,15 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use selvedge_core::NOBODY;
 use selvedge_core::error::{self, partly_done};
+use selvedge_transports::Network;
 
 use super::{NOTICE, PARITY, Partner, Role, Run, Stage};
 use crate::team::fault::{Cause, Fault};
 use crate::team::plan::Plan;
 use crate::worker::Protocol;
-use crate::{Buffer, Error, ErrorKind, Request};
+use crate::{Buffer, Error, ErrorKind, Peer, Request};
 
 /// How long an error waits for notices to leave. One that needs a new link needs its peer's
 /// progress, and that peer may have had its own error already, and stopped.
@@ -22,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Health {
     /// What breaks the team, and the error that showed it, unless a notice did.
     fault: Option<(Fault, Option<Error>)>,
+    /// Whom that fault names, while it is only this rank's own finding. `NOBODY` is this rank.
+    suspect: Option<Peer>,
     /// What its collectives end with, once it is broken.
     error: Option<Error>,
     /// Notices that no link has yet. The program may stop driving once it has the error.
@@ -36,6 +40,10 @@ impl Health {
     #[inline]
     pub fn is_good(&self) -> bool {
         self.fault.is_none()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.as_ref().map(|&(fault, _)| fault)
     }
 
     pub fn is_telling(&self) -> bool {
@@ -53,8 +61,14 @@ impl Health {
     /// A notice beats an error, since a rank that has gone may have gone because of another.
     #[cold]
     pub fn hear(&mut self, fault: Fault) {
-        if !matches!(self.fault, Some((_, None))) {
+        if self.suspect.take().is_some() || self.is_good() {
             self.fault = Some((fault, None));
+        }
+    }
+
+    fn find(&mut self, suspect: Peer, fault: Fault, error: Option<Error>) {
+        if self.is_good() {
+            (self.fault, self.suspect) = (Some((fault, error)), Some(suspect));
         }
     }
 }
@@ -62,48 +76,54 @@ impl Health {
 impl Run {
     /// A transfer with `rank` has failed.
     #[cold]
-    pub(super) fn suspect(&mut self, rank: usize, error: Error) {
-        let fault = match error.kind() {
+    pub(super) fn suspect(&mut self, rank: usize, peer: Peer, error: Error) {
+        let (health, own_rank) = (&mut self.health, self.members.layout.rank());
+        match error.kind() {
             ErrorKind::Closed | ErrorKind::Cancelled => {
-                (Fault::new(Cause::Left, self.members.layout.rank()), None)
+                health.find(NOBODY, Fault::new(Cause::Left, own_rank), None)
             }
-            ErrorKind::PeerClosed => (Fault::new(Cause::Left, rank), Some(error)),
-            _ => (Fault::new(Cause::Died, rank), Some(error)),
-        };
-        self.health.fault.get_or_insert(fault);
+            ErrorKind::PeerClosed => health.find(peer, Fault::new(Cause::Left, rank), Some(error)),
+            _ => health.find(peer, Fault::new(Cause::Died, rank), Some(error)),
+        }
     }
 
     /// Ends a call early, and says whether it was one of this team's.
-    pub fn cancel(&mut self, protocol: &mut Protocol, request: Request, kind: ErrorKind) -> bool {
+    pub fn cancel(
+        &mut self,
+        network: &mut Network<Buffer>,
+        request: Request,
+        kind: ErrorKind,
+    ) -> bool {
         let Some(at) = self.calls.iter().position(|call| call.request == Some(request)) else {
             return false;
         };
         if at == 0 {
             self.health.cancelled.get_or_insert(kind);
-            self.give_up(protocol);
+            self.give_up(network);
         } else {
             // Its place stays, and breaks the team once those before it have ended.
             let buffer = mem::take(&mut self.calls[at].buffer);
             self.calls[at].request = None;
-            protocol.finish_delegated(request, Err(error::plain(kind)), buffer);
+            network.protocol.finish_delegated(request, Err(error::plain(kind)), buffer);
         }
         true
     }
 
     #[cold]
-    pub(super) fn give_up(&mut self, protocol: &mut Protocol) {
+    pub(super) fn give_up(&mut self, network: &mut Network<Buffer>) {
         let fault = Fault::new(Cause::Cancelled, self.members.layout.rank());
-        self.health.fault.get_or_insert((fault, None));
+        self.health.find(NOBODY, fault, None);
         self.health.hurry();
-        self.wind_up(protocol);
+        self.wind_up(network);
     }
 
     /// Fails the calls, once their buffers are free and the others have been told.
     #[cold]
-    pub(super) fn wind_up(&mut self, protocol: &mut Protocol) {
+    pub(super) fn wind_up(&mut self, network: &mut Network<Buffer>) {
         if self.health.error.is_none() {
-            self.break_up(protocol);
+            self.break_up(network);
         }
+        let protocol = &mut network.protocol;
         let may_end =
             self.transfers.is_empty() && (self.health.is_hurried || self.health.untold == 0);
         if may_end {
@@ -121,13 +141,19 @@ impl Run {
         }
     }
 
-    fn break_up(&mut self, protocol: &mut Protocol) {
-        if let Some(notice) = protocol.probe_for_team(self.tag | NOTICE, PARITY) {
+    fn break_up(&mut self, network: &mut Network<Buffer>) {
+        if let Some(notice) = network.protocol.probe_for_team(self.tag | NOTICE, PARITY) {
             self.health.hear(Fault(notice.immediate.unwrap_or(0)));
+        }
+        if let Some(earlier) = self.health.suspect.take().and_then(|peer| self.excuse_of(peer)) {
+            self.health.fault = Some((earlier, None));
         }
         let Some((fault, seen)) = self.health.fault.clone() else { return };
         self.health.error = Some(fault.error(&self.members, seen.as_ref()));
         self.members.broken_by.get_or_init(|| fault.rank());
+        // It goes before the withdrawals, which it explains.
+        self.spread_verdict(network, fault);
+        let protocol = &mut network.protocol;
         for transfer in &self.transfers {
             protocol.cancel(transfer.request, ErrorKind::Cancelled);
         }

@@ -4,12 +4,14 @@
 //! next that its peer sent for the team. That may be a *notice*, which says that the team is broken.
 
 mod attend;
+mod blame;
 mod breaking;
 mod follow;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub(super) use blame::Blame;
 use foldhash::HashMap;
 use selvedge_core::memory::Span;
 use selvedge_core::{Finished, NOBODY, Target, status_of};
@@ -87,6 +89,7 @@ pub(super) struct Run {
     transfers: Vec<Transfer>,
     watch: Option<Request>,
     health: breaking::Health,
+    evidence: blame::Evidence,
 }
 
 impl Run {
@@ -110,6 +113,7 @@ impl Run {
             transfers: Vec::new(),
             watch: None,
             health: Default::default(),
+            evidence: Default::default(),
         }
     }
 
@@ -157,21 +161,21 @@ impl Run {
             });
         }
         self.calls.push_back(call);
-        self.advance(&mut network.protocol);
+        self.advance(network);
     }
 
     /// Goes on until there is something to wait for.
-    pub fn advance(&mut self, protocol: &mut Protocol) {
+    pub fn advance(&mut self, network: &mut Network<Buffer>) {
         if !self.health.is_good() {
-            return self.wind_up(protocol);
+            return self.wind_up(network);
         }
         while self.transfers.is_empty() {
             match (self.stage, self.calls.front()) {
                 (_, None) => return,
-                (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(protocol),
+                (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(network),
                 (Stage::Idle, _) => self.open_meeting(),
-                (Stage::Meeting, _) => self.attend(protocol),
-                (Stage::Following, _) => self.follow(protocol),
+                (Stage::Meeting, _) => self.attend(&mut network.protocol),
+                (Stage::Following, _) => self.follow(&mut network.protocol),
             }
         }
     }
@@ -217,7 +221,8 @@ impl Run {
     pub fn note(&mut self, Finished { request, token, result, .. }: Finished<Buffer>) {
         let (role, rank) = (ROLES[token as usize % 8], token as u32 as usize >> 3);
         let at = self.transfers.iter().position(|transfer| transfer.request == request);
-        let room = at.map(|at| self.transfers.swap_remove(at).len);
+        let transfer = at.map(|at| self.transfers.swap_remove(at));
+        let (room, peer) = transfer.map_or((None, NOBODY), |it| (Some(it.len), it.partner.peer));
         let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
         match (role, status, result) {
             (Role::Notice, ..) => self.health.told_one(),
@@ -237,7 +242,7 @@ impl Run {
             }
             // A rank that has all that it needs may leave before it has said so.
             (Role::Send, _, Err(error)) if error.outcome() != Outcome::NotDone => {}
-            (Role::Send | Role::Receive, None, Err(error)) => self.suspect(rank, error),
+            (Role::Send | Role::Receive, None, Err(error)) => self.suspect(rank, peer, error),
             _ => {}
         }
     }

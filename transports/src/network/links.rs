@@ -105,10 +105,42 @@ impl<M: Memory> Network<M> {
     pub(super) fn release_ended(&mut self) {
         for (peer, link) in self.protocol.take_ended() {
             self.roster.forget(peer);
+            self.note_if_failed(peer);
             link.iter().for_each(|link| self.note_shortfall(peer, link));
             if let (Some(AnyLink(Kind::Tcp(link))), Some(entry)) = (&link, self.roster.get(peer)) {
                 self.tcp.dismiss(link, entry.key);
             }
+        }
+    }
+
+    /// Has the peers that fail from now on kept for `next_failure`.
+    pub fn watch_failures(&mut self) {
+        self.roster.failed.get_or_insert_default();
+    }
+
+    #[inline(always)]
+    pub fn has_failures(&self) -> bool {
+        self.roster.failed.as_ref().is_some_and(|failed| !failed.is_empty())
+    }
+
+    /// The oldest peer that died or could not be reached.
+    pub fn next_failure(&mut self) -> Option<(Peer, WorkerId)> {
+        self.roster.failed.as_mut()?.pop_front()
+    }
+
+    /// The handle of that worker's link. It starts none.
+    pub fn linked(&self, id: WorkerId) -> Option<Peer> {
+        self.roster.linked(id)
+    }
+
+    /// `peer` has ended, one way or another.
+    fn note_if_failed(&mut self, peer: Peer) {
+        let id = self.roster.get(peer).map(|entry| entry.id);
+        if let (Some(id), Some(failed)) = (id, &mut self.roster.failed)
+            && self.protocol.has_failed(peer)
+        {
+            failed.push_back((peer, id));
+            self.protocol.use_above();
         }
     }
 
