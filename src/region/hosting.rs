@@ -81,7 +81,7 @@ impl Hosting {
     }
 
     pub fn revoke(&mut self, protocol: &mut Protocol, memory: &Arc<Memory>, token: u64) -> Request {
-        let request = protocol.begin_for_above(token);
+        let request = protocol.begin_irreversible(token);
         if let Err(error) = memory.place(0, 0, 1) {
             protocol.finish_external(request, Err(error));
             return request;

@@ -221,8 +221,8 @@ impl Worker {
     /// [`Denied`](crate::ErrorKind::Denied).
     ///
     /// It waits until each peer that has attached has let go or ended. That needs the progress of
-    /// those peers, and of the workers here that they attached through. If it is cancelled, the
-    /// revocation still goes on.
+    /// those peers, and of the workers here that they attached through. If it is cancelled or times
+    /// out, the outcome is [`Unknown`](crate::Outcome::Unknown): the revocation still goes on.
     pub fn revoke(&mut self, region: &Region, token: u64) -> Request {
         self.revoke_memory(&region.0, token)
     }

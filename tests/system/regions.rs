@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use selvedge::{Access, Active, Atomic, Context, ErrorKind, Region, RemoteKey, Rights, Transport};
+use selvedge::{
+    Access, Active, Atomic, Context, ErrorKind, Outcome, Region, RemoteKey, Rights, Transport,
+};
 
 use crate::forked::fork;
 use crate::node::{Node, deadline, payload};
@@ -15,6 +17,7 @@ on_each! {
     a_revocation_waits_for_a_stopped_peer_until_it_dies,
     a_loop_of_accesses_alone_learns_of_its_owners_death,
     a_loop_of_accesses_alone_answers_a_revocation,
+    a_revocation_that_is_given_up_does_not_claim_to_have_had_no_effect,
     a_forked_child_can_neither_use_nor_harm_a_region
     => shm, uring, epoll
 }
@@ -229,6 +232,27 @@ fn a_try_runs_no_handler_and_asks_for_progress_if_a_death_lies_behind_one() {
     });
     assert_eq!(peer.run(access_until_error), "PeerFailed");
     peer.run(|_| assert!(HAS_RUN.load(SeqCst)));
+}
+
+fn a_revocation_that_is_given_up_does_not_claim_to_have_had_no_effect(transport: Transport) {
+    let mut owner = owner_on(transport.name());
+    let peer = initiator(transport, &mut owner);
+    peer.stop();
+    owner.0.run(|me| {
+        let (owned, worker) = (OWNED.lock().unwrap(), me.worker());
+        let [cancelled, late] = [(); 2].map(|()| worker.revoke(&owned.as_ref().unwrap().1, 0));
+        worker.cancel(cancelled);
+        worker.set_deadline(late, Instant::now());
+        for (request, kind) in [(cancelled, ErrorKind::Cancelled), (late, ErrorKind::TimedOut)] {
+            let error = worker.wait_for(request).result.unwrap_err();
+            assert_eq!((error.kind(), error.outcome()), (kind, Outcome::Unknown));
+        }
+    });
+    peer.signal(libc::SIGCONT);
+    owner.0.run(|me| {
+        let again = me.worker().revoke(&OWNED.lock().unwrap().as_ref().unwrap().1, 0);
+        me.outcome(again).unwrap();
+    });
 }
 
 fn a_forked_child_can_neither_use_nor_harm_a_region(transport: Transport) {

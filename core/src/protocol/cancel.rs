@@ -41,6 +41,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Stage::Calling => return self.cancel_call(op, kind),
             Stage::Delegated => return self.cancelled.push_back((request, kind)),
             Stage::External => Outcome::NotDone,
+            Stage::Irreversible => Outcome::Unknown,
             Stage::Posted => {
                 self.posted.remove(op);
                 Outcome::NotDone
@@ -108,7 +109,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         // Those that wait go first, so that they do not take the others' messages.
         let waiting = at(|stage| {
-            matches!(stage, Stage::Posted | Stage::Returning | Stage::External | Stage::Delegated)
+            matches!(
+                stage,
+                Stage::Posted
+                    | Stage::Returning
+                    | Stage::External
+                    | Stage::Delegated
+                    | Stage::Irreversible
+            )
         });
         let taking = at(|stage| {
             matches!(

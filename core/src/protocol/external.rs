@@ -15,7 +15,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Ends an external operation, unless it was cancelled meanwhile.
     pub fn finish_external(&mut self, request: Request, result: Result<Peer, Error>) {
-        if let Some(op) = self.ops.named_by(Peer::NONE, request.0, Stage::External) {
+        let at = |stage| self.ops.named_by(Peer::NONE, request.0, stage);
+        if let Some(op) = at(Stage::External).or_else(|| at(Stage::Irreversible)) {
             let result = result.map(|peer| self.ops[op].status.peer = peer);
             self.ops.finish(op, result);
         }
@@ -25,6 +26,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn begin_for_above(&mut self, token: u64) -> Request {
         self.raising.use_above();
         self.begin_external(token)
+    }
+
+    /// The same, for work that goes on even if the operation is cancelled.
+    pub fn begin_irreversible(&mut self, token: u64) -> Request {
+        self.raising.use_above();
+        let op = self.ops.start_bare(Peer::NONE, token, Stage::Irreversible);
+        self.ops[op].request
     }
 
     /// Accepts an operation, and fails it.

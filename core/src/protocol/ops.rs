@@ -63,6 +63,8 @@ pub(super) enum Stage {
     External,
     /// The same, and that layer also ends it when it is cancelled.
     Delegated,
+    /// An external one whose work goes on if it is cancelled.
+    Irreversible,
 }
 
 impl Stage {

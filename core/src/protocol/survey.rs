@@ -195,7 +195,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 ("tally watch", "more accesses to end")
             }
             Stage::External if op.order > 0 => ("memory flush", SETTLING),
-            Stage::External | Stage::Delegated => ("", ""),
+            Stage::External | Stage::Delegated | Stage::Irreversible => ("", ""),
         })
     }
 
