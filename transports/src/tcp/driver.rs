@@ -23,6 +23,7 @@ use crate::any_link::{AnyLink, Kind};
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
 use crate::roster::Roster;
+use crate::stack::with_large_stack;
 use crate::{Config, Transport};
 
 /// A link that is heard from this many times in a row, with no sleep between, is polled.
@@ -377,7 +378,8 @@ impl Driver {
 }
 
 fn open_ring(poller: &Poller) -> Result<Uring, String> {
-    let uring = Uring::new().inspect_err(|why| crate::note!(Info, "TCP uses epoll: {why}"))?;
+    let uring = with_large_stack(Uring::new)
+        .inspect_err(|why| crate::note!(Info, "TCP uses epoll: {why}"))?;
     poller
         .add_edges(uring.bell(), Token::Uring)
         .map_err(|cause| format!("cannot watch the ring ({cause})"))?;

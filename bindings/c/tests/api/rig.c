@@ -103,6 +103,13 @@ static void link_pair(struct pair *p)
     GIVES(1, selvedge_next_event(p->a, OUT(event)));
 }
 
+/* With no linger, a stream that a test has only just freed may not have ended yet. */
+static void free_worker(selvedge_worker_t *worker)
+{
+    int code = selvedge_worker_free(worker);
+    CHECK(code == SELVEDGE_OK || code == SELVEDGE_ERROR_TIMED_OUT);
+}
+
 int main(int count, char **arguments)
 {
     CHECK(count == 2);
@@ -114,8 +121,8 @@ int main(int count, char **arguments)
         link_pair(&p);
         tests[i].body(&p);
         OK(selvedge_context_free(p.context));
-        OK(selvedge_worker_free(p.a));
-        OK(selvedge_worker_free(p.b));
+        free_worker(p.a);
+        free_worker(p.b);
     }
     printf("%zu tests passed\n", test_count);
     return EXIT_SUCCESS;
