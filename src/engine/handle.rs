@@ -210,10 +210,16 @@ impl Handle {
         self.start_with(move |worker, token| worker.connect(peer, token))
     }
 
-    /// See [`Worker::listen`]. A name is looked up on the progress thread.
+    /// See [`Worker::listen`]. Later operations do not wait for a name to be looked up.
     pub fn listen(&self, host_port: &str) -> Operation<Result<SocketAddr, Error>> {
-        let host_port = host_port.to_owned();
-        self.ask(move |worker| worker.listen(&host_port))
+        let (host_port, cell) = (host_port.to_owned(), Arc::<Cell<_>>::default());
+        let answer = cell.clone();
+        let report = move |result| drop(answer.fill(result));
+        self.0.submit(Command::Errand(Box::new(move |worker| match worker {
+            Ok(worker) => worker.network.listen(&host_port, report),
+            Err(error) => report(Err(error)),
+        })));
+        Operation::of_result(cell, &self.0, |_, _| {})
     }
 
     /// See [`Worker::stop_listening`].
@@ -221,7 +227,7 @@ impl Handle {
         self.tell(Worker::stop_listening)
     }
 
-    /// See [`Worker::dial`]. A name is looked up on the progress thread.
+    /// See [`Worker::dial`].
     pub fn dial(&self, host_port: &str) -> Operation {
         let host_port = host_port.to_owned();
         self.start_with(move |worker, token| worker.dial(&host_port, token))

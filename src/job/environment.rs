@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::str::FromStr;
 
 use selvedge_core::error;
+use selvedge_transports::names::HostName;
 
 use super::ancestors;
 use crate::{Error, ErrorKind};
@@ -172,14 +173,13 @@ impl Variables {
             return Ok(Launcher::None);
         }
         let text = self.required("MASTER_ADDR", "RANK", "the name or address of rank 0's host")?;
-        let host = text.trim_start_matches('[').trim_end_matches(']');
-        let is_in_name = |letter: char| letter.is_alphanumeric() || "-._".contains(letter);
-        if host.parse::<std::net::IpAddr>().is_err() && !host.chars().all(is_in_name) {
-            return Err(invalid(format!(
-                "MASTER_ADDR cannot be {text:?}; set it to one host's name or IP address, and put \
-                 the port in MASTER_PORT"
-            )));
-        }
+        HostName::parse(text).map_err(|why| {
+            invalid(format!(
+                "MASTER_ADDR cannot be {text:?}: {why}; set it to one host's name or IP address, \
+                 and put the port in MASTER_PORT"
+            ))
+        })?;
+        let host = text.trim_matches(['[', ']']);
         let takes = "a port from 1 to 65535 that is free on rank 0's host, such as 29500";
         let port: std::num::NonZeroU16 = self.number("MASTER_PORT", "RANK", takes)?;
         Ok(Launcher::Master { host: host.into(), port: port.get(), seat })

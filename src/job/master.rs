@@ -4,7 +4,6 @@
 //! link, message or event from it. Every message is sealed under the key.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use bytes::Bytes;
 use rustix::process::{Resource, getrlimit};
 use selvedge_core::error;
 use selvedge_topology::host::Policy;
+use selvedge_transports::names::HostName;
 use selvedge_transports::stack::with_large_stack;
 use selvedge_transports::{Config, Host, Key};
 
@@ -52,8 +52,7 @@ impl<'a, 'w> Meeting<'a, 'w> {
         seat: Seat,
         patience: &'a mut Patience<'w>,
     ) -> Result<Self, Error> {
-        let is_loopback = (host.parse::<IpAddr>())
-            .map_or(host.eq_ignore_ascii_case("localhost"), |ip| ip.is_loopback());
+        let is_loopback = HostName::parse(host).is_ok_and(|host| host.is_loopback());
         if config.key.is_none() && !config.allow_keyless && !is_loopback {
             return Err(invalid(format!(
                 "ranks that meet at MASTER_ADDR {host} need a key; give them all the same \
@@ -112,7 +111,8 @@ impl<'a, 'w> Meeting<'a, 'w> {
 
     /// Rank 0 may not have started yet, and its name may not resolve until it has.
     fn reach_leader(&mut self) -> Result<Peer, Error> {
-        let (mut pause, mut why) = (Duration::from_millis(1), "nothing answers".to_owned());
+        let (mut pause, mut why) =
+            (Duration::from_millis(1), "nothing answers, or the name server is slow".to_owned());
         loop {
             let dial = self.worker.dial(&self.host_port, 0);
             match self.finish(dial).map(|dial| dial.result) {
@@ -164,7 +164,12 @@ impl<'a, 'w> Meeting<'a, 'w> {
         }
         let mut why = String::new();
         for door in &self.doors {
-            match self.worker.listen(door) {
+            let bound = self.worker.begin_listening(door);
+            let found = self.patience.until(|timeout| {
+                self.worker.wait_until(Some(timeout), |_| bound.get().is_some());
+                bound.get()
+            });
+            match found.ok_or_else(|| self.patience.ran_out(&format!("the lookup of {door}")))? {
                 Ok(_) => return Ok(()),
                 Err(cause) => why = cause.to_string(),
             }

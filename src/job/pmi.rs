@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,8 @@ use rustix::net::{
 };
 use selvedge_core::error;
 use selvedge_transports::fork::Parental;
-use selvedge_transports::stack::with_large_stack;
+use selvedge_transports::names::Lookup;
+use selvedge_transports::stdio;
 
 use super::abort::Abort;
 use super::environment::{Seat, invalid};
@@ -46,8 +47,14 @@ fn is_ready(socket: &impl AsFd, flags: PollFlags, timeout: Duration) -> bool {
 
 /// Connects to the first of a name's addresses that answers. `None` if the time is up.
 fn reach(host_port: &str, patience: &mut Patience) -> io::Result<Option<OwnedFd>> {
+    let lookup = Lookup::start(host_port).map_err(io::Error::other)?;
+    let found = patience.until(|slice| {
+        lookup.bell().inspect(|bell| _ = is_ready(bell, PollFlags::IN, slice));
+        lookup.result()
+    });
+    let Some(found) = found else { return Ok(None) };
     let mut result = Err(io::Error::other("the name has no address"));
-    for address in with_large_stack(|| host_port.to_socket_addrs())? {
+    for address in found.map_err(io::Error::other)? {
         result = result.or_else(|_| connect_to(address, patience));
     }
     result
@@ -57,7 +64,7 @@ fn reach(host_port: &str, patience: &mut Patience) -> io::Result<Option<OwnedFd>
 fn connect_to(address: SocketAddr, patience: &mut Patience) -> io::Result<Option<OwnedFd>> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = socket_with(family, SocketType::STREAM, flags, None)?;
+    let socket = stdio::open(|| socket_with(family, SocketType::STREAM, flags, None))?;
     match connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => {}
         Err(cause) => return Err(cause.into()),

@@ -88,16 +88,10 @@ fn call_at_exit() {
     unsafe extern "C" {
         fn on_exit(call: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    let mut place = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` fills `place` when it succeeds. Unlike `atexit`, `on_exit` does not know
-    // of `dlclose`, so a library that holds the handler is first made to stay loaded.
-    unsafe {
-        if libc::dladdr(at_exit as *const c_void, place.as_mut_ptr()) != 0 {
-            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-            libc::dlopen(place.assume_init().dli_fname, flags);
-        }
-        on_exit(at_exit, std::ptr::null_mut());
-    }
+    // Unlike `atexit`, `on_exit` does not know of `dlclose`.
+    selvedge_transports::stay_loaded();
+    // SAFETY: the handler may run on any thread, and its code stays mapped.
+    unsafe { on_exit(at_exit, std::ptr::null_mut()) };
 }
 
 /// Other C libraries do not tell a handler the status.

@@ -1,12 +1,13 @@
 //! Reads settings' values as people type them. An error says what is wrong, or is empty.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use selvedge_transports::EagerMax;
 use selvedge_transports::logging::LevelFilter;
+use selvedge_transports::names::HostName;
 
 use crate::Transport;
 
@@ -45,8 +46,8 @@ pub(super) fn transports(text: &str) -> Parsed<Vec<Transport>> {
 pub(super) fn hosts(text: &str) -> Parsed<Vec<IpAddr>> {
     let mut ips = Vec::new();
     for host in list(text) {
-        let found = (host.trim_matches(['[', ']']), 0).to_socket_addrs();
-        ips.extend(found.map_err(|cause| format!("{host:?}: {cause}"))?.map(|found| found.ip()));
+        let found = HostName::parse(host).and_then(|host| host.resolve());
+        ips.extend(found.map_err(|why| format!("{host:?}: {why}"))?.iter().map(|found| found.ip()));
     }
     match ips.iter().find(|ip| ip.is_unspecified()) {
         Some(ip) => Err(format!("no peer can dial {ip}")),

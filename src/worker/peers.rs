@@ -1,6 +1,7 @@
 //! Finding peers, and ending links with them.
 
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use crate::{Address, Counters, Error, Event, Path, Peer, Request, Worker};
 
@@ -33,9 +34,26 @@ impl Worker {
     /// bound. Port 0 takes a free one. It can be called more than once.
     ///
     /// Diallers need the same `SELVEDGE_KEY`. Without a key, only loopback is served.
+    ///
+    /// While a host's name is looked up, this drives the worker as any blocking call does.
     pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
         self.birth.check()?;
-        self.network.listen(host_port)
+        let bound = self.begin_listening(host_port);
+        if bound.get().is_none() {
+            self.wait_until(None, |_| bound.get().is_some());
+        }
+        bound.wait().clone()
+    }
+
+    /// The result is there on return, or once the worker has heard that the lookup has ended.
+    pub(crate) fn begin_listening(
+        &mut self,
+        host_port: &str,
+    ) -> Arc<OnceLock<Result<SocketAddr, Error>>> {
+        let bound = Arc::new(OnceLock::new());
+        let report = bound.clone();
+        self.network.listen(host_port, move |result| _ = report.set(result));
+        bound
     }
 
     /// Closes the ports that [`listen`](Self::listen) opened. Links stay up.
@@ -48,7 +66,8 @@ impl Worker {
     /// Connects to the worker that listens at `host:port`. The completion's
     /// [`Status::peer`](crate::Status::peer) is its handle.
     ///
-    /// A name is looked up during the call. A listener on this host is reached by shared memory.
+    /// A name is looked up on another thread, so a slow name server holds up only this request. A
+    /// listener on this host is reached by shared memory.
     pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
         self.start(token, |network| network.dial(host_port, token))
     }

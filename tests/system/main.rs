@@ -46,6 +46,7 @@ mod limits;
 mod manners;
 mod memory;
 mod moving;
+mod names;
 mod namespaces;
 mod pinning;
 mod regions;

@@ -1,12 +1,14 @@
 //! Chooses and ranks the IP addresses that a worker advertises.
 
 use std::cmp::Reverse;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::path::Path;
 
 use selvedge_core::{Error, ErrorKind, error};
 
 use crate::host::{is_exhaustion, system_error};
+use crate::stack::with_large_stack;
+use crate::stdio;
 use crate::verbs::names_port;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +45,32 @@ pub(crate) fn detect(
         }
     });
     rank(described.collect(), devices, rdma_ports)
+}
+
+/// Where to dial an advertised IP. A link-local one may lie behind any of this host's interfaces.
+pub(crate) fn in_each_zone(ip: IpAddr, port: u16) -> Vec<SocketAddr> {
+    match ip {
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+            indexes().into_iter().map(|zone| SocketAddrV6::new(ip, port, 0, zone).into()).collect()
+        }
+        _ => vec![(ip, port).into()],
+    }
+}
+
+/// Of every interface. `if_addrs` leaves out one whose only address is link-local.
+fn indexes() -> Vec<u32> {
+    stdio::reserve();
+    // SAFETY: the call takes nothing.
+    let list = with_large_stack(|| unsafe { libc::if_nameindex() });
+    if list.is_null() {
+        return Vec::new();
+    }
+    // SAFETY: the list ends with an index of zero, and nothing after that is read.
+    let index_at = |at| unsafe { (*list.add(at)).if_index };
+    let indexes = (0..).map(index_at).take_while(|&index| index != 0).collect();
+    // SAFETY: the list is not used again.
+    unsafe { libc::if_freenameindex(list) };
+    indexes
 }
 
 fn rank(

@@ -12,11 +12,13 @@ pub mod handshake;
 mod host;
 mod identity;
 mod interfaces;
+mod loader;
 pub mod logging;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod made_files;
 mod memcheck;
+pub mod names;
 mod network;
 mod panics;
 mod path;
@@ -40,6 +42,7 @@ pub use any_link::AnyLink;
 pub use config::{Config, EagerMax, VerbsConfig};
 pub use host::{Host, explain, random_key};
 pub use identity::{Key, WorkerId};
+pub use loader::stay_loaded;
 pub use network::Network;
 pub use panics::contain;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};

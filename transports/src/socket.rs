@@ -1,6 +1,6 @@
 //! Opens the sockets that connections start on. All are non-blocking and close on exec.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +10,6 @@ use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
-use selvedge_core::{Error, ErrorKind, error};
 
 use crate::Config;
 use crate::identity::WorkerId;
@@ -103,24 +102,6 @@ pub(crate) fn accept(listener: impl AsFd) -> Result<(Watched, Option<IpAddr>), E
 
 pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
     Ok(net::getsockname(socket)?.try_into()?)
-}
-
-/// Looks up `host:port`. A name may take as long as the system's resolver does.
-pub(crate) fn resolve(text: &str) -> Result<Vec<SocketAddr>, Error> {
-    let text = text.trim();
-    let found = crate::stack::with_large_stack(|| text.to_socket_addrs()).map_err(|cause| {
-        let (kind, hint) = match cause.kind() {
-            io::ErrorKind::InvalidInput => (
-                ErrorKind::InvalidInput,
-                "write HOST:PORT, such as node7:7400, 0.0.0.0:7400 or [::1]:7400",
-            ),
-            _ => (ErrorKind::Unreachable, "check the host's name"),
-        };
-        // An address given here by mistake holds a secret.
-        let shown = if text.starts_with("selvedge:") { "a worker's address" } else { text };
-        error::new(kind, format!("cannot look up {shown:?}: {cause}; {hint}"))
-    })?;
-    Ok(found.collect())
 }
 
 /// Has the kernel fail an idle socket within `timeout` of its peer's host falling silent.

@@ -741,6 +741,7 @@ int selvedge_connect(selvedge_worker_t *worker,
 //
 // The optional `bound` is set to the "host:port" that was bound, which lasts until the worker's
 // next selvedge_listen. Diallers need the same SELVEDGE_KEY. Without one, only loopback is served.
+// While a host's name is looked up, the call drives the worker as any blocking call does.
 int selvedge_listen(selvedge_worker_t *worker,
                     const char *host_port,
                     const char **bound);
@@ -749,7 +750,7 @@ int selvedge_listen(selvedge_worker_t *worker,
 int selvedge_stop_listening(selvedge_worker_t *worker);
 
 // Connects to the worker that listens at "host:port". The completion's `peer` is its handle.
-// A name is looked up during the call. A listener on this host is reached by shared memory.
+// A name is looked up on another thread. A listener on this host is reached by shared memory.
 int selvedge_dial(selvedge_worker_t *worker,
                   const char *host_port,
                   uint64_t token,

@@ -111,6 +111,7 @@ pub extern "C" fn selvedge_connect(
 ///
 /// The optional `bound` is set to the "host:port" that was bound, which lasts until the worker's
 /// next selvedge_listen. Diallers need the same SELVEDGE_KEY. Without one, only loopback is served.
+/// While a host's name is looked up, the call drives the worker as any blocking call does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_listen(
     worker: Option<&selvedge_worker_t>,
@@ -135,7 +136,7 @@ pub extern "C" fn selvedge_stop_listening(worker: Option<&selvedge_worker_t>) ->
 }
 
 /// Connects to the worker that listens at "host:port". The completion's `peer` is its handle.
-/// A name is looked up during the call. A listener on this host is reached by shared memory.
+/// A name is looked up on another thread. A listener on this host is reached by shared memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_dial(
     worker: Option<&selvedge_worker_t>,

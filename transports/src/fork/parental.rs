@@ -24,6 +24,8 @@ pub(crate) enum Holding {
     Pages { address: usize, len: usize, file: RawFd, offset: u64 },
     /// The child gets an inert descriptor under the same number.
     Descriptor(RawFd),
+    /// The address of a word that the child sets to zero.
+    Word(usize),
     /// The address of a `u32`, which the child finds zero.
     Count(usize),
 }
@@ -141,6 +143,9 @@ pub(super) fn give_up_all() {
                         let within = (part.start - address) as u64;
                         make_private(part.start, part.len(), file, offset + within);
                     });
+                }
+                Holding::Word(address) => {
+                    std::ptr::with_exposed_provenance_mut::<usize>(address).write(0)
                 }
                 Holding::Descriptor(fd) => {
                     let inert = *inert.get_or_insert_with(|| make_inert(fd));

@@ -11,9 +11,11 @@ use super::attempt::{Attempt, Next, Setback, Step};
 use super::dial::Dial;
 use super::listeners::Listeners;
 use super::message::{Profile, Reasons};
+use super::named::Purpose;
 use super::shortage::Shortage;
 use crate::host::system_error;
 use crate::identity::{Site, WorkerId};
+use crate::names::Lookup;
 use crate::poller::{Poller, Watched};
 use crate::roster::Roster;
 use crate::shm::ShmLink;
@@ -46,6 +48,8 @@ pub(crate) enum Outcome {
     Linked(Established, Option<Goal>),
     /// The dial led to this worker itself, or to one that it has a link with.
     Known(WorkerId, Goal),
+    /// The dial's `host:port` led to no address.
+    Unresolved(Request, Error),
     /// The text continues "cannot reach ...: ".
     Failed {
         goal: Goal,
@@ -61,7 +65,7 @@ pub(crate) struct Connector {
     pub id: WorkerId,
     pub address: Address,
     pub(super) site: Site,
-    pub listeners: Listeners,
+    pub(super) listeners: Listeners,
     pub(super) shortage: Shortage,
     /// The doorbell's file, or why this worker has no shared memory.
     pub(super) shm: Result<OwnedFd, String>,
@@ -75,6 +79,8 @@ pub(crate) struct Connector {
     /// Accepted sockets that have proved nothing yet, oldest first.
     pub(super) strangers: BTreeSet<u64>,
     pub(super) dials: BTreeMap<u64, Dial>,
+    /// Names that are being looked up. They are numbered with the attempts.
+    pub(super) lookups: BTreeMap<u64, (Lookup, Purpose)>,
     /// To be acted on before the next attempt is advanced, which has to see their effect.
     pub outcomes: Vec<Outcome>,
     next_number: u64,
@@ -103,7 +109,7 @@ impl Connector {
         let ips = if port == 0 { Vec::new() } else { host.ips.clone() };
         let (secret, network) = (host.secret, site.network);
         let address = Address { secret, worker, network, listens_for_shm, port, ips };
-        let (attempts, strangers, dials, outcomes) = Default::default();
+        let (attempts, strangers, dials, lookups, outcomes) = Default::default();
         Ok(Self {
             verbs: verbs::Driver::new(host.clone(), poller.clone()),
             no_network,
@@ -119,6 +125,7 @@ impl Connector {
             attempts,
             strangers,
             dials,
+            lookups,
             outcomes,
             next_number: 0,
         })
@@ -143,7 +150,7 @@ impl Connector {
 
     #[inline]
     pub fn is_busy(&self) -> bool {
-        !(self.attempts.is_empty() && self.dials.is_empty())
+        !(self.attempts.is_empty() && self.dials.is_empty() && self.lookups.is_empty())
     }
 
     /// Whether a peer may already count as up a link that this side does not have yet.
@@ -152,9 +159,11 @@ impl Connector {
         self.attempts.values().any(|(_, step)| awaits(step))
     }
 
-    /// Handles news on one of an attempt's sockets.
+    /// Handles news on one of an attempt's sockets, or of a lookup.
     pub fn advance(&mut self, id: u64, roster: &Roster) {
-        let Some((mut attempt, step)) = self.attempts.remove(&id) else { return };
+        let Some((mut attempt, step)) = self.attempts.remove(&id) else {
+            return self.advance_lookup(id, roster);
+        };
         if let Step::Hello { door, from_this_host } = step {
             return self.greet(attempt, door, from_this_host, roster);
         }

@@ -15,7 +15,7 @@ use super::message::Bytes;
 use crate::identity::{WorkerId, random};
 use crate::roster::Roster;
 use crate::socket::{self, Endpoint};
-use crate::{Address, Key};
+use crate::{Address, Key, interfaces};
 
 /// A better-ranked candidate's head start.
 const STAGGER: Duration = Duration::from_millis(50);
@@ -106,13 +106,14 @@ impl Connector {
             (Some(why), _) => dial.failures.push(why.clone()),
             (None, 0) => dial.failures.push("it does not listen for verbs or TCP".into()),
             (None, port) => {
-                dial.untried.extend(ips.iter().map(|&ip| Endpoint::Tcp((ip, port).into())))
+                let places = ips.iter().flat_map(|&ip| interfaces::in_each_zone(ip, port));
+                dial.untried.extend(places.map(Endpoint::Tcp))
             }
         }
         self.begin(dial, roster);
     }
 
-    pub fn dial_named(
+    pub(super) fn dial_found(
         &mut self,
         request: Request,
         target: &str,
@@ -133,6 +134,7 @@ impl Connector {
 
     /// Drops the dials whose goals are no longer wanted.
     pub fn retain_dials(&mut self, wanted: impl Fn(Goal) -> bool) {
+        self.lookups.retain(|_, (_, purpose)| purpose.goal().is_none_or(&wanted));
         self.dials.retain(|_, dial| {
             let keep = wanted(dial.goal);
             if !keep {

@@ -136,15 +136,21 @@ impl Listeners {
     }
 
     /// Listens at each of a name's addresses that this host has, on one port.
-    pub fn open_named(&mut self, text: &str) -> Result<SocketAddr, Error> {
+    pub(super) fn open_named(
+        &mut self,
+        text: &str,
+        mut addresses: Vec<SocketAddr>,
+    ) -> Result<SocketAddr, Error> {
         let (before, mut first, mut failure) = (self.all.len(), None::<SocketAddr>, None);
-        let mut addresses = socket::resolve(text)?;
         addresses.sort_unstable();
         addresses.dedup();
         for mut address in addresses {
             first.inspect(|first| address.set_port(first.port()));
             match self.open(Endpoint::Tcp(address), Door::Named) {
-                Ok(port) => _ = first.get_or_insert((address.ip(), port).into()),
+                Ok(port) => {
+                    address.set_port(port);
+                    first.get_or_insert(address);
+                }
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
                     self.all.truncate(before);
                     (first, failure) = (None, Some(cause));
@@ -163,7 +169,7 @@ impl Listeners {
         })
     }
 
-    pub fn close_named(&mut self) {
+    pub(super) fn close_named(&mut self) {
         self.all.retain(|listener| listener.door != Door::Named);
     }
 

@@ -10,6 +10,7 @@ mod join;
 mod leftovers;
 mod listeners;
 pub mod message;
+mod named;
 mod shortage;
 mod verbs;
 

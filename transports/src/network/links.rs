@@ -14,7 +14,7 @@ use crate::handshake::{Carrier, Established, Goal, Outcome};
 use crate::host::explain;
 use crate::identity::WorkerId;
 use crate::path::size_ranges;
-use crate::{Address, Method, PassedOver, Path, Transport, socket, tcp};
+use crate::{Address, Method, PassedOver, Path, Transport, tcp};
 
 impl<M: Memory> Network<M> {
     /// The handle for the worker at `address`. The link is made on first use.
@@ -50,17 +50,13 @@ impl<M: Memory> Network<M> {
         Some(path)
     }
 
-    pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
-        let address = self.connector.listeners.open_named(host_port)?;
-        let config = &self.host.config;
-        if config.key.is_none() && !config.allow_keyless && !address.ip().is_loopback() {
-            crate::note!(
-                Warn,
-                "the listener on {address} has no key, so it serves loopback only; set \
-                 SELVEDGE_KEY or SELVEDGE_KEY_FILE on both sides"
-            );
-        }
-        Ok(address)
+    /// Calls `report` at once, or from a later poll if a name has to be looked up.
+    pub fn listen(
+        &mut self,
+        host_port: &str,
+        report: impl FnOnce(Result<SocketAddr, Error>) + Send + 'static,
+    ) {
+        self.connector.listen_named(host_port, Box::new(report), &self.roster);
     }
 
     /// Whether a peer may already count as up a link that this side does not have yet.
@@ -69,16 +65,13 @@ impl<M: Memory> Network<M> {
     }
 
     pub fn stop_listening(&mut self) {
-        self.connector.listeners.close_named();
+        self.connector.stop_listening();
     }
 
     /// Completes with the peer that listens at `host_port`.
     pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
         let request = self.protocol.begin_external(token);
-        match socket::resolve(host_port) {
-            Ok(found) => self.connector.dial_named(request, host_port, found, &self.roster),
-            Err(error) => self.protocol.finish_external(request, Err(error)),
-        }
+        self.connector.dial_named(request, host_port, &self.roster);
         self.apply_outcomes();
         self.expect_news();
         request
@@ -149,6 +142,10 @@ impl<M: Memory> Network<M> {
             let (goal, peer) = match outcome {
                 Outcome::Linked(established, goal) => (goal, self.install(established)),
                 Outcome::Known(id, goal) => (Some(goal), self.known_peer(id)),
+                Outcome::Unresolved(request, error) => {
+                    self.protocol.finish_external(request, Err(error));
+                    continue;
+                }
                 Outcome::Failed { goal, target, kind, text } => {
                     self.give_up(goal, kind, format!("cannot reach {target}: {text}"));
                     continue;
