@@ -1,10 +1,13 @@
 //! An ordinary user, who may lock little memory or none.
 
+use selvedge::{Envelope, Selector};
+
 use crate::fabric::{Fabric, is_lab};
 use crate::flows::exchange;
 use crate::holdings::Holdings;
 use crate::memlock::Limit;
 use crate::needs;
+use crate::node::deadline;
 use crate::process::{Process, assert_has};
 use crate::rig::*;
 
@@ -60,6 +63,34 @@ fn with_64_kib_everything_arrives_in_lab() {
     if needs::that(is_lab(), "the lab, as a real adapter's own queues may take the 64 KiB") {
         works_with(&fabric, 64 << 10);
     }
+}
+
+/// The smallest completion queue serves 32 links.
+#[test]
+fn more_links_than_one_completion_queue_serves_get_another_in_lab() {
+    const LINKS: u64 = 34;
+    let Some(fabric) = adapters() else { return };
+    if !needs::that(is_lab(), "the lab, as a real adapter's own queues may take the 48 KiB") {
+        return;
+    }
+    let (mut user, mut crowd) = (start(&fabric, 0, 48 << 10, ""), fabric.start(1, ""));
+    crowd.set("address", &user.address).run(|me| {
+        let context = me.context();
+        for tag in 0..LINKS {
+            let mut worker = context.worker().unwrap();
+            let to = Envelope::new(worker.peer(&me.get("address")), tag).deadline(deadline());
+            worker.send_blocking(to, &[1]).unwrap();
+            std::mem::forget(worker);
+        }
+    });
+    user.run(|me| {
+        for tag in 0..LINKS {
+            me.worker()
+                .receive_blocking(Selector::tag(tag).deadline(deadline()), &mut [0])
+                .unwrap();
+        }
+    });
+    assert_eq!(Holdings::of(&user).queue_pairs, LINKS as usize);
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl Driver {
             let mut hub = station.hub.borrow_mut();
             self.poller.add(&hub.adapter().queues, Token::Completions(number))?;
             self.poller.add(&station.mailbox, Token::Adapter(number))?;
-            self.poller.add(&station.adapter.device, Token::Adapter(number))
+            self.watch_device(&station, number)
         };
         watch().inspect_err(|_| self.unwatch(&station))?;
         self.has_software_adapter |= station.adapter.is_software();
@@ -126,10 +126,24 @@ impl Driver {
         self.posts.iter().position(|post| u64::from(post.number) == number)
     }
 
-    fn unwatch(&self, station: &Station) {
+    /// One station reads a device's events for all that share it, and the newest takes that over.
+    fn watch_device(&self, station: &Station, number: u64) -> std::io::Result<()> {
+        self.poller.remove(&station.adapter.device);
+        self.poller.add(&station.adapter.device, Token::Adapter(number))
+    }
+
+    fn unwatch(&self, station: &Rc<Station>) {
         self.poller.remove(&station.hub.borrow_mut().adapter().queues);
         self.poller.remove(&station.mailbox);
         self.poller.remove(&station.adapter.device);
+        let is_heir = |post: &&Post| {
+            let is_other = !(post.is_broken || Rc::ptr_eq(&post.station, station));
+            is_other && Arc::ptr_eq(&post.station.adapter, &station.adapter)
+        };
+        if let Some(heir) = self.posts.iter().find(is_heir) {
+            // The place in the epoll set has just been freed.
+            _ = self.watch_device(&heir.station, heir.number.into());
+        }
     }
 
     /// Warns the first time that adapters which seemed fit could not be used.
