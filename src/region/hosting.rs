@@ -1,15 +1,17 @@
 //! Lets a worker's peers into the context's regions and out again, and maps theirs.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::remote::{RemotePlace, RemoteRegion};
 use selvedge_core::{Extent, Mapped, NOBODY, Violation};
-use selvedge_transports::note;
 use selvedge_transports::region_memory::RegionMemory;
+use selvedge_transports::{Backoff, explain, note};
 
 use super::registry::Notice;
 use super::watches::Watch;
@@ -39,10 +41,14 @@ pub(crate) struct Hosting {
     held: HashMap<RemoteKey, Held>,
     revocations: Vec<(Request, Arc<Memory>)>,
     watches: Vec<Watch>,
+    /// The attaches whose files cannot be passed for now. A peer asks for one region at a time.
+    unanswered: HashMap<Peer, RemoteKey>,
+    transit: Backoff,
 }
 
-fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
-    note!(Warn, "a region is not mapped with {}, which is slower: {cause}", protocol.name(peer));
+fn note_unmapped(protocol: &Protocol, peer: Peer, cause: io::Error) {
+    let name = protocol.name(peer);
+    note!(Warn, "a region is not mapped with {name}, which is slower: {}", explain(cause));
 }
 
 fn note_unpinned(protocol: &Protocol, peer: Peer, why: &str) {
@@ -62,6 +68,8 @@ impl Hosting {
             held: HashMap::default(),
             revocations: Vec::new(),
             watches: Vec::new(),
+            unanswered: HashMap::default(),
+            transit: Backoff::default(),
         }
     }
 
@@ -110,7 +118,28 @@ impl Hosting {
 
     #[inline(always)]
     pub fn is_in_use(&self) -> bool {
-        !(self.held.is_empty() && self.watches.is_empty() && self.revocations.is_empty())
+        !(self.held.is_empty()
+            && self.watches.is_empty()
+            && self.revocations.is_empty()
+            && self.unanswered.is_empty())
+    }
+
+    /// When an unanswered attach is next to be tried.
+    pub fn next_timer(&self) -> Option<Instant> {
+        (!self.unanswered.is_empty()).then(|| self.transit.due())
+    }
+
+    /// Says whether it answered any.
+    #[cold]
+    fn retry_attaches(&mut self, protocol: &mut Protocol) -> bool {
+        if self.transit.is_pausing() {
+            return false;
+        }
+        let before = self.unanswered.len();
+        for (peer, key) in std::mem::take(&mut self.unanswered) {
+            self.on_attach(protocol, peer, key);
+        }
+        self.unanswered.len() < before
     }
 
     /// Says whether there was any work.
@@ -121,6 +150,7 @@ impl Hosting {
             self.on_notice(protocol);
         }
         is_due
+            | (!self.unanswered.is_empty() && self.retry_attaches(protocol))
             | (!(self.watches.is_empty() && self.revocations.is_empty())
                 && self.forget_ended(protocol))
     }
@@ -181,19 +211,25 @@ impl Hosting {
     }
 
     fn on_attach(&mut self, protocol: &mut Protocol, peer: Peer, key: RemoteKey) {
-        let Some(Held { memory, peers, .. }) = self.hold(protocol, key) else {
+        let Some(memory) = self.hold(protocol, key).map(|held| held.memory.clone()) else {
             return protocol.tell(
                 peer,
                 Header::new(kind::ATTACHED, 0, 0).with_flags(flag::DECLINED),
                 None,
             );
         };
-        let shared =
-            memory.file().zip(protocol.link_mut(peer)).and_then(|(file, link)| file.share(link));
-        let file =
-            shared.and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
-        *peers.entry(peer).or_default() |= file.is_some();
         protocol.follow(peer);
+        let ends = memory.file().zip(protocol.link_mut(peer));
+        let file = match ends.and_then(|(file, link)| file.share(link, &mut self.transit)) {
+            Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {
+                return self.defer_attach(protocol, peer, key);
+            }
+            shared => {
+                shared.and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok())
+            }
+        };
+        let peers = &mut self.held.get_mut(&key).expect("it was just held").peers;
+        *peers.entry(peer).or_default() |= file.is_some();
         let pinned = protocol.link_mut(peer).and_then(|link| memory.pin_for(link));
         let refuses = protocol.link_mut(peer).is_some_and(|link| memory.refuses_updates(link));
         let header = Extent::of(memory.bytes, memory.rights).refusing_updates(refuses).header();
@@ -206,6 +242,15 @@ impl Hosting {
             return protocol.tell(peer, header, Some(start.address));
         }
         protocol.tell(peer, header.with_flags(if file.is_some() { flag::MAPPED } else { 0 }), file);
+    }
+
+    /// The peer does not count as a user meanwhile, so a revocation does not wait for it.
+    fn defer_attach(&mut self, protocol: &mut Protocol, peer: Peer, key: RemoteKey) {
+        self.unanswered.insert(peer, key);
+        if self.held.get(&key).is_some_and(|held| held.peers.is_empty()) {
+            protocol.conceal(key);
+            self.held.remove(&key);
+        }
     }
 
     fn on_attached(
@@ -248,6 +293,7 @@ impl Hosting {
 
     /// A peer that closed, or has gone, has stopped using its mappings. Any other may not know yet.
     pub fn on_peer_ended(&mut self, protocol: &mut Protocol, peer: Peer) {
+        self.unanswered.remove(&peer);
         let has_stopped = protocol.has_stopped(peer);
         self.held.retain(|&key, held| {
             held.is_exposed |= held.peers.remove(&peer) == Some(true) && !has_stopped;

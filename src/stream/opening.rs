@@ -1,16 +1,18 @@
 //! Ports, and the exchange that starts a stream.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::pipe::Ending;
 use selvedge_core::{Violation, error};
 use selvedge_transports::stream_memory::StreamMemory;
-use selvedge_transports::{FILES_IN_FLIGHT, explain, note};
+use selvedge_transports::{Backoff, FILES_IN_FLIGHT, explain, note};
 
 use super::ends::{Ends, Terms};
 use super::pump::{Pump, farewell};
@@ -62,6 +64,9 @@ pub(super) struct Openings {
     asking: HashMap<Peer, Asking>,
     count: usize,
     last_id: u64,
+    /// Paces the opens whose files cannot be passed for now, if `is_held_back` says there are any.
+    transit: Backoff,
+    is_held_back: bool,
 }
 
 impl Openings {
@@ -99,7 +104,7 @@ fn capacity_of(word: u64) -> Result<usize, Violation> {
     usize::try_from(word).ok().filter(is_valid).ok_or("it named a stream buffer of no valid size")
 }
 
-fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
+fn note_unmapped(protocol: &Protocol, peer: Peer, cause: io::Error) {
     static COUNT: AtomicU64 = AtomicU64::new(1);
     if COUNT.fetch_add(1, Relaxed).is_power_of_two() {
         note!(
@@ -157,17 +162,32 @@ impl Streams {
         self.openings.count += 1;
     }
 
+    /// When an open that is held back is next to be tried.
+    pub fn next_timer(&self) -> Option<Instant> {
+        let Openings { transit, is_held_back, count, .. } = &self.openings;
+        (*is_held_back && *count > 0).then(|| transit.due())
+    }
+
     /// Says whether it sent any.
     pub(super) fn send_opens(&mut self, protocol: &mut Protocol) -> bool {
         let mut worked = false;
-        for (&peer, Asking { queue, asked }) in &mut self.openings.asking {
+        let Openings { asking, transit, is_held_back, .. } = &mut self.openings;
+        *is_held_back = false;
+        for (&peer, Asking { queue, asked }) in asking {
             while let Some(opening) = queue.get_mut(*asked).filter(|_| *asked < FILES_IN_FLIGHT)
                 && protocol.room_to_carry(peer).is_some()
             {
                 let link = protocol.link_mut(peer);
-                let shared = link.and_then(|link| StreamMemory::share(link, self.capacity));
-                let shared = shared
-                    .and_then(|it| it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok());
+                let shared =
+                    match link.and_then(|link| StreamMemory::share(link, self.capacity, transit)) {
+                        Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {
+                            *is_held_back = true;
+                            break;
+                        }
+                        shared => shared.and_then(|it| {
+                            it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok()
+                        }),
+                    };
                 let (flags, file) =
                     shared.as_ref().map_or((0, 0), |(_, file)| (flag::MAPPED, *file));
                 opening.memory = shared.map(|(memory, _)| memory);
@@ -283,7 +303,7 @@ impl Streams {
         terms: Terms,
         (remote, theirs): (u64, usize),
         mapped: Option<StreamMemory>,
-    ) -> std::io::Result<Stream> {
+    ) -> io::Result<Stream> {
         let is_mapped = mapped.is_some();
         let capacity = if is_mapped { self.capacity.min(theirs) } else { self.capacity };
         let memory = mapped.map_or_else(|| StreamMemory::private(capacity), Ok)?;

@@ -1,5 +1,7 @@
 //! The layer above the protocol: handlers, streams, regions and teams, served after each poll.
 
+use std::time::Instant;
+
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::{Above, Excuse, Parting, Violation, words};
@@ -51,6 +53,11 @@ impl Guests {
     #[inline(always)]
     pub(super) fn need_polling(&self) -> bool {
         self.streams.is_in_use() || self.hosting.is_in_use()
+    }
+
+    /// The earlier of `until` and the next time at which there is something to try again.
+    pub(super) fn wake_by(&self, until: Option<Instant>) -> Option<Instant> {
+        [until, self.streams.next_timer(), self.hosting.next_timer()].into_iter().flatten().min()
     }
 
     #[inline(never)]

@@ -30,7 +30,11 @@ impl Worker {
         let is_busy =
             self.birth.is_inherited() || self.take_news() || self.network.poll_leftovers();
         // Arming makes progress, which can itself bring news.
-        !is_busy && !self.serve_guests(false) && self.network.arm(None) && !self.take_news()
+        !is_busy && !self.serve_guests(false) && self.arm_network(None) && !self.take_news()
+    }
+
+    fn arm_network(&mut self, until: Option<Instant>) -> bool {
+        self.network.arm(self.guests.wake_by(until))
     }
 
     /// Lets other threads end this worker's waits.
@@ -154,7 +158,7 @@ impl Worker {
             self.courtesy.yielded_for(now.elapsed());
         } else if now - idle_since >= self.spin_budget() {
             clock.idle_since = None;
-            if self.network.arm(clock.until) {
+            if self.arm_network(clock.until) {
                 return Next::Sleep;
             }
             // A blocking call does not end for the waker, and must not spin on it either.

@@ -58,3 +58,4 @@ mod stdio;
 mod stopped_sender;
 mod strays;
 mod system_calls;
+mod transit;

@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::Resource;
-use selvedge::{Context, Rights, Transport};
+use selvedge::{Context, Engine, Rights, Transport};
 
-use crate::containers::as_user;
 use crate::limits::limit;
-use crate::namespaces::{is_root, port_of, say_path};
-use crate::node::deadline;
+use crate::namespaces::{port_of, say_path};
+use crate::node::{Node, deadline};
 use crate::process::{PATIENCE, Process, assert_has};
-use crate::{needs, tour};
+use crate::tour;
 
 on_each! {
     at_each_step_of_a_handshake,
@@ -30,7 +29,7 @@ on_each! {
 }
 
 pub const ALLOWED: u64 = 64;
-const REMEDY: &str = "ulimit -n";
+pub const REMEDY: &str = "ulimit -n";
 /// More than any handshake needs at once.
 const PLENTY: usize = 6;
 
@@ -59,7 +58,7 @@ fn settings_for(transport: Transport) -> String {
 }
 
 /// Gives the path, or the error.
-fn try_link(dialler: &mut Process, listener: &mut Process) -> Result<String, String> {
+pub fn try_link(dialler: &mut Process, listener: &mut Process) -> Result<String, String> {
     let error = dialler.meet(listener).run(|me| {
         let error = me.connect().err();
         me.say(error.map(|error| error.to_string()).unwrap_or_default());
@@ -144,10 +143,49 @@ fn a_crowd_that_a_listener_has_no_room_for_is_not_left_waiting(transport: Transp
     try_link(&mut late, &mut listener).unwrap();
 }
 
-/// Counts turns and not time, since load can only make them fewer.
+/// A handshake holds more descriptors than its link, so all of these fit, but not all at once.
+#[test]
+fn handshakes_take_turns_when_there_is_room_only_for_their_links() {
+    const PEERS: usize = 12;
+    let [mut starved, mut crowd] = [(); 2].map(|()| Process::new(""));
+    let addresses = crowd.run(|me| {
+        let engine = Engine::with_threads(&me.context(), PEERS).unwrap();
+        let all: Vec<_> = engine.handles().iter().map(|it| it.address().to_text()).collect();
+        me.say(all.join(","));
+        std::mem::forget(engine);
+    });
+    starve(&mut starved, 2 * PEERS + 4);
+    starved.set("addresses", addresses).run(|me| {
+        for address in me.get::<String>("addresses").split(',') {
+            let peer = me.worker().peer(&address.parse().unwrap());
+            let request = me.worker().connect(peer, 0);
+            me.pending.push(request);
+        }
+        for request in std::mem::take(&mut me.pending) {
+            let peer = me.outcome(request).unwrap().peer;
+            let path = me.worker().path(peer).unwrap().to_string();
+            assert!(path.contains(" by shm") && !path.contains(REMEDY), "{path}");
+        }
+    });
+}
+
+/// Drives the worker as an event loop would, for a while. It counts turns and not time, since load
+/// can only make them fewer.
+pub fn assert_sleeps(me: &mut Node) {
+    let (end, mut turns) = (Instant::now() + Duration::from_millis(1500), 0);
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        turns += 1;
+        if me.worker().arm() {
+            let mut news = [PollFd::new(me.worker(), PollFlags::IN)];
+            poll(&mut news, Some(&left.try_into().unwrap())).unwrap();
+        }
+        me.worker().progress();
+    }
+    assert!(turns < 200, "it spun, for {turns} turns");
+}
+
 #[test]
 fn a_worker_that_cannot_accept_sleeps() {
-    const WATCH: Duration = Duration::from_millis(1500);
     let folder = tempfile::tempdir().unwrap();
     let mut starved = Process::new(&format!("socket_dir={}", folder.path().display()));
     let name = folder.path().read_dir().unwrap().next().unwrap().unwrap().file_name();
@@ -156,20 +194,8 @@ fn a_worker_that_cannot_accept_sleeps() {
     starve(&mut starved, 0);
     let _dialler = TcpStream::connect(("127.0.0.1", port_of(&starved))).unwrap();
     let _inspector = UnixStream::connect_addr(&name).unwrap();
-    let turns = starved.run(|me| {
-        let (end, mut turns) = (Instant::now() + WATCH, 0);
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
-            turns += 1;
-            if me.worker().arm() {
-                let mut news = [PollFd::new(me.worker(), PollFlags::IN)];
-                poll(&mut news, Some(&left.try_into().unwrap())).unwrap();
-            }
-            me.worker().progress();
-        }
-        me.busy = false;
-        me.say(turns);
-    });
-    assert!(turns.parse::<u32>().unwrap() < 200, "it spun, for {turns} turns");
+    starved.run(assert_sleeps);
+    starved.run(|me| me.busy = false);
     relieve(&mut starved);
     try_link(&mut Process::new(""), &mut starved).unwrap();
     let inspector = UnixStream::connect_addr(&name).unwrap();
@@ -204,26 +230,4 @@ pub fn send_with_files(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd<'_>]
     let mut extra = SendAncillaryBuffer::new(&mut space);
     assert!(extra.push(SendAncillaryMessage::ScmRights(files)));
     sendmsg(socket, &[IoSlice::new(bytes)], &mut extra, SendFlags::NOSIGNAL).unwrap();
-}
-
-/// The limit also bounds the descriptors that all of a user's processes have sent, and that
-/// nobody has received yet. Root is exempt.
-#[test]
-fn with_too_many_descriptors_in_transit_tcp_is_taken() {
-    if !needs::that(is_root(), "root") {
-        return;
-    }
-    for dials in [true, false] {
-        let mut starved = as_user(Process::under(&[]), 60_003).with_worker("devices=lo");
-        starved.run(|_| {
-            let (ends, file) = (UnixStream::pair().unwrap(), File::open("/dev/null").unwrap());
-            send_with_files(&ends.0, &[0], &[file.as_fd(); 2 * ALLOWED as usize]);
-            std::mem::forget(ends);
-            limit(Resource::Nofile, ALLOWED);
-        });
-        let other = &mut Process::new("");
-        let paths =
-            if dials { try_link(&mut starved, other) } else { try_link(other, &mut starved) };
-        assert_has(&paths.unwrap(), &["not shm", "in transit", REMEDY]);
-    }
 }

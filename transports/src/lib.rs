@@ -6,6 +6,7 @@
 mod address;
 mod any_link;
 mod atomics;
+mod backoff;
 mod config;
 pub mod fork;
 pub mod handshake;
@@ -39,6 +40,7 @@ mod waker;
 
 pub use address::{Address, host_of, id_of, identity_of, key_of};
 pub use any_link::AnyLink;
+pub use backoff::Backoff;
 pub use config::{Config, EagerMax, VerbsConfig};
 pub use host::{Host, explain, random_key};
 pub use identity::{Key, WorkerId};

@@ -9,6 +9,7 @@ use selvedge_core::link::Link;
 use selvedge_core::memory::Span;
 
 use crate::AnyLink;
+use crate::Backoff;
 use crate::any_link::Kind;
 use crate::host::explain;
 use crate::shm::arena::check_fits_machine;
@@ -41,10 +42,11 @@ impl RegionMemory {
     }
 
     /// Gives the number by which the peer can `adopt` it, or `None` if that peer may not map it.
-    pub fn share(&self, link: &mut AnyLink) -> Option<io::Result<u64>> {
+    /// `WouldBlock` means that `backoff` wants another try.
+    pub fn share(&self, link: &mut AnyLink, backoff: &mut Backoff) -> Option<io::Result<u64>> {
         let Kind::Shm(link) = &mut link.0 else { return None };
         let file = self.file.as_ref().filter(|_| link.direct().is_some())?;
-        Some(link.pass_file(file))
+        Some(backoff.pass(|| link.pass_file(file)))
     }
 
     pub fn adopt(link: &mut AnyLink, number: u64, len: u64) -> io::Result<Self> {

@@ -38,7 +38,9 @@ pub(crate) fn receive(socket: impl AsFd, buffer: &mut [u8]) -> Result<Received, 
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let got = net::recvmsg(&socket, &mut [IoSliceMut::new(buffer)], &mut extra, flags)?;
-    let loss = got.flags.contains(ReturnFlags::CTRUNC).then(|| Loss::diagnose(&socket));
+    // `MSG_CTRUNC` gives no cause.
+    let diagnose = || if is_table_full(&socket) { Loss::TableFull } else { Loss::Withheld };
+    let loss = got.flags.contains(ReturnFlags::CTRUNC).then(diagnose);
     let mut received = Received { len: got.bytes, files: Vec::new(), loss };
     for message in extra.drain() {
         let RecvAncillaryMessage::ScmRights(files) = message else { continue };
@@ -62,14 +64,9 @@ pub(crate) enum Loss {
     NotSent,
 }
 
-impl Loss {
-    /// `MSG_CTRUNC` gives no cause, so this tries whether there is room for another descriptor.
-    fn diagnose(any: impl AsFd) -> Self {
-        match fcntl_dupfd_cloexec(any, stdio::FIRST_FREE) {
-            Err(Errno::MFILE) => Self::TableFull,
-            _ => Self::Withheld,
-        }
-    }
+/// Tries whether the process has room for another descriptor.
+pub(crate) fn is_table_full(any: impl AsFd) -> bool {
+    matches!(fcntl_dupfd_cloexec(any, stdio::FIRST_FREE), Err(Errno::MFILE))
 }
 
 impl From<Loss> for io::Error {

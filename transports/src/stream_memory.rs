@@ -12,6 +12,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::pipe::{Bell, Pipe, WORDS_LEN};
 
 use crate::AnyLink;
+use crate::Backoff;
 use crate::any_link::Kind;
 use crate::shm::{Mapping, create_file};
 
@@ -38,11 +39,18 @@ impl StreamMemory {
     }
 
     /// Makes a file and passes it to the peer. Gives the number by which the peer can `adopt` it,
-    /// or `None` on a link that passes no files.
-    pub fn share(link: &mut AnyLink, capacity: usize) -> Option<io::Result<(Self, u64)>> {
+    /// or `None` on a link that passes no files. `WouldBlock` means that `backoff` wants another try.
+    pub fn share(
+        link: &mut AnyLink,
+        capacity: usize,
+        backoff: &mut Backoff,
+    ) -> Option<io::Result<(Self, u64)>> {
         let Kind::Shm(link) = &mut link.0 else { return None };
         let pass = |file: OwnedFd| Ok((Self::of_file(&file, capacity)?, link.pass_file(&file)?));
-        Some(create_file("selvedge-stream", len_for(capacity) as u64).and_then(pass))
+        Some(
+            backoff
+                .pass(|| create_file("selvedge-stream", len_for(capacity) as u64).and_then(pass)),
+        )
     }
 
     pub fn adopt(link: &mut AnyLink, number: u64, capacity: usize) -> io::Result<Self> {

@@ -1,6 +1,7 @@
 //! One handshake in progress, and the last step, which both roles share.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 
@@ -26,6 +27,10 @@ pub(super) enum Setback {
     Dropped,
     /// The two have a link already, or the other side still thinks so.
     Duplicate(WorkerId),
+    /// One side is short of descriptors for now.
+    Busy,
+    /// This process has no descriptor free. If that lasts, it comes to the inner setback.
+    TableFull(Box<Setback>),
     /// Shared memory cannot be set up, so TCP is next.
     NoShm(String),
     /// The right worker answered, so its other addresses would lead to the same end.
@@ -37,6 +42,13 @@ pub(super) enum Setback {
 }
 
 impl Setback {
+    /// An error that `meaning` is to explain, unless it is a shortage that passes.
+    pub fn of(cause: io::Error, meaning: impl FnOnce(String) -> Self) -> Self {
+        let is_full = cause.raw_os_error() == Some(libc::EMFILE);
+        let setback = meaning(explain(cause));
+        if is_full { Self::TableFull(Box::new(setback)) } else { setback }
+    }
+
     pub fn garbled() -> Self {
         Self::Unreachable("what answers there does not speak Selvedge's handshake".into())
     }
@@ -47,9 +59,7 @@ impl From<io::Error> for Setback {
         match cause.raw_os_error() {
             Some(libc::ECONNRESET | libc::EPIPE | libc::EAGAIN) => Self::Dropped,
             Some(libc::ECONNREFUSED) => Self::Vacant(explain(cause)),
-            // Only the files of shared memory are passed.
-            Some(libc::ETOOMANYREFS) => Self::NoShm(explain(cause)),
-            _ => Self::Unreachable(explain(cause)),
+            _ => Self::of(cause, Self::Unreachable),
         }
     }
 }
@@ -91,10 +101,15 @@ pub(super) enum Joined {
 pub(super) enum Step {
     Connection,
     Challenge(Box<Bytes>),
-    Hello { door: Door, from_this_host: bool },
+    Hello {
+        door: Door,
+        from_this_host: bool,
+    },
     Proof(Box<Session>),
     SecondConnection(Box<Known>, Box<Channel>),
     Join(Box<Known>),
+    /// Room among the user's descriptors in transit. The dialler has the link's file to pass too.
+    Transit(Box<Known>, Box<Channel>, Half, Option<OwnedFd>),
     Joined(Box<Known>, Box<Channel>, Option<Half>),
     Verbs(Box<Known>, Box<Stage>),
     Verdict(Box<Known>, Joined),
@@ -124,6 +139,11 @@ impl Connector {
             Step::Connection => self.say_hello(attempt),
             Step::Hello { .. } => unreachable!("a stranger's socket goes to `greet`"),
             Step::SecondConnection(known, second) => self.join_by_tcp(attempt, known, second),
+            Step::Transit(known, second, half, file) => match (attempt.control.receive()?, file) {
+                (None, Some(file)) => self.offer_files(attempt, known, second, half, file),
+                (None, None) => self.return_files(attempt, known, second, half, roster),
+                (Some(_), _) => Err(Setback::garbled()),
+            },
             Step::Joined(known, second, half) => {
                 self.on_joined(attempt, known, second, half, roster)
             }

@@ -20,7 +20,7 @@ use crate::poller::{Poller, Watched};
 use crate::roster::Roster;
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
-use crate::{Address, Host, Transport, verbs};
+use crate::{Address, Backoff, Host, Transport, verbs};
 
 /// What a dial is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,10 @@ pub(crate) struct Connector {
     pub(super) site: Site,
     pub(super) listeners: Listeners,
     pub(super) shortage: Shortage,
+    /// Paces the attempts that wait to pass descriptors.
+    pub(super) transit: Backoff,
+    /// Bounds the wait for other handshakes to give descriptors back.
+    table: Backoff,
     /// The doorbell's file, or why this worker has no shared memory.
     pub(super) shm: Result<OwnedFd, String>,
     /// Why it has no TCP.
@@ -120,6 +124,8 @@ impl Connector {
             site,
             listeners,
             shortage,
+            transit: Backoff::default(),
+            table: Backoff::default(),
             shm,
             no_tcp,
             attempts,
@@ -159,6 +165,12 @@ impl Connector {
         self.attempts.values().any(|(_, step)| awaits(step))
     }
 
+    /// Notes that a handshake found no descriptor free, and says whether to start it again later.
+    /// A handshake holds more than its link will, so the shortage may end with the others.
+    pub(super) fn may_regain_descriptors(&mut self) -> bool {
+        self.attempts.len() > self.strangers.len() && self.table.fail()
+    }
+
     /// Handles news on one of an attempt's sockets, or of a lookup.
     pub fn advance(&mut self, id: u64, roster: &Roster) {
         let Some((mut attempt, step)) = self.attempts.remove(&id) else {
@@ -181,6 +193,7 @@ impl Connector {
             Ok(Next::Wait(step)) => _ = self.attempts.insert(attempt.id, (attempt, step)),
             Ok(Next::Linked(known, joined)) => {
                 let dial = attempt.dial.as_ref().and_then(|(dial, _)| self.dials.remove(dial));
+                self.table.reset();
                 let established = self.establish(attempt, *known, joined);
                 self.outcomes.push(Outcome::Linked(established, dial.map(|dial| dial.goal)));
             }
@@ -198,22 +211,23 @@ impl Connector {
 
     /// When `run_timers` is next needed.
     pub fn next_timer(&self) -> Option<Instant> {
-        let (dials, probes) = (self.dials.values().filter_map(Dial::due), self.probes());
+        let (dials, timed) = (self.dials.values().filter_map(Dial::due), self.timed());
         let others = [self.listeners.paused_until(), self.verbs.next_timer()].into_iter().flatten();
-        dials.chain(probes.map(|(_, due)| due)).chain(others).min()
+        dials.chain(timed.map(|(_, due)| due)).chain(others).min()
     }
 
-    /// The attempts whose probes are on their way, and when each is given up.
-    fn probes(&self) -> impl Iterator<Item = (u64, Instant)> {
+    /// The attempts that wait for a time, which is a probe's limit or their next try.
+    fn timed(&self) -> impl Iterator<Item = (u64, Instant)> {
         self.attempts.iter().filter_map(|(&id, (_, step))| match step {
             Step::Verbs(_, stage) => Some((id, stage.due()?)),
+            Step::Transit(..) => Some((id, self.transit.due())),
             _ => None,
         })
     }
 
     pub fn run_timers(&mut self, now: Instant, roster: &Roster) {
         self.listeners.resume(now);
-        for (id, _) in self.probes().filter(|&(_, due)| due <= now).collect::<Vec<_>>() {
+        for (id, _) in self.timed().filter(|&(_, due)| due <= now).collect::<Vec<_>>() {
             self.advance(id, roster);
         }
         let due = |(&id, dial): (&u64, &Dial)| dial.due().filter(|&due| due <= now).map(|_| id);

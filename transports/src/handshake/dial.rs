@@ -33,6 +33,7 @@ pub(super) struct Dial {
     attempts: Vec<u64>,
     next_at: Option<Instant>,
     retries: u32,
+    drops: u32,
     failures: Vec<String>,
     refused: bool,
     /// The peer's address says that it shares this worker's loopback interface.
@@ -55,6 +56,7 @@ impl Dial {
             attempts,
             next_at: None,
             retries: 0,
+            drops: 0,
             failures,
             refused: false,
             is_neighbour: false,
@@ -206,6 +208,7 @@ impl Connector {
         setback: Setback,
         roster: &Roster,
     ) -> bool {
+        let may_pass = matches!(setback, Setback::TableFull(_)) && self.may_regain_descriptors();
         let Some(dial) = self.dials.get_mut(&dial_id) else { return false };
         dial.attempts.retain(|&other| other != attempt);
         // The peer may have linked the other way, sent and gone, with its verdict still unread.
@@ -222,11 +225,15 @@ impl Connector {
                 self.dials.remove(&dial_id);
                 return false;
             }
-            Setback::Duplicate(_) => {
+            Setback::TableFull(lasting) if !may_pass => {
+                return self.note_setback(dial_id, attempt, endpoint, *lasting, roster);
+            }
+            Setback::Duplicate(_) | Setback::Busy | Setback::TableFull(_) => {
                 dial.retry(endpoint);
                 return false;
             }
-            Setback::Dropped if dial.retries < MAX_DROPS => {
+            Setback::Dropped if dial.drops < MAX_DROPS => {
+                dial.drops += 1;
                 dial.retry(endpoint);
                 return false;
             }

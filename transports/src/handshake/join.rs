@@ -1,7 +1,7 @@
 //! Picks the transport, and sets it up on a second socket that is tied to the first by a proof.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::epoll::EventFlags;
@@ -9,19 +9,37 @@ use rustix::event::epoll::EventFlags;
 use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
 use super::channel::Channel;
 use super::connector::Connector;
-use super::message::{Message, Profile, Reasons};
-use crate::Arena;
+use super::message::{Bytes, Message, Profile, Reasons};
 use crate::host::explain;
 use crate::identity::Proof;
 use crate::roster::Roster;
 use crate::shm::{Half, ShmLink};
 use crate::socket::Endpoint;
+use crate::{Arena, Host, rights};
 
 const NO_SOCKET: &str = "the two workers share a kernel but no Unix socket; for containers with \
                          their own networks, set SELVEDGE_SOCKET_DIR to a folder that both mount";
 
 fn no_shm(cause: io::Error) -> Setback {
-    Setback::NoShm(format!("setting up shared memory failed: {}", explain(cause)))
+    Setback::of(cause, |why| Setback::NoShm(format!("setting up shared memory failed: {why}")))
+}
+
+/// A worker's doorbell and arena.
+fn shm_files<'a>(
+    doorbell: &'a Result<OwnedFd, String>,
+    host: &'a Host,
+) -> Result<(&'a OwnedFd, &'a Arc<Arena>), Setback> {
+    let files = doorbell.as_ref().and_then(|doorbell| Ok((doorbell, host.arena.as_ref()?)));
+    files.map_err(|why| Setback::NoShm(why.clone()))
+}
+
+fn join_message(known: &Known, unix: bool) -> Bytes {
+    let (ticket, proof) = (known.profile.ticket, known.session.prove_join(unix));
+    Message::Join { ticket, proof, reasons: known.reasons.clone() }.encode()
+}
+
+fn joined_message(known: &Known, unix: bool) -> Bytes {
+    Message::Joined { proof: known.session.prove_join(unix) }.encode()
 }
 
 impl Connector {
@@ -37,14 +55,9 @@ impl Connector {
         }
     }
 
-    fn shm_files(&self) -> Result<(&OwnedFd, &Arc<Arena>), Setback> {
-        let files = self.shm.as_ref().and_then(|bell| Ok((bell, self.host.arena.as_ref()?)));
-        files.map_err(|why| Setback::NoShm(why.clone()))
-    }
-
     /// The dialler goes on to the best transport that is left.
     pub(super) fn open_second(
-        &self,
+        &mut self,
         attempt: &Attempt,
         mut known: Box<Known>,
     ) -> Result<Next, Setback> {
@@ -52,7 +65,10 @@ impl Connector {
         let why = match self.rules_out_shm(&known.profile).or(earlier) {
             Some(why) => why,
             None => match self.connect_unix(&known)? {
-                Some(second) => return self.join_by_shm(attempt, known, second),
+                Some(second) => {
+                    let (half, file) = Half::create(&second.socket).map_err(no_shm)?;
+                    return self.offer_files(attempt, known, second, half, file);
+                }
                 // The socket that led to it has just closed, and another try will say so.
                 None if attempt.control.unix => return Err(Setback::Dropped),
                 None => attempt.control.check_open().map(|()| NO_SOCKET.into())?,
@@ -99,29 +115,31 @@ impl Connector {
         Ok(None)
     }
 
-    fn send_join(
-        &self,
-        attempt: &Attempt,
-        known: &Known,
-        second: &mut Channel,
-        files: &[BorrowedFd<'_>],
-    ) -> Result<(), Setback> {
-        let (ticket, proof) = (known.profile.ticket, known.session.prove_join(second.unix));
-        let reasons = known.reasons.clone();
-        second.send_with(&Message::Join { ticket, proof, reasons }.encode(), files)?;
-        second.watch(&self.poller, attempt.id, EventFlags::IN)
-    }
-
-    fn join_by_shm(
-        &self,
+    /// The dialler sends its join with the link's file and its own.
+    pub(super) fn offer_files(
+        &mut self,
         attempt: &Attempt,
         known: Box<Known>,
         mut second: Box<Channel>,
+        half: Half,
+        file: OwnedFd,
     ) -> Result<Next, Setback> {
-        let (doorbell, arena) = self.shm_files()?;
-        let (half, file) = Half::create(&second.socket).map_err(no_shm)?;
+        let (doorbell, arena) = shm_files(&self.shm, &self.host)?;
         let files = [&[file.as_fd()], &half.files(doorbell, arena)[..]].concat();
-        self.send_join(attempt, &known, &mut second, &files)?;
+        match self.transit.pass(|| second.send_with(&join_message(&known, true), &files)) {
+            Ok(()) => second.watch(&self.poller, attempt.id, EventFlags::IN)?,
+            Err(cause) => {
+                return match cause.kind() {
+                    io::ErrorKind::WouldBlock => {
+                        Ok(Next::Wait(Step::Transit(known, second, half, Some(file))))
+                    }
+                    io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                        Err(Setback::Dropped)
+                    }
+                    _ => Err(no_shm(cause)),
+                };
+            }
+        }
         Ok(Next::Wait(Step::Joined(known, second, Some(half))))
     }
 
@@ -135,7 +153,8 @@ impl Connector {
             attempt.control.check_open()?;
             return Ok(Next::Wait(Step::SecondConnection(known, second)));
         }
-        self.send_join(attempt, &known, &mut second, &[])?;
+        second.send(&join_message(&known, false))?;
+        second.watch(&self.poller, attempt.id, EventFlags::IN)?;
         Ok(Next::Wait(Step::Joined(known, second, None)))
     }
 
@@ -161,45 +180,63 @@ impl Connector {
         if !second.unix {
             self.merge_reasons(&mut known, reasons);
         }
-        let next = self.answer_join(&attempt, &known, second);
-        let next = next.and_then(|joined| self.await_verdict(&attempt, known, joined, roster));
+        let next = self.answer_join(&attempt, known, second, roster);
         self.settle(attempt, next, roster);
     }
 
     fn answer_join(
-        &self,
+        &mut self,
         attempt: &Attempt,
-        known: &Known,
+        known: Box<Known>,
         mut second: Channel,
-    ) -> Result<Joined, Setback> {
-        let joined = Message::Joined { proof: known.session.prove_join(second.unix) }.encode();
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
         if !second.unix {
             if let Some(why) = &self.no_tcp {
                 return Err(second.refuse(false, format!("the listener has no TCP: {why}")));
             }
-            second.send(&joined)?;
-            return self.finish(second, None);
+            second.send(&joined_message(&known, false))?;
+            return self.await_verdict(attempt, known, self.finish(second, None)?, roster);
         }
-        let (doorbell, arena) = self.shm_files()?;
-        let opened = second.all_files().and_then(|files| Half::open(&files[0], &second.socket));
-        let half = opened.map_err(|cause| second.refuse(false, explain(cause)))?;
-        second.send_with(&joined, &half.files(doorbell, arena)).map_err(|cause| {
-            match cause.into() {
-                Setback::NoShm(why) => second.refuse(false, why),
-                setback => setback,
-            }
-        })?;
+        let half = match second.all_files().and_then(|files| Half::open(&files[0], &second.socket))
+        {
+            Ok(half) => half,
+            Err(cause) => return Err(second.refuse(false, explain(cause))),
+        };
         second.files.remove(0);
-        self.finish(second, Some(half)).inspect_err(|setback| {
+        second.socket.unwatch();
+        self.return_files(attempt, known, Box::new(second), half, roster)
+    }
+
+    /// The acceptor answers a join with its own files.
+    pub(super) fn return_files(
+        &mut self,
+        attempt: &Attempt,
+        known: Box<Known>,
+        second: Box<Channel>,
+        half: Half,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        let (doorbell, arena) = shm_files(&self.shm, &self.host)?;
+        let files = half.files(doorbell, arena);
+        match self.transit.pass(|| second.send_with(&joined_message(&known, true), &files)) {
+            Ok(()) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                return Ok(Next::Wait(Step::Transit(known, second, half, None)));
+            }
+            Err(cause) => return Err(second.refuse(false, explain(cause))),
+        }
+        let joined = self.finish(*second, Some(half)).inspect_err(|setback| {
             if let Setback::NoShm(why) = setback {
                 attempt.control.refuse(false, why.clone());
             }
-        })
+        })?;
+        self.await_verdict(attempt, known, joined, roster)
     }
 
     /// The dialler reads the answer on the second socket.
     pub(super) fn on_joined(
-        &self,
+        &mut self,
         attempt: &Attempt,
         known: Box<Known>,
         mut second: Box<Channel>,
@@ -216,6 +253,10 @@ impl Connector {
             {
                 if second.unix {
                     second.all_files().map_err(no_shm)?;
+                    // With no room to watch the peer's process, long messages would be slower for good.
+                    if rights::is_table_full(&second.socket) && self.may_regain_descriptors() {
+                        return Err(Setback::Busy);
+                    }
                 }
                 let joined = self.finish(*second, half)?;
                 self.await_verdict(attempt, known, joined, roster)
@@ -232,7 +273,7 @@ impl Connector {
         // The peer may start to use it before this side has the verdict.
         second.socket.unwatch();
         let Some(half) = half else { return Ok(Joined::Tcp(second.socket)) };
-        let (_, arena) = self.shm_files()?;
+        let (_, arena) = shm_files(&self.shm, &self.host)?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
         link.map(Box::new).map(Joined::Shm).map_err(no_shm)
     }
