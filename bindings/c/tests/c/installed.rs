@@ -137,6 +137,17 @@ fn every_function_keeps_its_promises_under_the_sanitizers() {
 }
 
 #[test]
+fn the_library_stays_loaded_for_a_lookup_that_outlives_its_worker() {
+    // No name server can be reached from there.
+    let own_host = ["unshare", "--map-root-user", "--net"];
+    if needs::command(&[&own_host[..], &["true"]].concat()) {
+        let headers = "$(pkg-config --cflags selvedge)";
+        let program = build("unloading", "bindings/c/tests/c/unloading.c", "-pthread", headers);
+        output_of(running(Path::new(own_host[0]), "shm").args(&own_host[1..]).arg(program));
+    }
+}
+
+#[test]
 fn every_function_is_clean_under_valgrind() {
     let flags = "-std=c11 -pthread -Wno-unused-parameter";
     let program = build("api-for-valgrind", "bindings/c/tests/api/*.c", flags, SHARED);
