@@ -12,6 +12,7 @@ use selvedge_core::{Error, ErrorKind, RemoteKey, error};
 use crate::address::MAX_IPS;
 use crate::identity::random;
 use crate::path::{TURNED_OFF, size_ranges};
+use crate::stack::with_large_stack;
 use crate::verbs::{self, Adapters, Candidate};
 use crate::{Arena, Availability, Config, Hold, Method, Transport, interfaces, shm, tcp};
 
@@ -126,7 +127,9 @@ impl Host {
         let ports = self.adapters.ports(&self.config)?;
         // Loading the topology takes milliseconds, and decides nothing for a single adapter.
         let has_choice = ports.iter().any(|port| port.device != ports[0].device);
-        verbs::candidates(&ports, &self.config, |name| if has_choice { distance(name) } else { 0 })
+        let distance = |name: &str| if has_choice { distance(name) } else { 0 };
+        // Sorting many candidates takes 4 KiB of stack, in the middle of a handshake.
+        with_large_stack(|| verbs::candidates(&ports, &self.config, distance))
     }
 
     /// Why this process cannot use verbs with any peer, if it cannot.

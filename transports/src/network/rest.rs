@@ -100,6 +100,8 @@ impl<M: Memory> Network<M> {
         parked
     }
 
+    // Its large frame would otherwise lie under the handshakes that a timer also runs.
+    #[inline(never)]
     pub(super) fn sweep(&mut self, now: Instant) {
         if self.sweep_at.take_if(|at| *at <= now).is_none() {
             return;
