@@ -94,3 +94,33 @@ pub fn short_sends_need_no_receive_while_there_is_budget(link: Link) {
         (0..count).for_each(|tag| assert_eq!(check(p.take(Selector::any()), tag, len).tag, tag));
     }
 }
+
+pub fn departed_peers_messages_hold_new_senders_back_and_are_all_kept(link: Link) {
+    let contexts = link.contexts(&[("memory_budget", "256KiB"), ("eager_max", "16KiB")]);
+    let mut server = contexts[1].worker().unwrap();
+    let mut kept = 0;
+    let mut held = loop {
+        let mut client = contexts[0].worker().unwrap();
+        let (to_server, to_client, _) = link.join(&mut client, &mut server);
+        let (a, b) = (End::new(client, to_server), End::new(server, to_client));
+        let mut p = Pair { a, b, contexts: contexts.clone(), cable: None };
+        let send = p.a.put(kept, pattern(kept, MAX_TRY_SEND));
+        p.until(|p| p.b.counts().messages_received == 1);
+        if p.b.counts().rendezvous_received == 1 {
+            break (p, send);
+        }
+        let close = p.a.close_other();
+        p.on_a(send).result.and(p.on_a(close).result).unwrap();
+        p.until(|p| p.b.events().iter().any(|event| matches!(event, Event::Closed { .. })));
+        (server, kept) = (p.b.worker, kept + 1);
+        assert!(kept as usize * MAX_TRY_SEND <= 512 << 10, "{kept} messages are kept");
+    };
+    let (p, send) = &mut held;
+    assert!(kept as usize * MAX_TRY_SEND >= 256 << 10, "only {kept} messages are kept");
+    assert_eq!(p.a.worker.try_send(p.a.to(0), b"").unwrap_err().kind(), ErrorKind::WouldBlock);
+    p.settle();
+
+    (0..=kept).for_each(|tag| _ = check(p.take(Selector::any()), tag, MAX_TRY_SEND));
+    p.on_a(*send).result.unwrap();
+    p.try_send(p.a.to(0), &[0; MAX_TRY_SEND]);
+}

@@ -217,6 +217,7 @@ macro_rules! promises_of_real_links {
             connecting::a_peer_that_came_and_went_before_it_was_looked_up_is_still_heard,
             connecting::a_worker_whose_sends_never_wait_still_accepts_peers,
             connecting::a_directed_receive_makes_the_link,
+            credits::departed_peers_messages_hold_new_senders_back_and_are_all_kept,
             connecting::wait_returns_when_the_link_for_a_try_send_is_up,
             connecting::a_closed_peer_is_reached_again_by_a_new_handle,
             connecting::a_close_before_there_is_a_link_still_delivers,

@@ -132,7 +132,7 @@ impl Connector {
     pub(super) fn on_diallers_proof(
         &mut self,
         attempt: &Attempt,
-        session: Session,
+        mut session: Session,
         bytes: &Bytes,
     ) -> Result<Next, Setback> {
         let Some(profile) = session.check(bytes) else {
@@ -143,7 +143,7 @@ impl Connector {
         if !attempt.control.unix {
             socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
         }
-        attempt.control.send(&session.prove(self.profile(attempt.id)))?;
+        attempt.control.send(&self.prove(&mut session, attempt.id))?;
         Ok(Next::Wait(Step::Join(Known::new(session, profile))))
     }
 }

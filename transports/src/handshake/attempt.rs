@@ -244,6 +244,6 @@ impl Connector {
             }
         };
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
-        Established { id: session.peer, name, carrier }
+        Established { id: session.peer, name, carrier, is_full: [session.is_full, profile.is_full] }
     }
 }

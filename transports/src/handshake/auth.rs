@@ -37,6 +37,8 @@ pub struct Session {
     key: Key,
     pub role: Role,
     pub peer: WorkerId,
+    /// What this side's profile said, which the link has to keep to.
+    pub(super) is_full: bool,
     hello: Box<Bytes>,
     challenge: Box<Bytes>,
 }
@@ -60,7 +62,7 @@ impl Session {
         }
         let challenge = Message::Challenge { version, features: FEATURES, nonce, id }.encode();
         let (hello, challenge) = (Box::new(*hello), Box::new(challenge));
-        Ok(Self { key, role: Role::Acceptor, peer: from, hello, challenge })
+        Ok(Self { key, role: Role::Acceptor, peer: from, is_full: false, hello, challenge })
     }
 
     /// The dialler's start, or `None` if the challenge does not answer its hello.
@@ -75,6 +77,7 @@ impl Session {
             key,
             role: Role::Dialler,
             peer: id,
+            is_full: false,
             hello: Box::new(*hello),
             challenge: Box::new(*challenge),
         })

@@ -8,9 +8,10 @@ use std::time::Instant;
 use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 
 use super::attempt::{Attempt, Next, Setback, Step};
+use super::auth::Session;
 use super::dial::Dial;
 use super::listeners::Listeners;
-use super::message::{Profile, Reasons};
+use super::message::{Bytes, Profile, Reasons};
 use super::named::Purpose;
 use super::shortage::Shortage;
 use crate::host::system_error;
@@ -41,6 +42,8 @@ pub(crate) struct Established {
     pub id: WorkerId,
     pub name: String,
     pub carrier: Carrier,
+    /// Whether this side, and the other, said that it was full.
+    pub is_full: [bool; 2],
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and is moved once")]
@@ -87,6 +90,8 @@ pub(crate) struct Connector {
     pub(super) lookups: BTreeMap<u64, (Lookup, Purpose)>,
     /// To be acted on before the next attempt is advanced, which has to see their effect.
     pub outcomes: Vec<Outcome>,
+    /// What handshakes are to say: that new peers start with no credit.
+    pub is_full: bool,
     next_number: u64,
 }
 
@@ -133,6 +138,7 @@ impl Connector {
             dials,
             lookups,
             outcomes,
+            is_full: false,
             next_number: 0,
         })
     }
@@ -142,16 +148,19 @@ impl Connector {
         self.next_number
     }
 
-    pub(super) fn profile(&self, ticket: u64) -> Profile {
-        Profile {
+    /// This side's proof message.
+    pub(super) fn prove(&self, session: &mut Session, ticket: u64) -> Bytes {
+        session.is_full = self.is_full;
+        session.prove(Profile {
             shm: self.shm.is_ok(),
             tcp: self.no_tcp.is_none(),
             verbs: self.host.config.allows(Transport::Verbs),
+            is_full: self.is_full,
             kernel: self.site.kernel,
             ticket,
             pid: std::process::id(),
             host: self.host.name.clone(),
-        }
+        })
     }
 
     #[inline]

@@ -293,8 +293,8 @@ impl Connector {
         challenge: &Bytes,
     ) -> Result<Next, Setback> {
         let key = self.dial_of(attempt)?.key.clone();
-        let session = Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?;
-        attempt.control.send(&session.prove(self.profile(0)))?;
+        let mut session = Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?;
+        attempt.control.send(&self.prove(&mut session, 0))?;
         Ok(Next::Wait(Step::Proof(Box::new(session))))
     }
 

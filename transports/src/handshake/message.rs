@@ -87,6 +87,8 @@ pub struct Profile {
     pub shm: bool,
     pub tcp: bool,
     pub verbs: bool,
+    /// Departed peers' messages fill its budget, so the link starts with no credit towards it.
+    pub is_full: bool,
     pub kernel: [u8; 8],
     /// The acceptor's number for this handshake, which the join quotes.
     pub ticket: u64,
@@ -138,12 +140,15 @@ impl Message {
                 [&[2][..], &version.to_le_bytes(), &features.to_le_bytes(), nonce, &id.0].concat()
             }
             Self::Proof {
-                profile: Profile { shm, tcp, verbs, kernel, ticket, pid, host },
+                profile: Profile { shm, tcp, verbs, is_full, kernel, ticket, pid, host },
                 proof,
             } => [
                 &[3][..],
                 proof,
-                &[u8::from(*shm) | u8::from(*tcp) << 1 | u8::from(*verbs) << 2],
+                &[u8::from(*shm)
+                    | u8::from(*tcp) << 1
+                    | u8::from(*verbs) << 2
+                    | u8::from(*is_full) << 3],
                 kernel,
                 &ticket.to_le_bytes(),
                 &pid.to_le_bytes(),
@@ -207,6 +212,7 @@ impl Message {
                     shm: transports & 1 != 0,
                     tcp: transports & 2 != 0,
                     verbs: transports & 4 != 0,
+                    is_full: transports & 8 != 0,
                     kernel: fields.take()?,
                     ticket: u64::from_le_bytes(fields.take()?),
                     pid: u32::from_le_bytes(fields.take()?),
@@ -324,8 +330,16 @@ mod tests {
         let (id, proof) = (WorkerId([1; 16]), [2; 32]);
         let hello = Hello { versions: [1, 3], features: 9, nonce: [4; 16], from: id, to: None };
         let host = "né".into();
-        let profile =
-            Profile { shm: true, tcp: false, verbs: true, kernel: [5; 8], ticket: 6, pid: 7, host };
+        let profile = Profile {
+            shm: true,
+            tcp: false,
+            verbs: true,
+            is_full: true,
+            kernel: [5; 8],
+            ticket: 6,
+            pid: 7,
+            host,
+        };
         let (no_shm, no_verbs) = ("s".repeat(MAX_NO_SHM), "v".repeat(MAX_NO_VERBS));
         let reasons = Reasons { no_shm: no_shm.clone(), no_verbs, verbs_failed: true };
         let outlet = Outlet {

@@ -292,6 +292,7 @@ impl<M: Memory> Network<M> {
             self.waker.get_up();
             self.tcp.get_up();
         }
+        self.connector.is_full = !self.protocol.has_credit_for_new_peers();
         let (mut heard, mut is_from_outside) = (false, false);
         for (token, flags) in events {
             // The worker's own alarm gives no hope that a silent connection will speak.
