@@ -148,6 +148,7 @@ fn a_lost_link_that_the_team_has_outlived_excuses_nobody() {
     let close = worker.close(peer, 0);
     worker.cancel(close);
     worker.wait_for(close).result.unwrap_err();
+    worker.progress();
     await_failure(&mut ranks[1..2]);
     (0..3).for_each(|_| Case::Barrier.run(&mut ranks));
     ranks.swap(0, 1);
