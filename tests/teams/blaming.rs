@@ -77,16 +77,29 @@ fn blamed_after(exit: Exit, mut ranks: Vec<Rank>) -> Option<usize> {
     ranks[0].team.broken_by()
 }
 
+/// In this broadcast, rank 1 has no transfer with rank 2.
 #[test]
 fn a_survivor_that_withdraws_its_transfers_ahead_of_its_notice_is_not_blamed() {
     for transports in TRANSPORTS {
-        for moment in 0..12 {
+        for moment in 0..6 {
             let mut ranks = trio(transports);
-            Case::AllToAll { block: 4 << 20 }.start_on(&mut ranks);
-            Case::Barrier.start_on(&mut ranks[..2]);
+            let cases = [Case::Broadcast { root: 0, len: 16 << 20 }, Case::Barrier];
+            let requests = cases.map(|case| case.start_on(&mut ranks)[2]);
             stir(&mut ranks, moment);
+            stir(&mut ranks[..1], 5);
+            // A receive whose message is withdrawn fails only if a later message has been matched.
+            ranks[1].worker.receive(Selector::tag(1), vec![0], 1);
+            let Rank { worker, job, .. } = &mut ranks[0];
+            let second = job.peer(worker, 1).unwrap();
+            worker.send(Envelope::new(second, 1), vec![0], 1);
             hold_up_messages(&mut ranks);
-            kill_the_last(&mut ranks);
+            let mut culprit = ranks.pop().unwrap();
+            requests.into_iter().for_each(|request| culprit.worker.cancel(request));
+            drive_until(&mut ranks[..1], |first| {
+                culprit.worker.progress();
+                first[0].team.broken_by().is_some()
+            });
+            stir(&mut ranks[1..], 200);
             assert_eq!(blamed_after(Exit::Stay, ranks), Some(2), "{transports}, {moment}");
         }
     }
