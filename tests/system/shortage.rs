@@ -1,7 +1,7 @@
 //! Running out of descriptors gives errors that name the limit, harms no link, and passes.
 
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::Resource;
 use selvedge::{Context, Engine, Rights, Transport};
+use selvedge_transports::handshake::auth;
 
 use crate::limits::limit;
 use crate::namespaces::{port_of, say_path};
@@ -167,6 +168,32 @@ fn handshakes_take_turns_when_there_is_room_only_for_their_links() {
             assert!(path.contains(" by shm") && !path.contains(REMEDY), "{path}");
         }
     });
+}
+
+/// The other handshake has proved its key, and then holds its socket without joining.
+#[test]
+fn a_listener_that_is_short_while_another_handshake_lasts_has_the_dialler_wait() {
+    let [mut listener, mut dialler] = [(); 2].map(|()| Process::new(""));
+    let mut other = TcpStream::connect(("127.0.0.1", listener.listen("127.0.0.1"))).unwrap();
+    let mut exchange = |message: &[u8]| {
+        let mut answer = [0; 512];
+        other.write_all(message).and_then(|()| other.read_exact(&mut answer)).unwrap();
+        answer
+    };
+    let hello = auth::hello(auth::WorkerId([1; 16]), None, [0; 16]);
+    let session = auth::Session::dial(&hello, &exchange(&hello), Default::default()).unwrap();
+    exchange(&session.prove(Default::default()));
+
+    // A join takes two sockets and three files.
+    starve(&mut listener, 4);
+    dialler.meet(&listener).run(|me| {
+        let peer = me.peer();
+        me.pending = vec![me.worker().connect(peer, 0)];
+        assert!(!me.worker().wait(Some(Duration::from_millis(500))), "it did not wait");
+    });
+    drop(other);
+    dialler.run(|me| _ = me.outcome(me.pending[0]).unwrap());
+    assert_has(&dialler.run(say_path), &[" by shm"]);
 }
 
 /// Drives the worker as an event loop would, for a while. It counts turns and not time, since load

@@ -85,6 +85,7 @@ fn those_with_no_fields() {
     assert_is(Message::Go, 7, &[]);
     assert_is(Message::Duplicate, 8, &[]);
     assert_is(Message::Crossed, 12, &[]);
+    assert_is(Message::Busy, 14, &[]);
 }
 
 #[test]

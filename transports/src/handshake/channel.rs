@@ -94,6 +94,7 @@ impl Channel {
         match Message::decode(&self.bytes).ok_or_else(Setback::garbled)? {
             Message::Refuse { wrong_worker: true, reason } => Err(Setback::Unreachable(reason)),
             Message::Refuse { reason, .. } => Err(Setback::Refused(reason)),
+            Message::Busy => Err(Setback::Busy),
             message => Ok(Some((message, self.bytes.clone()))),
         }
     }

@@ -201,6 +201,12 @@ impl Connector {
         let half = match second.all_files().and_then(|files| Half::open(&files[0], &second.socket))
         {
             Ok(half) => half,
+            Err(cause)
+                if cause.raw_os_error() == Some(libc::EMFILE) && self.may_regain_descriptors() =>
+            {
+                second.send(&Message::Busy.encode())?;
+                return Err(Setback::Busy);
+            }
             Err(cause) => return Err(second.refuse(false, explain(cause))),
         };
         second.files.remove(0);

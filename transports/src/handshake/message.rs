@@ -41,6 +41,8 @@ pub enum Message {
     Go,
     /// The two workers have a link already.
     Duplicate,
+    /// The acceptor has no descriptor to spare until its other handshakes end.
+    Busy,
     /// `wrong_worker` means that the dialler was looking for someone else.
     Refuse {
         wrong_worker: bool,
@@ -179,6 +181,7 @@ impl Message {
                 [vec![11, *choice], terms_bytes(terms), text_bytes(no_shm, MAX_NO_SHM)].concat()
             }
             Self::Crossed => vec![12],
+            Self::Busy => vec![14],
             Self::NoVerbs { failed, reason } => {
                 [vec![13, (*failed).into()], text_bytes(reason, MAX_TEXT)].concat()
             }
@@ -245,6 +248,7 @@ impl Message {
             },
             12 => Self::Crossed,
             13 => Self::NoVerbs { failed: fields.byte()? != 0, reason: fields.text(MAX_TEXT)? },
+            14 => Self::Busy,
             _ => return None,
         })
     }
@@ -383,6 +387,7 @@ mod tests {
             Message::Ready,
             Message::Go,
             Message::Duplicate,
+            Message::Busy,
             Message::Refuse { wrong_worker: true, reason: "no".into() },
         ] {
             assert_eq!(Message::decode(&message.encode()), Some(message));
