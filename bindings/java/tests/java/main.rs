@@ -4,6 +4,7 @@ mod mpj;
 #[allow(dead_code)]
 #[path = "../../../../tests/system/needs.rs"]
 mod needs;
+#[allow(dead_code)]
 #[path = "../../../../tests/launchers/script.rs"]
 mod script;
 mod sockets;
