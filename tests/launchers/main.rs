@@ -11,3 +11,6 @@ mod master;
 mod mpi;
 mod slurm;
 mod tracer;
+
+/// The source of a stand-in for PMIx, quoted for a script.
+const PMIX_MOCK: &str = concat!("'", env!("CARGO_MANIFEST_DIR"), "/tests/launchers/pmix_mock.c'");

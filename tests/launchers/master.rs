@@ -46,7 +46,8 @@ fn a_missing_or_wrong_key_is_named() {
         RANK=1 SELVEDGE_KEY= MASTER_ADDR=192.0.2.1 $RUN
         RANK=0 $RUN & RANK=1 SELVEDGE_KEY=other $RUN; kill $!";
     let Some(ran) = ranks(script) else { return };
-    ran.says("need a key", 1).says("keys differ", 1);
+    ran.says("need a key", 1).says("cannot join rank 0", 1);
+    assert!(ran.output.contains("keys differ"), "{}", ran.output);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! MPICH's `mpiexec`, and Open MPI's `mpirun`.
 
-use crate::script::{PMIX_MOCK, Ran, run};
+use crate::PMIX_MOCK;
+use crate::script::{Ran, run};
 
 const MPICH: &str = "mpiexec.mpich";
 const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe";

@@ -15,10 +15,6 @@ pub const TWO_HOSTS: &str = r#"
     for on in "" "$THERE"; do until $on ip link show wire | grep -q "state UP"; do :; done; done
 "#;
 
-/// The source of a stand-in for PMIx, quoted for the script.
-pub const PMIX_MOCK: &str =
-    concat!("'", env!("CARGO_MANIFEST_DIR"), "/tests/launchers/pmix_mock.c'");
-
 pub struct Ran {
     pub code: Option<i32>,
     /// Both outputs.

@@ -78,7 +78,7 @@ fn under_pmix_too_a_rank_that_fails_aborts_the_step() {
         let script = format!(
             "cc -shared -fPIC {} -o libpmix.so.2
             LD_LIBRARY_PATH=$PWD PMIX_NAMESPACE={namespace} JOINS=0 {failing} $RUN",
-            script::PMIX_MOCK
+            crate::PMIX_MOCK
         );
         let Some(ran) = script::run(&["cc"], &script) else { return };
         ran.says("PMIx_Abort with 3", aborts).says("PMIx_Finalize", finalizes);
