@@ -60,6 +60,36 @@ fn a_link_waits_out_a_shortage_on_either_side() {
     }
 }
 
+/// Their joins carry several times as many files as may be in transit.
+#[test]
+fn ranks_that_all_connect_at_once_all_get_shm() {
+    const RANKS: u64 = 24;
+    if !needs::that(is_root(), "root") {
+        return;
+    }
+    let start = |_| as_user(Process::under(&[]), 60_015).with_worker("devices=lo");
+    let mut ranks: Vec<_> = (0..RANKS).map(start).collect();
+    let addresses = ranks.iter().map(|rank| &*rank.address).collect::<Vec<_>>().join(",");
+    for rank in &mut ranks {
+        rank.set("addresses", &addresses).run(|_| limit(Resource::Nofile, 8 * RANKS));
+    }
+    for rank in &mut ranks {
+        rank.begin(|me| {
+            let own = me.worker().address().to_text();
+            for address in me.get::<String>("addresses").split(',').filter(|&it| it != own) {
+                let peer = me.worker().peer(&address.parse().unwrap());
+                let request = me.worker().connect(peer, 0);
+                me.pending.push(request);
+            }
+            for request in std::mem::take(&mut me.pending) {
+                let peer = me.outcome(request).unwrap().peer;
+                assert_has(&me.worker().path(peer).unwrap().to_string(), &[" by shm"]);
+            }
+        });
+    }
+    ranks.iter_mut().for_each(|rank| _ = rank.finish());
+}
+
 #[test]
 fn a_stream_waits_out_a_shortage() {
     static OPENING: Mutex<Option<NewStream>> = Mutex::new(None);

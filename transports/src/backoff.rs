@@ -44,8 +44,10 @@ impl Backoff {
         self.tries <= MAX_TRIES
     }
 
+    /// The shortage is over, so whoever still waits is due at once.
     pub(crate) fn reset(&mut self) {
-        *self = Self::default();
+        self.tries = 0;
+        self.retry_at = self.retry_at.map(|at| at.min(Instant::now()));
     }
 
     /// Calls `send`, which passes descriptors, unless a pause is under way. `WouldBlock` means that
