@@ -99,6 +99,12 @@ impl Channel {
         }
     }
 
+    /// Has the dialler start again later, if it is still there to hear.
+    pub fn put_off(&self) -> Setback {
+        _ = self.send(&Message::Busy.encode());
+        Setback::Busy
+    }
+
     /// Tells the other side why it is turned away, if it is still there to hear.
     pub fn refuse(&self, wrong_worker: bool, reason: String) -> Setback {
         _ = self.send(&Message::Refuse { wrong_worker, reason: reason.clone() }.encode());

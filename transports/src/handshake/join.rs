@@ -204,8 +204,7 @@ impl Connector {
             Err(cause)
                 if cause.raw_os_error() == Some(libc::EMFILE) && self.may_regain_descriptors() =>
             {
-                second.send(&Message::Busy.encode())?;
-                return Err(Setback::Busy);
+                return Err(second.put_off());
             }
             Err(cause) => return Err(second.refuse(false, explain(cause))),
         };
@@ -223,6 +222,9 @@ impl Connector {
         half: Half,
         roster: &Roster,
     ) -> Result<Next, Setback> {
+        if self.is_short_for_now(&second) {
+            return Err(second.put_off());
+        }
         let (doorbell, arena) = shm_files(&self.shm, &self.host)?;
         let files = half.files(doorbell, arena);
         match self.transit.pass(|| second.send_with(&joined_message(&known, true), &files)) {
@@ -259,8 +261,7 @@ impl Connector {
             {
                 if second.unix {
                     second.all_files().map_err(no_shm)?;
-                    // With no room to watch the peer's process, long messages would be slower for good.
-                    if rights::is_table_full(&second.socket) && self.may_regain_descriptors() {
+                    if self.is_short_for_now(&second) {
                         return Err(Setback::Busy);
                     }
                 }
@@ -273,6 +274,11 @@ impl Connector {
             }
             Err(setback) => Err(setback),
         }
+    }
+
+    /// A link with no descriptor to watch its peer's process would stream long messages for good.
+    fn is_short_for_now(&mut self, second: &Channel) -> bool {
+        rights::is_table_full(&second.socket) && self.may_regain_descriptors()
     }
 
     fn finish(&self, mut second: Channel, half: Option<Half>) -> Result<Joined, Setback> {
