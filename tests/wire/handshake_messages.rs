@@ -131,7 +131,7 @@ fn pair() {
     let rest = hex!(
         "11010000 22020000 33030000" // queue pair, first packet, connection index
         "00400000 00000040" // receive buffers, longest message
-        "20 08 10" // window, reads started, reads served
+        "20 08 10 01" // window, reads started, reads served, relaxed ordering
         "0807060504030201 44040000" // gate
         "0010000000000000 55050000" // probe page
     );
@@ -142,6 +142,7 @@ fn pair() {
     assert_eq!([terms.pair_number, terms.sequence, terms.index], [0x111, 0x222, 0x333]);
     assert_eq!([terms.buffer, terms.max_message], [16 << 10, 1 << 30]);
     assert_eq!((terms.window, terms.reads), (32, [8, 16]));
+    assert!(terms.is_relaxed);
     assert_eq!(terms.gate, RemotePlace { address: NUMBER, key: 0x444 });
     assert_eq!(terms.probe_page, RemotePlace { address: 0x1000, key: 0x555 });
     assert_is(Message::Pair { choice: 5, terms, no_shm: "far".into() }, 11, &fields);
