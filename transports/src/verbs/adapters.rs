@@ -205,7 +205,7 @@ fn find_interfaces(port: &mut Port, interfaces: &[Interface]) {
 pub(super) fn source_for(peer: IpAddr) -> Option<IpAddr> {
     const ROCE_PORT: u16 = 4791;
     let any: IpAddr = if peer.is_ipv4() { [0_u8; 4].into() } else { [0_u8; 16].into() };
-    let socket = std::net::UdpSocket::bind((any, 0)).ok()?;
+    let socket = crate::stdio::open(|| std::net::UdpSocket::bind((any, 0))).ok()?;
     socket.connect((peer, ROCE_PORT)).ok()?;
     Some(socket.local_addr().ok()?.ip())
 }
