@@ -173,14 +173,14 @@ impl fmt::Debug for ActiveMessage<'_> {
 
 /// Why a call gets no reply from its handler. The number goes on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
+pub enum NoReply {
     NoHandler = 1,
     Panicked = 2,
     Silent = 3,
     OutOfMemory = 4,
 }
 
-impl Excuse {
+impl NoReply {
     /// Completes "its handler ...".
     pub(crate) fn text(number: u64) -> &'static str {
         match number {

@@ -10,7 +10,6 @@ use crate::{Claim, Peer};
 pub const MAX_CHANNEL: u16 = 0xFEFF;
 pub(crate) const ACTIVE_CHANNEL: u16 = 0xFF00;
 pub(crate) const REPLY_CHANNEL: u16 = 0xFF01;
-pub(crate) const TEAM_CHANNEL: u16 = 0xFF02;
 
 /// How far a message must have got for its send to complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

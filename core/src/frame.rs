@@ -1,6 +1,7 @@
 //! The frames that every link carries. docs/wire-format.md is the specification.
 
-use crate::{Peer, Status};
+use crate::memory::{Span, copy};
+use crate::{Peer, Status, Violation};
 
 pub const HEADER_LEN: usize = 24;
 /// The longest body that a header can describe.
@@ -9,17 +10,17 @@ pub const MAX_BODY: usize = (1 << 24) - 1;
 /// The kinds of frame. A peer may send any byte, so they are constants and not an enum.
 pub mod kind {
     pub const EAGER: u8 = 1;
-    pub const OFFER: u8 = 2;
-    pub const FETCH: u8 = 3;
+    pub const RTS: u8 = 2;
+    pub const CTS: u8 = 3;
     pub const DATA: u8 = 4;
     pub const PAUSE: u8 = 5;
     pub const INVITE: u8 = 6;
-    pub const FINISH: u8 = 7;
+    pub const FIN: u8 = 7;
     pub const WITHDRAW: u8 = 8;
     pub const CREDIT: u8 = 9;
-    pub const HUNGER: u8 = 10;
-    pub const RECALL: u8 = 11;
-    pub const RELEASE: u8 = 12;
+    pub const CREDIT_REQUEST: u8 = 10;
+    pub const CREDIT_RECALL: u8 = 11;
+    pub const CREDIT_RETURN: u8 = 12;
     pub const FLUSH: u8 = 13;
     pub const RECEIPT: u8 = 14;
     pub const CLOSE: u8 = 15;
@@ -35,7 +36,7 @@ pub mod kind {
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
     pub const ACTIVE: u8 = 64;
-    pub const ACTIVE_OFFER: u8 = 65;
+    pub const ACTIVE_RTS: u8 = 65;
     pub const OPEN: u8 = 66;
     pub const ACCEPT: u8 = 67;
     pub const REFUSE: u8 = 68;
@@ -204,6 +205,20 @@ pub(crate) fn encode_words(words: [u64; 3]) -> [u8; 24] {
 fn decode_words(bytes: &[u8; 24]) -> [u64; 3] {
     let chunks = bytes.as_chunks().0;
     std::array::from_fn(|i| u64::from_le_bytes(chunks[i]))
+}
+
+/// Copies a control frame's body out of memory that the peer can still change.
+///
+/// # Safety
+/// `body` must be valid for reading.
+pub unsafe fn words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
+    let mut words = [0_u64; N];
+    if body.len() != size_of_val(&words) {
+        return Err("it sent a control frame of the wrong length");
+    }
+    // SAFETY: the caller vouches for `body`, and the lengths are the same.
+    unsafe { copy(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
+    Ok(words.map(u64::from_le))
 }
 
 #[cfg(test)]

@@ -55,18 +55,12 @@ impl fmt::Debug for Peer {
 
 /// Names an accepted operation until its completion has been taken.
 ///
-/// Its number can come again after 2³¹ more operations, though never while this one is pending.
+/// Its number can come again after 2³² more operations, though never while this one is pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request(pub(crate) u64);
 
 impl Request {
     pub(crate) const NONE: Self = Self(u64::MAX);
-    /// Marks one that began outside the table. The rest of it is a count, and names no slot.
-    pub(crate) const EXPRESS: u64 = 1 << 63;
-
-    pub(crate) fn first_express(salt: u32) -> Self {
-        Self(Self::EXPRESS | u64::from(salt) << 30)
-    }
 
     #[inline]
     pub(crate) fn slot(self) -> u32 {
@@ -101,7 +95,7 @@ impl Claim {
     }
 }
 
-/// An entry in the inbox. Arrival numbers are never reused, so a stale id finds nothing.
+/// An entry in the unexpected queue. Arrival numbers are never reused, so a stale id finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MessageId {
     pub slot: u32,

@@ -7,13 +7,12 @@
 mod access;
 mod active;
 mod atomic;
-mod backpressure;
 pub mod board;
 pub mod caches;
+mod call;
 mod credit;
 mod envelope;
 pub mod error;
-mod fifo;
 pub mod frame;
 pub mod frame_queue;
 mod handle;
@@ -22,21 +21,30 @@ mod list;
 pub mod local;
 mod matching;
 pub mod memory;
+mod notices;
+mod peer;
 pub mod pipe;
 mod protocol;
 pub mod remote;
+mod rendezvous;
+mod request;
+mod rma;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
 pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows, peer_of};
-pub use active::{Active, ActiveMessage, Caller, Excuse, MAX_HEADER, caller_of, split_header};
+pub use active::{Active, ActiveMessage, Caller, MAX_HEADER, NoReply, caller_of, split_header};
 pub use atomic::{Atomic, Word};
-pub use credit::{CREDIT_FLOOR, MAX_OFFERS, MAX_TRY_SEND};
+pub use credit::{CREDIT_FLOOR, MAX_RENDEZVOUS, MAX_TRY_SEND};
 pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of, status_of};
 pub use error::{Error, ErrorKind, Outcome};
+pub use frame::words;
 pub use handle::{Claim, NOBODY, Peer, Request, slot_of};
-pub use protocol::{
-    Above, Counters, Event, Extent, Finished, MAX_EVENTS, Mapped, Parting, Protocol, Target,
-    Violation, words,
-};
-pub use protocol::{Credit, Label, Pending, Unmatched};
+pub use notices::{Event, MAX_EVENTS, Parting};
+pub use peer::Counters;
+pub use protocol::{Above, Credit, Label, Pending, Protocol, Target, Unmatched};
+pub use request::{Finished, Queue};
+pub use rma::{Extent, Mapped};
+
+/// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
+pub type Violation = &'static str;

@@ -7,30 +7,21 @@ const END: u32 = u32::MAX;
 pub(crate) struct List {
     head: u32,
     tail: u32,
-    /// The slot that was last put in by rank, while it is still here.
-    ranked: u32,
 }
 
 impl Default for List {
     fn default() -> Self {
-        Self { head: END, tail: END, ranked: END }
+        Self { head: END, tail: END }
     }
 }
 
 impl List {
     #[inline(always)]
-    fn forget(&mut self, slot: u32) {
-        if self.ranked == slot {
-            self.ranked = END;
-        }
-    }
-
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.head == END
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn front(&self) -> Option<u32> {
         (self.head != END).then_some(self.head)
     }
@@ -68,31 +59,24 @@ pub(crate) trait Chained {
         list.head = slot;
     }
 
-    /// Keeps the list in order of `rank`. Quick at either end, and just after the last one put in.
-    fn insert_ranked(&mut self, list: &mut List, slot: u32, rank: impl Fn(u32) -> u64) {
-        let later = |other: &u32| rank(*other) > rank(slot);
-        if list.is_empty() || !later(&list.tail) {
-            return self.push_back(list, slot);
-        }
-        let start = Some(list.ranked).filter(|last| *last != END && !later(last));
-        let rest = List { head: start.unwrap_or(list.head), ..*list };
-        let after = self.walk(&rest).find(later).unwrap_or(list.tail);
-        list.ranked = slot;
-        let before = std::mem::replace(&mut self.node_mut(after).before, slot);
-        *self.node_mut(slot) = Node { before, after };
-        if after == list.head {
-            list.head = slot;
-        } else {
-            self.node_mut(before).after = slot;
+    /// Puts `slot` before `next`, or at the end if there is none.
+    fn insert_before(&mut self, list: &mut List, slot: u32, next: Option<u32>) {
+        match next {
+            None => self.push_back(list, slot),
+            Some(after) if after == list.head => self.push_front(list, slot),
+            Some(after) => {
+                let before = std::mem::replace(&mut self.node_mut(after).before, slot);
+                *self.node_mut(slot) = Node { before, after };
+                self.node_mut(before).after = slot;
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, list: &mut List, slot: u32) {
         let Node { before, after } = *self.node(slot);
-        list.forget(slot);
         if slot == list.head {
-            self.pop_front(list);
+            list.head = if slot == list.tail { END } else { after };
         } else if slot == list.tail {
             list.tail = before;
         } else {
@@ -104,16 +88,18 @@ pub(crate) trait Chained {
     #[inline(always)]
     fn pop_front(&mut self, list: &mut List) -> Option<u32> {
         let slot = list.front()?;
-        let after = self.node(slot).after;
-        list.forget(slot);
-        list.head = if slot == list.tail { END } else { after };
+        list.head = if slot == list.tail { END } else { self.node(slot).after };
         Some(slot)
     }
 
-    fn walk(&self, list: &List) -> impl Iterator<Item = u32> {
-        let tail = list.tail;
-        let next = move |&slot: &u32| (slot != tail).then(|| self.node(slot).after);
-        std::iter::successors(list.front(), next)
+    #[inline(always)]
+    fn walk(&self, list: &List) -> impl Iterator<Item = u32> + use<'_, Self> {
+        let (mut next, tail) = (list.head, list.tail);
+        std::iter::from_fn(move || {
+            let slot = (next != END).then_some(next)?;
+            next = if slot == tail { END } else { self.node(slot).after };
+            Some(slot)
+        })
     }
 }
 
@@ -129,5 +115,55 @@ impl Chained for Chains {
     fn node_mut(&mut self, slot: u32) -> &mut Node {
         self.0.resize(self.0.len().max(slot as usize + 1), Node::default());
         &mut self.0[slot as usize]
+    }
+}
+
+/// A list in order of rank. Insertion is quick at either end, and just after the last one put in.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ranked {
+    list: List,
+    /// The slot that was last put in before the end, while it is still here.
+    hint: Option<u32>,
+}
+
+impl Ranked {
+    #[inline]
+    pub fn list(&self) -> &List {
+        &self.list
+    }
+
+    pub fn insert(&mut self, chains: &mut Chains, slot: u32, rank: impl Fn(u32) -> u64) {
+        let is_later = |other: &u32| rank(*other) > rank(slot);
+        let mut next = None;
+        if !self.list.is_empty() && is_later(&self.list.tail) {
+            let start = self.hint.replace(slot).filter(|hint| !is_later(hint));
+            let rest = List { head: start.unwrap_or(self.list.head), ..self.list };
+            next = chains.walk(&rest).find(is_later);
+        }
+        chains.insert_before(&mut self.list, slot, next);
+    }
+
+    pub fn remove(&mut self, chains: &mut Chains, slot: u32) {
+        self.hint.take_if(|hint| *hint == slot);
+        chains.unlink(&mut self.list, slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn putting_back_a_run_of_old_entries_takes_a_few_steps_for_each() {
+        let (mut chains, mut ranked, steps) = (Chains::default(), Ranked::default(), Cell::new(0));
+        let rank = |slot: u32| {
+            steps.set(steps.get() + 1);
+            u64::from(slot)
+        };
+        [2000].into_iter().chain(0..1000).for_each(|slot| ranked.insert(&mut chains, slot, rank));
+        assert!(chains.walk(ranked.list()).eq((0..1000).chain([2000])));
+        assert!(steps.get() < 10 * 1000, "{} steps", steps.get());
     }
 }

@@ -80,9 +80,13 @@ pub unsafe trait Memory: Default {
     fn single_sink(&mut self) -> Option<Span> {
         if self.parts() == 1 { self.sink(0) } else { None }
     }
+    /// The length of all the bytes to send.
+    fn source_len(&self) -> usize {
+        (0..self.parts()).fold(0, |sum, part| self.source(part).len().saturating_add(sum))
+    }
     /// The bytes that dropping it would free.
     fn footprint(&self) -> usize {
-        (0..self.parts()).map(|part| self.source(part).len()).sum()
+        self.source_len()
     }
     /// Whether the call that lent it can wait for a peer to finish writing.
     fn peers_may_write(&self) -> bool;

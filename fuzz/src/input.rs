@@ -93,7 +93,7 @@ impl Input<'_> {
         let is_misshapen = flags >= 128;
         let body = match words_in_body(header).filter(|_| !is_misshapen) {
             Some(count) => {
-                let label = if frame_kind == kind::ACTIVE_OFFER { header.b % 128 } else { 0 };
+                let label = if frame_kind == kind::ACTIVE_RTS { header.b % 128 } else { 0 };
                 let words = (0..count).flat_map(|_| self.word(heard).to_le_bytes());
                 std::iter::repeat_n(1, label as usize).chain(words).collect()
             }
@@ -107,10 +107,10 @@ impl Input<'_> {
 fn words_in_body(header: Header) -> Option<usize> {
     Some(match header.kind() {
         kind::EAGER | kind::DATA | kind::PUT | kind::ACTIVE | kind::BYTES => return None,
-        kind::OFFER | kind::ACTIVE_OFFER if header.has(flag::REMOTE) => 4,
-        kind::OFFER | kind::ACTIVE_OFFER | kind::INVITE | kind::ATOMIC => 3,
+        kind::RTS | kind::ACTIVE_RTS if header.has(flag::REMOTE) => 4,
+        kind::RTS | kind::ACTIVE_RTS | kind::INVITE | kind::ATOMIC => 3,
         kind::GET => 2,
-        kind::FETCH | kind::SIGNAL | kind::OPEN | kind::ACCEPT | kind::REFUSE => 1,
+        kind::CTS | kind::SIGNAL | kind::OPEN | kind::ACCEPT | kind::REFUSE => 1,
         kind::ATTACHED => header.has(flag::MAPPED | flag::REMOTE).into(),
         _ => 0,
     })
@@ -122,10 +122,10 @@ pub fn names_in(header: Header, body: &[u8]) -> Vec<u64> {
     let is_for_team = header.channel() == MAX_CHANNEL + 3;
     let names = match header.kind() {
         kind::EAGER if is_for_team => [Some(header.a), Some(header.b)],
-        kind::OFFER | kind::GET => [word(0), is_for_team.then_some(header.a)],
-        kind::ACTIVE_OFFER => [word(header.b as usize), header.has(flag::CALL).then_some(header.a)],
+        kind::RTS | kind::GET => [word(0), is_for_team.then_some(header.a)],
+        kind::ACTIVE_RTS => [word(header.b as usize), header.has(flag::CALL).then_some(header.a)],
         kind::ACTIVE => [header.has(flag::CALL).then_some(header.a), None],
-        kind::FETCH => [Some(header.b), None],
+        kind::CTS => [Some(header.b), None],
         kind::ATOMIC => [word(16).filter(|_| header.has(flag::CALL)), None],
         _ => [None; 2],
     };

@@ -6,11 +6,14 @@ mod responder;
 pub use payload::Payload;
 pub use responder::Responder;
 use responder::Sequels;
-use selvedge_core::Excuse;
+use selvedge_core::{NoReply, Queue};
 use selvedge_transports::{contain, note};
 
 use crate::worker::Protocol;
 use crate::{ActiveMessage, Completion};
+
+/// Where the receives that handlers start complete.
+const PAYLOADS: Queue = Queue::above(0);
 
 pub(crate) type Handler = Box<dyn FnMut(&mut Responder<'_>, &ActiveMessage<'_>) + Send>;
 
@@ -39,13 +42,13 @@ impl Handlers {
     }
 
     #[inline(always)]
-    pub fn run(&mut self, protocol: &mut Protocol, message: &ActiveMessage<'_>) -> Option<Excuse> {
+    pub fn run(&mut self, protocol: &mut Protocol, message: &ActiveMessage<'_>) -> Option<NoReply> {
         let Some(Some(handler)) = self.by_id.get_mut(usize::from(message.id())) else {
-            return self.warn(protocol, message, Excuse::NoHandler);
+            return self.warn(protocol, message, NoReply::NoHandler);
         };
         let mut responder = Responder { protocol, sequels: &mut self.sequels };
         if !contain(|| handler(&mut responder, message)) {
-            return self.warn(protocol, message, Excuse::Panicked);
+            return self.warn(protocol, message, NoReply::Panicked);
         }
         protocol.make_news();
         // A short payload's sequel comes before the next message's handler.
@@ -57,7 +60,7 @@ impl Handlers {
     #[inline(always)]
     pub fn run_sequels(&mut self, protocol: &mut Protocol) -> bool {
         let mut any = false;
-        while let Some(finished) = protocol.next_for_above() {
+        while let Some(finished) = protocol.next_payload(PAYLOADS) {
             self.run_sequel(protocol, Completion::new(finished));
             any = true;
         }
@@ -70,7 +73,7 @@ impl Handlers {
         let mut responder = self.responder(protocol);
         if !contain(|| sequel(&mut responder, completion)) {
             note!(Warn, "what followed the receive of an active message's payload panicked");
-            caller.into_iter().for_each(|caller| protocol.excuse_call(caller, Excuse::Panicked));
+            caller.into_iter().for_each(|caller| protocol.fail_call(caller, NoReply::Panicked));
         }
         protocol.make_news();
     }
@@ -81,8 +84,8 @@ impl Handlers {
         &self,
         protocol: &Protocol,
         message: &ActiveMessage<'_>,
-        why: Excuse,
-    ) -> Option<Excuse> {
+        why: NoReply,
+    ) -> Option<NoReply> {
         if self.is_closed {
             // The close that follows is the answer.
             _ = message.promise_reply();
@@ -92,7 +95,7 @@ impl Handlers {
         if count.is_power_of_two() {
             let (id, name) = (message.id(), protocol.name(message.peer()));
             let cause = match why {
-                Excuse::NoHandler => "is not set; set it before peers can send to it",
+                NoReply::NoHandler => "is not set; set it before peers can send to it",
                 _ => "panicked",
             };
             note!(

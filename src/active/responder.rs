@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use selvedge_core::{Excuse, Target, caller_of};
+use selvedge_core::{NoReply, Target, caller_of};
 use slab::Slab;
 
 use super::Payload;
@@ -67,7 +67,7 @@ impl Responder<'_> {
             |protocol, buffer| protocol.post_reply(caller, buffer),
         );
         if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
-            self.protocol.excuse_call(caller, Excuse::OutOfMemory);
+            self.protocol.fail_call(caller, NoReply::OutOfMemory);
         }
         sent
     }
@@ -97,7 +97,7 @@ impl Responder<'_> {
 
     fn start(&mut self, message: &ActiveMessage<'_>, target: Target<Buffer>, then: Sequel) {
         let (claim, token) = (self.claim(message), self.sequels.insert((then, caller_of(message))));
-        self.protocol.receive_for_above(claim, target, token as u64);
+        self.protocol.receive_payload(super::PAYLOADS, claim, target, token as u64);
     }
 
     /// Sets the payload aside, to be received later with

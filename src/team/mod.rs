@@ -1,6 +1,7 @@
 //! Teams of ranks, and the collectives that they run.
 
 mod call;
+pub(crate) mod channel;
 mod fault;
 mod layout;
 mod meeting;

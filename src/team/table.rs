@@ -9,6 +9,7 @@ use selvedge_core::{NOBODY, Violation};
 use selvedge_transports::{Key, Network, WorkerId, identity_of};
 use slab::Slab;
 
+use super::channel::QUEUE;
 use super::fault::Fault;
 use super::run::{Blame, Run};
 use super::{Call, Members, Team, invalid};
@@ -129,29 +130,10 @@ impl Teams {
         request
     }
 
-    /// The same for a caller that blocks. `None` if the collective has succeeded already.
-    #[inline]
-    pub fn rush(
-        &mut self,
-        network: &mut Network<Buffer>,
-        team: &Team,
-        call: Call,
-        polls: u32,
-    ) -> Option<Request> {
-        match self.run_of(team) {
-            Ok(run) if run.can_rush(&call) => {
-                let request = run.rush(network, call, polls)?;
-                self.serve(network);
-                Some(request)
-            }
-            _ => Some(self.start(network, team, call, 0)),
-        }
-    }
-
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, network: &mut Network<Buffer>) -> bool {
-        let has_news = network.protocol.has_ended_for_team() | network.has_failures();
+        let has_news = network.protocol.has_finished(QUEUE) | network.has_failures();
         (has_news || !self.broken.is_empty()) && self.serve_each(network)
     }
 
@@ -164,10 +146,10 @@ impl Teams {
             self.runs[slot].discard_messages(&mut network.protocol);
             !self.runs[slot].is_spent()
         });
-        let worked = network.protocol.has_ended_for_team();
-        while network.protocol.has_ended_for_team() {
+        let worked = network.protocol.has_finished(QUEUE);
+        while network.protocol.has_finished(QUEUE) {
             // All are noted first, since a notice may be just behind the error that it explains.
-            while let Some(finished) = network.protocol.next_for_team() {
+            while let Some(finished) = network.protocol.next_finished(QUEUE) {
                 let slot = Run::slot_in(finished.token);
                 if let Some(run) = self.runs.get_mut(slot) {
                     run.note(finished);

@@ -8,9 +8,6 @@ use crate::{
     Buffer, Error, Number, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker,
 };
 
-/// How long a blocking collective watches one link and no other: about a microsecond or two.
-const POLLS_FOR_PARTNER: u32 = 64;
-
 impl Worker {
     /// Completes once every rank of the team has started it. It says nothing about messages and
     /// accesses that are under way: flush those first.
@@ -165,14 +162,8 @@ impl Worker {
     #[inline(always)]
     fn collective_blocking(&mut self, team: &Team, call: Call) -> Result<(), Error> {
         self.birth.check()?;
-        let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
-        match self.guests.teams.rush(&mut self.network, team, call, polls) {
-            Some(request) => self.see_out(request).map(drop),
-            None => {
-                self.serve_at_tick();
-                Ok(())
-            }
-        }
+        let request = self.guests.teams.start(&mut self.network, team, call, 0);
+        self.see_out(request).map(drop)
     }
 
     pub(crate) fn teams(&mut self) -> (&mut Teams, &mut Network<Buffer>) {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
-use selvedge_core::{Above, Excuse, Parting, Violation, words};
+use selvedge_core::{Above, NoReply, Parting, Violation, words};
 use selvedge_transports::{AnyLink, Network};
 
 use super::Protocol;
@@ -34,12 +34,10 @@ impl Guests {
         }
         let worked = were_raised
             | self.handlers.run_sequels(protocol)
-            | protocol.settle_own()
             | self.teams.serve(network)
             | self.end_cancelled(network);
         let protocol = &mut network.protocol;
         let worked = worked
-            | protocol.check_tallies()
             | (protocol.has_parting() && self.see_off(protocol))
             | self.hosting.serve(protocol)
             | self.streams.serve(protocol);
@@ -89,7 +87,7 @@ impl Above<AnyLink, Buffer> for Guests {
         &mut self,
         protocol: &mut Protocol,
         message: &ActiveMessage<'_>,
-    ) -> Option<Excuse> {
+    ) -> Option<NoReply> {
         self.handlers.run(protocol, message)
     }
 

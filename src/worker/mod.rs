@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 use courtesy::Courtesy;
 use guests::Guests;
 use pacer::Pacer;
+use selvedge_core::Queue;
 use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network};
@@ -155,7 +156,7 @@ impl Worker {
     /// Takes the oldest completion. It makes no progress itself.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
-        self.network.protocol.next_finished().map(Completion::new)
+        self.network.protocol.next_finished(Queue::PROGRAM).map(Completion::new)
     }
 
     /// Ends an operation early, whatever its peer is doing.

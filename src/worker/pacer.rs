@@ -7,7 +7,7 @@
 use selvedge_core::frame::Header;
 use selvedge_core::link::Link;
 use selvedge_core::memory::Span;
-use selvedge_core::{Above, Excuse, Violation, error};
+use selvedge_core::{Above, NoReply, Violation, error};
 use selvedge_transports::AnyLink;
 use selvedge_transports::fork::Countdown;
 
@@ -71,9 +71,7 @@ impl Worker {
         if self.look_at_tick()? {
             self.network.poll_at_tick();
             let protocol = &mut self.network.protocol;
-            if protocol.serve_raised(false, &mut NoHandlers(&mut self.guests))
-                | protocol.settle_own()
-            {
+            if protocol.serve_raised(false, &mut NoHandlers(&mut self.guests)) {
                 protocol.flush_batches();
             }
         }
@@ -94,7 +92,7 @@ struct NoHandlers<'a>(&'a mut Guests);
 impl Above<AnyLink, Buffer> for NoHandlers<'_> {
     const RUNS_HANDLERS: bool = false;
 
-    fn on_active(&mut self, _: &mut Protocol, _: &ActiveMessage<'_>) -> Option<Excuse> {
+    fn on_active(&mut self, _: &mut Protocol, _: &ActiveMessage<'_>) -> Option<NoReply> {
         unreachable!("active messages stay on their links")
     }
 

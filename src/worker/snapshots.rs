@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use crate::Worker;
 use crate::snapshot::{Oldest, PeerState, Pending, Snapshot, Unmatched};
+use crate::team::channel;
 
 impl Worker {
     /// Says what this worker is doing and waiting for. It makes no progress.
@@ -21,7 +22,7 @@ impl Worker {
 
         let protocol = &mut self.network.protocol;
         let mut pending = Oldest::by(|pending: &Pending| pending.age);
-        protocol.survey_pending(now, |mut it| {
+        protocol.survey_pending(now, channel::QUEUE, |mut it| {
             if it.kind.is_empty() {
                 let known = it.request.and_then(|request| above.get(&request));
                 (it.kind, it.waits_for) = *known.unwrap_or(&("dial", "the listener's progress"));
@@ -29,7 +30,11 @@ impl Worker {
             pending.offer(it);
         });
         let mut unmatched = Oldest::by(|unmatched: &Unmatched| unmatched.age);
-        protocol.survey_unmatched(now, |it| unmatched.offer(it));
+        protocol.survey_unmatched(now, |it| {
+            if it.status.channel != channel::CHANNEL {
+                unmatched.offer(it);
+            }
+        });
         let ((pending, pending_count), (unmatched, unmatched_count)) =
             (pending.finish(), unmatched.finish());
 

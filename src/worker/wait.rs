@@ -3,6 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
+use selvedge_core::Queue;
+
 use super::courtesy::{YIELDS, involuntary_switches};
 use super::spin::POLLS_PER_LOOK;
 use crate::{Waker, Worker};
@@ -44,7 +46,7 @@ impl Worker {
 
     #[inline]
     fn take_news(&mut self) -> bool {
-        self.network.protocol.has_finished()
+        self.network.protocol.has_finished(Queue::PROGRAM)
             | self.network.protocol.take_news()
             | self.network.take_wake()
             | std::mem::take(&mut self.woken)

@@ -19,15 +19,16 @@ fn the_layout() {
 #[test]
 fn the_kinds() {
     use kind::*;
-    assert_eq!([EAGER, OFFER, FETCH, DATA], [1, 2, 3, 4]);
-    assert_eq!([PAUSE, INVITE, FINISH, WITHDRAW], [5, 6, 7, 8]);
-    assert_eq!([CREDIT, HUNGER, RECALL, RELEASE], [9, 10, 11, 12]);
+    assert_eq!([EAGER, RTS, CTS, DATA], [1, 2, 3, 4]);
+    assert_eq!([PAUSE, INVITE, FIN, WITHDRAW], [5, 6, 7, 8]);
+    assert_eq!([CREDIT, CREDIT_REQUEST, CREDIT_RECALL, CREDIT_RETURN], [9, 10, 11, 12]);
     assert_eq!([FLUSH, RECEIPT, CLOSE], [13, 14, 15]);
     assert_eq!([PUT, SIGNAL, ATOMIC, GET, FETCHED, NUDGE], [16, 17, 18, 19, 20, 21]);
-    assert_eq!([ACTIVE, ACTIVE_OFFER], [64, 65]);
+    assert_eq!([EAGER_ACKED, ACTIVE_CREDIT], [22, 23]);
+    assert_eq!([ACTIVE, ACTIVE_RTS], [64, 65]);
     assert_eq!([OPEN, ACCEPT, REFUSE, BYTES], [66, 67, 68, 69]);
     assert_eq!([WINDOW, END, STOP, WAKE], [70, 71, 72, 73]);
-    assert_eq!([ATTACH, ATTACHED, REVOKE, DETACHED], [74, 75, 76, 77]);
+    assert_eq!([ATTACH, ATTACHED, REVOKE, DETACHED, BLAME], [74, 75, 76, 77, 78]);
 }
 
 #[test]

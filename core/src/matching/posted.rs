@@ -1,134 +1,255 @@
-//! Receives that wait for a message.
+//! The posted queue: receives that wait for a message, linked through their own records.
 
-use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
 
-use super::{Classes, Index, Pattern};
+use super::Pattern;
+use super::groups::Groups;
+use super::pattern::Class;
+use crate::list::{Chained, List};
+use crate::request::{ReceiveState, Requests, Slot, State};
 use crate::{Peer, Status};
 
-const GROUPS: usize = 8;
+const FEWEST_BUCKETS: usize = 16;
 
+/// What it takes to post a receive again in its old place.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Posting {
     pub pattern: Pattern,
     order: u64,
-    pub op: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Posted {
-    /// Younger than everything in the indexes.
-    fresh: VecDeque<Posting>,
-    /// By operation slot. An entry means something only while it is in the indexes.
-    indexed: Vec<Posting>,
-    by_pattern: Index<Pattern>,
-    by_peer: Index<Peer>,
-    classes: Classes,
-    /// How many of the indexed are on each group of channels. Receives that stand on one channel then
-    /// cost the messages of another no search.
-    sizes: [usize; GROUPS],
-    next_order: u64,
+    /// The receives that no message has passed over. They are younger than all in `hashed`.
+    fresh: List,
+    fresh_len: usize,
+    hashed: Hashed,
+    /// Sequence numbers: the last receive's, and the highest that may be in `hashed`.
+    last: u64,
+    hashed_through: u64,
 }
 
 impl Posted {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && self.classes.is_empty()
+    /// How many messages are likely to find a receive. Of those that were passed over, a few may
+    /// stand for good, and it is not worth a cache miss to look for their messages.
+    #[inline(always)]
+    pub fn expected(&self) -> usize {
+        self.fresh_len + self.hashed.len / 2
     }
 
-    /// Gives a receive its place in the order, without queueing it.
-    #[inline]
-    pub fn posting(&mut self, pattern: Pattern, op: u32) -> Posting {
-        self.next_order += 1;
-        Posting { pattern, order: self.next_order, op }
+    /// Queues a receive whose record has its pattern.
+    #[inline(always)]
+    pub fn push<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
+        (self.last, self.fresh_len) = (self.last + 1, self.fresh_len + 1);
+        let record = &mut requests[receive];
+        (record.order, record.state) = (self.last, State::Receive(ReceiveState::Posted));
+        requests.push_back(&mut self.fresh, receive);
     }
 
-    #[inline]
-    pub fn push(&mut self, pattern: Pattern, op: u32) {
-        let posting = self.posting(pattern, op);
-        self.fresh.push_back(posting);
+    /// Gives a receive that has matched at once its place in the order, without queueing it.
+    pub fn posting_for(&mut self, pattern: Pattern) -> Posting {
+        self.last += 1;
+        Posting { pattern, order: self.last }
+    }
+
+    /// The place of a receive that has just been taken.
+    pub fn posting_of<M>(requests: &Requests<M>, receive: Slot) -> Posting {
+        Posting { pattern: requests[receive].pattern(), order: requests[receive].order }
     }
 
     /// Puts a receive back where it was.
-    pub fn restore(&mut self, posting: Posting) {
-        self.index_fresh();
-        self.index(posting);
+    pub fn restore<M>(&mut self, requests: &mut Requests<M>, receive: Slot, posting: Posting) {
+        self.hash_all(requests);
+        let record = &mut requests[receive];
+        record.set_pattern(&posting.pattern);
+        (record.order, record.state) = (posting.order, State::Receive(ReceiveState::Posted));
+        self.hashed.reserve(requests, 1);
+        self.hashed.insert(requests, receive, false);
     }
 
     /// Takes the oldest receive that matches `message`.
     #[inline(always)]
-    pub fn take(&mut self, message: &Status) -> Option<Posting> {
-        if self.fresh.is_empty() && self.sizes[usize::from(message.channel) % GROUPS] == 0 {
-            return None;
+    pub fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
+        if self.hashed.len > 0
+            && let Some(receive) = self.hashed.take(requests, message)
+        {
+            return Some(receive);
         }
-        self.search(message)
-    }
-
-    fn search(&mut self, message: &Status) -> Option<Posting> {
-        let candidates = self.classes.iter().filter_map(|class| {
-            self.by_pattern.oldest(&class.key(message)).map(|op| self.indexed[op as usize])
-        });
-        if let Some(posting) = candidates.min_by_key(|posting| posting.order) {
-            self.unindex(posting);
-            return Some(posting);
-        }
-        while let Some(posting) = self.fresh.pop_front() {
-            if posting.pattern.matches(message) {
-                return Some(posting);
+        loop {
+            let head = self.fresh.front()?;
+            if requests[head].pattern().matches(message) {
+                requests.unlink(&mut self.fresh, head);
+                self.fresh_len -= 1;
+                return Some(head);
             }
-            self.index(posting);
+            self.hash_head(requests);
         }
-        None
     }
 
-    pub fn remove(&mut self, op: u32) {
-        self.index_fresh();
-        self.unindex(self.indexed[op as usize]);
+    pub fn remove<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
+        if requests[receive].order <= self.hashed_through {
+            self.hashed.remove(requests, receive);
+        } else {
+            requests.unlink(&mut self.fresh, receive);
+            self.fresh_len -= 1;
+        }
     }
 
     /// Takes the oldest receive that only `peer` could satisfy.
-    pub fn take_directed_at(&mut self, peer: Peer) -> Option<u32> {
-        self.index_fresh();
-        let op = self.by_peer.oldest(&peer)?;
-        self.unindex(self.indexed[op as usize]);
-        Some(op)
+    pub fn take_directed_at<M>(&mut self, requests: &mut Requests<M>, peer: Peer) -> Option<Slot> {
+        self.hash_all(requests);
+        let receive = self.hashed.oldest_directed_at(requests, peer)?;
+        self.hashed.remove(requests, receive);
+        Some(receive)
     }
 
-    /// By operation slot. Those of operations that are not posted mean nothing.
-    pub fn patterns(&self) -> HashMap<u32, Pattern> {
-        let indexed = (0..).zip(&self.indexed);
-        let all = indexed.chain(self.fresh.iter().map(|posting| (posting.op, posting)));
-        all.map(|(op, posting)| (op, posting.pattern)).collect()
-    }
-
-    fn index_fresh(&mut self) {
-        while let Some(posting) = self.fresh.pop_front() {
-            self.index(posting);
+    /// Gives back the buckets that a past burst needed.
+    pub fn trim<M>(&mut self, requests: &mut Requests<M>) {
+        if self.hashed.buckets.len() > 4 * self.hashed.len.max(FEWEST_BUCKETS) {
+            let receives = self.hashed.in_order(requests);
+            self.hashed = Hashed::default();
+            self.hashed.reserve(requests, receives.len());
+            receives.into_iter().for_each(|receive| self.hashed.insert(requests, receive, true));
         }
     }
 
-    fn index(&mut self, posting: Posting) {
-        let Posting { pattern, op, .. } = posting;
-        if self.indexed.len() <= op as usize {
-            self.indexed.resize(op as usize + 1, posting);
+    #[inline(never)]
+    fn hash_head<M>(&mut self, requests: &mut Requests<M>) {
+        // The others are likely to follow, and growing once for all of them spares moving any twice.
+        self.hashed.reserve(requests, self.fresh_len);
+        if let Some(head) = requests.pop_front(&mut self.fresh) {
+            (self.fresh_len, self.hashed_through) = (self.fresh_len - 1, requests[head].order);
+            self.hashed.insert(requests, head, true);
         }
-        self.indexed[op as usize] = posting;
-        self.sizes[pattern.channel as usize % GROUPS] += 1;
-        let rank = |op: u32| self.indexed[op as usize].order;
-        self.by_pattern.insert(pattern.key(), op, rank);
-        if pattern.is_directed() {
-            self.by_peer.insert(pattern.source, op, rank);
-        }
-        self.classes.add(pattern.class());
     }
 
-    fn unindex(&mut self, Posting { pattern, op, .. }: Posting) {
-        self.by_pattern.remove(pattern.key(), op);
-        self.sizes[pattern.channel as usize % GROUPS] -= 1;
-        if pattern.is_directed() {
-            self.by_peer.remove(pattern.source, op);
+    fn hash_all<M>(&mut self, requests: &mut Requests<M>) {
+        while !self.fresh.is_empty() {
+            self.hash_head(requests);
         }
-        self.classes.remove(pattern.class());
+        self.hashed_through = self.last;
+    }
+}
+
+/// A chained hash table of receives, with each bucket oldest first. A message is looked up once for
+/// each class of pattern that is present, so wildcards cost no more than exact tags.
+#[derive(Default)]
+struct Hashed {
+    /// A power of two, and no fewer than `len`.
+    buckets: Vec<List>,
+    len: usize,
+    classes: Vec<(Class, usize)>,
+    hasher: RandomState,
+    /// The directed receives by source. It is built when a peer ends, and kept until none is left.
+    by_source: Option<Groups<Peer>>,
+}
+
+impl Hashed {
+    #[inline(always)]
+    fn bucket_of(&self, key: Pattern) -> usize {
+        let rest = key.source.0 ^ (key.ignore ^ key.channel).rotate_left(20);
+        let hash = self.hasher.hash_one(u128::from(rest) << 64 | u128::from(key.tag));
+        hash as usize & (self.buckets.len() - 1)
+    }
+
+    #[inline]
+    fn reserve<M>(&mut self, requests: &mut Requests<M>, more: usize) {
+        if self.len + more > self.buckets.len() {
+            self.grow(requests, (self.len + more).next_power_of_two().max(FEWEST_BUCKETS));
+        }
+    }
+
+    /// Each new bucket is part of one old one, so it stays in order.
+    #[cold]
+    fn grow<M>(&mut self, requests: &mut Requests<M>, count: usize) {
+        for mut old in std::mem::replace(&mut self.buckets, vec![List::default(); count]) {
+            while let Some(receive) = requests.pop_front(&mut old) {
+                let bucket = self.bucket_of(requests[receive].pattern().key());
+                requests.push_back(&mut self.buckets[bucket], receive);
+            }
+        }
+    }
+
+    #[inline]
+    fn insert<M>(&mut self, requests: &mut Requests<M>, receive: Slot, is_youngest: bool) {
+        let (pattern, order) = (requests[receive].pattern(), requests[receive].order);
+        let bucket = self.bucket_of(pattern.key());
+        let bucket = &mut self.buckets[bucket];
+        if is_youngest {
+            requests.push_back(bucket, receive);
+        } else {
+            let next = requests.walk(bucket).find(|&other| requests[other].order > order);
+            requests.insert_before(bucket, receive, next);
+        }
+        self.len += 1;
+        match self.classes.iter_mut().find(|(class, _)| *class == pattern.class()) {
+            Some((_, size)) => *size += 1,
+            None => self.classes.push((pattern.class(), 1)),
+        }
+        if let Some(groups) = self.by_source.as_mut().filter(|_| pattern.is_directed()) {
+            groups.insert(pattern.source, receive, |slot| requests[slot].order);
+        }
+    }
+
+    #[inline(always)]
+    fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
+        let mut oldest: Option<(Slot, usize)> = None;
+        for &(class, _) in &self.classes {
+            let bucket = self.bucket_of(class.key(message));
+            let is_match = |&slot: &Slot| requests[slot].pattern().matches(message);
+            if let Some(found) = requests.walk(&self.buckets[bucket]).find(is_match)
+                && oldest.is_none_or(|(other, _)| requests[found].order < requests[other].order)
+            {
+                oldest = Some((found, bucket));
+            }
+        }
+        let (receive, bucket) = oldest?;
+        self.remove_from(requests, receive, bucket);
+        Some(receive)
+    }
+
+    fn remove<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
+        self.remove_from(requests, receive, self.bucket_of(requests[receive].pattern().key()));
+    }
+
+    #[inline(never)]
+    fn remove_from<M>(&mut self, requests: &mut Requests<M>, receive: Slot, bucket: usize) {
+        let pattern = requests[receive].pattern();
+        requests.unlink(&mut self.buckets[bucket], receive);
+        self.len -= 1;
+        if let Some(at) = self.classes.iter().position(|(class, _)| *class == pattern.class()) {
+            self.classes[at].1 -= 1;
+            if self.classes[at].1 == 0 {
+                self.classes.swap_remove(at);
+            }
+        }
+        if let Some(groups) = &mut self.by_source {
+            if self.len == 0 {
+                self.by_source = None;
+            } else if pattern.is_directed() {
+                groups.remove(pattern.source, receive);
+            }
+        }
+    }
+
+    fn in_order<M>(&self, requests: &Requests<M>) -> Vec<Slot> {
+        let mut all: Vec<_> = self.buckets.iter().flat_map(|it| requests.walk(it)).collect();
+        all.sort_unstable_by_key(|&receive| requests[receive].order);
+        all
+    }
+
+    fn oldest_directed_at<M>(&mut self, requests: &Requests<M>, peer: Peer) -> Option<Slot> {
+        if self.by_source.is_none() && self.len > 0 {
+            let mut groups = Groups::default();
+            for receive in self.in_order(requests) {
+                if requests[receive].pattern().is_directed() {
+                    groups.insert(requests[receive].peer, receive, |slot| requests[slot].order);
+                }
+            }
+            self.by_source = Some(groups);
+        }
+        self.by_source.as_ref()?.oldest(&peer)
     }
 }

@@ -1,99 +1,163 @@
-//! Ends an operation early, wherever it waits.
+//! Ends an operation early, wherever it waits: by cancellation, or at its deadline.
+
+use std::time::Instant;
 
 use super::Protocol;
-use super::ops::Stage;
-use crate::frame::{Header, flag, kind};
 use crate::link::Link;
 use crate::list::Chained;
 use crate::memory::Memory;
-use crate::{ErrorKind, Outcome, Request, error};
+use crate::peer::PeerState;
+use crate::request::{LinkState, ReceiveState, RmaKind, RmaState, SendState, Slot, State};
+use crate::{Error, ErrorKind, Outcome, Request, Tally, error};
+
+const POSTED: State = State::Receive(ReceiveState::Posted);
+/// Such a receive has had its end, and its deadline is now the time to evict its sender.
+const STOPPING: State = State::Receive(ReceiveState::Stopping);
 
 impl<L: Link, M: Memory> Protocol<L, M> {
+    #[inline(always)]
+    pub(super) fn watch(&mut self, request: Request, deadline: Option<Instant>) {
+        if let Some(when) = deadline {
+            self.set_deadline(request, when);
+        }
+    }
+
+    /// Gives a pending operation a deadline, in place of any that it had.
+    pub fn set_deadline(&mut self, request: Request, when: Instant) {
+        if let Some(op) =
+            self.requests.pending(request).filter(|&op| self.requests[op].state != STOPPING)
+        {
+            self.requests.set_deadline(op, when);
+        }
+    }
+
+    /// No deadline is earlier than this, though it may be that of an operation that has ended.
+    #[inline(always)]
+    pub fn earliest_deadline(&self) -> Option<Instant> {
+        self.requests.earliest_deadline()
+    }
+
+    /// Ends the operations that are overdue at `now`, and says whether there were any.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        let mut any = false;
+        while let Some(op) = self.requests.next_overdue(now) {
+            let record = &self.requests[op];
+            if record.state == STOPPING {
+                let slot = record.peer.slot();
+                let (receiver, mut scope) = self.receiver(slot);
+                receiver.evict_sender(&mut scope, op);
+                self.peers.stir(slot);
+            } else {
+                self.cancel(record.request(), ErrorKind::TimedOut);
+            }
+            any = true;
+        }
+        any
+    }
+
     /// Ends an operation with an error of `kind`, unless it has ended already.
     pub fn cancel(&mut self, request: Request, kind: ErrorKind) {
-        let Some(op) = self.pending_slot(request) else { return };
-        let slot = self.ops[op].status.peer.slot();
-        if matches!(self.ops[op].stage, Stage::Batched | Stage::Unacknowledged | Stage::Offered) {
+        if let Some(record) = self.requests.pending(request).map(|op| &self.requests[op])
+            && matches!(record.state, State::Send(state) if state != SendState::Queued)
+        {
             // "Done" may be there for the asking, and is a better answer than "unknown".
-            self.stir(slot);
+            let slot = record.peer.slot();
+            self.peers.stir(slot);
             self.service(slot);
-            // If it has ended, its slot may be another operation's by now.
-            if self.ops.find(request) != Some(op) {
-                return;
-            }
         }
-        let error = error::plain(kind);
-        let stage = self.ops[op].stage;
-        let outcome = match stage {
-            Stage::Free | Stage::Done | Stage::Failed | Stage::Stopping => return,
-            Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching => {
-                return self.give_up_offer(op, error);
+        let Some(op) = self.requests.pending(request) else { return };
+        let (record, error) = (&self.requests[op], error::plain(kind));
+        let slot = record.peer.slot();
+        match record.state {
+            State::Free | State::Done | State::Failed | STOPPING => {}
+            State::Send(state) => self.cancel_send(slot, op, state, error),
+            POSTED => {
+                self.posted.remove(&mut self.requests, op);
+                self.requests.fail(op, error);
             }
-            Stage::Returning => return self.stop_returning(slot, op, error),
-            Stage::Accessing
-            | Stage::Settling
-            | Stage::Getting
-            | Stage::Moving
-            | Stage::Updating => {
-                self.stir(slot);
-                return self.end_access(slot, op, Err(error));
+            State::Receive(_) => self.cancel_rendezvous(slot, op, error),
+            State::Rma(..) => self.abort_access(slot, op, &error),
+            State::Link(state) => self.cancel_on_link(slot, op, state, error),
+            State::Call => {
+                let parts = self.calls.parts(record.side);
+                parts.into_iter().flatten().for_each(|part| self.cancel(part, kind));
             }
-            Stage::Calling => return self.cancel_call(op, kind),
-            Stage::Delegated => return self.cancelled.push_back((request, kind)),
-            Stage::External => Outcome::NotDone,
-            Stage::Irreversible => Outcome::Unknown,
-            Stage::Posted => {
-                self.posted.remove(op);
+            State::TallyWatch => {
+                let tally = Tally(record.order);
+                self.requests.fail(op, error);
+                self.tallies.note_cancelled(&self.requests, tally);
+            }
+            State::FlushOfAll | State::External => self.requests.fail(op, error),
+            State::Irreversible => self.requests.fail(op, error.with_outcome(Outcome::Unknown)),
+            State::Delegated => self.notices.cancel(request, kind),
+        }
+        self.settle();
+    }
+
+    fn cancel_send(&mut self, slot: u32, send: Slot, state: SendState, error: Error) {
+        let PeerState { port, backlog, receipts, sender, .. } = &mut self.peers[slot];
+        let requests = &mut self.requests;
+        let outcome = match state {
+            SendState::Queued => {
+                backlog.remove(requests, send);
+                backlog.drop_header(requests[send].side);
                 Outcome::NotDone
             }
-            Stage::Offered => self.withdraw(slot, op),
-            Stage::SendQueued | Stage::Connecting => self.unlist(slot, op, Outcome::NotDone),
-            Stage::Batched
-            | Stage::Unacknowledged
-            | Stage::FlushQueued
-            | Stage::Flushing
-            | Stage::Closing => self.unlist(slot, op, Outcome::Unknown),
+            SendState::Batched | SendState::Unacknowledged => {
+                receipts.remove(requests, send);
+                Outcome::Unknown
+            }
+            SendState::Rendezvous => {
+                let (outcome, withdrawal) = sender.withdraw(port, requests, send);
+                port.control(withdrawal, None);
+                outcome
+            }
         };
-        self.ops.fail(op, error.with_outcome(outcome));
-        if stage == Stage::Closing {
-            self.abandon(self.peers[slot].peer);
-        } else if stage == Stage::Offered {
+        requests.fail(send, error.with_outcome(outcome));
+        self.peers.stir(slot);
+        if state == SendState::Rendezvous {
             // Only now, so that a flush never ends before a send that it waited for.
             self.transmit(slot);
             // Until the peer hears of it, the peer can complete no other read.
-            if self.peers[slot].held {
-                self.flush_link(slot);
-            }
+            self.flush_link(slot);
             self.finish_flushes(slot);
         }
     }
 
-    fn unlist(&mut self, slot: u32, op: u32, outcome: Outcome) -> Outcome {
-        let state = &mut self.peers[slot];
-        let list = match self.ops[op].stage {
-            Stage::Batched => &mut state.out.batched,
-            Stage::Unacknowledged => &mut state.out.unacknowledged,
-            Stage::Flushing => &mut state.out.flushes,
-            Stage::Connecting | Stage::Closing => &mut state.waiters,
-            _ => &mut state.out.backlog,
-        };
-        self.ops.slots.unlink(list, op);
-        self.stir(slot);
-        outcome
+    /// Ends a receive that has matched an RTS, and lets another receive take the message.
+    fn cancel_rendezvous(&mut self, slot: u32, receive: Slot, error: Error) {
+        let (receiver, mut scope) = self.receiver(slot);
+        let freed = receiver.cancel(&mut scope, receive, error);
+        self.peers.stir(slot);
+        if let Some((message, was_matched)) = freed {
+            if was_matched {
+                self.restore_message(message);
+            }
+            self.decline_if_closing(slot, message);
+        }
     }
 
-    fn withdraw(&mut self, slot: u32, send: u32) -> Outcome {
-        let outcome = self.revoke(slot, send);
-        let op = &self.ops[send];
-        let flags = if op.transfer.exposed { flag::GATED } else { 0 };
-        self.control(slot, Header::new(kind::WITHDRAW, op.request.0, 0).with_flags(flags), None);
-        outcome
+    fn cancel_on_link(&mut self, slot: u32, op: Slot, state: LinkState, error: Error) {
+        let PeerState { peer, backlog, receipts, waiters, .. } = &mut self.peers[slot];
+        let peer = *peer;
+        match state {
+            LinkState::FlushQueued => backlog.remove(&mut self.requests, op),
+            LinkState::Flushing => receipts.remove(&mut self.requests, op),
+            LinkState::Connecting | LinkState::Closing => self.requests.unlink(waiters, op),
+        }
+        let outcome =
+            if state == LinkState::Connecting { Outcome::NotDone } else { Outcome::Unknown };
+        self.requests.fail(op, error.with_outcome(outcome));
+        self.peers.stir(slot);
+        if state == LinkState::Closing {
+            self.abandon(peer);
+        }
     }
 
     /// Cancels a receive that has no message yet, and says whether it was one.
     pub fn cancel_unmatched(&mut self, request: Request) -> bool {
         let waits =
-            self.pending_slot(request).is_some_and(|op| self.ops[op].stage == Stage::Posted);
+            self.requests.pending(request).is_some_and(|op| self.requests[op].state == POSTED);
         if waits {
             self.cancel(request, ErrorKind::Cancelled);
         }
@@ -102,28 +166,23 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Cancels every operation that waits for a message or is taking one.
     pub fn cancel_receives(&mut self, kind: ErrorKind) {
-        self.table_receives();
-        let mut at = |wanted: fn(Stage) -> bool| {
-            let ops = self.ops.iter_mut().filter(|op| wanted(op.stage));
-            ops.map(|op| op.request).collect::<Vec<_>>()
-        };
+        let (mut waiting, mut taking) = (Vec::new(), Vec::new());
+        for record in self.requests.all_pending() {
+            match record.state {
+                POSTED
+                | State::Receive(ReceiveState::Returning)
+                | State::FlushOfAll
+                | State::TallyWatch
+                | State::External
+                | State::Irreversible
+                | State::Delegated => waiting.push(record.request()),
+                State::Receive(_) | State::Rma(RmaKind::Get, RmaState::Asked) => {
+                    taking.push(record.request())
+                }
+                _ => {}
+            }
+        }
         // Those that wait go first, so that they do not take the others' messages.
-        let waiting = at(|stage| {
-            matches!(
-                stage,
-                Stage::Posted
-                    | Stage::Returning
-                    | Stage::External
-                    | Stage::Delegated
-                    | Stage::Irreversible
-            )
-        });
-        let taking = at(|stage| {
-            matches!(
-                stage,
-                Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching | Stage::Getting
-            )
-        });
         for request in waiting.into_iter().chain(taking) {
             self.cancel(request, kind);
         }

@@ -1,153 +1,183 @@
-//! Reads a link's frames, and hands each to the code for its kind.
+//! Reads a link's frames, and hands each to the part for its kind.
 
-use super::peers::Phase;
-use super::{Protocol, Violation};
-use crate::credit::MAX_OFFERS;
-use crate::frame::{Header, flag, kind};
-use crate::link::{Incoming, Link, Place};
-use crate::matching::{Offer, Source};
-use crate::memory::{Memory, Span, copy};
-use crate::remote::RemotePlace;
+use super::{BATCH, Protocol};
+use crate::Violation;
+use crate::credit::cost;
+use crate::frame::{Header, flag, kind, words};
+use crate::link::{Incoming, Link};
+use crate::memory::{Cursor, Memory, Span};
+use crate::peer::PeerState;
+use crate::request::{ReceiveState, RmaKind, RmaState, Slot, State};
 
-/// The most frames read from one link before the others, and the program, get their turn.
-pub(super) const BATCH: usize = 256;
-/// No peer that reads its link causes this many control frames to queue up.
-const MAX_CONTROLS: usize = 8 * MAX_OFFERS;
-
-/// What became of a frame.
-pub(super) enum Fate {
-    /// It completed a receive.
-    Delivered,
-    /// The same, and it is off the link already.
-    Consumed,
-    Handled,
-    /// No receive wants it yet. It stays on the link, since the program is about to post more, or
-    /// there is no memory to keep it in.
-    Left,
-}
+const STREAMING: State = State::Receive(ReceiveState::Streaming);
+const GETTING: State = State::Rma(RmaKind::Get, RmaState::Asked);
+const FETCHING: State = State::Rma(RmaKind::Atomic, RmaState::Asked);
 
 impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Polls a link and reads its frames, and says whether there were any.
     pub(super) fn drain(&mut self, slot: u32) -> bool {
-        let (Some(link), false) = (&mut self.peers[slot].link, self.raising.is_lending) else {
+        let (Some(link), false) = (self.peers[slot].port.link(), self.raising.is_lending()) else {
             return false;
         };
         let polled = link.poll();
-        if matches!(link.peek(), Incoming::Nothing) {
-            return polled;
+        match self.read_frames(slot) {
+            Ok(any) => any | polled,
+            Err(violation) => self.expel(slot, violation),
         }
-        let delivered = self.is_in_turn() && self.deliver_express(slot);
-        // Looking further could cost a cache miss, and the program is waiting for these.
-        delivered || self.read_frames(slot) | polled
     }
 
-    #[inline(never)]
-    fn read_frames(&mut self, slot: u32) -> bool {
-        let mut delivered = false;
-        for count in 0..BATCH {
-            if self.peers[slot].phase != Phase::Open {
-                return count > 0;
-            }
-            let incoming = self.peers[slot].link.as_mut().map_or(Incoming::Nothing, L::peek);
-            let (header, body) = match incoming {
+    #[inline(always)]
+    fn read_frames(&mut self, slot: u32) -> Result<bool, Violation> {
+        let mut count = 0;
+        while count < BATCH && self.peers[slot].lifecycle.is_open() {
+            let state = &mut self.peers[slot];
+            let (header, body) = match state.port.link().map_or(Incoming::Nothing, L::peek) {
                 Incoming::Frame(header, body) => (header, body),
                 Incoming::Nothing => break,
-                Incoming::Bulk(header) => match self.on_bulk(slot, header) {
-                    Ok(moved) => return moved || count > 0,
-                    Err(violation) => return self.expel(slot, violation),
-                },
-                Incoming::Ended => return self.on_link_ended(slot),
+                Incoming::Bulk(header) => return Ok(self.on_bulk(slot, header)? || count > 0),
+                Incoming::Ended => return Ok(self.on_link_ended(slot)),
             };
-            let fate = match header.kind() {
-                kind::EAGER | kind::EAGER_ACKED => self.on_eager(slot, header, body, delivered),
-                _ if header.is_raised() => {
-                    self.raise(slot);
-                    break;
+            if matches!(header.kind(), kind::EAGER | kind::EAGER_ACKED) {
+                if !(state.window.has(cost(body.len())) && state.lifecycle.is_expected()) {
+                    return Err("it sent a message without credit, or after closing");
                 }
-                _ => self.on_other(slot, header, body).map(|()| Fate::Handled),
-            };
-            let consumed = matches!(fate, Ok(Fate::Consumed));
-            match fate {
-                Ok(Fate::Delivered | Fate::Consumed) => delivered = true,
-                Ok(Fate::Handled) => {}
-                Ok(Fate::Left) => break,
-                Err(violation) => return self.expel(slot, violation),
-            }
-            if let Some(link) = self.peers[slot].link.as_mut().filter(|_| !consumed) {
-                link.consume(header);
-            }
-            // What is left is for the express path, or for receives that are yet to be posted.
-            if delivered && self.is_in_turn() || consumed && self.express.is_empty() {
-                break;
+                let run = self.deliver(slot);
+                if run.has_completed || run.count == 0 {
+                    return Ok(true);
+                }
+                count += run.count;
+            } else if header.is_raised() {
+                self.raise(slot);
+                return Ok(true);
+            } else {
+                // SAFETY: the link keeps the body readable until it is consumed, below.
+                unsafe { self.on_frame(slot, header, body) }?;
+                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
+                count += 1;
             }
         }
-        true
+        Ok(count > 0)
     }
 
-    /// Call it for any frame that may be answered.
-    pub(super) fn check_controls(&self, slot: u32) -> Result<(), Violation> {
-        if self.peers[slot].out.control.len() > MAX_CONTROLS {
-            return Err("it asks for answers and reads none");
-        }
-        Ok(())
-    }
-
+    /// # Safety
+    /// `body` must be valid for reading.
     #[inline(never)]
-    fn on_other(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
-        self.check_controls(slot)?;
-        let amount = usize::try_from(header.a).unwrap_or(usize::MAX);
+    unsafe fn on_frame(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+        let PeerState { peer, port, sender, initiator, owed_gets, lifecycle, .. } =
+            &mut self.peers[slot];
+        let (peer, requests) = (*peer, &mut self.requests);
+        port.check_controls()?;
         match header.kind() {
-            kind::OFFER => return self.on_offer(slot, header, body),
-            kind::FETCH => return self.on_fetch(slot, header, own_words::<1>(body)?[0]),
-            kind::DATA => return self.on_data(slot, header, body),
-            kind::PAUSE => self.on_pause(slot, header.a),
-            kind::INVITE => return self.on_invite(slot, header, own_words(body)?),
-            kind::FINISH => self.on_finish(slot, header),
+            // SAFETY: the caller vouches for `body`.
+            kind::RTS => unsafe { self.on_rts(slot, header, body) }?,
+            kind::CTS => {
+                // SAFETY: the caller vouches for `body`.
+                let [len] = unsafe { words(body) }?;
+                sender.on_cts(requests, peer, header, len)?;
+                port.set_busy(true);
+            }
+            kind::INVITE => {
+                // SAFETY: the caller vouches for `body`.
+                sender.on_invite(requests, peer, header, unsafe { words(body) }?)?;
+                port.set_busy(true);
+            }
+            // SAFETY: the caller vouches for `body`.
+            kind::DATA => unsafe { self.on_data(slot, header, body) }?,
+            kind::PAUSE => sender.on_pause(requests, peer, header.a),
+            kind::FIN => {
+                if let Some(send) = sender.on_fin(port, requests, peer, header) {
+                    self.finish_rendezvous(slot, send, header.has(flag::DECLINED));
+                }
+            }
             kind::WITHDRAW => self.on_withdraw(slot, header),
-            kind::CREDIT => self.on_credit(slot, amount, header.has(flag::DECLINED)),
-            kind::HUNGER => self.on_hunger(slot),
-            kind::RECALL => self.on_recall(slot),
-            kind::RELEASE => return self.on_release(slot, amount),
-            kind::PUT..=kind::GET => return self.on_access(slot, header, body),
-            kind::FETCHED => self.on_fetched(slot, header),
-            kind::NUDGE => {}
+            kind::CREDIT => self.on_credit(slot, header),
+            kind::CREDIT_REQUEST => self.on_credit_request(slot),
+            kind::CREDIT_RECALL => self.on_credit_recall(slot),
+            kind::CREDIT_RETURN => self.on_credit_return(slot, header)?,
             kind::ACTIVE_CREDIT => self.on_active_credit(slot, header),
+            kind::PUT..=kind::GET if !lifecycle.is_expected() => {
+                return Err("it tried an access after closing");
+            }
+            // SAFETY: the caller vouches for `body`.
+            kind::PUT..=kind::GET => {
+                unsafe { self.exposed.on_access(port, owed_gets, (header, body)) }?
+            }
+            kind::FETCHED => {
+                if let Some(fetch) = requests.named_by(peer, header.a, FETCHING) {
+                    requests[fetch].set_immediate(Some(header.b));
+                    initiator.finish_asked(requests, fetch, Ok(()));
+                }
+            }
+            kind::NUDGE => {}
             kind::FLUSH => self.on_flush(slot, header.a),
-            kind::RECEIPT => return self.on_receipt(slot, header.a),
-            kind::CLOSE => return self.on_close(slot, header.a),
+            kind::RECEIPT => self.on_receipt(slot, header.a)?,
+            kind::CLOSE => self.on_close(slot, header.a)?,
             _ => return Err("it sent an unknown kind of frame"),
         }
         Ok(())
     }
-}
 
-/// An offer, and the length of its payload.
-pub(super) fn parse_offer(header: Header, body: Span) -> Result<(Offer, usize), Violation> {
-    let (send, len, source) = if header.has(flag::REMOTE) {
-        let [send, len, address, key] = own_words(body)?;
-        (send, len, Some(Source::Remote(RemotePlace { address, key: key as u32 })))
-    } else {
-        let [send, len, place] = own_words(body)?;
-        (send, len, Place::decode(&header, place).map(Source::Direct))
-    };
-    let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
-    Ok((Offer { send, source, taker: None }, len))
-}
-
-pub(super) fn own_words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
-    // SAFETY: the link keeps the body readable until it is consumed.
-    unsafe { words(body) }
-}
-
-/// Copies a control frame's body out of memory that the peer can still change.
-///
-/// # Safety
-/// `body` must be valid for reading.
-pub unsafe fn words<const N: usize>(body: Span) -> Result<[u64; N], Violation> {
-    let mut words = [0_u64; N];
-    if body.len() != size_of_val(&words) {
-        return Err("it sent a control frame of the wrong length");
+    /// Has `write` put a data frame's bytes into the receive or the get that it is for, and ends that
+    /// with its last byte. If it has been cancelled, `write` is given no buffer.
+    ///
+    /// # Safety
+    /// `write` must advance the cursor only past bytes that it has written.
+    unsafe fn take_data(
+        &mut self,
+        slot: u32,
+        header: Header,
+        write: impl FnOnce(&mut L, Option<(&mut Cursor, &mut M)>),
+    ) -> Result<(), Violation> {
+        let PeerState { peer, port, receiver, initiator, .. } = &mut self.peers[slot];
+        let named = |state| self.requests.named_by(*peer, header.a, state);
+        let Some(link) = port.link() else { return Ok(()) };
+        let Some(op): Option<Slot> = named(STREAMING).or_else(|| named(GETTING)) else {
+            write(link, None);
+            return Ok(());
+        };
+        let record = &mut self.requests[op];
+        let (cursor, wanted) = match record.state {
+            STREAMING => receiver.progress_of(record.side),
+            _ => (initiator.cursor_of(record.side), record.len),
+        };
+        if header.b != cursor.done as u64 || header.body_len() > wanted - cursor.done {
+            return Err("it sent data that was not asked for");
+        }
+        write(link, Some((cursor, &mut record.memory)));
+        if cursor.done == wanted && record.state == GETTING {
+            initiator.finish_asked(&mut self.requests, op, Ok(()));
+        } else if cursor.done == wanted {
+            let (receiver, mut scope) = self.receiver(slot);
+            // SAFETY: the cursor has passed only bytes that were written.
+            unsafe { receiver.complete(&mut scope, op, 0) };
+        }
+        Ok(())
     }
-    // SAFETY: the caller's promise, and the lengths are the same.
-    unsafe { copy(body.as_ptr(), words.as_mut_ptr().cast(), body.len()) };
-    Ok(words.map(u64::from_le))
+
+    /// # Safety
+    /// `body` must be valid for reading.
+    unsafe fn on_data(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+        // SAFETY: the caller vouches for `body`, and `scatter` passes only what it copies.
+        unsafe {
+            self.take_data(slot, header, |_, target| {
+                target.into_iter().for_each(|(cursor, memory)| cursor.scatter(body, memory));
+            })
+        }
+    }
+
+    /// Has the link read a data frame's body straight into its buffer, and says whether any came.
+    fn on_bulk(&mut self, slot: u32, header: Header) -> Result<bool, Violation> {
+        let mut count = 0;
+        // SAFETY: the operation owns the room, and the cursor passes only what the link has read.
+        unsafe {
+            self.take_data(slot, header, |link, target| match target {
+                Some((cursor, memory)) => {
+                    count = link.read_bulk(Some(cursor.room(header.body_len(), memory)));
+                    cursor.advance(count);
+                }
+                None => count = link.read_bulk(None),
+            })
+        }?;
+        Ok(count > 0)
+    }
 }

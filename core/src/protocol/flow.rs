@@ -1,40 +1,24 @@
-//! The frames that move credit between two sides.
+//! The frames that move eager credit between two sides.
 
-use super::peers::{Outbound, PeerState, Phase};
-use super::{Protocol, Violation};
-use crate::Peer;
-use crate::credit::{CREDIT_FLOOR, Window};
-use crate::frame::{Header, kind};
+use super::Protocol;
+use crate::credit::{CREDIT_FLOOR, Credit, Window};
+use crate::frame::Header;
 use crate::link::Link;
 use crate::memory::Memory;
-
-impl<L: Link> PeerState<L> {
-    pub(super) fn ask_for_credit(&mut self) {
-        if !(self.out.asked || self.out.denied) {
-            self.out.asked = self.put(Header::new(kind::HUNGER, 0, 0), &[]);
-        }
-    }
-}
-
-impl Outbound {
-    /// Whether a credit frame is sure to come, or is all that a refused try-send can wait for.
-    pub(super) fn awaits_credit(&self) -> bool {
-        self.asked || self.denied
-    }
-}
+use crate::peer::PeerState;
+use crate::{Peer, Violation};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// This side's credit with an open peer, and what the peer has if none is in use or lost.
     #[cfg(feature = "simulation")]
     pub fn credit_accounts(&self, peer: Peer) -> Option<[usize; 2]> {
-        let state = self.peers.get(peer).filter(|state| state.phase == Phase::Open)?;
-        let window = &state.inb.window;
-        Some([state.out.credit, window.size() - window.grant().a as usize])
+        let state = self.peers.get(peer).filter(|state| state.lifecycle.is_open())?;
+        Some([state.credit.bytes(), state.window.size() - state.window.grant().a as usize])
     }
 
     #[cfg(feature = "simulation")]
     pub fn free_budget(&self) -> usize {
-        self.budget.free
+        self.budget.free()
     }
 
     /// Whether a new peer may start with credit. The handshake tells it.
@@ -46,92 +30,86 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn set_first_credit(&mut self, peer: Peer, is_given: bool, is_got: bool) {
         let Some(state) = self.peers.get_mut(peer) else { return };
         if !is_got {
-            (state.out.credit, state.out.denied) = (0, true);
+            state.credit = Credit::none();
         }
         if !is_given {
-            state.inb.window = Window::closed();
-            self.starved.push(peer);
+            state.window = Window::closed();
+            self.budget.note_starved(peer);
             self.feed_starved();
         }
     }
 
     /// Gives their floors to the peers that started without, if there is room by now.
     pub(super) fn feed_starved(&mut self) {
-        while self.budget.has_floor()
-            && let Some(peer) = self.starved.pop()
-        {
-            self.peers[peer.slot()].inb.window.open();
-            self.stir(peer.slot());
+        while let Some(peer) = self.budget.next_to_feed() {
+            self.peers[peer.slot()].window.open();
+            self.peers.stir(peer.slot());
         }
     }
 
-    pub(super) fn on_credit(&mut self, slot: u32, amount: usize, denied: bool) {
-        let out = &mut self.peers[slot].out;
-        self.news |= out.awaits_credit();
-        (out.credit, out.asked, out.denied) = (out.credit.saturating_add(amount), false, denied);
+    pub(super) fn on_credit(&mut self, slot: u32, grant: Header) {
+        let credit = &mut self.peers[slot].credit;
+        self.notices.add_news(credit.is_awaited());
+        credit.on_grant(grant);
     }
 
-    pub(super) fn on_hunger(&mut self, slot: u32) {
-        let state = &mut self.peers[slot];
-        let hungry = state.peer;
-        let satisfied = state.inb.window.grow(&mut self.budget);
-        let size = state.inb.window.size();
-        if size > CREDIT_FLOOR && !self.grown.contains(&hungry) {
-            self.grown.push(hungry);
+    /// Grows the peer's window. If the budget is short, the peer with the most is asked for some.
+    pub(super) fn on_credit_request(&mut self, slot: u32) {
+        let PeerState { peer, window, .. } = &mut self.peers[slot];
+        let (peer, is_satisfied, size) = (*peer, window.grow(&mut self.budget), window.size());
+        if size > CREDIT_FLOOR {
+            self.budget.note_grown(peer);
         }
-        self.stir(slot);
-        if satisfied {
+        self.peers.stir(slot);
+        if is_satisfied {
             return;
         }
-        let richest = (self.grown.iter().map(|peer| &self.peers[peer.slot()]))
-            .filter(|other| other.inb.recalled_for.is_none() && other.inb.window.size() > 2 * size)
-            .max_by_key(|other| other.inb.window.size());
+        let richest = (self.budget.grown().iter().map(|other| &self.peers[other.slot()]))
+            .filter(|other| !other.window.is_recalled() && other.window.size() > 2 * size)
+            .max_by_key(|other| other.window.size());
         if let Some(rich) = richest.map(|other| other.peer.slot()) {
-            self.peers[rich].inb.recalled_for = Some(hungry);
-            self.control(rich, Header::new(kind::RECALL, 0, 0), None);
+            let PeerState { port, window, .. } = &mut self.peers[rich];
+            port.control(window.recall_for(peer), None);
+            self.peers.stir(rich);
         }
     }
 
     pub(super) fn widen_if_steady(&mut self, slot: u32) {
-        let PeerState { peer, inb, may_send_more, .. } = &mut self.peers[slot];
-        let widens = *may_send_more && inb.window.is_due() && inb.window.widen(&mut self.budget);
-        if widens && !self.grown.contains(peer) {
-            self.grown.push(*peer);
+        let PeerState { peer, window, lifecycle, .. } = &mut self.peers[slot];
+        if lifecycle.is_expected() && window.is_due() && window.widen(&mut self.budget) {
+            self.budget.note_grown(*peer);
         }
     }
 
-    pub(super) fn on_recall(&mut self, slot: u32) {
-        let out = &mut self.peers[slot].out;
-        let spare = out.credit.saturating_sub(CREDIT_FLOOR) / 2;
-        out.credit -= spare;
-        self.control(slot, Header::new(kind::RELEASE, spare as u64, 0), None);
+    pub(super) fn on_credit_recall(&mut self, slot: u32) {
+        let PeerState { port, credit, .. } = &mut self.peers[slot];
+        port.control(credit.on_recall(), None);
     }
 
-    pub(super) fn on_release(&mut self, slot: u32, amount: usize) -> Result<(), Violation> {
-        let state = &mut self.peers[slot];
-        if !state.inb.window.release(amount, &mut self.budget) {
+    pub(super) fn on_credit_return(&mut self, slot: u32, frame: Header) -> Result<(), Violation> {
+        let PeerState { port, window, .. } = &mut self.peers[slot];
+        if !window.release(usize::try_from(frame.a).unwrap_or(usize::MAX), &mut self.budget) {
             return Err("it gave back credit that it never had");
         }
-        state.busy = true;
-        let hungry = state.inb.recalled_for.take().and_then(|peer| self.peers.get(peer));
-        if let Some(hungry) = hungry.filter(|state| state.phase == Phase::Open && amount > 0) {
-            self.on_hunger(hungry.peer.slot());
+        port.set_busy(true);
+        let needy = window.take_recalled_for().and_then(|peer| self.peers.get(peer));
+        if let Some(needy) = needy.filter(|state| state.lifecycle.is_open() && frame.a > 0) {
+            self.on_credit_request(needy.peer.slot());
         }
         self.feed_starved();
         Ok(())
     }
 
-    /// An eager message has left the inbox.
+    /// An eager message has left the unexpected queue.
     pub(super) fn refund_kept(&mut self, slot: u32, cost: usize) {
-        let state = &mut self.peers[slot];
-        state.inb.kept -= 1;
-        let due = state.inb.window.refund(cost);
-        if state.phase == Phase::Ended {
-            state.inb.window.wind_down(&mut self.budget);
+        let PeerState { window, lifecycle, .. } = &mut self.peers[slot];
+        window.refund(cost);
+        if lifecycle.has_ended() {
+            window.wind_down(&mut self.budget);
             self.peers.retire_if_spent(slot);
             self.feed_starved();
-        } else if due {
-            self.stir(slot);
+        } else if window.is_due() {
+            self.peers.stir(slot);
         }
     }
 }

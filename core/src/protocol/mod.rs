@@ -1,197 +1,134 @@
-//! One worker's protocol state. Each file here adds one job to [`Protocol`].
+//! One worker's protocol. It owns the parts, and routes calls and frames to them.
+//!
+//! Each part keeps its state to itself. The files here only say which part does what next.
 
+mod above;
+mod access;
 mod active;
-mod ages;
-mod batch;
 mod call;
 mod cancel;
-mod carry;
 mod close;
-mod deadlines;
 mod defer;
+mod deliver;
 mod dispatch;
-mod express;
-mod external;
-mod fetch;
-mod finished;
+mod fence;
 mod flow;
+mod internal;
 mod lifecycle;
-mod offers;
-mod one_sided;
-mod ops;
-mod own;
-mod peers;
-mod pull;
 mod raise;
-mod read;
 mod receive;
 mod send;
-mod serve;
 mod survey;
-mod team;
 mod transmit;
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
-use ages::Ages;
-use batch::Batch;
-use call::Call;
-pub use carry::Parting;
-use deadlines::Deadlines;
-pub use dispatch::words;
-use express::Express;
-pub use finished::Finished;
-use finished::FinishedQueue;
 use foldhash::HashMap;
-pub use lifecycle::{Event, MAX_EVENTS};
-use one_sided::{Exposed, Tallies};
-pub use one_sided::{Extent, Mapped};
-use ops::Ops;
-pub use peers::Counters;
-use peers::Peers;
 pub use raise::Above;
 use raise::Raising;
 pub use receive::Target;
 pub use survey::{Credit, Label, Pending, Unmatched};
 
-use crate::backpressure::ReplyBudget;
-use crate::credit::Budget;
+use crate::call::Calls;
+use crate::credit::{Budget, ReplyBudget};
 use crate::link::{Glance, Link};
-use crate::matching::{Inbox, Posted};
+use crate::matching::{Posted, Unexpected};
 use crate::memory::Memory;
-use crate::{ErrorKind, Peer, Request};
+use crate::notices::Notices;
+use crate::peer::{Counters, Peers};
+use crate::rendezvous::{Receiver, Scope};
+use crate::request::{Ages, Finished, Queue, Requests};
+use crate::rma::{Exposed, Tallies};
+use crate::{Peer, Request};
 
-/// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
-pub type Violation = &'static str;
+/// The most frames read from one link before the others, and the program, get their turn.
+const BATCH: usize = 256;
 
 pub struct Protocol<L: Link, M: Memory> {
+    requests: Requests<M>,
+    posted: Posted,
+    unexpected: Unexpected,
     peers: Peers<L>,
-    express: Express<M>,
-    batch: Batch<M>,
-    finished: FinishedQueue<M>,
-    ops: Ops<M>,
-    /// By the slot of the operation that the program knows.
-    calls: HashMap<u32, Call<M>>,
-    raising: Raising,
-    /// Delegated operations that are to end early.
-    cancelled: VecDeque<(Request, ErrorKind)>,
-    partings: VecDeque<(Peer, Parting)>,
+    budget: Budget,
+    reply_budget: ReplyBudget,
+    /// What the receives of handlers' payloads add to their peers' loads.
+    payload_charges: HashMap<Request, (Peer, usize)>,
+    calls: Calls<M>,
     exposed: Exposed,
     tallies: Tallies,
     /// Peers with accesses that may not have taken effect.
     unsettled: Vec<Peer>,
-    posted: Posted,
-    inbox: Inbox,
-    budget: Budget,
-    reply_budget: ReplyBudget,
-    /// Peers that began with no credit, since departed peers' messages had used up the budget.
-    starved: Vec<Peer>,
-    /// Messages that have arrived from all peers, which gives each its place in the order.
-    arrivals: u64,
-    /// The arrival number of the message that was matched or claimed last.
-    last_matched: u64,
-    /// A peer whose `is_awaited` is set, or none.
-    last_awaited: Peer,
-    /// The slots of the peers whose links are polled. The others' links say when to come back.
-    active: Vec<u32>,
-    /// Peers with more credit than the floor, who can be asked for some of it.
-    grown: Vec<Peer>,
-    deadlines: Deadlines,
-    events: VecDeque<Event>,
-    /// Set by an event, an unmatched message or room for a try-send, which a sleeper would want to know about.
-    news: bool,
-    wanted: Vec<Peer>,
-    ended: Vec<(Peer, Option<L>)>,
+    raising: Raising,
+    notices: Notices<L>,
     ages: Ages,
-    /// The time of the last tick.
-    noted_at: Option<Instant>,
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// `budget` bounds unmatched payload, and one peer's replies. `salt` keeps handles apart from other workers'.
+    /// `budget` bounds unmatched payload, and one peer's replies. `salt` keeps handles apart from
+    /// other workers'.
     pub fn new(budget: usize, salt: u32) -> Self {
         let (budget, reply_budget) = (Budget::new(budget), ReplyBudget::new(budget));
         Self {
+            requests: Requests::new(salt),
+            posted: Posted::default(),
+            unexpected: Unexpected::new(budget.peer_most()),
             peers: Peers::new(salt),
-            express: Express::new(salt),
-            batch: Batch::new(),
-            finished: FinishedQueue::default(),
-            ops: Ops::new(salt),
-            calls: HashMap::default(),
-            raising: Raising::default(),
-            cancelled: VecDeque::new(),
-            partings: VecDeque::new(),
+            budget,
+            reply_budget,
+            payload_charges: HashMap::default(),
+            calls: Calls::new(),
             exposed: Exposed::default(),
             tallies: Tallies::new(salt),
             unsettled: Vec::new(),
-            posted: Posted::default(),
-            inbox: Inbox::new(budget.peer_most),
-            budget,
-            reply_budget,
-            starved: Vec::new(),
-            arrivals: 0,
-            last_matched: 0,
-            last_awaited: Peer::NONE,
-            active: Vec::new(),
-            grown: Vec::new(),
-            deadlines: Deadlines::default(),
-            events: VecDeque::new(),
-            news: false,
-            wanted: Vec::new(),
-            ended: Vec::new(),
+            raising: Raising::default(),
+            notices: Notices::new(),
             ages: Ages::new(),
-            noted_at: None,
         }
     }
 
     /// Does a bounded amount of work on each active link, and says whether there was any.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        let mut worked = false;
-        let mut next = 0;
-        while let Some(&slot) = self.active.get(next) {
-            let state = &mut self.peers[slot];
-            let glance =
-                if let Some(link) = &mut state.link { link.glance() } else { Glance::Nothing };
-            if state.held | state.busy || glance == Glance::Unknown {
-                worked |= self.service(slot);
-            } else if glance == Glance::Frame {
-                worked |= self.is_in_turn() && self.deliver_express(slot) || self.service(slot);
-            } else if glance == Glance::Raised {
-                self.raise(slot);
-                worked = true;
-            }
+        let (mut worked, mut next) = (false, 0);
+        while let Some(&slot) = self.peers.active().get(next) {
+            worked |= match self.peers[slot].port.glance() {
+                Glance::Nothing => false,
+                Glance::Frame => self.deliver(slot).has_completed || self.service(slot),
+                Glance::Raised => {
+                    self.raise(slot);
+                    true
+                }
+                Glance::Unknown => self.service(slot),
+            };
             next += 1;
+        }
+        worked | self.settle()
+    }
+
+    /// Everything that one link needs: sending its batch, reading its frames, and its other work.
+    #[inline(never)]
+    fn service(&mut self, slot: u32) -> bool {
+        // What was batched goes first, since the poll is likely to be for its answer.
+        let mut worked = self.flush_link(slot);
+        worked |= self.drain(slot);
+        worked |= self.peers[slot].port.is_busy() && self.work(slot);
+        if worked {
+            self.peers[slot].port.note_step();
         }
         worked
     }
 
-    #[inline(never)]
-    fn service(&mut self, slot: u32) -> bool {
-        // What was batched goes first, since the poll is likely to be for its answer.
-        let mut worked = self.peers[slot].held && self.flush_link(slot);
-        worked |= self.drain(slot);
-        worked |= self.peers[slot].busy && self.work(slot);
-        self.peers[slot].steps += u64::from(worked);
-        worked
+    /// A peer's receiver of rendezvous messages, and what that may touch.
+    fn receiver(&mut self, slot: u32) -> (&mut Receiver, Scope<'_, L, M>) {
+        let Self { peers, requests, unexpected, .. } = self;
+        let state = &mut peers[slot];
+        (&mut state.receiver, Scope { port: &mut state.port, requests, unexpected })
     }
 
     /// Puts a peer's link back among those that are polled.
     pub fn activate(&mut self, peer: Peer) {
         if self.peers.get(peer).is_some() {
-            self.stir(peer.slot());
-        }
-    }
-
-    /// Notes that there is work for a peer.
-    #[inline]
-    fn stir(&mut self, slot: u32) {
-        let state = &mut self.peers[slot];
-        state.busy = true;
-        if !state.active && state.link.is_some() {
-            state.active = true;
-            self.active.push(slot);
+            self.peers.stir(peer.slot());
         }
     }
 
@@ -202,62 +139,86 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if self.peers.get(peer).is_none() || self.service(peer.slot()) {
             return false;
         }
-        self.deactivate(peer.slot());
+        self.peers.deactivate(peer.slot());
         true
     }
 
-    fn deactivate(&mut self, slot: u32) {
-        let state = &mut self.peers[slot];
-        (state.active, state.clear) = (false, false);
-        if let Some(at) = self.active.iter().rposition(|&other| other == slot) {
-            self.active.swap_remove(at);
-        }
-    }
-
     pub fn active_peers(&self) -> impl Iterator<Item = Peer> {
-        self.active.iter().map(|&slot| self.peers[slot].peer)
+        self.peers.active().iter().map(|&slot| self.peers[slot].peer)
     }
 
     pub fn link(&self, peer: Peer) -> Option<&L> {
-        self.peers.get(peer)?.link.as_ref()
+        self.peers.get(peer)?.port.link_ref()
     }
 
     #[inline]
     pub fn link_mut(&mut self, peer: Peer) -> Option<&mut L> {
-        self.peers.get_mut(peer)?.link.as_mut()
+        self.peers.get_mut(peer)?.port.link()
     }
 
     /// A number that changes whenever anything moves on a peer's link.
     pub fn traffic(&self, peer: Peer) -> u64 {
-        self.peers.get(peer).map_or(0, |state| {
-            state.steps + state.counters.messages_sent + state.counters.messages_received
-        })
+        self.peers.get(peer).map_or(0, |state| state.port.traffic())
     }
 
     pub fn counters(&self, peer: Peer) -> Option<Counters> {
-        self.peers.get(peer).map(|state| state.counters)
+        self.peers.get(peer).map(|state| state.port.counters)
+    }
+
+    #[inline(always)]
+    pub fn is_pending(&self, request: Request) -> bool {
+        self.requests.pending(request).is_some()
+    }
+
+    #[inline(always)]
+    pub fn has_finished(&self, queue: Queue) -> bool {
+        self.requests.has_completed(queue)
+    }
+
+    /// How many completions the program has yet to take.
+    pub fn count_finished(&self) -> usize {
+        self.requests.count_completed(Queue::PROGRAM)
+    }
+
+    /// Takes the oldest completion on a queue.
+    #[inline(always)]
+    pub fn next_finished(&mut self, queue: Queue) -> Option<Finished<M>> {
+        self.requests.next(queue)
+    }
+
+    /// Takes the completion of one of the program's operations, ahead of the others.
+    #[inline(always)]
+    pub fn take_finished(&mut self, request: Request) -> Option<Finished<M>> {
+        self.requests.take(Queue::PROGRAM, request)
     }
 
     /// Ends the program's wait.
     #[inline(always)]
     pub fn make_news(&mut self) {
-        self.news = true;
+        self.notices.add_news(true);
     }
 
     /// Whether there has been news for a sleeper since the last call.
-    #[inline]
+    #[inline(always)]
     pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.news)
+        self.notices.take_news()
     }
 
-    /// Gives back memory that only past traffic needed. Says about how much unmatched messages took.
+    /// Call it now and then, before a sleep, and before asking for ages.
+    pub fn note_time(&mut self, now: Instant) {
+        self.ages.tick(self.requests.count(), self.unexpected.arrivals(), now);
+    }
+
+    /// Whether a past burst of operations has left much memory that `trim` could give back.
+    pub fn has_surplus(&self) -> bool {
+        self.requests.has_surplus()
+    }
+
+    /// Gives back memory that only past traffic needed, and says about how much that was.
     pub fn trim(&mut self) -> usize {
-        self.express.trim();
-        self.batch.trim();
-        self.finished.trim();
-        if self.ops.trim() {
-            (self.posted, self.calls) = Default::default();
-        }
-        self.inbox.trim()
+        self.posted.trim(&mut self.requests);
+        self.peers.trim();
+        self.payload_charges.shrink_to_fit();
+        self.requests.trim().saturating_add(self.unexpected.trim())
     }
 }

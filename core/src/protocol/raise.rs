@@ -1,18 +1,16 @@
-//! Frames that only the layer above can deal with: active messages, and those of streams and regions.
+//! Frames that only the layer above can deal with: active messages, and its own.
 //!
 //! Such a frame stays at the head of its link until that layer comes for it. So handlers run at
 //! one known point, and never in the middle of a send or a cancellation that reads the link.
 
 use std::mem::MaybeUninit;
 
-use super::dispatch::BATCH;
-use super::peers::Phase;
-use super::{Protocol, Violation};
-use crate::active::Excuse;
+use super::{BATCH, Protocol};
+use crate::active::NoReply;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span, copy};
-use crate::{ActiveMessage, Peer};
+use crate::{ActiveMessage, Peer, Violation};
 
 /// What the protocol raises frames to. Neither call may end a link.
 pub trait Above<L: Link, M: Memory> {
@@ -24,7 +22,7 @@ pub trait Above<L: Link, M: Memory> {
         &mut self,
         protocol: &mut Protocol<L, M>,
         message: &ActiveMessage<'_>,
-    ) -> Option<Excuse>;
+    ) -> Option<NoReply>;
 
     /// # Safety
     /// `body` must be valid for reading. A peer may be changing it.
@@ -48,7 +46,7 @@ pub(super) struct Raising {
     /// Why the layer above has to run after a poll. While there is no reason it costs one test.
     reasons: u8,
     /// A frame is being looked at where it lies, so no link may be read.
-    pub is_lending: bool,
+    is_lending: bool,
     slots: Vec<u32>,
     /// Peers whose deferred handlers can run, at the next serving.
     resumed: Vec<u32>,
@@ -57,6 +55,11 @@ pub(super) struct Raising {
 }
 
 impl Raising {
+    #[inline(always)]
+    pub fn is_lending(&self) -> bool {
+        self.is_lending
+    }
+
     #[inline(always)]
     pub fn use_above(&mut self) {
         self.reasons |= IN_USE;
@@ -67,6 +70,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn needs_above(&self) -> bool {
         self.raising.reasons != 0
+    }
+
+    /// Has the layer above served after each poll.
+    pub fn use_above(&mut self) {
+        self.raising.use_above();
     }
 
     pub fn summon_above(&mut self) {
@@ -90,8 +98,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    pub(super) fn raise_later(&mut self, slot: u32) {
-        if !std::mem::replace(&mut self.peers[slot].inb.is_resumed, true) {
+    /// Has a peer's deferred handlers run at the next serving.
+    pub(super) fn resume(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.peers[slot].is_resumed, true) {
             self.raising.resumed.push(slot);
         }
     }
@@ -101,9 +110,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.raising.is_lending = true;
         for slot in std::mem::take(&mut self.raising.resumed) {
             let state = &mut self.peers[slot];
-            if std::mem::take(&mut state.inb.is_resumed) && state.inb.active.has_deferred() {
+            if std::mem::take(&mut state.is_resumed) && state.active_window.has_deferred() {
                 // The program is about to hear that an ended peer has gone, so its turn has no limit.
-                let most = if state.phase == Phase::Ended { usize::MAX } else { BATCH };
+                let most = if state.lifecycle.has_ended() { usize::MAX } else { BATCH };
                 self.run_deferred(slot, (most, false), above);
             }
         }
@@ -126,7 +135,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.expel(slot, violation);
             }
         }
-        any
+        any | self.settle()
     }
 
     #[inline(always)]
@@ -137,23 +146,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         above: &mut A,
     ) -> Result<(), Violation> {
         let state = &mut self.peers[slot];
-        (state.is_raised, state.steps) = (false, state.steps + 1);
-        let Some(link) = state.link.as_mut().filter(|_| state.phase == Phase::Open) else {
+        state.is_raised = false;
+        state.port.note_step();
+        let Some(link) = state.port.link().filter(|_| state.lifecycle.is_open()) else {
             return Ok(());
         };
         let (peer, is_steady, mut count) = (state.peer, link.has_steady_frames(), 0);
         while count < most
-            && let Some(Incoming::Frame(header, body)) = self.peers[slot].link.as_mut().map(L::peek)
+            && let Some(Incoming::Frame(header, body)) = self.peers[slot].port.link().map(L::peek)
             && header.is_raised()
-            && (A::RUNS_HANDLERS || header.kind() > kind::ACTIVE_OFFER)
+            && (A::RUNS_HANDLERS || header.kind() > kind::ACTIVE_RTS)
         {
             if header.kind() != kind::ACTIVE {
-                self.check_controls(slot)?;
+                self.peers[slot].port.check_controls()?;
             }
-            let (state, is_active) = (&self.peers[slot], header.kind() <= kind::ACTIVE_OFFER);
-            if is_active && (state.is_overloaded || state.inb.active.has_deferred()) {
-                if self.defer(slot, header, body)? {
-                    self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+            let (state, is_active) = (&self.peers[slot], header.kind() <= kind::ACTIVE_RTS);
+            if is_active && (state.is_overloaded || state.active_window.has_deferred()) {
+                // SAFETY: the link keeps the body readable until it is consumed.
+                if unsafe { self.defer(slot, header, body) }? {
+                    self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
                     count += 1;
                     continue;
                 }
@@ -167,7 +178,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 let lifted = Span::new(room.as_mut_ptr().cast(), body.len());
                 // SAFETY: the link keeps the body readable, and the room is long enough.
                 unsafe { copy(body.as_ptr(), lifted.as_ptr(), body.len()) };
-                self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
                 lifted
             } else {
                 body
@@ -181,15 +192,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 let Some(body) = body else { break };
                 // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
                 let frame = (header, unsafe { body.as_slice() });
-                let offer = self.accept_active(slot, frame)?;
-                self.run_handler(slot, frame, offer.as_ref(), above);
+                let rts = self.accept_active(slot, frame)?;
+                self.run_handler(slot, frame, rts.as_ref(), above);
             }
             if !leaves {
-                self.peers[slot].link.iter_mut().for_each(|link| link.consume(header));
+                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
             }
             count += 1;
         }
-        self.peers[slot].link.iter_mut().for_each(|link| link.note_run(count, count < most));
+        self.peers[slot]
+            .port
+            .link()
+            .into_iter()
+            .for_each(|link| link.note_run(count, count < most));
         Ok(())
     }
 

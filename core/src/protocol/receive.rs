@@ -1,19 +1,19 @@
-//! Accepts receives and probes, and pairs them with the messages that arrive.
+//! Accepts receives and probes, and pairs them with the messages that have arrived.
 
-use std::mem::ManuallyDrop;
-
-use super::dispatch::Fate;
-use super::ops::{Op, Owner, Shape, Stage};
+use super::Protocol;
 use super::send::check_channel;
-use super::{Protocol, Violation};
 use crate::credit::cost;
 use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
-use crate::frame::{Header, flag, kind};
+use crate::frame::{Header, flag};
 use crate::handle::MessageId;
 use crate::link::Link;
-use crate::matching::{Content, Pattern, Posting};
-use crate::memory::{Cursor, Memory, Span, copy};
-use crate::{Claim, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Selector, Status, error};
+use crate::matching::{Content, Pattern, Posted, Posting, Rts};
+use crate::memory::{Memory, Span};
+use crate::rendezvous::{Returned, parse_rts};
+use crate::request::{Queue, Slot};
+use crate::{
+    Claim, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Selector, Status, Violation, error,
+};
 
 /// Where a receive puts its message.
 pub enum Target<M> {
@@ -33,376 +33,287 @@ impl<M: Memory> Target<M> {
     }
 }
 
-impl<M: Memory> Op<M> {
-    /// Notes the room in the buffer. False if some of it is read-only.
-    fn measure_room(&mut self) -> bool {
-        let parts = self.memory.parts();
-        let room = if parts == 1 { self.memory.sink(0) } else { self.measure_list() };
-        self.shape = if parts == 1 { Shape::Single } else { Shape::List };
-        room.map(|span| self.span = span).is_some()
-    }
-
-    fn measure_list(&mut self) -> Option<Span> {
-        let parts = self.memory.parts();
-        let add = |sum: usize, i| Some(sum.saturating_add(self.memory.sink(i)?.len()));
-        (0..parts).try_fold(0, add).map(|len| Span::new(Span::EMPTY.as_ptr(), len))
-    }
-}
-
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, target: Target<M>, token: u64) -> Request {
-        let Selector { pattern: Pattern { source, tag, ignore, channel }, deadline, claimed } =
-            selector;
+        self.receive_on(Queue::PROGRAM, selector, target, token)
+    }
+
+    /// A receive that completes on `queue`. Any queue but the program's may use the library's channels.
+    #[inline(always)]
+    pub fn receive_on(
+        &mut self,
+        queue: Queue,
+        selector: Selector,
+        target: Target<M>,
+        token: u64,
+    ) -> Request {
+        let Selector { pattern, deadline, claimed } = selector;
         let (memory, allocates) = target.into_parts();
-        let mut memory = ManuallyDrop::new(memory);
-        let pattern = Pattern { source, tag, ignore, channel };
-        let plain = !allocates
-            && deadline.is_none()
+        let (receive, record) = self.requests.start(queue, token, memory);
+        let request = record.request();
+        record.set_pattern(&pattern);
+        record.allocates = allocates;
+        let has_only_to_wait = self.unexpected.is_empty()
             && claimed.some().is_none()
-            && channel <= MAX_CHANNEL.into();
-        if plain
-            && memory.single_sink().is_some()
-            && self.can_wait_for(source)
-            && (self.inbox.is_empty() || self.has_none_for(source, tag, ignore, channel))
-        {
-            return self.express.post(pattern, memory, token);
+            && (pattern.channel <= MAX_CHANNEL.into() || queue != Queue::PROGRAM)
+            && record.memory.single_sink().is_some()
+            && (!pattern.is_directed()
+                || self
+                    .peers
+                    .get(pattern.source)
+                    .is_some_and(|state| state.lifecycle.is_expected()));
+        if has_only_to_wait {
+            self.posted.push(&mut self.requests, receive);
+        } else {
+            self.match_or_post(receive, claimed);
         }
-        // The slow path takes single values, so that the usual one has nothing in memory.
-        let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
-        let request = op.request;
-        op.allocates = allocates;
-        self.match_or_post(slot, source, tag, ignore, channel, claimed);
         self.watch(request, deadline);
         request
     }
 
+    /// Checks a receive whose record has its pattern, and looks for its message.
     #[inline(never)]
-    fn has_none_for(&mut self, source: Peer, tag: u64, ignore: u64, channel: u64) -> bool {
-        self.inbox.find(&Pattern { source, tag, ignore, channel }).is_none()
-    }
-
-    /// Whether a receive from `source` can simply wait. The last peer that could is remembered.
-    #[inline(always)]
-    fn can_wait_for(&mut self, source: Peer) -> bool {
-        if source == self.last_awaited || source == Peer::NONE {
-            return true;
-        }
-        let awaited = self.peers.get(source).is_some_and(|state| state.is_awaited);
-        if awaited {
-            self.last_awaited = source;
-        }
-        awaited
-    }
-
-    #[inline(never)]
-    pub(super) fn match_or_post(
-        &mut self,
-        receive: u32,
-        source: Peer,
-        tag: u64,
-        ignore: u64,
-        channel: u64,
-        claimed: MessageId,
-    ) {
-        let op = &mut self.ops[receive];
-        (op.stage, op.shape) = (Stage::Posted, Shape::Unallocated);
-        if !(op.allocates || op.measure_room()) {
+    fn match_or_post(&mut self, receive: Slot, claimed: MessageId) {
+        let record = &mut self.requests[receive];
+        if record.capacity().is_none() {
             let text = "the receive was given a read-only buffer; give a Vec or a SharedBuffer";
-            return self.ops.fail(receive, error::new(ErrorKind::InvalidInput, text));
+            return self.requests.fail(receive, error::new(ErrorKind::InvalidInput, text));
         }
-        let (pattern, owner) = (Pattern { source, tag, ignore, channel }, op.owner);
-        let selector = Selector { pattern, deadline: None, claimed };
-        let found = match owner {
-            Owner::Team => self.search_queue(&pattern),
-            _ => self.search(&selector),
-        };
-        // One that may come to wait needs its place behind the express receives.
-        let is_at_hand = |&message: &u32| self.inbox[message].payload().is_some();
-        if found.as_ref().is_ok_and(|found| !found.as_ref().is_some_and(is_at_hand)) {
-            self.table_receives();
-        }
-        match found {
-            Ok(None) => self.posted.push(pattern, receive),
+        let (pattern, queue) = (record.pattern(), record.queue());
+        match self.search(queue, &pattern, claimed) {
+            Ok(None) => self.posted.push(&mut self.requests, receive),
             Ok(Some(message)) => {
-                let posting =
-                    claimed.some().is_none().then(|| self.posted.posting(pattern, receive));
+                let posting = claimed.some().is_none().then(|| self.posted.posting_for(pattern));
                 self.pair(receive, posting, message);
             }
-            Err(error) => self.ops.fail(receive, error),
+            Err(error) => self.requests.fail(receive, error),
         }
     }
 
-    /// The inbox slot of the message that `selector` wants, or an error if none can ever come.
-    fn search(&mut self, selector: &Selector) -> Result<Option<u32>, Error> {
-        let Selector { pattern, claimed, .. } = selector;
+    /// The unexpected message that is wanted, or an error if none can ever come.
+    fn search(
+        &mut self,
+        queue: Queue,
+        pattern: &Pattern,
+        claimed: MessageId,
+    ) -> Result<Option<u32>, Error> {
         if let Some(id) = claimed.some() {
-            // Another worker's claim may have the same id, but not the same peer.
-            let is_it = |&slot: &u32| self.inbox[slot].status.peer == pattern.source;
-            return match self.inbox.resolve(id).filter(is_it) {
-                Some(slot) if !self.inbox[slot].is_being_fetched() => Ok(Some(slot)),
-                _ => Err(self.peers.require(pattern.source)?.error.clone().unwrap_or_else(|| {
-                    let text = "the claimed message is gone: its sender cancelled it, or another \
-                                receive has it";
-                    error::about(pattern.source, ErrorKind::Withdrawn, text)
-                })),
-            };
+            return self.find_claimed(pattern.source, id).map(Some);
         }
-        check_channel(pattern.channel as u16)?;
-        self.search_queue(pattern)
-    }
-
-    fn search_queue(&mut self, pattern: &Pattern) -> Result<Option<u32>, Error> {
-        let found = self.inbox.find(pattern);
+        if queue == Queue::PROGRAM {
+            check_channel(pattern.channel as u16)?;
+        }
+        let found = self.unexpected.find(pattern);
         if found.is_none() {
             self.expect_more(pattern)?;
         }
         Ok(found)
     }
 
+    fn find_claimed(&self, source: Peer, id: MessageId) -> Result<u32, Error> {
+        // Another worker's claim may have the same id, but not the same peer.
+        let is_it = |&slot: &u32| {
+            self.unexpected[slot].status.peer == source && !self.unexpected[slot].is_being_taken()
+        };
+        if let Some(message) = self.unexpected.resolve(id).filter(is_it) {
+            return Ok(message);
+        }
+        Err(self.peers.require(source)?.lifecycle.error().cloned().unwrap_or_else(|| {
+            let text =
+                "the claimed message is gone: its sender cancelled it, or another receive has it";
+            error::about(source, ErrorKind::Withdrawn, text)
+        }))
+    }
+
     fn expect_more(&mut self, pattern: &Pattern) -> Result<(), Error> {
         if pattern.is_directed() {
             let state = self.peers.require(pattern.source)?;
-            if !state.may_send_more {
+            if !state.lifecycle.may_send_more() {
                 return Err(state.refusal());
             }
             self.want_link(pattern.source.slot());
-            self.peers[pattern.source.slot()].is_awaited = true;
         }
         Ok(())
     }
 
     pub fn probe(&mut self, selector: &Selector) -> Result<Option<Status>, Error> {
-        Ok(self.search(selector)?.map(|slot| self.inbox[slot].status))
+        self.probe_for(Queue::PROGRAM, selector)
+    }
+
+    /// The message that a receive on `queue` would get now.
+    pub fn probe_for(
+        &mut self,
+        queue: Queue,
+        selector: &Selector,
+    ) -> Result<Option<Status>, Error> {
+        let found = self.search(queue, &selector.pattern, selector.claimed)?;
+        Ok(found.map(|message| self.unexpected[message].status))
     }
 
     pub fn claim(&mut self, selector: &Selector) -> Result<Option<Claim>, Error> {
-        Ok(self.search(selector)?.map(|slot| {
-            self.inbox.set_aside(slot);
-            self.note_match(slot);
-            Claim { message: self.inbox.id(slot), status: self.inbox[slot].status }
+        Ok(self.search(Queue::PROGRAM, &selector.pattern, selector.claimed)?.map(|message| {
+            self.unexpected.set_aside(message);
+            self.note_match(message);
+            Claim { message: self.unexpected.id(message), status: self.unexpected[message].status }
         }))
     }
 
     /// Undoes a claim that nobody took.
     pub fn unclaim(&mut self, claim: Claim) {
-        let message = self.inbox.resolve(claim.message);
-        if let Some(message) = message.filter(|&slot| self.inbox[slot].is_claimed()) {
+        let message = self.unexpected.resolve(claim.message);
+        if let Some(message) = message.filter(|&slot| self.unexpected[slot].is_claimed()) {
             self.restore_message(message);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn on_eager(
-        &mut self,
-        slot: u32,
-        header: Header,
-        payload: Span,
-        may_leave: bool,
-    ) -> Result<Fate, Violation> {
-        let status = header.status(self.peers[slot].peer, payload.len());
-        let mut taker = self.posted.take(&status);
-        let needs_receipt = header.kind() == kind::EAGER_ACKED;
-        let may_pass = taker.is_none() && !needs_receipt;
-        // SAFETY: the link keeps the payload readable until it is consumed.
-        if may_pass && unsafe { self.deliver_passing(slot, (header, payload)) } {
-            return Ok(Fate::Consumed);
-        }
-        taker = taker.or_else(|| self.take_posted(&status));
-        // A receive that has no memory for the message fails, and leaves it to the next one.
-        let taker = taker.map(|posting| posting.op).filter(|&op| self.allocate(op, status.len));
-        if taker.is_none() && (may_leave || !self.inbox.reserve(status.len)) {
-            return Ok(Fate::Left);
-        }
-        if needs_receipt {
-            self.on_flush(slot, 0);
-        }
-        let state = &mut self.peers[slot];
-        let cost = cost(status.len);
-        if !(state.inb.window.spend(cost) && state.may_send_more) {
-            return Err(self.reject_eager(slot, taker));
-        }
-        self.arrivals += 1;
-        state.count_received(status.len);
-        if let Some(receive) = taker {
-            // SAFETY: the link keeps the payload readable until it is consumed.
-            unsafe { self.fill(receive, &status, self.arrivals, payload) };
-            let state = &mut self.peers[slot];
-            (state.inb.last_matched, self.last_matched) = (self.arrivals, self.arrivals);
-            state.busy |= state.inb.window.refund(cost);
-            return Ok(Fate::Delivered);
-        }
-        // SAFETY: the link keeps the payload readable until it is consumed.
-        unsafe { self.keep_eager(slot, &status, payload) };
-        Ok(Fate::Handled)
-    }
-
-    #[cold]
-    fn reject_eager(&mut self, slot: u32, taker: Option<u32>) -> Violation {
-        let violation = "it sent a message without credit, or after closing";
-        if let Some(op) = taker {
-            self.ops.fail(op, self.blame(slot, violation));
-        }
-        violation
+    /// Undoes a completed receive whose result nobody took. `payload` is what it got.
+    pub fn put_back(&mut self, status: Status, arrival: u64, payload: Vec<u8>) {
+        let message = self.unexpected.add(status, arrival, Content::Returned(payload));
+        self.restore_message(message);
     }
 
     /// # Safety
-    /// `payload` must be valid for reading.
-    #[inline(never)]
-    unsafe fn keep_eager(&mut self, slot: u32, status: &Status, payload: Span) {
-        // SAFETY: the caller's promise.
-        let content = unsafe { self.inbox.keep(payload) };
-        let message = self.inbox.add(*status, self.arrivals, content);
-        self.peers[slot].inb.kept += 1;
-        self.place_new(slot, message);
+    /// `body` must be valid for reading.
+    pub(super) unsafe fn on_rts(
+        &mut self,
+        slot: u32,
+        header: Header,
+        body: Span,
+    ) -> Result<(), Violation> {
+        // SAFETY: the caller vouches for `body`.
+        let (rts, len) = unsafe { parse_rts(header, body) }?;
+        let message = self.keep_rts(slot, header.status(self.peers[slot].peer, len), rts)?;
+        if !self.hand_on(message) {
+            self.unexpected.queue(message);
+            self.peers[slot].port.counters.arrived_unmatched += 1;
+            self.notices.add_news(true);
+            self.decline_if_closing(slot, message);
+        }
+        Ok(())
     }
 
-    /// Gives a message that has just arrived to a receive, or queues it.
-    pub(super) fn place_new(&mut self, slot: u32, message: u32) {
-        if !(self.give_to_posted(message) || self.discard_if_orphaned(message)) {
-            self.inbox.queue(message);
-            self.peers[slot].counters.arrived_unmatched += 1;
-            self.news = true;
+    pub(super) fn keep_rts(
+        &mut self,
+        slot: u32,
+        status: Status,
+        rts: Rts,
+    ) -> Result<u32, Violation> {
+        if !self.peers[slot].lifecycle.is_expected() {
+            return Err("it sent an RTS after closing");
+        }
+        let (receiver, mut scope) = self.receiver(slot);
+        receiver.on_rts(&mut scope, status, rts)
+    }
+
+    /// Turns down an RTS that is still here and that no receive has, if this side is done with the peer.
+    pub(super) fn decline_if_closing(&mut self, slot: u32, message: u32) {
+        let is_untaken =
+            matches!(self.unexpected[message].content, Content::Rts(Rts { taker: None, .. }));
+        if self.peers[slot].lifecycle.is_own_close() && is_untaken {
+            self.discard(message);
         }
     }
 
     /// Makes a message that was set aside available again, in its old place.
     pub(super) fn restore_message(&mut self, message: u32) {
-        if !(self.give_to_posted(message) || self.discard_if_orphaned(message)) {
-            self.inbox.restore(message);
-            self.news = true;
+        if !self.hand_on(message) {
+            self.unexpected.restore(message);
+            self.notices.add_news(true);
         }
     }
 
-    /// No receive is ever posted for a reply, or an active message, after it has come.
-    fn discard_if_orphaned(&mut self, message: u32) -> bool {
-        let Status { peer, channel, .. } = self.inbox[message].status;
-        let is_orphaned = matches!(channel, ACTIVE_CHANNEL | REPLY_CHANNEL);
-        match self.inbox[message].content {
-            Content::Offer(_) if is_orphaned => {
-                self.finish_offer(peer.slot(), message, flag::DECLINED)
+    /// Gives a message that is in no queue to a posted receive, and says whether it has gone.
+    fn hand_on(&mut self, message: u32) -> bool {
+        let status = self.unexpected[message].status;
+        while let Some(receive) = self.posted.take(&mut self.requests, &status) {
+            if self.pair(receive, Some(Posted::posting_of(&self.requests, receive)), message) {
+                return true;
             }
-            _ if is_orphaned => self.remove_eager(message),
-            _ => {}
+        }
+        // No receive is ever posted for a reply, or an active message, after it has come.
+        let is_orphaned = matches!(status.channel, ACTIVE_CHANNEL | REPLY_CHANNEL);
+        if is_orphaned {
+            self.discard(message);
         }
         is_orphaned
     }
 
-    fn remove_eager(&mut self, message: u32) {
-        let Status { peer, len, .. } = self.inbox[message].status;
-        if !matches!(self.inbox[message].content, Content::Returned(_)) {
-            self.refund_kept(peer.slot(), cost(len));
-        }
-        self.inbox.remove(message);
-    }
-
-    fn give_to_posted(&mut self, message: u32) -> bool {
-        let status = self.inbox[message].status;
-        while let Some(posting) = self.take_posted(&status) {
-            if self.pair(posting.op, Some(posting), message) {
-                return true;
+    /// Takes a message out of the unexpected queue. An eager one's credit goes back, and a
+    /// rendezvous is declined.
+    fn discard(&mut self, message: u32) {
+        let Status { peer, len, .. } = self.unexpected[message].status;
+        match self.unexpected[message].content {
+            Content::Rts(_) => {
+                let (receiver, mut scope) = self.receiver(peer.slot());
+                receiver.put_fin(&mut scope, message, flag::DECLINED);
+                return self.peers.stir(peer.slot());
             }
+            Content::Returned(_) => {}
+            Content::Inline(_) | Content::Stored(_) => self.refund_kept(peer.slot(), cost(len)),
         }
-        false
+        self.unexpected.remove(message);
     }
 
-    /// Undoes a completed receive whose result nobody took. `payload` is what it got.
-    pub fn put_back(&mut self, status: Status, arrival: u64, payload: Vec<u8>) {
-        let message = self.inbox.add(status, arrival, Content::Returned(payload));
-        self.restore_message(message);
-    }
-
-    /// Starts or completes a receive with a message from the inbox.
-    /// False if the receive failed for want of memory, which leaves the message as it was.
-    pub(super) fn pair(&mut self, op: u32, posting: Option<Posting>, message: u32) -> bool {
-        let (status, arrival) = (self.inbox[message].status, self.inbox[message].arrival);
-        if !self.allocate(op, status.len) {
-            return false;
+    /// Starts or completes a receive with a message from the unexpected queue. False if the receive
+    /// failed for want of memory, which leaves the message as it was.
+    fn pair(&mut self, receive: Slot, posting: Option<Posting>, message: u32) -> bool {
+        let (status, arrival) = (self.unexpected[message].status, self.unexpected[message].arrival);
+        if let Some(payload) = self.unexpected[message].payload() {
+            // SAFETY: the unexpected queue holds the payload until it is discarded below.
+            let is_filled = unsafe { self.requests.fill(receive, &status, arrival, payload) };
+            if is_filled {
+                self.note_match(message);
+                self.discard(message);
+            }
+            return is_filled;
         }
+        self.requests[receive].set_status(&status);
+        self.requests[receive].order = arrival;
+        let Some(wanted) = self.requests.make_room(receive) else { return false };
         self.note_match(message);
-        let Some(payload) = self.inbox[message].payload() else {
-            self.begin_rendezvous(op, posting, message);
-            return true;
-        };
-        // SAFETY: the inbox holds the payload until it is removed below.
-        unsafe { self.fill(op, &status, arrival, payload) };
-        self.remove_eager(message);
+        let (receiver, mut scope) = self.receiver(status.peer.slot());
+        receiver.start(&mut scope, (receive, posting), message, wanted);
+        self.peers.stir(status.peer.slot());
         true
     }
 
     fn note_match(&mut self, message: u32) {
-        let entry = &self.inbox[message];
-        self.last_matched = entry.arrival;
-        if let Some(state) = self.peers.get_mut(entry.status.peer) {
-            state.inb.last_matched = entry.arrival;
-        }
+        let (peer, arrival) =
+            (self.unexpected[message].status.peer, self.unexpected[message].arrival);
+        self.unexpected.note_match(arrival);
+        self.peers.get_mut(peer).into_iter().for_each(|state| state.last_matched = arrival);
     }
 
-    #[inline(always)]
-    fn allocate(&mut self, op: u32, len: usize) -> bool {
-        self.ops[op].shape != Shape::Unallocated || self.allocate_now(op, len)
+    pub(super) fn on_withdraw(&mut self, slot: u32, header: Header) {
+        let (receiver, mut scope) = self.receiver(slot);
+        receiver.on_withdraw(&mut scope, header);
+        self.peers.stir(slot);
+        self.repost_returned(slot);
     }
 
-    #[inline(never)]
-    fn allocate_now(&mut self, op: u32, len: usize) -> bool {
-        let Some(memory) = M::allocate(len) else {
-            let text = format!(
-                "cannot allocate {len} bytes for a message; it is still queued, and a receive \
-                 with a shorter buffer will truncate it"
-            );
-            self.ops.fail(op, error::new(ErrorKind::OutOfMemory, text));
-            return false;
-        };
-        self.ops[op].memory = memory;
-        self.ops[op].measure_room()
-    }
-
-    /// Completes a receive with a payload that is at hand. The receive has its buffer by now.
-    ///
-    /// # Safety
-    /// `payload` must be valid for reading.
-    #[inline(always)]
-    unsafe fn fill(&mut self, receive: u32, status: &Status, arrival: u64, payload: Span) {
-        let op = &mut self.ops[receive];
-        let payload = payload.part(0, op.span.len());
-        // SAFETY: the operation owns at least this much room, apart from the caller's payload.
-        unsafe {
-            if op.shape == Shape::Single {
-                copy(payload.as_ptr(), op.span.as_ptr(), payload.len());
+    /// Posts the receives whose messages were withdrawn again, each in its old place. One fails
+    /// instead if a message that it could have had has overtaken it.
+    pub(super) fn repost_returned(&mut self, slot: u32) {
+        while let Some(Returned { receive, posting }) = self.peers[slot].receiver.next_returned() {
+            let is_in_order = |posting: &Posting| {
+                let last_matched = match posting.pattern.is_directed() {
+                    true => self.peers[slot].last_matched,
+                    false => self.unexpected.last_matched(),
+                };
+                self.requests[receive].order == last_matched
+            };
+            let Some(posting) = posting.filter(is_in_order) else {
+                self.requests.fail(receive, error::plain(ErrorKind::Withdrawn));
+                continue;
+            };
+            if let Some(message) = self.unexpected.find(&posting.pattern) {
+                self.pair(receive, Some(posting), message);
+            } else if let Err(error) = self.expect_more(&posting.pattern) {
+                self.requests.fail(receive, error);
             } else {
-                Cursor::default().scatter(payload, &mut op.memory);
+                self.posted.restore(&mut self.requests, receive, posting);
             }
-        }
-        (op.status, op.order) = (*status, arrival);
-        // SAFETY: that much was just written.
-        unsafe { self.finish_receive(receive, payload.len()) };
-    }
-
-    /// # Safety
-    /// The first `len` bytes of the receive's buffer must have been written.
-    #[inline(always)]
-    pub(super) unsafe fn finish_receive(&mut self, receive: u32, len: usize) {
-        let op = &mut self.ops[receive];
-        // SAFETY: the caller's promise.
-        unsafe { op.memory.set_filled(len) };
-        let result =
-            if len < op.status.len { Err(error::truncated(op.status, len)) } else { Ok(()) };
-        self.ops.finish(receive, result);
-    }
-
-    /// Lets a receive whose message was withdrawn wait again, in its old place.
-    pub(super) fn repost(&mut self, posting: Posting) {
-        let op = &mut self.ops[posting.op];
-        op.stage = Stage::Posted;
-        if op.allocates {
-            op.shape = Shape::Unallocated;
-        }
-        if let Some(message) = self.inbox.find(&posting.pattern) {
-            self.pair(posting.op, Some(posting), message);
-        } else if let Err(error) = self.expect_more(&posting.pattern) {
-            self.ops.fail(posting.op, error);
-        } else {
-            self.posted.restore(posting);
         }
     }
 }

@@ -1,101 +1,52 @@
-//! Accepts sends, and starts each as an eager message or an offer.
+//! Accepts sends, and starts each as an eager message or a rendezvous.
 
 use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use super::Protocol;
-use super::ops::{Op, Shape, Stage, Transfer};
-use super::peers::PeerState;
-use crate::credit::{MAX_OFFERS, MAX_TRY_SEND, cost};
 use crate::envelope::{ACTIVE_CHANNEL, Level};
-use crate::frame::{Header, encode_words, flag, kind};
-use crate::link::{Link, Place, Put};
-use crate::list::Chained;
-use crate::memory::{Body, Gather, Joined, Memory, Span};
-use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Status, error};
+use crate::frame::{Header, kind};
+use crate::link::{Link, Put};
+use crate::memory::{Body, Gather, Memory};
+use crate::peer::PeerState;
+use crate::request::{Queue, SendState, Slot, State};
+use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, MAX_TRY_SEND, Peer, Request, Status, error};
 
 /// How often a send that lacks credit reads its link, where a grant may be waiting.
 const READS_FOR_CREDIT: u32 = 4;
 
-#[derive(Clone, Copy)]
-pub(super) enum Mode {
-    Try,
-    NonBlocking,
-}
-
 impl<L: Link> PeerState<L> {
     /// Puts an eager message on the link, if there is credit and room.
     #[inline(always)]
-    pub(super) fn put_eager(&mut self, status: &Status, body: impl Body, batch: bool) -> Put {
-        self.put_eager_as(kind::EAGER, status, body, batch)
-    }
-
-    #[inline(always)]
-    fn put_eager_as(&mut self, kind: u8, status: &Status, body: impl Body, batch: bool) -> Put {
-        let (Some(left), Some(link)) =
-            (self.out.credit.checked_sub(cost(status.len)), &mut self.link)
-        else {
+    pub(super) fn put_eager(
+        &mut self,
+        kind: u8,
+        status: &Status,
+        body: impl Body,
+        batch: bool,
+    ) -> Put {
+        if !self.credit.covers(status.len) {
             return Put::Full;
-        };
-        let put = link.put(Header::of_message(kind, status), body, batch);
+        }
+        let put = self.port.put_message(Header::of_message(kind, status), body, status.len, batch);
         if put != Put::Full {
-            self.out.credit = left;
-            self.count_sent(status.len, put);
+            self.credit.spend(status.len);
         }
         put
     }
 
-    /// The longest body, up to `most`, of a frame that counts as done once the link takes it.
+    /// Sends an eager message that counts as done at once, if nothing stands in its way.
     #[inline]
-    pub(super) fn frame_room(&mut self, most: usize) -> usize {
-        match &mut self.link {
-            Some(link) if most > MAX_TRY_SEND => link.frame_room(most).max(MAX_TRY_SEND),
-            _ => most,
-        }
+    pub(super) fn put_whole(&mut self, status: &Status, bytes: &[u8], batch: bool) -> bool {
+        self.port.is_clear()
+            && bytes.len() <= self.port.limits().eager_max
+            && self.port.frame_room(bytes.len()) == bytes.len()
+            && self.put_eager(kind::EAGER, status, bytes, batch) != Put::Full
     }
 
-    /// Whether an eager message of this length could count as done once the link takes it.
-    #[inline]
-    pub(super) fn takes_whole(&mut self, len: usize) -> bool {
-        self.clear && len <= self.limits.eager_max && self.frame_room(len) == len
+    fn ask_for_credit(&mut self) {
+        self.credit.ask(|request| self.port.put_frame(request, &[]));
     }
-
-    #[inline(always)]
-    pub(super) fn count_sent(&mut self, len: usize, put: Put) {
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent = self.counters.bytes_sent.wrapping_add(len as u64);
-        if put == Put::Held {
-            self.held = true;
-        }
-    }
-}
-
-/// Puts a send's offer on the link, and says whether it tells the receiver where the payload is.
-fn put_offer<M>(link: &mut impl Link, send: &Op<M>) -> (Put, bool) {
-    let (id, len) = (send.request.0, send.status.len as u64);
-    let label = &send.header[..];
-    let header = match send.status.channel {
-        ACTIVE_CHANNEL => Header::of_active(kind::ACTIVE_OFFER, &send.status, label.len()),
-        _ => Header::of_message(kind::OFFER, &send.status),
-    };
-    let whole = Some(send.span).filter(|_| send.shape == Shape::Single);
-    if link.remote().is_some() && !link.has_room() {
-        // Exposing may register the buffer, which is too costly to do for nothing.
-        return (Put::Full, false);
-    }
-    if let Some(place) = link.remote().and_then(|remote| remote.expose(id, whole?)) {
-        let body = [id, len, place.address, place.key.into()].map(u64::to_le_bytes);
-        let put =
-            link.put(header.with_flags(flag::REMOTE), Joined(label, body.as_flattened()), true);
-        if let Some(remote) = link.remote().filter(|_| put == Put::Full) {
-            remote.conceal(id);
-        }
-        return (put, true);
-    }
-    let source = link.direct().and_then(|direct| direct.expose(whole?));
-    let (flags, place) = Place::encode(source);
-    let body = encode_words([id, len, place]);
-    (link.put(header.with_flags(flags), Joined(label, &body[..]), true), source.is_some())
 }
 
 pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
@@ -107,28 +58,23 @@ pub(super) fn check_channel(channel: u16) -> Result<(), Error> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Puts an eager message on the link if nothing stands in its way.
     #[inline(always)]
-    pub(super) fn send_if_clear(&mut self, envelope: &Envelope, bytes: &[u8], mode: Mode) -> Put {
-        let Some(state) = self.peers.get_mut(envelope.peer) else { return Put::Full };
-        let (longest, batch, level) = match mode {
-            Mode::Try => (MAX_TRY_SEND, envelope.more, Level::Sent),
-            Mode::NonBlocking => (state.limits.eager_max, true, state.level_when_sent),
-        };
-        let plain = envelope.level <= level && envelope.channel <= MAX_CHANNEL;
-        if !(state.clear && plain && bytes.len() <= longest) {
-            return Put::Full;
-        }
-        state.put_eager(&envelope.status(bytes.len()), bytes, batch)
+    fn try_eager(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
+        let is_plain = envelope.level == Level::Sent && envelope.channel <= MAX_CHANNEL;
+        self.peers.get_mut(envelope.peer).is_some_and(|state| {
+            let status = envelope.status(bytes.len());
+            (state.port.is_clear() && is_plain && bytes.len() <= MAX_TRY_SEND)
+                && state.put_eager(kind::EAGER, &status, bytes, envelope.more) != Put::Full
+        })
     }
 
     /// The slow paths take single values, so that an envelope never has to be in memory.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
         let Envelope { peer, channel, level, .. } = envelope;
-        let mut cleared = false;
-        while self.send_if_clear(&envelope, bytes, Mode::Try) == Put::Full {
-            if std::mem::replace(&mut cleared, true) {
+        let mut has_cleared = false;
+        while !self.try_eager(&envelope, bytes) {
+            if std::mem::replace(&mut has_cleared, true) {
                 return Err(self.refuse_try(peer.slot(), bytes.len()));
             }
             self.clear_for_try_send(peer, channel, level, bytes.len())?;
@@ -145,21 +91,21 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         len: usize,
     ) -> Result<(), Error> {
         check_channel(channel)?;
+        if level != Level::Sent {
+            let text = "a try-send cannot be synchronous or acknowledged; use another kind of send";
+            return Err(error::new(ErrorKind::InvalidInput, text));
+        }
         self.look_for_credit(peer, len);
-        self.clear_for_try(peer, level, len)
+        self.clear_for_try(peer, len)
     }
 
+    /// Checks a try of any kind, and sends what is queued ahead of it.
     #[cold]
-    pub(super) fn clear_for_try(
-        &mut self,
-        peer: Peer,
-        level: Level,
-        len: usize,
-    ) -> Result<(), Error> {
-        if level != Level::Sent || len > MAX_TRY_SEND {
+    pub(super) fn clear_for_try(&mut self, peer: Peer, len: usize) -> Result<(), Error> {
+        if len > MAX_TRY_SEND {
             let text = format!(
-                "a try-send takes at most {MAX_TRY_SEND} bytes and cannot be synchronous or \
-                 acknowledged; use another kind of send for this message of {len}"
+                "a try-send takes at most {MAX_TRY_SEND} bytes; use another kind of send for this \
+                 message of {len}"
             );
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
@@ -171,22 +117,22 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[cold]
     fn refuse_try(&mut self, slot: u32, len: usize) -> Error {
         let state = &mut self.peers[slot];
-        let starved = state.out.credit < cost(len);
-        if starved {
+        let is_starved = !state.credit.covers(len);
+        if is_starved {
             state.ask_for_credit();
         }
-        state.out.refused |= !(starved && state.out.awaits_credit());
+        state.awaits_room |= !(is_starved && state.credit.is_awaited());
         error::plain(ErrorKind::WouldBlock)
     }
 
     /// Reads the link if a short send lacks credit, since a grant may be waiting there.
     fn look_for_credit(&mut self, peer: Peer, len: usize) {
         let (Some(state), slot) = (self.peers.get(peer), peer.slot()) else { return };
-        if len <= state.limits.longest_frame() && state.out.credit < cost(len) {
+        if len <= state.port.limits().longest_frame() && !state.credit.covers(len) {
             let mut reads = READS_FOR_CREDIT;
             // A parked link would not report the frames that this reads.
-            self.stir(slot);
-            while self.peers[slot].out.credit < cost(len) && reads > 0 && self.drain(slot) {
+            self.peers.stir(slot);
+            while !self.peers[slot].credit.covers(len) && reads > 0 && self.drain(slot) {
                 reads -= 1;
             }
         }
@@ -194,160 +140,170 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Checks that a peer can be sent to, and starts its link if it has none.
     pub(super) fn admit(&mut self, peer: Peer) -> Result<u32, Error> {
-        let slot = self.peers.require(peer)?.peer.slot();
-        if self.peers[slot].closing.begun {
-            return Err(self.peers[slot].refusal());
+        let state = self.peers.require(peer)?;
+        if state.lifecycle.is_closing() {
+            return Err(state.refusal());
         }
-        self.want_link(slot);
-        self.stir(slot);
-        Ok(slot)
+        self.want_link(peer.slot());
+        self.peers.stir(peer.slot());
+        Ok(peer.slot())
     }
 
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, memory: M, token: u64) -> Request {
+        self.send_on(Queue::PROGRAM, envelope, memory, token)
+    }
+
+    /// A send that completes on `queue`. Any queue but the program's may use the library's channels.
+    #[inline(always)]
+    pub fn send_on(&mut self, queue: Queue, envelope: Envelope, memory: M, token: u64) -> Request {
         // If the put panics, the buffer leaks. Dropping it there would keep it out of registers.
         let memory = ManuallyDrop::new(memory);
         let (mut put, mut status) = (Put::Full, envelope.status(0));
-        // The message leaves first, and the books are kept while it is on its way.
-        if memory.parts() == 1 {
+        let may_use_channel = envelope.channel <= MAX_CHANNEL || queue != Queue::PROGRAM;
+        // The message leaves first, and its record is written while it is on its way.
+        if memory.parts() == 1
+            && let Some(state) = self.peers.get_mut(envelope.peer)
+        {
             // SAFETY: this call owns the memory, which nothing changes during the put.
             let bytes = unsafe { memory.source(0).as_slice() };
-            (put, status.len) =
-                (self.send_if_clear(&envelope, bytes, Mode::NonBlocking), bytes.len());
+            status.len = bytes.len();
+            if state.port.is_clear()
+                && may_use_channel
+                && envelope.level <= state.level_when_sent
+                && bytes.len() <= state.port.limits().eager_max
+            {
+                put = state.put_eager(kind::EAGER, &status, bytes, true);
+            }
         }
-        self.book_send((put, status), envelope.deadline, memory, token, |protocol, send| {
-            protocol.queue_send(send, envelope.level);
+        let send =
+            self.requests.start_with(queue, token, ManuallyDrop::into_inner(memory), &status);
+        self.after_put(send, put, envelope.deadline, |protocol| {
+            protocol.queue_tagged(send, envelope.level, may_use_channel);
         })
     }
 
-    /// Keeps the books for a send. If its link did not take it, `queue` gets its slot.
+    /// Goes on with a send that has been offered to its link. If that refused it, `queue` is run.
     #[inline(always)]
-    pub(super) fn book_send(
+    pub(super) fn after_put(
         &mut self,
-        (put, status): (Put, Status),
+        send: Slot,
+        put: Put,
         deadline: Option<Instant>,
-        memory: ManuallyDrop<M>,
-        token: u64,
-        queue: impl FnOnce(&mut Self, u32),
+        queue: impl FnOnce(&mut Self),
     ) -> Request {
-        let express = match put {
-            Put::Sent => Some((self.finished.tail(&mut self.ops), 0)),
-            Put::Held if deadline.is_none() => {
-                let order = self.peers[status.peer.slot()].counters.messages_sent - 1;
-                self.batch.tail(status.peer).map(|queue| (queue, order))
-            }
-            _ => None,
-        };
-        if let Some((queue, arrival)) = express {
-            return self.express.book(queue, (token, memory), status, arrival);
-        }
-        let (slot, op) = self.ops.start(token, ManuallyDrop::into_inner(memory));
-        let request = op.request;
-        op.status = status;
+        let request = self.requests[send].request();
         match put {
-            Put::Full => queue(self, slot),
-            _ => self.after_eager(slot, status.peer.slot(), put),
+            Put::Sent => {
+                self.requests.succeed(send);
+                return request;
+            }
+            Put::Held => self.await_link(send, SendState::Batched),
+            Put::Full => queue(self),
         }
         self.watch(request, deadline);
         request
     }
 
-    #[inline(never)]
-    pub(super) fn after_eager(&mut self, op: u32, slot: u32, put: Put) {
-        if put == Put::Sent {
-            return self.ops.succeed(op);
-        }
-        self.table_batch_of(slot);
-        let (state, send) = (&mut self.peers[slot], &mut self.ops[op]);
-        (send.stage, send.order) = (Stage::Batched, state.counters.messages_sent - 1);
-        self.ops.slots.push_back(&mut state.out.batched, op);
+    /// Has the send whose message was the last to be put wait in `state`.
+    #[inline]
+    fn await_link(&mut self, send: Slot, state: SendState) {
+        let PeerState { receipts, port, .. } = &mut self.peers[self.requests[send].peer.slot()];
+        receipts.push(&mut self.requests, send, State::Send(state), port.counters.messages_sent);
     }
 
     #[inline(never)]
-    pub(super) fn queue_send(&mut self, send: u32, level: Level) {
-        self.prepare_send(send, level);
-        let Status { peer, channel, len, .. } = self.ops[send].status;
-        if let Err(error) = check_channel(channel) {
-            return self.ops.fail(send, error);
+    pub(super) fn queue_tagged(&mut self, send: Slot, level: Level, may_use_channel: bool) {
+        let record = &self.requests[send];
+        if let (Err(error), false) = (check_channel(record.channel), may_use_channel) {
+            return self.requests.fail(send, error);
         }
-        self.look_for_credit(peer, len);
-        self.enqueue(send);
+        self.look_for_credit(record.peer, record.memory.source_len());
+        self.queue_send(send, level, &[]);
     }
 
-    pub(super) fn prepare_send(&mut self, send: u32, level: Level) {
-        let op = &mut self.ops[send];
-        let parts = op.memory.parts();
-        let len = (0..parts).fold(0_usize, |sum, i| sum.saturating_add(op.memory.source(i).len()));
-        (op.shape, op.span) = match parts {
-            1 => (Shape::Single, op.memory.source(0)),
-            _ => (Shape::List, Span::new(Span::EMPTY.as_ptr(), len)),
-        };
-        (op.status.len, op.stage) = (len, Stage::SendQueued);
-        op.transfer = Transfer { level, ..Transfer::default() };
-        op.header.clear();
-    }
-
-    pub(super) fn enqueue(&mut self, send: u32) {
-        match self.admit(self.ops[send].status.peer) {
+    /// Puts a send in its peer's backlog, with its header if it is an active message.
+    pub(super) fn queue_send(&mut self, send: Slot, level: Level, header: &[u8]) {
+        let record = &mut self.requests[send];
+        (record.len, record.level) = (record.memory.source_len(), level);
+        record.state = State::Send(SendState::Queued);
+        let peer = record.peer;
+        match self.admit(peer) {
             Ok(slot) => {
-                self.join_sends(slot, send);
+                let PeerState { backlog, active_credit, .. } = &mut self.peers[slot];
+                backlog.push_send(&mut self.requests, send, header, active_credit.is_deferred());
                 self.transmit(slot);
             }
-            Err(error) => self.ops.fail(send, error),
+            Err(error) => self.requests.fail(send, error),
         }
     }
 
-    /// Starts the send at the head of a backlog. False if it has to wait.
-    pub(super) fn launch(&mut self, slot: u32, send: u32) -> bool {
-        let (state, op) = (&mut self.peers[slot], &mut self.ops[send]);
-        if op.status.channel == ACTIVE_CHANNEL {
-            return self.launch_active(slot, send);
+    /// Starts the send that was at the head of a backlog. False if it has to wait.
+    pub(super) fn launch_send(&mut self, slot: u32, send: Slot) -> bool {
+        let side = self.requests[send].side;
+        let has_started = match self.requests[send].channel {
+            ACTIVE_CHANNEL => self.launch_active(slot, send),
+            _ => self.launch_tagged(slot, send),
+        };
+        if has_started {
+            self.peers[slot].backlog.drop_header(side);
         }
-        let len = op.status.len;
-        let short = len <= state.limits.eager_max && op.transfer.level != Level::Received;
-        if short && state.out.credit >= cost(len) {
-            let needs_receipt = op.transfer.level > state.level_when_sent;
+        has_started
+    }
+
+    fn launch_tagged(&mut self, slot: u32, send: Slot) -> bool {
+        let (state, record) = (&mut self.peers[slot], &self.requests[send]);
+        let (len, needs_receipt) = (record.len, record.level > state.level_when_sent);
+        let is_short = len <= state.port.limits().eager_max && record.level != Level::Received;
+        if is_short && state.credit.covers(len) {
             let kind = if needs_receipt { kind::EAGER_ACKED } else { kind::EAGER };
-            let put =
-                state.put_eager_as(kind, &op.status, Gather { memory: &op.memory, len }, true);
-            if put == Put::Full {
-                return false;
-            }
-            (op.stage, op.order) = (Stage::Unacknowledged, state.counters.messages_sent - 1);
-            self.ops.slots.unlink(&mut state.out.backlog, send);
-            match needs_receipt {
-                true => self.ops.slots.push_back(&mut state.out.unacknowledged, send),
-                false => self.after_eager(send, slot, put),
-            }
-            return true;
+            let put = state.put_eager(
+                kind,
+                &record.status(),
+                Gather { memory: &record.memory, len },
+                true,
+            );
+            return self.after_launch(send, put, needs_receipt);
         }
-        // An offer would wait for a receive, which a program need not post while there is budget.
-        if short && !state.out.denied {
+        // A rendezvous would wait for a receive, which a program need not post while there is budget.
+        if is_short && !state.credit.is_denied() {
             state.ask_for_credit();
             return false;
         }
-        let is_offered = self.launch_offer(slot, send);
-        self.peers[slot].counters.sent_without_credit += u64::from(short && is_offered);
-        is_offered
+        let has_started = state.sender.start(&mut state.port, &mut self.requests, send, &[]);
+        state.port.counters.sent_without_credit += u64::from(is_short && has_started);
+        has_started
     }
 
-    pub(super) fn launch_offer(&mut self, slot: u32, send: u32) -> bool {
-        let (state, op) = (&mut self.peers[slot], &mut self.ops[send]);
-        let Some(link) = state.link.as_mut().filter(|_| state.out.offered_count < MAX_OFFERS)
-        else {
-            return false;
-        };
-        let (put, exposed) = put_offer(link, op);
-        if put == Put::Full {
-            return false;
+    /// Goes on with a queued eager send that has been offered to its link. False if that refused it.
+    pub(super) fn after_launch(&mut self, send: Slot, put: Put, needs_receipt: bool) -> bool {
+        match put {
+            Put::Full => return false,
+            _ if needs_receipt => self.await_link(send, SendState::Unacknowledged),
+            Put::Held => self.await_link(send, SendState::Batched),
+            Put::Sent => self.requests.succeed(send),
         }
-        (op.stage, op.order) = (Stage::Offered, state.counters.messages_sent);
-        op.transfer.exposed = exposed;
-        state.count_sent(op.status.len, put);
-        state.counters.rendezvous_sent += 1;
-        state.out.offered_count += 1;
-        self.ops.slots.unlink(&mut state.out.backlog, send);
-        self.ops.slots.push_back(&mut state.out.offered, send);
         true
+    }
+
+    /// Completes a rendezvous send whose FIN has come.
+    pub(super) fn finish_rendezvous(&mut self, slot: u32, send: Slot, is_declined: bool) {
+        let (record, name) = (&self.requests[send], self.peers[slot].lifecycle.name());
+        let result = match record.channel {
+            _ if !is_declined => Ok(()),
+            ACTIVE_CHANNEL => {
+                let id = record.tag;
+                let text = format!(
+                    "{name} did not take this payload: its handler {id} left it or is not set, or it is closing"
+                );
+                Err(error::about(record.peer, ErrorKind::Declined, text))
+            }
+            _ => {
+                let text = format!("{name} closed the link without receiving this message");
+                Err(error::about(record.peer, ErrorKind::PeerClosed, text))
+            }
+        };
+        self.requests.finish(send, result);
+        self.finish_flushes(slot);
     }
 }

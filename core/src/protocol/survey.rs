@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::Protocol;
-use super::ops::{Op, Owner, Stage};
-use super::peers::{PeerState, Phase};
-use crate::credit::cost;
-use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL, TEAM_CHANNEL};
+use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
 use crate::link::Link;
-use crate::matching::{Content, Pattern};
+use crate::matching::Content;
 use crate::memory::Memory;
+use crate::peer::{PeerState, Phase};
+use crate::request::{
+    LinkState, Purpose, Queue, ReceiveState, Record, RmaKind, RmaState, SendState, State,
+};
 use crate::{Error, Peer, Request, Status};
 
 /// An operation that has not ended.
@@ -72,44 +73,20 @@ pub struct Credit {
     pub kept: usize,
 }
 
-impl Pending {
-    fn of_receive(self, pattern: Pattern) -> Self {
-        let Pattern { source, tag, ignore, channel } = pattern;
-        let label = Some(Label { channel: channel as u16, tag, ignore });
-        Self { peer: some_peer(source), label, ..self }
-    }
-}
-
-fn some_peer(peer: Peer) -> Option<Peer> {
-    Some(peer).filter(|&peer| peer != Peer::NONE)
-}
-
-fn label_of(status: &Status) -> Label {
-    Label { channel: status.channel, tag: status.tag, ignore: 0 }
-}
-
-fn kind_of_send(status: &Status) -> &'static str {
-    match status.channel {
-        ACTIVE_CHANNEL => "active message",
-        REPLY_CHANNEL => "reply",
-        _ => "send",
-    }
-}
-
-const MESSAGE: &str = "a message that matches";
-const PAYLOAD: &str = "the payload of the message that it matched";
 const SETTLING: &str = "earlier accesses to take effect";
-const BATCH: &str = "this worker's progress, or room on the link";
+const STOPPING: (&str, &str) =
+    ("ended transfer", "the peer or the adapter to let go of its buffer");
 
-impl<L> PeerState<L> {
+impl<L: Link> PeerState<L> {
     /// Why something of `len` bytes is still in the backlog.
     fn hold_up(&self, len: usize) -> &'static str {
-        match self.phase {
+        let lacks_credit = !self.credit.covers(len.min(self.port.limits().eager_max));
+        match self.lifecycle.phase() {
             Phase::Unused | Phase::Connecting => "a link, which needs the peer's progress",
-            _ if self.out.is_deferred => {
+            _ if self.active_credit.is_deferred() => {
                 "the peer's handlers, which wait until their replies are taken"
             }
-            _ if self.out.asked && self.out.credit < cost(len.min(self.limits.eager_max)) => {
+            _ if lacks_credit && self.credit.is_awaited() && !self.credit.is_denied() => {
                 "credit, which needs the peer's progress"
             }
             _ => "room on the link or an answer, which needs the peer's progress",
@@ -118,99 +95,103 @@ impl<L> PeerState<L> {
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Shows every operation that the program started. Those of the layer above have no kind yet.
-    pub fn survey_pending(&mut self, now: Instant, mut each: impl FnMut(Pending)) {
+    /// Shows every operation that the program started, but for those on the `hidden` queue. Those
+    /// that the layer above carries out have no kind yet.
+    pub fn survey_pending(&mut self, now: Instant, hidden: Queue, mut each: impl FnMut(Pending)) {
         self.note_time(now);
-        let bare = |request, token, (kind, waits_for), len| {
-            let age = self.ages.of_request(request, now);
-            Pending {
-                request: Some(request),
-                token,
+        for record in self.requests.all_pending() {
+            let is_part_of_another = matches!(
+                record.purpose(),
+                Some(Purpose::Call | Purpose::Flush | Purpose::Detach | Purpose::Review)
+            );
+            if is_part_of_another || record.queue() == hidden {
+                continue;
+            }
+            let (kind, waits_for) = self.describe(record);
+            let is_posted = record.state == State::Receive(ReceiveState::Posted);
+            let has_payload = !is_posted && record.state != State::Receive(ReceiveState::Returning);
+            let ignore = if is_posted { record.pattern().ignore } else { 0 };
+            let is_reported = record.queue() == Queue::PROGRAM;
+            each(Pending {
+                request: is_reported.then_some(record.request()),
+                token: if is_reported { record.token() } else { 0 },
                 kind,
                 waits_for,
-                peer: None,
-                label: None,
-                len,
-                age,
-            }
-        };
-        let patterns = self.posted.patterns();
-        for (slot, op) in self.ops.slots.iter().enumerate() {
-            let Some(words) = self.describe(op) else { continue };
-            let has_payload = !matches!(op.stage, Stage::Posted | Stage::Returning);
-            let mut pending =
-                bare(op.request, op.token, words, if has_payload { op.status.len } else { 0 });
-            if op.owner != Owner::Program {
-                (pending.request, pending.token) = (None, 0);
-            }
-            each(match (op.stage, words.0) {
-                (Stage::Posted, _) => pending.of_receive(patterns[&(slot as u32)]),
-                (_, "send" | "receive") => {
-                    let label = Some(label_of(&op.status));
-                    Pending { peer: some_peer(op.status.peer), label, ..pending }
-                }
-                _ => Pending { peer: some_peer(op.status.peer), ..pending },
+                peer: Some(record.peer).filter(|&peer| peer != Peer::NONE),
+                label: matches!(kind, "send" | "receive").then_some(Label {
+                    channel: record.channel,
+                    tag: record.tag,
+                    ignore,
+                }),
+                len: if has_payload { record.len } else { 0 },
+                age: self.ages.of_request(record.request(), now),
             });
         }
-        for (request, token, pattern) in self.express.receives() {
-            each(bare(request, token, ("receive", MESSAGE), 0).of_receive(pattern));
-        }
-        for (request, token, status) in self.batch.sends() {
-            let pending = bare(request, token, (kind_of_send(status), BATCH), status.len);
-            let label = (pending.kind == "send").then(|| label_of(status));
-            each(Pending { peer: Some(status.peer), label, ..pending });
+    }
+
+    /// A pending operation's kind, and what it waits for.
+    fn describe(&self, record: &Record<M>) -> (&'static str, &'static str) {
+        let hold_up = || self.peers.get(record.peer).map_or("", |it| it.hold_up(record.len));
+        match record.state {
+            State::Send(state) => (
+                match record.channel {
+                    ACTIVE_CHANNEL => "active message",
+                    REPLY_CHANNEL => "reply",
+                    _ => "send",
+                },
+                match state {
+                    SendState::Queued => hold_up(),
+                    SendState::Batched => "this worker's progress, or room on the link",
+                    SendState::Unacknowledged => "the peer's receipt, which needs its progress",
+                    SendState::Rendezvous => "the peer to receive it",
+                },
+            ),
+            State::Receive(ReceiveState::Posted | ReceiveState::Returning) => {
+                ("receive", "a message that matches")
+            }
+            State::Receive(ReceiveState::Stopping) | State::Rma(_, RmaState::Stopping) => STOPPING,
+            State::Receive(_) => ("receive", "the payload of the message that it matched"),
+            State::Rma(RmaKind::Fence, _) | State::FlushOfAll => ("memory flush", SETTLING),
+            State::Rma(kind, state) => (
+                match kind {
+                    RmaKind::Attach => "attach",
+                    RmaKind::Put => "put",
+                    RmaKind::Get => "get",
+                    _ => "atomic",
+                },
+                match state {
+                    RmaState::Queued => hold_up(),
+                    RmaState::Asked => "the peer's answer",
+                    _ => "the adapter",
+                },
+            ),
+            State::Link(LinkState::Connecting) => ("connect", hold_up()),
+            State::Link(LinkState::FlushQueued) => ("flush", hold_up()),
+            State::Link(LinkState::Flushing) => ("flush", "the peer to have every earlier message"),
+            State::Link(LinkState::Closing) => {
+                ("close", "the peer to have every message, and to answer")
+            }
+            State::Call => ("call", "its reply"),
+            State::TallyWatch => ("tally watch", "more accesses to end"),
+            State::External
+            | State::Delegated
+            | State::Irreversible
+            | State::Free
+            | State::Done
+            | State::Failed => ("", ""),
         }
     }
 
-    /// Its kind and what it waits for, unless it has ended or is part of another.
-    fn describe(&self, op: &Op<M>) -> Option<(&'static str, &'static str)> {
-        if !matches!(op.owner, Owner::Program | Owner::Nobody | Owner::Tally | Owner::Above) {
-            return None;
-        }
-        let hold_up = || self.peers.get(op.status.peer).map_or("", |it| it.hold_up(op.status.len));
-        let send = kind_of_send(&op.status);
-        Some(match op.stage {
-            Stage::Free | Stage::Done | Stage::Failed => return None,
-            Stage::SendQueued => (send, hold_up()),
-            Stage::Batched => (send, BATCH),
-            Stage::Unacknowledged => (send, "the peer's receipt, which needs its progress"),
-            Stage::Offered => (send, "the peer to receive it"),
-            Stage::Posted | Stage::Returning => ("receive", MESSAGE),
-            Stage::Matched | Stage::Pulling | Stage::Reading | Stage::Fetching => {
-                ("receive", PAYLOAD)
-            }
-            Stage::Stopping => {
-                ("ended transfer", "the peer or the adapter to let go of its buffer")
-            }
-            Stage::FlushQueued => ("flush", hold_up()),
-            Stage::Flushing => ("flush", "the peer to have every earlier message"),
-            Stage::Accessing => (op.deed.name(), hold_up()),
-            Stage::Getting | Stage::Updating => (op.deed.name(), "the peer's answer"),
-            Stage::Moving => (op.deed.name(), "the adapter"),
-            Stage::Settling => ("memory flush", SETTLING),
-            Stage::Connecting => ("connect", hold_up()),
-            Stage::Closing => ("close", "the peer to have every message, and to answer"),
-            Stage::Calling => ("call", "its reply"),
-            Stage::External if self.tallies.is_awaited_by(op.request) => {
-                ("tally watch", "more accesses to end")
-            }
-            Stage::External if op.order > 0 => ("memory flush", SETTLING),
-            Stage::External | Stage::Delegated | Stage::Irreversible => ("", ""),
-        })
-    }
-
-    /// Shows the program's unmatched messages.
+    /// Shows the messages in the unexpected queue that no receive has.
     pub fn survey_unmatched(&mut self, now: Instant, mut each: impl FnMut(Unmatched)) {
         self.note_time(now);
-        for message in self.inbox.iter() {
-            if !message.is_being_fetched() && message.status.channel != TEAM_CHANNEL {
-                each(Unmatched {
-                    status: message.status,
-                    is_rendezvous: matches!(message.content, Content::Offer(_)),
-                    is_claimed: message.is_claimed(),
-                    age: self.ages.of_arrival(message.arrival, now),
-                });
-            }
+        for message in self.unexpected.iter().filter(|message| !message.is_being_taken()) {
+            each(Unmatched {
+                status: message.status,
+                is_rendezvous: matches!(message.content, Content::Rts(_)),
+                is_claimed: message.is_claimed(),
+                age: self.ages.of_arrival(message.arrival, now),
+            });
         }
     }
 
@@ -218,17 +199,17 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn survey_peers(
         &self,
     ) -> impl Iterator<Item = (Peer, &'static str, Credit, Option<&Error>)> {
-        self.peers.iter().filter_map(|state| {
-            let phase = match state.phase {
+        self.peers.iter().filter_map(|PeerState { peer, lifecycle, credit, window, .. }| {
+            let phase = match lifecycle.phase() {
                 Phase::Unused => return None,
                 Phase::Connecting => "connecting",
-                Phase::Open if state.closing.begun => "closing",
+                Phase::Open if lifecycle.is_closing() => "closing",
                 Phase::Open => "open",
                 Phase::Ended => "ended",
             };
-            let (window, kept) = (state.inb.window.size(), state.inb.window.kept());
-            let credit = Credit { to_send: state.out.credit, window, kept };
-            Some((state.peer, phase, credit, state.error.as_ref()))
+            let credit =
+                Credit { to_send: credit.bytes(), window: window.size(), kept: window.kept() };
+            Some((*peer, phase, credit, lifecycle.error()))
         })
     }
 }

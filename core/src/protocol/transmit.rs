@@ -1,168 +1,165 @@
-//! Moves a peer's queued frames onto its link: control frames first, then messages in order.
+//! Moves a peer's queued frames onto its link: control frames first, then the backlog in order.
 
 use super::Protocol;
-use super::ops::Stage;
-use super::peers::{PeerState, Phase};
-use crate::frame::{Header, kind};
-use crate::link::{Link, Put};
+use crate::link::Link;
 use crate::memory::Memory;
-
-/// A control frame that waits for room. None of them needs credit.
-#[derive(Clone, Copy)]
-pub(super) struct Control {
-    header: Header,
-    word: Option<u64>,
-}
+use crate::peer::PeerState;
+use crate::request::{RmaKind, Slot, State};
 
 impl<L: Link> PeerState<L> {
-    /// Puts a frame that is not a message on the link, and says whether it was taken.
-    pub(super) fn put(&mut self, header: Header, body: &[u8]) -> bool {
-        let put = self.link.as_mut().map_or(Put::Full, |link| link.put(header, body, true));
-        self.held |= put == Put::Held;
-        put != Put::Full
-    }
-
-    /// False if the link filled up first.
+    /// Puts the control frames, and then the grants and the receipt that are due. Those say how
+    /// things stand now, so they are made late and never queue up. False if the link filled up first.
     fn put_controls(&mut self, worked: &mut bool) -> bool {
-        while let Some(&Control { header, word }) = self.out.control.front() {
-            let bytes = word.map(u64::to_le_bytes);
-            if !self.put(header, bytes.as_ref().map_or(&[], |bytes| bytes)) {
+        *worked |= self.port.put_controls();
+        if self.port.has_controls() {
+            return false;
+        }
+        if self.window.is_due() {
+            if !self.port.put_frame(self.window.grant(), &[]) {
                 return false;
             }
-            self.out.control.pop_front();
+            self.window.repaid();
             *worked = true;
         }
-        // These say how things stand now, so they are made late and never queue up.
-        if self.inb.window.is_due() {
-            if !self.put(self.inb.window.grant(), &[]) {
+        if self.active_window.is_due() {
+            if !self.port.put_frame(self.active_window.grant(), &[]) {
                 return false;
             }
-            self.inb.window.repaid();
+            self.active_window.repaid();
             *worked = true;
         }
-        if self.inb.active.is_due() {
-            if !self.put(self.inb.active.grant(), &[]) {
+        if self.receipts.is_due() {
+            if !self.port.put_frame(self.receipts.frame(self.handled()), &[]) {
                 return false;
             }
-            self.inb.active.repaid();
-            *worked = true;
-        }
-        if self.inb.receipt_due {
-            if !self.put(Header::new(kind::RECEIPT, self.count_for_receipt(), self.inb.mark), &[]) {
-                return false;
-            }
-            self.inb.receipt_due = false;
-            self.note_receipt_sent();
+            self.receipts.note_told(self.handled(), self.port.counters.messages_received);
             *worked = true;
         }
         true
     }
 
-    /// Whether a stream's frame can go now, and all before it have gone.
+    /// Whether a frame of the layer above can go now, and all before it have gone.
     pub(super) fn can_carry(&mut self) -> bool {
-        let is_clear = self.phase == Phase::Open && !self.held && self.out.control.is_empty();
-        is_clear && self.link.as_mut().is_some_and(L::has_room)
+        let is_clear =
+            self.lifecycle.is_open() && !self.port.is_held() && !self.port.has_controls();
+        is_clear && self.port.has_room()
     }
 
     fn has_work(&self) -> bool {
-        let (out, inb) = (&self.out, &self.inb);
-        let drained = out.control.is_empty()
-            && !out.is_backlogged()
-            && out.streams.is_empty()
-            && out.invitations.is_empty()
-            && inb.to_pull.is_empty()
-            && inb.pulls.is_empty()
-            && inb.reads.is_empty()
-            && !self.reach.owes_gets()
-            && !self.reach.moves.hold_buffers();
-        let awaits_room = out.refused || out.carrier_waits;
-        let owes_frames = inb.window.is_due() || inb.active.is_due() || inb.receipt_due;
-        !drained || owes_frames || awaits_room || self.closing.begun
+        let owes_frames = self.port.has_controls()
+            || self.window.is_due()
+            || self.active_window.is_due()
+            || self.receipts.is_due()
+            || !self.backlog.is_empty()
+            || !self.owed_gets.is_empty();
+        let has_transfers =
+            self.sender.has_work() || self.receiver.has_work() || self.initiator.awaits_adapter();
+        owes_frames
+            || has_transfers
+            || self.awaits_room
+            || self.above_awaits_room
+            || self.lifecycle.is_closing()
     }
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    pub(super) fn control(&mut self, slot: u32, header: Header, word: Option<u64>) {
-        let state = &mut self.peers[slot];
-        state.out.control.push_back(Control { header, word });
-        state.clear = false;
-        self.stir(slot);
-    }
-
-    /// Sends control frames without starting the backlog, which may be what queued them.
-    pub(super) fn send_controls(&mut self, slot: u32, batch: bool) {
-        let state = &mut self.peers[slot];
-        let is_drained = state.put_controls(&mut false);
-        state.clear = is_drained && !state.out.is_backlogged() && !state.closing.begun;
-        if state.held && !batch {
-            self.flush_link(slot);
-        }
-    }
-
     /// Everything that a peer needs besides the reading of its frames.
     #[inline(never)]
     pub(super) fn work(&mut self, slot: u32) -> bool {
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
         let mut worked = self.transmit(slot);
-        let copied = self.advance_payloads(slot)
-            | self.help(slot)
-            | self.stream(slot)
-            | self.answer_gets(slot);
-        worked |= copied;
-        if copied {
+        if self.move_payloads(slot) {
+            worked = true;
             self.transmit(slot);
         }
-        worked |= self.advance_moves(slot);
-        worked |= self.peers[slot].closing.begun && self.put_close(slot);
-        worked |= self.peers[slot].held && self.flush_link(slot);
-        worked |= self.peers[slot].closing.begun && self.end_if_closed(slot);
         let state = &mut self.peers[slot];
-        if state.out.refused && state.clear && state.link.as_mut().is_some_and(L::has_room) {
-            (state.out.refused, self.news, worked) = (false, true, true);
+        let is_closing = state.lifecycle.is_closing();
+        worked |= state.initiator.advance(&mut state.port, &mut self.requests);
+        worked |= is_closing && self.put_close(slot);
+        worked |= self.flush_link(slot);
+        worked |= is_closing && self.end_if_closed(slot);
+
+        let state = &mut self.peers[slot];
+        let has_room = state.awaits_room && state.port.is_clear() && state.port.has_room();
+        state.awaits_room &= !has_room;
+        if has_room | state.initiator.has_room_again(&mut state.port) {
+            self.notices.add_news(true);
+            worked = true;
         }
-        if state.out.carrier_waits && state.can_carry() {
-            (state.out.carrier_waits, worked) = (false, true);
+        if state.above_awaits_room && state.can_carry() {
+            (state.above_awaits_room, worked) = (false, true);
         }
-        state.busy = state.has_work();
+        state.port.set_busy(state.has_work());
         worked
     }
 
+    /// Moves on the long payloads, both ways.
+    fn move_payloads(&mut self, slot: u32) -> bool {
+        let (receiver, mut scope) = self.receiver(slot);
+        let has_received = receiver.advance(&mut scope);
+        self.repost_returned(slot);
+        let PeerState { port, sender, owed_gets, .. } = &mut self.peers[slot];
+        has_received
+            | sender.help(port, &self.requests)
+            | sender.stream(port, &self.requests)
+            | owed_gets.answer(port, &self.exposed)
+    }
+
+    /// Sends what the link takes of the control frames and the backlog, and says whether any went.
     pub(super) fn transmit(&mut self, slot: u32) -> bool {
-        let state = &mut self.peers[slot];
-        let mut worked = false;
-        state.clear = false;
-        if state.phase != Phase::Open || !state.put_controls(&mut worked) {
+        let (state, mut worked) = (&mut self.peers[slot], false);
+        state.port.set_clear(false);
+        if !state.lifecycle.is_open() || !state.put_controls(&mut worked) {
             return worked;
         }
-        while let Some(op) = self.next_in_backlog(slot) {
-            let sent = self.peers[slot].counters.messages_sent;
-            let started = match self.ops[op].stage {
-                Stage::FlushQueued => self.launch_flush(slot, op),
-                Stage::Accessing => self.launch_access(slot, op),
-                Stage::Settling => self.launch_settling(slot, op),
-                _ => self.launch(slot, op),
-            };
-            worked |= started || self.peers[slot].counters.messages_sent != sent;
+        while let Some(op) = self.peers[slot].backlog.pop(&mut self.requests) {
+            let sent = self.peers[slot].port.counters.messages_sent;
+            let has_started = self.launch(slot, op);
+            let state = &mut self.peers[slot];
+            worked |= has_started || state.port.counters.messages_sent != sent;
+            if !has_started {
+                state.backlog.put_back(&mut self.requests, op);
+            }
             // A put's signal may be waiting for room, and nothing may pass it.
-            if !(started && self.peers[slot].out.control.is_empty()) {
+            if !has_started || state.port.has_controls() {
                 return worked;
             }
         }
         let state = &mut self.peers[slot];
-        state.clear = state.active && !state.closing.begun;
+        state.port.set_clear(state.is_active() && !state.lifecycle.is_closing());
         worked
     }
 
-    /// Has the link send what it holds. The sends in that batch are then complete.
-    #[inline(never)]
-    pub(super) fn flush_link(&mut self, slot: u32) -> bool {
-        let state = &mut self.peers[slot];
-        if !state.link.as_mut().is_some_and(L::flush) {
-            return false;
+    /// Starts the operation that was at the head of a backlog. False if it has to wait.
+    fn launch(&mut self, slot: u32, op: Slot) -> bool {
+        let PeerState { port, initiator, receipts, .. } = &mut self.peers[slot];
+        match self.requests[op].state {
+            State::Rma(RmaKind::Fence, _) => {
+                initiator.launch_fence(port, &mut self.requests, op, receipts.acknowledged())
+            }
+            State::Rma(..) => initiator.launch(port, &mut self.requests, op),
+            State::Link(_) => self.launch_flush(slot, op),
+            _ => self.launch_send(slot, op),
         }
-        state.held = false;
-        self.finish_batch(slot);
-        true
+    }
+
+    /// Has the link send what it holds. The sends in that batch are then complete.
+    #[inline]
+    pub(super) fn flush_link(&mut self, slot: u32) -> bool {
+        let PeerState { port, receipts, .. } = &mut self.peers[slot];
+        let is_flushed = port.is_held() && port.flush();
+        if is_flushed {
+            receipts.on_flushed(&mut self.requests);
+        }
+        is_flushed
+    }
+
+    /// Sends what the layer above has left in batches, since the program may now stop driving.
+    #[inline]
+    pub fn flush_batches(&mut self) {
+        for at in 0..self.peers.active().len() {
+            self.flush_link(self.peers.active()[at]);
+        }
     }
 }

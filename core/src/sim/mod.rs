@@ -131,7 +131,7 @@ unsafe impl Link for SimLink {
         // SAFETY: the vector is as long as the body.
         unsafe { body.copy_to(bytes.as_mut_ptr()) };
         self.held.push((header.with_body_len(bytes.len()), bytes));
-        if header.kind() == kind::RELEASE && header.a > 0 {
+        if header.kind() == kind::CREDIT_RETURN && header.a > 0 {
             self.shared.wire().has_released_credit = true;
         }
         if (batch && self.conditions.batches) || !self.flush() { Put::Held } else { Put::Sent }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::sim::SimLink;
-use selvedge_core::{Above, ActiveMessage, Excuse, Parting, Peer, Violation, words};
+use selvedge_core::{Above, ActiveMessage, NoReply, Parting, Peer, Queue, Violation, words};
 
 use crate::active::Chore;
 use crate::active_ledger::ActiveLedger;
@@ -27,7 +27,7 @@ pub struct Guests<'a> {
 }
 
 impl Above<SimLink, Vec<u8>> for Guests<'_> {
-    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<Excuse> {
+    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<NoReply> {
         self.run_handler(protocol, message)
     }
 
@@ -59,9 +59,7 @@ impl World {
         }
         let (just_one, sites) = (rng.bool(), &mut accesses.sites);
         let mut guests = Guests { at, peers, rng, actives, chores, sites, streams, sights };
-        let mut worked = protocol.serve_raised(just_one, &mut guests)
-            | protocol.settle_own()
-            | protocol.check_tallies();
+        let mut worked = protocol.serve_raised(just_one, &mut guests);
         while let Some((peer, parting)) = protocol.next_parting() {
             if let Parting::Ended(_) = parting {
                 guests.shut_out(protocol, peer);
@@ -70,7 +68,7 @@ impl World {
             worked = true;
         }
         worked |= guests.pump_streams(protocol);
-        while let Some(finished) = self.nodes[at].protocol.next_for_above() {
+        while let Some(finished) = self.nodes[at].protocol.next_payload(Queue::above(0)) {
             self.reuse(at, &finished.memory);
             self.judge_payload(finished.token as usize, &finished);
             worked = true;

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use selvedge_core::{
-    Active, ActiveMessage, Caller, Claim, ErrorKind, Excuse, Finished, MAX_HEADER, MAX_TRY_SEND,
-    Selector, Target,
+    Active, ActiveMessage, Caller, Claim, ErrorKind, Finished, MAX_HEADER, MAX_TRY_SEND, NoReply,
+    Queue, Selector, Target,
 };
 
 use crate::above::Guests;
@@ -80,7 +80,7 @@ impl Guests<'_> {
         &mut self,
         protocol: &mut Worker,
         message: &ActiveMessage<'_>,
-    ) -> Option<Excuse> {
+    ) -> Option<NoReply> {
         let id = usize::from_le_bytes(*message.header().first_chunk().unwrap());
         self.actives.note_run(id, message.payload().is_some());
         if self.actives.records[id].forwards {
@@ -91,7 +91,7 @@ impl Guests<'_> {
             Taking::Leaves => {}
             Taking::Receives => {
                 let claim = protocol.claim_payload(message);
-                protocol.receive_for_above(claim, Target::Allocate, id as u64);
+                protocol.receive_payload(Queue::above(0), claim, Target::Allocate, id as u64);
             }
             Taking::Claims => {
                 self.chores.push(Chore::Receive(id, protocol.claim_payload(message).unwrap()));
@@ -115,7 +115,7 @@ impl Guests<'_> {
             Some(bytes) => assert!(bytes == payload(id, record.len), "{id} is damaged"),
             None => assert!(record.header_len + record.len > MAX_TRY_SEND),
         }
-        record.panics.then_some(Excuse::Panicked)
+        record.panics.then_some(NoReply::Panicked)
     }
 }
 

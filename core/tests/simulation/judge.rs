@@ -1,7 +1,7 @@
 //! The checks on each completion and event, as it comes.
 
 use selvedge_core::link::Link;
-use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer, Request};
+use selvedge_core::{Claim, Error, ErrorKind, Event, Finished, Outcome, Peer, Queue, Request};
 
 use crate::active::Chore;
 use crate::ledger::{Wish, payload};
@@ -29,7 +29,7 @@ impl World {
     pub fn collect(&mut self, at: usize) -> bool {
         self.accesses.observe(&self.sights);
         let mut any = false;
-        while let Some(finished) = self.nodes[at].protocol.next_finished() {
+        while let Some(finished) = self.nodes[at].protocol.next_finished(Queue::PROGRAM) {
             let pending = &mut self.nodes[at].pending;
             let place = pending.iter().position(|(request, _)| *request == finished.request);
             let (_, operation) = pending.remove(place.expect("an operation ends only once"));

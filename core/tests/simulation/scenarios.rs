@@ -118,7 +118,7 @@ fn an_absurd_length_cannot_overflow_the_counters() {
     let [to, from] = join(&mut sender, &mut receiver, None);
     let body = [1, u64::MAX, 0].map(u64::to_le_bytes).concat();
     let link = sender.link_mut(to).unwrap();
-    assert_eq!(link.put(Header::new(kind::OFFER, 0, 0), &body[..], false), Put::Sent);
+    assert_eq!(link.put(Header::new(kind::RTS, 0, 0), &body[..], false), Put::Sent);
     sender.try_send(Envelope::new(to, 0), &[0; 3]).unwrap();
     run(&mut [&mut receiver]);
     assert_eq!(receiver.counters(from).unwrap().bytes_received, 2);

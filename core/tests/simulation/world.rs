@@ -120,16 +120,6 @@ pub fn edge(a: usize, b: usize) -> [usize; 2] {
     [a.min(b), a.max(b)]
 }
 
-/// Offers a link's next frame to the first receive, as verbs does before it queues one.
-fn pass_on(protocol: &mut Worker, peer: Peer) -> bool {
-    let is_active = protocol.active_peers().any(|active| active == peer);
-    let next = protocol.link_mut(peer).filter(|_| is_active).map(Link::peek);
-    let Some(Incoming::Frame(header, body)) = next else { return false };
-    // SAFETY: the link keeps the body until it is consumed.
-    let passed = unsafe { protocol.deliver_at_once(peer, (header, body), header.b % 2 == 0) };
-    protocol.link_mut(peer).filter(|_| passed).map(|link| link.consume(header)).is_some()
-}
-
 impl Node {
     fn new(rng: &mut Rng, count: usize) -> Self {
         let budget = [0, 40 << 10, 200 << 10, 1 << 20, 2 << 20][rng.usize(..5)];
@@ -154,22 +144,20 @@ impl Node {
         }
     }
 
-    /// A parked link wakes only for what a real one reports. True if a frame was passed on.
-    fn attend_to_link(&mut self, other: usize) -> bool {
+    /// A parked link wakes only for what a real one reports.
+    fn attend_to_link(&mut self, other: usize) {
         let peer = self.peers[other];
-        let Some(link) = self.protocol.link_mut(peer) else { return false };
+        let Some(link) = self.protocol.link_mut(peer) else { return };
         let wakes = self.parked[other].is_some_and(|was_full| {
             link.poll()
                 || link.can_flush_more()
                 || !matches!(link.peek(), Incoming::Nothing)
                 || (was_full && link.has_room())
         });
-        let has_rdma = link.rdma().is_some();
         if link.take_completions() || wakes {
             self.parked[other] = None;
             self.protocol.activate(peer);
         }
-        has_rdma && pass_on(&mut self.protocol, peer)
     }
 
     pub fn note_deadline(&mut self, request: Request, deadline: Option<Instant>) {
@@ -180,12 +168,8 @@ impl Node {
     }
 
     fn expire(&mut self, now: Instant) -> bool {
-        let mut worked = self.protocol.expire(now);
+        let worked = self.protocol.expire(now);
         for (request, _) in self.deadlines.extract_if(.., |(_, when)| *when <= now) {
-            // If the adapter let go of a call's reply during another's expiry, this ends the call.
-            if self.protocol.is_pending(request) {
-                worked |= self.protocol.settle_own();
-            }
             let is_over = !self.protocol.is_pending(request) || self.protocol.awaits_adapter();
             assert!(is_over, "{request:?} outlived its deadline");
             self.overdue.push(request);
@@ -267,8 +251,8 @@ impl World {
     pub fn progress(&mut self, at: usize) -> bool {
         let others = self.others(at);
         let node = &mut self.nodes[at];
-        let mut worked = others.fold(false, |passed, other| node.attend_to_link(other) | passed);
-        worked |= node.protocol.progress() | node.expire(self.now);
+        others.for_each(|other| node.attend_to_link(other));
+        let mut worked = node.protocol.progress() | node.expire(self.now);
         worked |= !node.protocol.take_ended().is_empty();
         worked |= self.serve(at);
         if self.nodes[at].protocol.take_news() {

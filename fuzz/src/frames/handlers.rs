@@ -2,7 +2,7 @@
 
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
-use selvedge_core::{Above, Active, ActiveMessage, Claim, Excuse, Peer, Target, Violation};
+use selvedge_core::{Above, Active, ActiveMessage, Claim, NoReply, Peer, Queue, Target, Violation};
 
 use super::link::{ScriptedLink, touch};
 use super::memory::Capped;
@@ -20,21 +20,21 @@ pub struct Handlers {
 impl Handlers {
     /// Runs what is due, and says whether there was any.
     pub fn serve(&mut self, protocol: &mut Worker) -> bool {
-        let worked = protocol.serve_raised(self.plan & 128 != 0, self) | protocol.settle_own();
-        let ended = std::iter::from_fn(|| protocol.next_for_above()).count();
+        let worked = protocol.serve_raised(self.plan & 128 != 0, self);
+        let ended = std::iter::from_fn(|| protocol.next_payload(Queue::above(0))).count();
         self.receiving = self.receiving.checked_sub(ended).expect("a receive ends only once");
         worked || ended > 0
     }
 }
 
 impl Above<ScriptedLink, Capped> for Handlers {
-    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<Excuse> {
+    fn on_active(&mut self, protocol: &mut Worker, message: &ActiveMessage<'_>) -> Option<NoReply> {
         let does = |bit: u8| self.plan >> bit & 1 != 0;
         if does(0) {
             let target =
                 if does(1) { Target::Buffer(Capped(vec![0; 150])) } else { Target::Allocate };
             let claim = protocol.claim_payload(message);
-            protocol.receive_for_above(claim, target, 0);
+            protocol.receive_payload(Queue::above(0), claim, target, 0);
             self.receiving += 1;
         } else if does(1) {
             self.claims.extend(protocol.claim_payload(message));
@@ -47,7 +47,7 @@ impl Above<ScriptedLink, Capped> for Handlers {
             _ = protocol.post_active(Active::new(message.peer(), 0), answer());
         }
         std::hint::black_box([message.header(), message.payload().unwrap_or_default()].concat());
-        does(5).then_some(Excuse::Panicked)
+        does(5).then_some(NoReply::Panicked)
     }
 
     unsafe fn on_frame(

@@ -10,7 +10,9 @@ mod remote;
 use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::{Active, Envelope, ErrorKind, Peer, Protocol, Request, Selector, Target};
+use selvedge_core::{
+    Active, Envelope, ErrorKind, Peer, Protocol, Queue, Request, Selector, Target,
+};
 
 use handlers::Handlers;
 use link::ScriptedLink;
@@ -120,11 +122,11 @@ impl Victim {
 
     fn progress(&mut self) -> bool {
         let worked = self.protocol.progress() | self.handlers.serve(&mut self.protocol);
-        worked | self.protocol.check_tallies()
+        worked
     }
 
     fn collect(&mut self) {
-        while let Some(finished) = self.protocol.next_finished() {
+        while let Some(finished) = self.protocol.next_finished(Queue::PROGRAM) {
             let at = self.pending.iter().position(|&request| request == finished.request);
             self.pending.remove(at.expect("an operation ends only once"));
         }
@@ -153,7 +155,7 @@ impl Victim {
         self.protocol.attach(bystander, link, "a bystander".into());
         self.protocol.progress();
         self.protocol.receive(Selector::any().from(bystander), Target::Allocate, 0);
-        assert_eq!(self.protocol.next_finished().unwrap().memory.0, [4, 2]);
+        assert_eq!(self.protocol.next_finished(Queue::PROGRAM).unwrap().memory.0, [4, 2]);
     }
 }
 

@@ -1,14 +1,13 @@
 //! Makes the moves of a meeting, which compare the ranks' calls and carry a short payload.
 
 use selvedge_core::memory::{Span, copy};
-use selvedge_transports::Network;
 
 use super::{Run, Stage};
+use crate::Buffer;
+use crate::team::Kind;
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::Move;
-use crate::team::{Call, Kind};
 use crate::worker::Protocol;
-use crate::{Buffer, Request};
 
 #[derive(Default)]
 pub(super) struct Minutes {
@@ -23,35 +22,6 @@ pub(super) struct Minutes {
 }
 
 impl Run {
-    /// Whether a call would be only a meeting, and could start now.
-    #[inline]
-    pub fn can_rush(&self, call: &Call) -> bool {
-        self.calls.is_empty() && self.health.is_good() && !call.has_plan()
-    }
-
-    /// Holds such a meeting for a caller that blocks, and looks `polls` times for each message.
-    /// It becomes an operation, whose request this gives, only if it does not succeed that way.
-    #[inline]
-    pub fn rush(
-        &mut self,
-        network: &mut Network<Buffer>,
-        call: Call,
-        polls: u32,
-    ) -> Option<Request> {
-        let protocol = &mut network.protocol;
-        protocol.flush_batches();
-        self.calls.push_back(call);
-        self.open_meeting();
-        self.make_moves(protocol, polls);
-        if self.transfers.is_empty() && self.meeting.verdict & IS_FAULT == 0 {
-            self.finish(protocol, Ok(()));
-            return None;
-        }
-        let request = *self.calls[0].request.insert(protocol.delegate(0));
-        self.advance(network);
-        Some(request)
-    }
-
     #[inline]
     pub(super) fn open_meeting(&mut self) {
         let (call, layout) = (&self.calls[0], &self.members.layout);
@@ -79,7 +49,7 @@ impl Run {
         if let Some((verdict, len)) = self.meeting.heard.take() {
             self.merge(verdict, len);
         }
-        self.make_moves(protocol, 0);
+        self.make_moves(protocol);
         if self.transfers.is_empty() {
             self.close_meeting(protocol);
         }
@@ -87,7 +57,7 @@ impl Run {
 
     /// Goes on until it has made them all, or a receive has to wait.
     #[inline(always)]
-    fn make_moves(&mut self, protocol: &mut Protocol, polls: u32) {
+    fn make_moves(&mut self, protocol: &mut Protocol) {
         while let Some(&(what, partner)) = self.moves.get(self.next) {
             self.next += 1;
             let Minutes { verdict, len, is_missing, .. } = self.meeting;
@@ -99,23 +69,9 @@ impl Run {
             if what == Move::Give {
                 continue;
             }
-            self.scratch(len);
-            // A send that is still under way reads the bytes that merging would change.
-            if polls > 0
-                && self.transfers.is_empty()
-                && let Some((verdict, len)) = protocol.take_for_team_now(
-                    partner.peer,
-                    self.tag,
-                    &mut self.scratch[..len],
-                    polls,
-                )
-            {
-                self.merge(verdict, len);
-            } else {
-                // SAFETY: the scratch space is left alone until the receive has ended.
-                let room = unsafe { Buffer::borrowed(self.scratch(len)) };
-                return self.receive(protocol, partner, room);
-            }
+            // SAFETY: the scratch space is left alone until the receive has ended.
+            let room = unsafe { Buffer::borrowed(self.scratch(len)) };
+            return self.receive(protocol, partner, room);
         }
     }
 

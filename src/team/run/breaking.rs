@@ -11,10 +11,12 @@ use selvedge_core::error::{self, partly_done};
 use selvedge_transports::Network;
 
 use super::{NOTICE, PARITY, Partner, Role, Run, Stage};
+use crate::team::channel::{self, QUEUE};
 use crate::team::fault::{Cause, Fault};
 use crate::team::plan::Plan;
 use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Peer, Request};
+use selvedge_core::Target;
 
 /// How long an error waits for notices to leave. One that needs a new link needs its peer's
 /// progress, and that peer may have had its own error already, and stopped.
@@ -142,7 +144,8 @@ impl Run {
     }
 
     fn break_up(&mut self, network: &mut Network<Buffer>) {
-        if let Some(notice) = network.protocol.probe_for_team(self.tag | NOTICE, PARITY) {
+        let notices = channel::from(NOBODY, self.tag | NOTICE, PARITY);
+        if let Ok(Some(notice)) = network.protocol.probe_for(QUEUE, &notices) {
             self.health.hear(Fault(notice.immediate.unwrap_or(0)));
         }
         if let Some(earlier) = self.health.suspect.take().and_then(|peer| self.excuse_of(peer)) {
@@ -161,7 +164,12 @@ impl Run {
             let is_blamed = rank as usize == fault.rank();
             let role = if is_blamed { Role::Unheeded } else { Role::Notice };
             let (tag, token) = (self.notice_tag(), self.token(role, rank));
-            protocol.send_for_team(peer, tag, Some(fault.0), Buffer::default(), token);
+            protocol.send_on(
+                QUEUE,
+                channel::to(peer, tag, Some(fault.0)),
+                Buffer::default(),
+                token,
+            );
             self.health.untold += usize::from(!is_blamed);
         }
         protocol.flush_batches();
@@ -188,6 +196,10 @@ impl Run {
 
     /// Drops what has come for a broken team, which would otherwise hold credit for ever.
     pub fn discard_messages(&self, protocol: &mut Protocol) {
-        protocol.discard_for_team(self.tag, NOTICE | PARITY, self.token(Role::Watch, 0));
+        let (all, token) =
+            (channel::from(NOBODY, self.tag, NOTICE | PARITY), self.token(Role::Watch, 0));
+        while let Ok(Some(_)) = protocol.probe_for(QUEUE, &all) {
+            protocol.receive_on(QUEUE, all, Target::Buffer(Buffer::default()), token);
+        }
     }
 }

@@ -17,6 +17,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::{Finished, NOBODY, Target, status_of};
 use selvedge_transports::Network;
 
+use super::channel::{self, QUEUE};
 use super::fault::Fault;
 use super::meeting::{self, Move};
 use super::plan::{Plan, Step};
@@ -205,7 +206,7 @@ impl Run {
     fn watch_for(&mut self, protocol: &mut Protocol, tag: u64, role: Role) -> Request {
         self.stop_watching(protocol);
         let (room, token) = (Target::Buffer(Buffer::default()), self.token(role, 0));
-        *self.watch.insert(protocol.receive_for_team(NOBODY, tag, 0, room, token))
+        *self.watch.insert(protocol.receive_on(QUEUE, channel::from(NOBODY, tag, 0), room, token))
     }
 
     fn token(&self, role: Role, rank: u32) -> u64 {
@@ -258,7 +259,9 @@ impl Run {
         bytes: Span,
     ) {
         // SAFETY: the caller's promise.
-        if !protocol.put_for_team_now(to.peer, self.tag, word, unsafe { bytes.as_slice() }) {
+        if !protocol
+            .put_unbatched(&channel::to(to.peer, self.tag, word), unsafe { bytes.as_slice() })
+        {
             // SAFETY: the same.
             self.start_send(protocol, to, word, unsafe { Buffer::borrowed(bytes) });
         }
@@ -273,7 +276,7 @@ impl Run {
         bytes: Buffer,
     ) {
         let token = self.token(Role::Send, to.rank);
-        let send = protocol.send_for_team(to.peer, self.tag, word, bytes, token);
+        let send = protocol.send_on(QUEUE, channel::to(to.peer, self.tag, word), bytes, token);
         self.transfers.push(Transfer { request: send, partner: to, len: 0 });
         protocol.flush_batches();
         if self.watch.is_none() && protocol.is_pending(send) {
@@ -285,7 +288,8 @@ impl Run {
     fn receive(&mut self, protocol: &mut Protocol, from: Partner, room: Buffer) {
         let (len, token) = (room.len(), self.token(Role::Receive, from.rank));
         let room = Target::Buffer(room);
-        let receive = protocol.receive_for_team(from.peer, self.tag, NOTICE | PARITY, room, token);
+        let next = channel::from(from.peer, self.tag, NOTICE | PARITY);
+        let receive = protocol.receive_on(QUEUE, next, room, token);
         self.transfers.push(Transfer { request: receive, partner: from, len });
     }
 

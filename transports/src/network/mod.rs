@@ -215,15 +215,7 @@ impl<M: Memory> Network<M> {
 
     #[inline(never)]
     fn poll_verbs(&mut self) -> bool {
-        let protocol = &mut self.protocol;
-        let polled = self.connector.verbs.poll(
-            #[inline(always)]
-            // SAFETY: the hub keeps a frame's body readable during the call.
-            |peer, header, body, is_last| unsafe {
-                protocol.deliver_at_once(peer, (header, body), is_last)
-            },
-        );
-        match polled {
+        match self.connector.verbs.poll() {
             Polled::Nothing => false,
             Polled::Completions => true,
             Polled::Owners => self.wake_owners(),

@@ -17,7 +17,7 @@ const PARK_AFTER: Duration = Duration::from_millis(5);
 const TRIM_AFTER: Duration = Duration::from_millis(400);
 const SWEEP_EVERY: Duration = Duration::from_millis(200);
 
-/// Unmatched messages that took this much are worth asking the allocator to give back.
+/// Unmatched messages and requests that took this much are worth asking the allocator to give back.
 const FLOOD: usize = 1 << 20;
 
 /// glibc keeps freed blocks resident, so one flood would cost the process its size for good.
@@ -100,9 +100,17 @@ impl<M: Memory> Network<M> {
         parked
     }
 
+    /// A burst of operations leaves memory behind even if no link has carried anything.
+    fn plan_sweep(&mut self, now: Instant) {
+        if self.protocol.has_surplus() {
+            self.sweep_at.get_or_insert(now + SWEEP_EVERY);
+        }
+    }
+
     // Its large frame would otherwise lie under the handshakes that a timer also runs.
     #[inline(never)]
     pub(super) fn sweep(&mut self, now: Instant) {
+        self.plan_sweep(now);
         if self.sweep_at.take_if(|at| *at <= now).is_none() {
             return;
         }
@@ -126,10 +134,10 @@ impl<M: Memory> Network<M> {
             !trimmed
         });
         self.warm = warm;
+        if (self.warm.is_empty() || self.protocol.has_surplus()) && self.protocol.trim() >= FLOOD {
+            return_free_pages();
+        }
         if self.warm.is_empty() {
-            if self.protocol.trim() >= FLOOD {
-                return_free_pages();
-            }
             self.tcp.trim();
         } else {
             self.sweep_at = Some(now + SWEEP_EVERY);
@@ -151,6 +159,7 @@ impl<M: Memory> Network<M> {
         if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
             return false;
         }
+        self.plan_sweep(now);
         let timers = [
             until,
             self.protocol.earliest_deadline(),

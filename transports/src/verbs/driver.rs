@@ -10,7 +10,7 @@ use super::choice;
 use super::half::{Half, Terms};
 use super::link::VerbsLink;
 use super::pinning::explain;
-use super::queues::{Deliver, Fault, Owner};
+use super::queues::{Fault, Owner};
 use super::station::Station;
 use super::table::{Candidate, Outlet};
 use crate::identity::random;
@@ -160,13 +160,13 @@ impl Driver {
         !self.posts.is_empty()
     }
 
-    /// Takes completions. `deliver` is as for [`Hub::turn`](super::queues::Hub::turn).
+    /// Takes completions.
     #[inline(always)]
-    pub fn poll(&mut self, mut deliver: impl Deliver) -> Polled {
+    pub fn poll(&mut self) -> Polled {
         let mut polled = Polled::Nothing;
         for post in &self.posts {
             let mut hub = post.station.hub.borrow_mut();
-            if hub.turn(Instant::now, &mut deliver) {
+            if hub.turn(Instant::now) {
                 polled = polled.max(Polled::Completions);
             }
             if !hub.woken.is_empty() {

@@ -9,7 +9,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
 use super::commons::Commons;
-use super::incoming::{Incoming, Label, Packet, Violation, only_frame};
+use super::incoming::{Incoming, Label, Packet, Violation};
 use super::outgoing::Outgoing;
 use super::pieces::Pieces;
 use super::reads::Reads;
@@ -172,31 +172,6 @@ impl<A: Adapter> Connection<A> {
         // No packet carries this number, so nothing that follows a gap is delivered.
         self.pair_number = u32::MAX;
         self.queue.fail(commons, fault);
-    }
-
-    /// Offers a packet to `deliver` if nothing about it is unusual. False leaves all as it was.
-    #[inline(always)]
-    pub fn pass_on(
-        &mut self,
-        commons: &mut Commons<A>,
-        done: &Done,
-        deliver: impl FnOnce(Peer, Header, Span) -> bool,
-    ) -> bool {
-        let (label, buffer) = (Label(done.immediate), done.id as u32);
-        let is_plain = self.incoming.is_empty()
-            && !label.is_fragment()
-            && !self.is_credit_due(commons)
-            && self.outgoing.may_add_credit(label.credit());
-        let (Owner::Peer(peer), true) = (self.owner, is_plain) else { return false };
-        let frame = only_frame(commons.buffer(buffer, done.len as usize));
-        if !frame.is_some_and(|(header, body)| deliver(peer, header, body)) {
-            return false;
-        }
-        self.outgoing.add_credit(label.credit());
-        self.outgoing.owed += 1;
-        commons.give_back(buffer);
-        self.after_reading(commons, Ok(()));
-        true
     }
 
     #[inline(always)]

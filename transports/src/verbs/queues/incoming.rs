@@ -75,15 +75,6 @@ fn starts_whole(bytes: Span) -> bool {
         .is_some_and(|(head, rest)| Header::from_bytes(head).body_len() <= rest.len())
 }
 
-/// The frame in a packet that has just one.
-#[inline(always)]
-pub(super) fn only_frame(bytes: Span) -> Option<(Header, Span)> {
-    // SAFETY: callers pass bytes that the adapter has finished writing.
-    let (head, body) = unsafe { bytes.as_slice() }.split_first_chunk()?;
-    let header = Header::from_bytes(head);
-    (header.body_len() == body.len()).then_some((header, Span::of(body)))
-}
-
 const CUT_SHORT: Violation = "it sent a packet that ends inside a frame";
 
 impl Incoming {

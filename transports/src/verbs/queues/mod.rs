@@ -30,8 +30,6 @@ mod send_queue;
 mod tests;
 mod visibility;
 
-use selvedge_core::Peer;
-use selvedge_core::frame::Header;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{RemotePlace, Update};
 
@@ -84,12 +82,6 @@ pub(super) struct Done {
     pub len: u32,
     pub immediate: u32,
 }
-
-/// Is offered a frame that came alone and is next in its link's order, with whether it is the last
-/// news of this poll. True means that it has taken the frame, which saves queueing it.
-pub(crate) trait Deliver: FnMut(Peer, Header, Span, bool) -> bool {}
-
-impl<F: FnMut(Peer, Header, Span, bool) -> bool> Deliver for F {}
 
 /// A shared receive queue, a completion queue, and the queue pairs that use them.
 pub(super) trait Adapter {

@@ -74,11 +74,6 @@ impl Outgoing {
         self.least_credit = if fragments <= window / 2 { fragments } else { 1 };
     }
 
-    #[inline(always)]
-    pub fn may_add_credit(&self, packets: u32) -> bool {
-        self.credit + packets <= self.window
-    }
-
     /// False if the peer gives back more than it was sent.
     #[inline(always)]
     pub fn add_credit(&mut self, packets: u32) -> bool {
@@ -112,7 +107,7 @@ impl Outgoing {
 
     #[inline(always)]
     pub fn goes_at_once(&mut self, round: u32, header: Header, batch: bool) -> bool {
-        !batch || (matches!(header.kind(), kind::EAGER | kind::OFFER) && self.is_lone(round))
+        !batch || (matches!(header.kind(), kind::EAGER | kind::RTS) && self.is_lone(round))
     }
 
     /// Puts a frame if that is only a matter of adding it to a packet, or of one inline send.

@@ -5,35 +5,26 @@ use std::time::Instant;
 use super::Hub;
 use crate::verbs::queues::connection::Connection;
 use crate::verbs::queues::incoming::Label;
-use crate::verbs::queues::{Adapter, Deliver, Done, Fault, Owner, POLL_BATCH, RECEIVE};
+use crate::verbs::queues::{Adapter, Done, Fault, Owner, POLL_BATCH, RECEIVE};
 
 impl<A: Adapter> Hub<A> {
     /// One round of the worker's progress. Says whether anything happened.
     #[inline(always)]
-    pub fn turn(&mut self, now: impl Fn() -> Instant, mut deliver: impl Deliver) -> bool {
+    pub fn turn(&mut self, now: impl Fn() -> Instant) -> bool {
         self.commons.round = self.commons.round.wrapping_add(1);
-        let count = self.commons.adapter.poll();
-        for at in 0..count {
-            let done = self.commons.adapter.done(at);
-            let passed = named_by(&mut self.connections, &done).is_some_and(|connection| {
-                let deliver = |peer, header, body| deliver(peer, header, body, at + 1 == count);
-                !connection.is_parked && connection.pass_on(&mut self.commons, &done, deliver)
-            });
-            if !passed {
-                self.on_completion(at);
-            }
-        }
+        let count = self.poll();
         (count > 0) | (!self.commons.watched.is_empty() && self.attend(now))
     }
 
     /// Takes one batch of completions, and gives their number.
+    #[inline]
     pub fn poll(&mut self) -> usize {
         let count = self.commons.adapter.poll();
         (0..count).for_each(|at| self.on_completion(at));
         count
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn on_completion(&mut self, at: usize) {
         let done = self.commons.adapter.done(at);
         if let Some(connection) = named_by(&mut self.connections, &done) {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use selvedge_core::Peer;
 use selvedge_core::remote::RemotePlace;
 
-use super::super::{Buffers, Deliver, Fault, Gate, Hub, Owner, Patience, Plan};
+use super::super::{Buffers, Fault, Gate, Hub, Owner, Patience, Plan};
 use super::adapter::{Pair, StrictAdapter};
 use super::fabric::{Card, Event, Shared};
 use super::memory::place_of;
@@ -58,13 +58,13 @@ impl Node {
         }
     }
 
-    pub fn turn(&mut self, now: Instant, deliver: impl Deliver) -> bool {
+    pub fn turn(&mut self, now: Instant) -> bool {
         let looks = Cell::new(0);
         let clock = || {
             assert!(looks.replace(looks.get() + 1) < 10_000, "a turn never ends");
             now
         };
-        self.hub.turn(clock, deliver)
+        self.hub.turn(clock)
     }
 
     pub fn has_cause_to_run(&self, now: Instant) -> bool {

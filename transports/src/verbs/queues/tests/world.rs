@@ -158,13 +158,7 @@ impl World {
 
     /// Polls a hub, and notes which owners it woke.
     pub fn turn(&mut self, node: usize) -> bool {
-        let Self { rng, nodes, ends, now, .. } = self;
-        let worked = nodes[node].turn(*now, |peer, header, body, _| {
-            let at = ends.iter().position(|end| end.peer == Some(peer)).unwrap();
-            let [end, other] = ends.get_disjoint_mut([at, at ^ 1]).unwrap();
-            assert!(!end.is_gone, "a frame was offered to an owner that has gone");
-            rng.bool().then(|| end.check_frame(at ^ 1, &other.sent, header, body)).is_some()
-        });
+        let worked = self.nodes[node].turn(self.now);
         let woken = std::mem::take(&mut self.nodes[node].hub.woken);
         for end in &mut self.ends {
             end.is_parked &= !woken.contains(&Owner::Peer(end.peer.unwrap()));

@@ -1,0 +1,137 @@
+//! A peer's backlog: the operations that wait, in order, for a link, room or credit.
+
+use crate::list::{Chained, List};
+use crate::request::{Requests, Side, Slot};
+
+/// A queued send's `side`, if it has no header.
+const NO_HEADER: u32 = u32::MAX;
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    queue: List,
+    /// Replies that go before the queue.
+    passing: List,
+    /// The peer has deferred our active messages since the queue was last empty.
+    lets_replies_pass: bool,
+    /// The headers of the queued active messages, and spare vectors for later ones.
+    headers: Side<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+}
+
+impl Backlog {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.passing.is_empty()
+    }
+
+    pub fn front(&self) -> Option<Slot> {
+        self.queue.front()
+    }
+
+    pub fn iter<'a, M>(
+        &self,
+        requests: &'a Requests<M>,
+    ) -> impl Iterator<Item = Slot> + use<'a, M> {
+        requests.walk(&self.passing).chain(requests.walk(&self.queue))
+    }
+
+    /// Queues any operation but a send.
+    pub fn push<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
+        requests.push_back(&mut self.queue, op);
+    }
+
+    /// Queues a send, with a copy of its header if it is an active message.
+    pub fn push_send<M>(
+        &mut self,
+        requests: &mut Requests<M>,
+        send: Slot,
+        header: &[u8],
+        is_deferred: bool,
+    ) {
+        requests[send].side = NO_HEADER;
+        if !header.is_empty() {
+            let mut copy = self.spare.pop().unwrap_or_default();
+            copy.extend_from_slice(header);
+            requests[send].side = self.headers.insert(copy);
+        }
+        let passes = (is_deferred || self.lets_replies_pass) && requests[send].is_queued_reply();
+        requests.push_back(if passes { &mut self.passing } else { &mut self.queue }, send);
+    }
+
+    /// The header of the queued send whose record has `side`.
+    pub fn header(&self, side: u32) -> &[u8] {
+        if side == NO_HEADER { &[] } else { &self.headers[side] }
+    }
+
+    /// Call it once that send has left the backlog for good.
+    pub fn drop_header(&mut self, side: u32) {
+        if side != NO_HEADER {
+            let mut header = self.headers.remove(side);
+            header.clear();
+            self.spare.push(header);
+        }
+    }
+
+    /// Takes the operation to start next. If it cannot start, it has to be put back.
+    #[inline]
+    pub fn pop<M>(&mut self, requests: &mut Requests<M>) -> Option<Slot> {
+        let passes = !self.passing.is_empty()
+            && !self.queue.front().is_some_and(|head| requests[head].is_queued_reply());
+        self.lets_replies_pass &= !self.is_empty();
+        requests.pop_front(if passes { &mut self.passing } else { &mut self.queue })
+    }
+
+    pub fn put_back<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
+        requests.push_front(&mut self.queue, op);
+    }
+
+    /// Takes out an operation that is no reply. Nothing cancels those.
+    pub fn remove<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
+        requests.unlink(&mut self.queue, op);
+    }
+
+    /// The peer has deferred our active messages. The head of the queue may now wait for the peer's
+    /// load to fall, while the peer's own backlog waits for ours. Both fall only if replies go round.
+    pub fn let_replies_pass<M>(&mut self, requests: &mut Requests<M>) {
+        if self.queue.is_empty() || std::mem::replace(&mut self.lets_replies_pass, true) {
+            return;
+        }
+        let behind_the_head = requests.walk(&self.queue).skip(1);
+        let replies: Vec<_> =
+            behind_the_head.filter(|&op| requests[op].is_queued_reply()).collect();
+        for reply in replies {
+            requests.unlink(&mut self.queue, reply);
+            requests.push_back(&mut self.passing, reply);
+        }
+    }
+
+    pub fn trim(&mut self) {
+        self.spare = Vec::new();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Peer;
+    use crate::envelope::REPLY_CHANNEL;
+    use crate::request::{SendState, State};
+
+    #[test]
+    fn replies_pass_in_their_own_order_only_once_the_peer_defers() {
+        let (mut backlog, requests) = (Backlog::default(), &mut Requests::<Vec<u8>>::new(0));
+        let push = |backlog: &mut Backlog, requests: &mut Requests<_>, channel| {
+            let send = requests.start_bare(Peer::NONE, 0, State::Send(SendState::Queued));
+            requests[send].channel = channel;
+            backlog.push_send(requests, send, &[], false);
+        };
+        [0, REPLY_CHANNEL, 0].into_iter().for_each(|it| push(&mut backlog, requests, it));
+        assert!(backlog.iter(requests).eq([0, 1, 2]));
+        backlog.let_replies_pass(requests);
+        push(&mut backlog, requests, REPLY_CHANNEL);
+
+        let first = backlog.pop(requests).unwrap();
+        backlog.put_back(requests, first);
+        assert!(std::iter::from_fn(|| backlog.pop(requests)).eq([1, 3, 0, 2]));
+    }
+}

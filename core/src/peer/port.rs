@@ -1,0 +1,265 @@
+//! A peer's link, with the control frames that wait for it and the counts of what has crossed it.
+
+use std::collections::VecDeque;
+
+use crate::frame::Header;
+use crate::link::{Direct, Glance, Limits, Link, Put};
+use crate::memory::{Body, Span};
+use crate::remote::{Rdma, Remote};
+use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Violation};
+
+/// No peer that reads its link causes this many control frames to queue up.
+const MAX_CONTROLS: usize = 8 * MAX_RENDEZVOUS;
+
+/// What has crossed the link to one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Messages put on the link, eager and rendezvous. Each frame of an access counts as one.
+    pub messages_sent: u64,
+    /// The sum of their lengths.
+    pub bytes_sent: u64,
+    /// Those of them that went by rendezvous.
+    pub rendezvous_sent: u64,
+    /// Those that were short enough to go eagerly, but found no credit.
+    pub sent_without_credit: u64,
+    /// Messages that have arrived, whether or not a receive has taken them.
+    pub messages_received: u64,
+    /// The sum of their lengths.
+    pub bytes_received: u64,
+    /// Those of them that came by rendezvous.
+    pub rendezvous_received: u64,
+    /// Those that were copied, or read by RDMA, straight from the sender's buffer.
+    pub received_directly: u64,
+    /// Messages that arrived before any receive wanted them.
+    pub arrived_unmatched: u64,
+    /// Active messages that found no handler, or whose handler panicked.
+    pub unhandled: u64,
+}
+
+impl Counters {
+    #[inline(always)]
+    pub(crate) fn count_sent(&mut self, len: usize) {
+        self.messages_sent += 1;
+        self.bytes_sent = self.bytes_sent.wrapping_add(len as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_received(&mut self, len: usize) {
+        self.messages_received += 1;
+        self.bytes_received = self.bytes_received.wrapping_add(len as u64);
+    }
+}
+
+pub(crate) struct Port<L> {
+    link: Option<L>,
+    limits: Limits,
+    /// The link is open and polled, and nothing is queued, so a send may go straight to it.
+    is_clear: bool,
+    /// The link holds frames that it has not sent.
+    is_held: bool,
+    /// There may be something to do besides reading the link.
+    is_busy: bool,
+    /// Control frames need no credit, and go before the backlog. Some have a word for a body.
+    controls: VecDeque<(Header, Option<u64>)>,
+    pub counters: Counters,
+    /// Rounds of service that did something.
+    steps: u64,
+}
+
+impl<L: Link> Port<L> {
+    pub fn new() -> Self {
+        Self {
+            link: None,
+            limits: Limits::default(),
+            is_clear: false,
+            is_held: false,
+            is_busy: false,
+            controls: VecDeque::new(),
+            counters: Counters::default(),
+            steps: 0,
+        }
+    }
+
+    pub fn attach(&mut self, link: L) {
+        (self.limits, self.link) = (link.limits(), Some(link));
+    }
+
+    /// Forgets what has yet to be sent, since the peer has ended.
+    pub fn shut(&mut self) {
+        (self.is_clear, self.is_held, self.controls) = (false, false, VecDeque::new());
+    }
+
+    pub fn take_link(&mut self) -> Option<L> {
+        self.link.take()
+    }
+
+    pub fn has_link(&self) -> bool {
+        self.link.is_some()
+    }
+
+    #[inline(always)]
+    pub fn link(&mut self) -> Option<&mut L> {
+        self.link.as_mut()
+    }
+
+    pub fn link_ref(&self) -> Option<&L> {
+        self.link.as_ref()
+    }
+
+    /// The link, and the counters of what is read from it.
+    #[inline(always)]
+    pub fn reading(&mut self) -> Option<(&mut L, &mut Counters)> {
+        Some((self.link.as_mut()?, &mut self.counters))
+    }
+
+    pub fn direct(&mut self) -> Option<&mut dyn Direct> {
+        self.link.as_mut()?.direct()
+    }
+
+    #[inline]
+    pub fn remote(&mut self) -> Option<&mut dyn Remote> {
+        self.link.as_mut()?.remote()
+    }
+
+    #[inline]
+    pub fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        self.link.as_mut()?.rdma()
+    }
+
+    #[inline(always)]
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.is_clear
+    }
+
+    #[inline]
+    pub fn set_clear(&mut self, is_clear: bool) {
+        self.is_clear = is_clear;
+    }
+
+    #[inline(always)]
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    #[inline(always)]
+    pub fn set_busy(&mut self, is_busy: bool) {
+        self.is_busy = is_busy;
+    }
+
+    /// A look at the link, which is `Unknown` if there is anything else to do for it.
+    #[inline(always)]
+    pub fn glance(&mut self) -> Glance {
+        let glance = self.link.as_mut().map_or(Glance::Nothing, L::glance);
+        if self.is_held | self.is_busy { Glance::Unknown } else { glance }
+    }
+
+    #[inline(always)]
+    pub fn note_step(&mut self) {
+        self.steps += 1;
+    }
+
+    /// A number that changes whenever anything moves on the link.
+    pub fn traffic(&self) -> u64 {
+        self.steps + self.counters.messages_sent + self.counters.messages_received
+    }
+
+    pub fn has_room(&mut self) -> bool {
+        self.link.as_mut().is_some_and(L::has_room)
+    }
+
+    /// The longest body, up to `most`, of a frame that counts as done once the link takes it.
+    #[inline]
+    pub fn frame_room(&mut self, most: usize) -> usize {
+        match &mut self.link {
+            Some(link) if most > MAX_TRY_SEND => link.frame_room(most).max(MAX_TRY_SEND),
+            _ => most,
+        }
+    }
+
+    #[inline(always)]
+    pub fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        let Some(link) = &mut self.link else { return Put::Full };
+        let put = link.put(header, body, batch);
+        if put == Put::Held {
+            self.is_held = true;
+        }
+        put
+    }
+
+    /// Puts a frame that receipts count, as a message of `len` bytes.
+    #[inline(always)]
+    pub fn put_message(&mut self, header: Header, body: impl Body, len: usize, batch: bool) -> Put {
+        let put = self.put(header, body, batch);
+        if put != Put::Full {
+            self.counters.count_sent(len);
+        }
+        put
+    }
+
+    /// Puts any other frame, and says whether the link took it.
+    pub fn put_frame(&mut self, header: Header, body: &[u8]) -> bool {
+        self.put(header, body, true) != Put::Full
+    }
+
+    /// # Safety
+    /// As for [`Link::lend`].
+    pub unsafe fn lend(&mut self, header: Header, body: Span) -> bool {
+        // SAFETY: the caller keeps `body` valid for the length of the loan.
+        let put = self.link.as_mut().map_or(Put::Full, |link| unsafe { link.lend(header, body) });
+        self.is_held |= put == Put::Held;
+        put != Put::Full
+    }
+
+    /// Queues a control frame, which cannot be refused.
+    pub fn control(&mut self, header: Header, word: Option<u64>) {
+        self.controls.push_back((header, word));
+        (self.is_clear, self.is_busy) = (false, true);
+    }
+
+    /// Puts a control frame now if it can go, and otherwise queues it.
+    pub fn put_or_queue(&mut self, header: Header, word: u64, batch: bool) {
+        if self.has_controls() || self.put(header, &word.to_le_bytes()[..], batch) == Put::Full {
+            self.control(header, Some(word));
+        }
+    }
+
+    pub fn has_controls(&self) -> bool {
+        !self.controls.is_empty()
+    }
+
+    /// Call it for any frame that may be answered.
+    pub fn check_controls(&self) -> Result<(), Violation> {
+        (self.controls.len() <= MAX_CONTROLS)
+            .then_some(())
+            .ok_or("it asks for answers and reads none")
+    }
+
+    /// Puts as many of the queued control frames as the link takes, and says whether it took any.
+    pub fn put_controls(&mut self) -> bool {
+        let before = self.controls.len();
+        while let Some(&(header, word)) = self.controls.front()
+            && self.put_frame(header, word.map(u64::to_le_bytes).as_ref().map_or(&[], |it| it))
+        {
+            self.controls.pop_front();
+        }
+        self.controls.len() < before
+    }
+
+    /// Has the link send what it holds, and says whether all of it is gone.
+    pub fn flush(&mut self) -> bool {
+        let is_gone = self.link.as_mut().is_some_and(L::flush);
+        self.is_held &= !is_gone;
+        is_gone
+    }
+}

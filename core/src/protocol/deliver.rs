@@ -1,0 +1,142 @@
+//! Delivery: the one way by which an eager message, from any link, reaches a receive or the
+//! unexpected queue.
+
+use super::{BATCH, Protocol};
+use crate::credit::{Window, cost};
+use crate::envelope::REPLY_CHANNEL;
+use crate::frame::{Header, kind};
+use crate::link::Link;
+use crate::matching::{Posted, Unexpected};
+use crate::memory::{Memory, Span};
+use crate::peer::{Counters, PeerState};
+use crate::request::Requests;
+use crate::{Peer, Status};
+
+/// What a run of deliveries came to.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Run {
+    /// How many messages left the link.
+    pub count: usize,
+    /// A receive has ended, and the program is waiting for that.
+    pub has_completed: bool,
+    has_kept: bool,
+    needs_receipt: bool,
+}
+
+/// All that delivering one peer's messages may touch.
+struct Delivery<'a, M> {
+    peer: Peer,
+    window: &'a mut Window,
+    counters: &'a mut Counters,
+    last_matched: &'a mut u64,
+    requests: &'a mut Requests<M>,
+    posted: &'a mut Posted,
+    unexpected: &'a mut Unexpected,
+    run: Run,
+}
+
+impl<M: Memory> Delivery<'_, M> {
+    /// False if the frame stays on its link: it is no eager message, it has no credit, or it is
+    /// better left there for now.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading.
+    #[inline(always)]
+    unsafe fn deliver(&mut self, header: Header, payload: Span) -> bool {
+        if header.kind() != kind::EAGER {
+            if header.kind() != kind::EAGER_ACKED {
+                return false;
+            }
+            self.run.needs_receipt = true;
+        }
+        let (status, cost) = (header.status(self.peer, payload.len()), cost(payload.len()));
+        if !self.window.has(cost) {
+            return false;
+        }
+        if let Some(receive) = self.posted.take(self.requests, &status) {
+            let arrival = self.unexpected.next_arrival();
+            self.run.has_completed = true;
+            // SAFETY: the caller vouches for the payload, which lies in a link and in no buffer.
+            if !unsafe { self.requests.fill(receive, &status, arrival, payload) } {
+                return false;
+            }
+            self.unexpected.note_match(arrival);
+            *self.last_matched = arrival;
+            self.window.refund(cost);
+        } else if self.run.has_completed {
+            // The program is likely to post its receive next, which saves a copy.
+            return false;
+        } else if status.channel == REPLY_CHANNEL {
+            // Its call has been given up.
+            self.window.refund(cost);
+        } else {
+            // SAFETY: the caller vouches for the payload.
+            if !unsafe { keep(self.unexpected, header, self.peer, payload) } {
+                return false;
+            }
+            self.counters.arrived_unmatched += 1;
+            self.run.has_kept = true;
+        }
+        self.window.spend(cost);
+        self.counters.count_received(status.len);
+        true
+    }
+}
+
+/// Copies a message into the unexpected queue. False if there is no memory for it.
+///
+/// # Safety
+/// `payload` must be valid for reading.
+#[inline(never)]
+unsafe fn keep(unexpected: &mut Unexpected, header: Header, peer: Peer, payload: Span) -> bool {
+    let status: Status = header.status(peer, payload.len());
+    if !unexpected.reserve(status.len) {
+        return false;
+    }
+    // SAFETY: the caller vouches for the payload.
+    let (content, arrival) = (unsafe { unexpected.keep(payload) }, unexpected.next_arrival());
+    let message = unexpected.add(status, arrival, content);
+    unexpected.queue(message);
+    true
+}
+
+impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Delivers the eager messages at the head of a link.
+    #[inline(never)]
+    pub(super) fn deliver(&mut self, slot: u32) -> Run {
+        let PeerState { peer, port, lifecycle, window, last_matched, .. } = &mut self.peers[slot];
+        let (Some((link, counters)), true) = (port.reading(), lifecycle.is_expected()) else {
+            return Run::default();
+        };
+        let Self { requests, posted, unexpected, .. } = self;
+        // Looking at a slot that is still empty can cost a cache miss, which would delay the program.
+        let most = posted.expected().clamp(1, BATCH);
+        let (peer, run) = (*peer, Run::default());
+        let mut delivery =
+            Delivery { peer, window, counters, last_matched, requests, posted, unexpected, run };
+        let count = link.take_while(
+            most,
+            #[inline(always)]
+            // SAFETY: the link keeps a payload readable until it is consumed.
+            |header, payload| unsafe { delivery.deliver(header, payload) },
+        );
+        let run = Run { count, ..delivery.run };
+        if window.is_due() {
+            port.set_busy(true);
+        }
+        if run.has_kept | run.needs_receipt {
+            self.follow_up(slot, run);
+        }
+        run
+    }
+
+    #[inline(never)]
+    fn follow_up(&mut self, slot: u32, run: Run) {
+        self.notices.add_news(run.has_kept);
+        if run.needs_receipt && run.count > 0 {
+            // At once, since the program may stop driving when it has the message.
+            self.on_flush(slot, 0);
+            self.work(slot);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The receiver's side of a rendezvous by RDMA: has the adapter read the payload, and then checks
+//! that the sender had not taken it back.
+
+use crate::Error;
+use crate::memory::Span;
+use crate::remote::{Remote, RemotePlace};
+use crate::request::Slot;
+
+/// No further read starts while this many are under way, or this much is still to come.
+/// Each may have its buffer registered, which counts against the locked-memory limit.
+const MOST_READS: usize = 64;
+const ENOUGH_BYTES: usize = 4 << 20;
+
+/// The RDMA reads from one peer that are under way.
+#[derive(Default)]
+pub(super) struct Reads {
+    all: Vec<Read>,
+    /// Reads that have completed their receives.
+    commits: u32,
+    /// A read of the sender's gate is in flight.
+    is_asking: bool,
+}
+
+struct Read {
+    receive: Slot,
+    len: usize,
+    state: State,
+}
+
+enum State {
+    Moving,
+    Landed,
+    /// The read of the gate that is in flight counts it among the commits.
+    Asked,
+    /// It is good unless it is among the sender's first so many withdrawals.
+    Answered(u32),
+    /// The adapter has yet to let go of its buffer.
+    Stopped(Error),
+}
+
+impl Reads {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        let moving = self.all.iter().filter(|read| matches!(read.state, State::Moving));
+        self.all.len() < MOST_READS
+            && moving.fold(0, |sum, read| read.len.saturating_add(sum)) < ENOUGH_BYTES
+    }
+
+    fn position(&self, receive: Slot) -> Option<usize> {
+        self.all.iter().position(|read| read.receive == receive)
+    }
+
+    /// False if the adapter cannot do it, or it is not worth it.
+    ///
+    /// # Safety
+    /// `room` must stay valid for writing until `next_good` or `next_stopped` names the receive, or
+    /// `stop` says true.
+    pub unsafe fn start(
+        &mut self,
+        remote: &mut dyn Remote,
+        receive: Slot,
+        from: RemotePlace,
+        room: Span,
+    ) -> bool {
+        // SAFETY: those three name a receive only once the link has freed its room.
+        let has_started = unsafe { remote.start_read(receive, from, room) };
+        if has_started {
+            self.all.push(Read { receive, len: room.len(), state: State::Moving });
+        }
+        has_started
+    }
+
+    /// Notes the next read that the adapter has finished with. If it had been stopped, this also
+    /// gives its receive and its error.
+    pub fn next_stopped(&mut self, remote: &mut dyn Remote) -> Option<Option<(Slot, Error)>> {
+        let receive = remote.next_landed()?;
+        let Some(at) = self.position(receive) else { return Some(None) };
+        let State::Stopped(error) = std::mem::replace(&mut self.all[at].state, State::Landed)
+        else {
+            return Some(None);
+        };
+        self.all.remove(at);
+        Some(Some((receive, error)))
+    }
+
+    /// Takes the gate's answer, and asks about what has landed since. True if it did either.
+    pub fn consult_gate(&mut self, remote: &mut dyn Remote) -> bool {
+        let answer = remote.gate_answer();
+        if let Some(withdrawals) = answer {
+            self.is_asking = false;
+            let asked = self.all.iter_mut().filter(|read| matches!(read.state, State::Asked));
+            asked.for_each(|read| read.state = State::Answered(withdrawals));
+        }
+        if self.is_asking || !self.all.iter().any(|read| matches!(read.state, State::Landed)) {
+            return answer.is_some();
+        }
+        let mut commits = self.commits;
+        for read in &mut self.all {
+            if matches!(read.state, State::Landed) {
+                read.state = State::Asked;
+            }
+            let may_commit = matches!(read.state, State::Asked | State::Answered(_));
+            commits = commits.wrapping_add(may_commit.into());
+        }
+        self.is_asking = true;
+        remote.ask_gate(commits);
+        true
+    }
+
+    /// Takes a read that no withdrawal still on its way can be about.
+    pub fn next_good(&mut self, withdrawals_seen: u32) -> Option<Slot> {
+        let is_good = |read: &Read| match read.state {
+            State::Answered(count) => withdrawals_seen.wrapping_sub(count).cast_signed() >= 0,
+            _ => false,
+        };
+        let Read { receive, .. } = self.all.remove(self.all.iter().position(is_good)?);
+        self.commits = self.commits.wrapping_add(1);
+        Some(receive)
+    }
+
+    /// Stops a receive's read, if it has one. False if the adapter is still writing: the read then
+    /// ends with `error` when that does. It replaces the error of one that is stopping already.
+    pub fn stop(&mut self, remote: &mut dyn Remote, receive: Slot, error: &Error) -> bool {
+        let Some(at) = self.position(receive) else { return true };
+        let is_secured = match self.all[at].state {
+            State::Moving => remote.stop_read(receive),
+            State::Stopped(_) => false,
+            _ => true,
+        };
+        if is_secured {
+            self.all.remove(at);
+        } else {
+            self.all[at].state = State::Stopped(error.clone());
+        }
+        is_secured
+    }
+}

@@ -1,0 +1,87 @@
+//! Puts a message into a receive's buffer, and completes the receive.
+
+use super::{Requests, Slot};
+use crate::memory::{Cursor, Memory, Span, copy};
+use crate::{ErrorKind, Status, error};
+
+impl<M: Memory> Requests<M> {
+    /// Completes a receive with a payload that is at hand. False if the receive has failed for want
+    /// of memory instead, which leaves the message for another. The payload is shorter than the
+    /// status says if an earlier receive truncated it and handed it back.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading, and apart from the receive's buffer.
+    #[inline(always)]
+    pub unsafe fn fill(
+        &mut self,
+        receive: Slot,
+        status: &Status,
+        arrival: u64,
+        payload: Span,
+    ) -> bool {
+        let record = &mut self[receive];
+        record.set_status(status);
+        record.order = arrival;
+        match record.memory.single_sink() {
+            Some(room)
+                if payload.len() == status.len && status.len <= room.len() && !record.allocates =>
+            {
+                // SAFETY: the caller vouches for the payload, and it fits the receive's one part.
+                unsafe {
+                    record.memory.set_single_filled(payload.len());
+                    copy(payload.as_ptr(), room.as_ptr(), payload.len());
+                }
+                self.succeed(receive);
+                true
+            }
+            // SAFETY: the caller vouches for the payload.
+            _ => unsafe { self.scatter(receive, payload) },
+        }
+    }
+
+    /// The same for a buffer that has yet to be allocated, is a list, or is too short.
+    ///
+    /// # Safety
+    /// As for `fill`.
+    #[inline(never)]
+    unsafe fn scatter(&mut self, receive: Slot, payload: Span) -> bool {
+        let Some(len) = self.make_room(receive) else { return false };
+        let len = len.min(payload.len());
+        // SAFETY: the caller vouches for the payload, and the receive has room for this much of it.
+        unsafe {
+            Cursor::default().scatter(payload.part(0, len), &mut self[receive].memory);
+            self.finish_receive(receive, len);
+        }
+        true
+    }
+
+    /// How much of the message in its status a receive has room for, once any buffer has been
+    /// allocated. `None` if that failed, and the receive with it.
+    pub fn make_room(&mut self, receive: Slot) -> Option<usize> {
+        let record = &mut self[receive];
+        let len = record.len;
+        if record.allocates {
+            let Some(memory) = M::allocate(len) else {
+                let text = format!(
+                    "cannot allocate {len} bytes for a message; it is still queued, and a receive \
+                     with a shorter buffer will truncate it"
+                );
+                self.fail(receive, error::new(ErrorKind::OutOfMemory, text));
+                return None;
+            };
+            record.memory = memory;
+        }
+        Some(record.capacity().unwrap_or(0).min(len))
+    }
+
+    /// # Safety
+    /// The first `len` bytes of the receive's buffer must have been written.
+    pub unsafe fn finish_receive(&mut self, receive: Slot, len: usize) {
+        let record = &mut self[receive];
+        // SAFETY: the caller wrote that much.
+        unsafe { record.memory.set_filled(len) };
+        let result =
+            if len < record.len { Err(error::truncated(record.status(), len)) } else { Ok(()) };
+        self.finish(receive, result);
+    }
+}

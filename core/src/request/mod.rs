@@ -1,0 +1,330 @@
+//! The slab of requests: every operation, from the call that accepts it until its completion is taken.
+
+mod ages;
+mod deadlines;
+mod fill;
+mod record;
+mod side;
+#[cfg(test)]
+mod tests;
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::{Index, IndexMut};
+
+pub(crate) use ages::Ages;
+use deadlines::Deadlines;
+pub use record::Queue;
+pub(crate) use record::{
+    LinkState, Purpose, ReceiveState, Record, RmaKind, RmaState, SendState, State,
+};
+pub(crate) use side::Side;
+
+use crate::list::{Chained, List, Node};
+use crate::memory::Memory;
+use crate::{Error, Peer, Request, Status};
+
+/// A record's index in the slab.
+pub(crate) type Slot = u32;
+
+/// Ends the list of free slots.
+const NO_SLOT: Slot = Slot::MAX;
+/// A slab of no more records than this is kept while links are busy.
+const MODEST: usize = 4096;
+/// A request counts operations in its high half.
+const ONE_MORE: u64 = 1 << 32;
+
+/// An operation that has ended.
+pub struct Finished<M> {
+    pub request: Request,
+    pub token: u64,
+    pub memory: M,
+    pub result: Result<Status, Error>,
+    /// For a receive, what [`Protocol::put_back`](crate::Protocol::put_back) needs.
+    pub arrival: u64,
+}
+
+pub(crate) struct Requests<M> {
+    records: Vec<Record<M>>,
+    free: Slot,
+    /// Slots from here on are not used again, so that the next trim can let go of them.
+    ceiling: Slot,
+    /// The last request that was given out, without its slot.
+    started: u64,
+    in_use: usize,
+    /// `in_use` at the last trim.
+    trimmed_at: usize,
+    completed: [List; Queue::COUNT],
+    errors: Side<Error>,
+    deadlines: Deadlines,
+}
+
+impl<M> Chained for Vec<Record<M>> {
+    #[inline(always)]
+    fn node(&self, slot: Slot) -> &Node {
+        &self[slot as usize].node
+    }
+
+    #[inline(always)]
+    fn node_mut(&mut self, slot: Slot) -> &mut Node {
+        &mut self[slot as usize].node
+    }
+}
+
+/// A pending operation is in at most one list, of the part that has it.
+impl<M> Chained for Requests<M> {
+    #[inline(always)]
+    fn node(&self, slot: Slot) -> &Node {
+        self.records.node(slot)
+    }
+
+    #[inline(always)]
+    fn node_mut(&mut self, slot: Slot) -> &mut Node {
+        self.records.node_mut(slot)
+    }
+}
+
+impl<M: Memory> Requests<M> {
+    /// `salt` keeps requests apart from other workers'.
+    pub fn new(salt: u32) -> Self {
+        Self {
+            records: Vec::new(),
+            free: NO_SLOT,
+            ceiling: NO_SLOT,
+            started: u64::from(salt) << 32,
+            in_use: 0,
+            trimmed_at: usize::MAX,
+            completed: Default::default(),
+            errors: Side::default(),
+            deadlines: Deadlines::default(),
+        }
+    }
+
+    /// Takes a record. The caller gives it a status or a pattern, and a state or an end.
+    #[inline(always)]
+    pub fn start(&mut self, queue: Queue, token: u64, memory: M) -> (Slot, &mut Record<M>) {
+        // Dropping it on a panic would keep it out of registers.
+        let memory = ManuallyDrop::new(memory);
+        while self.free as usize >= self.records.len() {
+            self.grow();
+        }
+        let slot = self.free;
+        let record = &mut self.records[slot as usize];
+        self.started = self.started.wrapping_add(ONE_MORE);
+        (self.free, self.in_use) = (record.side, self.in_use + 1);
+        (record.request, record.token) = (Request(self.started | u64::from(slot)), token);
+        record.queue = queue;
+        // A free record holds the default, which needs no drop.
+        mem::forget(mem::replace(&mut record.memory, ManuallyDrop::into_inner(memory)));
+        (slot, record)
+    }
+
+    /// The same, with its status.
+    #[inline(always)]
+    pub fn start_with(&mut self, queue: Queue, token: u64, memory: M, status: &Status) -> Slot {
+        let (slot, record) = self.start(queue, token, memory);
+        record.set_status(status);
+        slot
+    }
+
+    /// Starts one of the program's operations that is about a peer, and has no buffer.
+    pub fn start_bare(&mut self, peer: Peer, token: u64, state: State) -> Slot {
+        let slot = self.start_with(Queue::PROGRAM, token, M::default(), &Status::of_peer(peer));
+        (self[slot].state, self[slot].order) = (state, 0);
+        slot
+    }
+
+    /// Starts an operation of the protocol's own.
+    pub fn start_for(&mut self, purpose: Purpose, token: u64, memory: M, status: &Status) -> Slot {
+        let slot = self.start_with(Queue::INTERNAL, token, memory, status);
+        self[slot].purpose = purpose;
+        slot
+    }
+
+    /// A request for an operation that has ended already, and has no completion.
+    #[inline(always)]
+    pub fn spent_request(&mut self) -> Request {
+        self.started = self.started.wrapping_add(ONE_MORE);
+        Request(self.started | u64::from(NO_SLOT - 1))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self) {
+        if mem::replace(&mut self.ceiling, NO_SLOT) != NO_SLOT {
+            return self.list_free_slots();
+        }
+        assert!(
+            self.records.len() < NO_SLOT as usize - 1,
+            "fewer than 2^32 operations fit in memory"
+        );
+        (self.free, self.trimmed_at) = (self.records.len() as Slot, usize::MAX);
+        self.records.push(Record::free(NO_SLOT));
+    }
+
+    /// Lists the free slots below the ceiling, lowest first.
+    fn list_free_slots(&mut self) {
+        self.free = NO_SLOT;
+        let records = self.records.iter_mut().take(self.ceiling as usize).enumerate();
+        for (slot, record) in records.rev().filter(|(_, record)| record.state == State::Free) {
+            record.side = mem::replace(&mut self.free, slot as Slot);
+        }
+    }
+
+    /// The slot of an operation whose completion has not been taken.
+    #[inline(always)]
+    fn find(&self, request: Request) -> Option<Slot> {
+        let record = self.records.get(request.slot() as usize)?;
+        (record.request == request && record.state != State::Free).then_some(request.slot())
+    }
+
+    /// The slot of an operation that has not ended.
+    #[inline(always)]
+    pub fn pending(&self, request: Request) -> Option<Slot> {
+        let record = self.records.get(request.slot() as usize)?;
+        (record.request == request && record.state.is_pending()).then_some(request.slot())
+    }
+
+    /// The operation that a frame from `peer` names, if it is still in `state` with that peer.
+    #[inline]
+    pub fn named_by(&self, peer: Peer, id: u64, state: State) -> Option<Slot> {
+        self.find(Request(id)).filter(|&slot| self[slot].state == state && self[slot].peer == peer)
+    }
+
+    /// Ends an operation that is in no list, and has nothing in a side table.
+    #[inline(always)]
+    pub fn succeed(&mut self, slot: Slot) {
+        let record = &mut self.records[slot as usize];
+        debug_assert!(!record.state.has_ended());
+        record.state = State::Done;
+        let queue = &mut self.completed[record.queue.index()];
+        self.records.push_back(queue, slot);
+    }
+
+    #[inline(never)]
+    pub fn fail(&mut self, slot: Slot, error: Error) {
+        self.succeed(slot);
+        (self[slot].state, self[slot].side) = (State::Failed, self.errors.insert(error));
+    }
+
+    pub fn finish(&mut self, slot: Slot, result: Result<(), Error>) {
+        match result {
+            Ok(()) => self.succeed(slot),
+            Err(error) => self.fail(slot, error),
+        }
+    }
+
+    /// What an operation has failed with, if it has.
+    pub fn error(&self, slot: Slot) -> Option<&Error> {
+        (self[slot].state == State::Failed).then(|| &self.errors[self[slot].side])
+    }
+
+    /// The oldest completion on a queue.
+    #[inline(always)]
+    pub fn oldest(&self, queue: Queue) -> Option<&Record<M>> {
+        self.completed[queue.index()].front().map(|slot| &self[slot])
+    }
+
+    #[inline(always)]
+    pub fn has_completed(&self, queue: Queue) -> bool {
+        !self.completed[queue.index()].is_empty()
+    }
+
+    pub fn count_completed(&self, queue: Queue) -> usize {
+        self.walk(&self.completed[queue.index()]).count()
+    }
+
+    /// Takes the oldest completion on a queue.
+    #[inline(always)]
+    pub fn next(&mut self, queue: Queue) -> Option<Finished<M>> {
+        let slot = self.records.pop_front(&mut self.completed[queue.index()])?;
+        Some(self.release(slot))
+    }
+
+    /// Takes one operation's completion, ahead of the others on its queue.
+    #[inline(always)]
+    pub fn take(&mut self, queue: Queue, request: Request) -> Option<Finished<M>> {
+        let is_ready = |&slot: &Slot| self[slot].state.has_ended() && self[slot].queue == queue;
+        let slot = self.find(request).filter(is_ready)?;
+        self.records.unlink(&mut self.completed[queue.index()], slot);
+        Some(self.release(slot))
+    }
+
+    #[inline(always)]
+    fn release(&mut self, slot: Slot) -> Finished<M> {
+        let record = &mut self.records[slot as usize];
+        let result = match mem::replace(&mut record.state, State::Free) {
+            State::Done => Ok(record.status()),
+            _ => Err(take_error(&mut self.errors, record.side)),
+        };
+        if slot < self.ceiling {
+            record.side = mem::replace(&mut self.free, slot);
+        }
+        self.in_use -= 1;
+        let memory = mem::take(&mut record.memory);
+        Finished {
+            request: record.request,
+            token: record.token,
+            result,
+            memory,
+            arrival: record.order,
+        }
+    }
+
+    /// Counts the operations that have been started. A request has this count in its high half.
+    pub fn count(&self) -> u32 {
+        (self.started >> 32) as u32
+    }
+
+    /// The operations that have not ended.
+    pub fn all_pending(&self) -> impl Iterator<Item = &Record<M>> {
+        self.records.iter().filter(|record| record.state.is_pending())
+    }
+
+    /// Leaks the buffers of the pending operations in these states.
+    pub fn leak_buffers(&mut self, is_chosen: impl Fn(State) -> bool) {
+        for record in self.records.iter_mut().filter(|record| is_chosen(record.state)) {
+            mem::forget(mem::take(&mut record.memory));
+        }
+    }
+
+    /// Whether a past burst has left the slab so large that it is worth a trim at once.
+    pub fn has_surplus(&self) -> bool {
+        self.records.len() > MODEST.max(4 * self.in_use) && self.in_use < self.trimmed_at
+    }
+
+    /// Gives back the records above the last one in use, and says how many bytes that was.
+    pub fn trim(&mut self) -> usize {
+        let before = self.records.len();
+        let kept = self.records.iter().rposition(|record| record.state != State::Free);
+        self.records.truncate(kept.map_or(0, |last| last + 1));
+        self.records.shrink_to_fit();
+        let is_sparse = self.records.len() > MODEST.max(4 * self.in_use);
+        self.ceiling = if is_sparse { MODEST.max(2 * self.in_use) as Slot } else { NO_SLOT };
+        self.trimmed_at = self.in_use;
+        self.list_free_slots();
+        self.drop_stale_deadlines();
+        (before - self.records.len()) * size_of::<Record<M>>()
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn take_error(errors: &mut Side<Error>, key: u32) -> Error {
+    errors.remove(key)
+}
+
+impl<M> Index<Slot> for Requests<M> {
+    type Output = Record<M>;
+
+    #[inline(always)]
+    fn index(&self, slot: Slot) -> &Record<M> {
+        &self.records[slot as usize]
+    }
+}
+
+impl<M> IndexMut<Slot> for Requests<M> {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: Slot) -> &mut Record<M> {
+        &mut self.records[slot as usize]
+    }
+}

@@ -1,0 +1,259 @@
+//! The work requests of puts, gets and atomics that the adapters carry out between them.
+//!
+//! An access stays at the head of its backlog until the link has taken its last piece. It ends once
+//! the adapter has let go of its buffer, even if it is cancelled or the peer dies.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::{RmaOp, Verb};
+use crate::link::Link;
+use crate::memory::{Cursor, Memory, Span};
+use crate::peer::Port;
+use crate::remote::{Piece, Pinned, RemotePlace, Update, Way};
+use crate::request::{Requests, RmaKind, RmaState, Slot, State};
+use crate::{Error, Outcome};
+
+/// An access that has begun.
+struct Begun {
+    slot: Slot,
+    kind: RmaKind,
+    /// That of the last piece which refers to its buffer or fetches for it, or zero.
+    ticket: u64,
+    pinned: Option<Pinned>,
+    /// Some of it may have changed the target's memory.
+    has_written: bool,
+    /// What it fails with, once it is stopped.
+    error: Option<Error>,
+}
+
+/// One link's outstanding work requests.
+#[derive(Default)]
+pub(super) struct Outstanding {
+    /// Oldest first. Only the last can still be in the backlog.
+    all: VecDeque<Begun>,
+    /// The last piece's ticket, or zero once it is visible.
+    awaited: u64,
+    hastened: u64,
+    /// How many messages had been sent before the last piece.
+    sent_before: u64,
+    /// An atomic may be under way, which a later frame could overtake.
+    is_updating: bool,
+}
+
+pub(super) fn room<L: Link>(port: &mut Port<L>, way: Way, wanted: usize, is_pinned: bool) -> usize {
+    port.rdma().map_or(0, |rdma| rdma.room(way, wanted, is_pinned))
+}
+
+impl Outstanding {
+    #[inline(always)]
+    pub fn has_landed(&self) -> bool {
+        self.awaited == 0
+    }
+
+    pub fn holds_buffers(&self) -> bool {
+        !self.all.is_empty()
+    }
+
+    /// Whether this access, which is in the backlog, has pieces on the link.
+    pub fn has_begun(&self, slot: Slot) -> bool {
+        self.all.back().is_some_and(|it| it.slot == slot)
+    }
+
+    /// Whether every piece took effect. A message that the peer has acknowledged vouches for the
+    /// puts before it, but it may have passed an atomic.
+    pub fn is_vouched_for(&self, acknowledged: u64) -> bool {
+        self.has_landed() || acknowledged > self.sent_before && !self.is_updating
+    }
+
+    fn await_ticket<L: Link>(&mut self, port: &mut Port<L>, ticket: u64) {
+        (self.awaited, self.sent_before) = (ticket, port.counters.messages_sent);
+        port.note_step();
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start`](crate::remote::Rdma::start).
+    unsafe fn start_piece<L: Link>(&mut self, port: &mut Port<L>, piece: Piece) -> u64 {
+        // SAFETY: the caller has found room for the piece, and keeps its memory.
+        let ticket = unsafe { port.rdma().expect("only such a link has room").start(piece) };
+        self.await_ticket(port, ticket);
+        ticket
+    }
+
+    /// Writes some bytes, if the link can copy them as one piece.
+    pub fn write_now<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        bytes: &[u8],
+        remote: RemotePlace,
+    ) -> bool {
+        let fits = bytes.is_empty() || room(port, Way::Put, bytes.len(), false) == bytes.len();
+        if fits && !bytes.is_empty() {
+            let piece = Piece { way: Way::Put, local: Span::of(bytes), key: None, remote };
+            // SAFETY: there is room, and with no key the bytes are needed only for the call.
+            unsafe { self.start_piece(port, piece) };
+        }
+        fits
+    }
+
+    /// Posts an atomic, and gives its ticket unless the link has no room.
+    pub fn update<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        (word, update): (RemotePlace, Update),
+        fetches: bool,
+    ) -> Option<u64> {
+        let ticket = port.rdma()?.update(word, update, fetches)?;
+        self.await_ticket(port, ticket);
+        self.is_updating = true;
+        Some(ticket)
+    }
+
+    /// Has a fetch that was just posted wait for its old value.
+    pub fn await_old_value<M>(&mut self, requests: &mut Requests<M>, slot: Slot, ticket: u64) {
+        let kind = RmaKind::Atomic;
+        requests[slot].state = State::Rma(kind, RmaState::Posted);
+        self.all.push_back(Begun {
+            slot,
+            kind,
+            ticket,
+            pinned: None,
+            has_written: true,
+            error: None,
+        });
+    }
+
+    /// Hands the link the pieces of a put or a get from `cursor` on. False if it has to wait. After
+    /// the last piece the access is `Posted`, unless nothing keeps the caller from completing it.
+    pub fn post<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+        slot: Slot,
+        (op, region): (&RmaOp, RemotePlace),
+        cursor: &mut Cursor,
+    ) -> bool {
+        let (record, kind) = (&mut requests[slot], op.kind());
+        let way = if let Verb::Get = op.verb { Way::Get } else { Way::Put };
+        let begun = self.has_begun(slot).then(|| self.all.pop_back()).flatten();
+        let mut this = begun.unwrap_or_else(|| {
+            let pinned = port.rdma().and_then(|rdma| rdma.pin(way, record.whole()?));
+            Begun { slot, kind, ticket: 0, pinned, has_written: false, error: None }
+        });
+        let key = this.pinned.as_ref().map(|it| it.key);
+        while cursor.done < record.len {
+            let run = cursor.run(record.len - cursor.done, |part| record.memory.source(part));
+            let local = run.part(0, room(port, way, run.len(), key.is_some()));
+            if local.is_empty() {
+                self.all.push_back(this);
+                return false;
+            }
+            let remote = region.plus(op.offset as usize + cursor.done);
+            // SAFETY: the operation owns the memory, and does not end before the ticket below.
+            let ticket = unsafe { self.start_piece(port, Piece { way, local, key, remote }) };
+            if way == Way::Get || key.is_some() {
+                this.ticket = ticket;
+            }
+            this.has_written = way == Way::Put;
+            cursor.advance(local.len());
+        }
+        if this.ticket != 0 {
+            record.state = State::Rma(kind, RmaState::Posted);
+            self.all.push_back(this);
+        }
+        true
+    }
+
+    /// Has an access that has begun fail, as soon as the adapter has let go of it.
+    pub fn stop<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+        slot: Slot,
+        error: &Error,
+    ) {
+        let all = &mut self.all;
+        let Some(at) = all.iter().rposition(|it| it.slot == slot) else { return };
+        if let Some(rdma) = port.rdma() {
+            let first = at.checked_sub(1).map_or(0, |before| all[before].ticket) + 1;
+            let last = all[at].ticket;
+            // An old value that has come must still be taken, in its turn.
+            if !(all[at].kind == RmaKind::Atomic && last <= rdma.tickets().succeeded) {
+                all[at].ticket = rdma.release(first..=last).unwrap_or(0);
+            }
+        }
+        let error = error.with_outcome(if all[at].has_written {
+            Outcome::Unknown
+        } else {
+            Outcome::NotDone
+        });
+        if all[at].ticket == 0 {
+            all.remove(at);
+            requests.fail(slot, error);
+        } else {
+            all[at].error = Some(error);
+            requests[slot].state = State::Rma(all[at].kind, RmaState::Stopping);
+        }
+    }
+
+    /// Stops every access that has left the backlog.
+    pub fn stop_all<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+        error: &Error,
+    ) {
+        let is_posted =
+            |&slot: &Slot| matches!(requests[slot].state, State::Rma(_, RmaState::Posted));
+        for slot in self.all.iter().map(|it| it.slot).filter(is_posted).collect::<Vec<_>>() {
+            self.stop(port, requests, slot, error);
+        }
+    }
+
+    /// Ends the accesses that the adapter has finished with, and says whether there was news.
+    pub fn advance<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+    ) -> bool {
+        if self.has_landed() && !self.holds_buffers() {
+            return false;
+        }
+        let Some(rdma) = port.rdma() else { return false };
+        let (tickets, mut any) = (rdma.tickets(), false);
+        while let Some(&Begun { slot, kind, ticket, .. }) = self.all.front() {
+            // One that has failed waits for the link's end, which has the cause and stops it.
+            let is_over = match requests[slot].state {
+                State::Rma(_, RmaState::Posted) => ticket <= tickets.succeeded,
+                State::Rma(_, RmaState::Stopping) => ticket <= tickets.ended,
+                _ => false,
+            };
+            if !is_over {
+                break;
+            }
+            if kind == RmaKind::Atomic {
+                requests[slot].set_immediate(rdma.next_old());
+            }
+            let error = self.all.pop_front().and_then(|it| it.error);
+            requests.finish(slot, error.map_or(Ok(()), Err));
+            any = true;
+        }
+        if !self.has_landed() && self.awaited <= tickets.visible {
+            (self.awaited, self.is_updating, any) = (0, false, true);
+        }
+        any
+    }
+
+    /// Whether every piece so far is visible. If that is not known, the link is asked to tell.
+    pub fn settle<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+    ) -> bool {
+        self.advance(port, requests);
+        if !self.has_landed() && mem::replace(&mut self.hastened, self.awaited) != self.awaited {
+            port.rdma().into_iter().for_each(|rdma| rdma.hasten());
+        }
+        self.has_landed()
+    }
+}

@@ -1,0 +1,63 @@
+//! Remote memory access: puts, gets and atomics.
+//!
+//! An initiator attaches to a region once, and from then on checks every access itself. So a target
+//! that finds a bad one has a broken peer, and no access ever fails remotely. What cannot be done
+//! at once waits in the peer's backlog, in order with its messages.
+
+mod adapter;
+mod extent;
+mod frames;
+mod initiator;
+mod mapped;
+mod tally;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub use extent::Extent;
+pub(crate) use initiator::{Initiator, Obstacle};
+pub use mapped::Mapped;
+pub(crate) use tally::{Tallies, unknown_tally};
+pub(crate) use target::{Exposed, OwedGets};
+
+use crate::access::Signal;
+use crate::request::RmaKind;
+use crate::{Atomic, RemoteKey, Rights};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Verb {
+    Attach,
+    Put(Option<Signal>),
+    Get,
+    Update(Atomic),
+    Fetch(Atomic),
+}
+
+/// What an RMA operation does, and where.
+#[derive(Clone, Copy)]
+pub(crate) struct RmaOp {
+    pub key: RemoteKey,
+    pub offset: u64,
+    pub verb: Verb,
+}
+
+impl RmaOp {
+    pub fn kind(&self) -> RmaKind {
+        match self.verb {
+            Verb::Attach => RmaKind::Attach,
+            Verb::Put(_) => RmaKind::Put,
+            Verb::Get => RmaKind::Get,
+            Verb::Update(_) | Verb::Fetch(_) => RmaKind::Atomic,
+        }
+    }
+
+    #[inline(always)]
+    fn right(&self) -> Rights {
+        match self.verb {
+            Verb::Attach => Rights(0),
+            Verb::Put(_) => Rights::WRITE,
+            Verb::Get => Rights::READ,
+            Verb::Update(_) | Verb::Fetch(_) => Rights::ATOMIC,
+        }
+    }
+}
