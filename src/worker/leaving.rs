@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use selvedge_core::error;
-use selvedge_transports::note;
+use selvedge_transports::{Undelivered, note};
 
 use crate::{Buffer, Error, ErrorKind, Peer, Worker};
 
@@ -106,7 +106,11 @@ impl Worker {
         let patience = self.network.host().config.peer_timeout;
         let (mut last, mut moved_at) = (0, Instant::now());
         loop {
-            let in_flight: u64 = peers.iter().map(|&peer| self.network.drain(peer)).sum();
+            let bytes = |&peer| match self.network.drain(peer) {
+                Undelivered::Bytes(count) => count,
+                Undelivered::Nothing | Undelivered::AwaitingRoom => 0,
+            };
+            let in_flight: u64 = peers.iter().map(bytes).sum();
             if std::mem::replace(&mut last, in_flight) != in_flight {
                 moved_at = Instant::now();
             }
@@ -120,7 +124,10 @@ impl Worker {
     /// Waits for the completed sends that verbs peers have had no room for, while those peers live.
     fn drain_adapters(&mut self, peers: &[Peer]) {
         let awaited = |worker: &mut Self| {
-            peers.iter().copied().find(|&peer| worker.network.drain_adapter(peer))
+            peers
+                .iter()
+                .copied()
+                .find(|&peer| worker.network.drain(peer) == Undelivered::AwaitingRoom)
         };
         let patience = self.network.host().config.peer_timeout;
         self.wait_until(Some(patience), |worker| awaited(worker).is_none());

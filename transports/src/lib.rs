@@ -4,7 +4,6 @@
 //! **This crate is internal.** Its interface changes between releases; depend on `selvedge`.
 
 mod address;
-mod any_link;
 mod atomics;
 mod backoff;
 mod config;
@@ -35,11 +34,11 @@ pub mod stack;
 pub mod stdio;
 pub mod stream_memory;
 mod tcp;
+mod transport;
 mod verbs;
 mod waker;
 
 pub use address::{Address, host_of, id_of, identity_of, key_of};
-pub use any_link::AnyLink;
 pub use backoff::Backoff;
 pub use config::{Config, EagerMax, VerbsConfig};
 pub use host::{Host, explain, random_key};
@@ -50,5 +49,6 @@ pub use panics::contain;
 pub use path::{Availability, Method, PassedOver, Path, SizeRange, Transport};
 pub use shm::FILES_IN_FLIGHT;
 pub use shm::arena::{Arena, Block, Hold};
+pub use transport::{AnyLink, Undelivered};
 pub use verbs::RegionPins;
 pub use waker::{Neighbour, Waker};

@@ -10,10 +10,10 @@ use selvedge_core::memory::Span;
 
 use crate::AnyLink;
 use crate::Backoff;
-use crate::any_link::Kind;
 use crate::host::explain;
 use crate::shm::arena::check_fits_machine;
 use crate::shm::{Mapping, create_file};
+use crate::transport::Kind;
 
 /// After the bytes, in a line of its own, is the count of the owner's watches.
 const LINE: usize = 128;

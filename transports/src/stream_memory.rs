@@ -13,8 +13,8 @@ use selvedge_core::pipe::{Bell, Pipe, WORDS_LEN};
 
 use crate::AnyLink;
 use crate::Backoff;
-use crate::any_link::Kind;
 use crate::shm::{Mapping, create_file};
+use crate::transport::Kind;
 
 /// Each takes one of the process's mappings, of which Linux allows about 65,000.
 const MAX_SHARED: usize = 1 << 14;

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::auth::{Role, Session};
 use super::channel::Channel;
-use super::connector::{Carrier, Connector, Established};
+use super::connector::{Connector, Established};
 use super::listeners::Door;
 use super::message::{Bytes, Message, Profile, Reasons};
 use super::verbs::Stage;
@@ -18,6 +18,7 @@ use crate::roster::Roster;
 use crate::shm::{Half, ShmLink};
 use crate::socket::Endpoint;
 use crate::tcp::TcpLink;
+use crate::transport::Carrier;
 use crate::verbs;
 
 /// Why an attempt ended without a link.
@@ -237,7 +238,7 @@ impl Connector {
             }
             Joined::Tcp(data) => {
                 if reasons.verbs_failed {
-                    self.verbs.note_fallback(&reasons.no_verbs);
+                    self.drivers.verbs.note_fallback(&reasons.no_verbs);
                 }
                 let link = TcpLink::new(data, attempt.control.socket, &self.host.config);
                 Carrier::Tcp { link: Box::new(link), reasons }

@@ -1,7 +1,6 @@
 //! All of a worker's listeners, dials and handshakes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,17 +10,16 @@ use super::attempt::{Attempt, Next, Setback, Step};
 use super::auth::Session;
 use super::dial::Dial;
 use super::listeners::Listeners;
-use super::message::{Bytes, Profile, Reasons};
+use super::message::{Bytes, Profile};
 use super::named::Purpose;
 use super::shortage::Shortage;
 use crate::host::system_error;
 use crate::identity::{Site, WorkerId};
 use crate::names::Lookup;
-use crate::poller::{Poller, Watched};
+use crate::poller::Poller;
 use crate::roster::Roster;
-use crate::shm::ShmLink;
-use crate::tcp::TcpLink;
-use crate::{Address, Backoff, Host, Transport, verbs};
+use crate::transport::{Carrier, Drivers};
+use crate::{Address, Backoff, Host, Transport};
 
 /// What a dial is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +28,6 @@ pub(crate) enum Goal {
     Peer(Peer),
     /// Whoever listens at a `host:port`.
     Named(Request),
-}
-
-pub(crate) enum Carrier {
-    Shm(ShmLink),
-    Verbs { half: Box<verbs::Half>, control: Watched, no_shm: String },
-    Tcp { link: Box<TcpLink>, reasons: Reasons },
 }
 
 pub(crate) struct Established {
@@ -74,14 +66,12 @@ pub(crate) struct Connector {
     pub(super) transit: Backoff,
     /// Bounds the wait for other handshakes to give descriptors back.
     table: Backoff,
-    /// The doorbell's file, or why this worker has no shared memory.
-    pub(super) shm: Result<OwnedFd, String>,
-    /// Why it has no TCP.
+    /// Why this worker has no TCP.
     pub(super) no_tcp: Option<String>,
     /// Why it has neither TCP nor verbs, whose handshake needs a TCP port too.
     pub(super) no_network: Option<String>,
-    /// A handshake makes queue pairs before there is a link, so the driver is kept here.
-    pub verbs: verbs::Driver,
+    /// A handshake needs them for its half of a link, so they are kept here.
+    pub drivers: Drivers,
     pub(super) attempts: BTreeMap<u64, (Attempt, Step)>,
     /// Accepted sockets that have proved nothing yet, oldest first.
     pub(super) strangers: BTreeSet<u64>,
@@ -96,16 +86,12 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub fn new(
-        host: Arc<Host>,
-        poller: Poller,
-        shm: Result<OwnedFd, String>,
-        no_tcp: Option<String>,
-    ) -> Result<Self, Error> {
+    pub fn new(host: Arc<Host>, poller: Poller, mut drivers: Drivers) -> Result<Self, Error> {
+        let (shm, no_tcp) = (&drivers.shm.file, drivers.tcp.excuse(&host.config));
         let no_network = no_tcp.as_ref().and_then(|no_tcp| {
             Some(format!("no verbs here: {}; no TCP here: {no_tcp}", host.verbs_excuse()?))
         });
-        if let (Err(no_shm), Some(no_network)) = (&shm, &no_network) {
+        if let (Err(no_shm), Some(no_network)) = (shm, &no_network) {
             let text = format!("no transport can be used; no shm here: {no_shm}; {no_network}");
             return Err(error::new(ErrorKind::InvalidSetting, text));
         }
@@ -120,7 +106,7 @@ impl Connector {
         let address = Address { secret, worker, network, listens_for_shm, port, ips };
         let (attempts, strangers, dials, lookups, outcomes) = Default::default();
         Ok(Self {
-            verbs: verbs::Driver::new(host.clone(), poller.clone()),
+            drivers,
             no_network,
             host,
             poller,
@@ -131,7 +117,6 @@ impl Connector {
             shortage,
             transit: Backoff::default(),
             table: Backoff::default(),
-            shm,
             no_tcp,
             attempts,
             strangers,
@@ -152,7 +137,7 @@ impl Connector {
     pub(super) fn prove(&self, session: &mut Session, ticket: u64) -> Bytes {
         session.is_full = self.is_full;
         session.prove(Profile {
-            shm: self.shm.is_ok(),
+            shm: self.drivers.shm.file.is_ok(),
             tcp: self.no_tcp.is_none(),
             verbs: self.host.config.allows(Transport::Verbs),
             is_full: self.is_full,
@@ -178,6 +163,16 @@ impl Connector {
     /// A handshake holds more than its link will, so the shortage may end with the others.
     pub(super) fn may_regain_descriptors(&mut self) -> bool {
         self.attempts.len() > self.strangers.len() && self.table.fail()
+    }
+
+    /// Whether a handshake has news that came from a driver, and not from the poller.
+    #[inline(always)]
+    pub fn is_woken(&self) -> bool {
+        !self.drivers.verbs.woken_handshakes.is_empty()
+    }
+
+    pub fn next_woken(&mut self) -> Option<u64> {
+        self.drivers.verbs.woken_handshakes.pop()
     }
 
     /// Handles news on one of an attempt's sockets, or of a lookup.
@@ -221,8 +216,7 @@ impl Connector {
     /// When `run_timers` is next needed.
     pub fn next_timer(&self) -> Option<Instant> {
         let (dials, timed) = (self.dials.values().filter_map(Dial::due), self.timed());
-        let others = [self.listeners.paused_until(), self.verbs.next_timer()].into_iter().flatten();
-        dials.chain(timed.map(|(_, due)| due)).chain(others).min()
+        dials.chain(timed.map(|(_, due)| due)).chain(self.listeners.paused_until()).min()
     }
 
     /// The attempts that wait for a time, which is a probe's limit or their next try.

@@ -95,7 +95,7 @@ impl Connector {
         let id = address.id();
         let mut dial =
             Dial::new(Goal::Peer(peer), format!("peer {id}"), Some(id), Key::new(&address.secret));
-        match (&self.shm, address.listens_for_shm) {
+        match (&self.drivers.shm.file, address.listens_for_shm) {
             (Ok(_), true) => dial.untried.extend(Endpoint::unix(id, &self.host.config)),
             (Ok(_), false) => dial.failures.push("it does not listen for shm".into()),
             (Err(why), _) => dial.failures.push(format!("no shm here: {why}")),

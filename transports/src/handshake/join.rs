@@ -45,7 +45,7 @@ fn joined_message(known: &Known, unix: bool) -> Bytes {
 impl Connector {
     /// Why shared memory is out of the question, as this side would put it.
     pub(super) fn rules_out_shm(&self, peer: &Profile) -> Option<String> {
-        match &self.shm {
+        match &self.drivers.shm.file {
             Err(why) => Some(why.clone()),
             Ok(_) if self.site.is_apart_from(peer.kernel) => {
                 Some("the peer is on another host".into())
@@ -124,7 +124,7 @@ impl Connector {
         half: Half,
         file: OwnedFd,
     ) -> Result<Next, Setback> {
-        let (doorbell, arena) = shm_files(&self.shm, &self.host)?;
+        let (doorbell, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let files = [&[file.as_fd()], &half.files(doorbell, arena)[..]].concat();
         match self.transit.pass(|| second.send_with(&join_message(&known, true), &files)) {
             Ok(()) => second.watch(&self.poller, attempt.id, EventFlags::IN)?,
@@ -225,7 +225,7 @@ impl Connector {
         if self.is_short_for_now(&second) {
             return Err(second.put_off());
         }
-        let (doorbell, arena) = shm_files(&self.shm, &self.host)?;
+        let (doorbell, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let files = half.files(doorbell, arena);
         match self.transit.pass(|| second.send_with(&joined_message(&known, true), &files)) {
             Ok(()) => {}
@@ -285,7 +285,7 @@ impl Connector {
         // The peer may start to use it before this side has the verdict.
         second.socket.unwatch();
         let Some(half) = half else { return Ok(Joined::Tcp(second.socket)) };
-        let (_, arena) = shm_files(&self.shm, &self.host)?;
+        let (_, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
         link.map(Box::new).map(Joined::Shm).map_err(no_shm)
     }

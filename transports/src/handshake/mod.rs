@@ -14,4 +14,5 @@ mod named;
 mod shortage;
 mod verbs;
 
-pub(crate) use connector::{Carrier, Connector, Established, Goal, Outcome};
+pub(crate) use connector::{Connector, Established, Goal, Outcome};
+pub(crate) use message::Reasons;

@@ -95,8 +95,9 @@ impl Connector {
             Ok(ours) => ours,
             Err(why) => return self.decline(attempt, known, why, false),
         };
-        let opened = Driver::choose(&ours, theirs)
-            .and_then(|(own, choice)| Ok((self.verbs.open(&ours[own], attempt.id)?, choice as u8)));
+        let opened = Driver::choose(&ours, theirs).and_then(|(own, choice)| {
+            Ok((self.drivers.verbs.open(&ours[own], attempt.id)?, choice as u8))
+        });
         match opened {
             Ok((half, choice)) => {
                 let answer = Message::Pair { choice, terms: half.terms, no_shm: String::new() };
@@ -145,7 +146,7 @@ impl Connector {
             (None, stage) => wait(known, stage),
             (Some(Message::Pair { choice, terms, .. }), Stage::Choice(candidates)) => {
                 let candidate = candidates.get(usize::from(choice)).ok_or_else(Setback::garbled)?;
-                let opened = self.verbs.open(candidate, attempt.id);
+                let opened = self.drivers.verbs.open(candidate, attempt.id);
                 match opened.and_then(|mut half| half.connect(&terms).map(|()| half)) {
                     Ok(half) => {
                         let no_shm = known.reasons.no_shm.clone();

@@ -1,6 +1,5 @@
 //! Gives peers their links, and takes the links back when the peers end.
 
-use std::io;
 use std::net::SocketAddr;
 
 use selvedge_core::link::Link;
@@ -9,12 +8,12 @@ use selvedge_core::memory::Memory;
 use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 
 use super::Network;
-use crate::any_link::{AnyLink, Kind};
-use crate::handshake::{Carrier, Established, Goal, Outcome};
+use crate::handshake::{Established, Goal, Outcome};
 use crate::host::explain;
 use crate::identity::WorkerId;
 use crate::path::size_ranges;
-use crate::{Address, Method, PassedOver, Path, Transport, tcp};
+use crate::transport::{AnyLink, Driver, Kind};
+use crate::{Address, Method, Path, Transport};
 
 impl<M: Memory> Network<M> {
     /// The handle for the worker at `address`. The link is made on first use.
@@ -38,14 +37,8 @@ impl<M: Memory> Network<M> {
 
     pub fn path(&self, peer: Peer) -> Option<Path> {
         let mut path = self.roster.get(peer)?.path.clone()?;
-        // The ring may have been given up since the link was made.
-        if let (Transport::Uring, Some(why)) = (path.transport, self.tcp.known_uring_excuse()) {
-            path.passed_over.push(PassedOver { transport: path.transport, reason: why.clone() });
-            path.transport = Transport::Epoll;
-        }
-        // So may kernel copies.
-        if let Some(AnyLink(Kind::Shm(link))) = self.protocol.link(peer) {
-            (path.sizes, path.why_streamed) = link.methods();
+        if let Some(link) = self.protocol.link(peer) {
+            self.connector.drivers.describe(link, &mut path);
         }
         Some(path)
     }
@@ -99,9 +92,11 @@ impl<M: Memory> Network<M> {
         for (peer, link) in self.protocol.take_ended() {
             self.roster.forget(peer);
             self.note_if_failed(peer);
-            link.iter().for_each(|link| self.note_shortfall(peer, link));
-            if let (Some(AnyLink(Kind::Tcp(link))), Some(entry)) = (&link, self.roster.get(peer)) {
-                self.tcp.dismiss(link, entry.key);
+            if let Some(mut link) = link {
+                self.note_shortfall(peer, &link);
+                if let Some(entry) = self.roster.get(peer) {
+                    self.connector.drivers.dismiss(&mut link, entry.key);
+                }
             }
         }
     }
@@ -180,7 +175,7 @@ impl<M: Memory> Network<M> {
         let waiting = self.roster.present(id).filter(|&peer| self.protocol.needs_link(peer));
         let peer = waiting.unwrap_or_else(|| self.add_peer(id, None));
         let key = self.roster.get(peer).map_or(0, |entry| entry.key);
-        let (link, path, watched) = self.enlist(carrier, peer, key, name);
+        let (link, path, watched) = self.connector.drivers.enlist(carrier, peer, key, name);
         self.attach(peer, link, path);
         self.protocol.set_first_credit(peer, !is_full[0], !is_full[1]);
         if let Err(cause) = watched {
@@ -195,42 +190,9 @@ impl<M: Memory> Network<M> {
         peer
     }
 
-    fn enlist(
-        &mut self,
-        carrier: Carrier,
-        peer: Peer,
-        key: u64,
-        name: String,
-    ) -> (Kind, Path, io::Result<()>) {
-        match carrier {
-            Carrier::Shm(mut link) => {
-                let watched = link.enlist(&self.poller, key, self.barrier, self.numa_node);
-                let (sizes, why_streamed) = link.methods();
-                let path = Path { why_streamed, ..Path::new(name, Transport::Shm, sizes) };
-                (Kind::Shm(link), path, watched)
-            }
-            Carrier::Verbs { half, control, no_shm } => {
-                let (adapter, mut link) = (Some(half.adapter()), half.link);
-                let watched = link.enlist(&self.poller, peer, control);
-                let (sizes, why_streamed) = link.methods();
-                let path = Path::new(name, Transport::Verbs, sizes).passing_over([no_shm]);
-                (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
-            }
-            Carrier::Tcp { mut link, reasons } => {
-                let watched = self.tcp.enlist(&mut link, key);
-                let no_uring = self.tcp.uring_excuse();
-                let transport =
-                    if no_uring.is_some() { Transport::Epoll } else { Transport::Uring };
-                let reasons = [reasons.no_shm, reasons.no_verbs].into_iter().chain(no_uring);
-                let path = Path::new(name, transport, tcp::size_ranges(&self.host.config));
-                (Kind::Tcp(link), path.passing_over(reasons), watched)
-            }
-        }
-    }
-
-    fn attach(&mut self, peer: Peer, link: Kind, path: Path) {
+    fn attach(&mut self, peer: Peer, link: AnyLink, path: Path) {
         crate::note!(Debug, "linked to {path}");
-        self.protocol.attach(peer, AnyLink(link), path.peer_name.clone());
+        self.protocol.attach(peer, link, path.peer_name.clone());
         if let Some(entry) = self.roster.get_mut(peer) {
             (entry.path, entry.address) = (Some(path), None);
         }
@@ -239,7 +201,7 @@ impl<M: Memory> Network<M> {
     fn attach_in_process(&mut self, peer: Peer, link: Kind, name: String) {
         let link = AnyLink(link);
         let sizes = size_ranges(link.limits().eager_max, Method::Streamed, Method::Streamed);
-        self.attach(peer, link.0, Path::new(name, Transport::Local, sizes));
+        self.attach(peer, link, Path::new(name, Transport::Local, sizes));
     }
 
     fn link_to_self(&mut self, peer: Peer) {

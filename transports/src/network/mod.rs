@@ -17,16 +17,13 @@ use selvedge_core::{Error, Peer, Protocol};
 use clock::{Alarm, Ticker};
 use inspectors::Inspectors;
 
-use crate::any_link::{AnyLink, Kind};
 use crate::handshake::{Connector, Goal};
-use crate::host::{explain, system_error};
+use crate::host::system_error;
 use crate::identity::random;
-use crate::path::TURNED_OFF;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::roster::Roster;
-use crate::shm::{Barrier, Doorbell};
-use crate::verbs::{Owner, Polled};
-use crate::{Address, Host, Transport, Waker, tcp};
+use crate::transport::{AnyLink, Driver, Drivers, Links};
+use crate::{Address, Host, Waker};
 
 /// A deadline is checked against the precise clock once it is this near. It is more than a tick.
 const NEAR: Duration = Duration::from_millis(25);
@@ -37,7 +34,6 @@ const HANDSHAKE_HOPE: Duration = Duration::from_millis(100);
 
 pub struct Network<M: Memory> {
     pub protocol: Protocol<AnyLink, M>,
-    doorbell: Option<Doorbell>,
     ticker: Ticker,
     /// Deadlines after this cannot be due before the next tick.
     horizon: Instant,
@@ -50,14 +46,12 @@ pub struct Network<M: Memory> {
     ask_at: Instant,
     /// It has had news lately, so a handshake may be about to have more.
     hopeful: bool,
-    tcp: tcp::Driver,
     roster: Roster,
     connector: Connector,
     pub inspectors: Inspectors,
     poller: Poller,
     waker: Waker,
     alarm: Alarm,
-    barrier: Barrier,
     /// Links that may have memory to give back, and when to look at them next.
     warm: Vec<Peer>,
     sweep_at: Option<Instant>,
@@ -66,7 +60,6 @@ pub struct Network<M: Memory> {
     /// Once the worker is going, the peers whose links ended with completed sends undelivered.
     shorted: Option<Vec<Peer>>,
     host: Arc<Host>,
-    numa_node: Option<usize>,
 }
 
 impl<M: Memory> Network<M> {
@@ -81,26 +74,13 @@ impl<M: Memory> Network<M> {
         let (poller, waker, alarm, salt) =
             set_up().map_err(|e| system_error("make a worker", e))?;
 
-        let bell = host.shm_excuse().map_or_else(|| Doorbell::create().map_err(explain), Err);
-        let (doorbell, shm) = match bell {
-            Ok((doorbell, file)) => (Some(doorbell), Ok(file)),
-            Err(why) => (None, Err(why)),
-        };
-        let mut tcp = tcp::Driver::new(poller.clone(), &host.config);
-        let no_tcp = match host.config.allows(Transport::Epoll) {
-            true => None,
-            false if host.config.allows_tcp() => tcp.uring_excuse(),
-            false => Some(TURNED_OFF.into()),
-        };
-        let barrier = if shm.is_ok() { Barrier::register() } else { Barrier { available: false } };
-        let connector = Connector::new(host.clone(), poller.clone(), shm, no_tcp)?;
+        let drivers = Drivers::new(host.clone(), poller.clone(), numa_node);
+        let connector = Connector::new(host.clone(), poller.clone(), drivers)?;
         let now = Instant::now();
         Ok(Self {
             protocol: Protocol::new(budget, salt),
-            barrier,
             inspectors: Inspectors::new(connector.id, poller.clone()),
             connector,
-            doorbell,
             ticker: Ticker::default(),
             horizon: now + NEAR,
             armed: false,
@@ -108,7 +88,6 @@ impl<M: Memory> Network<M> {
             heard_at: now,
             ask_at: now,
             hopeful: false,
-            tcp,
             roster: Roster::default(),
             poller,
             waker,
@@ -118,7 +97,6 @@ impl<M: Memory> Network<M> {
             scratch: Vec::new(),
             shorted: None,
             host,
-            numa_node,
         })
     }
 
@@ -138,7 +116,7 @@ impl<M: Memory> Network<M> {
     /// Whether a link has used an RDMA adapter that is only the kernel's software.
     #[inline]
     pub fn has_software_adapter(&self) -> bool {
-        self.connector.verbs.has_software_adapter
+        self.connector.drivers.verbs.has_software_adapter
     }
 
     /// Lets a thread that is about to wait for this worker see whether they share a CPU.
@@ -188,17 +166,13 @@ impl<M: Memory> Network<M> {
     pub fn poll(&mut self, ticked: bool) -> bool {
         let mut worked = false;
         let handshaking = self.hopeful && self.connector.is_busy();
-        if ticked | self.armed | self.tcp.relies_on_epoll() | handshaking {
+        if ticked | self.armed | self.connector.drivers.relies_on_poller() | handshaking {
             worked = self.attend(ticked);
         }
-        if self.doorbell.as_ref().is_some_and(Doorbell::is_rung) {
-            self.answer_doorbell();
-        }
-        if self.tcp.has_links() {
-            worked |= self.tcp.poll(&mut self.protocol, &self.roster);
-        }
-        if self.connector.verbs.is_in_use() {
-            worked |= self.poll_verbs();
+        let (drivers, mut links) = self.drivers();
+        if drivers.poll(&mut links) {
+            worked = true;
+            self.advance_woken_handshakes();
         }
         worked |= self.protocol.progress();
         if let Some(when) = self.protocol.earliest_deadline() {
@@ -213,29 +187,30 @@ impl<M: Memory> Network<M> {
         worked
     }
 
-    #[inline(never)]
-    fn poll_verbs(&mut self) -> bool {
-        match self.connector.verbs.poll() {
-            Polled::Nothing => false,
-            Polled::Completions => true,
-            Polled::Owners => self.wake_owners(),
+    #[inline(always)]
+    fn drivers(&mut self) -> (&mut Drivers, Links<'_, M>) {
+        (&mut self.connector.drivers, Links { protocol: &mut self.protocol, roster: &self.roster })
+    }
+
+    /// A peer's link, with the drivers.
+    fn link(&mut self, peer: Peer) -> Option<(&mut Drivers, &mut AnyLink)> {
+        Some((&mut self.connector.drivers, self.protocol.link_mut(peer)?))
+    }
+
+    #[inline(always)]
+    fn advance_woken_handshakes(&mut self) {
+        while self.connector.is_woken() {
+            self.advance_woken_handshake();
         }
     }
 
-    #[inline(never)]
-    fn wake_owners(&mut self) -> bool {
-        while let Some(owner) = self.connector.verbs.next_woken() {
-            match owner {
-                Owner::Peer(peer) => self.protocol.activate(peer),
-                Owner::Handshake(id) => {
-                    self.connector.advance(id, &self.roster);
-                    self.apply_outcomes();
-                    self.expect_news();
-                }
-                Owner::Nobody => {}
-            }
+    #[cold]
+    fn advance_woken_handshake(&mut self) {
+        if let Some(id) = self.connector.next_woken() {
+            self.connector.advance(id, &self.roster);
+            self.apply_outcomes();
+            self.expect_news();
         }
-        true
     }
 
     /// Asks the poller: at every tick, and more often while news is expected from it. The gap
@@ -265,7 +240,8 @@ impl<M: Memory> Network<M> {
         self.connector.run_timers(now, &self.roster);
         let ended = !self.connector.outcomes.is_empty();
         self.apply_outcomes();
-        self.tcp.run_timer(&mut self.protocol, &self.roster, now);
+        let (drivers, mut links) = self.drivers();
+        drivers.run_timers(now, &mut links);
         self.sweep(now);
         ended
     }
@@ -282,7 +258,7 @@ impl<M: Memory> Network<M> {
         let events = self.poller.wait(&mut space, block);
         if std::mem::take(&mut self.armed) {
             self.waker.get_up();
-            self.tcp.get_up();
+            self.connector.drivers.get_up();
         }
         self.connector.is_full = !self.protocol.has_credit_for_new_peers();
         let (mut heard, mut is_from_outside) = (false, false);
@@ -319,10 +295,6 @@ impl<M: Memory> Network<M> {
                 self.run_timers(Instant::now());
                 return;
             }
-            Token::Uring => {
-                self.tcp.poll(&mut self.protocol, &self.roster);
-                return;
-            }
             Token::Inspector => {
                 if self.inspectors.attend() {
                     self.protocol.summon_above();
@@ -337,31 +309,17 @@ impl<M: Memory> Network<M> {
                 self.connector.advance(id, &self.roster);
                 return self.apply_outcomes();
             }
-            Token::Completions(number) => return self.connector.verbs.on_completions(number),
-            Token::Adapter(number) => return self.connector.verbs.on_adapter(number),
-            Token::Connection(key) => return self.connector.verbs.on_control(key),
             Token::Control(key) | Token::Data(key) | Token::Process(key) => key,
+            _ => {
+                let (drivers, mut links) = self.drivers();
+                return drivers.on_event(token, &mut links);
+            }
         };
         let Some(peer) = self.roster.peer_of(key) else { return };
-        match (self.protocol.link_mut(peer).map(|link| &mut link.0), token) {
-            (Some(Kind::Shm(link)), Token::Process(_)) => link.on_exit(),
-            (Some(Kind::Shm(link)), _) => _ = link.read_socket(),
-            (Some(Kind::Tcp(link)), Token::Data(_)) => self.tcp.on_epoll(link, key, flags),
-            (Some(Kind::Tcp(link)), _) => link.read_control(),
-            _ => {}
+        if let Some((drivers, link)) = self.link(peer) {
+            drivers.on_link_event(link, token, flags);
         }
         self.protocol.activate(peer);
-    }
-
-    #[inline(never)]
-    fn answer_doorbell(&mut self) {
-        let Some(doorbell) = &self.doorbell else { return };
-        doorbell.answer(|bit| {
-            let slots = (bit..self.roster.slots()).step_by(Doorbell::BITS);
-            for entry in slots.filter_map(|slot| self.roster.at(slot)) {
-                self.protocol.activate(entry.peer);
-            }
-        });
     }
 }
 

@@ -6,8 +6,7 @@ use selvedge_core::Peer;
 use selvedge_core::memory::Memory;
 
 use super::Network;
-use crate::any_link::{AnyLink, Kind};
-use crate::shm::Barrier;
+use crate::transport::{Driver, Trimmed};
 
 /// A few quiet links cost next to nothing to poll, and answer sooner for it.
 const FEW: usize = 4;
@@ -56,48 +55,37 @@ impl<M: Memory> Network<M> {
         peers.clear();
         peers.extend(self.protocol.active_peers());
         peers.retain(|&peer| self.quiet_for(peer, now) >= quiet);
-        let mut unfenced = false;
         for &peer in &peers {
-            match self.protocol.link_mut(peer) {
-                Some(AnyLink(Kind::Shm(link))) => unfenced |= link.arm(),
-                Some(AnyLink(Kind::Verbs(link))) => link.set_parked(true),
-                _ => {}
-            }
+            self.link(peer).into_iter().for_each(|(drivers, link)| drivers.watch(link));
         }
-        if !peers.is_empty() && !Barrier::run(unfenced) {
-            // The peers fence from now on. This gives their last unfenced stores time to land.
-            self.barrier.available = false;
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        self.connector.drivers.publish_watches();
         let busy = peers.iter().rev().filter(|&&peer| !self.park_one(peer)).count();
         self.scratch = peers;
         busy == 0
     }
 
     fn park_one(&mut self, peer: Peer) -> bool {
-        let parked = self.protocol.try_park(peer);
+        let is_idle = self.protocol.try_park(peer);
         let (key, warm) = self.roster.get(peer).map_or((0, true), |entry| (entry.key, entry.warm));
-        match self.protocol.link_mut(peer).map(|link| &mut link.0) {
-            Some(Kind::Shm(link)) if !parked => link.disarm(),
-            Some(Kind::Shm(link)) => link.finish_trim(warm),
-            Some(Kind::Verbs(link)) if !parked => link.set_parked(false),
-            Some(Kind::Tcp(link)) if parked => {
-                self.tcp.park(link, key);
-                if link.has_ended() {
-                    self.protocol.activate(peer);
-                    return false;
-                }
-            }
-            // Nothing would announce its next frame.
-            #[cfg(feature = "simulation")]
-            Some(Kind::Simulated(_)) => {
-                self.protocol.activate(peer);
-                std::thread::yield_now();
-                return false;
-            }
-            _ => {}
+        let Some((drivers, link)) = self.link(peer) else { return is_idle };
+        if !is_idle {
+            drivers.unpark(link);
+            return false;
         }
-        parked
+        let is_parked = drivers.park(link, key, warm);
+        if !is_parked {
+            self.protocol.activate(peer);
+        }
+        is_parked
+    }
+
+    /// Says whether the link has nothing more to give back.
+    fn trim_link(&mut self, peer: Peer) -> bool {
+        let trimmed = self.link(peer).map(|(drivers, link)| drivers.trim_link(link));
+        if trimmed == Some(Trimmed::AfterParking) {
+            self.protocol.activate(peer);
+        }
+        trimmed != Some(Trimmed::Partly)
     }
 
     /// A burst of operations leaves memory behind even if no link has carried anything.
@@ -116,20 +104,7 @@ impl<M: Memory> Network<M> {
         }
         let mut warm = std::mem::take(&mut self.warm);
         warm.retain(|&peer| {
-            let trimmed = self.quiet_for(peer, now) >= TRIM_AFTER
-                && match self.protocol.link_mut(peer).map(|link| &mut link.0) {
-                    Some(Kind::Shm(link)) => {
-                        // Parking it anew asks the peer to say when it has read the rest.
-                        if !link.trim() {
-                            self.protocol.activate(peer);
-                        }
-                        true
-                    }
-                    Some(Kind::Verbs(link)) => link.trim(),
-                    Some(Kind::Tcp(link)) => link.trim(),
-                    Some(Kind::Local(link)) => link.trim(),
-                    _ => true,
-                };
+            let trimmed = self.quiet_for(peer, now) >= TRIM_AFTER && self.trim_link(peer);
             self.roster.get_mut(peer).into_iter().for_each(|entry| entry.warm = !trimmed);
             !trimmed
         });
@@ -138,7 +113,7 @@ impl<M: Memory> Network<M> {
             return_free_pages();
         }
         if self.warm.is_empty() {
-            self.tcp.trim();
+            self.connector.drivers.trim();
         } else {
             self.sweep_at = Some(now + SWEEP_EVERY);
         }
@@ -151,9 +126,9 @@ impl<M: Memory> Network<M> {
         if self.progress() || self.protocol.expire(now) || !self.park(Duration::ZERO, now) {
             return false;
         }
-        // This submits the requests that parking made.
-        self.tcp.run_ring(&mut self.protocol, &self.roster);
-        if self.connector.verbs.is_in_use() && (!self.connector.verbs.arm() || self.poll_verbs()) {
+        let (drivers, mut links) = self.drivers();
+        if !drivers.arm(&mut links) {
+            self.advance_woken_handshakes();
             return false;
         }
         if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
@@ -165,7 +140,7 @@ impl<M: Memory> Network<M> {
             self.protocol.earliest_deadline(),
             self.sweep_at,
             self.connector.next_timer(),
-            self.tcp.next_timer(),
+            self.connector.drivers.next_timer(),
         ];
         if let Some(when) = timers.into_iter().flatten().min() {
             self.alarm.ring_by(when, now);
@@ -173,7 +148,7 @@ impl<M: Memory> Network<M> {
         self.protocol.note_time(now);
         self.waker.fall_asleep();
         self.armed = true;
-        self.tcp.fall_asleep() && !self.waker.is_woken()
+        self.connector.drivers.fall_asleep() && !self.waker.is_woken()
     }
 
     /// Waits for the descriptor, after `arm` has said yes.

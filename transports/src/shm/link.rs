@@ -223,7 +223,7 @@ impl ShmLink {
     }
 
     /// Makes the link part of a worker. `key` is its number there.
-    pub fn enlist(
+    pub(super) fn enlist(
         &mut self,
         poller: &Poller,
         key: u64,

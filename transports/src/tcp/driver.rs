@@ -19,12 +19,12 @@ use super::link::{PATIENCE, Reader};
 use super::moves::{KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{TcpLink, Uring};
-use crate::any_link::{AnyLink, Kind};
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
-use crate::{Config, Transport};
+use crate::transport::{self, AnyLink, Kind, Links, Trimmed, Undelivered};
+use crate::{Config, PassedOver, Path, Transport};
 
 /// A link that is heard from this many times in a row, with no sleep between, is polled.
 const STREAK: u32 = 4;
@@ -78,30 +78,25 @@ impl Driver {
         }
     }
 
+    /// Why this worker has no TCP, if it has none.
+    pub fn excuse(&mut self, config: &Config) -> Option<String> {
+        match config.allows(Transport::Epoll) {
+            true => None,
+            false if config.allows_tcp() => self.uring_excuse(),
+            false => Some(TURNED_OFF.into()),
+        }
+    }
+
     /// Why io_uring is not used, if it is not.
-    pub fn uring_excuse(&mut self) -> Option<String> {
+    fn uring_excuse(&mut self) -> Option<String> {
         let poller = &self.poller;
         self.uring.get_or_insert_with(|| open_ring(poller)).as_ref().err().cloned()
     }
 
-    /// Like `uring_excuse`, but it makes no ring to find out.
-    pub fn known_uring_excuse(&self) -> Option<&String> {
-        self.uring.as_ref()?.as_ref().err()
-    }
-
-    #[inline]
-    pub fn has_links(&self) -> bool {
-        self.links > 0
-    }
-
-    /// Whether some socket's news comes only through epoll.
-    #[inline]
-    pub fn relies_on_epoll(&self) -> bool {
-        self.links > self.polled.len() && matches!(self.uring, Some(Err(_)))
-    }
-
     pub fn enlist(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
         self.links += 1;
+        // The path has to say whether there is a ring, even if the link cannot be watched.
+        self.uring_excuse();
         link.control.watch(&self.poller, Token::Control(key), EventFlags::IN)?;
         self.adopt(link, key)
     }
@@ -114,13 +109,6 @@ impl Driver {
         link.reader = Reader::Polling(0);
         self.polled.push(key);
         Ok(())
-    }
-
-    pub fn dismiss(&mut self, link: &TcpLink, key: u64) {
-        self.ring().into_iter().for_each(Uring::submit_or_retire);
-        link.shut_down();
-        self.polled.retain(|&other| other != key);
-        self.links -= 1;
     }
 
     /// Whether a link that has just been heard from should read its own socket for a while.
@@ -141,7 +129,7 @@ impl Driver {
         }
     }
 
-    pub fn on_epoll(&mut self, link: &mut TcpLink, key: u64, flags: EventFlags) {
+    fn on_epoll(&mut self, link: &mut TcpLink, key: u64, flags: EventFlags) {
         let ending = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
         if self.ring().is_some() || link.has_ended() || !(ending || flags.contains(EventFlags::IN))
         {
@@ -156,7 +144,7 @@ impl Driver {
     }
 
     /// Leaves a link that is no longer polled to the kernel.
-    pub fn park(&mut self, link: &mut TcpLink, key: u64) {
+    fn leave_to_kernel(&mut self, link: &mut TcpLink, key: u64) {
         self.streak = 0;
         self.polled.retain(|&other| other != key);
         if matches!(link.reader, Reader::Polling(_)) {
@@ -173,23 +161,6 @@ impl Driver {
         }
         if link.blocked && !link.has_ended() {
             self.await_ready(link, key, Job::Writable);
-        }
-    }
-
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.recheck_at
-    }
-
-    /// Has the links that wait for their peers' windows polled again, if it is time.
-    pub fn run_timer<M: Memory>(
-        &mut self,
-        protocol: &mut Protocol<AnyLink, M>,
-        roster: &Roster,
-        now: Instant,
-    ) {
-        if self.recheck_at.take_if(|when| *when <= now).is_some() {
-            let peers = self.stalled.drain().filter_map(|key| roster.peer_of(key));
-            peers.for_each(|peer| protocol.activate(peer));
         }
     }
 
@@ -222,7 +193,7 @@ impl Driver {
 
     /// Hands what the ring has received to the links, and says whether there was any.
     #[inline(never)]
-    pub fn poll<M: Memory>(
+    fn poll_ring<M: Memory>(
         &mut self,
         protocol: &mut Protocol<AnyLink, M>,
         roster: &Roster,
@@ -245,7 +216,7 @@ impl Driver {
     }
 
     /// Submits and reaps, also for links that are gone.
-    pub fn run_ring<M: Memory>(
+    fn run_ring<M: Memory>(
         &mut self,
         protocol: &mut Protocol<AnyLink, M>,
         roster: &Roster,
@@ -359,21 +330,101 @@ impl Driver {
         }
     }
 
-    /// Makes the poller hear of the ring's next work. False if it has some already.
-    pub fn fall_asleep(&mut self) -> bool {
-        self.ring().is_none_or(Uring::fall_asleep)
-    }
-
-    pub fn get_up(&mut self) {
-        self.ring().into_iter().for_each(Uring::get_up);
-    }
-
     fn ring(&mut self) -> Option<&mut Uring> {
         self.uring.as_mut()?.as_mut().ok()
     }
+}
 
-    pub fn trim(&mut self) {
+impl transport::Driver for Driver {
+    type Link = TcpLink;
+
+    #[inline(always)]
+    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        self.links > 0 && self.poll_ring(links.protocol, links.roster)
+    }
+
+    #[inline(always)]
+    fn relies_on_poller(&self) -> bool {
+        self.links > self.polled.len() && matches!(self.uring, Some(Err(_)))
+    }
+
+    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
+        if token == Token::Uring {
+            self.poll_ring(links.protocol, links.roster);
+        }
+    }
+
+    fn on_link_event(&mut self, link: &mut TcpLink, token: Token, flags: EventFlags) {
+        match token {
+            Token::Data(key) => self.on_epoll(link, key, flags),
+            _ => link.read_control(),
+        }
+    }
+
+    /// The ring may have been given up since the link was made.
+    fn describe(&self, _: &TcpLink, path: &mut Path) {
+        if let (Transport::Uring, Some(Err(why))) = (path.transport, &self.uring) {
+            path.passed_over.push(PassedOver { transport: path.transport, reason: why.clone() });
+            path.transport = Transport::Epoll;
+        }
+    }
+
+    fn park(&mut self, link: &mut TcpLink, key: u64, _: bool) -> bool {
+        self.leave_to_kernel(link, key);
+        !link.has_ended()
+    }
+
+    fn trim_link(&mut self, link: &mut TcpLink) -> Trimmed {
+        Trimmed::all_if(link.trim())
+    }
+
+    fn trim(&mut self) {
         self.ring().into_iter().for_each(Uring::trim);
+    }
+
+    /// Submits the requests that parking made.
+    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        self.run_ring(links.protocol, links.roster);
+        true
+    }
+
+    fn fall_asleep(&mut self) -> bool {
+        self.ring().is_none_or(Uring::fall_asleep)
+    }
+
+    fn get_up(&mut self) {
+        self.ring().into_iter().for_each(Uring::get_up);
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        self.recheck_at
+    }
+
+    /// Has the links that wait for their peers' windows polled again.
+    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<M>) {
+        if self.recheck_at.take_if(|when| *when <= now).is_some() {
+            let peers = self.stalled.drain().filter_map(|key| links.roster.peer_of(key));
+            peers.for_each(|peer| links.protocol.activate(peer));
+        }
+    }
+
+    fn is_delivered(&mut self, link: &mut TcpLink) -> bool {
+        link.is_delivered()
+    }
+
+    fn drain(&mut self, link: &mut TcpLink) -> Undelivered {
+        Undelivered::Bytes(link.drain())
+    }
+
+    fn could_lose(&self, link: &TcpLink) -> bool {
+        link.could_lose()
+    }
+
+    fn dismiss(&mut self, link: &mut TcpLink, key: u64) {
+        self.ring().into_iter().for_each(Uring::submit_or_retire);
+        link.shut_down();
+        self.polled.retain(|&other| other != key);
+        self.links -= 1;
     }
 }
 

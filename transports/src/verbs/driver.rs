@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use selvedge_core::memory::Memory;
+
 use super::adapters::source_for;
 use super::choice;
 use super::half::{Half, Terms};
@@ -17,16 +19,8 @@ use crate::identity::random;
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token};
 use crate::socket::Parting;
+use crate::transport::{self, Links, Trimmed, Undelivered};
 use crate::{Host, socket};
-
-/// The most that a poll found.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Polled {
-    Nothing,
-    Completions,
-    /// `next_woken` has some.
-    Owners,
-}
 
 struct Post {
     station: Rc<Station>,
@@ -41,6 +35,8 @@ pub(crate) struct Driver {
     posts: Vec<Post>,
     last_number: u32,
     pub has_software_adapter: bool,
+    /// The numbers of the handshakes whose probes have news.
+    pub woken_handshakes: Vec<u64>,
     host: Arc<Host>,
     poller: Poller,
 }
@@ -50,7 +46,14 @@ unsafe impl Send for Driver {}
 
 impl Driver {
     pub fn new(host: Arc<Host>, poller: Poller) -> Self {
-        Self { posts: Vec::new(), last_number: 0, has_software_adapter: false, host, poller }
+        Self {
+            posts: Vec::new(),
+            last_number: 0,
+            has_software_adapter: false,
+            woken_handshakes: Vec::new(),
+            host,
+            poller,
+        }
     }
 
     /// The position of this side's half of the best pair, and of the peer's.
@@ -155,35 +158,36 @@ impl Driver {
         }
     }
 
-    #[inline]
-    pub fn is_in_use(&self) -> bool {
-        !self.posts.is_empty()
-    }
-
-    /// Takes completions.
-    #[inline(always)]
-    pub fn poll(&mut self) -> Polled {
-        let mut polled = Polled::Nothing;
+    /// Takes completions, and says whether there were any.
+    #[inline(never)]
+    fn poll_queues<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        let (mut worked, mut has_woken) = (false, false);
         for post in &self.posts {
             let mut hub = post.station.hub.borrow_mut();
-            if hub.turn(Instant::now) {
-                polled = polled.max(Polled::Completions);
-            }
-            if !hub.woken.is_empty() {
-                polled = Polled::Owners;
+            worked |= hub.turn(Instant::now);
+            has_woken |= !hub.woken.is_empty();
+        }
+        if has_woken {
+            self.wake_owners(links);
+        }
+        worked | has_woken
+    }
+
+    #[inline(never)]
+    fn wake_owners<M: Memory>(&mut self, links: &mut Links<M>) {
+        while let Some(owner) =
+            self.posts.iter().find_map(|post| post.station.hub.borrow_mut().woken.pop())
+        {
+            match owner {
+                Owner::Peer(peer) => links.protocol.activate(peer),
+                Owner::Handshake(id) => self.woken_handshakes.push(id),
+                Owner::Nobody => {}
             }
         }
-        polled
     }
 
-    /// A parked owner that has news.
-    pub fn next_woken(&mut self) -> Option<Owner> {
-        self.posts.iter().find_map(|post| post.station.hub.borrow_mut().woken.pop())
-    }
-
-    /// Has the next completion wake the worker. One that came just before does not, so `poll` has
-    /// to follow. False if the worker has to go on polling.
-    pub fn arm(&mut self) -> bool {
+    /// Has the next completion wake the worker. False if it has to go on polling.
+    fn arm_queues(&mut self) -> bool {
         self.drop_broken();
         self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
             let mut hub = post.station.hub.borrow_mut();
@@ -192,22 +196,13 @@ impl Driver {
         })
     }
 
-    pub fn next_timer(&self) -> Option<Instant> {
-        self.posts.iter().filter_map(|post| post.station.hub.borrow().next_timer()).min()
-    }
-
-    /// Whether a dropped link is still delivering its last frames, or being taken apart.
-    pub fn is_lingering(&self) -> bool {
-        self.posts.iter().any(|post| post.station.hub.borrow().is_lingering())
-    }
-
-    pub fn on_completions(&mut self, number: u64) {
+    fn on_completions(&mut self, number: u64) {
         let Some(post) = self.position(number).map(|at| &mut self.posts[at]) else { return };
         post.station.hub.borrow_mut().adapter().queues.take_notices();
         post.is_armed = false;
     }
 
-    pub fn on_adapter(&mut self, number: u64) {
+    fn on_adapter(&mut self, number: u64) {
         let Some(at) = self.position(number) else { return };
         let Post { station, is_broken, .. } = &self.posts[at];
         if !(*is_broken || station.read_events()) {
@@ -218,7 +213,7 @@ impl Driver {
     }
 
     /// Reads a link's idle connection.
-    pub fn on_control(&mut self, key: u64) {
+    fn on_control(&mut self, key: u64) {
         let Some(at) = self.position(key >> 32) else { return };
         let mut hub = self.posts[at].station.hub.borrow_mut();
         let index = key as u32;
@@ -230,5 +225,60 @@ impl Driver {
             None => return,
         };
         hub.fail(index, Fault::Other(why));
+    }
+}
+
+impl transport::Driver for Driver {
+    type Link = VerbsLink;
+
+    #[inline(always)]
+    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        !self.posts.is_empty() && self.poll_queues(links)
+    }
+
+    fn on_event<M: Memory>(&mut self, token: Token, _: &mut Links<M>) {
+        match token {
+            Token::Completions(number) => self.on_completions(number),
+            Token::Adapter(number) => self.on_adapter(number),
+            Token::Connection(key) => self.on_control(key),
+            _ => {}
+        }
+    }
+
+    fn watch(&mut self, link: &mut VerbsLink) {
+        link.set_parked(true);
+    }
+
+    fn unpark(&mut self, link: &mut VerbsLink) {
+        link.set_parked(false);
+    }
+
+    fn trim_link(&mut self, link: &mut VerbsLink) -> Trimmed {
+        Trimmed::all_if(link.trim())
+    }
+
+    /// A completion that came just before the CQ was armed wakes nobody, so a poll follows.
+    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        self.arm_queues() && !self.poll(links)
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        self.posts.iter().filter_map(|post| post.station.hub.borrow().next_timer()).min()
+    }
+
+    fn is_delivered(&mut self, link: &mut VerbsLink) -> bool {
+        link.is_delivered()
+    }
+
+    fn drain(&mut self, link: &mut VerbsLink) -> Undelivered {
+        if link.drain() { Undelivered::AwaitingRoom } else { Undelivered::Nothing }
+    }
+
+    fn could_lose(&self, link: &VerbsLink) -> bool {
+        link.could_lose()
+    }
+
+    fn is_lingering(&self) -> bool {
+        self.posts.iter().any(|post| post.station.hub.borrow().is_lingering())
     }
 }

@@ -13,8 +13,8 @@ use super::station::Station;
 use super::sys::{Access, Atomics};
 use super::updater::Updater;
 use crate::AnyLink;
-use crate::any_link::Kind;
 use crate::fork::Birth;
+use crate::transport::Kind;
 
 /// One region's registrations: one for each adapter that a peer has attached through. Once it is
 /// dropped, no adapter touches the region.

@@ -12,7 +12,7 @@ use super::end::End;
 use super::fabric::{Fabric, QueuePair, Shared, State};
 use super::memory::place_of;
 use super::node::Node;
-use crate::any_link::AnyLink;
+use crate::transport::AnyLink;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weather {

@@ -1,0 +1,190 @@
+//! All of a worker's drivers as one, which sends each call on to the transport that it is for.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::event::epoll::EventFlags;
+use selvedge_core::Peer;
+use selvedge_core::memory::Memory;
+
+use super::{AnyLink, Driver, Kind, Links, Trimmed, Undelivered, in_process};
+use crate::handshake::Reasons;
+use crate::poller::{Poller, Token, Watched};
+use crate::shm::ShmLink;
+use crate::tcp::TcpLink;
+use crate::{Host, Path, Transport, shm, tcp, verbs};
+
+/// A link that a handshake has made, with why better transports were passed over.
+pub(crate) enum Carrier {
+    Shm(ShmLink),
+    Verbs { half: Box<verbs::Half>, control: Watched, no_shm: String },
+    Tcp { link: Box<TcpLink>, reasons: Reasons },
+}
+
+pub(crate) struct Drivers {
+    pub shm: shm::Driver,
+    pub verbs: verbs::Driver,
+    pub tcp: tcp::Driver,
+    host: Arc<Host>,
+    poller: Poller,
+}
+
+impl Drivers {
+    /// Incoming rings are put on `numa_node`.
+    pub fn new(host: Arc<Host>, poller: Poller, numa_node: Option<usize>) -> Self {
+        Self {
+            shm: shm::Driver::new(&host, numa_node),
+            verbs: verbs::Driver::new(host.clone(), poller.clone()),
+            tcp: tcp::Driver::new(poller.clone(), &host.config),
+            host,
+            poller,
+        }
+    }
+
+    /// Gives a new link to its driver. The error says why its descriptors are not watched.
+    pub fn enlist(
+        &mut self,
+        carrier: Carrier,
+        peer: Peer,
+        key: u64,
+        name: String,
+    ) -> (AnyLink, Path, io::Result<()>) {
+        let (link, mut path, watched) = match carrier {
+            Carrier::Shm(mut link) => {
+                let watched = self.shm.enlist(&mut link, &self.poller, key);
+                (Kind::Shm(link), Path::new(name, Transport::Shm, Vec::new()), watched)
+            }
+            Carrier::Verbs { half, control, no_shm } => {
+                let (adapter, mut link) = (Some(half.adapter()), half.link);
+                let watched = link.enlist(&self.poller, peer, control);
+                let (sizes, why_streamed) = link.methods();
+                let path = Path::new(name, Transport::Verbs, sizes).passing_over([no_shm]);
+                (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
+            }
+            Carrier::Tcp { mut link, reasons } => {
+                let watched = self.tcp.enlist(&mut link, key);
+                let path = Path::new(name, Transport::Uring, tcp::size_ranges(&self.host.config));
+                (Kind::Tcp(link), path.passing_over([reasons.no_shm, reasons.no_verbs]), watched)
+            }
+        };
+        let link = AnyLink(link);
+        self.describe(&link, &mut path);
+        (link, path, watched)
+    }
+}
+
+/// Calls a method on the driver of a link.
+macro_rules! its_driver {
+    ($drivers:ident, $link:expr, $method:ident $(, $argument:expr)*) => {
+        match $link {
+            Kind::Shm(link) => $drivers.shm.$method(link $(, $argument)*),
+            Kind::Verbs(link) => $drivers.verbs.$method(link $(, $argument)*),
+            Kind::Tcp(link) => $drivers.tcp.$method(link $(, $argument)*),
+            Kind::Local(link) => in_process::Local.$method(link $(, $argument)*),
+            #[cfg(feature = "simulation")]
+            Kind::Simulated(link) => in_process::Simulated.$method(link $(, $argument)*),
+        }
+    };
+}
+
+/// Calls a method on every driver that has state, and gives the results.
+macro_rules! every_driver {
+    ($drivers:ident . $method:ident ($($argument:expr),*)) => {
+        [
+            $drivers.shm.$method($($argument),*),
+            $drivers.tcp.$method($($argument),*),
+            $drivers.verbs.$method($($argument),*),
+        ]
+    };
+}
+
+impl Driver for Drivers {
+    type Link = AnyLink;
+
+    #[inline(always)]
+    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        every_driver!(self.poll(links)) != [false; 3]
+    }
+
+    #[inline(always)]
+    fn relies_on_poller(&self) -> bool {
+        every_driver!(self.relies_on_poller()) != [false; 3]
+    }
+
+    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
+        every_driver!(self.on_event(token, links));
+    }
+
+    fn on_link_event(&mut self, link: &mut AnyLink, token: Token, flags: EventFlags) {
+        its_driver!(self, &mut link.0, on_link_event, token, flags);
+    }
+
+    fn describe(&self, link: &AnyLink, path: &mut Path) {
+        its_driver!(self, &link.0, describe, path);
+    }
+
+    fn watch(&mut self, link: &mut AnyLink) {
+        its_driver!(self, &mut link.0, watch);
+    }
+
+    fn publish_watches(&mut self) {
+        every_driver!(self.publish_watches());
+    }
+
+    fn park(&mut self, link: &mut AnyLink, key: u64, is_warm: bool) -> bool {
+        its_driver!(self, &mut link.0, park, key, is_warm)
+    }
+
+    fn unpark(&mut self, link: &mut AnyLink) {
+        its_driver!(self, &mut link.0, unpark);
+    }
+
+    fn trim_link(&mut self, link: &mut AnyLink) -> Trimmed {
+        its_driver!(self, &mut link.0, trim_link)
+    }
+
+    fn trim(&mut self) {
+        every_driver!(self.trim());
+    }
+
+    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        every_driver!(self.arm(links)) == [true; 3]
+    }
+
+    fn fall_asleep(&mut self) -> bool {
+        every_driver!(self.fall_asleep()) == [true; 3]
+    }
+
+    fn get_up(&mut self) {
+        every_driver!(self.get_up());
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        every_driver!(self.next_timer()).into_iter().flatten().min()
+    }
+
+    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<M>) {
+        every_driver!(self.run_timers(now, links));
+    }
+
+    fn is_delivered(&mut self, link: &mut AnyLink) -> bool {
+        its_driver!(self, &mut link.0, is_delivered)
+    }
+
+    fn drain(&mut self, link: &mut AnyLink) -> Undelivered {
+        its_driver!(self, &mut link.0, drain)
+    }
+
+    fn could_lose(&self, link: &AnyLink) -> bool {
+        its_driver!(self, &link.0, could_lose)
+    }
+
+    fn dismiss(&mut self, link: &mut AnyLink, key: u64) {
+        its_driver!(self, &mut link.0, dismiss, key);
+    }
+
+    fn is_lingering(&self) -> bool {
+        every_driver!(self.is_lingering()) != [false; 3]
+    }
+}
