@@ -1,18 +1,22 @@
 //! Runs the examples as a user would, on shared memory and on TCP.
 
-mod running;
-
 use std::fs;
 use std::io::{Read, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 
-use running::{Running, TRANSPORTS, path_of, start};
+use selvedge_test_support::examples::{self, Examples, Running, TRANSPORTS};
 
-const EXAMPLES: [&str; 6] = ["file_copy", "gups", "halo", "hash_table", "ping_pong", "server"];
+static EXAMPLES: LazyLock<Examples> = LazyLock::new(|| {
+    examples::build(
+        &["file_copy", "gups", "halo", "hash_table", "ping_pong", "server"],
+        cfg!(feature = "hwloc"),
+    )
+});
 const MIB: usize = 1 << 20;
 
 fn file_copy(transport: &str, verb: &str, host_port: &str, path: &Path) -> Running {
-    start(transport, "file_copy", &[verb, host_port, path.to_str().unwrap()])
+    EXAMPLES.start(transport, "file_copy", &[verb, host_port, path.to_str().unwrap()])
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
@@ -23,7 +27,8 @@ fn names_in(folder: &Path) -> Vec<String> {
 #[test]
 fn ping_pong_names_its_path_and_gives_a_mean() {
     for transport in TRANSPORTS {
-        let output = start(transport, "ping_pong", &[]).ends(0, "mean of 10000 round trips");
+        let output =
+            EXAMPLES.start(transport, "ping_pong", &[]).ends(0, "mean of 10000 round trips");
         assert_eq!(output.contains(" by shm"), transport == "shm", "{output}");
     }
 }
@@ -31,7 +36,7 @@ fn ping_pong_names_its_path_and_gives_a_mean() {
 #[test]
 fn the_servers_demonstration_serves_every_client() {
     for transport in TRANSPORTS {
-        let output = start(transport, "server", &[]).ends(0, "(0 connected)");
+        let output = EXAMPLES.start(transport, "server", &[]).ends(0, "(0 connected)");
         for news in [" arrived", " left", "echoes are right"] {
             assert_eq!(output.matches(news).count(), 4, "{output}");
         }
@@ -41,10 +46,10 @@ fn the_servers_demonstration_serves_every_client() {
 #[test]
 fn the_server_takes_clients_until_it_is_stopped() {
     for transport in TRANSPORTS {
-        let server = start(transport, "server", &["listen", "127.0.0.1:0"]);
+        let server = EXAMPLES.start(transport, "server", &["listen", "127.0.0.1:0"]);
         let host_port = server.host_port();
         for together in [6, 1] {
-            let client = |_| start(transport, "server", &["client", &host_port]);
+            let client = |_| EXAMPLES.start(transport, "server", &["client", &host_port]);
             for client in (0..together).map(client).collect::<Vec<_>>() {
                 client.ends(0, "all 19 echoes are right");
             }
@@ -124,15 +129,15 @@ fn a_file_is_never_replaced_even_if_it_appears_during_the_copy() {
 #[track_caller]
 fn assert_right_alone_and_as_a_job(example: &str) {
     let right = |ranks| format!("(ranks: {ranks}); the answer is right");
-    let program = path_of(example);
+    let program = EXAMPLES.path_of(example);
     for transport in TRANSPORTS {
-        start(transport, example, &[]).ends(0, &right("1"));
+        EXAMPLES.start(transport, example, &[]).ends(0, &right("1"));
         for ranks in ["2", "5", "6"] {
             let args = ["run", "-n", ranks, "--", program.to_str().unwrap()];
-            start(transport, "../selvedge", &args).ends(0, &right(ranks));
+            EXAMPLES.start(transport, "../selvedge", &args).ends(0, &right(ranks));
         }
     }
-    start("pigeon", example, &[]).ends(1, "SELVEDGE_TRANSPORTS");
+    EXAMPLES.start("pigeon", example, &[]).ends(1, "SELVEDGE_TRANSPORTS");
 }
 
 #[test]
@@ -157,7 +162,7 @@ fn mistakes_are_explained() {
     file_copy("shm", "send", "127.0.0.1:0", &missing).ends(1, "cannot read");
     file_copy("shm", "send", "127.0.0.1:0", folder.path()).ends(1, "is a folder");
     file_copy("shm", "receive", "127.0.0.1:0", &missing).ends(1, "cannot write");
-    start("shm", "file_copy", &[]).ends(1, "usage");
-    start("shm", "server", &["listen"]).ends(1, "usage");
-    start("pigeon", "ping_pong", &[]).ends(1, "SELVEDGE_TRANSPORTS");
+    EXAMPLES.start("shm", "file_copy", &[]).ends(1, "usage");
+    EXAMPLES.start("shm", "server", &["listen"]).ends(1, "usage");
+    EXAMPLES.start("pigeon", "ping_pong", &[]).ends(1, "SELVEDGE_TRANSPORTS");
 }

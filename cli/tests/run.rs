@@ -1,7 +1,6 @@
 //! `selvedge run`, with shell scripts and this test program as its ranks.
 
-#[path = "../../tests/launchers/rank.rs"]
-mod rank;
+use selvedge_test_support::rank;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -189,4 +188,10 @@ fn bad_arguments_are_named_once() {
         let output = selvedge_run(&args.split(' ').collect::<Vec<_>>()).ends(code);
         assert_eq!(output.matches(saying).count(), 1, "{output}");
     }
+}
+
+/// A launcher starts this program with arguments that choose this test. With none, it is a job of one.
+#[test]
+fn every_join_gives_the_whole_job() {
+    rank::join_and_check();
 }

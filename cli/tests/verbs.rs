@@ -2,14 +2,10 @@
 
 #![cfg(any(feature = "verbs", feature = "rdma-sys"))]
 
-#[allow(dead_code, reason = "the library's tests use the rest")]
-#[path = "../../tests/verbs/fabric.rs"]
-mod fabric;
-#[allow(dead_code, reason = "the library's tests use the rest")]
-#[path = "../../tests/system/needs.rs"]
-mod needs;
 #[allow(dead_code, reason = "the other tests of the command use the rest")]
 mod running;
+
+use selvedge_test_support::{fabric, needs};
 
 use fabric::{Fabric, device, devices_setting};
 use running::{Listener, named, objects, succeeds};

@@ -1,21 +1,6 @@
 //! What every transport promises, written once against the public API.
 
-#[allow(dead_code, reason = "the verbs tests use the rest")]
-#[path = "../verbs/fabric.rs"]
-mod fabric;
-#[allow(dead_code, reason = "the verbs tests use the rest")]
-#[path = "../verbs/memlock.rs"]
-mod memlock;
-#[allow(dead_code, reason = "the verbs tests use the rest")]
-#[path = "../verbs/wire.rs"]
-mod wire;
-
-#[allow(dead_code, reason = "the system tests use the rest")]
-#[path = "../system/usage.rs"]
-mod usage;
-
 mod active;
-mod alone;
 mod buffers;
 mod cancelling;
 mod connecting;
@@ -28,7 +13,6 @@ mod moving;
 mod nothing;
 mod one_sided;
 mod pair;
-mod pattern;
 #[macro_use]
 mod promises;
 #[macro_use]
@@ -38,6 +22,8 @@ mod sizes;
 mod snapshots;
 mod streams;
 mod waking;
+
+use selvedge_test_support::{alone, fabric, memlock, pattern, usage, wire};
 
 use active::{
     backpressure, calls, delivery, destinations, ending as active_ending, handlers, responding,

@@ -1,10 +1,5 @@
 //! Progress threads and drivers, and the handles through which any thread uses them.
 
-#[path = "../conformance/alone.rs"]
-mod alone;
-#[path = "../conformance/pattern.rs"]
-mod pattern;
-
 mod active;
 mod driver;
 mod dropping;
@@ -16,3 +11,5 @@ mod pinning;
 mod rig;
 mod stream_endings;
 mod streams;
+
+use selvedge_test_support::{alone, pattern};

@@ -20,15 +20,7 @@ macro_rules! on_each {
     };
 }
 
-#[allow(dead_code, reason = "the verbs tests use the rest")]
-mod flows;
-mod forked;
-mod needs;
-mod node;
-mod ordeals;
-mod process;
 mod tour;
-mod usage;
 
 mod connecting;
 mod containers;
@@ -59,3 +51,11 @@ mod stopped_sender;
 mod strays;
 mod system_calls;
 mod transit;
+
+use selvedge_test_support::{flows, forked, needs, node, ordeals, process, usage};
+
+#[test]
+#[ignore = "not a test: the other tests' child processes start here"]
+fn child() {
+    process::serve_parent();
+}

@@ -3,20 +3,18 @@
 mod allocation;
 mod blaming;
 mod breaking;
-#[path = "../allocation/rig.rs"]
-#[allow(dead_code)]
-mod counting;
 mod dying;
 mod grids;
 mod hosts;
 mod identity;
 mod mistakes;
-#[path = "../conformance/pattern.rs"]
-#[allow(dead_code)]
-mod pattern;
 mod results;
-mod rig;
 mod scale;
 mod stuck;
 mod symmetric;
 mod threads;
+
+use selvedge_test_support::{counting, pattern, team_rig as rig};
+
+#[global_allocator]
+static ALLOCATOR: counting::Counting = counting::Counting;

@@ -98,8 +98,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::PUT..=kind::GET if !lifecycle.is_expected() => {
                 return Err("it tried an access after closing");
             }
-            // SAFETY: the caller vouches for `body`.
             kind::PUT..=kind::GET => {
+                // SAFETY: the caller vouches for `body`.
                 unsafe { self.exposed.on_access(port, owed_gets, (header, body)) }?
             }
             kind::FETCHED => {

@@ -1,16 +1,16 @@
 //! Runs the examples as a user would, on shared memory and on TCP.
 
 #[allow(dead_code, reason = "the library's own examples need more of it")]
-#[path = "../../../tests/running/mod.rs"]
-mod running;
+use std::sync::LazyLock;
 
-use running::{TRANSPORTS, start};
+use selvedge_test_support::examples::{self, Examples, TRANSPORTS};
 
-const EXAMPLES: [&str; 3] = ["dataflow", "http", "key_value"];
+static EXAMPLES: LazyLock<Examples> =
+    LazyLock::new(|| examples::build(&["dataflow", "http", "key_value"], cfg!(feature = "hwloc")));
 
 /// Gives the example's output, once it has succeeded with `links` links on the right transport.
 fn run(example: &str, transport: &str, links: usize) -> String {
-    let output = start(transport, example, &[]).ends(0, " reaches ");
+    let output = EXAMPLES.start(transport, example, &[]).ends(0, " reaches ");
     let names: &[_] = if transport == "tcp" { &[" by uring", " by epoll"] } else { &[" by shm"] };
     let found: usize = names.iter().map(|name| output.matches(name).count()).sum();
     assert_eq!(found, links, "{output}");

@@ -258,11 +258,10 @@ impl Run {
         word: Option<u64>,
         bytes: Span,
     ) {
-        // SAFETY: the caller's promise.
-        if !protocol
-            .put_unbatched(&channel::to(to.peer, self.tag, word), unsafe { bytes.as_slice() })
-        {
-            // SAFETY: the same.
+        // SAFETY: the caller keeps the bytes valid and unchanged.
+        let payload = unsafe { bytes.as_slice() };
+        if !protocol.put_unbatched(&channel::to(to.peer, self.tag, word), payload) {
+            // SAFETY: the caller keeps them so until the send has left `transfers`.
             self.start_send(protocol, to, word, unsafe { Buffer::borrowed(bytes) });
         }
     }

@@ -2,9 +2,8 @@
 
 mod header;
 mod installed;
-#[allow(dead_code, reason = "the other suites use the rest")]
-#[path = "../../../../tests/system/needs.rs"]
-mod needs;
+
+use selvedge_test_support::needs;
 
 use std::process::Command;
 

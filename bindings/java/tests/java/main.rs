@@ -1,13 +1,9 @@
 //! The jar in real JVMs: the programs in ../programs and the examples, each on a host of its own.
 
 mod mpj;
-#[allow(dead_code)]
-#[path = "../../../../tests/system/needs.rs"]
-mod needs;
-#[allow(dead_code)]
-#[path = "../../../../tests/launchers/script.rs"]
-mod script;
 mod sockets;
+
+use selvedge_test_support::{needs, script};
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -43,20 +39,15 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-mod rank {
-    /// What `$RUN` is in a script.
-    pub fn command() -> &'static str {
-        "selvedge mpj -Xcheck:jni -XX:TieredStopAtLevel=1"
-    }
-}
-
-/// In the script, `selvedge` is the command, `$JAR` the jar, and the class path is set.
+/// In the script, `selvedge` is the command, `$JAR` the jar and `$RUN` an MPJ rank, and the class
+/// path is set.
 fn run(programs: &[&str], script: &str) -> Option<Ran> {
     let has_java = needs::command(&["javac", "-version"])
         && needs::command(&["ls", JUNIT, "/usr/share/java/mpj.jar"]);
     let built = has_java.then(|| BUILT.to_str().unwrap().replace('\'', r"'\''"))?;
     let start = format!(
         r#"built='{built}'; JAR=$built/selvedge.jar
+        export RUN='selvedge mpj -Xcheck:jni -XX:TieredStopAtLevel=1'
         export PATH=$built:$PATH CLASSPATH=$built/java-tests:{JUNIT}
         # A JVM locks a file there that is named by its pid, which other hosts' JVMs have too.
         mkdir -p /tmp/hsperfdata_root; mount -t tmpfs -o mode=755 none /tmp/hsperfdata_root

@@ -1,9 +1,8 @@
-//! Builds and starts the examples that a test program names in its `EXAMPLES`.
+//! Builds and starts the examples.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
@@ -12,8 +11,11 @@ pub const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
 /// It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// A folder of examples that have been built.
+pub struct Examples(PathBuf);
+
 /// `cargo test --test examples` builds no examples, and would find old ones or none.
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+pub fn build(examples: &[&str], has_default_features: bool) -> Examples {
     let this_test = env::current_exe().unwrap();
     let profile_folder = this_test.ancestors().nth(2).unwrap();
     let profile = profile_folder.file_name().unwrap().to_str().unwrap();
@@ -22,12 +24,12 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     // For one package, the dependencies would have other features, and be built again.
     cargo.args(["build", "--quiet", "--workspace", "--bins", "--profile"]);
     cargo.arg(if profile == "debug" { "dev" } else { profile });
-    cargo.args(crate::EXAMPLES.iter().flat_map(|example| ["--example", example]));
+    cargo.args(examples.iter().flat_map(|example| ["--example", example]));
     cargo.arg("--target-dir").arg(profile_folder.parent().unwrap());
-    cargo.args((!cfg!(feature = "hwloc")).then_some("--no-default-features"));
+    cargo.args((!has_default_features).then_some("--no-default-features"));
     assert!(cargo.status().unwrap().success(), "the examples did not build");
-    profile_folder.join("examples")
-});
+    Examples(profile_folder.join("examples"))
+}
 
 /// An example that is running. Dropping it kills it.
 pub struct Running {
@@ -36,25 +38,27 @@ pub struct Running {
     lines: Receiver<String>,
 }
 
-/// Where an example is. The workspace's commands are one folder up.
-pub fn path_of(example: &str) -> PathBuf {
-    FOLDER.join(example)
-}
-
-pub fn start(transport: &str, example: &str, args: &[&str]) -> Running {
-    let (output, writer) = std::io::pipe().unwrap();
-    let mut command = Command::new(path_of(example));
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
-            command.env_remove(name);
-        }
+impl Examples {
+    /// Where an example is. The workspace's commands are one folder up.
+    pub fn path_of(&self, example: &str) -> PathBuf {
+        self.0.join(example)
     }
-    command.args(args).env("SELVEDGE_DEVICES", "lo").env("SELVEDGE_TRANSPORTS", transport);
-    command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-    let (sender, lines) = mpsc::channel();
-    let mut output = BufReader::new(output).lines().map_while(Result::ok);
-    thread::spawn(move || output.try_for_each(|line| sender.send(line)));
-    Running { child: command.spawn().unwrap(), lines }
+
+    pub fn start(&self, transport: &str, example: &str, args: &[&str]) -> Running {
+        let (output, writer) = std::io::pipe().unwrap();
+        let mut command = Command::new(self.path_of(example));
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
+                command.env_remove(name);
+            }
+        }
+        command.args(args).env("SELVEDGE_DEVICES", "lo").env("SELVEDGE_TRANSPORTS", transport);
+        command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
+        let (sender, lines) = mpsc::channel();
+        let mut output = BufReader::new(output).lines().map_while(Result::ok);
+        thread::spawn(move || output.try_for_each(|line| sender.send(line)));
+        Running { child: command.spawn().unwrap(), lines }
+    }
 }
 
 impl Running {

@@ -47,7 +47,7 @@ impl Process {
         let program = std::env::current_exe().unwrap();
         let words = [wrapper, &[program.to_str().unwrap()]].concat();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).args(["--exact", "process::child", "--ignored"]);
+        command.args(&words[1..]).args(["--exact", "child", "--ignored"]);
         command.args(["--nocapture", "--test-threads=1"]).env(ROLE, "child");
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
@@ -244,13 +244,12 @@ pub fn text_of(panic: &(dyn Any + Send)) -> String {
 
 /// Each process loads the program at another address, so steps are counted from here.
 fn anchor() -> usize {
-    static ANCHOR: fn() = child;
+    static ANCHOR: fn() = serve_parent;
     *std::hint::black_box(&ANCHOR) as usize
 }
 
-#[test]
-#[ignore = "not a test: the other tests' child processes start here"]
-fn child() {
+/// What a child process does. A suite calls it from an ignored test named `child`.
+pub fn serve_parent() {
     if std::env::var_os(ROLE).is_none() {
         return;
     }

@@ -1,7 +1,7 @@
-//! What a rank does. A launcher starts this test program, with arguments that choose this test.
+//! What a rank does. A suite calls it from a test named `every_join_gives_the_whole_job`.
 
 #[allow(dead_code, reason = "its `main` is not called")]
-#[path = "../../examples/ranks.rs"]
+#[path = "../../../examples/ranks.rs"]
 mod example;
 
 use std::ffi::CStr;
@@ -21,7 +21,7 @@ extern "C" fn say_last_words() {
 /// The words that start a rank.
 pub fn command() -> String {
     let program = env::current_exe().unwrap();
-    format!("{} --exact rank::every_join_gives_the_whole_job --nocapture", program.display())
+    format!("{} --exact every_join_gives_the_whole_job --nocapture", program.display())
 }
 
 fn number(name: &str) -> Option<usize> {
@@ -40,9 +40,7 @@ fn sockets_that_a_child_inherits() -> usize {
     String::from_utf8(listing).unwrap().matches("socket:").count()
 }
 
-/// With no launcher, that is a job of one.
-#[test]
-fn every_join_gives_the_whole_job() {
+pub fn join_and_check() {
     let context = Context::builder().set("devices", "lo").build().unwrap();
     let mut worker = context.worker().unwrap();
     let inherited = sockets_that_a_child_inherits();

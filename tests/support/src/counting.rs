@@ -19,8 +19,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
-/// Counts by thread, so that tests which run side by side do not see each other.
-struct Counting;
+/// Counts by thread, so that tests which run side by side do not see each other. A suite
+/// makes it its global allocator.
+pub struct Counting;
 
 // SAFETY: it is the system's allocator, and counting allocates nothing.
 unsafe impl GlobalAlloc for Counting {
@@ -35,9 +36,6 @@ unsafe impl GlobalAlloc for Counting {
         unsafe { System.dealloc(ptr, layout) }
     }
 }
-
-#[global_allocator]
-static COUNTING: Counting = Counting;
 
 /// Pools grow at first, and again if a stall lets them be trimmed. So some batch of rounds has to
 /// be free, which none is if messages themselves allocate. `count` gives the allocations so far.
@@ -141,11 +139,4 @@ pub fn on_progress_thread(handle: &Handle) -> u64 {
     let count = count.recv_timeout(PATIENCE).unwrap();
     ALLOCATIONS.set(before);
     count
-}
-
-#[test]
-fn the_counter_sees_allocations() {
-    let before = here();
-    std::hint::black_box(vec![0_u8; 8]).reserve(100);
-    assert_eq!(here(), before + 2);
 }
