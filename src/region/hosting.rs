@@ -2,8 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -13,11 +12,11 @@ use selvedge_core::{Extent, Mapped, NOBODY, Violation};
 use selvedge_transports::region_memory::RegionMemory;
 use selvedge_transports::{Backoff, explain, note};
 
-use super::registry::Notice;
-use super::watches::Watch;
+use super::registry::{Change, Notice};
+use super::watches::Watches;
 use super::{Memory, Registry};
 use crate::worker::Protocol;
-use crate::{Peer, RemoteKey, Request, Waker};
+use crate::{Outcome, Peer, RemoteKey, Request, Waker};
 
 /// A region that peers have attached to through this worker.
 struct Held {
@@ -39,8 +38,8 @@ pub(crate) struct Hosting {
     registry: Arc<Registry>,
     notice: Arc<Notice>,
     held: HashMap<RemoteKey, Held>,
-    revocations: Vec<(Request, Arc<Memory>)>,
-    watches: Vec<Watch>,
+    revocations: HashMap<Request, Arc<Memory>>,
+    watches: Watches,
     /// The attaches whose files cannot be passed for now. A peer asks for one region at a time.
     unanswered: HashMap<Peer, RemoteKey>,
     transit: Backoff,
@@ -61,13 +60,13 @@ fn note_unpinned(protocol: &Protocol, peer: Peer, why: &str) {
 
 impl Hosting {
     pub fn new(registry: Arc<Registry>, waker: Waker) -> Self {
-        let notice = Arc::new(Notice { is_due: AtomicBool::new(false), waker });
+        let notice = Arc::new(Notice::new(waker));
         Self {
             registry,
             notice,
             held: HashMap::default(),
-            revocations: Vec::new(),
-            watches: Vec::new(),
+            revocations: HashMap::default(),
+            watches: Watches::default(),
             unanswered: HashMap::default(),
             transit: Backoff::default(),
         }
@@ -77,43 +76,45 @@ impl Hosting {
         &mut self,
         protocol: &mut Protocol,
         memory: &Arc<Memory>,
-        (offset, at_least): (u64, u64),
+        word: (u64, u64),
         token: u64,
     ) -> Request {
-        let request = protocol.begin_for_above(token);
-        match Watch::new(request, memory.clone(), offset, at_least) {
-            Ok(watch) => self.watches.extend(watch.look(protocol).then_some(watch)),
-            Err(error) => protocol.finish_external(request, Err(error)),
+        let request = protocol.begin_for_above(token, Outcome::NotDone);
+        if let Err(error) = self.watches.add(protocol, request, memory, word) {
+            protocol.finish_external(request, Err(error));
         }
         request
     }
 
     pub fn revoke(&mut self, protocol: &mut Protocol, memory: &Arc<Memory>, token: u64) -> Request {
-        let request = protocol.begin_irreversible(token);
+        // A revocation goes on if it is given up.
+        let request = protocol.begin_for_above(token, Outcome::Unknown);
         if let Err(error) = memory.place(0, 0, 1) {
             protocol.finish_external(request, Err(error));
             return request;
         }
-        memory.begin_revoking(Some(&self.notice));
-        self.revocations.push((request, memory.clone()));
+        memory.begin_revoking(Some((self.notice.clone(), request)));
+        self.revocations.insert(request, memory.clone());
         self.on_notice(protocol);
         request
     }
 
     /// Each of its operations, with its kind and what it waits for.
     pub fn survey(&self) -> impl Iterator<Item = (Request, (&'static str, &'static str))> {
-        let watch = |it: &Watch| (it.request, ("watch", "its word to reach the value"));
-        let revoke =
-            |&(request, _): &_| (request, ("revoke", "every user of the region to let go"));
-        self.watches.iter().map(watch).chain(self.revocations.iter().map(revoke))
+        let watch = |request| (request, ("watch", "its word to reach the value"));
+        let revoke = |&request| (request, ("revoke", "every user of the region to let go"));
+        self.watches.requests().map(watch).chain(self.revocations.keys().map(revoke))
     }
 
-    /// Lets go of what ended operations still refer to.
-    pub fn forget_ended(&mut self, protocol: &mut Protocol) -> bool {
-        let before = self.watches.len();
-        self.watches.retain(|watch| watch.look(protocol));
-        self.revocations.retain(|&(request, _)| protocol.is_pending(request));
-        self.watches.len() < before
+    /// Lets go of what a cancelled operation refers to, if it is a watch or a revocation.
+    pub fn forget(&mut self, request: Request) {
+        self.watches.forget(request);
+        self.revocations.remove(&request);
+    }
+
+    /// Does what `serve` spreads over several calls, before a sleep. Says whether there was work.
+    pub fn catch_up(&mut self, protocol: &mut Protocol) -> bool {
+        self.watches.catch_up(protocol)
     }
 
     #[inline(always)]
@@ -145,29 +146,40 @@ impl Hosting {
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, protocol: &mut Protocol) -> bool {
-        let is_due = self.notice.is_due.load(Acquire) && self.notice.is_due.swap(false, AcqRel);
+        let is_due = self.notice.take_due();
         if is_due {
             self.on_notice(protocol);
         }
         is_due
             | (!self.unanswered.is_empty() && self.retry_attaches(protocol))
-            | (!(self.watches.is_empty() && self.revocations.is_empty())
-                && self.forget_ended(protocol))
+            | (!self.watches.is_empty() && self.watches.take_turn(protocol))
     }
 
     #[inline(never)]
     fn on_notice(&mut self, protocol: &mut Protocol) {
-        for (key, held) in self.held.iter_mut().filter(|(_, held)| !held.is_revoking) {
-            held.is_revoking = held.memory.is_revoking();
-            for &peer in held.peers.keys().filter(|_| held.is_revoking) {
+        for change in self.notice.take_changes() {
+            match change {
+                Change::Revoking(key) => self.tell_users(protocol, key),
+                Change::Revoked(request) => {
+                    if let Some(result) =
+                        self.revocations.remove(&request).and_then(|it| it.revocation())
+                    {
+                        protocol.finish_external(request, result.map(|()| NOBODY));
+                    }
+                }
+            }
+        }
+    }
+
+    fn tell_users(&mut self, protocol: &mut Protocol, key: RemoteKey) {
+        // The key may be a later region's by now.
+        let is_news = |held: &&mut Held| !held.is_revoking && held.memory.is_revoking();
+        if let Some(held) = self.held.get_mut(&key).filter(is_news) {
+            held.is_revoking = true;
+            for &peer in held.peers.keys() {
                 protocol.tell(peer, Header::new(kind::REVOKE, key.to_bits(), 0), None);
             }
         }
-        self.revocations.retain(|(request, memory)| {
-            let Some(result) = memory.revocation() else { return true };
-            protocol.finish_external(*request, result.map(|()| NOBODY));
-            false
-        });
     }
 
     /// `word` is the frame's body, if it has one.

@@ -3,7 +3,7 @@
 //! Its locks are taken when a region is made, attached to or revoked, and never for an access.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -16,7 +16,7 @@ use selvedge_transports::{AnyLink, Hold, RegionPins, random_key};
 
 use super::{Region, RegionOptions};
 use crate::room::Heap;
-use crate::{Error, ErrorKind, RemoteKey, Rights, Waker};
+use crate::{Error, ErrorKind, RemoteKey, Request, Rights, Waker};
 
 /// A region is here from its making until its revocation completes.
 #[derive(Default)]
@@ -31,10 +31,18 @@ pub(super) enum Backing {
     },
 }
 
-/// Tells a worker that one of its regions has changed.
+/// Tells a worker which of its regions have changed.
 pub(super) struct Notice {
-    pub is_due: AtomicBool,
-    pub waker: Waker,
+    is_due: AtomicBool,
+    changes: Mutex<Vec<Change>>,
+    waker: Waker,
+}
+
+pub(super) enum Change {
+    /// A region that the worker holds is being revoked.
+    Revoking(RemoteKey),
+    /// Nobody holds the region that this operation of the worker's revokes.
+    Revoked(Request),
 }
 
 #[derive(Default)]
@@ -42,8 +50,8 @@ struct State {
     is_revoking: bool,
     /// The workers whose peers have it.
     holders: Vec<Arc<Notice>>,
-    /// The workers that wait for its revocation.
-    waiters: Vec<Arc<Notice>>,
+    /// The workers that wait for its revocation, with their operations.
+    waiters: Vec<(Arc<Notice>, Request)>,
     /// A peer that mapped it lost its link without letting go, and may still be alive.
     is_exposed: bool,
     /// They go when the revocation completes, which shuts out even a peer that was lost.
@@ -68,7 +76,22 @@ pub(crate) struct Memory {
 unsafe impl Sync for Memory {}
 
 impl Notice {
-    fn give(&self) {
+    pub fn new(waker: Waker) -> Self {
+        Self { is_due: AtomicBool::new(false), changes: Mutex::default(), waker }
+    }
+
+    /// Whether there may be changes since the last call.
+    #[inline(always)]
+    pub fn take_due(&self) -> bool {
+        self.is_due.load(Acquire) && self.is_due.swap(false, AcqRel)
+    }
+
+    pub fn take_changes(&self) -> Vec<Change> {
+        std::mem::take(&mut lock(&self.changes))
+    }
+
+    fn give(&self, change: Change) {
+        lock(&self.changes).push(change);
         self.is_due.store(true, Release);
         self.waker.wake();
     }
@@ -161,14 +184,14 @@ impl Memory {
         lock(&self.state).is_revoking
     }
 
-    pub(super) fn begin_revoking(&self, waiter: Option<&Arc<Notice>>) {
+    pub(super) fn begin_revoking(&self, waiter: Option<(Arc<Notice>, Request)>) {
         if self.birth.is_inherited() {
             return;
         }
         let mut state = lock(&self.state);
-        state.waiters.extend(waiter.cloned());
+        state.waiters.extend(waiter);
         if !std::mem::replace(&mut state.is_revoking, true) {
-            state.holders.iter().for_each(|holder| holder.give());
+            state.holders.iter().for_each(|holder| holder.give(Change::Revoking(self.key)));
         }
         self.finish_if_free(&mut state);
     }
@@ -195,7 +218,7 @@ impl Memory {
                 regions.remove(&self.key);
             }
         }
-        state.waiters.drain(..).for_each(|waiter| waiter.give());
+        state.waiters.drain(..).for_each(|(waiter, request)| waiter.give(Change::Revoked(request)));
     }
 
     /// `None` until no peer can touch the memory.

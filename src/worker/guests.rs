@@ -69,12 +69,13 @@ impl Guests {
         true
     }
 
-    /// Passes on the cancellations of delegated operations, and says whether there were any.
+    /// Passes on the cancellations of the guests' operations, and says whether there were any.
     #[inline(always)]
     pub(super) fn end_cancelled(&mut self, network: &mut Network<Buffer>) -> bool {
         let mut any = false;
         while let Some((request, kind)) = network.protocol.next_cancelled() {
             self.teams.cancel(network, request, kind);
+            self.hosting.forget(request);
             any = true;
         }
         any

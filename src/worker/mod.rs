@@ -172,7 +172,6 @@ impl Worker {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);
             self.guests.end_cancelled(&mut self.network);
-            self.guests.hosting.forget_ended(&mut self.network.protocol);
         }
     }
 

@@ -36,7 +36,8 @@ impl Worker {
     }
 
     fn arm_network(&mut self, until: Option<Instant>) -> bool {
-        self.network.arm(self.guests.wake_by(until))
+        !self.guests.hosting.catch_up(&mut self.network.protocol)
+            && self.network.arm(self.guests.wake_by(until))
     }
 
     /// Lets other threads end this worker's waits.

@@ -54,6 +54,7 @@ macro_rules! accesses_on_quick_links {
             revoking::a_revocation_does_not_wait_for_unmatched_messages,
             signals::whoever_sees_a_signal_sees_its_bytes,
             signals::only_a_put_signals,
+            signals::a_worker_with_many_watches_misses_none_when_it_arms,
             signals::each_watch_ends_at_its_own_threshold_however_the_word_changes,
             signals::workers_that_sleep_for_every_signal_miss_none,
             signals::signals_are_not_lost_on_a_full_link,

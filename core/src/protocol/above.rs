@@ -7,7 +7,7 @@ use crate::frame::Header;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::request::{Finished, Queue, State};
-use crate::{Claim, Envelope, Error, ErrorKind, Parting, Peer, Request, Selector, Status};
+use crate::{Claim, Envelope, Error, ErrorKind, Outcome, Parting, Peer, Request, Selector, Status};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Accepts an operation that the caller carries out. It can be cancelled like any other.
@@ -16,23 +16,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests[op].request()
     }
 
-    /// The same for an operation that the layer above ends when it is served.
-    pub fn begin_for_above(&mut self, token: u64) -> Request {
+    /// Accepts an operation that the layer above ends when it is served. If it is cancelled, it
+    /// ends at once with `outcome`, and `next_cancelled` tells of that.
+    pub fn begin_for_above(&mut self, token: u64, outcome: Outcome) -> Request {
         self.raising.use_above();
-        self.begin_external(token)
-    }
-
-    /// The same, for work that goes on even if the operation is cancelled.
-    pub fn begin_irreversible(&mut self, token: u64) -> Request {
-        self.raising.use_above();
-        let op = self.requests.start_bare(Peer::NONE, token, State::Irreversible);
+        let op = self.requests.start_bare(Peer::NONE, token, State::Above(outcome));
         self.requests[op].request()
     }
 
     /// Ends an external operation, unless it was cancelled meanwhile.
     pub fn finish_external(&mut self, request: Request, result: Result<Peer, Error>) {
-        let at = |state| self.requests.named_by(Peer::NONE, request.0, state);
-        if let Some(op) = at(State::External).or_else(|| at(State::Irreversible)) {
+        let is_external =
+            |&op: &_| matches!(self.requests[op].state, State::External | State::Above(_));
+        if let Some(op) = self.requests.pending(request).filter(is_external) {
             let result = result.map(|peer| self.requests[op].peer = peer);
             self.requests.finish(op, result);
         }
@@ -53,7 +49,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests[op].request()
     }
 
-    /// A delegated operation that is to end early, with an error of that kind.
+    /// An operation of the layer above that has been cancelled, with the kind of its error.
     #[inline]
     pub fn next_cancelled(&mut self) -> Option<(Request, ErrorKind)> {
         self.notices.next_cancelled()

@@ -88,7 +88,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.tallies.note_cancelled(&self.requests, tally);
             }
             State::FlushOfAll | State::External => self.requests.fail(op, error),
-            State::Irreversible => self.requests.fail(op, error.with_outcome(Outcome::Unknown)),
+            State::Above(outcome) => {
+                self.requests.fail(op, error.with_outcome(outcome));
+                self.notices.cancel(request, kind);
+            }
             State::Delegated => self.notices.cancel(request, kind),
         }
         self.settle();
@@ -174,7 +177,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 | State::FlushOfAll
                 | State::TallyWatch
                 | State::External
-                | State::Irreversible
+                | State::Above(_)
                 | State::Delegated => waiting.push(record.request()),
                 State::Receive(_) | State::Rma(RmaKind::Get, RmaState::Asked) => {
                     taking.push(record.request())

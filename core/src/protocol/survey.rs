@@ -175,7 +175,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             State::TallyWatch => ("tally watch", "more accesses to end"),
             State::External
             | State::Delegated
-            | State::Irreversible
+            | State::Above(_)
             | State::Free
             | State::Done
             | State::Failed => ("", ""),

@@ -4,7 +4,7 @@ use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::list::Node;
 use crate::matching::Pattern;
 use crate::memory::{Memory, Span};
-use crate::{Peer, Request, Status};
+use crate::{Outcome, Peer, Request, Status};
 
 /// An operation's kind, and where it waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,12 +22,12 @@ pub(crate) enum State {
     FlushOfAll,
     /// A wait for the tally in `order` to reach a count.
     TallyWatch,
-    /// Carried out by the layer above.
+    /// Carried out by the caller, which looks now and then whether it is still pending.
     External,
-    /// The same, and that layer also ends it when it is cancelled.
+    /// Carried out by the layer above, with the outcome that a cancellation has.
+    Above(Outcome),
+    /// Carried out by the layer above, which also ends it when it is cancelled.
     Delegated,
-    /// An external one whose work goes on if it is cancelled.
-    Irreversible,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -60,6 +60,23 @@ pub fn each_watch_ends_at_its_own_threshold_however_the_word_changes(link: Link)
     }
 }
 
+pub fn a_worker_with_many_watches_misses_none_when_it_arms(link: Link) {
+    const COUNT: u64 = 1000;
+    let mut s = Site::new(link.pair(), Backing::Allocated, 8 * COUNT as usize);
+    let (owner, region) = s.owner();
+    let watches: Vec<_> = (0..COUNT).map(|at| owner.watch(region, 8 * at, 1, at)).collect();
+    for (at, &watch) in (0..COUNT).zip(&watches).rev() {
+        if at % 2 == 0 {
+            owner.cancel(watch);
+            assert_eq!(failure(owner.finish(watch)).0, ErrorKind::Cancelled);
+        } else {
+            region.write(8 * at, &ONE).unwrap();
+            assert!(!owner.arm(), "it would sleep past watch {at}");
+            assert_eq!(owner.finish(watch).result.map(drop).ok(), Some(()));
+        }
+    }
+}
+
 pub fn workers_that_sleep_for_every_signal_miss_none(link: Link) {
     const ROUNDS: u64 = 300;
     for backing in BACKINGS {
