@@ -258,7 +258,7 @@ impl Driver {
 
     fn put_back(&mut self, Completion { result, buffer, arrival, .. }: Completion) {
         if let Some(status) = result.map_or_else(|error| error.status(), Some) {
-            self.worker.network.protocol.put_back(status, arrival, buffer.into_vec());
+            self.worker.network.protocol.put_back(status, arrival, buffer.into_bytes());
         }
     }
 

@@ -89,8 +89,8 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_CACHE_BYPASS",
         default: "auto",
         takes: "auto, off, or a size such as 2k",
-        help: "From what length a run of messages or a stream is written to shared memory past the \
-               caches. That spares waiting for the reader's cache, and uses memory bandwidth. auto \
+        help: "From what length a run of messages or a stream is written to shared memory with \
+               non-temporal stores. That spares waiting for the reader's cache, and uses memory bandwidth. auto \
                is 8 KiB for messages and 2 KiB for streams on AMD processors, and off on others. \
                Only x86-64 can do it.",
         apply: |v, text| {
@@ -138,7 +138,8 @@ pub(super) const TABLE: &[Row] = &[
         default: "64MiB",
         takes: "a size such as 16M or 1GiB",
         help: "The most that a worker keeps of messages that no receive wants yet, beyond 32 KiB \
-               for each peer. One peer can have a quarter of it.",
+               for each peer. One peer can have a quarter of it. It also bounds the replies that are \
+               queued for one caller.",
         apply: |v, text| parse::size(text).map(|size| v.tuning.budget = size),
     },
     Row {

@@ -19,6 +19,7 @@ pub(super) enum Cause {
     Cancelled = 3,
     Left = 4,
     Died = 5,
+    NoScratch = 6,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ impl Fault {
     fn cause(self) -> Cause {
         use Cause::*;
         let code = (self.0 & !IS_FAULT) >> (2 * RANK_BITS);
-        let known = [Mismatch, BadArgument, NoMemory, Cancelled, Left];
+        let known = [Mismatch, BadArgument, NoMemory, Cancelled, Left, NoScratch];
         known.into_iter().find(|&cause| cause as u64 == code).unwrap_or(Died)
     }
 
@@ -76,6 +77,10 @@ impl Fault {
             Cause::Cancelled => {
                 (ErrorKind::Withdrawn, broken("cancelled a collective or ran out of time", ""))
             }
+            Cause::NoScratch => (
+                ErrorKind::OutOfMemory,
+                broken("had no memory for a collective's scratch space", ", and use shorter calls"),
+            ),
             Cause::Died if self.rank() == members.layout.rank() => {
                 (ErrorKind::PeerFailed, broken("(this one) lost its link with another", ""))
             }

@@ -2,10 +2,12 @@
 //! names it.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use selvedge::{Active, Envelope, Error, ErrorKind, Rights, Selector, Transport};
+use selvedge::{
+    Active, Envelope, Error, ErrorKind, Job, Reduction, Rights, Scalar, Selector, Team, Transport,
+};
 
 use crate::namespaces::say_path;
-use crate::node::deadline;
+use crate::node::{Node, deadline};
 use crate::process::{Process, assert_has, field_of, pair};
 use crate::{needs, tour};
 
@@ -138,6 +140,29 @@ fn a_reply_that_cannot_be_copied_fails_its_call_and_nothing_else(transport: Tran
     });
     assert_has(&error, &["no memory for the reply"]);
     client.talk(&mut server);
+}
+
+#[test]
+fn a_rank_with_no_memory_for_scratch_space_breaks_its_team_and_lives() {
+    const LEN: usize = 512 << 20;
+    fn reduce(me: &mut Node) {
+        let (rank, mut addresses) =
+            (me.get("rank"), vec![me.worker().address().clone(), me.get("address")]);
+        addresses.rotate_left(rank);
+        let team = Team::new(me.worker(), &Job::new(rank, addresses).unwrap()).unwrap();
+        let sum = me.worker().all_reduce(&team, Reduction::Sum, Scalar::U64, vec![0; LEN], 0);
+        let error = me.outcome(sum).unwrap_err();
+        me.say(format!("{error:?}"));
+    }
+    let (mut starved, mut other) = pair(Transport::Shm);
+    starved.meet(&other);
+    other.meet(&starved);
+    leave_room(&mut starved, (LEN + LEN / 4) as u64);
+    starved.set("rank", 0).begin(reduce);
+    for error in [other.set("rank", 1).run(reduce), starved.finish()] {
+        assert_has(&error, &["OutOfMemory", "rank 0", "scratch space"]);
+    }
+    other.talk(&mut starved);
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub(crate) enum Content {
     Inline([u8; INLINE_PAYLOAD]),
     Stored(Vec<u8>),
     /// A payload that was received once and handed back. Its credit is already repaid.
-    Returned(Vec<u8>),
+    Returned(Box<dyn AsRef<[u8]> + Send>),
     Rts(Rts),
 }
 
@@ -63,7 +63,8 @@ impl Message {
     pub fn payload(&self) -> Option<Span> {
         match &self.content {
             Content::Inline(bytes) => Some(Span::of(&bytes[..self.status.len])),
-            Content::Stored(bytes) | Content::Returned(bytes) => Some(Span::of(bytes)),
+            Content::Stored(bytes) => Some(Span::of(bytes)),
+            Content::Returned(bytes) => Some(Span::of((**bytes).as_ref())),
             Content::Rts(_) => None,
         }
     }
@@ -261,7 +262,7 @@ impl Unexpected {
     pub fn remove(&mut self, slot: u32) {
         self.set_aside(slot);
         self[slot].arrival = 0;
-        let empty = Content::Returned(Vec::new());
+        let empty = Content::Stored(Vec::new());
         if let Content::Stored(block) = std::mem::replace(&mut self[slot].content, empty) {
             self.pool.give(block);
         }

@@ -240,7 +240,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Ok(bytes) => {
                 let status = active_status(message.peer, message.id, bytes.len());
                 let (content, arrival) =
-                    (Content::Returned(try_copy(bytes)?), self.unexpected.next_arrival());
+                    (Content::Returned(Box::new(try_copy(bytes)?)), self.unexpected.next_arrival());
                 let kept = self.unexpected.add(status, arrival, content);
                 Claim { message: self.unexpected.id(kept), status }
             }

@@ -168,8 +168,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Undoes a completed receive whose result nobody took. `payload` is what it got.
-    pub fn put_back(&mut self, status: Status, arrival: u64, payload: Vec<u8>) {
-        let message = self.unexpected.add(status, arrival, Content::Returned(payload));
+    pub fn put_back(
+        &mut self,
+        status: Status,
+        arrival: u64,
+        payload: impl AsRef<[u8]> + Send + 'static,
+    ) {
+        let message = self.unexpected.add(status, arrival, Content::Returned(Box::new(payload)));
         self.restore_message(message);
     }
 

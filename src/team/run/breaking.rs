@@ -111,6 +111,12 @@ impl Run {
         true
     }
 
+    /// The others are in the middle of the plan, so the team breaks.
+    #[cold]
+    pub(super) fn starve(&mut self) {
+        self.health.find(NOBODY, Fault::new(Cause::NoScratch, self.members.layout.rank()), None);
+    }
+
     #[cold]
     pub(super) fn give_up(&mut self, network: &mut Network<Buffer>) {
         let fault = Fault::new(Cause::Cancelled, self.members.layout.rank());

@@ -43,7 +43,8 @@ impl Run {
                 Step::Wait => {}
                 // SAFETY: no transfer is under way, and only a reduction's plan combines.
                 Step::Combine(bytes) => unsafe { self.calls[0].combine(bytes, &self.scratch) },
-                Step::Reserve(len) => _ = self.scratch(len),
+                Step::Reserve(len) if self.reserve(len) => {}
+                Step::Reserve(_) => return self.starve(),
                 Step::Pack { first, stride, count, to } => {
                     for run in 0..count {
                         let from = first.start + run * stride..first.end + run * stride;

@@ -167,10 +167,10 @@ impl Run {
 
     /// Goes on until there is something to wait for.
     pub fn advance(&mut self, network: &mut Network<Buffer>) {
-        if !self.health.is_good() {
-            return self.wind_up(network);
-        }
-        while self.transfers.is_empty() {
+        while self.health.is_good() {
+            if !self.transfers.is_empty() {
+                return;
+            }
             match (self.stage, self.calls.front()) {
                 (_, None) => return,
                 (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(network),
@@ -179,6 +179,7 @@ impl Run {
                 (Stage::Following, _) => self.follow(&mut network.protocol),
             }
         }
+        self.wind_up(network);
     }
 
     /// Ends the first call. No transfer is under way.
@@ -296,7 +297,19 @@ impl Run {
         self.tag | NOTICE | (self.count % 2 * PARITY)
     }
 
-    /// The start of the scratch space, which no transfer may be using.
+    /// Makes the scratch space at least this long, unless there is no memory. No transfer may be using it.
+    fn reserve(&mut self, len: usize) -> bool {
+        if self.scratch.len() < len {
+            self.scratch = Vec::new();
+            if self.scratch.try_reserve_exact(len).is_err() {
+                return false;
+            }
+            self.scratch.resize(len, 0);
+        }
+        true
+    }
+
+    /// The start of the scratch space, which no transfer may be using. `len` is short, or reserved.
     #[inline]
     fn scratch(&mut self, len: usize) -> Span {
         if self.scratch.len() < len {
