@@ -94,7 +94,7 @@ pub struct ActiveMessage<'a> {
     pub(crate) id: u16,
     pub(crate) call: Option<u64>,
     pub(crate) header: &'a [u8],
-    /// The bytes, or the offer of them.
+    /// The bytes, or the RTS for them.
     pub(crate) payload: Result<&'a [u8], &'a Claim>,
     /// The payload's place in the inbox, once it has been claimed.
     pub(crate) claimed: Cell<MessageId>,
@@ -123,7 +123,7 @@ impl<'a> ActiveMessage<'a> {
     /// The payload's length.
     #[inline]
     pub fn len(&self) -> usize {
-        self.payload.map_or_else(|offer| offer.status.len, <[u8]>::len)
+        self.payload.map_or_else(|rts| rts.status.len, <[u8]>::len)
     }
 
     /// Whether the payload is empty.

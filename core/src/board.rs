@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::atomic::fence;
 
 /// How many payloads a link copies directly at once.
-pub(crate) const TICKETS: usize = 16;
+pub(crate) const CURSORS: usize = 16;
 /// The most chunks that one payload is cut into.
 pub(crate) const MAX_CHUNKS: usize = INDEX_MASK as usize;
 
@@ -15,14 +15,14 @@ pub(crate) const MAX_CHUNKS: usize = INDEX_MASK as usize;
 #[repr(C)]
 #[derive(Default)]
 pub struct Board {
-    pub(crate) gate: Gate,
-    pub(crate) tickets: [Ticket; TICKETS],
+    pub(crate) epoch: CancelEpoch,
+    pub(crate) cursors: [ChunkCursor; CURSORS],
 }
 
 impl Board {
-    /// Whether the sender holds a chunk under that ticket.
-    pub fn is_being_written(&self, ticket: usize) -> bool {
-        self.tickets[ticket].chunk_in_hand().is_some()
+    /// Whether the sender holds a chunk under that chunk cursor.
+    pub fn is_being_written(&self, cursor: usize) -> bool {
+        self.cursors[cursor].chunk_in_hand().is_some()
     }
 }
 
@@ -33,9 +33,9 @@ impl Board {
 /// half counts withdrawals, and the low half completions.
 #[repr(C, align(128))]
 #[derive(Default)]
-pub(crate) struct Gate(AtomicU64);
+pub(crate) struct CancelEpoch(AtomicU64);
 
-impl Gate {
+impl CancelEpoch {
     /// Counts a withdrawal, and gives the number of completions that came before it.
     pub fn withdraw(&self) -> u32 {
         self.0.fetch_add(1 << 32, SeqCst) as u32
@@ -60,7 +60,7 @@ impl Gate {
 /// the back. A sender that is busy elsewhere takes none, and is not waited for.
 #[repr(C, align(128))]
 #[derive(Default)]
-pub(crate) struct Ticket(AtomicU64);
+pub(crate) struct ChunkCursor(AtomicU64);
 
 const INDEX_BITS: u32 = 19;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
@@ -77,7 +77,7 @@ fn front(word: u64) -> usize {
     back(word >> INDEX_BITS)
 }
 
-impl Ticket {
+impl ChunkCursor {
     /// Starts a payload. `serial` tells it from earlier ones whose invitations are still unread.
     pub fn open(&self, serial: u32, chunks: usize) {
         self.0.store(u64::from(serial) << SERIAL_SHIFT | chunks as u64, Release);
@@ -130,48 +130,48 @@ mod tests {
 
     #[test]
     fn the_two_sides_share_out_every_chunk_once() {
-        let ticket = Ticket::default();
-        ticket.open(5, 3);
-        assert_eq!(ticket.take_back(4), None, "a stale invitation takes nothing");
-        assert!(ticket.take_front(0));
-        assert_eq!(ticket.take_back(5), Some(2));
-        assert!(ticket.take_front(1));
-        assert!(!ticket.take_front(2));
-        assert!(!ticket.is_written_from(2));
-        ticket.put_down(true);
-        assert!(ticket.is_written_from(2));
-        assert_eq!(ticket.take_back(5), None);
+        let cursor = ChunkCursor::default();
+        cursor.open(5, 3);
+        assert_eq!(cursor.take_back(4), None, "a stale invitation takes nothing");
+        assert!(cursor.take_front(0));
+        assert_eq!(cursor.take_back(5), Some(2));
+        assert!(cursor.take_front(1));
+        assert!(!cursor.take_front(2));
+        assert!(!cursor.is_written_from(2));
+        cursor.put_down(true);
+        assert!(cursor.is_written_from(2));
+        assert_eq!(cursor.take_back(5), None);
     }
 
     #[test]
     fn a_chunk_that_the_sender_could_not_write_goes_to_the_receiver() {
-        let ticket = Ticket::default();
-        ticket.open(1, 1);
-        assert_eq!(ticket.take_back(1), Some(0));
-        ticket.put_down(false);
-        assert!(!ticket.is_written_from(0));
-        assert!(ticket.take_front(0));
+        let cursor = ChunkCursor::default();
+        cursor.open(1, 1);
+        assert_eq!(cursor.take_back(1), Some(0));
+        cursor.put_down(false);
+        assert!(!cursor.is_written_from(0));
+        assert!(cursor.take_front(0));
     }
 
     #[test]
     fn closing_waits_for_the_chunk_in_hand_and_allows_no_other() {
-        let ticket = Ticket::default();
-        ticket.open(1, 4);
-        assert_eq!(ticket.take_back(1), Some(3));
-        assert!(ticket.close());
-        assert_eq!(ticket.chunk_in_hand(), Some(3));
-        ticket.put_down(true);
-        assert!(!ticket.close());
-        assert_eq!(ticket.take_back(1), None);
+        let cursor = ChunkCursor::default();
+        cursor.open(1, 4);
+        assert_eq!(cursor.take_back(1), Some(3));
+        assert!(cursor.close());
+        assert_eq!(cursor.chunk_in_hand(), Some(3));
+        cursor.put_down(true);
+        assert!(!cursor.close());
+        assert_eq!(cursor.take_back(1), None);
     }
 
     #[test]
     fn an_unseen_withdrawal_holds_back_completions() {
-        let gate = Gate::default();
-        assert!(gate.commit(0));
-        assert_eq!(gate.withdraw(), 1);
-        assert!(!gate.commit(0));
-        assert!(gate.commit(1));
-        assert_eq!(gate.withdraw(), 2);
+        let epoch = CancelEpoch::default();
+        assert!(epoch.commit(0));
+        assert_eq!(epoch.withdraw(), 1);
+        assert!(!epoch.commit(0));
+        assert!(epoch.commit(1));
+        assert_eq!(epoch.withdraw(), 2);
     }
 }

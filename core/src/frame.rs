@@ -53,21 +53,21 @@ pub mod kind {
 }
 
 pub mod flag {
-    /// Eager, offer: `b` holds immediate data.
+    /// Eager, RTS: `b` holds immediate data.
     pub const IMMEDIATE: u8 = 1;
-    /// Offer, invite: the place is an address in the sender's process.
+    /// RTS, invite: the place is an address in the sender's process.
     pub const PRIVATE: u8 = 2;
-    /// Offer, invite: the place is an offset in the sender's shared arena.
+    /// RTS, invite: the place is an offset in the sender's shared arena.
     /// Accept: both sides map the stream's pipes.
     pub const MAPPED: u8 = 4;
-    /// Finish, withdraw: the step was also counted in the gate.
+    /// FIN, withdraw: the step was also counted in the cancellation epoch.
     /// Attached: the atomics that adapters have are refused, since another adapter performs them.
-    pub const GATED: u8 = 8;
-    /// Finish: the receiver is closing and will never take the message.
+    pub const COUNTED: u8 = 8;
+    /// FIN: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.
     /// Active credit: handlers are deferred.
     pub const DECLINED: u8 = 16;
-    /// Offer: the place is in the sender's registered memory, and its key follows.
+    /// RTS: the place is in the sender's registered memory, and its key follows.
     /// Attached: the body is the region's address for RDMA, and `a` is the adapter's key.
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
@@ -90,7 +90,7 @@ impl Header {
         Self { first: kind.into(), a, b }
     }
 
-    /// The header of an eager message or an offer, still without a length.
+    /// The header of an eager message or an RTS, still without a length.
     #[inline]
     pub(crate) fn of_message(kind: u8, status: &Status) -> Self {
         let flags = if status.immediate.is_some() { flag::IMMEDIATE } else { 0 };

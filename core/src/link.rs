@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::board::{Board, TICKETS};
+use crate::board::{Board, CURSORS};
 use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
@@ -218,7 +218,7 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    pub const MOST_CHUNKS: usize = TICKETS / 2;
+    pub const MOST_CHUNKS: usize = CURSORS / 2;
     /// A receiver may add its buffer's two edges to each chunk.
     pub const MOST: usize = 3 * Self::MOST_CHUNKS;
     const ENOUGH_BYTES: usize = 256 << 10;
@@ -259,13 +259,13 @@ pub trait Direct {
     unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
         Some((0..room.len(), self.expose(room)?))
     }
-    /// Tries to shut the peer out of a chunk that it holds under a closed ticket, with no help from
+    /// Tries to shut the peer out of a chunk that it holds under a closed chunk cursor, with no help from
     /// it. True if it can no longer change those bytes.
     ///
     /// # Safety
     /// `chunk` must be a whole chunk of what `admit` named `place`, and its receive must still own
     /// it. Its contents may be lost.
-    unsafe fn evict(&mut self, _ticket: usize, _place: Place, _chunk: Span) -> bool {
+    unsafe fn evict(&mut self, _cursor: usize, _place: Place, _chunk: Span) -> bool {
         false
     }
     /// When to `evict` a peer that holds a chunk now, if it still does then.
@@ -286,7 +286,7 @@ pub trait Direct {
     /// Copies from each piece's span to its place. False if any of them failed.
     ///
     /// # Safety
-    /// The spans must be valid for reading, and this side must hold the ticket for each place.
+    /// The spans must be valid for reading, and this side must hold the chunk cursor for each place.
     unsafe fn write(&mut self, pieces: &Pieces) -> bool;
     /// The shared words for payloads that come to this side.
     fn inbound(&self) -> &Board;

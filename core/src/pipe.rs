@@ -212,7 +212,7 @@ impl Writer {
         Self { pipe, written: 0, read: 0, looked_at: 0, bypass_from: usize::MAX }
     }
 
-    /// Has writes of `len` bytes or more go past the caches.
+    /// Has writes of `len` bytes or more use non-temporal stores.
     pub fn bypassing_from(self, len: usize) -> Self {
         Self { bypass_from: len, ..self }
     }

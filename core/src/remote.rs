@@ -20,7 +20,7 @@ impl RemotePlace {
 
 /// Reads that go on between calls, and need nothing from the peer's processor.
 ///
-/// Each side has a *gate* of two words: its withdrawals, which the peer reads, and the peer's
+/// Each side has a *cancellation epoch* of two words: its withdrawals, which the peer reads, and the peer's
 /// commits, which the peer writes. Each side stores to one before it loads the other, so either the
 /// reader hears of a withdrawal or the sender hears that its message may have been taken.
 ///
@@ -34,7 +34,7 @@ pub unsafe trait Remote {
     /// The peer has said that it reads no more of this send.
     fn conceal(&mut self, send: u64);
 
-    /// Counts a withdrawal in this side's gate, and then gives the peer's commits.
+    /// Counts a withdrawal in this side's cancellation epoch, and then gives the peer's commits.
     fn withdraw(&mut self) -> u32;
 
     /// Starts to fill `room`, if that is possible and worth it. `id` names no other read.
@@ -51,11 +51,11 @@ pub unsafe trait Remote {
     /// A read that is whole, or was stopped and has ended.
     fn next_landed(&mut self) -> Option<u32>;
 
-    /// Writes `commits` into the peer's gate, and then reads its withdrawals. One at a time.
-    fn ask_gate(&mut self, commits: u32);
+    /// Writes `commits` into the peer's cancellation epoch, and then reads its withdrawals. One at a time.
+    fn ask_epoch(&mut self, commits: u32);
 
     /// The withdrawals, once.
-    fn gate_answer(&mut self) -> Option<u32>;
+    fn epoch_answer(&mut self) -> Option<u32>;
 
     /// Breaks the link, so that stopped reads end without waiting for the network.
     fn abort(&mut self);
@@ -98,9 +98,9 @@ pub struct RemoteRegion {
     pub has_atomics: bool,
 }
 
-/// How far a link's requests have got. They end in the order of their tickets, which start at 1.
+/// How far a link's requests have got. They end in the order of their work-request ids, which start at 1.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tickets {
+pub struct WrIds {
     /// Up to here nothing that starts later can overtake them. It may stay put until `hasten`.
     pub visible: u64,
     /// Up to here the peer's adapter has acknowledged them.
@@ -115,7 +115,7 @@ pub struct Tickets {
 /// take effect in any order, and may overtake earlier frames.
 ///
 /// # Safety
-/// A piece's memory must not be touched once its ticket has ended or `release` has freed it, nor
+/// A piece's memory must not be touched once its work-request id has ended or `release` has freed it, nor
 /// that of a put with no key once `start` has returned.
 pub unsafe trait Rdma {
     /// Registers a buffer, if that is possible and better than copying it.
@@ -124,7 +124,7 @@ pub unsafe trait Rdma {
     /// How many of `wanted` bytes one piece can take now. If none, the link reports its next room.
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize;
 
-    /// Gives the piece's ticket.
+    /// Gives the piece's work-request id.
     ///
     /// # Safety
     /// The piece must be as long as `room` has just said, and not empty. Its memory must stay
@@ -133,19 +133,19 @@ pub unsafe trait Rdma {
 
     fn has_atomics(&self) -> bool;
 
-    /// Gives its ticket, or `None` if there is no room for it. It needs as much as a get of a word.
+    /// Gives its work-request id, or `None` if there is no room for it. It needs as much as a get of a word.
     fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64>;
 
     /// The old value of each update that fetches and has succeeded, once and in order.
     fn next_old(&mut self) -> Option<u64>;
 
-    fn tickets(&mut self) -> Tickets;
+    fn wr_ids(&mut self) -> WrIds;
 
-    /// Has every ticket so far end and become visible soon, which otherwise some might not.
+    /// Has every work-request id so far end and become visible soon, which otherwise some might not.
     fn hasten(&mut self);
 
-    /// Frees the memory of the pieces that have these tickets, and forgoes the old values that are
-    /// yet to come. If the adapter itself has some of that memory, this gives the ticket at whose
+    /// Frees the memory of the pieces that have these work-request ids, and forgoes the old values that are
+    /// yet to come. If the adapter itself has some of that memory, this gives the work-request id at whose
     /// end it is free. That end does not wait for the peer's processor.
-    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64>;
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64>;
 }

@@ -101,7 +101,7 @@ fn change((header, body): &mut Frame, heard: &[u64], input: &mut Input) {
         0 => words[0] ^= 1 << input.below(32),
         at @ (1 | 2) => words[at] = input.instead_of(words[at], heard),
         3 if body_words > 0 => {
-            // Counted from the end, where an active offer has its words.
+            // Counted from the end, where an active RTS has its words.
             let at = body.len() - 8 * (1 + input.below(body_words.min(4)));
             let word = body[at..].first_chunk_mut().unwrap();
             *word = input.instead_of(u64::from_le_bytes(*word), heard).to_le_bytes();

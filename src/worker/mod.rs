@@ -3,7 +3,6 @@
 mod active;
 mod blocking;
 mod collectives;
-mod courtesy;
 mod guests;
 mod leaving;
 mod messages;
@@ -14,6 +13,7 @@ mod snapshots;
 pub(crate) mod spin;
 mod streams;
 mod wait;
+mod yield_policy;
 
 use std::cell::Cell;
 use std::fmt;
@@ -22,7 +22,6 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use courtesy::Courtesy;
 use guests::Guests;
 use pacer::Pacer;
 use selvedge_core::Queue;
@@ -30,6 +29,7 @@ use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
 use selvedge_transports::{AnyLink, Host, Network};
 use spin::Spin;
+use yield_policy::YieldPolicy;
 
 use crate::region::{Hosting, Registry};
 use crate::settings::Tuning;
@@ -78,7 +78,7 @@ pub struct Worker {
     pub(crate) network: ManuallyDrop<Network<Buffer>>,
     guests: Guests,
     pub(crate) spin: Spin,
-    courtesy: Courtesy,
+    yield_policy: YieldPolicy,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
     pacer: Pacer,
@@ -104,7 +104,7 @@ impl Worker {
             network: ManuallyDrop::new(network),
             guests: Guests { handlers: Default::default(), hosting, streams, teams },
             spin: Spin::new(tuning.spin),
-            courtesy: Courtesy::default(),
+            yield_policy: YieldPolicy::default(),
             woken: false,
             pacer: Pacer::default(),
             linger: tuning.linger,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::Queue;
 
-use super::courtesy::{YIELDS, involuntary_switches};
 use super::spin::POLLS_PER_LOOK;
+use super::yield_policy::{YIELDS, involuntary_switches};
 use crate::{Waker, Worker};
 
 impl Worker {
@@ -132,7 +132,7 @@ impl Worker {
     fn judge_spin(&mut self, clock: &mut Clock) {
         let has_paid = match std::mem::take(&mut clock.yields) {
             0 => clock.idle_since.is_some_and(|since| since.elapsed() <= self.spin_budget()),
-            _ => self.courtesy.served(involuntary_switches),
+            _ => self.yield_policy.served(involuntary_switches),
         };
         if has_paid {
             self.spin.paid();
@@ -155,10 +155,10 @@ impl Worker {
         }
         let idle_since = *clock.idle_since.get_or_insert(now);
         let is_early = |polling| clock.yields < YIELDS || now - idle_since < polling;
-        if !self.courtesy.is_resting() && self.spin.forgone().is_some_and(is_early) {
+        if !self.yield_policy.is_resting() && self.spin.forgone().is_some_and(is_early) {
             clock.yields = clock.yields.saturating_add(1);
             std::thread::yield_now();
-            self.courtesy.yielded_for(now.elapsed());
+            self.yield_policy.yielded_for(now.elapsed());
         } else if now - idle_since >= self.spin_budget() {
             clock.idle_since = None;
             if self.arm_network(clock.until) {
@@ -172,7 +172,7 @@ impl Worker {
 
     #[inline(never)]
     fn sleep(&mut self, clock: &mut Clock) {
-        self.courtesy.slept(std::mem::take(&mut clock.yields) > 0);
+        self.yield_policy.slept(std::mem::take(&mut clock.yields) > 0);
         self.spin.slept();
         self.network.sleep();
     }

@@ -6,7 +6,7 @@ mod mpi;
 mod slurm;
 mod tracer;
 
-use selvedge_test_support::{needs, rank, script};
+use selvedge_test_support::{rank, script};
 
 /// The source of a stand-in for PMIx, quoted for a script.
 const PMIX_MOCK: &str = concat!("'", env!("CARGO_MANIFEST_DIR"), "/tests/launchers/pmix_mock.c'");

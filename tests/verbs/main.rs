@@ -21,7 +21,7 @@ mod stalls;
 mod teams;
 
 use selvedge_test_support::{
-    fabric, flows, forked, memlock, needs, node, ordeals, pattern, process, team_rig, usage, wire,
+    fabric, flows, forked, memlock, needs, node, ordeals, process, team_rig, wire,
 };
 
 #[test]

@@ -15,9 +15,9 @@ fn a_short_one_and_a_long_one() {
     assert_eq!(far.hear(), frame(64, 0, 4, b"headpayload").channel(0x102));
 
     far.worker.send_active(active, vec![0; 2 << 20], 0);
-    let offer = far.hear();
-    let body = [&b"head"[..], &words([offer.word_at(4), 2 << 20, 0])].concat();
-    assert_eq!(offer, frame(65, 0, 4, &body).channel(0x102));
+    let rts = far.hear();
+    let body = [&b"head"[..], &words([rts.word_at(4), 2 << 20, 0])].concat();
+    assert_eq!(rts, frame(65, 0, 4, &body).channel(0x102));
 }
 
 #[test]

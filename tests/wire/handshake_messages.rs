@@ -14,7 +14,7 @@ const ACCEPTOR: WorkerId = WorkerId(*b"an acceptor's id");
 const PROOF: [u8; 32] = *b"a proof that is thirty-two bytes";
 const NUMBER: u64 = 0x0102_0304_0506_0708;
 const NUMBER_BYTES: [u8; 8] = hex!("0807060504030201");
-const OUTLET: [u8; 30] = hex!(
+const PORT: [u8; 30] = hex!(
     "20010db8000000000000000000000007" // GID
     "02 01 40 0a 03 04" // fabric, flags, prefix length, MTU, place, distance
     "0201 0403 0580 9001" // LID, manager's LID, partition key, Gb/s
@@ -111,19 +111,20 @@ fn texts_are_cut_to_their_limits() {
 
 #[test]
 fn ports() {
-    let with = |fabric: u8, flags: u8| [&OUTLET[..16], &[fabric, flags], &OUTLET[18..]].concat();
-    let fields = [&[3][..], &OUTLET, &with(1, 2), &with(0, 0)];
-    let Some(Message::Ports(outlets)) = Message::decode(&handshake_message(10, &fields)) else {
+    let with = |fabric: u8, flags: u8| [&PORT[..16], &[fabric, flags], &PORT[18..]].concat();
+    let fields = [&[3][..], &PORT, &with(1, 2), &with(0, 0)];
+    let Some(Message::Ports(port_infos)) = Message::decode(&handshake_message(10, &fields)) else {
         panic!("it was not read as Ports");
     };
-    let first = outlets[0];
+    let first = port_infos[0];
     assert_eq!(first.gid.to_string(), "2001:db8::7");
     assert_eq!((first.prefix_len, first.mtu, first.rank, first.distance), (64, 1024, 3, 4));
     assert_eq!([first.lid, first.manager_lid, first.pkey, first.gbps], [0x102, 0x304, 0x8005, 400]);
-    let kinds = outlets.iter().map(|it| format!("{:?}", (it.fabric, it.needs_global, it.is_named)));
+    let kinds =
+        port_infos.iter().map(|it| format!("{:?}", (it.fabric, it.needs_global, it.is_named)));
     let expected = ["(RoceV2, true, false)", "(RoceV1, false, true)", "(InfiniBand, false, false)"];
     assert_eq!(kinds.collect::<Vec<_>>(), expected);
-    assert_is(Message::Ports(outlets), 10, &fields);
+    assert_is(Message::Ports(port_infos), 10, &fields);
 }
 
 #[test]
@@ -132,10 +133,10 @@ fn pair() {
         "11010000 22020000 33030000" // queue pair, first packet, connection index
         "00400000 00000040" // receive buffers, longest message
         "20 08 10 01" // window, reads started, reads served, relaxed ordering
-        "0807060504030201 44040000" // gate
+        "0807060504030201 44040000" // epoch
         "0010000000000000 55050000" // probe page
     );
-    let fields = [&[5][..], &OUTLET, &rest, b"\x03\0far"];
+    let fields = [&[5][..], &PORT, &rest, b"\x03\0far"];
     let Some(Message::Pair { terms, .. }) = Message::decode(&handshake_message(11, &fields)) else {
         panic!("it was not read as a Pair");
     };
@@ -143,7 +144,7 @@ fn pair() {
     assert_eq!([terms.buffer, terms.max_message], [16 << 10, 1 << 30]);
     assert_eq!((terms.window, terms.reads), (32, [8, 16]));
     assert!(terms.is_relaxed);
-    assert_eq!(terms.gate, RemotePlace { address: NUMBER, key: 0x444 });
+    assert_eq!(terms.epoch, RemotePlace { address: NUMBER, key: 0x444 });
     assert_eq!(terms.probe_page, RemotePlace { address: 0x1000, key: 0x555 });
     assert_is(Message::Pair { choice: 5, terms, no_shm: "far".into() }, 11, &fields);
 }

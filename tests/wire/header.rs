@@ -34,6 +34,6 @@ fn the_kinds() {
 #[test]
 fn the_flags() {
     use flag::*;
-    let flags = [IMMEDIATE, PRIVATE, MAPPED, GATED, DECLINED, REMOTE, CALL];
+    let flags = [IMMEDIATE, PRIVATE, MAPPED, COUNTED, DECLINED, REMOTE, CALL];
     assert_eq!(flags, [1, 2, 4, 8, 16, 32, 64]);
 }

@@ -27,12 +27,12 @@ fn eager_messages_each_way() {
 }
 
 /// Gives the send's id.
-fn offer_from_worker(far: &mut FarEnd) -> (selvedge::Request, u64) {
+fn rts_from_worker(far: &mut FarEnd) -> (selvedge::Request, u64) {
     let envelope = Envelope::new(far.peer, 7).channel(3).immediate(9).synchronous();
     let request = far.worker.send(envelope, b"payload".to_vec(), 0);
-    let offer = far.hear();
-    let send = offer.word_at(0);
-    assert_eq!(offer, frame(2, 7, 9, &words([send, 7, 0])).flags(1).channel(3));
+    let rts = far.hear();
+    let send = rts.word_at(0);
+    assert_eq!(rts, frame(2, 7, 9, &words([send, 7, 0])).flags(1).channel(3));
     (request, send)
 }
 
@@ -40,7 +40,7 @@ fn offer_from_worker(far: &mut FarEnd) -> (selvedge::Request, u64) {
 fn a_worker_offers_and_serves_as_much_as_is_fetched() {
     let mut far = FarEnd::new();
     for wanted in [&b"payload"[..], b"pay", b""] {
-        let (_, send) = offer_from_worker(&mut far);
+        let (_, send) = rts_from_worker(&mut far);
         far.say(frame(3, send, 55, &words([wanted.len() as u64])));
         assert_eq!(far.hear(), frame(4, 55, 0, wanted));
         far.say(frame(7, send, 0, &[]));
@@ -51,12 +51,12 @@ fn a_worker_offers_and_serves_as_much_as_is_fetched() {
 #[test]
 fn a_cancelled_send_is_withdrawn_and_a_declined_one_fails() {
     let mut far = FarEnd::new();
-    let (request, send) = offer_from_worker(&mut far);
+    let (request, send) = rts_from_worker(&mut far);
     far.worker.cancel(request);
     assert_eq!(far.hear(), frame(8, send, 0, &[]));
     far.completion().result.unwrap_err();
 
-    let (_, send) = offer_from_worker(&mut far);
+    let (_, send) = rts_from_worker(&mut far);
     far.say(frame(7, send, 0, &[]).flags(16));
     far.completion().result.unwrap_err();
 }

@@ -33,38 +33,38 @@ fn hear(worker: &mut Worker, far: &mut SimLink) -> Frame {
 }
 
 #[test]
-fn a_private_offer_and_its_gated_withdrawal() {
+fn a_private_rts_and_its_counted_withdrawal() {
     let ((mut worker, peer, mut far), payload) = (linked(Some(CHUNK), None), vec![0; LEN]);
     let place = payload.as_ptr() as u64;
     let request = worker.send(Envelope::new(peer, 7), payload, 0);
-    let offer = hear(&mut worker, &mut far);
-    let send = offer.word_at(0);
-    assert_eq!(offer, frame(2, 7, 0, &words([send, LEN as u64, place])).flags(2));
+    let rts = hear(&mut worker, &mut far);
+    let send = rts.word_at(0);
+    assert_eq!(rts, frame(2, 7, 0, &words([send, LEN as u64, place])).flags(2));
     worker.cancel(request);
     assert_eq!(hear(&mut worker, &mut far), frame(8, send, 0, &[]).flags(8));
 }
 
 #[test]
-fn a_remote_offer() {
+fn a_remote_rts() {
     let ((mut worker, peer, mut far), payload) = (linked(None, Some(CHUNK)), vec![0; LEN]);
     let place = payload.as_ptr() as u64;
     worker.send(Envelope::new(peer, 7), payload, 0);
-    let offer = hear(&mut worker, &mut far);
-    let body = words([offer.word_at(0), LEN as u64, place, offer.word_at(24)]);
-    assert_eq!(offer, frame(2, 7, 0, &body).flags(32));
+    let rts = hear(&mut worker, &mut far);
+    let body = words([rts.word_at(0), LEN as u64, place, rts.word_at(24)]);
+    assert_eq!(rts, frame(2, 7, 0, &body).flags(32));
 }
 
 #[test]
-fn an_invitation_and_a_gated_finish() {
+fn an_invitation_and_a_counted_finish() {
     let (payload, room) = (vec![1u8; LEN], vec![0u8; LEN]);
     let [from, into] = [&payload, &room].map(|it| it.as_ptr().expose_provenance() as u64);
     let (mut worker, _, mut far) = linked(Some(CHUNK), None);
-    let offer = frame(2, 7, 0, &words([44, LEN as u64, from])).flags(2);
-    assert_eq!(far.put(Header::from_bytes(&offer.header(0)), &offer.body[..], false), Put::Sent);
+    let rts = frame(2, 7, 0, &words([44, LEN as u64, from])).flags(2);
+    assert_eq!(far.put(Header::from_bytes(&rts.header(0)), &rts.body[..], false), Put::Sent);
     worker.receive(Selector::tag(7), room, 0);
 
-    let (first_ticket_and_serial, body) = (1 << 32, words([into, LEN as u64, CHUNK as u64]));
-    assert_eq!(hear(&mut worker, &mut far), frame(6, 44, first_ticket_and_serial, &body).flags(2));
+    let (first_cursor_and_serial, body) = (1 << 32, words([into, LEN as u64, CHUNK as u64]));
+    assert_eq!(hear(&mut worker, &mut far), frame(6, 44, first_cursor_and_serial, &body).flags(2));
     assert_eq!(hear(&mut worker, &mut far), frame(7, 44, 0, &[]).flags(8));
     assert!(drive(&mut worker, Worker::next_completion).buffer.into_vec() == payload);
 }

@@ -53,7 +53,7 @@ impl Config {
         self.transports.contains(&transport)
     }
 
-    /// The shortest write to shared memory that may go past the caches.
+    /// The shortest write to shared memory that may use non-temporal stores.
     pub fn bypass_from(&self, usual: usize) -> usize {
         self.cache_bypass.unwrap_or(if shared_lines_are_slow() { usual } else { usize::MAX })
     }

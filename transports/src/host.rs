@@ -64,7 +64,7 @@ pub(crate) fn is_exhaustion(cause: &io::Error) -> bool {
 
 /// The candidates, unless the locked-memory limit rules them all out.
 fn usable(candidates: Result<Vec<Candidate>, String>) -> Result<Vec<Candidate>, String> {
-    candidates.and_then(|candidates| verbs::memory_excuse().map_or(Ok(candidates), Err))
+    candidates.and_then(|candidates| verbs::why_no_memory().map_or(Ok(candidates), Err))
 }
 
 impl Host {
@@ -107,7 +107,7 @@ impl Host {
     }
 
     /// Why this process cannot use shared memory, if it cannot.
-    pub(crate) fn shm_excuse(&self) -> Option<String> {
+    pub(crate) fn why_no_shm(&self) -> Option<String> {
         if !self.config.allows(Transport::Shm) {
             return Some(TURNED_OFF.into());
         }
@@ -133,7 +133,7 @@ impl Host {
     }
 
     /// Why this process cannot use verbs with any peer, if it cannot.
-    pub(crate) fn verbs_excuse(&self) -> Option<String> {
+    pub(crate) fn why_no_verbs(&self) -> Option<String> {
         usable(self.candidates_by(|_| 0)).err()
     }
 
@@ -145,7 +145,7 @@ impl Host {
 
     /// Keeps bytes of the library's buffers on their pages, if an adapter could come to pin them.
     pub fn hold_pages(&self, bytes: Span) -> Option<Hold> {
-        self.arena.as_ref().ok()?.hold_pages(bytes).filter(|_| self.verbs_excuse().is_none())
+        self.arena.as_ref().ok()?.hold_pages(bytes).filter(|_| self.why_no_verbs().is_none())
     }
 
     /// Tries each transport.
@@ -153,7 +153,7 @@ impl Host {
         let check = |&transport: &Transport| {
             let mut adapters = Vec::new();
             let unusable = match transport {
-                Transport::Shm => self.shm_excuse(),
+                Transport::Shm => self.why_no_shm(),
                 Transport::Verbs => usable(self.rdma_candidates())
                     .map(|ports| adapters.extend(ports.iter().map(Candidate::to_string)))
                     .err(),

@@ -24,7 +24,7 @@ pub(crate) enum Token {
     Control(u64),
     Data(u64),
     Process(u64),
-    /// A verbs station's completion channel, and its adapter's events.
+    /// A verbs interface's completion channel, and its adapter's events.
     Completions(u64),
     Adapter(u64),
     /// A verbs link's idle socket.

@@ -9,7 +9,7 @@ use super::control::{self, Open, Opened, Order, hear, tell};
 use super::options::{MAX_IDLE_PEERS, MAX_SIZE, MAX_THREADS, transport_named};
 use super::seating::Seating;
 use super::session::{Session, require};
-use super::{confine, crew, passes, threaded};
+use super::{confine, passes, thread_pool, threaded};
 
 const LOOK_AT_LEADER_EVERY: Duration = Duration::from_millis(2);
 
@@ -125,7 +125,7 @@ impl Follower {
                     if test.uses_engine() {
                         sender = threaded::host(session, leader, test, seating, listens_at)?;
                     } else if test.is_one_sided() {
-                        crew::admit(session, leader, &pass, listens_at)?;
+                        thread_pool::admit(session, leader, &pass, listens_at)?;
                     }
                 }
                 Order::Run(pass) => passes::follow(session, leader, sender, pass)?,

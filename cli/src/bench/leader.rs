@@ -13,7 +13,7 @@ use super::report::place;
 use super::seating::Seating;
 use super::session::{Session, require, why_unusable};
 use super::trial::Trial;
-use super::{ANSWER_WITHIN, confine, crew, pacing, threaded};
+use super::{ANSWER_WITHIN, confine, pacing, thread_pool, threaded};
 
 /// How long a listener has to start, if both sides are launched together.
 const LISTENER_GRACE: Duration = Duration::from_secs(2);
@@ -201,7 +201,7 @@ impl<'a> Leader<'a> {
             let other_cpus = if pass.test.uses_engine() {
                 threaded::call_on(session, peer, pass.test, &self.seating, self.dials)?.into()
             } else if pass.test.is_one_sided() {
-                crew::gather(session, peer, &pass, &self.seating, self.dials)?
+                thread_pool::gather(session, peer, &pass, &self.seating, self.dials)?
             } else {
                 Vec::new()
             };

@@ -14,7 +14,7 @@ use super::regions::{self, Signalled};
 use super::session::Session;
 use super::streams::Streamed;
 use super::traffic::Tagged;
-use super::{active, crew};
+use super::{active, thread_pool};
 
 /// What the passes of one row keep, beside their length.
 #[derive(Default)]
@@ -56,7 +56,9 @@ pub fn lead(
         }
         (Test::PutLatency, _) => ping(Signalled::new(session, peer, pass)?, count, trips)?,
         (Test::PutRate | Test::PutBandwidth | Test::AtomicRate, _)
-        | (Test::GetLatency | Test::GetBandwidth, _) => return crew::run(session, peer, pass),
+        | (Test::GetLatency | Test::GetBandwidth, _) => {
+            return thread_pool::run(session, peer, pass);
+        }
     }
     if let Unit::MillionsPerSecond | Unit::GigabytesPerSecond = pass.test.unit() {
         let arrived: u64 = hear(&mut session.worker, control::from(peer))?;

@@ -6,10 +6,10 @@ use selvedge::{
 };
 
 use super::control::{Pass, tell};
-use super::crew::Hand;
 use super::memory::Slots;
 use super::options::{Buffers, Unit};
 use super::regions::Exposed;
+use super::thread_pool::Hand;
 use super::threaded::Threaded;
 use super::trial::Trial;
 
@@ -21,7 +21,7 @@ pub struct Session {
     pub worker: Worker,
     /// The present row's engine, which is dropped before the slots for the same reason.
     pub threaded: Option<Threaded>,
-    pub crew: Vec<Hand>,
+    pub thread_pool: Vec<Hand>,
     pub exposed: Option<Exposed>,
     /// The leader's gets land here too.
     pub outgoing: Slots,
@@ -89,7 +89,7 @@ impl Session {
         let mut session = Self {
             worker: context.worker()?,
             threaded: None,
-            crew: Vec::new(),
+            thread_pool: Vec::new(),
             exposed: None,
             outgoing,
             incoming,
@@ -112,7 +112,7 @@ impl Session {
 
     /// Lets go of what the last row had.
     pub fn end_row(&mut self) -> Result<()> {
-        self.crew.clear();
+        self.thread_pool.clear();
         self.exposed = None;
         self.use_engine(None)
     }

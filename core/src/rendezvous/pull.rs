@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::Error;
-use crate::board::{MAX_CHUNKS, TICKETS, Ticket};
+use crate::board::{CURSORS, ChunkCursor, MAX_CHUNKS};
 use crate::frame::{Header, encode_words, kind};
 use crate::link::{Direct, Link, Pieces, Place};
 use crate::memory::Span;
@@ -26,16 +26,16 @@ struct Pull {
     next: usize,
     /// How often others were copied for while this was the oldest, and waited for the sender.
     passed_over: u8,
-    /// The ticket on the board, if the sender was invited to help.
+    /// The chunk cursor on the board, if the sender was invited to help.
     shared: Option<Shared>,
     /// Stands in for it otherwise.
-    own: Ticket,
+    own: ChunkCursor,
     /// Why the pull is to stop, once the sender is no longer writing.
     stop: Option<Ending>,
 }
 
 struct Shared {
-    ticket: usize,
+    cursor: usize,
     /// The sender's name for the pull's `body`.
     place: Place,
 }
@@ -49,8 +49,8 @@ pub(super) enum Ending {
 }
 
 impl Pull {
-    fn ticket<'a>(&'a self, direct: &'a dyn Direct) -> &'a Ticket {
-        self.shared.as_ref().map_or(&self.own, |shared| &direct.inbound().tickets[shared.ticket])
+    fn cursor<'a>(&'a self, direct: &'a dyn Direct) -> &'a ChunkCursor {
+        self.shared.as_ref().map_or(&self.own, |shared| &direct.inbound().cursors[shared.cursor])
     }
 
     fn chunks(&self) -> usize {
@@ -62,20 +62,20 @@ impl Pull {
         self.room.part(self.body.start, self.body.len()).part(at, self.chunk)
     }
 
-    /// After success the ticket is the sender's alone, and `secure` no longer looks at it.
+    /// After success the chunk cursor is the sender's alone, and `secure` no longer looks at it.
     fn evict(&mut self, direct: &mut dyn Direct) {
-        let held = self.ticket(direct).chunk_in_hand().filter(|&index| index < self.chunks());
+        let held = self.cursor(direct).chunk_in_hand().filter(|&index| index < self.chunks());
         let held = held.map(|index| self.chunk_at(index * self.chunk));
         let (Some(shared), Some(chunk)) = (&self.shared, held) else { return };
         // SAFETY: it is a chunk of the admitted body, which the receive owns until the pull ends.
-        if unsafe { direct.evict(shared.ticket, shared.place, chunk) } {
+        if unsafe { direct.evict(shared.cursor, shared.place, chunk) } {
             self.shared = None;
         }
     }
 
     /// Keeps the sender from taking more chunks, and says whether the buffer is ours alone.
     fn secure(&self, direct: &dyn Direct) -> bool {
-        !self.ticket(direct).close() || direct.peer_is_gone()
+        !self.cursor(direct).close() || direct.peer_is_gone()
     }
 
     /// Whether the pull is over, with or without its payload. It says so only once.
@@ -84,8 +84,8 @@ impl Pull {
             return self.secure(direct);
         }
         !self.owes_edges
-            && self.ticket(direct).is_written_from(self.next)
-            && direct.inbound().gate.commit(withdrawals_seen)
+            && self.cursor(direct).is_written_from(self.next)
+            && direct.inbound().epoch.commit(withdrawals_seen)
     }
 
     /// Takes the edges, and the next chunk if it starts before `limit`.
@@ -102,7 +102,7 @@ impl Pull {
                 }
             }
         }
-        if at < limit && self.ticket(direct).take_front(self.next) {
+        if at < limit && self.cursor(direct).take_front(self.next) {
             self.next += 1;
             pieces.push(self.source.plus(self.body.start + at), self.chunk_at(at));
         }
@@ -136,7 +136,7 @@ impl Pulls {
     }
 
     pub fn has_room(&self) -> bool {
-        self.all.len() < TICKETS
+        self.all.len() < CURSORS
     }
 
     /// Starts to fill `room`. With `helper`, the sender is invited to write its share of that send.
@@ -152,7 +152,7 @@ impl Pulls {
     ) {
         let chunk = port.direct().map_or(0, |direct| direct.chunk(room.len()));
         let chunk = chunk.max(room.len() / MAX_CHUNKS + 1);
-        let (own, chunks) = (Ticket::default(), room.len().div_ceil(chunk));
+        let (own, chunks) = (ChunkCursor::default(), room.len().div_ceil(chunk));
         own.open(0, chunks);
         let mut pull = Pull {
             receive,
@@ -176,26 +176,26 @@ impl Pulls {
     /// Asks the sender to write its share. Without room on the link, the receiver copies alone.
     fn invite<L: Link>(&mut self, port: &mut Port<L>, send: u64, pull: &mut Pull) -> Option<()> {
         let direct = port.direct()?;
-        let is_in_use = |ticket| {
+        let is_in_use = |cursor| {
             let mut invited = self.all.iter().filter_map(|pull| pull.shared.as_ref());
-            // An evicted sender still puts its ticket down when it resumes.
-            invited.any(|it| it.ticket == ticket) || direct.inbound().is_being_written(ticket)
+            // An evicted sender still puts its chunk cursor down when it resumes.
+            invited.any(|it| it.cursor == cursor) || direct.inbound().is_being_written(cursor)
         };
-        let ticket = (0..TICKETS).find(|&ticket| !is_in_use(ticket))?;
+        let cursor = (0..CURSORS).find(|&cursor| !is_in_use(cursor))?;
         let serial = self.invitation_serial.wrapping_add(1);
         // SAFETY: the receive owns the room, and is about to fill it.
         let (body, place) = unsafe { direct.admit(pull.room) }?;
         let chunks = Some(body.len().div_ceil(pull.chunk)).filter(|&chunks| chunks > 1)?;
-        direct.inbound().tickets[ticket].open(serial, chunks);
+        direct.inbound().cursors[cursor].open(serial, chunks);
 
         let (flags, word) = Place::encode(Some(place));
-        let names = u64::from(serial) << 32 | (body.start as u64) << 8 | ticket as u64;
+        let names = u64::from(serial) << 32 | (body.start as u64) << 8 | cursor as u64;
         let words = encode_words([word, body.len() as u64, pull.chunk as u64]);
         port.put_frame(Header::new(kind::INVITE, send, names).with_flags(flags), &words).then(
             || {
                 self.invitation_serial = serial;
                 (pull.owes_edges, pull.body) = (body.len() < pull.room.len(), body);
-                pull.shared = Some(Shared { ticket, place });
+                pull.shared = Some(Shared { cursor, place });
             },
         )
     }
@@ -204,17 +204,17 @@ impl Pulls {
     /// the same core keeps copying the same part of a buffer that is used again.
     pub fn copy(&mut self, direct: &mut dyn Direct, withdrawals_seen: u32) -> bool {
         let pulls = &mut self.all;
-        if pulls.is_empty() || !direct.inbound().gate.is_open(withdrawals_seen) {
+        if pulls.is_empty() || !direct.inbound().epoch.is_open(withdrawals_seen) {
             return false;
         }
-        let (mut pieces, mut taken) = (Pieces::new(), [false; TICKETS]);
+        let (mut pieces, mut taken) = (Pieces::new(), [false; CURSORS]);
         for limit in [Pull::own_share, |pull: &Pull| pull.body.len()] {
             for (pull, taken) in pulls.iter_mut().zip(&mut taken) {
                 *taken = pull.take_chunk(direct, limit(pull), &mut pieces);
             }
             if taken.contains(&true) {
                 pulls[0].passed_over = pulls[0].passed_over.saturating_add((!taken[0]).into());
-                // SAFETY: the receives own the rooms, and the tickets gave us these parts of them.
+                // SAFETY: the receives own the rooms, and the chunk cursors gave us these parts of them.
                 if !unsafe { direct.read(&pieces) } {
                     let failed = pulls.iter_mut().zip(taken).filter(|&(_, taken)| taken);
                     failed.for_each(|(pull, _)| pull.stop = Some(Ending::Refused));

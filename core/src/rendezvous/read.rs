@@ -17,7 +17,7 @@ pub(super) struct Reads {
     all: Vec<Read>,
     /// Reads that have completed their receives.
     commits: u32,
-    /// A read of the sender's gate is in flight.
+    /// A read of the sender's cancellation epoch is in flight.
     is_asking: bool,
 }
 
@@ -30,7 +30,7 @@ struct Read {
 enum State {
     Moving,
     Landed,
-    /// The read of the gate that is in flight counts it among the commits.
+    /// The read of the cancellation epoch that is in flight counts it among the commits.
     Asked,
     /// It is good unless it is among the sender's first so many withdrawals.
     Answered(u32),
@@ -86,9 +86,9 @@ impl Reads {
         Some(Some((receive, error)))
     }
 
-    /// Takes the gate's answer, and asks about what has landed since. True if it did either.
-    pub fn consult_gate(&mut self, remote: &mut dyn Remote) -> bool {
-        let answer = remote.gate_answer();
+    /// Takes the cancellation epoch's answer, and asks about what has landed since. True if it did either.
+    pub fn consult_epoch(&mut self, remote: &mut dyn Remote) -> bool {
+        let answer = remote.epoch_answer();
         if let Some(withdrawals) = answer {
             self.is_asking = false;
             let asked = self.all.iter_mut().filter(|read| matches!(read.state, State::Asked));
@@ -106,7 +106,7 @@ impl Reads {
             commits = commits.wrapping_add(may_commit.into());
         }
         self.is_asking = true;
-        remote.ask_gate(commits);
+        remote.ask_epoch(commits);
         true
     }
 

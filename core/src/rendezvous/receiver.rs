@@ -49,7 +49,7 @@ pub(crate) struct Receiver {
     turns: VecDeque<MessageId>,
     pulls: Pulls,
     reads: Reads,
-    /// The withdrawals so far that were also counted in the gate.
+    /// The withdrawals so far that were also counted in the cancellation epoch.
     withdrawals_seen: u32,
     returned: VecDeque<Returned>,
 }
@@ -185,7 +185,7 @@ impl Receiver {
     ) {
         let Transfer { message, wanted, .. } = self.transfers.remove(scope.requests[receive].side);
         self.put_fin(scope, message, flags);
-        scope.port.counters.received_directly += u64::from(flags == flag::GATED);
+        scope.port.counters.received_directly += u64::from(flags == flag::COUNTED);
         // SAFETY: the caller says that this much was written.
         unsafe { scope.requests.finish_receive(receive, wanted) };
     }
@@ -251,7 +251,7 @@ impl Receiver {
                 Ending::Stopped(error) => self.fail(scope.requests, receive, error),
                 Ending::Refused => self.put_cts(scope, receive),
                 // SAFETY: every chunk was read by this side or written by the other.
-                Ending::Copied => unsafe { self.complete(scope, receive, flag::GATED) },
+                Ending::Copied => unsafe { self.complete(scope, receive, flag::COUNTED) },
             }
             any = true;
         }
@@ -272,11 +272,11 @@ impl Receiver {
             }
             worked = true;
         }
-        // The read of the gate is posted before further payload reads, so as not to queue behind them.
-        worked |= scope.port.remote().is_some_and(|remote| self.reads.consult_gate(remote));
+        // The read of the cancellation epoch is posted before further payload reads, so as not to queue behind them.
+        worked |= scope.port.remote().is_some_and(|remote| self.reads.consult_epoch(remote));
         while let Some(receive) = self.reads.next_good(self.withdrawals_seen) {
             // SAFETY: the adapter wrote all of it.
-            unsafe { self.complete(scope, receive, flag::GATED) };
+            unsafe { self.complete(scope, receive, flag::COUNTED) };
             worked = true;
         }
         while self.reads.has_room()
@@ -321,7 +321,7 @@ impl Receiver {
     }
 
     pub fn on_withdraw<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>, frame: Header) {
-        self.withdrawals_seen = self.withdrawals_seen.wrapping_add(frame.has(flag::GATED).into());
+        self.withdrawals_seen = self.withdrawals_seen.wrapping_add(frame.has(flag::COUNTED).into());
         let Some(message) = self.unfinished.remove(&frame.a) else { return };
         let Rts { send, source, taker } = *scope.unexpected[message].rts();
         scope.unexpected.remove(message);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::board::TICKETS;
+use crate::board::CURSORS;
 use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Direct, Link, Pieces, Place, Put};
@@ -35,7 +35,7 @@ struct Transfer {
 #[derive(Clone, Copy)]
 struct Invitation {
     send: Request,
-    ticket: usize,
+    cursor: usize,
     serial: u32,
     destination: Place,
     /// The part of the payload that `destination` is for.
@@ -45,13 +45,13 @@ struct Invitation {
 }
 
 impl Invitation {
-    /// After success, the caller has to put the ticket down.
+    /// After success, the caller has to put the chunk cursor down.
     fn take_chunk(&self, payload: Span, direct: &mut dyn Direct, pieces: &mut Pieces) -> bool {
-        let ticket = &direct.outbound().tickets[self.ticket];
-        let index = direct.reaches(self.destination).then(|| ticket.take_back(self.serial));
+        let cursor = &direct.outbound().cursors[self.cursor];
+        let index = direct.reaches(self.destination).then(|| cursor.take_back(self.serial));
         let Some(index) = index.flatten() else { return false };
         let Some(at) = index.checked_mul(self.chunk).filter(|&at| at < self.len) else {
-            ticket.put_down(false);
+            cursor.put_down(false);
             direct.nudge();
             return false;
         };
@@ -73,7 +73,7 @@ pub(crate) struct Sender {
     /// The send whose buffer the link may still be reading.
     lender: Option<Request>,
     invitations: VecDeque<Invitation>,
-    /// The FINs so far that were also counted in the gate.
+    /// The FINs so far that were also counted in the cancellation epoch.
     commits_seen: u32,
 }
 
@@ -215,13 +215,13 @@ impl Sender {
         frame: Header,
         [place, len, chunk]: [u64; 3],
     ) -> Result<(), Violation> {
-        let (ticket, start) = (frame.b as u8 as usize, (frame.b as u32 >> 8) as usize);
+        let (cursor, start) = (frame.b as u8 as usize, (frame.b as u32 >> 8) as usize);
         let serial = (frame.b >> 32) as u32;
-        self.invitations.retain(|old| old.ticket != ticket);
+        self.invitations.retain(|old| old.cursor != cursor);
         let Some(send) = requests.named_by(peer, frame.a, AWAITING_FIN) else { return Ok(()) };
         let record = &requests[send];
         let is_sound = self.transfers[record.side].is_exposed
-            && ticket < TICKETS
+            && cursor < CURSORS
             && (1..len).contains(&chunk)
             && len <= record.len.saturating_sub(start) as u64;
         let destination = Place::decode(&frame, place).filter(|_| is_sound);
@@ -229,7 +229,7 @@ impl Sender {
         let (send, len, chunk) = (record.request(), len as usize, chunk as usize);
         self.invitations.push_back(Invitation {
             send,
-            ticket,
+            cursor,
             serial,
             destination,
             start,
@@ -260,10 +260,10 @@ impl Sender {
         if taken == 0 {
             return false;
         }
-        // SAFETY: the sends own these bytes, and the tickets gave us these chunks.
+        // SAFETY: the sends own these bytes, and the chunk cursors gave us these chunks.
         let is_written = unsafe { direct.write(&pieces) };
         for invitation in self.invitations.iter().take(taken) {
-            direct.outbound().tickets[invitation.ticket].put_down(is_written);
+            direct.outbound().cursors[invitation.cursor].put_down(is_written);
         }
         direct.nudge();
         if !is_written {
@@ -280,7 +280,7 @@ impl Sender {
         peer: Peer,
         frame: Header,
     ) -> Option<Slot> {
-        self.commits_seen = self.commits_seen.wrapping_add(frame.has(flag::GATED).into());
+        self.commits_seen = self.commits_seen.wrapping_add(frame.has(flag::COUNTED).into());
         if let Some(remote) = port.remote() {
             remote.conceal(frame.a);
         }
@@ -315,7 +315,7 @@ impl Sender {
     ) -> (Outcome, Header) {
         let Transfer { is_exposed, has_sent_all, .. } = self.remove(port, requests, send);
         let commits = port.link().filter(|_| is_exposed).and_then(|link| {
-            let direct = link.direct().map(|direct| direct.outbound().gate.withdraw());
+            let direct = link.direct().map(|direct| direct.outbound().epoch.withdraw());
             direct.or_else(|| Some(link.remote()?.withdraw()))
         });
         // An active message's handler may have seen its header.
@@ -325,7 +325,7 @@ impl Sender {
         let frame = Header::new(kind::WITHDRAW, requests[send].request().0, 0);
         (
             if may_have_arrived { Outcome::Unknown } else { Outcome::NotDone },
-            frame.with_flags(if is_exposed { flag::GATED } else { 0 }),
+            frame.with_flags(if is_exposed { flag::COUNTED } else { 0 }),
         )
     }
 

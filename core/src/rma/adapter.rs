@@ -19,7 +19,7 @@ struct Begun {
     slot: Slot,
     kind: RmaKind,
     /// That of the last piece which refers to its buffer or fetches for it, or zero.
-    ticket: u64,
+    wr_id: u64,
     pinned: Option<Pinned>,
     /// Some of it may have changed the target's memory.
     has_written: bool,
@@ -32,7 +32,7 @@ struct Begun {
 pub(super) struct Outstanding {
     /// Oldest first. Only the last can still be in the backlog.
     all: VecDeque<Begun>,
-    /// The last piece's ticket, or zero once it is visible.
+    /// The last piece's work-request id, or zero once it is visible.
     awaited: u64,
     hastened: u64,
     /// How many messages had been sent before the last piece.
@@ -66,8 +66,8 @@ impl Outstanding {
         self.has_landed() || acknowledged > self.sent_before && !self.is_updating
     }
 
-    fn await_ticket<L: Link>(&mut self, port: &mut Port<L>, ticket: u64) {
-        (self.awaited, self.sent_before) = (ticket, port.counters.messages_sent);
+    fn await_wr_id<L: Link>(&mut self, port: &mut Port<L>, wr_id: u64) {
+        (self.awaited, self.sent_before) = (wr_id, port.counters.messages_sent);
         port.note_step();
     }
 
@@ -75,9 +75,9 @@ impl Outstanding {
     /// As for [`Rdma::start`](crate::remote::Rdma::start).
     unsafe fn start_piece<L: Link>(&mut self, port: &mut Port<L>, piece: Piece) -> u64 {
         // SAFETY: the caller has found room for the piece, and keeps its memory.
-        let ticket = unsafe { port.rdma().expect("only such a link has room").start(piece) };
-        self.await_ticket(port, ticket);
-        ticket
+        let wr_id = unsafe { port.rdma().expect("only such a link has room").start(piece) };
+        self.await_wr_id(port, wr_id);
+        wr_id
     }
 
     /// Writes some bytes, if the link can copy them as one piece.
@@ -96,27 +96,27 @@ impl Outstanding {
         fits
     }
 
-    /// Posts an atomic, and gives its ticket unless the link has no room.
+    /// Posts an atomic, and gives its work-request id unless the link has no room.
     pub fn update<L: Link>(
         &mut self,
         port: &mut Port<L>,
         (word, update): (RemotePlace, Update),
         fetches: bool,
     ) -> Option<u64> {
-        let ticket = port.rdma()?.update(word, update, fetches)?;
-        self.await_ticket(port, ticket);
+        let wr_id = port.rdma()?.update(word, update, fetches)?;
+        self.await_wr_id(port, wr_id);
         self.is_updating = true;
-        Some(ticket)
+        Some(wr_id)
     }
 
     /// Has a fetch that was just posted wait for its old value.
-    pub fn await_old_value<M>(&mut self, requests: &mut Requests<M>, slot: Slot, ticket: u64) {
+    pub fn await_old_value<M>(&mut self, requests: &mut Requests<M>, slot: Slot, wr_id: u64) {
         let kind = RmaKind::Atomic;
         requests[slot].state = State::Rma(kind, RmaState::Posted);
         self.all.push_back(Begun {
             slot,
             kind,
-            ticket,
+            wr_id,
             pinned: None,
             has_written: true,
             error: None,
@@ -138,7 +138,7 @@ impl Outstanding {
         let begun = self.has_begun(slot).then(|| self.all.pop_back()).flatten();
         let mut this = begun.unwrap_or_else(|| {
             let pinned = port.rdma().and_then(|rdma| rdma.pin(way, record.whole()?));
-            Begun { slot, kind, ticket: 0, pinned, has_written: false, error: None }
+            Begun { slot, kind, wr_id: 0, pinned, has_written: false, error: None }
         });
         let key = this.pinned.as_ref().map(|it| it.key);
         while cursor.done < record.len {
@@ -149,15 +149,15 @@ impl Outstanding {
                 return false;
             }
             let remote = region.plus(op.offset as usize + cursor.done);
-            // SAFETY: the operation owns the memory, and does not end before the ticket below.
-            let ticket = unsafe { self.start_piece(port, Piece { way, local, key, remote }) };
+            // SAFETY: the operation owns the memory, and does not end before the work-request id below.
+            let wr_id = unsafe { self.start_piece(port, Piece { way, local, key, remote }) };
             if way == Way::Get || key.is_some() {
-                this.ticket = ticket;
+                this.wr_id = wr_id;
             }
             this.has_written = way == Way::Put;
             cursor.advance(local.len());
         }
-        if this.ticket != 0 {
+        if this.wr_id != 0 {
             record.state = State::Rma(kind, RmaState::Posted);
             self.all.push_back(this);
         }
@@ -175,11 +175,11 @@ impl Outstanding {
         let all = &mut self.all;
         let Some(at) = all.iter().rposition(|it| it.slot == slot) else { return };
         if let Some(rdma) = port.rdma() {
-            let first = at.checked_sub(1).map_or(0, |before| all[before].ticket) + 1;
-            let last = all[at].ticket;
+            let first = at.checked_sub(1).map_or(0, |before| all[before].wr_id) + 1;
+            let last = all[at].wr_id;
             // An old value that has come must still be taken, in its turn.
-            if !(all[at].kind == RmaKind::Atomic && last <= rdma.tickets().succeeded) {
-                all[at].ticket = rdma.release(first..=last).unwrap_or(0);
+            if !(all[at].kind == RmaKind::Atomic && last <= rdma.wr_ids().succeeded) {
+                all[at].wr_id = rdma.release(first..=last).unwrap_or(0);
             }
         }
         let error = error.with_outcome(if all[at].has_written {
@@ -187,7 +187,7 @@ impl Outstanding {
         } else {
             Outcome::NotDone
         });
-        if all[at].ticket == 0 {
+        if all[at].wr_id == 0 {
             all.remove(at);
             requests.fail(slot, error);
         } else {
@@ -220,12 +220,12 @@ impl Outstanding {
             return false;
         }
         let Some(rdma) = port.rdma() else { return false };
-        let (tickets, mut any) = (rdma.tickets(), false);
-        while let Some(&Begun { slot, kind, ticket, .. }) = self.all.front() {
+        let (wr_ids, mut any) = (rdma.wr_ids(), false);
+        while let Some(&Begun { slot, kind, wr_id, .. }) = self.all.front() {
             // One that has failed waits for the link's end, which has the cause and stops it.
             let is_over = match requests[slot].state {
-                State::Rma(_, RmaState::Posted) => ticket <= tickets.succeeded,
-                State::Rma(_, RmaState::Stopping) => ticket <= tickets.ended,
+                State::Rma(_, RmaState::Posted) => wr_id <= wr_ids.succeeded,
+                State::Rma(_, RmaState::Stopping) => wr_id <= wr_ids.ended,
                 _ => false,
             };
             if !is_over {
@@ -238,7 +238,7 @@ impl Outstanding {
             requests.finish(slot, error.map_or(Ok(()), Err));
             any = true;
         }
-        if !self.has_landed() && self.awaited <= tickets.visible {
+        if !self.has_landed() && self.awaited <= wr_ids.visible {
             (self.awaited, self.is_updating, any) = (0, false, true);
         }
         any

@@ -30,13 +30,13 @@ impl Extent {
     /// The frame that tells a peer of it.
     pub fn header(self) -> Header {
         let bits = u16::from(self.rights.0) | u16::from(self.skew) << 8;
-        let flags = if self.refuses_updates { flag::GATED } else { 0 };
+        let flags = if self.refuses_updates { flag::COUNTED } else { 0 };
         Header::new(kind::ATTACHED, 0, self.len).with_channel(bits).with_flags(flags)
     }
 
     pub fn from_header(header: Header) -> Self {
         let [rights, skew] = header.channel().to_le_bytes();
-        let (rights, refuses_updates) = (Rights(rights & Rights::ALL.0), header.has(flag::GATED));
+        let (rights, refuses_updates) = (Rights(rights & Rights::ALL.0), header.has(flag::COUNTED));
         Self { len: header.b, rights, skew: skew % 8, refuses_updates }
     }
 

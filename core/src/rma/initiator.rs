@@ -271,9 +271,9 @@ impl Initiator {
             }
             if let Some(update) = attachment.adapter_update(op) {
                 let fetches = matches!(op.verb, Verb::Fetch(_));
-                let ticket = self.outstanding.update(port, update, fetches)?;
+                let wr_id = self.outstanding.update(port, update, fetches)?;
                 if fetches {
-                    self.outstanding.await_old_value(requests, slot, ticket);
+                    self.outstanding.await_old_value(requests, slot, wr_id);
                 }
                 return Some(Ok(()));
             }

@@ -5,22 +5,22 @@ use super::Extent;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
-use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
+use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Way, WrIds};
 use crate::{Access, Atomic, Envelope, ErrorKind, Outcome, Peer, Protocol, RemoteKey, Rights};
 
 /// Its adapter takes one piece of one byte at a time, and keeps it until told. Its frames go nowhere.
 #[derive(Default)]
 struct Stalled {
     started: u64,
-    tickets: Tickets,
+    wr_ids: WrIds,
     /// It copies every piece, instead of pinning its buffer.
     copies: bool,
     /// The link ends after this frame.
     last_frame: Option<Option<Header>>,
 }
 
-fn up_to(ticket: u64) -> Tickets {
-    Tickets { visible: ticket, succeeded: ticket, ended: ticket }
+fn up_to(wr_id: u64) -> WrIds {
+    WrIds { visible: wr_id, succeeded: wr_id, ended: wr_id }
 }
 
 // SAFETY: its one frame has no body.
@@ -58,7 +58,7 @@ unsafe impl Rdma for Stalled {
         (!self.copies).then(|| Pinned { key: 0, keeper: Arc::new(()) })
     }
     fn room(&mut self, _: Way, _: usize, _: bool) -> usize {
-        (self.started == self.tickets.ended).into()
+        (self.started == self.wr_ids.ended).into()
     }
     unsafe fn start(&mut self, _: Piece) -> u64 {
         self.started += 1;
@@ -74,12 +74,12 @@ unsafe impl Rdma for Stalled {
     fn next_old(&mut self) -> Option<u64> {
         None
     }
-    fn tickets(&mut self) -> Tickets {
-        self.tickets
+    fn wr_ids(&mut self) -> WrIds {
+        self.wr_ids
     }
     fn hasten(&mut self) {}
-    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
-        tickets.last().filter(|&last| !self.copies && last > self.tickets.ended)
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64> {
+        wr_ids.last().filter(|&last| !self.copies && last > self.wr_ids.ended)
     }
 }
 
@@ -102,7 +102,7 @@ fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
     protocol.progress();
     assert!(protocol.is_pending(put));
 
-    protocol.link_mut(peer).unwrap().tickets = up_to(1);
+    protocol.link_mut(peer).unwrap().wr_ids = up_to(1);
     protocol.progress();
     assert_eq!(protocol.take_finished(put).unwrap().result.unwrap_err().kind(), ErrorKind::Denied);
 }
@@ -129,7 +129,7 @@ fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
     for piece in 1..=8 {
         let link = protocol.link_mut(peer).unwrap();
         assert_eq!(link.started, piece);
-        link.tickets = up_to(piece);
+        link.wr_ids = up_to(piece);
         protocol.progress();
     }
 }
@@ -140,8 +140,8 @@ fn a_fence_holds_a_put_until_the_one_before_it_is_visible() {
     protocol.try_put(Access::new(peer, key, 0), &[0]).unwrap();
     protocol.fence(Some(peer));
     protocol.put(Access::new(peer, key, 1), vec![0], 0.into());
-    for (tickets, started) in [(Tickets { visible: 0, ..up_to(1) }, 1), (up_to(1), 2)] {
-        protocol.link_mut(peer).unwrap().tickets = tickets;
+    for (wr_ids, started) in [(WrIds { visible: 0, ..up_to(1) }, 1), (up_to(1), 2)] {
+        protocol.link_mut(peer).unwrap().wr_ids = wr_ids;
         protocol.progress();
         assert_eq!(protocol.link_mut(peer).unwrap().started, started);
     }

@@ -273,7 +273,7 @@ impl Direct for SimLink {
 
     unsafe fn read(&mut self, pieces: &Pieces) -> bool {
         pieces.as_slice().iter().all(|&(from, into)| {
-            // SAFETY: on one thread, an open gate means that the sender's buffer is still there.
+            // SAFETY: on one thread, an open cancellation epoch means that the sender's buffer is still there.
             self.pointer(from)
                 .map(|from| unsafe { copy(from, into.as_ptr(), into.len()) })
                 .is_some()
@@ -282,7 +282,7 @@ impl Direct for SimLink {
 
     unsafe fn write(&mut self, pieces: &Pieces) -> bool {
         pieces.as_slice().iter().all(|&(to, from)| {
-            // SAFETY: the receiver keeps its buffer while the caller holds the ticket.
+            // SAFETY: the receiver keeps its buffer while the caller holds the chunk cursor.
             self.pointer(to).map(|to| unsafe { copy(from.as_ptr(), to, from.len()) }).is_some()
         })
     }

@@ -11,7 +11,7 @@ use super::SimLink;
 use super::remote::RUBBISH;
 use crate::Atomic;
 use crate::memory::{Span, copy};
-use crate::remote::{Piece, Pinned, Rdma, RemotePlace, Tickets, Update, Way};
+use crate::remote::{Piece, Pinned, Rdma, RemotePlace, Update, Way, WrIds};
 
 enum Work {
     /// A put with no key, whose bytes were copied when it started.
@@ -43,16 +43,16 @@ impl Posted {
 
 #[derive(Default)]
 pub(super) struct SendQueue {
-    /// Those whose tickets have not ended.
+    /// Those whose work-request ids have not ended.
     posted: VecDeque<Posted>,
-    tickets: Tickets,
+    wr_ids: WrIds,
     olds: VecDeque<u64>,
     /// By key. Each lasts as long as its keeper.
     registrations: Vec<(Span, Weak<()>)>,
     has_completions: bool,
     /// Writes that the peer's adapter has taken, and that relaxed ordering keeps from its memory.
     unplaced: Vec<(RemotePlace, Vec<u8>)>,
-    /// The ticket that `hasten` wants visible.
+    /// The work-request id that `hasten` wants visible.
     hastened: u64,
 }
 
@@ -65,7 +65,7 @@ impl SendQueue {
     pub fn is_busy(&self) -> bool {
         self.posted.iter().any(|it| !it.is_done || it.is_signalled)
             || !self.unplaced.is_empty()
-            || self.tickets.visible < self.hastened
+            || self.wr_ids.visible < self.hastened
     }
 
     pub fn refers_to(&self, buffer: Span) -> bool {
@@ -90,7 +90,7 @@ impl SendQueue {
 
     fn post(&mut self, work: Work, remote: RemotePlace, is_signalled: bool) -> u64 {
         self.posted.push_back(Posted { work, remote, is_done: false, is_signalled, old: None });
-        self.tickets.ended + self.posted.len() as u64
+        self.wr_ids.ended + self.posted.len() as u64
     }
 
     fn signal_last(&mut self) {
@@ -115,9 +115,9 @@ impl SendQueue {
             }
             _ => self.complete(),
         }
-        if self.unplaced.is_empty() && self.tickets.visible < self.hastened {
-            self.has_completions |= self.tickets.visible < self.tickets.succeeded;
-            self.tickets.visible = self.tickets.succeeded;
+        if self.unplaced.is_empty() && self.wr_ids.visible < self.hastened {
+            self.has_completions |= self.wr_ids.visible < self.wr_ids.succeeded;
+            self.wr_ids.visible = self.wr_ids.succeeded;
         }
         Some(())
     }
@@ -136,7 +136,7 @@ impl SendQueue {
                 assert!(pin.is_none_or(|pin| self.locate(pin, len).is_some()), "it was unpinned");
                 let far = peer.locate(*remote, len)?;
                 match way {
-                    // SAFETY: the piece's memory is valid until its ticket ends.
+                    // SAFETY: the piece's memory is valid until its work-request id ends.
                     Way::Put => self.unplaced.push((*remote, unsafe { local.as_slice() }.to_vec())),
                     // SAFETY: as above, and a registration is valid while its keeper lives.
                     Way::Get => unsafe { copy(far, near, len) },
@@ -156,8 +156,8 @@ impl SendQueue {
         let mut done = self.posted.iter().take_while(|it| it.is_done);
         let Some(last) = done.position(|it| it.is_signalled) else { return };
         self.olds.extend(self.posted.drain(..=last).filter_map(|it| it.old));
-        self.tickets.ended += last as u64 + 1;
-        (self.tickets.succeeded, self.has_completions) = (self.tickets.ended, true);
+        self.wr_ids.ended += last as u64 + 1;
+        (self.wr_ids.succeeded, self.has_completions) = (self.wr_ids.ended, true);
     }
 
     /// On a broken link, fails the oldest request now and then. False if there is none.
@@ -166,10 +166,10 @@ impl SendQueue {
         if any && rng.bool() {
             let work = self.posted.pop_front().map(|it| it.work);
             if let Some(Work::Move(Piece { way: Way::Get, local, .. })) = work {
-                // SAFETY: the piece's memory is valid until its ticket ends.
+                // SAFETY: the piece's memory is valid until its work-request id ends.
                 unsafe { local.as_ptr().write_bytes(RUBBISH, local.len()) };
             }
-            (self.tickets.ended, self.has_completions) = (self.tickets.ended + 1, true);
+            (self.wr_ids.ended, self.has_completions) = (self.wr_ids.ended + 1, true);
         }
         any
     }
@@ -196,7 +196,7 @@ impl SimLink {
     }
 }
 
-// SAFETY: only a request in `posted` touches memory, and it leaves as its ticket ends.
+// SAFETY: only a request in `posted` touches memory, and it leaves as its work-request id ends.
 unsafe impl Rdma for SimLink {
     fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
         let keeper = (self.can_register(local) && self.rng.bool()).then(Arc::default)?;
@@ -241,24 +241,24 @@ unsafe impl Rdma for SimLink {
         self.with_queue(|queue| queue.olds.pop_front())
     }
 
-    fn tickets(&mut self) -> Tickets {
-        self.with_queue(|queue| queue.tickets)
+    fn wr_ids(&mut self) -> WrIds {
+        self.with_queue(|queue| queue.wr_ids)
     }
 
     fn hasten(&mut self) {
         self.with_queue(|queue| {
             queue.signal_last();
-            queue.hastened = queue.tickets.ended + queue.posted.len() as u64;
+            queue.hastened = queue.wr_ids.ended + queue.posted.len() as u64;
         });
     }
 
-    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64> {
         self.with_queue(|queue| {
             let mut last = None;
-            for (ticket, posted) in (queue.tickets.ended + 1..).zip(&mut queue.posted) {
+            for (wr_id, posted) in (queue.wr_ids.ended + 1..).zip(&mut queue.posted) {
                 match &mut posted.work {
-                    _ if !tickets.contains(&ticket) => {}
-                    Work::Move(Piece { key: Some(_), .. }) => last = Some(ticket),
+                    _ if !wr_ids.contains(&wr_id) => {}
+                    Work::Move(Piece { key: Some(_), .. }) => last = Some(wr_id),
                     Work::Move(_) => posted.work = Work::Released,
                     Work::Update { fetches, .. } => (*fetches, posted.old) = (false, None),
                     Work::Write(_) | Work::Released => {}

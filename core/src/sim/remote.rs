@@ -27,7 +27,7 @@ struct Read {
     is_stopped: bool,
 }
 
-/// The next step of a question to the peer's gate.
+/// The next step of a question to the peer's cancellation epoch.
 #[derive(Clone, Copy, Default)]
 enum Question {
     #[default]
@@ -137,7 +137,7 @@ impl Cable {
     pub fn reuse(&self, buffer: &[u8]) {
         let address = buffer.as_ptr();
         for Adapter { exposures, reads, queue, .. } in &mut self.0.wire().adapters {
-            assert!(!queue.refers_to(Span::of(buffer)), "an access ended before its last ticket");
+            assert!(!queue.refers_to(Span::of(buffer)), "an access ended before its last wr_id");
             let is_filling = reads.iter().any(|read| read.room.as_ptr().addr() == address.addr());
             assert!(!is_filling, "a receive ended while its buffer was being written");
             let stale = exposures.values_mut().filter(|one| one.address == address.addr());
@@ -213,13 +213,13 @@ unsafe impl Remote for SimLink {
         self.with_adapter(|adapter| adapter.landed.pop_front())
     }
 
-    fn ask_gate(&mut self, commits: u32) {
+    fn ask_epoch(&mut self, commits: u32) {
         let last =
             self.with_adapter(|one| mem::replace(&mut one.question, Question::Write(commits)));
-        assert!(matches!(last, Question::None), "the gate was asked two questions at once");
+        assert!(matches!(last, Question::None), "the epoch was asked two questions at once");
     }
 
-    fn gate_answer(&mut self) -> Option<u32> {
+    fn epoch_answer(&mut self) -> Option<u32> {
         self.with_adapter(|adapter| {
             let Question::Answered(withdrawals) = adapter.question else { return None };
             adapter.question = Question::None;

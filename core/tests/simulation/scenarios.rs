@@ -128,7 +128,7 @@ fn an_absurd_length_cannot_overflow_the_counters() {
 fn a_refused_try_send_hears_that_its_peer_is_closing() {
     let [mut sender, mut receiver] = workers();
     let [to, from] = join(&mut sender, &mut receiver, None);
-    // This offer is never received, so the link stays up and no event comes.
+    // This RTS is never received, so the link stays up and no event comes.
     receiver.send(Envelope::new(from, 0), vec![0; LONG], 0);
     for _ in 0..2 {
         while sender.try_send(Envelope::new(to, 0), &[0; LONG]).is_ok() {}

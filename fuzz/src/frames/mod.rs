@@ -121,8 +121,7 @@ impl Victim {
     }
 
     fn progress(&mut self) -> bool {
-        let worked = self.protocol.progress() | self.handlers.serve(&mut self.protocol);
-        worked
+        self.protocol.progress() | self.handlers.serve(&mut self.protocol)
     }
 
     fn collect(&mut self) {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Tickets, Update, Way};
+use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Update, Way, WrIds};
 
 use super::link::touch;
 
@@ -20,7 +20,7 @@ enum Work {
 #[derive(Default)]
 pub struct ScriptedRdma {
     in_flight: VecDeque<Work>,
-    tickets: Tickets,
+    wr_ids: WrIds,
     olds: usize,
 }
 
@@ -40,7 +40,7 @@ impl ScriptedRdma {
         let Some(work) = self.in_flight.pop_front() else { return false };
         let succeeds = succeeds && !self.has_failed();
         match work {
-            // SAFETY: the memory is valid until its ticket has ended.
+            // SAFETY: the memory is valid until its work-request id has ended.
             Work::Move(Piece { way: Way::Get, local, .. }) => unsafe {
                 local.as_ptr().write_bytes(1, local.len())
             },
@@ -49,9 +49,9 @@ impl ScriptedRdma {
             Work::Move(_) => {}
             Work::Update { fetches } => self.olds += usize::from(fetches && succeeds),
         }
-        self.tickets.ended += 1;
-        self.tickets.succeeded += u64::from(succeeds);
-        self.tickets.visible = self.tickets.succeeded;
+        self.wr_ids.ended += 1;
+        self.wr_ids.succeeded += u64::from(succeeds);
+        self.wr_ids.visible = self.wr_ids.succeeded;
         true
     }
 
@@ -62,17 +62,17 @@ impl ScriptedRdma {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.tickets.succeeded < self.tickets.ended
+        self.wr_ids.succeeded < self.wr_ids.ended
     }
 
     fn post(&mut self, work: Work) -> u64 {
         assert!(self.in_flight.len() < DEPTH, "a request came that had no room");
         self.in_flight.push_back(work);
-        self.tickets.ended + self.in_flight.len() as u64
+        self.wr_ids.ended + self.in_flight.len() as u64
     }
 }
 
-// SAFETY: memory is touched only in `start`, and just before its ticket ends if the trait allows.
+// SAFETY: memory is touched only in `start`, and just before its work-request id ends if the trait allows.
 unsafe impl Rdma for ScriptedRdma {
     fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
         (local.len() > 2 * LONGEST_COPY).then(|| Pinned { key: 1, keeper: Arc::new(()) })
@@ -106,18 +106,18 @@ unsafe impl Rdma for ScriptedRdma {
         Some(1)
     }
 
-    fn tickets(&mut self) -> Tickets {
-        self.tickets
+    fn wr_ids(&mut self) -> WrIds {
+        self.wr_ids
     }
 
     fn hasten(&mut self) {}
 
-    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64> {
         let mut last = None;
-        for (ticket, work) in (self.tickets.ended + 1..).zip(&mut self.in_flight) {
+        for (wr_id, work) in (self.wr_ids.ended + 1..).zip(&mut self.in_flight) {
             match work {
-                _ if !tickets.contains(&ticket) => {}
-                Work::Move(Piece { key: Some(_), .. }) => last = Some(ticket),
+                _ if !wr_ids.contains(&wr_id) => {}
+                Work::Move(Piece { key: Some(_), .. }) => last = Some(wr_id),
                 _ => *work = Work::Update { fetches: false },
             }
         }

@@ -1,4 +1,4 @@
-//! An adapter whose reads end, and whose gate answers, when the script says so.
+//! An adapter whose reads end, and whose cancellation epoch answers, when the script says so.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -15,7 +15,7 @@ struct Read {
 #[derive(Default)]
 pub struct ScriptedAdapter {
     pub refuses: bool,
-    /// The word in this side's gate that the peer writes.
+    /// The word in this side's cancellation epoch that the peer writes.
     pub commits: u32,
     reads: Vec<Read>,
     landed: VecDeque<u32>,
@@ -81,11 +81,11 @@ unsafe impl Remote for ScriptedAdapter {
         self.landed.pop_front()
     }
 
-    fn ask_gate(&mut self, _: u32) {
+    fn ask_epoch(&mut self, _: u32) {
         assert!(!mem::replace(&mut self.is_asking, true), "two questions at once");
     }
 
-    fn gate_answer(&mut self) -> Option<u32> {
+    fn epoch_answer(&mut self) -> Option<u32> {
         self.answer.take().inspect(|_| self.is_asking = false)
     }
 

@@ -19,13 +19,13 @@ const SLOT: u64 = 64;
 const SLOTS: u64 = 1024;
 /// Each pair has the rogue's first, since it dials.
 const SIDES: [u64; 2] = [0, 2560];
-const SHUTTLE: u64 = 5120;
+const REPLY_SLOT: u64 = 5120;
 const RINGS: [u64; 2] = [64 << 10, 640 << 10];
-/// What it wants, what it has consumed, its bit, and its gate.
+/// What it wants, what it has consumed, its bit, and its cancellation epoch.
 const SIDE_WORDS: [u64; 4] = [0, 128, 256, 384];
-/// A frame in the shuttle leaves its slot blank, so the search for frames goes on past this many.
+/// A frame in the reply slot leaves its slot blank, so the search for frames goes on past this many.
 const MOST_BLANKS: u64 = 16;
-const TICKETS: std::ops::Range<u64> = 512..2560;
+const CURSORS: std::ops::Range<u64> = 512..2560;
 
 fn read<const N: usize>(file: &File, offset: u64) -> [u8; N] {
     let mut bytes = [0; N];
@@ -74,11 +74,11 @@ impl Scribbler {
     }
 
     /// A body that is too long for the slot is whatever the area holds. With no count, the frame
-    /// goes in the shuttle.
+    /// goes in the reply slot.
     fn forge(&mut self, count: Option<u64>, input: &mut Input) {
         let (header, mut body) = input.frame(&self.heard);
         body.truncate(SLOT as usize - HEADER_LEN);
-        let (stamp, offset) = count.map_or((2, SHUTTLE), |it| (stamp(it), Self::slot(1, it)));
+        let (stamp, offset) = count.map_or((2, REPLY_SLOT), |it| (stamp(it), Self::slot(1, it)));
         let bytes = [&header.with_padding(stamp).to_bytes()[..], &body].concat();
         self.link.write_all_at(&bytes, offset).unwrap();
     }
@@ -102,7 +102,7 @@ impl Meddler for Scribbler {
             (2, _) => return self.forge(Some(recent), input),
             (3, _) => (&self.link, SIDES[input.below(2)] + input.pick(&SIDE_WORDS)),
             (4, _) => {
-                (&self.link, SIDES[input.below(2)] + TICKETS.start + 128 * input.below(16) as u64)
+                (&self.link, SIDES[input.below(2)] + CURSORS.start + 128 * input.below(16) as u64)
             }
             (5, _) => (&self.doorbell, input.pick(&[0, 8, 512])),
             (6, _) => (&self.link, RINGS[1] + SLOTS * SLOT + 8 * input.length() as u64),
@@ -114,8 +114,8 @@ impl Meddler for Scribbler {
 
     fn kill(self, leave: impl FnOnce()) {
         // A process that died would not wait for a chunk that only the input says is on its way.
-        let zeros = vec![0; (TICKETS.end - TICKETS.start) as usize];
-        self.link.write_all_at(&zeros, SIDES[0] + TICKETS.start).unwrap();
+        let zeros = vec![0; (CURSORS.end - CURSORS.start) as usize];
+        self.link.write_all_at(&zeros, SIDES[0] + CURSORS.start).unwrap();
         leave();
     }
 }

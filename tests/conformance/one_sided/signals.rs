@@ -65,7 +65,7 @@ pub fn a_worker_with_many_watches_misses_none_when_it_arms(link: Link) {
     let mut s = Site::new(link.pair(), Backing::Allocated, 8 * COUNT as usize);
     let (owner, region) = s.owner();
     let watches: Vec<_> = (0..COUNT).map(|at| owner.watch(region, 8 * at, 1, at)).collect();
-    for (at, &watch) in (0..COUNT).zip(&watches).rev() {
+    for (at, &watch) in (0..COUNT).rev().zip(watches.iter().rev()) {
         if at % 2 == 0 {
             owner.cancel(watch);
             assert_eq!(failure(owner.finish(watch)).0, ErrorKind::Cancelled);

@@ -1,8 +1,11 @@
-//! The adapters that the tests use, and whose turn it is to use them.
+//! The adapters that the tests use, whose turn it is to use them, and processes on them.
 
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use selvedge::{Context, Transport};
+
+use crate::node::Node;
+use crate::process::Process;
 
 /// The error is what the tests need.
 static DEVICES: LazyLock<Result<[String; 2], String>> = LazyLock::new(find_devices);
@@ -57,4 +60,40 @@ impl Fabric {
         let turn = TURNS.write().unwrap_or_else(PoisonError::into_inner);
         Ok(Self { _shared: None, _sole: Some(turn) })
     }
+}
+
+impl Fabric {
+    /// Verbs alone, on one end's adapter, unless `more` says otherwise.
+    pub fn settings(&self, end: usize, more: &str) -> String {
+        // A site's network may work only with these, and children do not inherit them.
+        let site = std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_VERBS_"));
+        let site: String = site.map(|(name, value)| format!("{name}={value} ")).collect();
+        format!("{site}transports=verbs devices={} {more}", devices_setting(end))
+    }
+
+    pub fn start(&self, end: usize, more: &str) -> Process {
+        Process::under(&[]).with_worker(&self.settings(end, more))
+    }
+
+    pub fn start_both(&self, more: &str) -> (Process, Process) {
+        (self.start(0, more), self.start(1, more))
+    }
+
+    pub fn pair(&self, more: &str) -> (Process, Process) {
+        let (mut a, mut b) = self.start_both(more);
+        link_by_verbs(&mut a, &mut b);
+        (a, b)
+    }
+}
+
+#[track_caller]
+pub fn link_by_verbs(a: &mut Process, b: &mut Process) {
+    a.link(b);
+    a.run(assert_on_verbs);
+    b.run(assert_on_verbs);
+}
+
+pub fn assert_on_verbs(me: &mut Node) {
+    let path = me.path();
+    assert_eq!(path.transport, Transport::Verbs, "{path}");
 }

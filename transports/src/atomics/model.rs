@@ -153,7 +153,7 @@ fn line_of(file: &str, texts: &str) -> u32 {
         "doorbell.rs" => include_str!("../shm/doorbell.rs"),
         "consumer.rs" => include_str!("../shm/ring/consumer.rs"),
         "producer.rs" => include_str!("../shm/ring/producer.rs"),
-        "shuttle.rs" => include_str!("../shm/ring/shuttle.rs"),
+        "reply_slot.rs" => include_str!("../shm/ring/reply_slot.rs"),
         "signal.rs" => include_str!("../shm/signal.rs"),
         "waker.rs" => include_str!("../waker.rs"),
         _ => panic!("no model knows {file}"),

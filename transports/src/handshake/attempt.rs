@@ -94,7 +94,7 @@ impl Known {
 /// What will carry the frames.
 pub(super) enum Joined {
     Shm(Box<ShmLink>),
-    Verbs(Box<verbs::Half>),
+    Verbs(Box<verbs::PendingQp>),
     Tcp(Watched),
 }
 
@@ -160,10 +160,10 @@ impl Connector {
                 (Some((_, bytes)), Step::Proof(session)) => {
                     self.on_diallers_proof(attempt, *session, &bytes)
                 }
-                (Some((Message::Ports(outlets), _)), Step::Join(known))
+                (Some((Message::Ports(port_infos), _)), Step::Join(known))
                     if !attempt.control.unix && known.reasons.no_verbs.is_empty() =>
                 {
-                    self.on_ports(attempt, known, &outlets)
+                    self.on_ports(attempt, known, &port_infos)
                 }
                 (Some((message, _)), Step::Verdict(known, joined)) => {
                     self.on_verdict(attempt, known, joined, message, roster)

@@ -88,8 +88,8 @@ impl Connector {
         no_verbs: String,
     ) -> Result<Next, Setback> {
         let (_, endpoint) = attempt.dial.as_ref().ok_or(Setback::Dropped)?;
-        let peers_excuse = (!known.profile.tcp).then(|| "the peer has it turned off".to_owned());
-        if let Some(no_tcp) = self.no_tcp.clone().or(peers_excuse) {
+        let peers_reason = (!known.profile.tcp).then(|| "the peer has it turned off".to_owned());
+        if let Some(no_tcp) = self.no_tcp.clone().or(peers_reason) {
             return Err(Setback::Incompatible(format!(
                 "no transport in common; not shm: {}; not verbs: {no_verbs}; not TCP: {no_tcp}",
                 known.reasons.no_shm

@@ -3,7 +3,7 @@
 use selvedge_core::remote::RemotePlace;
 
 use crate::identity::{Proof, WorkerId};
-use crate::verbs::{Fabric, MAX_OUTLETS, Outlet, Terms};
+use crate::verbs::{Fabric, MAX_PORTS, PortInfo, Terms};
 
 pub const LEN: usize = 512;
 pub const MAGIC: [u8; 4] = *b"SELV";
@@ -49,7 +49,7 @@ pub enum Message {
         reason: String,
     },
     /// The dialler's RDMA ports, best first.
-    Ports(Vec<Outlet>),
+    Ports(Vec<PortInfo>),
     /// One end of a queue pair. `choice` is a place in the dialler's list.
     Pair {
         choice: u8,
@@ -103,10 +103,11 @@ fn place_bytes(place: RemotePlace) -> Vec<u8> {
     [&place.address.to_le_bytes()[..], &place.key.to_le_bytes()].concat()
 }
 
-fn outlet_bytes(outlet: &Outlet) -> Vec<u8> {
-    let Outlet { fabric, gid, prefix_len, lid, manager_lid, pkey, mtu, gbps, .. } = *outlet;
-    let flags = u8::from(outlet.needs_global) | u8::from(outlet.is_named) << 1;
-    let small = [fabric as u8, flags, prefix_len, mtu.ilog2() as u8, outlet.rank, outlet.distance];
+fn port_info_bytes(port_info: &PortInfo) -> Vec<u8> {
+    let PortInfo { fabric, gid, prefix_len, lid, manager_lid, pkey, mtu, gbps, .. } = *port_info;
+    let flags = u8::from(port_info.needs_global) | u8::from(port_info.is_named) << 1;
+    let small =
+        [fabric as u8, flags, prefix_len, mtu.ilog2() as u8, port_info.rank, port_info.distance];
     let wide = [lid, manager_lid, pkey, gbps].map(u16::to_le_bytes);
     [&gid.octets()[..], &small, wide.as_flattened()].concat()
 }
@@ -114,9 +115,9 @@ fn outlet_bytes(outlet: &Outlet) -> Vec<u8> {
 fn terms_bytes(terms: &Terms) -> Vec<u8> {
     let Terms { pair_number, sequence, index, buffer, max_message, window, reads, .. } = *terms;
     let wide = [pair_number, sequence, index, buffer, max_message].map(u32::to_le_bytes);
-    let places = [terms.gate, terms.probe_page].map(place_bytes).concat();
+    let places = [terms.epoch, terms.probe_page].map(place_bytes).concat();
     let small = [window, reads[0], reads[1], terms.is_relaxed.into()];
-    [&outlet_bytes(&terms.outlet), wide.as_flattened(), &small, &places].concat()
+    [&port_info_bytes(&terms.port_info), wide.as_flattened(), &small, &places].concat()
 }
 
 fn text_bytes(text: &str, most: usize) -> Vec<u8> {
@@ -173,9 +174,9 @@ impl Message {
             Self::Refuse { wrong_worker, reason } => {
                 [&[9, (*wrong_worker).into()][..], &text_bytes(reason, MAX_TEXT)].concat()
             }
-            Self::Ports(outlets) => {
-                let head = [10, outlets.len() as u8];
-                head.into_iter().chain(outlets.iter().flat_map(outlet_bytes)).collect()
+            Self::Ports(port_infos) => {
+                let head = [10, port_infos.len() as u8];
+                head.into_iter().chain(port_infos.iter().flat_map(port_info_bytes)).collect()
             }
             Self::Pair { choice, terms, no_shm } => {
                 [vec![11, *choice], terms_bytes(terms), text_bytes(no_shm, MAX_NO_SHM)].concat()
@@ -238,8 +239,8 @@ impl Message {
             8 => Self::Duplicate,
             9 => Self::Refuse { wrong_worker: fields.byte()? != 0, reason: fields.text(MAX_TEXT)? },
             10 => {
-                let count = fields.byte().filter(|&count| usize::from(count) <= MAX_OUTLETS)?;
-                Self::Ports((0..count).map(|_| fields.outlet()).collect::<Option<_>>()?)
+                let count = fields.byte().filter(|&count| usize::from(count) <= MAX_PORTS)?;
+                Self::Ports((0..count).map(|_| fields.port_info()).collect::<Option<_>>()?)
             }
             11 => Self::Pair {
                 choice: fields.byte()?,
@@ -277,11 +278,11 @@ impl Fields<'_> {
         Some(RemotePlace { address, key: u32::from_le_bytes(self.take()?) })
     }
 
-    fn outlet(&mut self) -> Option<Outlet> {
+    fn port_info(&mut self) -> Option<PortInfo> {
         let gid = self.take::<16>()?.into();
         let [fabric, flags, prefix_len, mtu, rank, distance] = self.take()?;
         let mut wide = || self.take().map(u16::from_le_bytes);
-        Some(Outlet {
+        Some(PortInfo {
             fabric: *[Fabric::InfiniBand, Fabric::RoceV1, Fabric::RoceV2]
                 .get(usize::from(fabric))?,
             gid,
@@ -299,10 +300,10 @@ impl Fields<'_> {
     }
 
     fn terms(&mut self) -> Option<Terms> {
-        let outlet = self.outlet()?;
+        let port_info = self.port_info()?;
         let mut wide = || self.take().map(u32::from_le_bytes);
         Some(Terms {
-            outlet,
+            port_info,
             pair_number: wide()?,
             sequence: wide()?,
             index: wide()?,
@@ -311,7 +312,7 @@ impl Fields<'_> {
             window: self.byte()?,
             reads: self.take()?,
             is_relaxed: self.byte()? != 0,
-            gate: self.place()?,
+            epoch: self.place()?,
             probe_page: self.place()?,
         })
     }
@@ -346,7 +347,7 @@ mod tests {
         };
         let (no_shm, no_verbs) = ("s".repeat(MAX_NO_SHM), "v".repeat(MAX_NO_VERBS));
         let reasons = Reasons { no_shm: no_shm.clone(), no_verbs, verbs_failed: true };
-        let outlet = Outlet {
+        let port_info = PortInfo {
             fabric: Fabric::RoceV2,
             gid: "fd00::7".parse().unwrap(),
             prefix_len: 64,
@@ -361,7 +362,7 @@ mod tests {
             distance: 5,
         };
         let terms = Terms {
-            outlet,
+            port_info,
             pair_number: 1,
             sequence: 2,
             index: 3,
@@ -370,7 +371,7 @@ mod tests {
             reads: [6, 7],
             is_relaxed: true,
             max_message: 8,
-            gate: RemotePlace { address: 9, key: 10 },
+            epoch: RemotePlace { address: 9, key: 10 },
             probe_page: RemotePlace { address: 11, key: 12 },
         };
         for message in [
@@ -379,7 +380,7 @@ mod tests {
             Message::Challenge { version: 1, features: 2, nonce: [3; 16], id },
             Message::Proof { profile, proof },
             Message::Join { ticket: 1, proof, reasons },
-            Message::Ports(vec![outlet; MAX_OUTLETS]),
+            Message::Ports(vec![port_info; MAX_PORTS]),
             Message::Pair { choice: 3, terms, no_shm },
             Message::Crossed,
             Message::NoVerbs { failed: true, reason: "none".into() },

@@ -10,18 +10,18 @@ use super::connector::Connector;
 use super::message::{Message, Profile, Reasons};
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
-use crate::verbs::{Candidate, Driver, Half, Outlet, Terms};
+use crate::verbs::{Candidate, Driver, PendingQp, PortInfo, Terms};
 
 /// What an attempt waits for while it sets up verbs.
 pub(super) enum Stage {
     /// The dialler has listed its ports.
     Choice(Vec<Candidate>),
     /// The acceptor has chosen, and made its pair.
-    Terms(Half),
+    Terms(PendingQp),
     /// The acceptor's probe is on its way.
-    Probe { half: Half, theirs: Terms, give_up: Instant },
+    Probe { half: PendingQp, theirs: Terms, give_up: Instant },
     /// The dialler's pair is connected.
-    Result(Half),
+    Result(PendingQp),
 }
 
 impl Stage {
@@ -67,8 +67,8 @@ impl Connector {
     ) -> Result<Next, Setback> {
         match self.candidates_for(&known.profile) {
             Ok(candidates) => {
-                let outlets = candidates.iter().map(|candidate| candidate.outlet).collect();
-                attempt.control.send(&Message::Ports(outlets).encode())?;
+                let port_infos = candidates.iter().map(|candidate| candidate.port_info).collect();
+                attempt.control.send(&Message::Ports(port_infos).encode())?;
                 wait(known, Stage::Choice(candidates))
             }
             Err(why) => self.open_tcp(attempt, known, why),
@@ -80,7 +80,7 @@ impl Connector {
         &mut self,
         attempt: &Attempt,
         known: Box<Known>,
-        theirs: &[Outlet],
+        theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
         with_large_stack(|| self.make_pair(attempt, known, theirs))
     }
@@ -89,7 +89,7 @@ impl Connector {
         &mut self,
         attempt: &Attempt,
         known: Box<Known>,
-        theirs: &[Outlet],
+        theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
         let ours = match self.candidates_for(&known.profile) {
             Ok(ours) => ours,
@@ -182,7 +182,7 @@ impl Connector {
         &self,
         attempt: &Attempt,
         known: Box<Known>,
-        mut half: Half,
+        mut half: PendingQp,
         (theirs, give_up): (Terms, Instant),
         roster: &Roster,
     ) -> Result<Next, Setback> {

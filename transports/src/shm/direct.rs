@@ -40,7 +40,7 @@ pub(super) struct Access {
     may_write: bool,
     /// The peer's, if this side can see whether they are stopped. It is found out at first need.
     threads: OnceCell<Option<Threads>>,
-    /// The arena's pages that an evicted peer may yet write, each with the ticket that it holds.
+    /// The arena's pages that an evicted peer may yet write, each with the chunk cursor that it holds.
     given_up: Vec<(usize, Hold)>,
 }
 
@@ -137,7 +137,7 @@ impl Rest {
         let Some(access) = &mut self.access else { return };
         access
             .given_up
-            .retain(|&(ticket, _)| !self.gone && self.half.board().is_being_written(ticket));
+            .retain(|&(cursor, _)| !self.gone && self.half.board().is_being_written(cursor));
     }
 }
 
@@ -186,13 +186,13 @@ impl Direct for ShmLink {
         Some((0..room.len(), Place::Private(room.as_ptr().expose_provenance() as u64)))
     }
 
-    unsafe fn evict(&mut self, ticket: usize, place: Place, chunk: Span) -> bool {
+    unsafe fn evict(&mut self, cursor: usize, place: Place, chunk: Span) -> bool {
         let Rest { half, access: Some(access), .. } = &mut *self.rest else { return false };
         match place {
             Place::Mapped(_) => {
                 // SAFETY: a chunk of what `admit` gave is whole pages, which the caller gives up.
                 let hold = unsafe { access.arena.replace_pages(chunk) };
-                hold.map(|hold| access.given_up.push((ticket, hold))).is_some()
+                hold.map(|hold| access.given_up.push((cursor, hold))).is_some()
             }
             Place::Private(_) => {
                 let [_, theirs] = half.write_lists();
@@ -241,7 +241,7 @@ impl Direct for ShmLink {
 
     unsafe fn write(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
-        // SAFETY: the view holds the room, and the caller vouches for the source and the ticket.
+        // SAFETY: the view holds the room, and the caller vouches for the source and the chunk cursor.
         let by_cpu =
             |theirs: *mut u8, ours: Span| unsafe { copy(ours.as_ptr(), theirs, ours.len()) };
         if !access.copy_mapped(pieces, by_cpu) {
@@ -255,7 +255,7 @@ impl Direct for ShmLink {
             return false;
         };
         let [list, _] = half.write_lists();
-        // SAFETY: the caller vouches for the source, and holds the peer's tickets.
+        // SAFETY: the caller vouches for the source, and holds the peer's chunk cursors.
         let written = unsafe { access.process.write(list, private(pieces)) };
         written.inspect_err(|cause| access.may_write = list.is_void() || !is_final(cause)).is_ok()
     }

@@ -25,7 +25,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub fn new(host: &Host, numa_node: Option<usize>) -> Self {
-        let made = host.shm_excuse().map_or_else(|| Doorbell::create().map_err(explain), Err);
+        let made = host.why_no_shm().map_or_else(|| Doorbell::create().map_err(explain), Err);
         let (doorbell, file, barrier) = match made {
             Ok((doorbell, file)) => (Some(doorbell), Ok(file), Barrier::register()),
             Err(why) => (None, Err(why), Barrier { available: false }),

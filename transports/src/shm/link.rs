@@ -21,7 +21,9 @@ use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
 use super::pace::Pace;
 use super::process::Process;
-use super::ring::{Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, Ring, Shuttle};
+use super::ring::{
+    Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
+};
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::write_list::WriteList;
 use super::{Barrier, Doorbell};
@@ -54,18 +56,18 @@ pub(super) struct Side {
     report: Line<AtomicU64>,
     /// Its bit on its doorbell.
     bell: AtomicU32,
-    /// It runs under memcheck, which would take what the peer wrote in the shuttle for this side's
+    /// It runs under memcheck, which would take what the peer wrote in the reply slot for this side's
     /// own last frame, and so for uninitialized wherever that had padding.
-    shuns_shuttle: AtomicU32,
+    shuns_reply_slot: AtomicU32,
     /// The address that this field has in that side's process.
     pub own_address: AtomicU64,
     pub board: Board,
 }
 
 /// After the two sides, with no other word in its pair of lines.
-const SHUTTLE_AT: usize = 2 * size_of::<Side>();
+const REPLY_SLOT_AT: usize = 2 * size_of::<Side>();
 /// Each side's list for its writes into the other.
-const WRITE_LISTS_AT: usize = SHUTTLE_AT + 128;
+const WRITE_LISTS_AT: usize = REPLY_SLOT_AT + 128;
 const _: () = assert!(WRITE_LISTS_AT + 2 * size_of::<WriteList>() <= CONTROL_LEN);
 
 /// One side's mapping of a link's file, made before the peer's files have come.
@@ -91,7 +93,7 @@ impl Half {
         let half = Self { mapping, side, process };
         // Before the peer can send: this side may turn out to have no `membarrier`.
         half.side(side).wants.0.disarm(true);
-        half.side(side).shuns_shuttle.store(memcheck::is_running().into(), Release);
+        half.side(side).shuns_reply_slot.store(memcheck::is_running().into(), Release);
         if process.same_user {
             let field = &half.side(side).own_address;
             field.store(field.as_ptr().expose_provenance() as u64, Release);
@@ -138,7 +140,7 @@ impl Half {
 pub(crate) struct ShmLink {
     producer: Producer,
     consumer: Consumer,
-    shuttle: Shuttle,
+    reply_slot: ReplySlot,
     pace: Pace,
     /// The peer's side, in the mapping that `rest` keeps.
     theirs: *const Side,
@@ -191,9 +193,10 @@ impl ShmLink {
         // SAFETY: the link keeps `half` for as long as the rings.
         let (outgoing, incoming) = unsafe { (half.ring(1 - half.side), half.ring(half.side)) };
         // SAFETY: likewise, and the place is a multiple of a slot's length.
-        let mut shuttle = unsafe { Shuttle::new(half.mapping.base().add(SHUTTLE_AT), half.side) };
-        if [0, 1].iter().any(|&side| half.side(side).shuns_shuttle.load(Acquire) != 0) {
-            shuttle.forgo();
+        let mut reply_slot =
+            unsafe { ReplySlot::new(half.mapping.base().add(REPLY_SLOT_AT), half.side) };
+        if [0, 1].iter().any(|&side| half.side(side).shuns_reply_slot.load(Acquire) != 0) {
+            reply_slot.forgo();
         }
         let (theirs, limits) = (&raw const *theirs, limits(config));
         let rest = Rest {
@@ -212,7 +215,7 @@ impl ShmLink {
         Ok(Self {
             producer: Producer::new(outgoing, config.bypass_from(MESSAGE_BYPASS)),
             consumer: Consumer::new(incoming),
-            shuttle,
+            reply_slot,
             pace: Pace::default(),
             theirs,
             watched: &ALWAYS_SET,
@@ -373,7 +376,7 @@ unsafe impl Link for ShmLink {
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
         // The turn would only interrupt a stream.
-        if !self.producer.put(header, body, &mut self.shuttle, || !self.pace.is_streaming()) {
+        if !self.producer.put(header, body, &mut self.reply_slot, || !self.pace.is_streaming()) {
             return Put::Full;
         }
         self.notify(FRAMES);
@@ -386,7 +389,7 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn peek(&mut self) -> Incoming {
-        match self.consumer.peek(&self.shuttle) {
+        match self.consumer.peek(&self.reply_slot) {
             Ok(Some((header, body))) => Incoming::Frame(header, body),
             Ok(None) if self.ended.is_none() => Incoming::Nothing,
             Ok(None) => Incoming::Ended,
@@ -399,14 +402,14 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn consume(&mut self, header: Header) {
-        if self.consumer.consume(header, &mut self.shuttle) {
+        if self.consumer.consume(header, &mut self.reply_slot) {
             self.report();
         }
     }
 
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        let (count, due) = self.consumer.take_while(most, &mut self.shuttle, take);
+        let (count, due) = self.consumer.take_while(most, &mut self.reply_slot, take);
         if due {
             self.report();
         }
@@ -417,7 +420,7 @@ unsafe impl Link for ShmLink {
     #[inline(always)]
     fn note_run(&mut self, count: usize, wanted_more: bool) {
         let is_one_way = self.pace.took(count, self.producer.mark());
-        if is_one_way && wanted_more && self.consumer.next_kind(&self.shuttle).is_none() {
+        if is_one_way && wanted_more && self.consumer.next_kind(&self.reply_slot).is_none() {
             self.pace.stay_away();
         }
     }
@@ -433,9 +436,9 @@ unsafe impl Link for ShmLink {
         if self.pace.is_streaming() && self.pace.is_away() {
             return Glance::Nothing;
         }
-        if let Some((next, is_shuttled)) = self.consumer.next_kind(&self.shuttle) {
-            if is_shuttled {
-                self.shuttle.expect_to_put();
+        if let Some((next, is_in_reply_slot)) = self.consumer.next_kind(&self.reply_slot) {
+            if is_in_reply_slot {
+                self.reply_slot.expect_to_put();
             } else if !self.pace.is_streaming() {
                 self.producer.expect_to_put();
             }

@@ -19,7 +19,7 @@ use crate::poller::{Poller, Watched};
 
 const STAMP: (&str, &str) = ("producer.rs", "first | stamp, Release");
 const PEEK: (&str, &str) = ("consumer.rs", "fn locate ... load(Acquire)");
-const ARRIVAL: (&str, &str) = ("shuttle.rs", "load(Acquire)");
+const ARRIVAL: (&str, &str) = ("reply_slot.rs", "load(Acquire)");
 const TAKE: (&str, &str) = ("consumer.rs", "fn take_while ... load(Acquire)");
 const REPORT: (&str, &str) = ("consumer.rs", "pack(), Release");
 const READ_REPORT: (&str, &str) = ("producer.rs", "fn read_report ... load(Acquire)");
@@ -183,7 +183,7 @@ fn swapped([dialler, acceptor]: [End; 2]) -> [End; 2] {
 }
 
 #[test]
-fn loom_finds_no_frame_in_the_shuttle_that_is_torn_or_out_of_order() {
+fn loom_finds_no_frame_in_the_reply_slot_that_is_torn_or_out_of_order() {
     check(&[STAMP, ARRIVAL], || {
         let [producer, mut consumer] = End::busy([true; 2]);
         let frames = putting(producer, &[LONG, SHORT, SHORT]);

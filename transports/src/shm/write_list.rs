@@ -19,7 +19,7 @@ struct Entry {
     len: AtomicUsize,
 }
 
-/// All zeros is the starting state. The writer's taking of a ticket publishes its stores here.
+/// All zeros is the starting state. The writer's taking of a chunk cursor publishes its stores here.
 #[repr(C, align(128))]
 pub(super) struct WriteList {
     /// The first is the receiver's to void, and is otherwise empty.
@@ -38,7 +38,7 @@ fn this_thread() -> libc::pid_t {
 }
 
 impl WriteList {
-    /// Makes the list valid for the calling thread, which must hold no ticket.
+    /// Makes the list valid for the calling thread, which must hold no chunk cursor.
     pub fn renew(&self) {
         self.entries[0].len.store(0, Relaxed);
         self.writer.store(this_thread(), Relaxed);

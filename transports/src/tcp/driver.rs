@@ -79,16 +79,16 @@ impl Driver {
     }
 
     /// Why this worker has no TCP, if it has none.
-    pub fn excuse(&mut self, config: &Config) -> Option<String> {
+    pub fn why_none(&mut self, config: &Config) -> Option<String> {
         match config.allows(Transport::Epoll) {
             true => None,
-            false if config.allows_tcp() => self.uring_excuse(),
+            false if config.allows_tcp() => self.why_no_uring(),
             false => Some(TURNED_OFF.into()),
         }
     }
 
     /// Why io_uring is not used, if it is not.
-    fn uring_excuse(&mut self) -> Option<String> {
+    fn why_no_uring(&mut self) -> Option<String> {
         let poller = &self.poller;
         self.uring.get_or_insert_with(|| open_ring(poller)).as_ref().err().cloned()
     }
@@ -96,13 +96,13 @@ impl Driver {
     pub fn enlist(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
         self.links += 1;
         // The path has to say whether there is a ring, even if the link cannot be watched.
-        self.uring_excuse();
+        self.why_no_uring();
         link.control.watch(&self.poller, Token::Control(key), EventFlags::IN)?;
         self.adopt(link, key)
     }
 
     fn adopt(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
-        if self.uring_excuse().is_some() {
+        if self.why_no_uring().is_some() {
             link.data.watch(&self.poller, Token::Data(key), EDGES)?;
         }
         // The ring may be another thread's just now. The next poll sorts that out first.

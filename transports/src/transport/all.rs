@@ -18,7 +18,7 @@ use crate::{Host, Path, Transport, shm, tcp, verbs};
 /// A link that a handshake has made, with why better transports were passed over.
 pub(crate) enum Carrier {
     Shm(ShmLink),
-    Verbs { half: Box<verbs::Half>, control: Watched, no_shm: String },
+    Verbs { half: Box<verbs::PendingQp>, control: Watched, no_shm: String },
     Tcp { link: Box<TcpLink>, reasons: Reasons },
 }
 

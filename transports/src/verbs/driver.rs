@@ -1,4 +1,4 @@
-//! A worker's stations: makes them as links need them, polls them and puts them to sleep.
+//! A worker's interfaces: makes them as links need them, polls them and puts them to sleep.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use selvedge_core::memory::Memory;
 
 use super::adapters::source_for;
 use super::choice;
-use super::half::{Half, Terms};
+use super::interface::Interface;
 use super::link::VerbsLink;
+use super::pending_qp::{PendingQp, Terms};
 use super::pinning::explain;
 use super::queues::{Fault, Owner};
-use super::station::Station;
-use super::table::{Candidate, Outlet};
+use super::table::{Candidate, PortInfo};
 use crate::identity::random;
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token};
@@ -23,7 +23,7 @@ use crate::transport::{self, Links, Trimmed, Undelivered};
 use crate::{Host, socket};
 
 struct Post {
-    station: Rc<Station>,
+    interface: Rc<Interface>,
     /// Names it in the poller.
     number: u32,
     /// The next completion will make the descriptor readable.
@@ -41,7 +41,7 @@ pub(crate) struct Driver {
     poller: Poller,
 }
 
-// SAFETY: a station is shared only by one worker's driver and links, which change threads together.
+// SAFETY: an interface is shared only by one worker's driver and links, which change threads together.
 unsafe impl Send for Driver {}
 
 impl Driver {
@@ -57,95 +57,97 @@ impl Driver {
     }
 
     /// The position of this side's half of the best pair, and of the peer's.
-    pub fn choose(ours: &[Candidate], theirs: &[Outlet]) -> Result<(usize, usize), String> {
-        let ours: Vec<Outlet> = ours.iter().map(|candidate| candidate.outlet).collect();
+    pub fn choose(ours: &[Candidate], theirs: &[PortInfo]) -> Result<(usize, usize), String> {
+        let ours: Vec<PortInfo> = ours.iter().map(|candidate| candidate.port_info).collect();
         choice::choose(&ours, theirs, source_for)
     }
 
     /// Makes this side's end of a link for the handshake with this number.
-    pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<Half, String> {
+    pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<PendingQp, String> {
         let mut open = || {
             let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
             let post = self.post_on(&candidate.device)?;
-            let (station, station_number) = (post.station.clone(), post.number);
-            let page = station.adapter.probe_page()?;
+            let (interface, interface_number) = (post.interface.clone(), post.number);
+            let page = interface.adapter.probe_page()?;
             let (probe_page, reads) =
-                (page.pin.place_of(page.span()), station.adapter.device.reads);
-            let (index, gate) = station.add(candidate, Owner::Handshake(attempt))?;
-            let link = VerbsLink { station, index, station_number, packet: 0, is_sealed: false };
-            let mut hub = link.hub();
+                (page.pin.place_of(page.span()), interface.adapter.device.reads);
+            let (index, epoch) = interface.add(candidate, Owner::Handshake(attempt))?;
+            let link =
+                VerbsLink { interface, index, interface_number, packet: 0, is_sealed: false };
+            let mut queue_set = link.queue_set();
             let terms = Terms {
-                outlet: candidate.outlet,
-                pair_number: hub.pair(index).map_or(0, |pair| pair.queue_pair.number),
+                port_info: candidate.port_info,
+                pair_number: queue_set.pair(index).map_or(0, |pair| pair.queue_pair.number),
                 sequence,
                 index,
-                buffer: hub.plan().buffer as u32,
-                window: hub.plan().window as u8,
+                buffer: queue_set.plan().buffer as u32,
+                window: queue_set.plan().window as u8,
                 reads,
                 max_message: candidate.max_message,
-                gate,
+                epoch,
                 probe_page,
-                is_relaxed: link.station.adapter.device.ordering.is_relaxed(),
+                is_relaxed: link.interface.adapter.device.ordering.is_relaxed(),
             };
-            drop(hub);
-            Ok(Half { link, candidate: candidate.clone(), terms })
+            drop(queue_set);
+            Ok(PendingQp { link, candidate: candidate.clone(), terms })
         };
         open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
     }
 
-    /// A station on the device that can take another connection. One that is full gets a neighbour.
+    /// An interface on the device that can take another connection. One that is full gets a neighbour.
     fn post_on(&mut self, device: &str) -> std::io::Result<&Post> {
         self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
-        let is_it = |Post { station, is_broken, .. }: &Post| {
-            let has_room = station.hub.borrow().next_id().is_some();
-            !is_broken && has_room && Arc::ptr_eq(&station.adapter, &adapter)
+        let is_it = |Post { interface, is_broken, .. }: &Post| {
+            let has_room = interface.queue_set.borrow().next_id().is_some();
+            !is_broken && has_room && Arc::ptr_eq(&interface.adapter, &adapter)
         };
         if let Some(at) = self.posts.iter().position(is_it) {
             return Ok(&self.posts[at]);
         }
-        let station = Rc::new(Station::new(self.host.clone(), adapter)?);
+        let interface = Rc::new(Interface::new(self.host.clone(), adapter)?);
         self.last_number += 1;
         let number = u64::from(self.last_number);
         let watch = || {
-            let mut hub = station.hub.borrow_mut();
-            self.poller.add(&hub.adapter().queues, Token::Completions(number))?;
-            self.poller.add(&station.mailbox, Token::Adapter(number))?;
-            self.watch_device(&station, number)
+            let mut queue_set = interface.queue_set.borrow_mut();
+            self.poller.add(&queue_set.adapter().queues, Token::Completions(number))?;
+            self.poller.add(&interface.mailbox, Token::Adapter(number))?;
+            self.watch_device(&interface, number)
         };
-        watch().inspect_err(|_| self.unwatch(&station))?;
-        self.has_software_adapter |= station.adapter.is_software();
+        watch().inspect_err(|_| self.unwatch(&interface))?;
+        self.has_software_adapter |= interface.adapter.is_software();
         let number = self.last_number;
-        self.posts.push(Post { station, number, is_armed: false, is_broken: false });
+        self.posts.push(Post { interface, number, is_armed: false, is_broken: false });
         Ok(&self.posts[self.posts.len() - 1])
     }
 
-    /// A station whose device or queues have failed goes once its last link has.
+    /// An interface whose device or queues have failed goes once its last link has.
     fn drop_broken(&mut self) {
-        self.posts.retain(|post| !(post.is_broken && post.station.hub.borrow().is_unused()));
+        self.posts
+            .retain(|post| !(post.is_broken && post.interface.queue_set.borrow().is_unused()));
     }
 
     fn position(&self, number: u64) -> Option<usize> {
         self.posts.iter().position(|post| u64::from(post.number) == number)
     }
 
-    /// One station reads a device's events for all that share it, and the newest takes that over.
-    fn watch_device(&self, station: &Station, number: u64) -> std::io::Result<()> {
-        self.poller.remove(&station.adapter.device);
-        self.poller.add(&station.adapter.device, Token::Adapter(number))
+    /// One interface reads a device's events for all that share it, and the newest takes that over.
+    fn watch_device(&self, interface: &Interface, number: u64) -> std::io::Result<()> {
+        self.poller.remove(&interface.adapter.device);
+        self.poller.add(&interface.adapter.device, Token::Adapter(number))
     }
 
-    fn unwatch(&self, station: &Rc<Station>) {
-        self.poller.remove(&station.hub.borrow_mut().adapter().queues);
-        self.poller.remove(&station.mailbox);
-        self.poller.remove(&station.adapter.device);
+    fn unwatch(&self, interface: &Rc<Interface>) {
+        self.poller.remove(&interface.queue_set.borrow_mut().adapter().queues);
+        self.poller.remove(&interface.mailbox);
+        self.poller.remove(&interface.adapter.device);
         let is_heir = |post: &&Post| {
-            let is_other = !(post.is_broken || Rc::ptr_eq(&post.station, station));
-            is_other && Arc::ptr_eq(&post.station.adapter, &station.adapter)
+            let is_other = !(post.is_broken || Rc::ptr_eq(&post.interface, interface));
+            is_other && Arc::ptr_eq(&post.interface.adapter, &interface.adapter)
         };
         if let Some(heir) = self.posts.iter().find(is_heir) {
             // The place in the epoll set has just been freed.
-            _ = self.watch_device(&heir.station, heir.number.into());
+            _ = self.watch_device(&heir.interface, heir.number.into());
         }
     }
 
@@ -163,9 +165,9 @@ impl Driver {
     fn poll_queues<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
         let (mut worked, mut has_woken) = (false, false);
         for post in &self.posts {
-            let mut hub = post.station.hub.borrow_mut();
-            worked |= hub.turn(Instant::now);
-            has_woken |= !hub.woken.is_empty();
+            let mut queue_set = post.interface.queue_set.borrow_mut();
+            worked |= queue_set.turn(Instant::now);
+            has_woken |= !queue_set.woken.is_empty();
         }
         if has_woken {
             self.wake_owners(links);
@@ -176,7 +178,7 @@ impl Driver {
     #[inline(never)]
     fn wake_owners<M: Memory>(&mut self, links: &mut Links<M>) {
         while let Some(owner) =
-            self.posts.iter().find_map(|post| post.station.hub.borrow_mut().woken.pop())
+            self.posts.iter().find_map(|post| post.interface.queue_set.borrow_mut().woken.pop())
         {
             match owner {
                 Owner::Peer(peer) => links.protocol.activate(peer),
@@ -190,24 +192,24 @@ impl Driver {
     fn arm_queues(&mut self) -> bool {
         self.drop_broken();
         self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
-            let mut hub = post.station.hub.borrow_mut();
-            post.is_armed = !hub.is_unused() && hub.adapter().queues.arm().is_ok();
-            post.is_armed || hub.is_unused()
+            let mut queue_set = post.interface.queue_set.borrow_mut();
+            post.is_armed = !queue_set.is_unused() && queue_set.adapter().queues.arm().is_ok();
+            post.is_armed || queue_set.is_unused()
         })
     }
 
     fn on_completions(&mut self, number: u64) {
         let Some(post) = self.position(number).map(|at| &mut self.posts[at]) else { return };
-        post.station.hub.borrow_mut().adapter().queues.take_notices();
+        post.interface.queue_set.borrow_mut().adapter().queues.take_notices();
         post.is_armed = false;
     }
 
     fn on_adapter(&mut self, number: u64) {
         let Some(at) = self.position(number) else { return };
-        let Post { station, is_broken, .. } = &self.posts[at];
-        if !(*is_broken || station.read_events()) {
+        let Post { interface, is_broken, .. } = &self.posts[at];
+        if !(*is_broken || interface.read_events()) {
             // A device that has gone leaves its descriptors readable for good.
-            self.unwatch(station);
+            self.unwatch(interface);
             self.posts[at].is_broken = true;
         }
     }
@@ -215,16 +217,16 @@ impl Driver {
     /// Reads a link's idle connection.
     fn on_control(&mut self, key: u64) {
         let Some(at) = self.position(key >> 32) else { return };
-        let mut hub = self.posts[at].station.hub.borrow_mut();
+        let mut queue_set = self.posts[at].interface.queue_set.borrow_mut();
         let index = key as u32;
-        let pair = hub.has(index).then(|| hub.pair(index)).flatten();
+        let pair = queue_set.has(index).then(|| queue_set.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
         let why = match socket::read_idle(control, self.host.config.peer_timeout) {
             Some(Parting::Left) => PEER_LEFT.into(),
             Some(Parting::Failed(why)) => why,
             None => return,
         };
-        hub.fail(index, Fault::Other(why));
+        queue_set.fail(index, Fault::Other(why));
     }
 }
 
@@ -263,7 +265,7 @@ impl transport::Driver for Driver {
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        self.posts.iter().filter_map(|post| post.station.hub.borrow().next_timer()).min()
+        self.posts.iter().filter_map(|post| post.interface.queue_set.borrow().next_timer()).min()
     }
 
     fn is_delivered(&mut self, link: &mut VerbsLink) -> bool {
@@ -279,6 +281,6 @@ impl transport::Driver for Driver {
     }
 
     fn is_lingering(&self) -> bool {
-        self.posts.iter().any(|post| post.station.hub.borrow().is_lingering())
+        self.posts.iter().any(|post| post.interface.queue_set.borrow().is_lingering())
     }
 }

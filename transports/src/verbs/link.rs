@@ -11,9 +11,9 @@ use selvedge_core::link::{Glance, Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Rdma, Remote, RemotePlace};
 
+use super::interface::{Hardware, Interface};
 use super::pinning::REGISTER_FROM;
-use super::queues::{Fault, Hub, MAX_BODY, Owner};
-use super::station::{Hardware, Station};
+use super::queues::{Fault, MAX_BODY, Owner, QueueSet};
 use super::sys::{self, Access};
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
@@ -43,32 +43,33 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
 }
 
 pub(crate) struct VerbsLink {
-    pub(super) station: Rc<Station>,
+    pub(super) interface: Rc<Interface>,
     pub(super) index: u32,
-    /// Names the station in the worker's poller.
-    pub(super) station_number: u32,
+    /// Names the interface in the worker's poller.
+    pub(super) interface_number: u32,
     /// The longest packet.
     pub(super) packet: u32,
     /// The worker is going, and takes on no more frames or accesses.
     pub(super) is_sealed: bool,
 }
 
-// SAFETY: a station is shared only by one worker's driver and links, which change threads together.
+// SAFETY: an interface is shared only by one worker's driver and links, which change threads together.
 unsafe impl Send for VerbsLink {}
 
 impl VerbsLink {
     #[inline(always)]
-    pub(super) fn hub(&self) -> RefMut<'_, Hub<Hardware>> {
-        self.station.hub.borrow_mut()
+    pub(super) fn queue_set(&self) -> RefMut<'_, QueueSet<Hardware>> {
+        self.interface.queue_set.borrow_mut()
     }
 
     /// Takes over the socket of the handshake that made the link.
     pub fn enlist(&mut self, poller: &Poller, peer: Peer, mut control: Watched) -> io::Result<()> {
-        let token = Token::Connection(u64::from(self.station_number) << 32 | u64::from(self.index));
+        let token =
+            Token::Connection(u64::from(self.interface_number) << 32 | u64::from(self.index));
         let watched = control.watch(poller, token, EventFlags::IN);
-        let mut hub = self.hub();
-        hub.set_owner(self.index, Owner::Peer(peer));
-        if let Some(pair) = hub.pair(self.index) {
+        let mut queue_set = self.queue_set();
+        queue_set.set_owner(self.index, Owner::Peer(peer));
+        if let Some(pair) = queue_set.pair(self.index) {
             pair.control = Some(control);
         }
         watched
@@ -76,52 +77,52 @@ impl VerbsLink {
 
     /// Has the driver report the link's next news, or not.
     pub fn set_parked(&mut self, parked: bool) {
-        self.hub().set_parked(self.index, parked);
+        self.queue_set().set_parked(self.index, parked);
     }
 
     /// Whether the peer's adapter has acknowledged everything, so that closing can lose nothing.
     pub fn is_delivered(&mut self) -> bool {
-        self.hub().settle(self.index)
+        self.queue_set().settle(self.index)
     }
 
     /// Takes no more frames, and says whether a completed send or put is still on its way. That
     /// ends when the peer's adapter has room for it, or the link fails.
     pub fn drain(&mut self) -> bool {
         self.is_sealed = true;
-        self.hub().is_delivering(self.index)
+        self.queue_set().is_delivering(self.index)
     }
 
     /// Whether ending now could keep a completed send or put from a peer that may be alive.
     pub fn could_lose(&self) -> bool {
-        self.cause() != PEER_LEFT && self.hub().could_lose(self.index)
+        self.cause() != PEER_LEFT && self.queue_set().could_lose(self.index)
     }
 
     pub fn trim(&mut self) -> bool {
-        let mut hub = self.hub();
-        hub.pair(self.index).into_iter().for_each(|pair| pair.exposed.shrink_to_fit());
-        hub.trim(self.index)
+        let mut queue_set = self.queue_set();
+        queue_set.pair(self.index).into_iter().for_each(|pair| pair.exposed.shrink_to_fit());
+        queue_set.trim(self.index)
     }
 
     /// How messages travel, and why long ones are streamed if they are.
     pub fn methods(&self) -> (Vec<SizeRange>, Option<String>) {
-        let why_streamed = self.station.why_streamed();
-        (size_ranges(&self.station.host.config, why_streamed.is_none()), why_streamed)
+        let why_streamed = self.interface.why_streamed();
+        (size_ranges(&self.interface.host.config, why_streamed.is_none()), why_streamed)
     }
 
     /// The header comes as single words, so that it never has to be in the caller's memory.
     #[inline(never)]
     fn put_words(&mut self, first: u64, a: u64, b: u64, body: impl Body, batch: bool) -> Put {
-        self.hub().put(self.index, Header::from_words([first, a, b]), body, batch)
+        self.queue_set().put(self.index, Header::from_words([first, a, b]), body, batch)
     }
 }
 
 // SAFETY: a body lies in a receive buffer or in the connection's assembly, which only `consume`
-// gives back, and the hub checks its length before showing it.
+// gives back, and the queue set checks its length before showing it.
 unsafe impl Link for VerbsLink {
     fn limits(&self) -> Limits {
         // Whole kibibytes, so that a data frame ends where a packet on the wire does.
         let chunk = (self.packet as usize & !1023) - HEADER_LEN;
-        Limits { eager_max: eager_max(&self.station.host.config), chunk: chunk.min(MAX_BODY) }
+        Limits { eager_max: eager_max(&self.interface.host.config), chunk: chunk.min(MAX_BODY) }
     }
 
     #[inline(always)]
@@ -129,42 +130,42 @@ unsafe impl Link for VerbsLink {
         let [first, a, b] = header.words();
         match header.kind() {
             _ if self.is_sealed => Put::Full,
-            kind::CLOSE => self.hub().put_close(self.index, header),
+            kind::CLOSE => self.queue_set().put_close(self.index, header),
             _ => self.put_words(first, a, b, body, batch),
         }
     }
 
     fn has_room(&mut self) -> bool {
-        !self.is_sealed && self.hub().has_room(self.index)
+        !self.is_sealed && self.queue_set().has_room(self.index)
     }
 
     fn flush(&mut self) -> bool {
-        self.hub().flush(self.index)
+        self.queue_set().flush(self.index)
     }
 
     fn poll(&mut self) -> bool {
-        let mut hub = self.hub();
-        hub.glance(self.index) == Glance::Nothing && hub.poll() > 0
+        let mut queue_set = self.queue_set();
+        queue_set.glance(self.index) == Glance::Nothing && queue_set.poll() > 0
     }
 
     #[inline(always)]
     fn peek(&mut self) -> Incoming {
-        self.hub().peek(self.index)
+        self.queue_set().peek(self.index)
     }
 
     #[inline(always)]
     fn consume(&mut self, header: Header) {
-        self.hub().consume(self.index, header);
+        self.queue_set().consume(self.index, header);
     }
 
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        self.hub().take_while(self.index, most, take)
+        self.queue_set().take_while(self.index, most, take)
     }
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        self.hub().glance(self.index)
+        self.queue_set().glance(self.index)
     }
 
     fn has_steady_frames(&self) -> bool {
@@ -172,7 +173,7 @@ unsafe impl Link for VerbsLink {
     }
 
     fn cause(&self) -> String {
-        match self.hub().fault(self.index) {
+        match self.queue_set().fault(self.index) {
             Some(Fault::Status(RETRIES_EXCEEDED)) => "its adapter stopped answering".into(),
             Some(&Fault::Status(status)) => {
                 format!("its queue pair failed ({})", sys::status_text(status))
@@ -194,59 +195,59 @@ unsafe impl Link for VerbsLink {
     }
 }
 
-// SAFETY: the hub names a read only when its last request has completed, or its pair is destroyed.
+// SAFETY: the queue set names a read only when its last request has completed, or its pair is destroyed.
 unsafe impl Remote for VerbsLink {
     fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
-        let is_long = bytes.len() > eager_max(&self.station.host.config);
-        let mut hub = self.hub();
-        let exposed = &mut hub.pair(self.index)?.exposed;
+        let is_long = bytes.len() > eager_max(&self.interface.host.config);
+        let mut queue_set = self.queue_set();
+        let exposed = &mut queue_set.pair(self.index)?.exposed;
         let pin = (is_long && exposed.len() < MOST_EXPOSED)
-            .then(|| self.station.pin(bytes, Access::Source))??;
+            .then(|| self.interface.pin(bytes, Access::Source))??;
         let place = pin.place_of(bytes);
         exposed.insert(send, pin);
         Some(place)
     }
 
     fn conceal(&mut self, send: u64) {
-        self.hub().pair(self.index).and_then(|pair| pair.exposed.remove(&send));
+        self.queue_set().pair(self.index).and_then(|pair| pair.exposed.remove(&send));
     }
 
     fn withdraw(&mut self) -> u32 {
-        self.hub().withdraw(self.index)
+        self.queue_set().withdraw(self.index)
     }
 
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool {
-        let pin = (!room.is_empty()).then(|| self.station.pin(room, Access::Local)).flatten();
+        let pin = (!room.is_empty()).then(|| self.interface.pin(room, Access::Local)).flatten();
         // SAFETY: the pin covers the room, for which the caller vouches.
         pin.map(|pin| unsafe {
-            self.hub().start_read(self.index, (id, from), (room, pin.key()), pin)
+            self.queue_set().start_read(self.index, (id, from), (room, pin.key()), pin)
         })
         .is_some()
     }
 
     fn stop_read(&mut self, id: u32) -> bool {
-        self.hub().stop_read(self.index, id)
+        self.queue_set().stop_read(self.index, id)
     }
 
     fn next_landed(&mut self) -> Option<u32> {
-        self.hub().next_landed(self.index)
+        self.queue_set().next_landed(self.index)
     }
 
-    fn ask_gate(&mut self, commits: u32) {
-        self.hub().ask_gate(self.index, commits);
+    fn ask_epoch(&mut self, commits: u32) {
+        self.queue_set().ask_epoch(self.index, commits);
     }
 
-    fn gate_answer(&mut self) -> Option<u32> {
-        self.hub().gate_answer(self.index)
+    fn epoch_answer(&mut self) -> Option<u32> {
+        self.queue_set().epoch_answer(self.index)
     }
 
     fn abort(&mut self) {
-        self.hub().fail(self.index, Fault::Other("it was dropped".into()));
+        self.queue_set().fail(self.index, Fault::Other("it was dropped".into()));
     }
 }
 
 impl Drop for VerbsLink {
     fn drop(&mut self) {
-        self.hub().abandon(self.index);
+        self.queue_set().abandon(self.index);
     }
 }

@@ -67,8 +67,8 @@ pub(crate) fn may_register() -> bool {
 }
 
 /// Why the limit rules verbs out, if it does.
-pub(crate) fn memory_excuse() -> Option<String> {
-    // A probe page and a page of gates come on top of the buffers.
+pub(crate) fn why_no_memory() -> Option<String> {
+    // A probe page and a page of cancellation epochs come on top of the buffers.
     let least = Plan::LEAST_BYTES + 3 * rustix::param::page_size();
     remedy().filter(|_| Limit::read().0 < least)
 }

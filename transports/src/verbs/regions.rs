@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Tickets, Update, Way};
+use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Way, WrIds};
 use selvedge_core::{Rights, allows};
 
+use super::interface::Interface;
 use super::link::VerbsLink;
 use super::pinning::{Pin, explain};
-use super::station::Station;
 use super::sys::{Access, Atomics};
 use super::updater::Updater;
 use crate::AnyLink;
@@ -43,15 +43,15 @@ impl RegionPins {
         (bytes, rights): (Span, Rights),
         is_adapters: bool,
     ) -> Option<Result<RemoteRegion, String>> {
-        let Kind::Verbs(VerbsLink { station, .. }) = &link.0 else { return None };
-        let device = &station.adapter.device;
+        let Kind::Verbs(VerbsLink { interface, .. }) = &link.0 else { return None };
+        let device = &interface.adapter.device;
         if let Some(&(_, region)) = self.pins.iter().find(|(pin, _)| pin.is_on(device)) {
             return Some(Ok(region));
         }
         let [read, write] = [Rights::READ, Rights::WRITE].map(|right| allows(rights, right));
         let update = allows(rights, Rights::ATOMIC)
             && self.updater.allows(&device.name, device.atomics, is_adapters);
-        let shared = self.register(station, bytes, [read, write, update]);
+        let shared = self.register(interface, bytes, [read, write, update]);
         self.updater.note(&device.name, device.atomics, update && matches!(shared, Some(Ok(_))));
         shared
     }
@@ -59,13 +59,13 @@ impl RegionPins {
     /// Whether the link's peer must not make 64-bit adds and compare-and-swaps, because another
     /// adapter performs them. Call it after `share`.
     pub fn refuses_updates(&self, link: &AnyLink) -> bool {
-        let Kind::Verbs(VerbsLink { station, .. }) = &link.0 else { return false };
-        self.updater.refuses(&station.adapter.device.name)
+        let Kind::Verbs(VerbsLink { interface, .. }) = &link.0 else { return false };
+        self.updater.refuses(&interface.adapter.device.name)
     }
 
     fn register(
         &mut self,
-        station: &Station,
+        interface: &Interface,
         bytes: Span,
         [read, write, update]: [bool; 3],
     ) -> Option<Result<RemoteRegion, String>> {
@@ -75,7 +75,8 @@ impl RegionPins {
         if bytes.is_empty() {
             return Some(Err("it is empty".into()));
         }
-        let pin = station.register(bytes, Access::Region { read, write, update }).map_err(explain);
+        let pin =
+            interface.register(bytes, Access::Region { read, write, update }).map_err(explain);
         Some(pin.map(|pin| {
             let region = RemoteRegion { start: pin.place_of(bytes), has_atomics: update };
             self.pins.push((pin, region));
@@ -92,47 +93,47 @@ impl Drop for RegionPins {
     }
 }
 
-// SAFETY: a ticket ends only when a completion at least as late has been polled, or the pair is
+// SAFETY: a work-request id ends only when a completion at least as late has been polled, or the pair is
 // destroyed. A put with no key is copied by the post, or into a send buffer before it.
 // `release` leaves only the requests that refer to the memory itself.
 unsafe impl Rdma for VerbsLink {
     fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
         let access = if way == Way::Put { Access::Outgoing } else { Access::Local };
-        let is_long = local.len() > self.hub().plan().longest_copy();
-        let pin: Arc<Pin> = is_long.then(|| self.station.pin(local, access))??;
+        let is_long = local.len() > self.queue_set().plan().longest_copy();
+        let pin: Arc<Pin> = is_long.then(|| self.interface.pin(local, access))??;
         Some(Pinned { key: pin.key(), keeper: pin })
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
-        if self.is_sealed { 0 } else { self.hub().room(self.index, way, wanted, is_pinned) }
+        if self.is_sealed { 0 } else { self.queue_set().room(self.index, way, wanted, is_pinned) }
     }
 
     unsafe fn start(&mut self, piece: Piece) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe { self.hub().start_piece(self.index, piece) }
+        unsafe { self.queue_set().start_piece(self.index, piece) }
     }
 
     fn has_atomics(&self) -> bool {
-        self.station.adapter.device.atomics != Atomics::Absent
+        self.interface.adapter.device.atomics != Atomics::Absent
     }
 
     fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64> {
-        (!self.is_sealed).then(|| self.hub().update(self.index, word, update, fetches))?
+        (!self.is_sealed).then(|| self.queue_set().update(self.index, word, update, fetches))?
     }
 
     fn next_old(&mut self) -> Option<u64> {
-        self.hub().next_old(self.index)
+        self.queue_set().next_old(self.index)
     }
 
-    fn tickets(&mut self) -> Tickets {
-        self.hub().tickets(self.index)
+    fn wr_ids(&mut self) -> WrIds {
+        self.queue_set().wr_ids(self.index)
     }
 
     fn hasten(&mut self) {
-        self.hub().hasten(self.index);
+        self.queue_set().hasten(self.index);
     }
 
-    fn release(&mut self, tickets: RangeInclusive<u64>) -> Option<u64> {
-        self.hub().release(self.index, tickets)
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64> {
+        self.queue_set().release(self.index, wr_ids)
     }
 }

@@ -78,7 +78,7 @@ impl Port {
 
 /// One port under one address, as a peer hears of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outlet {
+pub struct PortInfo {
     pub fabric: Fabric,
     pub gid: Ipv6Addr,
     /// In bits of the IP address, on RoCE.
@@ -98,14 +98,14 @@ pub struct Outlet {
     pub distance: u8,
 }
 
-impl Outlet {
+impl PortInfo {
     /// What the GID stands for on RoCE.
     pub(crate) fn ip(&self) -> IpAddr {
         self.gid.to_canonical()
     }
 }
 
-impl fmt::Display for Outlet {
+impl fmt::Display for PortInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.fabric {
             Fabric::InfiniBand => write!(f, "InfiniBand, LID {}", self.lid),
@@ -114,10 +114,10 @@ impl fmt::Display for Outlet {
     }
 }
 
-/// An outlet, with what only its own side needs.
+/// A port, with what only its own side needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Candidate {
-    pub outlet: Outlet,
+    pub port_info: PortInfo,
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
@@ -127,7 +127,7 @@ pub(crate) struct Candidate {
 
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{} ({}, GID {})", self.device, self.port, self.outlet, self.gid_index)
+        write!(f, "{}:{} ({}, GID {})", self.device, self.port, self.port_info, self.gid_index)
     }
 }
 

@@ -7,7 +7,7 @@ use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Span;
 
 use super::{
-    AREA, INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, Ring, SLOT, SLOTS, Shuttle,
+    AREA, INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, ReplySlot, Ring, SLOT, SLOTS,
     header_at, stamp_of,
 };
 
@@ -32,20 +32,20 @@ impl Consumer {
 
     /// The slot that has the next frame, and its first word.
     #[inline(always)]
-    fn locate(&self, shuttle: &Shuttle) -> Option<(*mut u8, u64)> {
-        // A frame in the shuttle comes after any that the ring has by the time that it is seen.
-        let shuttled = shuttle.arrival();
+    fn locate(&self, reply_slot: &ReplySlot) -> Option<(*mut u8, u64)> {
+        // A frame in the reply slot comes after any that the ring has by the time that it is seen.
+        let in_reply_slot = reply_slot.arrival();
         let first = self.ring.header(self.at.slot)[0].load(Acquire);
         if stamp_of(first) == self.at.stamp() {
             return Some((self.ring.slot(self.at.slot), first));
         }
-        shuttled.map(|first| (shuttle.slot, first))
+        in_reply_slot.map(|first| (reply_slot.slot, first))
     }
 
-    /// The kind of the next frame, if there is one, and whether it is in the shuttle.
+    /// The kind of the next frame, if there is one, and whether it is in the reply slot.
     #[inline(always)]
-    pub fn next_kind(&self, shuttle: &Shuttle) -> Option<(u8, bool)> {
-        self.locate(shuttle).map(|(slot, first)| (first as u8, slot == shuttle.slot))
+    pub fn next_kind(&self, reply_slot: &ReplySlot) -> Option<(u8, bool)> {
+        self.locate(reply_slot).map(|(slot, first)| (first as u8, slot == reply_slot.slot))
     }
 
     /// Passes up to `most` frames while `take` takes them, and stops early if it is time to
@@ -54,7 +54,7 @@ impl Consumer {
     pub fn take_while(
         &mut self,
         most: usize,
-        shuttle: &mut Shuttle,
+        reply_slot: &mut ReplySlot,
         mut take: impl FnMut(Header, Span) -> bool,
     ) -> (usize, bool) {
         // Up to the next report the slots are in a row, and have one stamp.
@@ -83,20 +83,20 @@ impl Consumer {
         // Other frames have a loop of their own, which keeps the one above free of calls.
         while count < most
             && !due
-            && let Ok(Some((header, body))) = self.peek(shuttle)
-            && (body.len() > INLINE || Shuttle::carried(header))
+            && let Ok(Some((header, body))) = self.peek(reply_slot)
+            && (body.len() > INLINE || ReplySlot::carried(header))
             && take(header, body)
         {
-            due = self.consume(header, shuttle);
+            due = self.consume(header, reply_slot);
             count += 1;
         }
         (count, due)
     }
 
     #[inline(always)]
-    pub fn peek(&self, shuttle: &Shuttle) -> Result<Option<(Header, Span)>, Oversize> {
-        let Some((slot, first)) = self.locate(shuttle) else { return Ok(None) };
-        // SAFETY: it is a slot of this ring, or the shuttle's.
+    pub fn peek(&self, reply_slot: &ReplySlot) -> Result<Option<(Header, Span)>, Oversize> {
+        let Some((slot, first)) = self.locate(reply_slot) else { return Ok(None) };
+        // SAFETY: it is a slot of this ring, or the reply slot's.
         let words = unsafe { header_at(slot) };
         let header = Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
         let body = match header.body_len() {
@@ -109,8 +109,8 @@ impl Consumer {
 
     /// Passes the frame that `peek` gave. True if it is time to `report`.
     #[inline(always)]
-    pub fn consume(&mut self, header: Header, shuttle: &mut Shuttle) -> bool {
-        shuttle.is_our_turn |= Shuttle::carried(header);
+    pub fn consume(&mut self, header: Header, reply_slot: &mut ReplySlot) -> bool {
+        reply_slot.is_our_turn |= ReplySlot::carried(header);
         self.at.slot = self.at.slot.wrapping_add(1);
         self.expected = 0;
         if header.body_len() > INLINE {
@@ -134,7 +134,7 @@ impl Consumer {
     }
 
     /// Writes to the lines that `report` is about to free, so that they are no longer shared when
-    /// the producer comes to take them. Long bodies are written past the caches instead.
+    /// the producer comes to take them. Long bodies are written with non-temporal stores instead.
     ///
     /// It does nothing if this side has meanwhile sent `answers` to most frames: in an exchange it
     /// would hold up one answer, and spare the others nothing.

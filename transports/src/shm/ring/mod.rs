@@ -6,14 +6,14 @@
 
 mod consumer;
 mod producer;
-mod shuttle;
+mod reply_slot;
 #[cfg(test)]
 mod tests;
 
 pub(super) use consumer::{Consumer, Oversize};
 pub(super) use producer::Producer;
+pub(super) use reply_slot::ReplySlot;
 use selvedge_core::frame::HEADER_LEN;
-pub(super) use shuttle::Shuttle;
 
 use crate::atomics::AtomicU64;
 
@@ -28,7 +28,7 @@ pub(super) const MAX_BODY: usize = AREA as usize / 4;
 /// The consumer reports its position after this many slots, or bytes of the area.
 pub(super) const REPORT_SLOTS: u32 = SLOTS / 8;
 const REPORT_BYTES: u32 = AREA / 8;
-/// Every lap's stamp has this bit, and the shuttle's have not.
+/// Every lap's stamp has this bit, and the reply slot's have not.
 const LAP: u8 = 0x80;
 
 /// Counts of slots and of bytes in the area, both of which wrap.

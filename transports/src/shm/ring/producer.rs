@@ -1,5 +1,5 @@
 //! The end of a ring that writes. It takes lines from the consumer ahead of time and many at once,
-//! or else writes past the caches.
+//! or else writes with non-temporal stores.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -7,7 +7,7 @@ use selvedge_core::caches::{LINE, copy_past_caches, prefetch_for_write, take_lin
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Body;
 
-use super::{AREA, INLINE, MAX_BODY, Position, Ring, SLOT, SLOTS, Shuttle, header_at};
+use super::{AREA, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
 
 /// How many lines are taken at once. About as many stores can wait without stalling the processor.
 const RUN: u32 = 32;
@@ -38,7 +38,7 @@ pub(in crate::shm) struct Producer {
 unsafe impl Send for Producer {}
 
 impl Producer {
-    /// Bodies of `bypass_from` bytes or more may be written past the caches.
+    /// Bodies of `bypass_from` bytes or more may be written with non-temporal stores.
     pub fn new(ring: Ring, bypass_from: usize) -> Self {
         let (next, stop, (at, freed)) = (ring.base, ring.base, Default::default());
         Self { next, stop, stamp: 0, ring, at, freed, taken: 0, expected: 0, bypass_from }
@@ -86,23 +86,23 @@ impl Producer {
         }
     }
 
-    /// False if there is no room. `may_shuttle` is asked if the frame could go that way.
+    /// False if there is no room. `may_use_reply_slot` is asked if the frame could go that way.
     #[inline(always)]
     pub fn put(
         &mut self,
         header: Header,
         body: impl Body,
-        shuttle: &mut Shuttle,
-        may_shuttle: impl FnOnce() -> bool,
+        reply_slot: &mut ReplySlot,
+        may_use_reply_slot: impl FnOnce() -> bool,
     ) -> bool {
         let len = body.size();
-        let shuttles = shuttle.is_our_turn && len <= INLINE && may_shuttle();
-        if !self.has_slot(!shuttles) {
+        let reply_slots = reply_slot.is_our_turn && len <= INLINE && may_use_reply_slot();
+        if !self.has_slot(!reply_slots) {
             return false;
         }
         let next = self.next;
-        let (slot, stamp) = match shuttles {
-            true => (shuttle.slot, u64::from(shuttle.stamp) << 56),
+        let (slot, stamp) = match reply_slots {
+            true => (reply_slot.slot, u64::from(reply_slot.stamp) << 56),
             false => (next, self.stamp),
         };
         if len <= INLINE {
@@ -117,8 +117,8 @@ impl Producer {
         words[1].store(a, Relaxed);
         words[2].store(b, Relaxed);
         words[0].store(first | stamp, Release);
-        if shuttles {
-            shuttle.is_our_turn = false;
+        if reply_slots {
+            reply_slot.is_our_turn = false;
             self.blank_next();
         }
         self.next = next.wrapping_add(SLOT);

@@ -11,18 +11,18 @@ use super::*;
 struct End {
     producer: Producer,
     consumer: Consumer,
-    shuttle: Shuttle,
+    reply_slot: ReplySlot,
     in_flight: VecDeque<(u64, Vec<u8>)>,
     serial: u64,
 }
 
 impl End {
     /// Its body is full of stamps.
-    fn put(&mut self, len: usize, may_shuttle: bool) -> bool {
+    fn put(&mut self, len: usize, may_use_reply_slot: bool) -> bool {
         let promised = self.serial.is_multiple_of(3) && self.producer.takes_any_frame();
         let body = vec![LAP | (self.serial / 1000) as u8; len];
         let header = Header::new(1, self.serial, 0);
-        if !self.producer.put(header, &body[..], &mut self.shuttle, || may_shuttle) {
+        if !self.producer.put(header, &body[..], &mut self.reply_slot, || may_use_reply_slot) {
             assert!(!promised && !self.in_flight.is_empty(), "a ring that has room is full");
             return false;
         }
@@ -31,18 +31,18 @@ impl End {
         true
     }
 
-    /// Says whether the frame came by the shuttle.
+    /// Says whether the frame came by the reply slot.
     fn take(&mut self, from: &mut Self) -> bool {
-        let frame = self.consumer.peek(&self.shuttle).ok().unwrap();
+        let frame = self.consumer.peek(&self.reply_slot).ok().unwrap();
         // SAFETY: nothing writes the ring meanwhile.
         let got = frame.map(|(header, body)| (header.a, unsafe { body.as_slice() }.to_vec()));
         assert_eq!(got, from.in_flight.pop_front());
         let Some((header, _)) = frame else { return false };
-        if self.consumer.consume(header, &mut self.shuttle) {
+        if self.consumer.consume(header, &mut self.reply_slot) {
             self.consumer.hand_back(0);
             self.consumer.report();
         }
-        Shuttle::carried(header)
+        ReplySlot::carried(header)
     }
 }
 
@@ -55,7 +55,7 @@ fn with_ends<T>(test: impl FnOnce([End; 2]) -> T) -> T {
         producer: Producer::new(ring(1 - side), [1000, usize::MAX][side]),
         consumer: Consumer::new(ring(side)),
         // SAFETY: as above.
-        shuttle: unsafe { Shuttle::new(memory[2].base(), side) },
+        reply_slot: unsafe { ReplySlot::new(memory[2].base(), side) },
         in_flight: VecDeque::new(),
         serial: 0,
     }))
@@ -92,25 +92,25 @@ fn a_pair_of_rings_behaves_as_two_queues() {
 }
 
 #[test]
-fn answers_take_the_shuttle_and_no_old_stamp_comes_round_meanwhile() {
+fn answers_take_the_reply_slot_and_no_old_stamp_comes_round_meanwhile() {
     with_ends(|[mut asker, mut answerer]| {
         for round in 0..130 * SLOTS {
-            let shuttles = round >= SLOTS;
-            assert!(asker.put(8, shuttles));
-            assert_eq!(answerer.take(&mut asker), shuttles);
-            assert!(answerer.put(INLINE, shuttles));
-            assert_eq!(asker.take(&mut answerer), shuttles);
+            let reply_slots = round >= SLOTS;
+            assert!(asker.put(8, reply_slots));
+            assert_eq!(answerer.take(&mut asker), reply_slots);
+            assert!(answerer.put(INLINE, reply_slots));
+            assert_eq!(asker.take(&mut answerer), reply_slots);
         }
     });
 }
 
 #[test]
 fn a_length_past_the_area_is_refused() {
-    with_ends(|[_, End { consumer, shuttle, .. }]| {
+    with_ends(|[_, End { consumer, reply_slot, .. }]| {
         let first = Header::new(1, 0, 0).with_body_len(MAX_BODY + 1).words()[0];
         // SAFETY: the slot outlives the test.
-        let words = unsafe { header_at(shuttle.slot) };
+        let words = unsafe { header_at(reply_slot.slot) };
         words[0].store(first | 2 << 56, Release);
-        assert!(consumer.peek(&shuttle).is_err());
+        assert!(consumer.peek(&reply_slot).is_err());
     });
 }

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use super::table::{Candidate, Fabric, Gid, Outlet, Port};
+use super::table::{Candidate, Fabric, Gid, Port, PortInfo};
 use crate::Config;
 
 /// As many as one handshake message holds.
-pub const MAX_OUTLETS: usize = 16;
+pub const MAX_PORTS: usize = 16;
 const FULL_MEMBER: u16 = 0x8000;
 
 /// Whether `name` is `mlx5_0` or `mlx5_0:1`, for the port `mlx5_0:1`.
@@ -30,11 +30,11 @@ pub(crate) fn candidates(
         }
     }
     // Every port has its best address on the list before any has its second.
-    all.sort_by_key(|(nth, Candidate { outlet, .. })| {
-        (*nth, outlet.rank, Reverse(outlet.gbps), outlet.distance)
+    all.sort_by_key(|(nth, Candidate { port_info, .. })| {
+        (*nth, port_info.rank, Reverse(port_info.gbps), port_info.distance)
     });
     match (all.is_empty(), excuses.is_empty()) {
-        (false, _) => Ok(all.into_iter().take(MAX_OUTLETS).map(|(_, one)| one).collect()),
+        (false, _) => Ok(all.into_iter().take(MAX_PORTS).map(|(_, one)| one).collect()),
         (true, false) => Err(excuses.join("; ")),
         (true, true) => {
             let names: Vec<String> = ports.iter().map(Port::name).collect();
@@ -75,7 +75,7 @@ fn candidates_of(
         port.needs_global || config.verbs.gid_index.is_some() || config.verbs.traffic_class != 0;
     let distance = distance(&port.device);
     let describe = |gid: &Gid| Candidate {
-        outlet: Outlet {
+        port_info: PortInfo {
             fabric: gid.fabric,
             gid: gid.value,
             prefix_len: gid.interface.as_ref().map_or(128, |(_, prefix_len)| *prefix_len),
@@ -147,7 +147,7 @@ fn usable_gids(port: &Port, wanted: Option<u8>) -> Result<Vec<&Gid>, String> {
     }
 }
 
-/// How sure it is that two outlets reach each other, the surest first.
+/// How sure it is that two ports reach each other, the surest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reach {
     SameSubnet,
@@ -155,25 +155,25 @@ enum Reach {
     Untold,
 }
 
-fn share_subnet(one: &Outlet, other: &Outlet) -> bool {
+fn share_subnet(one: &PortInfo, other: &PortInfo) -> bool {
     let differing = one.gid.to_bits() ^ other.gid.to_bits();
     let mapped_bits = if one.ip().is_ipv4() { 96 } else { 0 };
     differing.leading_zeros() >= (mapped_bits + u32::from(one.prefix_len)).min(128)
 }
 
-fn speak_alike(one: &Outlet, other: &Outlet) -> bool {
-    let family = |it: &Outlet| (it.ip().is_ipv4(), it.gid.is_unicast_link_local());
+fn speak_alike(one: &PortInfo, other: &PortInfo) -> bool {
+    let family = |it: &PortInfo| (it.ip().is_ipv4(), it.gid.is_unicast_link_local());
     one.fabric == other.fabric && (one.fabric == Fabric::InfiniBand || family(one) == family(other))
 }
 
 /// Two limited members of a partition cannot talk.
-fn share_partition(one: &Outlet, other: &Outlet) -> bool {
+fn share_partition(one: &PortInfo, other: &PortInfo) -> bool {
     (one.pkey ^ other.pkey) & !FULL_MEMBER == 0 && (one.pkey | other.pkey) & FULL_MEMBER != 0
 }
 
 fn reach(
-    ours: &Outlet,
-    theirs: &Outlet,
+    ours: &PortInfo,
+    theirs: &PortInfo,
     source_for: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Option<Reach> {
     if !(speak_alike(ours, theirs) && share_partition(ours, theirs)) {
@@ -198,20 +198,20 @@ fn reach(
 /// The positions of the best pair. `source_for` gives the address from which this host's routes
 /// would send to another.
 pub(crate) fn choose(
-    ours: &[Outlet],
-    theirs: &[Outlet],
+    ours: &[PortInfo],
+    theirs: &[PortInfo],
     source_for: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Result<(usize, usize), String> {
     let pairs = (0..ours.len()).flat_map(|i| (0..theirs.len()).map(move |j| (i, j)));
     let ranked = pairs.filter_map(|(i, j)| {
         let (one, other) = (&ours[i], &theirs[j]);
         let reach = reach(one, other, &source_for)?;
-        let sum = |field: fn(&Outlet) -> u8| u16::from(field(one)) + u16::from(field(other));
+        let sum = |field: fn(&PortInfo) -> u8| u16::from(field(one)) + u16::from(field(other));
         let order = (
             reach == Reach::Untold,
-            sum(|outlet| outlet.rank),
+            sum(|port_info| port_info.rank),
             Reverse(one.gbps.min(other.gbps)),
-            sum(|outlet| outlet.distance),
+            sum(|port_info| port_info.distance),
             reach,
         );
         Some((order, i + j, (i, j)))
@@ -220,7 +220,7 @@ pub(crate) fn choose(
 }
 
 /// Tells of the pair that comes nearest to working.
-fn explain_mismatch(ours: &[Outlet], theirs: &[Outlet]) -> String {
+fn explain_mismatch(ours: &[PortInfo], theirs: &[PortInfo]) -> String {
     let pairs = ours.iter().flat_map(|one| theirs.iter().map(move |other| (one, other)));
     let nearest =
         pairs.min_by_key(|(one, other)| (!speak_alike(one, other), !share_partition(one, other)));

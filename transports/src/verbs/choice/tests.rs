@@ -78,14 +78,14 @@ impl Side {
 /// `routes` has the source address for each destination that is not on a local subnet.
 fn link(one: &Side, other: &Side, routes: &[(&str, &str)]) -> Result<[String; 2], String> {
     let (ours, theirs) = (one.candidates()?, other.candidates()?);
-    let outlets = |all: &[Candidate]| all.iter().map(|one| one.outlet).collect::<Vec<_>>();
+    let port_infos = |all: &[Candidate]| all.iter().map(|one| one.port_info).collect::<Vec<_>>();
     let source_for = |to: IpAddr| {
         routes
             .iter()
             .find(|(known, _)| known.parse() == Ok(to))
             .map(|(_, from)| from.parse().unwrap())
     };
-    let (i, j) = choose(&outlets(&ours), &outlets(&theirs), source_for)?;
+    let (i, j) = choose(&port_infos(&ours), &port_infos(&theirs), source_for)?;
     Ok([ours[i].to_string(), theirs[j].to_string()])
 }
 
@@ -224,6 +224,6 @@ fn a_host_with_more_addresses_than_a_message_holds_still_offers_every_port() {
     let addresses: Vec<&str> = addresses.iter().map(String::as_str).collect();
     let ports: Vec<Port> = (0..12).map(|n| roce(&format!("mlx5_{n}"), 400, &addresses)).collect();
     let names = Side::with(ports).names();
-    assert_eq!(names.len(), MAX_OUTLETS);
+    assert_eq!(names.len(), MAX_PORTS);
     assert!((0..12).all(|n| names.iter().any(|name| name.starts_with(&format!("mlx5_{n}:")))));
 }

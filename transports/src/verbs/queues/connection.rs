@@ -8,15 +8,15 @@ use selvedge_core::link;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
-use super::commons::Commons;
 use super::incoming::{Incoming, Label, Packet, Violation};
 use super::outgoing::Outgoing;
 use super::pieces::Pieces;
 use super::reads::Reads;
 use super::recall::Recall;
 use super::send_queue::{Hold, SendQueue};
+use super::shared::SharedQueues;
 use super::visibility::Visibility;
-use super::{Action, Adapter, Done, Gate};
+use super::{Action, Adapter, CancelEpoch, Done};
 
 /// Why a connection ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub(crate) struct Agreement {
     pub inline: usize,
     /// The longest read or write.
     pub chunk: usize,
-    pub gate: RemotePlace,
+    pub epoch: RemotePlace,
     /// The other side's registrations have relaxed PCIe ordering.
     pub is_relaxed: bool,
 }
@@ -71,7 +71,7 @@ pub(super) struct Connection<A: Adapter> {
     /// The two ends of a probe that waits for a place.
     probe: Option<Box<(Span, u32, RemotePlace)>>,
     pub has_crossed: bool,
-    /// The ticket that covers the last message, once it is known that no other follows.
+    /// The work-request id that covers the last message, once it is known that no other follows.
     pub last_message: Option<u64>,
     /// Someone waits to hear that all has been delivered.
     settling: bool,
@@ -84,14 +84,14 @@ pub(super) struct Connection<A: Adapter> {
 }
 
 impl<A: Adapter> Connection<A> {
-    pub fn new(queue: SendQueue<A>, pair_number: u32, generation: u16, gate: Gate) -> Self {
+    pub fn new(queue: SendQueue<A>, pair_number: u32, generation: u16, epoch: CancelEpoch) -> Self {
         Self {
             queue,
             pair_number,
             generation,
             incoming: Incoming::new(),
             outgoing: Outgoing::default(),
-            reads: Reads::new(gate),
+            reads: Reads::new(epoch),
             pieces: Pieces::default(),
             recall: Recall::default(),
             visibility: Visibility::default(),
@@ -108,10 +108,10 @@ impl<A: Adapter> Connection<A> {
     }
 
     pub fn agree(&mut self, agreement: Agreement) {
-        let Agreement { index, window, packet, inline, chunk, gate, is_relaxed } = agreement;
+        let Agreement { index, window, packet, inline, chunk, epoch, is_relaxed } = agreement;
         self.visibility.is_relaxed = is_relaxed;
         self.outgoing.open(Label::of(index), window, packet, inline);
-        (self.reads.chunk, self.reads.gate.theirs) = (chunk, gate);
+        (self.reads.chunk, self.reads.epoch.theirs) = (chunk, epoch);
     }
 
     /// Writes and then reads a whole packet's worth, so that a path which drops long packets in
@@ -121,13 +121,13 @@ impl<A: Adapter> Connection<A> {
     /// `page` must be registered under `key`, and outlive the pair.
     pub unsafe fn probe(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         page: Span,
         key: u32,
         to: RemotePlace,
     ) {
         self.probe = Some(Box::new((page, key, to)));
-        self.resume(commons);
+        self.resume(shared);
     }
 
     /// The end is reported only when the pair is destroyed, and all that came has been read.
@@ -141,87 +141,87 @@ impl<A: Adapter> Connection<A> {
     }
 
     #[inline(always)]
-    pub fn consume(&mut self, commons: &mut Commons<A>, header: Header) {
-        let result = self.incoming.consume(commons, header, &mut self.outgoing.owed);
-        self.after_reading(commons, result);
+    pub fn consume(&mut self, shared: &mut SharedQueues<A>, header: Header) {
+        let result = self.incoming.consume(shared, header, &mut self.outgoing.owed);
+        self.after_reading(shared, result);
     }
 
     #[inline(always)]
-    fn after_reading(&mut self, commons: &mut Commons<A>, result: Result<(), Violation>) {
+    fn after_reading(&mut self, shared: &mut SharedQueues<A>, result: Result<(), Violation>) {
         match result {
-            Err(violation) => self.expel(commons, violation),
-            Ok(()) if self.is_credit_due(commons) => self.resume(commons),
+            Err(violation) => self.expel(shared, violation),
+            Ok(()) if self.is_credit_due(shared) => self.resume(shared),
             Ok(()) => {}
         }
     }
 
     #[inline(always)]
-    fn is_credit_due(&self, commons: &Commons<A>) -> bool {
-        self.outgoing.owed * 2 >= commons.plan.window
+    fn is_credit_due(&self, shared: &SharedQueues<A>) -> bool {
+        self.outgoing.owed * 2 >= shared.plan.window
     }
 
     #[cold]
-    fn expel(&mut self, commons: &mut Commons<A>, violation: Violation) {
-        self.incoming.discard(commons);
-        self.stop_hearing(commons, Fault::Other(violation.into()));
+    fn expel(&mut self, shared: &mut SharedQueues<A>, violation: Violation) {
+        self.incoming.discard(shared);
+        self.stop_hearing(shared, Fault::Other(violation.into()));
     }
 
     /// Leaves what has come, since the protocol may be looking at it.
     #[cold]
-    pub fn stop_hearing(&mut self, commons: &mut Commons<A>, fault: Fault) {
+    pub fn stop_hearing(&mut self, shared: &mut SharedQueues<A>, fault: Fault) {
         // No packet carries this number, so nothing that follows a gap is delivered.
         self.pair_number = u32::MAX;
-        self.queue.fail(commons, fault);
+        self.queue.fail(shared, fault);
     }
 
     #[inline(always)]
-    pub fn on_packet(&mut self, commons: &mut Commons<A>, buffer: u32, done: &Done) {
+    pub fn on_packet(&mut self, shared: &mut SharedQueues<A>, buffer: u32, done: &Done) {
         let label = Label(done.immediate);
         let unrepaid = self.incoming.held() + self.outgoing.owed as usize;
         let is_sound = self.outgoing.add_credit(label.credit());
-        if done.len == 0 || !is_sound || unrepaid >= commons.plan.window as usize {
-            return self.on_odd_packet(commons, buffer, is_sound && done.len == 0);
+        if done.len == 0 || !is_sound || unrepaid >= shared.plan.window as usize {
+            return self.on_odd_packet(shared, buffer, is_sound && done.len == 0);
         }
         let packet = Packet { buffer, len: done.len, is_fragment: label.is_fragment() };
         if self.owner == Owner::Nobody {
-            return commons.give_back(buffer);
+            return shared.give_back(buffer);
         }
-        let result = self.incoming.arrive(commons, packet, &mut self.outgoing.owed);
+        let result = self.incoming.arrive(shared, packet, &mut self.outgoing.owed);
         if packet.is_fragment || result.is_err() {
-            self.after_reading(commons, result);
+            self.after_reading(shared, result);
         }
     }
 
     /// An empty packet only returns credit, and needs none.
     #[inline(never)]
-    fn on_odd_packet(&mut self, commons: &mut Commons<A>, buffer: u32, is_credit: bool) {
-        commons.give_back(buffer);
+    fn on_odd_packet(&mut self, shared: &mut SharedQueues<A>, buffer: u32, is_credit: bool) {
+        shared.give_back(buffer);
         if !is_credit {
             let violation = "it sent a packet without credit, or returned too much";
-            self.stop_hearing(commons, Fault::Other(violation.into()));
+            self.stop_hearing(shared, Fault::Other(violation.into()));
         }
     }
 
-    pub fn on_sent(&mut self, commons: &mut Commons<A>, done: &Done) {
+    pub fn on_sent(&mut self, shared: &mut SharedQueues<A>, done: &Done) {
         if done.status != 0 {
-            self.queue.fail(commons, Fault::Status(done.status));
+            self.queue.fail(shared, Fault::Status(done.status));
         }
-        self.queue.retire(commons, done.id, done.status == 0);
-        self.release_holds(commons, done.status == 0);
-        self.resume(commons);
+        self.queue.retire(shared, done.id, done.status == 0);
+        self.release_holds(shared, done.status == 0);
+        self.resume(shared);
     }
 
-    fn release_holds(&mut self, commons: &mut Commons<A>, succeeded: bool) {
+    fn release_holds(&mut self, shared: &mut SharedQueues<A>, succeeded: bool) {
         while let Some(hold) = self.queue.next_released() {
             match hold {
-                Hold::Buffer(buffer) => self.free_stage(commons, buffer),
+                Hold::Buffer(buffer) => self.free_stage(shared, buffer),
                 Hold::Chunk(read) => self.reads.on_chunk(read, succeeded),
-                Hold::Got(buffer, room) => self.on_got(commons, buffer, room, succeeded),
-                Hold::Fetched(buffer) => self.on_fetched(commons, buffer, succeeded),
+                Hold::Got(buffer, room) => self.on_got(shared, buffer, room, succeeded),
+                Hold::Fetched(buffer) => self.on_fetched(shared, buffer, succeeded),
                 Hold::Pinned(len) => self.pieces.pinned_in_flight -= len,
-                Hold::GateAnswer(is_late) if succeeded => self.reads.on_answer(is_late),
-                Hold::Visible(ticket) if succeeded => self.visibility.reached = ticket,
-                Hold::GateAnswer(_) | Hold::Visible(_) => {}
+                Hold::EpochAnswer(is_late) if succeeded => self.reads.on_answer(is_late),
+                Hold::Visible(wr_id) if succeeded => self.visibility.reached = wr_id,
+                Hold::EpochAnswer(_) | Hold::Visible(_) => {}
                 Hold::Probe => self.has_crossed = succeeded,
             }
         }
@@ -237,52 +237,47 @@ impl<A: Adapter> Connection<A> {
 
     /// Posts whatever is due that is not a frame.
     #[inline(never)]
-    pub fn resume(&mut self, commons: &mut Commons<A>) {
+    pub fn resume(&mut self, shared: &mut SharedQueues<A>) {
         if self.queue.fault.is_some() || (self.queue.is_paused() && self.reads.has_stopped()) {
             return;
         }
-        self.queue.end_pause(commons);
-        let mut lacks_place = self.reads.post_question(&mut self.queue, commons);
+        self.queue.end_pause(shared);
+        let mut lacks_place = self.reads.post_question(&mut self.queue, shared);
         let nothing = (Span::EMPTY, None);
         let awaits_acknowledgement = self.reads.has_chunk_due() && self.may_be_refused();
         if awaits_acknowledgement {
-            self.outgoing.post_staged(&mut self.queue, commons);
+            self.outgoing.post_staged(&mut self.queue, shared);
             self.settling = true;
         } else {
-            lacks_place |= self.reads.post_chunks(&mut self.queue, commons);
-            if self.is_credit_due(commons) && self.queue.has_place(commons) {
+            lacks_place |= self.reads.post_chunks(&mut self.queue, shared);
+            if self.is_credit_due(shared) && self.queue.has_place(shared) {
                 let action = self.outgoing.send_action(false);
                 // SAFETY: it refers to no memory.
-                unsafe { self.queue.post_one(commons, action, nothing, None) };
+                unsafe { self.queue.post_one(shared, action, nothing, None) };
                 self.queue.last_credit = self.queue.last_send;
             }
         }
-        if let Some(probe) = self.probe.take_if(|_| self.queue.has_place(commons)) {
+        if let Some(probe) = self.probe.take_if(|_| self.queue.has_place(shared)) {
             let (page, key, to) = *probe;
             // SAFETY: the promise of whoever asked for the probe.
             unsafe {
-                self.queue.post_one(commons, Action::Write(to), (page, Some(key)), None);
-                self.queue.post_one(
-                    commons,
-                    Action::Read(to),
-                    (page, Some(key)),
-                    Some(Hold::Probe),
-                );
+                self.queue.post_one(shared, Action::Write(to), (page, Some(key)), None);
+                self.queue.post_one(shared, Action::Read(to), (page, Some(key)), Some(Hold::Probe));
             }
         }
-        lacks_place |= self.post_flushing_read(commons);
-        if self.settling && self.queue.has_silent_tail() && self.queue.has_place(commons) {
-            self.queue.reserve(commons);
-            let action = Action::Write(self.reads.gate.theirs);
-            let work = self.queue.request(commons, action, nothing, true);
+        lacks_place |= self.post_flushing_read(shared);
+        if self.settling && self.queue.has_silent_tail() && self.queue.has_place(shared) {
+            self.queue.reserve(shared);
+            let action = Action::Write(self.reads.epoch.theirs);
+            let work = self.queue.request(shared, action, nothing, true);
             // SAFETY: as above.
-            unsafe { self.queue.post(commons, &[work]) };
+            unsafe { self.queue.post(shared, &[work]) };
         }
         self.settling &= self.queue.has_silent_tail();
         let is_waiting =
-            lacks_place || self.probe.is_some() || self.settling || self.is_credit_due(commons);
-        if is_waiting && self.queue.lacks_entries(commons) {
-            self.queue.watch(commons);
+            lacks_place || self.probe.is_some() || self.settling || self.is_credit_due(shared);
+        if is_waiting && self.queue.lacks_entries(shared) {
+            self.queue.watch(shared);
         }
         if awaits_acknowledgement {
             // Further sends would keep the reads waiting for as long as they went on.
@@ -292,30 +287,30 @@ impl<A: Adapter> Connection<A> {
 
     /// Whether the peer's adapter has all that was posted, or never will. If that is not known, a
     /// completion that tells is asked for.
-    pub fn settle(&mut self, commons: &mut Commons<A>) -> bool {
+    pub fn settle(&mut self, shared: &mut SharedQueues<A>) -> bool {
         self.settling = true;
-        self.resume(commons);
+        self.resume(shared);
         let is_delivered = !(self.queue.has_silent_tail() || self.queue.awaits_completion());
         is_delivered || self.queue.fault.is_some()
     }
 
-    pub fn is_short(&self, commons: &Commons<A>) -> bool {
-        self.queue.lacks_entries(commons)
-            || self.outgoing.lacks_buffers(commons)
-            || (self.pieces.wants_buffer && !self.outgoing.may_take_buffer(commons))
+    pub fn is_short(&self, shared: &SharedQueues<A>) -> bool {
+        self.queue.lacks_entries(shared)
+            || self.outgoing.lacks_buffers(shared)
+            || (self.pieces.wants_buffer && !self.outgoing.may_take_buffer(shared))
     }
 
     /// Frees what the requests held. The pair must be destroyed, and its completions polled.
-    pub fn write_off(&mut self, commons: &mut Commons<A>) {
-        self.outgoing.discard(commons);
-        self.queue.write_off(commons);
-        self.release_holds(commons, false);
+    pub fn write_off(&mut self, shared: &mut SharedQueues<A>) {
+        self.outgoing.discard(shared);
+        self.queue.write_off(shared);
+        self.release_holds(shared, false);
     }
 
     /// Gives back what only past traffic needed, and says whether that was all of it.
-    pub fn trim(&mut self, commons: &mut Commons<A>) -> bool {
+    pub fn trim(&mut self, shared: &mut SharedQueues<A>) -> bool {
         // Unsignalled requests would keep their entries in the completion queue for good.
-        self.settle(commons);
+        self.settle(shared);
         self.queue.trim();
         self.reads.trim();
         self.pieces.olds.shrink_to_fit();

@@ -7,23 +7,23 @@ use selvedge_core::frame::Header;
 use selvedge_core::link::Put;
 
 use super::Adapter;
-use super::commons::Commons;
 use super::connection::Connection;
+use super::shared::SharedQueues;
 
 impl<A: Adapter> Connection<A> {
     /// Asks for a completion that tells of every frame so far, once all of them are posted.
-    fn mark_last_message(&mut self, commons: &mut Commons<A>) {
-        if self.outgoing.flush(&mut self.queue, commons) {
-            self.last_message = Some(self.queue.last_ticket());
+    fn mark_last_message(&mut self, shared: &mut SharedQueues<A>) {
+        if self.outgoing.flush(&mut self.queue, shared) {
+            self.last_message = Some(self.queue.last_wr_id());
         }
-        self.settle(commons);
+        self.settle(shared);
     }
 
     /// Puts the frame that no message follows. It gets a packet of its own, so that a peer with no
     /// room for it alone is not waited for.
-    pub fn put_close(&mut self, commons: &mut Commons<A>, header: Header) -> Put {
-        self.mark_last_message(commons);
-        let put = self.outgoing.put(&mut self.queue, commons, (header, &[][..]), true);
+    pub fn put_close(&mut self, shared: &mut SharedQueues<A>, header: Header) -> Put {
+        self.mark_last_message(shared);
+        let put = self.outgoing.put(&mut self.queue, shared, (header, &[][..]), true);
         self.last_message.take_if(|_| put == Put::Full);
         put
     }
@@ -31,12 +31,12 @@ impl<A: Adapter> Connection<A> {
     /// Whether a message is still on its way. No other may be put after this call.
     ///
     /// Fragments that lack credit do not count: their send has usually not completed.
-    pub fn is_delivering(&mut self, commons: &mut Commons<A>) -> bool {
+    pub fn is_delivering(&mut self, shared: &mut SharedQueues<A>) -> bool {
         if self.last_message.is_none() {
-            self.mark_last_message(commons);
+            self.mark_last_message(shared);
         }
         let is_moving = match self.last_message {
-            Some(ticket) => self.queue.succeeded < ticket,
+            Some(wr_id) => self.queue.succeeded < wr_id,
             None => self.outgoing.has_credit() || self.may_be_refused(),
         };
         is_moving && self.queue.fault.is_none()
@@ -45,8 +45,8 @@ impl<A: Adapter> Connection<A> {
     /// Whether ending now could lose a frame that was put before the close.
     pub fn could_lose(&self) -> bool {
         match self.last_message {
-            Some(ticket) => self.queue.succeeded < ticket,
-            None => self.outgoing.is_holding() || self.queue.succeeded < self.queue.last_ticket(),
+            Some(wr_id) => self.queue.succeeded < wr_id,
+            None => self.outgoing.is_holding() || self.queue.succeeded < self.queue.last_wr_id(),
         }
     }
 }

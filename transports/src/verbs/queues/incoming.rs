@@ -6,7 +6,7 @@ use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::memory::Span;
 
-use super::commons::Commons;
+use super::shared::SharedQueues;
 use super::{Adapter, MAX_BODY};
 
 pub(super) type Violation = &'static str;
@@ -98,27 +98,27 @@ impl Incoming {
     #[inline(always)]
     pub fn arrive<A: Adapter>(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         packet: Packet,
         owed: &mut u32,
     ) -> Result<(), Violation> {
-        let bytes = commons.buffer(packet.buffer, packet.len as usize);
+        let bytes = shared.buffer(packet.buffer, packet.len as usize);
         if self.is_empty() && !packet.is_fragment && starts_whole(bytes) {
-            self.open(commons, bytes, packet.buffer);
+            self.open(shared, bytes, packet.buffer);
             return Ok(());
         }
-        self.queue(commons, packet, owed)
+        self.queue(shared, packet, owed)
     }
 
     #[inline(never)]
     fn queue<A: Adapter>(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         packet: Packet,
         owed: &mut u32,
     ) -> Result<(), Violation> {
         self.waiting.push_back(packet);
-        self.open_next(commons, owed)
+        self.open_next(shared, owed)
     }
 
     #[inline(always)]
@@ -134,7 +134,7 @@ impl Incoming {
     #[inline(always)]
     pub fn consume<A: Adapter>(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         header: Header,
         owed: &mut u32,
     ) -> Result<(), Violation> {
@@ -143,24 +143,24 @@ impl Incoming {
             self.rest = self.rest.part(len, usize::MAX);
             return if starts_whole(self.rest) { Ok(()) } else { Err(CUT_SHORT) };
         }
-        self.close_source(commons, owed);
-        if self.waiting.is_empty() { Ok(()) } else { self.open_next(commons, owed) }
+        self.close_source(shared, owed);
+        if self.waiting.is_empty() { Ok(()) } else { self.open_next(shared, owed) }
     }
 
     #[inline(always)]
-    fn open<A>(&mut self, commons: &mut Commons<A>, frames: Span, source: u32) {
+    fn open<A>(&mut self, shared: &mut SharedQueues<A>, frames: Span, source: u32) {
         (self.rest, self.source) = (frames, source);
-        commons.unread += 1;
+        shared.unread += 1;
     }
 
     #[inline(always)]
-    fn close_source<A: Adapter>(&mut self, commons: &mut Commons<A>, owed: &mut u32) {
-        commons.unread -= 1;
+    fn close_source<A: Adapter>(&mut self, shared: &mut SharedQueues<A>, owed: &mut u32) {
+        shared.unread -= 1;
         self.rest = Span::new(self.rest.as_ptr(), 0);
         if self.source == ASSEMBLED {
             self.assembly.advance(self.assembly.len());
         } else {
-            commons.give_back(self.source);
+            shared.give_back(self.source);
             *owed += 1;
         }
     }
@@ -168,15 +168,15 @@ impl Incoming {
     #[inline(never)]
     fn open_next<A: Adapter>(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         owed: &mut u32,
     ) -> Result<(), Violation> {
         while self.is_empty()
             && let Some(Packet { buffer, len, is_fragment }) = self.waiting.pop_front()
         {
-            let bytes = commons.buffer(buffer, len as usize);
+            let bytes = shared.buffer(buffer, len as usize);
             if !is_fragment {
-                self.open(commons, bytes, buffer);
+                self.open(shared, bytes, buffer);
                 return if starts_whole(bytes) { Ok(()) } else { Err(CUT_SHORT) };
             }
             let fits = self.assembly.len() + bytes.len() <= HEADER_LEN + MAX_BODY;
@@ -186,25 +186,25 @@ impl Incoming {
                 // SAFETY: the adapter has written these bytes, and the buffer is ours until below.
                 self.assembly.push_bytes(unsafe { bytes.as_slice() });
             }
-            commons.give_back(buffer);
+            shared.give_back(buffer);
             *owed += 1;
             if !fits {
                 return Err("it sent a frame longer than any verbs link carries");
             }
             let gathered = Span::of(self.assembly.bytes());
             if starts_whole(gathered) {
-                self.open(commons, gathered, ASSEMBLED);
+                self.open(shared, gathered, ASSEMBLED);
             }
         }
         Ok(())
     }
 
     /// Gives back every buffer unread.
-    pub fn discard<A: Adapter>(&mut self, commons: &mut Commons<A>) {
+    pub fn discard<A: Adapter>(&mut self, shared: &mut SharedQueues<A>) {
         if !self.is_empty() {
-            self.close_source(commons, &mut 0);
+            self.close_source(shared, &mut 0);
         }
-        self.waiting.drain(..).for_each(|packet| commons.give_back(packet.buffer));
+        self.waiting.drain(..).for_each(|packet| shared.give_back(packet.buffer));
         self.assembly = FrameQueue::default();
     }
 

@@ -14,18 +14,18 @@
 //! - A request that refers to the program's memory is never posted behind a send that the peer may
 //!   have no receive buffer for. Such a send is retried for ever, and a request cannot be cancelled.
 
-mod commons;
 mod connection;
 mod delivery;
-mod gate;
-mod hub;
+mod epoch;
 mod incoming;
 mod outgoing;
 mod pieces;
 mod plan;
+mod queue_set;
 mod reads;
 mod recall;
 mod send_queue;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod visibility;
@@ -33,13 +33,13 @@ mod visibility;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{RemotePlace, Update};
 
-pub(super) use commons::Buffers;
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
-pub(super) use gate::Gate;
-pub(super) use hub::{ConnectionId, Hub, Patience};
+pub(super) use epoch::CancelEpoch;
 pub(super) use outgoing::MAX_BODY;
 pub(super) use plan::Plan;
+pub(super) use queue_set::{ConnectionId, Patience, QueueSet};
+pub(super) use shared::Buffers;
 
 /// The most requests in one post.
 pub(super) const CHAIN: usize = 4;

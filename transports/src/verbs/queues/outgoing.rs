@@ -8,9 +8,9 @@ use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::link::Put;
 use selvedge_core::memory::{Body, Span};
 
-use super::commons::Commons;
 use super::incoming::Label;
 use super::send_queue::{Hold, SendQueue};
+use super::shared::SharedQueues;
 use super::{Action, Adapter, CHAIN, Work};
 
 /// The longest body. A frame that is longer than a packet is copied twice more, and has to be kept
@@ -115,15 +115,15 @@ impl Outgoing {
     pub fn put_quickly<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         (header, body): (Header, impl Body),
         at_once: bool,
     ) -> Option<Put> {
         if !at_once {
-            return self.append(commons, header, body).then_some(Put::Held);
+            return self.append(shared, header, body).then_some(Put::Held);
         }
         let len = HEADER_LEN + body.size();
-        if len > self.inline || self.is_holding || self.credit == 0 || !queue.has_place(commons) {
+        if len > self.inline || self.is_holding || self.credit == 0 || !queue.has_place(shared) {
             return None;
         }
         let mut packet = MaybeUninit::<[u8; MAX_INLINE]>::uninit();
@@ -131,17 +131,17 @@ impl Outgoing {
         // SAFETY: `inline` is at most the array's length.
         unsafe { write_frame(packet.as_ptr(), header, body) };
         self.credit -= 1;
-        queue.reserve(commons);
-        let work = queue.request(commons, self.send_action(false), (packet, None), false);
+        queue.reserve(shared);
+        let work = queue.request(shared, self.send_action(false), (packet, None), false);
         // SAFETY: it has no key, so the packet is needed only for the call.
-        Some(if unsafe { queue.post(commons, &[work]) } { Put::Sent } else { Put::Full })
+        Some(if unsafe { queue.post(shared, &[work]) } { Put::Sent } else { Put::Full })
     }
 
     /// Adds a frame to the last staged packet, if it fits.
     #[inline(always)]
     fn append<A: Adapter>(
         &mut self,
-        commons: &Commons<A>,
+        shared: &SharedQueues<A>,
         header: Header,
         body: impl Body,
     ) -> bool {
@@ -150,7 +150,7 @@ impl Outgoing {
         let Some(last) = last.filter(|last| last.len as usize + len <= self.packet) else {
             return false;
         };
-        let room = commons.buffer(last.buffer, 0).as_ptr().wrapping_add(last.len as usize);
+        let room = shared.buffer(last.buffer, 0).as_ptr().wrapping_add(last.len as usize);
         last.len += len as u32;
         // SAFETY: the buffer is this packet's, and the frame fits in what was left of it.
         unsafe { write_frame(room, header, body) };
@@ -160,49 +160,49 @@ impl Outgoing {
     pub fn put<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         (header, body): (Header, impl Body),
         at_once: bool,
     ) -> Put {
         assert!(body.size() <= MAX_BODY);
-        if !self.append(commons, header, body) {
+        if !self.append(shared, header, body) {
             if self.staged_count == CHAIN {
-                self.flush(queue, commons);
+                self.flush(queue, shared);
             }
-            if !self.has_room(queue, commons) {
+            if !self.has_room(queue, shared) {
                 return Put::Full;
             }
             self.is_holding = true;
             let fits = HEADER_LEN + body.size() <= self.packet;
-            let Some(buffer) = fits.then(|| self.take_buffer(commons)).flatten() else {
-                self.begin_fragments(queue, commons, header, body);
-                return if self.flush(queue, commons) { Put::Sent } else { Put::Held };
+            let Some(buffer) = fits.then(|| self.take_buffer(shared)).flatten() else {
+                self.begin_fragments(queue, shared, header, body);
+                return if self.flush(queue, shared) { Put::Sent } else { Put::Held };
             };
             self.credit -= 1;
-            queue.reserve(commons);
+            queue.reserve(shared);
             self.staged[self.staged_count] = Staged { buffer, len: 0, is_fragment: false };
             self.staged_count += 1;
-            self.append(commons, header, body);
+            self.append(shared, header, body);
         }
-        if at_once && self.flush(queue, commons) { Put::Sent } else { Put::Held }
+        if at_once && self.flush(queue, shared) { Put::Sent } else { Put::Held }
     }
 
     /// The first fragment goes straight from the body if it can, so that less has to be kept.
     fn begin_fragments<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         header: Header,
         body: impl Body,
     ) {
         let split =
             body.contiguous().and_then(|all| all.split_at_checked(self.packet - HEADER_LEN));
         let Some(((first, rest), buffer)) =
-            split.and_then(|it| Some((it, self.take_buffer(commons)?)))
+            split.and_then(|it| Some((it, self.take_buffer(shared)?)))
         else {
             return self.overflow.push(header, body);
         };
-        let room = commons.buffer(buffer, self.packet);
+        let room = shared.buffer(buffer, self.packet);
         // SAFETY: the buffer is ours, and the two parts make one packet.
         unsafe {
             let head = header.with_body_len(body.size()).to_bytes();
@@ -210,68 +210,72 @@ impl Outgoing {
             first.copy_to(room.as_ptr().add(HEADER_LEN));
         }
         self.credit -= 1;
-        queue.reserve(commons);
+        queue.reserve(shared);
         self.staged[self.staged_count] =
             Staged { buffer, len: self.packet as u32, is_fragment: true };
         self.staged_count += 1;
         self.overflow.push_bytes(rest);
     }
 
-    pub fn may_take_buffer<A>(&self, commons: &Commons<A>) -> bool {
-        self.buffers < commons.free_sends.len()
+    pub fn may_take_buffer<A>(&self, shared: &SharedQueues<A>) -> bool {
+        self.buffers < shared.free_sends.len()
     }
 
-    pub fn take_buffer<A>(&mut self, commons: &mut Commons<A>) -> Option<u32> {
-        let buffer = self.may_take_buffer(commons).then(|| commons.free_sends.pop())??;
+    pub fn take_buffer<A>(&mut self, shared: &mut SharedQueues<A>) -> Option<u32> {
+        let buffer = self.may_take_buffer(shared).then(|| shared.free_sends.pop())??;
         self.buffers += 1;
         Some(buffer)
     }
 
     /// Whether it is the other connections that keep this one from sending. One that has no buffer
     /// and can get none sends inline fragments, slowly, so that it depends on nobody.
-    pub fn lacks_buffers<A>(&self, commons: &Commons<A>) -> bool {
-        !self.may_take_buffer(commons) && (self.buffers > 0 || self.inline == 0)
+    pub fn lacks_buffers<A>(&self, shared: &SharedQueues<A>) -> bool {
+        !self.may_take_buffer(shared) && (self.buffers > 0 || self.inline == 0)
     }
 
     fn may_start_packet<A: Adapter>(
         &self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
     ) -> bool {
-        if self.credit > 0 && (queue.lacks_entries(commons) || self.lacks_buffers(commons)) {
-            queue.watch(commons);
+        if self.credit > 0 && (queue.lacks_entries(shared) || self.lacks_buffers(shared)) {
+            queue.watch(shared);
             return false;
         }
-        self.credit > 0 && queue.has_place(commons)
+        self.credit > 0 && queue.has_place(shared)
     }
 
     pub fn has_room<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
     ) -> bool {
-        (self.overflow.is_empty() || self.flush(queue, commons))
+        (self.overflow.is_empty() || self.flush(queue, shared))
             && self.credit >= self.least_credit
-            && self.may_start_packet(queue, commons)
+            && self.may_start_packet(queue, shared)
     }
 
     /// Says whether the adapter has every frame that was put.
     pub fn flush<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
     ) -> bool {
         if self.is_holding && queue.fault.is_none() {
-            self.post_staged(queue, commons);
-            while !self.overflow.is_empty() && self.may_start_packet(queue, commons) {
-                self.post_fragment(queue, commons);
+            self.post_staged(queue, shared);
+            while !self.overflow.is_empty() && self.may_start_packet(queue, shared) {
+                self.post_fragment(queue, shared);
             }
             self.is_holding = !self.overflow.is_empty() || queue.fault.is_some();
         }
         !self.is_holding
     }
 
-    pub fn post_staged<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
+    pub fn post_staged<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        shared: &mut SharedQueues<A>,
+    ) {
         let count = mem::take(&mut self.staged_count);
         if count == 0 {
             return;
@@ -280,49 +284,53 @@ impl Outgoing {
         let mut keeps_buffers = false;
         for (at, work) in chain.iter_mut().enumerate().take(count) {
             let Staged { buffer, len, is_fragment } = self.staged[at];
-            let key = (len as usize > self.inline).then_some(commons.buffers.key);
+            let key = (len as usize > self.inline).then_some(shared.buffers.key);
             keeps_buffers |= key.is_some();
-            let local = (commons.buffer(buffer, len as usize), key);
+            let local = (shared.buffer(buffer, len as usize), key);
             let awaited = keeps_buffers && at == count - 1;
-            work.write(queue.request(commons, self.send_action(is_fragment), local, awaited));
+            work.write(queue.request(shared, self.send_action(is_fragment), local, awaited));
             if key.is_some() {
                 queue.hold(Hold::Buffer(buffer));
             } else {
                 // Nothing can take it before the post below has copied it.
-                self.free_buffer(commons, buffer);
+                self.free_buffer(shared, buffer);
             }
         }
         // SAFETY: the loop wrote that many, and the holds keep their buffers.
-        unsafe { queue.post(commons, std::slice::from_raw_parts(chain.as_ptr().cast(), count)) };
+        unsafe { queue.post(shared, std::slice::from_raw_parts(chain.as_ptr().cast(), count)) };
     }
 
-    fn post_fragment<A: Adapter>(&mut self, queue: &mut SendQueue<A>, commons: &mut Commons<A>) {
+    fn post_fragment<A: Adapter>(
+        &mut self,
+        queue: &mut SendQueue<A>,
+        shared: &mut SharedQueues<A>,
+    ) {
         let is_long = self.overflow.len() > self.inline;
-        let buffer = is_long.then(|| self.take_buffer(commons)).flatten();
+        let buffer = is_long.then(|| self.take_buffer(shared)).flatten();
         let most = if buffer.is_some() { self.packet } else { self.inline };
         let piece = Span::of(self.overflow.bytes()).part(0, most);
         let local = buffer.map_or((piece, None), |buffer| {
-            let room = commons.buffer(buffer, piece.len());
+            let room = shared.buffer(buffer, piece.len());
             // SAFETY: the buffer is ours, and no packet is longer than one.
             unsafe { piece.as_ptr().copy_to_nonoverlapping(room.as_ptr(), piece.len()) };
-            (room, Some(commons.buffers.key))
+            (room, Some(shared.buffers.key))
         });
         self.credit -= 1;
         let action = self.send_action(true);
         // SAFETY: the hold keeps the buffer, and a piece without one is copied in the call.
-        unsafe { queue.post_one(commons, action, local, buffer.map(Hold::Buffer)) };
+        unsafe { queue.post_one(shared, action, local, buffer.map(Hold::Buffer)) };
         self.overflow.advance(piece.len());
     }
 
-    pub fn free_buffer<A>(&mut self, commons: &mut Commons<A>, buffer: u32) {
-        commons.free_sends.push(buffer);
+    pub fn free_buffer<A>(&mut self, shared: &mut SharedQueues<A>, buffer: u32) {
+        shared.free_sends.push(buffer);
         self.buffers -= 1;
     }
 
     /// Forgets the frames that are not posted. Their places stay reserved until the pair's end.
-    pub fn discard<A>(&mut self, commons: &mut Commons<A>) {
+    pub fn discard<A>(&mut self, shared: &mut SharedQueues<A>) {
         for at in 0..mem::take(&mut self.staged_count) {
-            self.free_buffer(commons, self.staged[at].buffer);
+            self.free_buffer(shared, self.staged[at].buffer);
         }
         (self.overflow, self.credit) = (FrameQueue::default(), 0);
     }

@@ -8,14 +8,14 @@ use std::collections::VecDeque;
 use selvedge_core::memory::{Span, copy};
 use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
-use super::commons::Commons;
 use super::connection::Connection;
-use super::gate::SPARE_LEN;
+use super::epoch::SPARE_LEN;
 use super::reads::ENOUGH_BYTES;
 use super::send_queue::Hold;
+use super::shared::SharedQueues;
 use super::{Action, Adapter};
 
-/// Stands for the gate's spare bytes, in place of a send buffer's number.
+/// Stands for the cancellation epoch's spare bytes, in place of a send buffer's number.
 const SPARE: u32 = u32::MAX;
 /// From this length, waiting a round trip for earlier sends' acknowledgement beats copying.
 const WAIT_FROM: usize = 64 << 10;
@@ -37,34 +37,34 @@ pub(super) struct Pieces {
 impl<A: Adapter> Connection<A> {
     pub fn room(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         way: Way,
         wanted: usize,
         is_pinned: bool,
     ) -> usize {
         let (inline, wanted) = (self.outgoing.inline, wanted.min(self.reads.chunk));
         let must_copy = is_pinned && self.may_be_refused();
-        if !self.queue.has_place(commons) {
-            if self.queue.lacks_entries(commons) {
-                self.queue.watch(commons);
+        if !self.queue.has_place(shared) {
+            if self.queue.lacks_entries(shared) {
+                self.queue.watch(shared);
             }
             0
         } else if must_copy && wanted >= WAIT_FROM && self.waits_for_send() {
-            self.settle(commons);
+            self.settle(shared);
             0
         } else if is_pinned && !must_copy {
             if self.pieces.pinned_in_flight < ENOUGH_BYTES { wanted } else { 0 }
         } else if way == Way::Put && wanted <= inline {
             wanted
-        } else if self.outgoing.may_take_buffer(commons) {
-            wanted.min(commons.plan.longest_copy())
-        } else if way == Way::Put && !self.outgoing.lacks_buffers(commons) {
+        } else if self.outgoing.may_take_buffer(shared) {
+            wanted.min(shared.plan.longest_copy())
+        } else if way == Way::Put && !self.outgoing.lacks_buffers(shared) {
             inline
         } else if way == Way::Get && self.outgoing.buffers == 0 && !self.pieces.is_spare_taken {
             wanted.min(SPARE_LEN)
         } else {
             self.pieces.wants_buffer |= way == Way::Get;
-            self.queue.watch(commons);
+            self.queue.watch(shared);
             0
         }
     }
@@ -76,7 +76,7 @@ impl<A: Adapter> Connection<A> {
 
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
-    pub unsafe fn start_piece(&mut self, commons: &mut Commons<A>, piece: Piece) -> u64 {
+    pub unsafe fn start_piece(&mut self, shared: &mut SharedQueues<A>, piece: Piece) -> u64 {
         let Piece { way, local, key, remote } = piece;
         let (local, hold) = if key.is_some() && !self.may_be_refused() {
             self.pieces.awaited_send = None;
@@ -85,8 +85,8 @@ impl<A: Adapter> Connection<A> {
         } else if way == Way::Put && local.len() <= self.outgoing.inline {
             ((local, None), None)
         } else {
-            let buffer = self.take_stage(commons, local.len());
-            let (stage, key) = self.stage(commons, buffer, local.len());
+            let buffer = self.take_stage(shared, local.len());
+            let (stage, key) = self.stage(shared, buffer, local.len());
             let hold = match way {
                 Way::Get => Hold::Got(buffer, Room(local)),
                 Way::Put => {
@@ -98,71 +98,77 @@ impl<A: Adapter> Connection<A> {
             ((stage, key), Some(hold))
         };
         // A lone put is signalled, so that a flush after it needs no request of its own.
-        let is_first = std::mem::replace(&mut self.pieces.round, commons.round) != commons.round;
+        let is_first = std::mem::replace(&mut self.pieces.round, shared.round) != shared.round;
         let action = if way == Way::Put { Action::Write(remote) } else { Action::Read(remote) };
-        self.queue.reserve(commons);
+        self.queue.reserve(shared);
         let is_awaited = is_first || hold.is_some() || key.is_some();
-        let work = self.queue.request(commons, action, local, is_awaited);
+        let work = self.queue.request(shared, action, local, is_awaited);
         hold.into_iter().for_each(|hold| self.queue.hold(hold));
         // SAFETY: the hold keeps a buffer, and the caller vouches for any other memory.
-        unsafe { self.queue.post(commons, &[work]) };
-        self.queue.last_ticket()
+        unsafe { self.queue.post(shared, &[work]) };
+        self.queue.last_wr_id()
     }
 
     /// `room` must have found some for a get of a word.
     pub fn start_update(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         word: RemotePlace,
         update: Update,
         fetches: bool,
     ) -> u64 {
-        let buffer = self.take_stage(commons, 8);
-        let old = self.stage(commons, buffer, 8);
+        let buffer = self.take_stage(shared, 8);
+        let old = self.stage(shared, buffer, 8);
         let hold = if fetches { Hold::Fetched(buffer) } else { Hold::Buffer(buffer) };
         // SAFETY: the hold keeps the buffer.
-        unsafe { self.queue.post_one(commons, Action::Update(word, update), old, Some(hold)) };
-        self.queue.last_ticket()
+        unsafe { self.queue.post_one(shared, Action::Update(word, update), old, Some(hold)) };
+        self.queue.last_wr_id()
     }
 
-    pub fn on_fetched(&mut self, commons: &mut Commons<A>, buffer: u32, succeeded: bool) {
+    pub fn on_fetched(&mut self, shared: &mut SharedQueues<A>, buffer: u32, succeeded: bool) {
         // SAFETY: the buffer is ours again, and every one starts with an aligned word.
-        let old = unsafe { self.stage(commons, buffer, 8).0.as_ptr().cast::<u64>().read() };
+        let old = unsafe { self.stage(shared, buffer, 8).0.as_ptr().cast::<u64>().read() };
         self.pieces.olds.extend(succeeded.then_some(old));
-        self.free_stage(commons, buffer);
+        self.free_stage(shared, buffer);
     }
 
     /// A get has ended that went through a send buffer.
-    pub fn on_got(&mut self, commons: &mut Commons<A>, buffer: u32, room: Room, succeeded: bool) {
+    pub fn on_got(
+        &mut self,
+        shared: &mut SharedQueues<A>,
+        buffer: u32,
+        room: Room,
+        succeeded: bool,
+    ) {
         let Room(room) = room;
         if succeeded {
-            let (stage, _) = self.stage(commons, buffer, room.len());
-            // SAFETY: the room is valid until its ticket is seen to have ended, which is after this.
+            let (stage, _) = self.stage(shared, buffer, room.len());
+            // SAFETY: the room is valid until its work-request id is seen to have ended, which is after this.
             unsafe { copy(stage.as_ptr(), room.as_ptr(), room.len()) };
         }
-        self.free_stage(commons, buffer);
+        self.free_stage(shared, buffer);
     }
 
     /// `room` must have found some for this length.
-    fn take_stage(&mut self, commons: &mut Commons<A>, len: usize) -> u32 {
-        self.outgoing.take_buffer(commons).unwrap_or_else(|| {
+    fn take_stage(&mut self, shared: &mut SharedQueues<A>, len: usize) -> u32 {
+        self.outgoing.take_buffer(shared).unwrap_or_else(|| {
             assert!(len <= SPARE_LEN && !self.pieces.is_spare_taken, "there was room");
             self.pieces.is_spare_taken = true;
             SPARE
         })
     }
 
-    fn stage(&self, commons: &Commons<A>, buffer: u32, len: usize) -> (Span, Option<u32>) {
+    fn stage(&self, shared: &SharedQueues<A>, buffer: u32, len: usize) -> (Span, Option<u32>) {
         match buffer {
-            SPARE => self.reads.gate.spare(len),
-            _ => (commons.buffer(buffer, len), Some(commons.buffers.key)),
+            SPARE => self.reads.epoch.spare(len),
+            _ => (shared.buffer(buffer, len), Some(shared.buffers.key)),
         }
     }
 
-    pub fn free_stage(&mut self, commons: &mut Commons<A>, buffer: u32) {
+    pub fn free_stage(&mut self, shared: &mut SharedQueues<A>, buffer: u32) {
         match buffer {
             SPARE => self.pieces.is_spare_taken = false,
-            _ => self.outgoing.free_buffer(commons, buffer),
+            _ => self.outgoing.free_buffer(shared, buffer),
         }
     }
 }

@@ -1,13 +1,13 @@
-//! One connection's RDMA reads, a few chunks at a time, and its questions to the peer's gate.
+//! One connection's RDMA reads, a few chunks at a time, and its questions to the peer's cancellation epoch.
 
 use std::collections::VecDeque;
 
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
-use super::commons::Commons;
 use super::send_queue::{Hold, SendQueue};
-use super::{Action, Adapter, Gate};
+use super::shared::SharedQueues;
+use super::{Action, Adapter, CancelEpoch};
 
 /// Enough in flight to fill any link, and little enough that a cancellation soon has its buffer.
 pub(super) const ENOUGH_BYTES: usize = 2 << 20;
@@ -24,7 +24,7 @@ struct Read<P> {
     _pin: P,
 }
 
-/// What is yet to be posted for the peer's gate.
+/// What is yet to be posted for the peer's cancellation epoch.
 #[derive(Clone, Copy)]
 enum Question {
     /// The write of these commits, and a read.
@@ -39,17 +39,17 @@ pub(super) struct Reads<P> {
     moving: VecDeque<Read<P>>,
     landed: VecDeque<u32>,
     bytes_in_flight: usize,
-    pub gate: Gate,
+    pub epoch: CancelEpoch,
     question: Option<Question>,
-    /// The commits that were last written to the peer's gate.
+    /// The commits that were last written to the peer's cancellation epoch.
     told: u32,
     pub answer: Option<u32>,
 }
 
 impl<P> Reads<P> {
-    pub fn new(gate: Gate) -> Self {
+    pub fn new(epoch: CancelEpoch) -> Self {
         let (moving, landed, question, answer) = Default::default();
-        Self { chunk: 0, moving, landed, bytes_in_flight: 0, gate, question, told: 0, answer }
+        Self { chunk: 0, moving, landed, bytes_in_flight: 0, epoch, question, told: 0, answer }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,13 +95,13 @@ impl<P> Reads<P> {
         }
     }
 
-    pub fn ask_gate(&mut self, commits: u32) {
+    pub fn ask_epoch(&mut self, commits: u32) {
         self.question = Some(Question::New(commits));
     }
 
     /// The withdrawals count only if they were read after the commits had been written.
     pub fn on_answer(&mut self, is_after_write: bool) {
-        let [withdrawals, commits] = self.gate.answer();
+        let [withdrawals, commits] = self.epoch.answer();
         if is_after_write || commits == self.told {
             self.answer = Some(withdrawals);
         } else {
@@ -113,23 +113,23 @@ impl<P> Reads<P> {
     pub fn post_question<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
     ) -> bool {
-        let Some(question) = self.question.take_if(|_| queue.has_place(commons)) else {
+        let Some(question) = self.question.take_if(|_| queue.has_place(shared)) else {
             return self.question.is_some();
         };
         // The answer could not show whether a write of the same value had taken effect.
         if let Question::New(commits) = question
             && std::mem::replace(&mut self.told, commits) != commits
         {
-            let (word, to) = self.gate.question(commits);
-            // SAFETY: the gate outlives the pair.
-            unsafe { queue.post_one(commons, Action::Write(to), word, None) };
+            let (word, to) = self.epoch.question(commits);
+            // SAFETY: the cancellation epoch outlives the pair.
+            unsafe { queue.post_one(shared, Action::Write(to), word, None) };
         }
-        let (answer, from) = self.gate.reply();
-        let hold = Hold::GateAnswer(matches!(question, Question::Again));
-        // SAFETY: the gate outlives the pair.
-        unsafe { queue.post_one(commons, Action::Read(from), answer, Some(hold)) };
+        let (answer, from) = self.epoch.reply();
+        let hold = Hold::EpochAnswer(matches!(question, Question::Again));
+        // SAFETY: the cancellation epoch outlives the pair.
+        unsafe { queue.post_one(shared, Action::Read(from), answer, Some(hold)) };
         false
     }
 
@@ -142,11 +142,11 @@ impl<P> Reads<P> {
     pub fn post_chunks<A: Adapter>(
         &mut self,
         queue: &mut SendQueue<A>,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
     ) -> bool {
         for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
             while read.asked < read.room.len() {
-                if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(commons) {
+                if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(shared) {
                     return self.bytes_in_flight < ENOUGH_BYTES;
                 }
                 let room = read.room.part(read.asked, self.chunk);
@@ -155,7 +155,7 @@ impl<P> Reads<P> {
                 self.bytes_in_flight += room.len();
                 let hold = Some(Hold::Chunk(read.id));
                 // SAFETY: the read, and so its room, stays until the hold is released.
-                unsafe { queue.post_one(commons, action, (room, Some(read.key)), hold) };
+                unsafe { queue.post_one(shared, action, (room, Some(read.key)), hold) };
             }
         }
         false

@@ -8,14 +8,14 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use super::Adapter;
-use super::commons::Commons;
 use super::connection::Connection;
 use super::send_queue::Hold;
+use super::shared::SharedQueues;
 
 #[derive(Default)]
 pub(super) struct Recall {
-    /// The last ticket that refers to a cancelled put's or get's buffer.
-    ticket: u64,
+    /// The last work-request id that refers to a cancelled put's or get's buffer.
+    wr_id: u64,
     /// When to give up, unless the count of ended requests has changed from this by then.
     timer: Option<(Instant, u64)>,
 }
@@ -28,17 +28,17 @@ impl Recall {
 
 impl<A: Adapter> Connection<A> {
     /// False if part is still in flight.
-    pub fn stop_read(&mut self, commons: &mut Commons<A>, id: u32) -> bool {
+    pub fn stop_read(&mut self, shared: &mut SharedQueues<A>, id: u32) -> bool {
         let is_over = self.reads.stop(id);
         if is_over {
             // Sends may have been paused for this read's sake.
-            self.resume(commons);
+            self.resume(shared);
         } else {
             // A later frame could overtake the read, and have the peer deregister what that still
             // refers to. So none may be posted, or join a packet that has its place already.
             self.queue.pause();
-            self.outgoing.flush(&mut self.queue, commons);
-            self.queue.watch(commons);
+            self.outgoing.flush(&mut self.queue, shared);
+            self.queue.watch(shared);
         }
         is_over
     }
@@ -46,19 +46,19 @@ impl<A: Adapter> Connection<A> {
     /// As [`Rdma::release`](selvedge_core::remote::Rdma::release).
     pub fn release(
         &mut self,
-        commons: &mut Commons<A>,
-        tickets: RangeInclusive<u64>,
+        shared: &mut SharedQueues<A>,
+        wr_ids: RangeInclusive<u64>,
     ) -> Option<u64> {
         let mut last = None;
-        for (ticket, hold) in self.queue.holds_of(tickets) {
+        for (wr_id, hold) in self.queue.holds_of(wr_ids) {
             match *hold {
                 Hold::Got(buffer, _) | Hold::Fetched(buffer) => *hold = Hold::Buffer(buffer),
-                Hold::Pinned(_) => last = Some(ticket),
+                Hold::Pinned(_) => last = Some(wr_id),
                 _ => {}
             }
         }
-        self.recall.ticket = self.recall.ticket.max(last?);
-        self.queue.watch(commons);
+        self.recall.wr_id = self.recall.wr_id.max(last?);
+        self.queue.watch(shared);
         last
     }
 
@@ -66,7 +66,7 @@ impl<A: Adapter> Connection<A> {
     /// While one waits, `recall` has a deadline.
     pub fn is_recall_overdue(&mut self, now: impl Fn() -> Instant, patience: Duration) -> bool {
         let ended = self.queue.ended;
-        let waits = self.recall.ticket > ended || self.reads.has_stopped();
+        let waits = self.recall.wr_id > ended || self.reads.has_stopped();
         if !waits || self.queue.fault.is_some() {
             self.recall.timer = None;
             return false;

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use selvedge_core::memory::Span;
 
-use super::commons::Commons;
 use super::pieces::Room;
+use super::shared::SharedQueues;
 use super::{Action, Adapter, Fault, STEP, Work};
 
 /// What has to happen when a request has ended.
@@ -22,9 +22,9 @@ pub(super) enum Hold {
     Fetched(u32),
     /// This many bytes of a put or a get are no longer in flight.
     Pinned(usize),
-    /// The gate has its answer. True if the question's write was known to have ended before.
-    GateAnswer(bool),
-    /// The writes up to this ticket are in the peer's memory.
+    /// The cancellation epoch has its answer. True if the question's write was known to have ended before.
+    EpochAnswer(bool),
+    /// The writes up to this work-request id are in the peer's memory.
     Visible(u64),
     Probe,
 }
@@ -75,8 +75,8 @@ impl<A: Adapter> SendQueue<A> {
     }
 
     #[inline(always)]
-    pub fn has_place(&self, commons: &Commons<A>) -> bool {
-        self.used + STEP <= self.depth && !self.lacks_entries(commons)
+    pub fn has_place(&self, shared: &SharedQueues<A>) -> bool {
+        self.used + STEP <= self.depth && !self.lacks_entries(shared)
     }
 
     /// Holds back all requests, instead of the adapter's fence. Soft-RoCE stops for good, with no
@@ -90,14 +90,14 @@ impl<A: Adapter> SendQueue<A> {
     }
 
     /// There must be no fault.
-    pub fn end_pause(&mut self, commons: &Commons<A>) {
-        self.depth = commons.plan.depth;
+    pub fn end_pause(&mut self, shared: &SharedQueues<A>) {
+        self.depth = shared.plan.depth;
     }
 
     /// Whether it is the other connections that leave this one no place.
     #[inline(always)]
-    pub fn lacks_entries(&self, commons: &Commons<A>) -> bool {
-        (self.used + STEP).cast_signed() > commons.free_entries && !self.may_use_own_entries()
+    pub fn lacks_entries(&self, shared: &SharedQueues<A>) -> bool {
+        (self.used + STEP).cast_signed() > shared.free_entries && !self.may_use_own_entries()
     }
 
     /// A step that finds too few shared entries is signalled, so waiting for every completion and
@@ -114,9 +114,9 @@ impl<A: Adapter> SendQueue<A> {
 
     /// Takes a place that `has_place` has found.
     #[inline(always)]
-    pub fn reserve(&mut self, commons: &mut Commons<A>) {
+    pub fn reserve(&mut self, shared: &mut SharedQueues<A>) {
         self.used += 1;
-        commons.free_entries -= 1;
+        shared.free_entries -= 1;
     }
 
     /// Makes the request for a reserved place. Requests must be posted in the order made.
@@ -126,7 +126,7 @@ impl<A: Adapter> SendQueue<A> {
     #[inline(always)]
     pub fn request(
         &mut self,
-        commons: &Commons<A>,
+        shared: &SharedQueues<A>,
         action: Action,
         (local, key): (Span, Option<u32>),
         awaited: bool,
@@ -136,8 +136,8 @@ impl<A: Adapter> SendQueue<A> {
             self.last_send = self.posted;
         }
         let signalled = awaited
-            | (self.posted.wrapping_sub(self.signalled) >= commons.plan.signal_every)
-            | (commons.free_entries < (commons.plan.entries / 2).cast_signed());
+            | (self.posted.wrapping_sub(self.signalled) >= shared.plan.signal_every)
+            | (shared.free_entries < (shared.plan.entries / 2).cast_signed());
         if signalled {
             self.signalled = self.posted;
         }
@@ -145,7 +145,7 @@ impl<A: Adapter> SendQueue<A> {
     }
 
     /// That of the last request that was made.
-    pub fn last_ticket(&self) -> u64 {
+    pub fn last_wr_id(&self) -> u64 {
         self.ended + u64::from(self.posted.wrapping_sub(self.retired))
     }
 
@@ -154,15 +154,15 @@ impl<A: Adapter> SendQueue<A> {
         self.holds.push_back((self.posted, hold));
     }
 
-    /// The holds of the requests that have these tickets, each with its ticket.
+    /// The holds of the requests that have these work-request ids, each with its work-request id.
     pub fn holds_of(
         &mut self,
-        tickets: RangeInclusive<u64>,
+        wr_ids: RangeInclusive<u64>,
     ) -> impl Iterator<Item = (u64, &mut Hold)> {
         let (ended, retired) = (self.ended, self.retired);
-        let ticket = move |request: u32| ended + u64::from(request.wrapping_sub(retired));
-        let all = self.holds.iter_mut().map(move |(request, hold)| (ticket(*request), hold));
-        all.filter(move |(ticket, _)| tickets.contains(ticket))
+        let wr_id = move |request: u32| ended + u64::from(request.wrapping_sub(retired));
+        let all = self.holds.iter_mut().map(move |(request, hold)| (wr_id(*request), hold));
+        all.filter(move |(wr_id, _)| wr_ids.contains(wr_id))
     }
 
     /// False if that broke the connection.
@@ -170,18 +170,18 @@ impl<A: Adapter> SendQueue<A> {
     /// # Safety
     /// As for [`Adapter::post`], where a request lasts until it is retired or the pair is destroyed.
     #[inline(always)]
-    pub unsafe fn post(&mut self, commons: &mut Commons<A>, work: &[Work]) -> bool {
+    pub unsafe fn post(&mut self, shared: &mut SharedQueues<A>, work: &[Work]) -> bool {
         let Some(pair) = &mut self.pair else { return false };
         // SAFETY: the caller's promise.
-        let result = unsafe { commons.adapter.post(pair, work) };
-        result.map_err(|cause| self.on_refusal(commons, cause)).is_ok()
+        let result = unsafe { shared.adapter.post(pair, work) };
+        result.map_err(|cause| self.on_refusal(shared, cause)).is_ok()
     }
 
     #[cold]
-    fn on_refusal(&mut self, commons: &mut Commons<A>, cause: i32) {
+    fn on_refusal(&mut self, shared: &mut SharedQueues<A>, cause: i32) {
         // The signalled request may be among those that were not posted.
         self.signalled = self.retired;
-        self.fail(commons, Fault::Refused(cause));
+        self.fail(shared, Fault::Refused(cause));
     }
 
     /// Posts one request into a place that `has_place` has found.
@@ -190,7 +190,7 @@ impl<A: Adapter> SendQueue<A> {
     /// As for `post`.
     pub unsafe fn post_one(
         &mut self,
-        commons: &mut Commons<A>,
+        shared: &mut SharedQueues<A>,
         action: Action,
         local: (Span, Option<u32>),
         hold: Option<Hold>,
@@ -198,15 +198,15 @@ impl<A: Adapter> SendQueue<A> {
         if self.fault.is_some() {
             return false;
         }
-        self.reserve(commons);
-        let work = self.request(commons, action, local, hold.is_some());
+        self.reserve(shared);
+        let work = self.request(shared, action, local, hold.is_some());
         hold.into_iter().for_each(|hold| self.hold(hold));
         // SAFETY: the caller's promise.
-        unsafe { self.post(commons, &[work]) }
+        unsafe { self.post(shared, &[work]) }
     }
 
     /// Frees the places of the request with this id and of all before it.
-    pub fn retire(&mut self, commons: &mut Commons<A>, id: u64, succeeded: bool) {
+    pub fn retire(&mut self, shared: &mut SharedQueues<A>, id: u64, succeeded: bool) {
         let count = (id as u32).wrapping_sub(self.retired);
         // What is polled after the pair was destroyed has been written off already.
         if self.pair.is_some() && count <= self.posted.wrapping_sub(self.retired) {
@@ -216,7 +216,7 @@ impl<A: Adapter> SendQueue<A> {
                 self.succeeded = self.ended;
             }
             self.used -= count;
-            commons.free_entries += count.cast_signed();
+            shared.free_entries += count.cast_signed();
         }
     }
 
@@ -230,9 +230,9 @@ impl<A: Adapter> SendQueue<A> {
     }
 
     /// Retires everything. The pair must be destroyed, and its completions polled.
-    pub fn write_off(&mut self, commons: &mut Commons<A>) {
-        commons.free_entries += std::mem::take(&mut self.used).cast_signed();
-        self.ended = self.last_ticket();
+    pub fn write_off(&mut self, shared: &mut SharedQueues<A>) {
+        shared.free_entries += std::mem::take(&mut self.used).cast_signed();
+        self.ended = self.last_wr_id();
         (self.retired, self.signalled) = (self.posted, self.posted);
     }
 
@@ -247,17 +247,17 @@ impl<A: Adapter> SendQueue<A> {
 
     /// Only the first fault counts.
     #[cold]
-    pub fn fail(&mut self, commons: &mut Commons<A>, fault: Fault) {
+    pub fn fail(&mut self, shared: &mut SharedQueues<A>, fault: Fault) {
         if let (None, Some(pair)) = (&self.fault, &mut self.pair) {
             (self.fault, self.depth) = (Some(fault), 0);
-            commons.adapter.break_off(pair);
-            self.watch(commons);
+            shared.adapter.break_off(pair);
+            self.watch(shared);
         }
     }
 
-    pub fn watch(&mut self, commons: &mut Commons<A>) {
+    pub fn watch(&mut self, shared: &mut SharedQueues<A>) {
         if !std::mem::replace(&mut self.is_watched, true) {
-            commons.watched.push((self.id_base >> 32) as u32);
+            shared.watched.push((self.id_base >> 32) as u32);
         }
     }
 

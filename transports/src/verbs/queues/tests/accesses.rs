@@ -15,13 +15,13 @@ pub struct Access {
     is_pinned: bool,
     local: (Span, u32),
     remote: (Span, u32),
-    /// How much the hub has taken, and the first and last tickets for that.
+    /// How much the queue set has taken, and the first and last work-request ids for that.
     done: usize,
     first: Option<u64>,
-    ticket: u64,
+    wr_id: u64,
     is_hastened: bool,
     is_cancelled: bool,
-    /// The hub has said that it no longer uses `local`, which is poisoned.
+    /// The queue set has said that it no longer uses `local`, which is poisoned.
     is_released: bool,
 }
 
@@ -30,7 +30,7 @@ pub struct Access {
 pub struct Counter {
     word: Option<RemotePlace>,
     started: u64,
-    /// The tickets of the fetches, and what each must find.
+    /// The work-request ids of the fetches, and what each must find.
     pub fetching: VecDeque<(u64, u64)>,
 }
 
@@ -54,7 +54,7 @@ impl World {
             remote,
             done: 0,
             first: None,
-            ticket: 0,
+            wr_id: 0,
             is_hastened: false,
             is_cancelled: false,
             is_released: false,
@@ -64,10 +64,11 @@ impl World {
     /// Says whether the buffer is free at once.
     pub fn cancel_access(&mut self, at: usize, which: usize) -> bool {
         let fabric = self.fabric.clone();
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         let access = &mut end.accesses[which];
         access.is_cancelled = true;
-        let held = access.first.and_then(|first| hub.release(end.index, first..=access.ticket));
+        let held =
+            access.first.and_then(|first| queue_set.release(end.index, first..=access.wr_id));
         access.is_released = held.is_none();
         if access.is_released {
             let (fabric, (span, key)) = (&mut *fabric.borrow_mut(), access.local);
@@ -79,10 +80,10 @@ impl World {
 
     pub fn cancel_any_fetch(&mut self, at: usize) {
         let Some(which) = self.rng.choice(0..self.ends[at].counter.fetching.len()) else { return };
-        let (end, hub) = self.parts(at);
-        let (ticket, _) = end.counter.fetching[which];
-        if ticket > hub.tickets(end.index).succeeded {
-            assert_eq!(hub.release(end.index, ticket..=ticket), None);
+        let (end, queue_set) = self.parts(at);
+        let (wr_id, _) = end.counter.fetching[which];
+        if wr_id > queue_set.wr_ids(end.index).succeeded {
+            assert_eq!(queue_set.release(end.index, wr_id..=wr_id), None);
             end.counter.fetching.remove(which);
         }
     }
@@ -93,53 +94,53 @@ impl World {
             return;
         }
         let (fabric, adds, fetches) = (self.fabric.clone(), self.rng.bool(), self.rng.bool());
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         let Counter { word, started, fetching } = &mut end.counter;
         let word = *word.get_or_insert_with(|| {
             let (span, key) = fabric.borrow_mut().memory.allocate(8);
             place_of(span, key)
         });
         let swap = Update::CompareSwap { expected: *started, new: *started + 1 };
-        if let Some(ticket) =
-            hub.update(end.index, word, if adds { Update::Add(1) } else { swap }, fetches)
+        if let Some(wr_id) =
+            queue_set.update(end.index, word, if adds { Update::Add(1) } else { swap }, fetches)
         {
-            fetching.extend(fetches.then_some((ticket, *started)));
+            fetching.extend(fetches.then_some((wr_id, *started)));
             *started += 1;
         }
     }
 
     pub fn take_olds(&mut self, at: usize) -> bool {
-        let (end, hub) = self.parts(at);
-        let (tickets, fetching) = (hub.tickets(end.index), &mut end.counter.fetching);
-        let count = fetching.partition_point(|&(ticket, _)| ticket <= tickets.ended);
-        for (ticket, old) in fetching.drain(..count) {
-            assert_eq!(hub.next_old(end.index), (ticket <= tickets.succeeded).then_some(old));
+        let (end, queue_set) = self.parts(at);
+        let (wr_ids, fetching) = (queue_set.wr_ids(end.index), &mut end.counter.fetching);
+        let count = fetching.partition_point(|&(wr_id, _)| wr_id <= wr_ids.ended);
+        for (wr_id, old) in fetching.drain(..count) {
+            assert_eq!(queue_set.next_old(end.index), (wr_id <= wr_ids.succeeded).then_some(old));
         }
-        assert_eq!(hub.next_old(end.index), None, "nothing fetched this");
+        assert_eq!(queue_set.next_old(end.index), None, "nothing fetched this");
         count > 0
     }
 
     pub fn start_pieces(&mut self, at: usize) -> bool {
         let (fabric, mut any) = (self.fabric.clone(), false);
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         for access in &mut end.accesses {
             let Access { way, is_pinned, local: (whole, key), remote, .. } = *access;
             while !access.is_taken() {
-                let len = hub.room(end.index, way, whole.len() - access.done, is_pinned);
+                let len = queue_set.room(end.index, way, whole.len() - access.done, is_pinned);
                 if len == 0 {
                     return any;
                 }
                 let local = whole.part(access.done, len);
                 let remote = place_of(remote.0, remote.1).plus(access.done);
                 let piece = Piece { way, local, key: is_pinned.then_some(key), remote };
-                // SAFETY: there is room, and the memory is freed only once the ticket has ended.
-                let ticket = unsafe { hub.start_piece(end.index, piece) };
-                assert!(ticket > access.ticket, "tickets do not count up");
+                // SAFETY: there is room, and the memory is freed only once the work-request id has ended.
+                let wr_id = unsafe { queue_set.start_piece(end.index, piece) };
+                assert!(wr_id > access.wr_id, "wr_ids do not count up");
                 if way == Way::Put && !is_pinned {
                     fabric.borrow_mut().memory.bytes(place_of(local, key), len).fill(POISON);
                 }
-                access.first.get_or_insert(ticket);
-                (access.done, access.ticket, any) = (access.done + len, ticket, true);
+                access.first.get_or_insert(wr_id);
+                (access.done, access.wr_id, any) = (access.done + len, wr_id, true);
             }
         }
         any
@@ -147,13 +148,13 @@ impl World {
 
     pub fn end_accesses(&mut self, at: usize) -> bool {
         let fabric = self.fabric.clone();
-        let (end, hub) = self.parts(at);
-        let (tickets, before) = (hub.tickets(end.index), end.accesses.len());
-        let is_broken = hub.fault(end.index).is_some();
+        let (end, queue_set) = self.parts(at);
+        let (wr_ids, before) = (queue_set.wr_ids(end.index), end.accesses.len());
+        let is_broken = queue_set.fault(end.index).is_some();
         while let Some(access) = end.accesses.front_mut().filter(|it| it.is_taken() || is_broken) {
-            if access.ticket > if is_broken { tickets.ended } else { tickets.visible } {
+            if access.wr_id > if is_broken { wr_ids.ended } else { wr_ids.visible } {
                 if !std::mem::replace(&mut access.is_hastened, true) {
-                    hub.hasten(end.index);
+                    queue_set.hasten(end.index);
                 }
                 break;
             }
@@ -164,7 +165,7 @@ impl World {
                 let bytes = fabric.memory.bytes(place_of(local.0, local.1), local.0.len());
                 let is_untouched = bytes.iter().all(|&byte| byte == POISON);
                 assert!(is_untouched || !access.is_released, "a released buffer was written");
-            } else if access.is_taken() && access.ticket <= tickets.succeeded {
+            } else if access.is_taken() && access.wr_id <= wr_ids.succeeded {
                 let (span, key) = if way == Way::Put { remote } else { local };
                 let bytes = fabric.memory.bytes(place_of(span, key), span.len());
                 assert!(*bytes == pattern(local.1.into(), span.len()), "an access is damaged");

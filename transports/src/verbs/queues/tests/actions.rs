@@ -31,7 +31,7 @@ const ACTIONS: [(Action, u32, Weather); 26] = [
     (World::stop_any_read, 30, Fair),
     (World::cancel_any_access, 30, Fair),
     (World::cancel_any_fetch, 10, Fair),
-    (World::ask_gate, 60, Fair),
+    (World::ask_epoch, 60, Fair),
     (World::withdraw, 60, Fair),
     (World::trim, 10, Fair),
     (World::stall_or_resume, 6, Fair),
@@ -109,21 +109,21 @@ impl World {
         }
     }
 
-    pub fn ask_gate(&mut self, at: usize) {
+    pub fn ask_epoch(&mut self, at: usize) {
         let withdrawals = self.ends[at ^ 1].withdrawals.len() as u32;
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         if end.question.is_none() {
             (end.question, end.asked) = (Some(withdrawals), end.asked + 1);
-            hub.ask_gate(end.index, end.asked);
+            queue_set.ask_epoch(end.index, end.asked);
         }
     }
 
     pub fn withdraw(&mut self, at: usize) {
         let possible = self.ends[at ^ 1].answered..=self.ends[at ^ 1].asked;
-        let (end, hub) = self.parts(at);
-        let commits = hub.withdraw(end.index);
+        let (end, queue_set) = self.parts(at);
+        let commits = queue_set.withdraw(end.index);
         end.withdrawals.push(commits);
-        assert!(possible.contains(&commits), "the gate missed a commit");
+        assert!(possible.contains(&commits), "the epoch missed a commit");
     }
 
     fn cancel_any_access(&mut self, at: usize) {
@@ -133,8 +133,8 @@ impl World {
     }
 
     fn trim(&mut self, at: usize) {
-        let (end, hub) = self.parts(at);
-        hub.trim(end.index);
+        let (end, queue_set) = self.parts(at);
+        queue_set.trim(end.index);
     }
 
     fn stall_or_resume(&mut self, at: usize) {
@@ -152,8 +152,8 @@ impl World {
 
     fn abort(&mut self, at: usize) {
         self.harm(at);
-        let (end, hub) = self.parts(at);
-        hub.fail(end.index, Fault::Other("aborted".into()));
+        let (end, queue_set) = self.parts(at);
+        queue_set.fail(end.index, Fault::Other("aborted".into()));
     }
 
     fn lose_path(&mut self, at: usize) {
@@ -166,7 +166,7 @@ impl World {
         self.fabric.borrow_mut().pairs[at].refuses = true;
     }
 
-    /// Has a packet arrive that the other end's hub never sent.
+    /// Has a packet arrive that the other end's queue set never sent.
     pub fn inject(&mut self, at: usize, immediate: u32, bytes: &[u8]) {
         self.harm(at);
         [at, at ^ 1].into_iter().for_each(|at| self.ends[at].is_forged = true);

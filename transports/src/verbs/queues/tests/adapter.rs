@@ -1,4 +1,4 @@
-//! The model as a hub sees it, and the rules that each call must keep.
+//! The model as a queue set sees it, and the rules that each call must keep.
 
 use super::super::{Action, Adapter, CHAIN, Done, POLL_BATCH, RECEIVE, STEP, Work};
 use super::fabric::{Event, Fabric, Holder, Request, Shared, State};
@@ -118,9 +118,9 @@ impl Adapter for StrictAdapter {
         for &number in &buffers[..count] {
             let place = card.place(number);
             let buffer = &mut card.buffers[number as usize];
-            assert_eq!(buffer.holder, Holder::Hub, "a receive buffer was posted twice");
+            assert_eq!(buffer.holder, Holder::QueueSet, "a receive buffer was posted twice");
             (buffer.holder, buffer.times_posted) = (Holder::Adapter, buffer.times_posted + 1);
-            // A hub that goes on reading it then gives a damaged frame.
+            // A queue set that goes on reading it then gives a damaged frame.
             memory.bytes(place, buffer.dirty).fill(POISON);
             card.receive_queue.push_back(number);
         }
@@ -137,7 +137,7 @@ impl Adapter for StrictAdapter {
                 Some(ended) => fabric.retire(entry.done.pair_number as usize, ended),
                 None => {
                     let number = (entry.done.id & !RECEIVE) as usize;
-                    fabric.cards[self.card].buffers[number].holder = Holder::Hub;
+                    fabric.cards[self.card].buffers[number].holder = Holder::QueueSet;
                 }
             }
             self.polled.push(entry.done);

@@ -1,4 +1,4 @@
-//! Finds out from the outside whether a hub with no connections has lost anything.
+//! Finds out from the outside whether a queue set with no connections has lost anything.
 
 use super::super::Plan;
 use super::node::Node;
@@ -42,6 +42,6 @@ fn check_receives(world: &mut World, node: usize) {
 
 pub fn check_all_is_back(world: &mut World, node: usize) {
     check_receives(world, node);
-    let mut fresh = World::new(Weather::Fair, 0, &[world.nodes[node].hub.plan()]);
+    let mut fresh = World::new(Weather::Fair, 0, &[world.nodes[node].queue_set.plan()]);
     assert_eq!(capacities(world, node), capacities(&mut fresh, 0), "buffers or entries are lost");
 }

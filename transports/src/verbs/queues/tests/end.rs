@@ -44,7 +44,7 @@ pub struct End {
     /// The peer's commits, as each withdrawal found them.
     pub withdrawals: Vec<u32>,
     pub is_parked: bool,
-    /// It lets go as soon as the hub says that everything is delivered.
+    /// It lets go as soon as the queue set says that everything is delivered.
     pub is_closing: bool,
     pub is_gone: bool,
     /// Something was done to the connection that may lose frames.
@@ -73,7 +73,7 @@ impl End {
 
     pub fn check_frame(&mut self, from: usize, sent: &[usize], got: Header, bytes: Span) {
         assert!(bytes.len() == got.body_len() && bytes.len() <= MAX_BODY);
-        // SAFETY: the hub keeps a body valid until it is consumed.
+        // SAFETY: the queue set keeps a body valid until it is consumed.
         let bytes = unsafe { bytes.as_slice() }.to_vec();
         let serial = self.received;
         self.received += 1;
@@ -94,24 +94,27 @@ impl World {
     }
 
     pub fn flush(&mut self, at: usize) -> bool {
-        let (end, hub) = self.parts(at);
-        let flushed = end.is_holding && hub.flush(end.index);
+        let (end, queue_set) = self.parts(at);
+        let flushed = end.is_holding && queue_set.flush(end.index);
         end.is_holding &= !flushed;
         flushed
     }
 
     pub fn put_backlog(&mut self, at: usize) -> bool {
         let asks_first = self.rng.bool();
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         let before = end.sent.len();
         while let Some(&(len, batch)) = end.backlog.front() {
             let serial = end.sent.len();
-            if asks_first && !hub.has_room(end.index) {
+            if asks_first && !queue_set.has_room(end.index) {
                 break;
             }
-            let put = hub.put(end.index, header(serial), &body(at, serial, len)[..], batch);
+            let put = queue_set.put(end.index, header(serial), &body(at, serial, len)[..], batch);
             if put == Put::Full {
-                assert!(!asks_first || hub.fault(end.index).is_some(), "it said that it had room");
+                assert!(
+                    !asks_first || queue_set.fault(end.index).is_some(),
+                    "it said that it had room"
+                );
                 break;
             }
             end.is_holding = put == Put::Held;
@@ -123,24 +126,25 @@ impl World {
 
     pub fn take_frames(&mut self, at: usize, most: usize) -> bool {
         let [end, other] = self.ends.get_disjoint_mut([at, at ^ 1]).unwrap();
-        let (hub, index, before) = (&mut self.nodes[end.node].hub, end.index, end.received);
-        let is_empty = matches!(hub.peek(index), Incoming::Nothing);
-        assert_eq!(hub.glance(index) == Glance::Nothing, is_empty, "a glance is wrong");
+        let (queue_set, index, before) =
+            (&mut self.nodes[end.node].queue_set, end.index, end.received);
+        let is_empty = matches!(queue_set.peek(index), Incoming::Nothing);
+        assert_eq!(queue_set.glance(index) == Glance::Nothing, is_empty, "a glance is wrong");
         if self.rng.bool() {
-            hub.take_while(index, most, |header, bytes| {
+            queue_set.take_while(index, most, |header, bytes| {
                 end.check_frame(at ^ 1, &other.sent, header, bytes);
                 true
             });
         }
         while end.received - before < most
-            && let Incoming::Frame(header, bytes) = hub.peek(index)
+            && let Incoming::Frame(header, bytes) = queue_set.peek(index)
         {
             // A put may poll while the protocol is looking at a frame.
             if self.rng.u8(..8) == 0 {
-                hub.poll();
+                queue_set.poll();
             }
             end.check_frame(at ^ 1, &other.sent, header, bytes);
-            hub.consume(index, header);
+            queue_set.consume(index, header);
         }
         end.received > before
     }
@@ -151,13 +155,13 @@ impl World {
         fabric.borrow_mut().lent.insert(room.1);
         let (from, bytes) = (place_of(source, source_key), pattern(source_key.into(), len));
         fabric.borrow_mut().memory.bytes(from, len).copy_from_slice(&bytes);
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         // The protocol uses an id again as soon as it may.
         let id = (0..).find(|&id| end.reads.iter().all(|read| read.id != id)).unwrap();
         end.reads.push(Read { id, room, source_key, is_stopped: false });
         // SAFETY: the room stays until `release`.
         unsafe {
-            hub.start_read(end.index, (id, from), room, Pin { fabric, pair: at, key: room.1 })
+            queue_set.start_read(end.index, (id, from), room, Pin { fabric, pair: at, key: room.1 })
         };
     }
 
@@ -167,8 +171,8 @@ impl World {
             return false;
         }
         let (id, key) = (read.id, read.room.1);
-        let (end, hub) = self.parts(at);
-        let is_over = hub.stop_read(end.index, id);
+        let (end, queue_set) = self.parts(at);
+        let is_over = queue_set.stop_read(end.index, id);
         self.fabric.borrow_mut().note_stop(at, key);
         if is_over {
             self.release(at, which);
@@ -191,8 +195,8 @@ impl World {
 
     fn take_landed(&mut self, at: usize) -> bool {
         let before = self.ends[at].reads.len();
-        while let (end, hub) = self.parts(at)
-            && let Some(id) = hub.next_landed(end.index)
+        while let (end, queue_set) = self.parts(at)
+            && let Some(id) = queue_set.next_landed(end.index)
         {
             let which = end.reads.iter().position(|read| read.id == id);
             self.release(at, which.expect("a read lands only once"));
@@ -202,10 +206,10 @@ impl World {
 
     fn take_answer(&mut self, at: usize) -> bool {
         let withdrawals = self.ends[at ^ 1].withdrawals.clone();
-        let (end, hub) = self.parts(at);
-        let Some(answer) = hub.gate_answer(end.index) else { return false };
+        let (end, queue_set) = self.parts(at);
+        let Some(answer) = queue_set.epoch_answer(end.index) else { return false };
         let then = end.question.take().expect("an answer came with no question");
-        assert!(answer >= then, "the gate's answer is stale");
+        assert!(answer >= then, "the epoch's answer is stale");
         let is_heard = withdrawals[answer as usize..].iter().all(|&commits| commits == end.asked);
         assert!(is_heard, "a commit and a withdrawal missed each other");
         end.answered = end.asked;
@@ -214,10 +218,10 @@ impl World {
 
     fn leave_if_over(&mut self, at: usize) -> bool {
         let may_fail = self.ends[at].is_harmed || self.ends[at ^ 1].is_gone;
-        let (end, hub) = self.parts(at);
-        let fault = hub.fault(end.index).cloned();
+        let (end, queue_set) = self.parts(at);
+        let fault = queue_set.fault(end.index).cloned();
         assert!(may_fail || fault.is_none(), "a sound connection failed: {fault:?}");
-        if matches!(hub.peek(end.index), Incoming::Ended) {
+        if matches!(queue_set.peek(end.index), Incoming::Ended) {
             let stopped = (0..end.reads.len()).rev().filter(|&i| self.stop_read(at, i)).count();
             let (end, other) = (&self.ends[at], &self.ends[at ^ 1]);
             assert!(end.is_harmed || end.received == other.sent.len(), "the last frames are lost");
@@ -227,10 +231,10 @@ impl World {
             return stopped > 0 || self.ends[at].is_gone;
         }
         let is_done = end.is_closing && end.backlog.is_empty() && !end.lends_memory();
-        if !(is_done && hub.settle(end.index)) {
+        if !(is_done && queue_set.settle(end.index)) {
             return false;
         }
-        if hub.fault(end.index).is_none() {
+        if queue_set.fault(end.index).is_none() {
             let pair = &self.fabric.borrow().pairs[at];
             let is_all_over = pair.unended().all(|request| request.bytes.is_empty());
             assert!(is_all_over || pair.state != State::Ready, "it settled too soon");
@@ -242,8 +246,8 @@ impl World {
 
     /// What was posted must still arrive, unless a read is under way.
     pub fn abandon(&mut self, at: usize) {
-        let (end, hub) = self.parts(at);
-        hub.abandon(end.index);
+        let (end, queue_set) = self.parts(at);
+        queue_set.abandon(end.index);
         end.is_gone = true;
         if end.is_holding || !end.reads.is_empty() {
             self.harm(at);

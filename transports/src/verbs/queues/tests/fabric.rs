@@ -28,7 +28,7 @@ pub struct Fabric {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
-    Hub,
+    QueueSet,
     Adapter,
 }
 
@@ -141,7 +141,7 @@ impl QueuePair {
 
 impl Card {
     pub fn new(plan: Plan, base: RemotePlace, is_relaxed: bool) -> Self {
-        let buffer = ReceiveBuffer { holder: Holder::Hub, dirty: 32, times_posted: 0 };
+        let buffer = ReceiveBuffer { holder: Holder::QueueSet, dirty: 32, times_posted: 0 };
         let buffers = vec![buffer; plan.receives as usize];
         let (receive_queue, completions, events, sending, may_run_dry) = Default::default();
         Self {

@@ -31,7 +31,7 @@ impl Registry {
         let words = self.regions.get_mut(&place.key).expect("the memory is not registered");
         let offset = (place.address as usize).wrapping_sub(words.as_ptr().addr());
         assert!(offset.saturating_add(len) <= words.len() * 8, "it is outside its registration");
-        // SAFETY: the bytes are inside the vector, and no hub runs while they are borrowed.
+        // SAFETY: the bytes are inside the vector, and no queue set runs while they are borrowed.
         unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast::<u8>().add(offset), len) }
     }
 }

@@ -1,4 +1,4 @@
-//! Drives hubs against a strict model of an adapter, which forgives nothing that Soft-RoCE does.
+//! Drives queue sets against a strict model of an adapter, which forgives nothing that Soft-RoCE does.
 //!
 //! `QUEUES_CASES=50000 cargo test -p selvedge-transports queues` runs more cases.
 

@@ -51,7 +51,7 @@ fn each_violation_ends_its_own_connection() {
         world.stall(victim, true);
         packets.iter().for_each(|(immediate, bytes)| world.inject(victim, *immediate, bytes));
         world.inject(victim, 0, &frame(0, 0));
-        world.nodes[0].hub.drain();
+        world.nodes[0].queue_set.drain();
         world.ends[bystander ^ 1].backlog.push_back((8, false));
         world.run(Duration::from_secs(1));
         assert!(world.ends[victim].is_gone, "{name} was forgiven");
@@ -88,13 +88,13 @@ fn stalled_peers_that_hold_every_shared_entry_do_not_starve_a_healthy_one() {
 }
 
 #[test]
-fn a_hub_takes_no_more_connections_than_its_completion_queue_has_entries_for() {
+fn a_queue_set_takes_no_more_connections_than_its_completion_queue_has_entries_for() {
     let plan = Plan::within(0);
     let mut world = two_workers(plan);
-    while world.nodes[0].hub.next_id().is_some() {
+    while world.nodes[0].queue_set.next_id().is_some() {
         let at = connect(&mut world);
         world.stall(at, true);
-        world.ask_gate(at);
+        world.ask_epoch(at);
         world.queue_access(at, Way::Put, 10_000, false);
         world.serve(at);
     }
@@ -109,11 +109,11 @@ fn a_hub_takes_no_more_connections_than_its_completion_queue_has_entries_for() {
 }
 
 #[test]
-fn a_read_that_overtakes_the_gates_write_misses_no_withdrawal() {
+fn a_read_that_overtakes_the_epochs_write_misses_no_withdrawal() {
     for seed in 0..200 {
         let mut world = World::new(Weather::Fair, seed, &[Plan::within(0); 2]);
         let at = connect(&mut world);
-        world.ask_gate(at);
+        world.ask_epoch(at);
         while world.fabric.borrow_mut().step(at) {
             world.withdraw(at ^ 1);
         }
@@ -143,12 +143,15 @@ fn a_sender_that_leaves_waits_for_refused_messages_but_not_for_a_refused_close()
     for (at, index) in [ends[0], ends[8]].into_iter().zip(indexes) {
         // The model's owners know only messages.
         world.ends[at ^ 1].is_forged = true;
-        assert_eq!(world.nodes[0].hub.put_close(index, Header::new(kind::CLOSE, 0, 0)), Put::Sent);
+        assert_eq!(
+            world.nodes[0].queue_set.put_close(index, Header::new(kind::CLOSE, 0, 0)),
+            Put::Sent
+        );
     }
     let state = |world: &mut World| {
         world.run(2 * PATIENCE);
-        let hub = &mut world.nodes[0].hub;
-        indexes.map(|index| (hub.is_delivering(index), hub.could_lose(index)))
+        let queue_set = &mut world.nodes[0].queue_set;
+        indexes.map(|index| (queue_set.is_delivering(index), queue_set.could_lose(index)))
     };
     assert_eq!(state(&mut world), [(false, false), (true, true)]);
     world.nodes[1].is_stopped = false;
@@ -160,11 +163,11 @@ fn a_sender_that_leaves_waits_for_refused_messages_but_not_for_a_refused_close()
 fn a_sender_that_leaves_stops_waiting_when_its_path_fails_and_knows_of_the_loss() {
     let (mut world, ends) = overfilled();
     let index = world.ends[ends[8]].index;
-    assert!(world.nodes[0].hub.is_delivering(index));
+    assert!(world.nodes[0].queue_set.is_delivering(index));
     world.fabric.borrow_mut().fail_oldest(ends[8]);
-    let hub = &mut world.nodes[0].hub;
-    hub.drain();
-    assert!(!hub.is_delivering(index) && hub.could_lose(index));
+    let queue_set = &mut world.nodes[0].queue_set;
+    queue_set.drain();
+    assert!(!queue_set.is_delivering(index) && queue_set.could_lose(index));
 }
 
 #[test]
@@ -176,11 +179,15 @@ fn a_frame_that_was_taken_needs_no_credit_from_a_stopped_peer() {
     world.ends[at].backlog.push_back((0, false));
     world.ends[at].backlog.extend([(MAX_BODY, false); 40]);
     world.run(Duration::ZERO);
-    let (end, hub) = world.parts(at);
-    hub.is_delivering(end.index);
+    let (end, queue_set) = world.parts(at);
+    queue_set.is_delivering(end.index);
     world.run(Duration::ZERO);
-    let (end, hub) = world.parts(at);
-    assert!(!(end.backlog.is_empty() || hub.is_delivering(end.index) || hub.could_lose(end.index)));
+    let (end, queue_set) = world.parts(at);
+    assert!(
+        !(end.backlog.is_empty()
+            || queue_set.is_delivering(end.index)
+            || queue_set.could_lose(end.index))
+    );
 }
 
 #[test]
@@ -293,7 +300,7 @@ fn packets_that_came_before_a_failure_outlive_the_pair() {
         world.put_backlog(at ^ 1);
         while world.fabric.borrow_mut().step(at ^ 1) {}
         world.harm(at);
-        world.nodes[0].hub.on_quiet(world.ends[at].index);
+        world.nodes[0].queue_set.on_quiet(world.ends[at].index);
         world.run(Duration::from_secs(1));
         assert_eq!(world.ends[at].received, POLL_BATCH + 1);
         world.finish();
@@ -320,7 +327,7 @@ fn a_probe_crosses_only_a_path_that_works() {
     (0..10).for_each(|_| {
         [good, bad].into_iter().for_each(|at| _ = world.fabric.borrow_mut().step(at))
     });
-    let hub = &mut world.nodes[0].hub;
-    hub.drain();
-    assert_eq!([good, bad].map(|at| hub.has_crossed(world.ends[at].index)), [true, false]);
+    let queue_set = &mut world.nodes[0].queue_set;
+    queue_set.drain();
+    assert_eq!([good, bad].map(|at| queue_set.has_crossed(world.ends[at].index)), [true, false]);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use selvedge_core::Protocol;
 
-use super::super::{Agreement, Hub, Owner, Plan};
+use super::super::{Agreement, Owner, Plan, QueueSet};
 use super::adapter::StrictAdapter;
 use super::audit;
 use super::end::End;
@@ -65,10 +65,10 @@ impl World {
         world
     }
 
-    pub fn parts(&mut self, at: usize) -> (&mut End, &mut Hub<StrictAdapter>) {
+    pub fn parts(&mut self, at: usize) -> (&mut End, &mut QueueSet<StrictAdapter>) {
         let end = &mut self.ends[at];
-        let hub = &mut self.nodes[end.node].hub;
-        (end, hub)
+        let queue_set = &mut self.nodes[end.node].queue_set;
+        (end, queue_set)
     }
 
     pub fn present_ends(&self) -> Vec<usize> {
@@ -85,14 +85,14 @@ impl World {
         [at, at ^ 1].into_iter().for_each(|at| pairs[at].is_stalled = is_stalled);
     }
 
-    /// It does nothing if a hub is full.
+    /// It does nothing if a queue set is full.
     pub fn connect_any(&mut self) {
         let (count, rng) = (self.nodes.len(), &mut self.rng);
         let one = rng.usize(..count);
         let nodes = [one, (one + rng.usize(1..count)) % count];
         let inline = [0; 2].map(|_| [0, 16, 24, 60, 220, 512][rng.usize(..6)]);
         let chunk = [1000, 4096, 1 << 20][rng.usize(..3)];
-        if nodes.iter().all(|&node| self.nodes[node].hub.next_id().is_some()) {
+        if nodes.iter().all(|&node| self.nodes[node].queue_set.next_id().is_some()) {
             self.connect(nodes, inline, chunk);
         }
     }
@@ -108,20 +108,20 @@ impl World {
         self.fabric.borrow_mut().pairs.extend(pairs);
         let terms = nodes.map(|node| {
             let peer = self.handles.add_peer(String::new());
-            let (index, gate) = self.nodes[node].add(self.ends.len(), peer);
+            let (index, epoch) = self.nodes[node].add(self.ends.len(), peer);
             self.nodes[node].is_asleep = false;
             self.ends.push(End { node, index, peer: Some(peer), ..End::default() });
-            (index, gate, self.nodes[node].hub.plan())
+            (index, epoch, self.nodes[node].queue_set.plan())
         });
         let packet = terms[0].2.buffer.min(terms[1].2.buffer);
         for side in [0, 1] {
-            let ((index, gate, Plan { window, .. }), inline) = (terms[1 - side], inline[side]);
+            let ((index, epoch, Plan { window, .. }), inline) = (terms[1 - side], inline[side]);
             let card = self.nodes[nodes[1 - side]].card;
             let is_relaxed = self.fabric.borrow().cards[card].is_relaxed;
-            let (end, hub) = self.parts(first + side);
-            let agreement = Agreement { index, window, packet, inline, chunk, gate, is_relaxed };
-            hub.agree(end.index, agreement);
-            hub.set_parked(end.index, false);
+            let (end, queue_set) = self.parts(first + side);
+            let agreement = Agreement { index, window, packet, inline, chunk, epoch, is_relaxed };
+            queue_set.agree(end.index, agreement);
+            queue_set.set_parked(end.index, false);
             self.note_demand(nodes[side]);
         }
         first
@@ -142,24 +142,24 @@ impl World {
     pub fn probe(&mut self, at: usize) {
         let [(page, key), (theirs, their_key)] =
             [0; 2].map(|_| self.fabric.borrow_mut().memory.allocate(1024));
-        let (end, hub) = self.parts(at);
-        // SAFETY: the hub keeps the fabric, which never frees the page.
-        unsafe { hub.probe(end.index, page, key, place_of(theirs, their_key)) };
-        if hub.fault(end.index).is_some() {
+        let (end, queue_set) = self.parts(at);
+        // SAFETY: the queue set keeps the fabric, which never frees the page.
+        unsafe { queue_set.probe(end.index, page, key, place_of(theirs, their_key)) };
+        if queue_set.fault(end.index).is_some() {
             self.harm(at);
         }
     }
 
     pub fn set_parked(&mut self, at: usize, is_parked: bool) {
-        let (end, hub) = self.parts(at);
+        let (end, queue_set) = self.parts(at);
         end.is_parked = is_parked;
-        hub.set_parked(end.index, is_parked);
+        queue_set.set_parked(end.index, is_parked);
     }
 
-    /// Polls a hub, and notes which owners it woke.
+    /// Polls a queue set, and notes which owners it woke.
     pub fn turn(&mut self, node: usize) -> bool {
         let worked = self.nodes[node].turn(self.now);
-        let woken = std::mem::take(&mut self.nodes[node].hub.woken);
+        let woken = std::mem::take(&mut self.nodes[node].queue_set.woken);
         for end in &mut self.ends {
             end.is_parked &= !woken.contains(&Owner::Peer(end.peer.unwrap()));
         }
@@ -204,7 +204,7 @@ impl World {
                     moved = true;
                 }
             }
-            let timer = self.nodes.iter().filter_map(|node| node.hub.next_timer()).min();
+            let timer = self.nodes.iter().filter_map(|node| node.queue_set.next_timer()).min();
             match timer.filter(|&when| when <= self.now + patience) {
                 _ if moved => {}
                 Some(when) => self.pass_time(when),
@@ -227,8 +227,8 @@ impl World {
                 assert_eq!(end.received, other.sent.len(), "end {at} lacks frames");
             }
             drop(fabric);
-            let (end, hub) = self.parts(at);
-            assert!(hub.fault(end.index).is_none(), "end {at} never heard of its end");
+            let (end, queue_set) = self.parts(at);
+            assert!(queue_set.fault(end.index).is_none(), "end {at} never heard of its end");
             assert!(is_stalled || !self.serve(at), "end {at} was not woken");
         }
     }
@@ -239,7 +239,7 @@ impl World {
         if self.fabric.borrow().pairs.iter().all(|pair| pair.inline > 0) { usize::MAX } else { 1 }
     }
 
-    /// Lets everything drain, ends every connection, and checks that the hubs are as good as new.
+    /// Lets everything drain, ends every connection, and checks that the queue sets are as good as new.
     pub fn finish(&mut self) {
         let firsts = (0..self.ends.len()).step_by(2);
         let stalled: Vec<_> =
@@ -260,7 +260,10 @@ impl World {
         }
         self.run(Duration::from_secs(86_400));
         for node in &self.nodes {
-            assert!(node.hub.is_unused() && !node.hub.is_lingering(), "a connection is left");
+            assert!(
+                node.queue_set.is_unused() && !node.queue_set.is_lingering(),
+                "a connection is left"
+            );
         }
         let node = self.rng.usize(..self.nodes.len());
         audit::check_all_is_back(self, node);

@@ -1,4 +1,4 @@
-//! What a hub's connections share: the adapter, the buffers and the completion queue's entries.
+//! What a queue set's connections share: the adapter, the buffers and the completion queue's entries.
 
 use selvedge_core::memory::Span;
 
@@ -11,7 +11,7 @@ pub(crate) struct Buffers {
     pub key: u32,
 }
 
-pub(super) struct Commons<A> {
+pub(super) struct SharedQueues<A> {
     pub adapter: A,
     pub plan: Plan,
     pub buffers: Buffers,
@@ -30,10 +30,10 @@ pub(super) struct Commons<A> {
     pub watched: Vec<u32>,
 }
 
-impl<A: Adapter> Commons<A> {
+impl<A: Adapter> SharedQueues<A> {
     pub fn new(adapter: A, plan: Plan, buffers: Buffers) -> Self {
         assert!(buffers.span.len() >= plan.bytes());
-        let mut commons = Self {
+        let mut shared = Self {
             adapter,
             plan,
             buffers,
@@ -45,8 +45,8 @@ impl<A: Adapter> Commons<A> {
             unread: 0,
             watched: Vec::new(),
         };
-        commons.repost();
-        commons
+        shared.repost();
+        shared
     }
 
     /// The first `len` bytes of a buffer.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Hub;
+use super::QueueSet;
 use super::completions::wake;
 use crate::verbs::queues::connection::Connection;
 use crate::verbs::queues::recall::Recall;
@@ -11,11 +11,11 @@ use crate::verbs::queues::{Adapter, Fault, Owner};
 /// How long a pair in error may take to flush. Some drivers never say that it has.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
-impl<A: Adapter> Hub<A> {
+impl<A: Adapter> QueueSet<A> {
     /// Breaks a connection. What has arrived can still be read.
     pub fn fail(&mut self, index: u32, fault: Fault) {
-        let (connection, commons) = self.parts(index);
-        connection.queue.fail(commons, fault);
+        let (connection, shared) = self.parts(index);
+        connection.queue.fail(shared, fault);
     }
 
     /// The adapter has said that it takes no more receives for this pair.
@@ -26,16 +26,16 @@ impl<A: Adapter> Hub<A> {
 
     /// Gives up an index. Frames that are not posted yet are lost.
     pub fn abandon(&mut self, index: u32) {
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         let was_linked = matches!(connection.owner, Owner::Peer(_));
         connection.owner = Owner::Nobody;
-        connection.incoming.discard(commons);
-        connection.outgoing.discard(commons);
+        connection.incoming.discard(shared);
+        connection.outgoing.discard(shared);
         connection.outgoing.owed = 0;
         if !(was_linked && connection.reads.is_empty()) {
-            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+            connection.queue.fail(shared, Fault::Other("it was dropped".into()));
         }
-        connection.queue.watch(commons);
+        connection.queue.watch(shared);
     }
 
     /// Whether a dropped link is still delivering its last frames, or being taken apart.
@@ -44,7 +44,7 @@ impl<A: Adapter> Hub<A> {
     }
 
     fn watched(&self) -> impl Iterator<Item = &Connection<A>> {
-        self.commons.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
+        self.shared.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
     }
 
     /// When `turn` is next needed, if nothing happens before.
@@ -55,25 +55,25 @@ impl<A: Adapter> Hub<A> {
     #[inline(never)]
     pub(super) fn attend(&mut self, now: impl Fn() -> Instant) -> bool {
         let (mut at, mut any) = (0, false);
-        while let Some(&index) = self.commons.watched.get(at) {
+        while let Some(&index) = self.shared.watched.get(at) {
             self.fail_if_recall_is_overdue(index, &now);
-            let (connection, commons) = self.parts(index);
+            let (connection, shared) = self.parts(index);
             let is_ending = connection.owner == Owner::Nobody || connection.queue.fault.is_some();
             let waits = (!is_ending)
-                .then(|| connection.is_short(commons) || connection.recall.deadline().is_some());
+                .then(|| connection.is_short(shared) || connection.recall.deadline().is_some());
             if waits.unwrap_or_else(|| !self.wind_up(index, now())) {
                 at += 1;
                 continue;
             }
-            self.commons.watched.swap_remove(at);
+            self.shared.watched.swap_remove(at);
             let Some(connection) = &mut self.connections[index as usize] else { continue };
             (connection.queue.is_watched, connection.pieces.wants_buffer) = (false, false);
-            connection.resume(&mut self.commons);
+            connection.resume(&mut self.shared);
             wake(connection, &mut self.woken);
             if connection.owner == Owner::Nobody {
                 self.connections[index as usize] = None;
                 self.vacant.push(index);
-                self.commons.unread -= 1;
+                self.shared.unread -= 1;
             }
             any = true;
         }
@@ -82,7 +82,8 @@ impl<A: Adapter> Hub<A> {
 
     fn fail_if_recall_is_overdue(&mut self, index: u32, now: impl Fn() -> Instant) {
         let patience = self.patience.recall;
-        let is_overdue = |hub: &mut Self| hub.parts(index).0.is_recall_overdue(&now, patience);
+        let is_overdue =
+            |queue_set: &mut Self| queue_set.parts(index).0.is_recall_overdue(&now, patience);
         if !is_overdue(self) {
             return;
         }
@@ -98,16 +99,16 @@ impl<A: Adapter> Hub<A> {
     /// Takes an ending connection a step further, and says whether its pair is destroyed.
     fn wind_up(&mut self, index: u32, now: Instant) -> bool {
         let linger = self.patience.linger;
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         if connection.queue.pair.is_none() {
             return true;
         }
         if connection.queue.fault.is_none() {
             let is_late = now >= *connection.deadline.get_or_insert(now + linger);
-            if !(connection.settle(commons) || is_late) {
+            if !(connection.settle(shared) || is_late) {
                 return false;
             }
-            connection.queue.fail(commons, Fault::Other("it was dropped".into()));
+            connection.queue.fail(shared, Fault::Other("it was dropped".into()));
         }
         if !std::mem::replace(&mut connection.is_flushing, true) {
             connection.deadline = Some(now + FLUSH_PATIENCE);
@@ -120,11 +121,11 @@ impl<A: Adapter> Hub<A> {
         // queue. Or it may leave them, and then they must not reach the index's next owner.
         self.drain();
         self.parts(index).0.queue.pair = None;
-        self.commons.unread += 1;
+        self.shared.unread += 1;
         self.drain();
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         (connection.pair_number, connection.deadline) = (u32::MAX, None);
-        connection.write_off(commons);
+        connection.write_off(shared);
         true
     }
 }

@@ -12,10 +12,10 @@ use selvedge_core::remote::RemotePlace;
 
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
-use super::half::retry_delay;
+use super::pending_qp::retry_delay;
 use super::pinning::{self, Limit, Pages, Pin, REGISTER_FROM};
 use super::queues::{
-    Adapter, Buffers, ConnectionId, Done, Fault, Gate, Hub, Owner, Patience, Plan, Work,
+    Adapter, Buffers, CancelEpoch, ConnectionId, Done, Fault, Owner, Patience, Plan, QueueSet, Work,
 };
 use super::sys::{Access, Event, QueuePair, Queues};
 use super::table::Candidate;
@@ -41,7 +41,7 @@ pub(super) struct Pair {
 pub(super) struct Hardware {
     pub queues: Queues,
     _buffers: Pages,
-    gates: Vec<Pages>,
+    epochs: Vec<Pages>,
 }
 
 impl Adapter for Hardware {
@@ -55,7 +55,7 @@ impl Adapter for Hardware {
     }
 
     fn post_receives(&mut self, buffers: &[u32]) -> usize {
-        // SAFETY: the hub hands over only buffers that it has finished with.
+        // SAFETY: the queue set hands over only buffers that it has finished with.
         unsafe { self.queues.post_receives(buffers) }
     }
 
@@ -74,15 +74,15 @@ impl Adapter for Hardware {
     }
 }
 
-pub(super) struct Station {
-    pub hub: RefCell<Hub<Hardware>>,
+pub(super) struct Interface {
+    pub queue_set: RefCell<QueueSet<Hardware>>,
     pub adapter: Arc<OpenAdapter>,
     pub mailbox: Arc<Mailbox>,
     pub host: Arc<Host>,
     limit: Limit,
 }
 
-impl Station {
+impl Interface {
     /// Takes less memory, down to a few small buffers, for as long as the limit refuses.
     pub fn new(host: Arc<Host>, adapter: Arc<OpenAdapter>) -> io::Result<Self> {
         adapter.probe_page()?;
@@ -94,39 +94,46 @@ impl Station {
             let pages = Pages::new(&adapter.device, plan.bytes(), Access::Local)?;
             let buffers = Buffers { span: pages.span(), key: pages.pin.key() };
             let queues = Queues::new(&adapter.device, &plan, buffers, tag)?;
-            let hardware = Hardware { queues, _buffers: pages, gates: Vec::new() };
+            let hardware = Hardware { queues, _buffers: pages, epochs: Vec::new() };
             // SAFETY: the pages were made for this, and go only after the queues.
-            io::Result::Ok(unsafe { Hub::new(hardware, plan, buffers, patience) })
+            io::Result::Ok(unsafe { QueueSet::new(hardware, plan, buffers, patience) })
         };
         let mut plan = Plan::within(limit.for_buffers());
-        let hub = loop {
+        let queue_set = loop {
             match set_up(plan) {
                 Err(_) if plan.bytes() > Plan::LEAST_BYTES => plan = Plan::within(plan.bytes() / 4),
-                hub => break RefCell::new(hub?),
+                queue_set => break RefCell::new(queue_set?),
             }
         };
-        Ok(Self { hub, adapter, mailbox, host, limit })
+        Ok(Self { queue_set, adapter, mailbox, host, limit })
     }
 
-    /// Adds a connection whose pair is yet to be connected. Gives its index and its gate's place.
+    /// Adds a connection whose pair is yet to be connected. Gives its index and its cancellation epoch's place.
     pub fn add(&self, candidate: &Candidate, owner: Owner) -> io::Result<(u32, RemotePlace)> {
-        let mut hub = self.hub.borrow_mut();
-        let (id, depth) = (hub.next_id().ok_or(io::ErrorKind::OutOfMemory)?, hub.plan().depth);
-        let Hardware { queues, gates, .. } = hub.adapter();
-        let per_page = rustix::param::page_size() / Gate::LEN;
+        let mut queue_set = self.queue_set.borrow_mut();
+        let (id, depth) =
+            (queue_set.next_id().ok_or(io::ErrorKind::OutOfMemory)?, queue_set.plan().depth);
+        let Hardware { queues, epochs, .. } = queue_set.adapter();
+        let per_page = rustix::param::page_size() / CancelEpoch::LEN;
         let (page, within) = (id.index as usize / per_page, id.index as usize % per_page);
-        if page == gates.len() {
-            gates.push(Pages::new(&self.adapter.device, per_page * Gate::LEN, Access::Words)?);
+        if page == epochs.len() {
+            epochs.push(Pages::new(
+                &self.adapter.device,
+                per_page * CancelEpoch::LEN,
+                Access::Words,
+            )?);
         }
-        let (words, pin) =
-            (gates[page].span().part(within * Gate::LEN, Gate::LEN), &gates[page].pin);
+        let (words, pin) = (
+            epochs[page].span().part(within * CancelEpoch::LEN, CancelEpoch::LEN),
+            &epochs[page].pin,
+        );
         // SAFETY: the pages outlive every connection, and each index has words of its own.
-        let (gate, place) = (unsafe { Gate::new(words, pin.key()) }, pin.place_of(words));
+        let (epoch, place) = (unsafe { CancelEpoch::new(words, pin.key()) }, pin.place_of(words));
         let (port, Tag(tag)) = (candidate.port, self.mailbox.tag(id));
         let queue_pair = queues.new_pair(depth, port, candidate.pkey_index, tag)?;
         let number = queue_pair.number;
         let pair = Pair { queue_pair, exposed: HashMap::new(), control: None, port };
-        Ok((hub.add(pair, number, gate, owner), place))
+        Ok((queue_set.add(pair, number, epoch, owner), place))
     }
 
     /// A registration that covers `span`, if one can be had at a fair cost.
@@ -169,20 +176,20 @@ impl Station {
     /// Acts on the adapter's events, and says whether the queues can still be used.
     pub fn read_events(&self) -> bool {
         self.adapter.sort_events();
-        let (mut hub, device) = (self.hub.borrow_mut(), &self.adapter.device);
+        let (mut queue_set, device) = (self.queue_set.borrow_mut(), &self.adapter.device);
         let (events, mut is_usable) = (self.mailbox.take(), true);
         if !events.is_empty() {
             // A failed request's completion tells more than the event that follows it.
-            hub.drain();
+            queue_set.drain();
         }
         for event in events {
             let (port, why) = match event {
                 Event::PairFailed { tag } | Event::PairQuiet { tag } => {
-                    match (hub.find(Tag(tag).connection()), event) {
-                        (Some(index), Event::PairQuiet { .. }) => hub.on_quiet(index),
+                    match (queue_set.find(Tag(tag).connection()), event) {
+                        (Some(index), Event::PairQuiet { .. }) => queue_set.on_quiet(index),
                         (Some(index), _) => {
                             let why = "the adapter refused one of its requests, or failed";
-                            hub.fail(index, Fault::Other(why.into()));
+                            queue_set.fail(index, Fault::Other(why.into()));
                         }
                         (None, _) => {}
                     }
@@ -198,9 +205,12 @@ impl Station {
                 }
             };
             is_usable &= port.is_some();
-            for index in hub.indexes() {
-                if hub.pair(index).is_some_and(|pair| port.is_none_or(|port| port == pair.port)) {
-                    hub.fail(index, Fault::Other(why.clone()));
+            for index in queue_set.indexes() {
+                if queue_set
+                    .pair(index)
+                    .is_some_and(|pair| port.is_none_or(|port| port == pair.port))
+                {
+                    queue_set.fail(index, Fault::Other(why.clone()));
                 }
             }
         }

@@ -44,10 +44,10 @@ pub fn gather(
             let slots = Slots::new(context, Buffers::Plain, 0, 0)?;
             Ok(Hand { worker, slots, peer, placement, seating: *seating })
         })?;
-        session.crew.push(hand);
+        session.thread_pool.push(hand);
     }
     tell(&mut session.worker, follower, &())?;
-    Ok(session.crew.iter().map(|hand| hand.placement.cpu()).collect())
+    Ok(session.thread_pool.iter().map(|hand| hand.placement.cpu()).collect())
 }
 
 /// The follower's part.
@@ -67,9 +67,9 @@ pub fn admit(
 /// Gives the time from the first thread's start to the last one's end, once the target has checked
 /// its memory.
 pub fn run(session: &mut Session, follower: Peer, pass: Pass) -> Result<Duration> {
-    let Session { worker, outgoing, crew, context, .. } = session;
+    let Session { worker, outgoing, thread_pool, context, .. } = session;
     let key = exposed(&session.exposed)?.theirs;
-    let all_ready = &Barrier::new(crew.len() + 1);
+    let all_ready = &Barrier::new(thread_pool.len() + 1);
     let (start, end) = std::thread::scope(|scope| {
         let spawn = |(hand, index): (_, usize)| {
             let (Hand { worker, slots, peer, placement, seating }, context): (&mut _, _) =
@@ -83,7 +83,7 @@ pub fn run(session: &mut Session, follower: Peer, pass: Pass) -> Result<Duration
                 )
             })
         };
-        let others: Vec<_> = crew.iter_mut().zip(1..).map(spawn).collect();
+        let others: Vec<_> = thread_pool.iter_mut().zip(1..).map(spawn).collect();
         let own = Lane { worker, slots: outgoing, peer: follower, key, index: 0, pass };
         others.into_iter().try_fold(time(Ok(own), all_ready)?, |(first, last), other| {
             joined(other).map(|(start, end)| (first.min(start), last.max(end)))

@@ -2,38 +2,38 @@
 
 use std::time::Instant;
 
-use super::Hub;
+use super::QueueSet;
 use crate::verbs::queues::connection::Connection;
 use crate::verbs::queues::incoming::Label;
 use crate::verbs::queues::{Adapter, Done, Fault, Owner, POLL_BATCH, RECEIVE};
 
-impl<A: Adapter> Hub<A> {
+impl<A: Adapter> QueueSet<A> {
     /// One round of the worker's progress. Says whether anything happened.
     #[inline(always)]
     pub fn turn(&mut self, now: impl Fn() -> Instant) -> bool {
-        self.commons.round = self.commons.round.wrapping_add(1);
+        self.shared.round = self.shared.round.wrapping_add(1);
         let count = self.poll();
-        (count > 0) | (!self.commons.watched.is_empty() && self.attend(now))
+        (count > 0) | (!self.shared.watched.is_empty() && self.attend(now))
     }
 
     /// Takes one batch of completions, and gives their number.
     #[inline]
     pub fn poll(&mut self) -> usize {
-        let count = self.commons.adapter.poll();
+        let count = self.shared.adapter.poll();
         (0..count).for_each(|at| self.on_completion(at));
         count
     }
 
     #[inline(always)]
     fn on_completion(&mut self, at: usize) {
-        let done = self.commons.adapter.done(at);
+        let done = self.shared.adapter.done(at);
         if let Some(connection) = named_by(&mut self.connections, &done) {
-            connection.on_packet(&mut self.commons, done.id as u32, &done);
+            connection.on_packet(&mut self.shared, done.id as u32, &done);
             wake(connection, &mut self.woken);
         } else if done.id & RECEIVE != 0 {
             self.on_stray_packet(&done);
         } else if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
-            connection.on_sent(&mut self.commons, &done);
+            connection.on_sent(&mut self.shared, &done);
             wake(connection, &mut self.woken);
         }
     }
@@ -41,20 +41,20 @@ impl<A: Adapter> Hub<A> {
     /// A receive that failed, or whose label does not fit the pair that it came by.
     #[cold]
     fn on_stray_packet(&mut self, done: &Done) {
-        self.commons.give_back(done.id as u32);
+        self.shared.give_back(done.id as u32);
         let mut all = self.connections.iter_mut().flatten();
         if let Some(connection) = all.find(|one| one.pair_number == done.pair_number) {
             let fault = match done.status {
                 0 => Fault::Other("it sent a packet with another link's label".into()),
                 status => Fault::Status(status),
             };
-            connection.stop_hearing(&mut self.commons, fault);
+            connection.stop_hearing(&mut self.shared, fault);
         }
     }
 
     /// Polls all that has completed so far, which is at most what the queue holds.
     pub fn drain(&mut self) {
-        let batches = (self.commons.plan.completions() as usize).div_ceil(POLL_BATCH);
+        let batches = (self.shared.plan.completions() as usize).div_ceil(POLL_BATCH);
         (0..=batches).find(|_| self.poll() < POLL_BATCH);
     }
 }

@@ -9,15 +9,15 @@ use selvedge_core::remote::RemotePlace;
 /// Offsets of little-endian words. The peer writes the second, and reads both in one aligned load.
 const WITHDRAWALS: usize = 0;
 const COMMITS: usize = 4;
-/// This side's ends of its own requests to the peer's gate. The answer is a copy of the two above.
+/// This side's ends of its own requests to the peer's cancellation epoch. The answer is a copy of the two above.
 const IGNORED: usize = 8;
 const ANSWER: usize = 16;
 const QUESTION: usize = 24;
 /// The rest is where a get or an atomic lands when other connections have all the send buffers.
 pub(super) const SPARE_LEN: usize = 32;
 
-/// Invariant: `span` is [`Gate::LEN`] aligned bytes, registered under `key`, that outlive this.
-pub(crate) struct Gate {
+/// Invariant: `span` is [`CancelEpoch::LEN`] aligned bytes, registered under `key`, that outlive this.
+pub(crate) struct CancelEpoch {
     span: Span,
     key: u32,
     pub(super) theirs: RemotePlace,
@@ -25,15 +25,15 @@ pub(crate) struct Gate {
     withdrawals: u32,
 }
 
-impl Gate {
+impl CancelEpoch {
     pub const LEN: usize = 64;
 
     /// # Safety
-    /// The arguments must keep the type's invariant, and no other gate may use the bytes.
+    /// The arguments must keep the type's invariant, and no other cancellation epoch may use the bytes.
     pub unsafe fn new(span: Span, key: u32) -> Self {
-        let gate = Self { span, key, theirs: RemotePlace::default(), withdrawals: 0 };
-        [WITHDRAWALS, COMMITS].into_iter().for_each(|at| gate.word(at).store(0, SeqCst));
-        gate
+        let epoch = Self { span, key, theirs: RemotePlace::default(), withdrawals: 0 };
+        [WITHDRAWALS, COMMITS].into_iter().for_each(|at| epoch.word(at).store(0, SeqCst));
+        epoch
     }
 
     fn word(&self, at: usize) -> &AtomicU32 {
@@ -68,7 +68,7 @@ impl Gate {
         (self.span.part(Self::LEN - SPARE_LEN, len), Some(self.key))
     }
 
-    /// The withdrawals and the commits that the last `reply` found in the peer's gate.
+    /// The withdrawals and the commits that the last `reply` found in the peer's cancellation epoch.
     pub(super) fn answer(&self) -> [u32; 2] {
         [WITHDRAWALS, COMMITS].map(|at| u32::from_le(self.word(ANSWER + at).load(SeqCst)))
     }

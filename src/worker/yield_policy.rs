@@ -21,7 +21,7 @@ const LONGEST_REST: u16 = 1 << 14;
 const REVIEW_EVERY: u8 = 64;
 
 #[derive(Default)]
-pub(super) struct Courtesy {
+pub(super) struct YieldPolicy {
     /// Sleeps until the next yield, and how many the last rest had.
     rest: u16,
     last_rest: u16,
@@ -30,7 +30,7 @@ pub(super) struct Courtesy {
     switches: libc::c_long,
 }
 
-impl Courtesy {
+impl YieldPolicy {
     pub fn is_resting(&self) -> bool {
         self.rest > 0
     }
@@ -87,13 +87,13 @@ mod tests {
 
     /// The waits that yield, out of 100,000 that all end in sleep.
     fn yielding_waits(each: Duration) -> usize {
-        let mut courtesy = Courtesy::default();
+        let mut yield_policy = YieldPolicy::default();
         let wait = |_: &u32| {
-            let yields = !courtesy.is_resting();
+            let yields = !yield_policy.is_resting();
             if yields {
-                courtesy.yielded_for(each);
+                yield_policy.yielded_for(each);
             }
-            courtesy.slept(yields);
+            yield_policy.slept(yields);
             yields
         };
         (0..100_000).filter(wait).count()
@@ -107,19 +107,19 @@ mod tests {
 
     #[test]
     fn many_successes_excuse_a_few_slow_yields() {
-        let mut courtesy = Courtesy::default();
-        (0..100_000).for_each(|switches| _ = courtesy.served(|| switches));
+        let mut yield_policy = YieldPolicy::default();
+        (0..100_000).for_each(|switches| _ = yield_policy.served(|| switches));
         let slow_yields = (1..).find(|_| {
-            courtesy.yielded_for(Duration::from_millis(3));
-            courtesy.is_resting()
+            yield_policy.yielded_for(Duration::from_millis(3));
+            yield_policy.is_resting()
         });
         assert_eq!(slow_yields, Some(7));
     }
 
     #[test]
     fn a_worker_goes_back_to_polling_once_its_core_is_its_own() {
-        let mut courtesy = Courtesy::default();
-        assert!((1..=640).all(|switches| !courtesy.served(|| switches)));
-        assert_eq!((0..64).position(|_| courtesy.served(|| 642)), Some(63));
+        let mut yield_policy = YieldPolicy::default();
+        assert!((1..=640).all(|switches| !yield_policy.served(|| switches)));
+        assert_eq!((0..64).position(|_| yield_policy.served(|| 642)), Some(63));
     }
 }

@@ -8,7 +8,7 @@ use super::link::VerbsLink;
 use super::pinning::explain;
 use super::queues::{Agreement, Plan};
 use super::sys::Route;
-use super::table::{Candidate, Fabric, Outlet};
+use super::table::{Candidate, Fabric, PortInfo};
 
 /// The longest read, unless an adapter allows less.
 const CHUNK: u32 = 1 << 20;
@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_nanos(4096);
 /// What a side tells the other about its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
-    pub outlet: Outlet,
+    pub port_info: PortInfo,
     pub pair_number: u32,
     /// The number of its first packet.
     pub sequence: u32,
@@ -32,7 +32,7 @@ pub struct Terms {
     /// How many reads it may start, and how many it serves at once.
     pub reads: [u8; 2],
     pub max_message: u32,
-    pub gate: RemotePlace,
+    pub epoch: RemotePlace,
     pub probe_page: RemotePlace,
     /// Its adapter takes only registrations with relaxed PCIe ordering.
     pub is_relaxed: bool,
@@ -58,28 +58,28 @@ pub(super) fn retry_delay(peer_timeout: Duration) -> Duration {
     TICK * (1 << retry_exponent(peer_timeout))
 }
 
-pub(crate) struct Half {
+pub(crate) struct PendingQp {
     pub link: VerbsLink,
     pub(super) candidate: Candidate,
     pub terms: Terms,
 }
 
-impl Half {
+impl PendingQp {
     /// The port, as a path names it.
     pub fn adapter(&self) -> String {
         self.candidate.to_string()
     }
 
     fn route(&self, theirs: &Terms) -> Route {
-        let (config, ours) = (&self.link.station.host.config, &self.terms);
-        let is_global = ours.outlet.fabric != Fabric::InfiniBand
-            || ours.outlet.needs_global
-            || theirs.outlet.needs_global;
+        let (config, ours) = (&self.link.interface.host.config, &self.terms);
+        let is_global = ours.port_info.fabric != Fabric::InfiniBand
+            || ours.port_info.needs_global
+            || theirs.port_info.needs_global;
         Route {
             port: self.candidate.port,
-            lid: theirs.outlet.lid,
-            global: is_global.then_some((self.candidate.gid_index, theirs.outlet.gid)),
-            mtu: ours.outlet.mtu.min(theirs.outlet.mtu),
+            lid: theirs.port_info.lid,
+            global: is_global.then_some((self.candidate.gid_index, theirs.port_info.gid)),
+            mtu: ours.port_info.mtu.min(theirs.port_info.mtu),
             service_level: config.verbs.service_level,
             traffic_class: config.verbs.traffic_class,
             pair_number: theirs.pair_number,
@@ -96,8 +96,8 @@ impl Half {
         let (route, ours) = (self.route(theirs), &self.terms);
         let max_message = ours.max_message.min(theirs.max_message);
         self.link.packet = ours.buffer.min(theirs.buffer).min(max_message);
-        let mut hub = self.link.hub();
-        let pair = &mut hub.pair(self.link.index).ok_or("its port went down")?.queue_pair;
+        let mut queue_set = self.link.queue_set();
+        let pair = &mut queue_set.pair(self.link.index).ok_or("its port went down")?.queue_pair;
         pair.connect(&route).map_err(|cause| self.unreachable(theirs, &explain(cause)))?;
         let agreement = Agreement {
             index: theirs.index,
@@ -105,33 +105,34 @@ impl Half {
             packet: self.link.packet as usize,
             inline: pair.inline,
             chunk: max_message.min(CHUNK) as usize,
-            gate: theirs.gate,
+            epoch: theirs.epoch,
             is_relaxed: theirs.is_relaxed,
         };
-        hub.agree(self.link.index, agreement);
+        queue_set.agree(self.link.index, agreement);
         Ok(())
     }
 
     /// Both pairs must be connected. Gives the time by which the probe should have crossed.
     pub fn probe(&mut self, theirs: &Terms) -> Result<Instant, String> {
-        let station = &self.link.station;
-        let page = station.adapter.probe_page().map_err(explain)?;
+        let interface = &self.link.interface;
+        let page = interface.adapter.probe_page().map_err(explain)?;
         let (span, key) = (page.span(), page.pin.key());
-        // SAFETY: the station keeps the adapter, and so its page.
-        unsafe { self.link.hub().probe(self.link.index, span, key, theirs.probe_page) };
-        let one_try = retry_delay(station.host.config.peer_timeout);
+        // SAFETY: the interface keeps the adapter, and so its page.
+        unsafe { self.link.queue_set().probe(self.link.index, span, key, theirs.probe_page) };
+        let one_try = retry_delay(interface.host.config.peer_timeout);
         Ok(Instant::now() + LEAST_PROBE_PATIENCE.max(one_try * 5 / 2))
     }
 
     /// Whether the probe has crossed. If it has not, the driver will say when to ask again.
     pub fn has_crossed(&mut self, theirs: &Terms, give_up: Instant) -> Result<bool, String> {
         let (is_late, index) = (Instant::now() >= give_up, self.link.index);
-        let mut hub = self.link.hub();
+        let mut queue_set = self.link.queue_set();
         // This side may be the one that was busy.
-        hub.drain();
-        hub.set_parked(index, true);
-        let (has_crossed, has_failed) = (hub.has_crossed(index), hub.fault(index).is_some());
-        drop(hub);
+        queue_set.drain();
+        queue_set.set_parked(index, true);
+        let (has_crossed, has_failed) =
+            (queue_set.has_crossed(index), queue_set.fault(index).is_some());
+        drop(queue_set);
         match has_failed {
             true => Err(self.unreachable(theirs, &selvedge_core::link::Link::cause(&self.link))),
             false if is_late && !has_crossed => Err(self.unreachable(theirs, "no answer came")),
@@ -143,7 +144,7 @@ impl Half {
         format!(
             "{} cannot reach the other port ({}): {why}; check the fabric and its MTU, or choose \
              ports with SELVEDGE_DEVICES",
-            self.candidate, theirs.outlet
+            self.candidate, theirs.port_info
         )
     }
 }

@@ -16,14 +16,14 @@ use super::{LAP, header_at, stamp_of};
 const STAMP: u8 = 2;
 
 /// Invariant: `slot` is valid and aligned for as long as this lives.
-pub(in crate::shm) struct Shuttle {
+pub(in crate::shm) struct ReplySlot {
     pub(super) slot: *mut u8,
     pub(super) stamp: u8,
     /// The last frame in it was the peer's, and has been consumed.
     pub(super) is_our_turn: bool,
 }
 
-impl Shuttle {
+impl ReplySlot {
     /// `side` is 0 for the dialler, and 1 for the acceptor.
     ///
     /// # Safety

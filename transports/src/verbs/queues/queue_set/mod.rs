@@ -9,12 +9,12 @@ use std::time::Duration;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Glance, Incoming, Put};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::{Piece, RemotePlace, Tickets, Update, Way};
+use selvedge_core::remote::{Piece, RemotePlace, Update, Way, WrIds};
 
-use super::commons::Commons;
 use super::connection::Connection;
 use super::send_queue::SendQueue;
-use super::{Adapter, Agreement, Buffers, Fault, Gate, Owner, Plan};
+use super::shared::SharedQueues;
+use super::{Adapter, Agreement, Buffers, CancelEpoch, Fault, Owner, Plan};
 
 /// Names a connection in events that may come after it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,10 +31,10 @@ pub(crate) struct Patience {
     pub recall: Duration,
 }
 
-pub(crate) struct Hub<A: Adapter> {
-    /// Before `commons`, so that the pairs are destroyed before the queues that they use.
+pub(crate) struct QueueSet<A: Adapter> {
+    /// Before `shared`, so that the pairs are destroyed before the queues that they use.
     connections: Vec<Option<Connection<A>>>,
-    commons: Commons<A>,
+    shared: SharedQueues<A>,
     vacant: Vec<u32>,
     generation: u16,
     /// Parked owners that have news.
@@ -42,21 +42,21 @@ pub(crate) struct Hub<A: Adapter> {
     patience: Patience,
 }
 
-impl<A: Adapter> Hub<A> {
+impl<A: Adapter> QueueSet<A> {
     /// # Safety
-    /// `buffers` must be registered, be the hub's alone, and outlive `adapter`.
+    /// `buffers` must be registered, be the queue set's alone, and outlive `adapter`.
     pub unsafe fn new(adapter: A, plan: Plan, buffers: Buffers, patience: Patience) -> Self {
         let (connections, vacant, woken) = Default::default();
-        let commons = Commons::new(adapter, plan, buffers);
-        Self { connections, commons, vacant, generation: 0, woken, patience }
+        let shared = SharedQueues::new(adapter, plan, buffers);
+        Self { connections, shared, vacant, generation: 0, woken, patience }
     }
 
     pub fn adapter(&mut self) -> &mut A {
-        &mut self.commons.adapter
+        &mut self.shared.adapter
     }
 
     pub fn plan(&self) -> Plan {
-        self.commons.plan
+        self.shared.plan
     }
 
     pub fn is_unused(&self) -> bool {
@@ -66,27 +66,33 @@ impl<A: Adapter> Hub<A> {
     /// The id that the next connection will have, unless there are too many.
     pub fn next_id(&self) -> Option<ConnectionId> {
         let index = self.vacant.last().map_or(self.connections.len(), |&index| index as usize);
-        (index < self.commons.plan.connections as usize)
+        (index < self.shared.plan.connections as usize)
             .then_some(ConnectionId { index: index as u32, generation: self.generation })
     }
 
     /// Adds a connection under `next_id`. Its index is good until it is passed to `abandon`.
-    pub fn add(&mut self, pair: A::Pair, pair_number: u32, gate: Gate, owner: Owner) -> u32 {
+    pub fn add(
+        &mut self,
+        pair: A::Pair,
+        pair_number: u32,
+        epoch: CancelEpoch,
+        owner: Owner,
+    ) -> u32 {
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.connections.push(None);
             self.connections.len() as u32 - 1
         });
-        let queue = SendQueue::new(pair, index, self.commons.plan.depth);
-        let connection = Connection::new(queue, pair_number, self.generation, gate);
+        let queue = SendQueue::new(pair, index, self.shared.plan.depth);
+        let connection = Connection::new(queue, pair_number, self.generation, epoch);
         self.connections[index as usize].insert(connection).owner = owner;
         self.generation = self.generation.wrapping_add(1);
         index
     }
 
     #[inline(always)]
-    fn parts(&mut self, index: u32) -> (&mut Connection<A>, &mut Commons<A>) {
+    fn parts(&mut self, index: u32) -> (&mut Connection<A>, &mut SharedQueues<A>) {
         let connection = self.connections[index as usize].as_mut();
-        (connection.expect("a connection stays until it is abandoned"), &mut self.commons)
+        (connection.expect("a connection stays until it is abandoned"), &mut self.shared)
     }
 
     /// The index of a connection that is still there.
@@ -115,11 +121,11 @@ impl<A: Adapter> Hub<A> {
     /// Starts to find out whether the two adapters reach each other.
     ///
     /// # Safety
-    /// `page` must be registered under `key`, and outlive the hub.
+    /// `page` must be registered under `key`, and outlive the queue set.
     pub unsafe fn probe(&mut self, index: u32, page: Span, key: u32, to: RemotePlace) {
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         // SAFETY: the caller's promise.
-        unsafe { connection.probe(commons, page, key, to) };
+        unsafe { connection.probe(shared, page, key, to) };
     }
 
     pub fn has_crossed(&mut self, index: u32) -> bool {
@@ -141,9 +147,9 @@ impl<A: Adapter> Hub<A> {
 
     #[inline(always)]
     pub fn put(&mut self, index: u32, header: Header, body: impl Body, batch: bool) -> Put {
-        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
-        let at_once = outgoing.goes_at_once(commons.round, header, batch);
-        let put = outgoing.put_quickly(queue, commons, (header, body), at_once);
+        let (Connection { outgoing, queue, .. }, shared) = self.parts(index);
+        let at_once = outgoing.goes_at_once(shared.round, header, batch);
+        let put = outgoing.put_quickly(queue, shared, (header, body), at_once);
         put.unwrap_or_else(|| self.put_slowly(index, header, body, at_once))
     }
 
@@ -151,9 +157,9 @@ impl<A: Adapter> Hub<A> {
     #[cold]
     #[inline(never)]
     fn put_slowly(&mut self, index: u32, header: Header, body: impl Body, at_once: bool) -> Put {
-        let put = |hub: &mut Self| {
-            let (Connection { outgoing, queue, .. }, commons) = hub.parts(index);
-            outgoing.put(queue, commons, (header, body), at_once)
+        let put = |queue_set: &mut Self| {
+            let (Connection { outgoing, queue, .. }, shared) = queue_set.parts(index);
+            outgoing.put(queue, shared, (header, body), at_once)
         };
         match put(self) {
             Put::Full if self.poll() > 0 => put(self),
@@ -162,14 +168,14 @@ impl<A: Adapter> Hub<A> {
     }
 
     pub fn put_close(&mut self, index: u32, header: Header) -> Put {
-        let (connection, commons) = self.parts(index);
-        connection.put_close(commons, header)
+        let (connection, shared) = self.parts(index);
+        connection.put_close(shared, header)
     }
 
     /// Whether a message is still on its way. No other may be put after this call.
     pub fn is_delivering(&mut self, index: u32) -> bool {
-        let (connection, commons) = self.parts(index);
-        connection.is_delivering(commons)
+        let (connection, shared) = self.parts(index);
+        connection.is_delivering(shared)
     }
 
     pub fn could_lose(&mut self, index: u32) -> bool {
@@ -177,18 +183,18 @@ impl<A: Adapter> Hub<A> {
     }
 
     pub fn has_room(&mut self, index: u32) -> bool {
-        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
-        outgoing.has_room(queue, commons)
+        let (Connection { outgoing, queue, .. }, shared) = self.parts(index);
+        outgoing.has_room(queue, shared)
     }
 
     pub fn flush(&mut self, index: u32) -> bool {
-        let (Connection { outgoing, queue, .. }, commons) = self.parts(index);
-        outgoing.flush(queue, commons)
+        let (Connection { outgoing, queue, .. }, shared) = self.parts(index);
+        outgoing.flush(queue, shared)
     }
 
     #[inline(always)]
     pub fn glance(&mut self, index: u32) -> Glance {
-        if self.commons.unread == 0 { Glance::Nothing } else { self.look(index) }
+        if self.shared.unread == 0 { Glance::Nothing } else { self.look(index) }
     }
 
     #[inline(never)]
@@ -207,8 +213,8 @@ impl<A: Adapter> Hub<A> {
 
     #[inline(always)]
     pub fn consume(&mut self, index: u32, header: Header) {
-        let (connection, commons) = self.parts(index);
-        connection.consume(commons, header);
+        let (connection, shared) = self.parts(index);
+        connection.consume(shared, header);
     }
 
     #[inline(always)]
@@ -218,13 +224,13 @@ impl<A: Adapter> Hub<A> {
         most: usize,
         mut take: impl FnMut(Header, Span) -> bool,
     ) -> usize {
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         let mut count = 0;
         while count < most
             && let Some((header, body)) = connection.incoming.peek()
             && take(header, body)
         {
-            connection.consume(commons, header);
+            connection.consume(shared, header);
             count += 1;
         }
         count
@@ -232,7 +238,7 @@ impl<A: Adapter> Hub<A> {
 
     /// # Safety
     /// `room` must not be empty, must be registered under `key` while `pin` lives, and must stay
-    /// valid until `next_landed` names the read, `stop_read` says true or the hub is dropped.
+    /// valid until `next_landed` names the read, `stop_read` says true or the queue set is dropped.
     pub unsafe fn start_read(
         &mut self,
         index: u32,
@@ -240,16 +246,16 @@ impl<A: Adapter> Hub<A> {
         (room, key): (Span, u32),
         pin: A::Pin,
     ) {
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         // SAFETY: the caller's promise.
         unsafe { connection.reads.start(id, from, room, key, pin) };
-        connection.resume(commons);
+        connection.resume(shared);
     }
 
     /// False if part is still in flight.
     pub fn stop_read(&mut self, index: u32, id: u32) -> bool {
-        let (connection, commons) = self.parts(index);
-        connection.stop_read(commons, id)
+        let (connection, shared) = self.parts(index);
+        connection.stop_read(shared, id)
     }
 
     pub fn next_landed(&mut self, index: u32) -> Option<u32> {
@@ -258,9 +264,9 @@ impl<A: Adapter> Hub<A> {
 
     /// Room comes back only by completions, which a program that just puts never polls.
     pub fn room(&mut self, index: u32, way: Way, wanted: usize, is_pinned: bool) -> usize {
-        let room = |hub: &mut Self| {
-            let (connection, commons) = hub.parts(index);
-            connection.room(commons, way, wanted, is_pinned)
+        let room = |queue_set: &mut Self| {
+            let (connection, shared) = queue_set.parts(index);
+            connection.room(shared, way, wanted, is_pinned)
         };
         match room(self) {
             0 if self.poll() > 0 => room(self),
@@ -271,9 +277,9 @@ impl<A: Adapter> Hub<A> {
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
     pub unsafe fn start_piece(&mut self, index: u32, piece: Piece) -> u64 {
-        let (connection, commons) = self.parts(index);
+        let (connection, shared) = self.parts(index);
         // SAFETY: the caller's promise.
-        unsafe { connection.start_piece(commons, piece) }
+        unsafe { connection.start_piece(shared, piece) }
     }
 
     pub fn update(
@@ -284,8 +290,8 @@ impl<A: Adapter> Hub<A> {
         fetches: bool,
     ) -> Option<u64> {
         (self.room(index, Way::Get, 8, false) > 0).then(|| {
-            let (connection, commons) = self.parts(index);
-            connection.start_update(commons, word, update, fetches)
+            let (connection, shared) = self.parts(index);
+            connection.start_update(shared, word, update, fetches)
         })
     }
 
@@ -293,44 +299,44 @@ impl<A: Adapter> Hub<A> {
         self.parts(index).0.pieces.olds.pop_front()
     }
 
-    pub fn tickets(&mut self, index: u32) -> Tickets {
-        self.parts(index).0.tickets()
+    pub fn wr_ids(&mut self, index: u32) -> WrIds {
+        self.parts(index).0.wr_ids()
     }
 
     pub fn hasten(&mut self, index: u32) {
-        let (connection, commons) = self.parts(index);
-        connection.hasten(commons);
+        let (connection, shared) = self.parts(index);
+        connection.hasten(shared);
     }
 
     /// As [`Rdma::release`](selvedge_core::remote::Rdma::release).
-    pub fn release(&mut self, index: u32, tickets: RangeInclusive<u64>) -> Option<u64> {
-        let (connection, commons) = self.parts(index);
-        connection.release(commons, tickets)
+    pub fn release(&mut self, index: u32, wr_ids: RangeInclusive<u64>) -> Option<u64> {
+        let (connection, shared) = self.parts(index);
+        connection.release(shared, wr_ids)
     }
 
     pub fn withdraw(&mut self, index: u32) -> u32 {
-        self.parts(index).0.reads.gate.withdraw()
+        self.parts(index).0.reads.epoch.withdraw()
     }
 
-    pub fn ask_gate(&mut self, index: u32, commits: u32) {
-        let (connection, commons) = self.parts(index);
-        connection.reads.ask_gate(commits);
-        connection.resume(commons);
+    pub fn ask_epoch(&mut self, index: u32, commits: u32) {
+        let (connection, shared) = self.parts(index);
+        connection.reads.ask_epoch(commits);
+        connection.resume(shared);
     }
 
-    pub fn gate_answer(&mut self, index: u32) -> Option<u32> {
+    pub fn epoch_answer(&mut self, index: u32) -> Option<u32> {
         self.parts(index).0.reads.answer.take()
     }
 
     /// Whether the peer's adapter has every frame that was put, or never will.
     pub fn settle(&mut self, index: u32) -> bool {
-        let (connection, commons) = self.parts(index);
-        connection.settle(commons)
+        let (connection, shared) = self.parts(index);
+        connection.settle(shared)
             && (!connection.outgoing.is_holding() || connection.queue.fault.is_some())
     }
 
     pub fn trim(&mut self, index: u32) -> bool {
-        let (connection, commons) = self.parts(index);
-        connection.trim(commons)
+        let (connection, shared) = self.parts(index);
+        connection.trim(shared)
     }
 }
