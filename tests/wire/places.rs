@@ -63,8 +63,12 @@ fn an_invitation_and_a_counted_finish() {
     assert_eq!(far.put(Header::from_bytes(&rts.header(0)), &rts.body[..], false), Put::Sent);
     worker.receive(Selector::tag(7), room, 0);
 
-    let (first_cursor_and_serial, body) = (1 << 32, words([into, LEN as u64, CHUNK as u64]));
-    assert_eq!(hear(&mut worker, &mut far), frame(6, 44, first_cursor_and_serial, &body).flags(2));
+    // The link chooses the part of the buffer that the sender may write.
+    let invitation = hear(&mut worker, &mut far);
+    let (start, len) = (invitation.word_at(0) - into, invitation.word_at(8));
+    assert!(start > 0 && len > CHUNK as u64 && start + len <= LEN as u64);
+    let (first_cursor_and_serial, body) = (1 << 32, words([into + start, len, CHUNK as u64]));
+    assert_eq!(invitation, frame(6, 44, first_cursor_and_serial | start << 8, &body).flags(2));
     assert_eq!(hear(&mut worker, &mut far), frame(7, 44, 0, &[]).flags(8));
     assert!(drive(&mut worker, Worker::next_completion).buffer.into_vec() == payload);
 }

@@ -35,7 +35,7 @@ impl Posted {
     /// How many messages are likely to find a receive. Of those that were passed over, a few may
     /// stand for good, and it is not worth a cache miss to look for their messages.
     #[inline(always)]
-    pub fn expected(&self) -> usize {
+    pub fn likely_matches(&self) -> usize {
         self.fresh_len + self.hashed.len / 2
     }
 
@@ -149,9 +149,7 @@ struct Hashed {
 impl Hashed {
     #[inline(always)]
     fn bucket_of(&self, key: Pattern) -> usize {
-        let rest = key.source.0 ^ (key.ignore ^ key.channel).rotate_left(20);
-        let hash = self.hasher.hash_one(u128::from(rest) << 64 | u128::from(key.tag));
-        hash as usize & (self.buckets.len() - 1)
+        self.hasher.hash_one(key) as usize & (self.buckets.len() - 1)
     }
 
     #[inline]

@@ -146,6 +146,7 @@ impl Unexpected {
     /// there is no memory for them.
     pub fn reserve(&mut self, len: usize) -> bool {
         (!self.free.is_empty() || self.messages.try_reserve(1).is_ok())
+            && self.fresh.try_reserve(1).is_ok()
             && (len <= INLINE_PAYLOAD || self.pool.reserve(len))
     }
 

@@ -14,7 +14,7 @@ pub(crate) enum Phase {
 pub(crate) struct Lifecycle {
     phase: Phase,
     /// Its link has been asked for, and more messages may come. So a directed receive can wait.
-    is_expected: bool,
+    may_deliver: bool,
     /// No new sends are accepted.
     is_closing: bool,
     /// This side asked for the close.
@@ -41,7 +41,7 @@ impl Lifecycle {
     pub fn new(name: String) -> Self {
         Self {
             phase: Phase::Unused,
-            is_expected: false,
+            may_deliver: false,
             is_closing: false,
             is_own_close: false,
             has_sent_close: false,
@@ -73,12 +73,12 @@ impl Lifecycle {
     }
 
     #[inline(always)]
-    pub fn is_expected(&self) -> bool {
-        self.is_expected
+    pub fn may_deliver(&self) -> bool {
+        self.may_deliver
     }
 
     pub fn may_send_more(&self) -> bool {
-        self.is_expected || self.phase == Phase::Unused
+        self.may_deliver || self.phase == Phase::Unused
     }
 
     #[inline(always)]
@@ -119,13 +119,13 @@ impl Lifecycle {
     pub fn want_link(&mut self) -> bool {
         let is_first = self.phase == Phase::Unused;
         if is_first {
-            (self.phase, self.is_expected) = (Phase::Connecting, true);
+            (self.phase, self.may_deliver) = (Phase::Connecting, true);
         }
         is_first
     }
 
     pub fn open(&mut self, name: String) {
-        (self.phase, self.is_expected, self.name) = (Phase::Open, true, name);
+        (self.phase, self.may_deliver, self.name) = (Phase::Open, true, name);
     }
 
     pub fn begin_close(&mut self) {
@@ -149,7 +149,7 @@ impl Lifecycle {
     pub fn take_close(&mut self) -> bool {
         let closes = std::mem::take(&mut self.has_deferred_close) && !self.has_ended();
         if closes {
-            (self.is_closing, self.has_peer_closed, self.is_expected) = (true, true, false);
+            (self.is_closing, self.has_peer_closed, self.may_deliver) = (true, true, false);
         }
         closes
     }
@@ -160,7 +160,7 @@ impl Lifecycle {
 
     pub fn end(&mut self, error: Error, is_gone: bool) {
         (self.phase, self.error, self.is_gone) = (Phase::Ended, Some(error), is_gone);
-        (self.is_closing, self.is_expected) = (true, false);
+        (self.is_closing, self.may_deliver) = (true, false);
     }
 
     /// True the first time.

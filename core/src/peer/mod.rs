@@ -194,7 +194,7 @@ impl<L: Link> Peers<L> {
 
     /// Notes that there is work for a peer, and has its link polled.
     #[inline]
-    pub fn stir(&mut self, slot: u32) {
+    pub fn schedule(&mut self, slot: u32) {
         let state = &mut self.slots[slot as usize];
         state.port.set_busy(true);
         if !state.is_active && state.port.has_link() {

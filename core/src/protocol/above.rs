@@ -120,7 +120,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn let_go(&mut self, peer: Peer) {
         if let Some(state) = self.peers.get_mut(peer).filter(|state| !state.lifecycle.has_ended()) {
             state.lifecycle.let_go();
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
         }
     }
 
@@ -154,7 +154,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn tell(&mut self, peer: Peer, header: Header, word: Option<u64>) {
         if let Some(state) = self.peers.get_mut(peer).filter(|state| state.lifecycle.is_open()) {
             state.port.control(header, word);
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
             self.transmit(peer.slot());
         }
     }
@@ -175,7 +175,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn await_room(&mut self, slot: u32) {
         // A link that is parked has been set to report its room.
         if !std::mem::replace(&mut self.peers[slot].above_awaits_room, true) {
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
         }
     }
 
@@ -187,7 +187,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_put = !port.has_controls() && port.put_frame(header, body);
         if is_put {
             port.note_step();
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
         } else {
             self.await_room(peer.slot());
         }

@@ -232,7 +232,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         let request = self.requests[op].request();
         self.queue_access(op, access.op(verb));
-        self.watch(request, access.deadline);
+        self.set_deadline_if_any(request, access.deadline);
         request
     }
 
@@ -256,7 +256,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         initiator.accept(&mut self.requests[access], op);
         backlog.push(&mut self.requests, access);
         self.list_as_unsettled(slot);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         self.transmit(slot);
     }
 
@@ -267,7 +267,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             backlog.remove(&mut self.requests, access);
         }
         initiator.abort(port, &mut self.requests, access, error);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 
     #[cold]
@@ -289,7 +289,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         {
             self.abort_access(peer.slot(), access, &self.unknown_key(peer));
         }
-        self.peers.stir(peer.slot());
+        self.peers.schedule(peer.slot());
     }
 
     /// Says where the peer's adapter has a region that was just attached.
@@ -300,12 +300,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Stops using a region that its owner is revoking, and says so once nothing is in flight.
     pub fn detach(&mut self, peer: Peer, key: RemoteKey) -> Result<(), Violation> {
-        let PeerState { initiator, backlog, .. } = &mut self.peers[peer.slot()];
+        let initiator = &mut self.peers[peer.slot()].initiator;
         initiator.detach(key)?;
-        if let Some(head) =
-            backlog.front().filter(|&it| initiator.must_stop(&self.requests, it, key))
-        {
-            self.abort_access(peer.slot(), head, &self.unknown_key(peer));
+        if let Some(access) = initiator.must_stop(&self.requests, key) {
+            self.abort_access(peer.slot(), access, &self.unknown_key(peer));
         }
         self.queue_fence(peer.slot(), Purpose::Detach, key.0);
         Ok(())
@@ -336,12 +334,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub fn tally(&mut self, tally: Tally) -> Result<u64, Error> {
-        self.settle();
+        self.reap_internal();
         self.tallies.read(tally)
     }
 
     pub fn watch_tally(&mut self, tally: Tally, count: u64, token: u64) -> Request {
-        self.settle();
+        self.reap_internal();
         let watch = self.requests.start_bare(Peer::NONE, token, State::TallyWatch);
         self.tallies.watch(&mut self.requests, watch, tally, count);
         self.requests[watch].request()

@@ -90,7 +90,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn look_for_active_credit(&mut self, peer: Peer) {
         if self.peers.get(peer).is_some_and(|state| !state.active_credit.is_open()) {
             // A parked link would not report the frames that this reads.
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
             self.drain(peer.slot());
         }
     }
@@ -166,7 +166,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         (frame, body): (Header, &[u8]),
     ) -> Result<Option<Claim>, Violation> {
         let state = &mut self.peers[slot];
-        let rest = body.get(frame.b as usize..).filter(|_| state.lifecycle.is_expected());
+        let rest = body.get(frame.b as usize..).filter(|_| state.lifecycle.may_deliver());
         let rest = rest.ok_or("it sent an active message with half a header, or after closing")?;
         if frame.kind() != kind::ACTIVE {
             return self.on_active_rts(slot, frame, rest).map(Some);

@@ -32,8 +32,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let side = self.calls.add(self.requests[send].request(), self.requests[receive].request());
         (self.requests[call].state, self.requests[call].side) = (State::Call, side);
         self.after_put(send, put, None, |protocol| protocol.queue_active(send, active.header));
-        self.settle();
-        self.watch(request, active.deadline);
+        self.reap_internal();
+        self.set_deadline_if_any(request, active.deadline);
         request
     }
 

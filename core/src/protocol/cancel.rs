@@ -16,7 +16,7 @@ const STOPPING: State = State::Receive(ReceiveState::Stopping);
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
-    pub(super) fn watch(&mut self, request: Request, deadline: Option<Instant>) {
+    pub(super) fn set_deadline_if_any(&mut self, request: Request, deadline: Option<Instant>) {
         if let Some(when) = deadline {
             self.set_deadline(request, when);
         }
@@ -46,7 +46,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 let slot = record.peer.slot();
                 let (receiver, mut scope) = self.receiver(slot);
                 receiver.evict_sender(&mut scope, op);
-                self.peers.stir(slot);
+                self.peers.schedule(slot);
             } else {
                 self.cancel(record.request(), ErrorKind::TimedOut);
             }
@@ -62,7 +62,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         {
             // "Done" may be there for the asking, and is a better answer than "unknown".
             let slot = record.peer.slot();
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
             self.service(slot);
         }
         let Some(op) = self.requests.pending(request) else { return };
@@ -94,7 +94,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             State::Delegated => self.notices.cancel(request, kind),
         }
-        self.settle();
+        self.reap_internal();
     }
 
     fn cancel_send(&mut self, slot: u32, send: Slot, state: SendState, error: Error) {
@@ -117,7 +117,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
         };
         requests.fail(send, error.with_outcome(outcome));
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         if state == SendState::Rendezvous {
             // Only now, so that a flush never ends before a send that it waited for.
             self.transmit(slot);
@@ -131,7 +131,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn cancel_rendezvous(&mut self, slot: u32, receive: Slot, error: Error) {
         let (receiver, mut scope) = self.receiver(slot);
         let freed = receiver.cancel(&mut scope, receive, error);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         if let Some((message, was_matched)) = freed {
             if was_matched {
                 self.restore_message(message);
@@ -151,7 +151,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let outcome =
             if state == LinkState::Connecting { Outcome::NotDone } else { Outcome::Unknown };
         self.requests.fail(op, error.with_outcome(outcome));
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         if state == LinkState::Closing {
             self.abandon(peer);
         }

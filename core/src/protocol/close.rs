@@ -30,7 +30,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.requests.succeed(op);
         } else {
             state.backlog.push(&mut self.requests, op);
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
             self.transmit(slot);
         }
         request
@@ -53,13 +53,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub(super) fn finish_flushes(&mut self, slot: u32) {
         let PeerState { receipts, sender, .. } = &mut self.peers[slot];
-        let settled = sender.settled(&self.requests);
+        let settled = sender.sent_before_oldest(&self.requests);
         receipts.finish_flushes(&mut self.requests, settled);
     }
 
     pub(super) fn on_flush(&mut self, slot: u32, mark: u64) {
         self.peers[slot].receipts.request(mark);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 
     pub(super) fn on_receipt(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
@@ -97,7 +97,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_waiting =
             state.awaits_room || state.credit.is_awaited() || !state.active_credit.is_open();
         self.notices.add_news(is_waiting);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 
     fn begin_close(&mut self, slot: u32) {

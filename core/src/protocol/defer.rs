@@ -56,7 +56,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.requests[timer].state = State::External;
             self.requests.set_deadline(timer, now + REVIEW_AFTER);
         }
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 
     pub(super) fn on_review_timer(&mut self, peer: Peer) {
@@ -98,7 +98,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let rts = self.accept_active(slot, (frame, &body))?;
         self.peers[slot].active_window.defer(Deferred { frame, body, rts, number });
         self.reconsider(slot);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         Ok(true)
     }
 
@@ -124,7 +124,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.peers.retire_if_spent(slot);
         }
         self.reconsider(slot);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 
     pub(super) fn on_active_credit(&mut self, slot: u32, grant: Header) {
@@ -135,6 +135,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             backlog.let_replies_pass(&mut self.requests);
         }
         self.reconsider(slot);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
     }
 }

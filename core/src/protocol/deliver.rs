@@ -105,12 +105,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(never)]
     pub(super) fn deliver(&mut self, slot: u32) -> Run {
         let PeerState { peer, port, lifecycle, window, last_matched, .. } = &mut self.peers[slot];
-        let (Some((link, counters)), true) = (port.reading(), lifecycle.is_expected()) else {
+        let (Some((link, counters)), true) = (port.reading(), lifecycle.may_deliver()) else {
             return Run::default();
         };
         let Self { requests, posted, unexpected, .. } = self;
         // Looking at a slot that is still empty can cost a cache miss, which would delay the program.
-        let most = posted.expected().clamp(1, BATCH);
+        let most = posted.likely_matches().clamp(1, BATCH);
         let (peer, run) = (*peer, Run::default());
         let mut delivery =
             Delivery { peer, window, counters, last_matched, requests, posted, unexpected, run };
@@ -134,7 +134,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn follow_up(&mut self, slot: u32, run: Run) {
         self.notices.add_news(run.has_kept);
         if run.needs_receipt && run.count > 0 {
-            // At once, since the program may stop driving when it has the message.
+            // It is answered as a FLUSH would be. That is at once, since the program may stop driving when it has the message.
             self.on_flush(slot, 0);
             self.work(slot);
         }

@@ -38,7 +38,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 Incoming::Ended => return Ok(self.on_link_ended(slot)),
             };
             if matches!(header.kind(), kind::EAGER | kind::EAGER_ACKED) {
-                if !(state.window.has(cost(body.len())) && state.lifecycle.is_expected()) {
+                if !(state.window.has(cost(body.len())) && state.lifecycle.may_deliver()) {
                     return Err("it sent a message without credit, or after closing");
                 }
                 let run = self.deliver(slot);
@@ -95,7 +95,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::CREDIT_RECALL => self.on_credit_recall(slot),
             kind::CREDIT_RETURN => self.on_credit_return(slot, header)?,
             kind::ACTIVE_CREDIT => self.on_active_credit(slot, header),
-            kind::PUT..=kind::GET if !lifecycle.is_expected() => {
+            kind::PUT..=kind::GET if !lifecycle.may_deliver() => {
                 return Err("it tried an access after closing");
             }
             kind::PUT..=kind::GET => {

@@ -141,7 +141,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         for at in 0..parts {
             self.queue_fence(self.unsettled[at].slot(), Purpose::Flush, request.0);
         }
-        self.settle();
+        self.reap_internal();
         request
     }
 

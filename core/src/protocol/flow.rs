@@ -43,7 +43,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn feed_starved(&mut self) {
         while let Some(peer) = self.budget.next_to_feed() {
             self.peers[peer.slot()].window.open();
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
         }
     }
 
@@ -60,7 +60,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if size > CREDIT_FLOOR {
             self.budget.note_grown(peer);
         }
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         if is_satisfied {
             return;
         }
@@ -70,13 +70,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(rich) = richest.map(|other| other.peer.slot()) {
             let PeerState { port, window, .. } = &mut self.peers[rich];
             port.control(window.recall_for(peer), None);
-            self.peers.stir(rich);
+            self.peers.schedule(rich);
         }
     }
 
     pub(super) fn widen_if_steady(&mut self, slot: u32) {
         let PeerState { peer, window, lifecycle, .. } = &mut self.peers[slot];
-        if lifecycle.is_expected() && window.is_due() && window.widen(&mut self.budget) {
+        if lifecycle.may_deliver() && window.is_due() && window.widen(&mut self.budget) {
             self.budget.note_grown(*peer);
         }
     }
@@ -109,7 +109,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.peers.retire_if_spent(slot);
             self.feed_starved();
         } else if window.is_due() {
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
         }
     }
 }

@@ -58,20 +58,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.charge(status.peer, charge);
         let op = self.requests.start_for(purpose, charge.bytes() as u64, memory, &status);
         queue(self, op);
-        self.watch(self.requests[op].request(), deadline);
+        self.set_deadline_if_any(self.requests[op].request(), deadline);
         let error = self.requests.error(op).cloned();
-        self.settle();
+        self.reap_internal();
         error.map_or(Ok(()), Err)
     }
 
     /// Deals with the protocol's own operations that have ended, and says whether any had.
     #[inline(always)]
-    pub(super) fn settle(&mut self) -> bool {
-        self.requests.has_completed(Queue::INTERNAL) && self.settle_each()
+    pub(super) fn reap_internal(&mut self) -> bool {
+        self.requests.has_completed(Queue::INTERNAL) && self.reap_each_internal()
     }
 
     #[inline(never)]
-    fn settle_each(&mut self) -> bool {
+    fn reap_each_internal(&mut self) -> bool {
         while let Some(record) = self.requests.oldest(Queue::INTERNAL)
             && let (Some(purpose), peer) = (record.purpose(), record.peer)
             && let Some(ended) = self.requests.next(Queue::INTERNAL)

@@ -96,7 +96,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 _ => self.requests.push_back(&mut state.waiters, op),
             }
         }
-        self.peers.stir(peer.slot());
+        self.peers.schedule(peer.slot());
         self.notices.announce(Event::Arrived { peer });
     }
 
@@ -104,7 +104,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn fail_peer(&mut self, peer: Peer, kind: ErrorKind, text: String) {
         if self.peers.get(peer).is_some_and(|state| !state.lifecycle.has_ended()) {
             self.end(peer.slot(), error::about(peer, kind, text));
-            self.settle();
+            self.reap_internal();
         }
     }
 
@@ -192,7 +192,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             false => Event::Failed { peer, error },
         });
         if !self.release_link(slot) {
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
         }
     }
 

@@ -102,7 +102,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             };
             next += 1;
         }
-        worked | self.settle()
+        worked | self.reap_internal()
     }
 
     /// Everything that one link needs: sending its batch, reading its frames, and its other work.
@@ -128,7 +128,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Puts a peer's link back among those that are polled.
     pub fn activate(&mut self, peer: Peer) {
         if self.peers.get(peer).is_some() {
-            self.peers.stir(peer.slot());
+            self.peers.schedule(peer.slot());
         }
     }
 

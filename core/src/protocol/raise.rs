@@ -135,7 +135,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.expel(slot, violation);
             }
         }
-        any | self.settle()
+        any | self.reap_internal()
     }
 
     #[inline(always)]

@@ -62,13 +62,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 || self
                     .peers
                     .get(pattern.source)
-                    .is_some_and(|state| state.lifecycle.is_expected()));
+                    .is_some_and(|state| state.lifecycle.may_deliver()));
         if has_only_to_wait {
             self.posted.push(&mut self.requests, receive);
         } else {
             self.match_or_post(receive, claimed);
         }
-        self.watch(request, deadline);
+        self.set_deadline_if_any(request, deadline);
         request
     }
 
@@ -85,7 +85,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Ok(None) => self.posted.push(&mut self.requests, receive),
             Ok(Some(message)) => {
                 let posting = claimed.some().is_none().then(|| self.posted.posting_for(pattern));
-                self.pair(receive, posting, message);
+                self.start_matched(receive, posting, message);
             }
             Err(error) => self.requests.fail(receive, error),
         }
@@ -189,7 +189,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         // SAFETY: the caller vouches for `body`.
         let (rts, len) = unsafe { parse_rts(header, body) }?;
         let message = self.keep_rts(slot, header.status(self.peers[slot].peer, len), rts)?;
-        if !self.hand_on(message) {
+        if !self.match_posted(message) {
             self.unexpected.queue(message);
             self.peers[slot].port.counters.arrived_unmatched += 1;
             self.notices.add_news(true);
@@ -204,7 +204,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         status: Status,
         rts: Rts,
     ) -> Result<u32, Violation> {
-        if !self.peers[slot].lifecycle.is_expected() {
+        if !self.peers[slot].lifecycle.may_deliver() {
             return Err("it sent an RTS after closing");
         }
         let (receiver, mut scope) = self.receiver(slot);
@@ -216,43 +216,47 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_untaken =
             matches!(self.unexpected[message].content, Content::Rts(Rts { taker: None, .. }));
         if self.peers[slot].lifecycle.is_own_close() && is_untaken {
-            self.discard(message);
+            self.release_message(message);
         }
     }
 
     /// Makes a message that was set aside available again, in its old place.
     pub(super) fn restore_message(&mut self, message: u32) {
-        if !self.hand_on(message) {
+        if !self.match_posted(message) {
             self.unexpected.restore(message);
             self.notices.add_news(true);
         }
     }
 
     /// Gives a message that is in no queue to a posted receive, and says whether it has gone.
-    fn hand_on(&mut self, message: u32) -> bool {
+    fn match_posted(&mut self, message: u32) -> bool {
         let status = self.unexpected[message].status;
         while let Some(receive) = self.posted.take(&mut self.requests, &status) {
-            if self.pair(receive, Some(Posted::posting_of(&self.requests, receive)), message) {
+            if self.start_matched(
+                receive,
+                Some(Posted::posting_of(&self.requests, receive)),
+                message,
+            ) {
                 return true;
             }
         }
         // No receive is ever posted for a reply, or an active message, after it has come.
         let is_orphaned = matches!(status.channel, ACTIVE_CHANNEL | REPLY_CHANNEL);
         if is_orphaned {
-            self.discard(message);
+            self.release_message(message);
         }
         is_orphaned
     }
 
     /// Takes a message out of the unexpected queue. An eager one's credit goes back, and a
     /// rendezvous is declined.
-    fn discard(&mut self, message: u32) {
+    fn release_message(&mut self, message: u32) {
         let Status { peer, len, .. } = self.unexpected[message].status;
         match self.unexpected[message].content {
             Content::Rts(_) => {
                 let (receiver, mut scope) = self.receiver(peer.slot());
                 receiver.put_fin(&mut scope, message, flag::DECLINED);
-                return self.peers.stir(peer.slot());
+                return self.peers.schedule(peer.slot());
             }
             Content::Returned(_) => {}
             Content::Inline(_) | Content::Stored(_) => self.refund_kept(peer.slot(), cost(len)),
@@ -262,14 +266,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Starts or completes a receive with a message from the unexpected queue. False if the receive
     /// failed for want of memory, which leaves the message as it was.
-    fn pair(&mut self, receive: Slot, posting: Option<Posting>, message: u32) -> bool {
+    fn start_matched(&mut self, receive: Slot, posting: Option<Posting>, message: u32) -> bool {
         let (status, arrival) = (self.unexpected[message].status, self.unexpected[message].arrival);
         if let Some(payload) = self.unexpected[message].payload() {
             // SAFETY: the unexpected queue holds the payload until it is discarded below.
             let is_filled = unsafe { self.requests.fill(receive, &status, arrival, payload) };
             if is_filled {
                 self.note_match(message);
-                self.discard(message);
+                self.release_message(message);
             }
             return is_filled;
         }
@@ -279,7 +283,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.note_match(message);
         let (receiver, mut scope) = self.receiver(status.peer.slot());
         receiver.start(&mut scope, (receive, posting), message, wanted);
-        self.peers.stir(status.peer.slot());
+        self.peers.schedule(status.peer.slot());
         true
     }
 
@@ -293,12 +297,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn on_withdraw(&mut self, slot: u32, header: Header) {
         let (receiver, mut scope) = self.receiver(slot);
         receiver.on_withdraw(&mut scope, header);
-        self.peers.stir(slot);
+        self.peers.schedule(slot);
         self.repost_returned(slot);
     }
 
     /// Posts the receives whose messages were withdrawn again, each in its old place. One fails
-    /// instead if a message that it could have had has overtaken it.
+    /// instead if another message has been matched since: from that peer if the receive is directed,
+    /// or else from any.
     pub(super) fn repost_returned(&mut self, slot: u32) {
         while let Some(Returned { receive, posting }) = self.peers[slot].receiver.next_returned() {
             let is_in_order = |posting: &Posting| {
@@ -313,7 +318,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 continue;
             };
             if let Some(message) = self.unexpected.find(&posting.pattern) {
-                self.pair(receive, Some(posting), message);
+                self.start_matched(receive, Some(posting), message);
             } else if let Err(error) = self.expect_more(&posting.pattern) {
                 self.requests.fail(receive, error);
             } else {

@@ -131,7 +131,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if len <= state.port.limits().longest_frame() && !state.credit.covers(len) {
             let mut reads = READS_FOR_CREDIT;
             // A parked link would not report the frames that this reads.
-            self.peers.stir(slot);
+            self.peers.schedule(slot);
             while !self.peers[slot].credit.covers(len) && reads > 0 && self.drain(slot) {
                 reads -= 1;
             }
@@ -145,7 +145,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return Err(state.refusal());
         }
         self.want_link(peer.slot());
-        self.peers.stir(peer.slot());
+        self.peers.schedule(peer.slot());
         Ok(peer.slot())
     }
 
@@ -201,7 +201,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Put::Held => self.await_link(send, SendState::Batched),
             Put::Full => queue(self),
         }
-        self.watch(request, deadline);
+        self.set_deadline_if_any(request, deadline);
         request
     }
 

@@ -11,7 +11,7 @@ use crate::memory::Span;
 use crate::peer::Port;
 use crate::request::Slot;
 
-/// After this many, the sender is taken not to be helping.
+/// Once the oldest pull has been passed over this often, the receiver copies the sender's share too.
 const PATIENCE: u8 = 4;
 
 struct Pull {
@@ -79,7 +79,7 @@ impl Pull {
     }
 
     /// Whether the pull is over, with or without its payload. It says so only once.
-    fn settle(&self, direct: &dyn Direct, withdrawals_seen: u32) -> bool {
+    fn try_finish(&self, direct: &dyn Direct, withdrawals_seen: u32) -> bool {
         if self.stop.is_some() {
             return self.secure(direct);
         }
@@ -231,7 +231,7 @@ impl Pulls {
         direct: &dyn Direct,
         withdrawals_seen: u32,
     ) -> Option<(Slot, Ending)> {
-        let at = self.all.iter().position(|pull| pull.settle(direct, withdrawals_seen))?;
+        let at = self.all.iter().position(|pull| pull.try_finish(direct, withdrawals_seen))?;
         let Pull { receive, stop, .. } = self.all.remove(at);
         Some((receive, stop.unwrap_or(Ending::Copied)))
     }

@@ -73,17 +73,15 @@ impl Reads {
         has_started
     }
 
-    /// Notes the next read that the adapter has finished with. If it had been stopped, this also
-    /// gives its receive and its error.
-    pub fn next_stopped(&mut self, remote: &mut dyn Remote) -> Option<Option<(Slot, Error)>> {
-        let receive = remote.next_landed()?;
-        let Some(at) = self.position(receive) else { return Some(None) };
+    /// Notes a read that the adapter has finished with. Gives its error if it had been stopped.
+    pub fn on_landed(&mut self, receive: Slot) -> Option<Error> {
+        let at = self.position(receive)?;
         let State::Stopped(error) = std::mem::replace(&mut self.all[at].state, State::Landed)
         else {
-            return Some(None);
+            return None;
         };
         self.all.remove(at);
-        Some(Some((receive, error)))
+        Some(error)
     }
 
     /// Takes the cancellation epoch's answer, and asks about what has landed since. True if it did either.

@@ -260,14 +260,14 @@ impl Receiver {
 
     fn advance_reads<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>) -> bool {
         let mut worked = false;
-        while let Some(stopped) = scope.port.remote().and_then(|it| self.reads.next_stopped(it)) {
-            match stopped {
-                Some((receive, _))
+        while let Some(receive) = scope.port.remote().and_then(|remote| remote.next_landed()) {
+            match self.reads.on_landed(receive) {
+                Some(_)
                     if scope.requests[receive].state == State::Receive(ReceiveState::Returning) =>
                 {
                     self.hand_back(scope.requests, receive);
                 }
-                Some((receive, error)) => self.fail(scope.requests, receive, error),
+                Some(error) => self.fail(scope.requests, receive, error),
                 None => {}
             }
             worked = true;

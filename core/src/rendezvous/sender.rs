@@ -118,7 +118,7 @@ impl Sender {
     }
 
     /// How many messages were sent before the oldest unfinished rendezvous.
-    pub fn settled<M>(&self, requests: &Requests<M>) -> u64 {
+    pub fn sent_before_oldest<M>(&self, requests: &Requests<M>) -> u64 {
         self.oldest().map_or(u64::MAX, |send| requests[send].order - 1)
     }
 

@@ -9,7 +9,7 @@ mod side;
 mod tests;
 
 use std::mem::{self, ManuallyDrop};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 pub(crate) use ages::Ages;
 use deadlines::Deadlines;
@@ -51,7 +51,7 @@ pub(crate) struct Requests<M> {
     /// The last request that was given out, without its slot.
     started: u64,
     in_use: usize,
-    /// `in_use` at the last trim.
+    /// `in_use` at the last trim, unless another could give back more even with as many in use.
     trimmed_at: usize,
     completed: [List; Queue::COUNT],
     errors: Side<Error>,
@@ -99,7 +99,8 @@ impl<M: Memory> Requests<M> {
         }
     }
 
-    /// Takes a record. The caller gives it a status or a pattern, and a state or an end.
+    /// Takes a record, for the caller to give a status or a pattern. It reads as `Free` until the
+    /// caller sets its state or completes it.
     #[inline(always)]
     pub fn start(&mut self, queue: Queue, token: u64, memory: M) -> (Slot, &mut Record<M>) {
         // Dropping it on a panic would keep it out of registers.
@@ -150,21 +151,25 @@ impl<M: Memory> Requests<M> {
     #[cold]
     #[inline(never)]
     fn grow(&mut self) {
-        if mem::replace(&mut self.ceiling, NO_SLOT) != NO_SLOT {
-            return self.list_free_slots();
+        self.trimmed_at = usize::MAX;
+        if self.ceiling != NO_SLOT {
+            // All below it are in use, though one that has just been started still reads as free.
+            let ceiling = mem::replace(&mut self.ceiling, NO_SLOT);
+            return self.list_free_slots(ceiling..NO_SLOT);
         }
         assert!(
             self.records.len() < NO_SLOT as usize - 1,
             "fewer than 2^32 operations fit in memory"
         );
-        (self.free, self.trimmed_at) = (self.records.len() as Slot, usize::MAX);
+        self.free = self.records.len() as Slot;
         self.records.push(Record::free(NO_SLOT));
     }
 
-    /// Lists the free slots below the ceiling, lowest first.
-    fn list_free_slots(&mut self) {
+    /// Makes the list of free slots out of those in a range, lowest first.
+    fn list_free_slots(&mut self, slots: Range<Slot>) {
         self.free = NO_SLOT;
-        let records = self.records.iter_mut().take(self.ceiling as usize).enumerate();
+        let records =
+            self.records.iter_mut().take(slots.end as usize).enumerate().skip(slots.start as usize);
         for (slot, record) in records.rev().filter(|(_, record)| record.state == State::Free) {
             record.side = mem::replace(&mut self.free, slot as Slot);
         }
@@ -258,6 +263,8 @@ impl<M: Memory> Requests<M> {
         };
         if slot < self.ceiling {
             record.side = mem::replace(&mut self.free, slot);
+        } else {
+            self.trimmed_at = usize::MAX;
         }
         self.in_use -= 1;
         let memory = mem::take(&mut record.memory);
@@ -301,7 +308,7 @@ impl<M: Memory> Requests<M> {
         let is_sparse = self.records.len() > MODEST.max(4 * self.in_use);
         self.ceiling = if is_sparse { MODEST.max(2 * self.in_use) as Slot } else { NO_SLOT };
         self.trimmed_at = self.in_use;
-        self.list_free_slots();
+        self.list_free_slots(0..self.ceiling);
         self.drop_stale_deadlines();
         (before - self.records.len()) * size_of::<Record<M>>()
     }

@@ -65,6 +65,18 @@ fn a_burst_is_given_back_though_an_operation_keeps_being_restarted_in_its_last_s
 
     end(&mut slab, standing);
     start(&mut slab, 0);
+    assert!(slab.has_surplus());
     slab.trim();
     assert_eq!(slab.records.capacity(), 1);
+}
+
+#[test]
+fn records_that_have_no_state_yet_are_not_given_out_again_after_a_trim() {
+    let mut slab = Slab::new(0);
+    let mut slots: Vec<_> = (0..10 * MODEST).map(|_| start(&mut slab, 0)).collect();
+    let standing = slots.pop().unwrap();
+    slots.into_iter().for_each(|slot| end(&mut slab, slot));
+    slab.trim();
+    let mut taken = std::collections::HashSet::from([standing]);
+    assert!((0..11 * MODEST).all(|_| taken.insert(slab.start(Queue::PROGRAM, 0, Vec::new()).0)));
 }

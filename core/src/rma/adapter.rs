@@ -55,9 +55,14 @@ impl Outstanding {
         !self.all.is_empty()
     }
 
+    /// The last access that has pieces on the link.
+    pub fn newest(&self) -> Option<Slot> {
+        self.all.back().map(|it| it.slot)
+    }
+
     /// Whether this access, which is in the backlog, has pieces on the link.
     pub fn has_begun(&self, slot: Slot) -> bool {
-        self.all.back().is_some_and(|it| it.slot == slot)
+        self.newest() == Some(slot)
     }
 
     /// Whether every piece took effect. A message that the peer has acknowledged vouches for the

@@ -455,13 +455,16 @@ impl Initiator {
             .ok_or("it revoked a region that this side did not have")
     }
 
-    /// Whether the head of the backlog has begun on the adapter with a key that is being revoked. It
+    /// The access in the backlog that has begun on the adapter with a key that is being revoked. It
     /// has to stop: if the key were granted again, it could end by other means while the adapter
     /// still had its buffer. A try that has succeeded never looks at its key again.
-    pub fn must_stop<M>(&self, requests: &Requests<M>, head: Slot, key: RemoteKey) -> bool {
-        self.outstanding.has_begun(head)
-            && !is_unreported(&requests[head])
-            && self.pending[requests[head].side].op.key == key
+    pub fn must_stop<M>(&self, requests: &Requests<M>, key: RemoteKey) -> Option<Slot> {
+        self.outstanding.newest().filter(|&slot| {
+            let record = &requests[slot];
+            matches!(record.state, State::Rma(_, RmaState::Queued))
+                && !is_unreported(record)
+                && self.pending[record.side].op.key == key
+        })
     }
 }
 
