@@ -12,6 +12,9 @@ use crate::request::{ReceiveState, Requests, Slot, State};
 use crate::{Peer, Status};
 
 const FEWEST_BUCKETS: usize = 16;
+/// Passing a receive this often costs about as much as hashing it.
+const STEPS_PER_POST: u64 = 4;
+const MOST_STEPS: u64 = 4096;
 
 /// What it takes to post a receive again in its old place.
 #[derive(Clone, Copy, Debug)]
@@ -22,13 +25,16 @@ pub(crate) struct Posting {
 
 #[derive(Default)]
 pub(crate) struct Posted {
-    /// The receives that no message has passed over. They are younger than all in `hashed`.
+    /// The receives that have not been hashed. They are younger than all in `hashed`.
     fresh: List,
     fresh_len: usize,
     hashed: Hashed,
     /// Sequence numbers: the last receive's, and the highest that may be in `hashed`.
     last: u64,
     hashed_through: u64,
+    /// How many receives may yet be passed without being hashed, and `last` when that was topped up.
+    allowance: u64,
+    last_paid: u64,
 }
 
 impl Posted {
@@ -77,15 +83,37 @@ impl Posted {
         {
             return Some(receive);
         }
-        loop {
-            let head = self.fresh.front()?;
-            if requests[head].pattern().matches(message) {
-                requests.unlink(&mut self.fresh, head);
-                self.fresh_len -= 1;
-                return Some(head);
-            }
-            self.hash_head(requests);
+        let head = self.fresh.front()?;
+        if !requests[head].pattern().matches(message) {
+            return self.take_out_of_turn(requests, *message);
         }
+        requests.pop_front(&mut self.fresh);
+        self.fresh_len -= 1;
+        Some(head)
+    }
+
+    /// Walks the list. What it passes is hashed, unless the allowance pays for the walk.
+    #[inline(never)]
+    fn take_out_of_turn<M>(&mut self, requests: &mut Requests<M>, message: Status) -> Option<Slot> {
+        let posts = self.last - std::mem::replace(&mut self.last_paid, self.last);
+        self.allowance = MOST_STEPS.min(self.allowance + STEPS_PER_POST * posts);
+        let (mut found, mut steps) = (None, 0);
+        for receive in requests.walk(&self.fresh) {
+            if requests[receive].pattern().matches(&message) {
+                found = Some(receive);
+                break;
+            }
+            steps += 1;
+        }
+        if steps <= self.allowance {
+            self.allowance -= steps;
+        } else {
+            self.allowance = 0;
+            (0..steps).for_each(|_| self.hash_head(requests));
+        }
+        requests.unlink(&mut self.fresh, found?);
+        self.fresh_len -= 1;
+        found
     }
 
     pub fn remove<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {

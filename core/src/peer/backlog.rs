@@ -24,10 +24,6 @@ impl Backlog {
         self.queue.is_empty() && self.passing.is_empty()
     }
 
-    pub fn front(&self) -> Option<Slot> {
-        self.queue.front()
-    }
-
     pub fn iter<'a, M>(
         &self,
         requests: &'a Requests<M>,

@@ -149,19 +149,19 @@ pub(crate) struct Record<M> {
     pub(super) token: u64,
     pub memory: M,
     pub(super) node: Node,
-    /// While a receive is posted, these four are its pattern. Otherwise they are the status.
+    /// While a receive is posted, `peer`, `tag`, `word` and `channel` are its pattern. Otherwise they
+    /// and `len` are the status. They lie apart, because the compiler would load neighbours as one
+    /// vector, and such a load waits until the separate stores before it have left the processor.
     pub peer: Peer,
-    pub tag: u64,
-    /// The ignore mask, or the immediate data.
-    word: u64,
-    pub len: usize,
     /// A posted receive's place in the order, and then its message's arrival number. For a send or a
     /// flush, its place among the peer's messages.
     pub order: u64,
+    pub tag: u64,
     /// Its key in the side table of the part that has it. A free record has the next free slot here.
     pub side: u32,
     /// The serial number of its latest deadline.
     pub(super) deadline: u32,
+    pub len: usize,
     pub channel: u16,
     has_immediate: bool,
     pub state: State,
@@ -172,6 +172,8 @@ pub(crate) struct Record<M> {
     pub level: Level,
     /// A receive that gets its buffer when it matches.
     pub allocates: bool,
+    /// The ignore mask, or the immediate data.
+    word: u64,
 }
 
 impl<M: Memory> Record<M> {
