@@ -78,42 +78,47 @@ impl Posted {
     /// Takes the oldest receive that matches `message`.
     #[inline(always)]
     pub fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
+        match self.fresh.front() {
+            Some(head) if self.hashed.len == 0 && requests[head].pattern().matches(message) => {
+                requests.pop_front(&mut self.fresh);
+                self.fresh_len -= 1;
+                Some(head)
+            }
+            _ => self.search(requests, message.peer, message.channel, message.tag),
+        }
+    }
+
+    /// Walks the list while the allowance lasts, and after that hashes what it passes. The message
+    /// comes as single values, so that the caller never has to store it.
+    #[inline(never)]
+    fn search<M>(&mut self, requests: &mut Requests<M>, peer: Peer, channel: u16, tag: u64) -> Option<Slot> {
+        let message = &Status { channel, tag, ..Status::of_peer(peer) };
         if self.hashed.len > 0
             && let Some(receive) = self.hashed.take(requests, message)
         {
             return Some(receive);
         }
-        let head = self.fresh.front()?;
-        if !requests[head].pattern().matches(message) {
-            return self.take_out_of_turn(requests, *message);
-        }
-        requests.pop_front(&mut self.fresh);
-        self.fresh_len -= 1;
-        Some(head)
-    }
-
-    /// Walks the list. What it passes is hashed, unless the allowance pays for the walk.
-    #[inline(never)]
-    fn take_out_of_turn<M>(&mut self, requests: &mut Requests<M>, message: Status) -> Option<Slot> {
         let posts = self.last - std::mem::replace(&mut self.last_paid, self.last);
         self.allowance = MOST_STEPS.min(self.allowance + STEPS_PER_POST * posts);
-        let (mut found, mut steps) = (None, 0);
+        let (mut found, mut is_spent) = (None, false);
         for receive in requests.walk(&self.fresh) {
-            if requests[receive].pattern().matches(&message) {
+            is_spent = self.allowance == 0;
+            if is_spent || requests[receive].pattern().matches(message) {
                 found = Some(receive);
                 break;
             }
-            steps += 1;
+            self.allowance -= 1;
         }
-        if steps <= self.allowance {
-            self.allowance -= steps;
-        } else {
-            self.allowance = 0;
-            (0..steps).for_each(|_| self.hash_head(requests));
+        while is_spent && let Some(head) = self.fresh.front() {
+            if requests[head].pattern().matches(message) {
+                break;
+            }
+            self.hash_head(requests);
         }
-        requests.unlink(&mut self.fresh, found?);
+        let receive = if is_spent { self.fresh.front() } else { found }?;
+        requests.unlink(&mut self.fresh, receive);
         self.fresh_len -= 1;
-        found
+        Some(receive)
     }
 
     pub fn remove<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
@@ -143,7 +148,7 @@ impl Posted {
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn hash_head<M>(&mut self, requests: &mut Requests<M>) {
         // The others are likely to follow, and growing once for all of them spares moving any twice.
         self.hashed.reserve(requests, self.fresh_len);
@@ -177,7 +182,10 @@ struct Hashed {
 impl Hashed {
     #[inline(always)]
     fn bucket_of(&self, key: Pattern) -> usize {
-        self.hasher.hash_one(key) as usize & (self.buckets.len() - 1)
+        // The multiplier is any odd number: it keeps masks from cancelling out channels or sources.
+        let rest = key.source.0 ^ key.channel << 16 ^ key.ignore.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let hash = self.hasher.hash_one(u128::from(rest) << 64 | u128::from(key.tag));
+        hash as usize & (self.buckets.len() - 1)
     }
 
     #[inline]

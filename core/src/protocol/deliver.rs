@@ -10,7 +10,7 @@ use crate::matching::{Posted, Unexpected};
 use crate::memory::{Memory, Span};
 use crate::peer::{Counters, PeerState};
 use crate::request::Requests;
-use crate::{Peer, Status};
+use crate::Peer;
 
 /// What a run of deliveries came to.
 #[derive(Clone, Copy, Default)]
@@ -28,7 +28,6 @@ struct Delivery<'a, M> {
     peer: Peer,
     window: &'a mut Window,
     counters: &'a mut Counters,
-    last_matched: &'a mut u64,
     requests: &'a mut Requests<M>,
     posted: &'a mut Posted,
     unexpected: &'a mut Unexpected,
@@ -60,8 +59,6 @@ impl<M: Memory> Delivery<'_, M> {
             if !unsafe { self.requests.fill(receive, &status, arrival, payload) } {
                 return false;
             }
-            self.unexpected.note_match(arrival);
-            *self.last_matched = arrival;
             self.window.refund(cost);
         } else if self.run.has_completed {
             // The program is likely to post its receive next, which saves a copy.
@@ -70,8 +67,9 @@ impl<M: Memory> Delivery<'_, M> {
             // Its call has been given up.
             self.window.refund(cost);
         } else {
+            let [first, a, b] = header.words();
             // SAFETY: the caller vouches for the payload.
-            if !unsafe { keep(self.unexpected, header, self.peer, payload) } {
+            if !unsafe { keep(self.unexpected, first, a, b, self.peer, payload) } {
                 return false;
             }
             self.counters.arrived_unmatched += 1;
@@ -83,13 +81,14 @@ impl<M: Memory> Delivery<'_, M> {
     }
 }
 
-/// Copies a message into the unexpected queue. False if there is no memory for it.
+/// Copies a message into the unexpected queue. False if there is no memory for it. Its header comes
+/// as single words, so that the caller never has to store it.
 ///
 /// # Safety
 /// `payload` must be valid for reading.
 #[inline(never)]
-unsafe fn keep(unexpected: &mut Unexpected, header: Header, peer: Peer, payload: Span) -> bool {
-    let status: Status = header.status(peer, payload.len());
+unsafe fn keep(unexpected: &mut Unexpected, first: u64, a: u64, b: u64, peer: Peer, payload: Span) -> bool {
+    let status = Header::from_words([first, a, b]).status(peer, payload.len());
     if !unexpected.reserve(status.len) {
         return false;
     }
@@ -113,7 +112,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let most = posted.likely_matches().clamp(1, BATCH);
         let (peer, run) = (*peer, Run::default());
         let mut delivery =
-            Delivery { peer, window, counters, last_matched, requests, posted, unexpected, run };
+            Delivery { peer, window, counters, requests, posted, unexpected, run };
         let count = link.take_while(
             most,
             #[inline(always)]
@@ -121,6 +120,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             |header, payload| unsafe { delivery.deliver(header, payload) },
         );
         let run = Run { count, ..delivery.run };
+        if run.has_completed {
+            // Nothing is kept after a match, so the last message to arrive was the last to match.
+            *last_matched = unexpected.arrivals();
+            unexpected.note_match(*last_matched);
+        }
         if window.is_due() {
             port.set_busy(true);
         }

@@ -201,8 +201,16 @@ impl<M: Memory> Requests<M> {
         let record = &mut self.records[slot as usize];
         debug_assert!(!record.state.has_ended());
         record.state = State::Done;
-        let queue = &mut self.completed[record.queue.index()];
-        self.records.push_back(queue, slot);
+        // A branch is predicted, while an index would hold up the list's loads and stores.
+        match record.queue {
+            Queue::PROGRAM => self.records.push_back(&mut self.completed[Queue::PROGRAM.index()], slot),
+            other => self.enqueue(other, slot),
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, queue: Queue, slot: Slot) {
+        self.records.push_back(&mut self.completed[queue.index()], slot);
     }
 
     #[inline(never)]
