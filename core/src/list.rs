@@ -25,6 +25,11 @@ impl List {
     pub fn front(&self) -> Option<u32> {
         (self.head != END).then_some(self.head)
     }
+
+    #[inline(always)]
+    pub fn back(&self) -> Option<u32> {
+        (self.head != END).then_some(self.tail)
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -45,6 +45,12 @@ impl Posted {
         self.fresh_len + self.hashed.len / 2
     }
 
+    /// The last receive to be posted, unless it has been hashed.
+    #[inline(always)]
+    pub fn newest(&self) -> Option<Slot> {
+        self.fresh.back()
+    }
+
     /// Queues a receive whose record has its pattern.
     #[inline(always)]
     pub fn push<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
@@ -91,7 +97,13 @@ impl Posted {
     /// Walks the list while the allowance lasts, and after that hashes what it passes. The message
     /// comes as single values, so that the caller never has to store it.
     #[inline(never)]
-    fn search<M>(&mut self, requests: &mut Requests<M>, peer: Peer, channel: u16, tag: u64) -> Option<Slot> {
+    fn search<M>(
+        &mut self,
+        requests: &mut Requests<M>,
+        peer: Peer,
+        channel: u16,
+        tag: u64,
+    ) -> Option<Slot> {
         let message = &Status { channel, tag, ..Status::of_peer(peer) };
         if self.hashed.len > 0
             && let Some(receive) = self.hashed.take(requests, message)
@@ -183,7 +195,8 @@ impl Hashed {
     #[inline(always)]
     fn bucket_of(&self, key: Pattern) -> usize {
         // The multiplier is any odd number: it keeps masks from cancelling out channels or sources.
-        let rest = key.source.0 ^ key.channel << 16 ^ key.ignore.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let rest =
+            key.source.0 ^ key.channel << 16 ^ key.ignore.wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let hash = self.hasher.hash_one(u128::from(rest) << 64 | u128::from(key.tag));
         hash as usize & (self.buckets.len() - 1)
     }

@@ -160,8 +160,10 @@ impl<L: Link> Port<L> {
     /// A look at the link, which is `Unknown` if there is anything else to do for it.
     #[inline(always)]
     pub fn glance(&mut self) -> Glance {
-        let Some(link) = &mut self.link else { return if self.is_busy { Glance::Unknown } else { Glance::Nothing } };
- let glance = link.glance();
+        let Some(link) = &mut self.link else {
+            return if self.is_busy { Glance::Unknown } else { Glance::Nothing };
+        };
+        let glance = link.glance();
         if self.is_held | self.is_busy { Glance::Unknown } else { glance }
     }
 

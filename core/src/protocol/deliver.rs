@@ -2,15 +2,15 @@
 //! unexpected queue.
 
 use super::{BATCH, Protocol};
+use crate::Peer;
 use crate::credit::{Window, cost};
 use crate::envelope::REPLY_CHANNEL;
 use crate::frame::{Header, kind};
-use crate::link::Link;
+use crate::link::{Incoming, Link};
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Memory, Span};
 use crate::peer::{Counters, PeerState};
 use crate::request::Requests;
-use crate::Peer;
 
 /// What a run of deliveries came to.
 #[derive(Clone, Copy, Default)]
@@ -87,7 +87,14 @@ impl<M: Memory> Delivery<'_, M> {
 /// # Safety
 /// `payload` must be valid for reading.
 #[inline(never)]
-unsafe fn keep(unexpected: &mut Unexpected, first: u64, a: u64, b: u64, peer: Peer, payload: Span) -> bool {
+unsafe fn keep(
+    unexpected: &mut Unexpected,
+    first: u64,
+    a: u64,
+    b: u64,
+    peer: Peer,
+    payload: Span,
+) -> bool {
     let status = Header::from_words([first, a, b]).status(peer, payload.len());
     if !unexpected.reserve(status.len) {
         return false;
@@ -100,25 +107,66 @@ unsafe fn keep(unexpected: &mut Unexpected, first: u64, a: u64, b: u64, peer: Pe
 }
 
 impl<L: Link, M: Memory> Protocol<L, M> {
+    /// Delivers the frame that a glance has seen, and says whether a receive has ended.
+    ///
+    /// If that was the newest receive, the program is likely to be waiting for just that, and a look
+    /// for a further frame would only delay it.
+    #[inline(always)]
+    pub(super) fn deliver_next(&mut self, slot: u32) -> bool {
+        let newest = self.posted.newest();
+        let run = self.deliver_by(
+            slot,
+            #[inline(always)]
+            |link, delivery| {
+                let Incoming::Frame(header, payload) = link.peek() else { return 0 };
+                // SAFETY: the link keeps a payload readable until it is consumed.
+                let is_taken = unsafe { delivery.deliver(header, payload) };
+                if is_taken {
+                    link.consume(header);
+                }
+                is_taken.into()
+            },
+        );
+        if run.has_completed && self.posted.newest() == newest {
+            self.deliver(slot);
+        }
+        run.has_completed
+    }
+
     /// Delivers the eager messages at the head of a link.
     #[inline(never)]
     pub(super) fn deliver(&mut self, slot: u32) -> Run {
+        // Looking at a slot that is still empty can cost a cache miss, which would delay the program.
+        let most = self.posted.likely_matches().clamp(1, BATCH);
+        self.deliver_by(
+            slot,
+            #[inline(always)]
+            |link, delivery| {
+                link.take_while(
+                    most,
+                    #[inline(always)]
+                    // SAFETY: the link keeps a payload readable until it is consumed.
+                    |header, payload| unsafe { delivery.deliver(header, payload) },
+                )
+            },
+        )
+    }
+
+    /// Has `read` show a link's frames to a delivery, and count those that were taken.
+    #[inline(always)]
+    fn deliver_by(
+        &mut self,
+        slot: u32,
+        read: impl FnOnce(&mut L, &mut Delivery<M>) -> usize,
+    ) -> Run {
         let PeerState { peer, port, lifecycle, window, last_matched, .. } = &mut self.peers[slot];
         let (Some((link, counters)), true) = (port.reading(), lifecycle.may_deliver()) else {
             return Run::default();
         };
         let Self { requests, posted, unexpected, .. } = self;
-        // Looking at a slot that is still empty can cost a cache miss, which would delay the program.
-        let most = posted.likely_matches().clamp(1, BATCH);
         let (peer, run) = (*peer, Run::default());
-        let mut delivery =
-            Delivery { peer, window, counters, requests, posted, unexpected, run };
-        let count = link.take_while(
-            most,
-            #[inline(always)]
-            // SAFETY: the link keeps a payload readable until it is consumed.
-            |header, payload| unsafe { delivery.deliver(header, payload) },
-        );
+        let mut delivery = Delivery { peer, window, counters, requests, posted, unexpected, run };
+        let count = read(link, &mut delivery);
         let run = Run { count, ..delivery.run };
         if run.has_completed {
             // Nothing is kept after a match, so the last message to arrive was the last to match.

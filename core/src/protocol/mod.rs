@@ -93,7 +93,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while let Some(&slot) = self.peers.active().get(next) {
             worked |= match self.peers[slot].port.glance() {
                 Glance::Nothing => false,
-                Glance::Frame => self.deliver(slot).has_completed || self.service(slot),
+                Glance::Frame => self.deliver_next(slot) || self.service(slot),
                 Glance::Raised => {
                     self.raise(slot);
                     true

@@ -203,7 +203,9 @@ impl<M: Memory> Requests<M> {
         record.state = State::Done;
         // A branch is predicted, while an index would hold up the list's loads and stores.
         match record.queue {
-            Queue::PROGRAM => self.records.push_back(&mut self.completed[Queue::PROGRAM.index()], slot),
+            Queue::PROGRAM => {
+                self.records.push_back(&mut self.completed[Queue::PROGRAM.index()], slot)
+            }
             other => self.enqueue(other, slot),
         }
     }

@@ -6,12 +6,13 @@
 
 use std::time::{Duration, Instant};
 
-/// Frames in a row, with hardly an empty poll between them, that make a stream.
-const STREAM: u32 = 32;
+/// Frames in a row, with hardly an empty poll and no send between them, that make a stream.
+const STREAM: u32 = 8;
 /// A stream has ended after this many empty polls.
 const LULL: u32 = 8;
-/// The pause doubles while the stream lasts, so it is never a large part of the stream's time.
-const FIRST_PAUSE: Duration = Duration::from_nanos(1250);
+/// The pause grows with the stream, so it is never a large part of a long one's time.
+const PAUSE_PER_FRAME: Duration = Duration::from_nanos(4);
+const SHORTEST_PAUSE: Duration = Duration::from_nanos(800);
 const LONGEST_PAUSE: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
@@ -19,7 +20,6 @@ pub(super) struct Pace {
     run: u32,
     empty_polls: u32,
     sent: usize,
-    pause: Duration,
     away_until: Option<Instant>,
 }
 
@@ -40,19 +40,16 @@ impl Pace {
     #[inline(always)]
     pub fn took(&mut self, frames: usize, sent: usize) -> bool {
         let has_sent = std::mem::replace(&mut self.sent, sent) != sent;
-        if !self.is_streaming() {
-            self.pause = Duration::ZERO;
-        }
-        let before = if has_sent { self.run / 2 } else { self.run };
-        (self.run, self.empty_polls) = ((before + frames as u32).min(STREAM), 0);
+        let before = if has_sent { 0 } else { self.run };
+        (self.run, self.empty_polls) = (before.saturating_add(frames as u32), 0);
         self.is_streaming() && !has_sent
     }
 
     /// The consumer has read all that there was.
     #[inline(never)]
     pub fn stay_away(&mut self) {
-        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.away_until = Some(Instant::now() + self.pause);
+        let pause = (PAUSE_PER_FRAME * self.run).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.away_until = Some(Instant::now() + pause);
     }
 
     #[inline(never)]
