@@ -23,14 +23,9 @@ const STEADY_WINDOW: usize = 256 << 10;
 const _: () = assert!(cost(MAX_TRY_SEND) <= CREDIT_FLOOR / 4 * 3);
 
 /// The credit that an eager message uses: what it takes if it has to be kept.
-#[inline]
+#[inline(always)]
 pub(crate) const fn cost(len: usize) -> usize {
-    #[inline(never)]
-    const fn with_block(len: usize) -> usize {
-        ENTRY_COST + len.next_power_of_two()
-    }
-
-    if len <= INLINE_PAYLOAD { ENTRY_COST } else { with_block(len) }
+    if len <= INLINE_PAYLOAD { ENTRY_COST } else { ENTRY_COST + (2 << (len - 1).ilog2()) }
 }
 
 /// A sender's account with one peer.

@@ -199,7 +199,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         match notify {
             Notify::Token(token) => {
                 let immediate = matches!(verb, Verb::Fetch(_)).then_some(old);
-                self.succeed_at_once(
+                self.requests.start_done(
+                    Queue::PROGRAM,
                     token,
                     memory,
                     &Status { immediate, ..status_of(access.peer, local.len()) },
@@ -210,14 +211,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.requests.spent_request()
             }
         }
-    }
-
-    /// Completes an operation within the call that accepts it.
-    #[inline(always)]
-    pub(super) fn succeed_at_once(&mut self, token: u64, memory: M, status: &Status) -> Request {
-        let op = self.requests.start_with(Queue::PROGRAM, token, memory, status);
-        self.requests.succeed(op);
-        self.requests[op].request()
     }
 
     #[inline(never)]

@@ -101,6 +101,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (memory, mut status) = (ManuallyDrop::new(memory), active.status(0));
         let put = self.offer_active(&mut status, active.header, &memory);
         let memory = ManuallyDrop::into_inner(memory);
+        if put == Put::Sent {
+            return self.requests.start_done(Queue::PROGRAM, token, memory, &status);
+        }
         let send = self.requests.start_with(Queue::PROGRAM, token, memory, &status);
         self.after_put(send, put, active.deadline, |protocol| {
             protocol.queue_active(send, active.header)

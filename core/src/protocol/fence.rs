@@ -93,7 +93,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         fence(SeqCst);
         let status = Status::of_peer(peer.unwrap_or(Peer::NONE));
-        self.succeed_at_once(token, M::default(), &status)
+        self.requests.start_done(Queue::PROGRAM, token, M::default(), &status)
     }
 
     /// Whether the peer has ended with accesses that may not have arrived, and no flush has said so.

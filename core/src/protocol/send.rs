@@ -176,8 +176,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 put = state.put_eager(kind::EAGER, &status, bytes, true);
             }
         }
-        let send =
-            self.requests.start_with(queue, token, ManuallyDrop::into_inner(memory), &status);
+        let memory = ManuallyDrop::into_inner(memory);
+        if put == Put::Sent {
+            return self.requests.start_done(queue, token, memory, &status);
+        }
+        let send = self.requests.start_with(queue, token, memory, &status);
         self.after_put(send, put, envelope.deadline, |protocol| {
             protocol.queue_tagged(send, envelope.level, may_use_channel);
         })

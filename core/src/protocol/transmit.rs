@@ -159,7 +159,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline]
     pub fn flush_batches(&mut self) {
         for at in 0..self.peers.active().len() {
-            self.flush_link(self.peers.active()[at]);
+            let slot = self.peers.active()[at];
+            if self.peers[slot].port.is_held() {
+                self.flush_link(slot);
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Puts a message into a receive's buffer, and completes the receive.
 
-use super::{Requests, Slot};
+use super::{Requests, Slot, complete};
 use crate::memory::{Cursor, Memory, Span, copy};
 use crate::{ErrorKind, Status, error};
 
@@ -19,7 +19,8 @@ impl<M: Memory> Requests<M> {
         arrival: u64,
         payload: Span,
     ) -> bool {
-        let record = &mut self[receive];
+        let records = &mut self.records[..];
+        let record = &mut records[receive as usize];
         record.set_status(status);
         record.order = arrival;
         match record.memory.single_sink() {
@@ -31,7 +32,7 @@ impl<M: Memory> Requests<M> {
                     record.memory.set_single_filled(payload.len());
                     copy(payload.as_ptr(), room.as_ptr(), payload.len());
                 }
-                self.succeed(receive);
+                complete(records, &mut self.completed, receive);
                 true
             }
             // SAFETY: the caller vouches for the payload.

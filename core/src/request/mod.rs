@@ -58,7 +58,8 @@ pub(crate) struct Requests<M> {
     deadlines: Deadlines,
 }
 
-impl<M> Chained for Vec<Record<M>> {
+/// Working on a slice keeps the slab's address and length in registers across stores to records.
+impl<M> Chained for [Record<M>] {
     #[inline(always)]
     fn node(&self, slot: Slot) -> &Node {
         &self[slot as usize].node
@@ -103,20 +104,44 @@ impl<M: Memory> Requests<M> {
     /// caller sets its state or completes it.
     #[inline(always)]
     pub fn start(&mut self, queue: Queue, token: u64, memory: M) -> (Slot, &mut Record<M>) {
+        let (slot, records, _) = self.claim(queue, token, memory);
+        (slot, &mut records[slot as usize])
+    }
+
+    /// Starts an operation that has succeeded already.
+    #[inline(always)]
+    pub fn start_done(&mut self, queue: Queue, token: u64, memory: M, status: &Status) -> Request {
+        let (slot, records, completed) = self.claim(queue, token, memory);
+        let record = &mut records[slot as usize];
+        record.set_status(status);
+        record.state = State::Done;
+        let request = record.request;
+        records.push_back(completed, slot);
+        request
+    }
+
+    /// Gives the new record's slot, the slab, and the record's queue of completions.
+    #[inline(always)]
+    fn claim(
+        &mut self,
+        queue: Queue,
+        token: u64,
+        memory: M,
+    ) -> (Slot, &mut [Record<M>], &mut List) {
         // Dropping it on a panic would keep it out of registers.
         let memory = ManuallyDrop::new(memory);
         while self.free as usize >= self.records.len() {
             self.grow();
         }
-        let slot = self.free;
-        let record = &mut self.records[slot as usize];
+        let (slot, records) = (self.free, &mut self.records[..]);
+        let record = &mut records[slot as usize];
         self.started = self.started.wrapping_add(ONE_MORE);
         (self.free, self.in_use) = (record.side, self.in_use + 1);
         (record.request, record.token) = (Request(self.started | u64::from(slot)), token);
         record.queue = queue;
         // A free record holds the default, which needs no drop.
         mem::forget(mem::replace(&mut record.memory, ManuallyDrop::into_inner(memory)));
-        (slot, record)
+        (slot, records, &mut self.completed[queue.index()])
     }
 
     /// The same, with its status.
@@ -198,21 +223,7 @@ impl<M: Memory> Requests<M> {
     /// Ends an operation that is in no list, and has nothing in a side table.
     #[inline(always)]
     pub fn succeed(&mut self, slot: Slot) {
-        let record = &mut self.records[slot as usize];
-        debug_assert!(!record.state.has_ended());
-        record.state = State::Done;
-        // A branch is predicted, while an index would hold up the list's loads and stores.
-        match record.queue {
-            Queue::PROGRAM => {
-                self.records.push_back(&mut self.completed[Queue::PROGRAM.index()], slot)
-            }
-            other => self.enqueue(other, slot),
-        }
-    }
-
-    #[inline(never)]
-    fn enqueue(&mut self, queue: Queue, slot: Slot) {
-        self.records.push_back(&mut self.completed[queue.index()], slot);
+        complete(&mut self.records, &mut self.completed, slot);
     }
 
     #[inline(never)]
@@ -321,6 +332,23 @@ impl<M: Memory> Requests<M> {
         self.list_free_slots(0..self.ceiling);
         self.drop_stale_deadlines();
         (before - self.records.len()) * size_of::<Record<M>>()
+    }
+}
+
+#[inline(always)]
+fn complete<M>(records: &mut [Record<M>], completed: &mut [List; Queue::COUNT], slot: Slot) {
+    #[inline(never)]
+    fn enqueue<M>(records: &mut [Record<M>], queue: &mut List, slot: Slot) {
+        records.push_back(queue, slot);
+    }
+
+    let record = &mut records[slot as usize];
+    debug_assert!(!record.state.has_ended());
+    record.state = State::Done;
+    // A branch is predicted, while an index would hold up the list's loads and stores.
+    match record.queue {
+        Queue::PROGRAM => records.push_back(&mut completed[Queue::PROGRAM.index()], slot),
+        other => enqueue(records, &mut completed[other.index()], slot),
     }
 }
 
