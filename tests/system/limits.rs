@@ -144,20 +144,27 @@ fn a_reply_that_cannot_be_copied_fails_its_call_and_nothing_else(transport: Tran
 
 #[test]
 fn a_rank_with_no_memory_for_scratch_space_breaks_its_team_and_lives() {
-    const LEN: usize = 512 << 20;
     fn reduce(me: &mut Node) {
         let (rank, mut addresses) =
             (me.get("rank"), vec![me.worker().address().clone(), me.get("address")]);
         addresses.rotate_left(rank);
         let team = Team::new(me.worker(), &Job::new(rank, addresses).unwrap()).unwrap();
-        let sum = me.worker().all_reduce(&team, Reduction::Sum, Scalar::U64, vec![0; LEN], 0);
+        let (data, mut ballast) = (vec![0; 4 << 20], Vec::with_capacity(4096));
+        // Rank 0 keeps room for small allocations, and none for half a mebibyte.
+        let mut block = Vec::<u8>::new();
+        while rank == 0 && block.try_reserve_exact(128 << 10).is_ok() {
+            ballast.push(std::mem::take(&mut block));
+        }
+        ballast.pop();
+        let sum = me.worker().all_reduce(&team, Reduction::Sum, Scalar::U64, data, 0);
         let error = me.outcome(sum).unwrap_err();
+        drop(ballast);
         me.say(format!("{error:?}"));
     }
     let (mut starved, mut other) = pair(Transport::Shm);
     starved.meet(&other);
     other.meet(&starved);
-    leave_room(&mut starved, (LEN + LEN / 4) as u64);
+    leave_room(&mut starved, 16 << 20);
     starved.set("rank", 0).begin(reduce);
     for error in [other.set("rank", 1).run(reduce), starved.finish()] {
         assert_has(&error, &["OutOfMemory", "rank 0", "scratch space"]);
