@@ -56,6 +56,6 @@ use selvedge_test_support::{flows, forked, needs, node, ordeals, process, usage}
 
 #[test]
 #[ignore = "not a test: the other tests' child processes start here"]
-fn child() {
+fn process_entry_point() {
     process::serve_parent();
 }

@@ -26,6 +26,6 @@ use selvedge_test_support::{
 
 #[test]
 #[ignore = "not a test: the other tests' child processes start here"]
-fn child() {
+fn process_entry_point() {
     process::serve_parent();
 }

@@ -47,7 +47,7 @@ impl Process {
         let program = std::env::current_exe().unwrap();
         let words = [wrapper, &[program.to_str().unwrap()]].concat();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).args(["--exact", "child", "--ignored"]);
+        command.args(&words[1..]).args(["--exact", "process_entry_point", "--ignored"]);
         command.args(["--nocapture", "--test-threads=1"]).env(ROLE, "child");
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"SELVEDGE_") {
@@ -248,7 +248,7 @@ fn anchor() -> usize {
     *std::hint::black_box(&ANCHOR) as usize
 }
 
-/// What a child process does. A suite calls it from an ignored test named `child`.
+/// What a child process does. A suite calls it from an ignored test named `process_entry_point`.
 pub fn serve_parent() {
     if std::env::var_os(ROLE).is_none() {
         return;
