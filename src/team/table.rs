@@ -130,6 +130,25 @@ impl Teams {
         request
     }
 
+    /// The same for a caller that blocks. `None` if the collective has succeeded already.
+    #[inline]
+    pub fn start_blocking(
+        &mut self,
+        network: &mut Network<Buffer>,
+        team: &Team,
+        call: Call,
+        polls: u32,
+    ) -> Option<Request> {
+        match self.run_of(team) {
+            Ok(run) if run.can_meet_now(&call) => {
+                let request = run.meet_now(network, call, polls)?;
+                self.serve(network);
+                Some(request)
+            }
+            _ => Some(self.start(network, team, call, 0)),
+        }
+    }
+
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, network: &mut Network<Buffer>) -> bool {

@@ -8,6 +8,9 @@ use crate::{
     Buffer, Error, Number, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker,
 };
 
+/// How long a blocking collective polls the links before it waits as usual: a microsecond or two.
+const POLLS_FOR_PARTNER: u32 = 64;
+
 impl Worker {
     /// Completes once every rank of the team has started it. It says nothing about messages and
     /// accesses that are under way: flush those first.
@@ -162,8 +165,14 @@ impl Worker {
     #[inline(always)]
     fn collective_blocking(&mut self, team: &Team, call: Call) -> Result<(), Error> {
         self.birth.check()?;
-        let request = self.guests.teams.start(&mut self.network, team, call, 0);
-        self.see_out(request).map(drop)
+        let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
+        match self.guests.teams.start_blocking(&mut self.network, team, call, polls) {
+            Some(request) => self.see_out(request).map(drop),
+            None => {
+                self.serve_at_tick();
+                Ok(())
+            }
+        }
     }
 
     pub(crate) fn teams(&mut self) -> (&mut Teams, &mut Network<Buffer>) {

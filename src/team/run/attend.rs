@@ -1,13 +1,16 @@
 //! Makes the moves of a meeting, which compare the ranks' calls and carry a short payload.
 
+use selvedge_core::Finished;
 use selvedge_core::memory::{Span, copy};
+use selvedge_transports::Network;
 
 use super::{Run, Stage};
-use crate::Buffer;
-use crate::team::Kind;
+use crate::team::channel::QUEUE;
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::Move;
+use crate::team::{Call, Kind};
 use crate::worker::Protocol;
+use crate::{Buffer, Request};
 
 #[derive(Default)]
 pub(super) struct Minutes {
@@ -21,7 +24,56 @@ pub(super) struct Minutes {
     pub heard: Option<(u64, usize)>,
 }
 
+#[inline(always)]
+fn poll_for(protocol: &mut Protocol, request: Request, polls: u32) -> Option<Finished<Buffer>> {
+    for _ in 0..polls {
+        protocol.progress();
+        if let Some(finished) = protocol.take_success(QUEUE, request) {
+            return Some(finished);
+        }
+        std::hint::spin_loop();
+    }
+    None
+}
+
 impl Run {
+    /// Whether a call would be only a meeting, and could start now.
+    #[inline]
+    pub fn can_meet_now(&self, call: &Call) -> bool {
+        self.calls.is_empty() && self.health.is_good() && !call.has_plan()
+    }
+
+    /// Holds such a meeting for a caller that blocks, and polls `polls` times for each message.
+    /// It becomes an operation, whose request this gives, only if it does not succeed that way.
+    #[inline]
+    pub fn meet_now(
+        &mut self,
+        network: &mut Network<Buffer>,
+        call: Call,
+        polls: u32,
+    ) -> Option<Request> {
+        let protocol = &mut network.protocol;
+        protocol.flush_batches();
+        self.calls.push_back(call);
+        self.open_meeting();
+        while self.health.is_good() {
+            self.make_moves(protocol);
+            let finished = match &self.transfers[..] {
+                [] if self.meeting.verdict & IS_FAULT == 0 => {
+                    self.finish(protocol, Ok(()));
+                    return None;
+                }
+                [only] => poll_for(protocol, only.request, polls),
+                _ => None,
+            };
+            let Some(finished) = finished else { break };
+            self.note(finished);
+        }
+        let request = *self.calls[0].request.insert(protocol.delegate(0));
+        self.advance(network);
+        Some(request)
+    }
+
     #[inline]
     pub(super) fn open_meeting(&mut self) {
         let (call, layout) = (&self.calls[0], &self.members.layout);
@@ -46,18 +98,18 @@ impl Run {
     /// No transfer is under way.
     #[inline]
     pub(super) fn attend(&mut self, protocol: &mut Protocol) {
-        if let Some((verdict, len)) = self.meeting.heard.take() {
-            self.merge(verdict, len);
-        }
         self.make_moves(protocol);
         if self.transfers.is_empty() {
             self.close_meeting(protocol);
         }
     }
 
-    /// Goes on until it has made them all, or a receive has to wait.
+    /// Merges the last move's message, and goes on until it has made them all, or a receive has to wait.
     #[inline(always)]
     fn make_moves(&mut self, protocol: &mut Protocol) {
+        if let Some((verdict, len)) = self.meeting.heard.take() {
+            self.merge(verdict, len);
+        }
         while let Some(&(what, partner)) = self.moves.get(self.next) {
             self.next += 1;
             let Minutes { verdict, len, is_missing, .. } = self.meeting;
