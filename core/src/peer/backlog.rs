@@ -50,7 +50,9 @@ impl Backlog {
             copy.extend_from_slice(header);
             requests[send].side = self.headers.insert(copy);
         }
-        let passes = (is_deferred || self.lets_replies_pass) && requests[send].is_queued_reply();
+        // Replies keep their order, since a call takes the first that comes.
+        let may_pass = is_deferred || self.lets_replies_pass || !self.passing.is_empty();
+        let passes = may_pass && requests[send].is_queued_reply();
         requests.push_back(if passes { &mut self.passing } else { &mut self.queue }, send);
     }
 
@@ -129,5 +131,16 @@ mod tests {
         let first = backlog.pop(requests).unwrap();
         backlog.put_back(requests, first);
         assert!(std::iter::from_fn(|| backlog.pop(requests)).eq([1, 3, 0, 2]));
+    }
+
+    #[test]
+    fn a_reply_from_after_a_deferral_follows_those_from_during_it() {
+        let (mut backlog, requests) = (Backlog::default(), &mut Requests::<Vec<u8>>::new(0));
+        for is_deferred in [true, false] {
+            let reply = requests.start_bare(Peer::NONE, 0, State::Send(SendState::Queued));
+            requests[reply].channel = REPLY_CHANNEL;
+            backlog.push_send(requests, reply, &[], is_deferred);
+        }
+        assert!(std::iter::from_fn(|| backlog.pop(requests)).eq([0, 1]));
     }
 }
