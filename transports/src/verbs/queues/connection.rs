@@ -243,7 +243,6 @@ impl<A: Adapter> Connection<A> {
         }
         self.queue.end_pause(shared);
         let mut lacks_place = self.reads.post_question(&mut self.queue, shared);
-        let nothing = (Span::EMPTY, None);
         let awaits_acknowledgement = self.reads.has_chunk_due() && self.may_be_refused();
         if awaits_acknowledgement {
             self.outgoing.post_staged(&mut self.queue, shared);
@@ -253,7 +252,7 @@ impl<A: Adapter> Connection<A> {
             if self.is_credit_due(shared) && self.queue.has_place(shared) {
                 let action = self.outgoing.send_action(false);
                 // SAFETY: it refers to no memory.
-                unsafe { self.queue.post_one(shared, action, nothing, None) };
+                unsafe { self.queue.post_one(shared, action, (Span::EMPTY, None), None) };
                 self.queue.last_credit = self.queue.last_send;
             }
         }
@@ -268,9 +267,9 @@ impl<A: Adapter> Connection<A> {
         lacks_place |= self.post_flushing_read(shared);
         if self.settling && self.queue.has_silent_tail() && self.queue.has_place(shared) {
             self.queue.reserve(shared);
-            let action = Action::Write(self.reads.epoch.theirs);
-            let work = self.queue.request(shared, action, nothing, true);
-            // SAFETY: as above.
+            let (word, to) = self.reads.epoch.any_write();
+            let work = self.queue.request(shared, Action::Write(to), word, true);
+            // SAFETY: the cancellation epoch outlives the pair.
             unsafe { self.queue.post(shared, &[work]) };
         }
         self.settling &= self.queue.has_silent_tail();

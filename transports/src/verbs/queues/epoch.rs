@@ -13,6 +13,8 @@ const COMMITS: usize = 4;
 const IGNORED: usize = 8;
 const ANSWER: usize = 16;
 const QUESTION: usize = 24;
+/// Stays zero, as the source of writes whose bytes do not matter.
+const ZERO: usize = 28;
 /// The rest is where a get or an atomic lands when other connections have all the send buffers.
 pub(super) const SPARE_LEN: usize = 32;
 
@@ -32,7 +34,7 @@ impl CancelEpoch {
     /// The arguments must keep the type's invariant, and no other cancellation epoch may use the bytes.
     pub unsafe fn new(span: Span, key: u32) -> Self {
         let epoch = Self { span, key, theirs: RemotePlace::default(), withdrawals: 0 };
-        [WITHDRAWALS, COMMITS].into_iter().for_each(|at| epoch.word(at).store(0, SeqCst));
+        [WITHDRAWALS, COMMITS, ZERO].into_iter().for_each(|at| epoch.word(at).store(0, SeqCst));
         epoch
     }
 
@@ -62,6 +64,12 @@ impl CancelEpoch {
     /// The two ends of a read whose bytes do not matter.
     pub(super) fn any_read(&self) -> ((Span, Option<u32>), RemotePlace) {
         ((self.span.part(IGNORED, 8), Some(self.key)), self.theirs)
+    }
+
+    /// The two ends of a write whose bytes do not matter. It is not empty, because Soft-RoCE breaks
+    /// the queue pair if it has to answer a read again after an empty write.
+    pub(super) fn any_write(&self) -> ((Span, Option<u32>), RemotePlace) {
+        ((self.span.part(ZERO, 4), Some(self.key)), self.theirs.plus(IGNORED))
     }
 
     pub(super) fn spare(&self, len: usize) -> (Span, Option<u32>) {

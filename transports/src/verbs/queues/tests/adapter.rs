@@ -35,6 +35,8 @@ impl Fabric {
             assert!(!may_stall, "the program's buffer is behind a send that may be refused");
         }
         let len = work.local.len();
+        // Soft-RoCE would fail the next read that it has to answer again.
+        assert!(len > 0 || matches!(work.action, Action::Send { .. }), "an RDMA request is empty");
         let bytes = match (work.key, work.action) {
             (None, Action::Read(_) | Action::Update(..)) => panic!("a read cannot be inline"),
             (None, _) => {
