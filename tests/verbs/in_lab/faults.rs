@@ -39,6 +39,7 @@ fn accesses_and_collectives_lose_nothing_with_their_packets() {
     let Some(lab) = whole_lab() else { return };
     let loss = Loss::one_percent();
     let (mut a, mut b) = lab.pair("peer_timeout=2s spin=0");
+    a.set("loses_packets", true);
     let accesses = [true, false].map(|direct| {
         [
             (Transfer::Puts(direct), 12),

@@ -7,11 +7,13 @@ use selvedge::{
 
 use super::transfers::{await_note, hear, tell, try_tell};
 use super::{CHANNEL, Part, Transfer, WINDOW};
-use crate::node::{deadline, payload};
+use crate::node::{Node, deadline, payload};
 use crate::process::context;
 
-const LENGTHS: [usize; 3] = [8, 9000, LONGEST];
 const LONGEST: usize = 300_001;
+/// Soft-RoCE can complete a write while it is still sending it again, and then breaks the queue pair
+/// once the memory is deregistered. A put of this length goes through send buffers instead.
+const LONGEST_UNDER_LOSS: usize = 200_001;
 
 pub struct Accesses {
     transfer: Transfer,
@@ -19,27 +21,33 @@ pub struct Accesses {
     key: RemoteKey,
     /// The owner sees nothing of the flow, so it is told when that is under way.
     is_note_due: bool,
+    lengths: [usize; 3],
 }
 
 impl Accesses {
-    pub fn new(transfer: Transfer, worker: &mut Worker, peer: Peer) -> Self {
-        Self { transfer, peer, key: RemoteKey::from_bits(hear(worker, peer)), is_note_due: false }
+    pub fn new(transfer: Transfer, me: &mut Node) -> Self {
+        let is_at_risk =
+            matches!(transfer, Transfer::Puts(_)) && me.values.contains_key("loses_packets");
+        let lengths = [8, 9000, if is_at_risk { LONGEST_UNDER_LOSS } else { LONGEST }];
+        let peer = me.peer();
+        let key = RemoteKey::from_bits(hear(me.worker(), peer));
+        Self { transfer, peer, key, is_note_due: false, lengths }
     }
-}
 
-fn len_of(number: u64) -> usize {
-    LENGTHS[number as usize % LENGTHS.len()]
+    fn len_of(&self, number: u64) -> usize {
+        self.lengths[number as usize % self.lengths.len()]
+    }
 }
 
 impl Part for Accesses {
     fn start(&mut self, worker: &mut Worker, peer: Peer, number: u64) -> Request {
-        let (at, len) = (Access::new(peer, self.key, 0), len_of(number));
+        let (at, len) = (Access::new(peer, self.key, 0), self.len_of(number));
         match self.transfer {
             Transfer::Puts(_) if number % 4 < 2 => worker.put(at, payload(0, len), 0),
             Transfer::Puts(_) if number % 4 == 2 => worker.flush_memory(Some(peer), 0),
             Transfer::Puts(_) => {
                 worker.fence(Some(peer));
-                worker.get(at, vec![0; len_of(number - 2)], 0)
+                worker.get(at, vec![0; self.len_of(number - 2)], 0)
             }
             Transfer::Gets(_) => worker.get(at, vec![0; len], 0),
             _ => {

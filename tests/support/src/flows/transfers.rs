@@ -67,7 +67,7 @@ impl Transfer {
             (Self::Active | Self::Calls, false) => Box::new(Handler::new(me.worker())),
             (Self::Stream, _) => Box::new(Bytes::new(me.worker(), peer, leads)),
             (Self::Puts(_) | Self::Gets(_) | Self::Atomics(_), true) => {
-                Box::new(Accesses::new(self, me.worker(), peer))
+                Box::new(Accesses::new(self, me))
             }
             (Self::Puts(direct) | Self::Gets(direct) | Self::Atomics(direct), false) => {
                 Box::new(Owner::new(self, direct, me.worker(), peer))
