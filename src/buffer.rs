@@ -77,6 +77,7 @@ impl Buffer {
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
     }
 
+    #[inline(always)]
     pub(crate) fn is_raw(&self) -> bool {
         matches!(*self.0, Repr::Raw(_))
     }
@@ -209,6 +210,11 @@ unsafe impl Memory for Buffer {
     #[inline(always)]
     fn single_sink(&mut self) -> Option<Span> {
         self.room().map(|room| room.whole)
+    }
+
+    #[inline(always)]
+    fn is_lent(&self) -> bool {
+        self.is_raw()
     }
 
     fn peers_may_write(&self) -> bool {

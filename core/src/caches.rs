@@ -18,7 +18,7 @@ pub fn shared_lines_are_slow() -> bool {
     false
 }
 
-/// From this length `copy_past_caches` is then the quickest way for a message.
+/// From this length `copy_non_temporal` is then the quickest way for a message.
 pub const MESSAGE_BYPASS: usize = 8 << 10;
 /// The same for a stream, whose reader does not hand its lines back.
 pub const STREAM_BYPASS: usize = 2 << 10;
@@ -73,7 +73,7 @@ pub unsafe fn take_lines(first: *mut u8, count: usize) {
 /// # Safety
 /// As for [`copy`].
 #[cfg(target_arch = "x86_64")]
-pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     let head = to.align_offset(LINE).min(len);
     let tail = head + (len - head) / LINE * LINE;
     // SAFETY: the caller's promise, and both parts are within `len`.
@@ -103,7 +103,7 @@ pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for [`copy`].
 #[cfg(not(target_arch = "x86_64"))]
-pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { copy(from, to, len) }
 }
@@ -113,12 +113,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_past_the_caches_moves_exactly_the_bytes_asked_for_at_any_alignment() {
+    fn a_non_temporal_copy_moves_exactly_the_bytes_asked_for_at_any_alignment() {
         let from: Vec<u8> = (0..400).map(|i| (i % 251 + 1) as u8).collect();
         for (offset, len) in (0..LINE).flat_map(|offset| (0..300).map(move |len| (offset, len))) {
             let mut to = vec![0; offset + len + LINE];
             // SAFETY: both vectors hold `len` bytes from there.
-            unsafe { copy_past_caches(from[3..].as_ptr(), to[offset..].as_mut_ptr(), len) };
+            unsafe { copy_non_temporal(from[3..].as_ptr(), to[offset..].as_mut_ptr(), len) };
             assert_eq!(to, [&[0; LINE][..offset], &from[3..3 + len], &[0; LINE]].concat());
         }
     }

@@ -48,3 +48,14 @@ pub use rma::{Extent, Mapped};
 
 /// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
 pub type Violation = &'static str;
+
+/// Marks the branch that calls it as rare, so that the compiler keeps it out of the usual path.
+#[cold]
+#[inline(always)]
+pub fn cold() {}
+
+/// Keeps `call`, and the registers that it needs, out of its caller.
+#[inline(never)]
+pub fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
+    call()
+}

@@ -48,6 +48,15 @@ pub enum Incoming {
     Ended,
 }
 
+/// Whether a frame that [`Link::take_while`] shows is consumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Take {
+    No,
+    Yes,
+    /// Yes, and no other is wanted.
+    Last,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Glance {
     Nothing,
@@ -60,8 +69,7 @@ pub enum Glance {
 
 /// # Safety
 /// A body from `peek` or `take_while` must be valid for reading, and as long as its header says.
-/// `take_while` must keep to its limit, and count truly. `has_steady_frames` must be true to its
-/// word.
+/// `has_steady_frames` must be true to its word.
 pub unsafe trait Link {
     fn limits(&self) -> Limits;
 
@@ -112,24 +120,19 @@ pub unsafe trait Link {
     /// Drops the frame that `peek` gave.
     fn consume(&mut self, header: Header);
 
-    /// Shows `take` one whole frame after another, at most `most`, and consumes each that it takes.
-    /// It stops at the first that is not taken, and gives the count.
+    /// Shows `take` one whole frame after another, and consumes each that it takes. It may stop
+    /// early, and does after about `most`.
     #[inline(always)]
-    fn take_while(&mut self, most: usize, mut take: impl FnMut(Header, Span) -> bool) -> usize {
-        let mut count = 0;
-        while count < most
-            && let Incoming::Frame(header, body) = self.peek()
-            && take(header, body)
-        {
-            self.consume(header);
-            count += 1;
+    fn take_while(&mut self, most: usize, mut take: impl FnMut(Header, Span) -> Take) {
+        for _ in 0..most {
+            let Incoming::Frame(header, body) = self.peek() else { return };
+            match take(header, body) {
+                Take::No => return,
+                Take::Yes => self.consume(header),
+                Take::Last => return self.consume(header),
+            }
         }
-        count
     }
-
-    /// Hears that `count` frames were consumed in a row, and whether more would have been.
-    #[inline(always)]
-    fn note_run(&mut self, _count: usize, _wanted_more: bool) {}
 
     /// Whether the body that `peek` gave stays as it is until `consume`, whatever is sent meanwhile.
     fn has_steady_frames(&self) -> bool {

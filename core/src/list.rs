@@ -26,6 +26,12 @@ impl List {
         (self.head != END).then_some(self.head)
     }
 
+    /// The first slot, which for an empty list is past the end of any table.
+    #[inline(always)]
+    pub fn head(&self) -> u32 {
+        self.head
+    }
+
     #[inline(always)]
     pub fn back(&self) -> Option<u32> {
         (self.head != END).then_some(self.tail)
@@ -93,8 +99,21 @@ pub(crate) trait Chained {
     #[inline(always)]
     fn pop_front(&mut self, list: &mut List) -> Option<u32> {
         let slot = list.front()?;
-        list.head = if slot == list.tail { END } else { self.node(slot).after };
+        self.pop_head(list);
         Some(slot)
+    }
+
+    /// Drops the head of a list that has one, and says whether that has emptied it.
+    #[inline(always)]
+    fn pop_head(&mut self, list: &mut List) -> bool {
+        let was_last = list.head == list.tail;
+        list.head = if was_last { END } else { self.node(list.head).after };
+        was_last
+    }
+
+    #[inline(always)]
+    fn after(&self, list: &List, slot: u32) -> Option<u32> {
+        (slot != list.tail).then(|| self.node(slot).after)
     }
 
     #[inline(always)]

@@ -88,6 +88,10 @@ pub unsafe trait Memory: Default {
     fn footprint(&self) -> usize {
         self.source_len()
     }
+    /// Whether its maker goes on owning the bytes, so that dropping it would do nothing.
+    fn is_lent(&self) -> bool {
+        false
+    }
     /// Whether the call that lent it can wait for a peer to finish writing.
     fn peers_may_write(&self) -> bool;
     /// # Safety
@@ -321,8 +325,10 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         if len.wrapping_sub(8) <= 8 {
             copy_ends::<8>(from, to, len);
-        } else if len > 64 {
+        } else if len > 128 {
             ptr::copy_nonoverlapping(from, to, len);
+        } else if len > 64 {
+            copy_ends::<64>(from, to, len);
         } else if len >= 32 {
             copy_ends::<32>(from, to, len);
         } else if len >= 16 {

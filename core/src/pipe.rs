@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use crate::caches::copy_past_caches;
+use crate::caches::copy_non_temporal;
 use crate::memory::{Span, copy};
 
 /// At each multiple of this, a writer that finds the pipe empty starts again at its front. So a
@@ -254,7 +254,7 @@ impl Writer {
                 if count < self.bypass_from {
                     copy(left.as_ptr(), room.as_ptr(), room.len());
                 } else {
-                    copy_past_caches(left.as_ptr(), room.as_ptr(), room.len());
+                    copy_non_temporal(left.as_ptr(), room.as_ptr(), room.len());
                 }
             }
             self.written = self.written.wrapping_add(room.len() as u64);

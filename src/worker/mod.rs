@@ -4,6 +4,7 @@ mod active;
 mod blocking;
 mod collectives;
 mod guests;
+mod hold_off;
 mod leaving;
 mod messages;
 mod one_sided;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use guests::Guests;
+use hold_off::HoldOff;
 use pacer::Pacer;
 use selvedge_core::Queue;
 use selvedge_core::caches::STREAM_BYPASS;
@@ -35,7 +37,7 @@ use crate::region::{Hosting, Registry};
 use crate::settings::Tuning;
 use crate::stream::Streams;
 use crate::team::Teams;
-use crate::{Buffer, Completion, Error, ErrorKind, Request};
+use crate::{Buffer, Completion, Error, ErrorKind, Request, Status};
 
 pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
 
@@ -81,6 +83,7 @@ pub struct Worker {
     yield_policy: YieldPolicy,
     /// The waker was used during a blocking call, and the next wait has to say so.
     woken: bool,
+    hold_off: HoldOff,
     pacer: Pacer,
     linger: Duration,
     pub(crate) join_timeout: Duration,
@@ -106,6 +109,7 @@ impl Worker {
             spin: Spin::new(tuning.spin),
             yield_policy: YieldPolicy::default(),
             woken: false,
+            hold_off: HoldOff::default(),
             pacer: Pacer::default(),
             linger: tuning.linger,
             join_timeout: tuning.join_timeout,
@@ -157,6 +161,21 @@ impl Worker {
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         self.network.protocol.next_finished(Queue::PROGRAM).map(Completion::new)
+    }
+
+    /// For bindings: the oldest completion's request, token and status, only if it has succeeded with a
+    /// raw buffer, so that there is nothing to hand back.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn next_raw_completion(&mut self) -> Option<(Request, u64, Status)> {
+        self.network.protocol.next_lent()
+    }
+
+    /// For bindings: whether [`next_completion`](Self::next_completion) would give one.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_completion(&self) -> bool {
+        self.network.protocol.has_finished(Queue::PROGRAM)
     }
 
     /// Ends an operation early, whatever its peer is doing.

@@ -67,6 +67,7 @@ impl Worker {
             self.serve_at_tick();
             return true;
         }
+        self.hold_off.pause();
         let mut clock = Clock { timeout, until: None, idle_since: None, yields: 0 };
         let (mut polls, mut was_idle, mut needs_polling) = (0_u32, false, false);
         loop {
@@ -82,6 +83,7 @@ impl Worker {
                 self.judge_spin(&mut clock);
             }
             if done(self) {
+                self.hold_off.note_news_after(polls);
                 return true;
             }
             if worked {

@@ -130,12 +130,15 @@ pub unsafe extern "C" fn selvedge_send_active(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        // SAFETY: the header's conventions.
-        let (active, is_list) = unsafe { active(peer, id, options, Lists::Taken) }?;
-        // SAFETY: the header's conventions.
-        Ok(state.worker.send_active(active, unsafe { lent(data, len, is_list) }?, token))
-    })
+    specialized!(
+        options == null(),
+        start(worker, request, |state| {
+            // SAFETY: the header's conventions.
+            let (active, is_list) = unsafe { active(peer, id, options, Lists::Taken) }?;
+            // SAFETY: the header's conventions.
+            Ok(state.worker.send_active(active, unsafe { lent(data, len, is_list) }?, token))
+        })
+    )
 }
 
 /// Starts an active message that wants a reply, which is the completion's `data`.

@@ -1,6 +1,7 @@
 //! Taking completions, and ending operations early.
 
 use std::ffi::c_int;
+use std::ops::Range;
 
 use selvedge::Request;
 
@@ -54,33 +55,41 @@ pub unsafe extern "C" fn selvedge_poll(
 /// `first` must start an array of `count` places.
 #[inline(always)]
 unsafe fn take(state: &mut State, first: Place<selvedge_status_t>, count: usize) -> usize {
-    state.lent.batch.recall();
-    // The first is taken apart from the loop, whose state would crowd it out of registers.
-    if count == 0 || !take_one(state, first) {
-        0
-    } else if count == 1 {
-        1
-    } else {
-        // SAFETY: the caller's promise.
-        unsafe { take_rest(state, first, count.min(MAX_COUNT)) }
+    let (count, mut taken) = (count.min(MAX_COUNT), 0);
+    if state.lent.batch.is_empty() {
+        // This loop makes no call, and so keeps its values in registers.
+        while taken < count
+            && let Some((request, token, status)) = state.worker.next_raw_completion()
+        {
+            // SAFETY: `taken` is within the caller's array.
+            unsafe { first.at(taken) }.fill(selvedge_status_t::of_success(request, token, status));
+            taken += 1;
+        }
+        if !state.worker.has_completion() {
+            return taken;
+        }
     }
+    // SAFETY: these places are within the caller's array.
+    unsafe { take_with_loans(state, first, taken..count) }
 }
 
-#[inline(always)]
-fn take_one(state: &mut State, place: Place<selvedge_status_t>) -> bool {
-    let Some(completion) = state.worker.next_completion() else { return false };
-    deliver(completion, place, &mut state.lent.batch);
-    true
-}
-
-/// Fills the places after the first, and says how many are then filled.
+/// Fills `places` with completions that may have data or a message, and gives the first left empty.
 ///
 /// # Safety
-/// `first` must start an array of `count` places.
+/// `places` must lie within an array that `first` starts.
 #[inline(never)]
-unsafe fn take_rest(state: &mut State, first: Place<selvedge_status_t>, count: usize) -> usize {
-    // SAFETY: the caller's promise.
-    (1..count).find(|&index| !take_one(state, unsafe { first.at(index) })).unwrap_or(count)
+unsafe fn take_with_loans(
+    state: &mut State,
+    first: Place<selvedge_status_t>,
+    places: Range<usize>,
+) -> usize {
+    let loans = state.lent.batch.recall();
+    for index in places.clone() {
+        let Some(completion) = state.worker.next_completion() else { return index };
+        // SAFETY: the caller keeps `index` within the array.
+        deliver(completion, unsafe { first.at(index) }, loans);
+    }
+    places.end
 }
 
 /// Drives the worker until `request` ends, and takes its completion ahead of the others.

@@ -11,6 +11,11 @@ pub(crate) struct Loans(Vec<Vec<u8>>);
 
 impl Loans {
     #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline(always)]
     pub fn recall(&mut self) -> &mut Self {
         if !self.0.is_empty() {
             self.free_all();

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use selvedge::{Buffer, Completion, Error, Outcome, Peer, Status};
+use selvedge::{Buffer, Completion, Error, Outcome, Peer, Request, Status};
 
 use crate::error::{Failed, Result, SELVEDGE_OK, code_of, selvedge_last_error};
 use crate::growable::{Place, growable};
@@ -85,6 +85,11 @@ impl selvedge_status_t {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn of_success(request: Request, token: u64, status: Status) -> Self {
+        Self { request: request.to_bits(), token, ..Self::of_message(status) }
+    }
+
     fn of_error(error: &Error) -> Self {
         let outcome = match error.outcome() {
             Outcome::Done => SELVEDGE_OUTCOME_DONE,
@@ -101,18 +106,15 @@ impl selvedge_status_t {
 #[inline(always)]
 pub(crate) fn deliver(completion: Completion, place: Place<selvedge_status_t>, loans: &mut Loans) {
     let Completion { request, token, result, mut buffer, .. } = completion;
-    let request = request.to_bits();
     match result {
         Ok(status) => {
-            let status =
-                selvedge_status_t { request, token, ..selvedge_status_t::of_message(status) };
-            place.fill(status);
+            place.fill(selvedge_status_t::of_success(request, token, status));
             // What C lent is raw or a list, so only what the library allocated has a mutable slice.
             if buffer.as_mut_slice().is_some() {
                 lend_data(buffer, place, loans);
             }
         }
-        Err(error) => deliver_failure(request, token, error, place, loans),
+        Err(error) => deliver_failure(request.to_bits(), token, error, place, loans),
     }
 }
 

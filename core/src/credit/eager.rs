@@ -58,9 +58,15 @@ impl Credit {
         self.bytes >= cost(len)
     }
 
+    /// False if there is too little.
     #[inline(always)]
-    pub fn spend(&mut self, len: usize) {
-        self.bytes -= cost(len);
+    pub fn spend(&mut self, len: usize) -> bool {
+        self.bytes.checked_sub(cost(len)).map(|left| self.bytes = left).is_some()
+    }
+
+    /// Undoes `spend`, for a message that the link refused.
+    pub fn refund(&mut self, len: usize) {
+        self.bytes += cost(len);
     }
 
     pub fn is_denied(&self) -> bool {
@@ -167,12 +173,12 @@ impl Budget {
 
 /// A receiver's account with one peer. `size` is `unspent + owed` and what is still unmatched.
 pub(crate) struct Window {
+    unspent: usize,
     size: usize,
     /// The part of `size` that is outside the budget.
     floor: usize,
     /// What it adds to the budget's `departed`.
     departed: usize,
-    unspent: usize,
     owed: usize,
     /// How much must be owed to be worth a frame.
     repay_at: usize,

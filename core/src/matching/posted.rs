@@ -9,12 +9,14 @@ use super::groups::Groups;
 use super::pattern::Class;
 use crate::list::{Chained, List};
 use crate::request::{ReceiveState, Requests, Slot, State};
-use crate::{Peer, Status};
+use crate::{Peer, Status, cold};
 
 const FEWEST_BUCKETS: usize = 16;
 /// Passing a receive this often costs about as much as hashing it.
 const STEPS_PER_POST: u64 = 4;
-const MOST_STEPS: u64 = 4096;
+const MOST_STEPS: u64 = 512;
+/// So many receives at the head are always just walked. A program may have a few that stand for good.
+const NEAR: usize = 4;
 
 /// What it takes to post a receive again in its old place.
 #[derive(Clone, Copy, Debug)]
@@ -24,10 +26,10 @@ pub(crate) struct Posting {
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Posted {
     /// The receives that have not been hashed. They are younger than all in `hashed`.
     fresh: List,
-    fresh_len: usize,
     hashed: Hashed,
     /// Sequence numbers: the last receive's, and the highest that may be in `hashed`.
     last: u64,
@@ -35,16 +37,10 @@ pub(crate) struct Posted {
     /// How many receives may yet be passed without being hashed, and `last` when that was topped up.
     allowance: u64,
     last_paid: u64,
+    fresh_len: usize,
 }
 
 impl Posted {
-    /// How many messages are likely to find a receive. Of those that were passed over, a few may
-    /// stand for good, and it is not worth a cache miss to look for their messages.
-    #[inline(always)]
-    pub fn likely_matches(&self) -> usize {
-        self.fresh_len + self.hashed.len / 2
-    }
-
     /// The last receive to be posted, unless it has been hashed.
     #[inline(always)]
     pub fn newest(&self) -> Option<Slot> {
@@ -54,10 +50,11 @@ impl Posted {
     /// Queues a receive whose record has its pattern.
     #[inline(always)]
     pub fn push<M>(&mut self, requests: &mut Requests<M>, receive: Slot) {
+        let records = requests.records();
         (self.last, self.fresh_len) = (self.last + 1, self.fresh_len + 1);
-        let record = &mut requests[receive];
+        let record = &mut records[receive as usize];
         (record.order, record.state) = (self.last, State::Receive(ReceiveState::Posted));
-        requests.push_back(&mut self.fresh, receive);
+        records.push_back(&mut self.fresh, receive);
     }
 
     /// Gives a receive that has matched at once its place in the order, without queueing it.
@@ -81,37 +78,49 @@ impl Posted {
         self.hashed.insert(requests, receive, false);
     }
 
-    /// Takes the oldest receive that matches `message`.
+    /// As `take`, but only if the receive is near the head. It says whether that was the newest.
     #[inline(always)]
-    pub fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
-        match self.fresh.front() {
-            Some(head) if self.hashed.len == 0 && requests[head].pattern().matches(message) => {
-                requests.pop_front(&mut self.fresh);
-                self.fresh_len -= 1;
-                Some(head)
-            }
-            _ => self.search(requests, message.peer, message.channel, message.tag),
-        }
-    }
-
-    /// Walks the list while the allowance lasts, and after that hashes what it passes. The message
-    /// comes as single values, so that the caller never has to store it.
-    #[inline(never)]
-    fn search<M>(
+    pub fn take_near<M>(
         &mut self,
         requests: &mut Requests<M>,
-        peer: Peer,
-        channel: u16,
-        tag: u64,
-    ) -> Option<Slot> {
-        let message = &Status { channel, tag, ..Status::of_peer(peer) };
-        if self.hashed.len > 0
-            && let Some(receive) = self.hashed.take(requests, message)
-        {
-            return Some(receive);
+        message: &Status,
+    ) -> Option<(Slot, bool)> {
+        let (records, mut receive) = (requests.records(), self.fresh.head());
+        if self.hashed.len > 0 {
+            return None;
         }
+        if records.get(receive as usize)?.pattern().matches(message) {
+            self.fresh_len -= 1;
+            return Some((receive, records.pop_head(&mut self.fresh)));
+        }
+        cold();
+        for _ in 1..NEAR {
+            receive = records.after(&self.fresh, receive)?;
+            if records[receive as usize].pattern().matches(message) {
+                let is_newest = self.fresh.back() == Some(receive);
+                records.unlink(&mut self.fresh, receive);
+                self.fresh_len -= 1;
+                return Some((receive, is_newest));
+            }
+        }
+        None
+    }
+
+    /// Takes the oldest receive that matches `message`. It walks the list while the allowance lasts,
+    /// and after that hashes what it passes.
+    #[inline(always)]
+    pub fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
+        let hashed = (self.hashed.len > 0).then(|| self.hashed.take(requests, message)).flatten();
+        if self.hashed.len < NEAR && self.fresh_len <= NEAR && !self.hashed.buckets.is_empty() {
+            self.unhash(requests);
+        }
+        hashed.or_else(|| self.take_fresh(requests, message))
+    }
+
+    #[inline(always)]
+    fn take_fresh<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
         let posts = self.last - std::mem::replace(&mut self.last_paid, self.last);
-        self.allowance = MOST_STEPS.min(self.allowance + STEPS_PER_POST * posts);
+        self.allowance = (self.allowance + STEPS_PER_POST * posts).clamp(NEAR as u64, MOST_STEPS);
         let (mut found, mut is_spent) = (None, false);
         for receive in requests.walk(&self.fresh) {
             is_spent = self.allowance == 0;
@@ -158,6 +167,18 @@ impl Posted {
             self.hashed.reserve(requests, receives.len());
             receives.into_iter().for_each(|receive| self.hashed.insert(requests, receive, true));
         }
+    }
+
+    /// Puts the few receives that a burst has left back in the list, and lets go of the table.
+    #[cold]
+    fn unhash<M>(&mut self, requests: &mut Requests<M>) {
+        let hashed = std::mem::take(&mut self.hashed);
+        if hashed.len > 0 {
+            let receives = hashed.in_order(requests).into_iter().rev();
+            receives.for_each(|receive| requests.push_front(&mut self.fresh, receive));
+        }
+        (self.fresh_len, self.hashed_through) = (self.fresh_len + hashed.len, 0);
+        requests.sort_free_slots(hashed.buckets.len());
     }
 
     #[inline]

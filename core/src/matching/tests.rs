@@ -49,7 +49,8 @@ fn a_message_takes_the_oldest_receive_that_matches() {
                     model.iter().position(|(_, pattern)| pattern.source == message.peer),
                 ),
                 _ => (
-                    posted.take(requests, &message),
+                    (posted.take_near(requests, &message).map(|(receive, _)| receive))
+                        .or_else(|| posted.take(requests, &message)),
                     model.iter().position(|(_, pattern)| pattern.matches(&message)),
                 ),
             };

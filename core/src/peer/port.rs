@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::frame::Header;
-use crate::link::{Direct, Glance, Limits, Link, Put};
+use crate::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
 use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Violation};
@@ -12,24 +12,25 @@ use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Violation};
 const MAX_CONTROLS: usize = 8 * MAX_RENDEZVOUS;
 
 /// What has crossed the link to one peer.
+// A count and its bytes lie apart, or the compiler would add to both as one vector, which is slower.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
     /// Messages put on the link, eager and rendezvous. Each frame of an access counts as one.
     pub messages_sent: u64,
-    /// The sum of their lengths.
-    pub bytes_sent: u64,
     /// Those of them that went by rendezvous.
     pub rendezvous_sent: u64,
-    /// Those that were short enough to go eagerly, but found no credit.
+    /// The sum of the lengths of the messages sent.
+    pub bytes_sent: u64,
+    /// Messages that were short enough to go eagerly, but found no credit.
     pub sent_without_credit: u64,
     /// Messages that have arrived, whether or not a receive has taken them.
     pub messages_received: u64,
-    /// The sum of their lengths.
-    pub bytes_received: u64,
     /// Those of them that came by rendezvous.
     pub rendezvous_received: u64,
-    /// Those that were copied, or read by RDMA, straight from the sender's buffer.
+    /// The sum of the lengths of the messages that have arrived.
+    pub bytes_received: u64,
+    /// Messages that were copied, or read by RDMA, straight from the sender's buffer.
     pub received_directly: u64,
     /// Messages that arrived before any receive wanted them.
     pub arrived_unmatched: u64,
@@ -111,6 +112,21 @@ impl<L: Link> Port<L> {
     #[inline(always)]
     pub fn reading(&mut self) -> Option<(&mut L, &mut Counters)> {
         Some((self.link.as_mut()?, &mut self.counters))
+    }
+
+    #[inline(always)]
+    pub fn peek(&mut self) -> Incoming {
+        match &mut self.link {
+            Some(link) => link.peek(),
+            None => Incoming::Nothing,
+        }
+    }
+
+    #[inline(always)]
+    pub fn consume(&mut self, header: Header) {
+        if let Some(link) = &mut self.link {
+            link.consume(header);
+        }
     }
 
     pub fn direct(&mut self) -> Option<&mut dyn Direct> {

@@ -69,7 +69,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (record, error) = (&self.requests[op], error::plain(kind));
         let slot = record.peer.slot();
         match record.state {
-            State::Free | State::Done | State::Failed | STOPPING => {}
+            State::Free | State::Starting | State::Done | State::Failed | STOPPING => {}
             State::Send(state) => self.cancel_send(slot, op, state, error),
             POSTED => {
                 self.posted.remove(&mut self.requests, op);

@@ -31,7 +31,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut count = 0;
         while count < BATCH && self.peers[slot].lifecycle.is_open() {
             let state = &mut self.peers[slot];
-            let (header, body) = match state.port.link().map_or(Incoming::Nothing, L::peek) {
+            let (header, body) = match state.port.peek() {
                 Incoming::Frame(header, body) => (header, body),
                 Incoming::Nothing => break,
                 Incoming::Bulk(header) => return Ok(self.on_bulk(slot, header)? || count > 0),
@@ -41,18 +41,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 if !(state.window.has(cost(body.len())) && state.lifecycle.may_deliver()) {
                     return Err("it sent a message without credit, or after closing");
                 }
-                let run = self.deliver(slot);
-                if run.has_completed || run.count == 0 {
+                let before = state.port.counters.messages_received;
+                let has_matched = self.deliver(slot, header.kind());
+                let delivered = self.peers[slot].port.counters.messages_received - before;
+                if header.kind() == kind::EAGER_ACKED && delivered > 0 {
+                    // The receipt goes at once, since the program may stop driving when it has the message.
+                    self.on_flush(slot, 0);
+                    self.work(slot);
+                }
+                if has_matched || delivered == 0 {
                     return Ok(true);
                 }
-                count += run.count;
+                count += delivered as usize;
             } else if header.is_raised() {
                 self.raise(slot);
                 return Ok(true);
             } else {
                 // SAFETY: the link keeps the body readable until it is consumed, below.
                 unsafe { self.on_frame(slot, header, body) }?;
-                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
+                self.peers[slot].port.consume(header);
                 count += 1;
             }
         }

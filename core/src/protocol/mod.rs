@@ -31,6 +31,7 @@ pub use survey::{Credit, Label, Pending, Unmatched};
 
 use crate::call::Calls;
 use crate::credit::{Budget, ReplyBudget};
+use crate::frame::kind;
 use crate::link::{Glance, Link};
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Memory;
@@ -39,7 +40,7 @@ use crate::peer::{Counters, Peers};
 use crate::rendezvous::{Receiver, Scope};
 use crate::request::{Ages, Finished, Queue, Requests};
 use crate::rma::{Exposed, Tallies};
-use crate::{Peer, Request};
+use crate::{Peer, Request, Status};
 
 /// The most frames read from one link before the others, and the program, get their turn.
 const BATCH: usize = 256;
@@ -93,7 +94,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         while let Some(&slot) = self.peers.active().get(next) {
             worked |= match self.peers[slot].port.glance() {
                 Glance::Nothing => false,
-                Glance::Frame => self.deliver_next(slot) || self.service(slot),
+                Glance::Frame => self.deliver(slot, kind::EAGER) || self.service(slot),
                 Glance::Raised => {
                     self.raise(slot);
                     true
@@ -184,6 +185,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     pub fn next_finished(&mut self, queue: Queue) -> Option<Finished<M>> {
         self.requests.next(queue)
+    }
+
+    /// The same for the program, only if it is a success whose buffer was lent.
+    #[inline(always)]
+    pub fn next_lent(&mut self) -> Option<(Request, u64, Status)> {
+        self.requests.next_lent(Queue::PROGRAM)
     }
 
     /// Takes the completion of one of the program's operations, ahead of the others.

@@ -10,7 +10,7 @@ use crate::active::NoReply;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span, copy};
-use crate::{ActiveMessage, Peer, Violation};
+use crate::{ActiveMessage, Peer, Violation, cold, out_of_line};
 
 /// What the protocol raises frames to. Neither call may end a link.
 pub trait Above<L: Link, M: Memory> {
@@ -35,7 +35,7 @@ pub trait Above<L: Link, M: Memory> {
 }
 
 /// The longest body that is copied off its link before it is served.
-const SHORT: usize = 40;
+const SHORT: usize = 104;
 /// It has had work, and may have more.
 const IN_USE: u8 = 1;
 /// It is wanted once.
@@ -148,64 +148,89 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         state.is_raised = false;
         state.port.note_step();
-        let Some(link) = state.port.link().filter(|_| state.lifecycle.is_open()) else {
+        if !state.lifecycle.is_open() {
             return Ok(());
-        };
-        let (peer, is_steady, mut count) = (state.peer, link.has_steady_frames(), 0);
-        while count < most
-            && let Some(Incoming::Frame(header, body)) = self.peers[slot].port.link().map(L::peek)
-            && header.is_raised()
-            && (A::RUNS_HANDLERS || header.kind() > kind::ACTIVE_RTS)
-        {
-            if header.kind() != kind::ACTIVE {
-                self.peers[slot].port.check_controls()?;
-            }
-            let (state, is_active) = (&self.peers[slot], header.kind() <= kind::ACTIVE_RTS);
-            if is_active && (state.is_overloaded || state.active_window.has_deferred()) {
-                // SAFETY: the link keeps the body readable until it is consumed.
-                if unsafe { self.defer(slot, header, body) }? {
-                    self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
-                    count += 1;
-                    continue;
-                }
-                // With no memory to defer it in, the handlers run now, and their replies may fail.
-                self.run_deferred(slot, (usize::MAX, true), above);
-            }
-            // A short frame leaves its link first, so that an answer can take its place there.
-            let (mut room, leaves) =
-                (MaybeUninit::<[u64; SHORT / 8]>::uninit(), body.len() <= SHORT);
-            let body = if leaves {
-                let lifted = Span::new(room.as_mut_ptr().cast(), body.len());
-                // SAFETY: the link keeps the body readable, and the room is long enough.
-                unsafe { copy(body.as_ptr(), lifted.as_ptr(), body.len()) };
-                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
-                lifted
-            } else {
-                body
-            };
-            if !is_active {
-                // SAFETY: the body is the copy, or the link keeps it readable until it is consumed.
-                unsafe { above.on_frame(self, peer, (header, body)) }?;
-            } else {
-                let body = if is_steady || leaves { Some(body) } else { self.copy_out(body) };
-                // With no memory for the copy, the frame stays on the link until there is.
-                let Some(body) = body else { break };
-                // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
-                let frame = (header, unsafe { body.as_slice() });
-                let rts = self.accept_active(slot, frame)?;
-                self.run_handler(slot, frame, rts.as_ref(), above);
-            }
-            if !leaves {
-                self.peers[slot].port.link().into_iter().for_each(|link| link.consume(header));
-            }
-            count += 1;
         }
-        self.peers[slot]
-            .port
-            .link()
-            .into_iter()
-            .for_each(|link| link.note_run(count, count < most));
+        for _ in 0..most {
+            let Incoming::Frame(header, body) = self.peers[slot].port.peek() else { break };
+            let [first, a, b] = header.words();
+            // The first branch is the second with its tests decided, and so with few values to keep.
+            // SAFETY: the link keeps the body readable until it is consumed.
+            let is_served = unsafe {
+                if header.kind() == kind::ACTIVE && body.len() <= SHORT {
+                    self.serve_frame(slot, header, body, above)
+                } else {
+                    let (protocol, above) = (&mut *self, &mut *above);
+                    out_of_line(move || {
+                        protocol.serve_frame(slot, Header::from_words([first, a, b]), body, above)
+                    })
+                }
+            }?;
+            if !is_served {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    /// False if the frame at the head of a link stays there.
+    ///
+    /// # Safety
+    /// `body` must be that frame's.
+    #[inline(always)]
+    unsafe fn serve_frame<A: Above<L, M>>(
+        &mut self,
+        slot: u32,
+        header: Header,
+        body: Span,
+        above: &mut A,
+    ) -> Result<bool, Violation> {
+        let (state, is_active) = (&mut self.peers[slot], header.kind() <= kind::ACTIVE_RTS);
+        if !header.is_raised() || is_active && !A::RUNS_HANDLERS {
+            return Ok(false);
+        }
+        if header.kind() != kind::ACTIVE {
+            state.port.check_controls()?;
+        }
+        if is_active && (state.is_overloaded || state.active_window.has_deferred()) {
+            cold();
+            let [first, a, b] = header.words();
+            // SAFETY: the link keeps the body readable until it is consumed.
+            if unsafe { self.defer(slot, Header::from_words([first, a, b]), body) }? {
+                self.peers[slot].port.consume(header);
+                return Ok(true);
+            }
+            // With no memory to defer it in, the handlers run now, and their replies may fail.
+            self.run_deferred(slot, (usize::MAX, true), above);
+        }
+        // A short frame leaves its link first, so that an answer can take its place there.
+        let (mut lifted, leaves) = (MaybeUninit::<[u64; SHORT / 8]>::uninit(), body.len() <= SHORT);
+        let port = &mut self.peers[slot].port;
+        let body = if leaves {
+            // SAFETY: the link keeps the body readable, and `lifted` is long enough.
+            unsafe { copy(body.as_ptr(), lifted.as_mut_ptr().cast(), body.len()) };
+            port.consume(header);
+            Span::new(lifted.as_mut_ptr().cast(), body.len())
+        } else if !is_active || port.link().is_some_and(|link| link.has_steady_frames()) {
+            body
+        } else {
+            // With no memory for the copy, the frame stays on the link until there is.
+            let Some(copy) = self.copy_out(body) else { return Ok(false) };
+            copy
+        };
+        if is_active {
+            // SAFETY: no link is read meanwhile, so the bytes stay as they are until consumed.
+            let frame = (header, unsafe { body.as_slice() });
+            let rts = self.accept_active(slot, frame)?;
+            self.run_handler(slot, frame, rts.as_ref(), above);
+        } else {
+            // SAFETY: the body is the copy, or the link keeps it readable until it is consumed.
+            unsafe { above.on_frame(self, self.peers[slot].peer, (header, body)) }?;
+        }
+        if !leaves {
+            self.peers[slot].port.consume(header);
+        }
+        Ok(true)
     }
 
     #[inline(never)]

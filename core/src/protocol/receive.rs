@@ -10,9 +10,10 @@ use crate::link::Link;
 use crate::matching::{Content, Pattern, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
 use crate::rendezvous::{Returned, parse_rts};
-use crate::request::{Queue, Slot};
+use crate::request::{Queue, Requests, Slot};
 use crate::{
     Claim, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Selector, Status, Violation, error,
+    out_of_line,
 };
 
 /// Where a receive puts its message.
@@ -49,31 +50,39 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         token: u64,
     ) -> Request {
         let Selector { pattern, deadline, claimed } = selector;
-        let (memory, allocates) = target.into_parts();
-        let (receive, record) = self.requests.start(queue, token, memory);
-        let request = record.request();
-        record.set_pattern(&pattern);
-        record.allocates = allocates;
+        let (mut memory, allocates) = target.into_parts();
         let has_only_to_wait = self.unexpected.is_empty()
             && claimed.some().is_none()
             && (pattern.channel <= MAX_CHANNEL.into() || queue != Queue::PROGRAM)
-            && record.memory.single_sink().is_some()
+            && memory.single_sink().is_some()
             && (!pattern.is_directed()
                 || self
                     .peers
                     .get(pattern.source)
                     .is_some_and(|state| state.lifecycle.may_deliver()));
-        if has_only_to_wait {
+        let start = move |requests: &mut Requests<M>| {
+            let (receive, record) = requests.start(queue, token, memory);
+            record.set_pattern(&pattern);
+            record.allocates = allocates;
+            (receive, record.request())
+        };
+        let request = if has_only_to_wait && self.requests.has_free() {
+            let (receive, request) = start(&mut self.requests);
             self.posted.push(&mut self.requests, receive);
+            request
         } else {
-            self.match_or_post(receive, claimed);
-        }
+            let protocol = &mut *self;
+            out_of_line(move || {
+                let (receive, request) = start(&mut protocol.requests);
+                protocol.match_or_post(receive, claimed);
+                request
+            })
+        };
         self.set_deadline_if_any(request, deadline);
         request
     }
 
     /// Checks a receive whose record has its pattern, and looks for its message.
-    #[inline(never)]
     fn match_or_post(&mut self, receive: Slot, claimed: MessageId) {
         let record = &mut self.requests[receive];
         if record.capacity().is_none() {
@@ -270,7 +279,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (status, arrival) = (self.unexpected[message].status, self.unexpected[message].arrival);
         if let Some(payload) = self.unexpected[message].payload() {
             // SAFETY: the unexpected queue holds the payload until it is discarded below.
-            let is_filled = unsafe { self.requests.fill(receive, &status, arrival, payload) };
+            let is_filled =
+                unsafe { self.requests.fill(receive, (&status, arrival), payload, || {}) };
             if is_filled {
                 self.note_match(message);
                 self.release_message(message);

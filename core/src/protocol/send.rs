@@ -10,7 +10,9 @@ use crate::link::{Link, Put};
 use crate::memory::{Body, Gather, Memory};
 use crate::peer::PeerState;
 use crate::request::{Queue, SendState, Slot, State};
-use crate::{Envelope, Error, ErrorKind, MAX_CHANNEL, MAX_TRY_SEND, Peer, Request, Status, error};
+use crate::{
+    Envelope, Error, ErrorKind, MAX_CHANNEL, MAX_TRY_SEND, Peer, Request, Status, cold, error,
+};
 
 /// How often a send that lacks credit reads its link, where a grant may be waiting.
 const READS_FOR_CREDIT: u32 = 4;
@@ -25,12 +27,13 @@ impl<L: Link> PeerState<L> {
         body: impl Body,
         batch: bool,
     ) -> Put {
-        if !self.credit.covers(status.len) {
+        if !self.credit.spend(status.len) {
             return Put::Full;
         }
         let put = self.port.put_message(Header::of_message(kind, status), body, status.len, batch);
-        if put != Put::Full {
-            self.credit.spend(status.len);
+        if put == Put::Full {
+            cold();
+            self.credit.refund(status.len);
         }
         put
     }

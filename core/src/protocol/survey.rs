@@ -177,6 +177,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             | State::Delegated
             | State::Above(_)
             | State::Free
+            | State::Starting
             | State::Done
             | State::Failed => ("", ""),
         }

@@ -2,7 +2,7 @@
 
 use super::{Requests, Slot, complete};
 use crate::memory::{Cursor, Memory, Span, copy};
-use crate::{ErrorKind, Status, error};
+use crate::{ErrorKind, Status, cold, error};
 
 impl<M: Memory> Requests<M> {
     /// Completes a receive with a payload that is at hand. False if the receive has failed for want
@@ -15,28 +15,29 @@ impl<M: Memory> Requests<M> {
     pub unsafe fn fill(
         &mut self,
         receive: Slot,
-        status: &Status,
-        arrival: u64,
+        (status, arrival): (&Status, u64),
         payload: Span,
+        on_success: impl FnOnce(),
     ) -> bool {
         let records = &mut self.records[..];
         let record = &mut records[receive as usize];
         record.set_status(status);
         record.order = arrival;
         match record.memory.single_sink() {
-            Some(room)
-                if payload.len() == status.len && status.len <= room.len() && !record.allocates =>
-            {
-                // SAFETY: the caller vouches for the payload, and it fits the receive's one part.
-                unsafe {
-                    record.memory.set_single_filled(payload.len());
-                    copy(payload.as_ptr(), room.as_ptr(), payload.len());
-                }
+            Some(room) if payload.len() == status.len && status.len <= room.len() => {
+                on_success();
+                // SAFETY: the buffer has one part, and the copy below fills this much of it.
+                unsafe { record.memory.set_single_filled(payload.len()) };
                 complete(records, &mut self.completed, receive);
+                // SAFETY: the caller vouches for the payload, and it fits.
+                unsafe { copy(payload.as_ptr(), room.as_ptr(), payload.len()) };
                 true
             }
-            // SAFETY: the caller vouches for the payload.
-            _ => unsafe { self.scatter(receive, payload) },
+            _ => {
+                cold();
+                // SAFETY: the caller vouches for the payload.
+                unsafe { self.scatter(receive, payload) }.then(on_success).is_some()
+            }
         }
     }
 

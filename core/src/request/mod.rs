@@ -9,7 +9,7 @@ mod side;
 mod tests;
 
 use std::mem::{self, ManuallyDrop};
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{Index, IndexMut};
 
 pub(crate) use ages::Ages;
 use deadlines::Deadlines;
@@ -21,7 +21,7 @@ pub(crate) use side::Side;
 
 use crate::list::{Chained, List, Node};
 use crate::memory::Memory;
-use crate::{Error, Peer, Request, Status};
+use crate::{Error, Peer, Request, Status, cold};
 
 /// A record's index in the slab.
 pub(crate) type Slot = u32;
@@ -84,6 +84,30 @@ impl<M> Chained for Requests<M> {
     }
 }
 
+impl<M> Requests<M> {
+    #[inline(always)]
+    pub fn records(&mut self) -> &mut [Record<M>] {
+        &mut self.records
+    }
+
+    /// Call it when about `count` operations have ended out of order. The next ones would otherwise
+    /// lie all over the slab, and each cost a cache miss.
+    pub fn sort_free_slots(&mut self, count: usize) {
+        if self.records.len() <= 2 * count {
+            self.list_free_slots();
+        }
+    }
+
+    /// Makes the list of free slots out of those below the ceiling, lowest first.
+    fn list_free_slots(&mut self) {
+        self.free = NO_SLOT;
+        let records = self.records.iter_mut().take(self.ceiling as usize).enumerate();
+        for (slot, record) in records.rev().filter(|(_, record)| record.state == State::Free) {
+            record.side = mem::replace(&mut self.free, slot as Slot);
+        }
+    }
+}
+
 impl<M: Memory> Requests<M> {
     /// `salt` keeps requests apart from other workers'.
     pub fn new(salt: u32) -> Self {
@@ -100,7 +124,7 @@ impl<M: Memory> Requests<M> {
         }
     }
 
-    /// Takes a record, for the caller to give a status or a pattern. It reads as `Free` until the
+    /// Takes a record, for the caller to give a status or a pattern. It is `Starting` until the
     /// caller sets its state or completes it.
     #[inline(always)]
     pub fn start(&mut self, queue: Queue, token: u64, memory: M) -> (Slot, &mut Record<M>) {
@@ -120,6 +144,12 @@ impl<M: Memory> Requests<M> {
         request
     }
 
+    /// Whether the slab need not grow for another operation.
+    #[inline(always)]
+    pub fn has_free(&self) -> bool {
+        (self.free as usize) < self.records.len()
+    }
+
     /// Gives the new record's slot, the slab, and the record's queue of completions.
     #[inline(always)]
     fn claim(
@@ -130,7 +160,7 @@ impl<M: Memory> Requests<M> {
     ) -> (Slot, &mut [Record<M>], &mut List) {
         // Dropping it on a panic would keep it out of registers.
         let memory = ManuallyDrop::new(memory);
-        while self.free as usize >= self.records.len() {
+        while !self.has_free() {
             self.grow();
         }
         let (slot, records) = (self.free, &mut self.records[..]);
@@ -138,8 +168,8 @@ impl<M: Memory> Requests<M> {
         self.started = self.started.wrapping_add(ONE_MORE);
         (self.free, self.in_use) = (record.side, self.in_use + 1);
         (record.request, record.token) = (Request(self.started | u64::from(slot)), token);
-        record.queue = queue;
-        // A free record holds the default, which needs no drop.
+        (record.queue, record.state) = (queue, State::Starting);
+        // A free record's buffer needs no drop.
         mem::forget(mem::replace(&mut record.memory, ManuallyDrop::into_inner(memory)));
         (slot, records, &mut self.completed[queue.index()])
     }
@@ -178,9 +208,8 @@ impl<M: Memory> Requests<M> {
     fn grow(&mut self) {
         self.trimmed_at = usize::MAX;
         if self.ceiling != NO_SLOT {
-            // All below it are in use, though one that has just been started still reads as free.
-            let ceiling = mem::replace(&mut self.ceiling, NO_SLOT);
-            return self.list_free_slots(ceiling..NO_SLOT);
+            self.ceiling = NO_SLOT;
+            return self.list_free_slots();
         }
         assert!(
             self.records.len() < NO_SLOT as usize - 1,
@@ -188,16 +217,6 @@ impl<M: Memory> Requests<M> {
         );
         self.free = self.records.len() as Slot;
         self.records.push(Record::free(NO_SLOT));
-    }
-
-    /// Makes the list of free slots out of those in a range, lowest first.
-    fn list_free_slots(&mut self, slots: Range<Slot>) {
-        self.free = NO_SLOT;
-        let records =
-            self.records.iter_mut().take(slots.end as usize).enumerate().skip(slots.start as usize);
-        for (slot, record) in records.rev().filter(|(_, record)| record.state == State::Free) {
-            record.side = mem::replace(&mut self.free, slot as Slot);
-        }
     }
 
     /// The slot of an operation whose completion has not been taken.
@@ -271,6 +290,19 @@ impl<M: Memory> Requests<M> {
         Some(self.release(slot))
     }
 
+    /// The same, only if it has succeeded with a buffer that the caller only lent.
+    #[inline(always)]
+    pub fn next_lent(&mut self, queue: Queue) -> Option<(Request, u64, Status)> {
+        let (records, completed) = (&mut self.records[..], &mut self.completed[queue.index()]);
+        let slot = completed.head();
+        let oldest = records.get(slot as usize);
+        let record = oldest.filter(|it| it.state == State::Done && it.memory.is_lent())?;
+        let (request, token, status) = (record.request, record.token, record.status());
+        records.pop_head(completed);
+        self.vacate(slot);
+        Some((request, token, status))
+    }
+
     /// Takes one operation's completion, ahead of the others on its queue.
     #[inline(always)]
     pub fn take(&mut self, queue: Queue, request: Request) -> Option<Finished<M>> {
@@ -283,24 +315,28 @@ impl<M: Memory> Requests<M> {
     #[inline(always)]
     fn release(&mut self, slot: Slot) -> Finished<M> {
         let record = &mut self.records[slot as usize];
-        let result = match mem::replace(&mut record.state, State::Free) {
+        let result = match record.state {
             State::Done => Ok(record.status()),
             _ => Err(take_error(&mut self.errors, record.side)),
         };
+        let (request, token, arrival) = (record.request, record.token, record.order);
+        let memory = mem::take(&mut record.memory);
+        self.vacate(slot);
+        Finished { request, token, result, memory, arrival }
+    }
+
+    /// Frees a record whose buffer needs no drop.
+    #[inline(always)]
+    fn vacate(&mut self, slot: Slot) {
+        let record = &mut self.records[slot as usize];
+        record.state = State::Free;
         if slot < self.ceiling {
             record.side = mem::replace(&mut self.free, slot);
         } else {
+            cold();
             self.trimmed_at = usize::MAX;
         }
         self.in_use -= 1;
-        let memory = mem::take(&mut record.memory);
-        Finished {
-            request: record.request,
-            token: record.token,
-            result,
-            memory,
-            arrival: record.order,
-        }
     }
 
     /// Counts the operations that have been started. A request has this count in its high half.
@@ -334,7 +370,7 @@ impl<M: Memory> Requests<M> {
         let is_sparse = self.records.len() > MODEST.max(4 * self.in_use);
         self.ceiling = if is_sparse { MODEST.max(2 * self.in_use) as Slot } else { NO_SLOT };
         self.trimmed_at = self.in_use;
-        self.list_free_slots(0..self.ceiling);
+        self.list_free_slots();
         self.drop_stale_deadlines();
         (before - self.records.len()) * size_of::<Record<M>>()
     }
@@ -342,18 +378,16 @@ impl<M: Memory> Requests<M> {
 
 #[inline(always)]
 fn complete<M>(records: &mut [Record<M>], completed: &mut [List; Queue::COUNT], slot: Slot) {
-    #[inline(never)]
-    fn enqueue<M>(records: &mut [Record<M>], queue: &mut List, slot: Slot) {
-        records.push_back(queue, slot);
-    }
-
     let record = &mut records[slot as usize];
     debug_assert!(!record.state.has_ended());
     record.state = State::Done;
     // A branch is predicted, while an index would hold up the list's loads and stores.
     match record.queue {
         Queue::PROGRAM => records.push_back(&mut completed[Queue::PROGRAM.index()], slot),
-        other => enqueue(records, &mut completed[other.index()], slot),
+        other => {
+            cold();
+            records.push_back(&mut completed[other.index()], slot);
+        }
     }
 }
 

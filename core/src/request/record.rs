@@ -10,6 +10,8 @@ use crate::{Outcome, Peer, Request, Status};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Free,
+    /// The call that accepted it has yet to say where it waits.
+    Starting,
     Done,
     Failed,
     Send(SendState),
@@ -97,7 +99,7 @@ impl State {
 
     #[inline(always)]
     pub fn is_pending(self) -> bool {
-        !matches!(self, Self::Free | Self::Done | Self::Failed)
+        !matches!(self, Self::Free | Self::Starting | Self::Done | Self::Failed)
     }
 }
 
@@ -148,6 +150,8 @@ pub(crate) struct Record<M> {
     pub(super) request: Request,
     pub(super) token: u64,
     pub memory: M,
+    pub len: usize,
+    /// Matching reads only the second line, which starts here.
     pub(super) node: Node,
     /// While a receive is posted, `peer`, `tag`, `word` and `channel` are its pattern. Otherwise they
     /// and `len` are the status. They lie apart, because the compiler would load neighbours as one
@@ -161,19 +165,18 @@ pub(crate) struct Record<M> {
     pub side: u32,
     /// The serial number of its latest deadline.
     pub(super) deadline: u32,
-    pub len: usize,
+    /// The ignore mask, or the immediate data.
+    word: u64,
     pub channel: u16,
     has_immediate: bool,
-    pub state: State,
+    /// A receive that gets its buffer when it matches.
+    pub allocates: bool,
     pub(super) queue: Queue,
+    pub state: State,
     /// Means something only on the internal queue.
     pub(super) purpose: Purpose,
     /// A queued send's.
     pub level: Level,
-    /// A receive that gets its buffer when it matches.
-    pub allocates: bool,
-    /// The ignore mask, or the immediate data.
-    word: u64,
 }
 
 impl<M: Memory> Record<M> {
@@ -246,7 +249,10 @@ impl<M> Record<M> {
 
     #[inline(always)]
     pub fn set_immediate(&mut self, immediate: Option<u64>) {
-        (self.has_immediate, self.word) = (immediate.is_some(), immediate.unwrap_or(0));
+        self.has_immediate = immediate.is_some();
+        if let Some(word) = immediate {
+            self.word = word;
+        }
     }
 
     #[inline(always)]

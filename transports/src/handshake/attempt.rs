@@ -13,13 +13,10 @@ use super::message::{Bytes, Message, Profile, Reasons};
 use super::verbs::Stage;
 use crate::host::explain;
 use crate::identity::WorkerId;
-use crate::poller::Watched;
 use crate::roster::Roster;
-use crate::shm::{Half, ShmLink};
+use crate::shm::Half;
 use crate::socket::Endpoint;
-use crate::tcp::TcpLink;
-use crate::transport::Carrier;
-use crate::verbs;
+use crate::transport::{Carrier, LinkParts};
 
 /// Why an attempt ended without a link.
 #[derive(Debug)]
@@ -91,13 +88,6 @@ impl Known {
     }
 }
 
-/// What will carry the frames.
-pub(super) enum Joined {
-    Shm(Box<ShmLink>),
-    Verbs(Box<verbs::PendingQp>),
-    Tcp(Watched),
-}
-
 /// What an attempt waits for.
 pub(super) enum Step {
     Connection,
@@ -113,17 +103,19 @@ pub(super) enum Step {
     Transit(Box<Known>, Box<Channel>, Half, Option<OwnedFd>),
     Joined(Box<Known>, Box<Channel>, Option<Half>),
     Verbs(Box<Known>, Box<Stage>),
-    Verdict(Box<Known>, Joined),
+    Verdict(Box<Known>, Carrier),
 }
 
 pub(super) enum Next {
     Wait(Step),
-    Linked(Box<Known>, Joined),
+    Linked(Box<Known>, Carrier),
 }
 
 fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
     attempt.control.receive().map_err(|setback| match (setback, step) {
-        (Setback::Refused(why), Step::Verdict(_, Joined::Shm(_))) => Setback::NoShm(why),
+        (Setback::Refused(why), Step::Verdict(_, carrier)) if carrier.is_local() => {
+            Setback::NoShm(why)
+        }
         (setback, _) => setback,
     })
 }
@@ -165,8 +157,8 @@ impl Connector {
                 {
                     self.on_ports(attempt, known, &port_infos)
                 }
-                (Some((message, _)), Step::Verdict(known, joined)) => {
-                    self.on_verdict(attempt, known, joined, message, roster)
+                (Some((message, _)), Step::Verdict(known, carrier)) => {
+                    self.on_verdict(attempt, known, carrier, message, roster)
                 }
                 _ => Err(Setback::garbled()),
             },
@@ -183,7 +175,7 @@ impl Connector {
         &self,
         attempt: &Attempt,
         known: Box<Known>,
-        joined: Joined,
+        carrier: Carrier,
         roster: &Roster,
     ) -> Result<Next, Setback> {
         if !self.leads(&known) {
@@ -193,14 +185,14 @@ impl Connector {
                 Err(setback) => return Err(setback),
             }
         }
-        Ok(Next::Wait(Step::Verdict(known, joined)))
+        Ok(Next::Wait(Step::Verdict(known, carrier)))
     }
 
     fn on_verdict(
         &self,
         attempt: &Attempt,
         known: Box<Known>,
-        joined: Joined,
+        carrier: Carrier,
         message: Message,
         roster: &Roster,
     ) -> Result<Next, Setback> {
@@ -212,7 +204,7 @@ impl Connector {
             (Message::Duplicate, _) => return Err(Setback::Duplicate(known.session.peer)),
             _ => return Err(Setback::garbled()),
         }
-        Ok(Next::Linked(known, joined))
+        Ok(Next::Linked(known, carrier))
     }
 
     fn say_unless_linked(
@@ -229,22 +221,16 @@ impl Connector {
         Err(Setback::Duplicate(known.session.peer))
     }
 
-    pub(super) fn establish(&self, attempt: Attempt, known: Known, joined: Joined) -> Established {
+    pub(super) fn establish(
+        &self,
+        attempt: Attempt,
+        known: Known,
+        carrier: Carrier,
+    ) -> Established {
         let Known { session, profile, reasons } = known;
-        let carrier = match joined {
-            Joined::Shm(link) => Carrier::Shm(*link),
-            Joined::Verbs(half) => {
-                Carrier::Verbs { half, control: attempt.control.socket, no_shm: reasons.no_shm }
-            }
-            Joined::Tcp(data) => {
-                if reasons.verbs_failed {
-                    self.drivers.verbs.note_fallback(&reasons.no_verbs);
-                }
-                let link = TcpLink::new(data, attempt.control.socket, &self.host.config);
-                Carrier::Tcp { link: Box::new(link), reasons }
-            }
-        };
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
-        Established { id: session.peer, name, carrier, is_full: [session.is_full, profile.is_full] }
+        let (id, is_full) = (session.peer, [session.is_full, profile.is_full]);
+        let parts = LinkParts { carrier, control: attempt.control.socket, reasons };
+        Established { id, name, parts, is_full }
     }
 }

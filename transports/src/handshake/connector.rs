@@ -18,7 +18,7 @@ use crate::identity::{Site, WorkerId};
 use crate::names::Lookup;
 use crate::poller::Poller;
 use crate::roster::Roster;
-use crate::transport::{Carrier, Drivers};
+use crate::transport::{Drivers, LinkParts};
 use crate::{Address, Backoff, Host, Transport};
 
 /// What a dial is for.
@@ -33,7 +33,7 @@ pub(crate) enum Goal {
 pub(crate) struct Established {
     pub id: WorkerId,
     pub name: String,
-    pub carrier: Carrier,
+    pub parts: LinkParts,
     /// Whether this side, and the other, said that it was full.
     pub is_full: [bool; 2],
 }
@@ -165,16 +165,6 @@ impl Connector {
         self.attempts.len() > self.strangers.len() && self.table.fail()
     }
 
-    /// Whether a handshake has news that came from a driver, and not from the poller.
-    #[inline(always)]
-    pub fn is_woken(&self) -> bool {
-        !self.drivers.verbs.woken_handshakes.is_empty()
-    }
-
-    pub fn next_woken(&mut self) -> Option<u64> {
-        self.drivers.verbs.woken_handshakes.pop()
-    }
-
     /// Handles news on one of an attempt's sockets, or of a lookup.
     pub fn advance(&mut self, id: u64, roster: &Roster) {
         let Some((mut attempt, step)) = self.attempts.remove(&id) else {
@@ -195,10 +185,10 @@ impl Connector {
     ) {
         match next {
             Ok(Next::Wait(step)) => _ = self.attempts.insert(attempt.id, (attempt, step)),
-            Ok(Next::Linked(known, joined)) => {
+            Ok(Next::Linked(known, carrier)) => {
                 let dial = attempt.dial.as_ref().and_then(|(dial, _)| self.dials.remove(dial));
                 self.table.reset();
-                let established = self.establish(attempt, *known, joined);
+                let established = self.establish(attempt, *known, carrier);
                 self.outcomes.push(Outcome::Linked(established, dial.map(|dial| dial.goal)));
             }
             Err(setback) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustix::event::epoll::EventFlags;
 
-use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
+use super::attempt::{Attempt, Known, Next, Setback, Step};
 use super::channel::Channel;
 use super::connector::Connector;
 use super::message::{Bytes, Message, Profile, Reasons};
@@ -15,6 +15,7 @@ use crate::identity::Proof;
 use crate::roster::Roster;
 use crate::shm::{Half, ShmLink};
 use crate::socket::Endpoint;
+use crate::transport::Carrier;
 use crate::{Arena, Host, rights};
 
 const NO_SOCKET: &str = "the two workers share a kernel but no Unix socket; for containers with \
@@ -234,12 +235,12 @@ impl Connector {
             }
             Err(cause) => return Err(second.refuse(false, explain(cause))),
         }
-        let joined = self.finish(*second, Some(half)).inspect_err(|setback| {
+        let carrier = self.finish(*second, Some(half)).inspect_err(|setback| {
             if let Setback::NoShm(why) = setback {
                 attempt.control.refuse(false, why.clone());
             }
         })?;
-        self.await_verdict(attempt, known, joined, roster)
+        self.await_verdict(attempt, known, carrier, roster)
     }
 
     /// The dialler reads the answer on the second socket.
@@ -265,8 +266,8 @@ impl Connector {
                         return Err(Setback::Busy);
                     }
                 }
-                let joined = self.finish(*second, half)?;
-                self.await_verdict(attempt, known, joined, roster)
+                let carrier = self.finish(*second, half)?;
+                self.await_verdict(attempt, known, carrier, roster)
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(Setback::Refused(why)) if second.unix => {
@@ -281,12 +282,12 @@ impl Connector {
         rights::is_table_full(&second.socket) && self.may_regain_descriptors()
     }
 
-    fn finish(&self, mut second: Channel, half: Option<Half>) -> Result<Joined, Setback> {
+    fn finish(&self, mut second: Channel, half: Option<Half>) -> Result<Carrier, Setback> {
         // The peer may start to use it before this side has the verdict.
         second.socket.unwatch();
-        let Some(half) = half else { return Ok(Joined::Tcp(second.socket)) };
+        let Some(half) = half else { return Ok(Carrier::Tcp(second.socket)) };
         let (_, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
-        link.map(Box::new).map(Joined::Shm).map_err(no_shm)
+        link.map(Box::new).map(Carrier::Shm).map_err(no_shm)
     }
 }

@@ -5,11 +5,12 @@
 
 use std::time::Instant;
 
-use super::attempt::{Attempt, Joined, Known, Next, Setback, Step};
+use super::attempt::{Attempt, Known, Next, Setback, Step};
 use super::connector::Connector;
 use super::message::{Message, Profile, Reasons};
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
+use crate::transport::Carrier;
 use crate::verbs::{Candidate, Driver, PendingQp, PortInfo, Terms};
 
 /// What an attempt waits for while it sets up verbs.
@@ -168,7 +169,7 @@ impl Connector {
                 }
             }
             (Some(Message::Crossed), Stage::Result(half)) => {
-                self.await_verdict(attempt, known, Joined::Verbs(Box::new(half)), roster)
+                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(half)), roster)
             }
             (Some(Message::NoVerbs { failed, reason }), Stage::Choice(_) | Stage::Result(_)) => {
                 known.reasons.verbs_failed = failed;
@@ -189,7 +190,7 @@ impl Connector {
         match half.has_crossed(&theirs, give_up) {
             Ok(true) => {
                 attempt.control.send(&Message::Crossed.encode())?;
-                self.await_verdict(attempt, known, Joined::Verbs(Box::new(half)), roster)
+                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(half)), roster)
             }
             Ok(false) => wait(known, Stage::Probe { half, theirs, give_up }),
             Err(why) => self.decline(attempt, known, why, true),

@@ -169,13 +169,13 @@ impl<M: Memory> Network<M> {
         }
     }
 
-    fn install(&mut self, Established { id, name, carrier, is_full }: Established) -> Peer {
+    fn install(&mut self, Established { id, name, parts, is_full }: Established) -> Peer {
         self.release_ended();
         // An older link to the same worker is left to drain, and ends by itself.
         let waiting = self.roster.present(id).filter(|&peer| self.protocol.needs_link(peer));
         let peer = waiting.unwrap_or_else(|| self.add_peer(id, None));
         let key = self.roster.get(peer).map_or(0, |entry| entry.key);
-        let (link, path, watched) = self.connector.drivers.enlist(carrier, peer, key, name);
+        let (link, path, watched) = self.connector.drivers.enlist(parts, peer, key, name);
         self.attach(peer, link, path);
         self.protocol.set_first_credit(peer, !is_full[0], !is_full[1]);
         if let Err(cause) = watched {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use selvedge_core::memory::Memory;
-use selvedge_core::{Error, Peer, Protocol};
+use selvedge_core::{Error, Peer, Protocol, cold};
 
 use clock::{Alarm, Ticker};
 use inspectors::Inspectors;
@@ -116,7 +116,7 @@ impl<M: Memory> Network<M> {
     /// Whether a link has used an RDMA adapter that is only the kernel's software.
     #[inline]
     pub fn has_software_adapter(&self) -> bool {
-        self.connector.drivers.verbs.has_software_adapter
+        self.connector.drivers.works_in_kernel_threads()
     }
 
     /// Lets a thread that is about to wait for this worker see whether they share a CPU.
@@ -199,14 +199,8 @@ impl<M: Memory> Network<M> {
 
     #[inline(always)]
     fn advance_woken_handshakes(&mut self) {
-        while self.connector.is_woken() {
-            self.advance_woken_handshake();
-        }
-    }
-
-    #[cold]
-    fn advance_woken_handshake(&mut self) {
-        if let Some(id) = self.connector.next_woken() {
+        while let Some(id) = self.connector.drivers.next_woken_handshake() {
+            cold();
             self.connector.advance(id, &self.roster);
             self.apply_outcomes();
             self.expect_news();

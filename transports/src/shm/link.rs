@@ -12,14 +12,13 @@ use rustix::net::{self, SendFlags};
 use selvedge_core::board::Board;
 use selvedge_core::caches::{MESSAGE_BYPASS, shared_lines_are_slow};
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
+use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::memory::{Body, Span};
 
 use super::arena::{Arena, View};
 use super::direct::Access;
 use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
-use super::pace::Pace;
 use super::process::Process;
 use super::ring::{
     Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
@@ -67,7 +66,7 @@ pub(super) struct Side {
 /// After the two sides, with no other word in its pair of lines.
 const REPLY_SLOT_AT: usize = 2 * size_of::<Side>();
 /// Each side's list for its writes into the other.
-const WRITE_LISTS_AT: usize = REPLY_SLOT_AT + 128;
+const WRITE_LISTS_AT: usize = REPLY_SLOT_AT + ReplySlot::LEN;
 const _: () = assert!(WRITE_LISTS_AT + 2 * size_of::<WriteList>() <= CONTROL_LEN);
 
 /// One side's mapping of a link's file, made before the peer's files have come.
@@ -141,7 +140,6 @@ pub(crate) struct ShmLink {
     producer: Producer,
     consumer: Consumer,
     reply_slot: ReplySlot,
-    pace: Pace,
     /// The peer's side, in the mapping that `rest` keeps.
     theirs: *const Side,
     /// The peer's wants, or if this side always fences, a word that is always set.
@@ -216,7 +214,6 @@ impl ShmLink {
             producer: Producer::new(outgoing, config.bypass_from(MESSAGE_BYPASS)),
             consumer: Consumer::new(incoming),
             reply_slot,
-            pace: Pace::default(),
             theirs,
             watched: &ALWAYS_SET,
             always_fence: true,
@@ -294,7 +291,6 @@ impl ShmLink {
             self.notify(ROOM);
         }
         self.rest.frames_since_armed = 0;
-        self.pace.reset();
         let room = if self.producer.takes_any_frame() && !self.rest.trim_waits { 0 } else { ROOM };
         self.ours().wants.0.arm(FRAMES | room) && !self.always_fence
     }
@@ -375,8 +371,7 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn put(&mut self, header: Header, body: impl Body, _: bool) -> Put {
-        // The turn would only interrupt a stream.
-        if !self.producer.put(header, body, &mut self.reply_slot, || !self.pace.is_streaming()) {
+        if !self.producer.put(header, body, &mut self.reply_slot) {
             return Put::Full;
         }
         self.notify(FRAMES);
@@ -408,20 +403,9 @@ unsafe impl Link for ShmLink {
     }
 
     #[inline(always)]
-    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        let (count, due) = self.consumer.take_while(most, &mut self.reply_slot, take);
-        if due {
+    fn take_while(&mut self, _: usize, take: impl FnMut(Header, Span) -> Take) {
+        if self.consumer.take_while(&mut self.reply_slot, take) {
             self.report();
-        }
-        self.note_run(count, !due && count < most);
-        count
-    }
-
-    #[inline(always)]
-    fn note_run(&mut self, count: usize, wanted_more: bool) {
-        let is_one_way = self.pace.took(count, self.producer.mark());
-        if is_one_way && wanted_more && self.consumer.next_kind(&self.reply_slot).is_none() {
-            self.pace.stay_away();
         }
     }
 
@@ -433,18 +417,12 @@ unsafe impl Link for ShmLink {
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        if self.pace.is_streaming() && self.pace.is_away() {
-            return Glance::Nothing;
-        }
-        if let Some((next, is_in_reply_slot)) = self.consumer.next_kind(&self.reply_slot) {
+        if let Some((first, is_in_reply_slot)) = self.consumer.locate(&self.reply_slot) {
             if is_in_reply_slot {
-                self.reply_slot.expect_to_put();
-            } else if !self.pace.is_streaming() {
-                self.producer.expect_to_put();
+                self.reply_slot.expect_to_put(first);
             }
-            return if next & kind::RAISED == 0 { Glance::Frame } else { Glance::Raised };
+            return if first as u8 & kind::RAISED == 0 { Glance::Frame } else { Glance::Raised };
         }
-        self.pace.found_nothing();
         self.producer.idle();
         self.consumer.idle();
         if self.ended.is_some() { Glance::Unknown } else { Glance::Nothing }

@@ -10,7 +10,6 @@ mod link;
 mod mapping;
 #[cfg(test)]
 mod models;
-mod pace;
 mod process;
 mod ring;
 mod siblings;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Incoming, Link, Put};
+use selvedge_core::link::{Incoming, Link, Put, Take};
 use selvedge_core::memory::{Body, Span};
 
 use super::arena::Arena;
@@ -18,7 +18,7 @@ use crate::atomics::model::{check, escape_membarrier, race, spawn, touch, unobse
 use crate::poller::{Poller, Watched};
 
 const STAMP: (&str, &str) = ("producer.rs", "first | stamp, Release");
-const PEEK: (&str, &str) = ("consumer.rs", "fn locate ... load(Acquire)");
+const PEEK: (&str, &str) = ("consumer.rs", "fn arrival ... load(Acquire)");
 const ARRIVAL: (&str, &str) = ("reply_slot.rs", "load(Acquire)");
 const TAKE: (&str, &str) = ("consumer.rs", "fn take_while ... load(Acquire)");
 const REPORT: (&str, &str) = ("consumer.rs", "pack(), Release");
@@ -29,7 +29,8 @@ const MEMBARRIER: (&str, &str) = ("barrier.rs", "::GlobalExpedited");
 const COMPILER_FENCE: (&str, &str) = ("signal.rs", "compiler_fence(SeqCst)");
 
 const SHORT: usize = 8;
-const LONG: usize = 100;
+/// Too long for the reply slot too.
+const LONG: usize = 200;
 /// Each end's bit on its doorbell.
 const KEY: usize = 70;
 
@@ -113,12 +114,12 @@ impl End {
         is_put
     }
 
-    fn read(received: &mut u64, header: Header, body: Span) -> bool {
+    fn read(received: &mut u64, header: Header, body: Span) -> Take {
         assert_eq!((header.kind(), header.a, header.b), (kind::EAGER, *received + 1, !*received));
         // SAFETY: it lies in the link's mapping, which the model keeps.
         unsafe { touch(body.as_ptr(), false) };
         *received += 1;
-        true
+        Take::Yes
     }
 
     /// Takes a frame, if there is one.
@@ -172,8 +173,9 @@ fn loom_finds_no_frame_that_is_taken_before_it_is_whole() {
         let [producer, mut consumer] = swapped(End::busy([true; 2]));
         let End { link, received, .. } = &mut consumer;
         let mut take = || link.take_while(8, |header, body| End::read(received, header, body));
-        let (_producer, count) = race(putting(producer, &[SHORT, SHORT, LONG]), &mut take);
-        assert_eq!(count + take(), 3);
+        let (_producer, ()) = race(putting(producer, &[SHORT, SHORT, LONG]), &mut take);
+        take();
+        assert_eq!(consumer.received, 3);
     });
 }
 

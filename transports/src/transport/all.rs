@@ -15,11 +15,27 @@ use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
 use crate::{Host, Path, Transport, shm, tcp, verbs};
 
-/// A link that a handshake has made, with why better transports were passed over.
+/// What a handshake has agreed will carry the frames.
 pub(crate) enum Carrier {
-    Shm(ShmLink),
-    Verbs { half: Box<verbs::PendingQp>, control: Watched, no_shm: String },
-    Tcp { link: Box<TcpLink>, reasons: Reasons },
+    Shm(Box<ShmLink>),
+    Verbs(Box<verbs::PendingQp>),
+    Tcp(Watched),
+}
+
+impl Carrier {
+    /// Whether it stays within the host, so that the network is left to try if it is refused.
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Shm(_))
+    }
+}
+
+/// What a handshake hands over to make a link of.
+pub(crate) struct LinkParts {
+    pub carrier: Carrier,
+    /// The handshake's own connection.
+    pub control: Watched,
+    /// Why better transports were passed over.
+    pub reasons: Reasons,
 }
 
 pub(crate) struct Drivers {
@@ -45,7 +61,7 @@ impl Drivers {
     /// Gives a new link to its driver. The error says why its descriptors are not watched.
     pub fn enlist(
         &mut self,
-        carrier: Carrier,
+        LinkParts { carrier, control, reasons }: LinkParts,
         peer: Peer,
         key: u64,
         name: String,
@@ -53,16 +69,20 @@ impl Drivers {
         let (link, mut path, watched) = match carrier {
             Carrier::Shm(mut link) => {
                 let watched = self.shm.enlist(&mut link, &self.poller, key);
-                (Kind::Shm(link), Path::new(name, Transport::Shm, Vec::new()), watched)
+                (Kind::Shm(*link), Path::new(name, Transport::Shm, Vec::new()), watched)
             }
-            Carrier::Verbs { half, control, no_shm } => {
-                let (adapter, mut link) = (Some(half.adapter()), half.link);
+            Carrier::Verbs(pending) => {
+                let (adapter, mut link) = (Some(pending.adapter()), pending.link);
                 let watched = link.enlist(&self.poller, peer, control);
                 let (sizes, why_streamed) = link.methods();
-                let path = Path::new(name, Transport::Verbs, sizes).passing_over([no_shm]);
+                let path = Path::new(name, Transport::Verbs, sizes).passing_over([reasons.no_shm]);
                 (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
             }
-            Carrier::Tcp { mut link, reasons } => {
+            Carrier::Tcp(data) => {
+                if reasons.verbs_failed {
+                    self.verbs.note_fallback(&reasons.no_verbs);
+                }
+                let mut link = Box::new(TcpLink::new(data, control, &self.host.config));
                 let watched = self.tcp.enlist(&mut link, key);
                 let path = Path::new(name, Transport::Uring, tcp::size_ranges(&self.host.config));
                 (Kind::Tcp(link), path.passing_over([reasons.no_shm, reasons.no_verbs]), watched)
@@ -110,6 +130,18 @@ impl Driver for Drivers {
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
         every_driver!(self.relies_on_poller()) != [false; 3]
+    }
+
+    #[inline(always)]
+    fn works_in_kernel_threads(&self) -> bool {
+        every_driver!(self.works_in_kernel_threads()) != [false; 3]
+    }
+
+    #[inline(always)]
+    fn next_woken_handshake(&mut self) -> Option<u64> {
+        (self.shm.next_woken_handshake())
+            .or_else(|| self.tcp.next_woken_handshake())
+            .or_else(|| self.verbs.next_woken_handshake())
     }
 
     fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {

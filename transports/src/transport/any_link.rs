@@ -4,9 +4,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put};
+use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::local::LocalLink;
 use selvedge_core::memory::{Body, Span};
+use selvedge_core::out_of_line;
 use selvedge_core::remote::{Rdma, Remote};
 
 use crate::shm::ShmLink;
@@ -61,11 +62,6 @@ macro_rules! shm_first {
     };
 }
 
-#[inline(never)]
-fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
-    call()
-}
-
 // SAFETY: every call goes to a link that keeps the promise.
 unsafe impl Link for AnyLink {
     fn limits(&self) -> Limits {
@@ -113,7 +109,23 @@ unsafe impl Link for AnyLink {
 
     #[inline(always)]
     fn peek(&mut self) -> Incoming {
-        shm_first!(self, link => link.peek())
+        let other = match &mut self.0 {
+            Kind::Shm(link) => return link.peek(),
+            other => out_of_line(move || each!(other, link => link.peek())),
+        };
+        // Rebuilt from its words, or the shm link's answer would go through the same memory.
+        match other {
+            Incoming::Frame(header, body) => {
+                let [first, a, b] = header.words();
+                Incoming::Frame(
+                    Header::from_words([first, a, b]),
+                    Span::new(body.as_ptr(), body.len()),
+                )
+            }
+            Incoming::Bulk(header) => Incoming::Bulk(Header::from_words(header.words())),
+            Incoming::Nothing => Incoming::Nothing,
+            Incoming::Ended => Incoming::Ended,
+        }
     }
 
     #[inline(always)]
@@ -122,13 +134,8 @@ unsafe impl Link for AnyLink {
     }
 
     #[inline(always)]
-    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        each!(&mut self.0, link => link.take_while(most, take))
-    }
-
-    #[inline(always)]
-    fn note_run(&mut self, count: usize, wanted_more: bool) {
-        each!(&mut self.0, link => link.note_run(count, wanted_more));
+    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> Take) {
+        shm_first!(self, link => link.take_while(most, take));
     }
 
     #[inline(always)]

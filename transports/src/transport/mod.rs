@@ -9,7 +9,7 @@ mod in_process;
 
 use std::time::Instant;
 
-pub(crate) use all::{Carrier, Drivers};
+pub(crate) use all::{Carrier, Drivers, LinkParts};
 pub use any_link::AnyLink;
 pub(crate) use any_link::Kind;
 use rustix::event::epoll::EventFlags;
@@ -67,6 +67,18 @@ pub(crate) trait Driver {
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
         false
+    }
+
+    /// Whether its links move only while the kernel's threads get a CPU.
+    #[inline(always)]
+    fn works_in_kernel_threads(&self) -> bool {
+        false
+    }
+
+    /// The number of a handshake for which `poll` has had news.
+    #[inline(always)]
+    fn next_woken_handshake(&mut self) -> Option<u64> {
+        None
     }
 
     /// Hears of a descriptor that is no one link's. It ignores other transports' tokens.

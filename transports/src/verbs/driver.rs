@@ -1,6 +1,5 @@
 //! A worker's interfaces: makes them as links need them, polls them and puts them to sleep.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -23,7 +22,7 @@ use crate::transport::{self, Links, Trimmed, Undelivered};
 use crate::{Host, socket};
 
 struct Post {
-    interface: Rc<Interface>,
+    interface: Arc<Interface>,
     /// Names it in the poller.
     number: u32,
     /// The next completion will make the descriptor readable.
@@ -34,15 +33,12 @@ struct Post {
 pub(crate) struct Driver {
     posts: Vec<Post>,
     last_number: u32,
-    pub has_software_adapter: bool,
+    has_software_adapter: bool,
     /// The numbers of the handshakes whose probes have news.
-    pub woken_handshakes: Vec<u64>,
+    woken_handshakes: Vec<u64>,
     host: Arc<Host>,
     poller: Poller,
 }
-
-// SAFETY: an interface is shared only by one worker's driver and links, which change threads together.
-unsafe impl Send for Driver {}
 
 impl Driver {
     pub fn new(host: Arc<Host>, poller: Poller) -> Self {
@@ -99,17 +95,17 @@ impl Driver {
         self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
         let is_it = |Post { interface, is_broken, .. }: &Post| {
-            let has_room = interface.queue_set.borrow().next_id().is_some();
+            let has_room = interface.queue_set().next_id().is_some();
             !is_broken && has_room && Arc::ptr_eq(&interface.adapter, &adapter)
         };
         if let Some(at) = self.posts.iter().position(is_it) {
             return Ok(&self.posts[at]);
         }
-        let interface = Rc::new(Interface::new(self.host.clone(), adapter)?);
+        let interface = Arc::new(Interface::new(self.host.clone(), adapter)?);
         self.last_number += 1;
         let number = u64::from(self.last_number);
         let watch = || {
-            let mut queue_set = interface.queue_set.borrow_mut();
+            let mut queue_set = interface.queue_set();
             self.poller.add(&queue_set.adapter().queues, Token::Completions(number))?;
             self.poller.add(&interface.mailbox, Token::Adapter(number))?;
             self.watch_device(&interface, number)
@@ -123,8 +119,7 @@ impl Driver {
 
     /// An interface whose device or queues have failed goes once its last link has.
     fn drop_broken(&mut self) {
-        self.posts
-            .retain(|post| !(post.is_broken && post.interface.queue_set.borrow().is_unused()));
+        self.posts.retain(|post| !(post.is_broken && post.interface.queue_set().is_unused()));
     }
 
     fn position(&self, number: u64) -> Option<usize> {
@@ -137,12 +132,12 @@ impl Driver {
         self.poller.add(&interface.adapter.device, Token::Adapter(number))
     }
 
-    fn unwatch(&self, interface: &Rc<Interface>) {
-        self.poller.remove(&interface.queue_set.borrow_mut().adapter().queues);
+    fn unwatch(&self, interface: &Arc<Interface>) {
+        self.poller.remove(&interface.queue_set().adapter().queues);
         self.poller.remove(&interface.mailbox);
         self.poller.remove(&interface.adapter.device);
         let is_heir = |post: &&Post| {
-            let is_other = !(post.is_broken || Rc::ptr_eq(&post.interface, interface));
+            let is_other = !(post.is_broken || Arc::ptr_eq(&post.interface, interface));
             is_other && Arc::ptr_eq(&post.interface.adapter, &interface.adapter)
         };
         if let Some(heir) = self.posts.iter().find(is_heir) {
@@ -165,7 +160,7 @@ impl Driver {
     fn poll_queues<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
         let (mut worked, mut has_woken) = (false, false);
         for post in &self.posts {
-            let mut queue_set = post.interface.queue_set.borrow_mut();
+            let mut queue_set = post.interface.queue_set();
             worked |= queue_set.turn(Instant::now);
             has_woken |= !queue_set.woken.is_empty();
         }
@@ -178,7 +173,7 @@ impl Driver {
     #[inline(never)]
     fn wake_owners<M: Memory>(&mut self, links: &mut Links<M>) {
         while let Some(owner) =
-            self.posts.iter().find_map(|post| post.interface.queue_set.borrow_mut().woken.pop())
+            self.posts.iter().find_map(|post| post.interface.queue_set().woken.pop())
         {
             match owner {
                 Owner::Peer(peer) => links.protocol.activate(peer),
@@ -192,7 +187,7 @@ impl Driver {
     fn arm_queues(&mut self) -> bool {
         self.drop_broken();
         self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
-            let mut queue_set = post.interface.queue_set.borrow_mut();
+            let mut queue_set = post.interface.queue_set();
             post.is_armed = !queue_set.is_unused() && queue_set.adapter().queues.arm().is_ok();
             post.is_armed || queue_set.is_unused()
         })
@@ -200,7 +195,7 @@ impl Driver {
 
     fn on_completions(&mut self, number: u64) {
         let Some(post) = self.position(number).map(|at| &mut self.posts[at]) else { return };
-        post.interface.queue_set.borrow_mut().adapter().queues.take_notices();
+        post.interface.queue_set().adapter().queues.take_notices();
         post.is_armed = false;
     }
 
@@ -217,7 +212,7 @@ impl Driver {
     /// Reads a link's idle connection.
     fn on_control(&mut self, key: u64) {
         let Some(at) = self.position(key >> 32) else { return };
-        let mut queue_set = self.posts[at].interface.queue_set.borrow_mut();
+        let mut queue_set = self.posts[at].interface.queue_set();
         let index = key as u32;
         let pair = queue_set.has(index).then(|| queue_set.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
@@ -236,6 +231,16 @@ impl transport::Driver for Driver {
     #[inline(always)]
     fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
         !self.posts.is_empty() && self.poll_queues(links)
+    }
+
+    #[inline(always)]
+    fn works_in_kernel_threads(&self) -> bool {
+        self.has_software_adapter
+    }
+
+    #[inline(always)]
+    fn next_woken_handshake(&mut self) -> Option<u64> {
+        self.woken_handshakes.pop()
     }
 
     fn on_event<M: Memory>(&mut self, token: Token, _: &mut Links<M>) {
@@ -265,7 +270,7 @@ impl transport::Driver for Driver {
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        self.posts.iter().filter_map(|post| post.interface.queue_set.borrow().next_timer()).min()
+        self.posts.iter().filter_map(|post| post.interface.queue_set().next_timer()).min()
     }
 
     fn is_delivered(&mut self, link: &mut VerbsLink) -> bool {
@@ -281,6 +286,6 @@ impl transport::Driver for Driver {
     }
 
     fn is_lingering(&self) -> bool {
-        self.posts.iter().any(|post| post.interface.queue_set.borrow().is_lingering())
+        self.posts.iter().any(|post| post.interface.queue_set().is_lingering())
     }
 }

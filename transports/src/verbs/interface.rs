@@ -1,6 +1,5 @@
 //! One worker's queues and buffers on one adapter, with the real adapter under the accounting.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::time::Duration;
 
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
+use try_lock::{Locked, TryLock};
 
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
@@ -75,7 +75,8 @@ impl Adapter for Hardware {
 }
 
 pub(super) struct Interface {
-    pub queue_set: RefCell<QueueSet<Hardware>>,
+    /// A worker's driver and its links share it, and are used by one thread at a time.
+    queue_set: TryLock<QueueSet<Hardware>>,
     pub adapter: Arc<OpenAdapter>,
     pub mailbox: Arc<Mailbox>,
     pub host: Arc<Host>,
@@ -102,15 +103,20 @@ impl Interface {
         let queue_set = loop {
             match set_up(plan) {
                 Err(_) if plan.bytes() > Plan::LEAST_BYTES => plan = Plan::within(plan.bytes() / 4),
-                queue_set => break RefCell::new(queue_set?),
+                queue_set => break TryLock::new(queue_set?),
             }
         };
         Ok(Self { queue_set, adapter, mailbox, host, limit })
     }
 
+    #[inline(always)]
+    pub fn queue_set(&self) -> Locked<'_, QueueSet<Hardware>> {
+        self.queue_set.try_lock().expect("the queue set calls nothing that could reach it again")
+    }
+
     /// Adds a connection whose pair is yet to be connected. Gives its index and its cancellation epoch's place.
     pub fn add(&self, candidate: &Candidate, owner: Owner) -> io::Result<(u32, RemotePlace)> {
-        let mut queue_set = self.queue_set.borrow_mut();
+        let mut queue_set = self.queue_set();
         let (id, depth) =
             (queue_set.next_id().ok_or(io::ErrorKind::OutOfMemory)?, queue_set.plan().depth);
         let Hardware { queues, epochs, .. } = queue_set.adapter();
@@ -176,7 +182,7 @@ impl Interface {
     /// Acts on the adapter's events, and says whether the queues can still be used.
     pub fn read_events(&self) -> bool {
         self.adapter.sort_events();
-        let (mut queue_set, device) = (self.queue_set.borrow_mut(), &self.adapter.device);
+        let (mut queue_set, device) = (self.queue_set(), &self.adapter.device);
         let (events, mut is_usable) = (self.mailbox.take(), true);
         if !events.is_empty() {
             // A failed request's completion tells more than the event that follows it.

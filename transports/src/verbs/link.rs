@@ -1,15 +1,15 @@
 //! The link over one queue pair, with an idle TCP connection that tells whether the peer lives.
 
-use std::cell::RefMut;
 use std::io;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustix::event::epoll::EventFlags;
 use selvedge_core::Peer;
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
-use selvedge_core::link::{Glance, Incoming, Limits, Link, Put};
+use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Rdma, Remote, RemotePlace};
+use try_lock::Locked;
 
 use super::interface::{Hardware, Interface};
 use super::pinning::REGISTER_FROM;
@@ -43,7 +43,7 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
 }
 
 pub(crate) struct VerbsLink {
-    pub(super) interface: Rc<Interface>,
+    pub(super) interface: Arc<Interface>,
     pub(super) index: u32,
     /// Names the interface in the worker's poller.
     pub(super) interface_number: u32,
@@ -53,13 +53,10 @@ pub(crate) struct VerbsLink {
     pub(super) is_sealed: bool,
 }
 
-// SAFETY: an interface is shared only by one worker's driver and links, which change threads together.
-unsafe impl Send for VerbsLink {}
-
 impl VerbsLink {
     #[inline(always)]
-    pub(super) fn queue_set(&self) -> RefMut<'_, QueueSet<Hardware>> {
-        self.interface.queue_set.borrow_mut()
+    pub(super) fn queue_set(&self) -> Locked<'_, QueueSet<Hardware>> {
+        self.interface.queue_set()
     }
 
     /// Takes over the socket of the handshake that made the link.
@@ -159,8 +156,8 @@ unsafe impl Link for VerbsLink {
     }
 
     #[inline(always)]
-    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> bool) -> usize {
-        self.queue_set().take_while(self.index, most, take)
+    fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> Take) {
+        self.queue_set().take_while(self.index, most, take);
     }
 
     #[inline(always)]

@@ -3,105 +3,149 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use selvedge_core::caches::{LINE, MESSAGE_BYPASS, prefetch, take_lines};
+use selvedge_core::cold;
 use selvedge_core::frame::{HEADER_LEN, Header};
+use selvedge_core::link::Take;
 use selvedge_core::memory::Span;
 
+use super::reply_slot::REPLY_INLINE;
 use super::{
-    AREA, INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, ReplySlot, Ring, SLOT, SLOTS,
-    header_at, stamp_of,
+    AREA, INLINE, MAX_BODY, Position, REPORT_BYTES, REPORT_SLOTS, ReplySlot, Ring, SLOT, header_at,
+    stamp_of,
 };
 
 /// The longest body whose lines are polled. A longer one gains less than its producer loses.
 const MOST_POLLED: usize = 256;
 
 pub(in crate::shm) struct Consumer {
-    ring: Ring,
+    /// Invariant: the slots from `next` up to `stop` are the ring's, and there is at least one.
+    next: *mut u8,
+    stop: *mut u8,
+    /// Their lap's stamp.
+    stamp: u64,
+    pub(super) ring: Ring,
+    /// The count of slots at `stop`, and of bytes now.
     at: Position,
     reported: Position,
-    /// The length of the last body in the area, if that was short and no other frame has come since.
+    /// The length of the last body in the area, and the slot that follows that body's.
     expected: usize,
+    expected_at: *mut u8,
 }
+
+// SAFETY: as for `Ring`.
+unsafe impl Send for Consumer {}
 
 /// A header that no honest producer writes.
 pub(in crate::shm) struct Oversize;
 
 impl Consumer {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, at: Position::default(), reported: Position::default(), expected: 0 }
+        let (next, stop, (at, reported)) = (ring.base, ring.base, Default::default());
+        let mut consumer = Self {
+            next,
+            stop,
+            stamp: 0,
+            ring,
+            at,
+            reported,
+            expected: 0,
+            expected_at: std::ptr::null_mut(),
+        };
+        consumer.open_run();
+        consumer
     }
 
-    /// The slot that has the next frame, and its first word.
+    /// Moves on to the slots up to the next report.
+    #[cold]
+    fn open_run(&mut self) {
+        (self.next, self.stamp) = (self.ring.slot(self.at.slot), self.at.stamp());
+        self.stop = self.next.wrapping_add(REPORT_SLOTS as usize * SLOT);
+        self.at.slot = self.at.slot.wrapping_add(REPORT_SLOTS);
+    }
+
+    fn position(&self) -> Position {
+        let left = (self.stop.addr() - self.next.addr()) / SLOT;
+        Position { slot: self.at.slot.wrapping_sub(left as u32), ..self.at }
+    }
+
+    /// The first word of the ring's next slot, if that has a frame.
     #[inline(always)]
-    fn locate(&self, reply_slot: &ReplySlot) -> Option<(*mut u8, u64)> {
-        // A frame in the reply slot comes after any that the ring has by the time that it is seen.
-        let in_reply_slot = reply_slot.arrival();
-        let first = self.ring.header(self.at.slot)[0].load(Acquire);
-        if stamp_of(first) == self.at.stamp() {
-            return Some((self.ring.slot(self.at.slot), first));
+    fn arrival(&self) -> Option<u64> {
+        // SAFETY: the type's invariant.
+        let first = unsafe { header_at(self.next) }[0].load(Acquire);
+        (stamp_of(first ^ self.stamp) == 0).then_some(first)
+    }
+
+    /// The first word of the next frame, and whether it is in the reply slot.
+    #[inline(always)]
+    pub fn locate(&self, reply_slot: &ReplySlot) -> Option<(u64, bool)> {
+        if let Some(first) = self.arrival() {
+            return Some((first, false));
         }
-        in_reply_slot.map(|first| (reply_slot.slot, first))
+        let reply = reply_slot.arrival()?;
+        // A frame in the reply slot comes after any that the ring has by the time that it is seen.
+        if let Some(first) = self.arrival() {
+            cold();
+            return Some((first, false));
+        }
+        Some((reply, true))
     }
 
-    /// The kind of the next frame, if there is one, and whether it is in the reply slot.
-    #[inline(always)]
-    pub fn next_kind(&self, reply_slot: &ReplySlot) -> Option<(u8, bool)> {
-        self.locate(reply_slot).map(|(slot, first)| (first as u8, slot == reply_slot.slot))
-    }
-
-    /// Passes up to `most` frames while `take` takes them, and stops early if it is time to
-    /// `report`. Gives the count, and whether it is.
+    /// Passes frames while `take` takes them, and stops early with true if it is time to `report`.
     #[inline(always)]
     pub fn take_while(
         &mut self,
-        most: usize,
         reply_slot: &mut ReplySlot,
-        mut take: impl FnMut(Header, Span) -> bool,
-    ) -> (usize, bool) {
-        // Up to the next report the slots are in a row, and have one stamp.
-        let run = most.min((REPORT_SLOTS - self.at.slot % REPORT_SLOTS) as usize);
-        let (start, stamp) = (self.ring.slot(self.at.slot), u64::from(self.at.stamp()) << 56);
-        let (mut slot, stop) = (start, start.wrapping_add(run * SLOT));
-        while slot != stop {
-            // SAFETY: the run does not cross the end of the slots.
-            let words = unsafe { header_at(slot) };
+        mut take: impl FnMut(Header, Span) -> Take,
+    ) -> bool {
+        loop {
+            // SAFETY: the type's invariant.
+            let words = unsafe { header_at(self.next) };
             let first = words[0].load(Acquire);
             // One test for both: another stamp makes this too large as well.
-            let len = ((first ^ stamp) >> 32) as usize;
-            if len > INLINE {
-                break;
+            let len = ((first ^ self.stamp) >> 32) as usize;
+            // A frame that lies wholly in the ring's slot has its own copy of `take`, which knows that.
+            let (taken, is_due) = if len <= INLINE {
+                let header =
+                    Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
+                match take(header, Span::new(self.next.wrapping_add(HEADER_LEN), len)) {
+                    Take::No => return false,
+                    taken => (taken, self.advance()),
+                }
+            } else {
+                let Ok(Some((header, body))) = self.peek(reply_slot) else { return false };
+                match take(header, body) {
+                    Take::No => return false,
+                    taken => (taken, self.consume(header, reply_slot)),
+                }
+            };
+            if is_due || taken == Take::Last {
+                return is_due;
             }
-            let header =
-                Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
-            if !take(header, Span::new(slot.wrapping_add(HEADER_LEN), len)) {
-                break;
-            }
-            slot = slot.wrapping_add(SLOT);
         }
-        let mut count = (slot.addr() - start.addr()) / SLOT;
-        self.at.slot = self.at.slot.wrapping_add(count as u32);
-        let mut due = count > 0 && self.at.slot.is_multiple_of(REPORT_SLOTS);
-        // Other frames have a loop of their own, which keeps the one above free of calls.
-        while count < most
-            && !due
-            && let Ok(Some((header, body))) = self.peek(reply_slot)
-            && (body.len() > INLINE || ReplySlot::carried(header))
-            && take(header, body)
-        {
-            due = self.consume(header, reply_slot);
-            count += 1;
+    }
+
+    /// Moves to the next slot. True if it is time to `report`.
+    #[inline(always)]
+    fn advance(&mut self) -> bool {
+        self.next = self.next.wrapping_add(SLOT);
+        let is_due = self.next == self.stop;
+        if is_due {
+            self.open_run();
         }
-        (count, due)
+        is_due
     }
 
     #[inline(always)]
     pub fn peek(&self, reply_slot: &ReplySlot) -> Result<Option<(Header, Span)>, Oversize> {
-        let Some((slot, first)) = self.locate(reply_slot) else { return Ok(None) };
-        // SAFETY: it is a slot of this ring, or the reply slot's.
+        let Some((first, is_reply)) = self.locate(reply_slot) else { return Ok(None) };
+        let slot = if is_reply { reply_slot.slot } else { self.next };
+        // SAFETY: the invariant of one type or the other.
         let words = unsafe { header_at(slot) };
         let header = Header::from_words([first, words[1].load(Relaxed), words[2].load(Relaxed)]);
-        let body = match header.body_len() {
-            ..=INLINE => slot.wrapping_add(HEADER_LEN),
-            len @ ..=MAX_BODY => self.ring.area(self.at.place(len).0),
+        let body = match (header.body_len(), is_reply) {
+            (..=INLINE, false) | (..=REPLY_INLINE, true) => slot.wrapping_add(HEADER_LEN),
+            (len @ ..=MAX_BODY, false) => self.ring.area(self.at.place(len).0),
             _ => return Err(Oversize),
         };
         Ok(Some((header, Span::new(body, header.body_len()))))
@@ -110,70 +154,52 @@ impl Consumer {
     /// Passes the frame that `peek` gave. True if it is time to `report`.
     #[inline(always)]
     pub fn consume(&mut self, header: Header, reply_slot: &mut ReplySlot) -> bool {
-        reply_slot.is_our_turn |= ReplySlot::carried(header);
-        self.at.slot = self.at.slot.wrapping_add(1);
-        self.expected = 0;
-        if header.body_len() > INLINE {
-            if header.body_len() <= MOST_POLLED {
-                self.expected = header.body_len();
-            }
+        let mut is_due = self.advance();
+        if ReplySlot::carried(header) {
+            reply_slot.is_our_turn = true;
+        } else if header.body_len() > INLINE {
+            (self.expected, self.expected_at) = (header.body_len(), self.next);
             self.at.byte = self.at.place(header.body_len()).1;
-            if self.at.byte.wrapping_sub(self.reported.byte) >= REPORT_BYTES {
-                return true;
-            }
+            is_due |= self.at.byte.wrapping_sub(self.reported.byte) >= REPORT_BYTES;
         }
-        self.at.slot.is_multiple_of(REPORT_SLOTS)
+        is_due
     }
 
     /// Polls the lines that a body like the last would have, so that they come with their slot.
     #[inline(always)]
     pub fn idle(&self) {
-        for offset in (0..self.expected).step_by(LINE) {
-            prefetch(self.ring.area(self.at.byte.wrapping_add(offset as u32)));
+        if self.expected_at == self.next && self.expected <= MOST_POLLED {
+            for offset in (0..self.expected).step_by(LINE) {
+                prefetch(self.ring.area(self.at.byte.wrapping_add(offset as u32)));
+            }
         }
     }
 
-    /// Writes to the lines that `report` is about to free, so that they are no longer shared when
-    /// the producer comes to take them. Long bodies are written with non-temporal stores instead.
+    /// Writes to the area's lines that `report` is about to free, so that they are no longer shared
+    /// when the producer comes to take them. Long bodies are written with non-temporal stores instead.
     ///
     /// It does nothing if this side has meanwhile sent `answers` to most frames: in an exchange it
     /// would hold up one answer, and spare the others nothing.
     pub fn hand_back(&self, answers: u32) {
-        let Position { slot, byte } = self.reported;
-        let (slots, bytes) = (self.at.slot.wrapping_sub(slot), self.at.byte.wrapping_sub(byte));
-        if answers >= slots / 2 {
-            return;
-        }
-        // SAFETY: these have been consumed, and are this side's until the report.
-        unsafe { take_round(self.ring.slot(0), SLOTS, slot, slots) };
-        if (bytes as usize) < slots as usize * MESSAGE_BYPASS {
-            let [size, first, count] = [AREA, byte, bytes].map(|len| len / SLOT as u32);
-            // SAFETY: likewise.
-            unsafe { take_round(self.ring.area(0), size, first, count) };
+        let (at, Position { slot, byte }) = (self.position(), self.reported);
+        let (slots, bytes) = (at.slot.wrapping_sub(slot), at.byte.wrapping_sub(byte).min(AREA));
+        if answers < slots / 2 && (bytes as usize) < slots as usize * MESSAGE_BYPASS {
+            let to_end = bytes.min(AREA - byte % AREA);
+            for (start, len) in [(byte, to_end), (0, bytes - to_end)] {
+                // SAFETY: these lie in the area, have been consumed, and are this side's until the report.
+                unsafe { take_lines(self.ring.area(start), len as usize / LINE) };
+            }
         }
     }
 
     /// Frees what has been consumed, and says whether there was any.
     pub fn report(&mut self) -> bool {
-        let moved = self.reported != self.at;
+        let at = self.position();
+        let moved = self.reported != at;
         if moved {
-            self.reported = self.at;
-            self.ring.report().store(self.at.pack(), Release);
+            self.reported = at;
+            self.ring.report().store(at.pack(), Release);
         }
         moved
-    }
-}
-
-/// Takes `count` slots' worth of lines from the count `first`, in a ring of `size` at `base`.
-///
-/// # Safety
-/// As for [`take_lines`].
-unsafe fn take_round(base: *mut u8, size: u32, first: u32, count: u32) {
-    let (first, count) = ((first % size) as usize, count.min(size) as usize);
-    let to_end = count.min(size as usize - first);
-    // SAFETY: the caller's promise, and both runs lie within the ring.
-    unsafe {
-        take_lines(base.add(first * SLOT), to_end * SLOT / LINE);
-        take_lines(base, (count - to_end) * SLOT / LINE);
     }
 }

@@ -47,9 +47,9 @@ impl Position {
         Self { slot: word as u32, byte: (word >> 32) as u32 }
     }
 
-    #[inline(always)]
-    fn stamp(self) -> u8 {
-        (self.slot / SLOTS) as u8 | LAP
+    /// The lap's stamp, in its place in a header.
+    fn stamp(self) -> u64 {
+        u64::from((self.slot / SLOTS) as u8 | LAP) << 56
     }
 
     /// Where a long body starts and ends. It is never split by the end of the area.
@@ -83,12 +83,6 @@ impl Ring {
     #[inline(always)]
     fn slot(&self, count: u32) -> *mut u8 {
         self.base.wrapping_add((count % SLOTS) as usize * SLOT)
-    }
-
-    #[inline(always)]
-    fn header(&self, count: u32) -> &[AtomicU64; 3] {
-        // SAFETY: it is a slot of this ring.
-        unsafe { header_at(self.slot(count)) }
     }
 
     #[inline(always)]

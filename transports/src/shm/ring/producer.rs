@@ -1,19 +1,24 @@
-//! The end of a ring that writes. It takes lines from the consumer ahead of time and many at once,
-//! or else writes with non-temporal stores.
+//! The end of a ring that writes.
+//!
+//! A store to a line that the consumer has read waits until that core has given it up, and holds up
+//! all later stores. So lines are asked for a few frames ahead, or written with non-temporal stores.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use selvedge_core::caches::{LINE, copy_past_caches, prefetch_for_write, take_lines};
+use selvedge_core::caches::{LINE, copy_non_temporal, prefetch_for_write, take_lines};
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Body;
 
+use super::reply_slot::REPLY_INLINE;
 use super::{AREA, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
 
-/// How many lines are taken at once. About as many stores can wait without stalling the processor.
-const RUN: u32 = 32;
-/// The stores of a body this long wait for their lines together anyway.
-const OVERLAPS_FROM: usize = 512;
-/// The longest body that room is prepared for. A longer wait for lines would delay the answer.
+/// How far ahead lines are asked for. From further off, the consumer's own prefetching takes them
+/// back before they are written.
+const FRAMES_AHEAD: usize = 4;
+const MOST_BYTES_AHEAD: usize = 512;
+/// The stores of a longer body wait for their lines together anyway.
+const MOST_PREFETCHED: usize = 2 << 10;
+/// The longest body that the area is prepared for. A longer wait for lines would delay the answer.
 const MOST_EXPECTED: usize = 32 << 10;
 
 pub(in crate::shm) struct Producer {
@@ -29,7 +34,7 @@ pub(in crate::shm) struct Producer {
     freed: Position,
     /// The count of bytes up to which the area's lines have been taken.
     taken: u32,
-    /// The length of the last long body, until room has been prepared for another.
+    /// The length of the last long body, until the area has been prepared for another.
     expected: u32,
     bypass_from: usize,
 }
@@ -55,24 +60,20 @@ impl Producer {
     /// Moves on to the next run of free slots, and says whether there is one.
     #[cold]
     #[inline(never)]
-    fn find_slots(&mut self, will_write: bool) -> bool {
+    fn find_slots(&mut self) -> bool {
         if self.free_slots() == 0 {
             self.read_report();
         }
-        let run = self.free_slots().min(RUN - self.at.slot % RUN);
-        (self.next, self.stamp) = (self.ring.slot(self.at.slot), u64::from(self.at.stamp()) << 56);
+        let run = self.free_slots().min(SLOTS - self.at.slot % SLOTS);
+        (self.next, self.stamp) = (self.ring.slot(self.at.slot), self.at.stamp());
         self.stop = self.next.wrapping_add(run as usize * SLOT);
         self.at.slot = self.at.slot.wrapping_add(run);
-        if will_write {
-            // SAFETY: the slots are free.
-            unsafe { take_lines(self.next, run as usize * SLOT / LINE) };
-        }
         run > 0
     }
 
     #[inline(always)]
-    fn has_slot(&mut self, will_write: bool) -> bool {
-        self.next != self.stop || self.find_slots(will_write)
+    fn has_slot(&mut self) -> bool {
+        self.next != self.stop || self.find_slots()
     }
 
     fn is_free_to(&self, end: u32) -> bool {
@@ -86,40 +87,31 @@ impl Producer {
         }
     }
 
-    /// False if there is no room. `may_use_reply_slot` is asked if the frame could go that way.
+    /// False if there is no room.
     #[inline(always)]
-    pub fn put(
-        &mut self,
-        header: Header,
-        body: impl Body,
-        reply_slot: &mut ReplySlot,
-        may_use_reply_slot: impl FnOnce() -> bool,
-    ) -> bool {
-        let len = body.size();
-        let reply_slots = reply_slot.is_our_turn && len <= INLINE && may_use_reply_slot();
-        if !self.has_slot(!reply_slots) {
+    pub fn put(&mut self, header: Header, body: impl Body, reply_slot: &mut ReplySlot) -> bool {
+        if !self.has_slot() {
             return false;
         }
-        let next = self.next;
-        let (slot, stamp) = match reply_slots {
-            true => (reply_slot.slot, u64::from(reply_slot.stamp) << 56),
-            false => (next, self.stamp),
-        };
-        if len <= INLINE {
-            // SAFETY: the slot is free, and has that much room after its header.
-            unsafe { body.copy_to(slot.add(HEADER_LEN)) };
-        } else if !self.put_in_area(body) {
-            return false;
-        }
-        let [first, a, b] = header.with_body_len(len).words();
-        // SAFETY: the invariant of one type or the other.
-        let words = unsafe { header_at(slot) };
-        words[1].store(a, Relaxed);
-        words[2].store(b, Relaxed);
-        words[0].store(first | stamp, Release);
-        if reply_slots {
+        let (len, next) = (body.size(), self.next);
+        if reply_slot.is_our_turn && len <= REPLY_INLINE {
+            // SAFETY: it is this side's turn, and the slot has that much room after its header.
+            unsafe {
+                body.copy_to(reply_slot.slot.add(HEADER_LEN));
+                publish(reply_slot.slot, header.with_body_len(len), reply_slot.stamp);
+            }
             reply_slot.is_our_turn = false;
             self.blank_next();
+        } else if len <= INLINE {
+            prefetch_for_write(next.wrapping_add(FRAMES_AHEAD * SLOT));
+            // SAFETY: the slot is free, and has that much room after its header.
+            unsafe {
+                body.copy_to(next.add(HEADER_LEN));
+                publish(next, header.with_body_len(len), self.stamp);
+            }
+        } else {
+            let [first, a, b] = header.words();
+            return self.put_in_area(first, a, b, body);
         }
         self.next = next.wrapping_add(SLOT);
         true
@@ -136,28 +128,35 @@ impl Producer {
         }
     }
 
+    /// There must be a free slot. The header comes as single words, so that no caller has to store it.
     #[inline(never)]
-    fn put_in_area(&mut self, body: impl Body) -> bool {
+    fn put_in_area(&mut self, first: u64, a: u64, b: u64, body: impl Body) -> bool {
         let len = body.size();
-        assert!(len <= MAX_BODY);
+        assert!(len <= MAX_BODY && self.next != self.stop);
         let (start, end) = self.at.place(len);
         if !self.has_area_to(end) {
             self.expected = 0;
             return false;
         }
-        let (room, is_taken) = (self.ring.area(start), self.has_taken(end));
-        match body.contiguous().filter(|_| len >= self.bypass_from && !is_taken) {
-            // SAFETY: the room is within the area, as `place` never crosses its end.
-            Some(bytes) => unsafe { copy_past_caches(bytes.as_ptr(), room, len) },
-            None => {
-                if !is_taken && len < OVERLAPS_FROM {
-                    self.take_area(RUN as usize * LINE);
-                }
-                // SAFETY: as above.
-                unsafe { body.copy_to(room) };
-            }
+        prefetch_for_write(self.next.wrapping_add(FRAMES_AHEAD * SLOT));
+        if len <= MOST_PREFETCHED {
+            let ahead = self
+                .ring
+                .area(start.wrapping_add((len * FRAMES_AHEAD).min(MOST_BYTES_AHEAD) as u32));
+            (0..len).step_by(LINE).for_each(|at| prefetch_for_write(ahead.wrapping_add(at)));
         }
-        self.at.byte = end;
+        let to = self.ring.area(start);
+        match body.contiguous().filter(|_| len >= self.bypass_from && !self.has_taken(end)) {
+            // SAFETY: `to` has room, as `place` never crosses the end of the area.
+            Some(bytes) => unsafe { copy_non_temporal(bytes.as_ptr(), to, len) },
+            // SAFETY: likewise.
+            None => unsafe { body.copy_to(to) },
+        }
+        // SAFETY: the slot is free, as asserted above.
+        unsafe {
+            publish(self.next, Header::from_words([first, a, b]).with_body_len(len), self.stamp)
+        };
+        (self.next, self.at.byte) = (self.next.wrapping_add(SLOT), end);
         self.expected = len.min(MOST_EXPECTED) as u32;
         true
     }
@@ -166,17 +165,7 @@ impl Producer {
         self.taken.wrapping_sub(end) <= AREA
     }
 
-    /// Takes the lines that a next body of this length would have, if they are free.
-    fn take_area(&mut self, len: usize) {
-        let (start, end) = self.at.place(len);
-        if self.is_free_to(end) {
-            // SAFETY: the room is free, and within the area.
-            unsafe { take_lines(self.ring.area(start), end.wrapping_sub(start) as usize / LINE) };
-            self.taken = end;
-        }
-    }
-
-    /// Uses a moment of waiting to prepare for a body as long as the last.
+    /// Uses a moment of waiting to take the lines for a body as long as the last.
     #[inline(always)]
     pub fn idle(&mut self) {
         if self.expected != 0 {
@@ -186,10 +175,11 @@ impl Producer {
 
     #[inline(never)]
     fn prepare(&mut self) {
-        let len = std::mem::take(&mut self.expected) as usize;
-        let end = self.at.place(len).1;
+        let (start, end) = self.at.place(std::mem::take(&mut self.expected) as usize);
         if !self.has_taken(end) && self.has_area_to(end) {
-            self.take_area(len);
+            // SAFETY: these lines are free, and within the area.
+            unsafe { take_lines(self.ring.area(start), end.wrapping_sub(start) as usize / LINE) };
+            self.taken = end;
         }
     }
 
@@ -198,20 +188,9 @@ impl Producer {
         self.expected = 0;
     }
 
-    /// A number that changes with each put.
-    pub fn mark(&self) -> usize {
-        self.next.addr()
-    }
-
-    /// Starts to fetch the next slot, so that an answer's store need not wait for it.
-    #[inline(always)]
-    pub fn expect_to_put(&self) {
-        prefetch_for_write(self.next);
-    }
-
     /// Whether the next put succeeds, whatever its length.
     pub fn takes_any_frame(&mut self) -> bool {
-        self.has_slot(false) && self.has_area_to(self.at.place(MAX_BODY).1)
+        self.has_slot() && self.has_area_to(self.at.place(MAX_BODY).1)
     }
 
     /// How many frames have been put, as a count that wraps.
@@ -224,4 +203,18 @@ impl Producer {
         let at = Position { slot: self.count(), ..self.at };
         Position::unpack(self.ring.report().load(Acquire)) == at
     }
+}
+
+/// Writes a header, and last the stamp that shows the frame to the consumer.
+///
+/// # Safety
+/// `slot` must be valid, and this side's to write.
+#[inline(always)]
+unsafe fn publish(slot: *mut u8, header: Header, stamp: u64) {
+    let [first, a, b] = header.words();
+    // SAFETY: the caller keeps the slot valid.
+    let words = unsafe { header_at(slot) };
+    words[1].store(a, Relaxed);
+    words[2].store(b, Relaxed);
+    words[0].store(first | stamp, Release);
 }

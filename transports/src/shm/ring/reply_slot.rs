@@ -1,4 +1,4 @@
-//! One more slot, which the two sides of a link take turns to write.
+//! One more slot, of two lines, which the two sides of a link take turns to write.
 //!
 //! A ring's slot makes two journeys between the cores: the producer takes it from the consumer that
 //! polls it, and the consumer takes it back. An answer that is written over its question makes only
@@ -8,28 +8,33 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use selvedge_core::caches::prefetch_for_write;
-use selvedge_core::frame::Header;
+use selvedge_core::frame::{HEADER_LEN, Header};
 
-use super::{LAP, header_at, stamp_of};
+use super::{INLINE, LAP, SLOT, header_at, stamp_of};
 
+/// The longest body that it holds. More lines would be no quicker than the area.
+pub(super) const REPLY_INLINE: usize = ReplySlot::LEN - HEADER_LEN;
 /// The dialler's stamp. The acceptor's is the next.
-const STAMP: u8 = 2;
+const STAMP: u64 = 2;
 
-/// Invariant: `slot` is valid and aligned for as long as this lives.
+/// Invariant: `slot` starts `LEN` valid and aligned bytes for as long as this lives.
 pub(in crate::shm) struct ReplySlot {
     pub(super) slot: *mut u8,
-    pub(super) stamp: u8,
+    /// This side's stamp, in its place in a header.
+    pub(super) stamp: u64,
     /// The last frame in it was the peer's, and has been consumed.
     pub(super) is_our_turn: bool,
 }
 
 impl ReplySlot {
+    pub const LEN: usize = 2 * SLOT;
+
     /// `side` is 0 for the dialler, and 1 for the acceptor.
     ///
     /// # Safety
     /// The caller must keep the type's invariant.
     pub unsafe fn new(slot: *mut u8, side: usize) -> Self {
-        Self { slot, stamp: STAMP + side as u8, is_our_turn: side == 0 }
+        Self { slot, stamp: (STAMP + side as u64) << 56, is_our_turn: side == 0 }
     }
 
     /// Gives up the first turn, so that neither side ever has one.
@@ -50,12 +55,15 @@ impl ReplySlot {
         }
         // SAFETY: the type's invariant.
         let first = unsafe { header_at(self.slot) }[0].load(Acquire);
-        (stamp_of(first) == self.stamp ^ 1).then_some(first)
+        (stamp_of(first ^ self.stamp) == 1).then_some(first)
     }
 
-    /// Starts to take the line, on processors where reading it has not.
+    /// Starts to take the lines of the frame with this first word, for an answer like it.
     #[inline(always)]
-    pub fn expect_to_put(&self) {
+    pub fn expect_to_put(&self, first: u64) {
         prefetch_for_write(self.slot);
+        if Header::from_words([first, 0, 0]).body_len() > INLINE {
+            prefetch_for_write(self.slot.wrapping_add(SLOT));
+        }
     }
 }

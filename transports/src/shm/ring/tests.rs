@@ -3,8 +3,10 @@ use std::sync::atomic::Ordering::Release;
 
 use quickcheck::{Gen, QuickCheck};
 use selvedge_core::frame::Header;
+use selvedge_core::link::Take;
 
 use super::super::Mapping;
+use super::reply_slot::REPLY_INLINE;
 use super::*;
 
 /// One side of a link, and what it has put that the other has not taken.
@@ -22,13 +24,33 @@ impl End {
         let promised = self.serial.is_multiple_of(3) && self.producer.takes_any_frame();
         let body = vec![LAP | (self.serial / 1000) as u8; len];
         let header = Header::new(1, self.serial, 0);
-        if !self.producer.put(header, &body[..], &mut self.reply_slot, || may_use_reply_slot) {
+        let has_turn = self.reply_slot.is_our_turn;
+        self.reply_slot.is_our_turn &= may_use_reply_slot;
+        let is_put = self.producer.put(header, &body[..], &mut self.reply_slot);
+        self.reply_slot.is_our_turn |= has_turn && !may_use_reply_slot;
+        if !is_put {
             assert!(!promised && !self.in_flight.is_empty(), "a ring that has room is full");
             return false;
         }
         self.in_flight.push_back((self.serial, body));
         self.serial += 1;
         true
+    }
+
+    /// Takes up to `most` frames in one run.
+    fn take_run(&mut self, from: &mut Self, mut most: u16) {
+        let is_due = self.consumer.take_while(&mut self.reply_slot, |header, body| {
+            let Some(left) = most.checked_sub(1) else { return Take::No };
+            // SAFETY: nothing writes the ring meanwhile.
+            let got = (header.a, unsafe { body.as_slice() }.to_vec());
+            assert_eq!(Some(got), from.in_flight.pop_front());
+            most = left;
+            if most == 1 { Take::Last } else { Take::Yes }
+        });
+        assert!(is_due || most <= 1 || from.in_flight.is_empty(), "a run has left a frame");
+        if is_due {
+            self.consumer.report();
+        }
     }
 
     /// Says whether the frame came by the reply slot.
@@ -47,7 +69,7 @@ impl End {
 }
 
 fn with_ends<T>(test: impl FnOnce([End; 2]) -> T) -> T {
-    let memory = [RING_LEN, RING_LEN, SLOT].map(|len| Mapping::private(len).unwrap());
+    let memory = [RING_LEN, RING_LEN, ReplySlot::LEN].map(|len| Mapping::private(len).unwrap());
     let reports = [0, 0].map(AtomicU64::new);
     // SAFETY: the memory outlives the test.
     let ring = |side: usize| unsafe { Ring::new(memory[side].base(), &reports[side]) };
@@ -70,7 +92,9 @@ fn behaves_as_two_queues(steps: Vec<(u8, u8, u32, u16)>) -> bool {
             let [ours, theirs] = &mut ends;
             let len = (len as usize % (MAX_BODY + 1)) >> (scale % 22);
             for _ in 0..count % if is_brief { 3 } else { 1500 } {
-                if !puts {
+                if !puts && choice & 16 != 0 {
+                    ours.take_run(theirs, count % 5);
+                } else if !puts {
                     ours.take(theirs);
                 } else if !ours.put(len, choice >= 64) {
                     break;
@@ -98,19 +122,23 @@ fn answers_take_the_reply_slot_and_no_old_stamp_comes_round_meanwhile() {
             let reply_slots = round >= SLOTS;
             assert!(asker.put(8, reply_slots));
             assert_eq!(answerer.take(&mut asker), reply_slots);
-            assert!(answerer.put(INLINE, reply_slots));
+            assert!(answerer.put(REPLY_INLINE, reply_slots));
             assert_eq!(asker.take(&mut answerer), reply_slots);
         }
     });
 }
 
 #[test]
-fn a_length_past_the_area_is_refused() {
-    with_ends(|[_, End { consumer, reply_slot, .. }]| {
-        let first = Header::new(1, 0, 0).with_body_len(MAX_BODY + 1).words()[0];
-        // SAFETY: the slot outlives the test.
-        let words = unsafe { header_at(reply_slot.slot) };
-        words[0].store(first | 2 << 56, Release);
-        assert!(consumer.peek(&reply_slot).is_err());
-    });
+fn a_length_past_the_area_or_the_reply_slot_is_refused() {
+    for (is_reply, len) in [(false, MAX_BODY + 1), (true, REPLY_INLINE + 1)] {
+        with_ends(|[_, End { consumer, reply_slot, .. }]| {
+            let first = Header::new(1, 0, 0).with_body_len(len).words()[0];
+            let (slot, stamp) =
+                if is_reply { (reply_slot.slot, 2) } else { (consumer.ring.slot(0), LAP) };
+            // SAFETY: the slot outlives the test.
+            let words = unsafe { header_at(slot) };
+            words[0].store(first | u64::from(stamp) << 56, Release);
+            assert!(consumer.peek(&reply_slot).is_err());
+        });
+    }
 }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Glance, Incoming, Put};
+use selvedge_core::link::{Glance, Incoming, Put, Take};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Piece, RemotePlace, Update, Way, WrIds};
 
@@ -222,18 +222,19 @@ impl<A: Adapter> QueueSet<A> {
         &mut self,
         index: u32,
         most: usize,
-        mut take: impl FnMut(Header, Span) -> bool,
-    ) -> usize {
+        mut take: impl FnMut(Header, Span) -> Take,
+    ) {
         let (connection, shared) = self.parts(index);
-        let mut count = 0;
-        while count < most
-            && let Some((header, body)) = connection.incoming.peek()
-            && take(header, body)
-        {
-            connection.consume(shared, header);
-            count += 1;
+        for _ in 0..most {
+            let Some((header, body)) = connection.incoming.peek() else { return };
+            let taken = take(header, body);
+            if taken != Take::No {
+                connection.consume(shared, header);
+            }
+            if taken != Take::Yes {
+                return;
+            }
         }
-        count
     }
 
     /// # Safety

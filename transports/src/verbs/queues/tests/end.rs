@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use selvedge_core::Peer;
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Glance, Incoming, Put};
+use selvedge_core::link::{Glance, Incoming, Put, Take};
 use selvedge_core::memory::Span;
 
 use super::super::MAX_BODY;
@@ -133,7 +133,7 @@ impl World {
         if self.rng.bool() {
             queue_set.take_while(index, most, |header, bytes| {
                 end.check_frame(at ^ 1, &other.sent, header, bytes);
-                true
+                if end.received % 5 == 0 { Take::Last } else { Take::Yes }
             });
         }
         while end.received - before < most

@@ -3,7 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ibv::{ibv_qp_attr_mask as mask, ibv_qp_state as state, ibv_send_flags, ibv_wr_opcode};
 use selvedge_core::remote::{RemotePlace, Update};
@@ -29,12 +29,15 @@ pub(crate) struct QueuePair {
     pub number: u32,
     /// The longest send that it copies at once.
     pub inline: usize,
-    _handles: Rc<Handles>,
+    _handles: Arc<Handles>,
 }
+
+// SAFETY: libibverbs lets any thread use or destroy a queue pair.
+unsafe impl Send for QueuePair {}
 
 impl QueuePair {
     pub(super) fn new(
-        handles: Rc<Handles>,
+        handles: Arc<Handles>,
         depth: u32,
         port: u8,
         pkey_index: u16,

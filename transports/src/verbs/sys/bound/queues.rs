@@ -4,7 +4,6 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::context::Channel;
@@ -19,6 +18,11 @@ pub(super) struct Handles {
     channel: Parental<Channel>,
     pub device: Arc<Device>,
 }
+
+// SAFETY: libibverbs lets any thread use or destroy its objects, and these fields never change.
+unsafe impl Send for Handles {}
+// SAFETY: likewise.
+unsafe impl Sync for Handles {}
 
 impl Drop for Handles {
     fn drop(&mut self) {
@@ -45,8 +49,11 @@ pub(crate) struct Queues {
     completions: *mut ibv::ibv_cq,
     polled: [MaybeUninit<ibv::ibv_wc>; POLL_BATCH],
     receives: Box<[Receive]>,
-    handles: Rc<Handles>,
+    handles: Arc<Handles>,
 }
+
+// SAFETY: its pointers are to libibverbs' objects, which belong to no thread, and into its own box.
+unsafe impl Send for Queues {}
 
 impl Queues {
     /// `tag` comes back in the queues' events.
@@ -88,7 +95,7 @@ impl Queues {
             completions: handles.completions,
             polled: [const { MaybeUninit::zeroed() }; POLL_BATCH],
             receives: (0..plan.receives).map(receive).collect(),
-            handles: Rc::new(handles),
+            handles: Arc::new(handles),
         };
         never_block(queues.as_fd())?;
         Ok(queues)
