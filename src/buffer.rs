@@ -77,11 +77,6 @@ impl Buffer {
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
     }
 
-    #[inline(always)]
-    pub(crate) fn is_raw(&self) -> bool {
-        matches!(*self.0, Repr::Raw(_))
-    }
-
     /// The length, which for a list is that of all its parts.
     #[inline]
     pub fn len(&self) -> usize {
@@ -213,8 +208,8 @@ unsafe impl Memory for Buffer {
     }
 
     #[inline(always)]
-    fn is_lent(&self) -> bool {
-        self.is_raw()
+    fn is_raw(&self) -> bool {
+        matches!(*self.0, Repr::Raw(_))
     }
 
     fn peers_may_write(&self) -> bool {

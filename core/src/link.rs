@@ -8,6 +8,10 @@ use crate::frame::{Header, flag};
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
 
+/// A body up to this long is copied off its link before it is served, so that a link can put the
+/// answer in its place.
+pub const SHORT_BODY: usize = 104;
+
 /// Sizes that suit a link. Every link carries a body of [`MAX_TRY_SEND`](crate::MAX_TRY_SEND).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
@@ -133,6 +137,10 @@ pub unsafe trait Link {
             }
         }
     }
+
+    /// Shows `see` the headers of frames that wait, each at most once, if that is cheap. They may be
+    /// torn or false, so they are good only for prefetching.
+    fn foresee(&mut self, _see: impl FnMut(Header)) {}
 
     /// Whether the body that `peek` gave stays as it is until `consume`, whatever is sent meanwhile.
     fn has_steady_frames(&self) -> bool {

@@ -89,7 +89,7 @@ pub unsafe trait Memory: Default {
         self.source_len()
     }
     /// Whether its maker goes on owning the bytes, so that dropping it would do nothing.
-    fn is_lent(&self) -> bool {
+    fn is_raw(&self) -> bool {
         false
     }
     /// Whether the call that lent it can wait for a peer to finish writing.
@@ -98,7 +98,7 @@ pub unsafe trait Memory: Default {
     /// The first `len` bytes of the sinks must have been written.
     unsafe fn set_filled(&mut self, len: usize);
     /// # Safety
-    /// As for `set_filled`, and `single_sink` must have given room.
+    /// `single_sink` must have given room, whose first `len` bytes are written before anything reads them.
     #[inline(always)]
     unsafe fn set_single_filled(&mut self, len: usize) {
         // SAFETY: the caller's promise.

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use selvedge_core::error;
+use selvedge_core::memory::Memory;
 use selvedge_transports::{Undelivered, note};
 
 use crate::{Buffer, Error, ErrorKind, Peer, Worker};
@@ -71,7 +72,7 @@ impl Worker {
         // An owned buffer can be leaked if its writer is never evicted, but a raw one goes back to the program.
         self.wait_until(None, |worker| {
             let protocol = &mut worker.network.protocol;
-            !(protocol.awaits_writer(Buffer::is_raw) || protocol.awaits_adapter())
+            !(protocol.awaits_writer(Memory::is_raw) || protocol.awaits_adapter())
         });
         let left = give_up.saturating_duration_since(Instant::now()).max(LAST_FRAMES);
         self.wait_until(Some(left), |worker| {

@@ -168,7 +168,7 @@ impl Worker {
     #[doc(hidden)]
     #[inline(always)]
     pub fn next_raw_completion(&mut self) -> Option<(Request, u64, Status)> {
-        self.network.protocol.next_lent()
+        self.network.protocol.next_raw()
     }
 
     /// For bindings: whether [`next_completion`](Self::next_completion) would give one.

@@ -132,6 +132,22 @@ pub fn a_send_cancelled_at_any_stage_arrives_whole_or_not_at_all(link: Link) {
     }
 }
 
+pub fn a_receive_keeps_no_buffer_that_it_allocated_for_a_withdrawn_message(link: Link) {
+    let mut p = link.pair();
+    for rounds in ROUNDS {
+        let receive = p.b.receive_vec(Selector::tag(1), 0);
+        let send = p.a.put(1, pattern(1, 3 * LONG));
+        (0..rounds).for_each(|_| p.step());
+        p.a.cancel(send);
+        p.a.put(1, pattern(2, SHORT));
+        let bytes = p.on_b(receive).buffer.into_vec();
+        assert_eq!(bytes.capacity(), bytes.len());
+        if bytes.len() > SHORT {
+            check(p.take(Selector::tag(1)), 2, SHORT);
+        }
+    }
+}
+
 pub fn the_outcomes_of_cancelled_short_sends_tell_which_arrive(link: Link) {
     let mut p = link.pair();
     // Enough to be batched, to run out of credit, and to queue behind a full link.

@@ -48,6 +48,7 @@ macro_rules! promises_of_every_link {
             cancelling::a_stopped_send_that_was_not_matched_is_withdrawn,
             cancelling::a_claim_whose_send_was_cancelled_is_withdrawn,
             cancelling::cancelling_what_has_ended_changes_nothing,
+            cancelling::a_receive_keeps_no_buffer_that_it_allocated_for_a_withdrawn_message,
             cancelling::a_receive_cancelled_at_any_stage_leaves_its_message_in_place,
             cancelling::a_send_cancelled_at_any_stage_arrives_whole_or_not_at_all,
             cancelling::the_outcomes_of_cancelled_short_sends_tell_which_arrive,

@@ -119,7 +119,7 @@ impl ActiveWindow {
 
     /// A handler has had a message of `len` bytes. True if it is time to repay.
     #[inline(always)]
-    pub fn refund(&mut self, len: usize) -> bool {
+    pub fn owe(&mut self, len: usize) -> bool {
         self.owed += active_cost(len);
         self.owed >= ACTIVE_WINDOW / 4
     }
@@ -156,7 +156,7 @@ mod tests {
             }
             assert!(!window.is_open() && window.is_due());
             while let Some(message) = window.take_oldest() {
-                window.refund(message.body.len());
+                window.owe(message.body.len());
             }
             credit.on_grant(window.grant());
             window.repaid();

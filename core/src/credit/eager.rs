@@ -234,9 +234,9 @@ impl Window {
         self.unspent -= cost;
     }
 
-    /// A message has been received.
+    /// A message has been received, so its credit is to go back.
     #[inline(always)]
-    pub fn refund(&mut self, cost: usize) {
+    pub fn owe(&mut self, cost: usize) {
         self.owed += cost;
     }
 
@@ -337,7 +337,7 @@ mod tests {
         windows[0].spend(100 << 10);
         windows.iter_mut().for_each(|window| window.wind_down(&mut budget));
         assert_eq!(budget.free, (1 << 20) - (68 << 10));
-        windows[0].refund(100 << 10);
+        windows[0].owe(100 << 10);
         windows[0].wind_down(&mut budget);
         assert_eq!(budget.free, 1 << 20);
     }
@@ -367,7 +367,7 @@ mod tests {
         }
         assert!((1 << 20..5 << 18).contains(&(departed.len() * CREDIT_FLOOR)));
         assert!(!Window::default().grow(&mut budget));
-        departed[0].refund(CREDIT_FLOOR);
+        departed[0].owe(CREDIT_FLOOR);
         departed[0].wind_down(&mut budget);
         assert!(budget.has_floor());
     }

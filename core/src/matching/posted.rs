@@ -17,6 +17,8 @@ const STEPS_PER_POST: u64 = 4;
 const MOST_STEPS: u64 = 512;
 /// So many receives at the head are always just walked. A program may have a few that stand for good.
 const NEAR: usize = 4;
+/// So many records fill the nearest cache.
+const DEEP: usize = 256;
 
 /// What it takes to post a receive again in its old place.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +27,7 @@ pub(crate) struct Posting {
     order: u64,
 }
 
+// In this order `last` and `fresh_len` lie apart, or the compiler would add to both as one vector.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Posted {
@@ -45,6 +48,25 @@ impl Posted {
     #[inline(always)]
     pub fn newest(&self) -> Option<Slot> {
         self.fresh.back()
+    }
+
+    /// Whether a search is likely to miss the cache.
+    #[inline(always)]
+    pub fn is_deep(&self) -> bool {
+        self.hashed.len >= DEEP
+    }
+
+    /// Starts to fetch the records that a search for `message` would look at first.
+    #[inline(always)]
+    pub fn prefetch<M>(&self, requests: &Requests<M>, message: &Status) {
+        for (class, _) in &self.hashed.classes {
+            let bucket = &self.hashed.buckets[self.hashed.bucket_of(class.key(message))];
+            bucket
+                .front()
+                .into_iter()
+                .chain(bucket.back())
+                .for_each(|slot| requests[slot].prefetch());
+        }
     }
 
     /// Queues a receive whose record has its pattern.
@@ -111,8 +133,13 @@ impl Posted {
     #[inline(always)]
     pub fn take<M>(&mut self, requests: &mut Requests<M>, message: &Status) -> Option<Slot> {
         let hashed = (self.hashed.len > 0).then(|| self.hashed.take(requests, message)).flatten();
-        if self.hashed.len < NEAR && self.fresh_len <= NEAR && !self.hashed.buckets.is_empty() {
-            self.unhash(requests);
+        if self.hashed.len < NEAR && !self.hashed.buckets.is_empty() {
+            // Building the table again has to be paid for, by new receives or by these searches.
+            self.hashed.needless_searches += 1;
+            if self.fresh_len <= NEAR || self.hashed.needless_searches >= self.hashed.buckets.len()
+            {
+                self.unhash(requests);
+            }
         }
         hashed.or_else(|| self.take_fresh(requests, message))
     }
@@ -208,6 +235,8 @@ struct Hashed {
     len: usize,
     classes: Vec<(Class, usize)>,
     hasher: RandomState,
+    /// Searches while it held only a few.
+    needless_searches: usize,
     /// The directed receives by source. It is built when a peer ends, and kept until none is left.
     by_source: Option<Groups<Peer>>,
 }

@@ -100,3 +100,22 @@ fn a_receive_takes_the_oldest_message_that_matches() {
         })
     });
 }
+
+#[test]
+fn a_standing_receive_does_not_keep_later_ones_from_being_found_near_the_head() {
+    let (mut posted, requests) = (Posted::default(), &mut Requests::<Vec<u8>>::new(0));
+    let post = |posted: &mut Posted, requests: &mut Requests<_>, bits| {
+        let (receive, record) = requests.start(Queue::PROGRAM, 0, Vec::new());
+        record.set_pattern(&pattern(bits, 0));
+        posted.push(requests, receive);
+    };
+    [1, 0, 0, 0, 0, 0, 0, 0, 0].into_iter().for_each(|bits| post(&mut posted, requests, bits));
+    // A peer's end hashes them all.
+    assert_eq!(posted.take_directed_at(requests, Peer::new(1, 0)), None);
+    let is_searched_for = |_: &u32| {
+        post(&mut posted, requests, 0);
+        posted.take_near(requests, &status(0)).is_none()
+            && posted.take(requests, &status(0)).is_some()
+    };
+    assert!((1..30).contains(&(0..1000).filter(is_searched_for).count()));
+}

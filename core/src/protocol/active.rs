@@ -203,7 +203,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if call.is_some() {
             state.load.note_call();
         }
-        if state.active_window.refund(header.len() + payload.map_or(0, <[u8]>::len)) {
+        if state.active_window.owe(header.len() + payload.map_or(0, <[u8]>::len)) {
             state.port.set_busy(true);
         }
         let (claimed, is_reply_promised) = (Cell::new(MessageId::NONE), Cell::new(false));

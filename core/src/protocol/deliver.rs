@@ -98,7 +98,7 @@ impl<L, M: Memory> Delivery<'_, L, M> {
                 || {
                     self.unexpected.note_match(arrival);
                     self.window.spend(cost(status.len));
-                    self.window.refund(cost(status.len));
+                    self.window.owe(cost(status.len));
                     self.counters.count_received(status.len);
                 },
             )
@@ -122,7 +122,7 @@ impl<L, M: Memory> Delivery<'_, L, M> {
         let (status, cost) = (header.status(peer, payload.len()), cost(payload.len()));
         if status.channel == REPLY_CHANNEL {
             // Its call has been given up.
-            window.refund(cost);
+            window.owe(cost);
         } else if unexpected.reserve(status.len) {
             // SAFETY: the caller keeps `payload` readable.
             let (content, arrival) =
@@ -145,6 +145,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// has had one.
     #[inline(never)]
     pub(super) fn deliver(&mut self, slot: u32, kind: u8) -> bool {
+        if self.posted.is_deep() {
+            self.prefetch_receives(slot);
+        }
         let Self { peers, requests, posted, unexpected, notices, .. } = self;
         let PeerState { peer, port, lifecycle, window, last_matched, .. } = &mut peers[slot];
         if !lifecycle.may_deliver() {
@@ -171,5 +174,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             *last_matched = unexpected.last_matched();
         }
         has_matched
+    }
+
+    /// Has the cache misses of the next messages' searches overlap.
+    #[cold]
+    #[inline(never)]
+    fn prefetch_receives(&mut self, slot: u32) {
+        let PeerState { peer, port, .. } = &mut self.peers[slot];
+        if let Some(link) = port.link() {
+            link.foresee(|header| self.posted.prefetch(&self.requests, &header.status(*peer, 0)));
+        }
     }
 }

@@ -103,7 +103,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// An eager message has left the unexpected queue.
     pub(super) fn refund_kept(&mut self, slot: u32, cost: usize) {
         let PeerState { window, lifecycle, .. } = &mut self.peers[slot];
-        window.refund(cost);
+        window.owe(cost);
         if lifecycle.has_ended() {
             window.wind_down(&mut self.budget);
             self.peers.retire_if_spent(slot);

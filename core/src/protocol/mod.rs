@@ -187,10 +187,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests.next(queue)
     }
 
-    /// The same for the program, only if it is a success whose buffer was lent.
+    /// The same for the program, only if it is a success with a raw buffer.
     #[inline(always)]
-    pub fn next_lent(&mut self) -> Option<(Request, u64, Status)> {
-        self.requests.next_lent(Queue::PROGRAM)
+    pub fn next_raw(&mut self) -> Option<(Request, u64, Status)> {
+        self.requests.next_raw(Queue::PROGRAM)
     }
 
     /// Takes the completion of one of the program's operations, ahead of the others.

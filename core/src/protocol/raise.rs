@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use super::{BATCH, Protocol};
 use crate::active::NoReply;
 use crate::frame::{Header, kind};
-use crate::link::{Incoming, Link};
+use crate::link::{Incoming, Link, SHORT_BODY};
 use crate::memory::{Memory, Span, copy};
 use crate::{ActiveMessage, Peer, Violation, cold, out_of_line};
 
@@ -34,8 +34,6 @@ pub trait Above<L: Link, M: Memory> {
     ) -> Result<(), Violation>;
 }
 
-/// The longest body that is copied off its link before it is served.
-const SHORT: usize = 104;
 /// It has had work, and may have more.
 const IN_USE: u8 = 1;
 /// It is wanted once.
@@ -157,7 +155,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             // The first branch is the second with its tests decided, and so with few values to keep.
             // SAFETY: the link keeps the body readable until it is consumed.
             let is_served = unsafe {
-                if header.kind() == kind::ACTIVE && body.len() <= SHORT {
+                if header.kind() == kind::ACTIVE && body.len() <= SHORT_BODY {
                     self.serve_frame(slot, header, body, above)
                 } else {
                     let (protocol, above) = (&mut *self, &mut *above);
@@ -204,7 +202,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.run_deferred(slot, (usize::MAX, true), above);
         }
         // A short frame leaves its link first, so that an answer can take its place there.
-        let (mut lifted, leaves) = (MaybeUninit::<[u64; SHORT / 8]>::uninit(), body.len() <= SHORT);
+        let (mut lifted, leaves) =
+            (MaybeUninit::<[u64; SHORT_BODY / 8]>::uninit(), body.len() <= SHORT_BODY);
         let port = &mut self.peers[slot].port;
         let body = if leaves {
             // SAFETY: the link keeps the body readable, and `lifted` is long enough.

@@ -327,6 +327,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.requests.fail(receive, error::plain(ErrorKind::Withdrawn));
                 continue;
             };
+            let record = &mut self.requests[receive];
+            if record.allocates {
+                // Its buffer was made for the withdrawn message.
+                record.memory = M::default();
+            }
             if let Some(message) = self.unexpected.find(&posting.pattern) {
                 self.start_matched(receive, Some(posting), message);
             } else if let Err(error) = self.expect_more(&posting.pattern) {

@@ -56,7 +56,7 @@ impl Reads {
     /// False if the adapter cannot do it, or it is not worth it.
     ///
     /// # Safety
-    /// `room` must stay valid for writing until `next_good` or `next_stopped` names the receive, or
+    /// `room` must stay valid for writing until `next_good` or `on_landed` names the receive, or
     /// `stop` says true.
     pub unsafe fn start(
         &mut self,

@@ -68,7 +68,8 @@ pub(crate) unsafe fn parse_rts(frame: Header, body: Span) -> Result<(Rts, usize)
         let [send, len, place] = unsafe { words(body) }?;
         (send, len, Place::decode(&frame, place).map(Source::Direct))
     };
-    let len = usize::try_from(len).map_err(|_| "it offered more than an address can count")?;
+    let len =
+        usize::try_from(len).map_err(|_| "it sent an RTS for more than an address can count")?;
     Ok((Rts { send, source, taker: None }, len))
 }
 

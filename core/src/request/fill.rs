@@ -9,6 +9,8 @@ impl<M: Memory> Requests<M> {
     /// of memory instead, which leaves the message for another. The payload is shorter than the
     /// status says if an earlier receive truncated it and handed it back.
     ///
+    /// `on_success` runs before the copy if it can, so that the caller keeps no value across that.
+    ///
     /// # Safety
     /// `payload` must be valid for reading, and apart from the receive's buffer.
     #[inline(always)]

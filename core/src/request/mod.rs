@@ -91,7 +91,7 @@ impl<M> Requests<M> {
     }
 
     /// Call it when about `count` operations have ended out of order. The next ones would otherwise
-    /// lie all over the slab, and each cost a cache miss.
+    /// lie all over the slab, and each cost a cache miss. A far larger slab is not worth the walk.
     pub fn sort_free_slots(&mut self, count: usize) {
         if self.records.len() <= 2 * count {
             self.list_free_slots();
@@ -290,13 +290,13 @@ impl<M: Memory> Requests<M> {
         Some(self.release(slot))
     }
 
-    /// The same, only if it has succeeded with a buffer that the caller only lent.
+    /// The same, only if it has succeeded with a raw buffer, which stays in the record.
     #[inline(always)]
-    pub fn next_lent(&mut self, queue: Queue) -> Option<(Request, u64, Status)> {
+    pub fn next_raw(&mut self, queue: Queue) -> Option<(Request, u64, Status)> {
         let (records, completed) = (&mut self.records[..], &mut self.completed[queue.index()]);
         let slot = completed.head();
         let oldest = records.get(slot as usize);
-        let record = oldest.filter(|it| it.state == State::Done && it.memory.is_lent())?;
+        let record = oldest.filter(|it| it.state == State::Done && it.memory.is_raw())?;
         let (request, token, status) = (record.request, record.token, record.status());
         records.pop_head(completed);
         self.vacate(slot);

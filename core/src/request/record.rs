@@ -1,5 +1,6 @@
 //! What every operation has: one small record. Whatever only some kinds need lies in side tables.
 
+use crate::caches::{LINE, prefetch};
 use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::list::Node;
 use crate::matching::Pattern;
@@ -220,6 +221,12 @@ impl<M> Record<M> {
     #[inline(always)]
     pub fn request(&self) -> Request {
         self.request
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        (0..size_of::<Self>()).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at)));
     }
 
     pub fn token(&self) -> u64 {

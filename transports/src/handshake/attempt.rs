@@ -113,7 +113,7 @@ pub(super) enum Next {
 
 fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
     attempt.control.receive().map_err(|setback| match (setback, step) {
-        (Setback::Refused(why), Step::Verdict(_, carrier)) if carrier.is_local() => {
+        (Setback::Refused(why), Step::Verdict(_, carrier)) if carrier.stays_in_host() => {
             Setback::NoShm(why)
         }
         (setback, _) => setback,

@@ -20,7 +20,7 @@ pub(super) enum Stage {
     /// The acceptor has chosen, and made its pair.
     Terms(PendingQp),
     /// The acceptor's probe is on its way.
-    Probe { half: PendingQp, theirs: Terms, give_up: Instant },
+    Probe { pending: PendingQp, theirs: Terms, give_up: Instant },
     /// The dialler's pair is connected.
     Result(PendingQp),
 }
@@ -100,10 +100,10 @@ impl Connector {
             Ok((self.drivers.verbs.open(&ours[own], attempt.id)?, choice as u8))
         });
         match opened {
-            Ok((half, choice)) => {
-                let answer = Message::Pair { choice, terms: half.terms, no_shm: String::new() };
+            Ok((pending, choice)) => {
+                let answer = Message::Pair { choice, terms: pending.terms, no_shm: String::new() };
                 attempt.control.send(&answer.encode())?;
-                wait(known, Stage::Terms(half))
+                wait(known, Stage::Terms(pending))
             }
             Err(why) => self.decline(attempt, known, why, true),
         }
@@ -141,19 +141,19 @@ impl Connector {
         roster: &Roster,
     ) -> Result<Next, Setback> {
         match (attempt.control.receive()?.map(|(message, _)| message), stage) {
-            (None, Stage::Probe { half, theirs, give_up }) => {
-                self.await_probe(attempt, known, half, (theirs, give_up), roster)
+            (None, Stage::Probe { pending, theirs, give_up }) => {
+                self.await_probe(attempt, known, pending, (theirs, give_up), roster)
             }
             (None, stage) => wait(known, stage),
             (Some(Message::Pair { choice, terms, .. }), Stage::Choice(candidates)) => {
                 let candidate = candidates.get(usize::from(choice)).ok_or_else(Setback::garbled)?;
                 let opened = self.drivers.verbs.open(candidate, attempt.id);
-                match opened.and_then(|mut half| half.connect(&terms).map(|()| half)) {
-                    Ok(half) => {
+                match opened.and_then(|mut pending| pending.connect(&terms).map(|()| pending)) {
+                    Ok(pending) => {
                         let no_shm = known.reasons.no_shm.clone();
-                        let answer = Message::Pair { choice, terms: half.terms, no_shm };
+                        let answer = Message::Pair { choice, terms: pending.terms, no_shm };
                         attempt.control.send(&answer.encode())?;
-                        wait(known, Stage::Result(half))
+                        wait(known, Stage::Result(pending))
                     }
                     Err(why) => {
                         known.reasons.verbs_failed = true;
@@ -161,15 +161,17 @@ impl Connector {
                     }
                 }
             }
-            (Some(Message::Pair { terms, no_shm, .. }), Stage::Terms(mut half)) => {
+            (Some(Message::Pair { terms, no_shm, .. }), Stage::Terms(mut pending)) => {
                 known.reasons.no_shm = self.rules_out_shm(&known.profile).unwrap_or(no_shm);
-                match half.connect(&terms).and_then(|()| half.probe(&terms)) {
-                    Ok(give_up) => self.await_probe(attempt, known, half, (terms, give_up), roster),
+                match pending.connect(&terms).and_then(|()| pending.probe(&terms)) {
+                    Ok(give_up) => {
+                        self.await_probe(attempt, known, pending, (terms, give_up), roster)
+                    }
                     Err(why) => self.decline(attempt, known, why, true),
                 }
             }
-            (Some(Message::Crossed), Stage::Result(half)) => {
-                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(half)), roster)
+            (Some(Message::Crossed), Stage::Result(pending)) => {
+                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
             }
             (Some(Message::NoVerbs { failed, reason }), Stage::Choice(_) | Stage::Result(_)) => {
                 known.reasons.verbs_failed = failed;
@@ -183,16 +185,16 @@ impl Connector {
         &self,
         attempt: &Attempt,
         known: Box<Known>,
-        mut half: PendingQp,
+        mut pending: PendingQp,
         (theirs, give_up): (Terms, Instant),
         roster: &Roster,
     ) -> Result<Next, Setback> {
-        match half.has_crossed(&theirs, give_up) {
+        match pending.has_crossed(&theirs, give_up) {
             Ok(true) => {
                 attempt.control.send(&Message::Crossed.encode())?;
-                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(half)), roster)
+                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
             }
-            Ok(false) => wait(known, Stage::Probe { half, theirs, give_up }),
+            Ok(false) => wait(known, Stage::Probe { pending, theirs, give_up }),
             Err(why) => self.decline(attempt, known, why, true),
         }
     }

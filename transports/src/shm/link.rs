@@ -274,7 +274,7 @@ impl ShmLink {
         if shared_lines_are_slow() {
             let sent = self.producer.count();
             let before = std::mem::replace(&mut self.rest.sent_at_report, sent);
-            self.consumer.hand_back(sent.wrapping_sub(before));
+            self.consumer.unshare(sent.wrapping_sub(before));
         }
         self.consumer.report();
         self.notify(ROOM);
@@ -407,6 +407,10 @@ unsafe impl Link for ShmLink {
         if self.consumer.take_while(&mut self.reply_slot, take) {
             self.report();
         }
+    }
+
+    fn foresee(&mut self, see: impl FnMut(Header)) {
+        self.consumer.foresee(see);
     }
 
     /// A peer of the same user could change any of this process's memory, and is trusted not to.

@@ -23,8 +23,8 @@ pub(crate) enum Carrier {
 }
 
 impl Carrier {
-    /// Whether it stays within the host, so that the network is left to try if it is refused.
-    pub fn is_local(&self) -> bool {
+    /// If so, the network is left to try when it is refused.
+    pub fn stays_in_host(&self) -> bool {
         matches!(self, Self::Shm(_))
     }
 }

@@ -138,6 +138,10 @@ unsafe impl Link for AnyLink {
         shm_first!(self, link => link.take_while(most, take));
     }
 
+    fn foresee(&mut self, see: impl FnMut(Header)) {
+        each!(&mut self.0, link => link.foresee(see));
+    }
+
     #[inline(always)]
     fn has_steady_frames(&self) -> bool {
         each!(&self.0, link => link.has_steady_frames())

@@ -21,7 +21,7 @@ use crate::socket::Parting;
 use crate::transport::{self, Links, Trimmed, Undelivered};
 use crate::{Host, socket};
 
-struct Post {
+struct Listing {
     interface: Arc<Interface>,
     /// Names it in the poller.
     number: u32,
@@ -31,7 +31,7 @@ struct Post {
 }
 
 pub(crate) struct Driver {
-    posts: Vec<Post>,
+    interfaces: Vec<Listing>,
     last_number: u32,
     has_software_adapter: bool,
     /// The numbers of the handshakes whose probes have news.
@@ -43,7 +43,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub fn new(host: Arc<Host>, poller: Poller) -> Self {
         Self {
-            posts: Vec::new(),
+            interfaces: Vec::new(),
             last_number: 0,
             has_software_adapter: false,
             woken_handshakes: Vec::new(),
@@ -62,8 +62,8 @@ impl Driver {
     pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<PendingQp, String> {
         let mut open = || {
             let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
-            let post = self.post_on(&candidate.device)?;
-            let (interface, interface_number) = (post.interface.clone(), post.number);
+            let listing = self.interface_on(&candidate.device)?;
+            let (interface, interface_number) = (listing.interface.clone(), listing.number);
             let page = interface.adapter.probe_page()?;
             let (probe_page, reads) =
                 (page.pin.place_of(page.span()), interface.adapter.device.reads);
@@ -91,15 +91,15 @@ impl Driver {
     }
 
     /// An interface on the device that can take another connection. One that is full gets a neighbour.
-    fn post_on(&mut self, device: &str) -> std::io::Result<&Post> {
+    fn interface_on(&mut self, device: &str) -> std::io::Result<&Listing> {
         self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
-        let is_it = |Post { interface, is_broken, .. }: &Post| {
+        let is_it = |Listing { interface, is_broken, .. }: &Listing| {
             let has_room = interface.queue_set().next_id().is_some();
             !is_broken && has_room && Arc::ptr_eq(&interface.adapter, &adapter)
         };
-        if let Some(at) = self.posts.iter().position(is_it) {
-            return Ok(&self.posts[at]);
+        if let Some(at) = self.interfaces.iter().position(is_it) {
+            return Ok(&self.interfaces[at]);
         }
         let interface = Arc::new(Interface::new(self.host.clone(), adapter)?);
         self.last_number += 1;
@@ -113,17 +113,18 @@ impl Driver {
         watch().inspect_err(|_| self.unwatch(&interface))?;
         self.has_software_adapter |= interface.adapter.is_software();
         let number = self.last_number;
-        self.posts.push(Post { interface, number, is_armed: false, is_broken: false });
-        Ok(&self.posts[self.posts.len() - 1])
+        self.interfaces.push(Listing { interface, number, is_armed: false, is_broken: false });
+        Ok(&self.interfaces[self.interfaces.len() - 1])
     }
 
     /// An interface whose device or queues have failed goes once its last link has.
     fn drop_broken(&mut self) {
-        self.posts.retain(|post| !(post.is_broken && post.interface.queue_set().is_unused()));
+        self.interfaces
+            .retain(|listing| !(listing.is_broken && listing.interface.queue_set().is_unused()));
     }
 
     fn position(&self, number: u64) -> Option<usize> {
-        self.posts.iter().position(|post| u64::from(post.number) == number)
+        self.interfaces.iter().position(|listing| u64::from(listing.number) == number)
     }
 
     /// One interface reads a device's events for all that share it, and the newest takes that over.
@@ -136,11 +137,11 @@ impl Driver {
         self.poller.remove(&interface.queue_set().adapter().queues);
         self.poller.remove(&interface.mailbox);
         self.poller.remove(&interface.adapter.device);
-        let is_heir = |post: &&Post| {
-            let is_other = !(post.is_broken || Arc::ptr_eq(&post.interface, interface));
-            is_other && Arc::ptr_eq(&post.interface.adapter, &interface.adapter)
+        let is_heir = |listing: &&Listing| {
+            let is_other = !(listing.is_broken || Arc::ptr_eq(&listing.interface, interface));
+            is_other && Arc::ptr_eq(&listing.interface.adapter, &interface.adapter)
         };
-        if let Some(heir) = self.posts.iter().find(is_heir) {
+        if let Some(heir) = self.interfaces.iter().find(is_heir) {
             // The place in the epoll set has just been freed.
             _ = self.watch_device(&heir.interface, heir.number.into());
         }
@@ -159,8 +160,8 @@ impl Driver {
     #[inline(never)]
     fn poll_queues<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
         let (mut worked, mut has_woken) = (false, false);
-        for post in &self.posts {
-            let mut queue_set = post.interface.queue_set();
+        for listing in &self.interfaces {
+            let mut queue_set = listing.interface.queue_set();
             worked |= queue_set.turn(Instant::now);
             has_woken |= !queue_set.woken.is_empty();
         }
@@ -173,7 +174,7 @@ impl Driver {
     #[inline(never)]
     fn wake_owners<M: Memory>(&mut self, links: &mut Links<M>) {
         while let Some(owner) =
-            self.posts.iter().find_map(|post| post.interface.queue_set().woken.pop())
+            self.interfaces.iter().find_map(|listing| listing.interface.queue_set().woken.pop())
         {
             match owner {
                 Owner::Peer(peer) => links.protocol.activate(peer),
@@ -186,33 +187,38 @@ impl Driver {
     /// Has the next completion wake the worker. False if it has to go on polling.
     fn arm_queues(&mut self) -> bool {
         self.drop_broken();
-        self.posts.iter_mut().filter(|post| !(post.is_armed || post.is_broken)).all(|post| {
-            let mut queue_set = post.interface.queue_set();
-            post.is_armed = !queue_set.is_unused() && queue_set.adapter().queues.arm().is_ok();
-            post.is_armed || queue_set.is_unused()
-        })
+        self.interfaces.iter_mut().filter(|listing| !(listing.is_armed || listing.is_broken)).all(
+            |listing| {
+                let mut queue_set = listing.interface.queue_set();
+                listing.is_armed =
+                    !queue_set.is_unused() && queue_set.adapter().queues.arm().is_ok();
+                listing.is_armed || queue_set.is_unused()
+            },
+        )
     }
 
     fn on_completions(&mut self, number: u64) {
-        let Some(post) = self.position(number).map(|at| &mut self.posts[at]) else { return };
-        post.interface.queue_set().adapter().queues.take_notices();
-        post.is_armed = false;
+        let Some(listing) = self.position(number).map(|at| &mut self.interfaces[at]) else {
+            return;
+        };
+        listing.interface.queue_set().adapter().queues.take_notices();
+        listing.is_armed = false;
     }
 
     fn on_adapter(&mut self, number: u64) {
         let Some(at) = self.position(number) else { return };
-        let Post { interface, is_broken, .. } = &self.posts[at];
+        let Listing { interface, is_broken, .. } = &self.interfaces[at];
         if !(*is_broken || interface.read_events()) {
             // A device that has gone leaves its descriptors readable for good.
             self.unwatch(interface);
-            self.posts[at].is_broken = true;
+            self.interfaces[at].is_broken = true;
         }
     }
 
     /// Reads a link's idle connection.
     fn on_control(&mut self, key: u64) {
         let Some(at) = self.position(key >> 32) else { return };
-        let mut queue_set = self.posts[at].interface.queue_set();
+        let mut queue_set = self.interfaces[at].interface.queue_set();
         let index = key as u32;
         let pair = queue_set.has(index).then(|| queue_set.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
@@ -230,7 +236,7 @@ impl transport::Driver for Driver {
 
     #[inline(always)]
     fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
-        !self.posts.is_empty() && self.poll_queues(links)
+        !self.interfaces.is_empty() && self.poll_queues(links)
     }
 
     #[inline(always)]
@@ -270,7 +276,10 @@ impl transport::Driver for Driver {
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        self.posts.iter().filter_map(|post| post.interface.queue_set().next_timer()).min()
+        self.interfaces
+            .iter()
+            .filter_map(|listing| listing.interface.queue_set().next_timer())
+            .min()
     }
 
     fn is_delivered(&mut self, link: &mut VerbsLink) -> bool {
@@ -286,6 +295,6 @@ impl transport::Driver for Driver {
     }
 
     fn is_lingering(&self) -> bool {
-        self.posts.iter().any(|post| post.interface.queue_set().is_lingering())
+        self.interfaces.iter().any(|listing| listing.interface.queue_set().is_lingering())
     }
 }

@@ -21,6 +21,8 @@ pub(in crate::shm) struct Consumer {
     /// Invariant: the slots from `next` up to `stop` are the ring's, and there is at least one.
     next: *mut u8,
     stop: *mut u8,
+    /// The first of them that `foresee` has not shown, or an earlier one.
+    foreseen: *mut u8,
     /// Their lap's stamp.
     stamp: u64,
     pub(super) ring: Ring,
@@ -44,6 +46,7 @@ impl Consumer {
         let mut consumer = Self {
             next,
             stop,
+            foreseen: next,
             stamp: 0,
             ring,
             at,
@@ -60,7 +63,7 @@ impl Consumer {
     fn open_run(&mut self) {
         (self.next, self.stamp) = (self.ring.slot(self.at.slot), self.at.stamp());
         self.stop = self.next.wrapping_add(REPORT_SLOTS as usize * SLOT);
-        self.at.slot = self.at.slot.wrapping_add(REPORT_SLOTS);
+        (self.foreseen, self.at.slot) = (self.next, self.at.slot.wrapping_add(REPORT_SLOTS));
     }
 
     fn position(&self) -> Position {
@@ -125,6 +128,21 @@ impl Consumer {
         }
     }
 
+    /// Shows `see` the headers up to the next report that it has not been shown.
+    pub fn foresee(&mut self, mut see: impl FnMut(Header)) {
+        self.foreseen = self.foreseen.max(self.next);
+        while self.foreseen < self.stop {
+            // SAFETY: it is one of the slots from `next` up to `stop`.
+            let [first, a, _] = unsafe { header_at(self.foreseen) };
+            let first = first.load(Relaxed);
+            if stamp_of(first ^ self.stamp) != 0 {
+                return;
+            }
+            see(Header::from_words([first, a.load(Relaxed), 0]));
+            self.foreseen = self.foreseen.wrapping_add(SLOT);
+        }
+    }
+
     /// Moves to the next slot. True if it is time to `report`.
     #[inline(always)]
     fn advance(&mut self) -> bool {
@@ -180,7 +198,7 @@ impl Consumer {
     ///
     /// It does nothing if this side has meanwhile sent `answers` to most frames: in an exchange it
     /// would hold up one answer, and spare the others nothing.
-    pub fn hand_back(&self, answers: u32) {
+    pub fn unshare(&self, answers: u32) {
         let (at, Position { slot, byte }) = (self.position(), self.reported);
         let (slots, bytes) = (at.slot.wrapping_sub(slot), at.byte.wrapping_sub(byte).min(AREA));
         if answers < slots / 2 && (bytes as usize) < slots as usize * MESSAGE_BYPASS {

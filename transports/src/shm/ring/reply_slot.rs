@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::Acquire;
 
 use selvedge_core::caches::prefetch_for_write;
 use selvedge_core::frame::{HEADER_LEN, Header};
+use selvedge_core::link::SHORT_BODY;
 
 use super::{INLINE, LAP, SLOT, header_at, stamp_of};
 
 /// The longest body that it holds. More lines would be no quicker than the area.
 pub(super) const REPLY_INLINE: usize = ReplySlot::LEN - HEADER_LEN;
+const _: () = assert!(REPLY_INLINE == SHORT_BODY);
 /// The dialler's stamp. The acceptor's is the next.
 const STAMP: u64 = 2;
 
