@@ -224,9 +224,9 @@ unsafe impl Memory for Buffer {
     #[inline(always)]
     unsafe fn set_filled(&mut self, len: usize) {
         match self.room_mut() {
-            // The caller's promise keeps a vector's invariant.
+            // The first `len` bytes have been written, so a vector's invariant holds.
             Some(room) => room.len = len,
-            // SAFETY: the caller's promise.
+            // SAFETY: the first `len` bytes of the list's parts have been written.
             None => unsafe { self.fill_list(len) },
         }
     }

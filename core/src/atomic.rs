@@ -114,7 +114,7 @@ impl Atomic {
     pub(crate) unsafe fn apply(self, word: *mut u8) -> u64 {
         macro_rules! on {
             ($atomic:ty) => {{
-                // SAFETY: the caller's promise.
+                // SAFETY: `word` is aligned to this width, and valid for that many bytes.
                 let word = unsafe { <$atomic>::from_ptr(word.cast()) };
                 let operand = self.operand as _;
                 sealed::Sealed::bits(match self.code & OPERATION {

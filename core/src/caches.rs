@@ -63,7 +63,7 @@ pub fn prefetch_for_write(line: *mut u8) {
 #[inline(always)]
 pub unsafe fn take_lines(first: *mut u8, count: usize) {
     for line in 1..=count {
-        // SAFETY: the caller's promise.
+        // SAFETY: the byte is in one of the `count` writable lines, whose contents mean nothing.
         unsafe { first.add(line * LINE - 1).write_volatile(0) };
     }
 }
@@ -76,7 +76,7 @@ pub unsafe fn take_lines(first: *mut u8, count: usize) {
 pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     let head = to.align_offset(LINE).min(len);
     let tail = head + (len - head) / LINE * LINE;
-    // SAFETY: the caller's promise, and both parts are within `len`.
+    // SAFETY: `from` and `to` are valid for `len` bytes and disjoint, and both parts are within that.
     unsafe {
         copy(from, to, head);
         copy(from.add(tail), to.add(tail), len - tail);
@@ -104,7 +104,7 @@ pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
 /// As for [`copy`].
 #[cfg(not(target_arch = "x86_64"))]
 pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `from` is readable and `to` writable for `len` bytes, and they do not overlap.
     unsafe { copy(from, to, len) }
 }
 

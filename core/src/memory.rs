@@ -57,7 +57,7 @@ impl Span {
     /// The bytes must be initialized, and stay valid and unchanged for `'a`.
     #[inline]
     pub unsafe fn as_slice<'a>(self) -> &'a [u8] {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes initialized, valid and unchanged for `'a`.
         unsafe { std::slice::from_raw_parts(self.ptr, self.len) }
     }
 }
@@ -101,7 +101,7 @@ pub unsafe trait Memory: Default {
     /// As for `set_filled`, and `single_sink` must have given room.
     #[inline(always)]
     unsafe fn set_single_filled(&mut self, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the first `len` bytes of the sink have been written.
         unsafe { self.set_filled(len) }
     }
     fn allocate(len: usize) -> Option<Self>;
@@ -174,7 +174,7 @@ impl Body for &[u8] {
 
     #[inline(always)]
     unsafe fn copy_to(self, room: *mut u8) {
-        // SAFETY: the caller's promise, and a slice is valid for reading.
+        // SAFETY: the caller keeps `room` writable for the slice's length, and apart from it.
         unsafe { copy(self.as_ptr(), room, self.len()) }
     }
 }
@@ -321,7 +321,7 @@ impl Cursor {
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise. Each arm stays within `len` bytes.
+    // SAFETY: `from` and `to` are valid for `len` bytes and disjoint. Each arm stays within that.
     unsafe {
         if len.wrapping_sub(8) <= 8 {
             copy_ends::<8>(from, to, len);
@@ -358,13 +358,13 @@ pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
 
     #[inline(always)]
     unsafe fn word<T: Copy>(from: *const u8, to: *mut u8) {
-        // SAFETY: the caller's promise, and the type needs no alignment.
+        // SAFETY: `from` is readable and `to` writable for a `T`, and `Unaligned` needs no alignment.
         unsafe {
             to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile())
         }
     }
 
-    // SAFETY: the caller's promise. Each arm moves just `len` bytes.
+    // SAFETY: `from` is readable and `to` writable for `len` bytes, and each arm moves just that.
     unsafe {
         match len {
             8 => word::<u64>(from, to),

@@ -18,12 +18,12 @@ unsafe impl GlobalAlloc for Frugal {
         if layout.size() > LONGEST && !std::thread::panicking() {
             return std::ptr::null_mut();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `layout` has a non-zero size, as `GlobalAlloc` requires of the caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `block` came from this allocator, and so from `System`, with this `layout`.
         unsafe { System.dealloc(block, layout) }
     }
 }

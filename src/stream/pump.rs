@@ -110,7 +110,7 @@ impl Pump {
         if self.received > self.our_window || ends.incoming.finished().is_some() {
             return Err("it wrote past a stream's window, or its end");
         }
-        // SAFETY: the caller's promise. Within the window, all of them fit.
+        // SAFETY: `bytes` is readable until this returns. Within the window, all of them fit.
         unsafe { self.sink.write(bytes) };
         Ok(())
     }

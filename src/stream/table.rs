@@ -182,7 +182,7 @@ impl Streams {
         (header, body): (Header, Span),
     ) -> Result<(), Violation> {
         if matches!(header.kind(), kind::OPEN | kind::ACCEPT | kind::REFUSE) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps `body` readable until this returns.
             let [word] = unsafe { selvedge_core::words(body) }?;
             return self.on_greeting(protocol, peer, header, word);
         }
@@ -196,7 +196,7 @@ impl Streams {
                 protocol.make_news();
             }
             (kind::BYTES, Some(pump)) => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps `body` readable until this returns.
                 unsafe { pump.on_bytes(ends, body) }?;
                 wake_readers(protocol, ends);
                 pump.report(protocol, ends);

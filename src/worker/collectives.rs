@@ -183,6 +183,6 @@ impl Worker {
 /// # Safety
 /// The buffer must be dropped before the borrow ends.
 unsafe fn lend<N: Number>(numbers: &mut [N]) -> Buffer {
-    // SAFETY: the caller's promise, and any bytes make numbers.
+    // SAFETY: the caller drops the buffer before the borrow ends, and any bytes make numbers.
     unsafe { Buffer::borrowed(Span::new(numbers.as_mut_ptr().cast(), size_of_val(numbers))) }
 }

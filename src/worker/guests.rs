@@ -100,10 +100,10 @@ impl Above<AnyLink, Buffer> for Guests {
         frame @ (header, body): (Header, Span),
     ) -> Result<(), Violation> {
         if header.kind() < kind::ATTACH {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps `body` readable until this returns.
             return unsafe { self.streams.on_frame(protocol, peer, frame) };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `body` readable until this returns.
         let word = unsafe { words(body) }.ok().map(|[word]| word);
         match header.kind() {
             kind::BLAME => self.teams.on_blame(peer, header, word),

@@ -62,7 +62,7 @@ impl Target {
         if options.is_null() {
             return Ok(Self { access, tally: 0, is_list: false });
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         let options = unsafe { read(options) }?;
         let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
         check_reserved(options.reserved)?;
@@ -87,7 +87,7 @@ impl Target {
         place: (selvedge_peer_t, selvedge_remote_key_t, u64),
         options: *const selvedge_access_options_t,
     ) -> Result<Access> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         match unsafe { Self::new(place, options, Lists::Refused) }? {
             Self { access, tally: 0, .. } => Ok(access),
             _ => Err(Failed::invalid(

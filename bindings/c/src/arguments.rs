@@ -58,7 +58,7 @@ pub(crate) fn c_string(text: impl fmt::Display) -> CString {
 /// `text` must be null, or end in a zero byte and stay as it is for `'a`.
 pub(crate) unsafe fn text<'a>(text: *const c_char, name: &'static str) -> Result<&'a str> {
     let start = required(NonNull::new(text.cast_mut()), name)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is not null, and the caller keeps it zero-terminated and unchanged for `'a`.
     let text = unsafe { CStr::from_ptr(start.as_ptr()) }.to_str();
     text.map_err(|_| Failed::invalid(format_args!("`{name}` is not UTF-8; give it as UTF-8 text")))
 }
@@ -86,7 +86,7 @@ fn too_long(name: &'static str) -> Failed {
 /// Unless it is null, `data` must have `len` bytes that stay as they are for `'a`.
 #[inline(always)]
 pub(crate) unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `len` bytes at `data` readable and unchanged for `'a`.
     array(data.cast(), len, "data").map(|data| unsafe { data.as_ref() })
 }
 
@@ -94,7 +94,7 @@ pub(crate) unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u
 /// Unless it is null, `data` must have `len` writable bytes that nothing else uses for `'a`.
 #[inline(always)]
 pub(crate) unsafe fn room<'a>(data: *mut c_void, len: usize) -> Result<&'a mut [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `len` bytes at `data` writable and otherwise unused for `'a`.
     array(data.cast(), len, "data").map(|mut data| unsafe { data.as_mut() })
 }
 
@@ -105,11 +105,11 @@ pub(crate) unsafe fn room<'a>(data: *mut c_void, len: usize) -> Result<&'a mut [
 #[inline(always)]
 pub(crate) unsafe fn lent(data: *const c_void, len: usize, is_list: bool) -> Result<Buffer> {
     if is_list {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the list readable now, and its parts valid for the buffer's life.
         return unsafe { lent_list(data.cast(), len) };
     }
     let start = array(data.cast::<u8>(), len, "data")?.cast();
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `len` bytes at `data` valid until the buffer is dropped.
     Ok(unsafe { Buffer::from_raw(start, len) })
 }
 
@@ -117,13 +117,13 @@ pub(crate) unsafe fn lent(data: *const c_void, len: usize, is_list: bool) -> Res
 /// As for [`lent`].
 #[inline(never)]
 unsafe fn lent_list(parts: *const libc::iovec, count: usize) -> Result<Buffer> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `count` entries at `parts` readable until this returns.
     let parts = unsafe { array(parts, count, "data")?.as_ref() };
     let total = parts.iter().try_fold(0_isize, |sum, part| sum.checked_add_unsigned(part.iov_len));
     total.ok_or_else(|| too_long("data"))?;
     let lend = |part: &libc::iovec| {
         let start = array(part.iov_base.cast::<u8>(), part.iov_len, "iov_base")?.cast();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps each part's bytes valid until the buffer is dropped.
         Ok(unsafe { Buffer::from_raw(start, part.iov_len) })
     };
     parts.iter().map(lend).collect()

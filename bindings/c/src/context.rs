@@ -133,10 +133,10 @@ unsafe fn give<'a>(
     list: *const *const c_char,
     how: fn(Builder, &str, &'a str) -> Builder,
 ) -> Result<Builder> {
-    // SAFETY: the caller's promise, and nothing after the null is read.
+    // SAFETY: `list` is an array that ends with a null, and nothing after the null is read.
     let items = (0..).take_while(|_| !list.is_null()).map(|at| unsafe { list.add(at).read() });
     for (index, item) in items.take_while(|item| !item.is_null()).enumerate() {
-        // SAFETY: the caller's promise.
+        // SAFETY: each item before the null is a C string, which the caller leaves unchanged.
         let (name, value) = unsafe { text(item, "setting") }?.split_once('=').ok_or_else(|| {
             // The item is not quoted, since it may be a key.
             let text = format!("item {index} of a list of settings has no '='; write name=value");

@@ -24,7 +24,7 @@ pub(crate) unsafe trait Growable: Copy {
 /// Unless it is null, `options` must be readable for that size, or for the first size if it is 0.
 #[inline(always)]
 pub(crate) unsafe fn read<T: Growable>(options: *const T) -> Result<T> {
-    // SAFETY: the caller's promise, and any bytes are a `T`.
+    // SAFETY: `options` is null or readable for the size that it states, and any bytes are a `T`.
     unsafe {
         if options.is_null() {
             Ok(std::mem::zeroed())
@@ -40,12 +40,12 @@ pub(crate) unsafe fn read<T: Growable>(options: *const T) -> Result<T> {
 /// As for [`read`], and it is not null.
 #[cold]
 unsafe fn read_resized<T: Growable>(options: *const T) -> Result<T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `options` is not null, and starts with its size, which the caller keeps readable.
     let size = unsafe { options.cast::<usize>().read() };
     if size != 0 {
         check_size::<T>(size)?;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `options` readable for `size`, or for the first size if that is 0.
     let given =
         unsafe { std::slice::from_raw_parts(options.cast::<u8>(), size.max(T::FIRST_SIZE)) };
     let (known, unknown) = given.split_at(size.min(size_of::<T>()));
@@ -96,7 +96,7 @@ impl<T: Growable> Place<T> {
     /// As for [`optional`](Self::optional).
     #[inline(always)]
     pub unsafe fn new(start: *mut T, size: usize, name: &'static str) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is null, or aligned and writable for `size` bytes while the place lives.
         required(unsafe { Self::optional(start, size) }?, name)
     }
 
@@ -110,7 +110,7 @@ impl<T: Growable> Place<T> {
     /// This must be the first of an array of more than `index` places.
     #[inline(always)]
     pub unsafe fn at(&self, index: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the array that starts here has more than `index` places, each of `size` bytes.
         Self { start: unsafe { self.start.byte_add(index * self.size) }, size: self.size }
     }
 

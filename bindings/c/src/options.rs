@@ -165,7 +165,7 @@ pub(crate) unsafe fn envelope(
     if options.is_null() {
         return Ok((envelope, false));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `options` null, or readable for the size that it states.
     let options = unsafe { read(options) }?;
     let flags = options.flags;
     let levels = SELVEDGE_FLAG_SYNCHRONOUS | SELVEDGE_FLAG_ACKNOWLEDGED;
@@ -214,7 +214,7 @@ impl Wanted {
         if options.is_null() {
             return Ok(Self { selector, claim: 0, timeout_ns: 0, is_list: false });
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         let options = unsafe { read(options) }?;
         Ok(Self {
             selector: selector.channel(channel(options.channel)?).ignore(options.ignore),
@@ -261,12 +261,12 @@ pub(crate) unsafe fn active<'a>(
     if options.is_null() {
         return Ok((active, false));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `options` null, or readable for the size that it states.
     let options = unsafe { read(options) }?;
     let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
     check_reserved(options.reserved)?;
     let header = array(options.header.cast(), options.header_len, "header")?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps the header's bytes readable and unchanged for `'a`.
     active = active.header(unsafe { header.as_ref() });
     if options.flags & SELVEDGE_FLAG_MORE != 0 {
         active = active.more();

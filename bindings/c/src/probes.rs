@@ -52,9 +52,9 @@ unsafe fn decode(
     status: *mut selvedge_status_t,
     status_size: usize,
 ) -> Result<(Selector, Option<Place<selvedge_status_t>>)> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `status` is null, or aligned and writable for `status_size` while the place lives.
     let place = unsafe { Place::optional(status, status_size) }?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `options` null, or readable for the size that it states.
     let wanted = unsafe { Wanted::new(peer, tag, options, Lists::Refused) }?;
     Ok((wanted.for_probe()?, place))
 }

@@ -93,7 +93,7 @@ pub(crate) unsafe fn region_options(
     let mut made = RegionOptions::from(joined.ok_or_else(|| {
         Failed::invalid(format_args!("`rights` is {rights:#x}; give one or more SELVEDGE_RIGHT_*"))
     })?);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `options` null, or readable for the size that it states.
     let options = unsafe { read(options) }?;
     Lists::Refused.check(options.flags, SELVEDGE_FLAG_ADAPTER_ATOMICS)?;
     check_reserved(options.reserved)?;

@@ -49,7 +49,8 @@ unsafe fn with<A: Answer>(
     responder: *mut selvedge_responder_t,
     body: impl FnOnce(&mut Scope<'_, '_, '_>) -> Result<A>,
 ) -> c_int {
-    // SAFETY: the caller's promise, and `body` can keep nothing with these lifetimes.
+    // SAFETY: `responder` is null or a running callback's, and `body` can keep nothing with these
+    // lifetimes.
     let lent = unsafe { responder.cast::<Lent>().as_ref() };
     answer(
         #[inline(always)]

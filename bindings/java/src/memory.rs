@@ -114,7 +114,7 @@ impl<'a> Bytes<'a> {
     /// # Safety
     /// As for [`lend`](Self::lend).
     pub unsafe fn lend_or_copy(&self, env: &mut JNIEnv<'_>) -> Result<(Buffer, Loan)> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the loan until the operation completes or its worker is dropped.
         unsafe { self.lend(env) }?.map_or_else(|| Ok((self.to_vec(env)?.into(), None)), Ok)
     }
 

@@ -122,7 +122,7 @@ pub unsafe fn write_text(text: &[u8], to: *mut c_char, room: usize) -> usize {
 /// `to` must be null, or have `*len` writable bytes.
 pub unsafe fn write_name(name: &[u8], to: *mut u8, len: &mut usize) -> bool {
     let room = if to.is_null() { 0 } else { *len };
-    // SAFETY: the caller's promise.
+    // SAFETY: `to` has `capacity` writable bytes, and no more than that are copied.
     unsafe { std::ptr::copy_nonoverlapping(name.as_ptr(), to, name.len().min(room)) };
     *len = name.len();
     room >= name.len()
@@ -132,6 +132,6 @@ pub unsafe fn write_name(name: &[u8], to: *mut u8, len: &mut usize) -> bool {
 /// Unless `len` is zero, `start` must point to that many values, which stay as they are.
 #[inline(always)]
 pub unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: `len` is not zero, so the caller keeps that many values at `start` unchanged.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
 }

@@ -38,7 +38,7 @@ impl Body for DomainHandle {
     type Head = [*const c_void; 2];
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
-        // SAFETY: the caller's promise.
+        // SAFETY: `other` is an open object of this provider's, so it starts with a `Fid`.
         ensure(unsafe { (*other).fclass } == FI_CLASS_EQ, libc::EINVAL)?;
         ensure(flags == 0, FI_EBADFLAGS)
     }

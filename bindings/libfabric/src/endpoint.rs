@@ -58,7 +58,7 @@ impl Body for Endpoint {
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
         let is_ours = |domain| ensure(Arc::ptr_eq(domain, &self.domain), FI_EDOMAIN);
-        // SAFETY: the caller's promise.
+        // SAFETY: `other` is an open object of this provider's, so it starts with a `Fid`.
         self.stations.iter().try_for_each(|station| match unsafe { (*other).fclass } {
             FI_CLASS_AV => {
                 // SAFETY: its class says so.
@@ -177,7 +177,7 @@ unsafe fn open_as(
     out: Out<Endpoint>,
     context: Context,
 ) -> Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: each of `info`'s pointers is null or valid.
     let Attributes { tx, rx, ep, .. } = unsafe { Attributes::of(info) };
     let count = ep.tx_ctx_cnt.max(ep.rx_ctx_cnt).max(1);
     ensure(count <= limits::CONTEXTS && [0, FI_EP_RDM].contains(&ep.r#type), libc::EINVAL)?;

@@ -22,7 +22,7 @@ impl Body for Events {
     type Head = *const c_void;
 
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result {
-        // SAFETY: the caller's promise.
+        // SAFETY: `argument` points to what `command` requires, as in `fi_control`.
         unsafe { self.waitable.control(command, argument) }
     }
 }

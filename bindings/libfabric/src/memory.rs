@@ -100,7 +100,7 @@ impl Body for Registration {
     }
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
-        // SAFETY: the caller's promise.
+        // SAFETY: `other` is an open object of this provider's, so it starts with a `Fid`.
         match unsafe { (*other).fclass } {
             FI_CLASS_EP | FI_CLASS_SEP | FI_CLASS_RX_CTX => Ok(()),
             FI_CLASS_CNTR => {

@@ -95,7 +95,7 @@ impl<T: Body> Object<T> {
     /// # Safety
     /// `fid` must be an open object of this type.
     pub unsafe fn body_of<'a>(fid: *const Fid) -> &'a T {
-        // SAFETY: the caller's promise.
+        // SAFETY: `fid` starts an open object of this type.
         unsafe { &(*fid.cast::<Self>()).body }
     }
 

@@ -65,7 +65,7 @@ impl Attributes {
     /// # Safety
     /// Its pointers must be null or valid.
     pub unsafe fn of(info: &Info) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: each of `info`'s pointers is null or valid.
         unsafe {
             Self {
                 info: *info,
@@ -82,7 +82,7 @@ impl Attributes {
 /// # Safety
 /// `name` must be null or a C string.
 pub unsafe fn is_ours(name: *const c_char) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: `name` is a C string unless it is null, which is checked first.
     name.is_null()
         || unsafe { CStr::from_ptr(name) }.to_bytes().eq_ignore_ascii_case(NAME.to_bytes())
 }

@@ -31,7 +31,7 @@ impl<'a> Parts<'a> {
     #[inline(always)]
     pub unsafe fn list(list: *const iovec, count: usize) -> Result<Self> {
         ensure(count <= limits::PARTS, libc::EINVAL)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `count` entries at `list` readable until this returns.
         Ok(match unsafe { slice(list, count) } {
             [one] => Self::One(*one),
             many => Self::Many(many),
@@ -98,6 +98,6 @@ impl<'a> Parts<'a> {
 /// As for `Buffer::from_raw`, but an empty one may be null.
 #[inline(always)]
 pub unsafe fn raw_buffer(start: *mut u8, len: usize) -> Buffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `len` bytes at `start` valid until the buffer is dropped.
     unsafe { Buffer::from_raw(NonNull::new(start).unwrap_or(NonNull::dangling()), len) }
 }

@@ -71,7 +71,7 @@ impl Body for QueueHandle {
     type Head = *const c_void;
 
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result {
-        // SAFETY: the caller's promise.
+        // SAFETY: `argument` points to what `command` requires, as in `fi_control`.
         unsafe { self.waitable.control(command, argument) }
     }
 }
@@ -101,7 +101,8 @@ impl Queue {
     unsafe fn take(&self, entries: *mut u8, count: usize, sources: *mut u64) -> Result<usize> {
         let records = &mut self.contents.lock().records;
         ensure(records.front().ok_or(libc::EAGAIN)?.failure.is_none(), FI_EAVAIL)?;
-        // SAFETY: the caller's promise. Each format is the start of the next longer one.
+        // SAFETY: `entries`, and `sources` unless it is null, are writable for `count` items. Each
+        // format is the start of the next longer one.
         Ok(unsafe {
             match self.format {
                 FI_CQ_FORMAT_TAGGED => {
@@ -132,7 +133,7 @@ unsafe fn copy<const LEN: usize>(
 ) -> usize {
     for at in 0..count {
         let Some(record) = records.front().filter(|it| it.failure.is_none()) else { return at };
-        // SAFETY: the caller's promise.
+        // SAFETY: `entries`, and `sources` unless it is null, hold `count` items, and `at` is less.
         unsafe {
             entries.add(at * LEN).copy_from_nonoverlapping((&raw const record.entry).cast(), LEN);
             if !sources.is_null() {

@@ -216,7 +216,7 @@ unsafe impl Rdma for SimLink {
 
     unsafe fn start(&mut self, piece: Piece) -> u64 {
         let is_copied = piece.way == Way::Put && piece.key.is_none();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps a put's `piece.local` readable until this returns.
         let bytes = is_copied.then(|| unsafe { piece.local.as_slice() }.to_vec());
         let is_signalled = !is_copied || self.rng.u8(..4) == 0;
         let work = bytes.map_or(Work::Move(piece), Work::Write);

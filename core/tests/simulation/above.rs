@@ -39,11 +39,11 @@ impl Above<SimLink, Vec<u8>> for Guests<'_> {
     ) -> Result<(), Violation> {
         if header.kind() == kind::BYTES {
             let ends = [node_of(self.peers, peer), self.at];
-            // SAFETY: the caller's promise, and nothing changes a simulated link's frame.
+            // SAFETY: `body` is readable until this returns, and nothing changes a simulated frame.
             self.streams[header.a as usize].on_bytes(ends, unsafe { body.as_slice() });
             return Ok(());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `body` readable until this returns.
         let word = unsafe { words(body) }.ok().map(|[word]| word);
         self.on_region_frame(protocol, peer, header, word)
     }

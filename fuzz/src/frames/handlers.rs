@@ -56,7 +56,7 @@ impl Above<ScriptedLink, Capped> for Handlers {
         peer: Peer,
         (header, body): (Header, Span),
     ) -> Result<(), Violation> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `body` readable until this returns.
         unsafe { touch(body) };
         match header.kind() {
             kind::ATTACHED | kind::REVOKE => regions::on_frame(protocol, peer, header),

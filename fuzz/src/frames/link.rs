@@ -44,7 +44,7 @@ impl ScriptedLink {
 /// # Safety
 /// `span` must be valid for reading.
 pub unsafe fn touch(span: Span) {
-    // SAFETY: the caller's promise, which the sanitizer checks.
+    // SAFETY: the caller keeps `span` readable until this returns, which the sanitizer checks.
     std::hint::black_box(unsafe { span.as_slice() }.to_vec());
 }
 
@@ -165,14 +165,14 @@ impl Direct for ScriptedLink {
 
     unsafe fn read(&mut self, pieces: &Pieces) -> bool {
         for &(_, into) in pieces.as_slice() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps each piece's local span writable until this returns.
             unsafe { into.as_ptr().write_bytes(1, into.len()) };
         }
         !self.copies_fail
     }
 
     unsafe fn write(&mut self, pieces: &Pieces) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps each piece's local span readable until this returns.
         pieces.as_slice().iter().for_each(|&(_, from)| unsafe { touch(from) });
         !self.copies_fail
     }

@@ -27,7 +27,7 @@ unsafe impl Memory for Capped {
 
     unsafe fn set_filled(&mut self, len: usize) {
         assert!(len <= self.0.capacity());
-        // SAFETY: the caller's promise.
+        // SAFETY: the first `len` bytes of the sink have been written.
         unsafe { self.0.set_filled(len) }
     }
 

@@ -86,7 +86,7 @@ unsafe impl Rdma for ScriptedRdma {
     unsafe fn start(&mut self, piece: Piece) -> u64 {
         check_range(piece.remote, piece.local.len());
         if piece.way == Way::Put {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps a put's `piece.local` readable until this returns.
             unsafe { touch(piece.local) };
         }
         self.post(Work::Move(piece))

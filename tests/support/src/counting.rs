@@ -27,12 +27,12 @@ pub struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: `layout` has a non-zero size, as `GlobalAlloc` requires of the caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, ptr: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ptr` came from this allocator, and so from `System`, with this `layout`.
         unsafe { System.dealloc(ptr, layout) }
     }
 }

@@ -103,7 +103,7 @@ pub(super) fn kept(order: Ordering) -> Ordering {
 /// As for [`Race::place`].
 pub(crate) unsafe fn touch(bytes: *mut u8, writes: bool) {
     if let Some(race) = Race::current() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the byte at `bytes` writable until the race's last access.
         let cell = unsafe { &race.place(bytes).bytes };
         if writes { cell.with_mut(drop) } else { cell.with(drop) }
     }

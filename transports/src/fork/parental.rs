@@ -179,7 +179,7 @@ fn for_each_unreplaced(all: &BTreeSet<Holding>, pages: Range<usize>, visit: impl
 /// # Safety
 /// `fd` must be the caller's to replace, and no other thread may run.
 unsafe fn make_inert(fd: RawFd) -> RawFd {
-    // SAFETY: the caller's promise.
+    // SAFETY: `fd` is the caller's to replace, and no other thread runs to take its number.
     unsafe {
         libc::close(fd);
         let made = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
@@ -198,7 +198,7 @@ unsafe fn make_private(address: usize, len: usize, file: RawFd, offset: u64) {
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
     // Where overcommit is off, there may be no room for pages that the child could write.
     for rights in [libc::PROT_READ | libc::PROT_WRITE, libc::PROT_READ] {
-        // SAFETY: the caller's promise, so the same bytes are there afterwards.
+        // SAFETY: the range already maps this part of `file`, so it keeps the same bytes.
         if unsafe { libc::mmap(start, len, rights, flags, file, offset as libc::off_t) } == start {
             return;
         }

@@ -163,7 +163,7 @@ impl Mapping {
     /// # Safety
     /// Nothing may rely on their contents.
     pub unsafe fn free_pages(&self, range: Range<usize>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: nothing relies on the contents of these pages, which become zeros.
         unsafe { self.advise(range, Advice::LinuxRemove) }
     }
 
@@ -172,7 +172,7 @@ impl Mapping {
     /// # Safety
     /// If the mapping is private, nothing may rely on their contents.
     pub unsafe fn let_go(&self, range: Range<usize>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: a file keeps its contents, and nothing relies on those of a private mapping.
         unsafe { self.advise(range, Advice::LinuxDontNeed) }
     }
 

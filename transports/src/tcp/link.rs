@@ -281,7 +281,7 @@ impl TcpLink {
     /// `room` must be valid for writing.
     unsafe fn read(&mut self, room: Span) -> usize {
         let Reader::Polling(patience) = self.reader else { return 0 };
-        // SAFETY: the caller's promise, and the bytes need not be initialized.
+        // SAFETY: the caller keeps `room` writable, and its bytes need not be initialized.
         let room = unsafe {
             std::slice::from_raw_parts_mut(room.as_ptr().cast::<MaybeUninit<u8>>(), room.len())
         };

@@ -50,7 +50,7 @@ impl Adapter for Hardware {
 
     #[inline(always)]
     unsafe fn post(&mut self, pair: &mut Pair, work: &[Work]) -> Result<(), i32> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps each request's memory valid until the request is over.
         unsafe { pair.queue_pair.post(work) }
     }
 

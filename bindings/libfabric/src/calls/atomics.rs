@@ -38,16 +38,16 @@ impl Elements {
                 one = [Ioc { addr, count }];
                 &one
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps `count` entries at `list` readable during the call.
             List(list, count) => unsafe { slice(list, count) },
         };
         ensure(list.iter().all(|part| part.count <= limits::ATOMIC), libc::EMSGSIZE)?;
         if let [Ioc { addr, count }] = *list {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps these `count` elements valid while the operation uses them.
             return Ok(unsafe { Parts::one(addr, count * size) });
         }
         scratch.extend(list.iter().map(|it| iovec { iov_base: it.addr, iov_len: it.count * size }));
-        // SAFETY: the caller's promise.
+        // SAFETY: `scratch` stays borrowed, and the caller keeps its buffers valid while in use.
         unsafe { Parts::list(scratch.as_ptr(), scratch.len()) }
     }
 }
@@ -83,7 +83,7 @@ unsafe fn start(
         let (size, deed) =
             (element_size(family, datatype, op)?, Deed::Update { family, datatype, op });
         let [first, second, third] = &mut <[Vec<_>; 3]>::default();
-        // SAFETY: the caller's promise.
+        // SAFETY: the program lends the results until the operation ends, and the rest for the call.
         let (source, result, compared) = unsafe {
             (
                 operands.parts(size, first)?,
@@ -110,7 +110,7 @@ unsafe fn start_with(ep: Ep, arguments: Arguments, msg: &MsgAtomic, flags: u64) 
         Err(number) => return -number as isize,
     };
     let label = Label { data: msg.data, ..Label::new(msg.addr, msg.context) };
-    // SAFETY: there is one remote range, and the rest is the caller's promise.
+    // SAFETY: there is one remote range, and the program lends its buffers as `start` requires.
     unsafe {
         let RmaIoc { addr, key, .. } = *msg.rma_iov;
         start(ep, arguments, (addr, key), (msg.datatype, msg.op), label, flags)

@@ -180,7 +180,7 @@ fn learn<'a>(
 /// `to` must have room for the bytes.
 #[inline(always)]
 unsafe fn write(bytes: &[u8], to: *mut u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `to` is writable for `bytes.len()`, and each arm's word is that long.
     unsafe {
         match bytes.len() {
             8 => write_word::<u64>(bytes, to),
@@ -200,7 +200,7 @@ unsafe fn write(bytes: &[u8], to: *mut u8) {
 unsafe fn write_word<W: Copy>(bytes: &[u8], to: *mut u8) {
     #[repr(C, packed)]
     struct Unaligned<W>(W);
-    // SAFETY: the caller's promise, and neither side need be aligned.
+    // SAFETY: `bytes` is one `W` long, `to` is writable for one, and neither need be aligned.
     unsafe {
         to.cast::<Unaligned<W>>().write_volatile(bytes.as_ptr().cast::<Unaligned<W>>().read());
     }

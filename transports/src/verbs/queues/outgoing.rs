@@ -58,7 +58,7 @@ pub(super) struct Outgoing {
 /// `room` must be valid for writing the header and the body.
 #[inline(always)]
 unsafe fn write_frame(room: *mut u8, header: Header, body: impl Body) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps `room` writable for the header and the body.
     unsafe {
         room.cast::<[u8; HEADER_LEN]>().write(header.with_body_len(body.size()).to_bytes());
         body.copy_to(room.add(HEADER_LEN));

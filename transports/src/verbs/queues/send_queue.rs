@@ -172,7 +172,7 @@ impl<A: Adapter> SendQueue<A> {
     #[inline(always)]
     pub unsafe fn post(&mut self, shared: &mut SharedQueues<A>, work: &[Work]) -> bool {
         let Some(pair) = &mut self.pair else { return false };
-        // SAFETY: the caller's promise.
+        // SAFETY: each request's memory stays valid until it is retired or the pair is destroyed.
         let result = unsafe { shared.adapter.post(pair, work) };
         result.map_err(|cause| self.on_refusal(shared, cause)).is_ok()
     }
@@ -201,7 +201,7 @@ impl<A: Adapter> SendQueue<A> {
         self.reserve(shared);
         let work = self.request(shared, action, local, hold.is_some());
         hold.into_iter().for_each(|hold| self.hold(hold));
-        // SAFETY: the caller's promise.
+        // SAFETY: `local` stays valid until the request is retired or the pair is destroyed.
         unsafe { self.post(shared, &[work]) }
     }
 

@@ -124,7 +124,7 @@ impl<A: Adapter> QueueSet<A> {
     /// `page` must be registered under `key`, and outlive the queue set.
     pub unsafe fn probe(&mut self, index: u32, page: Span, key: u32, to: RemotePlace) {
         let (connection, shared) = self.parts(index);
-        // SAFETY: the caller's promise.
+        // SAFETY: `page` is registered under `key`, and outlives the queue set.
         unsafe { connection.probe(shared, page, key, to) };
     }
 
@@ -248,7 +248,7 @@ impl<A: Adapter> QueueSet<A> {
         pin: A::Pin,
     ) {
         let (connection, shared) = self.parts(index);
-        // SAFETY: the caller's promise.
+        // SAFETY: `room` is not empty, is registered under `key`, and stays valid until the read ends.
         unsafe { connection.reads.start(id, from, room, key, pin) };
         connection.resume(shared);
     }
@@ -279,7 +279,7 @@ impl<A: Adapter> QueueSet<A> {
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
     pub unsafe fn start_piece(&mut self, index: u32, piece: Piece) -> u64 {
         let (connection, shared) = self.parts(index);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `piece.local` valid for as long as the adapter may use it.
         unsafe { connection.start_piece(shared, piece) }
     }
 

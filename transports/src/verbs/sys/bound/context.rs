@@ -12,7 +12,7 @@ impl Context {
     /// # Safety
     /// `device` must be in a list that has not been freed.
     pub unsafe fn open(device: *mut ibv::ibv_device) -> io::Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `device` is in a device list that has not been freed.
         made(unsafe { ibv::ibv_open_device(device) }).map(Self)
     }
 

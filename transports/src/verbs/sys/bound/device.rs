@@ -99,7 +99,7 @@ impl Device {
     /// # Safety
     /// As for [`Context::open`].
     unsafe fn open(device: *mut ibv::ibv_device, name: String) -> io::Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `device` is in a device list that has not been freed.
         let open = || unsafe { Context::open(device) };
         let context = Parental::new(open, |context| context.descriptors().into())?;
         let (domain, atomics, ordering) = (std::ptr::null_mut(), Atomics::Absent, <_>::default());
@@ -240,8 +240,9 @@ impl Device {
 /// `event` must have been filled in, and not yet acknowledged.
 unsafe fn describe(event: *const ibv::ibv_async_event) -> Event {
     use ibv::ibv_event_type::*;
-    // SAFETY: the caller's promise. The type is read as a number, since a newer library may have
-    // more of them than the binding's enum. Each type says which member of the union is set.
+    // SAFETY: `event` is filled in and not yet acknowledged. The type is read as a number, since a
+    // newer library may have more of them than the binding's enum. Each type says which member of
+    // the union is set.
     unsafe {
         let (kind, element) =
             ((&raw const (*event).event_type).cast::<u32>().read(), &(*event).element);
