@@ -71,13 +71,13 @@ extern "C" fn rust_try_send(
     leads: bool,
     trips: u32,
 ) {
-    let mut room = Buffer::from(PAYLOAD.to_vec());
+    let mut buffer = Buffer::from(PAYLOAD.to_vec());
     alternate(leads, trips, |sends| {
         if sends {
             retry(worker, |worker| worker.try_send(Envelope::new(peer, TAG), &PAYLOAD));
         } else {
-            worker.receive(Selector::tag(TAG).from(peer), std::mem::take(&mut room), 0);
-            room = complete(worker, Worker::progress);
+            worker.receive(Selector::tag(TAG).from(peer), std::mem::take(&mut buffer), 0);
+            buffer = complete(worker, Worker::progress);
         }
     });
 }

@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use selvedge::{Access, Notify, Peer, RemoteKey, Worker};
 
-use crate::arguments::{bytes, lent, room};
+use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
@@ -247,12 +247,12 @@ pub unsafe extern "C" fn selvedge_get_blocking(
         options == null(),
         with(worker, |state| {
             // SAFETY: the header's conventions.
-            let (room, access) =
-                unsafe { (room(data, len)?, Target::plain((peer, key, offset), options)?) };
+            let (buffer, access) =
+                unsafe { (bytes_mut(data, len)?, Target::plain((peer, key, offset), options)?) };
             // SAFETY: the header's conventions.
             let place = unsafe { Place::optional(status, status_size) }?;
             conclude_access(
-                state.worker.get_blocking(access, room).map(|()| None),
+                state.worker.get_blocking(access, buffer).map(|()| None),
                 (peer, len),
                 place,
             )

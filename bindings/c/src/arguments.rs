@@ -93,7 +93,7 @@ pub(crate) unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u
 /// # Safety
 /// Unless it is null, `data` must have `len` writable bytes that nothing else uses for `'a`.
 #[inline(always)]
-pub(crate) unsafe fn room<'a>(data: *mut c_void, len: usize) -> Result<&'a mut [u8]> {
+pub(crate) unsafe fn bytes_mut<'a>(data: *mut c_void, len: usize) -> Result<&'a mut [u8]> {
     // SAFETY: the caller keeps `len` bytes at `data` writable and otherwise unused for `'a`.
     array(data.cast(), len, "data").map(|mut data| unsafe { data.as_mut() })
 }

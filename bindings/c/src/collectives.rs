@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::arguments::{array, bytes, lent, room};
+use crate::arguments::{array, bytes, bytes_mut, lent};
 use crate::error::{Failed, Result};
 use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
@@ -129,8 +129,8 @@ pub unsafe extern "C" fn selvedge_broadcast_blocking(
 ) -> c_int {
     with(worker, |state| {
         // SAFETY: the header's conventions.
-        let room = unsafe { room(data, len) }?;
-        Ok(state.worker.broadcast_blocking(team_of(team)?, root, room)?)
+        let buffer = unsafe { bytes_mut(data, len) }?;
+        Ok(state.worker.broadcast_blocking(team_of(team)?, root, buffer)?)
     })
 }
 
@@ -144,8 +144,8 @@ pub unsafe extern "C" fn selvedge_all_gather_blocking(
 ) -> c_int {
     with(worker, |state| {
         // SAFETY: the header's conventions.
-        let room = unsafe { room(data, len) }?;
-        Ok(state.worker.all_gather_blocking(team_of(team)?, room)?)
+        let buffer = unsafe { bytes_mut(data, len) }?;
+        Ok(state.worker.all_gather_blocking(team_of(team)?, buffer)?)
     })
 }
 
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_blocking(
     with(worker, |state| {
         check_apart(input, output, len)?;
         // SAFETY: the header's conventions.
-        let (input, output) = unsafe { (bytes(input, len)?, room(output, len)?) };
+        let (input, output) = unsafe { (bytes(input, len)?, bytes_mut(output, len)?) };
         Ok(state.worker.all_to_all_blocking(team_of(team)?, input, output)?)
     })
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 
-use crate::arguments::{bytes, lent, room};
+use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::growable::Place;
 use crate::options::{
@@ -152,10 +152,10 @@ pub unsafe extern "C" fn selvedge_receive_blocking(
 ) -> c_int {
     with(worker, |state| {
         // SAFETY: the header's conventions.
-        let (room, place, wanted) = unsafe {
+        let (buffer, place, wanted) = unsafe {
             let place = Place::optional(status, status_size)?;
-            (room(data, len)?, place, Wanted::new(peer, tag, options, Lists::Refused)?)
+            (bytes_mut(data, len)?, place, Wanted::new(peer, tag, options, Lists::Refused)?)
         };
-        conclude(state.worker.receive_blocking(wanted.for_receive(&state.claims)?, room), place)
+        conclude(state.worker.receive_blocking(wanted.for_receive(&state.claims)?, buffer), place)
     })
 }

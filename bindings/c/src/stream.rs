@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use selvedge::{Error, NewStream, Peer, Stream};
 
-use crate::arguments::{bytes, hand_over, required, room};
+use crate::arguments::{bytes, bytes_mut, hand_over, required};
 use crate::boundary::{Answer, MAX_COUNT, answer, free};
 use crate::error::{Failed, Result, SELVEDGE_ERROR_IN_USE};
 use crate::growable::{Place, growable};
@@ -136,16 +136,16 @@ pub unsafe extern "C" fn selvedge_stream_read(
 ) -> c_int {
     with(stream, worker, timeout_ns, |mut stream, watch, wait| {
         // SAFETY: the header's conventions.
-        let room = &mut unsafe { room(data, len) }?[..len.min(MAX_COUNT)];
+        let buffer = &mut unsafe { bytes_mut(data, len) }?[..len.min(MAX_COUNT)];
         Ok(match wait {
-            Wait::Never => watch.attempt(|context| stream.poll_read(context, room))?,
+            Wait::Never => watch.attempt(|context| stream.poll_read(context, buffer))?,
             Wait::Asleep(limit) => {
                 stream.set_read_timeout(limit);
-                stream.read(room)
+                stream.read(buffer)
             }
             Wait::Driving(worker, limit) => {
                 stream.set_read_timeout(limit);
-                stream.driven_by(worker).read(room)
+                stream.driven_by(worker).read(buffer)
             }
         }?)
     })

@@ -119,18 +119,18 @@ impl<'a> Bytes<'a> {
     }
 
     pub fn to_vec(&self, env: &mut JNIEnv<'_>) -> Result<Vec<u8>> {
-        let mut copy = room(self.len)?;
+        let mut copy = try_with_capacity(self.len)?;
         self.view(env, |bytes| copy.extend_from_slice(bytes))?;
         Ok(copy)
     }
 }
 
 /// An allocation that fails must not abort the JVM.
-pub fn room(len: usize) -> Result<Vec<u8>> {
-    let mut room = Vec::new();
-    room.try_reserve_exact(len).map_err(|_| {
+pub fn try_with_capacity(len: usize) -> Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(len).map_err(|_| {
         let text = format!("no memory for a copy of {len} bytes; use a direct buffer");
         Fault::new(selvedge::ErrorKind::OutOfMemory, text)
     })?;
-    Ok(room)
+    Ok(buffer)
 }

@@ -112,14 +112,14 @@ unsafe extern "C" fn insert(
     counted(|| {
         ensure(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;
         ensure(count == 0 || !names.is_null(), libc::EINVAL)?;
-        let (stations, mut inserted) = (vector.domain.stations(), 0);
+        let (workers, mut inserted) = (vector.domain.workers(), 0);
         for at in 0..count {
             // SAFETY: the program gave that many names.
             let name = unsafe { take_name(&mut names) }.map_err(explained);
             let index = name.map(|name| vector.change(|entries| entries.insert(name)));
             if let Ok(index) = index {
                 inserted += 1;
-                stations.iter().for_each(|station| station.learn_peer(vector, index as usize));
+                workers.iter().for_each(|worker| worker.learn_peer(vector, index as usize));
             }
             if !addresses.is_null() {
                 // SAFETY: it has room for as many.
@@ -157,12 +157,12 @@ unsafe extern "C" fn remove(
 ) -> c_int {
     checked(|| {
         ensure(flags == 0, FI_EBADFLAGS)?;
-        let stations = vector.domain.stations();
+        let workers = vector.domain.workers();
         // SAFETY: the program gave that many.
         unsafe { slice(addresses, count) }.iter().try_for_each(|&address| {
             let (index, _) = split(address, vector.context_bits);
             vector.change(|entries| entries.erase(index))?;
-            stations.iter().for_each(|station| station.forget_peer(vector, index));
+            workers.iter().for_each(|worker| worker.forget_peer(vector, index));
             // Only now, or another thread could be given the index and reach the old peer by it.
             vector.change(|entries| entries.free.insert(index));
             Ok(())
@@ -179,7 +179,7 @@ unsafe extern "C" fn look_up(
     checked(|| -> Result {
         let (entries, (index, _)) = (vector.entries(), split(address, vector.context_bits));
         let contexts = entries.names.get(index).filter(|it| !it.is_empty()).ok_or(libc::EINVAL)?;
-        // SAFETY: the program gave that much room. The length tells it if that was too little.
+        // SAFETY: the program's buffer is that long. The length tells it if that was too short.
         unsafe { write_name(&name_of(contexts.iter()), to, len) };
         Ok(())
     })
@@ -198,7 +198,7 @@ unsafe extern "C" fn describe(
             Ok(contexts) => format!("selvedge:{contexts:?}"),
             Err(error) => error.to_string(),
         };
-        // SAFETY: it gave that much room.
+        // SAFETY: its buffer is that long.
         unsafe { write_text(text.as_bytes(), to, *len) };
         *len = text.len() + 1;
         Ok(())

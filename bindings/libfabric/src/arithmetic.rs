@@ -98,7 +98,7 @@ fn combine(datatype: c_int, op: c_int, [old, operand, compared]: [u64; 3]) -> Op
 /// The processor cannot update these atomically, so they take turns.
 static MISALIGNED: Mutex<()> = Mutex::new(());
 
-/// Updates `len` bytes of elements, and appends their old values to `olds`.
+/// Updates `len` bytes of elements, and appends their old values to `old_values`.
 ///
 /// `arguments` has the operands, and then the values to compare with. Absent ones count as zero.
 ///
@@ -108,7 +108,7 @@ pub unsafe fn update(
     (datatype, op, size): (c_int, c_int, usize),
     (target, len): (*mut u8, usize),
     arguments: &[u8],
-    olds: &mut Vec<u8>,
+    old_values: &mut Vec<u8>,
 ) {
     macro_rules! on {
         ($word:ident, $atomic:ident) => {
@@ -134,7 +134,7 @@ pub unsafe fn update(
                     change(old).inspect(|&new| unsafe { element.write_unaligned(new) });
                     old
                 };
-                olds.extend(old.to_ne_bytes());
+                old_values.extend(old.to_ne_bytes());
             }
         };
     }

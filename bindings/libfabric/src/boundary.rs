@@ -104,11 +104,11 @@ pub fn of_system(error: rustix::io::Errno) -> c_int {
 /// Copies as much of `text` as fits with a terminator, and gives the number of bytes written.
 ///
 /// # Safety
-/// `to` must be null, or have `room` writable bytes.
-pub unsafe fn write_text(text: &[u8], to: *mut c_char, room: usize) -> usize {
-    let Some(room) = room.checked_sub(1).filter(|_| !to.is_null()) else { return 0 };
-    let len = text.len().min(room);
-    // SAFETY: `len` is less than the room.
+/// `to` must be null, or have `capacity` writable bytes.
+pub unsafe fn write_text(text: &[u8], to: *mut c_char, capacity: usize) -> usize {
+    let Some(capacity) = capacity.checked_sub(1).filter(|_| !to.is_null()) else { return 0 };
+    let len = text.len().min(capacity);
+    // SAFETY: `len` is less than the capacity.
     unsafe {
         std::ptr::copy(text.as_ptr().cast(), to, len);
         to.add(len).write(0);
@@ -121,11 +121,11 @@ pub unsafe fn write_text(text: &[u8], to: *mut c_char, room: usize) -> usize {
 /// # Safety
 /// `to` must be null, or have `*len` writable bytes.
 pub unsafe fn write_name(name: &[u8], to: *mut u8, len: &mut usize) -> bool {
-    let room = if to.is_null() { 0 } else { *len };
+    let capacity = if to.is_null() { 0 } else { *len };
     // SAFETY: `to` has `capacity` writable bytes, and no more than that are copied.
-    unsafe { std::ptr::copy_nonoverlapping(name.as_ptr(), to, name.len().min(room)) };
+    unsafe { std::ptr::copy_nonoverlapping(name.as_ptr(), to, name.len().min(capacity)) };
     *len = name.len();
-    room >= name.len()
+    capacity >= name.len()
 }
 
 /// # Safety

@@ -7,13 +7,13 @@ use crate::abi::*;
 use crate::boundary::{Result, checked, ensure, explained};
 use crate::counter::Counter;
 use crate::fabric::Fabric;
+use crate::getinfo::{self, Attributes};
 use crate::loader::Loader;
 use crate::lock::{Threading, hold};
 use crate::memory::Regions;
 use crate::object::{Body, Object, Out, table, unsupported};
-use crate::offer::{self, Attributes};
 use crate::stack::with_large_stack;
-use crate::station::Station;
+use crate::worker::EndpointWorker;
 use crate::{addresses, calls, counter, endpoint, memory, queue};
 
 pub struct Domain {
@@ -26,8 +26,8 @@ pub struct Domain {
 
 #[derive(Default)]
 struct Members {
-    stations: Vec<Weak<Station>>,
-    /// Those that are bound to regions, which any station can reach.
+    workers: Vec<Weak<EndpointWorker>>,
+    /// Those that are bound to regions, which any worker can reach.
     counters: Vec<Weak<Counter>>,
 }
 
@@ -70,7 +70,7 @@ pub unsafe extern "C" fn open(
         // SAFETY: the contract of `fi_domain`.
         let attr = unsafe { Attributes::of(info) }.domain;
         // SAFETY: the same.
-        ensure(unsafe { offer::is_ours(attr.name) }, libc::EINVAL)?;
+        ensure(unsafe { getinfo::is_ours(attr.name) }, libc::EINVAL)?;
         let has_threads = attr.data_progress == FI_PROGRESS_AUTO
             || Loader::get().is_some_and(Loader::forces_threads);
         let mut settings = selvedge::Context::builder().set("log", "warn");
@@ -97,33 +97,33 @@ pub unsafe extern "C" fn open(
 }
 
 impl Domain {
-    pub fn add_station(&self, caps: u64) -> Result<Arc<Station>> {
-        let station = with_large_stack(|| -> Result<_> {
+    pub fn add_worker(&self, caps: u64) -> Result<Arc<EndpointWorker>> {
+        let worker = with_large_stack(|| -> Result<_> {
             let worker = self.context.worker().map_err(explained)?;
-            Ok(Arc::new(Station::new(worker, caps, self.regions.clone(), self.threading)))
+            Ok(Arc::new(EndpointWorker::new(worker, caps, self.regions.clone(), self.threading)))
         })?;
         let mut members = hold(&self.members);
         for counter in members.counters.iter().filter_map(Weak::upgrade) {
-            counter.waitable.drive(&station)?;
+            counter.waitable.drive(&worker)?;
         }
-        members.stations.retain(|station| station.strong_count() > 0);
-        members.stations.push(Arc::downgrade(&station));
+        members.workers.retain(|worker| worker.strong_count() > 0);
+        members.workers.push(Arc::downgrade(&worker));
         if self.has_threads {
-            station.clone().start_thread()?;
+            worker.clone().start_thread()?;
         }
-        Ok(station)
+        Ok(worker)
     }
 
-    pub fn stations(&self) -> Vec<Arc<Station>> {
-        hold(&self.members).stations.iter().filter_map(Weak::upgrade).collect()
+    pub fn workers(&self) -> Vec<Arc<EndpointWorker>> {
+        hold(&self.members).workers.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Has a counter drive every station, those made later too.
+    /// Has a counter drive every worker, those made later too.
     pub fn drive_all_from(&self, counter: &Arc<Counter>) -> Result {
         let mut members = hold(&self.members);
         members.counters.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(counter));
         members.counters.push(Arc::downgrade(counter));
-        let mut stations = members.stations.iter().filter_map(Weak::upgrade);
-        stations.try_for_each(|station| counter.waitable.drive(&station))
+        let mut workers = members.workers.iter().filter_map(Weak::upgrade);
+        workers.try_for_each(|worker| counter.waitable.drive(&worker))
     }
 }

@@ -9,18 +9,18 @@ use crate::addresses::{VectorHandle, name_of};
 use crate::boundary::{Result, checked, ensure, posted, write_name};
 use crate::counter::CounterHandle;
 use crate::domain::DomainHandle;
+use crate::getinfo::{Attributes, RX_FLAGS, TX_FLAGS};
 use crate::object::{Body, Object, Out, table, unsupported};
-use crate::offer::{Attributes, RX_FLAGS, TX_FLAGS};
 use crate::queue::QueueHandle;
-use crate::station::Station;
+use crate::worker::EndpointWorker;
 use crate::{calls, limits};
 
 pub struct Endpoint {
     domain: DomainHandle,
     class: usize,
-    /// The first of `stations`.
-    pub station: Arc<Station>,
-    stations: Vec<Arc<Station>>,
+    /// The first of `workers`.
+    pub worker: Arc<EndpointWorker>,
+    workers: Vec<Arc<EndpointWorker>>,
     /// The flags of calls that take none.
     tx_flags: AtomicU64,
     rx_flags: AtomicU64,
@@ -50,35 +50,35 @@ impl Body for Endpoint {
 
     fn close(self) -> Result {
         if matches!(self.class, FI_CLASS_EP | FI_CLASS_SEP) {
-            return self.stations.iter().map(|it| it.close()).fold(Ok(()), Result::and);
+            return self.workers.iter().map(|it| it.close()).fold(Ok(()), Result::and);
         }
-        _ = self.station.visit(|state| state.close_side(self.sides()));
+        _ = self.worker.visit(|state| state.close_side(self.sides()));
         Ok(())
     }
 
     unsafe fn bind(&self, other: *const Fid, flags: u64) -> Result {
         let is_ours = |domain| ensure(Arc::ptr_eq(domain, &self.domain), FI_EDOMAIN);
         // SAFETY: `other` is an open object of this provider's, so it starts with a `Fid`.
-        self.stations.iter().try_for_each(|station| match unsafe { (*other).fclass } {
+        self.workers.iter().try_for_each(|worker| match unsafe { (*other).fclass } {
             FI_CLASS_AV => {
                 // SAFETY: its class says so.
                 let vector = unsafe { Object::<VectorHandle>::body_of(other) };
                 is_ours(&vector.domain)?;
-                station.with(|state| state.bind_vector(vector))
+                worker.with(|state| state.bind_vector(vector))
             }
             FI_CLASS_CQ => {
                 // SAFETY: its class says so.
                 let queue = unsafe { Object::<QueueHandle>::body_of(other) };
                 is_ours(&queue.domain)?;
-                station.with(|state| state.bind_queue(queue, flags, self.sides()))?;
-                queue.waitable.drive(station)
+                worker.with(|state| state.bind_queue(queue, flags, self.sides()))?;
+                queue.waitable.drive(worker)
             }
             FI_CLASS_CNTR => {
                 // SAFETY: its class says so.
                 let counter = unsafe { Object::<CounterHandle>::body_of(other) };
                 is_ours(&counter.domain)?;
-                station.with(|state| state.bind_counter(counter, flags, self.sides()))?;
-                counter.waitable.drive(station)
+                worker.with(|state| state.bind_counter(counter, flags, self.sides()))?;
+                counter.waitable.drive(worker)
             }
             class => ensure(class == FI_CLASS_EQ, libc::EINVAL),
         })
@@ -87,7 +87,7 @@ impl Body for Endpoint {
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result {
         match command {
             FI_ENABLE if self.class == FI_CLASS_SEP => Ok(()),
-            FI_ENABLE => self.station.with(|state| state.check_bindings(self.class == FI_CLASS_EP)),
+            FI_ENABLE => self.worker.with(|state| state.check_bindings(self.class == FI_CLASS_EP)),
             FI_GETOPSFLAG | FI_SETOPSFLAG => {
                 // SAFETY: both commands point to flags.
                 let flags = unsafe { argument.cast::<u64>().as_mut() }.ok_or(libc::EINVAL)?;
@@ -115,15 +115,15 @@ fn only(flags: u64, allowed: u64) -> Result<u64> {
 impl Endpoint {
     fn open(
         (domain, class): (&DomainHandle, usize),
-        stations: impl FnOnce() -> Result<Vec<Arc<Station>>>,
+        workers: impl FnOnce() -> Result<Vec<Arc<EndpointWorker>>>,
         (tx_flags, rx_flags): (u64, u64),
         out: Out<Self>,
         context: Context,
     ) -> Result {
         let (tx_flags, rx_flags) =
             (only(tx_flags, TX_FLAGS)?.into(), only(rx_flags, RX_FLAGS)?.into());
-        let (domain, stations) = (domain.clone(), stations()?);
-        let station = stations[0].clone();
+        let (domain, workers) = (domain.clone(), workers()?);
+        let worker = workers[0].clone();
         let head = [
             TABLE.address(),
             NAMING.address(),
@@ -133,7 +133,7 @@ impl Endpoint {
             calls::ATOMICS.address(),
             COLLECTIVES.address(),
         ];
-        let endpoint = Self { domain, class, station, stations, tx_flags, rx_flags };
+        let endpoint = Self { domain, class, worker, workers, tx_flags, rx_flags };
         Object::open(out, class, context, head, endpoint)
     }
 
@@ -162,9 +162,9 @@ impl Endpoint {
         out: Out<Self>,
         context: Context,
     ) -> Result {
-        let station = self.stations.get(index as usize).filter(|_| self.class == FI_CLASS_SEP);
-        let stations = || Ok(vec![station.ok_or(libc::EINVAL)?.clone()]);
-        Self::open((&self.domain, class), stations, flags, out, context)
+        let worker = self.workers.get(index as usize).filter(|_| self.class == FI_CLASS_SEP);
+        let workers = || Ok(vec![worker.ok_or(libc::EINVAL)?.clone()]);
+        Self::open((&self.domain, class), workers, flags, out, context)
     }
 }
 
@@ -181,18 +181,17 @@ unsafe fn open_as(
     let Attributes { tx, rx, ep, .. } = unsafe { Attributes::of(info) };
     let count = ep.tx_ctx_cnt.max(ep.rx_ctx_cnt).max(1);
     ensure(count <= limits::CONTEXTS && [0, FI_EP_RDM].contains(&ep.r#type), libc::EINVAL)?;
-    let stations = || {
+    let workers = || {
         let mut made = Vec::new();
         for _ in 0..if class == FI_CLASS_SEP { count } else { 1 } {
-            let station = domain.add_station(info.caps | rx.caps);
-            made.push(
-                station
-                    .inspect_err(|_| made.iter().for_each(|it: &Arc<Station>| _ = it.close()))?,
-            );
+            let worker = domain.add_worker(info.caps | rx.caps);
+            made.push(worker.inspect_err(|_| {
+                made.iter().for_each(|it: &Arc<EndpointWorker>| _ = it.close())
+            })?);
         }
         Ok(made)
     };
-    Endpoint::open((domain, class), stations, (tx.op_flags, rx.op_flags), out, context)
+    Endpoint::open((domain, class), workers, (tx.op_flags, rx.op_flags), out, context)
 }
 
 pub unsafe extern "C" fn open(
@@ -239,17 +238,17 @@ extern "C" fn open_rx(
 
 unsafe extern "C" fn get_name(endpoint: &Object<Endpoint>, to: *mut u8, len: &mut usize) -> c_int {
     checked(|| {
-        let name = name_of(endpoint.stations.iter().map(|station| &station.address));
-        // SAFETY: the program gave that much room.
+        let name = name_of(endpoint.workers.iter().map(|worker| &worker.address));
+        // SAFETY: the program's buffer is that long.
         ensure(unsafe { write_name(&name, to, len) }, FI_ETOOSMALL)
     })
 }
 
 extern "C" fn cancel(endpoint: &Object<Endpoint>, context: Context) -> isize {
-    posted(|| endpoint.station.visit(|state| state.cancel(context)))
+    posted(|| endpoint.worker.visit(|state| state.cancel(context)))
 }
 
-fn is_least_room(level: c_int, name: c_int) -> Result {
+fn is_min_multi_recv(level: c_int, name: c_int) -> Result {
     ensure((level, name) == (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV), libc::ENOPROTOOPT)
 }
 
@@ -261,9 +260,9 @@ unsafe extern "C" fn get_option(
     len: &mut usize,
 ) -> c_int {
     checked(|| {
-        is_least_room(level, name)?;
-        let value = endpoint.station.with(|state| Ok(*state.least_room()))?;
-        // SAFETY: the program gave that much room.
+        is_min_multi_recv(level, name)?;
+        let value = endpoint.worker.with(|state| Ok(*state.min_multi_recv()))?;
+        // SAFETY: the program's buffer is that long.
         ensure(unsafe { write_name(&value.to_ne_bytes(), to, len) }, FI_ETOOSMALL)
     })
 }
@@ -276,11 +275,11 @@ unsafe extern "C" fn set_option(
     len: usize,
 ) -> c_int {
     checked(|| {
-        is_least_room(level, name)?;
+        is_min_multi_recv(level, name)?;
         ensure(len == size_of::<usize>(), libc::EINVAL)?;
         // SAFETY: the program gave that many bytes.
         let value = unsafe { value.read_unaligned() };
-        let mut stations = endpoint.stations.iter();
-        stations.try_for_each(|station| station.visit(|state| *state.least_room() = value))
+        let mut workers = endpoint.workers.iter();
+        workers.try_for_each(|worker| worker.visit(|state| *state.min_multi_recv() = value))
     })
 }

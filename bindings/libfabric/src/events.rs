@@ -56,16 +56,16 @@ unsafe extern "C" fn read(
     queue: &Object<Events>,
     kind: &mut MaybeUninit<u32>,
     to: *mut u8,
-    room: usize,
+    capacity: usize,
     flags: u64,
 ) -> isize {
     counted(|| {
         let mut events = hold(&queue.events);
         let (event, bytes) = events.front().ok_or(libc::EAGAIN)?;
         let len = bytes.len();
-        ensure(len <= room, FI_ETOOSMALL)?;
+        ensure(len <= capacity, FI_ETOOSMALL)?;
         kind.write(*event);
-        // SAFETY: the program gave that much room.
+        // SAFETY: the program's buffer is that long.
         unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), to, len) };
         if flags & FI_PEEK == 0 {
             events.pop_front();
@@ -96,14 +96,14 @@ unsafe extern "C" fn wait_and_read(
     queue: &Object<Events>,
     kind: &mut MaybeUninit<u32>,
     to: *mut u8,
-    room: usize,
+    capacity: usize,
     timeout: c_int,
     flags: u64,
 ) -> isize {
     counted(|| {
         let found = queue.waitable.wait(timeout, || {
             // SAFETY: the two calls have the same contract.
-            let read = unsafe { read(queue, kind, to, room, flags) };
+            let read = unsafe { read(queue, kind, to, capacity, flags) };
             Some(usize::try_from(read).map_err(|_| -read as c_int))
                 .filter(|it| *it != Err(libc::EAGAIN))
         });

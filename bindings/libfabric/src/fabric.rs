@@ -8,7 +8,7 @@ use crate::counter::CounterHandle;
 use crate::events::Events;
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::queue::QueueHandle;
-use crate::{domain, events, offer};
+use crate::{domain, events, getinfo};
 
 pub struct Fabric;
 
@@ -31,7 +31,7 @@ table!(
 pub unsafe extern "C" fn open(attr: &FabricAttr, out: Out<Fabric>, context: Context) -> c_int {
     checked(|| {
         // SAFETY: the contract of `fi_fabric`.
-        ensure(unsafe { offer::is_ours(attr.name) }, libc::ENODATA)?;
+        ensure(unsafe { getinfo::is_ours(attr.name) }, libc::ENODATA)?;
         let head = Head { table: TABLE.address(), api_version: 0 };
         Object::open(out, FI_CLASS_FABRIC, context, head, Fabric)
     })

@@ -14,12 +14,12 @@ mod domain;
 mod endpoint;
 mod events;
 mod fabric;
+mod getinfo;
 mod limits;
 mod loader;
 mod lock;
 mod memory;
 mod object;
-mod offer;
 mod parts;
 mod queue;
 // The library's own rules, which are no part of its public interface.
@@ -27,8 +27,8 @@ mod queue;
 mod signals;
 #[path = "../../../transports/src/stack.rs"]
 mod stack;
-mod station;
 mod waiting;
+mod worker;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -69,7 +69,7 @@ extern "C" fn fi_prov_ini() -> *mut c_void {
         fi_version: loader.version(),
         context: [0; 4],
         name: NAME.as_ptr(),
-        getinfo: offer::get_info as _,
+        getinfo: getinfo::get_info as _,
         fabric: fabric::open as _,
         cleanup: clean_up,
     };

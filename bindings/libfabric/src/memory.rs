@@ -27,9 +27,9 @@ pub struct Region {
     origin: u64,
     access: u64,
     pub counter: OnceLock<CounterHandle>,
-    /// A station has looked it up. It is set under the table's lock.
+    /// A worker has looked it up. It is set under the table's lock.
     is_known: AtomicBool,
-    /// A station sees this at the latest when the closer has held the station's lock.
+    /// A worker sees this at the latest when the closer has held the worker's lock.
     is_closed: AtomicBool,
 }
 
@@ -94,7 +94,7 @@ impl Body for Registration {
         hold(&self.domain.regions.by_key).remove(&self.key);
         region.is_closed.store(true, Relaxed);
         if region.is_known.load(Relaxed) {
-            self.domain.stations().iter().for_each(|station| station.let_go_of(&region));
+            self.domain.workers().iter().for_each(|worker| worker.release_region(&region));
         }
         Ok(())
     }

@@ -61,7 +61,7 @@ pub struct Queue {
 struct Contents {
     records: VecDeque<Record>,
     reads: u32,
-    /// The last error's text, for a program that gave no room for it.
+    /// The last error's text, for a program that gave no buffer for it.
     text: [c_char; limits::ERROR_TEXT],
 }
 
@@ -190,7 +190,7 @@ unsafe extern "C" fn read_from(
         if count == 0 || queue.wants_progress() {
             queue.waitable.progress();
         }
-        // SAFETY: the program gave that much room.
+        // SAFETY: the program's buffer is that long.
         unsafe { queue.take(entries, count, sources) }
     })
 }
@@ -220,7 +220,7 @@ unsafe extern "C" fn wait_and_read_from(
             queue.waitable.progress();
         }
         let found = queue.waitable.wait(timeout, || {
-            // SAFETY: the program gave that much room.
+            // SAFETY: the program's buffer is that long.
             let taken = unsafe { queue.take(entries, count, sources) };
             (taken != Err(libc::EAGAIN) || queue.is_signalled.swap(false, AcqRel)).then_some(taken)
         });
@@ -244,16 +244,16 @@ unsafe extern "C" fn read_error(queue: &Object<QueueHandle>, out: *mut ErrorEntr
             return Err(libc::EAGAIN);
         };
         // SAFETY: the program has set these.
-        let (mut err_data, mut room) = unsafe { ((*out).err_data, (*out).err_data_size) };
-        if room == 0 || err_data.is_null() {
-            (err_data, room) = (contents.text.as_mut_ptr(), contents.text.len());
+        let (mut err_data, mut capacity) = unsafe { ((*out).err_data, (*out).err_data_size) };
+        if capacity == 0 || err_data.is_null() {
+            (err_data, capacity) = (contents.text.as_mut_ptr(), contents.text.len());
         }
         let text = failure.text.unwrap_or_default();
         let Entry { op_context, flags, len, buf, data, tag } = entry;
         let (olen, err) = (failure.overflow, failure.number);
-        // SAFETY: the room is the program's or the queue's, and the entry is at least this long.
+        // SAFETY: the buffer is the program's or the queue's, and the entry is at least this long.
         unsafe {
-            let err_data_size = write_text(text.as_bytes(), err_data, room);
+            let err_data_size = write_text(text.as_bytes(), err_data, capacity);
             #[rustfmt::skip]
             out.write(ErrorEntry {
                 op_context, flags, len, buf, data, tag, olen, err, prov_errno: err, err_data, err_data_size,
@@ -269,12 +269,12 @@ pub unsafe extern "C" fn describe_error(
     number: c_int,
     data: *const c_char,
     to: *mut c_char,
-    room: usize,
+    capacity: usize,
 ) -> *const c_char {
     // SAFETY: `data` is null or an entry's, and so a C string. So is what `strerror` gives.
     let text = unsafe {
         CStr::from_ptr(if data.is_null() || *data == 0 { libc::strerror(number) } else { data })
     };
-    // SAFETY: the program gave that much room.
-    if unsafe { write_text(text.to_bytes(), to, room) } > 0 { to } else { text.as_ptr() }
+    // SAFETY: the program's buffer is that long.
+    if unsafe { write_text(text.to_bytes(), to, capacity) } > 0 { to } else { text.as_ptr() }
 }

@@ -1,6 +1,6 @@
-//! What queues and counters share: the stations that reading them drives, and sleeping on those.
+//! What queues and counters share: the workers that reading them drives, and sleeping on those.
 //!
-//! A sleeper arms each station's worker and leaves its bell there. Whoever next uses the station
+//! A sleeper arms each worker and leaves its bell there. Whoever next uses the worker
 //! rings the bell, since that may disarm the worker or complete what the sleeper waits for.
 
 use std::ffi::{c_int, c_void};
@@ -14,7 +14,7 @@ use selvedge::stdio;
 use crate::abi::*;
 use crate::boundary::{Result, ensure, of_system};
 use crate::lock::{Lock, Threading, hold};
-use crate::station::Station;
+use crate::worker::EndpointWorker;
 
 /// How long a blocking call polls before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
@@ -37,7 +37,7 @@ impl Bell {
 
     /// Sleeps until it rings, or one of `others` is readable. It may return early.
     ///
-    /// A station that closes meanwhile has rung, so its stale descriptor does no harm.
+    /// A worker that closes meanwhile has rung, so its stale descriptor does no harm.
     pub fn sleep(&self, others: &[RawFd], timeout: Option<Duration>) {
         let watch = |&fd: &RawFd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         let mut watched: Vec<_> = others.iter().chain([&self.0.as_raw_fd()]).map(watch).collect();
@@ -67,7 +67,7 @@ impl Descriptor {
 }
 
 pub struct Waitable {
-    stations: Lock<Vec<Arc<Station>>>,
+    workers: Lock<Vec<Arc<EndpointWorker>>>,
     sleepers: Mutex<Vec<Arc<Bell>>>,
     kind: c_int,
     descriptor: Option<Descriptor>,
@@ -79,16 +79,16 @@ impl Waitable {
         ensure(kinds.contains(&kind), libc::ENOSYS)?;
         let descriptor = (kind == FI_WAIT_FD).then(Descriptor::new).transpose()?;
         let sleepers = Mutex::new(descriptor.iter().map(|it| it.bell.clone()).collect());
-        Ok(Self { stations: threading.lock(Vec::new()), sleepers, kind, descriptor })
+        Ok(Self { workers: threading.lock(Vec::new()), sleepers, kind, descriptor })
     }
 
-    pub fn drive(&self, station: &Arc<Station>) -> Result {
-        let mut stations = self.stations.lock();
-        if !stations.iter().any(|known| Arc::ptr_eq(known, station)) {
+    pub fn drive(&self, worker: &Arc<EndpointWorker>) -> Result {
+        let mut workers = self.workers.lock();
+        if !workers.iter().any(|known| Arc::ptr_eq(known, worker)) {
             if let Some(descriptor) = &self.descriptor {
-                station.show_descriptor(|fd| descriptor.watch(fd))?;
+                worker.show_descriptor(|fd| descriptor.watch(fd))?;
             }
-            stations.push(station.clone());
+            workers.push(worker.clone());
             self.wake();
         }
         Ok(())
@@ -97,18 +97,18 @@ impl Waitable {
     /// Passes over whatever another thread is using just then.
     #[inline(always)]
     pub fn progress(&self) {
-        let Some(mut stations) = self.stations.try_lock() else { return };
+        let Some(mut workers) = self.workers.try_lock() else { return };
         let mut at = 0;
-        while let Some(station) = stations.get(at) {
-            if station.try_progress().is_ok() {
+        while let Some(worker) = workers.get(at) {
+            if worker.try_progress().is_ok() {
                 at += 1;
             } else {
-                stations.swap_remove(at);
+                workers.swap_remove(at);
             }
         }
     }
 
-    /// For a change that no station made.
+    /// For a change that no worker made.
     pub fn wake(&self) {
         hold(&self.sleepers).iter().for_each(|bell| bell.ring());
     }
@@ -116,8 +116,8 @@ impl Waitable {
     /// The descriptors to sleep on, or `None` if there may be more work.
     fn arm(&self, bell: &Arc<Bell>) -> Option<Vec<RawFd>> {
         bell.silence();
-        let stations = self.stations.lock();
-        let armed: Vec<_> = stations.iter().filter_map(|it| it.arm(bell).ok()).collect();
+        let workers = self.workers.lock();
+        let armed: Vec<_> = workers.iter().filter_map(|it| it.arm(bell).ok()).collect();
         armed.into_iter().collect()
     }
 

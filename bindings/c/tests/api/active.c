@@ -135,14 +135,14 @@ HANDLER(receive_into_parts)
 
 TEST(a_handler_chooses_where_a_long_payload_goes_and_always_hears_how_that_ended)
 {
-    unsigned char *sent = pattern(LONG_LEN), *room = calloc(1, LONG_LEN);
-    struct scene scene = {.p = p, .parts = {{room, 5}, {room + 5, LONG_LEN - 5}}};
+    unsigned char *sent = pattern(LONG_LEN), *buf = calloc(1, LONG_LEN);
+    struct scene scene = {.p = p, .parts = {{buf, 5}, {buf + 5, LONG_LEN - 5}}};
 
     OK(selvedge_set_handler(p->b, 1, receive_into_parts, &scene));
     OK(selvedge_send_active(p->a, p->to_b, 1, sent, LONG_LEN, NULL, 0, NULL));
     OK(next(p, p->a).error);
     WHILE(p, scene.received == 0);
-    CHECK(scene.error == SELVEDGE_OK && !memcmp(room, sent, LONG_LEN));
+    CHECK(scene.error == SELVEDGE_OK && !memcmp(buf, sent, LONG_LEN));
 
     OK(selvedge_send_active(p->a, p->to_b, 1, sent, LONG_LEN, NULL, 0, NULL));
     WHILE(p, scene.runs < 2);
@@ -151,7 +151,7 @@ TEST(a_handler_chooses_where_a_long_payload_goes_and_always_hears_how_that_ended
     CHECK(scene.received == 2);
     next(p, p->a);
     free(sent);
-    free(room);
+    free(buf);
 }
 
 HANDLER(claim_if_there_is_a_header)

@@ -3,10 +3,10 @@
 
 TEST(a_completion_describes_its_message)
 {
-    char room[8];
+    char buf[8];
     selvedge_request_t request;
 
-    OK(selvedge_receive(p->b, SELVEDGE_ANY_PEER, 0x1200, room, sizeof room,
+    OK(selvedge_receive(p->b, SELVEDGE_ANY_PEER, 0x1200, buf, sizeof buf,
                         OPTIONS(receive, .channel = 3, .ignore = 0xFF), 77, &request));
     OK(selvedge_try_send(p->a, p->to_b, 0x1234, "other", 5, NULL));
     OK(selvedge_try_send(p->a, p->to_b, 0x1234, "ping", 4,
@@ -16,7 +16,7 @@ TEST(a_completion_describes_its_message)
     CHECK(got.outcome == SELVEDGE_OUTCOME_DONE && !got.message && !got.data);
     CHECK(got.peer == p->to_a && got.tag == 0x1234 && got.channel == 3);
     CHECK(got.flags == SELVEDGE_FLAG_IMMEDIATE && got.immediate == 9);
-    CHECK(got.len == 4 && !memcmp(room, "ping", 4));
+    CHECK(got.len == 4 && !memcmp(buf, "ping", 4));
 }
 
 TEST(immediate_data_of_zero_differs_from_none)
@@ -146,20 +146,20 @@ TEST(an_allocated_message_is_lent_until_the_next_batch_unless_it_is_kept)
 
 TEST(a_truncated_receive_has_the_true_length)
 {
-    char room[4];
+    char buf[4];
     selvedge_status_t got;
 
     OK(selvedge_send_blocking(p->a, p->to_b, 1, "headbody", 8, NULL, NULL, 0));
     FAILS(SELVEDGE_ERROR_TRUNCATED, "8 bytes",
-          selvedge_receive_blocking(p->b, p->to_a, 1, room, sizeof room, NULL, OUT(got)));
+          selvedge_receive_blocking(p->b, p->to_a, 1, buf, sizeof buf, NULL, OUT(got)));
     CHECK(got.error == SELVEDGE_ERROR_TRUNCATED && got.outcome == SELVEDGE_OUTCOME_DONE);
     CHECK(got.len == 8 && got.peer == p->to_a && strstr(got.message, "8 bytes"));
-    CHECK(!memcmp(room, "head", 4));
+    CHECK(!memcmp(buf, "head", 4));
 }
 
 TEST(a_claimed_message_goes_to_one_receive_only)
 {
-    char room[4];
+    char buf[4];
     selvedge_claim_t claim;
     selvedge_status_t got;
 
@@ -171,11 +171,11 @@ TEST(a_claimed_message_goes_to_one_receive_only)
 
     selvedge_receive_options_t *claimed = OPTIONS(receive, .claim = claim);
     INVALID("probe", selvedge_probe(p->b, 0, 0, claimed, NULL, 0));
-    INVALID("another worker's", selvedge_receive(p->a, 0, 0, room, 4, claimed, 0, NULL));
+    INVALID("another worker's", selvedge_receive(p->a, 0, 0, buf, 4, claimed, 0, NULL));
     INVALID("`data`", selvedge_receive(p->b, 0, 0, NULL, 4, claimed, 0, NULL));
-    OK(selvedge_receive_blocking(p->b, 0, 0, room, 4, claimed, OUT(got)));
-    CHECK(got.tag == 1 && !memcmp(room, "mine", 4));
-    INVALID("used up", selvedge_receive(p->b, 0, 0, room, 4, claimed, 0, NULL));
+    OK(selvedge_receive_blocking(p->b, 0, 0, buf, 4, claimed, OUT(got)));
+    CHECK(got.tag == 1 && !memcmp(buf, "mine", 4));
+    INVALID("used up", selvedge_receive(p->b, 0, 0, buf, 4, claimed, 0, NULL));
 }
 
 TEST(operations_can_be_cancelled_or_timed_out)

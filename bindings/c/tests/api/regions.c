@@ -32,7 +32,7 @@ static void flush(struct pair *p, selvedge_peer_t peer)
 TEST(a_long_put_of_parts_comes_back_in_a_get)
 {
     struct target t = allocate(p, LONG_LEN + 8, SELVEDGE_RIGHT_ALL);
-    unsigned char *data = pattern(LONG_LEN), *room = calloc(LONG_LEN, 1);
+    unsigned char *data = pattern(LONG_LEN), *buf = calloc(LONG_LEN, 1);
     struct iovec parts[] = {{data, 5}, {data + 5, LONG_LEN - 5}};
     selvedge_request_t request;
 
@@ -45,18 +45,18 @@ TEST(a_long_put_of_parts_comes_back_in_a_get)
     flush(p, p->to_b);
     CHECK(t.words[0] == 0 && !memcmp((void *)(t.words + 1), data, LONG_LEN));
 
-    OK(selvedge_get(p->a, p->to_b, t.key, 8, room, LONG_LEN, NULL, 3, NULL));
+    OK(selvedge_get(p->a, p->to_b, t.key, 8, buf, LONG_LEN, NULL, 3, NULL));
     got = next(p, p->a);
     CHECK(got.token == 3 && got.error == SELVEDGE_OK && got.len == LONG_LEN && !got.data);
-    CHECK(!memcmp(room, data, LONG_LEN));
+    CHECK(!memcmp(buf, data, LONG_LEN));
     OK(selvedge_region_free(t.region));
     free(data);
-    free(room);
+    free(buf);
 }
 
 TEST(registered_memory_can_be_freed_once_it_is_revoked)
 {
-    uint64_t *memory = calloc(2, 8), seven = 7, room = 0;
+    uint64_t *memory = calloc(2, 8), seven = 7, buf = 0;
     selvedge_region_t *region;
 
     OK(selvedge_region_register(p->context, memory, 16, SELVEDGE_RIGHT_ALL,
@@ -66,9 +66,9 @@ TEST(registered_memory_can_be_freed_once_it_is_revoked)
     drive_b(p);
     OK(selvedge_put_blocking(p->a, p->to_b, 42, 8, &seven, 8, NULL, NULL, 0));
     OK(selvedge_fence(p->a, p->to_b));
-    OK(selvedge_get_blocking(p->a, p->to_b, 42, 8, &room, 8, NULL, NULL, 0));
+    OK(selvedge_get_blocking(p->a, p->to_b, 42, 8, &buf, 8, NULL, NULL, 0));
     stop_driving(p);
-    CHECK(room == 7 && memory[1] == 7);
+    CHECK(buf == 7 && memory[1] == 7);
 
     OK(selvedge_revoke(p->b, region, 0, NULL));
     OK(next(p, p->b).error);
@@ -161,7 +161,7 @@ TEST(a_tally_counts_accesses_in_place_of_their_completions)
     struct target t = allocate(p, 24, SELVEDGE_RIGHT_ALL);
     selvedge_tally_t tally;
     selvedge_status_t got;
-    uint64_t count, room = 0, seven = 7;
+    uint64_t count, buf = 0, seven = 7;
 
     OK(selvedge_tally_new(p->a, &tally));
     const selvedge_access_options_t *counted = OPTIONS(access, .tally = tally);
@@ -169,8 +169,8 @@ TEST(a_tally_counts_accesses_in_place_of_their_completions)
     OK(selvedge_watch_tally(p->a, tally, 3, 8, NULL));
     OK(selvedge_put(p->a, p->to_b, t.key, 0, &seven, 8, counted, 1, NULL));
     OK(selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 1, counted, 2, NULL));
-    OK(selvedge_get(p->a, p->to_b, t.key, 16, &room, 8, counted, 3, NULL));
-    CHECK(next(p, p->a).token == 8 && room == 9);
+    OK(selvedge_get(p->a, p->to_b, t.key, 16, &buf, 8, counted, 3, NULL));
+    CHECK(next(p, p->a).token == 8 && buf == 9);
     OK(selvedge_tally(p->a, tally, &count));
     CHECK(count == 3);
     flush(p, p->to_b);
@@ -183,7 +183,7 @@ TEST(a_tally_counts_accesses_in_place_of_their_completions)
     INVALID("tally", selvedge_tally(p->a, tally, &count));
     INVALID("tally", selvedge_tally(p->a, 0, &count));
     INVALID("tally", selvedge_put(p->a, p->to_b, t.key, 0, &seven, 8, counted, 0, NULL));
-    INVALID("tally", selvedge_get(p->a, p->to_b, t.key, 0, &room, 8, counted, 0, NULL));
+    INVALID("tally", selvedge_get(p->a, p->to_b, t.key, 0, &buf, 8, counted, 0, NULL));
     INVALID("tally", selvedge_atomic(p->a, p->to_b, t.key, 8, ADD_U64, 0, 1, counted, 0, NULL));
     GIVES(0, selvedge_poll(p->a, 1, OUT(got)));
     OK(selvedge_region_free(t.region));

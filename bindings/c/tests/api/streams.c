@@ -38,7 +38,7 @@ static void open_both_ends(struct pair *p, selvedge_stream_t **at_a, selvedge_st
 
 TEST(tokens_alone_carry_a_stream_to_its_end)
 {
-    unsigned char *sent = pattern(LONG_LEN), *room = malloc(LONG_LEN + 1);
+    unsigned char *sent = pattern(LONG_LEN), *buf = malloc(LONG_LEN + 1);
     selvedge_stream_t *writer, *reader;
     size_t written = 0, got = 0;
     uint64_t token = OPENED;
@@ -56,16 +56,16 @@ TEST(tokens_alone_carry_a_stream_to_its_end)
         may_write = selvedge_next_ready(p->a, 1, &token) == 1;
         if (selvedge_next_ready(p->b, 1, &token) == 0)
             continue;
-        while ((count = selvedge_stream_read(reader, room + got, LONG_LEN + 1 - got, NULL, 0)) > 0)
+        while ((count = selvedge_stream_read(reader, buf + got, LONG_LEN + 1 - got, NULL, 0)) > 0)
             got += (size_t)count;
         CHECK(token == ACCEPTED && count >= SELVEDGE_ERROR_WOULD_BLOCK);
     }
-    CHECK(got == LONG_LEN && !memcmp(room, sent, LONG_LEN));
+    CHECK(got == LONG_LEN && !memcmp(buf, sent, LONG_LEN));
     GIVES(SELVEDGE_ERROR_CLOSED, selvedge_stream_write(writer, "x", 1, NULL, 0));
     OK(selvedge_stream_free(writer));
     OK(selvedge_stream_free(reader));
     free(sent);
-    free(room);
+    free(buf);
 }
 
 TEST(a_token_can_be_changed_and_goes_with_its_owner)

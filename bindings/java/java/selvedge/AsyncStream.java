@@ -27,16 +27,16 @@ public final class AsyncStream implements AutoCloseable {
     /**
      * Reads at least one byte, if there is room for it.
      *
-     * @param room where the bytes go
+     * @param buffer where the bytes go
      * @return their number, or -1 at the end
      * @throws ReadPendingException if the last read is not done
      */
-    public CompletableFuture<Integer> read(ByteBuffer room) {
+    public CompletableFuture<Integer> read(ByteBuffer buffer) {
         synchronized (reading) {
             if (lastRead != null && !lastRead.isOver()) {
                 throw new ReadPendingException();
             }
-            return lastRead = stream.readSome(room);
+            return lastRead = stream.readSome(buffer);
         }
     }
 

@@ -30,9 +30,9 @@ final class Connection {
         }
 
         @Override
-        public int read(byte[] room, int offset, int length) throws IOException {
-            Objects.checkFromIndexSize(offset, length, room.length);
-            return length == 0 ? 0 : Connection.this.read(room, offset, length);
+        public int read(byte[] buffer, int offset, int length) throws IOException {
+            Objects.checkFromIndexSize(offset, length, buffer.length);
+            return length == 0 ? 0 : Connection.this.read(buffer, offset, length);
         }
 
         @Override
@@ -60,11 +60,11 @@ final class Connection {
         this.stream = stream;
     }
 
-    private int read(byte[] room, int offset, int length) throws IOException {
+    private int read(byte[] buffer, int offset, int length) throws IOException {
         reading.lock();
         try {
             requireOpen();
-            int count = isInputShut ? 0 : stream.read(room, offset, length);
+            int count = isInputShut ? 0 : stream.read(buffer, offset, length);
             if (count > 0) {
                 return count;
             }

@@ -104,11 +104,11 @@ public final class Endpoint implements AutoCloseable {
      * Receives the oldest message with a tag, from any peer.
      *
      * @param tag the tag
-     * @param room where the message goes
+     * @param buffer where the message goes
      * @return what was received
      */
-    public CompletableFuture<Status> receive(long tag, ByteBuffer room) {
-        return receive(null, tag, 0, room);
+    public CompletableFuture<Status> receive(long tag, ByteBuffer buffer) {
+        return receive(null, tag, 0, buffer);
     }
 
     /**
@@ -117,16 +117,16 @@ public final class Endpoint implements AutoCloseable {
      * @param from the sender, or null for any; the receive fails if this peer closes or dies
      * @param tag the tag
      * @param ignored the tag's bits to leave out of the comparison
-     * @param room where the message goes
+     * @param buffer where the message goes
      * @return what was received
      */
-    public CompletableFuture<Status> receive(Peer from, long tag, long ignored, ByteBuffer room) {
+    public CompletableFuture<Status> receive(Peer from, long tag, long ignored, ByteBuffer buffer) {
         long peer = from == null ? 0 : from.bitsFor(worker);
-        Span span = Span.toFill(room);
+        Span span = Span.toFill(buffer);
         return NativeTransfer.start(
                 transfer -> transfer.receive(worker, from == null, peer, tag, ignored,
                         span.direct(), span.array(), span.offset(), span.length()),
-                room, span, advancing(room));
+                buffer, span, advancing(buffer));
     }
 
     private NativeTransfer.Ending<Status> advancing(ByteBuffer buffer) {

@@ -42,12 +42,12 @@ final class MpjRequest extends Request {
         if (memory.isReadOnly()) {
             throw new XDevException("cannot receive into a read-only buffer");
         }
-        int room = memory.capacity() - buffer.offset();
-        ByteBuffer stage = memory.isDirect() ? null : ByteBuffer.allocateDirect(room);
+        int capacity = memory.capacity() - buffer.offset();
+        ByteBuffer stage = memory.isDirect() ? null : ByteBuffer.allocateDirect(capacity);
         try {
             long id = stage == null
-                    ? rank.receive(from, context, tag, memory, buffer.offset(), room)
-                    : rank.receive(from, context, tag, stage, 0, room);
+                    ? rank.receive(from, context, tag, memory, buffer.offset(), capacity)
+                    : rank.receive(from, context, tag, stage, 0, capacity);
             return new MpjRequest(rank, id, status, buffer, stage);
         } catch (SelvedgeException failure) {
             throw new XDevException(failure);

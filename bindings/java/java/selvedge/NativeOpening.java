@@ -32,8 +32,8 @@ final class NativeOpening extends NativeObject {
         NativeStream stream = new NativeStream();
         return new Pending.Work<>() {
             @Override
-            public boolean advance(long ticket) throws SelvedgeException {
-                return poll(ticket, stream);
+            public boolean advance(long futureId) throws SelvedgeException {
+                return poll(futureId, stream);
             }
 
             @Override
@@ -52,5 +52,5 @@ final class NativeOpening extends NativeObject {
 
     private native void open(NativeEndpoint endpoint, long peer, int port) throws SelvedgeException;
 
-    private native boolean poll(long ticket, NativeStream stream) throws SelvedgeException;
+    private native boolean poll(long futureId, NativeStream stream) throws SelvedgeException;
 }

@@ -10,22 +10,22 @@ final class NativeStream extends NativeObject {
     private volatile boolean isClosed;
 
     /** Gives the number of bytes read, or -1 at the end. */
-    Pending<Integer> readSome(ByteBuffer room) {
-        Span span = Span.toFill(room);
-        Lease lease = Lease.on(room);
+    Pending<Integer> readSome(ByteBuffer buffer) {
+        Span span = Span.toFill(buffer);
+        Lease lease = Lease.on(buffer);
         return Pending.start(new Pending.Work<>() {
             private int count;
 
             @Override
-            public boolean advance(long ticket) throws SelvedgeException {
-                count = span.length() == 0 ? 0 : poll(ticket, false, span, 0);
+            public boolean advance(long futureId) throws SelvedgeException {
+                count = span.length() == 0 ? 0 : poll(futureId, false, span, 0);
                 requireOpen();
                 return count != WAITING;
             }
 
             @Override
             public Integer result() {
-                room.position(room.position() + count);
+                buffer.position(buffer.position() + count);
                 return count == 0 && span.length() > 0 ? -1 : count;
             }
 
@@ -44,9 +44,9 @@ final class NativeStream extends NativeObject {
             private int done;
 
             @Override
-            public boolean advance(long ticket) throws SelvedgeException {
+            public boolean advance(long futureId) throws SelvedgeException {
                 for (requireOpen(); done < span.length(); requireOpen()) {
-                    int count = poll(ticket, true, span, done);
+                    int count = poll(futureId, true, span, done);
                     if (count == WAITING) {
                         return false;
                     }
@@ -71,8 +71,8 @@ final class NativeStream extends NativeObject {
     CompletableFuture<Void> flush() {
         return Pending.start(new Pending.Work<Void>() {
             @Override
-            public boolean advance(long ticket) throws SelvedgeException {
-                return pollFlush(ticket);
+            public boolean advance(long futureId) throws SelvedgeException {
+                return pollFlush(futureId);
             }
 
             @Override
@@ -110,8 +110,8 @@ final class NativeStream extends NativeObject {
         }
     }
 
-    private int poll(long ticket, boolean writes, Span span, int from) throws SelvedgeException {
-        return poll(ticket, writes, span.direct(), span.array(), span.offset() + from,
+    private int poll(long futureId, boolean writes, Span span, int from) throws SelvedgeException {
+        return poll(futureId, writes, span.direct(), span.array(), span.offset() + from,
                 span.length() - from);
     }
 
@@ -134,8 +134,8 @@ final class NativeStream extends NativeObject {
     /** Empties it too. */
     private native void reset();
 
-    private native int poll(long ticket, boolean writes,
+    private native int poll(long futureId, boolean writes,
             ByteBuffer direct, byte[] array, int offset, int length) throws SelvedgeException;
 
-    private native boolean pollFlush(long ticket) throws SelvedgeException;
+    private native boolean pollFlush(long futureId) throws SelvedgeException;
 }

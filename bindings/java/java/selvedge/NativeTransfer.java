@@ -22,21 +22,21 @@ final class NativeTransfer extends NativeObject {
         return start(beginning, null, Span.NONE, ending);
     }
 
-    /** {@code room} is a receive's part of {@code buffer}, and otherwise {@link Span#NONE}. */
+    /** {@code destination} is a receive's part of {@code buffer}, and otherwise {@link Span#NONE}. */
     static <T> CompletableFuture<T> start(
-            Beginning beginning, ByteBuffer buffer, Span room, Ending<T> ending) {
+            Beginning beginning, ByteBuffer buffer, Span destination, Ending<T> ending) {
         NativeTransfer transfer = new NativeTransfer();
         long[] status = new long[3];
         Lease lease = Lease.on(buffer);
         Pending.Work<T> work = new Pending.Work<>() {
             @Override
-            public boolean advance(long ticket) throws SelvedgeException {
-                return transfer.poll(ticket, false, status, room.array(), room.offset());
+            public boolean advance(long futureId) throws SelvedgeException {
+                return transfer.poll(futureId, false, status, destination.array(), destination.offset());
             }
 
             @Override
             public boolean withdraw() throws SelvedgeException {
-                return !transfer.poll(0, true, status, room.array(), room.offset());
+                return !transfer.poll(0, true, status, destination.array(), destination.offset());
             }
 
             @Override
@@ -71,6 +71,6 @@ final class NativeTransfer extends NativeObject {
 
     native void closePeer(NativeEndpoint endpoint, long peer) throws SelvedgeException;
 
-    private native boolean poll(long ticket, boolean withdraws, long[] status, byte[] array, int offset)
+    private native boolean poll(long futureId, boolean withdraws, long[] status, byte[] array, int offset)
             throws SelvedgeException;
 }

@@ -17,8 +17,8 @@ import java.util.concurrent.atomic.AtomicLong;
 final class Pending<T> extends CompletableFuture<T> {
     /** The operation. Its methods are called one at a time. */
     interface Work<T> {
-        /** Says whether it is over. If not, the library will hand back {@code ticket}. */
-        boolean advance(long ticket) throws SelvedgeException;
+        /** Says whether it is over. If not, the library will hand back {@code futureId}. */
+        boolean advance(long futureId) throws SelvedgeException;
 
         /** Ends it, and says whether that was in time for it to have no result. */
         default boolean withdraw() throws SelvedgeException {
@@ -36,7 +36,7 @@ final class Pending<T> extends CompletableFuture<T> {
         Work<T> begin() throws SelvedgeException;
     }
 
-    private static final AtomicLong TICKETS = new AtomicLong();
+    private static final AtomicLong LAST_ID = new AtomicLong();
     private static final Map<Long, Pending<?>> WAITING = new ConcurrentHashMap<>();
     /** Grows as needed, so a program's callback may wait for another future. */
     static final Executor POOL = Executors.newCachedThreadPool(job -> daemon("selvedge-pool", job));
@@ -45,7 +45,7 @@ final class Pending<T> extends CompletableFuture<T> {
         daemon("selvedge-futures", Pending::serve).start();
     }
 
-    private final long ticket = TICKETS.incrementAndGet();
+    private final long futureId = LAST_ID.incrementAndGet();
     private final Object lock = new Object();
     /** Null once it is over. */
     private Work<T> work;
@@ -66,7 +66,7 @@ final class Pending<T> extends CompletableFuture<T> {
 
     static <T> Pending<T> start(Work<T> work) {
         Pending<T> pending = new Pending<>(work);
-        WAITING.put(pending.ticket, pending);
+        WAITING.put(pending.futureId, pending);
         pending.advance(Runnable::run);
         return pending;
     }
@@ -99,7 +99,7 @@ final class Pending<T> extends CompletableFuture<T> {
     private void advance(Executor executor) {
         synchronized (lock) {
             try {
-                if (work == null || !work.advance(ticket)) {
+                if (work == null || !work.advance(futureId)) {
                     return;
                 }
                 succeed();
@@ -117,7 +117,7 @@ final class Pending<T> extends CompletableFuture<T> {
 
     private void end(Runnable how) {
         ending = how;
-        WAITING.remove(ticket);
+        WAITING.remove(futureId);
         work.end();
         work = null;
     }

@@ -16,7 +16,7 @@ import java.net.StandardSocketOptions;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
-import selvedge.Doorway.Visitor;
+import selvedge.StreamAcceptor.Incoming;
 
 /**
  * What a {@link ServerSocket} stands on. It announces itself to this host. Its TCP port is
@@ -26,12 +26,12 @@ final class ServerImpl extends SocketImpl {
     private final Listing listing;
     /** On a listed port it is never bound, and only keeps the options. */
     private PlainSockets.Listener plain;
-    private Doorway doorway;
+    private StreamAcceptor acceptor;
     private volatile int timeout;
     private final CompletableFuture<Void> closing = new CompletableFuture<>();
     // An accept takes whichever comes first, and leaves the other for the next.
     private CompletableFuture<Socket> nextPlain;
-    private CompletableFuture<Visitor> nextVisitor;
+    private CompletableFuture<Incoming> nextIncoming;
     /** Kept, or each accept that times out would leave one hanging on the others. */
     private CompletableFuture<Object> either = CompletableFuture.completedFuture(null);
 
@@ -64,14 +64,14 @@ final class ServerImpl extends SocketImpl {
 
     private void listenAsListed() throws IOException {
         try {
-            doorway = new Doorway();
-            localport = doorway.listen(address, localport);
+            acceptor = new StreamAcceptor();
+            localport = acceptor.listen(address, localport);
         } catch (SelvedgeException failure) {
-            closeDoorway();
+            closeAcceptor();
             throw (IOException) new BindException(failure.getMessage()).initCause(failure);
         }
         try {
-            doorway.announce(address, localport);
+            acceptor.announce(address, localport);
         } catch (SelvedgeException taken) {
             // Clients on this host dial the port instead, and still get shared memory.
         }
@@ -83,25 +83,25 @@ final class ServerImpl extends SocketImpl {
         try {
             // With that option, the kernel is to share the clients among several listeners.
             if (!plain.getOption(StandardSocketOptions.SO_REUSEPORT)) {
-                doorway = new Doorway();
-                doorway.announce(address, localport);
+                acceptor = new StreamAcceptor();
+                acceptor.announce(address, localport);
             }
         } catch (SelvedgeException failure) {
-            closeDoorway();
+            closeAcceptor();
             PlainSockets.explain(new InetSocketAddress(address, localport), failure);
         }
         try {
             plain.listen(backlog);
         } catch (IOException failure) {
-            closeDoorway();
+            closeAcceptor();
             throw failure;
         }
     }
 
-    private void closeDoorway() {
-        if (doorway != null) {
-            doorway.close();
-            doorway = null;
+    private void closeAcceptor() {
+        if (acceptor != null) {
+            acceptor.close();
+            acceptor = null;
         }
     }
 
@@ -120,8 +120,8 @@ final class ServerImpl extends SocketImpl {
 
     private synchronized CompletableFuture<Object> eitherArrival() {
         boolean isUpToDate = !either.isDone();
-        if (nextVisitor == null && doorway != null && !closing.isDone()) {
-            nextVisitor = doorway.next();
+        if (nextIncoming == null && acceptor != null && !closing.isDone()) {
+            nextIncoming = acceptor.next();
             isUpToDate = false;
         }
         if (nextPlain == null && plain.isBound() && !closing.isDone()) {
@@ -136,7 +136,7 @@ final class ServerImpl extends SocketImpl {
             });
         }
         if (!isUpToDate) {
-            CompletableFuture<?>[] awaited = Stream.of(nextVisitor, nextPlain, closing)
+            CompletableFuture<?>[] awaited = Stream.of(nextIncoming, nextPlain, closing)
                     .filter(future -> future != null)
                     .toArray(CompletableFuture<?>[]::new);
             either = CompletableFuture.anyOf(awaited).exceptionally(failure -> null);
@@ -153,12 +153,12 @@ final class ServerImpl extends SocketImpl {
             nextPlain = null;
             client.adopt(deadline.await(arrived));
             return true;
-        } else if (nextVisitor != null && nextVisitor.isDone()) {
-            CompletableFuture<Visitor> arrived = nextVisitor;
-            nextVisitor = null;
-            Visitor visitor = deadline.await(arrived);
-            if (visitor != null) {
-                client.adopt(visitor.stream(), visitor.greeting(), localport);
+        } else if (nextIncoming != null && nextIncoming.isDone()) {
+            CompletableFuture<Incoming> arrived = nextIncoming;
+            nextIncoming = null;
+            Incoming incoming = deadline.await(arrived);
+            if (incoming != null) {
+                client.adopt(incoming.stream(), incoming.greeting(), localport);
                 return true;
             }
         }
@@ -171,10 +171,10 @@ final class ServerImpl extends SocketImpl {
             return;
         }
         closing.complete(null);
-        closeDoorway();
+        closeAcceptor();
         // As the kernel does with its backlog, clients that were never accepted are reset.
-        if (nextVisitor != null) {
-            nextVisitor.thenAccept(visitor -> visitor.stream().abort());
+        if (nextIncoming != null) {
+            nextIncoming.thenAccept(incoming -> incoming.stream().abort());
         }
         plain.close();
         // The kernel keeps the port for as long as a thread is in accept.

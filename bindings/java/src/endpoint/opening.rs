@@ -64,12 +64,13 @@ extern "system" fn Java_selvedge_NativeOpening_open(
 extern "system" fn Java_selvedge_NativeOpening_poll(
     env: JNIEnv,
     this: Object,
-    ticket: jlong,
+    future_id: jlong,
     stream: Object,
 ) -> jboolean {
     guard(env, |env| {
         let Opening(coming, endpoint) = &*this.get(env)?;
-        let Some(came) = wakes::poll(ticket, |task| Pin::new(&mut *lock(coming)).poll(task)) else {
+        let Some(came) = wakes::poll(future_id, |task| Pin::new(&mut *lock(coming)).poll(task))
+        else {
             return Ok(false.into());
         };
         stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;

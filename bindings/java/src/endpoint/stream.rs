@@ -33,13 +33,13 @@ fn at_once(attempt: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<usize>>) ->
     }
 }
 
-fn read(env: &mut JNIEnv<'_>, mut stream: &Stream, room: &Bytes<'_>) -> Result<usize> {
+fn read(env: &mut JNIEnv<'_>, mut stream: &Stream, buffer: &Bytes<'_>) -> Result<usize> {
     let (mut stage, mut staged) = ([0; STAGED], 0);
     if stream.available() == 0 {
-        staged = stream.read(&mut stage[..room.len().min(STAGED)])?;
+        staged = stream.read(&mut stage[..buffer.len().min(STAGED)])?;
     }
-    Ok(room.fill(env, |room| {
-        let (first, rest) = room.split_at_mut(staged);
+    Ok(buffer.fill(env, |buffer| {
+        let (first, rest) = buffer.split_at_mut(staged);
         first.copy_from_slice(&stage[..staged]);
         if rest.is_empty() || stream.available() == 0 {
             return Ok(staged);
@@ -74,9 +74,9 @@ extern "system" fn Java_selvedge_NativeStream_read(
     length: jint,
 ) -> jint {
     guard(env, |env| {
-        let room = Bytes::new(env, JByteBuffer::default(), array, offset, length)?;
+        let buffer = Bytes::new(env, JByteBuffer::default(), array, offset, length)?;
         let open = this.get::<Open>(env)?;
-        Ok(read(env, &open.stream, &room)? as jint)
+        Ok(read(env, &open.stream, &buffer)? as jint)
     })
 }
 
@@ -101,7 +101,7 @@ extern "system" fn Java_selvedge_NativeStream_write(
 extern "system" fn Java_selvedge_NativeStream_poll(
     env: JNIEnv,
     this: Object,
-    ticket: jlong,
+    future_id: jlong,
     writes: jboolean,
     direct: JByteBuffer,
     array: JByteArray,
@@ -112,9 +112,11 @@ extern "system" fn Java_selvedge_NativeStream_poll(
         let Open { stream, .. } = &*this.get(env)?;
         let bytes = Bytes::new(env, direct, array, offset, length)?;
         let moved = if writes == 0 {
-            bytes.fill(env, |room| wakes::poll(ticket, |task| stream.poll_read(task, room)))?
+            bytes
+                .fill(env, |buffer| wakes::poll(future_id, |task| stream.poll_read(task, buffer)))?
         } else {
-            bytes.view(env, |bytes| wakes::poll(ticket, |task| stream.poll_write(task, bytes)))?
+            bytes
+                .view(env, |bytes| wakes::poll(future_id, |task| stream.poll_write(task, bytes)))?
         };
         Ok(moved.transpose()?.map_or(WAITING, |count| count as jint))
     })
@@ -124,11 +126,11 @@ extern "system" fn Java_selvedge_NativeStream_poll(
 extern "system" fn Java_selvedge_NativeStream_pollFlush(
     env: JNIEnv,
     this: Object,
-    ticket: jlong,
+    future_id: jlong,
 ) -> jboolean {
     guard(env, |env| {
         let Open { stream, .. } = &*this.get(env)?;
-        Ok(wakes::poll(ticket, |task| stream.poll_flush(task)).transpose()?.is_some().into())
+        Ok(wakes::poll(future_id, |task| stream.poll_flush(task)).transpose()?.is_some().into())
     })
 }
 

@@ -10,7 +10,7 @@ use selvedge::{Completion, Envelope, ErrorKind, Handle, Operation, Outcome, Sele
 
 use super::{Endpoint, peer, wakes};
 use crate::boundary::{Result, guard, lock, text};
-use crate::memory::{Bytes, Loan, room};
+use crate::memory::{Bytes, Loan, try_with_capacity};
 use crate::object::Object;
 
 struct Transfer {
@@ -83,7 +83,7 @@ extern "system" fn Java_selvedge_NativeTransfer_receive(
         // SAFETY: a `Transfer` keeps the loan.
         let (buffer, loan) = match unsafe { bytes.lend(env) }? {
             Some(lent) => lent,
-            None => (room(bytes.len())?.into(), None),
+            None => (try_with_capacity(bytes.len())?.into(), None),
         };
         let selector = Selector::tag(tag as u64).ignore(ignored as u64);
         let selector = if is_from_any == 0 { selector.from(peer(from)) } else { selector };
@@ -122,7 +122,7 @@ extern "system" fn Java_selvedge_NativeTransfer_closePeer(
 extern "system" fn Java_selvedge_NativeTransfer_poll(
     env: JNIEnv,
     this: Object,
-    ticket: jlong,
+    future_id: jlong,
     withdraws: jboolean,
     status: JLongArray,
     array: JByteArray,
@@ -132,7 +132,7 @@ extern "system" fn Java_selvedge_NativeTransfer_poll(
         let transfer = this.get::<Transfer>(env)?;
         let completion = if withdraws == 0 {
             let mut held = lock(&transfer.operation);
-            let poll = |it: &mut Operation| wakes::poll(ticket, |task| Pin::new(it).poll(task));
+            let poll = |it: &mut Operation| wakes::poll(future_id, |task| Pin::new(it).poll(task));
             held.as_mut().and_then(poll).inspect(|_| *held = None)
         } else {
             transfer.withdraw().filter(|completion| !was_cancelled(completion))
@@ -141,7 +141,7 @@ extern "system" fn Java_selvedge_NativeTransfer_poll(
         if !array.is_null() {
             let got = buffer.into_vec();
             let bytes = Bytes::new(env, JByteBuffer::default(), array, offset, got.len() as jint)?;
-            bytes.fill(env, |room| room.copy_from_slice(&got))?;
+            bytes.fill(env, |destination| destination.copy_from_slice(&got))?;
         }
         let result = result?;
         let words = [result.peer.to_bits(), result.tag, result.len as u64];

@@ -12,19 +12,19 @@ use crate::boundary::{guard, lock};
 static WOKEN: Mutex<VecDeque<jlong>> = Mutex::new(VecDeque::new());
 static HAS_WOKEN: Condvar = Condvar::new();
 
-/// The number of a `Pending`.
-struct Ticket(jlong);
+/// Wakes the `Pending` that has this id.
+struct FutureWaker(jlong);
 
-impl Wake for Ticket {
+impl Wake for FutureWaker {
     fn wake(self: Arc<Self>) {
         lock(&WOKEN).push_back(self.0);
         HAS_WOKEN.notify_one();
     }
 }
 
-/// `None` if it has to wait. The ticket then comes out of `nextWoken`.
-pub fn poll<T>(ticket: jlong, attempt: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
-    match attempt(&mut Context::from_waker(&Waker::from(Arc::new(Ticket(ticket))))) {
+/// `None` if it has to wait. `future_id` then comes out of `nextWoken`.
+pub fn poll<T>(future_id: jlong, attempt: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
+    match attempt(&mut Context::from_waker(&Waker::from(Arc::new(FutureWaker(future_id))))) {
         Poll::Ready(value) => Some(value),
         Poll::Pending => None,
     }

@@ -1,19 +1,19 @@
 //! `NativeRank`: what the MPJ Express device stands on.
 
+mod device;
 mod label;
 mod ranks;
-mod station;
-mod turns;
+mod shared;
 
 use std::sync::{Arc, LazyLock};
 
+use device::{BUFFERED_MAX, Condition, Device, Outgoing};
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JByteBuffer, JIntArray};
 use jni::sys::{jboolean, jint, jlong};
 use label::Summary;
 use selvedge::{Context, Status};
-use station::{BUFFERED_MAX, Outgoing, Station, Wish};
-use turns::{Turn, Turns, finalized};
+use shared::{DeviceGuard, SharedDevice, finalized};
 
 use crate::boundary::{Result, guard};
 use crate::memory::Bytes;
@@ -25,41 +25,45 @@ static CONTEXT: LazyLock<Result<Context>> = LazyLock::new(|| {
     Ok(builder.set("eager_max", BUFFERED_MAX).build()?)
 });
 
-fn turns(env: &mut JNIEnv<'_>, this: &Object<'_>) -> Result<Arc<Turns>> {
+fn shared(env: &mut JNIEnv<'_>, this: &Object<'_>) -> Result<Arc<SharedDevice>> {
     this.get(env).map_err(|_| finalized())
 }
 
-fn wait_or_look(turns: &Turns, waits: jboolean, wish: Wish) -> Result<Turn<'_>> {
+fn wait_or_poll(
+    shared: &SharedDevice,
+    waits: jboolean,
+    condition: Condition,
+) -> Result<DeviceGuard<'_>> {
     if waits != 0 {
-        return turns.wait_for(wish);
+        return shared.wait_for(condition);
     }
-    let mut turn = turns.enter();
-    turn.station()?.progress();
-    Ok(turn)
+    let mut locked = shared.lock();
+    locked.device()?.progress();
+    Ok(locked)
 }
 
 /// In the order of `NativeRank`'s indexes.
-fn describe(station: &Station, status: Option<Status>) -> [jint; 6] {
+fn describe(device: &Device, status: Option<Status>) -> [jint; 6] {
     let Some(Status { peer, tag, immediate, len, .. }) = status else { return [1, 0, 0, 0, 0, 0] };
     let Summary { kind, count, .. } = Summary::from_bits(immediate);
-    [1, station.ranks.rank(peer).unwrap_or(-1), tag as jint, len as jint, kind.into(), count]
+    [1, device.ranks.rank(peer).unwrap_or(-1), tag as jint, len as jint, kind.into(), count]
 }
 
 /// Gives the rank and the number of ranks in `place`.
 #[unsafe(no_mangle)]
 extern "system" fn Java_selvedge_NativeRank_join(env: JNIEnv, this: Object, place: JIntArray) {
     guard(env, |env| {
-        let station = Station::join(&CONTEXT.clone()?)?;
-        let Station { ranks, .. } = &station;
+        let device = Device::join(&CONTEXT.clone()?)?;
+        let Device { ranks, .. } = &device;
         env.set_int_array_region(&place, 0, &[ranks.own as jint, ranks.count() as jint])?;
-        this.fill(env, Turns::start(station)?)
+        this.fill(env, SharedDevice::start(device)?)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "system" fn Java_selvedge_NativeRank_leave(env: JNIEnv, this: Object) {
     guard(env, |env| {
-        this.take::<Turns>(env)?.inspect(|turns| turns.end());
+        this.take::<SharedDevice>(env)?.inspect(|shared| shared.end());
         Ok(())
     })
 }
@@ -86,7 +90,7 @@ extern "system" fn Java_selvedge_NativeRank_send(
             objects: (!objects.is_null()).then(|| env.convert_byte_array(&objects)).transpose()?,
             is_synchronous: is_synchronous != 0,
         };
-        Ok(turns(env, &this)?.enter().station()?.send(env, outgoing)? as jlong)
+        Ok(shared(env, &this)?.lock().device()?.send(env, outgoing)? as jlong)
     })
 }
 
@@ -102,12 +106,12 @@ extern "system" fn Java_selvedge_NativeRank_receive(
     length: jint,
 ) -> jlong {
     guard(env, |env| {
-        let room = Bytes::new(env, direct, JByteArray::default(), offset, length)?;
-        let turns = turns(env, &this)?;
-        let mut turn = turns.enter();
-        let station = turn.station()?;
-        let wanted = station.selector(from, context, tag)?;
-        Ok(station.receive(env, wanted, &room)? as jlong)
+        let destination = Bytes::new(env, direct, JByteArray::default(), offset, length)?;
+        let shared = shared(env, &this)?;
+        let mut locked = shared.lock();
+        let device = locked.device()?;
+        let wanted = device.selector(from, context, tag)?;
+        Ok(device.receive(env, wanted, &destination)? as jlong)
     })
 }
 
@@ -121,12 +125,12 @@ extern "system" fn Java_selvedge_NativeRank_collect<'a>(
     report: JIntArray,
 ) -> JByteArray<'a> {
     guard(env, |env| {
-        let turns = turns(env, &this)?;
-        let mut turn = wait_or_look(&turns, waits, Wish::Transfer(id as u64))?;
-        let station = turn.station()?;
-        let Some(transfer) = station.take(id as u64)? else { return Ok(JByteArray::default()) };
-        let description = describe(station, transfer.status);
-        drop(turn);
+        let shared = shared(env, &this)?;
+        let mut locked = wait_or_poll(&shared, waits, Condition::Transfer(id as u64))?;
+        let device = locked.device()?;
+        let Some(transfer) = device.take(id as u64)? else { return Ok(JByteArray::default()) };
+        let description = describe(device, transfer.status);
+        drop(locked);
         env.set_int_array_region(&report, 0, &description)?;
         let objects = transfer.objects.map(|objects| env.byte_array_from_slice(&objects));
         Ok(objects.transpose()?.unwrap_or_default())
@@ -145,12 +149,12 @@ extern "system" fn Java_selvedge_NativeRank_probe(
     report: JIntArray,
 ) {
     guard(env, |env| {
-        let turns = turns(env, &this)?;
-        let wanted = turns.enter().station()?.selector(from, context, tag)?;
-        let mut turn = wait_or_look(&turns, waits, Wish::Message(wanted))?;
-        let station = turn.station()?;
-        if let found @ Some(_) = station.probe(wanted)? {
-            env.set_int_array_region(&report, 0, &describe(station, found))?;
+        let shared = shared(env, &this)?;
+        let wanted = shared.lock().device()?.selector(from, context, tag)?;
+        let mut locked = wait_or_poll(&shared, waits, Condition::Message(wanted))?;
+        let device = locked.device()?;
+        if let found @ Some(_) = device.probe(wanted)? {
+            env.set_int_array_region(&report, 0, &describe(device, found))?;
         }
         Ok(())
     })
@@ -162,5 +166,5 @@ extern "system" fn Java_selvedge_NativeRank_cancel(
     this: Object,
     id: jlong,
 ) -> jboolean {
-    guard(env, |env| Ok(turns(env, &this)?.enter().station()?.cancel(id as u64).into()))
+    guard(env, |env| Ok(shared(env, &this)?.lock().device()?.cancel(id as u64).into()))
 }

@@ -62,15 +62,15 @@ public final class EndpointTest {
                 for (IntFunction<ByteBuffer> destination : KINDS) {
                     byte[] noise = Support.noise(length);
                     ByteBuffer bytes = source.apply(length + 9).slice(2, length + 7).position(7);
-                    ByteBuffer room = destination.apply(length + 20).slice(3, length + 9).position(5);
+                    ByteBuffer into = destination.apply(length + 20).slice(3, length + 9).position(5);
                     bytes = length == 8 ? bytes.put(7, noise).asReadOnlyBuffer() : bytes.put(7, noise);
                     CompletableFuture<Status> sent = one.send(peer, -length, bytes);
-                    Status status = other.receive(-length, room).get();
+                    Status status = other.receive(-length, into).get();
                     assertEquals(length, sent.get().length());
                     assertEquals(other.peer(one.address()), status.peer());
                     assertEquals(-length, status.tag());
                     assertFalse(bytes.hasRemaining());
-                    assertEquals(ByteBuffer.wrap(noise), room.flip().position(5));
+                    assertEquals(ByteBuffer.wrap(noise), into.flip().position(5));
                 }
             }
         }
@@ -84,12 +84,12 @@ public final class EndpointTest {
     @Test
     public void aDirectBufferIsUsedInPlace() throws Exception {
         ByteBuffer bytes = ByteBuffer.allocateDirect(4 << 20);
-        ByteBuffer room = ByteBuffer.allocateDirect(4 << 20);
+        ByteBuffer into = ByteBuffer.allocateDirect(4 << 20);
         CompletableFuture<Status> sent = one.send(peer, 1, bytes);
         bytes.duplicate().put(3 << 20, (byte) 42);
-        other.receive(1, room).get();
+        other.receive(1, into).get();
         sent.get();
-        assertEquals(42, room.get(3 << 20));
+        assertEquals(42, into.get(3 << 20));
     }
 
     @Test
@@ -106,23 +106,23 @@ public final class EndpointTest {
     public void aMessageThatDoesNotFitFillsJustTheRoom() throws Exception {
         for (IntFunction<ByteBuffer> kind : KINDS) {
             one.send(peer, 1, ByteBuffer.wrap(new byte[] {1, 2, 3, 4}));
-            ByteBuffer room = kind.apply(4).limit(2);
-            assertEquals(Kind.TRUNCATED, kindOf(other.receive(1, room)));
-            assertEquals(0x01020000, room.clear().getInt());
+            ByteBuffer into = kind.apply(4).limit(2);
+            assertEquals(Kind.TRUNCATED, kindOf(other.receive(1, into)));
+            assertEquals(0x01020000, into.clear().getInt());
         }
     }
 
     @Test
     public void aCancelledOrTimedOutReceiveLosesNoMessage() throws Exception {
-        ByteBuffer room = ByteBuffer.allocateDirect(4);
-        Support.failureOf(TimeoutException.class, other.receive(1, room).orTimeout(5, TimeUnit.MILLISECONDS));
+        ByteBuffer into = ByteBuffer.allocateDirect(4);
+        Support.failureOf(TimeoutException.class, other.receive(1, into).orTimeout(5, TimeUnit.MILLISECONDS));
         for (int number = 0; number < 500; number++) {
-            CompletableFuture<Status> receive = other.receive(1, room.clear());
+            CompletableFuture<Status> receive = other.receive(1, into.clear());
             one.send(peer, 1, ByteBuffer.allocate(4).putInt(0, number));
             boolean isCancelled = receive.cancel(false);
             assertTrue(receive.isDone() && isCancelled == receive.isCancelled());
-            assertEquals(4, (isCancelled ? other.receive(1, room) : receive).get().length());
-            assertEquals(number, room.getInt(0));
+            assertEquals(4, (isCancelled ? other.receive(1, into) : receive).get().length());
+            assertEquals(number, into.getInt(0));
         }
     }
 
@@ -145,17 +145,17 @@ public final class EndpointTest {
             try (AsyncListener listener = other.bind(0);
                     AsyncStream client = one.openStream(dialled, listener.port()).get();
                     AsyncStream server = listener.accept().get()) {
-                ByteBuffer room = kind.apply(noise.length + 1);
+                ByteBuffer into = kind.apply(noise.length + 1);
                 CompletableFuture<Integer> written = client.write(kind.apply(noise.length).put(0, noise));
-                while (room.remaining() > 1) {
-                    assertTrue(server.read(room).get() > 0);
+                while (into.remaining() > 1) {
+                    assertTrue(server.read(into).get() > 0);
                 }
                 assertEquals(noise.length, (int) written.get());
                 client.flush().get();
                 client.shutdownOutput();
-                assertEquals(-1, (int) server.read(room).get());
+                assertEquals(-1, (int) server.read(into).get());
                 byte[] got = new byte[noise.length];
-                room.flip().get(got);
+                into.flip().get(got);
                 assertArrayEquals(noise, got);
                 assertEquals(dialled, client.peer());
             }

@@ -23,13 +23,13 @@ public final class Freeing {
             Peer self = here.peer(here.address());
             AsyncStream writer = here.openStream(self, 1).get();
             AsyncStream reader = listener.accept().get();
-            ByteBuffer[] rooms = {ByteBuffer.allocateDirect(LENGTH), ByteBuffer.allocateDirect(LENGTH)};
+            ByteBuffer[] buffers = {ByteBuffer.allocateDirect(LENGTH), ByteBuffer.allocateDirect(LENGTH)};
             ByteBuffer sent = ByteBuffer.allocateDirect(LENGTH);
             long before = directBytes();
-            Future<?> receive = here.receive(1, rooms[0].slice(LENGTH / 2, 100));
-            Future<?> read = reader.read(rooms[1]);
+            Future<?> receive = here.receive(1, buffers[0].slice(LENGTH / 2, 100));
+            Future<?> read = reader.read(buffers[1]);
             Future<?> send = here.send(self, 2, sent);
-            clean(rooms[0], rooms[1], sent);
+            clean(buffers[0], buffers[1], sent);
             assertEquals(before, directBytes());
             here.send(self, 1, ByteBuffer.allocate(100)).get();
             writer.write(ByteBuffer.allocate(100)).get();

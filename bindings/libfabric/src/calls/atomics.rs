@@ -12,7 +12,7 @@ use crate::boundary::{Result, checked, ensure, posted, slice};
 use crate::limits;
 use crate::object::table;
 use crate::parts::Parts;
-use crate::station::{Access, Deed};
+use crate::worker::{Access, Opcode};
 
 table!(pub TABLE = [
     update, update_list, update_with, inject, fetch, fetch_list, fetch_with,
@@ -80,8 +80,8 @@ unsafe fn start(
         Comparing(operands, results, compared) => (Family::Comparing, operands, results, compared),
     };
     posted(|| {
-        let (size, deed) =
-            (element_size(family, datatype, op)?, Deed::Update { family, datatype, op });
+        let (size, opcode) =
+            (element_size(family, datatype, op)?, Opcode::Atomic { family, datatype, op });
         let [first, second, third] = &mut <[Vec<_>; 3]>::default();
         // SAFETY: the program lends the results until the operation ends, and the rest for the call.
         let (source, result, compared) = unsafe {
@@ -91,14 +91,15 @@ unsafe fn start(
                 compared.parts(size, third)?,
             )
         };
-        let len = if deed.writes() { source.len() } else { result.len() };
+        let len = if opcode.writes() { source.len() } else { result.len() };
         ensure(len <= limits::ATOMIC, libc::EMSGSIZE)?;
-        ensure(!deed.reads() || result.len() >= len, libc::EINVAL)?;
+        ensure(!opcode.reads() || result.len() >= len, libc::EINVAL)?;
         ensure(family != Family::Comparing || compared.len() == len, libc::EINVAL)?;
         let (remote, Label { address: peer, data, context, .. }) =
             (RmaIov { addr, len, key }, label);
-        let access = Access { deed, peer, remote, source, compared, result, data, context, flags };
-        ep.station.with(|state| state.access(access))
+        let access =
+            Access { opcode, peer, remote, source, compared, result, data, context, flags };
+        ep.worker.with(|state| state.access(access))
     })
 }
 

@@ -1,4 +1,4 @@
-//! The calls that move data. Each family's many forms come down to one call on the station.
+//! The calls that move data. Each family's many forms come down to one call on the worker.
 
 mod atomics;
 mod messages;
@@ -13,10 +13,10 @@ pub use tagged::TABLE as TAGGED;
 use crate::abi::*;
 use crate::boundary::{Result, ensure};
 use crate::endpoint::Endpoint;
+use crate::getinfo::{RX_FLAGS, TX_FLAGS};
 use crate::object::Object;
-use crate::offer::{RX_FLAGS, TX_FLAGS};
 use crate::parts::Parts;
-use crate::station::{Message, SILENT};
+use crate::worker::{Message, SILENT};
 
 type Ep<'a> = &'a Object<Endpoint>;
 /// Local memory needs no registration, so these are ignored.
@@ -64,7 +64,7 @@ impl Label {
 /// `kind` is `FI_MSG` or `FI_TAGGED`. Each form has its own copy, in which its flags are constants.
 #[inline(always)]
 fn send(ep: Ep, kind: u64, parts: Parts, label: Label, flags: u64) -> Result {
-    ep.station.with(
+    ep.worker.with(
         #[inline(always)]
         |state| state.send(label.on(parts, flags | kind | FI_SEND)),
     )
@@ -74,7 +74,7 @@ fn send(ep: Ep, kind: u64, parts: Parts, label: Label, flags: u64) -> Result {
 fn receive(ep: Ep, kind: u64, parts: Parts, label: Label, flags: u64) -> Result {
     let message = || label.on(parts, flags | kind | FI_RECV);
     let manner = flags & (FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTI_RECV);
-    ep.station.with(
+    ep.worker.with(
         #[inline(always)]
         |state| match (kind, manner) {
             (_, 0) | (FI_MSG, FI_MULTI_RECV) => state.receive(message()),

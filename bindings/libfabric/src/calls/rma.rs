@@ -9,7 +9,7 @@ use crate::abi::*;
 use crate::boundary::{Result, ensure, posted};
 use crate::object::table;
 use crate::parts::Parts;
-use crate::station::{Access, Deed};
+use crate::worker::{Access, Opcode};
 
 const READ: bool = true;
 const WRITE: bool = false;
@@ -27,15 +27,15 @@ fn start<const READS: bool>(
     label: Label,
     flags: u64,
 ) -> Result {
-    let (deed, source, result, flags) = if READS {
-        (Deed::Read, Parts::NONE, parts, flags & !FI_REMOTE_CQ_DATA)
+    let (opcode, source, result, flags) = if READS {
+        (Opcode::Read, Parts::NONE, parts, flags & !FI_REMOTE_CQ_DATA)
     } else {
-        (Deed::Write, parts, Parts::NONE, flags)
+        (Opcode::Write, parts, Parts::NONE, flags)
     };
     let (remote, compared) = (RmaIov { addr, len: parts.len(), key }, Parts::NONE);
     let Label { address: peer, data, context, .. } = label;
-    let access = Access { deed, peer, remote, source, compared, result, data, context, flags };
-    ep.station.with(
+    let access = Access { opcode, peer, remote, source, compared, result, data, context, flags };
+    ep.worker.with(
         #[inline(always)]
         |state| state.access(access),
     )

@@ -12,25 +12,25 @@ SCENARIO(reads_and_writes_move_every_length) {
             for (unsigned is_list = 0; is_list < 2; is_list++) {
                 size_t len = lengths[i];
                 unsigned char *sent = pattern(len, is_list), *memory = calloc(len + 5, 1),
-                              *room = pattern(len, 9);
+                              *buf = pattern(len, 9);
                 /* The same key each time, for memory that has moved. */
                 struct fid_mr *region = expose(b, memory, len + 5, BOTH, 42);
                 uint64_t at = 5 + (is_basic ? (uintptr_t)memory : 0), key = fi_mr_key(region);
                 SAME(key == 42, !is_basic);
                 struct iovec from[] = {{sent, len / 3}, {sent + len / 3, len - len / 3}};
-                struct iovec to[] = {{room, len / 2}, {room + len / 2, len - len / 2}};
+                struct iovec to[] = {{buf, len / 2}, {buf + len / 2, len - len / 2}};
                 POST(is_list ? fi_writev(a->ep, from, NULL, 2, 0, at, key, sent)
                              : fi_write(a->ep, sent, len, NULL, 0, at, key, sent));
                 SAME(next(a).flags, FI_RMA | FI_WRITE);
                 TRUE(memory[4] == 0 && memcmp(memory + 5, sent, len) == 0);
-                POST(is_list ? fi_readv(a->ep, to, NULL, 2, 0, at, key, room)
-                             : fi_read(a->ep, room, len, NULL, 0, at, key, room));
+                POST(is_list ? fi_readv(a->ep, to, NULL, 2, 0, at, key, buf)
+                             : fi_read(a->ep, buf, len, NULL, 0, at, key, buf));
                 SAME(next(a).flags, FI_RMA | FI_READ);
-                OK(memcmp(room, sent, len));
+                OK(memcmp(buf, sent, len));
                 OK(fi_close(&region->fid));
                 free(sent);
                 free(memory);
-                free(room);
+                free(buf);
             }
         expect_silence(b);
     }
@@ -228,11 +228,11 @@ SCENARIO(every_atomic_agrees_with_c) {
 SCENARIO(reads_posted_without_looking_are_all_answered) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){0});
-    static char memory[8192], room[8192];
+    static char memory[8192], buf[8192];
     struct fid_mr *region = expose(b, memory, sizeof memory, FI_REMOTE_READ, 1);
     enum { READS = 40000 };
     for (int i = 0; i < READS; i++) {
-        POST(fi_read(a->ep, room, sizeof room, NULL, 0, 0, 1, NULL));
+        POST(fi_read(a->ep, buf, sizeof buf, NULL, 0, 0, 1, NULL));
         fi_cq_read(b->cq, NULL, 0);
     }
     for (int i = 0; i < READS; i++) next(a);

@@ -97,13 +97,13 @@ SCENARIO(a_dead_peer_fails_its_own_operations) {
     }
     struct node *a, *b;
     open_pair(&a, &b, (struct options){.caps = FI_DIRECTED_RECV, .counted = FI_SEND});
-    static char name[64], big[MIB], room[8];
+    static char name[64], big[MIB], buf[8];
     SAME(read(names[0], name, 64), 64);
     fi_addr_t doomed = introduce(a, name);
     POST(fi_inject(a->ep, "hi", 2, doomed));
     OK(fi_tsend(a->ep, big, MIB, NULL, doomed, 1, big));
     OK(fi_trecv(a->ep, name, 8, NULL, doomed, 1, 0, name));
-    OK(fi_trecv(a->ep, room, 8, NULL, FI_ADDR_UNSPEC, 1, 0, room));
+    OK(fi_trecv(a->ep, buf, 8, NULL, FI_ADDR_UNSPEC, 1, 0, buf));
     OK(kill(child, SIGKILL));
     waitpid(child, NULL, 0);
 
@@ -118,18 +118,18 @@ SCENARIO(a_dead_peer_fails_its_own_operations) {
     OK(fi_read(a->ep, big, 8, NULL, doomed, 0, 0, NULL));
     SAME(next_error(a).err, FI_ECONNRESET);
     POST(fi_tinject(b->ep, "alive", 6, 0, 1));
-    TRUE(next(a).op_context == room);
+    TRUE(next(a).op_context == buf);
 }
 
 SCENARIO(a_peer_that_closes_leaves_receives_posted) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){.caps = FI_DIRECTED_RECV});
-    char room[8], other[8];
+    char buf[8], other[8];
     OK(fi_trecv(a->ep, other, 8, NULL, 0, 2, 0, other));
     POST(fi_tinject(b->ep, "last", 5, 0, 1));
     close_node(b);
     expect_silence(a);
-    OK(fi_trecv(a->ep, room, 8, NULL, 0, 1, 0, room));
+    OK(fi_trecv(a->ep, buf, 8, NULL, 0, 1, 0, buf));
     SAME(next(a).len, 5);
     OK(fi_cancel(&a->ep->fid, other));
     SAME(next_error(a).err, FI_ECANCELED);
@@ -151,11 +151,11 @@ SCENARIO(closing_frees_descriptors_and_threads) {
         open_pair(&a, &b,
                   (struct options){.wait = FI_WAIT_FD,
                                    .progress = round % 2 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL});
-        char *room = malloc(8);
-        OK(fi_trecv(a->ep, room, 8, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+        char *buf = malloc(8);
+        OK(fi_trecv(a->ep, buf, 8, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
         POST(fi_tinject(b->ep, "unread", 7, 0, 2));
         close_node(a);
-        free(room);
+        free(buf);
         close_node(b);
     }
     /* A thread ends just after its endpoint. A leak would end this by the time limit. */

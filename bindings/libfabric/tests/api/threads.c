@@ -49,8 +49,8 @@ SCENARIO(blocking_reads_wake_for_messages_signals_and_counts) {
     shared = open_node(
         (struct options){.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE, .counted = FI_RECV});
     struct fi_cq_tagged_entry entry;
-    char room;
-    OK(fi_recv(shared->ep, &room, 1, NULL, ANY, NULL));
+    char buf;
+    OK(fi_recv(shared->ep, &buf, 1, NULL, ANY, NULL));
     /* Two that wait on one endpoint both sleep. */
     pthread_t waiter = start(wait_for_six, NULL);
     double before = cpu_seconds();
@@ -74,8 +74,8 @@ SCENARIO(a_wait_descriptor_turns_readable) {
     for (size_t i = 0; i < COUNT(waited); i++) {
         struct pollfd descriptor = {.events = POLLIN};
         OK(fi_control(waited[i], FI_GETWAIT, &descriptor.fd));
-        char room;
-        OK(fi_recv(a->ep, &room, 1, NULL, ANY, NULL));
+        char buf;
+        OK(fi_recv(a->ep, &buf, 1, NULL, ANY, NULL));
         pthread_t helper = start(stir, a->name);
         int turns = 0;
         while (i == 0 ? fi_cq_read(a->cq, &(struct fi_cq_tagged_entry){0}, 1) != 1
@@ -209,12 +209,12 @@ SCENARIO(atomics_from_several_contexts_lose_nothing) {
         OK(memcmp(memory + at, &(uint64_t){THREADS * ROUNDS / 2}, 8));
 
     /* A closed context's receives are gone, unreported. */
-    char room = 0;
-    OK(fi_recv(contexts[0].rx, &room, 1, NULL, ANY, NULL));
+    char buf = 0;
+    OK(fi_recv(contexts[0].rx, &buf, 1, NULL, ANY, NULL));
     for (int i = 0; i < THREADS; i++) OK(fi_close(&contexts[i].rx->fid));
     POST(fi_inject(contexts[0].tx, "x", 1, 0));
     for (int i = 0; i < 1000; i++) SAME(fi_cq_read(contexts[0].cq, name, 1), -FI_EAGAIN);
-    SAME(room, 0);
+    SAME(buf, 0);
     for (int i = 0; i < THREADS; i++) {
         OK(fi_close(&contexts[i].tx->fid));
         OK(fi_close(&contexts[i].cq->fid));

@@ -10,12 +10,12 @@ const FEWEST_POLLS: u32 = 8;
 /// A yield that took longer let another thread run.
 const LONE_YIELD: Duration = Duration::from_micros(5);
 
-pub struct Idling {
+pub struct YieldPolicy {
     polls: u32,
     limit: u32,
 }
 
-impl Idling {
+impl YieldPolicy {
     pub const NEW: Self = Self { polls: 0, limit: MOST_POLLS };
 
     #[inline(always)]

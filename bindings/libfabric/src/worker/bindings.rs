@@ -1,4 +1,4 @@
-//! The queues and counters that a station reports to.
+//! The queues and counters that a worker reports to.
 
 use super::{SILENT, State};
 use crate::abi::*;

@@ -4,9 +4,9 @@ use selvedge::{Active, ErrorKind, Request, Selector};
 
 use super::bindings::record;
 use super::operations::{Operation, PAYLOAD, Role};
-use super::order::{Deed, HANDLER, Order};
 use super::peers::Route;
 use super::receive::Outcome;
+use super::rma_header::{HANDLER, Opcode, RmaHeader};
 use super::{REPLIES, SILENT, State};
 use crate::abi::*;
 use crate::boundary::{Result, ensure, explained};
@@ -23,7 +23,7 @@ const ANSWER_OVERHEAD: usize = 1 << 10;
 /// One of them, as the program gave it.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
-    pub deed: Deed,
+    pub opcode: Opcode,
     pub peer: u64,
     pub remote: RmaIov,
     pub source: Parts<'a>,
@@ -37,8 +37,8 @@ pub struct Access<'a> {
 impl State {
     #[inline(always)]
     pub fn access(&mut self, access: Access) -> Result {
-        let Access { deed, remote, source, compared, result, context, .. } = access;
-        let flags = access.flags | deed.kind() | if deed.reads() { FI_READ } else { FI_WRITE };
+        let Access { opcode, remote, source, compared, result, context, .. } = access;
+        let flags = access.flags | opcode.kind() | if opcode.reads() { FI_READ } else { FI_WRITE };
         let is_short = source.len() <= limits::INJECT;
         ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
         let &mut Route { peer, awaited, .. } = self.peers.get(&mut self.worker, access.peer)?;
@@ -48,17 +48,17 @@ impl State {
 
         // Programs take a count of injects to mean that they have landed.
         let is_unanswered = is_short
-            && !deed.reads()
+            && !opcode.reads()
             && match flags & SILENT {
                 0 => flags & (FI_INJECT_COMPLETE | REMOTE_LEVELS) == FI_INJECT_COMPLETE,
                 _ => self.bindings.counters.of(flags).is_none(),
             };
-        self.tickets += 1;
-        let ticket = if is_unanswered { 0 } else { self.tickets };
+        self.last_reply_tag += 1;
+        let reply_tag = if is_unanswered { 0 } else { self.last_reply_tag };
         let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(access.data);
         let RmaIov { addr: address, len, key } = remote;
         let mut words = Default::default();
-        let header = Order { deed, key, address, ticket, len, data }.encode(&mut words);
+        let header = RmaHeader { opcode, key, address, reply_tag, len, data }.encode(&mut words);
         let mut active = Active::new(peer, HANDLER).header(header);
         // One that counts as done may not wait for a progress.
         if flags & FI_MORE != 0 && !is_unanswered {
@@ -90,7 +90,7 @@ impl State {
         }
         let cost = ANSWER_OVERHEAD + result.len().min(limits::INJECT);
         self.peers.route(access.peer).into_iter().for_each(|route| route.awaited += cost);
-        let reply = Selector::tag(ticket).channel(REPLIES).from(peer);
+        let reply = Selector::tag(reply_tag).channel(REPLIES).from(peer);
         let begin = |token| Some(self.worker.receive(reply, result.lend(), token));
         self.operations.add(
             (context, flags),
@@ -122,7 +122,7 @@ impl State {
         }
         if reply.is_none() && payload.is_none() {
             let failure = failure.take();
-            let Operation { context, flags, start: address, room: cost, .. } =
+            let Operation { context, flags, start: address, capacity: cost, .. } =
                 self.operations.slots.remove(slot);
             if let Some(route) = self.peers.route(address as u64) {
                 route.awaited = route.awaited.saturating_sub(cost);

@@ -9,9 +9,9 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.TimeUnit;
 
 /** Where a server socket's streams come in. It has a worker of its own, which they outlast. */
-final class Doorway {
+final class StreamAcceptor {
     /** A stream, and who it is from. */
-    record Visitor(NativeStream stream, Greeting greeting) {}
+    record Incoming(NativeStream stream, Greeting greeting) {}
 
     /** A client greets at once, so one that takes this long is stopped, and holds up the others. */
     private static final int GREETING_SECONDS = 5;
@@ -20,7 +20,7 @@ final class Doorway {
     private final NativeListener listener;
     private NativeAnnouncement announcement;
 
-    Doorway() throws SelvedgeException {
+    StreamAcceptor() throws SelvedgeException {
         worker = new NativeEndpoint(Dialler.SETTINGS);
         listener = new NativeListener(worker, Greeting.PORT);
     }
@@ -36,11 +36,11 @@ final class Doorway {
     }
 
     /** Gives null for a stream whose client did not greet. */
-    CompletableFuture<Visitor> next() {
+    CompletableFuture<Incoming> next() {
         return NativeOpening.accept(listener, stream -> stream).thenCompose(stream ->
                 hear(stream, ByteBuffer.allocate(Greeting.LENGTH)).handle((greeting, failure) -> {
                     if (failure == null) {
-                        return new Visitor(stream, greeting);
+                        return new Incoming(stream, greeting);
                     }
                     stream.abort();
                     return null;

@@ -3,7 +3,7 @@
 use selvedge::{Buffer, Claim, Error, ErrorKind, Peer, Selector, Status};
 
 use super::bindings::record;
-use super::operations::{Operation, Role, UNHEEDED};
+use super::operations::{IGNORED, Operation, Role};
 use super::{Message, State, TAGGED, UNTAGGED};
 use crate::abi::*;
 use crate::boundary::Result;
@@ -87,7 +87,7 @@ impl State {
         if flags & FI_DISCARD == 0 {
             self.operations.claims.insert(context, claim);
         } else {
-            self.worker.receive(Selector::claimed(claim), Buffer::default(), UNHEEDED);
+            self.worker.receive(Selector::claimed(claim), Buffer::default(), IGNORED);
         }
         claim.status()
     }
@@ -106,9 +106,9 @@ impl State {
     #[inline(always)]
     pub(super) fn end_receive(&mut self, slot: usize, outcome: Outcome) {
         let Ok(status) = outcome else { return self.fail_receive(slot, outcome) };
-        let Operation { context, flags, start, room, .. } = self.operations.slots[slot];
+        let Operation { context, flags, start, capacity, .. } = self.operations.slots[slot];
         self.operations.slots.remove(slot);
-        let record = self.record_of((context, flags), (start, room), Ok(status));
+        let record = self.record_of((context, flags), (start, capacity), Ok(status));
         self.bindings.complete(flags, record);
     }
 
@@ -121,12 +121,12 @@ impl State {
             }
             Role::Discard => {
                 outcome = outcome.or_else(|error| error.status().ok_or(error));
-                operation.room = usize::MAX;
+                operation.capacity = usize::MAX;
             }
             _ => {}
         }
-        let Operation { context, flags, start, room, .. } = self.operations.slots.remove(slot);
-        let record = self.record_of((context, flags), (start, room), outcome);
+        let Operation { context, flags, start, capacity, .. } = self.operations.slots.remove(slot);
+        let record = self.record_of((context, flags), (start, capacity), outcome);
         self.bindings.complete(flags, record);
     }
 
@@ -134,7 +134,7 @@ impl State {
     pub(super) fn record_of(
         &mut self,
         (context, flags): (Context, u64),
-        (start, room): (usize, usize),
+        (start, capacity): (usize, usize),
         outcome: Outcome,
     ) -> Record {
         let (status, failure) = match outcome {
@@ -145,9 +145,9 @@ impl State {
         record.entry.buf = start;
         if let Some(Status { peer, tag, immediate, len, .. }) = status {
             let entry = &mut record.entry;
-            (entry.len, entry.tag, entry.data) = (len.min(room), tag, immediate.unwrap_or(0));
+            (entry.len, entry.tag, entry.data) = (len.min(capacity), tag, immediate.unwrap_or(0));
             entry.flags |= immediate.map_or(0, |_| FI_REMOTE_CQ_DATA);
-            record.failure.iter_mut().for_each(|it| it.overflow = len.saturating_sub(room));
+            record.failure.iter_mut().for_each(|it| it.overflow = len.saturating_sub(capacity));
             record.source = self.peers.source_of(peer);
         }
         record

@@ -1,4 +1,4 @@
-//! The operations that a station has accepted, until each has been reported.
+//! The operations that a worker has accepted, until each has been reported.
 
 use foldhash::HashMap;
 use selvedge::{Claim, Completion, Peer, Request};
@@ -14,23 +14,23 @@ pub const TRANSFER: u64 = 1 << 63;
 /// This is the send of an access's long payload.
 pub const PAYLOAD: u64 = 1 << 62;
 /// Nothing waits for it.
-pub const UNHEEDED: u64 = 1 << 61;
+pub const IGNORED: u64 = 1 << 61;
 
 pub struct Operation {
     pub context: Context,
     pub flags: u64,
     /// `None` while the worker does not have it.
     pub request: Option<Request>,
-    /// What is left of a receive's buffer. A send's room is what keeping its copy takes. An access
-    /// has its target's address, and what keeping its answer could take there.
+    /// What is left of a receive's buffer. For a send, `capacity` is the memory that its copy takes.
+    /// An access has its target's address, and the memory that its reply could take there.
     pub start: usize,
-    pub room: usize,
+    pub capacity: usize,
     pub role: Role,
 }
 
 impl Operation {
     const BLANK: Self =
-        Self { context: 0, flags: 0, request: None, start: 0, room: 0, role: Role::Send };
+        Self { context: 0, flags: 0, request: None, start: 0, capacity: 0, role: Role::Send };
 }
 
 pub enum Role {
@@ -38,7 +38,7 @@ pub enum Role {
     Receive {
         is_directed: bool,
     },
-    /// A multi-receive, or a receive that has its turn after one.
+    /// A multi-receive, or a receive that is queued behind one.
     Chained {
         source: Option<Peer>,
     },
@@ -65,7 +65,7 @@ impl Operations {
     pub fn add(
         &mut self,
         (context, flags): (Context, u64),
-        (start, room): (usize, usize),
+        (start, capacity): (usize, usize),
         role: Role,
         begin: impl FnOnce(u64) -> Option<Request>,
     ) -> usize {
@@ -73,7 +73,7 @@ impl Operations {
         let slot = self.slots.insert(Operation::BLANK);
         let operation = &mut self.slots[slot];
         (operation.context, operation.flags) = (context, flags);
-        (operation.start, operation.room) = (start, room);
+        (operation.start, operation.capacity) = (start, capacity);
         std::mem::forget(std::mem::replace(&mut operation.role, role));
         operation.request = begin(slot as u64);
         slot
@@ -100,8 +100,8 @@ impl State {
         let mut any = false;
         while let Some(Completion { token, result, .. }) = self.worker.next_completion() {
             any = true;
-            let slot = (token & (UNHEEDED - 1)) as usize;
-            if token & UNHEEDED != 0 {
+            let slot = (token & (IGNORED - 1)) as usize;
+            if token & IGNORED != 0 {
                 continue;
             } else if token & TRANSFER != 0 {
                 self.end_transfer(slot, result);

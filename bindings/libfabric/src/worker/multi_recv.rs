@@ -15,18 +15,18 @@ use crate::abi::*;
 use crate::boundary::{Result, ensure};
 use crate::parts::{Parts, raw_buffer};
 
-const DEFAULT_LEAST_ROOM: usize = 16 << 10;
+const DEFAULT_MIN_MULTI_RECV: usize = 16 << 10;
 
 pub struct Chains {
     /// A source is here for as long as the worker has a receive of its chain.
     waiting: HashMap<Option<Peer>, VecDeque<(usize, Buffer)>>,
     /// `FI_OPT_MIN_MULTI_RECV`
-    least_room: usize,
+    min_multi_recv: usize,
 }
 
 impl Default for Chains {
     fn default() -> Self {
-        Self { waiting: HashMap::default(), least_room: DEFAULT_LEAST_ROOM }
+        Self { waiting: HashMap::default(), min_multi_recv: DEFAULT_MIN_MULTI_RECV }
     }
 }
 
@@ -42,15 +42,15 @@ impl Chains {
 }
 
 impl State {
-    pub fn least_room(&mut self) -> &mut usize {
-        &mut self.chains.least_room
+    pub fn min_multi_recv(&mut self) -> &mut usize {
+        &mut self.chains.min_multi_recv
     }
 
     pub(super) fn chain(&mut self, source: Option<Peer>, message: &Message) -> Result {
         let &Message { parts, context, flags, .. } = message;
         ensure(flags & FI_MULTI_RECV == 0 || matches!(parts, Parts::One(_)), libc::EINVAL)?;
-        let (room, role) = ((parts.address(), parts.len()), Role::Chained { source });
-        let slot = self.operations.add((context, flags), room, role, |_| None);
+        let (capacity, role) = ((parts.address(), parts.len()), Role::Chained { source });
+        let slot = self.operations.add((context, flags), capacity, role, |_| None);
         let is_first = !self.chains.has(source);
         self.chains.waiting.entry(source).or_default().push_back((slot, parts.lend()));
         if is_first {
@@ -72,7 +72,7 @@ impl State {
     }
 
     pub(super) fn advance_chain(&mut self, slot: usize, source: Option<Peer>, outcome: Outcome) {
-        let Operation { context, flags, start, room, .. } = self.operations.slots[slot];
+        let Operation { context, flags, start, capacity, .. } = self.operations.slots[slot];
         if flags & FI_MULTI_RECV == 0 || source.is_some() && is_orderly(&outcome) {
             self.operations.slots[slot].role = Role::Receive { is_directed: source.is_some() };
             self.end_receive(slot, outcome);
@@ -87,9 +87,9 @@ impl State {
             | ErrorKind::Withdrawn => source.is_some(),
             _ => true,
         });
-        let mut record = self.record_of((context, flags), (start, room), outcome);
-        let (start, room) = (start + record.entry.len, room - record.entry.len);
-        if is_ended || room < self.chains.least_room.max(1) {
+        let mut record = self.record_of((context, flags), (start, capacity), outcome);
+        let (start, capacity) = (start + record.entry.len, capacity - record.entry.len);
+        if is_ended || capacity < self.chains.min_multi_recv.max(1) {
             self.operations.slots.remove(slot);
             record.entry.flags |= FI_MULTI_RECV;
             self.bindings.complete(flags | FI_COMPLETION, record);
@@ -97,9 +97,9 @@ impl State {
         }
         self.bindings.complete(flags, record);
         let operation = &mut self.operations.slots[slot];
-        (operation.start, operation.room) = (start, room);
+        (operation.start, operation.capacity) = (start, capacity);
         // SAFETY: this is the part of the program's buffer that has not been given back.
-        let rest = unsafe { raw_buffer(std::ptr::with_exposed_provenance_mut(start), room) };
+        let rest = unsafe { raw_buffer(std::ptr::with_exposed_provenance_mut(start), capacity) };
         self.post_link(slot, source, rest);
     }
 }

@@ -1,4 +1,4 @@
-//! One rank's worker and its unfinished transfers, from `Init` to `Finalize`.
+//! The device's state: one rank's worker and its unfinished transfers, from `Init` to `Finalize`.
 
 use foldhash::HashMap;
 use jni::JNIEnv;
@@ -19,7 +19,7 @@ const COPIES_MAX: usize = 16 << 20;
 /// The id of a send that is over, and the token of a copy.
 pub const DONE: u64 = 0;
 
-pub struct Station {
+pub struct Device {
     /// First, so that it is dropped before the loans.
     pub worker: Worker,
     pub ranks: Ranks,
@@ -44,7 +44,7 @@ pub struct Transfer {
 
 /// What a thread waits for.
 #[derive(Clone, Copy)]
-pub enum Wish {
+pub enum Condition {
     Transfer(u64),
     Message(Selector),
 }
@@ -57,7 +57,7 @@ pub struct Outgoing<'a> {
     pub is_synchronous: bool,
 }
 
-impl Station {
+impl Device {
     pub fn join(context: &Context) -> Result<Self> {
         let mut worker = context.worker()?;
         Ok(Self {
@@ -126,9 +126,14 @@ impl Station {
         self.worker.send(envelope, copy, DONE);
     }
 
-    pub fn receive(&mut self, env: &JNIEnv<'_>, wanted: Selector, room: &Bytes<'_>) -> Result<u64> {
+    pub fn receive(
+        &mut self,
+        env: &JNIEnv<'_>,
+        wanted: Selector,
+        destination: &Bytes<'_>,
+    ) -> Result<u64> {
         // SAFETY: as in `send`.
-        let lent = unsafe { room.lend(env) }?;
+        let lent = unsafe { destination.lend(env) }?;
         let (buffer, loan) =
             lent.ok_or_else(|| Fault::invalid("a receive needs a direct buffer"))?;
         let unfinished = [Some(self.worker.receive(wanted, buffer, self.last_id + 1)), None];
@@ -143,10 +148,10 @@ impl Station {
 
     pub fn progress(&mut self) {
         self.worker.progress();
-        self.take_news();
+        self.drain_queues();
     }
 
-    pub fn take_news(&mut self) {
+    pub fn drain_queues(&mut self) {
         while let Some(completion) = self.worker.next_completion() {
             self.complete(completion);
         }
@@ -188,10 +193,10 @@ impl Station {
     }
 
     /// Whether waiting is over, for better or worse.
-    pub fn is_settled(&mut self, wish: Wish) -> bool {
-        match wish {
-            Wish::Message(selector) => !matches!(self.probe(selector), Ok(None)),
-            Wish::Transfer(id) => {
+    pub fn is_settled(&mut self, condition: Condition) -> bool {
+        match condition {
+            Condition::Message(selector) => !matches!(self.probe(selector), Ok(None)),
+            Condition::Transfer(id) => {
                 let Some(transfer) = self.transfers.get(&id) else { return true };
                 if self.failure.is_some() {
                     transfer.unfinished.iter().flatten().for_each(|it| self.worker.cancel(*it));
@@ -210,7 +215,7 @@ impl Station {
 
     /// Forgets a transfer, if it has finished.
     pub fn take(&mut self, id: u64) -> Result<Option<Transfer>> {
-        if !self.is_settled(Wish::Transfer(id)) {
+        if !self.is_settled(Condition::Transfer(id)) {
             return Ok(None);
         }
         let mut transfer = self.transfers.remove(&id).unwrap_or_default();

@@ -1,17 +1,18 @@
-//! A station: the worker behind an endpoint, or behind one index of a scalable endpoint's contexts.
+//! The worker behind an endpoint, or behind one index of a scalable endpoint's contexts, with its
+//! lock and the provider's state for it.
 
 mod access;
 mod bindings;
-mod chains;
-mod idling;
+mod multi_recv;
 mod operations;
-mod order;
 mod peers;
 mod receive;
+mod rma_header;
 mod send;
 mod target;
 mod thread;
 mod transfers;
+mod yield_policy;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
@@ -19,13 +20,13 @@ use std::time::Instant;
 
 pub use access::Access;
 use bindings::Bindings;
-use chains::Chains;
-use idling::Idling;
+use multi_recv::Chains;
 use operations::Operations;
-pub use order::Deed;
 use peers::Peers;
+pub use rma_header::Opcode;
 use selvedge::{Address, ErrorKind, Worker};
 use transfers::Transfers;
+use yield_policy::YieldPolicy;
 
 use crate::abi::{Context, FI_EOPBADSTATE, FI_SOURCE};
 use crate::addresses::VectorHandle;
@@ -57,7 +58,7 @@ pub struct Message<'a> {
     pub flags: u64,
 }
 
-pub struct Station {
+pub struct EndpointWorker {
     /// `None` once it is closed.
     state: Lock<Option<State>>,
     pub address: Address,
@@ -75,15 +76,15 @@ pub struct State {
     spilled: usize,
     regions: Arc<Regions>,
     /// The tag of the last reply that was asked for.
-    tickets: u64,
+    last_reply_tag: u64,
     scratch: Vec<u8>,
     sleepers: Vec<Arc<Bell>>,
-    idling: Idling,
-    /// The program has been here since the station's thread last was.
+    yield_policy: YieldPolicy,
+    /// The program has been here since the progress thread last was.
     was_used: bool,
 }
 
-impl Station {
+impl EndpointWorker {
     pub fn new(worker: Worker, caps: u64, regions: Arc<Regions>, threading: Threading) -> Self {
         let address = worker.address().clone();
         let mut state = State {
@@ -96,10 +97,10 @@ impl Station {
             transfers: Transfers::new(),
             spilled: 0,
             regions,
-            tickets: 0,
+            last_reply_tag: 0,
             scratch: Vec::new(),
             sleepers: Vec::new(),
-            idling: Idling::NEW,
+            yield_policy: YieldPolicy::NEW,
             was_used: false,
         };
         state.serve_accesses();
@@ -111,7 +112,7 @@ impl Station {
         call(self.state.lock().as_mut().ok_or(FI_EOPBADSTATE)?.enter())
     }
 
-    /// It fails once the station is closed.
+    /// It fails once the worker is closed.
     pub fn visit(&self, call: impl FnOnce(&mut State)) -> Result {
         self.with(|state| {
             call(state);
@@ -119,25 +120,25 @@ impl Station {
         })
     }
 
-    /// Does nothing if another thread is here. It fails once the station is closed.
+    /// Does nothing if another thread is here. It fails once the worker is closed.
     #[inline(always)]
     pub fn try_progress(&self) -> Result {
         let Some(mut guard) = self.state.try_lock() else { return Ok(()) };
         let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?.enter();
         let worked = state.progress();
-        if state.idling.should_yield(worked) {
+        if state.yield_policy.should_yield(worked) {
             drop(guard);
-            self.step_aside();
+            self.yield_cpu();
         }
         Ok(())
     }
 
     #[cold]
-    fn step_aside(&self) {
+    fn yield_cpu(&self) {
         let began = Instant::now();
         std::thread::yield_now();
         if let Some(Some(state)) = self.state.try_lock().as_deref_mut() {
-            state.idling.note_yield(began);
+            state.yield_policy.note_yield(began);
         }
     }
 
@@ -160,7 +161,7 @@ impl Station {
     }
 
     /// Returns once nothing here can touch a region that has been closed.
-    pub fn let_go_of(&self, region: &Arc<Region>) {
+    pub fn release_region(&self, region: &Arc<Region>) {
         _ = self.visit(|state| state.end_transfers(region));
     }
 

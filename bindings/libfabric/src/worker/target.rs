@@ -10,8 +10,8 @@ use foldhash::HashMap;
 use selvedge::{ActiveMessage, Envelope, Peer, Responder};
 
 use super::bindings::Counters;
-use super::order::{Deed, HANDLER, Order};
-use super::transfers::{Errand, Transfer};
+use super::rma_header::{HANDLER, Opcode, RmaHeader};
+use super::transfers::{Deferred, Transfer};
 use super::{REPLIES, State};
 use crate::abi::*;
 use crate::arithmetic::{self, Family};
@@ -19,7 +19,7 @@ use crate::boundary::{Result, complain, ensure, slice};
 use crate::limits;
 use crate::memory::{Region, Regions};
 
-/// Past this many regions a station forgets them all, so that closed ones do not pile up.
+/// Past this many regions a worker forgets them all, so that closed ones do not pile up.
 const MOST_KNOWN: usize = 1024;
 
 struct Target {
@@ -27,8 +27,8 @@ struct Target {
     /// Spares each access the domain's lock.
     known: HashMap<u64, Arc<Region>>,
     counters: Counters,
-    errands: Sender<Errand>,
-    olds: Vec<u8>,
+    deferred: Sender<Deferred>,
+    old_values: Vec<u8>,
     unanswered_denials: u64,
 }
 
@@ -40,20 +40,20 @@ pub fn cause_of(number: c_int) -> &'static str {
     }
 }
 
-pub fn reply_to(peer: Peer, order: &Order, error: Option<c_int>) -> Envelope {
-    let envelope = Envelope::new(peer, order.ticket).channel(REPLIES);
+pub fn reply_to(peer: Peer, header: &RmaHeader, error: Option<c_int>) -> Envelope {
+    let envelope = Envelope::new(peer, header.reply_tag).channel(REPLIES);
     error.map_or(envelope, |number| envelope.immediate(number as u64))
 }
 
 /// The kind and direction of an access, as its target reports it.
-pub fn flags_of(deed: Deed) -> u64 {
-    deed.kind() | if deed.reads() { FI_REMOTE_READ } else { FI_REMOTE_WRITE }
+pub fn flags_of(opcode: Opcode) -> u64 {
+    opcode.kind() | if opcode.reads() { FI_REMOTE_READ } else { FI_REMOTE_WRITE }
 }
 
 #[inline]
-pub fn count(deed: Deed, region: &Region, counters: &Counters) {
-    let of_region = region.counter.get().filter(|_| deed.writes());
-    of_region.into_iter().chain(counters.of(flags_of(deed))).for_each(|it| it.count(true));
+pub fn count(opcode: Opcode, region: &Region, counters: &Counters) {
+    let of_region = region.counter.get().filter(|_| opcode.writes());
+    of_region.into_iter().chain(counters.of(flags_of(opcode))).for_each(|it| it.count(true));
 }
 
 impl State {
@@ -63,15 +63,15 @@ impl State {
             regions: self.regions.clone(),
             known: HashMap::default(),
             counters: self.bindings.counters.clone(),
-            errands: self.transfers.errands(),
-            olds: Vec::new(),
+            deferred: self.transfers.deferred(),
+            old_values: Vec::new(),
             unanswered_denials: 0,
         };
         self.worker.set_handler(HANDLER, move |responder, message| {
-            if let Some(order) = Order::decode(message.header())
-                && let Err(number) = target.serve(responder, message, order)
+            if let Some(header) = RmaHeader::decode(message.header())
+                && let Err(number) = target.serve(responder, message, header)
             {
-                target.deny(responder, message.peer(), &order, number);
+                target.deny(responder, message.peer(), &header, number);
             }
         });
     }
@@ -83,74 +83,75 @@ impl Target {
         &mut self,
         responder: &mut Responder,
         message: &ActiveMessage,
-        order: Order,
+        header: RmaHeader,
     ) -> Result {
-        let Order { deed, key, len, .. } = order;
+        let RmaHeader { opcode, key, len, .. } = header;
         let region = match self.known.get(&key).filter(|region| region.is_open()) {
             Some(region) => region,
             None => learn(&mut self.known, &self.regions, key)?,
         };
         let right = |is_needed, right| if is_needed { right } else { 0 };
-        let rights = right(deed.reads(), FI_REMOTE_READ) | right(deed.writes(), FI_REMOTE_WRITE);
-        let start = region.locate(order.address, len, rights)?;
+        let rights =
+            right(opcode.reads(), FI_REMOTE_READ) | right(opcode.writes(), FI_REMOTE_WRITE);
+        let start = region.locate(header.address, len, rights)?;
         let peer = message.peer();
         let later = |claim| {
-            let transfer = Transfer { peer, order, region: region.clone() };
-            _ = self.errands.send(Errand::Move(transfer, start.expose_provenance(), claim));
+            let transfer = Transfer { peer, header, region: region.clone() };
+            _ = self.deferred.send(Deferred::Transfer(transfer, start.expose_provenance(), claim));
             Ok(())
         };
         // The order that is offered has to hold for the program's other threads too.
         fence(AcqRel);
-        let answer: &[u8] = match (deed, message.payload()) {
-            (Deed::Write, _) if message.len() != len => return Err(libc::EINVAL),
-            (Deed::Write, Some(bytes)) => {
+        let answer: &[u8] = match (opcode, message.payload()) {
+            (Opcode::Write, _) if message.len() != len => return Err(libc::EINVAL),
+            (Opcode::Write, Some(bytes)) => {
                 // SAFETY: the region is open, and allows this range.
                 unsafe { write(bytes, start) };
                 &[]
             }
-            (Deed::Write, None) => {
+            (Opcode::Write, None) => {
                 return later(Some(responder.claim(message).map_err(|_| libc::EIO)?));
             }
-            (Deed::Read, _) if len <= limits::INJECT => {
+            (Opcode::Read, _) if len <= limits::INJECT => {
                 // Only this keeps a load behind an earlier write's store.
                 fence(SeqCst);
                 // SAFETY: the same.
                 unsafe { slice(start, len) }
             }
-            (Deed::Read, _) => return later(None),
-            (Deed::Update { family, datatype, op }, arguments) => {
+            (Opcode::Read, _) => return later(None),
+            (Opcode::Atomic { family, datatype, op }, arguments) => {
                 let size = arithmetic::element_size(family, datatype, op)?;
-                let sets = usize::from(deed.writes()) + usize::from(family == Family::Comparing);
+                let sets = usize::from(opcode.writes()) + usize::from(family == Family::Comparing);
                 ensure(len <= limits::ATOMIC && len.is_multiple_of(size), libc::EINVAL)?;
                 let arguments =
                     arguments.filter(|it| it.len() == sets * len).ok_or(libc::EINVAL)?;
-                self.olds.clear();
+                self.old_values.clear();
                 // SAFETY: the same.
                 unsafe {
                     arithmetic::update(
                         (datatype, op, size),
                         (start, len),
                         arguments,
-                        &mut self.olds,
+                        &mut self.old_values,
                     )
                 };
-                if deed.reads() { &self.olds } else { &[] }
+                if opcode.reads() { &self.old_values } else { &[] }
             }
         };
-        if order.ticket != 0 {
-            _ = responder.send(reply_to(peer, &order, None), answer);
+        if header.reply_tag != 0 {
+            _ = responder.send(reply_to(peer, &header, None), answer);
         }
-        count(deed, region, &self.counters);
-        if order.data.is_some() {
-            _ = self.errands.send(Errand::Report(peer, order));
+        count(opcode, region, &self.counters);
+        if header.data.is_some() {
+            _ = self.deferred.send(Deferred::Report(peer, header));
         }
         Ok(())
     }
 
     #[cold]
-    fn deny(&mut self, responder: &mut Responder, peer: Peer, order: &Order, number: c_int) {
-        if order.ticket != 0 {
-            _ = responder.send(reply_to(peer, order, Some(number)), &[]);
+    fn deny(&mut self, responder: &mut Responder, peer: Peer, header: &RmaHeader, number: c_int) {
+        if header.reply_tag != 0 {
+            _ = responder.send(reply_to(peer, header, Some(number)), &[]);
             return;
         }
         self.unanswered_denials += 1;

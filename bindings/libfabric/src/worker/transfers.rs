@@ -9,9 +9,9 @@ use selvedge::{Buffer, Claim, Peer, Request, Selector};
 use slab::Slab;
 
 use super::State;
-use super::operations::{TRANSFER, UNHEEDED};
-use super::order::{Deed, Order};
+use super::operations::{IGNORED, TRANSFER};
 use super::receive::Outcome;
+use super::rma_header::{Opcode, RmaHeader};
 use super::target::{count, flags_of, reply_to};
 use crate::abi::*;
 use crate::memory::Region;
@@ -20,30 +20,31 @@ use crate::queue::Record;
 
 pub struct Transfer {
     pub peer: Peer,
-    pub order: Order,
+    pub header: RmaHeader,
     pub region: Arc<Region>,
 }
 
-pub enum Errand {
+/// Work that the handler leaves for after it has returned.
+pub enum Deferred {
     /// It has the address that the region gave, and a write's payload.
-    Move(Transfer, usize, Option<Claim>),
+    Transfer(Transfer, usize, Option<Claim>),
     /// Of an access that is done, and came with completion data.
-    Report(Peer, Order),
+    Report(Peer, RmaHeader),
 }
 
 pub struct Transfers {
-    /// It is empty whenever the station's lock is free.
-    errands: (Sender<Errand>, Receiver<Errand>),
+    /// It is empty whenever the worker's lock is free.
+    deferred: (Sender<Deferred>, Receiver<Deferred>),
     under_way: Slab<(Transfer, Request)>,
 }
 
 impl Transfers {
     pub fn new() -> Self {
-        Self { errands: mpsc::channel(), under_way: Slab::new() }
+        Self { deferred: mpsc::channel(), under_way: Slab::new() }
     }
 
-    pub fn errands(&self) -> Sender<Errand> {
-        self.errands.0.clone()
+    pub fn deferred(&self) -> Sender<Deferred> {
+        self.deferred.0.clone()
     }
 }
 
@@ -52,50 +53,52 @@ impl State {
     #[inline]
     pub(super) fn start_transfers(&mut self) -> bool {
         let mut any = false;
-        while let Ok(errand) = self.transfers.errands.1.try_recv() {
+        while let Ok(work) = self.transfers.deferred.1.try_recv() {
             any = true;
-            match errand {
-                Errand::Move(transfer, start, claim) => self.start_transfer(transfer, start, claim),
-                Errand::Report(peer, order) => self.report_access(peer, &order),
+            match work {
+                Deferred::Transfer(transfer, start, claim) => {
+                    self.start_transfer(transfer, start, claim)
+                }
+                Deferred::Report(peer, header) => self.report_access(peer, &header),
             }
         }
         any
     }
 
     fn start_transfer(&mut self, transfer: Transfer, start: usize, claim: Option<Claim>) {
-        let Transfer { peer, order, .. } = transfer;
+        let Transfer { peer, header, .. } = transfer;
         // SAFETY: the region allowed this range, and closing it waits for the transfer.
-        let bytes = unsafe { raw_buffer(std::ptr::with_exposed_provenance_mut(start), order.len) };
+        let bytes = unsafe { raw_buffer(std::ptr::with_exposed_provenance_mut(start), header.len) };
         let token = self.transfers.under_way.vacant_key() as u64 | TRANSFER;
         let request = match claim {
             Some(claim) => self.worker.receive(Selector::claimed(claim), bytes, token),
-            None => self.worker.send(reply_to(peer, &order, None), bytes, token),
+            None => self.worker.send(reply_to(peer, &header, None), bytes, token),
         };
         self.transfers.under_way.insert((transfer, request));
     }
 
     pub(super) fn end_transfer(&mut self, slot: usize, outcome: Outcome) {
-        let (Transfer { peer, order, region }, _) = self.transfers.under_way.remove(slot);
+        let (Transfer { peer, header, region }, _) = self.transfers.under_way.remove(slot);
         let error =
             outcome.err().map(|_| if region.is_open() { libc::EIO } else { libc::EKEYREJECTED });
         if error.is_none() {
-            count(order.deed, &region, &self.bindings.counters);
-            self.report_access(peer, &order);
+            count(header.opcode, &region, &self.bindings.counters);
+            self.report_access(peer, &header);
         }
-        let reply = reply_to(peer, &order, error);
+        let reply = reply_to(peer, &header, error);
         // A try leaves at once, and the program may now stop making progress.
-        if (error.is_some() || matches!(order.deed, Deed::Write))
+        if (error.is_some() || matches!(header.opcode, Opcode::Write))
             && self.worker.try_send(reply, &[]).is_err()
         {
-            self.worker.send(reply, Buffer::default(), UNHEEDED);
+            self.worker.send(reply, Buffer::default(), IGNORED);
         }
     }
 
-    fn report_access(&mut self, peer: Peer, order: &Order) {
-        let Some(data) = order.data else { return };
-        let mut record = Record::new(0, flags_of(order.deed) | FI_REMOTE_CQ_DATA, None);
+    fn report_access(&mut self, peer: Peer, header: &RmaHeader) {
+        let Some(data) = header.data else { return };
+        let mut record = Record::new(0, flags_of(header.opcode) | FI_REMOTE_CQ_DATA, None);
         (record.entry.len, record.entry.data, record.source) =
-            (order.len, data, self.peers.source_of(peer));
+            (header.len, data, self.peers.source_of(peer));
         self.bindings.report(FI_RECV | FI_COMPLETION, record);
     }
 

@@ -1,4 +1,4 @@
-//! A station's handles for the entries of its address vector.
+//! A worker's handles for the entries of its address vector.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::boundary::{Result, ensure};
 #[derive(Clone)]
 pub struct Route {
     pub peer: Peer,
-    /// What the peer may have to keep of its answers to this station's accesses.
+    /// What the peer may have to keep of its answers to this worker's accesses.
     pub awaited: usize,
     /// Since when it has had no room for injects.
     pub refused_since: Option<Instant>,

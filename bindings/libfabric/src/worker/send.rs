@@ -17,7 +17,7 @@ use crate::queue::Failure;
 const PATIENCE: Duration = Duration::from_millis(100);
 /// The same while there is no link. A peer that is starting up is slow to answer.
 const PATIENCE_FOR_LINK: Duration = Duration::from_secs(1);
-/// The most that a station keeps of those copies.
+/// The most that a worker keeps of those copies.
 const MOST_SPILLED: usize = 64 << 20;
 /// What keeping one takes, beyond its bytes.
 const SPILL_OVERHEAD: usize = 512;
@@ -88,7 +88,7 @@ impl State {
 
     #[inline(always)]
     pub(super) fn end_send(&mut self, slot: usize, result: std::result::Result<Status, Error>) {
-        let Operation { context, flags, room: cost, .. } = self.operations.slots.remove(slot);
+        let Operation { context, flags, capacity: cost, .. } = self.operations.slots.remove(slot);
         self.spilled -= cost;
         let failure = result.err().map(|error| Failure::of(&error));
         self.bindings.complete(flags, record(context, flags, failure));
