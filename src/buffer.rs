@@ -9,7 +9,7 @@ use selvedge_core::memory::{Memory, Span};
 use selvedge_transports::contain;
 
 use crate::SharedBuffer;
-use crate::room::{Heap, Room};
+use crate::storage::{Heap, Storage};
 
 /// What an operation sends from or receives into, and hands back in its completion.
 ///
@@ -32,9 +32,9 @@ pub struct Buffer(ManuallyDrop<Repr>);
 /// A buffer is moved twice for each message, so it is kept to five whole words.
 #[repr(C, usize)]
 enum Repr {
-    Raw(Room),
+    Raw(Storage),
     /// A blocking call's, which cannot wait for a peer to finish writing.
-    Borrowed(Room),
+    Borrowed(Storage),
     Vec(Heap),
     Shared(SharedBuffer),
     Bytes(Bytes),
@@ -56,14 +56,14 @@ impl Buffer {
     /// need the bytes to be initialized.
     #[inline]
     pub unsafe fn from_raw(ptr: NonNull<u8>, len: usize) -> Self {
-        Self::of(Repr::Raw(Room::full(Span::new(ptr.as_ptr(), len))))
+        Self::of(Repr::Raw(Storage::full(Span::new(ptr.as_ptr(), len))))
     }
 
     /// # Safety
     /// As for `from_raw`.
     #[inline]
-    pub(crate) unsafe fn borrowed(room: Span) -> Self {
-        Self::of(Repr::Borrowed(Room::full(room)))
+    pub(crate) unsafe fn borrowed(span: Span) -> Self {
+        Self::of(Repr::Borrowed(Storage::full(span)))
     }
 
     #[inline(always)]
@@ -103,7 +103,8 @@ impl Buffer {
     /// The bytes, or `None` for a list, a `Bytes` or a raw buffer.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        let Room { whole, len } = self.room().filter(|room| !self.is_raw() || room.len == 0)?;
+        let Storage { whole, len } =
+            self.storage().filter(|storage| !self.is_raw() || storage.len == 0)?;
         // SAFETY: the buffer owns these initialized bytes, and is borrowed exclusively.
         Some(unsafe { std::slice::from_raw_parts_mut(whole.as_ptr(), len) })
     }
@@ -148,19 +149,19 @@ impl Buffer {
 
     /// `None` for a list, and for what is read-only.
     #[inline(always)]
-    fn room(&self) -> Option<Room> {
+    fn storage(&self) -> Option<Storage> {
         match &*self.0 {
-            Repr::Raw(room) | Repr::Borrowed(room) => Some(*room),
-            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => Some(*room),
+            Repr::Raw(storage) | Repr::Borrowed(storage) => Some(*storage),
+            Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(*storage),
             Repr::Bytes(_) | Repr::List(_) => None,
         }
     }
 
     #[inline(always)]
-    fn room_mut(&mut self) -> Option<&mut Room> {
+    fn storage_mut(&mut self) -> Option<&mut Storage> {
         match &mut *self.0 {
-            Repr::Raw(room) | Repr::Borrowed(room) => Some(room),
-            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => Some(room),
+            Repr::Raw(storage) | Repr::Borrowed(storage) => Some(storage),
+            Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(storage),
             Repr::Bytes(_) | Repr::List(_) => None,
         }
     }
@@ -177,7 +178,7 @@ impl Buffer {
     unsafe fn fill_list(&mut self, mut left: usize) {
         let Repr::List(parts) = &mut *self.0 else { return };
         for part in parts {
-            let len = part.room().map_or(0, |room| room.whole.len()).min(left);
+            let len = part.storage().map_or(0, |storage| storage.whole.len()).min(left);
             // SAFETY: parts are filled in order, so this much of this one was written.
             unsafe { part.set_filled(len) };
             left -= len;
@@ -197,19 +198,19 @@ unsafe impl Memory for Buffer {
     fn source(&self, part: usize) -> Span {
         let own = |buffer: &Self| match &*buffer.0 {
             Repr::Bytes(bytes) => Some(Span::of(bytes)),
-            _ => buffer.room().map(Room::filled),
+            _ => buffer.storage().map(Storage::filled),
         };
         own(self).or_else(|| own(self.part(part))).unwrap_or(Span::EMPTY)
     }
 
     #[inline(always)]
     fn sink(&mut self, part: usize) -> Option<Span> {
-        self.room().or_else(|| self.part(part).room()).map(|room| room.whole)
+        self.storage().or_else(|| self.part(part).storage()).map(|storage| storage.whole)
     }
 
     #[inline(always)]
     fn single_sink(&mut self) -> Option<Span> {
-        self.room().map(|room| room.whole)
+        self.storage().map(|storage| storage.whole)
     }
 
     #[inline(always)]
@@ -223,9 +224,9 @@ unsafe impl Memory for Buffer {
 
     #[inline(always)]
     unsafe fn set_filled(&mut self, len: usize) {
-        match self.room_mut() {
+        match self.storage_mut() {
             // The first `len` bytes have been written, so a vector's invariant holds.
-            Some(room) => room.len = len,
+            Some(storage) => storage.len = len,
             // SAFETY: the first `len` bytes of the list's parts have been written.
             None => unsafe { self.fill_list(len) },
         }
@@ -233,14 +234,16 @@ unsafe impl Memory for Buffer {
 
     #[inline(always)]
     unsafe fn set_single_filled(&mut self, len: usize) {
-        // SAFETY: the caller has seen that there is a room.
-        unsafe { self.room_mut().unwrap_unchecked() }.len = len;
+        // SAFETY: the caller has seen that the buffer has a `Storage`.
+        unsafe { self.storage_mut().unwrap_unchecked() }.len = len;
     }
 
     fn footprint(&self) -> usize {
         match &*self.0 {
             Repr::Raw(_) | Repr::Borrowed(_) => 0,
-            Repr::Vec(Heap(room)) | Repr::Shared(SharedBuffer { room, .. }) => room.whole.len(),
+            Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => {
+                storage.whole.len()
+            }
             Repr::Bytes(bytes) => {
                 if bytes.is_unique() {
                     bytes.len()
@@ -275,10 +278,10 @@ impl Drop for Buffer {
 }
 
 impl Default for Buffer {
-    /// A buffer with no bytes and no room.
+    /// A buffer with no bytes and no capacity.
     #[inline(always)]
     fn default() -> Self {
-        Self::of(Repr::Raw(Room::full(Span::EMPTY)))
+        Self::of(Repr::Raw(Storage::full(Span::EMPTY)))
     }
 }
 

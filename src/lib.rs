@@ -19,9 +19,9 @@
 //!     worker.send_blocking(Envelope::new(peer, 7), b"hello")
 //! });
 //!
-//! let mut room = [0; 64];
-//! let status = receiver.receive_blocking(Selector::tag(7), &mut room)?;
-//! assert_eq!(&room[..status.len], b"hello");
+//! let mut buffer = [0; 64];
+//! let status = receiver.receive_blocking(Selector::tag(7), &mut buffer)?;
+//! assert_eq!(&buffer[..status.len], b"hello");
 //! sender.join().unwrap()?;
 //! # Ok::<(), selvedge::Error>(())
 //! ```
@@ -60,10 +60,10 @@ mod job;
 mod parking;
 mod placement;
 mod region;
-mod room;
 mod settings;
 mod shared_buffer;
 pub mod snapshot;
+mod storage;
 mod stream;
 mod team;
 mod worker;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use selvedge_transports::Block;
 
-use crate::room::Room;
+use crate::storage::Storage;
 
 /// Memory from [`Context::allocate`](crate::Context::allocate), which peers of the same user on
 /// this host map. Long messages to and from it are copied once, with no system call. An RDMA
@@ -33,7 +33,7 @@ use crate::room::Room;
 #[repr(C)]
 pub struct SharedBuffer {
     /// Invariant: initialized bytes of `block` that no other value refers to.
-    pub(crate) room: Room,
+    pub(crate) storage: Storage,
     block: Arc<Block>,
 }
 
@@ -42,12 +42,12 @@ unsafe impl Sync for SharedBuffer {}
 
 impl SharedBuffer {
     pub(crate) fn new(block: Block, len: usize) -> Self {
-        Self { room: Room::full(block.span().part(0, len)), block: Arc::new(block) }
+        Self { storage: Storage::full(block.span().part(0, len)), block: Arc::new(block) }
     }
 
     /// The most that a receive can put in it.
     pub fn capacity(&self) -> usize {
-        self.room.whole.len()
+        self.storage.whole.len()
     }
 
     /// Changes the length, and none of the bytes.
@@ -56,7 +56,7 @@ impl SharedBuffer {
     /// If `len` is more than the capacity.
     pub fn set_len(&mut self, len: usize) {
         assert!(len <= self.capacity(), "{len} is more than the capacity, {}", self.capacity());
-        self.room.len = len;
+        self.storage.len = len;
     }
 
     /// Keeps the first `at` bytes of the capacity, and returns the rest as a buffer of its own.
@@ -66,10 +66,10 @@ impl SharedBuffer {
     #[must_use = "to drop the rest, use set_len"]
     pub fn split_off(&mut self, at: usize) -> Self {
         assert!(at <= self.capacity(), "{at} is more than the capacity, {}", self.capacity());
-        let Room { whole, len } = self.room;
-        self.room = Room { whole: whole.part(0, at), len: len.min(at) };
-        let room = Room { whole: whole.part(at, usize::MAX), len: len.saturating_sub(at) };
-        Self { room, block: self.block.clone() }
+        let Storage { whole, len } = self.storage;
+        self.storage = Storage { whole: whole.part(0, at), len: len.min(at) };
+        let storage = Storage { whole: whole.part(at, usize::MAX), len: len.saturating_sub(at) };
+        Self { storage, block: self.block.clone() }
     }
 }
 
@@ -79,7 +79,7 @@ impl Deref for SharedBuffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the invariant. A peer writes these bytes only while a receive owns the buffer.
-        unsafe { std::slice::from_raw_parts(self.room.whole.as_ptr(), self.room.len) }
+        unsafe { std::slice::from_raw_parts(self.storage.whole.as_ptr(), self.storage.len) }
     }
 }
 
@@ -87,7 +87,7 @@ impl DerefMut for SharedBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and the borrow is exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.room.whole.as_ptr(), self.room.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.storage.whole.as_ptr(), self.storage.len) }
     }
 }
 

@@ -26,8 +26,8 @@ fn insist(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
 }
 
 impl Read for Insistent {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        insist(|| self.0.read(room))
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        insist(|| self.0.read(buffer))
     }
 }
 

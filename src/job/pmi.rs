@@ -28,7 +28,7 @@ use super::table;
 use crate::{Address, Error, ErrorKind, Job};
 
 /// Some launchers' longest line is no longer than their longest value, so this is left for the rest.
-const ROOM_FOR_WORDS: usize = 256;
+const LINE_OVERHEAD: usize = 256;
 const MAX_LINE: usize = 1 << 20;
 /// The longest that an exit waits for the launcher.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -224,7 +224,7 @@ impl Pmi {
         line.ask("init pmi_version=1 pmi_subversion=1", "response_to_init", patience)?;
         let longest: usize = line.ask("get_maxes", "maxes", patience)?.parsed("vallen_max")?;
         let store = line.ask("get_my_kvsname", "my_kvsname", patience)?.parsed("kvsname")?;
-        let part_len = longest.saturating_sub(ROOM_FOR_WORDS).max(longest / 2).max(1);
+        let part_len = longest.saturating_sub(LINE_OVERHEAD).max(longest / 2).max(1);
         Ok(Self { line, seat, store, part_len })
     }
 

@@ -15,7 +15,7 @@ use registry::Backing;
 pub(crate) use registry::{Memory, Registry};
 use selvedge_core::memory::{Span, copy_once};
 
-use crate::room::Heap;
+use crate::storage::Heap;
 use crate::{Context, Error, RemoteKey, Rights};
 
 /// What a new region allows. [`Rights`] alone turn into it.
@@ -154,10 +154,10 @@ impl Region {
 
     /// Copies out the bytes at `offset`.
     #[inline]
-    pub fn read(&self, offset: u64, room: &mut [u8]) -> Result<(), Error> {
-        let from = self.0.place(offset, room.len(), 1)?;
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let from = self.0.place(offset, buffer.len(), 1)?;
         // SAFETY: that many bytes lie in the region.
-        unsafe { copy_once(from, room.as_mut_ptr(), room.len()) };
+        unsafe { copy_once(from, buffer.as_mut_ptr(), buffer.len()) };
         // It may have seen a signal, and the next read must then see that put's bytes.
         fence(Acquire);
         Ok(())

@@ -15,7 +15,7 @@ use selvedge_transports::region_memory::RegionMemory;
 use selvedge_transports::{AnyLink, Hold, RegionPins, random_key};
 
 use super::{Region, RegionOptions};
-use crate::room::Heap;
+use crate::storage::Heap;
 use crate::{Error, ErrorKind, RemoteKey, Request, Rights, Waker};
 
 /// A region is here from its making until its revocation completes.

@@ -8,7 +8,7 @@ use std::io::Read;
 use selvedge_transports::{Key, note};
 
 const MAX_KEY: usize = 4096;
-/// Room for the longest key in UTF-16, with its line ends.
+/// Enough for the longest key in UTF-16, with its line ends.
 const MAX_FILE: usize = 4 * MAX_KEY;
 const BOM: char = '\u{feff}';
 /// DOS's end of file, which `copy` still appends.

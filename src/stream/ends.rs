@@ -150,26 +150,26 @@ impl Ends {
     /// `None` if there is nothing yet.
     ///
     /// # Safety
-    /// `room` must be valid for writing.
+    /// `buffer` must be valid for writing.
     #[inline]
-    pub unsafe fn try_read(&self, room: Span) -> Option<Result<usize, Error>> {
+    pub unsafe fn try_read(&self, buffer: Span) -> Option<Result<usize, Error>> {
         let mut reader = lock(&self.reader);
         // These are set after the last bytes are written, so they are looked at before the bytes.
         let is_shut = self.is_read_shut.load(Acquire);
         let (error, end) = (self.error.get(), self.incoming.finished());
-        let mut left = room;
+        let mut left = buffer;
         while !left.is_empty()
             && let run = reader.peek(left.len().min(PIECE))
             && !run.is_empty()
         {
-            // SAFETY: the run is the reader's until it is passed, and no longer than the room.
+            // SAFETY: the run is the reader's until it is passed, and no longer than the buffer.
             unsafe { copy(run.as_ptr(), left.as_ptr(), run.len()) };
             reader.pass(run.len());
             self.ring_far(self.incoming.writers_bell(), || self.incoming.is_half_free());
             left = left.part(run.len(), usize::MAX);
         }
-        match (room.len() - left.len(), error) {
-            (0, _) if end == Some(Ending::Clean) || room.is_empty() => Some(Ok(0)),
+        match (buffer.len() - left.len(), error) {
+            (0, _) if end == Some(Ending::Clean) || buffer.is_empty() => Some(Ok(0)),
             // The peer may have closed the link since, which is not why the bytes stop.
             (0, Some(error)) if end.is_some() && error.kind() == ErrorKind::PeerClosed => {
                 Some(Err(self.reset()))

@@ -11,8 +11,8 @@ macro_rules! blocking {
     ($($stream:ty),*) => {$(
         impl io::Read for $stream {
             #[inline]
-            fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-                self.ends().block(None, Read::into(room))
+            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+                self.ends().block(None, Read::into(buffer))
             }
         }
 
@@ -46,8 +46,8 @@ impl Driven<'_> {
 }
 
 impl io::Read for Driven<'_> {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.run(Read::into(room))
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.run(Read::into(buffer))
     }
 }
 
@@ -106,14 +106,14 @@ mod asynchronous {
         fn poll_read(
             self: Pin<&mut Self>,
             context: &mut Context<'_>,
-            room: &mut tokio::io::ReadBuf<'_>,
+            buffer: &mut tokio::io::ReadBuf<'_>,
         ) -> Poll<io::Result<()>> {
             // SAFETY: a read only ever writes bytes, so it uninitializes none.
-            let read = super::Read::into_unfilled(unsafe { room.unfilled_mut() });
+            let read = super::Read::into_unfilled(unsafe { buffer.unfilled_mut() });
             self.ends().poll(context, read).map_ok(|count| {
                 // SAFETY: the read wrote that many.
-                unsafe { room.assume_init(count) };
-                room.advance(count);
+                unsafe { buffer.assume_init(count) };
+                buffer.advance(count);
             })
         }
     }
@@ -123,9 +123,9 @@ mod asynchronous {
         fn poll_read(
             self: Pin<&mut Self>,
             context: &mut Context<'_>,
-            room: &mut [u8],
+            buffer: &mut [u8],
         ) -> Poll<io::Result<usize>> {
-            Stream::poll_read(&self, context, room)
+            Stream::poll_read(&self, context, buffer)
         }
     }
 }

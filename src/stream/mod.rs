@@ -142,9 +142,9 @@ impl Stream {
     pub fn poll_read(
         &self,
         context: &mut task::Context<'_>,
-        room: &mut [u8],
+        buffer: &mut [u8],
     ) -> Poll<std::io::Result<usize>> {
-        self.ends().poll(context, Read::into(room))
+        self.ends().poll(context, Read::into(buffer))
     }
 
     /// Queues as many bytes as fit, or has the task woken when half the buffer is free.

@@ -60,7 +60,7 @@ pub(crate) struct Streams {
     lines: HashMap<Peer, Line>,
     /// The peers whose lines are not empty.
     waiting: Vec<Peer>,
-    /// Spare room to take the summons into.
+    /// Spare capacity to take the summons into.
     summoned: Vec<(Peer, u64)>,
 }
 

@@ -71,13 +71,13 @@ pub(super) struct Flush;
 
 impl<'a> Read<'a> {
     #[inline]
-    pub fn into(room: &'a mut [u8]) -> Self {
-        Self(Span::new(room.as_mut_ptr(), room.len()), PhantomData)
+    pub fn into(buffer: &'a mut [u8]) -> Self {
+        Self(Span::new(buffer.as_mut_ptr(), buffer.len()), PhantomData)
     }
 
     #[cfg(feature = "tokio")]
-    pub fn into_unfilled(room: &'a mut [std::mem::MaybeUninit<u8>]) -> Self {
-        Self(Span::new(room.as_mut_ptr().cast(), room.len()), PhantomData)
+    pub fn into_unfilled(buffer: &'a mut [std::mem::MaybeUninit<u8>]) -> Self {
+        Self(Span::new(buffer.as_mut_ptr().cast(), buffer.len()), PhantomData)
     }
 }
 

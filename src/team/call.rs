@@ -161,5 +161,5 @@ fn readable(buffer: &Buffer) -> Result<Span, Error> {
 fn writable(buffer: &mut Buffer) -> Result<Span, Error> {
     let text = "a collective was given a read-only buffer to fill; give a Vec or a SharedBuffer";
     let len = readable(buffer)?.len();
-    buffer.single_sink().map(|room| room.part(0, len)).ok_or_else(|| invalid(text))
+    buffer.single_sink().map(|destination| destination.part(0, len)).ok_or_else(|| invalid(text))
 }

@@ -50,7 +50,7 @@ impl Worker {
         self.see_out(request).map(drop)
     }
 
-    /// Receives into borrowed room. The message is the first [`Status::len`] bytes of it.
+    /// Receives into a borrowed buffer. The message is the first [`Status::len`] bytes of it.
     ///
     /// Use [`Selector::deadline`] to bound the wait. For long messages on one host,
     /// [`receive`](Self::receive) is faster, since it lets the sender copy too.
@@ -58,10 +58,11 @@ impl Worker {
     pub fn receive_blocking(
         &mut self,
         selector: Selector,
-        room: &mut [u8],
+        destination: &mut [u8],
     ) -> Result<Status, Error> {
         // SAFETY: the receive has ended before the borrow does, and no peer writes into it.
-        let buffer = unsafe { Buffer::borrowed(Span::new(room.as_mut_ptr(), room.len())) };
+        let buffer =
+            unsafe { Buffer::borrowed(Span::new(destination.as_mut_ptr(), destination.len())) };
         let request = self.receive(selector, buffer, 0);
         self.see_out(request)
     }

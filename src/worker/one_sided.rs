@@ -117,17 +117,18 @@ impl Worker {
         result
     }
 
-    /// Fills borrowed room.
+    /// Fills a borrowed buffer.
     #[inline]
-    pub fn get_blocking(&mut self, access: Access, room: &mut [u8]) -> Result<(), Error> {
+    pub fn get_blocking(&mut self, access: Access, destination: &mut [u8]) -> Result<(), Error> {
         if self.pacer.is_due() {
             self.look_before_read()?;
         }
-        if self.network.protocol.get_now(&access, room) {
+        if self.network.protocol.get_now(&access, destination) {
             return Ok(());
         }
         // SAFETY: the get has ended before the borrow does.
-        let buffer = unsafe { Buffer::borrowed(Span::new(room.as_mut_ptr(), room.len())) };
+        let buffer =
+            unsafe { Buffer::borrowed(Span::new(destination.as_mut_ptr(), destination.len())) };
         let request = self.get(access, buffer, 0);
         self.see_out(request).map(drop)
     }

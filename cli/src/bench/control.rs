@@ -76,8 +76,8 @@ pub fn anyone() -> Selector {
 }
 
 pub fn hear<T: DeserializeOwned>(worker: &mut Worker, selector: Selector) -> Result<T> {
-    let mut room = [0; LONGEST];
-    let len = worker.receive_blocking(selector, &mut room)?.len;
-    serde_json::from_slice(&room[..len])
+    let mut buffer = [0; LONGEST];
+    let len = worker.receive_blocking(selector, &mut buffer)?.len;
+    serde_json::from_slice(&buffer[..len])
         .context("the other side is not this release's selvedge bench")
 }

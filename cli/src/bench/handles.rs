@@ -56,8 +56,8 @@ impl Rally for Handled<'_> {
     #[inline(always)]
     fn take(&mut self, number: u64, sending: Self::Sending) -> Result<()> {
         // SAFETY: see the top of this file.
-        let room = unsafe { self.incoming.lend(0) };
-        whole(self.handle.receive(Selector::tag(TAG).from(self.peer), room).wait(), &self.pass)?;
+        let buffer = unsafe { self.incoming.lend(0) };
+        whole(self.handle.receive(Selector::tag(TAG).from(self.peer), buffer).wait(), &self.pass)?;
         self.finish(sending)?;
         // SAFETY: the receive has completed.
         if self.pass.verify { check(unsafe { self.incoming.bytes(0) }, number) } else { Ok(()) }

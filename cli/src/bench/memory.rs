@@ -12,7 +12,7 @@ use super::options::Buffers;
 /// The alignment of buffers. Only speed depends on its being the kernel's page size.
 pub const PAGE: usize = 4096;
 
-/// Room for `count` messages, page-aligned as in the peers' benchmarks.
+/// Buffers for `count` messages, page-aligned as in the peers' benchmarks.
 pub struct Slots {
     /// Keeps the view's memory alive.
     _owner: Buffer,

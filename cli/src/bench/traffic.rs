@@ -184,8 +184,8 @@ impl Session {
     fn post<const VERIFY: bool>(&mut self, peer: Peer, number: u64, slot: u64) {
         let (slot, token) = if VERIFY { (slot, number * WINDOW as u64 + slot) } else { (0, 0) };
         // SAFETY: see the top of this file. Only unchecked receives overlap.
-        let room = unsafe { self.incoming.lend(slot as usize) };
-        self.worker.receive(Selector::tag(TAG).from(peer), room, token);
+        let buffer = unsafe { self.incoming.lend(slot as usize) };
+        self.worker.receive(Selector::tag(TAG).from(peer), buffer, token);
     }
 
     /// Receives a tagged flood, and gives the number of messages that arrived whole.

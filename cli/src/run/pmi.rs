@@ -47,10 +47,10 @@ impl Server {
 
     /// Reads once from a rank, and answers. False if there was nothing to read.
     pub fn serve(&mut self, rank: usize) -> bool {
-        let (client, mut room) = (&mut self.clients[rank], [0; 4096]);
-        match client.socket.as_ref().map(|mut socket| socket.read(&mut room)) {
+        let (client, mut buffer) = (&mut self.clients[rank], [0; 4096]);
+        match client.socket.as_ref().map(|mut socket| socket.read(&mut buffer)) {
             Some(Ok(len @ 1..)) if client.unread.len() <= MAX_LINE => {
-                client.unread.extend(&room[..len])
+                client.unread.extend(&buffer[..len])
             }
             Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => return false,
             _ => {

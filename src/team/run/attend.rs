@@ -122,8 +122,8 @@ impl Run {
                 continue;
             }
             // SAFETY: the scratch space is left alone until the receive has ended.
-            let room = unsafe { Buffer::borrowed(self.scratch(len)) };
-            return self.receive(protocol, partner, room);
+            let buffer = unsafe { Buffer::borrowed(self.scratch(len)) };
+            return self.receive(protocol, partner, buffer);
         }
     }
 

@@ -36,8 +36,8 @@ impl Run {
                     (to, list) => self.start_send(protocol, to, None, list),
                 },
                 Step::Receive(rank, piece) => {
-                    let room = self.lend(piece);
-                    self.receive(protocol, self.partner(rank), room);
+                    let buffer = self.lend(piece);
+                    self.receive(protocol, self.partner(rank), buffer);
                 }
                 _ if !self.transfers.is_empty() => return,
                 Step::Wait => {}

@@ -206,8 +206,13 @@ impl Run {
     /// Posts a receive for no bytes from any rank, until the first call ends.
     fn watch_for(&mut self, protocol: &mut Protocol, tag: u64, role: Role) -> Request {
         self.stop_watching(protocol);
-        let (room, token) = (Target::Buffer(Buffer::default()), self.token(role, 0));
-        *self.watch.insert(protocol.receive_on(QUEUE, channel::from(NOBODY, tag, 0), room, token))
+        let (destination, token) = (Target::Buffer(Buffer::default()), self.token(role, 0));
+        *self.watch.insert(protocol.receive_on(
+            QUEUE,
+            channel::from(NOBODY, tag, 0),
+            destination,
+            token,
+        ))
     }
 
     fn token(&self, role: Role, rank: u32) -> u64 {
@@ -224,7 +229,8 @@ impl Run {
         let (role, rank) = (ROLES[token as usize % 8], token as u32 as usize >> 3);
         let at = self.transfers.iter().position(|transfer| transfer.request == request);
         let transfer = at.map(|at| self.transfers.swap_remove(at));
-        let (room, peer) = transfer.map_or((None, NOBODY), |it| (Some(it.len), it.partner.peer));
+        let (expected_len, peer) =
+            transfer.map_or((None, NOBODY), |it| (Some(it.len), it.partner.peer));
         let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
         match (role, status, result) {
             (Role::Notice, ..) => self.health.told_one(),
@@ -239,7 +245,7 @@ impl Run {
             (Role::Receive, Some(status), _) if self.stage == Stage::Meeting => {
                 self.meeting.heard = Some((status.immediate.unwrap_or(0), status.len));
             }
-            (Role::Receive, Some(status), _) if Some(status.len) != room => {
+            (Role::Receive, Some(status), _) if Some(status.len) != expected_len => {
                 self.health.hear(Fault::mismatch(self.members.layout.rank(), rank));
             }
             // A rank that has all that it needs may leave before it has said so.
@@ -285,11 +291,11 @@ impl Run {
     }
 
     #[inline]
-    fn receive(&mut self, protocol: &mut Protocol, from: Partner, room: Buffer) {
-        let (len, token) = (room.len(), self.token(Role::Receive, from.rank));
-        let room = Target::Buffer(room);
+    fn receive(&mut self, protocol: &mut Protocol, from: Partner, destination: Buffer) {
+        let (len, token) = (destination.len(), self.token(Role::Receive, from.rank));
+        let destination = Target::Buffer(destination);
         let next = channel::from(from.peer, self.tag, NOTICE | PARITY);
-        let receive = protocol.receive_on(QUEUE, next, room, token);
+        let receive = protocol.receive_on(QUEUE, next, destination, token);
         self.transfers.push(Transfer { request: receive, partner: from, len });
     }
 
