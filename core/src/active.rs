@@ -96,7 +96,7 @@ pub struct ActiveMessage<'a> {
     pub(crate) header: &'a [u8],
     /// The bytes, or the RTS for them.
     pub(crate) payload: Result<&'a [u8], &'a Claim>,
-    /// The payload's place in the inbox, once it has been claimed.
+    /// The payload's place in the unexpected queue, once it has been claimed.
     pub(crate) claimed: Cell<MessageId>,
     pub(crate) is_reply_promised: Cell<bool>,
 }

@@ -76,7 +76,7 @@ pub unsafe fn take_lines(first: *mut u8, count: usize) {
 pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     let head = to.align_offset(LINE).min(len);
     let tail = head + (len - head) / LINE * LINE;
-    // SAFETY: `from` and `to` are valid for `len` bytes and disjoint, and both parts are within that.
+    // SAFETY: `from` and `to` are disjoint and valid for `len` bytes, which hold both parts.
     unsafe {
         copy(from, to, head);
         copy(from.add(tail), to.add(tail), len - tail);

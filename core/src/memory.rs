@@ -358,7 +358,7 @@ pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
 
     #[inline(always)]
     unsafe fn word<T: Copy>(from: *const u8, to: *mut u8) {
-        // SAFETY: `from` is readable and `to` writable for a `T`, and `Unaligned` needs no alignment.
+        // SAFETY: `from` is readable and `to` writable for a `T`, and neither need be aligned.
         unsafe {
             to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile())
         }

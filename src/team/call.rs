@@ -122,7 +122,7 @@ impl Call {
     /// The data must be writable, and no transfer may be using it.
     pub(super) unsafe fn combine(&mut self, bytes: Range<usize>, other: &[u8]) {
         let into = self.data.part(bytes.start, bytes.len());
-        // SAFETY: the call owns these initialized bytes, and the caller promises the rest.
+        // SAFETY: the call owns these initialized bytes, they are writable, and no transfer uses them.
         let into = unsafe { std::slice::from_raw_parts_mut(into.as_ptr(), into.len()) };
         match self.kind {
             Kind::AllReduce(reduction, scalar) => scalar.combine(reduction, into, other),

@@ -161,9 +161,12 @@ fn noise_a_wrong_key_a_replay_and_another_version_are_each_dropped() {
         let mut replayer = door.knock(&[door.hello(), proof].concat());
         next(&mut replayer);
         assert_refused(replayer, "keys differ");
-        // The ticket travels in the clear, and must not be enough to take over the handshake.
-        let join =
-            Message::Join { ticket: profile.ticket, proof: [0; 32], reasons: Reasons::default() };
+        // The attempt id travels in the clear, and must not be enough to take over the handshake.
+        let join = Message::Join {
+            attempt_id: profile.attempt_id,
+            proof: [0; 32],
+            reasons: Reasons::default(),
+        };
         assert_dropped(&door.knock(&join.encode()));
 
         drop(overheard);

@@ -28,7 +28,7 @@ fn a_worker_spends_its_first_credit_and_then_asks_for_more() {
 }
 
 #[test]
-fn hunger_is_answered_with_credit_until_the_window_cannot_grow() {
+fn a_credit_request_is_answered_with_credit_until_the_window_cannot_grow() {
     let mut far = FarEnd::new();
     let mut answers = (0..20).map(|_| {
         far.say(frame(10, 0, 0, &[]));

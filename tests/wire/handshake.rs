@@ -10,7 +10,7 @@ use crate::{context, handshake_message, hmac, id_of};
 const DIAL: &[u8] = b"selvedge dial";
 const TAKE: &[u8] = b"selvedge take";
 const NONCE: [u8; 16] = [7; 16];
-const TICKET: [u8; 8] = *b"a ticket";
+const ATTEMPT_ID: [u8; 8] = *b"attempt.";
 const NO_FEATURES: [u8; 8] = [0; 8];
 const TCP_ONLY: u8 = 2;
 
@@ -27,12 +27,13 @@ impl Opening {
     }
 
     fn proof(&self, label: &[u8]) -> [u8; 512] {
-        let profile = [&[TCP_ONLY][..], b"boot id.", &TICKET, &[1, 0, 0, 0], b"\x03\0far"].concat();
+        let profile =
+            [&[TCP_ONLY][..], b"boot id.", &ATTEMPT_ID, &[1, 0, 0, 0], b"\x03\0far"].concat();
         let unsigned = handshake_message(3, &[&[0; 32], &profile]);
         handshake_message(3, &[&self.sign(label, &unsigned[37..]), &profile])
     }
 
-    /// Gives the ticket in the worker's proof.
+    /// Gives the attempt id in the worker's proof.
     fn check(&self, label: &[u8], message: [u8; 512]) -> [u8; 8] {
         let (proof, pid) = (self.sign(label, &message[37..]), std::process::id().to_le_bytes());
         let host = &message[58..][..2 + usize::from(message[58])];
@@ -72,10 +73,10 @@ pub fn dial(worker: &mut Worker, id: [u8; 16]) -> (Peer, [Socket; 2]) {
     let opening = Opening { secret: address[2..18].into(), hello, challenge: first.read(worker) };
     assert_eq!(opening.challenge, challenge(&opening.challenge[15..31], id_of(&address)));
     first.write(&opening.proof(DIAL));
-    let ticket = opening.check(TAKE, first.read(worker));
+    let attempt_id = opening.check(TAKE, first.read(worker));
 
     let mut second = connect();
-    second.write(&handshake_message(4, &[&opening.sign(DIAL, &[0]), &ticket]));
+    second.write(&handshake_message(4, &[&opening.sign(DIAL, &[0]), &attempt_id]));
     assert_eq!(second.read(worker), handshake_message(5, &[&opening.sign(TAKE, &[0])]));
     agree(worker, &mut first, id);
     match drive(worker, Worker::next_event) {
@@ -117,7 +118,7 @@ fn a_worker_dials_an_address() {
 
     let mut second = accept(&mut worker);
     let join: [u8; 512] = second.read(&mut worker);
-    assert_eq!(join[..45], handshake_message(4, &[&opening.sign(DIAL, &[0]), &TICKET])[..45]);
+    assert_eq!(join[..45], handshake_message(4, &[&opening.sign(DIAL, &[0]), &ATTEMPT_ID])[..45]);
     second.write(&handshake_message(5, &[&opening.sign(TAKE, &[0])]));
     agree(&mut worker, &mut first, id);
     drive(&mut worker, Worker::next_completion).result.unwrap();

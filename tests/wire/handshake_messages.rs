@@ -29,7 +29,7 @@ fn assert_is(message: Message, kind: u8, fields: &[&[u8]]) {
 
 fn profile() -> Profile {
     let (kernel, host) = (*b"boot id.", "né".into());
-    Profile { kernel, ticket: NUMBER, pid: 0x0a0b_0c0d, host, ..Profile::default() }
+    Profile { kernel, attempt_id: NUMBER, pid: 0x0a0b_0c0d, host, ..Profile::default() }
 }
 
 fn profile_bytes(transports: u8) -> Vec<u8> {
@@ -74,7 +74,7 @@ fn what_each_side_signs() {
 #[test]
 fn join_and_joined() {
     let reasons = Reasons { no_shm: "far".into(), no_verbs: "none".into(), verbs_failed: true };
-    let join = Message::Join { ticket: NUMBER, proof: PROOF, reasons };
+    let join = Message::Join { attempt_id: NUMBER, proof: PROOF, reasons };
     assert_is(join, 4, &[&PROOF, &NUMBER_BYTES, b"\x03\0far", b"\x04\0none", &[1]]);
     assert_is(Message::Joined { proof: PROOF }, 5, &[&PROOF]);
 }
@@ -104,7 +104,7 @@ fn texts_are_cut_to_their_limits() {
     let refuse = Message::Refuse { wrong_worker: false, reason: long() };
     assert_eq!(refuse.encode(), handshake_message(9, &[&[0], &text(400)]));
     let reasons = Reasons { no_shm: long(), no_verbs: long(), verbs_failed: true };
-    let join = Message::Join { ticket: NUMBER, proof: PROOF, reasons };
+    let join = Message::Join { attempt_id: NUMBER, proof: PROOF, reasons };
     let fields = [&PROOF[..], &NUMBER_BYTES, &text(160), &text(300), &[1]];
     assert_eq!(join.encode(), handshake_message(4, &fields));
 }

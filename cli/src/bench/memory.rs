@@ -94,7 +94,7 @@ impl View {
     /// The slot must exist, outlive the operation, and not be read or written while it runs.
     #[inline]
     pub unsafe fn lend(&self, slot: usize) -> Buffer {
-        // SAFETY: the slot is initialized memory of ours, and the caller promises the rest.
+        // SAFETY: the slot is initialized, outlives the operation, and has no other user meanwhile.
         unsafe { Buffer::from_raw(NonNull::new_unchecked(self.start(slot)), self.size) }
     }
 

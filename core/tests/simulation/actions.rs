@@ -160,7 +160,7 @@ impl World {
     }
 
     fn wish(&mut self, node: usize, other: usize) -> Wish {
-        // There are more masks than the inbox keeps indexes for.
+        // There are more masks than the unexpected queue keeps indexes for.
         let ignore = [0, 0, 1, 2, 3, 6, u64::MAX, u64::MAX][self.rng.usize(..8)];
         let (from, tag) = (self.rng.bool().then_some(other), self.rng.u64(..TAGS));
         Wish { node, from, channel: self.channel(), tag, ignore, made_at: self.ledger.tick() }

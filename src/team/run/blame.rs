@@ -57,7 +57,7 @@ impl Run {
     }
 
     /// The earlier fault, if any, that accounts for `peer`'s leaving.
-    pub(super) fn excuse_of(&self, peer: Peer) -> Option<Fault> {
+    pub(super) fn earlier_fault_of(&self, peer: Peer) -> Option<Fault> {
         let seen = self.evidence.seen_by.get(&peer).filter(|blame| self.count < blame.expiry);
         self.evidence.verdict.or(seen.map(|blame| blame.fault))
     }
@@ -83,7 +83,7 @@ impl Run {
             return;
         }
         let Some(rank) = self.ids().iter().position(|&member| member == id) else { return };
-        let fault = self.excuse_of(peer).unwrap_or(Fault::new(Cause::Died, rank));
+        let fault = self.earlier_fault_of(peer).unwrap_or(Fault::new(Cause::Died, rank));
         let blame = Blame { fault, expiry: self.count + COLLECTIVES_TO_DOUBT };
         self.evidence.seen_by.insert(NOBODY, blame);
         self.spread(network, blame);

@@ -154,7 +154,9 @@ impl Run {
         if let Ok(Some(notice)) = network.protocol.probe_for(QUEUE, &notices) {
             self.health.hear(Fault(notice.immediate.unwrap_or(0)));
         }
-        if let Some(earlier) = self.health.suspect.take().and_then(|peer| self.excuse_of(peer)) {
+        if let Some(earlier) =
+            self.health.suspect.take().and_then(|peer| self.earlier_fault_of(peer))
+        {
             self.health.fault = Some((earlier, None));
         }
         let Some((fault, seen)) = self.health.fault.clone() else { return };

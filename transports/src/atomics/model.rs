@@ -56,7 +56,7 @@ impl Race {
     /// # Safety
     /// The byte must be valid for writing until the race's last access.
     pub unsafe fn place(&self, address: *mut u8) -> &Place {
-        // SAFETY: the promise of this caller, and of the earlier ones.
+        // SAFETY: this byte and each earlier one stay writable until the race's last access.
         let byte = |address| unsafe { AtomicU8::from_ptr(address) };
         let is_same = |&known: &*mut u8| {
             let before = byte(known).load(Relaxed);

@@ -82,9 +82,9 @@ impl Connector {
             Ok(Some((Message::Hello(hello), bytes))) => self
                 .key_for(&attempt.control, door, from_this_host, hello.to)
                 .and_then(|key| self.challenge(&attempt, &bytes, key)),
-            Ok(Some((Message::Join { ticket, proof, reasons }, _))) => {
+            Ok(Some((Message::Join { attempt_id, proof, reasons }, _))) => {
                 self.strangers.remove(&attempt.id);
-                return self.on_join(attempt.control, ticket, &proof, reasons, roster);
+                return self.on_join(attempt.control, attempt_id, &proof, reasons, roster);
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(setback) => Err(setback),

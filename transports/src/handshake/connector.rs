@@ -134,7 +134,7 @@ impl Connector {
     }
 
     /// This side's proof message.
-    pub(super) fn prove(&self, session: &mut Session, ticket: u64) -> Bytes {
+    pub(super) fn prove(&self, session: &mut Session, attempt_id: u64) -> Bytes {
         session.is_full = self.is_full;
         session.prove(Profile {
             shm: self.drivers.shm.file.is_ok(),
@@ -142,7 +142,7 @@ impl Connector {
             verbs: self.host.config.allows(Transport::Verbs),
             is_full: self.is_full,
             kernel: self.site.kernel,
-            ticket,
+            attempt_id,
             pid: std::process::id(),
             host: self.host.name.clone(),
         })

@@ -35,8 +35,8 @@ fn shm_files<'a>(
 }
 
 fn join_message(known: &Known, unix: bool) -> Bytes {
-    let (ticket, proof) = (known.profile.ticket, known.session.prove_join(unix));
-    Message::Join { ticket, proof, reasons: known.reasons.clone() }.encode()
+    let (attempt_id, proof) = (known.profile.attempt_id, known.session.prove_join(unix));
+    Message::Join { attempt_id, proof, reasons: known.reasons.clone() }.encode()
 }
 
 fn joined_message(known: &Known, unix: bool) -> Bytes {
@@ -163,18 +163,18 @@ impl Connector {
     pub(super) fn on_join(
         &mut self,
         second: Channel,
-        ticket: u64,
+        attempt_id: u64,
         proof: &Proof,
         reasons: Reasons,
         roster: &Roster,
     ) {
         // A dialler that cannot connect its queue pair says so by joining.
-        let fits = matches!(self.attempts.get(&ticket),
+        let fits = matches!(self.attempts.get(&attempt_id),
             Some((first, Step::Join(known) | Step::Verbs(known, _))) if first.dial.is_none()
                 && known.session.check_join(second.unix, proof)
                 && (second.unix || !first.control.unix));
         let Some((attempt, Step::Join(mut known) | Step::Verbs(mut known, _))) =
-            fits.then(|| self.attempts.remove(&ticket)).flatten()
+            fits.then(|| self.attempts.remove(&attempt_id)).flatten()
         else {
             return;
         };

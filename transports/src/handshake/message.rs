@@ -30,7 +30,7 @@ pub enum Message {
     },
     /// Opens the socket that will carry the link. The reasons say why, if it is TCP.
     Join {
-        ticket: u64,
+        attempt_id: u64,
         proof: Proof,
         reasons: Reasons,
     },
@@ -93,7 +93,7 @@ pub struct Profile {
     pub is_full: bool,
     pub kernel: [u8; 8],
     /// The acceptor's number for this handshake, which the join quotes.
-    pub ticket: u64,
+    pub attempt_id: u64,
     /// Used only to name the peer.
     pub pid: u32,
     pub host: String,
@@ -143,7 +143,7 @@ impl Message {
                 [&[2][..], &version.to_le_bytes(), &features.to_le_bytes(), nonce, &id.0].concat()
             }
             Self::Proof {
-                profile: Profile { shm, tcp, verbs, is_full, kernel, ticket, pid, host },
+                profile: Profile { shm, tcp, verbs, is_full, kernel, attempt_id, pid, host },
                 proof,
             } => [
                 &[3][..],
@@ -153,15 +153,19 @@ impl Message {
                     | u8::from(*verbs) << 2
                     | u8::from(*is_full) << 3],
                 kernel,
-                &ticket.to_le_bytes(),
+                &attempt_id.to_le_bytes(),
                 &pid.to_le_bytes(),
                 &text_bytes(host, MAX_TEXT),
             ]
             .concat(),
-            Self::Join { ticket, proof, reasons: Reasons { no_shm, no_verbs, verbs_failed } } => [
+            Self::Join {
+                attempt_id,
+                proof,
+                reasons: Reasons { no_shm, no_verbs, verbs_failed },
+            } => [
                 &[4][..],
                 proof,
-                &ticket.to_le_bytes(),
+                &attempt_id.to_le_bytes(),
                 &text_bytes(no_shm, MAX_NO_SHM),
                 &text_bytes(no_verbs, MAX_NO_VERBS),
                 &[(*verbs_failed).into()],
@@ -218,7 +222,7 @@ impl Message {
                     verbs: transports & 4 != 0,
                     is_full: transports & 8 != 0,
                     kernel: fields.take()?,
-                    ticket: u64::from_le_bytes(fields.take()?),
+                    attempt_id: u64::from_le_bytes(fields.take()?),
                     pid: u32::from_le_bytes(fields.take()?),
                     host: fields.text(MAX_TEXT)?,
                 };
@@ -226,7 +230,7 @@ impl Message {
             }
             4 => Self::Join {
                 proof: fields.take()?,
-                ticket: u64::from_le_bytes(fields.take()?),
+                attempt_id: u64::from_le_bytes(fields.take()?),
                 reasons: Reasons {
                     no_shm: fields.text(MAX_NO_SHM)?,
                     no_verbs: fields.text(MAX_NO_VERBS)?,
@@ -341,7 +345,7 @@ mod tests {
             verbs: true,
             is_full: true,
             kernel: [5; 8],
-            ticket: 6,
+            attempt_id: 6,
             pid: 7,
             host,
         };
@@ -379,7 +383,7 @@ mod tests {
             Message::Hello(hello),
             Message::Challenge { version: 1, features: 2, nonce: [3; 16], id },
             Message::Proof { profile, proof },
-            Message::Join { ticket: 1, proof, reasons },
+            Message::Join { attempt_id: 1, proof, reasons },
             Message::Ports(vec![port_info; MAX_PORTS]),
             Message::Pair { choice: 3, terms, no_shm },
             Message::Crossed,

@@ -90,7 +90,7 @@ unsafe impl Link for AnyLink {
     }
 
     unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
-        // SAFETY: the caller keeps `body` readable and unchanged for as long as the link borrows it.
+        // SAFETY: the caller keeps `body` valid and unchanged until a flush, the next frame or `reclaim`.
         unsafe { each!(&mut self.0, link => link.lend(header, body)) }
     }
 
@@ -153,7 +153,7 @@ unsafe impl Link for AnyLink {
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
-        // SAFETY: the caller keeps `room` writable for as long as the link may fill it.
+        // SAFETY: the caller keeps `room` writable until this returns.
         unsafe { each!(&mut self.0, link => link.read_bulk(room)) }
     }
 

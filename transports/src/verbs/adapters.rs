@@ -118,11 +118,11 @@ impl Survey {
     fn read(&mut self, config: &Config) -> Result<Vec<Port>, String> {
         self.open.retain(|adapter| adapter.is_usable());
         let is_open = |name: &str| self.open.iter().any(|adapter| adapter.device.name == name);
-        let mut excuses = Vec::new();
+        let mut reasons = Vec::new();
         for (name, opened) in Device::open_all(is_open).map_err(explain_absence)? {
             match opened {
                 Ok(device) => self.open.push(Arc::new(OpenAdapter::new(device))),
-                Err(cause) => excuses.push(format!("cannot use {name}: {}", explain_closed(cause))),
+                Err(cause) => reasons.push(format!("cannot use {name}: {}", explain_closed(cause))),
             }
         }
         self.open.sort_by(|one, other| one.device.name.cmp(&other.device.name));
@@ -130,11 +130,11 @@ impl Survey {
         for OpenAdapter { device, .. } in self.open.iter().map(Arc::as_ref) {
             match device.ports(config.verbs.pkey.is_some()) {
                 Ok(found) => ports.extend(found),
-                Err(cause) => excuses.push(format!("cannot use {}: {cause}", device.name)),
+                Err(cause) => reasons.push(format!("cannot use {}: {cause}", device.name)),
             }
         }
         if ports.is_empty() {
-            return Err(if excuses.is_empty() { no_adapter() } else { excuses.join("; ") });
+            return Err(if reasons.is_empty() { no_adapter() } else { reasons.join("; ") });
         }
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
         ports.iter_mut().for_each(|port| find_interfaces(port, &interfaces));

@@ -109,7 +109,7 @@ unsafe impl Rdma for VerbsLink {
     }
 
     unsafe fn start(&mut self, piece: Piece) -> u64 {
-        // SAFETY: the caller keeps `piece.local` valid for as long as the adapter may use it.
+        // SAFETY: the piece fits the queue, and its memory stays valid and pinned while in use.
         unsafe { self.queue_set().start_piece(self.index, piece) }
     }
 

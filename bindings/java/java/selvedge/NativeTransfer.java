@@ -22,7 +22,7 @@ final class NativeTransfer extends NativeObject {
         return start(beginning, null, Span.NONE, ending);
     }
 
-    /** {@code destination} is a receive's part of {@code buffer}, and otherwise {@link Span#NONE}. */
+    /** {@code destination} is a receive's part of {@code buffer}, or else {@link Span#NONE}. */
     static <T> CompletableFuture<T> start(
             Beginning beginning, ByteBuffer buffer, Span destination, Ending<T> ending) {
         NativeTransfer transfer = new NativeTransfer();
@@ -31,7 +31,8 @@ final class NativeTransfer extends NativeObject {
         Pending.Work<T> work = new Pending.Work<>() {
             @Override
             public boolean advance(long futureId) throws SelvedgeException {
-                return transfer.poll(futureId, false, status, destination.array(), destination.offset());
+                return transfer.poll(
+                        futureId, false, status, destination.array(), destination.offset());
             }
 
             @Override
@@ -71,6 +72,7 @@ final class NativeTransfer extends NativeObject {
 
     native void closePeer(NativeEndpoint endpoint, long peer) throws SelvedgeException;
 
-    private native boolean poll(long futureId, boolean withdraws, long[] status, byte[] array, int offset)
+    private native boolean poll(
+            long futureId, boolean withdraws, long[] status, byte[] array, int offset)
             throws SelvedgeException;
 }

@@ -104,7 +104,7 @@ impl SharedDevice {
             if self.calls.load(Relaxed) != calls {
                 continue;
             }
-            // It does not wake the lock's holder: a thread that is waiting inside drives well enough.
+            // The lock's holder is not woken: a thread that waits inside drives well enough.
             let mut locked = DeviceGuard { shared: self, state: lock(&self.state) };
             let State { device: Some(device), parked } = &mut *locked.state else { return };
             while self.calls.load(Relaxed) == calls && parked.is_empty() && !self.is_contended() {

@@ -23,7 +23,8 @@ public final class Freeing {
             Peer self = here.peer(here.address());
             AsyncStream writer = here.openStream(self, 1).get();
             AsyncStream reader = listener.accept().get();
-            ByteBuffer[] buffers = {ByteBuffer.allocateDirect(LENGTH), ByteBuffer.allocateDirect(LENGTH)};
+            ByteBuffer[] buffers =
+                    {ByteBuffer.allocateDirect(LENGTH), ByteBuffer.allocateDirect(LENGTH)};
             ByteBuffer sent = ByteBuffer.allocateDirect(LENGTH);
             long before = directBytes();
             Future<?> receive = here.receive(1, buffers[0].slice(LENGTH / 2, 100));

@@ -22,20 +22,20 @@ pub(crate) fn candidates(
     config: &Config,
     distance: impl Fn(&str) -> u8,
 ) -> Result<Vec<Candidate>, String> {
-    let (mut all, mut excuses) = (Vec::new(), Vec::new());
+    let (mut all, mut reasons) = (Vec::new(), Vec::new());
     for port in ports {
         match candidates_of(port, config, &distance) {
             Ok(found) => all.extend(found.into_iter().enumerate()),
-            Err(why) => excuses.push(format!("{} {why}", port.name())),
+            Err(why) => reasons.push(format!("{} {why}", port.name())),
         }
     }
     // Every port has its best address on the list before any has its second.
     all.sort_by_key(|(nth, Candidate { port_info, .. })| {
         (*nth, port_info.rank, Reverse(port_info.gbps), port_info.distance)
     });
-    match (all.is_empty(), excuses.is_empty()) {
+    match (all.is_empty(), reasons.is_empty()) {
         (false, _) => Ok(all.into_iter().take(MAX_PORTS).map(|(_, one)| one).collect()),
-        (true, false) => Err(excuses.join("; ")),
+        (true, false) => Err(reasons.join("; ")),
         (true, true) => {
             let names: Vec<String> = ports.iter().map(Port::name).collect();
             let names = names.join(", ");

@@ -258,7 +258,7 @@ impl<A: Adapter> Connection<A> {
         }
         if let Some(probe) = self.probe.take_if(|_| self.queue.has_place(shared)) {
             let (page, key, to) = *probe;
-            // SAFETY: the promise of whoever asked for the probe.
+            // SAFETY: the probe's `page` is registered under `key`, and outlives the queue set.
             unsafe {
                 self.queue.post_one(shared, Action::Write(to), (page, Some(key)), None);
                 self.queue.post_one(shared, Action::Read(to), (page, Some(key)), Some(Hold::Probe));

@@ -248,7 +248,7 @@ impl<A: Adapter> QueueSet<A> {
         pin: A::Pin,
     ) {
         let (connection, shared) = self.parts(index);
-        // SAFETY: `room` is not empty, is registered under `key`, and stays valid until the read ends.
+        // SAFETY: `room` is not empty, and stays valid and registered under `key` for the read.
         unsafe { connection.reads.start(id, from, room, key, pin) };
         connection.resume(shared);
     }
@@ -279,7 +279,7 @@ impl<A: Adapter> QueueSet<A> {
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
     pub unsafe fn start_piece(&mut self, index: u32, piece: Piece) -> u64 {
         let (connection, shared) = self.parts(index);
-        // SAFETY: the caller keeps `piece.local` valid for as long as the adapter may use it.
+        // SAFETY: the piece fits the queue, and its memory stays valid and pinned while in use.
         unsafe { connection.start_piece(shared, piece) }
     }
 

@@ -60,7 +60,7 @@ impl AsFd for Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        // SAFETY: the promise made to `open`.
+        // SAFETY: the context is still open, and the queues that used the channel are gone.
         unsafe { ibv::ibv_destroy_comp_channel(self.as_ptr()) };
     }
 }
