@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use selvedge::{Access, Notify, Peer, RemoteKey, Worker};
 
-use crate::arguments::{bytes, lent, room};
+use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
@@ -62,7 +62,7 @@ impl Target {
         if options.is_null() {
             return Ok(Self { access, tally: 0, is_list: false });
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         let options = unsafe { read(options) }?;
         let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
         check_reserved(options.reserved)?;
@@ -87,7 +87,7 @@ impl Target {
         place: (selvedge_peer_t, selvedge_remote_key_t, u64),
         options: *const selvedge_access_options_t,
     ) -> Result<Access> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         match unsafe { Self::new(place, options, Lists::Refused) }? {
             Self { access, tally: 0, .. } => Ok(access),
             _ => Err(Failed::invalid(
@@ -247,12 +247,12 @@ pub unsafe extern "C" fn selvedge_get_blocking(
         options == null(),
         with(worker, |state| {
             // SAFETY: the header's conventions.
-            let (room, access) =
-                unsafe { (room(data, len)?, Target::plain((peer, key, offset), options)?) };
+            let (buffer, access) =
+                unsafe { (bytes_mut(data, len)?, Target::plain((peer, key, offset), options)?) };
             // SAFETY: the header's conventions.
             let place = unsafe { Place::optional(status, status_size) }?;
             conclude_access(
-                state.worker.get_blocking(access, room).map(|()| None),
+                state.worker.get_blocking(access, buffer).map(|()| None),
                 (peer, len),
                 place,
             )

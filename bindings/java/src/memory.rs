@@ -114,23 +114,23 @@ impl<'a> Bytes<'a> {
     /// # Safety
     /// As for [`lend`](Self::lend).
     pub unsafe fn lend_or_copy(&self, env: &mut JNIEnv<'_>) -> Result<(Buffer, Loan)> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the loan until the operation completes or its worker is dropped.
         unsafe { self.lend(env) }?.map_or_else(|| Ok((self.to_vec(env)?.into(), None)), Ok)
     }
 
     pub fn to_vec(&self, env: &mut JNIEnv<'_>) -> Result<Vec<u8>> {
-        let mut copy = room(self.len)?;
+        let mut copy = try_with_capacity(self.len)?;
         self.view(env, |bytes| copy.extend_from_slice(bytes))?;
         Ok(copy)
     }
 }
 
 /// An allocation that fails must not abort the JVM.
-pub fn room(len: usize) -> Result<Vec<u8>> {
-    let mut room = Vec::new();
-    room.try_reserve_exact(len).map_err(|_| {
+pub fn try_with_capacity(len: usize) -> Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(len).map_err(|_| {
         let text = format!("no memory for a copy of {len} bytes; use a direct buffer");
         Fault::new(selvedge::ErrorKind::OutOfMemory, text)
     })?;
-    Ok(room)
+    Ok(buffer)
 }

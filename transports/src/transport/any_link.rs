@@ -90,7 +90,7 @@ unsafe impl Link for AnyLink {
     }
 
     unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `body` valid and unchanged until a flush, the next frame or `reclaim`.
         unsafe { each!(&mut self.0, link => link.lend(header, body)) }
     }
 
@@ -157,7 +157,7 @@ unsafe impl Link for AnyLink {
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `room` writable until this returns.
         unsafe { each!(&mut self.0, link => link.read_bulk(room)) }
     }
 
