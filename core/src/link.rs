@@ -153,10 +153,10 @@ pub unsafe trait Link {
         Glance::Unknown
     }
 
-    /// Reads on in the bulk frame that `peek` gave, into `room` or to nowhere, and gives the count.
+    /// Reads on in the bulk frame that `peek` gave, into `buffer` or to nowhere, and gives the count.
     ///
     /// # Safety
-    /// `room` must be valid for writing during the call.
+    /// `buffer` must be valid for writing during the call.
     unsafe fn read_bulk(&mut self, _room: Option<Span>) -> usize {
         0
     }
@@ -262,13 +262,13 @@ impl Pieces {
 pub trait Direct {
     /// The name by which the peer could reach `span`.
     fn expose(&self, span: Span) -> Option<Place>;
-    /// The part of a receive's `room` that the peer may write, and the name of that part's start.
+    /// The part of a receive's `buffer` that the peer may write, and the name of that part's start.
     /// It gives only a part from which `evict` could shut the peer out again.
     ///
     /// # Safety
-    /// The receive must own `room`, whose contents may be lost.
-    unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
-        Some((0..room.len(), self.expose(room)?))
+    /// The receive must own `buffer`, whose contents may be lost.
+    unsafe fn admit(&mut self, buffer: Span) -> Option<(Range<usize>, Place)> {
+        Some((0..buffer.len(), self.expose(buffer)?))
     }
     /// Tries to shut the peer out of a chunk that it holds under a closed chunk cursor, with no help from
     /// it. True if it can no longer change those bytes.

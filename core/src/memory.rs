@@ -73,9 +73,9 @@ pub unsafe trait Memory: Default {
     fn parts(&self) -> usize;
     /// The bytes of one part, for a send.
     fn source(&self, part: usize) -> Span;
-    /// The room in one part, for a receive, or `None` if it is read-only.
+    /// The buffer in one part, for a receive, or `None` if it is read-only.
     fn sink(&mut self, part: usize) -> Option<Span>;
-    /// The room, if there is one part and it can be written.
+    /// The buffer, if there is one part and it can be written.
     #[inline(always)]
     fn single_sink(&mut self) -> Option<Span> {
         if self.parts() == 1 { self.sink(0) } else { None }
@@ -151,14 +151,14 @@ unsafe impl Memory for Vec<u8> {
     }
 }
 
-/// A frame's body, which the link has written straight into the room that it reserved.
+/// A frame's body, which the link has written straight into the buffer that it reserved.
 pub trait Body: Copy {
     fn size(self) -> usize;
     /// The bytes, if they are in one piece.
     fn contiguous(&self) -> Option<&[u8]>;
     /// # Safety
-    /// `room` must be valid for writing `size()` bytes, and apart from the body.
-    unsafe fn copy_to(self, room: *mut u8);
+    /// `buffer` must be valid for writing `size()` bytes, and apart from the body.
+    unsafe fn copy_to(self, buffer: *mut u8);
 }
 
 impl Body for &[u8] {
@@ -173,9 +173,9 @@ impl Body for &[u8] {
     }
 
     #[inline(always)]
-    unsafe fn copy_to(self, room: *mut u8) {
-        // SAFETY: the caller keeps `room` writable for the slice's length, and apart from it.
-        unsafe { copy(self.as_ptr(), room, self.len()) }
+    unsafe fn copy_to(self, buffer: *mut u8) {
+        // SAFETY: the caller keeps `buffer` writable for the slice's length, and apart from it.
+        unsafe { copy(self.as_ptr(), buffer, self.len()) }
     }
 }
 
@@ -200,9 +200,9 @@ impl Body for Changing {
         None
     }
 
-    unsafe fn copy_to(self, room: *mut u8) {
-        // SAFETY: its maker vouches for the source, and the caller for the room.
-        unsafe { copy_once(self.0.ptr, room, self.0.len) }
+    unsafe fn copy_to(self, buffer: *mut u8) {
+        // SAFETY: its maker vouches for the source, and the caller for the buffer.
+        unsafe { copy_once(self.0.ptr, buffer, self.0.len) }
     }
 }
 
@@ -222,13 +222,13 @@ impl<B: Body> Body for Joined<'_, B> {
     }
 
     #[inline(always)]
-    unsafe fn copy_to(self, room: *mut u8) {
+    unsafe fn copy_to(self, buffer: *mut u8) {
         // SAFETY: the caller gave room for both.
         unsafe {
             if !self.0.is_empty() {
-                self.0.copy_to(room);
+                self.0.copy_to(buffer);
             }
-            self.1.copy_to(room.add(self.0.len()));
+            self.1.copy_to(buffer.add(self.0.len()));
         }
     }
 }
@@ -257,12 +257,12 @@ impl<M: Memory> Body for Gather<'_, M> {
         (self.memory.parts() == 1).then(|| unsafe { self.memory.source(0).as_slice() })
     }
 
-    unsafe fn copy_to(self, mut room: *mut u8) {
+    unsafe fn copy_to(self, mut buffer: *mut u8) {
         for part in 0..self.memory.parts() {
             let span = self.memory.source(part);
             // SAFETY: the parts add up to `len`, for which the caller gave room.
-            unsafe { copy(span.ptr, room, span.len) };
-            room = room.wrapping_add(span.len);
+            unsafe { copy(span.ptr, buffer, span.len) };
+            buffer = buffer.wrapping_add(span.len);
         }
     }
 }
@@ -298,7 +298,7 @@ impl Cursor {
     }
 
     /// The next run of room in a buffer that is known to be writable.
-    pub fn room(&mut self, most: usize, memory: &mut impl Memory) -> Span {
+    pub fn next_buffer(&mut self, most: usize, memory: &mut impl Memory) -> Span {
         self.run(most, |part| memory.sink(part).unwrap_or(Span::EMPTY))
     }
 
@@ -306,11 +306,11 @@ impl Cursor {
     /// `from` must be valid for reading, and apart from `memory`.
     pub unsafe fn scatter(&mut self, mut from: Span, memory: &mut impl Memory) {
         while !from.is_empty() {
-            let room = self.room(from.len, memory);
-            // SAFETY: the caller vouches for `from`, and `Memory` for `room`, which is no longer.
-            unsafe { copy(from.ptr, room.ptr, room.len) };
-            self.advance(room.len);
-            from = from.part(room.len, usize::MAX);
+            let buffer = self.next_buffer(from.len, memory);
+            // SAFETY: the caller vouches for `from`, and `Memory` for `buffer`, which is no longer.
+            unsafe { copy(from.ptr, buffer.ptr, buffer.len) };
+            self.advance(buffer.len);
+            from = from.part(buffer.len, usize::MAX);
         }
     }
 }

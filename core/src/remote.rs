@@ -37,11 +37,11 @@ pub unsafe trait Remote {
     /// Counts a withdrawal in this side's cancellation epoch, and then gives the peer's commits.
     fn withdraw(&mut self) -> u32;
 
-    /// Starts to fill `room`, if that is possible and worth it. `id` names no other read.
+    /// Starts to fill `buffer`, if that is possible and worth it. `id` names no other read.
     ///
     /// # Safety
-    /// `room` must stay valid for writing until this trait's promise frees it.
-    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool;
+    /// `buffer` must stay valid for writing until this trait's promise frees it.
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool;
 
     /// Reads no further. False if part is still in flight: `next_landed` then names it later,
     /// without waiting for the peer's processor.

@@ -175,11 +175,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Has the link read a data frame's body straight into its buffer, and says whether any came.
     fn on_bulk(&mut self, slot: u32, header: Header) -> Result<bool, Violation> {
         let mut count = 0;
-        // SAFETY: the operation owns the room, and the cursor passes only what the link has read.
+        // SAFETY: the operation owns the buffer, and the cursor passes only what the link has read.
         unsafe {
             self.take_data(slot, header, |link, target| match target {
                 Some((cursor, memory)) => {
-                    count = link.read_bulk(Some(cursor.room(header.body_len(), memory)));
+                    count = link.read_bulk(Some(cursor.next_buffer(header.body_len(), memory)));
                     cursor.advance(count);
                 }
                 None => count = link.read_bulk(None),

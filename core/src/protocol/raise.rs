@@ -234,11 +234,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[inline(never)]
     fn copy_out(&mut self, body: Span) -> Option<Span> {
-        let room = &mut self.raising.copy;
-        room.try_reserve(body.len().saturating_sub(room.len())).ok()?;
-        room.resize(room.len().max(body.len()), 0);
-        // SAFETY: the link keeps the body readable, and the room is long enough.
-        unsafe { copy(body.as_ptr(), room.as_mut_ptr(), body.len()) };
-        Some(Span::of(&room[..body.len()]))
+        let buffer = &mut self.raising.copy;
+        buffer.try_reserve(body.len().saturating_sub(buffer.len())).ok()?;
+        buffer.resize(buffer.len().max(body.len()), 0);
+        // SAFETY: the link keeps the body readable, and the buffer is long enough.
+        unsafe { copy(body.as_ptr(), buffer.as_mut_ptr(), body.len()) };
+        Some(Span::of(&buffer[..body.len()]))
     }
 }

@@ -17,8 +17,8 @@ const PATIENCE: u8 = 4;
 struct Pull {
     receive: Slot,
     source: Place,
-    room: Span,
-    /// The part of the room that is cut into chunks.
+    buffer: Span,
+    /// The part of the buffer that is cut into chunks.
     body: Range<usize>,
     /// The bytes before and after `body` are the receiver's alone, and it has yet to read them.
     owes_edges: bool,
@@ -59,7 +59,7 @@ impl Pull {
 
     /// The chunk that starts `at` bytes into the body.
     fn chunk_at(&self, at: usize) -> Span {
-        self.room.part(self.body.start, self.body.len()).part(at, self.chunk)
+        self.buffer.part(self.body.start, self.body.len()).part(at, self.chunk)
     }
 
     /// After success the chunk cursor is the sender's alone, and `secure` no longer looks at it.
@@ -95,10 +95,10 @@ impl Pull {
         }
         let (at, before) = (self.next * self.chunk, pieces.as_slice().len());
         if std::mem::take(&mut self.owes_edges) {
-            for edge in [0..self.body.start, self.body.end..self.room.len()] {
+            for edge in [0..self.body.start, self.body.end..self.buffer.len()] {
                 if !edge.is_empty() {
                     pieces
-                        .push(self.source.plus(edge.start), self.room.part(edge.start, edge.len()));
+                        .push(self.source.plus(edge.start), self.buffer.part(edge.start, edge.len()));
                 }
             }
         }
@@ -139,26 +139,26 @@ impl Pulls {
         self.all.len() < CURSORS
     }
 
-    /// Starts to fill `room`. With `helper`, the sender is invited to write its share of that send.
+    /// Starts to fill `buffer`. With `helper`, the sender is invited to write its share of that send.
     ///
     /// # Safety
-    /// `room` must stay valid for writing until `next_ended` names the receive, or `stop` says true.
+    /// `buffer` must stay valid for writing until `next_ended` names the receive, or `stop` says true.
     pub unsafe fn start<L: Link>(
         &mut self,
         port: &mut Port<L>,
         receive: Slot,
-        (source, room): (Place, Span),
+        (source, buffer): (Place, Span),
         helper: Option<u64>,
     ) {
-        let chunk = port.direct().map_or(0, |direct| direct.chunk(room.len()));
-        let chunk = chunk.max(room.len() / MAX_CHUNKS + 1);
-        let (own, chunks) = (ChunkCursor::default(), room.len().div_ceil(chunk));
+        let chunk = port.direct().map_or(0, |direct| direct.chunk(buffer.len()));
+        let chunk = chunk.max(buffer.len() / MAX_CHUNKS + 1);
+        let (own, chunks) = (ChunkCursor::default(), buffer.len().div_ceil(chunk));
         own.open(0, chunks);
         let mut pull = Pull {
             receive,
             source,
-            room,
-            body: 0..room.len(),
+            buffer,
+            body: 0..buffer.len(),
             owes_edges: false,
             chunk,
             next: 0,
@@ -183,8 +183,8 @@ impl Pulls {
         };
         let cursor = (0..CURSORS).find(|&cursor| !is_in_use(cursor))?;
         let serial = self.invitation_serial.wrapping_add(1);
-        // SAFETY: the receive owns the room, and is about to fill it.
-        let (body, place) = unsafe { direct.admit(pull.room) }?;
+        // SAFETY: the receive owns the buffer, and is about to fill it.
+        let (body, place) = unsafe { direct.admit(pull.buffer) }?;
         let chunks = Some(body.len().div_ceil(pull.chunk)).filter(|&chunks| chunks > 1)?;
         direct.inbound().cursors[cursor].open(serial, chunks);
 
@@ -194,7 +194,7 @@ impl Pulls {
         port.put_frame(Header::new(kind::INVITE, send, names).with_flags(flags), &words).then(
             || {
                 self.invitation_serial = serial;
-                (pull.owes_edges, pull.body) = (body.len() < pull.room.len(), body);
+                (pull.owes_edges, pull.body) = (body.len() < pull.buffer.len(), body);
                 pull.shared = Some(Shared { cursor, place });
             },
         )

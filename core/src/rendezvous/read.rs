@@ -56,19 +56,19 @@ impl Reads {
     /// False if the adapter cannot do it, or it is not worth it.
     ///
     /// # Safety
-    /// `room` must stay valid for writing until `next_good` or `on_landed` names the receive, or
+    /// `buffer` must stay valid for writing until `next_good` or `on_landed` names the receive, or
     /// `stop` says true.
     pub unsafe fn start(
         &mut self,
         remote: &mut dyn Remote,
         receive: Slot,
         from: RemotePlace,
-        room: Span,
+        buffer: Span,
     ) -> bool {
-        // SAFETY: those three name a receive only once the link has freed its room.
-        let has_started = unsafe { remote.start_read(receive, from, room) };
+        // SAFETY: those three name a receive only once the link has freed its buffer.
+        let has_started = unsafe { remote.start_read(receive, from, buffer) };
         if has_started {
-            self.all.push(Read { receive, len: room.len(), state: State::Moving });
+            self.all.push(Read { receive, len: buffer.len(), state: State::Moving });
         }
         has_started
     }

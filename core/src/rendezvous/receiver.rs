@@ -218,7 +218,7 @@ impl Receiver {
         }
     }
 
-    /// The next receive whose turn it is, with its RTS and its room.
+    /// The next receive whose turn it is, with its RTS and its buffer.
     fn next_turn<L, M: Memory>(&mut self, scope: &mut Scope<L, M>) -> Option<(Slot, Rts, Span)> {
         // By now an entry's message may be gone, or have been received and put back whole.
         std::iter::from_fn(|| self.turns.pop_front()).find_map(|id| {
@@ -226,20 +226,20 @@ impl Receiver {
             let Content::Rts(rts) = scope.unexpected[message].content else { return None };
             let record = &mut scope.requests[rts.taker?];
             (record.state == State::Receive(ReceiveState::Matched)).then_some(())?;
-            let room = record.memory.single_sink()?.part(0, self.transfers[record.side].wanted);
+            let buffer = record.memory.single_sink()?.part(0, self.transfers[record.side].wanted);
             record.state = State::Receive(ReceiveState::Taking);
-            Some((rts.taker?, rts, room))
+            Some((rts.taker?, rts, buffer))
         })
     }
 
     fn start_pulls<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>) {
         while self.pulls.has_room()
-            && let Some((receive, Rts { send, source: Some(Source::Direct(from)), .. }, room)) =
+            && let Some((receive, Rts { send, source: Some(Source::Direct(from)), .. }, buffer)) =
                 self.next_turn(scope)
         {
             let helper = scope.requests[receive].memory.peers_may_write().then_some(send);
-            // SAFETY: the receive owns the room, and does not end before its pull has.
-            unsafe { self.pulls.start(scope.port, receive, (from, room), helper) };
+            // SAFETY: the receive owns the buffer, and does not end before its pull has.
+            unsafe { self.pulls.start(scope.port, receive, (from, buffer), helper) };
         }
     }
 
@@ -281,14 +281,14 @@ impl Receiver {
             worked = true;
         }
         while self.reads.has_room()
-            && let Some((receive, Rts { source: Some(Source::Remote(from)), .. }, room)) =
+            && let Some((receive, Rts { source: Some(Source::Remote(from)), .. }, buffer)) =
                 self.next_turn(scope)
         {
-            // SAFETY: the receive owns the room, and does not end before its read has.
+            // SAFETY: the receive owns the buffer, and does not end before its read has.
             let has_started = scope
                 .port
                 .remote()
-                .is_some_and(|remote| unsafe { self.reads.start(remote, receive, from, room) });
+                .is_some_and(|remote| unsafe { self.reads.start(remote, receive, from, buffer) });
             if !has_started {
                 self.put_cts(scope, receive);
             }

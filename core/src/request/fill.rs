@@ -26,13 +26,13 @@ impl<M: Memory> Requests<M> {
         record.set_status(status);
         record.order = arrival;
         match record.memory.single_sink() {
-            Some(room) if payload.len() == status.len && status.len <= room.len() => {
+            Some(buffer) if payload.len() == status.len && status.len <= buffer.len() => {
                 on_success();
                 // SAFETY: the buffer has one part, and the copy below fills this much of it.
                 unsafe { record.memory.set_single_filled(payload.len()) };
                 complete(records, &mut self.completed, receive);
                 // SAFETY: the caller vouches for the payload, and it fits.
-                unsafe { copy(payload.as_ptr(), room.as_ptr(), payload.len()) };
+                unsafe { copy(payload.as_ptr(), buffer.as_ptr(), payload.len()) };
                 true
             }
             _ => {

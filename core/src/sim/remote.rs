@@ -22,7 +22,7 @@ struct Exposure {
 struct Read {
     id: u32,
     key: u32,
-    room: Span,
+    buffer: Span,
     filled: usize,
     is_stopped: bool,
 }
@@ -81,12 +81,12 @@ impl Adapter {
     fn land_chunk(&mut self, peer: &Self, at: usize, chunk: usize) {
         let read = &mut self.reads[at];
         let exposure = peer.exposures.get(&read.key).expect("concealed memory was read");
-        let room = read.room.part(read.filled, chunk);
-        let bytes = &exposure.bytes[read.filled..][..room.len()];
-        // SAFETY: the room is valid until its read has left `reads`, and the lengths are the same.
-        unsafe { copy(bytes.as_ptr(), room.as_ptr(), room.len()) };
-        read.filled += room.len();
-        if read.is_stopped || read.filled == read.room.len() {
+        let buffer = read.buffer.part(read.filled, chunk);
+        let bytes = &exposure.bytes[read.filled..][..buffer.len()];
+        // SAFETY: the buffer is valid until its read has left `reads`, and the lengths are the same.
+        unsafe { copy(bytes.as_ptr(), buffer.as_ptr(), buffer.len()) };
+        read.filled += buffer.len();
+        if read.is_stopped || read.filled == read.buffer.len() {
             self.landed.extend(self.reads.remove(at).map(|read| read.id));
         }
     }
@@ -95,8 +95,8 @@ impl Adapter {
     fn flush_stopped(&mut self) -> bool {
         let at = self.reads.iter().position(|read| read.is_stopped);
         let Some(read) = at.and_then(|at| self.reads.remove(at)) else { return false };
-        // SAFETY: the room is valid until `next_landed` names the read.
-        unsafe { read.room.as_ptr().write_bytes(RUBBISH, read.room.len()) };
+        // SAFETY: the buffer is valid until `next_landed` names the read.
+        unsafe { read.buffer.as_ptr().write_bytes(RUBBISH, read.buffer.len()) };
         self.landed.push_back(read.id);
         true
     }
@@ -138,7 +138,7 @@ impl Cable {
         let address = buffer.as_ptr();
         for Adapter { exposures, reads, queue, .. } in &mut self.0.wire().adapters {
             assert!(!queue.refers_to(Span::of(buffer)), "an access ended before its last wr_id");
-            let is_filling = reads.iter().any(|read| read.room.as_ptr().addr() == address.addr());
+            let is_filling = reads.iter().any(|read| read.buffer.as_ptr().addr() == address.addr());
             assert!(!is_filling, "a receive ended while its buffer was being written");
             let stale = exposures.values_mut().filter(|one| one.address == address.addr());
             stale.for_each(|exposure| exposure.bytes.fill(RUBBISH));
@@ -189,12 +189,12 @@ unsafe impl Remote for SimLink {
         })
     }
 
-    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool {
-        self.can_register(room)
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
+        self.can_register(buffer)
             && self.with_adapter(|Adapter { reads, landed, .. }| {
                 let is_taken = landed.contains(&id) || reads.iter().any(|read| read.id == id);
                 assert!(!is_taken, "two reads have one id");
-                reads.push_back(Read { id, key: from.key, room, filled: 0, is_stopped: false });
+                reads.push_back(Read { id, key: from.key, buffer, filled: 0, is_stopped: false });
                 true
             })
     }

@@ -170,20 +170,20 @@ impl Direct for ShmLink {
         mapped.or(Some(Place::Private(span.as_ptr().expose_provenance() as u64)))
     }
 
-    unsafe fn admit(&mut self, room: Span) -> Option<(Range<usize>, Place)> {
+    unsafe fn admit(&mut self, buffer: Span) -> Option<(Range<usize>, Place)> {
         self.rest.forget_finished_writes();
         let access = self.rest.access.as_ref()?;
-        memcheck::mark_defined(room);
-        // SAFETY: the caller's receive owns the room, and does not need its contents.
-        if let Some(offset) = unsafe { access.arena.offset_for_writer(room) } {
+        memcheck::mark_defined(buffer);
+        // SAFETY: the caller's receive owns the buffer, and does not need its contents.
+        if let Some(offset) = unsafe { access.arena.offset_for_writer(buffer) } {
             // Only whole pages can be taken away from the peer.
             let (page, start) = (rustix::param::page_size(), offset as usize);
-            let (first, end) = (start.next_multiple_of(page), (start + room.len()) / page * page);
+            let (first, end) = (start.next_multiple_of(page), (start + buffer.len()) / page * page);
             return (first < end)
                 .then(|| (first - start..end - start, Place::Mapped(first as u64)));
         }
         access.threads()?;
-        Some((0..room.len(), Place::Private(room.as_ptr().expose_provenance() as u64)))
+        Some((0..buffer.len(), Place::Private(buffer.as_ptr().expose_provenance() as u64)))
     }
 
     unsafe fn evict(&mut self, cursor: usize, place: Place, chunk: Span) -> bool {
@@ -223,7 +223,7 @@ impl Direct for ShmLink {
 
     unsafe fn read(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
-        // SAFETY: the view holds the source, and the caller vouches for the room.
+        // SAFETY: the view holds the source, and the caller vouches for the buffer.
         let by_cpu =
             |theirs: *mut u8, ours: Span| unsafe { copy(theirs, ours.as_ptr(), ours.len()) };
         if !access.copy_mapped(pieces, by_cpu) {
@@ -232,7 +232,7 @@ impl Direct for ShmLink {
         if private(pieces).next().is_none() {
             return true;
         }
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the caller vouches for the buffer.
         let read = unsafe { access.process.read(private(pieces)) };
         let read =
             read.inspect_err(|cause| access.refusal = is_final(cause).then(|| refused(cause)));
@@ -241,7 +241,7 @@ impl Direct for ShmLink {
 
     unsafe fn write(&mut self, pieces: &Pieces) -> bool {
         let Some(access) = &mut self.rest.access else { return false };
-        // SAFETY: the view holds the room, and the caller vouches for the source and the chunk cursor.
+        // SAFETY: the view holds the buffer, and the caller vouches for the source and the chunk cursor.
         let by_cpu =
             |theirs: *mut u8, ours: Span| unsafe { copy(ours.as_ptr(), theirs, ours.len()) };
         if !access.copy_mapped(pieces, by_cpu) {

@@ -47,9 +47,9 @@ impl Body for Traced {
         None
     }
 
-    unsafe fn copy_to(self, room: *mut u8) {
+    unsafe fn copy_to(self, buffer: *mut u8) {
         // SAFETY: it lies in the link's mapping, which the model keeps.
-        unsafe { touch(room, true) };
+        unsafe { touch(buffer, true) };
     }
 }
 

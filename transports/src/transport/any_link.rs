@@ -156,9 +156,9 @@ unsafe impl Link for AnyLink {
         }
     }
 
-    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
-        // SAFETY: the caller keeps `room` writable until this returns.
-        unsafe { each!(&mut self.0, link => link.read_bulk(room)) }
+    unsafe fn read_bulk(&mut self, buffer: Option<Span>) -> usize {
+        // SAFETY: the caller keeps `buffer` writable until this returns.
+        unsafe { each!(&mut self.0, link => link.read_bulk(buffer)) }
     }
 
     fn cause(&self) -> String {

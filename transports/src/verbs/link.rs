@@ -213,11 +213,11 @@ unsafe impl Remote for VerbsLink {
         self.queue_set().withdraw(self.index)
     }
 
-    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, room: Span) -> bool {
-        let pin = (!room.is_empty()).then(|| self.interface.pin(room, Access::Local)).flatten();
-        // SAFETY: the pin covers the room, for which the caller vouches.
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
+        let pin = (!buffer.is_empty()).then(|| self.interface.pin(buffer, Access::Local)).flatten();
+        // SAFETY: the pin covers the buffer, for which the caller vouches.
         pin.map(|pin| unsafe {
-            self.queue_set().start_read(self.index, (id, from), (room, pin.key()), pin)
+            self.queue_set().start_read(self.index, (id, from), (buffer, pin.key()), pin)
         })
         .is_some()
     }

@@ -95,13 +95,13 @@ impl Arena {
         Some(self.exceptions.edit(|all| add(all, range, None)))
     }
 
-    /// Where a peer may write `room` in the file, if `replace_pages` could shut it out again.
+    /// Where a peer may write `buffer` in the file, if `replace_pages` could shut it out again.
     ///
     /// # Safety
-    /// The caller must own `room`, and not need its contents.
-    pub(in crate::shm) unsafe fn offset_for_writer(&self, room: Span) -> Option<u64> {
-        let range = self.range_of(room)?;
-        // SAFETY: the caller does not need the room's contents.
+    /// The caller must own `buffer`, and not need its contents.
+    pub(in crate::shm) unsafe fn offset_for_writer(&self, buffer: Span) -> Option<u64> {
+        let range = self.range_of(buffer)?;
+        // SAFETY: the caller does not need the buffer's contents.
         unsafe { self.restore_pages(range.clone()) };
         (!self.exceptions.any(|it| it.overlaps(&range))).then_some(range.start as u64)
     }

@@ -15,9 +15,9 @@ pub(super) const ENOUGH_BYTES: usize = 2 << 20;
 struct Read<P> {
     id: u32,
     from: RemotePlace,
-    room: Span,
+    buffer: Span,
     key: u32,
-    /// How much of the room has been asked for, and how much of that is known to have ended.
+    /// How much of the buffer has been asked for, and how much of that is known to have ended.
     asked: usize,
     ended: usize,
     is_stopped: bool,
@@ -57,10 +57,10 @@ impl<P> Reads<P> {
     }
 
     /// # Safety
-    /// `room` must not be empty, must be registered under `key` while `pin` lives, and must stay
+    /// `buffer` must not be empty, must be registered under `key` while `pin` lives, and must stay
     /// valid until `next_landed` names the read, `stop` says true or the pair is destroyed.
-    pub unsafe fn start(&mut self, id: u32, from: RemotePlace, room: Span, key: u32, pin: P) {
-        let read = Read { id, from, room, key, asked: 0, ended: 0, is_stopped: false, _pin: pin };
+    pub unsafe fn start(&mut self, id: u32, from: RemotePlace, buffer: Span, key: u32, pin: P) {
+        let read = Read { id, from, buffer, key, asked: 0, ended: 0, is_stopped: false, _pin: pin };
         self.moving.push_back(read);
     }
 
@@ -88,7 +88,7 @@ impl<P> Reads<P> {
         let len = self.chunk.min(read.asked - read.ended);
         read.ended += len;
         self.bytes_in_flight -= len;
-        let is_whole = succeeded && read.ended == read.room.len();
+        let is_whole = succeeded && read.ended == read.buffer.len();
         if is_whole || (read.is_stopped && read.ended == read.asked) {
             self.moving.remove(at);
             self.landed.push_back(id);
@@ -134,7 +134,7 @@ impl<P> Reads<P> {
     }
 
     pub fn has_chunk_due(&self) -> bool {
-        let is_due = |read: &Read<P>| !read.is_stopped && read.asked < read.room.len();
+        let is_due = |read: &Read<P>| !read.is_stopped && read.asked < read.buffer.len();
         self.bytes_in_flight < ENOUGH_BYTES && self.moving.iter().any(is_due)
     }
 
@@ -145,17 +145,17 @@ impl<P> Reads<P> {
         shared: &mut SharedQueues<A>,
     ) -> bool {
         for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
-            while read.asked < read.room.len() {
+            while read.asked < read.buffer.len() {
                 if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(shared) {
                     return self.bytes_in_flight < ENOUGH_BYTES;
                 }
-                let room = read.room.part(read.asked, self.chunk);
+                let buffer = read.buffer.part(read.asked, self.chunk);
                 let action = Action::Read(read.from.plus(read.asked));
-                read.asked += room.len();
-                self.bytes_in_flight += room.len();
+                read.asked += buffer.len();
+                self.bytes_in_flight += buffer.len();
                 let hold = Some(Hold::Chunk(read.id));
-                // SAFETY: the read, and so its room, stays until the hold is released.
-                unsafe { queue.post_one(shared, action, (room, Some(read.key)), hold) };
+                // SAFETY: the read, and so its buffer, stays until the hold is released.
+                unsafe { queue.post_one(shared, action, (buffer, Some(read.key)), hold) };
             }
         }
         false

@@ -44,9 +44,9 @@ impl<A: Adapter> Connection<A> {
             return is_due;
         }
         self.visibility.wanted = None;
-        let ((room, from), hold) = (self.reads.epoch.any_read(), Hold::Visible(acknowledged));
+        let ((buffer, from), hold) = (self.reads.epoch.any_read(), Hold::Visible(acknowledged));
         // SAFETY: the cancellation epoch outlives the pair.
-        unsafe { self.queue.post_one(shared, Action::Read(from), room, Some(hold)) };
+        unsafe { self.queue.post_one(shared, Action::Read(from), buffer, Some(hold)) };
         false
     }
 }
