@@ -1,5 +1,6 @@
 /* Fills one of a worker's tables, lets it stand, and empties it, for benchmarks/tables to count.
- * `tables CASE ENTRIES` runs a case, and `tables` lists each with its larger number of entries. */
+ * `tables CASE ENTRIES` runs a case, and `tables` lists each with its larger number of entries and
+ * whether it may grow. */
 #include <selvedge.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,9 +8,11 @@
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
-enum { MOST = 10000, MOST_LINKS = 1000, LONG = 256 << 10, BATCH = 64, IDLE_CALLS = 100 };
-/* NEWEST empties from the newest entry. HELD leaves `b` undriven until the table is empty. */
-enum { NEWEST = 1, HELD = 2, TCP = 4, LINKS = 8 };
+enum { MOST = 60000, USUAL = 10000, MOST_LINKS = 1000 };
+enum { LONG = 256 << 10, BATCH = 64, IDLE_CALLS = 100 };
+/* NEWEST empties from the newest entry. HELD leaves `b` undriven until the table is empty.
+ * BACKLOG has more entries, so that neither size fits in a ring. GROWS is a documented limit. */
+enum { NEWEST = 1, HELD = 2, TCP = 4, LINKS = 8, BACKLOG = 16, GROWS = 32 };
 #define HOUR 3600000000000
 #define ANY SELVEDGE_ANY_PEER
 #define MUST(call) ((call) < 0 ? fail(#call, selvedge_last_error()) : (void)0)
@@ -175,7 +178,7 @@ static const struct {
     {"posted-in-order", nothing, post, feed, 0, 2, 0},
     {"posted-in-reverse", nothing, post, feed, NEWEST, 2, 0},
     {"posted-wildcard", nothing, post_wild, feed, NEWEST, 2, 0},
-    {"posted-mask-each", nothing, post_masks, feed, NEWEST, 2, 0},
+    {"posted-mask-each", nothing, post_masks, feed, NEWEST | GROWS, 2, 0},
     {"posted-cancel-oldest", nothing, post, cancel, 0, 1, 1},
     {"posted-cancel-newest", nothing, post, cancel, NEWEST, 1, 1},
     {"posted-peer-closes", nothing, post, close_b, 0, 1, 1},
@@ -183,7 +186,7 @@ static const struct {
     {"deadlines-replaced", nothing, post_timed, postpone, 0, 0, 0},
     {"unexpected-in-reverse", nothing, feed, post, NEWEST, 2, 0},
     {"unexpected-wildcard", nothing, feed, post_wild, NEWEST, 2, 0},
-    {"unexpected-five-masks", nothing, feed, post_five_masks, NEWEST, 2, 0},
+    {"unexpected-five-masks", nothing, feed, post_five_masks, NEWEST | GROWS, 2, 0},
     {"unexpected-probed", nothing, feed, probe, NEWEST, 1, 0},
     {"unexpected-claimed", nothing, feed, take_claim, NEWEST, 2, 0},
     {"sends-cancel-oldest", nothing, send_short, cancel, HELD, 1, -1},
@@ -200,21 +203,21 @@ static const struct {
     {"calls-deferred", nothing, call, reply_in_turn, 0, 1, 0},
     {"calls-in-reverse", call_first, call, reply, NEWEST, 1, 0},
     {"calls-cancelled", call_first, call, cancel, NEWEST, 1, 1},
-    {"handlers-run", nothing, set_handler, run_handler, NEWEST, 2, 0},
+    {"handlers-run", nothing, set_handler, run_handler, NEWEST | BACKLOG, 2, 0},
     {"handlers-removed", nothing, set_handler, remove_handler, 0, 0, 0},
     {"regions-revoked", nothing, enrol, shut, 0, 1, 0},
     {"regions-attached", nothing, attach, shut, NEWEST, 2, 0},
     {"watches-met", enrol, watch, store, NEWEST, 1, 0},
     {"watches-cancelled", enrol, watch, cancel, NEWEST, 1, 1},
     {"tallies-freed", nothing, watch_own, free_tally, 0, 1, 1},
-    {"tally-watches-met", tally_first, watch_first, put_counted, 0, 1, 0},
+    {"tally-watches-met", tally_first, watch_first, put_counted, BACKLOG, 1, 0},
     {"tally-watches-cancelled", tally_first, watch_first, cancel, NEWEST, 1, 1},
-    {"puts-queued", attach_first, put_one, nothing, HELD, 1, 0},
+    {"puts-queued", attach_first, put_one, nothing, HELD | BACKLOG, 1, 0},
     {"puts-region-each", enrol, put, nothing, HELD, 1, 0},
     {"puts-cancelled", enrol, put, cancel, HELD | NEWEST, 1, 1},
     {"puts-flushed", attach_first, flush_put, nothing, HELD, 2, 0},
-    {"gets-queued", attach_first, get, nothing, HELD, 1, 0},
-    {"gets-cancelled", attach_first, get, cancel, HELD | NEWEST, 1, 1},
+    {"gets-queued", attach_first, get, nothing, HELD | BACKLOG, 1, 0},
+    {"gets-cancelled", attach_first, get, cancel, HELD | NEWEST | BACKLOG, 1, 1},
     {"ports", nothing, bind_port, unbind, 0, 0, 0},
     {"streams-shm", bind_first, open_stream, close_stream, 0, 0, 0},
     {"streams-tcp", bind_first, open_stream, close_stream, TCP, 0, 0},
@@ -223,7 +226,7 @@ static const struct {
     {"peer-handles", make_address, look_up, look_up, NEWEST, 0, 0},
     {"links", make_worker, link_up, link_down, LINKS, 0, 0},
     {"links-region-each", make_worker, link_region, link_down, LINKS, 0, 0},
-    {"links-flushed", make_worker, link_put, link_flush, LINKS, 0, 0},
+    {"links-flushed", make_worker, link_put, link_flush, LINKS | GROWS, 0, 0},
     {"teams", nothing, make_team, free_team, 0, 0, 0},
     {"teams-broken", make_team, break_team, free_team, 0, 1, 1},
     {"barriers-queued", team_first, barrier, barrier_of_b, 0, 2, 0},
@@ -239,17 +242,19 @@ static void count_idle(const char *name) {
     }
 }
 
+static int most_for(int flags) { return flags & LINKS ? MOST_LINKS : flags & BACKLOG ? MOST : USUAL; }
+
 int main(int argc, char **argv) {
     size_t at = 0;
     for (; at < sizeof CASES / sizeof *CASES; at++) {
-        if (argc == 1) printf("%s %d\n", CASES[at].name, CASES[at].flags & LINKS ? MOST_LINKS : MOST);
+        if (argc == 1) printf("%s %d %d\n", CASES[at].name, most_for(CASES[at].flags), CASES[at].flags & GROWS);
         else if (strcmp(argv[1], CASES[at].name) == 0) break;
     }
     if (argc == 1) return 0;
     if (argc != 3 || at == sizeof CASES / sizeof *CASES) fail("usage", "tables [CASE ENTRIES]");
     int flags = CASES[at].flags, ends = CASES[at].ends, fails = CASES[at].fails;
     entries = atoi(argv[2]);
-    if (entries < 1 || entries > (flags & LINKS ? MOST_LINKS : MOST)) fail(argv[2], "out of range");
+    if (entries < 1 || entries > most_for(flags)) fail(argv[2], "out of range");
 
     const char *force[] = {flags & TCP ? "transports=epoll" : "transports=shm", "devices=lo", "stream_buffer=4KiB", "log=error", NULL};
     MUST(selvedge_context_new(WITH(context, .force = force), &context));

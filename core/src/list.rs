@@ -142,7 +142,7 @@ impl Chained for Chains {
     }
 }
 
-/// A list in order of rank. Insertion is quick at either end, and just after the last one put in.
+/// A list in order of rank. Insertion is quick at either end, and on either side of the last one put in.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ranked {
     list: List,
@@ -160,9 +160,12 @@ impl Ranked {
         let is_later = |other: &u32| rank(*other) > rank(slot);
         let mut next = None;
         if !self.list.is_empty() && is_later(&self.list.tail) {
-            let start = self.hint.replace(slot).filter(|hint| !is_later(hint));
-            let rest = List { head: start.unwrap_or(self.list.head), ..self.list };
-            next = chains.walk(&rest).find(is_later);
+            let head = self.list.head;
+            let mut at = self.hint.replace(slot).filter(|_| !is_later(&head)).unwrap_or(head);
+            while at != head && is_later(&at) {
+                at = chains.node(at).before;
+            }
+            next = chains.walk(&List { head: at, ..self.list }).find(is_later);
         }
         chains.insert_before(&mut self.list, slot, next);
     }
@@ -180,14 +183,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn putting_back_a_run_of_old_entries_takes_a_few_steps_for_each() {
-        let (mut chains, mut ranked, steps) = (Chains::default(), Ranked::default(), Cell::new(0));
-        let rank = |slot: u32| {
-            steps.set(steps.get() + 1);
-            u64::from(slot)
-        };
-        [2000].into_iter().chain(0..1000).for_each(|slot| ranked.insert(&mut chains, slot, rank));
-        assert!(chains.walk(ranked.list()).eq((0..1000).chain([2000])));
-        assert!(steps.get() < 10 * 1000, "{} steps", steps.get());
+    fn putting_back_a_run_of_entries_in_either_order_takes_a_few_steps_for_each() {
+        for run in [Vec::from_iter(1000..2000), Vec::from_iter((1000..2000).rev())] {
+            let (mut chains, mut ranked, steps) =
+                (Chains::default(), Ranked::default(), Cell::new(0));
+            let rank = |slot: u32| {
+                steps.set(steps.get() + 1);
+                u64::from(slot)
+            };
+            (0..1000)
+                .chain([2000])
+                .chain(run)
+                .for_each(|slot| ranked.insert(&mut chains, slot, rank));
+            assert!(chains.walk(ranked.list()).eq(0..=2000));
+            assert!(steps.get() < 20 * 1000, "{} steps", steps.get());
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::remote::{RemotePlace, RemoteRegion};
 use selvedge_core::{Extent, Mapped, NOBODY, Violation};
@@ -38,6 +38,8 @@ pub(crate) struct Hosting {
     registry: Arc<Registry>,
     notice: Arc<Notice>,
     held: HashMap<RemoteKey, Held>,
+    /// The keys of the held regions that each peer uses.
+    keys_of: HashMap<Peer, HashSet<RemoteKey>>,
     revocations: HashMap<Request, Arc<Memory>>,
     watches: Watches,
     /// The attaches whose files cannot be passed for now. A peer asks for one region at a time.
@@ -65,6 +67,7 @@ impl Hosting {
             registry,
             notice,
             held: HashMap::default(),
+            keys_of: HashMap::default(),
             revocations: HashMap::default(),
             watches: Watches::default(),
             unanswered: HashMap::default(),
@@ -202,6 +205,7 @@ impl Hosting {
                     protocol.conceal(key);
                     self.held.remove(&key);
                 }
+                self.keys_of.entry(peer).or_default().remove(&key);
             }
             _ => return Err("it sent an unknown kind of frame"),
         }
@@ -242,6 +246,7 @@ impl Hosting {
         };
         let peers = &mut self.held.get_mut(&key).expect("it was just held").peers;
         *peers.entry(peer).or_default() |= file.is_some();
+        self.keys_of.entry(peer).or_default().insert(key);
         let pinned = protocol.link_mut(peer).and_then(|link| memory.pin_for(link));
         let refuses = protocol.link_mut(peer).is_some_and(|link| memory.refuses_updates(link));
         let header = Extent::of(memory.bytes, memory.rights).refusing_updates(refuses).header();
@@ -307,12 +312,13 @@ impl Hosting {
     pub fn on_peer_ended(&mut self, protocol: &mut Protocol, peer: Peer) {
         self.unanswered.remove(&peer);
         let has_stopped = protocol.has_stopped(peer);
-        self.held.retain(|&key, held| {
+        for key in self.keys_of.remove(&peer).unwrap_or_default() {
+            let Some(held) = self.held.get_mut(&key) else { continue };
             held.is_exposed |= held.peers.remove(&peer) == Some(true) && !has_stopped;
             if held.peers.is_empty() {
                 protocol.conceal(key);
+                self.held.remove(&key);
             }
-            !held.peers.is_empty()
-        });
+        }
     }
 }

@@ -15,10 +15,13 @@ use super::run::{Blame, Run};
 use super::{Call, Members, Team, invalid};
 use crate::region::Registry;
 use crate::snapshot::TeamState;
+use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
 
 /// The most Blame frames that are kept for teams which this rank has yet to make.
 const MAX_EARLY: usize = 1024;
+/// How many broken teams have their messages discarded in one progress.
+const BROKEN_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Teams {
@@ -29,7 +32,13 @@ pub(crate) struct Teams {
     made: HashMap<[u8; 16], u64>,
     /// The slots of those that have had an operation end, and have not advanced since.
     stirred: Vec<usize>,
-    broken: Vec<usize>,
+    /// They take turns to discard their messages.
+    broken: VecDeque<usize>,
+    /// How many of them have yet to do so since the worker had this many arrivals.
+    unchecked: usize,
+    arrivals: u64,
+    /// How many teams there may be before the spent ones are dropped.
+    sweep_at: usize,
     /// Blame frames whose tags no team has, oldest first.
     early: VecDeque<(u64, Peer, Blame)>,
     /// The network would compute a hash at each look, which is too slow for each access.
@@ -51,8 +60,11 @@ impl Teams {
     pub(super) fn add(&mut self, members: Arc<Members>, network: &mut Network<Buffer>) -> usize {
         network.watch_failures();
         self.serve(network);
-        self.runs.retain(|_, run| !run.is_spent());
-        self.broken.retain(|&slot| self.runs.contains(slot));
+        if self.runs.len() >= self.sweep_at {
+            self.runs.retain(|_, run| !run.is_spent());
+            self.broken.retain(|&slot| self.runs.contains(slot));
+            self.sweep_at = 2 * self.runs.len();
+        }
         let mut run = Run::new(members, self.runs.vacant_key(), network);
         for &(tag, peer, blame) in &self.early {
             if run.has_tag(tag) {
@@ -123,7 +135,7 @@ impl Teams {
             Ok(run) => run,
             Err(error) => return network.protocol.refuse(token, call.buffer, error),
         };
-        let request = network.protocol.delegate(token);
+        let request = network.protocol.delegate(token, (team.slot as u32, run.next_number()));
         call.request = Some(request);
         run.accept(call, network);
         self.serve(network);
@@ -161,11 +173,8 @@ impl Teams {
         while let Some((peer, id)) = network.next_failure() {
             self.on_failure(network, peer, id);
         }
-        self.broken.retain(|&slot| {
-            self.runs[slot].discard_messages(&mut network.protocol);
-            !self.runs[slot].is_spent()
-        });
-        let worked = network.protocol.has_finished(QUEUE);
+        let is_discarding = self.discard_messages(&mut network.protocol);
+        let worked = is_discarding | network.protocol.has_finished(QUEUE);
         while network.protocol.has_finished(QUEUE) {
             // All are noted first, since a notice may be just behind the error that it explains.
             while let Some(finished) = network.protocol.next_finished(QUEUE) {
@@ -177,8 +186,9 @@ impl Teams {
             }
             while let Some(slot) = self.stirred.pop() {
                 self.runs[slot].advance(network);
-                if self.runs[slot].is_broken() && !self.broken.contains(&slot) {
-                    self.broken.push(slot);
+                if self.runs[slot].is_newly_broken() {
+                    self.broken.push_front(slot);
+                    self.unchecked += 1;
                     // The dead rank may be in other teams, and have no link with this one.
                     if let Some(id) = self.runs[slot].dead_member() {
                         self.on_failure(network, NOBODY, id);
@@ -191,6 +201,23 @@ impl Teams {
         worked
     }
 
+    /// Gives a few broken teams their turns, and says whether others still need theirs.
+    fn discard_messages(&mut self, protocol: &mut Protocol) -> bool {
+        let arrivals = protocol.arrivals();
+        if std::mem::replace(&mut self.arrivals, arrivals) != arrivals
+            || protocol.has_finished(QUEUE)
+        {
+            self.unchecked = self.broken.len();
+        }
+        for _ in 0..self.broken.len().min(BROKEN_AT_ONCE) {
+            let Some(slot) = self.broken.pop_front() else { break };
+            self.runs[slot].discard_messages(protocol);
+            self.broken.extend((!self.runs[slot].is_spent()).then_some(slot));
+        }
+        self.unchecked = self.unchecked.saturating_sub(BROKEN_AT_ONCE);
+        self.unchecked > 0
+    }
+
     pub fn survey(&self) -> Vec<TeamState> {
         self.runs.iter().filter(|(_, run)| !run.is_spent()).map(|(_, run)| run.survey()).collect()
     }
@@ -198,7 +225,8 @@ impl Teams {
     /// Ends a collective early, if `request` is one.
     #[cold]
     pub fn cancel(&mut self, network: &mut Network<Buffer>, request: Request, kind: ErrorKind) {
-        if self.runs.iter_mut().any(|(_, run)| run.cancel(network, request, kind)) {
+        if let Some((slot, number)) = network.protocol.label_of_delegated(request) {
+            self.runs[slot as usize].cancel(network, number, kind);
             self.serve(network);
         }
     }

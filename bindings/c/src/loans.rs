@@ -7,17 +7,21 @@ use crate::arguments::c_string;
 
 /// What one function has lent. It lasts until that function is next called.
 #[derive(Default)]
-pub(crate) struct Loans(Vec<Vec<u8>>);
+pub(crate) struct Loans {
+    /// Each with its address, and `None` once it has been taken.
+    all: Vec<(usize, Option<Vec<u8>>)>,
+    is_sorted: bool,
+}
 
 impl Loans {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     #[inline(always)]
     pub fn recall(&mut self) -> &mut Self {
-        if !self.0.is_empty() {
+        if !self.all.is_empty() {
             self.free_all();
         }
         self
@@ -25,13 +29,14 @@ impl Loans {
 
     #[inline(never)]
     fn free_all(&mut self) {
-        self.0.clear();
+        self.all.clear();
     }
 
     #[inline(never)]
     pub fn data(&mut self, mut data: Vec<u8>) -> *mut c_void {
         let start = data.as_mut_ptr();
-        self.0.push(data);
+        self.all.push((start.addr(), Some(data)));
+        self.is_sorted = false;
         start.cast()
     }
 
@@ -46,7 +51,12 @@ impl Loans {
 
     /// Takes what starts at `data` out of the next recall.
     pub fn take(&mut self, data: *const c_void) -> Option<Vec<u8>> {
-        let index = self.0.iter().position(|loan| loan.as_ptr() == data.cast())?;
-        Some(self.0.swap_remove(index))
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            // An address may have been taken, freed and lent again.
+            self.all.retain(|(_, loan)| loan.is_some());
+            self.all.sort_unstable_by_key(|&(address, _)| address);
+        }
+        let at = self.all.binary_search_by_key(&data.addr(), |&(address, _)| address).ok()?;
+        self.all[at].1.take()
     }
 }

@@ -20,12 +20,40 @@ use crate::worker::{selvedge_worker_t, state_of, with};
 pub(crate) struct ReadyQueue(Arc<Queue>);
 
 struct Queue {
-    entries: Mutex<VecDeque<Arc<Entry>>>,
+    entries: Mutex<Entries>,
     worker: selvedge::Waker,
+}
+
+#[derive(Default)]
+struct Entries {
+    all: VecDeque<Arc<Entry>>,
+    /// How many of them have no owner. Each keeps the queue alive, so they are never most of it.
+    orphans: usize,
+}
+
+impl Entries {
+    fn sweep_if_due(&mut self) {
+        if 2 * self.orphans > self.all.len() {
+            self.all.retain(|entry| !entry.is_orphan.load(Relaxed));
+            self.orphans = 0;
+        }
+    }
+
+    fn next_token(&mut self) -> Option<u64> {
+        loop {
+            let entry = self.all.pop_front()?;
+            if !entry.is_orphan.load(Relaxed) {
+                entry.is_barred.store(false, Relaxed);
+                return Some(entry.token.load(Relaxed));
+            }
+            self.orphans -= 1;
+        }
+    }
 }
 
 struct Entry {
     token: AtomicU64,
+    is_orphan: AtomicBool,
     /// It is in the queue, or its owner has gone. It changes only under the queue's lock.
     is_barred: AtomicBool,
     queue: ReadyQueue,
@@ -36,14 +64,15 @@ impl ReadyQueue {
         Self(Arc::new(Queue { entries: Mutex::default(), worker }))
     }
 
-    fn entries(&self) -> MutexGuard<'_, VecDeque<Arc<Entry>>> {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.0.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A new stream or listener starts as ready, so that the program tries it.
     pub fn watch(&self, token: u64) -> Watch {
         let queue = self.clone();
-        let entry = Arc::new(Entry { token: token.into(), is_barred: false.into(), queue });
+        let (is_orphan, is_barred) = Default::default();
+        let entry = Arc::new(Entry { token: token.into(), is_orphan, is_barred, queue });
         entry.wake_by_ref();
         Watch { waker: entry.clone().into(), entry }
     }
@@ -57,7 +86,7 @@ impl Wake for Entry {
     fn wake_by_ref(self: &Arc<Self>) {
         let mut entries = self.queue.entries();
         if !self.is_barred.swap(true, Relaxed) {
-            entries.push_back(self.clone());
+            entries.all.push_back(self.clone());
             self.queue.0.worker.wake();
         }
     }
@@ -113,7 +142,9 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let mut entries = self.queue().entries();
         if self.entry.is_barred.swap(true, Relaxed) {
-            entries.retain(|entry| !Arc::ptr_eq(entry, &self.entry));
+            self.entry.is_orphan.store(true, Relaxed);
+            entries.orphans += 1;
+            entries.sweep_if_due();
         }
     }
 }
@@ -142,12 +173,10 @@ pub unsafe extern "C" fn selvedge_next_ready(
         // SAFETY: the header's conventions.
         let tokens = unsafe { array(tokens, count.min(MAX_COUNT), "tokens")?.as_mut() };
         let mut entries = state.ready.entries();
-        let taken = tokens.len().min(entries.len());
-        for (token, entry) in tokens.iter_mut().zip(entries.drain(..taken)) {
-            entry.is_barred.store(false, Relaxed);
-            *token = entry.token.load(Relaxed);
-        }
-        if !entries.is_empty() {
+        let next_tokens = std::iter::from_fn(|| entries.next_token());
+        let taken = tokens.iter_mut().zip(next_tokens).map(|(place, token)| *place = token).count();
+        entries.sweep_if_due();
+        if !entries.all.is_empty() {
             // Those that are left are still news.
             state.ready.0.worker.wake();
         }

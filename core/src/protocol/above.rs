@@ -42,11 +42,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests[op].request()
     }
 
-    /// Accepts an operation that only `finish_delegated` ends.
-    pub fn delegate(&mut self, token: u64) -> Request {
+    /// Accepts an operation that only `finish_delegated` ends. `label` is for the caller to find it by.
+    pub fn delegate(&mut self, token: u64, label: (u32, u64)) -> Request {
         let op = self.requests.start_bare(Peer::NONE, token, State::Delegated);
         self.raising.use_above();
-        self.requests[op].request()
+        let record = &mut self.requests[op];
+        (record.side, record.order) = label;
+        record.request()
+    }
+
+    pub fn label_of_delegated(&self, request: Request) -> Option<(u32, u64)> {
+        let record = &self.requests[self.requests.pending(request)?];
+        (record.state == State::Delegated).then_some((record.side, record.order))
     }
 
     /// An operation of the layer above that has been cancelled, with the kind of its error.

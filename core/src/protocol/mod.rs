@@ -162,6 +162,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.peers.get(peer).map_or(0, |state| state.port.traffic())
     }
 
+    /// How many messages have arrived from all peers.
+    pub fn arrivals(&self) -> u64 {
+        self.unexpected.arrivals()
+    }
+
     pub fn counters(&self, peer: Peer) -> Option<Counters> {
         self.peers.get(peer).map(|state| state.port.counters)
     }

@@ -97,8 +97,10 @@ impl Pull {
         if std::mem::take(&mut self.owes_edges) {
             for edge in [0..self.body.start, self.body.end..self.buffer.len()] {
                 if !edge.is_empty() {
-                    pieces
-                        .push(self.source.plus(edge.start), self.buffer.part(edge.start, edge.len()));
+                    pieces.push(
+                        self.source.plus(edge.start),
+                        self.buffer.part(edge.start, edge.len()),
+                    );
                 }
             }
         }

@@ -69,7 +69,8 @@ impl Run {
             let Some(finished) = finished else { break };
             self.note(finished);
         }
-        let request = *self.calls[0].request.insert(protocol.delegate(0));
+        let request =
+            *self.calls[0].request.insert(protocol.delegate(0, (self.slot as u32, self.count)));
         self.advance(network);
         Some(request)
     }

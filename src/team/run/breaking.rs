@@ -89,26 +89,17 @@ impl Run {
         }
     }
 
-    /// Ends a call early, and says whether it was one of this team's.
-    pub fn cancel(
-        &mut self,
-        network: &mut Network<Buffer>,
-        request: Request,
-        kind: ErrorKind,
-    ) -> bool {
-        let Some(at) = self.calls.iter().position(|call| call.request == Some(request)) else {
-            return false;
-        };
+    /// Ends the call with this number early.
+    pub fn cancel(&mut self, network: &mut Network<Buffer>, number: u64, kind: ErrorKind) {
+        let at = (number - self.count) as usize;
         if at == 0 {
             self.health.cancelled.get_or_insert(kind);
             self.give_up(network);
-        } else {
+        } else if let Some(request) = self.calls[at].request.take() {
             // Its place stays, and breaks the team once those before it have ended.
             let buffer = mem::take(&mut self.calls[at].buffer);
-            self.calls[at].request = None;
             network.protocol.finish_delegated(request, Err(error::plain(kind)), buffer);
         }
-        true
     }
 
     /// The others are in the middle of the plan, so the team breaks.

@@ -91,6 +91,7 @@ pub(super) struct Run {
     watch: Option<Request>,
     health: breaking::Health,
     evidence: blame::Evidence,
+    is_known_broken: bool,
 }
 
 impl Run {
@@ -115,12 +116,18 @@ impl Run {
             watch: None,
             health: Default::default(),
             evidence: Default::default(),
+            is_known_broken: false,
         }
     }
 
     /// The number of the next collective to be accepted, which is the same on every rank.
     pub fn next_number(&self) -> u64 {
         self.count + self.calls.len() as u64
+    }
+
+    /// True only once.
+    pub fn is_newly_broken(&mut self) -> bool {
+        self.is_broken() && !std::mem::replace(&mut self.is_known_broken, true)
     }
 
     /// Whether the program has dropped the team, and nothing of it is under way.
