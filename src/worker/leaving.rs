@@ -8,7 +8,7 @@ use selvedge_core::error;
 use selvedge_core::memory::Memory;
 use selvedge_transports::{Undelivered, note};
 
-use crate::{Buffer, Error, ErrorKind, Peer, Worker};
+use crate::{Error, ErrorKind, Peer, Worker};
 
 /// How often a worker that is going away asks whether its last bytes have been acknowledged.
 const SETTLE_POLL: Duration = Duration::from_millis(1);

@@ -150,7 +150,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return Ok(());
         }
         for _ in 0..most {
-            let Incoming::Frame(header, body) = self.peers[slot].port.peek() else { break };
+            let port = &mut self.peers[slot].port;
+            let (header, body) = match port.peek() {
+                Incoming::Frame(header, body) => (header, body),
+                Incoming::Ended => {
+                    // A glance would only raise a frame that has ended the link again.
+                    port.set_busy(true);
+                    break;
+                }
+                Incoming::Nothing | Incoming::Bulk(_) => break,
+            };
             let [first, a, b] = header.words();
             // The first branch is the second with its tests decided, and so with few values to keep.
             // SAFETY: the link keeps the body readable until it is consumed.

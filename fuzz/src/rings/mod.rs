@@ -77,7 +77,7 @@ impl Scribbler {
     /// goes in the reply slot.
     fn forge(&mut self, count: Option<u64>, input: &mut Input) {
         let (header, mut body) = input.frame(&self.heard);
-        body.truncate(SLOT as usize - HEADER_LEN);
+        body.truncate(count.map_or(2 * SLOT, |_| SLOT) as usize - HEADER_LEN);
         let (stamp, offset) = count.map_or((2, REPLY_SLOT), |it| (stamp(it), Self::slot(1, it)));
         let bytes = [&header.with_padding(stamp).to_bytes()[..], &body].concat();
         self.link.write_all_at(&bytes, offset).unwrap();

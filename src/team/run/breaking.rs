@@ -15,7 +15,7 @@ use crate::team::channel::{self, QUEUE};
 use crate::team::fault::{Cause, Fault};
 use crate::team::plan::Plan;
 use crate::worker::Protocol;
-use crate::{Buffer, Error, ErrorKind, Peer, Request};
+use crate::{Buffer, Error, ErrorKind, Peer};
 use selvedge_core::Target;
 
 /// How long an error waits for notices to leave. One that needs a new link needs its peer's
