@@ -165,8 +165,11 @@ impl<M: Memory> Network<M> {
     #[inline(always)]
     pub fn poll(&mut self, ticked: bool) -> bool {
         let mut worked = false;
-        let handshaking = self.hopeful && self.connector.is_busy();
-        if ticked | self.armed | self.connector.drivers.relies_on_poller() | handshaking {
+        if ticked
+            || self.armed
+            || self.connector.drivers.relies_on_poller()
+            || self.hopeful && self.connector.is_busy()
+        {
             worked = self.attend(ticked);
         }
         let (drivers, mut links) = self.drivers();

@@ -345,7 +345,7 @@ impl transport::Driver for Driver {
 
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
-        self.links > self.polled.len() && matches!(self.uring, Some(Err(_)))
+        matches!(self.uring, Some(Err(_))) && self.links > self.polled.len()
     }
 
     fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {

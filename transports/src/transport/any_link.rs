@@ -135,7 +135,11 @@ unsafe impl Link for AnyLink {
 
     #[inline(always)]
     fn take_while(&mut self, most: usize, take: impl FnMut(Header, Span) -> Take) {
-        shm_first!(self, link => link.take_while(most, take));
+        match &mut self.0 {
+            Kind::Shm(link) => link.take_while(most, take),
+            Kind::Verbs(link) => link.take_while(most, take),
+            other => out_of_line(move || each!(other, link => link.take_while(most, take))),
+        }
     }
 
     fn foresee(&mut self, see: impl FnMut(Header)) {

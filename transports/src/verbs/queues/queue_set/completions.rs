@@ -12,16 +12,24 @@ impl<A: Adapter> QueueSet<A> {
     #[inline(always)]
     pub fn turn(&mut self, now: impl Fn() -> Instant) -> bool {
         self.shared.round = self.shared.round.wrapping_add(1);
-        let count = self.poll();
+        let count = self.take_batch();
         (count > 0) | (!self.shared.watched.is_empty() && self.attend(now))
     }
 
     /// Takes one batch of completions, and gives their number.
-    #[inline]
-    pub fn poll(&mut self) -> usize {
+    #[inline(always)]
+    fn take_batch(&mut self) -> usize {
         let count = self.shared.adapter.poll();
-        (0..count).for_each(|at| self.on_completion(at));
+        for at in 0..count {
+            self.on_completion(at);
+        }
         count
+    }
+
+    /// The same, for callers other than the worker's round.
+    #[inline(never)]
+    pub fn poll(&mut self) -> usize {
+        self.take_batch()
     }
 
     #[inline(always)]

@@ -194,11 +194,9 @@ impl<A: Adapter> QueueSet<A> {
 
     #[inline(always)]
     pub fn glance(&mut self, index: u32) -> Glance {
-        if self.shared.unread == 0 { Glance::Nothing } else { self.look(index) }
-    }
-
-    #[inline(never)]
-    fn look(&mut self, index: u32) -> Glance {
+        if self.shared.unread == 0 {
+            return Glance::Nothing;
+        }
         match self.peek(index) {
             Incoming::Nothing => Glance::Nothing,
             Incoming::Frame(..) => Glance::Frame,
