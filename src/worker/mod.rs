@@ -160,7 +160,7 @@ impl Worker {
     /// Takes the oldest completion. It makes no progress itself.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
-        self.network.protocol.next_finished(Queue::PROGRAM).map(Completion::new)
+        self.network.protocol.next_finished_as(Completion::new)
     }
 
     /// For bindings: the oldest completion's request, token and status, only if it has succeeded with a

@@ -192,6 +192,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests.next(queue)
     }
 
+    /// The same for the program, as what `convert` makes of it.
+    #[inline(always)]
+    pub fn next_finished_as<T>(&mut self, convert: impl FnOnce(Finished<M>) -> T) -> Option<T> {
+        self.requests.next_as(Queue::PROGRAM, convert)
+    }
+
     /// The same for the program, only if it is a success with a raw buffer.
     #[inline(always)]
     pub fn next_raw(&mut self) -> Option<(Request, u64, Status)> {

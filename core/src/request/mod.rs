@@ -286,8 +286,18 @@ impl<M: Memory> Requests<M> {
     /// Takes the oldest completion on a queue.
     #[inline(always)]
     pub fn next(&mut self, queue: Queue) -> Option<Finished<M>> {
+        self.next_as(queue, |finished| finished)
+    }
+
+    /// The same, as what `convert` makes of it. Converting afterwards would copy it through memory.
+    #[inline(always)]
+    pub fn next_as<T>(
+        &mut self,
+        queue: Queue,
+        convert: impl FnOnce(Finished<M>) -> T,
+    ) -> Option<T> {
         let slot = self.records.pop_front(&mut self.completed[queue.index()])?;
-        Some(self.release(slot))
+        self.release(slot, convert)
     }
 
     /// The same, only if it has succeeded with a raw buffer, which stays in the record.
@@ -309,23 +319,28 @@ impl<M: Memory> Requests<M> {
         let is_ready = |&slot: &Slot| self[slot].state.has_ended() && self[slot].queue == queue;
         let slot = self.find(request).filter(is_ready)?;
         self.records.unlink(&mut self.completed[queue.index()], slot);
-        Some(self.release(slot))
+        self.release(slot, |finished| finished)
     }
 
     #[inline(always)]
-    fn release(&mut self, slot: Slot) -> Finished<M> {
-        let record = &mut self.records[slot as usize];
-        let result = match record.state {
-            State::Done => Ok(record.status()),
-            _ => Err(take_error(&mut self.errors, record.side)),
-        };
-        let (request, token, arrival) = (record.request, record.token, record.order);
-        let memory = mem::take(&mut record.memory);
+    fn release<T>(&mut self, slot: Slot, convert: impl FnOnce(Finished<M>) -> T) -> Option<T> {
+        let record = &self.records[slot as usize];
+        let (state, side) = (record.state, record.side);
         self.vacate(slot);
-        Finished { request, token, result, memory, arrival }
+        let record = &mut self.records[slot as usize];
+        let (request, token, arrival) = (record.request, record.token, record.order);
+        // Each branch builds its own, so that the result is never stored and copied.
+        if state == State::Done {
+            let (result, memory) = (Ok(record.status()), mem::take(&mut record.memory));
+            Some(convert(Finished { request, token, result, memory, arrival }))
+        } else {
+            let result = Err(take_error(&mut self.errors, side));
+            let memory = mem::take(&mut record.memory);
+            Some(convert(Finished { request, token, result, memory, arrival }))
+        }
     }
 
-    /// Frees a record whose buffer needs no drop.
+    /// Frees a record. Its buffer has to be taken, unless it needs no drop.
     #[inline(always)]
     fn vacate(&mut self, slot: Slot) {
         let record = &mut self.records[slot as usize];
