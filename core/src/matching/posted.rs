@@ -141,7 +141,7 @@ impl Posted {
                 self.unhash(requests);
             }
         }
-        hashed.or_else(|| self.take_fresh(requests, message))
+        if hashed.is_some() { hashed } else { self.take_fresh(requests, message) }
     }
 
     #[inline(always)]
