@@ -57,8 +57,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.raise(slot);
                 return Ok(true);
             } else {
+                let [first, a, b] = header.words();
                 // SAFETY: the link keeps the body readable until it is consumed, below.
-                unsafe { self.on_frame(slot, header, body) }?;
+                unsafe { self.on_frame(slot, first, a, b, body) }?;
                 self.peers[slot].port.consume(header);
                 count += 1;
             }
@@ -66,10 +67,20 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Ok(count > 0)
     }
 
+    /// The header comes as single words, so that it is not copied through memory.
+    ///
     /// # Safety
     /// `body` must be valid for reading.
     #[inline(never)]
-    unsafe fn on_frame(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
+    unsafe fn on_frame(
+        &mut self,
+        slot: u32,
+        first: u64,
+        a: u64,
+        b: u64,
+        body: Span,
+    ) -> Result<(), Violation> {
+        let header = Header::from_words([first, a, b]);
         let PeerState { peer, port, sender, initiator, owed_gets, lifecycle, .. } =
             &mut self.peers[slot];
         let (peer, requests) = (*peer, &mut self.requests);

@@ -59,6 +59,7 @@ impl Exposed {
     ///
     /// # Safety
     /// `body` must be valid for reading.
+    #[inline(always)]
     pub unsafe fn on_access<L: Link>(
         &self,
         port: &mut Port<L>,
@@ -72,7 +73,7 @@ impl Exposed {
                 let to = self.locate(&op(Verb::Put(None)), body.len())?;
                 // The initiator's fence sends nothing, so other threads must see frames in order.
                 fence(Release);
-                // SAFETY: the caller vouches for `body`, and the room lies in an exposed region.
+                // SAFETY: the caller vouches for `body`, and the destination lies in an exposed region.
                 unsafe { copy_once(body.as_ptr(), to, body.len()) };
             }
             kind::SIGNAL => {
