@@ -157,7 +157,7 @@ pub unsafe trait Link {
     ///
     /// # Safety
     /// `buffer` must be valid for writing during the call.
-    unsafe fn read_bulk(&mut self, _room: Option<Span>) -> usize {
+    unsafe fn read_bulk(&mut self, _buffer: Option<Span>) -> usize {
         0
     }
 

@@ -98,7 +98,7 @@ pub unsafe trait Memory: Default {
     /// The first `len` bytes of the sinks must have been written.
     unsafe fn set_filled(&mut self, len: usize);
     /// # Safety
-    /// `single_sink` must have given room, whose first `len` bytes are written before anything reads them.
+    /// `single_sink` must have given a buffer, whose first `len` bytes are written before anything reads them.
     #[inline(always)]
     unsafe fn set_single_filled(&mut self, len: usize) {
         // SAFETY: the first `len` bytes of the sink have been written.

@@ -20,8 +20,10 @@ use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
 
 /// The most Blame frames that are kept for teams which this rank has yet to make.
 const MAX_EARLY: usize = 1024;
-/// How many broken teams have their messages discarded in one progress.
+/// How many broken teams have their messages discarded at a time.
 const BROKEN_AT_ONCE: usize = 4;
+/// Each new team pays for looking at this many in the sweep for spent ones.
+const SWEPT_PER_TEAM: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Teams {
@@ -37,8 +39,7 @@ pub(crate) struct Teams {
     /// How many of them have yet to do so since the worker had this many arrivals.
     unchecked: usize,
     arrivals: u64,
-    /// How many teams there may be before the spent ones are dropped.
-    sweep_at: usize,
+    added_since_sweep: usize,
     /// Blame frames whose tags no team has, oldest first.
     early: VecDeque<(u64, Peer, Blame)>,
     /// The network would compute a hash at each look, which is too slow for each access.
@@ -60,10 +61,9 @@ impl Teams {
     pub(super) fn add(&mut self, members: Arc<Members>, network: &mut Network<Buffer>) -> usize {
         network.watch_failures();
         self.serve(network);
-        if self.runs.len() >= self.sweep_at {
-            self.runs.retain(|_, run| !run.is_spent());
-            self.broken.retain(|&slot| self.runs.contains(slot));
-            self.sweep_at = 2 * self.runs.len();
+        self.added_since_sweep += 1;
+        if self.added_since_sweep * SWEPT_PER_TEAM >= self.runs.len() {
+            self.sweep(&mut network.protocol);
         }
         let mut run = Run::new(members, self.runs.vacant_key(), network);
         for &(tag, peer, blame) in &self.early {
@@ -72,6 +72,18 @@ impl Teams {
             }
         }
         self.runs.insert(run)
+    }
+
+    /// Drops the spent teams. A broken one may not have had its turn to discard its messages.
+    fn sweep(&mut self, protocol: &mut Protocol) {
+        self.added_since_sweep = 0;
+        self.runs.retain(|_, run| {
+            if run.is_spent() && run.is_broken() {
+                run.discard_messages(protocol);
+            }
+            !run.is_spent()
+        });
+        self.broken.retain(|&slot| self.runs.contains(slot));
     }
 
     #[cold]

@@ -159,7 +159,7 @@ pub(crate) struct Record<M> {
     /// vector, and such a load waits until the separate stores before it have left the processor.
     pub peer: Peer,
     /// A posted receive's place in the order, and then its message's arrival number. For a send or a
-    /// flush, its place among the peer's messages.
+    /// flush, its place among the peer's messages. A delegated operation has its label here and in `side`.
     pub order: u64,
     pub tag: u64,
     /// Its key in the side table of the part that has it. A free record has the next free slot here.
