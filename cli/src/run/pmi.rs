@@ -1,6 +1,7 @@
 //! Serves the PMI-1 wire protocol to the ranks: a store of values, a barrier, and aborts.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
@@ -23,6 +24,9 @@ struct Client {
 pub struct Server {
     clients: Vec<Client>,
     values: HashMap<(u64, String), String>,
+    /// Names each store at random. An MPI library may name files in `/dev/shm` after it, and a
+    /// process id comes round again while those of a killed job are still there.
+    names: RandomState,
     at_barrier: Vec<usize>,
     /// A rank that has ended, after which no barrier can be passed.
     ended: Option<usize>,
@@ -95,7 +99,9 @@ impl Server {
             "get_maxes" => format!("maxes kvsname_max=256 keylen_max=256 vallen_max={MAX_VALUE}"),
             "get_universe_size" => format!("universe_size size={}", self.clients.len()),
             "get_appnum" => "appnum appnum=0".into(),
-            "get_my_kvsname" => format!("my_kvsname kvsname=selvedge-{}", std::process::id()),
+            "get_my_kvsname" => {
+                format!("my_kvsname kvsname=selvedge-{:016x}", self.names.hash_one(key.0))
+            }
             "put" => {
                 self.values.insert(key, word("value").into());
                 "put_result rc=0".into()
@@ -132,5 +138,32 @@ impl Server {
     fn reply(&mut self, rank: usize, reply: &str) {
         let line = format!("cmd={reply}\n");
         self.clients[rank].socket.take_if(|socket| socket.write_all(line.as_bytes()).is_err());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    fn names_told_to_two_ranks() -> [String; 2] {
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let mut server = Server::default();
+        [0, 1].map(|rank| {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            server.add(ours, poller.as_fd()).unwrap();
+            theirs.write_all(b"cmd=get_my_kvsname\n").unwrap();
+            assert!(server.serve(rank));
+            BufReader::new(theirs).lines().next().unwrap().unwrap()
+        })
+    }
+
+    #[test]
+    fn ranks_share_a_store_name_that_no_other_job_of_this_process_id_has() {
+        let (first, second) = (names_told_to_two_ranks(), names_told_to_two_ranks());
+        assert_eq!(first[0], first[1]);
+        assert_ne!(first[0], second[0]);
     }
 }
