@@ -64,7 +64,7 @@ pub enum Take {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Glance {
     Nothing,
-    /// `peek` has a frame, with no need to `poll`.
+    /// `peek` has a frame, or the link's end, with no need to `poll`.
     Frame,
     /// The same, and the link has seen that it is one for the layer above.
     Raised,

@@ -97,13 +97,11 @@ pub unsafe trait Memory: Default {
     /// # Safety
     /// The first `len` bytes of the sinks must have been written.
     unsafe fn set_filled(&mut self, len: usize);
+    /// Like `set_filled`, but ahead of the copy, so that the caller has nothing to do after that.
+    ///
     /// # Safety
     /// `single_sink` must have given a buffer, whose first `len` bytes are written before anything reads them.
-    #[inline(always)]
-    unsafe fn set_single_filled(&mut self, len: usize) {
-        // SAFETY: the first `len` bytes of the sink have been written.
-        unsafe { self.set_filled(len) }
-    }
+    unsafe fn set_single_filled(&mut self, len: usize);
     fn allocate(len: usize) -> Option<Self>;
 }
 
@@ -143,6 +141,11 @@ unsafe impl Memory for Vec<u8> {
     unsafe fn set_filled(&mut self, len: usize) {
         // SAFETY: the caller wrote these bytes, within the capacity.
         unsafe { self.set_len(len) }
+    }
+
+    /// A vector may never hold bytes that are not initialized.
+    unsafe fn set_single_filled(&mut self, len: usize) {
+        self.resize(len, 0);
     }
 
     fn allocate(len: usize) -> Option<Self> {

@@ -205,7 +205,7 @@ impl Hosting {
                     protocol.conceal(key);
                     self.held.remove(&key);
                 }
-                self.keys_of.entry(peer).or_default().remove(&key);
+                self.keys_of.get_mut(&peer).into_iter().for_each(|keys| _ = keys.remove(&key));
             }
             _ => return Err("it sent an unknown kind of frame"),
         }

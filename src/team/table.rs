@@ -213,7 +213,8 @@ impl Teams {
         worked
     }
 
-    /// Gives a few broken teams their turns, and says whether others still need theirs.
+    /// Gives a few broken teams their turns, and says whether others still need theirs. Turns go on
+    /// without arrivals too, since they are how a team that has been dropped leaves the list.
     fn discard_messages(&mut self, protocol: &mut Protocol) -> bool {
         let arrivals = protocol.arrivals();
         if std::mem::replace(&mut self.arrivals, arrivals) != arrivals

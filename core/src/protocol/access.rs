@@ -344,8 +344,8 @@ fn copy_of<M: Memory>(bytes: &[u8]) -> Result<M, Error> {
     let room = memory.single_sink().expect("new memory is in one part");
     // SAFETY: it was allocated to hold that many bytes, which are then written.
     unsafe {
-        copy(bytes.as_ptr(), room.as_ptr(), bytes.len());
         memory.set_single_filled(bytes.len());
+        copy(bytes.as_ptr(), room.as_ptr(), bytes.len());
     }
     Ok(memory)
 }

@@ -31,6 +31,11 @@ unsafe impl Memory for Capped {
         unsafe { self.0.set_filled(len) }
     }
 
+    unsafe fn set_single_filled(&mut self, len: usize) {
+        assert!(len <= self.0.capacity());
+        self.0.resize(len, 0);
+    }
+
     fn allocate(len: usize) -> Option<Self> {
         // Zeroed, since the script can claim to have written chunks that it has not.
         (len <= MOST).then(|| Self(vec![0; len]))

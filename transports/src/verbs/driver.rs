@@ -68,8 +68,15 @@ impl Driver {
             let (probe_page, reads) =
                 (page.pin.place_of(page.span()), interface.adapter.device.reads);
             let (index, epoch) = interface.add(candidate, Owner::Handshake(attempt))?;
-            let link =
-                VerbsLink { interface, index, interface_number, packet: 0, is_sealed: false };
+            let readable = interface.queue_set().readable(index);
+            let link = VerbsLink {
+                interface,
+                index,
+                readable,
+                interface_number,
+                packet: 0,
+                is_sealed: false,
+            };
             let mut queue_set = link.queue_set();
             let terms = Terms {
                 port_info: candidate.port_info,

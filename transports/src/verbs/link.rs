@@ -13,7 +13,7 @@ use try_lock::Locked;
 
 use super::interface::{Hardware, Interface};
 use super::pinning::REGISTER_FROM;
-use super::queues::{Fault, MAX_BODY, Owner, QueueSet};
+use super::queues::{Fault, MAX_BODY, Owner, QueueSet, Readable};
 use super::sys::{self, Access};
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
@@ -45,6 +45,7 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
 pub(crate) struct VerbsLink {
     pub(super) interface: Arc<Interface>,
     pub(super) index: u32,
+    pub(super) readable: Readable,
     /// Names the interface in the worker's poller.
     pub(super) interface_number: u32,
     /// The longest packet.
@@ -141,18 +142,17 @@ unsafe impl Link for VerbsLink {
     }
 
     fn poll(&mut self) -> bool {
-        let mut queue_set = self.queue_set();
-        queue_set.glance(self.index) == Glance::Nothing && queue_set.poll() > 0
+        !self.readable.get() && self.queue_set().poll() > 0
     }
 
     #[inline(always)]
     fn peek(&mut self) -> Incoming {
-        self.queue_set().peek(self.index)
+        if self.readable.get() { self.queue_set().peek(self.index) } else { Incoming::Nothing }
     }
 
     #[inline(always)]
-    fn consume(&mut self, header: Header) {
-        self.queue_set().consume(self.index, header);
+    fn consume(&mut self, _: Header) {
+        self.queue_set().consume(self.index);
     }
 
     #[inline(always)]
@@ -162,7 +162,7 @@ unsafe impl Link for VerbsLink {
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        self.queue_set().glance(self.index)
+        if self.readable.get() { Glance::Frame } else { Glance::Nothing }
     }
 
     fn has_steady_frames(&self) -> bool {

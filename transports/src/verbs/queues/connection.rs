@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use selvedge_core::Peer;
 use selvedge_core::frame::Header;
-use selvedge_core::link;
+use selvedge_core::link::{self, Take};
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemotePlace;
 
@@ -140,10 +140,16 @@ impl<A: Adapter> Connection<A> {
         }
     }
 
+    /// Shows `take` the frames of one packet, and says whether it would take more.
     #[inline(always)]
-    pub fn consume(&mut self, shared: &mut SharedQueues<A>, header: Header) {
-        let result = self.incoming.consume(shared, header, &mut self.outgoing.owed);
-        self.after_reading(shared, result);
+    pub fn take_packet(
+        &mut self,
+        shared: &mut SharedQueues<A>,
+        take: impl FnMut(Header, Span) -> Take,
+    ) -> bool {
+        let result = self.incoming.take_packet(shared, &mut self.outgoing.owed, take);
+        self.after_reading(shared, result.map(drop));
+        result == Ok(true)
     }
 
     #[inline(always)]
@@ -163,7 +169,7 @@ impl<A: Adapter> Connection<A> {
     #[cold]
     fn expel(&mut self, shared: &mut SharedQueues<A>, violation: Violation) {
         self.incoming.discard(shared);
-        self.stop_hearing(shared, Fault::Other(violation.into()));
+        self.stop_hearing(shared, Fault::Other(violation.text().into()));
     }
 
     /// Leaves what has come, since the protocol may be looking at it.

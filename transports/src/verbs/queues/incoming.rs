@@ -1,15 +1,32 @@
 //! One connection's packets that have arrived, read as frames where they lie.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::frame_queue::FrameQueue;
+use selvedge_core::link::Take;
 use selvedge_core::memory::Span;
 
 use super::shared::SharedQueues;
 use super::{Adapter, MAX_BODY};
 
-pub(super) type Violation = &'static str;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Violation {
+    CutShort,
+    TooLong,
+}
+
+impl Violation {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::CutShort => "it sent a packet that ends inside a frame",
+            Self::TooLong => "it sent a frame longer than any verbs link carries",
+        }
+    }
+}
 
 /// A packet's immediate data: the receiver's index for the connection, whether the packet is a
 /// fragment of one frame, and the credit that it returns.
@@ -55,6 +72,22 @@ pub(super) struct Packet {
 /// Stands for `assembly` where a buffer's number is expected.
 const ASSEMBLED: u32 = u32::MAX;
 
+/// Whether a connection has a frame, or its end, to show. Its link reads this without the queue set.
+#[derive(Clone, Default)]
+pub(crate) struct Readable(Arc<AtomicBool>);
+
+impl Readable {
+    #[inline(always)]
+    pub fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn set(&self, is_readable: bool) {
+        self.0.store(is_readable, Relaxed);
+    }
+}
+
 pub(super) struct Incoming {
     /// The unread frames in `source`. Invariant: if it is empty, so is `waiting`, and otherwise it
     /// starts with a whole frame.
@@ -63,6 +96,8 @@ pub(super) struct Incoming {
     waiting: VecDeque<Packet>,
     /// The fragments of one frame.
     assembly: FrameQueue,
+    pub readable: Readable,
+    has_ended: bool,
 }
 
 /// Whether the bytes start with a whole frame.
@@ -75,12 +110,25 @@ fn starts_whole(bytes: Span) -> bool {
         .is_some_and(|(head, rest)| Header::from_bytes(head).body_len() <= rest.len())
 }
 
-const CUT_SHORT: Violation = "it sent a packet that ends inside a frame";
+/// # Safety
+/// `bytes` must start with a whole frame.
+#[inline(always)]
+unsafe fn first_frame(bytes: Span) -> (Header, Span) {
+    // SAFETY: a whole frame has a header.
+    let header = Header::from_bytes(unsafe { &*bytes.as_ptr().cast() });
+    (header, Span::new(bytes.as_ptr().wrapping_add(HEADER_LEN), header.body_len()))
+}
 
 impl Incoming {
     pub fn new() -> Self {
-        let (waiting, assembly) = Default::default();
-        Self { rest: Span::EMPTY, source: ASSEMBLED, waiting, assembly }
+        let (waiting, assembly, readable, has_ended) = Default::default();
+        Self { rest: Span::EMPTY, source: ASSEMBLED, waiting, assembly, readable, has_ended }
+    }
+
+    /// The pair is destroyed, so there is always something to show.
+    pub fn note_end(&mut self) {
+        self.has_ended = true;
+        self.readable.set(true);
     }
 
     #[inline(always)]
@@ -94,7 +142,7 @@ impl Incoming {
         if self.is_empty() { 0 } else { self.waiting.len() + usize::from(self.source != ASSEMBLED) }
     }
 
-    /// Each buffer that is given back, here and in `consume`, is counted in `owed`.
+    /// Each buffer that is given back, here and in `take_packet`, is counted in `owed`.
     #[inline(always)]
     pub fn arrive<A: Adapter>(
         &mut self,
@@ -102,60 +150,80 @@ impl Incoming {
         packet: Packet,
         owed: &mut u32,
     ) -> Result<(), Violation> {
-        let bytes = shared.buffer(packet.buffer, packet.len as usize);
-        if self.is_empty() && !packet.is_fragment && starts_whole(bytes) {
-            self.open(shared, bytes, packet.buffer);
-            return Ok(());
+        if self.is_empty() && !packet.is_fragment {
+            self.readable.set(true);
+            return self.open(shared, packet);
         }
-        self.queue(shared, packet, owed)
-    }
-
-    #[inline(never)]
-    fn queue<A: Adapter>(
-        &mut self,
-        shared: &mut SharedQueues<A>,
-        packet: Packet,
-        owed: &mut u32,
-    ) -> Result<(), Violation> {
         self.waiting.push_back(packet);
-        self.open_next(shared, owed)
+        if self.is_empty() { self.open_next(shared, owed) } else { Ok(()) }
     }
 
     #[inline(always)]
     pub fn peek(&self) -> Option<(Header, Span)> {
-        (!self.is_empty()).then(|| {
-            // SAFETY: the invariant.
-            let header = Header::from_bytes(unsafe { &*self.rest.as_ptr().cast() });
-            (header, Span::new(self.rest.as_ptr().wrapping_add(HEADER_LEN), header.body_len()))
-        })
+        // SAFETY: the invariant.
+        (!self.is_empty()).then(|| unsafe { first_frame(self.rest) })
     }
 
-    /// Drops the frame that `peek` gave. After an error, call `discard`.
+    /// Shows `take` the frames of one packet, and says whether it would take more. After an error,
+    /// call `discard`.
     #[inline(always)]
-    pub fn consume<A: Adapter>(
+    pub fn take_packet<A: Adapter>(
         &mut self,
         shared: &mut SharedQueues<A>,
-        header: Header,
         owed: &mut u32,
-    ) -> Result<(), Violation> {
-        let len = HEADER_LEN + header.body_len();
-        if len < self.rest.len() {
-            self.rest = self.rest.part(len, usize::MAX);
-            return if starts_whole(self.rest) { Ok(()) } else { Err(CUT_SHORT) };
+        mut take: impl FnMut(Header, Span) -> Take,
+    ) -> Result<bool, Violation> {
+        let mut rest = self.rest;
+        while !rest.is_empty() {
+            // SAFETY: the invariant, which the check below keeps.
+            let (header, body) = unsafe { first_frame(rest) };
+            let taken = take(header, body);
+            if taken == Take::No {
+                break;
+            }
+            let len = HEADER_LEN + body.len();
+            if len == rest.len() {
+                return self.finish_packet(shared, owed).map(|()| taken == Take::Yes);
+            }
+            rest = Span::new(rest.as_ptr().wrapping_add(len), rest.len() - len);
+            if !starts_whole(rest) {
+                return Err(Violation::CutShort);
+            }
+            if taken == Take::Last {
+                break;
+            }
         }
-        self.close_source(shared, owed);
-        if self.waiting.is_empty() { Ok(()) } else { self.open_next(shared, owed) }
+        self.rest = rest;
+        Ok(false)
     }
 
     #[inline(always)]
-    fn open<A>(&mut self, shared: &mut SharedQueues<A>, frames: Span, source: u32) {
-        (self.rest, self.source) = (frames, source);
-        shared.unread += 1;
+    fn open<A: Adapter>(
+        &mut self,
+        shared: &SharedQueues<A>,
+        packet: Packet,
+    ) -> Result<(), Violation> {
+        let bytes = shared.buffer(packet.buffer, packet.len as usize);
+        (self.rest, self.source) = (bytes, packet.buffer);
+        if starts_whole(bytes) { Ok(()) } else { Err(Violation::CutShort) }
+    }
+
+    #[inline(always)]
+    fn finish_packet<A: Adapter>(
+        &mut self,
+        shared: &mut SharedQueues<A>,
+        owed: &mut u32,
+    ) -> Result<(), Violation> {
+        self.close_source(shared, owed);
+        if self.waiting.is_empty() {
+            self.readable.set(self.has_ended);
+            return Ok(());
+        }
+        self.open_next(shared, owed)
     }
 
     #[inline(always)]
     fn close_source<A: Adapter>(&mut self, shared: &mut SharedQueues<A>, owed: &mut u32) {
-        shared.unread -= 1;
         self.rest = Span::new(self.rest.as_ptr(), 0);
         if self.source == ASSEMBLED {
             self.assembly.advance(self.assembly.len());
@@ -165,20 +233,36 @@ impl Incoming {
         }
     }
 
-    #[inline(never)]
+    /// No packet is open, and one waits.
+    #[inline(always)]
     fn open_next<A: Adapter>(
         &mut self,
         shared: &mut SharedQueues<A>,
         owed: &mut u32,
     ) -> Result<(), Violation> {
-        while self.is_empty()
-            && let Some(Packet { buffer, len, is_fragment }) = self.waiting.pop_front()
-        {
-            let bytes = shared.buffer(buffer, len as usize);
-            if !is_fragment {
-                self.open(shared, bytes, buffer);
-                return if starts_whole(bytes) { Ok(()) } else { Err(CUT_SHORT) };
+        match self.waiting.front() {
+            Some(&packet) if !packet.is_fragment => {
+                self.waiting.pop_front();
+                self.open(shared, packet)
             }
+            _ => self.assemble(shared, owed),
+        }
+    }
+
+    #[inline(never)]
+    fn assemble<A: Adapter>(
+        &mut self,
+        shared: &mut SharedQueues<A>,
+        owed: &mut u32,
+    ) -> Result<(), Violation> {
+        while self.is_empty()
+            && let Some(packet) = self.waiting.pop_front()
+        {
+            if !packet.is_fragment {
+                self.open(shared, packet)?;
+                break;
+            }
+            let bytes = shared.buffer(packet.buffer, packet.len as usize);
             let fits = self.assembly.len() + bytes.len() <= HEADER_LEN + MAX_BODY;
             if fits {
                 // Growing by steps could take twice as much.
@@ -186,16 +270,17 @@ impl Incoming {
                 // SAFETY: the adapter has written these bytes, and the buffer is ours until below.
                 self.assembly.push_bytes(unsafe { bytes.as_slice() });
             }
-            shared.give_back(buffer);
+            shared.give_back(packet.buffer);
             *owed += 1;
             if !fits {
-                return Err("it sent a frame longer than any verbs link carries");
+                return Err(Violation::TooLong);
             }
             let gathered = Span::of(self.assembly.bytes());
             if starts_whole(gathered) {
-                self.open(shared, gathered, ASSEMBLED);
+                (self.rest, self.source) = (gathered, ASSEMBLED);
             }
         }
+        self.readable.set(self.has_ended || !self.is_empty());
         Ok(())
     }
 
@@ -206,6 +291,7 @@ impl Incoming {
         }
         self.waiting.drain(..).for_each(|packet| shared.give_back(packet.buffer));
         self.assembly = FrameQueue::default();
+        self.readable.set(self.has_ended);
     }
 
     pub fn trim(&mut self) -> bool {

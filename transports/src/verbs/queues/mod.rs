@@ -36,6 +36,7 @@ use selvedge_core::remote::{RemotePlace, Update};
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
 pub(super) use epoch::CancelEpoch;
+pub(super) use incoming::Readable;
 pub(super) use outgoing::MAX_BODY;
 pub(super) use plan::Plan;
 pub(super) use queue_set::{ConnectionId, Patience, QueueSet};

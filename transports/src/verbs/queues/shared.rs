@@ -24,8 +24,6 @@ pub(super) struct SharedQueues<A> {
     pub free_entries: i32,
     /// Counts the worker's rounds of progress.
     pub round: u32,
-    /// The connections that have a frame, or their end, to show.
-    pub unread: usize,
     /// Connections that are ending, or wait for something shared, and so are looked at in each poll.
     pub watched: Vec<u32>,
 }
@@ -42,7 +40,6 @@ impl<A: Adapter> SharedQueues<A> {
             repost_at: (plan.receives as usize / 8).clamp(1, 32),
             free_entries: plan.entries.cast_signed(),
             round: 0,
-            unread: 0,
             watched: Vec::new(),
         };
         shared.repost();

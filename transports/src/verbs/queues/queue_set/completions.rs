@@ -38,7 +38,15 @@ impl<A: Adapter> QueueSet<A> {
         if let Some(connection) = named_by(&mut self.connections, &done) {
             connection.on_packet(&mut self.shared, done.id as u32, &done);
             wake(connection, &mut self.woken);
-        } else if done.id & RECEIVE != 0 {
+        } else {
+            self.on_other_completion(at);
+        }
+    }
+
+    #[inline(never)]
+    fn on_other_completion(&mut self, at: usize) {
+        let done = self.shared.adapter.done(at);
+        if done.id & RECEIVE != 0 {
             self.on_stray_packet(&done);
         } else if let Some(Some(connection)) = self.connections.get_mut((done.id >> 32) as usize) {
             connection.on_sent(&mut self.shared, &done);
@@ -70,12 +78,14 @@ impl<A: Adapter> QueueSet<A> {
 /// The connection that a completion brings a packet for, if it brings one.
 #[inline(always)]
 fn named_by<'a, A: Adapter>(
-    connections: &'a mut [Option<Connection<A>>],
+    connections: &'a mut [Option<Box<Connection<A>>>],
     done: &Done,
 ) -> Option<&'a mut Connection<A>> {
-    let is_packet = done.id & RECEIVE != 0 && done.status == 0;
-    let named = connections.get_mut(Label(done.immediate).index()).filter(|_| is_packet)?;
-    named.as_mut().filter(|connection| connection.pair_number == done.pair_number)
+    if done.id & RECEIVE == 0 || done.status != 0 {
+        return None;
+    }
+    let named = connections.get_mut(Label(done.immediate).index())?;
+    named.as_deref_mut().filter(|connection| connection.pair_number == done.pair_number)
 }
 
 #[inline(always)]

@@ -44,7 +44,7 @@ impl<A: Adapter> QueueSet<A> {
     }
 
     fn watched(&self) -> impl Iterator<Item = &Connection<A>> {
-        self.shared.watched.iter().filter_map(|&index| self.connections[index as usize].as_ref())
+        self.shared.watched.iter().filter_map(|&index| self.connections[index as usize].as_deref())
     }
 
     /// When `turn` is next needed, if nothing happens before.
@@ -73,7 +73,6 @@ impl<A: Adapter> QueueSet<A> {
             if connection.owner == Owner::Nobody {
                 self.connections[index as usize] = None;
                 self.vacant.push(index);
-                self.shared.unread -= 1;
             }
             any = true;
         }
@@ -121,9 +120,9 @@ impl<A: Adapter> QueueSet<A> {
         // queue. Or it may leave them, and then they must not reach the index's next owner.
         self.drain();
         self.parts(index).0.queue.pair = None;
-        self.shared.unread += 1;
         self.drain();
         let (connection, shared) = self.parts(index);
+        connection.incoming.note_end();
         (connection.pair_number, connection.deadline) = (u32::MAX, None);
         connection.write_off(shared);
         true

@@ -7,14 +7,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Glance, Incoming, Put, Take};
+use selvedge_core::link::{Incoming, Put, Take};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Piece, RemotePlace, Update, Way, WrIds};
 
 use super::connection::Connection;
 use super::send_queue::SendQueue;
 use super::shared::SharedQueues;
-use super::{Adapter, Agreement, Buffers, CancelEpoch, Fault, Owner, Plan};
+use super::{Adapter, Agreement, Buffers, CancelEpoch, Fault, Owner, Plan, Readable};
 
 /// Names a connection in events that may come after it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub(crate) struct Patience {
 
 pub(crate) struct QueueSet<A: Adapter> {
     /// Before `shared`, so that the pairs are destroyed before the queues that they use.
-    connections: Vec<Option<Connection<A>>>,
+    connections: Vec<Option<Box<Connection<A>>>>,
     shared: SharedQueues<A>,
     vacant: Vec<u32>,
     generation: u16,
@@ -84,14 +84,14 @@ impl<A: Adapter> QueueSet<A> {
         });
         let queue = SendQueue::new(pair, index, self.shared.plan.depth);
         let connection = Connection::new(queue, pair_number, self.generation, epoch);
-        self.connections[index as usize].insert(connection).owner = owner;
+        self.connections[index as usize].insert(Box::new(connection)).owner = owner;
         self.generation = self.generation.wrapping_add(1);
         index
     }
 
     #[inline(always)]
     fn parts(&mut self, index: u32) -> (&mut Connection<A>, &mut SharedQueues<A>) {
-        let connection = self.connections[index as usize].as_mut();
+        let connection = self.connections[index as usize].as_deref_mut();
         (connection.expect("a connection stays until it is abandoned"), &mut self.shared)
     }
 
@@ -192,16 +192,8 @@ impl<A: Adapter> QueueSet<A> {
         outgoing.flush(queue, shared)
     }
 
-    #[inline(always)]
-    pub fn glance(&mut self, index: u32) -> Glance {
-        if self.shared.unread == 0 {
-            return Glance::Nothing;
-        }
-        match self.peek(index) {
-            Incoming::Nothing => Glance::Nothing,
-            Incoming::Frame(..) => Glance::Frame,
-            _ => Glance::Unknown,
-        }
+    pub fn readable(&mut self, index: u32) -> Readable {
+        self.parts(index).0.incoming.readable.clone()
     }
 
     #[inline(always)]
@@ -209,12 +201,12 @@ impl<A: Adapter> QueueSet<A> {
         self.parts(index).0.peek()
     }
 
-    #[inline(always)]
-    pub fn consume(&mut self, index: u32, header: Header) {
-        let (connection, shared) = self.parts(index);
-        connection.consume(shared, header);
+    /// Drops the frame that `peek` gave.
+    pub fn consume(&mut self, index: u32) {
+        self.take_while(index, 1, |_, _| Take::Last);
     }
 
+    /// It reads on to the end of the packet that has the `most`th frame.
     #[inline(always)]
     pub fn take_while(
         &mut self,
@@ -222,17 +214,16 @@ impl<A: Adapter> QueueSet<A> {
         most: usize,
         mut take: impl FnMut(Header, Span) -> Take,
     ) {
-        let (connection, shared) = self.parts(index);
-        for _ in 0..most {
-            let Some((header, body)) = connection.incoming.peek() else { return };
-            let taken = take(header, body);
-            if taken != Take::No {
-                connection.consume(shared, header);
-            }
-            if taken != Take::Yes {
-                return;
-            }
-        }
+        let ((connection, shared), mut shown) = (self.parts(index), 0);
+        while connection.take_packet(
+            shared,
+            #[inline(always)]
+            |header, body| {
+                shown += 1;
+                take(header, body)
+            },
+        ) && shown < most
+        {}
     }
 
     /// # Safety

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use selvedge_core::Peer;
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Glance, Incoming, Put, Take};
+use selvedge_core::link::{Incoming, Put, Take};
 use selvedge_core::memory::Span;
 
 use super::super::MAX_BODY;
@@ -129,7 +129,7 @@ impl World {
         let (queue_set, index, before) =
             (&mut self.nodes[end.node].queue_set, end.index, end.received);
         let is_empty = matches!(queue_set.peek(index), Incoming::Nothing);
-        assert_eq!(queue_set.glance(index) == Glance::Nothing, is_empty, "a glance is wrong");
+        assert_eq!(queue_set.readable(index).get(), !is_empty, "the flag is wrong");
         if self.rng.bool() {
             queue_set.take_while(index, most, |header, bytes| {
                 end.check_frame(at ^ 1, &other.sent, header, bytes);
@@ -144,7 +144,7 @@ impl World {
                 queue_set.poll();
             }
             end.check_frame(at ^ 1, &other.sent, header, bytes);
-            queue_set.consume(index, header);
+            queue_set.consume(index);
         }
         end.received > before
     }

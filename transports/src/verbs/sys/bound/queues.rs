@@ -152,7 +152,7 @@ impl Queues {
         let room = self.polled.as_mut_ptr().cast();
         // SAFETY: the queue is alive, and there is room for that many.
         let count = unsafe { ibv::ibv_poll_cq(self.completions, POLL_BATCH as i32, room) };
-        count.clamp(0, POLL_BATCH as i32) as usize
+        usize::try_from(count).unwrap_or(0)
     }
 
     #[inline(always)]
