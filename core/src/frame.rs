@@ -32,6 +32,8 @@ pub mod kind {
     pub const NUDGE: u8 = 21;
     pub const EAGER_ACKED: u8 = 22;
     pub const ACTIVE_CREDIT: u8 = 23;
+    /// Belongs to a lane, and never reaches the protocol.
+    pub const SEQUENCE: u8 = 24;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
@@ -66,6 +68,7 @@ pub mod flag {
     /// FIN: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.
     /// Active credit: handlers are deferred.
+    /// Sequence: the link is being dropped.
     pub const DECLINED: u8 = 16;
     /// RTS: the place is in the sender's registered memory, and its key follows.
     /// Attached: the body is the region's address for RDMA, and `a` is the adapter's key.
@@ -73,6 +76,7 @@ pub mod flag {
     /// Active message: `a` names a call, which waits for a reply.
     /// Atomic: the old value is wanted.
     /// Attached: the owner's adapter performs the atomics that it has.
+    /// Sequence: an acknowledgement is wanted.
     pub const CALL: u8 = 64;
 }
 
@@ -163,6 +167,12 @@ impl Header {
     #[inline]
     pub fn body_offset(&self) -> usize {
         HEADER_LEN + (self.first >> 56) as usize
+    }
+
+    /// On a stream, the distance to the next header.
+    #[inline]
+    pub fn frame_len(&self) -> usize {
+        self.body_offset() + self.body_len()
     }
 
     /// The header of what is left of a data frame once `taken` bytes are gone.

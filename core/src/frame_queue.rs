@@ -47,7 +47,7 @@ impl FrameQueue {
     pub fn room(&mut self, len: usize) -> Span {
         if self.bytes.capacity() - self.bytes.len() < len {
             self.compact();
-            self.bytes.reserve(len);
+            self.bytes.reserve(len.max(self.len()));
         }
         Span::new(self.bytes.spare_capacity_mut().as_mut_ptr().cast(), len)
     }
@@ -58,7 +58,8 @@ impl FrameQueue {
     pub fn try_room(&mut self, len: usize) -> bool {
         self.bytes.capacity() - self.bytes.len() >= len || {
             self.compact();
-            self.bytes.try_reserve(len).is_ok()
+            // With less to spare, a long queue would be moved for every read.
+            self.bytes.try_reserve(len.max(self.len())).is_ok()
         }
     }
 

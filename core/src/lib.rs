@@ -16,6 +16,7 @@ pub mod error;
 pub mod frame;
 pub mod frame_queue;
 mod handle;
+pub mod lanes;
 pub mod link;
 mod list;
 pub mod local;

@@ -17,11 +17,16 @@ pub const SHORT_BODY: usize = 104;
 pub struct Limits {
     /// The longest payload that travels with its header.
     pub eager_max: usize,
-    /// The longest piece of a rendezvous payload in one frame.
+    /// The longest piece of a rendezvous payload in one frame. It may change as lanes come and go.
     pub chunk: usize,
 }
 
 impl Limits {
+    /// How much a long transfer sends before the others to the same peer get their turn.
+    pub(crate) fn turn(&self) -> usize {
+        (16 * self.chunk).min(1 << 20)
+    }
+
     /// The longest body of a frame that needs no credit.
     pub(crate) fn longest_frame(&self) -> usize {
         self.eager_max.max(crate::MAX_TRY_SEND)
@@ -98,15 +103,14 @@ pub unsafe trait Link {
     /// Like `put`, but the link may keep reading `body` instead of copying it.
     ///
     /// # Safety
-    /// `body` must stay valid and unchanged until `flush` returns true, the link takes another
-    /// frame, or `reclaim` is called.
-    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+    /// `body` must stay valid and unchanged until `reclaim` is called for `lender`.
+    unsafe fn lend(&mut self, header: Header, body: Span, _lender: u64) -> Put {
         // SAFETY: the caller keeps the bytes valid for longer than this call.
         self.put(header, unsafe { body.as_slice() }, true)
     }
 
-    /// Ends the last loan, by copying what is left of it.
-    fn reclaim(&mut self) {}
+    /// Ends a lender's loans, by copying what the link still needs of them.
+    fn reclaim(&mut self, _lender: u64) {}
 
     /// Sends what is held, and says whether all of it is gone.
     fn flush(&mut self) -> bool {

@@ -32,6 +32,14 @@ pub enum Event {
         /// The cause.
         error: Error,
     },
+    /// A lane to the peer was lost, and the link has gone on without it. No operation is affected.
+    #[non_exhaustive]
+    Failover {
+        /// Whose link it is.
+        peer: Peer,
+        /// Which lane it was, and why it was lost.
+        cause: String,
+    },
 }
 
 /// What has become of a peer that the layer above has held, or follows.

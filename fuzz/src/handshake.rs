@@ -19,7 +19,7 @@ fn padded(bytes: &[u8]) -> Bytes {
 fn texts(message: &Message) -> Vec<&str> {
     match message {
         Message::Proof { profile, .. } => vec![&profile.host],
-        Message::Join { reasons, .. } => vec![&reasons.no_shm, &reasons.no_verbs],
+        Message::Tcp(reasons) => vec![&reasons.no_shm, &reasons.no_verbs],
         Message::Refuse { reason, .. } | Message::NoVerbs { reason, .. } => vec![reason],
         Message::Pair { no_shm, .. } => vec![no_shm],
         _ => Vec::new(),
@@ -48,18 +48,18 @@ fn stays_shut(ours: &Session, theirs: Option<Session>, proof: &Bytes) {
 
 fn authenticate(opening: &Bytes, proof: &Bytes) {
     let guess = || Key::new(&proof[LEN - 16..]);
-    if let Ok(acceptor) = Session::accept(opening, key(), US, NONCE) {
+    if let Ok(acceptor) = Session::accept(opening, key(), US, false, NONCE) {
         stays_shut(&acceptor, Session::dial(opening, acceptor.challenge(), guess()), proof);
         // The refusals above would mean nothing if the right key failed too.
         if let Some(friend) = Session::dial(opening, acceptor.challenge(), key()) {
             assert!(acceptor.check(&friend.prove(Profile::default())).is_some());
         }
     }
-    let hello = auth::hello(US, None, NONCE);
+    let hello = auth::hello(US, (None, 0), false, NONCE);
     if let Some(dialler) = Session::dial(&hello, opening, key())
         && let Some(Message::Challenge { nonce, id, .. }) = Message::decode(opening)
     {
-        stays_shut(&dialler, Session::accept(&hello, guess(), id, nonce).ok(), proof);
+        stays_shut(&dialler, Session::accept(&hello, guess(), id, false, nonce).ok(), proof);
     }
 }
 

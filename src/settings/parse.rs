@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use selvedge_transports::EagerMax;
 use selvedge_transports::logging::LevelFilter;
 use selvedge_transports::names::HostName;
+use selvedge_transports::{EagerMax, Encryption};
 
 use crate::Transport;
 
@@ -155,6 +155,16 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "on" | "true" | "yes" | "y" | "1" => Ok(true),
         "off" | "false" | "no" | "n" | "0" => Ok(false),
+        _ => Err(String::new()),
+    }
+}
+
+/// `on` is refused, since it could mean either of the two ways of having it on.
+pub(super) fn encryption(text: &str) -> Parsed<Encryption> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(Encryption::Auto),
+        "required" | "require" => Ok(Encryption::Required),
+        _ if switch(text) == Ok(false) => Ok(Encryption::Off),
         _ => Err(String::new()),
     }
 }

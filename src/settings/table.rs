@@ -173,8 +173,9 @@ pub(super) const TABLE: &[Row] = &[
         name: "SELVEDGE_PEER_TIMEOUT",
         default: "10s",
         takes: "a time of 2 s or more, such as 30s or 5min (a bare number is seconds)",
-        help: "How soon a peer fails once its host stops answering. A peer that is only busy or \
-               stopped never does.",
+        help: "An outage of the network that is shorter than this never fails a peer. One that no path \
+               can reach fails within one and a half times this. A peer that is only busy or stopped \
+               never does.",
         apply: |v, text| {
             parse::time(text, Duration::from_secs(2)).map(|time| v.config.peer_timeout = time)
         },
@@ -216,6 +217,14 @@ pub(super) const TABLE: &[Row] = &[
         help: "Lets anyone who can reach a listener that has no key connect to it. Otherwise such \
                a listener serves loopback only.",
         apply: |v, text| parse::switch(text).map(|on| v.config.allow_keyless = on),
+    },
+    Row {
+        name: "SELVEDGE_ENCRYPTION",
+        default: "auto",
+        takes: "auto, off or required",
+        help: "auto puts TLS on every TCP connection that does not have loopback at both ends. Plain TCP \
+               between hosts needs off on both sides. required puts it on loopback too, and rules out RDMA.",
+        apply: |v, text| parse::encryption(text).map(|mode| v.config.encryption = mode),
     },
     Row {
         name: LOG,

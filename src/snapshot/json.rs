@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use nojson::{DisplayJson, JsonObjectFormatter, array, object};
 
 use super::{AwaitedRank, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
-use crate::{Error, Path, Peer};
+use crate::{Error, Lane, Path, Peer};
 
 type Object<'a, 'b, 'c> = JsonObjectFormatter<'a, 'b, 'c>;
 
@@ -96,12 +96,25 @@ fn stream(f: &mut Object, it: &StreamState) -> fmt::Result {
     f.members([("available", it.available), ("queued", it.queued), ("capacity", it.capacity)])
 }
 
+fn lane(f: &mut Object, it: &Lane) -> fmt::Result {
+    f.members([("local", it.local.to_string()), ("remote", it.remote.to_string())])?;
+    f.member("encrypted", it.is_encrypted)?;
+    f.members([("bytes_sent", it.bytes_sent), ("bytes_received", it.bytes_received)])
+}
+
 fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {
     f.member("peer", handle(it.peer))?;
     f.members([("name", &it.name[..]), ("state", it.state)])?;
     f.member("error", it.error.as_ref().map(Error::to_string))?;
     f.member("transport", it.path.as_ref().map(|path| path.transport.name()))?;
     f.member("path", it.path.as_ref().map(Path::to_string))?;
+    let lanes = it.path.iter().flat_map(|path| &path.lanes);
+    f.member(
+        "lanes",
+        nojson::array(|f| f.elements(lanes.clone().map(|it| object(|f| lane(f, it))))),
+    )?;
+    f.member("failovers", it.path.as_ref().map_or(0, |path| path.failovers))?;
+    f.member("recent_failovers", it.path.as_ref().map_or(&[][..], |path| &path.recent_failovers))?;
     let counters = [
         ("messages_sent", it.counters.messages_sent),
         ("bytes_sent", it.counters.bytes_sent),

@@ -114,7 +114,7 @@ fn no_tcp_socket_has_nagles_algorithm_on() {
                 open_descriptors().into_iter().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
             let connected = all.filter(|fd| getpeername(fd).is_ok());
             let are_prompt: Vec<bool> = connected.flat_map(sockopt::tcp_nodelay).collect();
-            assert!(are_prompt.len() >= 2 && !are_prompt.contains(&false), "{are_prompt:?}");
+            assert!(!are_prompt.is_empty() && !are_prompt.contains(&false), "{are_prompt:?}");
         });
     }
 }

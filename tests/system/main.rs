@@ -30,6 +30,8 @@ mod cuts;
 mod death;
 mod delivery;
 mod descriptors;
+mod encryption;
+mod failover;
 mod forking;
 mod inheriting;
 mod injected;
@@ -42,6 +44,7 @@ mod names;
 mod namespaces;
 mod pinning;
 mod regions;
+mod relay;
 mod seccomp;
 mod shortage;
 mod signals;
@@ -51,6 +54,7 @@ mod stopped_sender;
 mod strays;
 mod system_calls;
 mod transit;
+mod turns;
 
 use selvedge_test_support::{flows, forked, needs, node, ordeals, process, usage};
 

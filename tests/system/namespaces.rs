@@ -15,6 +15,8 @@ on_each! {
 }
 
 pub const IPS: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
+pub const SECOND_IPS: [&str; 2] = ["198.51.100.1", "198.51.100.2"];
+pub const WIRES: [&str; 2] = ["wire", "wire2"];
 
 /// Each process holds one namespace open.
 pub struct Hosts([Process; 2]);
@@ -41,26 +43,53 @@ impl Hosts {
         let second =
             Process::under(&[enter(&first.pid.to_string()), vec!["unshare", "--net"]].concat());
         let hosts = Self([first, second]);
-        // High numbers, so that an interface that is added later can be listed first.
-        let far_end = format!("peer name wire index 101 netns {}", hosts.0[1].pid);
-        hosts.ip(0, &format!("link add wire index 100 type veth {far_end}"));
-        for (host, ip) in IPS.iter().enumerate() {
-            hosts.ip(host, &format!("address add {ip}/24 dev wire"));
-            hosts.ip(host, "link set lo up");
-            hosts.ip(host, "link set wire up");
-        }
-        let is_up = |host| hosts.ip(host, "link show wire").contains("state UP");
-        eventually("the wire to come up", || is_up(0) && is_up(1));
+        (0..2).for_each(|host| _ = hosts.ip(host, "link set lo up"));
+        hosts.add_wire(0);
         Some(hosts)
     }
 
+    pub fn with_two_wires() -> Option<Self> {
+        Self::new().inspect(|hosts| hosts.add_wire(1))
+    }
+
+    fn add_wire(&self, number: usize) {
+        // High numbers, so that an interface that is added later can be listed first.
+        let (wire, index) = (WIRES[number], 100 + 2 * number);
+        let far_end = format!("peer name {wire} index {} netns {}", index + 1, self.0[1].pid);
+        self.ip(0, &format!("link add {wire} index {index} type veth {far_end}"));
+        for (host, ip) in [IPS, SECOND_IPS][number].iter().enumerate() {
+            self.ip(host, &format!("address add {ip}/24 dev {wire}"));
+            self.ip(host, &format!("link set {wire} up"));
+        }
+        let is_up = |host| self.ip(host, &format!("link show {wire}")).contains("state UP");
+        eventually("the wire to come up", || is_up(0) && is_up(1));
+    }
+
+    /// Has packets go out on a wire where nobody takes them, or ends that.
+    pub fn silence(&self, number: usize, is_silent: bool) {
+        for host in [0, 1] {
+            let far = format!("{} dev {}", [IPS, SECOND_IPS][number][1 - host], WIRES[number]);
+            match is_silent {
+                true => self.ip(host, &format!("neighbour replace {far} lladdr 02:00:00:00:00:09")),
+                false => self.ip(host, &format!("neighbour delete {far}")),
+            };
+        }
+    }
+
+    pub fn reset_connections(&self, host: usize) {
+        self.run(host, "ss --kill --tcp state established");
+    }
+
     pub fn ip(&self, host: usize, arguments: &str) -> String {
+        self.run(host, &format!("ip {arguments}"))
+    }
+
+    pub fn run(&self, host: usize, line: &str) -> String {
         let pid = self.0[host].pid.to_string();
         let words = enter(&pid);
-        let mut command = Command::new(words[0]);
         let output =
-            command.args(&words[1..]).arg("ip").args(arguments.split(' ')).output().unwrap();
-        assert!(output.status.success(), "ip {arguments}: {output:?}");
+            Command::new(words[0]).args(&words[1..]).args(line.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -220,4 +249,57 @@ fn a_worker_on_loopback_opens_no_port_to_other_hosts() {
     let _worker = hosts.start(0, "devices=lo port_range=7400");
     assert_has(&hosts.start(0, "").dial("127.0.0.1", 7400), &["Refused", "a worker's own"]);
     assert_has(&hosts.start(1, "").dial(IPS[0], 7400), &["Unreachable"]);
+}
+
+#[test]
+fn the_address_with_the_default_route_fits_the_short_form_among_many() {
+    let Some(hosts) = Hosts::new() else { return };
+    for number in 10..27 {
+        let far_end = format!("peer name w{number} index {}", number + 50);
+        hosts.ip(1, &format!("link add v{number} index {number} up type veth {far_end}"));
+        hosts.ip(1, &format!("link set w{number} up"));
+        hosts.ip(1, &format!("address add 172.20.{number}.1/24 dev v{number}"));
+    }
+    hosts.ip(1, &format!("route add default via {}", IPS[0]));
+    eventually("them to come up", || hosts.ip(1, "link show v26").contains("state UP"));
+    let short = hosts.start(1, "").address.parse::<Address>().unwrap().to_short_bytes();
+    assert_has(&format!("{:?}", Address::from_bytes(&short).unwrap()), &["172.20.", IPS[1]]);
+}
+
+#[test]
+fn a_host_that_was_cloned_from_the_same_image_is_reached() {
+    let Some(hosts) = Hosts::new() else { return };
+    let (mut a, mut b) = hosts.start_both("");
+    let [own, mut other] = [&a, &b].map(|side| side.address.parse::<Address>().unwrap().to_bytes());
+    // The hash of the boot id and the network namespace.
+    other[22..30].copy_from_slice(&own[22..30]);
+    b.address = Address::from_bytes(&other).unwrap().to_text();
+    a.link(&mut b);
+    a.talk(&mut b);
+}
+
+#[test]
+fn a_new_worker_has_the_addresses_that_came_after_its_context() {
+    let Some(hosts) = Hosts::new() else { return };
+    let mut early = hosts.start(0, "");
+    hosts.add_wire(1);
+    let address = early
+        .run(|me| me.say(format!("{:?}", crate::process::context().worker().unwrap().address())));
+    assert_has(&address, &[SECOND_IPS[0]]);
+}
+
+#[test]
+fn a_listener_on_the_hosts_own_name_is_reached_though_that_means_loopback_there() {
+    let Some(hosts) = Hosts::new() else { return };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "127.0.1.1 node7\n").unwrap();
+    let script = format!(
+        r#"hostname node7 && mount --bind {} /etc/hosts && exec "$@""#,
+        file.path().display()
+    );
+    let mut server = hosts
+        .enter(0, &["unshare", "--uts", "--mount", "sh", "-c", &script, "sh"])
+        .with_worker("key=k");
+    let port = server.listen("node7");
+    assert_has(&hosts.start(1, "key=k").dial(IPS[0], port), &[&format!("pid {} ", server.pid)]);
 }

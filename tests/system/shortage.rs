@@ -91,14 +91,16 @@ fn link_with_few_descriptors(transport: Transport, free: usize, dials: bool) {
     let is_best = |paths: &str| {
         paths.matches(&format!(" by {transport}")).count() == 2 && !paths.contains("streamed")
     };
+    // TCP needs one connection, and shm another to pass its files.
+    let least = if transport == Transport::Shm { 2 } else { 1 };
     starved.link(&mut old);
     starve(&mut starved, free);
     match link(&mut starved, &mut new) {
         Ok(paths) => {
-            assert!(free >= 2 && (is_best(&paths) || paths.contains(REMEDY)), "{free}: {paths}");
+            assert!(free >= 1 && (is_best(&paths) || paths.contains(REMEDY)), "{free}: {paths}");
             assert!(free < PLENTY || is_best(&paths), "{paths}");
         }
-        Err(error) => assert!(free < 2 && error.contains(REMEDY), "{free}: {error}"),
+        Err(error) => assert!(free < least && error.contains(REMEDY), "{free}: {error}"),
     }
     starved.run(|me| me.peers.truncate(1));
     starved.talk(&mut old);
@@ -180,7 +182,7 @@ fn a_listener_that_is_short_while_another_handshake_lasts_has_the_dialler_wait()
         other.write_all(message).and_then(|()| other.read_exact(&mut answer)).unwrap();
         answer
     };
-    let hello = auth::hello(auth::WorkerId([1; 16]), None, [0; 16]);
+    let hello = auth::hello(auth::WorkerId([1; 16]), (None, 0), false, [0; 16]);
     let session = auth::Session::dial(&hello, &exchange(&hello), Default::default()).unwrap();
     exchange(&session.prove(Default::default()));
 

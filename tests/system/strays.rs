@@ -11,7 +11,7 @@ use rustix::process::Resource;
 use selvedge::{Address, Event};
 use selvedge_transports::Key;
 use selvedge_transports::handshake::auth::{self, Session, WorkerId};
-use selvedge_transports::handshake::message::{Bytes, Hello, LEN, Message, Profile, Reasons};
+use selvedge_transports::handshake::message::{Bytes, Hello, LEN, Message, Profile};
 
 use crate::descriptors::{count_holdings, open_descriptors};
 use crate::limits::limit;
@@ -78,7 +78,7 @@ impl Door {
     }
 
     fn hello(&self) -> Bytes {
-        auth::hello(WorkerId([1; 16]), self.to, [2; 16])
+        auth::hello(WorkerId([1; 16]), (self.to, 0), false, [2; 16])
     }
 
     /// Answers the challenge to [`hello`](Self::hello), and gives the proof that it sent.
@@ -162,11 +162,7 @@ fn noise_a_wrong_key_a_replay_and_another_version_are_each_dropped() {
         next(&mut replayer);
         assert_refused(replayer, "keys differ");
         // The attempt id travels in the clear, and must not be enough to take over the handshake.
-        let join = Message::Join {
-            attempt_id: profile.attempt_id,
-            proof: [0; 32],
-            reasons: Reasons::default(),
-        };
+        let join = Message::Join { attempt_id: profile.attempt_id, proof: [0; 32] };
         assert_dropped(&door.knock(&join.encode()));
 
         drop(overheard);

@@ -1,12 +1,15 @@
 //! A peer on TCP that uses none of the library, joined to a real worker.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 use selvedge::{Completion, Context, Peer, Worker};
 
-use crate::{context, handshake};
+use crate::context;
+use crate::handshake::{self, Link};
+
+const ID: [u8; 16] = [0xff; 16];
 
 /// Only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -31,6 +34,10 @@ impl Socket {
         stream.set_nonblocking(true).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
+    }
+
+    pub fn far_port(&self) -> u16 {
+        self.0.peer_addr().unwrap().port()
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -100,15 +107,21 @@ pub struct FarEnd {
     /// The worker's handle for this end.
     pub peer: Peer,
     frames: Socket,
-    _idle: Socket,
+    link: Link,
 }
 
 impl FarEnd {
     pub fn new() -> Self {
         let context = context("epoll");
         let mut worker = context.worker().unwrap();
-        let (peer, [_idle, frames]) = handshake::dial(&mut worker, [0xff; 16]);
-        Self { context, worker, peer, frames, _idle }
+        let (peer, frames, link) = handshake::dial(&mut worker, ID);
+        Self { context, worker, peer, frames, link }
+    }
+
+    /// Closes the connection, and dials another for the same link.
+    pub fn change_lanes(&mut self) {
+        self.frames.0.shutdown(Shutdown::Both).unwrap();
+        self.frames = handshake::dial_lane(&mut self.worker, ID, &self.link);
     }
 
     pub fn say(&mut self, frame: Frame) {
@@ -120,15 +133,21 @@ impl FarEnd {
         self.frames.write(&[&header[..], &vec![0; padding.into()], &frame.body].concat());
     }
 
-    /// The worker's next frame, apart from nudges about acknowledgements, which may come anywhere.
+    /// The worker's next frame, and its length.
+    #[track_caller]
+    pub fn hear_any(&mut self) -> (Frame, u64) {
+        let header: [u8; 24] = self.frames.read(&mut self.worker);
+        let len = u32::from_le_bytes([header[4], header[5], header[6], 0]) as usize;
+        let rest = self.frames.read_vec(&mut self.worker, usize::from(header[7]) + len);
+        (Frame::from_parts(header, &rest[header[7].into()..]), 24 + rest.len() as u64)
+    }
+
+    /// The same, apart from the frames about acknowledgements, which may come anywhere.
     #[track_caller]
     pub fn hear(&mut self) -> Frame {
         loop {
-            let header: [u8; 24] = self.frames.read(&mut self.worker);
-            let len = u32::from_le_bytes([header[4], header[5], header[6], 0]) as usize;
-            let rest = self.frames.read_vec(&mut self.worker, usize::from(header[7]) + len);
-            let heard = Frame::from_parts(header, &rest[header[7].into()..]);
-            if heard != frame(21, 1, 0, &[]) && heard != frame(21, 2, 0, &[]) {
+            let (heard, _) = self.hear_any();
+            if heard.kind != 24 && heard != frame(21, 1, 0, &[]) && heard != frame(21, 2, 0, &[]) {
                 return heard;
             }
         }

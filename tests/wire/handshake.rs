@@ -1,6 +1,6 @@
 //! The whole exchange with a real worker, on each side of it.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use selvedge::{Address, ErrorKind, Event, Peer, Worker};
 
@@ -12,6 +12,7 @@ const TAKE: &[u8] = b"selvedge take";
 const NONCE: [u8; 16] = [7; 16];
 const ATTEMPT_ID: [u8; 8] = *b"attempt.";
 const NO_FEATURES: [u8; 8] = [0; 8];
+const NO_TLS: [u8; 32] = [0; 32];
 const TCP_ONLY: u8 = 2;
 
 /// What a proof is tied to.
@@ -23,7 +24,7 @@ struct Opening {
 
 impl Opening {
     fn sign(&self, label: &[u8], rest: &[u8]) -> [u8; 32] {
-        hmac(&self.secret, &[label, &self.hello, &self.challenge, rest])
+        hmac(&self.secret, &[label, &self.hello, &self.challenge, &NO_TLS, rest])
     }
 
     fn proof(&self, label: &[u8]) -> [u8; 512] {
@@ -33,18 +34,32 @@ impl Opening {
         handshake_message(3, &[&self.sign(label, &unsigned[37..]), &profile])
     }
 
-    /// Gives the attempt id in the worker's proof.
-    fn check(&self, label: &[u8], message: [u8; 512]) -> [u8; 8] {
+    fn check(&self, label: &[u8], message: [u8; 512], socket: &Socket) {
         let (proof, pid) = (self.sign(label, &message[37..]), std::process::id().to_le_bytes());
         let host = &message[58..][..2 + usize::from(message[58])];
-        let fields = [&proof[..], &[TCP_ONLY], &message[38..54], &pid, host];
+        let loopback = Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets();
+        let own_end = [&loopback[..], &socket.far_port().to_le_bytes()].concat();
+        let places = &message[58 + host.len() + own_end.len()..];
+        let fields = [&proof[..], &[TCP_ONLY], &message[38..54], &pid, host, &own_end, places];
         assert_eq!(message, handshake_message(3, &fields));
-        *message[46..].first_chunk().unwrap()
+    }
+
+    /// The secret that further lanes prove, and the link's id.
+    fn link(&self) -> Link {
+        let secret = hmac(&self.secret, &[b"selvedge lane", &self.hello, &self.challenge, &NO_TLS]);
+        let mut id: [u8; 8] = *hmac(&secret, &[b"selvedge link"]).first_chunk().unwrap();
+        id[0] |= 1;
+        Link { secret, id }
     }
 }
 
-fn hello(nonce: &[u8], from: [u8; 16], to: [u8; 16]) -> [u8; 512] {
-    handshake_message(1, &[&[2, 0, 2, 0], &NO_FEATURES, nonce, &from, &[1], &to])
+pub struct Link {
+    secret: [u8; 32],
+    id: [u8; 8],
+}
+
+fn hello(nonce: &[u8], from: [u8; 16], to: [u8; 16], link: [u8; 8]) -> [u8; 512] {
+    handshake_message(1, &[&[2, 0, 2, 0], &NO_FEATURES, nonce, &from, &[1], &to, &[0], &link])
 }
 
 fn challenge(nonce: &[u8], id: [u8; 16]) -> [u8; 512] {
@@ -62,34 +77,59 @@ fn agree(worker: &mut Worker, first: &mut Socket, id: [u8; 16]) {
     }
 }
 
-/// Links to the worker under that id. The second socket carries the frames.
-pub fn dial(worker: &mut Worker, id: [u8; 16]) -> (Peer, [Socket; 2]) {
+/// Says hello under that id, and gives the socket and the hello.
+fn knock(worker: &Worker, id: [u8; 16], link: [u8; 8]) -> (Socket, [u8; 512]) {
     let address = worker.address().to_bytes();
     let port = u16::from_le_bytes([address[30], address[31]]);
-    let connect = || Socket::new(TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let mut socket = Socket::new(TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let hello = hello(&NONCE, id, id_of(&address), link);
+    socket.write(&hello);
+    (socket, hello)
+}
 
-    let (mut first, hello) = (connect(), hello(&NONCE, id, id_of(&address)));
-    first.write(&hello);
-    let opening = Opening { secret: address[2..18].into(), hello, challenge: first.read(worker) };
-    assert_eq!(opening.challenge, challenge(&opening.challenge[15..31], id_of(&address)));
-    first.write(&opening.proof(DIAL));
-    let attempt_id = opening.check(TAKE, first.read(worker));
+fn authenticate(
+    worker: &mut Worker,
+    id: [u8; 16],
+    secret: &[u8],
+    link: [u8; 8],
+) -> (Socket, Opening) {
+    let (mut socket, hello) = knock(worker, id, link);
+    let opening = Opening { secret: secret.into(), hello, challenge: socket.read(worker) };
+    let own = id_of(&worker.address().to_bytes());
+    assert_eq!(opening.challenge, challenge(&opening.challenge[15..31], own));
+    socket.write(&opening.proof(DIAL));
+    opening.check(TAKE, socket.read(worker), &socket);
+    (socket, opening)
+}
 
-    let mut second = connect();
-    second.write(&handshake_message(4, &[&opening.sign(DIAL, &[0]), &attempt_id]));
-    assert_eq!(second.read(worker), handshake_message(5, &[&opening.sign(TAKE, &[0])]));
-    agree(worker, &mut first, id);
+/// Links to the worker under that id.
+pub fn dial(worker: &mut Worker, id: [u8; 16]) -> (Peer, Socket, Link) {
+    let address = worker.address().to_bytes();
+    let (mut socket, opening) = authenticate(worker, id, &address[2..18], [0; 8]);
+    socket.write(&handshake_message(15, &[]));
+    agree(worker, &mut socket, id);
     match drive(worker, Worker::next_event) {
-        Event::Arrived { peer, .. } => (peer, [first, second]),
+        Event::Arrived { peer, .. } => (peer, socket, opening.link()),
         event => panic!("{event:?}"),
     }
+}
+
+pub fn dial_lane(worker: &mut Worker, id: [u8; 16], link: &Link) -> Socket {
+    authenticate(worker, id, &link.secret, link.id).0
+}
+
+#[test]
+fn a_lane_of_an_unknown_link_is_told_so() {
+    let mut worker = context("epoll").worker().unwrap();
+    let (mut socket, _) = knock(&worker, [9; 16], [9; 8]);
+    assert_eq!(socket.read(&mut worker), handshake_message(16, &[]));
 }
 
 #[test]
 fn a_worker_accepts_a_lower_id_and_a_higher() {
     let mut worker = context("epoll").worker().unwrap();
     let links = [[0; 16], [0xff; 16]].map(|id| dial(&mut worker, id));
-    for (peer, _) in &links {
+    for (peer, ..) in &links {
         let name = worker.path(*peer).unwrap().peer_name;
         assert!(name.contains("far"), "{name}");
     }
@@ -111,15 +151,12 @@ fn a_worker_dials_an_address() {
     let mut first = accept(&mut worker);
     let challenge = challenge(&NONCE, id);
     let opening = Opening { secret: secret.into(), hello: first.read(&mut worker), challenge };
-    assert_eq!(opening.hello, hello(&opening.hello[17..33], id_of(&own), id));
+    assert_eq!(opening.hello, hello(&opening.hello[17..33], id_of(&own), id, [0; 8]));
     first.write(&challenge);
-    opening.check(DIAL, first.read(&mut worker));
+    opening.check(DIAL, first.read(&mut worker), &first);
     first.write(&opening.proof(TAKE));
 
-    let mut second = accept(&mut worker);
-    let join: [u8; 512] = second.read(&mut worker);
-    assert_eq!(join[..45], handshake_message(4, &[&opening.sign(DIAL, &[0]), &ATTEMPT_ID])[..45]);
-    second.write(&handshake_message(5, &[&opening.sign(TAKE, &[0])]));
+    assert_eq!(first.read::<512>(&mut worker)[..5], *b"SELV\x0f");
     agree(&mut worker, &mut first, id);
     drive(&mut worker, Worker::next_completion).result.unwrap();
 }

@@ -20,6 +20,11 @@ const PORT: [u8; 30] = hex!(
     "0201 0403 0580 9001" // LID, manager's LID, partition key, Gb/s
 );
 
+const PLACES: [u8; 37] = hex!(
+    "00000000000000000000ffffc0000201 0201" // its end of the connection
+    "0403 01 20010db8000000000000000000000007" // its port and its addresses
+);
+
 #[track_caller]
 fn assert_is(message: Message, kind: u8, fields: &[&[u8]]) {
     assert_eq!(message.encode(), handshake_message(kind, fields));
@@ -29,23 +34,50 @@ fn assert_is(message: Message, kind: u8, fields: &[&[u8]]) {
 
 fn profile() -> Profile {
     let (kernel, host) = (*b"boot id.", "né".into());
-    Profile { kernel, attempt_id: NUMBER, pid: 0x0a0b_0c0d, host, ..Profile::default() }
+    let (local, ips) = ("192.0.2.1:258".parse().ok(), vec!["2001:db8::7".parse().unwrap()]);
+    Profile {
+        kernel,
+        attempt_id: NUMBER,
+        pid: 0x0a0b_0c0d,
+        host,
+        local,
+        port: 0x0304,
+        ips,
+        ..Profile::default()
+    }
 }
 
 fn profile_bytes(transports: u8) -> Vec<u8> {
-    [&[transports][..], b"boot id.", &NUMBER_BYTES, &hex!("0d0c0b0a 0300 6ec3a9")].concat()
+    [&[transports][..], b"boot id.", &NUMBER_BYTES, &hex!("0d0c0b0a 0300 6ec3a9"), &PLACES].concat()
 }
 
 #[test]
 fn hello_and_challenge() {
-    let hello =
-        |to| Hello { versions: [1, 0x0203], features: NUMBER, nonce: NONCE, from: DIALLER, to };
+    let hello = |to| Hello {
+        versions: [1, 0x0203],
+        features: NUMBER,
+        nonce: NONCE,
+        from: DIALLER,
+        to,
+        wants_tls: true,
+        link: NUMBER,
+    };
     let start = [&hex!("0100 0302")[..], &NUMBER_BYTES, &NONCE, &DIALLER.0].concat();
-    assert_is(Message::Hello(hello(Some(ACCEPTOR))), 1, &[&start, &[1], &ACCEPTOR.0]);
-    assert_is(Message::Hello(hello(None)), 1, &[&start, &[0], &[0; 16]]);
+    assert_is(
+        Message::Hello(hello(Some(ACCEPTOR))),
+        1,
+        &[&start, &[1], &ACCEPTOR.0, &[1], &NUMBER_BYTES],
+    );
+    assert_is(Message::Hello(hello(None)), 1, &[&start, &[0], &[0; 16], &[1], &NUMBER_BYTES]);
 
-    let challenge = Message::Challenge { version: 1, features: NUMBER, nonce: NONCE, id: ACCEPTOR };
-    assert_is(challenge, 2, &[&[1, 0], &NUMBER_BYTES, &NONCE, &ACCEPTOR.0]);
+    let challenge = Message::Challenge {
+        version: 1,
+        features: NUMBER,
+        nonce: NONCE,
+        id: ACCEPTOR,
+        encrypts: true,
+    };
+    assert_is(challenge, 2, &[&[1, 0], &NUMBER_BYTES, &NONCE, &ACCEPTOR.0, &[1]]);
 }
 
 #[test]
@@ -58,24 +90,29 @@ fn proof() {
 
 #[test]
 fn what_each_side_signs() {
-    let hello = auth::hello(DIALLER, None, NONCE);
+    let hello = auth::hello(DIALLER, (None, 0), false, NONCE);
     for key in [&b"a key"[..], b""] {
-        let acceptor = Session::accept(&hello, Key::new(key), ACCEPTOR, NONCE).unwrap();
+        let acceptor = Session::accept(&hello, Key::new(key), ACCEPTOR, false, NONCE).unwrap();
         let challenge = *acceptor.challenge();
         let dialler = Session::dial(&hello, &challenge, Key::new(key)).unwrap();
         let unsigned = handshake_message(3, &[&[0; 32], &profile_bytes(0)]);
-        for (side, label) in [(dialler, b"selvedge dial"), (acceptor, b"selvedge take")] {
-            let proof = hmac(key, &[label, &hello, &challenge, &unsigned[37..]]);
+        for (mut side, label) in [(dialler, b"selvedge dial"), (acceptor, b"selvedge take")] {
+            side.exported_key = PROOF;
+            let proof = hmac(key, &[label, &hello, &challenge, &PROOF, &unsigned[37..]]);
             assert_eq!(side.prove(profile()), handshake_message(3, &[&proof, &profile_bytes(0)]));
         }
     }
 }
 
 #[test]
-fn join_and_joined() {
+fn tcp() {
     let reasons = Reasons { no_shm: "far".into(), no_verbs: "none".into(), verbs_failed: true };
-    let join = Message::Join { attempt_id: NUMBER, proof: PROOF, reasons };
-    assert_is(join, 4, &[&PROOF, &NUMBER_BYTES, b"\x03\0far", b"\x04\0none", &[1]]);
+    assert_is(Message::Tcp(reasons), 15, &[b"\x03\0far", b"\x04\0none", &[1]]);
+}
+
+#[test]
+fn join_and_joined() {
+    assert_is(Message::Join { attempt_id: NUMBER, proof: PROOF }, 4, &[&PROOF, &NUMBER_BYTES]);
     assert_is(Message::Joined { proof: PROOF }, 5, &[&PROOF]);
 }
 
@@ -86,6 +123,7 @@ fn those_with_no_fields() {
     assert_is(Message::Duplicate, 8, &[]);
     assert_is(Message::Crossed, 12, &[]);
     assert_is(Message::Busy, 14, &[]);
+    assert_is(Message::NoLink, 16, &[]);
 }
 
 #[test]
@@ -104,9 +142,10 @@ fn texts_are_cut_to_their_limits() {
     let refuse = Message::Refuse { wrong_worker: false, reason: long() };
     assert_eq!(refuse.encode(), handshake_message(9, &[&[0], &text(400)]));
     let reasons = Reasons { no_shm: long(), no_verbs: long(), verbs_failed: true };
-    let join = Message::Join { attempt_id: NUMBER, proof: PROOF, reasons };
-    let fields = [&PROOF[..], &NUMBER_BYTES, &text(160), &text(300), &[1]];
-    assert_eq!(join.encode(), handshake_message(4, &fields));
+    assert_eq!(
+        Message::Tcp(reasons).encode(),
+        handshake_message(15, &[&text(160), &text(300), &[1]])
+    );
 }
 
 #[test]

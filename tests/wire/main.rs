@@ -8,6 +8,7 @@ mod far_end;
 mod handshake;
 mod handshake_messages;
 mod header;
+mod lanes;
 mod messages;
 mod places;
 mod regions;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use selvedge_core::caches::shared_lines_are_slow;
 
+use crate::path::TURNED_OFF;
 use crate::{Key, Transport};
 
 #[derive(Clone, Debug, Default)]
@@ -24,9 +25,21 @@ pub struct Config {
     pub peer_timeout: Duration,
     pub key: Option<Key>,
     pub allow_keyless: bool,
+    pub encryption: Encryption,
     /// The size of a core's first-level data cache, or zero if it is unknown.
     pub l1d_bytes: usize,
     pub verbs: VerbsConfig,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encryption {
+    /// TLS on every TCP connection that does not have loopback at both ends.
+    #[default]
+    Auto,
+    /// TLS only if the peer asks for it.
+    Off,
+    /// TLS on every TCP connection, and no RDMA.
+    Required,
 }
 
 /// `None` leaves the switch to that link.
@@ -51,6 +64,15 @@ pub struct VerbsConfig {
 impl Config {
     pub fn allows(&self, transport: Transport) -> bool {
         self.transports.contains(&transport)
+    }
+
+    /// Why the settings rule verbs out, if they do.
+    pub(crate) fn why_no_verbs(&self) -> Option<&'static str> {
+        match (self.allows(Transport::Verbs), self.encryption) {
+            (false, _) => Some(TURNED_OFF),
+            (_, Encryption::Required) => Some("SELVEDGE_ENCRYPTION is required, and RDMA has none"),
+            _ => None,
+        }
     }
 
     /// The shortest write to shared memory that may use non-temporal stores.

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, getrlimit};
 use selvedge_core::memory::Span;
@@ -11,8 +11,11 @@ use selvedge_core::{Error, ErrorKind, RemoteKey, error};
 
 use crate::address::MAX_IPS;
 use crate::identity::random;
+use crate::interfaces::Interface;
+use crate::liveness::Timing;
 use crate::path::{TURNED_OFF, size_ranges};
 use crate::stack::with_large_stack;
+use crate::tls::Configs;
 use crate::verbs::{self, Adapters, Candidate};
 use crate::{Arena, Availability, Config, Hold, Method, Transport, interfaces, shm, tcp};
 
@@ -28,7 +31,10 @@ pub struct Host {
     pub(crate) adapters: Adapters,
     distance: Distance,
     pub(crate) secret: [u8; 16],
-    pub(crate) ips: Vec<IpAddr>,
+    /// As they were when the context was made.
+    interfaces: Vec<Interface>,
+    pub(crate) timing: Timing,
+    tls: OnceLock<Result<Configs, String>>,
     pub(crate) name: String,
     workers: AtomicU32,
 }
@@ -67,6 +73,21 @@ fn usable(candidates: Result<Vec<Candidate>, String>) -> Result<Vec<Candidate>, 
     candidates.and_then(|candidates| verbs::why_no_memory().map_or(Ok(candidates), Err))
 }
 
+fn detect(config: &Config, adapters: &Adapters) -> Result<Vec<Interface>, Error> {
+    interfaces::detect(&config.devices, || {
+        adapters.ports(config).unwrap_or_default().iter().map(|port| port.name()).collect()
+    })
+}
+
+fn advertised(config: &Config, interfaces: &[Interface]) -> Vec<IpAddr> {
+    let mut ips = config.advertise.clone();
+    if ips.is_empty() {
+        ips.extend(interfaces.iter().map(|interface| interface.ip));
+    }
+    ips.truncate(MAX_IPS);
+    ips
+}
+
 impl Host {
     pub fn new(config: Config, distance: Distance) -> Result<Self, Error> {
         let adapters = Adapters::default();
@@ -80,14 +101,8 @@ impl Host {
             }
             arena => arena.map(Arc::new).map_err(explain),
         };
-        let interfaces = interfaces::detect(&config.devices, || {
-            adapters.ports(&config).unwrap_or_default().iter().map(|port| port.name()).collect()
-        })?;
-        let mut ips = config.advertise.clone();
-        if ips.is_empty() {
-            ips.extend(interfaces.iter().map(|interface| interface.ip));
-        }
-        ips.truncate(MAX_IPS);
+        let interfaces = detect(&config, &adapters)?;
+        let ips = advertised(&config, &interfaces);
         let used = interfaces.iter().find(|interface| ips.first() == Some(&interface.ip));
         Ok(Self {
             arena,
@@ -97,9 +112,27 @@ impl Host {
             secret: random().map_err(|cause| system_error("get random bytes", cause))?,
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             workers: AtomicU32::new(0),
-            ips,
+            interfaces,
+            timing: Timing::new(config.peer_timeout),
+            tls: OnceLock::new(),
             config,
         })
+    }
+
+    /// The interfaces that may be used now, best first. One that the settings name may be down just now.
+    pub(crate) fn interfaces(&self) -> Vec<Interface> {
+        let found = with_large_stack(|| detect(&self.config, &self.adapters));
+        found.unwrap_or_else(|_| self.interfaces.clone())
+    }
+
+    /// What a new worker's address tells peers to dial.
+    pub(crate) fn ips(&self) -> Vec<IpAddr> {
+        advertised(&self.config, &self.interfaces())
+    }
+
+    pub(crate) fn tls(&self) -> Result<&Configs, String> {
+        let made = self.tls.get_or_init(|| Configs::new().map_err(|cause| cause.to_string()));
+        made.as_ref().map_err(String::clone)
     }
 
     pub(crate) fn next_worker(&self) -> u32 {
@@ -121,8 +154,8 @@ impl Host {
     }
 
     fn candidates_by(&self, distance: impl Fn(&str) -> u8) -> Result<Vec<Candidate>, String> {
-        if !self.config.allows(Transport::Verbs) {
-            return Err(TURNED_OFF.into());
+        if let Some(why) = self.config.why_no_verbs() {
+            return Err(why.into());
         }
         let ports = self.adapters.ports(&self.config)?;
         // Loading the topology takes milliseconds, and decides nothing for a single adapter.

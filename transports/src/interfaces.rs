@@ -1,12 +1,13 @@
 //! Chooses and ranks the IP addresses that a worker advertises.
 
 use std::cmp::Reverse;
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::path::Path;
 
 use selvedge_core::{Error, ErrorKind, error};
 
 use crate::host::{is_exhaustion, system_error};
+use crate::rails::source_for;
 use crate::stack::with_large_stack;
 use crate::stdio;
 use crate::verbs::names_port;
@@ -15,9 +16,29 @@ use crate::verbs::names_port;
 pub(crate) struct Interface {
     pub name: String,
     pub ip: IpAddr,
+    pub prefix_len: u8,
     /// Megabits a second for an adapter, which may not know, and `None` for a bridge or the like.
-    adapter_speed: Option<u32>,
+    pub adapter_speed: Option<u32>,
 }
+
+impl Interface {
+    pub fn has_in_subnet(&self, ip: IpAddr) -> bool {
+        let differences = match (self.ip, ip) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                u128::from(own.to_bits() ^ other.to_bits()) << 96
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => own.to_bits() ^ other.to_bits(),
+            _ => return false,
+        };
+        differences.leading_zeros() >= self.prefix_len.into()
+    }
+}
+
+/// Addresses for documentation, which only a default route leads to.
+const FAR_AWAY: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1)),
+];
 
 /// The interfaces to advertise, best first. `rdma_ports` is asked only about a name that is no
 /// interface's.
@@ -40,11 +61,29 @@ pub(crate) fn detect(
         let is_virtual = folder.join("bridge").exists();
         Interface {
             ip: found.ip(),
+            prefix_len: match &found.addr {
+                if_addrs::IfAddr::V4(address) => address.prefixlen,
+                if_addrs::IfAddr::V6(address) => address.prefixlen,
+            },
             name: found.name,
             adapter_speed: adapter_speed.filter(|_| !is_virtual),
         }
     });
-    rank(described.collect(), devices, rdma_ports)
+    let mut ranked = rank(described.collect(), devices, rdma_ports)?;
+    if let Some(ip) =
+        (ranked.len() > 1).then(|| FAR_AWAY.into_iter().find_map(source_for)).flatten()
+    {
+        keep_in_reach(&mut ranked, ip);
+    }
+    Ok(ranked)
+}
+
+/// Moves the address that has the default route so far up that even a short address has room for it.
+fn keep_in_reach(ranked: &mut [Interface], ip: IpAddr) {
+    let place = usize::from(ip.is_ipv4() || ranked[0].ip.is_ipv4());
+    if let Some(at) = ranked.iter().position(|found| found.ip == ip).filter(|&at| at > place) {
+        ranked[place..=at].rotate_right(1);
+    }
 }
 
 /// Where to dial an advertised IP. A link-local one may lie behind any of this host's interfaces.
@@ -122,6 +161,7 @@ mod tests {
         let all = host.map(|(name, ip, adapter_speed)| Interface {
             name: name.into(),
             ip: ip.parse().unwrap(),
+            prefix_len: 24,
             adapter_speed,
         });
         let devices: Vec<String> = devices.iter().map(|name| name.to_string()).collect();

@@ -1,9 +1,11 @@
 //! The answers to "why this path?".
 
 use std::fmt;
+use std::net::SocketAddr;
+
+pub(crate) use selvedge_core::lanes::PEER_LEFT;
 
 pub(crate) const TURNED_OFF: &str = "SELVEDGE_TRANSPORTS leaves it out; add it there to use it";
-pub(crate) const PEER_LEFT: &str = "its process ended, or dropped the link, without closing it";
 
 /// A way of carrying messages to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,6 +131,30 @@ pub struct PassedOver {
     pub reason: String,
 }
 
+/// One TCP connection of a link. `Display` gives it as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lane {
+    /// This side's address.
+    pub local: SocketAddr,
+    /// The peer's, or that of a NAT or a proxy in between.
+    pub remote: SocketAddr,
+    /// Whether it has TLS.
+    pub is_encrypted: bool,
+    /// The bytes of the frames that were sent on it, with their headers. A replay counts again.
+    pub bytes_sent: u64,
+    /// The same for those that were taken from it.
+    pub bytes_received: u64,
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { local, remote, bytes_sent, bytes_received, .. } = self;
+        let how = if self.is_encrypted { "encrypted" } else { "plain" };
+        write!(f, "{local} to {remote}, {how}, {bytes_sent} B out, {bytes_received} B in")
+    }
+}
+
 /// How a worker reaches one peer, and why. `Display` gives it as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -145,6 +171,12 @@ pub struct Path {
     pub sizes: Vec<SizeRange>,
     /// On shared memory or verbs, why long messages are streamed instead of taken directly.
     pub why_streamed: Option<String>,
+    /// On TCP, the connections that work now. The first carries the short messages.
+    pub lanes: Vec<Lane>,
+    /// How many times the link has gone on after losing a lane.
+    pub failovers: u64,
+    /// Which lane was lost and why, for the last eight of those, oldest first.
+    pub recent_failovers: Vec<String>,
 }
 
 impl Path {
@@ -156,6 +188,9 @@ impl Path {
             passed_over: Vec::new(),
             sizes,
             why_streamed: None,
+            lanes: Vec::new(),
+            failovers: 0,
+            recent_failovers: Vec::new(),
         }
     }
 
@@ -173,6 +208,10 @@ impl fmt::Display for Path {
         self.adapter.iter().try_for_each(|adapter| write!(f, " on {adapter}"))?;
         for PassedOver { transport, reason } in &self.passed_over {
             write!(f, " (not {transport}: {reason})")?;
+        }
+        self.lanes.iter().try_for_each(|lane| write!(f, " (lane {lane})"))?;
+        if let Some(last) = self.recent_failovers.last() {
+            write!(f, " (failover {}: {last})", self.failovers)?;
         }
         self.why_streamed
             .iter()

@@ -8,6 +8,15 @@ use selvedge_core::{Peer, slot_of};
 use crate::identity::WorkerId;
 use crate::{Address, Path};
 
+/// A key's slot has the bits below these, and a lane's number has these.
+const LANE_SHIFT: u32 = 24;
+const LANE_BITS: u64 = 0xFF << LANE_SHIFT;
+
+/// Names one of a link's lanes. It leads to the same peer as the link's key.
+pub(crate) fn lane_key(link_key: u64, number: u8) -> u64 {
+    link_key | u64::from(number) << LANE_SHIFT
+}
+
 pub(crate) struct Entry {
     pub peer: Peer,
     pub id: WorkerId,
@@ -96,6 +105,7 @@ impl Roster {
 
     #[inline]
     pub fn peer_of(&self, key: u64) -> Option<Peer> {
+        let key = key & !LANE_BITS;
         self.at(key as u32 as usize).filter(|entry| entry.key == key).map(|entry| entry.peer)
     }
 

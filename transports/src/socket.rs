@@ -1,18 +1,20 @@
 //! Opens the sockets that connections start on. All are non-blocking and close on exec.
 
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
+use std::io::IoSlice;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketAddrAny, SocketAddrUnix,
+    SocketFlags, SocketType, sockopt,
 };
 
 use crate::Config;
 use crate::identity::WorkerId;
+use crate::liveness::Timing;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
 
@@ -33,6 +35,10 @@ impl Endpoint {
         let name = worker.socket_name();
         let file = config.socket_dir.as_ref().map(|dir| Self::File(dir.join(&name)));
         [Self::Abstract(name)].into_iter().chain(file).collect()
+    }
+
+    pub fn tcp(&self) -> Option<SocketAddr> {
+        if let Self::Tcp(address) = self { Some(*address) } else { None }
     }
 
     pub fn is_unix(&self) -> bool {
@@ -56,8 +62,11 @@ impl Endpoint {
     }
 
     /// Starts to connect. A Unix socket is connected on return.
-    pub fn connect(&self) -> io::Result<Watched> {
+    pub fn connect(&self, source: Option<IpAddr>) -> io::Result<Watched> {
         let (socket, address) = self.open()?;
+        if let Some(source) = source {
+            net::bind(&socket, &SocketAddr::new(source, 0))?;
+        }
         match net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
             Err(cause) => Err(cause.into()),
@@ -104,48 +113,68 @@ pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
     Ok(net::getsockname(socket)?.try_into()?)
 }
 
-/// Has the kernel fail an idle socket within `timeout` of its peer's host falling silent.
-pub(crate) fn watch_liveness(socket: impl AsFd, timeout: Duration) -> io::Result<()> {
-    // The kernel counts in seconds, and gives up only when a probe falls due.
-    // It takes no idle time above 32767 s.
-    let seconds = timeout.as_secs().clamp(2, 3 * 32767);
-    let interval = (seconds / 10).max(1);
-    let limit = Duration::from_secs(seconds - interval) - Duration::from_millis(500);
-    sockopt::set_socket_keepalive(&socket, true)?;
-    sockopt::set_tcp_keepidle(&socket, Duration::from_secs((seconds / 3).max(1)))?;
-    sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(interval))?;
-    let limit = if seconds > 3 { limit - Duration::from_secs(interval) } else { limit };
-    // This also bounds a connect, which must outlast one lost SYN.
-    let limit = limit.max(Duration::from_millis(1500));
-    Ok(sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?)
+/// A TCP connection's two addresses, as this side sees them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ends {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
 }
 
-/// What a link's idle connection says. Anything at all on it is news.
-pub(crate) enum Parting {
-    Left,
-    Failed(String),
+impl Ends {
+    /// Those of a Unix socket.
+    pub const NONE: Self = {
+        let none = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+        Self { local: none, remote: none }
+    };
+
+    pub fn of(socket: impl AsFd) -> io::Result<Self> {
+        let remote = net::getpeername(&socket)?.ok_or(Errno::NOTCONN)?.try_into()?;
+        // A listener for both families has IPv4 addresses in IPv6's form.
+        let [local, remote] = [local_address(socket)?, remote].map(|mut address: SocketAddr| {
+            address.set_ip(address.ip().to_canonical());
+            address
+        });
+        Ok(Self { local, remote })
+    }
+
+    pub fn is_loopback(self) -> bool {
+        self.local.ip().is_loopback() && self.remote.ip().is_loopback()
+    }
+
+    /// Whether the two connections take the same path.
+    pub fn is_twin_of(self, other: Self) -> bool {
+        (self.local.ip(), self.remote.ip()) == (other.local.ip(), other.remote.ip())
+    }
 }
 
-/// Reads an idle connection, and stops watching it once it has spoken.
-pub(crate) fn read_idle(socket: &mut Watched, peer_timeout: Duration) -> Option<Parting> {
-    let parting = match net::recv(&*socket, &mut [0; 1], RecvFlags::DONTWAIT) {
+impl fmt::Display for Ends {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {} to {}", self.local, self.remote)
+    }
+}
+
+/// Takes what it can without waiting.
+#[inline]
+pub(crate) fn send(socket: BorrowedFd<'_>, parts: &[IoSlice<'_>]) -> Result<usize, Errno> {
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    match parts {
+        [only] => net::send(socket, only, flags),
+        _ => net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags),
+    }
+}
+
+/// Reads a link's idle connection, on which anything at all is the end. It gives the cause as a phrase.
+pub(crate) fn read_idle(socket: &mut Watched, timing: &Timing) -> Option<String> {
+    let why = match net::recv(&*socket, &mut [0; 1], RecvFlags::DONTWAIT) {
         Err(Errno::AGAIN | Errno::INTR) => return None,
-        Ok((0, _)) => Parting::Left,
-        Ok(_) => Parting::Failed("it sent bytes on its idle connection".into()),
-        Err(cause) => Parting::Failed(describe_failure(cause, peer_timeout)),
+        Ok((0, _)) | Err(Errno::CONNRESET | Errno::PIPE) => PEER_LEFT.into(),
+        Ok(_) => "it sent bytes on its idle connection".into(),
+        Err(cause @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)) => format!(
+            "its host stopped answering for {} s, which is past SELVEDGE_PEER_TIMEOUT ({cause})",
+            timing.keepalive_limit().as_secs()
+        ),
+        Err(cause) => format!("its connection failed ({cause})"),
     };
     socket.unwatch();
-    Some(parting)
-}
-
-/// What a connection's error says about the peer, as a phrase.
-pub(crate) fn describe_failure(cause: Errno, peer_timeout: Duration) -> String {
-    match cause {
-        Errno::CONNRESET | Errno::PIPE => PEER_LEFT.into(),
-        Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH => format!(
-            "its host stopped answering for {} s, which SELVEDGE_PEER_TIMEOUT allows ({cause})",
-            peer_timeout.as_secs()
-        ),
-        _ => format!("its connection failed ({cause})"),
-    }
+    Some(why)
 }

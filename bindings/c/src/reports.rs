@@ -16,6 +16,8 @@ pub const SELVEDGE_EVENT_ARRIVED: i32 = 1;
 pub const SELVEDGE_EVENT_CLOSED: i32 = 2;
 /// An event: the peer died or could not be reached. Messages that had arrived can be received.
 pub const SELVEDGE_EVENT_FAILED: i32 = 3;
+/// An event: a lane to the peer was lost, and the link has gone on. No operation is affected.
+pub const SELVEDGE_EVENT_FAILOVER: i32 = 4;
 
 /// A change in a peer's state.
 #[repr(C)]
@@ -27,7 +29,7 @@ pub struct selvedge_event_t {
     error: i32,
     /// The peer that changed.
     peer: selvedge_peer_t,
-    /// The cause of a failure, and otherwise NULL. It lasts until the worker's next
+    /// The cause of a failure or a failover, and otherwise NULL. It lasts until the worker's next
     /// selvedge_next_event.
     message: *const c_char,
 }
@@ -95,18 +97,25 @@ pub unsafe extern "C" fn selvedge_next_event(
         let texts = state.lent.event.recall();
         let known =
             std::iter::from_fn(|| state.worker.next_event()).find_map(|event| match event {
-                Event::Arrived { peer, .. } => Some((SELVEDGE_EVENT_ARRIVED, peer, None)),
-                Event::Closed { peer, .. } => Some((SELVEDGE_EVENT_CLOSED, peer, None)),
+                Event::Arrived { peer, .. } => {
+                    Some((SELVEDGE_EVENT_ARRIVED, peer, SELVEDGE_OK, None))
+                }
+                Event::Closed { peer, .. } => {
+                    Some((SELVEDGE_EVENT_CLOSED, peer, SELVEDGE_OK, None))
+                }
                 Event::Failed { peer, error, .. } => {
-                    Some((SELVEDGE_EVENT_FAILED, peer, Some(error)))
+                    Some((SELVEDGE_EVENT_FAILED, peer, code_of(&error), Some(error.to_string())))
+                }
+                Event::Failover { peer, cause, .. } => {
+                    Some((SELVEDGE_EVENT_FAILOVER, peer, SELVEDGE_OK, Some(cause)))
                 }
                 _ => None,
             });
-        Ok(place.fill_if(known.map(|(kind, peer, error)| selvedge_event_t {
+        Ok(place.fill_if(known.map(|(kind, peer, error, cause)| selvedge_event_t {
             kind,
-            error: error.as_ref().map_or(SELVEDGE_OK, code_of),
+            error,
             peer: peer.to_bits(),
-            message: texts.text_if(error),
+            message: texts.text_if(cause),
         })))
     })
 }

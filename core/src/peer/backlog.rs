@@ -1,14 +1,18 @@
 //! A peer's backlog: the operations that wait, in order, for a link, room or credit.
 
 use crate::list::{Chained, List};
-use crate::request::{Requests, Side, Slot};
+use crate::request::{Requests, RmaKind, Side, Slot, State};
 
 /// A queued send's `side`, if it has no header.
 const NO_HEADER: u32 = u32::MAX;
+/// A put whose turn is over lets at most so many accesses go before its next.
+const MOST_PASSING: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
     queue: List,
+    /// A long access that has begun, and the accesses and fences that came after it. Messages pass them.
+    aside: List,
     /// Replies that go before the queue.
     passing: List,
     /// The peer has deferred our active messages since the queue was last empty.
@@ -21,14 +25,40 @@ pub(crate) struct Backlog {
 impl Backlog {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.passing.is_empty()
+        self.queue.is_empty() && self.passing.is_empty() && self.aside.is_empty()
+    }
+
+    #[inline]
+    pub fn has_aside(&self) -> bool {
+        !self.aside.is_empty()
+    }
+
+    pub fn set_aside<M>(&mut self, requests: &mut Requests<M>, access: Slot) {
+        requests.push_back(&mut self.aside, access);
+    }
+
+    /// As `pop`, for those that have been set aside.
+    pub fn pop_aside<M>(&mut self, requests: &mut Requests<M>) -> Option<Slot> {
+        requests.pop_front(&mut self.aside)
+    }
+
+    /// With `yields`, the accesses behind it go first, as far as the next fence.
+    pub fn put_back_aside<M>(&mut self, requests: &mut Requests<M>, access: Slot, yields: bool) {
+        let is_fence = |op: Slot| matches!(requests[op].state, State::Rma(RmaKind::Fence, _));
+        let mut places = requests.walk(&self.aside).zip(0..);
+        let next = places.find(|&(op, place)| !yields || is_fence(op) || place == MOST_PASSING);
+        drop(places);
+        requests.insert_before(&mut self.aside, access, next.map(|(op, _)| op));
     }
 
     pub fn iter<'a, M>(
         &self,
         requests: &'a Requests<M>,
     ) -> impl Iterator<Item = Slot> + use<'a, M> {
-        requests.walk(&self.passing).chain(requests.walk(&self.queue))
+        requests
+            .walk(&self.aside)
+            .chain(requests.walk(&self.passing))
+            .chain(requests.walk(&self.queue))
     }
 
     /// Queues any operation but a send.
@@ -75,7 +105,7 @@ impl Backlog {
     pub fn pop<M>(&mut self, requests: &mut Requests<M>) -> Option<Slot> {
         let passes = !self.passing.is_empty()
             && !self.queue.front().is_some_and(|head| requests[head].is_queued_reply());
-        self.lets_replies_pass &= !self.is_empty();
+        self.lets_replies_pass &= !(self.queue.is_empty() && self.passing.is_empty());
         requests.pop_front(if passes { &mut self.passing } else { &mut self.queue })
     }
 
@@ -85,7 +115,9 @@ impl Backlog {
 
     /// Takes out an operation that is no reply. Nothing cancels those.
     pub fn remove<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
-        requests.unlink(&mut self.queue, op);
+        // Only the ends of a list are known to it, so either list will do for any other.
+        let is_aside = [self.aside.front(), self.aside.back()].contains(&Some(op));
+        requests.unlink(if is_aside { &mut self.aside } else { &mut self.queue }, op);
     }
 
     /// The peer has deferred our active messages. The head of the queue may now wait for the peer's
@@ -113,7 +145,7 @@ mod tests {
     use super::*;
     use crate::Peer;
     use crate::envelope::REPLY_CHANNEL;
-    use crate::request::{SendState, State};
+    use crate::request::SendState;
 
     #[test]
     fn replies_pass_in_their_own_order_only_once_the_peer_defers() {

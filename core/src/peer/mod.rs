@@ -58,6 +58,10 @@ pub(crate) struct PeerState<L> {
     pub awaits_room: bool,
     /// The same for a frame of the layer above.
     pub above_awaits_room: bool,
+    /// A try of an access was refused, and has to wait for those that have been set aside.
+    pub awaits_turn: bool,
+    /// Which kind of long transfer is offered the link first.
+    pub first_in_turn: u8,
     is_active: bool,
 }
 
@@ -86,6 +90,8 @@ impl<L: Link> PeerState<L> {
             is_resumed: false,
             awaits_room: false,
             above_awaits_room: false,
+            awaits_turn: false,
+            first_in_turn: 0,
             is_active: false,
         }
     }

@@ -148,6 +148,11 @@ impl<L: Link> Port<L> {
         &self.limits
     }
 
+    /// The longest piece of a long payload that one frame should have now.
+    pub fn chunk(&self) -> usize {
+        self.link.as_ref().map_or(self.limits, L::limits).chunk
+    }
+
     #[inline(always)]
     pub fn is_clear(&self) -> bool {
         self.is_clear
@@ -233,9 +238,10 @@ impl<L: Link> Port<L> {
 
     /// # Safety
     /// As for [`Link::lend`].
-    pub unsafe fn lend(&mut self, header: Header, body: Span) -> bool {
+    pub unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> bool {
         // SAFETY: the caller keeps `body` valid for the length of the loan.
-        let put = self.link.as_mut().map_or(Put::Full, |link| unsafe { link.lend(header, body) });
+        let put =
+            self.link.as_mut().map_or(Put::Full, |link| unsafe { link.lend(header, body, lender) });
         self.is_held |= put == Put::Held;
         put != Put::Full
     }

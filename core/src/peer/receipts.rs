@@ -15,8 +15,6 @@ pub(crate) struct Receipts {
     /// How many of our messages the peer says that it has.
     acknowledged: u64,
     is_due: bool,
-    /// The highest mark of the peer's flushes, which receipts give back to its link.
-    mark: u64,
     /// A receipt fell short because of deferred handlers. Another is due at this count.
     owed_at: Option<u64>,
 }
@@ -101,8 +99,8 @@ impl Receipts {
     }
 
     /// The peer wants a receipt.
-    pub fn request(&mut self, mark: u64) {
-        (self.is_due, self.mark) = (true, self.mark.max(mark));
+    pub fn request(&mut self) {
+        self.is_due = true;
     }
 
     #[inline]
@@ -112,7 +110,7 @@ impl Receipts {
 
     /// The receipt for `handled` messages.
     pub fn frame(&self, handled: u64) -> Header {
-        Header::new(kind::RECEIPT, handled, self.mark)
+        Header::new(kind::RECEIPT, handled, 0)
     }
 
     /// That receipt has gone, with `received` messages here in all.

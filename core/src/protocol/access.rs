@@ -114,7 +114,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             Obstacle::NoRoom => {}
         }
-        self.peers[peer.slot()].awaits_room = true;
+        let state = &mut self.peers[peer.slot()];
+        *if state.backlog.has_aside() { &mut state.awaits_turn } else { &mut state.awaits_room } =
+            true;
         Err(error::plain(ErrorKind::WouldBlock))
     }
 
@@ -245,8 +247,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Queues an access, or with no `op` a fence.
     pub(super) fn join_backlog(&mut self, slot: u32, access: Slot, op: Option<RmaOp>) {
-        let PeerState { initiator, backlog, .. } = &mut self.peers[slot];
-        initiator.accept(&mut self.requests[access], op);
+        let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
+        initiator.accept(&mut self.requests[access], op, port.limits().turn());
         backlog.push(&mut self.requests, access);
         self.list_as_unsettled(slot);
         self.peers.schedule(slot);

@@ -38,7 +38,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub(super) fn launch_flush(&mut self, slot: u32, flush: Slot) -> bool {
         let state = &mut self.peers[slot];
-        let can_start = state.initiator.settle_adapter(&mut state.port, &mut self.requests)
+        let can_start = !state.backlog.has_aside()
+            && state.initiator.settle_adapter(&mut state.port, &mut self.requests)
             && !state.initiator.awaits_answers()
             && (state.is_all_acknowledged()
                 || state.port.put_frame(Header::new(kind::FLUSH, 0, 0), &[]));
@@ -57,8 +58,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         receipts.finish_flushes(&mut self.requests, settled);
     }
 
-    pub(super) fn on_flush(&mut self, slot: u32, mark: u64) {
-        self.peers[slot].receipts.request(mark);
+    pub(super) fn on_flush(&mut self, slot: u32) {
+        self.peers[slot].receipts.request();
         self.peers.schedule(slot);
     }
 
@@ -94,8 +95,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         state.port.set_clear(false);
         state.initiator.cool();
-        let is_waiting =
-            state.awaits_room || state.credit.is_awaited() || !state.active_credit.is_open();
+        let is_waiting = state.awaits_room
+            || state.awaits_turn
+            || state.credit.is_awaited()
+            || !state.active_credit.is_open();
         self.notices.add_news(is_waiting);
         self.peers.schedule(slot);
     }
@@ -177,7 +180,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         if state.lifecycle.has_sent_close() {
             // The two closes crossed, so ours did not count the peer's last messages.
-            state.receipts.request(0);
+            state.receipts.request();
         }
         self.stop_accepting(slot);
         self.fail_directed(slot, &self.peers[slot].refusal());

@@ -46,7 +46,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 let delivered = self.peers[slot].port.counters.messages_received - before;
                 if header.kind() == kind::EAGER_ACKED && delivered > 0 {
                     // The receipt goes at once, since the program may stop driving when it has the message.
-                    self.on_flush(slot, 0);
+                    self.on_flush(slot);
                     self.work(slot);
                 }
                 if has_matched || delivered == 0 {
@@ -127,7 +127,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 }
             }
             kind::NUDGE => {}
-            kind::FLUSH => self.on_flush(slot, header.a),
+            kind::FLUSH => self.on_flush(slot),
             kind::RECEIPT => self.on_receipt(slot, header.a)?,
             kind::CLOSE => self.on_close(slot, header.a)?,
             _ => return Err("it sent an unknown kind of frame"),

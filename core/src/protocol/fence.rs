@@ -65,7 +65,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// The backlog and the link keep their order. But a store or RDMA can overtake a frame, and
-    /// RDMA can overtake RDMA.
+    /// RDMA can overtake RDMA. Any access can overtake a long put.
     #[inline]
     fn fence_one(&mut self, peer: Peer) {
         let Some(state) = self.peers.get_mut(peer).filter(|state| !state.is_settled()) else {
@@ -73,7 +73,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         let has_only_frames =
             state.port.link().is_some_and(|link| !link.may_map() && link.rdma().is_none());
-        if !state.lifecycle.has_ended() && !has_only_frames {
+        if !state.lifecycle.has_ended() && (!has_only_frames || state.initiator.has_long_put()) {
             self.queue_fence(peer.slot(), Purpose::Flush, Request::NONE.0);
         }
     }

@@ -65,6 +65,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.notices.next_event()
     }
 
+    pub fn announce_failover(&mut self, peer: Peer, cause: String) {
+        self.notices.announce(Event::Failover { peer, cause });
+    }
+
     /// Completes once there is a link to the peer.
     pub fn connect(&mut self, peer: Peer, token: u64) -> Request {
         let op = self.requests.start_bare(peer, token, State::Link(LinkState::Connecting));
@@ -207,7 +211,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         sender.clear();
         receipts.fail_all(requests, error, &delivery);
-        while let Some(op) = backlog.pop(requests) {
+        while let Some(op) = backlog.pop_aside(requests).or_else(|| backlog.pop(requests)) {
             match requests[op].state {
                 State::Rma(..) => initiator.abort(port, requests, op, error),
                 State::Link(_) => requests.finish(op, delivery.clone()),

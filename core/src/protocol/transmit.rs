@@ -81,6 +81,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         worked |= is_closing && self.end_if_closed(slot);
 
         let state = &mut self.peers[slot];
+        state.awaits_room |= !state.backlog.has_aside() && std::mem::take(&mut state.awaits_turn);
         let has_room = state.awaits_room && state.port.is_clear() && state.port.has_room();
         state.awaits_room &= !has_room;
         if has_room | state.initiator.has_room_again(&mut state.port) {
@@ -99,11 +100,49 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let (receiver, mut scope) = self.receiver(slot);
         let has_received = receiver.advance(&mut scope);
         self.repost_returned(slot);
-        let PeerState { port, sender, owed_gets, .. } = &mut self.peers[slot];
-        has_received
-            | sender.help(port, &self.requests)
-            | sender.stream(port, &self.requests)
-            | owed_gets.answer(port, &self.exposed)
+        let PeerState { port, sender, first_in_turn, .. } = &mut self.peers[slot];
+        let (has_helped, first) = (sender.help(port, &self.requests), *first_in_turn);
+        let mut has_sent = false;
+        // Whoever goes first may fill the link.
+        for turn in first..first + 3 {
+            let PeerState { port, sender, owed_gets, .. } = &mut self.peers[slot];
+            let has_moved = match turn % 3 {
+                0 => sender.stream(port, &self.requests),
+                1 => owed_gets.answer(port, &self.exposed),
+                _ => self.launch_aside(slot),
+            };
+            if has_moved {
+                (self.peers[slot].first_in_turn, has_sent) = ((turn + 1) % 3, true);
+            }
+        }
+        has_received | has_helped | has_sent
+    }
+
+    /// Goes on with the accesses that have been set aside, up to the end of one put's turn.
+    #[inline]
+    fn launch_aside(&mut self, slot: u32) -> bool {
+        let mut worked = false;
+        while let state = &mut self.peers[slot]
+            && !state.port.has_controls()
+            && let Some(access) = state.backlog.pop_aside(&mut self.requests)
+        {
+            let traffic = state.port.traffic();
+            let has_started = self.launch(slot, access);
+            let state = &mut self.peers[slot];
+            let has_moved = state.port.traffic() != traffic;
+            worked |= has_started | has_moved;
+            if !has_started {
+                let yields = has_moved
+                    && state.initiator.takes_turns(
+                        &self.requests,
+                        access,
+                        state.port.limits().turn(),
+                    );
+                state.backlog.put_back_aside(&mut self.requests, access, yields);
+                break;
+            }
+        }
+        worked
     }
 
     /// Sends what the link takes of the control frames and the backlog, and says whether any went.
@@ -114,10 +153,21 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return worked;
         }
         while let Some(op) = self.peers[slot].backlog.pop(&mut self.requests) {
-            let sent = self.peers[slot].port.counters.messages_sent;
+            let state = &mut self.peers[slot];
+            if state.backlog.has_aside() && matches!(self.requests[op].state, State::Rma(..)) {
+                state.backlog.set_aside(&mut self.requests, op);
+                continue;
+            }
+            let sent = state.port.counters.messages_sent;
             let has_started = self.launch(slot, op);
             let state = &mut self.peers[slot];
             worked |= has_started || state.port.counters.messages_sent != sent;
+            if !has_started
+                && state.initiator.is_long_and_begun(&self.requests, op, state.port.limits().turn())
+            {
+                state.backlog.set_aside(&mut self.requests, op);
+                continue;
+            }
             if !has_started {
                 state.backlog.put_back(&mut self.requests, op);
             }

@@ -29,6 +29,8 @@ struct Transfer {
     is_streaming: bool,
     /// The receiver has been sent all that it asked for.
     has_sent_all: bool,
+    /// The link may still be reading the buffer.
+    has_lent: bool,
 }
 
 /// The receiver's leave to write chunks of a payload straight into its buffer.
@@ -70,8 +72,6 @@ pub(crate) struct Sender {
     transfers: Side<Transfer>,
     /// The sends that have had a CTS, in turn.
     streams: VecDeque<Request>,
-    /// The send whose buffer the link may still be reading.
-    lender: Option<Request>,
     invitations: VecDeque<Invitation>,
     /// The FINs so far that were also counted in the cancellation epoch.
     commits_seen: u32,
@@ -189,15 +189,19 @@ impl Sender {
             let transfer = &mut self.transfers[send.side];
             if let Some(receive) = transfer.receive {
                 let done = transfer.cursor.done;
-                let most = port.limits().chunk.min(transfer.wanted - done);
+                let most = port.chunk().min(transfer.wanted - done);
                 let run = transfer.cursor.run(most, |part| send.memory.source(part));
                 // SAFETY: the send owns the bytes, and `remove` ends the loan before it completes.
-                if !unsafe { port.lend(Header::new(kind::DATA, receive, done as u64), run) } {
+                if !unsafe {
+                    port.lend(Header::new(kind::DATA, receive, done as u64), run, request.0)
+                } {
                     break;
                 }
-                (self.lender, frames) = (Some(request), frames + 1);
+                (transfer.has_lent, frames) = (true, frames + 1);
                 transfer.cursor.advance(run.len());
                 if transfer.cursor.done < transfer.wanted {
+                    let is_turn_over = transfer.cursor.done % port.limits().turn() < run.len();
+                    self.streams.rotate_left(is_turn_over.into());
                     continue;
                 }
                 transfer.has_sent_all = true;
@@ -297,12 +301,11 @@ impl Sender {
         send: Slot,
     ) -> Transfer {
         requests.unlink(&mut self.sends, send);
-        if self.lender.take_if(|lender| *lender == requests[send].request()).is_some()
-            && let Some(link) = port.link()
-        {
-            link.reclaim();
+        let transfer = self.transfers.remove(requests[send].side);
+        if let Some(link) = port.link().filter(|_| transfer.has_lent) {
+            link.reclaim(requests[send].request().0);
         }
-        self.transfers.remove(requests[send].side)
+        transfer
     }
 
     /// Takes a send back at once, whatever the receiver is doing. It gives how far the message got,

@@ -65,7 +65,7 @@ impl Framed {
         true
     }
 
-    /// Sends the `len` bytes of a put from `cursor` on. False if the link filled up first.
+    /// Sends the `len` bytes of a put from `cursor` on. False if the link filled up first, or its turn is over.
     pub fn put_rest<L: Link>(
         &mut self,
         port: &mut Port<L>,
@@ -73,7 +73,8 @@ impl Framed {
         (memory, len): (&impl Memory, usize),
         cursor: &mut Cursor,
     ) -> bool {
-        loop {
+        let turn_end = cursor.done + port.limits().turn();
+        while cursor.done < turn_end {
             let (done, left) = (cursor.done, len - cursor.done);
             let longest = port.frame_room(left.min(port.limits().longest_frame()));
             let run = cursor.run(longest, |part| memory.source(part));
@@ -86,6 +87,7 @@ impl Framed {
                 return true;
             }
         }
+        false
     }
 
     /// Sends the signal of a put whose bytes have all been taken, if it has one. It cannot be

@@ -63,6 +63,8 @@ pub(crate) struct Initiator {
     unknown: HashSet<RemoteKey>,
     /// Accesses and fences in the backlog. No later access may pass them.
     queued: usize,
+    /// One of them may be a put that takes turns with the others.
+    has_long_put: bool,
     pending: Side<Pending>,
     framed: Framed,
     outstanding: Outstanding,
@@ -192,7 +194,10 @@ impl Initiator {
         }
         let need = match (op.verb, attachment.remote) {
             (Verb::Put(_), Some(region)) => {
-                if port.is_clear() && adapter::room(port, Way::Put, len, false) > 0 {
+                if self.queued == 0
+                    && port.is_clear()
+                    && adapter::room(port, Way::Put, len, false) > 0
+                {
                     self.region_of_try = region.start;
                     return Obstacle::NeedsCopy;
                 }
@@ -207,19 +212,41 @@ impl Initiator {
 
     /// Whether the adapter now has room for the try that it had none for. It says so only once.
     pub fn has_room_again<L: Link>(&mut self, port: &mut Port<L>) -> bool {
+        let is_clear = self.queued == 0 && port.is_clear();
         let has_room =
-            |&mut (way, len): &mut _| port.is_clear() && adapter::room(port, way, len, false) > 0;
+            |&mut (way, len): &mut _| is_clear && adapter::room(port, way, len, false) > 0;
         self.refused.take_if(has_room).is_some()
     }
 
     /// Takes on an access, or with no `op` a fence, which the caller puts in the backlog.
-    pub fn accept<M>(&mut self, record: &mut Record<M>, op: Option<RmaOp>) {
+    pub fn accept<M>(&mut self, record: &mut Record<M>, op: Option<RmaOp>, turn: usize) {
         self.cool();
+        let is_long_put = op.is_some_and(|op| op.kind() == RmaKind::Put) && record.len > turn;
+        self.has_long_put = self.has_long_put() || is_long_put;
         self.queued += 1;
         record.state = State::Rma(op.map_or(RmaKind::Fence, |op| op.kind()), RmaState::Queued);
         if let Some(op) = op {
             record.side = self.pending.insert(Pending { op, cursor: Cursor::default() });
         }
+    }
+
+    #[inline]
+    pub fn has_long_put(&self) -> bool {
+        self.has_long_put && self.queued > 0
+    }
+
+    /// Whether a queued operation is an access that messages should not have to wait for.
+    pub fn is_long_and_begun<M>(&self, requests: &Requests<M>, slot: Slot, turn: usize) -> bool {
+        let Record { state, len, side, .. } = requests[slot];
+        matches!(state, State::Rma(RmaKind::Put | RmaKind::Get, _))
+            && len > turn
+            && !is_unreported(&requests[slot])
+            && self.pending[side].cursor.done > 0
+    }
+
+    /// Whether later accesses may go before the rest of it. An adapter's pieces have to stay together.
+    pub fn takes_turns<M>(&self, requests: &Requests<M>, slot: Slot, turn: usize) -> bool {
+        self.is_long_and_begun(requests, slot, turn) && !self.outstanding.has_begun(slot)
     }
 
     /// Starts or goes on with the access that was at the head of the backlog. False if it has to wait.

@@ -125,7 +125,7 @@ impl OwedGets {
             && bytes < BYTES_PER_TURN
             && let Some(get) = self.0.front_mut()
         {
-            let len = get.left.min(port.limits().chunk);
+            let len = get.left.min(port.chunk());
             // A region goes only once its peers have detached, so this get was cancelled.
             let Ok(from) = exposed.locate(&get.op, len) else {
                 self.0.pop_front();
@@ -145,6 +145,8 @@ impl OwedGets {
             (frames, bytes) = (frames + 1, bytes + len);
             if get.left == 0 {
                 self.0.pop_front();
+            } else if get.done % port.limits().turn() < len {
+                self.0.rotate_left(1);
             }
         }
         frames > 0

@@ -1,5 +1,6 @@
 //! A simulated link with seeded delay, back-pressure, batching and failure.
 
+mod lanes;
 mod rdma;
 mod remote;
 
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
+use lanes::LanedEnd;
 
 use crate::board::Board;
 use crate::frame::{Header, kind};
@@ -56,6 +58,8 @@ struct Wire {
     cut: bool,
     has_released_credit: bool,
     adapters: [remote::Adapter; 2],
+    /// The lanes of an end that has been dropped.
+    lingering: Option<LanedEnd>,
 }
 
 #[derive(Default)]
@@ -71,13 +75,25 @@ impl Shared {
 }
 
 /// A hand on the cable between two ends.
-pub struct Cable(Arc<Shared>);
+pub struct Cable(Arc<Shared>, Option<lanes::Shared>);
 
 impl Cable {
     /// Fails the link at both ends, and loses what is in flight.
     pub fn cut(&self) {
         let mut wire = self.0.wire();
         (wire.cut, wire.lanes) = (true, Default::default());
+        self.1.iter().for_each(|bundle| bundle.get().end(true));
+    }
+
+    /// Breaks one lane, if the link has lanes. It is replaced.
+    pub fn break_lane(&self) {
+        self.1.iter().for_each(|bundle| bundle.get().break_one());
+    }
+
+    /// How many lanes have broken, and whether a frame had a choice of lanes.
+    pub fn lane_history(&self) -> (usize, bool) {
+        let bundle = self.1.as_ref().map(lanes::Shared::get);
+        bundle.map_or((0, false), |bundle| (bundle.losses, bundle.has_striped))
     }
 
     /// Whether either end has given credit back, for another peer's sake.
@@ -98,6 +114,8 @@ pub struct SimLink {
     /// Polls until the next frames arrive.
     wait: u32,
     ended: bool,
+    /// Carries the frames in place of the wire.
+    laned: Option<LanedEnd>,
 }
 
 pub fn pair(conditions: Conditions, seed: u64) -> ([SimLink; 2], Cable) {
@@ -113,8 +131,26 @@ pub fn pair(conditions: Conditions, seed: u64) -> ([SimLink; 2], Cable) {
         arrived: VecDeque::new(),
         wait: 0,
         ended: false,
+        laned: None,
     });
-    (ends, Cable(shared))
+    (ends, Cable(shared, None))
+}
+
+/// A link whose frames cross lanes that keep breaking, and being replaced.
+pub fn laned_pair(limits: Limits, seed: u64) -> ([SimLink; 2], Cable) {
+    let (mut ends, cable) = pair(Conditions { limits, ..Conditions::from_seed(seed) }, seed);
+    let bundle = lanes::Shared::new(Rng::with_seed(seed));
+    [ends[0].laned, ends[1].laned] = LanedEnd::pair(&bundle).map(Some);
+    (ends, Cable(cable.0, Some(bundle)))
+}
+
+/// Hands a call on to the link's lanes, if it has them.
+macro_rules! if_laned {
+    ($link:ident, $lanes:ident => $call:expr) => {
+        if let Some(LanedEnd { lanes: $lanes, .. }) = &mut $link.laned {
+            return $call;
+        }
+    };
 }
 
 // SAFETY: a body lives in its own vector, which stays until the frame is consumed.
@@ -124,6 +160,7 @@ unsafe impl Link for SimLink {
     }
 
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
+        if_laned!(self, lanes => lanes.put(header, body, batch));
         if !self.has_room() {
             return Put::Full;
         }
@@ -137,13 +174,26 @@ unsafe impl Link for SimLink {
         if (batch && self.conditions.batches) || !self.flush() { Put::Held } else { Put::Sent }
     }
 
+    unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {
+        // SAFETY: the caller keeps the bytes until `reclaim`.
+        if_laned!(self, lanes => unsafe { lanes.lend(header, body, lender) });
+        // SAFETY: likewise.
+        self.put(header, unsafe { body.as_slice() }, true)
+    }
+
+    fn reclaim(&mut self, lender: u64) {
+        self.laned.iter_mut().for_each(|laned| laned.lanes.reclaim(lender));
+    }
+
     fn has_room(&mut self) -> bool {
+        if_laned!(self, lanes => lanes.has_room());
         let wire = self.shared.wire();
         let in_flight = wire.lanes[1 - self.end].len() + wire.adapters[self.end].fenced.len();
         in_flight + self.held.len() < self.conditions.capacity
     }
 
     fn flush(&mut self) -> bool {
+        if_laned!(self, lanes => lanes.flush());
         let mut wire = self.shared.wire();
         if wire.cut || wire.dropped[self.end] {
             self.held.clear();
@@ -158,6 +208,10 @@ unsafe impl Link for SimLink {
     }
 
     fn poll(&mut self) -> bool {
+        if let Some(laned) = &mut self.laned {
+            let has_lingered = self.shared.wire().lingering.as_mut().is_some_and(LanedEnd::linger);
+            return has_lingered | laned.tend() | laned.lanes.poll();
+        }
         let mut wire = self.shared.wire();
         let step = |chunk| wire.step_adapter(self.end, chunk, &mut self.rng);
         let is_reading = self.conditions.read_chunk.is_some_and(step);
@@ -177,6 +231,7 @@ unsafe impl Link for SimLink {
     }
 
     fn peek(&mut self) -> Incoming {
+        if_laned!(self, lanes => lanes.peek());
         match self.arrived.front() {
             Some((header, body))
                 if header.kind() == kind::DATA && !body.is_empty() && self.conditions.batches =>
@@ -189,11 +244,14 @@ unsafe impl Link for SimLink {
         }
     }
 
-    fn consume(&mut self, _: Header) {
+    fn consume(&mut self, header: Header) {
+        if_laned!(self, lanes => lanes.consume(header));
         self.arrived.pop_front();
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+        // SAFETY: the caller vouches for the room.
+        if_laned!(self, lanes => unsafe { lanes.read_bulk(room) });
         let Some((header, body)) = self.arrived.front_mut() else { return 0 };
         let most = room.map_or(body.len(), |room| room.len().min(body.len()));
         let count = if self.rng.bool() { most } else { self.rng.usize(1..=most) };
@@ -242,6 +300,7 @@ impl SimLink {
     /// arrives.
     pub fn die(&mut self) {
         self.shared.wire().dropped[self.end] = true;
+        self.laned.iter().for_each(LanedEnd::die);
     }
 
     /// Now and then a copy fails, as the kernel's can.
@@ -304,6 +363,7 @@ impl Direct for SimLink {
 
 impl Drop for SimLink {
     fn drop(&mut self) {
+        self.shared.wire().lingering = self.laned.take();
         self.die();
     }
 }

@@ -16,7 +16,7 @@ const TAGS: u64 = 4;
 type Action = fn(&mut World, usize, usize);
 
 /// Each action with its greatest weight.
-const ACTIONS: [(Action, u32); 20] = [
+const ACTIONS: [(Action, u32); 21] = [
     (|world, at, _| _ = world.progress(at), 300),
     (World::converse, 100),
     (World::send, 120),
@@ -36,6 +36,7 @@ const ACTIONS: [(Action, u32); 20] = [
     (|world, at, _| world.swamp(at), 3),
     (World::close, 3),
     (World::cut, 2),
+    (World::break_lane, 30),
     (|world, at, _| world.kill(at), 1),
 ];
 
@@ -302,6 +303,12 @@ impl World {
         self.sights.see_if(crosses && protocol.link_mut(peers[to]).is_some(), Sight::CrossedCloses);
         self.harm.closed.push([at, to]);
         pending.push((protocol.close(peers[to], 0), Pending::Close { to, count }));
+    }
+
+    /// It does no harm that could excuse an error.
+    fn break_lane(&mut self, a: usize, b: usize) {
+        let cables = self.cables.iter().filter(|(ends, _)| *ends == edge(a, b));
+        cables.for_each(|(_, cable)| cable.break_lane());
     }
 
     fn cut(&mut self, a: usize, b: usize) {

@@ -116,6 +116,10 @@ impl World {
         for (edge, cable) in &self.cables {
             assert_eq!(cable.exposures(), 0, "sends between {edge:?} were never concealed");
             self.sights.see_if(cable.has_released_credit(), Sight::CreditRecalled);
+            let (losses, has_striped) = cable.lane_history();
+            let is_whole = !self.harm.is_broken(edge[0], edge[1]);
+            self.sights.see_if(losses > 3 && is_whole, Sight::SurvivedLostLanes);
+            self.sights.see_if(has_striped, Sight::Striped);
         }
         self.note_counters();
 

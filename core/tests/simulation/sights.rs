@@ -25,7 +25,8 @@ sights! {
     CancelAwaitedAdapter,
     // Links.
     CrossedConnects, CrossedCloses, CloseDone, CloseCancelled, Unreachable, FailedByCut,
-    FailedByDeath, ReceivedFromTheDead, ReceivedAfterAnotherFailed,
+    FailedByDeath, ReceivedFromTheDead, ReceivedAfterAnotherFailed, Striped,
+    SurvivedLostLanes,
     // Accesses.
     AttachedByFrames, AttachedMapped, AttachedByRdma, AttachedWithAdapterAtomics, PutDone, GetDone,
     UpdateDone, FetchDone, SignalSeen, CountedByTally, TryAccessResumed, WriteSeenAfterFence,

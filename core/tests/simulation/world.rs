@@ -231,8 +231,13 @@ impl World {
         let is_crossed = self.nodes[a].is_connecting(b) && self.nodes[b].is_connecting(a);
         self.sights.see_if(is_crossed, Sight::CrossedConnects);
         let conditions @ Conditions { batches, direct_chunk, read_chunk, .. } = self.conditions();
-        let (mut links, cable) = sim::pair(conditions, self.rng.u64(..));
-        if batches && direct_chunk.or(read_chunk).is_none() && self.rng.bool() {
+        let (has_only_frames, seed) = (direct_chunk.or(read_chunk).is_none(), self.rng.u64(..));
+        let is_laned = has_only_frames && self.rng.u8(..3) > 0;
+        let (mut links, cable) = match is_laned {
+            true => sim::laned_pair(conditions.limits, seed),
+            false => sim::pair(conditions, seed),
+        };
+        if batches && has_only_frames && !is_laned && self.rng.bool() {
             links.iter_mut().for_each(|link| link.narrow(self.rng.usize(1..4)));
         }
         self.cables.push((edge(a, b), cable));

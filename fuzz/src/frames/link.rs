@@ -28,10 +28,15 @@ pub struct ScriptedLink {
     pub ended: bool,
     boards: Box<[Board; 2]>,
     /// Like a socket's link, it reads a lent body late, so that a stale loan is a bad access.
-    loan: Option<Span>,
+    loans: Vec<(u64, Span)>,
 }
 
 impl ScriptedLink {
+    fn replay(&self) {
+        // SAFETY: each lender keeps its bodies valid until it reclaims them.
+        self.loans.iter().for_each(|&(_, loan)| unsafe { touch(loan) });
+    }
+
     /// The word that starts one of the boards' cache lines, any of which a peer can write.
     pub fn shared_word(&self, line: usize) -> &AtomicU64 {
         let step = align_of::<Board>();
@@ -58,7 +63,6 @@ unsafe impl Link for ScriptedLink {
         if self.full {
             return Put::Full;
         }
-        self.reclaim();
         let mut bytes = vec![0; body.size()];
         // SAFETY: the vector is as long as the body.
         unsafe { body.copy_to(bytes.as_mut_ptr()) };
@@ -70,23 +74,21 @@ unsafe impl Link for ScriptedLink {
         !self.full
     }
 
-    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
+    unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {
         let put = self.put(header, &[][..], true);
-        if put == Put::Held {
-            self.loan = Some(body);
+        if put != Put::Full {
+            self.loans.push((lender, body));
         }
         put
     }
 
-    fn reclaim(&mut self) {
-        // SAFETY: the lender keeps the body valid until now.
-        self.loan.take().into_iter().for_each(|loan| unsafe { touch(loan) });
+    fn reclaim(&mut self, lender: u64) {
+        self.replay();
+        self.loans.retain(|&(other, _)| other != lender);
     }
 
     fn flush(&mut self) -> bool {
-        if !self.full {
-            self.reclaim();
-        }
+        self.replay();
         !self.full
     }
 

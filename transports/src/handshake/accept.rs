@@ -11,11 +11,11 @@ use super::auth::Session;
 use super::channel::Channel;
 use super::connector::Connector;
 use super::listeners::Door;
-use super::message::{Bytes, Message};
+use super::message::{Bytes, Hello, Message};
+use crate::Key;
 use crate::host::explain;
-use crate::identity::{WorkerId, random};
+use crate::identity::random;
 use crate::roster::Roster;
-use crate::{Key, socket};
 
 /// The most sockets that may wait to authenticate, if the process has descriptors to spare.
 const MAX_STRANGERS: u64 = 256;
@@ -80,11 +80,11 @@ impl Connector {
         let next = match attempt.control.receive() {
             Ok(None) => Ok(Next::Wait(Step::Hello { door, from_this_host })),
             Ok(Some((Message::Hello(hello), bytes))) => self
-                .key_for(&attempt.control, door, from_this_host, hello.to)
-                .and_then(|key| self.challenge(&attempt, &bytes, key)),
-            Ok(Some((Message::Join { attempt_id, proof, reasons }, _))) => {
+                .key_for(&mut attempt.control, door, from_this_host, &hello)
+                .and_then(|key| self.challenge(&mut attempt, &bytes, key)),
+            Ok(Some((Message::Join { attempt_id, proof }, _))) if attempt.control.unix => {
                 self.strangers.remove(&attempt.id);
-                return self.on_join(attempt.control, attempt_id, &proof, reasons, roster);
+                return self.on_join(attempt.control, attempt_id, &proof, roster);
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(setback) => Err(setback),
@@ -96,13 +96,22 @@ impl Connector {
 
     fn key_for(
         &self,
-        channel: &Channel,
+        channel: &mut Channel,
         door: Door,
         from_this_host: bool,
-        to: Option<WorkerId>,
+        hello: &Hello,
     ) -> Result<Key, Setback> {
         let config = &self.host.config;
-        let (wrong_worker, reason) = match (door, to, &config.key) {
+        let (wrong_worker, reason) = match (door, hello.to, &config.key) {
+            (_, Some(to), _) if to == self.id && hello.link != 0 => {
+                return self.links.key_of(hello.link).ok_or_else(|| {
+                    // The peer counts a link as up a little sooner than this side.
+                    let answer = if self.awaits_go() { Message::Busy } else { Message::NoLink };
+                    _ = channel.send(&answer.encode());
+                    Setback::Disowned
+                });
+            }
+            _ if hello.link != 0 => (true, "another worker listens there"),
             (Door::Address, Some(to), _) if to == self.id => {
                 return Ok(Key::new(&self.host.secret));
             }
@@ -122,16 +131,17 @@ impl Connector {
         Err(channel.refuse(wrong_worker, reason.into()))
     }
 
-    fn challenge(&self, attempt: &Attempt, hello: &Bytes, key: Key) -> Result<Next, Setback> {
-        let session = Session::accept(hello, key, self.id, random()?)
+    fn challenge(&self, attempt: &mut Attempt, hello: &Bytes, key: Key) -> Result<Next, Setback> {
+        let wants_tls = attempt.control.wants_tls(self.host.config.encryption)?;
+        let session = Session::accept(hello, key, self.id, wants_tls, random()?)
             .map_err(|reason| attempt.control.refuse(false, reason))?;
         attempt.control.send(session.challenge())?;
-        Ok(Next::Wait(Step::Proof(Box::new(session))))
+        self.open_session(attempt, session)
     }
 
     pub(super) fn on_diallers_proof(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         mut session: Session,
         bytes: &Bytes,
     ) -> Result<Next, Setback> {
@@ -140,10 +150,11 @@ impl Connector {
             return Err(attempt.control.refuse(false, reason.into()));
         };
         self.strangers.remove(&attempt.id);
-        if !attempt.control.unix {
-            socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
+        self.watch_liveness(attempt)?;
+        self.prove(attempt, &mut session)?;
+        if session.link != 0 {
+            return self.on_lane_proved(attempt, session.link);
         }
-        attempt.control.send(&self.prove(&mut session, attempt.id))?;
         Ok(Next::Wait(Step::Join(Known::new(session, profile))))
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
+use selvedge_core::Peer;
 
 use super::auth::{Role, Session};
 use super::channel::Channel;
@@ -13,9 +14,11 @@ use super::message::{Bytes, Message, Profile, Reasons};
 use super::verbs::Stage;
 use crate::host::explain;
 use crate::identity::WorkerId;
+use crate::rails::{Upkeep, Whereabouts};
 use crate::roster::Roster;
 use crate::shm::Half;
 use crate::socket::Endpoint;
+use crate::tcp::Handed;
 use crate::transport::{Carrier, LinkParts};
 
 /// Why an attempt ended without a link.
@@ -35,6 +38,10 @@ pub(super) enum Setback {
     Incompatible(String),
     /// Nothing listens there.
     Vacant(String),
+    /// Another worker does.
+    Stranger(String),
+    /// The worker does not have the link that a lane was dialled for.
+    Disowned,
     Unreachable(String),
     Refused(String),
 }
@@ -96,12 +103,12 @@ pub(super) enum Step {
         door: Door,
         from_this_host: bool,
     },
+    Tls(Box<Session>),
     Proof(Box<Session>),
-    SecondConnection(Box<Known>, Box<Channel>),
     Join(Box<Known>),
     /// Room among the user's descriptors in transit. The dialler has the link's file to pass too.
     Transit(Box<Known>, Box<Channel>, Half, Option<OwnedFd>),
-    Joined(Box<Known>, Box<Channel>, Option<Half>),
+    Joined(Box<Known>, Box<Channel>, Half),
     Verbs(Box<Known>, Box<Stage>),
     Verdict(Box<Known>, Carrier),
 }
@@ -109,6 +116,8 @@ pub(super) enum Step {
 pub(super) enum Next {
     Wait(Step),
     Linked(Box<Known>, Carrier),
+    /// The connection is a further lane to this peer.
+    Lane(Peer),
 }
 
 fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
@@ -131,7 +140,13 @@ impl Connector {
         match step {
             Step::Connection => self.say_hello(attempt),
             Step::Hello { .. } => unreachable!("a stranger's socket goes to `greet`"),
-            Step::SecondConnection(known, second) => self.join_by_tcp(attempt, known, second),
+            Step::Tls(mut session) => match attempt.control.secure()? {
+                Some(exported_key) => {
+                    session.exported_key = exported_key;
+                    self.begin_proofs(attempt, session)
+                }
+                None => Ok(Next::Wait(Step::Tls(session))),
+            },
             Step::Transit(known, second, half, file) => match (attempt.control.receive()?, file) {
                 (None, Some(file)) => self.offer_files(attempt, known, second, half, file),
                 (None, None) => self.return_files(attempt, known, second, half, roster),
@@ -147,7 +162,7 @@ impl Connector {
                     self.on_challenge(attempt, &hello, &bytes)
                 }
                 (Some((_, bytes)), Step::Proof(session)) if session.role == Role::Dialler => {
-                    self.on_acceptors_proof(attempt, *session, &bytes)
+                    self.on_acceptors_proof(attempt, *session, &bytes, roster)
                 }
                 (Some((_, bytes)), Step::Proof(session)) => {
                     self.on_diallers_proof(attempt, *session, &bytes)
@@ -157,12 +172,39 @@ impl Connector {
                 {
                     self.on_ports(attempt, known, &port_infos)
                 }
+                (Some((Message::Tcp(reasons), _)), Step::Join(known)) if !attempt.control.unix => {
+                    self.on_tcp(attempt, known, reasons, roster)
+                }
                 (Some((message, _)), Step::Verdict(known, carrier)) => {
                     self.on_verdict(attempt, known, carrier, message, roster)
                 }
                 _ => Err(Setback::garbled()),
             },
         }
+    }
+
+    /// The two sides have said hello. The dialler proves first, so that a stranger learns nothing of the key.
+    pub(super) fn open_session(
+        &self,
+        attempt: &mut Attempt,
+        session: Session,
+    ) -> Result<Next, Setback> {
+        if !session.encrypts {
+            return self.begin_proofs(attempt, Box::new(session));
+        }
+        attempt.control.start_tls(&self.host, session.role == Role::Dialler)?;
+        Ok(Next::Wait(Step::Tls(Box::new(session))))
+    }
+
+    fn begin_proofs(
+        &self,
+        attempt: &mut Attempt,
+        mut session: Box<Session>,
+    ) -> Result<Next, Setback> {
+        if session.role == Role::Dialler {
+            self.prove(attempt, &mut session)?;
+        }
+        Ok(Next::Wait(Step::Proof(session)))
     }
 
     /// Two workers may dial each other at once. The one with the lower id then decides: it says
@@ -173,7 +215,7 @@ impl Connector {
 
     pub(super) fn await_verdict(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         carrier: Carrier,
         roster: &Roster,
@@ -190,7 +232,7 @@ impl Connector {
 
     fn on_verdict(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         carrier: Carrier,
         message: Message,
@@ -209,7 +251,7 @@ impl Connector {
 
     fn say_unless_linked(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: &Known,
         message: Message,
         roster: &Roster,
@@ -226,11 +268,26 @@ impl Connector {
         attempt: Attempt,
         known: Known,
         carrier: Carrier,
-    ) -> Established {
+    ) -> Box<Established> {
+        let leads = self.leads(&known);
         let Known { session, profile, reasons } = known;
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
         let (id, is_full) = (session.peer, [session.is_full, profile.is_full]);
-        let parts = LinkParts { carrier, control: attempt.control.socket, reasons };
-        Established { id, name, parts, is_full }
+        let dialled = attempt.dial.and_then(|(_, endpoint)| endpoint.tcp());
+        let control = self.hand_over(attempt.control, matches!(carrier, Carrier::Tcp));
+        let seen = (control.ends.remote.ip(), control.ends.remote.port());
+        let first = (control.ends, profile.local.is_some_and(|own| (own.ip(), own.port()) == seen));
+        let whereabouts = Whereabouts { port: profile.port, ips: profile.ips };
+        let upkeep = Upkeep::new(first, dialled, whereabouts, self.host.timing, leads);
+        let parts = LinkParts { carrier, control, lanes: (session.link_key(), upkeep), reasons };
+        Box::new(Established { id, name, parts, is_full })
+    }
+
+    pub(super) fn hand_over(&self, control: Channel, is_lane: bool) -> Handed {
+        if is_lane {
+            // It was set on this socket, so it can be unset.
+            _ = self.host.timing.bound_delivery(&control.socket, false);
+        }
+        control.hand_over()
     }
 }

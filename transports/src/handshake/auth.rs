@@ -24,8 +24,28 @@ impl Role {
     }
 }
 
-pub fn hello(from: WorkerId, to: Option<WorkerId>, nonce: Nonce) -> Bytes {
-    Message::Hello(Hello { versions: VERSIONS, features: FEATURES, nonce, from, to }).encode()
+/// `link` is that of a further lane, or zero.
+pub fn hello(
+    from: WorkerId,
+    (to, link): (Option<WorkerId>, u64),
+    wants_tls: bool,
+    nonce: Nonce,
+) -> Bytes {
+    let hello = Hello { versions: VERSIONS, features: FEATURES, nonce, from, to, wants_tls, link };
+    Message::Hello(hello).encode()
+}
+
+/// What a link's further lanes name, and prove that they know.
+#[derive(Clone)]
+pub struct LinkKey {
+    pub id: u64,
+    secret: [u8; 32],
+}
+
+impl LinkKey {
+    pub fn key(&self) -> Key {
+        Key::new(&self.secret)
+    }
 }
 
 fn describe([low, high]: [u16; 2]) -> String {
@@ -39,15 +59,31 @@ pub struct Session {
     pub peer: WorkerId,
     /// What this side's profile said, which the link has to keep to.
     pub(super) is_full: bool,
+    /// The link that this is a further lane of, or zero.
+    pub link: u64,
+    pub encrypts: bool,
+    /// The TLS session's exported key, so that a proof is no good in any other. Zeros without TLS.
+    pub exported_key: [u8; 32],
     hello: Box<Bytes>,
     challenge: Box<Bytes>,
 }
 
 impl Session {
     /// The acceptor's start. The error is the reason to give the dialler.
-    pub fn accept(hello: &Bytes, key: Key, id: WorkerId, nonce: Nonce) -> Result<Self, String> {
-        let Some(Message::Hello(Hello { versions: [low, high], from, .. })) =
-            Message::decode(hello)
+    pub fn accept(
+        hello: &Bytes,
+        key: Key,
+        id: WorkerId,
+        wants_tls: bool,
+        nonce: Nonce,
+    ) -> Result<Self, String> {
+        let Some(Message::Hello(Hello {
+            versions: [low, high],
+            from,
+            wants_tls: is_asked,
+            link,
+            ..
+        })) = Message::decode(hello)
         else {
             return Err("a connection has to start with a hello".into());
         };
@@ -60,24 +96,41 @@ impl Session {
                 describe(VERSIONS)
             ));
         }
-        let challenge = Message::Challenge { version, features: FEATURES, nonce, id }.encode();
+        let encrypts = wants_tls | is_asked;
+        let challenge =
+            Message::Challenge { version, features: FEATURES, nonce, id, encrypts }.encode();
         let (hello, challenge) = (Box::new(*hello), Box::new(challenge));
-        Ok(Self { key, role: Role::Acceptor, peer: from, is_full: false, hello, challenge })
+        Ok(Self {
+            key,
+            role: Role::Acceptor,
+            peer: from,
+            is_full: false,
+            link,
+            encrypts,
+            exported_key: [0; 32],
+            hello,
+            challenge,
+        })
     }
 
     /// The dialler's start, or `None` if the challenge does not answer its hello.
     pub fn dial(hello: &Bytes, challenge: &Bytes, key: Key) -> Option<Self> {
-        let (Message::Hello(Hello { to, .. }), Message::Challenge { version, id, .. }) =
-            (Message::decode(hello)?, Message::decode(challenge)?)
+        let (
+            Message::Hello(Hello { to, wants_tls, link, .. }),
+            Message::Challenge { version, id, encrypts, .. },
+        ) = (Message::decode(hello)?, Message::decode(challenge)?)
         else {
             return None;
         };
         let fits = (VERSIONS[0]..=VERSIONS[1]).contains(&version) && to.is_none_or(|to| to == id);
-        fits.then_some(Self {
+        (fits && (encrypts || !wants_tls)).then_some(Self {
             key,
             role: Role::Dialler,
             peer: id,
             is_full: false,
+            link,
+            encrypts,
+            exported_key: [0; 32],
             hello: Box::new(*hello),
             challenge: Box::new(*challenge),
         })
@@ -87,9 +140,9 @@ impl Session {
         &self.challenge
     }
 
-    fn parts<'a>(&'a self, by: Role, what: &'a [u8]) -> [&'a [u8]; 4] {
+    fn parts<'a>(&'a self, by: Role, what: &'a [u8]) -> [&'a [u8]; 5] {
         let label: &[u8] = if by == Role::Dialler { b"selvedge dial" } else { b"selvedge take" };
-        [label, &*self.hello, &*self.challenge, what]
+        [label, &*self.hello, &*self.challenge, &self.exported_key, what]
     }
 
     /// This side's proof message.
@@ -107,13 +160,22 @@ impl Session {
         self.key.verify(&parts, &proof).then_some(profile)
     }
 
-    /// Ties a second socket to this session. A proof for one kind is no good on the other.
-    pub(super) fn prove_join(&self, unix: bool) -> Proof {
-        self.key.sign(&self.parts(self.role, &[unix.into()]))
+    /// Ties a Unix socket to this session.
+    pub(super) fn prove_join(&self) -> Proof {
+        self.key.sign(&self.parts(self.role, &[]))
     }
 
-    pub(super) fn check_join(&self, unix: bool, proof: &Proof) -> bool {
-        self.key.verify(&self.parts(self.role.other(), &[unix.into()]), proof)
+    pub(super) fn check_join(&self, proof: &Proof) -> bool {
+        self.key.verify(&self.parts(self.role.other(), &[]), proof)
+    }
+
+    pub fn link_key(&self) -> LinkKey {
+        let secret =
+            self.key.sign(&[b"selvedge lane", &*self.hello, &*self.challenge, &self.exported_key]);
+        LinkKey {
+            id: u64::from_le_bytes(Key::new(&secret).derive(&[b"selvedge link"])) | 1,
+            secret,
+        }
     }
 }
 
@@ -124,8 +186,9 @@ mod tests {
     const IDS: [WorkerId; 2] = [WorkerId([1; 16]), WorkerId([2; 16])];
 
     fn sessions(dialler_key: &[u8], nonce: u8) -> (Session, Session) {
-        let hello = hello(IDS[0], Some(IDS[1]), [7; 16]);
-        let acceptor = Session::accept(&hello, Key::new(b"right"), IDS[1], [nonce; 16]).unwrap();
+        let hello = hello(IDS[0], (Some(IDS[1]), 0), false, [7; 16]);
+        let acceptor =
+            Session::accept(&hello, Key::new(b"right"), IDS[1], false, [nonce; 16]).unwrap();
         (Session::dial(&hello, acceptor.challenge(), Key::new(dialler_key)).unwrap(), acceptor)
     }
 
@@ -145,15 +208,38 @@ mod tests {
             changed[at] ^= 1;
             assert_eq!(acceptor.check(&changed), None, "byte {at} changed");
         }
-        assert!(acceptor.check_join(true, &dialler.prove_join(true)));
-        assert!(!acceptor.check_join(false, &dialler.prove_join(true)));
+        assert!(acceptor.check_join(&dialler.prove_join()));
+        assert!(!dialler.check_join(&dialler.prove_join()));
+        let relayed = Session { exported_key: [1; 32], ..acceptor };
+        assert_eq!(relayed.check(&proof), None, "relayed into another TLS session");
+    }
+
+    #[test]
+    fn a_dialler_that_wants_tls_takes_no_challenge_without() {
+        let [wanting, stripped] =
+            [true, false].map(|wants| hello(IDS[0], (None, 0), wants, [7; 16]));
+        for (heard, is_taken) in [(wanting, true), (stripped, false)] {
+            let acceptor = Session::accept(&heard, Key::default(), IDS[1], false, [0; 16]).unwrap();
+            assert_eq!(
+                Session::dial(&wanting, acceptor.challenge(), Key::default()).is_some(),
+                is_taken
+            );
+        }
     }
 
     #[test]
     fn a_later_release_is_met_at_the_highest_common_version_or_told_why_not() {
         let accept = |versions| {
-            let hello = Hello { versions, features: !0, nonce: [0; 16], from: IDS[0], to: None };
-            Session::accept(&Message::Hello(hello).encode(), Key::default(), IDS[1], [0; 16])
+            let hello = Hello {
+                versions,
+                features: !0,
+                nonce: [0; 16],
+                from: IDS[0],
+                to: None,
+                wants_tls: false,
+                link: 0,
+            };
+            Session::accept(&Message::Hello(hello).encode(), Key::default(), IDS[1], false, [0; 16])
         };
         let challenge = Message::decode(accept([1, 9]).unwrap().challenge());
         assert!(matches!(challenge, Some(Message::Challenge { version: 2, features: 0, .. })));

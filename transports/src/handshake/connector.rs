@@ -1,6 +1,7 @@
 //! All of a worker's listeners, dials and handshakes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,17 +10,20 @@ use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 use super::attempt::{Attempt, Next, Setback, Step};
 use super::auth::Session;
 use super::dial::Dial;
+use super::lanes::LinkKeys;
 use super::listeners::Listeners;
-use super::message::{Bytes, Profile};
+use super::message::Profile;
 use super::named::Purpose;
 use super::shortage::Shortage;
 use crate::host::system_error;
 use crate::identity::{Site, WorkerId};
 use crate::names::Lookup;
 use crate::poller::Poller;
+use crate::rails::Rebuff;
 use crate::roster::Roster;
+use crate::tcp::Handed;
 use crate::transport::{Drivers, LinkParts};
-use crate::{Address, Backoff, Host, Transport};
+use crate::{Address, Backoff, Host};
 
 /// What a dial is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +32,8 @@ pub(crate) enum Goal {
     Peer(Peer),
     /// Whoever listens at a `host:port`.
     Named(Request),
+    /// A further lane to a peer that has a link.
+    Lane(Peer),
 }
 
 pub(crate) struct Established {
@@ -38,11 +44,21 @@ pub(crate) struct Established {
     pub is_full: [bool; 2],
 }
 
-#[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and is moved once")]
 pub(crate) enum Outcome {
-    Linked(Established, Option<Goal>),
-    /// The dial led to this worker itself, or to one that it has a link with.
-    Known(WorkerId, Goal),
+    Linked(Box<Established>, Option<Goal>),
+    /// The dial led to this worker itself, or to one that it has a link with, at that address.
+    Known(WorkerId, Goal, Option<SocketAddr>),
+    /// `dial` is its number, if this side made it.
+    Lane {
+        peer: Peer,
+        dial: Option<u64>,
+        handed: Box<Handed>,
+    },
+    NoLane {
+        peer: Peer,
+        dial: u64,
+        rebuff: Rebuff,
+    },
     /// The dial's `host:port` led to no address.
     Unresolved(Request, Error),
     /// The text continues "cannot reach ...: ".
@@ -55,7 +71,7 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) struct Connector {
-    pub(super) host: Arc<Host>,
+    pub host: Arc<Host>,
     pub(super) poller: Poller,
     pub id: WorkerId,
     pub address: Address,
@@ -72,6 +88,7 @@ pub(crate) struct Connector {
     pub(super) no_network: Option<String>,
     /// A handshake needs them for its half of a link, so they are kept here.
     pub drivers: Drivers,
+    pub links: LinkKeys,
     pub(super) attempts: BTreeMap<u64, (Attempt, Step)>,
     /// Accepted sockets that have proved nothing yet, oldest first.
     pub(super) strangers: BTreeSet<u64>,
@@ -100,13 +117,15 @@ impl Connector {
         let shortage = Shortage::new().map_err(|cause| system_error("make a worker", cause))?;
         let mut listeners = Listeners::new(poller.clone());
         let listens_for_shm = shm.is_ok() && listeners.open_unix(id, &host.config)?;
-        let port = if no_network.is_none() { listeners.open_tcp(&host)? } else { 0 };
-        let ips = if port == 0 { Vec::new() } else { host.ips.clone() };
+        let mut ips = if no_network.is_none() { host.ips() } else { Vec::new() };
+        let port = if no_network.is_none() { listeners.open_tcp(&host, &ips)? } else { 0 };
+        ips.retain(|_| port != 0);
         let (secret, network) = (host.secret, site.network);
         let address = Address { secret, worker, network, listens_for_shm, port, ips };
         let (attempts, strangers, dials, lookups, outcomes) = Default::default();
         Ok(Self {
             drivers,
+            links: LinkKeys::default(),
             no_network,
             host,
             poller,
@@ -133,19 +152,26 @@ impl Connector {
         self.next_number
     }
 
-    /// This side's proof message.
-    pub(super) fn prove(&self, session: &mut Session, attempt_id: u64) -> Bytes {
+    /// Sends this side's proof message.
+    pub(super) fn prove(
+        &self,
+        attempt: &mut Attempt,
+        session: &mut Session,
+    ) -> Result<(), Setback> {
         session.is_full = self.is_full;
-        session.prove(Profile {
+        attempt.control.send(&session.prove(Profile {
             shm: self.drivers.shm.file.is_ok(),
             tcp: self.no_tcp.is_none(),
-            verbs: self.host.config.allows(Transport::Verbs),
+            verbs: self.host.config.why_no_verbs().is_none(),
             is_full: self.is_full,
             kernel: self.site.kernel,
-            attempt_id,
+            attempt_id: attempt.id,
             pid: std::process::id(),
             host: self.host.name.clone(),
-        })
+            local: (!attempt.control.unix).then_some(attempt.control.ends.local),
+            port: self.address.port,
+            ips: self.address.ips.clone(),
+        }))
     }
 
     #[inline]
@@ -173,7 +199,14 @@ impl Connector {
         if let Step::Hello { door, from_this_host } = step {
             return self.greet(attempt, door, from_this_host, roster);
         }
-        let next = self.step(&mut attempt, step, roster);
+        let (mut next, mut buffered) = (self.step(&mut attempt, step, roster), usize::MAX);
+        // One read may have brought several messages.
+        while (1..buffered).contains(&attempt.control.buffered())
+            && let Ok(Next::Wait(step)) = next
+        {
+            buffered = attempt.control.buffered();
+            next = self.step(&mut attempt, step, roster);
+        }
         self.settle(attempt, next, roster);
     }
 
@@ -190,6 +223,12 @@ impl Connector {
                 self.table.reset();
                 let established = self.establish(attempt, *known, carrier);
                 self.outcomes.push(Outcome::Linked(established, dial.map(|dial| dial.goal)));
+            }
+            Ok(Next::Lane(peer)) => {
+                let dial =
+                    attempt.dial.map(|(dial, _)| dial).inspect(|dial| _ = self.dials.remove(dial));
+                let handed = Box::new(self.hand_over(attempt.control, true));
+                self.outcomes.push(Outcome::Lane { peer, dial, handed });
             }
             Err(setback) => {
                 self.strangers.remove(&attempt.id);

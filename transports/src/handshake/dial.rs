@@ -1,7 +1,7 @@
 //! Races a peer's candidate addresses, and is the dialler's half of authentication.
 
 use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
@@ -13,8 +13,9 @@ use super::channel::Channel;
 use super::connector::{Connector, Goal, Outcome};
 use super::message::Bytes;
 use crate::identity::{WorkerId, random};
+use crate::rails::{Route, source_for};
 use crate::roster::Roster;
-use crate::socket::{self, Endpoint};
+use crate::socket::Endpoint;
 use crate::{Address, Key, interfaces};
 
 /// A better-ranked candidate's head start.
@@ -29,8 +30,11 @@ pub(super) struct Dial {
     target: String,
     to: Option<WorkerId>,
     key: Key,
+    /// For a further lane, its link and the address to dial from.
+    link: u64,
+    source: Option<IpAddr>,
     untried: VecDeque<Endpoint>,
-    attempts: Vec<u64>,
+    pub attempts: Vec<u64>,
     next_at: Option<Instant>,
     retries: u32,
     drops: u32,
@@ -52,6 +56,8 @@ impl Dial {
             target,
             to,
             key,
+            link: 0,
+            source: None,
             untried,
             attempts,
             next_at: None,
@@ -62,6 +68,16 @@ impl Dial {
             is_neighbour: false,
             has_gone: false,
             no_shm: None,
+        }
+    }
+
+    pub fn for_lane(goal: Goal, to: WorkerId, (link, key): (u64, Key), route: Route) -> Self {
+        let untried = [Endpoint::Tcp(route.remote)].into();
+        Self {
+            link,
+            source: route.source,
+            untried,
+            ..Self::new(goal, String::new(), Some(to), key)
         }
     }
 
@@ -101,9 +117,13 @@ impl Connector {
             (Err(why), _) => dial.failures.push(format!("no shm here: {why}")),
         }
         dial.is_neighbour = self.site.shares_loopback_with(address.network);
-        let loopback = [Ipv4Addr::LOCALHOST.into()];
-        let ips =
-            if dial.is_neighbour || address.ips.is_empty() { &loopback[..] } else { &address.ips };
+        // Hosts that were cloned from one image look like neighbours, and have other addresses.
+        let is_foreign =
+            |&ip: &IpAddr| !dial.is_neighbour || source_for(ip).is_some_and(|own| own != ip);
+        let loopback =
+            (dial.is_neighbour || address.ips.is_empty()).then_some(Ipv4Addr::LOCALHOST.into());
+        let ips: Vec<_> =
+            loopback.into_iter().chain(address.ips.iter().copied().filter(is_foreign)).collect();
         match (&self.no_network, address.port) {
             (Some(why), _) => dial.failures.push(why.clone()),
             (None, 0) => dial.failures.push("it does not listen for verbs or TCP".into()),
@@ -149,7 +169,7 @@ impl Connector {
     pub(super) fn try_next_candidate(&mut self, dial_id: u64, roster: &Roster) {
         // A loop, since a recursion would be as deep as there are candidates that fail at once.
         while let Some((id, endpoint)) = self.take_candidate(dial_id) {
-            let setback = match endpoint.connect() {
+            let setback = match endpoint.connect(self.dials[&dial_id].source) {
                 Ok(socket) => {
                     let control = Channel::new(socket, endpoint.is_unix());
                     let dial = Some((dial_id, endpoint.clone()));
@@ -208,6 +228,10 @@ impl Connector {
         setback: Setback,
         roster: &Roster,
     ) -> bool {
+        if let Some(&Dial { goal: Goal::Lane(peer), .. }) = self.dials.get(&dial_id) {
+            self.rebuff(dial_id, peer, setback);
+            return false;
+        }
         let may_pass = matches!(setback, Setback::TableFull(_)) && self.may_regain_descriptors();
         let Some(dial) = self.dials.get_mut(&dial_id) else { return false };
         dial.attempts.retain(|&other| other != attempt);
@@ -216,12 +240,14 @@ impl Connector {
             matches!(step, Step::Verdict(known, _) if Some(known.session.peer) == dial.to)
         });
         match setback {
-            Setback::Vacant(_) | Setback::Unreachable(_) if may_have_linked => {
+            Setback::Vacant(_) | Setback::Stranger(_) | Setback::Unreachable(_)
+                if may_have_linked =>
+            {
                 dial.retry(endpoint);
                 return false;
             }
             Setback::Duplicate(id) if id == self.id || roster.linked(id).is_some() => {
-                self.outcomes.push(Outcome::Known(id, dial.goal));
+                self.outcomes.push(Outcome::Known(id, dial.goal, endpoint.tcp()));
                 self.dials.remove(&dial_id);
                 return false;
             }
@@ -252,10 +278,15 @@ impl Connector {
                 dial.failures.push(format!("{endpoint}: {why}"));
             }
             Setback::Vacant(why) => {
-                dial.has_gone |= dial.is_neighbour || matches!(endpoint, Endpoint::File(_));
+                let is_own = endpoint.tcp().is_none_or(|address| address.ip().is_loopback());
+                dial.has_gone |=
+                    dial.is_neighbour && is_own || matches!(endpoint, Endpoint::File(_));
                 dial.failures.push(format!("{endpoint}: {why}"));
             }
-            Setback::Unreachable(why) => dial.failures.push(format!("{endpoint}: {why}")),
+            Setback::Disowned => dial.failures.push(format!("{endpoint} gave a senseless answer")),
+            Setback::Stranger(why) | Setback::Unreachable(why) => {
+                dial.failures.push(format!("{endpoint}: {why}"))
+            }
             Setback::Refused(why) => {
                 dial.failures.push(format!("{endpoint} refused: {why}"));
                 dial.refused = true;
@@ -268,10 +299,16 @@ impl Connector {
         attempt.dial.as_ref().and_then(|(id, _)| self.dials.get(id)).ok_or(Setback::Dropped)
     }
 
-    fn open_control(&self, attempt: &mut Attempt) -> Result<Next, Setback> {
+    pub(super) fn watch_liveness(&self, attempt: &Attempt) -> Result<(), Setback> {
         if !attempt.control.unix {
-            socket::watch_liveness(&attempt.control.socket, self.host.config.peer_timeout)?;
+            self.host.timing.keep_alive(&attempt.control.socket)?;
+            self.host.timing.bound_delivery(&attempt.control.socket, true)?;
         }
+        Ok(())
+    }
+
+    fn open_control(&self, attempt: &mut Attempt) -> Result<Next, Setback> {
+        self.watch_liveness(attempt)?;
         attempt.control.watch(&self.poller, attempt.id, EventFlags::OUT)?;
         self.say_hello(attempt)
     }
@@ -280,7 +317,9 @@ impl Connector {
         if !attempt.control.is_connected()? {
             return Ok(Next::Wait(Step::Connection));
         }
-        let hello = auth::hello(self.id, self.dial_of(attempt)?.to, random()?);
+        let wants_tls = attempt.control.wants_tls(self.host.config.encryption)?;
+        let &Dial { to, link, .. } = self.dial_of(attempt)?;
+        let hello = auth::hello(self.id, (to, link), wants_tls, random()?);
         attempt.control.send(&hello)?;
         attempt.control.watch(&self.poller, attempt.id, EventFlags::IN)?;
         Ok(Next::Wait(Step::Challenge(Box::new(hello))))
@@ -288,14 +327,15 @@ impl Connector {
 
     pub(super) fn on_challenge(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         hello: &Bytes,
         challenge: &Bytes,
     ) -> Result<Next, Setback> {
         let key = self.dial_of(attempt)?.key.clone();
-        let mut session = Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?;
-        attempt.control.send(&self.prove(&mut session, 0))?;
-        Ok(Next::Wait(Step::Proof(Box::new(session))))
+        self.open_session(
+            attempt,
+            Session::dial(hello, challenge, key).ok_or_else(Setback::garbled)?,
+        )
     }
 
     pub(super) fn on_acceptors_proof(
@@ -303,10 +343,14 @@ impl Connector {
         attempt: &mut Attempt,
         session: Session,
         bytes: &Bytes,
+        roster: &Roster,
     ) -> Result<Next, Setback> {
         let unproved =
             || Setback::Unreachable("what answers there does not know the secret".into());
         let profile = session.check(bytes).ok_or_else(unproved)?;
+        if session.link != 0 {
+            return self.on_lane_proved(attempt, session.link);
+        }
         let dial = attempt.dial.as_ref().and_then(|(id, _)| self.dials.get_mut(id));
         let dial = dial.ok_or(Setback::Dropped)?;
         // This candidate has won. The others are kept only in case it fails from here on.
@@ -318,6 +362,6 @@ impl Connector {
         if session.peer == self.id {
             return Err(Setback::Duplicate(self.id));
         }
-        self.open_second(attempt, Known::new(session, profile))
+        self.choose_transport(attempt, Known::new(session, profile), roster)
     }
 }

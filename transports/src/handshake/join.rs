@@ -1,4 +1,4 @@
-//! Picks the transport, and sets it up on a second socket that is tied to the first by a proof.
+//! Picks the transport. TCP keeps the handshake's connection, and shm takes a Unix socket that is tied to it by a proof.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -34,13 +34,9 @@ fn shm_files<'a>(
     files.map_err(|why| Setback::NoShm(why.clone()))
 }
 
-fn join_message(known: &Known, unix: bool) -> Bytes {
-    let (attempt_id, proof) = (known.profile.attempt_id, known.session.prove_join(unix));
-    Message::Join { attempt_id, proof, reasons: known.reasons.clone() }.encode()
-}
-
-fn joined_message(known: &Known, unix: bool) -> Bytes {
-    Message::Joined { proof: known.session.prove_join(unix) }.encode()
+fn join_message(known: &Known) -> Bytes {
+    Message::Join { attempt_id: known.profile.attempt_id, proof: known.session.prove_join() }
+        .encode()
 }
 
 impl Connector {
@@ -57,10 +53,11 @@ impl Connector {
     }
 
     /// The dialler goes on to the best transport that is left.
-    pub(super) fn open_second(
+    pub(super) fn choose_transport(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         mut known: Box<Known>,
+        roster: &Roster,
     ) -> Result<Next, Setback> {
         let earlier = self.dial_of(attempt)?.no_shm.clone();
         let why = match self.rules_out_shm(&known.profile).or(earlier) {
@@ -79,16 +76,16 @@ impl Connector {
             return Err(Setback::NoShm(why));
         }
         known.reasons.no_shm = why;
-        self.offer_verbs(attempt, known)
+        self.offer_verbs(attempt, known, roster)
     }
 
     pub(super) fn open_tcp(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         mut known: Box<Known>,
         no_verbs: String,
+        roster: &Roster,
     ) -> Result<Next, Setback> {
-        let (_, endpoint) = attempt.dial.as_ref().ok_or(Setback::Dropped)?;
         let peers_reason = (!known.profile.tcp).then(|| "the peer has it turned off".to_owned());
         if let Some(no_tcp) = self.no_tcp.clone().or(peers_reason) {
             return Err(Setback::Incompatible(format!(
@@ -97,14 +94,28 @@ impl Connector {
             )));
         }
         known.reasons.no_verbs = no_verbs;
-        let mut second = Box::new(Channel::new(endpoint.connect()?, false));
-        second.watch(&self.poller, attempt.id, EventFlags::OUT)?;
-        self.join_by_tcp(attempt, known, second)
+        attempt.control.send(&Message::Tcp(known.reasons.clone()).encode())?;
+        self.await_verdict(attempt, known, Carrier::Tcp, roster)
+    }
+
+    /// The acceptor hears that the link is to be on TCP.
+    pub(super) fn on_tcp(
+        &self,
+        attempt: &mut Attempt,
+        mut known: Box<Known>,
+        reasons: Reasons,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        if let Some(why) = &self.no_tcp {
+            return Err(attempt.control.refuse(false, format!("the listener has no TCP: {why}")));
+        }
+        self.merge_reasons(&mut known, reasons);
+        self.await_verdict(attempt, known, Carrier::Tcp, roster)
     }
 
     fn connect_unix(&self, known: &Known) -> Result<Option<Box<Channel>>, Setback> {
         for endpoint in Endpoint::unix(known.session.peer, &self.host.config) {
-            match endpoint.connect() {
+            match endpoint.connect(None) {
                 Ok(socket) => return Ok(Some(Box::new(Channel::new(socket, true)))),
                 Err(cause) => match cause.kind() {
                     io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {}
@@ -119,7 +130,7 @@ impl Connector {
     /// The dialler sends its join with the link's file and its own.
     pub(super) fn offer_files(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         mut second: Box<Channel>,
         half: Half,
@@ -127,7 +138,7 @@ impl Connector {
     ) -> Result<Next, Setback> {
         let (doorbell, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let files = [&[file.as_fd()], &half.files(doorbell, arena)[..]].concat();
-        match self.transit.pass(|| second.send_with(&join_message(&known, true), &files)) {
+        match self.transit.pass(|| second.send_with(&join_message(&known), &files)) {
             Ok(()) => second.watch(&self.poller, attempt.id, EventFlags::IN)?,
             Err(cause) => {
                 return match cause.kind() {
@@ -141,64 +152,34 @@ impl Connector {
                 };
             }
         }
-        Ok(Next::Wait(Step::Joined(known, second, Some(half))))
+        Ok(Next::Wait(Step::Joined(known, second, half)))
     }
 
-    pub(super) fn join_by_tcp(
-        &self,
-        attempt: &Attempt,
-        known: Box<Known>,
-        mut second: Box<Channel>,
-    ) -> Result<Next, Setback> {
-        if !second.is_connected()? {
-            attempt.control.check_open()?;
-            return Ok(Next::Wait(Step::SecondConnection(known, second)));
-        }
-        second.send(&join_message(&known, false))?;
-        second.watch(&self.poller, attempt.id, EventFlags::IN)?;
-        Ok(Next::Wait(Step::Joined(known, second, None)))
-    }
-
-    /// The acceptor pairs a second socket with its handshake. One that fits none is just closed.
+    /// The acceptor pairs a Unix socket with its handshake. One that fits none is just closed.
     pub(super) fn on_join(
         &mut self,
         second: Channel,
         attempt_id: u64,
         proof: &Proof,
-        reasons: Reasons,
         roster: &Roster,
     ) {
-        // A dialler that cannot connect its queue pair says so by joining.
         let fits = matches!(self.attempts.get(&attempt_id),
-            Some((first, Step::Join(known) | Step::Verbs(known, _))) if first.dial.is_none()
-                && known.session.check_join(second.unix, proof)
-                && (second.unix || !first.control.unix));
-        let Some((attempt, Step::Join(mut known) | Step::Verbs(mut known, _))) =
+            Some((first, Step::Join(known))) if first.dial.is_none() && known.session.check_join(proof));
+        if let Some((mut attempt, Step::Join(known))) =
             fits.then(|| self.attempts.remove(&attempt_id)).flatten()
-        else {
-            return;
-        };
-        if !second.unix {
-            self.merge_reasons(&mut known, reasons);
+        {
+            let next = self.answer_join(&mut attempt, known, second, roster);
+            self.settle(attempt, next, roster);
         }
-        let next = self.answer_join(&attempt, known, second, roster);
-        self.settle(attempt, next, roster);
     }
 
     fn answer_join(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         mut second: Channel,
         roster: &Roster,
     ) -> Result<Next, Setback> {
-        if !second.unix {
-            if let Some(why) = &self.no_tcp {
-                return Err(second.refuse(false, format!("the listener has no TCP: {why}")));
-            }
-            second.send(&joined_message(&known, false))?;
-            return self.await_verdict(attempt, known, self.finish(second, None)?, roster);
-        }
         let half = match second.all_files().and_then(|files| Half::open(&files[0], &second.socket))
         {
             Ok(half) => half,
@@ -217,9 +198,9 @@ impl Connector {
     /// The acceptor answers a join with its own files.
     pub(super) fn return_files(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
-        second: Box<Channel>,
+        mut second: Box<Channel>,
         half: Half,
         roster: &Roster,
     ) -> Result<Next, Setback> {
@@ -228,14 +209,15 @@ impl Connector {
         }
         let (doorbell, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let files = half.files(doorbell, arena);
-        match self.transit.pass(|| second.send_with(&joined_message(&known, true), &files)) {
+        let joined = || Message::Joined { proof: known.session.prove_join() }.encode();
+        match self.transit.pass(|| second.send_with(&joined(), &files)) {
             Ok(()) => {}
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                 return Ok(Next::Wait(Step::Transit(known, second, half, None)));
             }
             Err(cause) => return Err(second.refuse(false, explain(cause))),
         }
-        let carrier = self.finish(*second, Some(half)).inspect_err(|setback| {
+        let carrier = self.finish(*second, half).inspect_err(|setback| {
             if let Setback::NoShm(why) = setback {
                 attempt.control.refuse(false, why.clone());
             }
@@ -246,10 +228,10 @@ impl Connector {
     /// The dialler reads the answer on the second socket.
     pub(super) fn on_joined(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         mut second: Box<Channel>,
-        half: Option<Half>,
+        half: Half,
         roster: &Roster,
     ) -> Result<Next, Setback> {
         match second.receive() {
@@ -257,20 +239,16 @@ impl Connector {
                 attempt.control.check_open()?;
                 Ok(Next::Wait(Step::Joined(known, second, half)))
             }
-            Ok(Some((Message::Joined { proof }, _)))
-                if known.session.check_join(second.unix, &proof) =>
-            {
-                if second.unix {
-                    second.all_files().map_err(no_shm)?;
-                    if self.is_short_for_now(&second) {
-                        return Err(Setback::Busy);
-                    }
+            Ok(Some((Message::Joined { proof }, _))) if known.session.check_join(&proof) => {
+                second.all_files().map_err(no_shm)?;
+                if self.is_short_for_now(&second) {
+                    return Err(Setback::Busy);
                 }
                 let carrier = self.finish(*second, half)?;
                 self.await_verdict(attempt, known, carrier, roster)
             }
             Ok(Some(_)) => Err(Setback::garbled()),
-            Err(Setback::Refused(why)) if second.unix => {
+            Err(Setback::Refused(why)) => {
                 Err(Setback::NoShm(format!("the listener could not set it up: {why}")))
             }
             Err(setback) => Err(setback),
@@ -282,10 +260,9 @@ impl Connector {
         rights::is_table_full(&second.socket) && self.may_regain_descriptors()
     }
 
-    fn finish(&self, mut second: Channel, half: Option<Half>) -> Result<Carrier, Setback> {
+    fn finish(&self, mut second: Channel, half: Half) -> Result<Carrier, Setback> {
         // The peer may start to use it before this side has the verdict.
         second.socket.unwatch();
-        let Some(half) = half else { return Ok(Carrier::Tcp(second.socket)) };
         let (_, arena) = shm_files(&self.drivers.shm.file, &self.host)?;
         let link = ShmLink::new(half, second.socket, &second.files, arena, &self.host.config);
         link.map(Box::new).map(Carrier::Shm).map_err(no_shm)

@@ -98,9 +98,9 @@ impl Listeners {
     }
 
     /// Gives the port, or zero if this host has no network to listen on.
-    pub(super) fn open_tcp(&mut self, host: &Host) -> Result<u16, Error> {
+    pub(super) fn open_tcp(&mut self, host: &Host, ips: &[IpAddr]) -> Result<u16, Error> {
         // Diallers that share this loopback interface use its IPv4 address, whatever else it has.
-        let local_only = host.ips.iter().all(IpAddr::is_loopback);
+        let local_only = ips.iter().all(IpAddr::is_loopback);
         let everywhere = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
         let ips: &[IpAddr] = if local_only { &[Ipv4Addr::LOCALHOST.into()] } else { &everywhere };
         let ports = host.config.ports.clone().unwrap_or(0..=0);

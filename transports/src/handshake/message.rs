@@ -1,7 +1,10 @@
 //! The handshake's messages. All have one length, so that reading one never takes what follows.
 
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
 use selvedge_core::remote::RemotePlace;
 
+use crate::address::MAX_IPS;
 use crate::identity::{Proof, WorkerId};
 use crate::verbs::{Fabric, MAX_PORTS, PortInfo, Terms};
 
@@ -11,6 +14,7 @@ const MAX_TEXT: usize = 400;
 /// Where two reasons, or a reason and much else, share a message.
 const MAX_NO_SHM: usize = 160;
 const MAX_NO_VERBS: usize = 300;
+const MAX_HOST: usize = 128;
 
 pub type Bytes = [u8; LEN];
 pub type Nonce = [u8; 16];
@@ -23,20 +27,25 @@ pub enum Message {
         features: u64,
         nonce: Nonce,
         id: WorkerId,
+        /// TLS comes next, since one side or the other wants it.
+        encrypts: bool,
     },
     Proof {
         profile: Profile,
         proof: Proof,
     },
-    /// Opens the socket that will carry the link. The reasons say why, if it is TCP.
+    /// Opens the Unix socket of a link on shm.
     Join {
         attempt_id: u64,
         proof: Proof,
-        reasons: Reasons,
     },
     Joined {
         proof: Proof,
     },
+    /// This connection is to carry the frames.
+    Tcp(Reasons),
+    /// The acceptor does not have the link that a lane was dialled for.
+    NoLink,
     Ready,
     Go,
     /// The two workers have a link already.
@@ -81,6 +90,9 @@ pub struct Hello {
     pub from: WorkerId,
     /// The worker whose address the dialler has, or `None` if it dialled a `host:port`.
     pub to: Option<WorkerId>,
+    pub wants_tls: bool,
+    /// The link that this is a further lane of, or zero.
+    pub link: u64,
 }
 
 /// What a side says of itself once it is authenticated.
@@ -97,6 +109,18 @@ pub struct Profile {
     /// Used only to name the peer.
     pub pid: u32,
     pub host: String,
+    /// Its own end of this connection, which differs from what the other side sees behind a NAT or a proxy.
+    pub local: Option<SocketAddr>,
+    /// Where it takes further lanes.
+    pub port: u16,
+    pub ips: Vec<IpAddr>,
+}
+
+fn ip_bytes(ip: IpAddr) -> [u8; 16] {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    }
 }
 
 fn place_bytes(place: RemotePlace) -> Vec<u8> {
@@ -128,7 +152,15 @@ fn text_bytes(text: &str, most: usize) -> Vec<u8> {
 impl Message {
     pub fn encode(&self) -> Bytes {
         let fields = match self {
-            Self::Hello(Hello { versions: [low, high], features, nonce, from, to }) => [
+            Self::Hello(Hello {
+                versions: [low, high],
+                features,
+                nonce,
+                from,
+                to,
+                wants_tls,
+                link,
+            }) => [
                 &[1][..],
                 &low.to_le_bytes(),
                 &high.to_le_bytes(),
@@ -137,13 +169,30 @@ impl Message {
                 &from.0,
                 &[to.is_some().into()],
                 &to.unwrap_or_default().0,
+                &[(*wants_tls).into()],
+                &link.to_le_bytes(),
             ]
             .concat(),
-            Self::Challenge { version, features, nonce, id } => {
-                [&[2][..], &version.to_le_bytes(), &features.to_le_bytes(), nonce, &id.0].concat()
+            Self::Challenge { version, features, nonce, id, encrypts } => {
+                let encrypts = [(*encrypts).into()];
+                [&[2][..], &version.to_le_bytes(), &features.to_le_bytes(), nonce, &id.0, &encrypts]
+                    .concat()
             }
             Self::Proof {
-                profile: Profile { shm, tcp, verbs, is_full, kernel, attempt_id, pid, host },
+                profile:
+                    Profile {
+                        shm,
+                        tcp,
+                        verbs,
+                        is_full,
+                        kernel,
+                        attempt_id,
+                        pid,
+                        host,
+                        local,
+                        port,
+                        ips,
+                    },
                 proof,
             } => [
                 &[3][..],
@@ -155,17 +204,20 @@ impl Message {
                 kernel,
                 &attempt_id.to_le_bytes(),
                 &pid.to_le_bytes(),
-                &text_bytes(host, MAX_TEXT),
+                &text_bytes(host, MAX_HOST),
+                &local.map_or([0; 16], |local| ip_bytes(local.ip())),
+                &local.map_or(0, |local| local.port()).to_le_bytes(),
+                &port.to_le_bytes(),
+                &[ips.len() as u8],
+                ips.iter().map(|&ip| ip_bytes(ip)).collect::<Vec<_>>().as_flattened(),
             ]
             .concat(),
-            Self::Join {
-                attempt_id,
-                proof,
-                reasons: Reasons { no_shm, no_verbs, verbs_failed },
-            } => [
-                &[4][..],
-                proof,
-                &attempt_id.to_le_bytes(),
+            Self::Join { attempt_id, proof } => {
+                [&[4][..], proof, &attempt_id.to_le_bytes()].concat()
+            }
+            Self::NoLink => vec![16],
+            Self::Tcp(Reasons { no_shm, no_verbs, verbs_failed }) => [
+                &[15][..],
                 &text_bytes(no_shm, MAX_NO_SHM),
                 &text_bytes(no_verbs, MAX_NO_VERBS),
                 &[(*verbs_failed).into()],
@@ -207,12 +259,15 @@ impl Message {
                 nonce: fields.take()?,
                 from: WorkerId(fields.take()?),
                 to: (fields.byte()? != 0).then_some(WorkerId(fields.take()?)),
+                wants_tls: fields.byte()? != 0,
+                link: u64::from_le_bytes(fields.take()?),
             }),
             2 => Self::Challenge {
                 version: u16::from_le_bytes(fields.take()?),
                 features: u64::from_le_bytes(fields.take()?),
                 nonce: fields.take()?,
                 id: WorkerId(fields.take()?),
+                encrypts: fields.byte()? != 0,
             },
             3 => {
                 let (proof, transports) = (fields.take()?, fields.byte()?);
@@ -224,19 +279,17 @@ impl Message {
                     kernel: fields.take()?,
                     attempt_id: u64::from_le_bytes(fields.take()?),
                     pid: u32::from_le_bytes(fields.take()?),
-                    host: fields.text(MAX_TEXT)?,
+                    host: fields.text(MAX_HOST)?,
+                    local: Some(SocketAddr::new(fields.ip()?, u16::from_le_bytes(fields.take()?)))
+                        .filter(|local| local.port() != 0),
+                    port: u16::from_le_bytes(fields.take()?),
+                    ips: fields.ips()?,
                 };
                 Self::Proof { profile, proof }
             }
-            4 => Self::Join {
-                proof: fields.take()?,
-                attempt_id: u64::from_le_bytes(fields.take()?),
-                reasons: Reasons {
-                    no_shm: fields.text(MAX_NO_SHM)?,
-                    no_verbs: fields.text(MAX_NO_VERBS)?,
-                    verbs_failed: fields.byte()? != 0,
-                },
-            },
+            4 => {
+                Self::Join { proof: fields.take()?, attempt_id: u64::from_le_bytes(fields.take()?) }
+            }
             5 => Self::Joined { proof: fields.take()? },
             6 => Self::Ready,
             7 => Self::Go,
@@ -254,6 +307,12 @@ impl Message {
             12 => Self::Crossed,
             13 => Self::NoVerbs { failed: fields.byte()? != 0, reason: fields.text(MAX_TEXT)? },
             14 => Self::Busy,
+            15 => Self::Tcp(Reasons {
+                no_shm: fields.text(MAX_NO_SHM)?,
+                no_verbs: fields.text(MAX_NO_VERBS)?,
+                verbs_failed: fields.byte()? != 0,
+            }),
+            16 => Self::NoLink,
             _ => return None,
         })
     }
@@ -275,6 +334,15 @@ impl Fields<'_> {
 
     fn byte(&mut self) -> Option<u8> {
         self.take().map(u8::from_le_bytes)
+    }
+
+    fn ip(&mut self) -> Option<IpAddr> {
+        self.take::<16>().map(|bytes| Ipv6Addr::from(bytes).to_canonical())
+    }
+
+    fn ips(&mut self) -> Option<Vec<IpAddr>> {
+        let count = self.byte().filter(|&count| usize::from(count) <= MAX_IPS)?;
+        (0..count).map(|_| self.ip()).collect()
     }
 
     fn place(&mut self) -> Option<RemotePlace> {
@@ -337,8 +405,16 @@ mod tests {
     #[test]
     fn every_message_reads_back() {
         let (id, proof) = (WorkerId([1; 16]), [2; 32]);
-        let hello = Hello { versions: [1, 3], features: 9, nonce: [4; 16], from: id, to: None };
-        let host = "né".into();
+        let hello = Hello {
+            versions: [1, 3],
+            features: 9,
+            nonce: [4; 16],
+            from: id,
+            to: None,
+            wants_tls: true,
+            link: 11,
+        };
+        let host = "é".repeat(MAX_HOST / 2);
         let profile = Profile {
             shm: true,
             tcp: false,
@@ -348,6 +424,9 @@ mod tests {
             attempt_id: 6,
             pid: 7,
             host,
+            local: "10.0.0.1:80".parse().ok(),
+            port: 8,
+            ips: vec!["fd00::1".parse().unwrap(); MAX_IPS],
         };
         let (no_shm, no_verbs) = ("s".repeat(MAX_NO_SHM), "v".repeat(MAX_NO_VERBS));
         let reasons = Reasons { no_shm: no_shm.clone(), no_verbs, verbs_failed: true };
@@ -381,9 +460,11 @@ mod tests {
         for message in [
             Message::Hello(Hello { to: Some(WorkerId([8; 16])), ..hello.clone() }),
             Message::Hello(hello),
-            Message::Challenge { version: 1, features: 2, nonce: [3; 16], id },
+            Message::Challenge { version: 1, features: 2, nonce: [3; 16], id, encrypts: true },
             Message::Proof { profile, proof },
-            Message::Join { attempt_id: 1, proof, reasons },
+            Message::Join { attempt_id: 1, proof },
+            Message::Tcp(reasons),
+            Message::NoLink,
             Message::Ports(vec![port_info; MAX_PORTS]),
             Message::Pair { choice: 3, terms, no_shm },
             Message::Crossed,

@@ -7,6 +7,7 @@ mod channel;
 mod connector;
 mod dial;
 mod join;
+mod lanes;
 mod leftovers;
 mod listeners;
 pub mod message;

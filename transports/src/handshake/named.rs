@@ -7,7 +7,7 @@ use selvedge_core::{Error, ErrorKind, Request, error};
 use super::connector::{Connector, Goal, Outcome};
 use crate::contain;
 use crate::host::system_error;
-use crate::names::Lookup;
+use crate::names::{HostName, Lookup, host_and_port};
 use crate::poller::Token;
 use crate::roster::Roster;
 
@@ -98,10 +98,32 @@ impl Connector {
                 self.outcomes.push(Outcome::Unresolved(request, error))
             }
             (Purpose::Listen(mut listening), found) => {
+                let found = found.map(|found| self.with_reachable(text, found));
                 let bound = found.and_then(|found| self.listeners.open_named(text, found));
                 listening.end(bound.inspect(|&bound| self.warn_if_keyless(bound)));
             }
         }
+    }
+
+    /// Debian's `/etc/hosts` gives the host's own name a loopback address, and other hosts know better.
+    fn with_reachable(&self, text: &str, mut found: Vec<SocketAddr>) -> Vec<SocketAddr> {
+        let (Ok((HostName::Name(name), port)), true) =
+            (host_and_port(text.trim()), found.iter().all(|address| address.ip().is_loopback()))
+        else {
+            return found;
+        };
+        let label = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
+        if label(&name) == label(&self.host.name)
+            && label(&name).is_some_and(|it| it != "localhost")
+        {
+            found.extend(self.host.interfaces().iter().map(|it| SocketAddr::new(it.ip, port)));
+        } else if !name.to_ascii_lowercase().contains("localhost") {
+            crate::note!(
+                Warn,
+                "{name:?} means loopback here, so no other host can reach that listener; listen on 0.0.0.0"
+            );
+        }
+        found
     }
 
     fn warn_if_keyless(&self, bound: SocketAddr) {

@@ -1,6 +1,6 @@
 //! What lets a listener that is out of descriptors say so.
 //!
-//! Waiting alone could last for ever. A link takes two connections, and the first ones of a crowd
+//! Waiting alone could last for ever. A link on shm takes two connections, and the first ones of a crowd
 //! can hold every descriptor that their second ones need.
 
 use std::io;

@@ -63,8 +63,9 @@ impl Connector {
     /// The dialler's first step, once shared memory is ruled out.
     pub(super) fn offer_verbs(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
+        roster: &Roster,
     ) -> Result<Next, Setback> {
         match self.candidates_for(&known.profile) {
             Ok(candidates) => {
@@ -72,14 +73,14 @@ impl Connector {
                 attempt.control.send(&Message::Ports(port_infos).encode())?;
                 wait(known, Stage::Choice(candidates))
             }
-            Err(why) => self.open_tcp(attempt, known, why),
+            Err(why) => self.open_tcp(attempt, known, why, roster),
         }
     }
 
     /// The acceptor's first step.
     pub(super) fn on_ports(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
@@ -88,7 +89,7 @@ impl Connector {
 
     fn make_pair(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
@@ -112,7 +113,7 @@ impl Connector {
     /// The acceptor gives verbs up. It has `failed` if both sides have adapters.
     fn decline(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         mut known: Box<Known>,
         reason: String,
         failed: bool,
@@ -157,7 +158,7 @@ impl Connector {
                     }
                     Err(why) => {
                         known.reasons.verbs_failed = true;
-                        self.open_tcp(attempt, known, why)
+                        self.open_tcp(attempt, known, why, roster)
                     }
                 }
             }
@@ -170,12 +171,16 @@ impl Connector {
                     Err(why) => self.decline(attempt, known, why, true),
                 }
             }
+            // The dialler could not connect its queue pair.
+            (Some(Message::Tcp(reasons)), Stage::Terms(_)) => {
+                self.on_tcp(attempt, known, reasons, roster)
+            }
             (Some(Message::Crossed), Stage::Result(pending)) => {
                 self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
             }
             (Some(Message::NoVerbs { failed, reason }), Stage::Choice(_) | Stage::Result(_)) => {
                 known.reasons.verbs_failed = failed;
-                self.open_tcp(attempt, known, at_peer(&reason))
+                self.open_tcp(attempt, known, at_peer(&reason), roster)
             }
             _ => Err(Setback::garbled()),
         }
@@ -183,7 +188,7 @@ impl Connector {
 
     fn await_probe(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         known: Box<Known>,
         mut pending: PendingQp,
         (theirs, give_up): (Terms, Instant),

@@ -5,3 +5,4 @@ mod spelling;
 
 pub use lookup::Lookup;
 pub use spelling::HostName;
+pub(crate) use spelling::host_and_port;

@@ -31,7 +31,7 @@ impl<M: Memory> Network<M> {
     }
 
     /// Notes an ended link that may have lost a completed send, if the worker is going.
-    pub(super) fn note_shortfall(&mut self, peer: Peer, link: &AnyLink) {
+    pub(super) fn note_shortfall(&mut self, peer: Peer, link: &mut AnyLink) {
         let is_short = self.shorted.is_some()
             && self.may_lack_something(peer)
             && self.connector.drivers.could_lose(link);

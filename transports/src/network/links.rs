@@ -93,8 +93,15 @@ impl<M: Memory> Network<M> {
             self.roster.forget(peer);
             self.note_if_failed(peer);
             if let Some(mut link) = link {
-                self.note_shortfall(peer, &link);
-                if let Some(entry) = self.roster.get(peer) {
+                self.note_shortfall(peer, &mut link);
+                if let Some(laned) = link.lanes() {
+                    self.connector.links.remove(laned.id, laned.take_leave());
+                }
+                if let Some(entry) = self.roster.get_mut(peer) {
+                    entry
+                        .path
+                        .iter_mut()
+                        .for_each(|path| self.connector.drivers.describe(&link, path));
                     self.connector.drivers.dismiss(&mut link, entry.key);
                 }
             }
@@ -135,8 +142,20 @@ impl<M: Memory> Network<M> {
     pub(super) fn apply_outcomes(&mut self) {
         for outcome in std::mem::take(&mut self.connector.outcomes) {
             let (goal, peer) = match outcome {
-                Outcome::Linked(established, goal) => (goal, self.install(established)),
-                Outcome::Known(id, goal) => (Some(goal), self.known_peer(id)),
+                Outcome::Linked(established, goal) => (goal, self.install(*established)),
+                Outcome::Known(id, goal, remote) => {
+                    let peer = self.known_peer(id);
+                    remote.into_iter().for_each(|remote| self.offer_route(peer, remote));
+                    (Some(goal), peer)
+                }
+                Outcome::Lane { peer, dial, handed } => {
+                    self.add_lane(peer, *handed, dial);
+                    continue;
+                }
+                Outcome::NoLane { peer, dial, rebuff } => {
+                    self.note_rebuff(peer, dial, rebuff);
+                    continue;
+                }
                 Outcome::Unresolved(request, error) => {
                     self.protocol.finish_external(request, Err(error));
                     continue;
@@ -165,7 +184,7 @@ impl<M: Memory> Network<M> {
             Goal::Peer(peer) if self.protocol.needs_link(peer) => {
                 self.protocol.fail_peer(peer, kind, text)
             }
-            Goal::Peer(_) => {}
+            Goal::Peer(_) | Goal::Lane(_) => {}
         }
     }
 
@@ -175,7 +194,11 @@ impl<M: Memory> Network<M> {
         let waiting = self.roster.present(id).filter(|&peer| self.protocol.needs_link(peer));
         let peer = waiting.unwrap_or_else(|| self.add_peer(id, None));
         let key = self.roster.get(peer).map_or(0, |entry| entry.key);
-        let (link, path, watched) = self.connector.drivers.enlist(parts, peer, key, name);
+        let link_key = parts.lanes.0.clone();
+        let (mut link, path, watched) = self.connector.drivers.enlist(parts, peer, key, name);
+        if link.lanes().is_some() {
+            self.connector.links.add(peer, link_key);
+        }
         self.attach(peer, link, path);
         self.protocol.set_first_credit(peer, !is_full[0], !is_full[1]);
         if let Err(cause) = watched {

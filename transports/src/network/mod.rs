@@ -2,6 +2,7 @@
 
 mod clock;
 mod inspectors;
+mod lanes;
 mod leaving;
 mod links;
 mod rest;
@@ -16,6 +17,7 @@ use selvedge_core::{Error, Peer, Protocol, cold};
 
 use clock::{Alarm, Ticker};
 use inspectors::Inspectors;
+use lanes::Rota;
 
 use crate::handshake::{Connector, Goal};
 use crate::host::system_error;
@@ -48,6 +50,7 @@ pub struct Network<M: Memory> {
     hopeful: bool,
     roster: Roster,
     connector: Connector,
+    rota: Rota,
     pub inspectors: Inspectors,
     poller: Poller,
     waker: Waker,
@@ -81,6 +84,7 @@ impl<M: Memory> Network<M> {
             protocol: Protocol::new(budget, salt),
             inspectors: Inspectors::new(connector.id, poller.clone()),
             connector,
+            rota: Rota::default(),
             ticker: Ticker::default(),
             horizon: now + NEAR,
             armed: false,
@@ -175,7 +179,7 @@ impl<M: Memory> Network<M> {
         let (drivers, mut links) = self.drivers();
         if drivers.poll(&mut links) {
             worked = true;
-            self.advance_woken_handshakes();
+            self.answer_drivers();
         }
         worked |= self.protocol.progress();
         if let Some(when) = self.protocol.earliest_deadline() {
@@ -201,7 +205,10 @@ impl<M: Memory> Network<M> {
     }
 
     #[inline(always)]
-    fn advance_woken_handshakes(&mut self) {
+    fn answer_drivers(&mut self) {
+        if self.connector.drivers.tcp.alerts.is_raised() {
+            self.answer_alerts();
+        }
         while let Some(id) = self.connector.drivers.next_woken_handshake() {
             cold();
             self.connector.advance(id, &self.roster);
@@ -235,6 +242,7 @@ impl<M: Memory> Network<M> {
     fn run_timers(&mut self, now: Instant) -> bool {
         self.drop_needless_dials();
         self.connector.run_timers(now, &self.roster);
+        self.tend_due(now);
         let ended = !self.connector.outcomes.is_empty();
         self.apply_outcomes();
         let (drivers, mut links) = self.drivers();
@@ -247,6 +255,7 @@ impl<M: Memory> Network<M> {
         self.connector.retain_dials(|goal| match goal {
             Goal::Peer(peer) => self.protocol.needs_link(peer),
             Goal::Named(request) => self.protocol.is_pending(request),
+            Goal::Lane(peer) => self.protocol.link(peer).is_some(),
         });
     }
 

@@ -128,7 +128,7 @@ impl<M: Memory> Network<M> {
         }
         let (drivers, mut links) = self.drivers();
         if !drivers.arm(&mut links) {
-            self.advance_woken_handshakes();
+            self.answer_drivers();
             return false;
         }
         if self.protocol.active_peers().next().is_some() || self.protocol.has_errands() {
@@ -139,6 +139,7 @@ impl<M: Memory> Network<M> {
             until,
             self.protocol.earliest_deadline(),
             self.sweep_at,
+            self.rota.next(),
             self.connector.next_timer(),
             self.connector.drivers.next_timer(),
         ];

@@ -8,7 +8,6 @@ use std::os::fd::AsFd;
 
 use rustix::net::sockopt::{set_tcp_nodelay, set_tcp_quickack};
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::frame_queue::FrameQueue;
 
 /// So many frames with no poll between them start a burst.
 const RUN: u8 = 3;
@@ -25,41 +24,43 @@ pub(super) struct Burst {
 }
 
 impl Burst {
-    /// Call it before queueing any frame.
+    /// Call it before queueing any frame. It may give another that has to go first.
     #[inline]
-    pub fn before_frame(&mut self, socket: impl AsFd, outgoing: &mut FrameQueue, batch: bool) {
+    pub fn before_frame(
+        &mut self,
+        sockets: impl IntoIterator<Item: AsFd>,
+        batch: bool,
+    ) -> Option<Header> {
         self.run = self.run.saturating_add(u8::from(!batch));
-        let is_burst = self.run >= RUN;
-        if std::mem::replace(&mut self.is_announced, is_burst) != is_burst {
-            let news = if is_burst { BEGINS } else { ENDS };
-            outgoing.push(Header::new(kind::NUDGE, news, 0), &[][..]);
-        }
         // Not sooner, or the news itself could be held back.
         if self.run == RUN + 1 && !batch {
-            _ = set_tcp_nodelay(socket, false);
+            sockets.into_iter().for_each(|socket| _ = set_tcp_nodelay(socket, false));
         }
+        let is_burst = self.run >= RUN;
+        (std::mem::replace(&mut self.is_announced, is_burst) != is_burst)
+            .then(|| Header::new(kind::NUDGE, if is_burst { BEGINS } else { ENDS }, 0))
     }
 
     /// The program is making progress, so it has no more for now. This sends what the kernel held.
     #[inline]
-    pub fn end(&mut self, socket: impl AsFd) {
+    pub fn end(&mut self, sockets: impl IntoIterator<Item: AsFd>) {
         if std::mem::take(&mut self.run) > RUN {
-            _ = set_tcp_nodelay(socket, true);
+            sockets.into_iter().for_each(|socket| _ = set_tcp_nodelay(socket, true));
         }
     }
 
     #[inline]
-    pub fn note_frame(&mut self, socket: impl AsFd, header: Header) {
+    pub fn note_frame(&mut self, sockets: impl IntoIterator<Item: AsFd>, header: Header) {
         if header.kind() == kind::NUDGE && matches!(header.a, BEGINS | ENDS) {
             self.is_heard = header.a == BEGINS;
-            self.note_read(socket);
+            self.note_read(sockets);
         }
     }
 
     #[inline]
-    pub fn note_read(&self, socket: impl AsFd) {
+    pub fn note_read(&self, sockets: impl IntoIterator<Item: AsFd>) {
         if self.is_heard {
-            _ = set_tcp_quickack(socket, true);
+            sockets.into_iter().for_each(|socket| _ = set_tcp_quickack(socket, true));
         }
     }
 }
@@ -81,11 +82,11 @@ mod tests {
         let (mut sender, mut receiver) = (Burst::default(), Burst::default());
         // Whether the frame could be held back, and whether it would be acknowledged at once.
         let mut send = |sender: &mut Burst, batch| {
-            let mut queue = FrameQueue::default();
-            sender.before_frame(&ours, &mut queue, batch);
-            queue.front().inspect(|(news, _)| receiver.note_frame(&theirs, *news));
+            sender
+                .before_frame([&ours], batch)
+                .inspect(|news| receiver.note_frame([&theirs], *news));
             set_tcp_quickack(&theirs, false).unwrap();
-            receiver.note_read(&theirs);
+            receiver.note_read([&theirs]);
             (!tcp_nodelay(&ours).unwrap(), tcp_quickack(&theirs).unwrap())
         };
         for _ in 0..2 {
@@ -94,7 +95,7 @@ mod tests {
                 assert_eq!(send(&mut sender, false), expected);
                 assert_eq!(send(&mut sender, true), expected);
             }
-            sender.end(&ours);
+            sender.end([&ours]);
             assert_eq!(send(&mut sender, true), (false, false));
         }
     }

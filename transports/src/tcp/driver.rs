@@ -7,23 +7,25 @@
 //! The ring cannot wake a sleeper promptly, so a parked link's socket is in the epoll set as well.
 
 use std::collections::HashSet;
-use std::io;
 use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use selvedge_core::lanes::{self, Connection, READ_LEN};
 use selvedge_core::memory::Memory;
 use selvedge_core::{Peer, Protocol};
 
-use super::link::{PATIENCE, Reader};
+use super::connection::{Handed, PATIENCE, Reader, Socket};
 use super::moves::{KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
-use super::{TcpLink, Uring};
+use super::{Alerts, TcpLink, Uring};
+use crate::host::explain;
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
+use crate::rails::Breakage;
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
-use crate::transport::{self, AnyLink, Kind, Links, Trimmed, Undelivered};
+use crate::transport::{self, AnyLink, Links, Trimmed, Undelivered};
 use crate::{Config, PassedOver, Path, Transport};
 
 /// A link that is heard from this many times in a row, with no sleep between, is polled.
@@ -33,14 +35,18 @@ const MAX_POLLED: usize = 2;
 const EDGES: EventFlags =
     EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
 
+type Lane = lanes::Lane<Socket>;
+
 pub(crate) struct Driver {
+    pub alerts: Alerts,
     poller: Poller,
     /// Made for the first link. The error is why epoll is used.
     uring: Option<Result<Uring, String>>,
     /// Counted only if the settings allow epoll.
     moves: Option<Moves>,
     links: usize,
-    /// The keys of the links that are reading their own sockets.
+    lanes: usize,
+    /// The keys of the lanes that their links are reading.
     polled: Vec<u64>,
     last_heard: u64,
     streak: u32,
@@ -55,10 +61,7 @@ fn find<'a, M: Memory>(
     key: u64,
 ) -> Option<(Peer, &'a mut TcpLink)> {
     let peer = roster.peer_of(key)?;
-    match &mut protocol.link_mut(peer)?.0 {
-        Kind::Tcp(link) => Some((peer, link)),
-        _ => None,
-    }
+    Some((peer, protocol.link_mut(peer)?.lanes()?))
 }
 
 impl Driver {
@@ -69,7 +72,9 @@ impl Driver {
             poller,
             uring,
             moves,
+            alerts: Alerts::default(),
             links: 0,
+            lanes: 0,
             polled: Vec::new(),
             last_heard: 0,
             streak: 0,
@@ -93,22 +98,44 @@ impl Driver {
         self.uring.get_or_insert_with(|| open_ring(poller)).as_ref().err().cloned()
     }
 
-    pub fn enlist(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
+    pub fn enlist(&mut self, link: &mut TcpLink, first: Handed, key: u64) {
         self.links += 1;
-        // The path has to say whether there is a ring, even if the link cannot be watched.
-        self.why_no_uring();
-        link.control.watch(&self.poller, Token::Control(key), EventFlags::IN)?;
-        self.adopt(link, key)
+        self.add_lane(link, first, key);
     }
 
-    fn adopt(&mut self, link: &mut TcpLink, key: u64) -> io::Result<()> {
-        if self.why_no_uring().is_some() {
-            link.data.watch(&self.poller, Token::Data(key), EDGES)?;
+    pub fn add_lane(&mut self, link: &mut TcpLink, handed: Handed, link_key: u64) {
+        self.lanes += 1;
+        let key = link.add_lane(handed, link_key, self.alerts.clone());
+        link.lane(key).into_iter().for_each(|lane| self.adopt(&mut lane.connection));
+    }
+
+    fn adopt(&mut self, socket: &mut Socket) {
+        socket.awaits = [false; 2];
+        if self.why_no_uring().is_some()
+            && let Err(cause) = socket.fd.watch(&self.poller, Token::Data(socket.key), EDGES)
+        {
+            let why = explain(cause);
+            socket
+                .end(Breakage::Other(format!("its socket cannot be watched on this side: {why}")));
         }
         // The ring may be another thread's just now. The next poll sorts that out first.
-        link.reader = Reader::Polling(0);
-        self.polled.push(key);
-        Ok(())
+        self.start_polling(socket, 0);
+    }
+
+    /// Closes the lanes that have ended, and says whether the link has to be polled.
+    pub fn shed_lanes(&mut self, link: &mut TcpLink) -> bool {
+        let has_broken = link.lanes.all().iter().any(|lane| lane.connection.is_broken());
+        while let Some(socket) = link.remove_ended() {
+            self.release(&socket);
+            socket.reset();
+        }
+        has_broken || link.lanes.cause().is_some()
+    }
+
+    fn release(&mut self, socket: &Socket) {
+        self.ring().into_iter().for_each(Uring::submit_or_retire);
+        self.polled.retain(|&other| other != socket.key);
+        self.lanes -= 1;
     }
 
     /// Whether a link that has just been heard from should read its own socket for a while.
@@ -118,75 +145,85 @@ impl Driver {
         self.streak >= STREAK && self.polled.len() < MAX_POLLED
     }
 
-    fn start_polling(&mut self, link: &mut TcpLink, key: u64, patience: u32) {
-        link.reader = Reader::Polling(patience);
+    fn start_polling(&mut self, socket: &mut Socket, patience: u32) {
+        if socket.has_ended() {
+            return;
+        }
+        socket.reader = Reader::Polling(patience);
         if patience > 0 && self.ring().is_some() {
             // Being in the set would slow the arrival of every message.
-            link.data.unwatch();
+            socket.fd.unwatch();
         }
-        if !self.polled.contains(&key) {
-            self.polled.push(key);
+        if !self.polled.contains(&socket.key) {
+            self.polled.push(socket.key);
         }
     }
 
-    fn on_epoll(&mut self, link: &mut TcpLink, key: u64, flags: EventFlags) {
+    fn on_epoll(&mut self, lane: &mut Lane, flags: EventFlags) {
         let ending = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
-        if self.ring().is_some() || link.has_ended() || !(ending || flags.contains(EventFlags::IN))
+        let (is_in_bulk, socket) = (lane.is_in_bulk(), &mut lane.connection);
+        if self.ring().is_some()
+            || socket.has_ended()
+            || !(ending || flags.contains(EventFlags::IN))
         {
             return;
         }
         // An edge comes once, so the end of the stream has to be read for now.
-        if ending || link.is_in_bulk() || self.deserves_polling(key) {
-            self.start_polling(link, key, PATIENCE);
-        } else if link.reader == Reader::Idle {
-            link.reader = Reader::Polling(0);
+        if ending || is_in_bulk || self.deserves_polling(socket.key) {
+            self.start_polling(socket, PATIENCE);
+        } else if socket.reader == Reader::Idle {
+            socket.reader = Reader::Polling(0);
         }
     }
 
     /// Leaves a link that is no longer polled to the kernel.
     fn leave_to_kernel(&mut self, link: &mut TcpLink, key: u64) {
         self.streak = 0;
-        self.polled.retain(|&other| other != key);
-        if matches!(link.reader, Reader::Polling(_)) {
-            link.reader = Reader::Idle;
-        }
-        self.listen(link, key);
-        if !link.data.is_watched() {
-            // Without it the ring's bell still wakes the worker.
-            _ = link.data.watch(&self.poller, Token::Data(key), EDGES);
-        }
         if let Some(when) = link.await_window().map(|wait| Instant::now() + wait) {
             self.stalled.insert(key);
             self.recheck_at = Some(self.recheck_at.map_or(when, |other| other.min(when)));
         }
-        if link.blocked && !link.has_ended() {
-            self.await_ready(link, key, Job::Writable);
+        let blocker = link.lanes.blocker();
+        for (at, lane) in link.lanes.all_mut().iter_mut().enumerate() {
+            let socket = &mut lane.connection;
+            self.polled.retain(|&other| other != socket.key);
+            if matches!(socket.reader, Reader::Polling(_)) {
+                socket.reader = Reader::Idle;
+            }
+            if !socket.fd.is_watched() && !socket.has_ended() {
+                // Without it the ring's bell still wakes the worker.
+                _ = socket.fd.watch(&self.poller, Token::Data(socket.key), EDGES);
+            }
+            if blocker == Some(at) && !socket.is_broken() {
+                self.await_ready(socket, Job::Writable);
+            }
+            self.listen(lane);
         }
     }
 
-    fn listen(&mut self, link: &mut TcpLink, key: u64) {
-        if link.reader != Reader::Idle || link.has_ended() {
+    fn listen(&mut self, lane: &mut Lane) {
+        let (is_in_bulk, socket) = (lane.is_in_bulk(), &mut lane.connection);
+        if socket.reader != Reader::Idle || socket.has_ended() {
             return;
         }
-        if link.is_in_bulk() {
-            self.await_ready(link, key, Job::Readable);
-        } else if self.request(link, key, Job::Receive) {
-            link.reader = Reader::Ring;
+        if is_in_bulk {
+            self.await_ready(socket, Job::Readable);
+        } else if self.request(socket, Job::Receive) && !socket.has_ended() {
+            socket.reader = Reader::Ring;
         }
     }
 
-    fn await_ready(&mut self, link: &mut TcpLink, key: u64, job: Job) {
-        link.awaits[job as usize] = link.awaits[job as usize] || self.request(link, key, job);
+    fn await_ready(&mut self, socket: &mut Socket, job: Job) {
+        socket.awaits[job as usize] = socket.awaits[job as usize] || self.request(socket, job);
     }
 
-    fn request(&mut self, link: &mut TcpLink, key: u64, job: Job) -> bool {
+    fn request(&mut self, socket: &mut Socket, job: Job) -> bool {
         let Some(Ok(uring)) = &mut self.uring else { return false };
         // A ring that the worker has left behind is replaced at the next poll, requests and all.
         if uring.is_on_its_thread()
-            && let Err(cause) = uring.request(&link.data, key, job)
+            && let Err(cause) = uring.request(&socket.fd, socket.key, job)
         {
-            link.fail(format!("io_uring stopped working on this side ({cause})"));
-            link.end(None);
+            socket.end(Breakage::Other(format!("io_uring stopped working on this side ({cause})")));
         }
         true
     }
@@ -204,15 +241,15 @@ impl Driver {
         }
         let mut at = 0;
         while let Some(&key) = self.polled.get(at) {
-            match find(protocol, roster, key) {
-                Some((_, link)) if link.reader == Reader::Idle => {
+            match find(protocol, roster, key).and_then(|(_, link)| link.lane(key)) {
+                Some(lane) if lane.connection.reader == Reader::Idle => {
                     self.polled.swap_remove(at);
-                    self.listen(link, key);
+                    self.listen(lane);
                 }
                 _ => at += 1,
             }
         }
-        self.run_ring(protocol, roster)
+        self.run_ring(protocol, roster) | self.alerts.is_raised()
     }
 
     /// Submits and reaps, also for links that are gone.
@@ -247,12 +284,16 @@ impl Driver {
             let mut long = false;
             if let Some(buffer) = completed.buffer {
                 let bytes = uring.received(buffer, completed.result.max(0) as usize);
-                long = found.as_mut().is_some_and(|(_, link)| link.take_in(bytes));
-                long |= bytes.len() == BUFFER_LEN;
+                found.iter_mut().for_each(|(_, link)| link.take_in(completed.key, bytes));
+                long = bytes.len() == BUFFER_LEN;
                 uring.offer(buffer);
             }
-            if let Some((peer, link)) = found {
-                self.on_completed(link, &completed, long);
+            if let Some((peer, link)) = found
+                && let Some(lane) = link.lane(completed.key)
+            {
+                long |= completed.buffer.is_some()
+                    && (lane.is_in_bulk() || lane.inlet().1.len() > READ_LEN);
+                self.on_completed(&mut lane.connection, &completed, long);
                 protocol.activate(peer);
                 any = true;
             }
@@ -260,31 +301,31 @@ impl Driver {
         any
     }
 
-    fn on_completed(&mut self, link: &mut TcpLink, completed: &Completed, long: bool) {
+    fn on_completed(&mut self, socket: &mut Socket, completed: &Completed, long: bool) {
         let &Completed { key, job, result, more, .. } = completed;
         match job {
             Job::Cancel => {}
-            Job::Writable => link.awaits[job as usize] = false,
+            Job::Writable => socket.awaits[job as usize] = false,
             Job::Readable => {
-                link.awaits[job as usize] = false;
-                if link.reader == Reader::Idle && !link.has_ended() {
-                    self.start_polling(link, key, PATIENCE);
+                socket.awaits[job as usize] = false;
+                if socket.reader == Reader::Idle {
+                    self.start_polling(socket, PATIENCE);
                 }
             }
             Job::Receive if more => {
-                if link.reader == Reader::Ring && (long || self.deserves_polling(key)) {
-                    link.reader = Reader::RingStopping;
-                    self.request(link, key, Job::Cancel);
+                if socket.reader == Reader::Ring && (long || self.deserves_polling(key)) {
+                    socket.reader = Reader::RingStopping;
+                    self.request(socket, Job::Cancel);
                 }
             }
             Job::Receive => match -result {
-                0 => link.end(None),
+                0 => socket.end(Breakage::Closed),
                 // Whatever stopped the receive, the link reads for itself until the socket is dry.
                 ..0 | libc::ENOBUFS | libc::ECANCELED | libc::EINTR => {
-                    let wanted = long || link.reader == Reader::RingStopping;
-                    self.start_polling(link, key, if wanted { PATIENCE } else { 0 });
+                    let wanted = long || socket.reader == Reader::RingStopping;
+                    self.start_polling(socket, if wanted { PATIENCE } else { 0 });
                 }
-                cause => link.end(Some(Errno::from_raw_os_error(cause))),
+                cause => socket.end(Breakage::Failed(Errno::from_raw_os_error(cause))),
             },
         }
     }
@@ -309,9 +350,10 @@ impl Driver {
     ) {
         for key in roster.keys() {
             // This keeps `reap` from asking anything more of the old ring.
-            find(protocol, roster, key)
-                .into_iter()
-                .for_each(|(_, link)| link.reader = Reader::RingStopping);
+            let lanes =
+                find(protocol, roster, key).into_iter().flat_map(|(_, it)| it.lanes.all_mut());
+            let reading = lanes.filter(|lane| !lane.connection.has_ended());
+            reading.for_each(|lane| lane.connection.reader = Reader::RingStopping);
         }
         self.reap(protocol, roster);
         if let Some(Ok(old)) = self.uring.replace(next) {
@@ -320,11 +362,7 @@ impl Driver {
         self.polled.clear();
         for key in roster.keys() {
             if let Some((peer, link)) = find(protocol, roster, key) {
-                link.awaits = [false; 2];
-                if let Err(cause) = self.adopt(link, key) {
-                    link.fail(format!("its socket cannot be watched on this side ({cause})"));
-                    link.end(None);
-                }
+                link.lanes.all_mut().iter_mut().for_each(|lane| self.adopt(&mut lane.connection));
                 protocol.activate(peer);
             }
         }
@@ -345,7 +383,7 @@ impl transport::Driver for Driver {
 
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
-        matches!(self.uring, Some(Err(_))) && self.links > self.polled.len()
+        matches!(self.uring, Some(Err(_))) && self.lanes > self.polled.len()
     }
 
     fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
@@ -355,14 +393,16 @@ impl transport::Driver for Driver {
     }
 
     fn on_link_event(&mut self, link: &mut TcpLink, token: Token, flags: EventFlags) {
-        match token {
-            Token::Data(key) => self.on_epoll(link, key, flags),
-            _ => link.read_control(),
+        if let Token::Data(key) = token {
+            link.lane(key).into_iter().for_each(|lane| self.on_epoll(lane, flags));
         }
     }
 
-    /// The ring may have been given up since the link was made.
-    fn describe(&self, _: &TcpLink, path: &mut Path) {
+    fn describe(&self, link: &TcpLink, path: &mut Path) {
+        let (count, recent) = link.upkeep.failovers();
+        (path.lanes, path.failovers, path.recent_failovers) =
+            (link.describe_lanes(), count, recent.into());
+        // The ring may have been given up since the link was made.
         if let (Transport::Uring, Some(Err(why))) = (path.transport, &self.uring) {
             path.passed_over.push(PassedOver { transport: path.transport, reason: why.clone() });
             path.transport = Transport::Epoll;
@@ -371,7 +411,7 @@ impl transport::Driver for Driver {
 
     fn park(&mut self, link: &mut TcpLink, key: u64, _: bool) -> bool {
         self.leave_to_kernel(link, key);
-        !link.has_ended()
+        true
     }
 
     fn trim_link(&mut self, link: &mut TcpLink) -> Trimmed {
@@ -385,7 +425,7 @@ impl transport::Driver for Driver {
     /// Submits the requests that parking made.
     fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
         self.run_ring(links.protocol, links.roster);
-        true
+        !self.alerts.is_raised()
     }
 
     fn fall_asleep(&mut self) -> bool {
@@ -416,14 +456,12 @@ impl transport::Driver for Driver {
         Undelivered::Bytes(link.drain())
     }
 
-    fn could_lose(&self, link: &TcpLink) -> bool {
+    fn could_lose(&self, link: &mut TcpLink) -> bool {
         link.could_lose()
     }
 
-    fn dismiss(&mut self, link: &mut TcpLink, key: u64) {
-        self.ring().into_iter().for_each(Uring::submit_or_retire);
-        link.shut_down();
-        self.polled.retain(|&other| other != key);
+    fn dismiss(&mut self, link: &mut TcpLink, _: u64) {
+        link.lanes.all().iter().for_each(|lane| self.release(&lane.connection));
         self.links -= 1;
     }
 }

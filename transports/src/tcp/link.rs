@@ -1,467 +1,267 @@
-//! Frames over a TCP socket, with a second, idle connection that tells whether the peer lives.
-//!
-//! Sends are direct system calls that never wait, so the kernel holds no buffer of the program's
-//! between calls, and any operation can be cancelled at once.
+//! Frames over one or more TCP connections to a peer.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
-use selvedge_core::frame::{HEADER_LEN, Header, kind};
+use selvedge_core::frame::Header;
 use selvedge_core::frame_queue::FrameQueue;
+use selvedge_core::lanes::{Lane, Lanes, MAX_WHOLE_BODY, Sizes};
 use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
 use super::burst::Burst;
-use super::uring::BUFFER_LEN;
-use super::window::PeerWindow;
+use super::connection::Socket;
+use super::promises::Promises;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
-use crate::socket::Parting;
-use crate::{Config, Method, SizeRange, path, socket};
+use crate::rails::Upkeep;
+use crate::socket::Ends;
+use crate::{Config, Method, SizeRange, path};
 
-/// The longest frame that is not data. It has to fit in the receive buffer.
-const MAX_EAGER: usize = 1 << 20;
-/// Short frames are sent once this much has gathered.
-const BATCH: usize = 128 << 10;
-/// From this length, a body goes to the kernel from where it is. Copying a shorter one into a
-/// batch costs less than a system call and a packet of its own.
-const IN_PLACE_FROM: usize = (32 << 10) + 1;
-/// Such a body is padded to lie in the kernel's pages as it does in its own. Some processors copy
-/// at half speed when the two are a header's length apart.
-const ALIGN: usize = 64;
-const READ_LEN: usize = 128 << 10;
-/// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
-const READ_LEN_AFTER_BULK: usize = 1 << 10;
-const SEND: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
-const NO_MEMORY: &str = "this side ran out of memory for its frames; raise `ulimit -v`";
+const SIZES: Sizes = Sizes {
+    // More than the two kernels buffer, so that it is they that limit a lane.
+    window: 16 << 20,
+    // Copying a shorter body into a batch costs less than a system call and a packet of its own.
+    long: (32 << 10) + 1,
+    block: 64 << 10,
+    batch: 128 << 10,
+};
+/// The longest piece of a long payload on one lane, and where there are several.
+const CHUNK: usize = 1 << 20;
+const STRIPE: usize = 128 << 10;
 
-fn limits(config: &Config) -> Limits {
-    Limits { eager_max: config.eager_max.tcp.unwrap_or(256 << 10).min(MAX_EAGER), chunk: 1 << 20 }
+fn eager_max(config: &Config) -> usize {
+    config.eager_max.tcp.unwrap_or(256 << 10).min(MAX_WHOLE_BODY)
 }
 
 pub(crate) fn size_ranges(config: &Config) -> Vec<SizeRange> {
-    path::size_ranges(limits(config).eager_max, Method::Streamed, Method::Streamed)
+    path::size_ranges(eager_max(config), Method::Streamed, Method::Streamed)
 }
 
-/// Frees an empty queue's memory, pages first: the allocator would keep those resident.
+/// Gives back the pages of memory that is about to be freed: the allocator would keep those resident.
+///
+/// # Safety
+/// `spare` must be the caller's own, and its contents mean nothing.
+unsafe fn release_pages(spare: Span) {
+    let page = rustix::param::page_size();
+    let pages =
+        spare.part((spare.as_ptr().addr().wrapping_neg() % page).min(spare.len()), usize::MAX);
+    let len = pages.len() / page * page;
+    if len > 0 {
+        // SAFETY: these whole pages lie within `spare`.
+        _ = unsafe { madvise(pages.as_ptr().cast(), len, Advice::LinuxDontNeed) };
+    }
+}
+
 fn give_back(queue: &mut FrameQueue) -> bool {
     if queue.is_empty() {
-        let (spare, page) = (queue.spare(), rustix::param::page_size());
-        let skipped = (spare.as_ptr().addr().wrapping_neg() % page).min(spare.len());
-        let pages = spare.part(skipped, usize::MAX);
-        let len = pages.len() / page * page;
-        if len > 0 {
-            // SAFETY: these whole pages are the queue's own, and their contents mean nothing.
-            _ = unsafe { madvise(pages.as_ptr().cast(), len, Advice::LinuxDontNeed) };
-        }
+        // SAFETY: an empty queue's space holds nothing.
+        unsafe { release_pages(queue.spare()) };
     }
     queue.trim()
 }
 
-/// Who reads the socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reader {
-    /// Nobody, until the driver says that there is something to read.
-    Idle,
-    /// The link, at every poll, until this many more have found nothing. With zero, it stops as
-    /// soon as the socket looks empty.
-    Polling(u32),
-    /// The kernel, into the ring's buffers.
-    Ring,
-    /// The same, but it has been asked to hand over.
-    RingStopping,
-}
-
-/// Empty polls before a link stops reading its socket itself: about a millisecond's worth.
-pub(super) const PATIENCE: u32 = 2000;
-
 pub(crate) struct TcpLink {
-    pub(super) data: Watched,
-    pub(super) control: Watched,
-    limits: Limits,
-    peer_timeout: Duration,
-    outgoing: FrameQueue,
-    /// The rest of a body that is to follow `outgoing`, still in its sender's buffer.
-    loan: Span,
-    /// The socket took less than it was offered.
-    pub(super) blocked: bool,
-    window: PeerWindow,
+    pub(super) lanes: Lanes<Socket>,
+    pub(super) promises: Promises,
+    /// What a handshake for a further lane calls it.
+    pub id: u64,
+    pub upkeep: Upkeep,
+    pub tend_at: Option<Instant>,
     burst: Burst,
-    incoming: FrameQueue,
-    /// What is left of a data frame that has begun.
-    bulk: Option<Header>,
-    read_len: usize,
-    pub(super) reader: Reader,
-    /// The ring has been asked to say when the socket can be read, or written.
-    pub(super) awaits: [bool; 2],
-    /// The first thing that went wrong. What has come is still read.
-    trouble: Option<String>,
-    ended: bool,
+    eager_max: usize,
+    /// The bytes that it has sent in long frames.
+    pub(super) long_bytes: u64,
+    pub(super) lanes_made: u8,
+    /// The lanes that had neither broken nor stalled at the last look.
+    pub(super) sound: Vec<Ends>,
 }
 
 impl TcpLink {
-    pub fn new(data: Watched, control: Watched, config: &Config) -> Self {
+    pub fn new(id: u64, upkeep: Upkeep, config: &Config) -> Self {
         Self {
-            data,
-            control,
-            limits: limits(config),
-            peer_timeout: config.peer_timeout,
-            outgoing: FrameQueue::default(),
-            loan: Span::EMPTY,
-            blocked: false,
-            window: PeerWindow::new(),
+            lanes: Lanes::new(SIZES),
+            promises: Promises::new(),
+            id,
+            upkeep,
+            tend_at: None,
             burst: Burst::default(),
-            incoming: FrameQueue::default(),
-            bulk: None,
-            read_len: READ_LEN,
-            reader: Reader::Idle,
-            awaits: [false; 2],
-            trouble: None,
-            ended: false,
+            eager_max: eager_max(config),
+            long_bytes: 0,
+            lanes_made: 0,
+            sound: Vec::new(),
         }
     }
 
-    pub fn read_control(&mut self) {
-        match socket::read_idle(&mut self.control, self.peer_timeout) {
-            // Its last frames may still be on their way.
-            Some(Parting::Left) => _ = socket::watch_liveness(&self.data, self.peer_timeout),
-            Some(Parting::Failed(why)) => self.fail(why),
-            None => {}
+    pub(super) fn lane(&mut self, key: u64) -> Option<&mut Lane<Socket>> {
+        self.lanes.all_mut().iter_mut().find(|lane| lane.connection.key == key)
+    }
+
+    /// Takes bytes that the ring received for a lane.
+    pub(super) fn take_in(&mut self, key: u64, bytes: &[u8]) {
+        if let Some((socket, queue)) = self.lane(key).map(Lane::inlet) {
+            socket.take_in(bytes, queue);
         }
-    }
-
-    fn describe(&self, cause: Errno) -> String {
-        socket::describe_failure(cause, self.peer_timeout)
-    }
-
-    /// Stops sending. Reading then ends by itself, after what the kernel already has.
-    pub(super) fn fail(&mut self, cause: String) {
-        self.trouble.get_or_insert(cause);
-        self.shut_down();
-    }
-
-    /// Also ends the ring's requests, which closing the socket would not.
-    pub fn shut_down(&self) {
-        _ = net::shutdown(&self.data, Shutdown::Both);
-    }
-
-    /// Notes that the socket has no more to give.
-    pub(super) fn end(&mut self, cause: Option<Errno>) {
-        let cause = cause.map_or(PEER_LEFT.into(), |cause| self.describe(cause));
-        self.trouble.get_or_insert(cause);
-        (self.ended, self.reader) = (true, Reader::Idle);
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended
-    }
-
-    /// Takes bytes that the ring received, and says whether the link is now in a long transfer.
-    pub(super) fn take_in(&mut self, bytes: &[u8]) -> bool {
-        // Growing by steps would leave a trail of resident pages with the allocator.
-        let len = if self.incoming.is_empty() { READ_LEN + BUFFER_LEN } else { bytes.len() };
-        // Nothing may follow bytes that there was no memory for.
-        let has_memory = self.trouble.as_deref() != Some(NO_MEMORY) && self.incoming.try_room(len);
-        if !self.require(has_memory) {
-            return false;
-        }
-        self.incoming.push_bytes(bytes);
-        self.burst.note_read(&self.data);
-        self.is_in_bulk() || self.incoming.len() > READ_LEN
-    }
-
-    pub(super) fn is_in_bulk(&self) -> bool {
-        self.bulk.is_some()
+        self.burst.note_read(sockets(&self.lanes));
     }
 
     /// Whether the peer's host has acknowledged everything, or the link has broken.
-    pub fn is_delivered(&self) -> bool {
-        self.trouble.is_some() || self.window.has_delivered_all(&self.data)
+    pub fn is_delivered(&mut self) -> bool {
+        let lanes = &mut self.lanes;
+        lanes.cause().is_some()
+            || lanes.unacknowledged() == 0
+            || lanes.flush() && lanes.all().iter().all(|lane| lane.connection.has_delivered_all())
     }
 
     /// Takes no more messages, and gives the bytes of completed sends that are still on their way.
     pub fn drain(&mut self) -> u64 {
-        self.window.seal();
-        if self.window.is_narrow() {
-            self.ask_for_receipt();
-        }
-        if self.trouble.is_some() { 0 } else { self.window.in_flight(&self.data) }
+        self.promises.seal();
+        let in_flight = self.promises.in_flight(&mut self.lanes);
+        self.heed_window(in_flight == 0);
+        if self.lanes.cause().is_some() { 0 } else { in_flight }
     }
 
     /// Whether closing now could keep a completed send from a peer that may be alive.
-    pub fn could_lose(&self) -> bool {
-        self.trouble.as_deref() != Some(PEER_LEFT) && self.window.in_flight(&self.data) > 0
+    pub fn could_lose(&mut self) -> bool {
+        self.lanes.cause() != Some(PEER_LEFT) && self.promises.in_flight(&mut self.lanes) > 0
     }
 
     /// If something waits for the peer's window, has the peer say when it has read on, and gives
     /// the time after which to look again anyway.
     pub(super) fn await_window(&mut self) -> Option<Duration> {
-        if self.blocked || self.ended || !self.window.is_awaited() {
+        if self.lanes.is_blocked() || self.lanes.cause().is_some() || !self.promises.is_awaited() {
             return None;
         }
-        self.ask_for_receipt();
-        self.window.next_recheck()
-    }
-
-    #[cold]
-    fn ask_for_receipt(&mut self) {
-        if !self.blocked
-            && let Some(question) = self.window.question(self.outgoing.len())
-        {
-            self.outgoing.push(question, &[][..]);
-            self.write();
-        }
+        self.lanes.ask_for_acknowledgement();
+        self.promises.next_recheck(&self.lanes)
     }
 
     /// Passes on the window's verdict, and asks the peer at once if its kernel will not help.
     #[inline]
     fn heed_window(&mut self, is_open: bool) -> bool {
-        if !is_open && self.window.is_narrow() {
-            self.ask_for_receipt();
+        if !is_open && Promises::is_narrow(&self.lanes) {
+            self.lanes.ask_for_acknowledgement();
         }
         is_open
     }
 
-    /// Whether the link takes this frame now. An unfinished write has to go first.
-    #[inline]
-    fn admits(&mut self, header: Header, len: usize) -> bool {
-        (!self.blocked || self.write()) && {
-            let is_open = self.window.admits(&self.data, header, len, self.outgoing.len());
-            self.heed_window(is_open)
+    /// Has `put` give the lanes a frame with a body of `len` bytes, if the link takes it now.
+    #[inline(always)]
+    fn offer(
+        &mut self,
+        (header, len): (Header, usize),
+        batch: bool,
+        put: impl FnOnce(&mut Lanes<Socket>) -> Put,
+    ) -> Put {
+        if !self.lanes.has_room() {
+            return Put::Full;
         }
+        let is_admitted = self.promises.admits(&mut self.lanes, header, len);
+        if !self.heed_window(is_admitted) {
+            return Put::Full;
+        }
+        let is_long = len >= SIZES.long;
+        self.long_bytes += if is_long { len as u64 } else { 0 };
+        if let Some(news) = self.burst.before_frame(sockets(&self.lanes), batch || is_long) {
+            self.lanes.slip_in(news);
+        }
+        let put = put(&mut self.lanes);
+        if put != Put::Full {
+            self.promises.note_put(&self.lanes, header);
+        }
+        if put == Put::Sent && !self.are_promises_covered() { Put::Held } else { put }
     }
 
-    /// Ends the link for want of memory, unless its queue could be given the room.
     #[inline]
-    fn require(&mut self, has_memory: bool) -> bool {
-        if !has_memory {
-            self.trouble = Some(NO_MEMORY.into());
-            self.shut_down();
-            self.end(None);
-        }
-        has_memory
-    }
-
-    /// Offers the socket all that is queued, and says whether it took it.
-    fn write(&mut self) -> bool {
-        // SAFETY: the lender keeps the bytes valid until they are sent or reclaimed.
-        let (queued, loan) = (self.outgoing.bytes(), unsafe { self.loan.as_slice() });
-        let sent = match (queued, loan) {
-            ([], []) => Ok(0),
-            _ if self.trouble.is_some() => Err(Errno::AGAIN),
-            (bytes, []) | ([], bytes) => net::send(&self.data, bytes, SEND),
-            _ => {
-                let parts = [IoSlice::new(queued), IoSlice::new(loan)];
-                net::sendmsg(&self.data, &parts, &mut SendAncillaryBuffer::default(), SEND)
-            }
-        };
-        match sent {
-            Ok(count) => {
-                let from_queue = count.min(self.outgoing.len());
-                self.outgoing.advance(from_queue);
-                self.loan = self.loan.part(count - from_queue, usize::MAX);
-                self.window.note_written(count);
-            }
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(cause) => self.fail(self.describe(cause)),
-        }
-        self.blocked = !(self.outgoing.is_empty() && self.loan.is_empty());
-        !self.blocked
+    fn are_promises_covered(&mut self) -> bool {
+        let are_covered = self.promises.are_covered(&mut self.lanes);
+        self.heed_window(are_covered)
     }
 
     pub fn trim(&mut self) -> bool {
-        give_back(&mut self.outgoing) & give_back(&mut self.incoming)
-    }
-
-    /// # Safety
-    /// `room` must be valid for writing.
-    unsafe fn read(&mut self, room: Span) -> usize {
-        let Reader::Polling(patience) = self.reader else { return 0 };
-        // SAFETY: the caller keeps `room` writable, and its bytes need not be initialized.
-        let room = unsafe {
-            std::slice::from_raw_parts_mut(room.as_ptr().cast::<MaybeUninit<u8>>(), room.len())
-        };
-        let wanted = room.len();
-        match net::recv(&self.data, room, RecvFlags::DONTWAIT).map(|(_, count)| count) {
-            Ok(0) => self.end(None),
-            Ok(count) => {
-                let done = patience == 0 && count < wanted;
-                self.reader = if done { Reader::Idle } else { Reader::Polling(PATIENCE) };
-                self.burst.note_read(&self.data);
-                return count;
-            }
-            Err(Errno::INTR) => {}
-            Err(Errno::AGAIN) => {
-                self.reader = patience.checked_sub(1).map_or(Reader::Idle, Reader::Polling);
-            }
-            Err(cause) => self.end(Some(cause)),
+        for mut buffer in self.lanes.trim() {
+            // SAFETY: the buffer is freed next.
+            unsafe { release_pages(Span::new(buffer.as_mut_ptr(), buffer.capacity())) };
         }
-        0
-    }
-
-    fn sent_or_held(&mut self) -> Put {
-        if self.flush() { Put::Sent } else { Put::Held }
-    }
-
-    fn pass_bulk(&mut self, header: Header, count: usize) {
-        self.bulk = Some(header.rest_of_data(count)).filter(|rest| rest.body_len() > 0);
+        let inlets = self.lanes.all_mut().iter_mut().map(Lane::inlet);
+        inlets.fold(true, |all, (socket, queue)| {
+            all & give_back(&mut socket.records) & give_back(queue)
+        })
     }
 }
 
-// SAFETY: a body lies in `incoming`, which no send touches. Of the link's own calls only `consume`
+fn sockets(lanes: &Lanes<Socket>) -> impl Iterator<Item = &Watched> {
+    lanes.all().iter().map(|lane| &lane.connection.fd)
+}
+
+// SAFETY: a body lies in a lane's queue, which no send touches. Of the link's own calls only `consume`
 // changes it while it has a frame, and the driver does not run while a frame is being looked at.
 unsafe impl Link for TcpLink {
     fn limits(&self) -> Limits {
-        self.limits
+        Limits {
+            eager_max: self.eager_max,
+            chunk: if self.lanes.is_striping() { STRIPE } else { CHUNK },
+        }
     }
 
     #[inline]
     fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
-        if body.size() >= IN_PLACE_FROM
-            && let Some(bytes) = body.contiguous()
-        {
-            // SAFETY: the loan ends before the borrow does.
-            let put = unsafe { self.lend(header, Span::of(bytes)) };
-            if put == Put::Held {
-                self.reclaim();
-            }
-            return put;
-        }
-        if !self.admits(header, body.size()) {
-            return Put::Full;
-        }
-        self.burst.before_frame(&self.data, &mut self.outgoing, batch);
-        let has_memory = self.outgoing.try_room(HEADER_LEN + body.size());
-        if !self.require(has_memory) {
-            return Put::Full;
-        }
-        self.outgoing.push(header, body);
-        self.window.note_queued(header, self.outgoing.len());
-        if batch && self.outgoing.len() < BATCH { Put::Held } else { self.sent_or_held() }
+        self.offer((header, body.size()), batch, |lanes| lanes.put(header, body, batch))
     }
 
     #[inline]
     fn has_room(&mut self) -> bool {
-        (!self.blocked || self.write()) && {
-            let is_open = self.window.admits_any(&self.data, self.outgoing.len());
+        self.lanes.has_room() && {
+            let is_open = self.promises.admits_any(&mut self.lanes);
             self.heed_window(is_open)
         }
     }
 
     fn frame_room(&mut self, most: usize) -> usize {
-        self.window.room(&self.data, most, self.outgoing.len() + self.loan.len())
+        let most = most.min(self.limits().chunk);
+        // A lane that was chosen now might no longer be the quickest when there is room.
+        if self.lanes.has_room() { Promises::frame_room(&mut self.lanes, most) } else { 0 }
     }
 
-    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
-        if body.len() < IN_PLACE_FROM {
-            // SAFETY: the caller keeps the bytes valid.
-            return self.put(header, unsafe { body.as_slice() }, true);
-        }
-        if !self.admits(header, body.len()) {
-            return Put::Full;
-        }
-        self.burst.before_frame(&self.data, &mut self.outgoing, true);
-        let padding = body.as_ptr().addr().wrapping_sub(self.outgoing.len() + HEADER_LEN) % ALIGN;
-        let header = header.with_body_len(body.len()).with_padding(padding as u8);
-        self.outgoing.push_bytes(&header.to_bytes());
-        self.outgoing.push_bytes(&[0; ALIGN][..padding]);
-        self.loan = body;
-        self.window.note_queued(header, self.outgoing.len() + body.len());
-        self.sent_or_held()
+    unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {
+        // SAFETY: the caller keeps the bytes until `reclaim`.
+        self.offer((header, body.len()), true, |lanes| unsafe { lanes.lend(header, body, lender) })
     }
 
-    fn reclaim(&mut self) {
-        let loan = std::mem::replace(&mut self.loan, Span::EMPTY);
-        let has_memory = self.outgoing.try_room(loan.len());
-        if self.require(has_memory) {
-            // SAFETY: the lender keeps the bytes valid until this call.
-            self.outgoing.push_bytes(unsafe { loan.as_slice() });
-        }
+    fn reclaim(&mut self, lender: u64) {
+        self.lanes.reclaim(lender);
     }
 
     fn flush(&mut self) -> bool {
-        self.write() && {
-            let is_covered = self.window.covers_promises(&self.data);
-            self.heed_window(is_covered)
-        }
+        self.lanes.flush() && self.are_promises_covered()
     }
 
     fn poll(&mut self) -> bool {
-        self.burst.end(&self.data);
-        if !matches!(self.reader, Reader::Polling(_)) || !matches!(self.peek(), Incoming::Nothing) {
-            return false;
+        self.burst.end(sockets(&self.lanes));
+        let worked = self.lanes.poll();
+        if worked {
+            self.burst.note_read(sockets(&self.lanes));
         }
-        let has_memory = self.incoming.try_room(self.read_len);
-        if !self.require(has_memory) {
-            return true;
-        }
-        let room = self.incoming.room(self.read_len);
-        // SAFETY: the room is the queue's, and the read initializes as much as it says.
-        unsafe {
-            let count = self.read(room);
-            self.incoming.grow(count);
-            if count > 0 {
-                self.read_len = READ_LEN;
-            }
-            count > 0
-        }
+        worked
     }
 
     #[inline]
     fn peek(&mut self) -> Incoming {
-        if self.bulk.is_none() {
-            match self.incoming.front() {
-                Some((header, body)) if body.len() == header.body_len() => {
-                    return Incoming::Frame(header, Span::of(body));
-                }
-                Some((header, _)) if header.kind() == kind::DATA => {
-                    self.incoming.advance(header.body_offset());
-                    self.bulk = Some(header);
-                }
-                Some((header, _)) if header.body_len() > MAX_EAGER => {
-                    self.fail("it sent a frame longer than any link carries".into());
-                    return Incoming::Ended;
-                }
-                _ => {}
-            }
-        }
-        match self.bulk {
-            Some(header) if !self.incoming.is_empty() => {
-                let body = Span::of(self.incoming.bytes()).part(0, header.body_len());
-                Incoming::Frame(header.with_body_len(body.len()), body)
-            }
-            _ if self.ended => Incoming::Ended,
-            Some(header) => Incoming::Bulk(header),
-            None => Incoming::Nothing,
-        }
+        self.lanes.peek()
     }
 
     #[inline]
     fn consume(&mut self, header: Header) {
-        let Some(whole) = self.bulk else {
-            self.burst.note_frame(&self.data, header);
-            self.window.note_frame(header);
-            return self.incoming.advance(header.body_offset() + header.body_len());
-        };
-        self.incoming.advance(header.body_len());
-        self.pass_bulk(whole, header.body_len());
+        self.burst.note_frame(sockets(&self.lanes), header);
+        self.lanes.consume(header);
     }
 
     unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
-        let Some(header) = self.bulk else { return 0 };
-        let has_memory = room.is_some() || self.incoming.try_room(READ_LEN);
-        if !self.require(has_memory) {
-            return 0;
+        // SAFETY: the caller vouches for the room.
+        let count = unsafe { self.lanes.read_bulk(room) };
+        if count > 0 {
+            self.burst.note_read(sockets(&self.lanes));
         }
-        let room = room.unwrap_or_else(|| self.incoming.room(READ_LEN));
-        // SAFETY: the room is the caller's, or the queue's spare space.
-        let count = unsafe { self.read(room.part(0, header.body_len())) };
-        self.pass_bulk(header, count);
-        self.read_len = READ_LEN_AFTER_BULK;
         count
     }
 
@@ -470,6 +270,6 @@ unsafe impl Link for TcpLink {
     }
 
     fn cause(&self) -> String {
-        self.trouble.clone().unwrap_or_default()
+        self.lanes.cause().unwrap_or_default().into()
     }
 }

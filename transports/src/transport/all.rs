@@ -10,16 +10,19 @@ use selvedge_core::memory::Memory;
 
 use super::{AnyLink, Driver, Kind, Links, Trimmed, Undelivered, in_process};
 use crate::handshake::Reasons;
-use crate::poller::{Poller, Token, Watched};
+use crate::handshake::auth::LinkKey;
+use crate::poller::{Poller, Token};
+use crate::rails::Upkeep;
 use crate::shm::ShmLink;
-use crate::tcp::TcpLink;
+use crate::tcp::{Handed, TcpLink};
 use crate::{Host, Path, Transport, shm, tcp, verbs};
 
 /// What a handshake has agreed will carry the frames.
 pub(crate) enum Carrier {
     Shm(Box<ShmLink>),
     Verbs(Box<verbs::PendingQp>),
-    Tcp(Watched),
+    /// The handshake's own connection.
+    Tcp,
 }
 
 impl Carrier {
@@ -33,7 +36,9 @@ impl Carrier {
 pub(crate) struct LinkParts {
     pub carrier: Carrier,
     /// The handshake's own connection.
-    pub control: Watched,
+    pub control: Handed,
+    /// What a link of lanes needs to make more of them.
+    pub lanes: (LinkKey, Upkeep),
     /// Why better transports were passed over.
     pub reasons: Reasons,
 }
@@ -61,7 +66,7 @@ impl Drivers {
     /// Gives a new link to its driver. The error says why its descriptors are not watched.
     pub fn enlist(
         &mut self,
-        LinkParts { carrier, control, reasons }: LinkParts,
+        LinkParts { carrier, control, lanes: (link_key, upkeep), reasons }: LinkParts,
         peer: Peer,
         key: u64,
         name: String,
@@ -73,19 +78,19 @@ impl Drivers {
             }
             Carrier::Verbs(pending) => {
                 let (adapter, mut link) = (Some(pending.adapter()), pending.link);
-                let watched = link.enlist(&self.poller, peer, control);
+                let watched = link.enlist(&self.poller, peer, control.socket);
                 let (sizes, why_streamed) = link.methods();
                 let path = Path::new(name, Transport::Verbs, sizes).passing_over([reasons.no_shm]);
                 (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
             }
-            Carrier::Tcp(data) => {
+            Carrier::Tcp => {
                 if reasons.verbs_failed {
                     self.verbs.note_fallback(&reasons.no_verbs);
                 }
-                let mut link = Box::new(TcpLink::new(data, control, &self.host.config));
-                let watched = self.tcp.enlist(&mut link, key);
+                let mut link = Box::new(TcpLink::new(link_key.id, upkeep, &self.host.config));
+                self.tcp.enlist(&mut link, control, key);
                 let path = Path::new(name, Transport::Uring, tcp::size_ranges(&self.host.config));
-                (Kind::Tcp(link), path.passing_over([reasons.no_shm, reasons.no_verbs]), watched)
+                (Kind::Tcp(link), path.passing_over([reasons.no_shm, reasons.no_verbs]), Ok(()))
             }
         };
         let link = AnyLink(link);
@@ -208,8 +213,8 @@ impl Driver for Drivers {
         its_driver!(self, &mut link.0, drain)
     }
 
-    fn could_lose(&self, link: &AnyLink) -> bool {
-        its_driver!(self, &link.0, could_lose)
+    fn could_lose(&self, link: &mut AnyLink) -> bool {
+        its_driver!(self, &mut link.0, could_lose)
     }
 
     fn dismiss(&mut self, link: &mut AnyLink, key: u64) {

@@ -32,6 +32,12 @@ impl AnyLink {
         matches!(self.0, Kind::Local(_))
     }
 
+    /// The link, if it is one whose lanes can be replaced.
+    #[inline]
+    pub(crate) fn lanes(&mut self) -> Option<&mut TcpLink> {
+        if let Kind::Tcp(link) = &mut self.0 { Some(link) } else { None }
+    }
+
     /// The file that the peer passed under this number.
     pub(crate) fn take_file(&mut self, number: u64) -> io::Result<OwnedFd> {
         let Kind::Shm(link) = &mut self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
@@ -89,13 +95,13 @@ unsafe impl Link for AnyLink {
         matches!(self.0, Kind::Shm(_) | Kind::Local(_))
     }
 
-    unsafe fn lend(&mut self, header: Header, body: Span) -> Put {
-        // SAFETY: the caller keeps `body` valid and unchanged until a flush, the next frame or `reclaim`.
-        unsafe { each!(&mut self.0, link => link.lend(header, body)) }
+    unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {
+        // SAFETY: the caller keeps `body` valid and unchanged until `reclaim`.
+        unsafe { each!(&mut self.0, link => link.lend(header, body, lender)) }
     }
 
-    fn reclaim(&mut self) {
-        each!(&mut self.0, link => link.reclaim());
+    fn reclaim(&mut self, lender: u64) {
+        each!(&mut self.0, link => link.reclaim(lender));
     }
 
     fn flush(&mut self) -> bool {

@@ -15,9 +15,7 @@ use super::pinning::explain;
 use super::queues::{Fault, Owner};
 use super::table::{Candidate, PortInfo};
 use crate::identity::random;
-use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token};
-use crate::socket::Parting;
 use crate::transport::{self, Links, Trimmed, Undelivered};
 use crate::{Host, socket};
 
@@ -229,12 +227,9 @@ impl Driver {
         let index = key as u32;
         let pair = queue_set.has(index).then(|| queue_set.pair(index)).flatten();
         let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
-        let why = match socket::read_idle(control, self.host.config.peer_timeout) {
-            Some(Parting::Left) => PEER_LEFT.into(),
-            Some(Parting::Failed(why)) => why,
-            None => return,
-        };
-        queue_set.fail(index, Fault::Other(why));
+        if let Some(why) = socket::read_idle(control, &self.host.timing) {
+            queue_set.fail(index, Fault::Other(why));
+        }
     }
 }
 
@@ -297,7 +292,7 @@ impl transport::Driver for Driver {
         if link.drain() { Undelivered::AwaitingRoom } else { Undelivered::Nothing }
     }
 
-    fn could_lose(&self, link: &VerbsLink) -> bool {
+    fn could_lose(&self, link: &mut VerbsLink) -> bool {
         link.could_lose()
     }
 

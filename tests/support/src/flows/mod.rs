@@ -12,7 +12,7 @@ use std::os::fd::AsRawFd;
 
 pub use messages::{CHANNEL, KINDS, Kind};
 use selvedge::{Buffer, Completion, Error, ErrorKind, Peer, Request, Status, Worker};
-pub use transfers::{TRANSFERS, Transfer};
+pub use transfers::{TRANSFERS, Transfer, hear, tell};
 
 use crate::node::Node;
 use crate::process::{PATIENCE, Process};

@@ -1,0 +1,111 @@
+//! Handshakes for further lanes of a link that exists. They prove the link's own key.
+
+use std::collections::{HashMap, VecDeque};
+
+use selvedge_core::Peer;
+
+use super::attempt::{Attempt, Next, Setback, Step};
+use super::auth::LinkKey;
+use super::connector::{Connector, Goal, Outcome};
+use super::dial::Dial;
+use crate::Key;
+use crate::identity::WorkerId;
+use crate::rails::{DialState, Rebuff, Route};
+use crate::roster::Roster;
+use crate::tcp::Info;
+
+/// The most bytes that are kept for the peers of dropped links, with a fixed cost for each.
+const MAX_REMNANTS: usize = 64 << 10;
+const REMNANT_COST: usize = 128;
+
+/// The keys of the links that take further lanes.
+#[derive(Default)]
+pub(crate) struct LinkKeys {
+    live: HashMap<u64, (Peer, LinkKey)>,
+    /// Links that have been dropped, with their last frames, which a breaking lane may have lost.
+    remnants: VecDeque<(LinkKey, Vec<u8>)>,
+    remnant_bytes: usize,
+}
+
+impl LinkKeys {
+    pub fn add(&mut self, peer: Peer, key: LinkKey) {
+        self.live.insert(key.id, (peer, key));
+    }
+
+    pub fn remove(&mut self, id: u64, tail: Option<Vec<u8>>) {
+        if let Some(((_, key), tail)) = self.live.remove(&id).zip(tail) {
+            self.remnant_bytes += REMNANT_COST + tail.len();
+            self.remnants.push_back((key, tail));
+        }
+        while self.remnant_bytes > MAX_REMNANTS
+            && let Some((_, tail)) = self.remnants.pop_front()
+        {
+            self.remnant_bytes -= REMNANT_COST + tail.len();
+        }
+    }
+
+    fn remnant(&self, id: u64) -> Option<&(LinkKey, Vec<u8>)> {
+        self.remnants.iter().find(|(key, _)| key.id == id)
+    }
+
+    pub(super) fn key_of(&self, id: u64) -> Option<Key> {
+        let live = self.live.get(&id).map(|(_, key)| key);
+        live.or_else(|| Some(&self.remnant(id)?.0)).map(LinkKey::key)
+    }
+}
+
+impl Connector {
+    /// Gives the dial's number, which its outcome has too.
+    pub fn dial_lane(
+        &mut self,
+        (peer, to): (Peer, WorkerId),
+        link: u64,
+        route: Route,
+        roster: &Roster,
+    ) -> u64 {
+        let (id, key) = (self.number(), self.links.key_of(link).unwrap_or_default());
+        self.dials.insert(id, Dial::for_lane(Goal::Lane(peer), to, (link, key), route));
+        self.try_next_candidate(id, roster);
+        id
+    }
+
+    pub fn lane_state(&self, dial: u64) -> DialState {
+        let attempt =
+            self.dials.get(&dial).and_then(|dial| self.attempts.get(dial.attempts.first()?));
+        let connected = attempt.filter(|(_, step)| !matches!(step, Step::Connection));
+        match connected.map(|(attempt, _)| Info::of(&attempt.control.socket).unwrap_or_default()) {
+            Some(info) if info.queued == 0 => DialState::Waiting(info.silence),
+            _ => DialState::Unanswered,
+        }
+    }
+
+    pub fn abort_dial(&mut self, dial: u64) {
+        let attempts = self.dials.remove(&dial).into_iter().flat_map(|dial| dial.attempts);
+        attempts.for_each(|id| _ = self.attempts.remove(&id));
+    }
+
+    /// A lane's dial has one try. Its link's upkeep decides on the next.
+    pub(super) fn rebuff(&mut self, dial: u64, peer: Peer, setback: Setback) {
+        let rebuff = match setback {
+            Setback::Vacant(_) => Rebuff::Vacant,
+            Setback::Stranger(_) => Rebuff::Stranger,
+            Setback::Disowned => Rebuff::Disowned,
+            Setback::TableFull(lasting) => return self.rebuff(dial, peer, *lasting),
+            Setback::Unreachable(why) | Setback::Refused(why) => Rebuff::Other(why),
+            _ => Rebuff::Other("the connection was closed".into()),
+        };
+        self.dials.remove(&dial);
+        self.outcomes.push(Outcome::NoLane { peer, dial, rebuff });
+    }
+
+    /// Both sides have proved the link's key.
+    pub(super) fn on_lane_proved(&self, attempt: &mut Attempt, link: u64) -> Result<Next, Setback> {
+        if let Some(&(peer, _)) = self.links.live.get(&link) {
+            return Ok(Next::Lane(peer));
+        }
+        if let Some((_, tail)) = self.links.remnant(link) {
+            attempt.control.send(tail)?;
+        }
+        Err(Setback::Dropped)
+    }
+}
