@@ -38,8 +38,12 @@ impl FrameQueue {
     }
 
     pub fn push_bytes(&mut self, bytes: &[u8]) {
-        self.room(bytes.len());
-        self.bytes.extend_from_slice(bytes);
+        let room = self.room(bytes.len()).as_ptr();
+        // SAFETY: `room` has space for the bytes, which initialize all of it.
+        unsafe {
+            bytes.copy_to(room);
+            self.grow(bytes.len());
+        }
     }
 
     /// Space for `len` bytes after the end. It may move what is queued.

@@ -112,6 +112,16 @@ pub unsafe trait Link {
     /// Ends a lender's loans, by copying what the link still needs of them.
     fn reclaim(&mut self, _lender: u64) {}
 
+    /// The same, where the link may also be polled, to find that it needs less.
+    fn settle(&mut self, lender: u64) {
+        self.reclaim(lender);
+    }
+
+    /// From this length it is cheaper to lend a body than to put it.
+    fn lends_from(&self) -> usize {
+        usize::MAX
+    }
+
     /// Sends what is held, and says whether all of it is gone.
     fn flush(&mut self) -> bool {
         true

@@ -328,6 +328,8 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         if len.wrapping_sub(8) <= 8 {
             copy_ends::<8>(from, to, len);
+        } else if len > PIECE {
+            copy_long(from, to, len);
         } else if len > 128 {
             ptr::copy_nonoverlapping(from, to, len);
         } else if len > 64 {
@@ -343,6 +345,24 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         } else if len == 1 {
             copy_ends::<1>(from, to, len);
         }
+    }
+}
+
+/// The C library copies so much with vector instructions, and more with the processor's string copy.
+const PIECE: usize = 2 << 10;
+
+/// On Zen 3 that is ten times slower if the destination lies just past the source within a page,
+/// as it often does between two large allocations.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let is_slow = (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    let step = if is_slow { PIECE } else { len };
+    for at in (0..len).step_by(step) {
+        // SAFETY: each piece lies within the caller's ranges.
+        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), step.min(len - at)) };
     }
 }
 
@@ -374,6 +394,7 @@ pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
             4 => word::<u32>(from, to),
             2 => word::<u16>(from, to),
             1 => word::<u8>(from, to),
+            _ if len > PIECE && from.addr().abs_diff(to.addr()) >= len => copy_long(from, to, len),
             _ => ptr::copy(from, to, len),
         }
     }

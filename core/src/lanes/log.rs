@@ -37,6 +37,10 @@ impl Run {
         [&self.head[..self.head_len.into()], bytes]
     }
 
+    fn is_lent_by(&self, lender: u64) -> bool {
+        matches!(self.bytes, Bytes::Lent { lender: owner, .. } if owner == lender)
+    }
+
     fn end(&self) -> u64 {
         self.start + self.parts().iter().map(|part| part.len() as u64).sum::<u64>()
     }
@@ -104,7 +108,7 @@ impl ReplayLog {
         self.end
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_short(&mut self, header: Header, body: impl Body) -> Result<(), OutOfMemory> {
         let len = HEADER_LEN + body.size();
         loop {
@@ -153,16 +157,20 @@ impl ReplayLog {
         self.runs.push_back(run);
     }
 
+    pub fn has_loans_of(&self, lender: u64) -> bool {
+        self.runs.iter().any(|run| run.is_lent_by(lender))
+    }
+
     /// Copies what is kept of a lender's bodies. After an error the log is empty.
     pub fn reclaim(&mut self, lender: u64) -> Result<(), OutOfMemory> {
         for run in &mut self.runs {
-            if matches!(run.bytes, Bytes::Lent { lender: owner, .. } if owner == lender) {
+            if run.is_lent_by(lender) {
                 let [_, body] = run.parts();
                 let Ok(mut copy) = self.spare.take(body.len()) else {
                     self.runs.clear();
                     return Err(OutOfMemory);
                 };
-                copy.extend_from_slice(body);
+                append(&mut copy, body);
                 run.bytes = Bytes::Own(copy);
             }
         }

@@ -10,12 +10,12 @@ use crate::memory::{Body, Span};
 
 /// Stands for a body that is lent only for one call.
 const THIS_CALL: u64 = u64::MAX;
-/// A sender hears this often in each window, so that it never waits for want of an acknowledgement.
-const ACKNOWLEDGEMENTS_PER_WINDOW: usize = 8;
+/// A sender hears this often in each window, so that it seldom has to copy what it has lent.
+const ACKNOWLEDGEMENTS_PER_WINDOW: usize = 32;
 
 impl<C: Connection> Lanes<C> {
     /// Whether a frame of any length would be taken now.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self) -> bool {
         (!self.is_blocked || self.flush())
             && self.primary.is_some()
@@ -76,7 +76,7 @@ impl<C: Connection> Lanes<C> {
         self.outbound.writer()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, header: Header, body: impl Body, batch: bool) -> Put {
         if body.size() >= self.sizes.long {
             return self.put_long(header, body);
@@ -98,6 +98,7 @@ impl<C: Connection> Lanes<C> {
     }
 
     /// The copy for a replay is made after the write, while the bytes are on their way.
+    #[inline(never)]
     fn put_long(&mut self, header: Header, body: impl Body) -> Put {
         if let Some(bytes) = body.contiguous() {
             // SAFETY: the loan ends before the borrow does.
@@ -130,6 +131,15 @@ impl<C: Connection> Lanes<C> {
         // SAFETY: the caller keeps the bytes for as long as the log needs.
         unsafe { self.outbound.log.push_lent(header.with_padding(padding as u8), body, lender) };
         self.send(Ok(()))
+    }
+
+    /// The same as `reclaim`, but first it looks for an acknowledgement that would spare the copy.
+    pub fn settle(&mut self, lender: u64) {
+        if self.outbound.log.has_loans_of(lender) {
+            self.has_news |= self.poll();
+            self.peek();
+            self.reclaim(lender);
+        }
     }
 
     pub fn reclaim(&mut self, lender: u64) {

@@ -6,7 +6,8 @@ use crate::frame::Header;
 use crate::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
-use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Violation};
+use crate::request::Record;
+use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Request, Violation};
 
 /// No peer that reads its link causes this many control frames to queue up.
 const MAX_CONTROLS: usize = 8 * MAX_RENDEZVOUS;
@@ -55,6 +56,10 @@ impl Counters {
 pub(crate) struct Port<L> {
     link: Option<L>,
     limits: Limits,
+    /// From this length a body is lent to the link, and its operation lasts until it is taken back.
+    lends_from: usize,
+    /// The longest eager message that is not lent.
+    copied_max: usize,
     /// The link is open and polled, and nothing is queued, so a send may go straight to it.
     is_clear: bool,
     /// The link holds frames that it has not sent.
@@ -73,6 +78,8 @@ impl<L: Link> Port<L> {
         Self {
             link: None,
             limits: Limits::default(),
+            lends_from: usize::MAX,
+            copied_max: 0,
             is_clear: false,
             is_held: false,
             is_busy: false,
@@ -83,7 +90,9 @@ impl<L: Link> Port<L> {
     }
 
     pub fn attach(&mut self, link: L) {
-        (self.limits, self.link) = (link.limits(), Some(link));
+        (self.limits, self.lends_from) = (link.limits(), link.lends_from());
+        self.copied_max = self.limits.eager_max.min(self.lends_from - 1);
+        self.link = Some(link);
     }
 
     /// Forgets what has yet to be sent, since the peer has ended.
@@ -146,6 +155,51 @@ impl<L: Link> Port<L> {
     #[inline(always)]
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    #[inline(always)]
+    pub fn copied_max(&self) -> usize {
+        self.copied_max
+    }
+
+    #[inline(always)]
+    pub fn lends(&self, len: usize) -> bool {
+        len >= self.lends_from
+    }
+
+    /// Takes back whatever an operation may have lent.
+    #[inline]
+    pub fn reclaim<M>(&mut self, op: &Record<M>) {
+        if self.lends(op.len) {
+            self.link.iter_mut().for_each(|link| link.reclaim(op.request().0));
+        }
+    }
+
+    /// The same for one that is complete but for that. No frame may be being looked at.
+    #[inline]
+    pub fn settle<M>(&mut self, op: &Record<M>) {
+        if self.lends(op.len) {
+            self.link.iter_mut().for_each(|link| link.settle(op.request().0));
+        }
+    }
+
+    /// Lends the body of a frame that receipts count. It is then held until the next flush.
+    ///
+    /// # Safety
+    /// As for [`Link::lend`].
+    pub unsafe fn lend_message(&mut self, header: Header, body: Span, lender: Request) -> Put {
+        // SAFETY: the caller keeps `body` valid for the length of the loan.
+        if !unsafe { self.lend(header, body, lender.0) } {
+            return Put::Full;
+        }
+        self.counters.count_sent(body.len());
+        self.hold();
+        Put::Held
+    }
+
+    /// Has the link flushed by the next progress, for the sake of an operation that ends then.
+    pub fn hold(&mut self) {
+        self.is_held = true;
     }
 
     /// The longest piece of a long payload that one frame should have now.

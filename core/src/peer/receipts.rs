@@ -1,10 +1,12 @@
 //! Acknowledgement: the sends and flushes that wait for the link or for the peer's receipt, and the
 //! receipts that this side owes.
 
+use super::Port;
 use crate::frame::{Header, kind};
+use crate::link::Link;
 use crate::list::{Chained, List};
 use crate::memory::Memory;
-use crate::request::{LinkState, Requests, SendState, Slot, State};
+use crate::request::{LinkState, Record, Requests, RmaState, SendState, Slot, State};
 use crate::{Error, Outcome, Violation};
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Receipts {
     #[inline(always)]
     fn list_for(&mut self, state: State) -> &mut List {
         match state {
-            State::Send(SendState::Batched) => &mut self.batched,
+            State::Send(SendState::Batched) | State::Rma(_, RmaState::Batched) => &mut self.batched,
             State::Send(_) => &mut self.unacknowledged,
             _ => &mut self.flushes,
         }
@@ -45,50 +47,59 @@ impl Receipts {
         requests.push_back(self.list_for(state), op);
     }
 
-    pub fn remove<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
+    pub fn remove<L: Link, M>(&mut self, port: &mut Port<L>, requests: &mut Requests<M>, op: Slot) {
+        port.reclaim(&requests[op]);
         requests.unlink(self.list_for(requests[op].state), op);
     }
 
     /// Completes the batched sends, all of which the link has sent.
     #[inline]
-    pub fn on_flushed<M: Memory>(&mut self, requests: &mut Requests<M>) {
+    pub fn on_flushed<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+    ) {
         while let Some(send) = requests.pop_front(&mut self.batched) {
+            port.settle(&requests[send]);
             requests.succeed(send);
         }
     }
 
-    /// The peer says that it has `count` of the `sent` messages.
-    pub fn on_receipt<M: Memory>(
+    /// The peer says that it has `count` messages.
+    pub fn on_receipt<L: Link, M: Memory>(
         &mut self,
+        port: &mut Port<L>,
         requests: &mut Requests<M>,
         count: u64,
-        sent: u64,
     ) -> Result<(), Violation> {
-        if !(self.acknowledged..=sent).contains(&count) {
+        if !(self.acknowledged..=port.counters.messages_sent).contains(&count) {
             return Err("it acknowledged messages that were never sent");
         }
         self.acknowledged = count;
         // Part of a batch can leave early, and a flush must not end before the sends that it covers.
-        complete_through(requests, &mut self.batched, count);
-        complete_through(requests, &mut self.unacknowledged, count);
+        for list in [&mut self.batched, &mut self.unacknowledged] {
+            complete_through(requests, list, count, |op| port.reclaim(op));
+        }
         Ok(())
     }
 
     /// Completes the flushes that are acknowledged, and cover no rendezvous that is unfinished.
     /// `settled` is the count of messages before the oldest of those.
     pub fn finish_flushes<M: Memory>(&mut self, requests: &mut Requests<M>, settled: u64) {
-        complete_through(requests, &mut self.flushes, self.acknowledged.min(settled));
+        complete_through(requests, &mut self.flushes, self.acknowledged.min(settled), |_| {});
     }
 
     /// Ends all that waits, since the peer has. The flushes end with `delivery`.
-    pub fn fail_all<M: Memory>(
+    pub fn fail_all<L: Link, M: Memory>(
         &mut self,
+        port: &mut Port<L>,
         requests: &mut Requests<M>,
         error: &Error,
         delivery: &Result<(), Error>,
     ) {
         for list in [&mut self.batched, &mut self.unacknowledged, &mut self.flushes] {
             while let Some(op) = requests.pop_front(list) {
+                port.reclaim(&requests[op]);
                 match requests[op].state {
                     State::Link(LinkState::Flushing) => requests.finish(op, delivery.clone()),
                     _ => requests.fail(op, error.with_outcome(Outcome::Unknown)),
@@ -132,9 +143,15 @@ impl Receipts {
     }
 }
 
-fn complete_through<M: Memory>(requests: &mut Requests<M>, list: &mut List, count: u64) {
+fn complete_through<M: Memory>(
+    requests: &mut Requests<M>,
+    list: &mut List,
+    count: u64,
+    mut before: impl FnMut(&Record<M>),
+) {
     while let Some(op) = list.front().filter(|&op| requests[op].order <= count) {
         requests.unlink(list, op);
+        before(&requests[op]);
         requests.succeed(op);
     }
 }
@@ -142,6 +159,7 @@ fn complete_through<M: Memory>(requests: &mut Requests<M>, list: &mut List, coun
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::local::LocalLink;
     use crate::{Peer, Queue};
 
     #[test]
@@ -152,8 +170,10 @@ mod tests {
             let op = requests.start_bare(Peer::NONE, token, state);
             receipts.push(requests, op, state, 2);
         }
-        assert!(receipts.on_receipt(requests, 3, 2).is_err());
-        receipts.on_receipt(requests, 2, 2).unwrap();
+        let port = &mut Port::<LocalLink>::new();
+        port.counters.messages_sent = 2;
+        assert!(receipts.on_receipt(port, requests, 3).is_err());
+        receipts.on_receipt(port, requests, 2).unwrap();
         for (settled, token) in [(0, 0), (2, 1)] {
             receipts.finish_flushes(requests, settled);
             assert!(

@@ -257,9 +257,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Ends an access or a fence early, wherever it waits.
     pub(super) fn abort_access(&mut self, slot: u32, access: Slot, error: &Error) {
-        let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
-        if let State::Rma(_, RmaState::Queued) = self.requests[access].state {
-            backlog.remove(&mut self.requests, access);
+        let PeerState { port, initiator, backlog, receipts, .. } = &mut self.peers[slot];
+        match self.requests[access].state {
+            State::Rma(_, RmaState::Queued) => backlog.remove(&mut self.requests, access),
+            State::Rma(_, RmaState::Batched) => receipts.remove(port, &mut self.requests, access),
+            _ => {}
         }
         initiator.abort(port, &mut self.requests, access, error);
         self.peers.schedule(slot);

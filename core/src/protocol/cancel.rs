@@ -107,7 +107,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 Outcome::NotDone
             }
             SendState::Batched | SendState::Unacknowledged => {
-                receipts.remove(requests, send);
+                receipts.remove(port, requests, send);
                 Outcome::Unknown
             }
             SendState::Rendezvous => {
@@ -141,11 +141,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     fn cancel_on_link(&mut self, slot: u32, op: Slot, state: LinkState, error: Error) {
-        let PeerState { peer, backlog, receipts, waiters, .. } = &mut self.peers[slot];
+        let PeerState { peer, port, backlog, receipts, waiters, .. } = &mut self.peers[slot];
         let peer = *peer;
         match state {
             LinkState::FlushQueued => backlog.remove(&mut self.requests, op),
-            LinkState::Flushing => receipts.remove(&mut self.requests, op),
+            LinkState::Flushing => receipts.remove(port, &mut self.requests, op),
             LinkState::Connecting | LinkState::Closing => self.requests.unlink(waiters, op),
         }
         let outcome =

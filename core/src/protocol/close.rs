@@ -65,7 +65,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     pub(super) fn on_receipt(&mut self, slot: u32, count: u64) -> Result<(), Violation> {
         let PeerState { receipts, port, .. } = &mut self.peers[slot];
-        receipts.on_receipt(&mut self.requests, count, port.counters.messages_sent)?;
+        receipts.on_receipt(port, &mut self.requests, count)?;
         self.finish_flushes(slot);
         if self.peers[slot].load.on_receipt() {
             self.review(slot);

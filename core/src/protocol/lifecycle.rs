@@ -210,7 +210,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             requests.fail(send, error.with_outcome(outcome));
         }
         sender.clear();
-        receipts.fail_all(requests, error, &delivery);
+        receipts.fail_all(port, requests, error, &delivery);
         while let Some(op) = backlog.pop_aside(requests).or_else(|| backlog.pop(requests)) {
             match requests[op].state {
                 State::Rma(..) => initiator.abort(port, requests, op, error),

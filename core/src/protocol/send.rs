@@ -7,7 +7,7 @@ use super::Protocol;
 use crate::envelope::{ACTIVE_CHANNEL, Level};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
-use crate::memory::{Body, Gather, Memory};
+use crate::memory::{Body, Gather, Memory, Span};
 use crate::peer::PeerState;
 use crate::request::{Queue, SendState, Slot, State};
 use crate::{
@@ -33,6 +33,22 @@ impl<L: Link> PeerState<L> {
         let put = self.port.put_message(Header::of_message(kind, status), body, status.len, batch);
         if put == Put::Full {
             cold();
+            self.credit.refund(status.len);
+        }
+        put
+    }
+
+    /// The same for a long one, which the link may read until it has no more use for it.
+    ///
+    /// # Safety
+    /// As for [`Link::lend`].
+    unsafe fn lend_eager(&mut self, kind: u8, status: &Status, body: Span, send: Request) -> Put {
+        if !self.credit.spend(status.len) {
+            return Put::Full;
+        }
+        // SAFETY: the caller keeps `body` valid for the length of the loan.
+        let put = unsafe { self.port.lend_message(Header::of_message(kind, status), body, send) };
+        if put == Put::Full {
             self.credit.refund(status.len);
         }
         put
@@ -174,7 +190,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             if state.port.is_clear()
                 && may_use_channel
                 && envelope.level <= state.level_when_sent
-                && bytes.len() <= state.port.limits().eager_max
+                && bytes.len() <= state.port.copied_max()
             {
                 put = state.put_eager(kind::EAGER, &status, bytes, true);
             }
@@ -263,12 +279,18 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_short = len <= state.port.limits().eager_max && record.level != Level::Received;
         if is_short && state.credit.covers(len) {
             let kind = if needs_receipt { kind::EAGER_ACKED } else { kind::EAGER };
-            let put = state.put_eager(
-                kind,
-                &record.status(),
-                Gather { memory: &record.memory, len },
-                true,
-            );
+            let put = match record.whole().filter(|_| state.port.lends(len)) {
+                // SAFETY: the send owns the bytes, and the receipts take them back before it ends.
+                Some(bytes) => unsafe {
+                    state.lend_eager(kind, &record.status(), bytes, record.request())
+                },
+                None => state.put_eager(
+                    kind,
+                    &record.status(),
+                    Gather { memory: &record.memory, len },
+                    true,
+                ),
+            };
             return self.after_launch(send, put, needs_receipt);
         }
         // A rendezvous would wait for a receive, which a program need not post while there is budget.

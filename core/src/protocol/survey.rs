@@ -161,6 +161,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 },
                 match state {
                     RmaState::Queued => hold_up(),
+                    RmaState::Batched => "this worker's progress, or room on the link",
                     RmaState::Asked => "the peer's answer",
                     _ => "the adapter",
                 },

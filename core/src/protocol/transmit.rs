@@ -4,7 +4,7 @@ use super::Protocol;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::peer::PeerState;
-use crate::request::{RmaKind, Slot, State};
+use crate::request::{RmaKind, RmaState, Slot, State};
 
 impl<L: Link> PeerState<L> {
     /// Puts the control frames, and then the grants and the receipt that are due. Those say how
@@ -188,7 +188,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             State::Rma(RmaKind::Fence, _) => {
                 initiator.launch_fence(port, &mut self.requests, op, receipts.acknowledged())
             }
-            State::Rma(..) => initiator.launch(port, &mut self.requests, op),
+            State::Rma(..) => {
+                let has_started = initiator.launch(port, &mut self.requests, op);
+                if let state @ State::Rma(_, RmaState::Batched) = self.requests[op].state {
+                    receipts.push(&mut self.requests, op, state, port.counters.messages_sent);
+                }
+                has_started
+            }
             State::Link(_) => self.launch_flush(slot, op),
             _ => self.launch_send(slot, op),
         }
@@ -200,7 +206,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let PeerState { port, receipts, .. } = &mut self.peers[slot];
         let is_flushed = port.is_held() && port.flush();
         if is_flushed {
-            receipts.on_flushed(&mut self.requests);
+            receipts.on_flushed(port, &mut self.requests);
         }
         is_flushed
     }

@@ -76,6 +76,8 @@ pub(crate) enum RmaState {
     Queued,
     /// It waits for the peer's answer in frames.
     Asked,
+    /// A put whose frames have all been taken, and whose buffer the link has until its next flush.
+    Batched,
     /// The adapter has its work requests.
     Posted,
     /// It is over, but the adapter still uses its buffer.

@@ -6,7 +6,7 @@ use crate::link::{Link, Put};
 use crate::list::{Chained, List};
 use crate::memory::{Cursor, Memory};
 use crate::peer::Port;
-use crate::request::{Requests, RmaState, Slot, State};
+use crate::request::{Record, Requests, RmaState, Slot, State};
 use crate::{Atomic, Request};
 
 /// The most gets and fetches that wait for one peer's answers. Further ones wait their turn.
@@ -58,28 +58,47 @@ impl Framed {
         if port.put_message(header, bytes, bytes.len(), batch || signals) == Put::Full {
             return false;
         }
-        self.written = port.counters.messages_sent;
-        if signals {
-            self.signal(port, op, batch);
-        }
+        self.note_put(port, op, signals, batch);
         true
     }
 
-    /// Sends the `len` bytes of a put from `cursor` on. False if the link filled up first, or its turn is over.
+    #[inline(always)]
+    fn note_put<L: Link>(&mut self, port: &mut Port<L>, op: &RmaOp, is_last: bool, batch: bool) {
+        self.written = port.counters.messages_sent;
+        if is_last {
+            self.signal(port, op, batch);
+        }
+    }
+
+    /// Sends a put from `cursor` on, and lends its long frames. False if the link filled up first, or its turn is over.
     pub fn put_rest<L: Link>(
         &mut self,
         port: &mut Port<L>,
         op: &RmaOp,
-        (memory, len): (&impl Memory, usize),
+        put: &Record<impl Memory>,
         cursor: &mut Cursor,
     ) -> bool {
+        let (memory, len) = (&put.memory, put.len);
         let turn_end = cursor.done + port.limits().turn();
         while cursor.done < turn_end {
             let (done, left) = (cursor.done, len - cursor.done);
             let longest = port.frame_room(left.min(port.limits().longest_frame()));
             let run = cursor.run(longest, |part| memory.source(part));
+            if port.lends(run.len()) {
+                let header = Header::new(kind::PUT, op.key.0, op.offset + done as u64);
+                // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
+                if unsafe { port.lend_message(header, run, put.request()) } == Put::Full {
+                    return false;
+                }
+                self.note_put(port, op, run.len() == left, true);
             // SAFETY: `Memory` keeps a source valid and unchanged while it is borrowed.
-            if !self.put(port, op, (done, unsafe { run.as_slice() }), run.len() == left, true) {
+            } else if !self.put(
+                port,
+                op,
+                (done, unsafe { run.as_slice() }),
+                run.len() == left,
+                true,
+            ) {
                 return false;
             }
             cursor.advance(run.len());

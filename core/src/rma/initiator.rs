@@ -15,7 +15,7 @@ use crate::memory::{Cursor, Memory, Span};
 use crate::peer::Port;
 use crate::remote::{RemotePlace, RemoteRegion, Update, Way};
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Side, Slot, State};
-use crate::{Error, Outcome, Peer, RemoteKey, Request, Violation};
+use crate::{Error, MAX_TRY_SEND, Outcome, Peer, RemoteKey, Request, Violation};
 
 struct Attachment {
     extent: Extent,
@@ -148,7 +148,9 @@ impl Initiator {
             // SAFETY: the caller vouches for `local`.
             return Some((unsafe { self.act_on_hot(port, op, local) }?, false));
         }
-        let fits = port.is_clear() && local.len() <= port.limits().longest_frame();
+        let fits = port.is_clear()
+            && local.len() <= port.limits().longest_frame()
+            && (local.len() <= MAX_TRY_SEND || !port.lends(local.len()));
         if !(fits && attachment.extent.allows(op, local.len())) {
             return None;
         }
@@ -267,6 +269,8 @@ impl Initiator {
             self.pending.remove(side);
         }
         if state == RmaState::Queued {
+            // A put that is denied halfway may have lent some of its bytes.
+            port.reclaim(&requests[slot]);
             requests.finish(slot, result.map_err(|error| error.with_outcome(outcome)));
         }
         true
@@ -322,7 +326,14 @@ impl Initiator {
                 }
                 is_posted
             }
-            (Verb::Put(_), None) => self.framed.put_rest(port, op, (&record.memory, len), cursor),
+            (Verb::Put(_), None) => {
+                let is_put = self.framed.put_rest(port, op, record, cursor);
+                if is_put && port.lends(len) {
+                    record.state = State::Rma(RmaKind::Put, RmaState::Batched);
+                    port.hold();
+                }
+                is_put
+            }
             (Verb::Update(atomic), _) => self.framed.atomic(port, op, atomic, None, true),
             _ => self.framed.ask(port, requests, slot, op),
         };
@@ -399,6 +410,7 @@ impl Initiator {
         match state {
             RmaState::Queued => {
                 self.queued -= 1;
+                port.reclaim(&requests[slot]);
                 let has_begun = kind == RmaKind::Fence
                     || self.pending.remove(requests[slot].side).cursor.done > 0;
                 match self.outstanding.has_begun(slot) {
@@ -407,6 +419,8 @@ impl Initiator {
                 }
             }
             RmaState::Asked => self.finish_asked(requests, slot, Err(with(kind != RmaKind::Get))),
+            // All of it has been taken, so it is as done as a shorter one would be.
+            RmaState::Batched => requests.succeed(slot),
             RmaState::Posted => self.outstanding.stop(port, requests, slot, error),
             RmaState::Stopping => {}
         }

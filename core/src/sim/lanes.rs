@@ -185,6 +185,7 @@ unsafe impl Connection for SimConnection {
 /// One end of a link of lanes, with what stands in for the dialling of new ones.
 pub(super) struct LanedEnd {
     pub lanes: Lanes<SimConnection>,
+    pub long: usize,
     shared: Shared,
     end: usize,
     /// How many lanes had been lost when it last said goodbye.
@@ -202,6 +203,7 @@ impl LanedEnd {
         };
         [0, 1].map(|end| Self {
             lanes: Lanes::new(sizes),
+            long: sizes.long,
             shared: shared.clone(),
             end,
             left_at: None,

@@ -185,6 +185,14 @@ unsafe impl Link for SimLink {
         self.laned.iter_mut().for_each(|laned| laned.lanes.reclaim(lender));
     }
 
+    fn settle(&mut self, lender: u64) {
+        self.laned.iter_mut().for_each(|laned| laned.lanes.settle(lender));
+    }
+
+    fn lends_from(&self) -> usize {
+        self.laned.as_ref().map_or(usize::MAX, |laned| laned.long)
+    }
+
     fn has_room(&mut self) -> bool {
         if_laned!(self, lanes => lanes.has_room());
         let wire = self.shared.wire();

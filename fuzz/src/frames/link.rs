@@ -87,6 +87,10 @@ unsafe impl Link for ScriptedLink {
         self.loans.retain(|&(other, _)| other != lender);
     }
 
+    fn lends_from(&self) -> usize {
+        if self.stream { 32 } else { usize::MAX }
+    }
+
     fn flush(&mut self) -> bool {
         self.replay();
         !self.full

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::{Connection, READ_LEN};
-use selvedge_core::memory::Span;
+use selvedge_core::memory::{Body, Span};
 
 use super::alerts::Alerts;
 use super::health::{Examiner, Health};
@@ -135,6 +135,11 @@ impl Socket {
         self.window.room(&self.fd, most + overhead).saturating_sub(overhead)
     }
 
+    pub fn known_room(&self) -> usize {
+        let room = self.window.edge().saturating_sub(self.window.written) as usize;
+        room - if self.is_encrypted() { room / BYTES_PER_TLS_BYTE } else { 0 }
+    }
+
     pub fn covers_promises(&mut self) -> bool {
         self.is_broken() || self.window.covers_promises(&self.fd)
     }
@@ -186,11 +191,7 @@ impl Socket {
         let result = tls.decrypt(records, |plain| {
             let (wanted, beyond) = plain.split_at(plain.len().min(room.len() - count));
             // SAFETY: the room has space for that many after those that it holds.
-            unsafe {
-                wanted
-                    .as_ptr()
-                    .copy_to_nonoverlapping(room[count..].as_mut_ptr().cast(), wanted.len())
-            };
+            unsafe { wanted.copy_to(room[count..].as_mut_ptr().cast()) };
             count += wanted.len();
             has_memory = has_memory && queue.try_room(beyond.len());
             queue.push_bytes(if has_memory { beyond } else { &[] });

@@ -232,6 +232,14 @@ unsafe impl Link for TcpLink {
         self.lanes.reclaim(lender);
     }
 
+    fn settle(&mut self, lender: u64) {
+        self.lanes.settle(lender);
+    }
+
+    fn lends_from(&self) -> usize {
+        SIZES.long
+    }
+
     fn flush(&mut self) -> bool {
         self.lanes.flush() && self.are_promises_covered()
     }

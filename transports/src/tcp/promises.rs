@@ -46,6 +46,16 @@ fn room(lanes: &mut Lanes<Socket>, len: usize, most: usize) -> usize {
     reported.saturating_sub(batched).max(vouched)
 }
 
+/// How many more bytes of short frames fit, without asking the kernel.
+fn known_room(lanes: &mut Lanes<Socket>) -> usize {
+    let (vouched, batched) = (FLOOR.saturating_sub(lanes.unacknowledged()), lanes.batched());
+    lanes
+        .connection_for(0)
+        .map_or(0, |socket| socket.known_room())
+        .saturating_sub(batched)
+        .max(vouched)
+}
+
 #[derive(Default)]
 pub(super) struct Promises {
     /// The end of the last frame that completes locally.
@@ -55,6 +65,8 @@ pub(super) struct Promises {
     /// A lane has been lost since they last did.
     is_replaying: bool,
     is_covered: bool,
+    /// Short frames are known to have room up to this offset.
+    open_to: u64,
     /// The room that a refused frame waits for, or 0.
     wanted: usize,
     /// How many times a sleeper has looked again, and how wide the windows were then.
@@ -69,8 +81,16 @@ impl Promises {
         Self { is_marked: true, is_covered: true, ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admits(&mut self, lanes: &mut Lanes<Socket>, header: Header, len: usize) -> bool {
+        len <= MAX_TRY_SEND && lanes.end() + need(len) as u64 <= self.open_to
+            || self.ask_about(lanes, header, len)
+    }
+
+    #[inline(never)]
+    fn ask_about(&mut self, lanes: &mut Lanes<Socket>, header: Header, len: usize) -> bool {
+        // Any other frame may take room that was counted on.
+        self.open_to = 0;
         match header.kind() {
             // These count as done once they are taken, so their senders cut them to `frame_room`.
             kind::PUT | kind::BYTES => {
@@ -105,6 +125,8 @@ impl Promises {
     fn has_room(&mut self, lanes: &mut Lanes<Socket>, len: usize, need: usize) -> bool {
         let fits = !self.is_sealed && room(lanes, len, need) == need;
         self.wanted = if fits { 0 } else { need };
+        let known = (fits && len <= MAX_TRY_SEND).then(|| known_room(lanes));
+        self.open_to = known.map_or(0, |room| lanes.end() + room as u64);
         fits
     }
 
@@ -119,6 +141,7 @@ impl Promises {
 
     /// What the lost lane had goes again on the others.
     pub fn note_loss(&mut self, lanes: &Lanes<Socket>) {
+        self.open_to = 0;
         if self.end > lanes.acknowledged() {
             (self.is_marked, self.is_replaying, self.is_covered) = (false, true, false);
         }
@@ -134,6 +157,8 @@ impl Promises {
     /// Whether every frame so far may complete. The lanes must have taken everything.
     #[inline]
     pub fn are_covered(&mut self, lanes: &mut Lanes<Socket>) -> bool {
+        // A write adds bytes of its own.
+        self.open_to = 0;
         if !self.is_marked {
             self.mark(lanes);
         }
@@ -165,7 +190,7 @@ impl Promises {
     }
 
     pub fn seal(&mut self) {
-        self.is_sealed = true;
+        (self.is_sealed, self.open_to) = (true, 0);
     }
 
     /// The bytes of completed sends that the peer's host has room for, and is not known to have.

@@ -104,6 +104,14 @@ unsafe impl Link for AnyLink {
         each!(&mut self.0, link => link.reclaim(lender));
     }
 
+    fn settle(&mut self, lender: u64) {
+        each!(&mut self.0, link => link.settle(lender));
+    }
+
+    fn lends_from(&self) -> usize {
+        each!(&self.0, link => link.lends_from())
+    }
+
     fn flush(&mut self) -> bool {
         each!(&mut self.0, link => link.flush())
     }
