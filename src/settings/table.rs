@@ -32,7 +32,7 @@ pub(super) const TABLE: &[Row] = &[
         default: "auto",
         takes: "auto, or a list of network interfaces and RDMA ports such as eth0,mlx5_0:1",
         help: "The interfaces that a worker's address names, and the RDMA ports that it may use, \
-               best first. An interface also stands for the port that carries it. If only ports \
+               best first, though ports of equal speed are used alike. An interface also stands for the port that carries it. If only ports \
                are named, any interface may be used. Progress threads are pinned near the first. \
                auto takes all that are up, fastest first.",
         apply: |v, text| {
@@ -125,12 +125,13 @@ pub(super) const TABLE: &[Row] = &[
     },
     Row {
         name: "SELVEDGE_VERBS_TRAFFIC_CLASS",
-        default: "0",
-        takes: "a number from 0 to 255, such as 106 for DSCP 26 with ECN",
+        default: "auto",
+        takes: "auto, or a number from 0 to 255, such as 106 for DSCP 26 with ECN",
         help: "The traffic class of RDMA packets. On RoCE v2 it is the IP header's: four times the \
-               DSCP, plus the ECN bits.",
+               DSCP, plus the ECN bits. auto takes the one that the site has set for the port, or 0.",
         apply: |v, text| {
-            parse::number(text, u8::MAX).map(|class| v.config.verbs.traffic_class = class)
+            parse::or_auto(text, |text| parse::number(text, u8::MAX))
+                .map(|class| v.config.verbs.traffic_class = class)
         },
     },
     Row {

@@ -73,7 +73,10 @@ fn values_are_read_as_people_type_them() {
 #[test]
 fn rdma_numbers_are_read_in_either_base_and_kept_in_range() {
     for text in ["106", "0x6a", " 0X6A\r\n"] {
-        assert_eq!(values("SELVEDGE_VERBS_TRAFFIC_CLASS", text).config.verbs.traffic_class, 106);
+        assert_eq!(
+            values("SELVEDGE_VERBS_TRAFFIC_CLASS", text).config.verbs.traffic_class,
+            Some(106)
+        );
         assert_eq!(values("SELVEDGE_VERBS_GID_INDEX", text).config.verbs.gid_index, Some(106));
     }
     assert_eq!(values("SELVEDGE_VERBS_SERVICE_LEVEL", "15").config.verbs.service_level, 15);

@@ -58,7 +58,8 @@ pub struct VerbsConfig {
     /// `None` takes the first that a port is a full member of.
     pub pkey: Option<u16>,
     pub service_level: u8,
-    pub traffic_class: u8,
+    /// `None` takes the one that the site has set for each port.
+    pub traffic_class: Option<u8>,
 }
 
 impl Config {

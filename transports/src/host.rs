@@ -149,11 +149,16 @@ impl Host {
     }
 
     /// The RDMA ports that a link could use, best for the calling thread first, or why none can.
-    pub(crate) fn rdma_candidates(&self) -> Result<Vec<Candidate>, String> {
-        self.candidates_by(&self.distance)
+    /// Among equals, `cpu` decides.
+    pub(crate) fn rdma_candidates(&self, cpu: usize) -> Result<Vec<Candidate>, String> {
+        self.candidates_by(&self.distance, cpu)
     }
 
-    fn candidates_by(&self, distance: impl Fn(&str) -> u8) -> Result<Vec<Candidate>, String> {
+    fn candidates_by(
+        &self,
+        distance: impl Fn(&str) -> u8,
+        cpu: usize,
+    ) -> Result<Vec<Candidate>, String> {
         if let Some(why) = self.config.why_no_verbs() {
             return Err(why.into());
         }
@@ -162,17 +167,17 @@ impl Host {
         let has_choice = ports.iter().any(|port| port.device != ports[0].device);
         let distance = |name: &str| if has_choice { distance(name) } else { 0 };
         // Sorting many candidates takes 4 KiB of stack, in the middle of a handshake.
-        with_large_stack(|| verbs::candidates(&ports, &self.config, distance))
+        with_large_stack(|| verbs::candidates(&ports, &self.config, distance, cpu))
     }
 
     /// Why this process cannot use verbs with any peer, if it cannot.
     pub(crate) fn why_no_verbs(&self) -> Option<String> {
-        usable(self.candidates_by(|_| 0)).err()
+        usable(self.candidates_by(|_| 0, 0)).err()
     }
 
     /// The adapter or interface that traffic between hosts is likeliest to use.
     pub fn adapter(&self) -> Option<String> {
-        let best = self.candidates_by(|_| 0).into_iter().flatten().next();
+        let best = self.candidates_by(|_| 0, 0).into_iter().flatten().next();
         best.map(|candidate| candidate.device).or_else(|| self.interface.clone())
     }
 
@@ -187,7 +192,7 @@ impl Host {
             let mut adapters = Vec::new();
             let unusable = match transport {
                 Transport::Shm => self.why_no_shm(),
-                Transport::Verbs => usable(self.rdma_candidates())
+                Transport::Verbs => usable(self.rdma_candidates(0))
                     .map(|ports| adapters.extend(ports.iter().map(Candidate::to_string)))
                     .err(),
                 _ if !self.config.allows(transport) => Some(TURNED_OFF.into()),

@@ -1,7 +1,7 @@
 //! A larger stack for cold calls, since the caller may be a user-level thread with 16 KiB.
 //!
 //! It is for code whose frames are not ours to shrink (hwloc, libibverbs, PMIx, the resolver and
-//! the loader), and for making or ending a worker, which is moved by value.
+//! the loader), and for making or ending a worker or a link, which are moved by value.
 
 use corosensei::stack::DefaultStack;
 

@@ -117,6 +117,9 @@
 // An event: the peer died or could not be reached. Messages that had arrived can be received.
 #define SELVEDGE_EVENT_FAILED 3
 
+// An event: a lane to the peer was lost, and the link has gone on. No operation is affected.
+#define SELVEDGE_EVENT_FAILOVER 4
+
 // The highest channel that a program may use.
 #define SELVEDGE_MAX_CHANNEL 65279
 
@@ -295,7 +298,7 @@ typedef struct selvedge_event_t {
     int32_t error;
     // The peer that changed.
     selvedge_peer_t peer;
-    // The cause of a failure, and otherwise NULL. It lasts until the worker's next
+    // The cause of a failure or a failover, and otherwise NULL. It lasts until the worker's next
     // selvedge_next_event.
     const char *message;
 } selvedge_event_t;

@@ -63,7 +63,8 @@ macro_rules! scenarios {
         fn $name() {
             for transport in ["shm", "tcp"] {
                 run(&mut scenario(stringify!($name), transport));
-                run(&mut scenario_in(&SMALL_STACKED, stringify!($name), transport));
+                let mut small = scenario_in(&SMALL_STACKED, stringify!($name), transport);
+                run(small.env("SELVEDGE_ENCRYPTION", "required"));
             }
         })*
 

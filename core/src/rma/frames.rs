@@ -91,15 +91,12 @@ impl Framed {
                     return false;
                 }
                 self.note_put(port, op, run.len() == left, true);
-            // SAFETY: `Memory` keeps a source valid and unchanged while it is borrowed.
-            } else if !self.put(
-                port,
-                op,
-                (done, unsafe { run.as_slice() }),
-                run.len() == left,
-                true,
-            ) {
-                return false;
+            } else {
+                // SAFETY: `Memory` keeps a source valid and unchanged while it is borrowed.
+                let bytes = unsafe { run.as_slice() };
+                if !self.put(port, op, (done, bytes), run.len() == left, true) {
+                    return false;
+                }
             }
             cursor.advance(run.len());
             if run.len() == left {

@@ -44,7 +44,7 @@ impl Connector {
                 self.evict_stranger();
             }
             let (id, control) = (self.number(), Channel::new(socket, from.is_none()));
-            let mut attempt = Attempt { id, control, dial: None };
+            let mut attempt = Attempt { id, control: Box::new(control), dial: None };
             if attempt.control.watch(&self.poller, id, EventFlags::IN).is_ok() {
                 self.strangers.insert(id);
                 self.greet(attempt, door, from.is_none_or(|ip| ip.is_loopback()), roster);
@@ -84,7 +84,7 @@ impl Connector {
                 .and_then(|key| self.challenge(&mut attempt, &bytes, key)),
             Ok(Some((Message::Join { attempt_id, proof }, _))) if attempt.control.unix => {
                 self.strangers.remove(&attempt.id);
-                return self.on_join(attempt.control, attempt_id, &proof, roster);
+                return self.on_join(*attempt.control, attempt_id, &proof, roster);
             }
             Ok(Some(_)) => Err(Setback::garbled()),
             Err(setback) => Err(setback),

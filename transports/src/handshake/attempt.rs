@@ -77,7 +77,7 @@ impl From<Errno> for Setback {
 
 pub(super) struct Attempt {
     pub id: u64,
-    pub control: Channel,
+    pub control: Box<Channel>,
     /// For a dialler: its dial, and the candidate that it is trying.
     pub dial: Option<(u64, Endpoint)>,
 }
@@ -274,7 +274,7 @@ impl Connector {
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
         let (id, is_full) = (session.peer, [session.is_full, profile.is_full]);
         let dialled = attempt.dial.and_then(|(_, endpoint)| endpoint.tcp());
-        let control = self.hand_over(attempt.control, matches!(carrier, Carrier::Tcp));
+        let control = self.hand_over(*attempt.control, matches!(carrier, Carrier::Tcp));
         let seen = (control.ends.remote.ip(), control.ends.remote.port());
         let first = (control.ends, profile.local.is_some_and(|own| (own.ip(), own.port()) == seen));
         let whereabouts = Whereabouts { port: profile.port, ips: profile.ips };

@@ -227,7 +227,7 @@ impl Connector {
             Ok(Next::Lane(peer)) => {
                 let dial =
                     attempt.dial.map(|(dial, _)| dial).inspect(|dial| _ = self.dials.remove(dial));
-                let handed = Box::new(self.hand_over(attempt.control, true));
+                let handed = Box::new(self.hand_over(*attempt.control, true));
                 self.outcomes.push(Outcome::Lane { peer, dial, handed });
             }
             Err(setback) => {

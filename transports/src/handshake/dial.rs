@@ -173,7 +173,7 @@ impl Connector {
                 Ok(socket) => {
                     let control = Channel::new(socket, endpoint.is_unix());
                     let dial = Some((dial_id, endpoint.clone()));
-                    let mut attempt = Attempt { id, control, dial };
+                    let mut attempt = Attempt { id, control: Box::new(control), dial };
                     match self.open_control(&mut attempt) {
                         Err(setback) => setback,
                         next => return self.settle(attempt, next, roster),

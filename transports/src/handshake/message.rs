@@ -130,8 +130,8 @@ fn place_bytes(place: RemotePlace) -> Vec<u8> {
 fn port_info_bytes(port_info: &PortInfo) -> Vec<u8> {
     let PortInfo { fabric, gid, prefix_len, lid, manager_lid, pkey, mtu, gbps, .. } = *port_info;
     let flags = u8::from(port_info.needs_global) | u8::from(port_info.is_named) << 1;
-    let small =
-        [fabric as u8, flags, prefix_len, mtu.ilog2() as u8, port_info.rank, port_info.distance];
+    let PortInfo { rank, distance, rail, .. } = *port_info;
+    let small = [fabric as u8, flags, prefix_len, mtu.ilog2() as u8, rank, distance, rail];
     let wide = [lid, manager_lid, pkey, gbps].map(u16::to_le_bytes);
     [&gid.octets()[..], &small, wide.as_flattened()].concat()
 }
@@ -352,7 +352,7 @@ impl Fields<'_> {
 
     fn port_info(&mut self) -> Option<PortInfo> {
         let gid = self.take::<16>()?.into();
-        let [fabric, flags, prefix_len, mtu, rank, distance] = self.take()?;
+        let [fabric, flags, prefix_len, mtu, rank, distance, rail] = self.take()?;
         let mut wide = || self.take().map(u16::from_le_bytes);
         Some(PortInfo {
             fabric: *[Fabric::InfiniBand, Fabric::RoceV1, Fabric::RoceV2]
@@ -368,6 +368,7 @@ impl Fields<'_> {
             is_named: flags & 2 != 0,
             rank,
             distance,
+            rail,
         })
     }
 
@@ -443,6 +444,7 @@ mod tests {
             is_named: true,
             rank: 4,
             distance: 5,
+            rail: 6,
         };
         let terms = Terms {
             port_info,

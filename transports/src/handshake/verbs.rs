@@ -3,33 +3,55 @@
 //! Each wait for the peer is for a message on the socket, and may last for ever. Only the probe has
 //! a time limit, and the adapters answer it by themselves, so a busy peer never causes a fallback.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::attempt::{Attempt, Known, Next, Setback, Step};
 use super::connector::Connector;
 use super::message::{Message, Profile, Reasons};
+use crate::fork::lock;
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
 use crate::transport::Carrier;
-use crate::verbs::{Candidate, Driver, PendingQp, PortInfo, Terms};
+use crate::verbs::{Candidate, Driver, Pairing, PendingQp, PortInfo, Terms};
 
 /// What an attempt waits for while it sets up verbs.
 pub(super) enum Stage {
-    /// The dialler has listed its ports.
-    Choice(Vec<Candidate>),
+    /// The dialler has listed its ports, and has connected a pair if the acceptor has chosen one.
+    Choice(Vec<Candidate>, Option<PendingQp>),
+    /// The dialler is to connect its pair, to the acceptor's with these terms.
+    Answer {
+        candidates: Vec<Candidate>,
+        pending: PendingQp,
+        choice: u8,
+        theirs: Terms,
+        at: Instant,
+    },
     /// The acceptor has chosen, and made its pair.
-    Terms(PendingQp),
+    Terms(Trial),
+    /// The acceptor is to connect its pair.
+    Connect { trial: Trial, theirs: Terms, at: Instant },
     /// The acceptor's probe is on its way.
-    Probe { pending: PendingQp, theirs: Terms, give_up: Instant },
-    /// The dialler's pair is connected.
-    Result(PendingQp),
+    Probe { trial: Trial, theirs: Terms, give_up: Instant },
 }
 
 impl Stage {
     pub fn due(&self) -> Option<Instant> {
-        if let Self::Probe { give_up, .. } = self { Some(*give_up) } else { None }
+        match self {
+            Self::Answer { at, .. } | Self::Connect { at, .. } => Some(*at),
+            Self::Probe { give_up, .. } => Some(*give_up),
+            Self::Choice(..) | Self::Terms(_) => None,
+        }
     }
 }
+
+/// The acceptor's try of one pair of ports.
+pub(super) struct Trial {
+    pairing: Pairing,
+    pending: PendingQp,
+}
+
+/// The pause before a queue pair whose next hop was not found is connected again.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A reason that the peer gave, as this side tells it.
 fn at_peer(why: &str) -> String {
@@ -43,7 +65,7 @@ fn wait(known: Box<Known>, stage: Stage) -> Result<Next, Setback> {
 impl Connector {
     /// The ports that a link to this peer could use.
     fn candidates_for(&self, peer: &Profile) -> Result<Vec<Candidate>, String> {
-        self.host.rdma_candidates().and_then(|found| match peer.verbs {
+        self.drivers.verbs.candidates().and_then(|found| match peer.verbs {
             true => Ok(found),
             false => Err("the peer has it turned off".into()),
         })
@@ -71,7 +93,7 @@ impl Connector {
             Ok(candidates) => {
                 let port_infos = candidates.iter().map(|candidate| candidate.port_info).collect();
                 attempt.control.send(&Message::Ports(port_infos).encode())?;
-                wait(known, Stage::Choice(candidates))
+                wait(known, Stage::Choice(candidates, None))
             }
             Err(why) => self.open_tcp(attempt, known, why, roster),
         }
@@ -84,30 +106,54 @@ impl Connector {
         known: Box<Known>,
         theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
-        with_large_stack(|| self.make_pair(attempt, known, theirs))
+        with_large_stack(|| {
+            let ours = match self.candidates_for(&known.profile) {
+                Ok(ours) => ours,
+                Err(why) => return self.decline(attempt, known, why, false),
+            };
+            match Driver::pair(known.profile.kernel, ours, theirs.into()) {
+                Ok(pairing) => self.try_next_pair(attempt, known, pairing),
+                Err(why) => self.decline(attempt, known, why, true),
+            }
+        })
     }
 
-    fn make_pair(
+    fn try_next_pair(
         &mut self,
         attempt: &mut Attempt,
-        known: Box<Known>,
-        theirs: &[PortInfo],
+        mut known: Box<Known>,
+        mut pairing: Pairing,
     ) -> Result<Next, Setback> {
-        let ours = match self.candidates_for(&known.profile) {
-            Ok(ours) => ours,
-            Err(why) => return self.decline(attempt, known, why, false),
+        let next = pairing.next(&lock(&self.host.adapters.experience));
+        let Some((candidate, choice)) = next else {
+            let why = std::mem::take(&mut known.reasons.no_verbs);
+            return self.decline(attempt, known, why, true);
         };
-        let opened = Driver::choose(&ours, theirs).and_then(|(own, choice)| {
-            Ok((self.drivers.verbs.open(&ours[own], attempt.id)?, choice as u8))
-        });
-        match opened {
-            Ok((pending, choice)) => {
-                let answer = Message::Pair { choice, terms: pending.terms, no_shm: String::new() };
+        match self.drivers.verbs.open(candidate, attempt.id) {
+            Ok(pending) => {
+                let (choice, terms) = (choice as u8, pending.terms);
+                let answer = Message::Pair { choice, terms, no_shm: String::new() };
                 attempt.control.send(&answer.encode())?;
-                wait(known, Stage::Terms(pending))
+                wait(known, Stage::Terms(Trial { pairing, pending }))
             }
-            Err(why) => self.decline(attempt, known, why, true),
+            Err(why) => self.pass_over(attempt, known, pairing, why),
         }
+    }
+
+    /// If no pair works, the reason that is told is the best pair's.
+    fn pass_over(
+        &mut self,
+        attempt: &mut Attempt,
+        mut known: Box<Known>,
+        pairing: Pairing,
+        why: String,
+    ) -> Result<Next, Setback> {
+        crate::note!(Debug, "a pair of RDMA ports is passed over: {why}");
+        pairing.report(false, &mut lock(&self.host.adapters.experience));
+        if known.reasons.no_verbs.is_empty() {
+            known.reasons.no_verbs = why;
+        }
+        self.try_next_pair(attempt, known, pairing)
     }
 
     /// The acceptor gives verbs up. It has `failed` if both sides have adapters.
@@ -142,65 +188,101 @@ impl Connector {
         roster: &Roster,
     ) -> Result<Next, Setback> {
         match (attempt.control.receive()?.map(|(message, _)| message), stage) {
-            (None, Stage::Probe { pending, theirs, give_up }) => {
-                self.await_probe(attempt, known, pending, (theirs, give_up), roster)
+            (None, Stage::Answer { candidates, pending, choice, theirs, at })
+                if at <= Instant::now() =>
+            {
+                self.answer(attempt, known, candidates, Ok(pending), (choice, theirs))
+            }
+            (None, Stage::Connect { trial, theirs, at }) if at <= Instant::now() => {
+                self.connect_pair(attempt, known, trial, theirs, roster)
+            }
+            (None, Stage::Probe { trial, theirs, give_up }) => {
+                self.await_probe(attempt, known, trial, (theirs, give_up), roster)
             }
             (None, stage) => wait(known, stage),
-            (Some(Message::Pair { choice, terms, .. }), Stage::Choice(candidates)) => {
+            (Some(Message::Pair { choice, terms, .. }), Stage::Choice(candidates, earlier)) => {
+                drop(earlier);
                 let candidate = candidates.get(usize::from(choice)).ok_or_else(Setback::garbled)?;
                 let opened = self.drivers.verbs.open(candidate, attempt.id);
-                match opened.and_then(|mut pending| pending.connect(&terms).map(|()| pending)) {
-                    Ok(pending) => {
-                        let no_shm = known.reasons.no_shm.clone();
-                        let answer = Message::Pair { choice, terms: pending.terms, no_shm };
-                        attempt.control.send(&answer.encode())?;
-                        wait(known, Stage::Result(pending))
-                    }
-                    Err(why) => {
-                        known.reasons.verbs_failed = true;
-                        self.open_tcp(attempt, known, why, roster)
-                    }
-                }
+                self.answer(attempt, known, candidates, opened, (choice, terms))
             }
-            (Some(Message::Pair { terms, no_shm, .. }), Stage::Terms(mut pending)) => {
+            (Some(Message::Pair { terms, no_shm, .. }), Stage::Terms(trial)) => {
                 known.reasons.no_shm = self.rules_out_shm(&known.profile).unwrap_or(no_shm);
-                match pending.connect(&terms).and_then(|()| pending.probe(&terms)) {
-                    Ok(give_up) => {
-                        self.await_probe(attempt, known, pending, (terms, give_up), roster)
-                    }
-                    Err(why) => self.decline(attempt, known, why, true),
-                }
+                self.connect_pair(attempt, known, trial, terms, roster)
             }
-            // The dialler could not connect its queue pair.
-            (Some(Message::Tcp(reasons)), Stage::Terms(_)) => {
-                self.on_tcp(attempt, known, reasons, roster)
+            (Some(Message::NoVerbs { reason, .. }), Stage::Terms(trial)) => {
+                self.pass_over(attempt, known, trial.pairing, at_peer(&reason))
             }
-            (Some(Message::Crossed), Stage::Result(pending)) => {
+            (Some(Message::Crossed), Stage::Choice(_, Some(pending))) => {
                 self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
             }
-            (Some(Message::NoVerbs { failed, reason }), Stage::Choice(_) | Stage::Result(_)) => {
+            (Some(Message::NoVerbs { failed, reason }), Stage::Choice(..)) => {
                 known.reasons.verbs_failed = failed;
-                self.open_tcp(attempt, known, at_peer(&reason), roster)
+                // The acceptor may be quoting this side.
+                let own = reason.strip_prefix(&at_peer("")).map(str::to_owned);
+                self.open_tcp(attempt, known, own.unwrap_or_else(|| at_peer(&reason)), roster)
             }
             _ => Err(Setback::garbled()),
         }
     }
 
-    fn await_probe(
+    /// The dialler connects its pair, and tells how that went.
+    fn answer(
         &self,
         attempt: &mut Attempt,
         known: Box<Known>,
-        mut pending: PendingQp,
+        candidates: Vec<Candidate>,
+        opened: Result<PendingQp, String>,
+        (choice, theirs): (u8, Terms),
+    ) -> Result<Next, Setback> {
+        let (message, pending) = match opened.and_then(|mut it| Ok((it.connect(&theirs)?, it))) {
+            Ok((true, pending)) => {
+                let no_shm = known.reasons.no_shm.clone();
+                (Message::Pair { choice, terms: pending.terms, no_shm }, Some(pending))
+            }
+            Ok((false, pending)) => {
+                let at = Instant::now() + PAUSE;
+                return wait(known, Stage::Answer { candidates, pending, choice, theirs, at });
+            }
+            Err(reason) => (Message::NoVerbs { failed: true, reason }, None),
+        };
+        attempt.control.send(&message.encode())?;
+        wait(known, Stage::Choice(candidates, pending))
+    }
+
+    fn connect_pair(
+        &mut self,
+        attempt: &mut Attempt,
+        known: Box<Known>,
+        mut trial: Trial,
+        theirs: Terms,
+        roster: &Roster,
+    ) -> Result<Next, Setback> {
+        let connected = trial.pending.connect(&theirs);
+        match connected.and_then(|is| is.then(|| trial.pending.probe(&theirs)).transpose()) {
+            Ok(Some(give_up)) => self.await_probe(attempt, known, trial, (theirs, give_up), roster),
+            Ok(None) => wait(known, Stage::Connect { trial, theirs, at: Instant::now() + PAUSE }),
+            Err(why) => self.pass_over(attempt, known, trial.pairing, why),
+        }
+    }
+
+    fn await_probe(
+        &mut self,
+        attempt: &mut Attempt,
+        mut known: Box<Known>,
+        mut trial: Trial,
         (theirs, give_up): (Terms, Instant),
         roster: &Roster,
     ) -> Result<Next, Setback> {
-        match pending.has_crossed(&theirs, give_up) {
+        match trial.pending.has_crossed(&theirs, give_up) {
             Ok(true) => {
+                trial.pairing.report(true, &mut lock(&self.host.adapters.experience));
+                known.reasons.no_verbs.clear();
                 attempt.control.send(&Message::Crossed.encode())?;
-                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
+                self.await_verdict(attempt, known, Carrier::Verbs(Box::new(trial.pending)), roster)
             }
-            Ok(false) => wait(known, Stage::Probe { pending, theirs, give_up }),
-            Err(why) => self.decline(attempt, known, why, true),
+            Ok(false) => wait(known, Stage::Probe { trial, theirs, give_up }),
+            Err(why) => self.pass_over(attempt, known, trial.pairing, why),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::handshake::{Established, Goal, Outcome};
 use crate::host::explain;
 use crate::identity::WorkerId;
 use crate::path::size_ranges;
+use crate::stack::with_large_stack;
 use crate::transport::{AnyLink, Driver, Kind};
 use crate::{Address, Method, Path, Transport};
 
@@ -142,7 +143,9 @@ impl<M: Memory> Network<M> {
     pub(super) fn apply_outcomes(&mut self) {
         for outcome in std::mem::take(&mut self.connector.outcomes) {
             let (goal, peer) = match outcome {
-                Outcome::Linked(established, goal) => (goal, self.install(*established)),
+                Outcome::Linked(established, goal) => {
+                    (goal, with_large_stack(|| self.install(*established)))
+                }
                 Outcome::Known(id, goal, remote) => {
                     let peer = self.known_peer(id);
                     remote.into_iter().for_each(|remote| self.offer_route(peer, remote));

@@ -1,7 +1,6 @@
 //! A context's RDMA adapters. They are opened when first needed, and shared by its workers.
 
 use std::io;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use if_addrs::{IfAddr, Interface};
 
+use super::choice::Experience;
 use super::events::{Mailbox, Mailboxes};
 use super::pinning::Pages;
 use super::sys::{Access, Device, Event};
+use super::sysfs::{self, ADAPTERS};
 use super::table::Port;
 use crate::Config;
 use crate::fork::lock;
@@ -49,7 +50,7 @@ impl OpenAdapter {
 
     /// Soft-RoCE's devices name the interface that they run on.
     pub fn is_software(&self) -> bool {
-        Path::new("/sys/class/infiniband").join(&self.device.name).join("parent").exists()
+        Path::new(ADAPTERS).join(&self.device.name).join("parent").exists()
     }
 
     pub fn open_mailbox(&self) -> io::Result<Arc<Mailbox>> {
@@ -60,7 +61,7 @@ impl OpenAdapter {
     pub fn sort_events(&self) {
         while let Some(event) = self.device.next_event() {
             match event {
-                Event::PortDown(_) | Event::TableChanged => self.has_changed.store(true, Relaxed),
+                Event::TableChanged => self.has_changed.store(true, Relaxed),
                 Event::DeviceFailed => self.has_failed.store(true, Relaxed),
                 _ => {}
             }
@@ -76,6 +77,7 @@ impl OpenAdapter {
 #[derive(Default)]
 pub(crate) struct Adapters {
     survey: Mutex<Survey>,
+    pub experience: Mutex<Experience>,
     /// Each of these is said once for the context, not once for each peer.
     pub(super) warned_of_fallback: AtomicBool,
     pub(super) warned_of_limit: AtomicBool,
@@ -137,13 +139,16 @@ impl Survey {
             return Err(if reasons.is_empty() { no_adapter() } else { reasons.join("; ") });
         }
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        ports.iter_mut().for_each(|port| find_interfaces(port, &interfaces));
+        for port in &mut ports {
+            find_interfaces(port, &interfaces);
+            sysfs::complete(port, Path::new(ADAPTERS));
+        }
         Ok(ports)
     }
 }
 
 fn kernel_has_adapters() -> bool {
-    std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some())
+    std::fs::read_dir(ADAPTERS).is_ok_and(|mut all| all.next().is_some())
 }
 
 fn no_adapter() -> String {
@@ -199,13 +204,4 @@ fn find_interfaces(port: &mut Port, interfaces: &[Interface]) {
         guid.as_ref().is_some_and(|guid| address.trim().ends_with(&guid[8..].join(":")))
     };
     port.interfaces = interfaces.iter().filter(carries).map(|one| one.name.clone()).collect();
-}
-
-/// The address from which this host's routes would send to `peer`. No packet is sent.
-pub(super) fn source_for(peer: IpAddr) -> Option<IpAddr> {
-    const ROCE_PORT: u16 = 4791;
-    let any: IpAddr = if peer.is_ipv4() { [0_u8; 4].into() } else { [0_u8; 16].into() };
-    let socket = crate::stdio::open(|| std::net::UdpSocket::bind((any, 0))).ok()?;
-    socket.connect((peer, ROCE_PORT)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
 }

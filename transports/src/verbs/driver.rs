@@ -1,18 +1,19 @@
 //! A worker's interfaces: makes them as links need them, polls them and puts them to sleep.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use selvedge_core::memory::Memory;
 
-use super::adapters::source_for;
-use super::choice;
+use super::choice::{HostId, Pairing};
 use super::interface::Interface;
 use super::link::VerbsLink;
 use super::pending_qp::{PendingQp, Terms};
 use super::pinning::explain;
 use super::queues::{Fault, Owner};
+use super::routing::Routes;
 use super::table::{Candidate, PortInfo};
 use crate::identity::random;
 use crate::poller::{Poller, Token};
@@ -32,6 +33,8 @@ pub(crate) struct Driver {
     interfaces: Vec<Listing>,
     last_number: u32,
     has_software_adapter: bool,
+    /// Where the worker ran at its first handshake. Keeping to that keeps it to few adapters.
+    cpu: OnceCell<usize>,
     /// The numbers of the handshakes whose probes have news.
     woken_handshakes: Vec<u64>,
     host: Arc<Host>,
@@ -44,23 +47,34 @@ impl Driver {
             interfaces: Vec::new(),
             last_number: 0,
             has_software_adapter: false,
+            cpu: OnceCell::new(),
             woken_handshakes: Vec::new(),
             host,
             poller,
         }
     }
 
-    /// The position of this side's half of the best pair, and of the peer's.
-    pub fn choose(ours: &[Candidate], theirs: &[PortInfo]) -> Result<(usize, usize), String> {
-        let ours: Vec<PortInfo> = ours.iter().map(|candidate| candidate.port_info).collect();
-        choice::choose(&ours, theirs, source_for)
+    /// The ports that this worker could use, best first, or why it can use none.
+    pub fn candidates(&self) -> Result<Vec<Candidate>, String> {
+        self.host.rdma_candidates(*self.cpu.get_or_init(rustix::thread::sched_getcpu))
+    }
+
+    pub fn pair(
+        host: HostId,
+        ours: Vec<Candidate>,
+        theirs: Vec<PortInfo>,
+    ) -> Result<Pairing, String> {
+        let routes = OnceCell::new();
+        Pairing::new(host, ours, theirs, |from, to| {
+            routes.get_or_init(Routes::open).lead(from.port_info.ip(), from.interface_index, to)
+        })
     }
 
     /// Makes this side's end of a link for the handshake with this number.
     pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<PendingQp, String> {
         let mut open = || {
             let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
-            let listing = self.interface_on(&candidate.device)?;
+            let listing = self.interface_for(candidate)?;
             let (interface, interface_number) = (listing.interface.clone(), listing.number);
             let page = interface.adapter.probe_page()?;
             let (probe_page, reads) =
@@ -70,6 +84,7 @@ impl Driver {
             let link = VerbsLink {
                 interface,
                 index,
+                port: candidate.port,
                 readable,
                 interface_number,
                 packet: 0,
@@ -90,13 +105,14 @@ impl Driver {
                 is_relaxed: link.interface.adapter.device.ordering.is_relaxed(),
             };
             drop(queue_set);
-            Ok(PendingQp { link, candidate: candidate.clone(), terms })
+            Ok(PendingQp { link, candidate: candidate.clone(), terms, lookups: 0 })
         };
         open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
     }
 
-    /// An interface on the device that can take another connection. One that is full gets a neighbour.
-    fn interface_on(&mut self, device: &str) -> std::io::Result<&Listing> {
+    /// An interface on the port's device that can take another connection. One that is full gets a neighbour.
+    fn interface_for(&mut self, candidate: &Candidate) -> std::io::Result<&Listing> {
+        let (device, gbps) = (&candidate.device, candidate.port_info.gbps);
         self.drop_broken();
         let adapter = self.host.adapters.named(device).ok_or(std::io::ErrorKind::NotFound)?;
         let is_it = |Listing { interface, is_broken, .. }: &Listing| {
@@ -106,7 +122,7 @@ impl Driver {
         if let Some(at) = self.interfaces.iter().position(is_it) {
             return Ok(&self.interfaces[at]);
         }
-        let interface = Arc::new(Interface::new(self.host.clone(), adapter)?);
+        let interface = Arc::new(Interface::new(self.host.clone(), adapter, gbps)?);
         self.last_number += 1;
         let number = u64::from(self.last_number);
         let watch = || {
@@ -116,7 +132,7 @@ impl Driver {
             self.watch_device(&interface, number)
         };
         watch().inspect_err(|_| self.unwatch(&interface))?;
-        self.has_software_adapter |= interface.adapter.is_software();
+        self.has_software_adapter |= interface.is_software;
         let number = self.last_number;
         self.interfaces.push(Listing { interface, number, is_armed: false, is_broken: false });
         Ok(&self.interfaces[self.interfaces.len() - 1])

@@ -40,11 +40,7 @@ impl Mailbox {
     }
 
     fn deliver(&self, event: Event) {
-        let mut events = lock(&self.events);
-        // A port may go down any number of times while the worker is not driven.
-        if !(matches!(event, Event::PortDown(_)) && events.contains(&event)) {
-            events.push(event);
-        }
+        lock(&self.events).push(event);
         // A full counter is readable already.
         _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
     }
@@ -88,7 +84,7 @@ impl Mailboxes {
             Event::PairFailed { tag } | Event::PairQuiet { tag } | Event::QueueFailed { tag } => {
                 self.by_number.get(&Tag(tag).mailbox()).and_then(deliver);
             }
-            Event::PortDown(_) | Event::DeviceFailed => {
+            Event::DeviceFailed => {
                 self.by_number.values().for_each(|mailbox| _ = deliver(mailbox));
             }
             Event::TableChanged | Event::Other => {}

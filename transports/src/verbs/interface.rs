@@ -13,7 +13,7 @@ use try_lock::{Locked, TryLock};
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
 use super::pending_qp::retry_delay;
-use super::pinning::{self, Limit, Pages, Pin, REGISTER_FROM};
+use super::pinning::{self, Charge, Limit, Pages, Pin, REGISTER_FROM};
 use super::queues::{
     Adapter, Buffers, CancelEpoch, ConnectionId, Done, Fault, Owner, Patience, Plan, QueueSet, Work,
 };
@@ -34,7 +34,7 @@ pub(super) struct Pair {
     /// The sends that the peer may read, by their ids.
     pub exposed: HashMap<u64, Arc<Pin>>,
     pub control: Option<Watched>,
-    port: u8,
+    _send_queue: Charge,
 }
 
 /// The queues go before the memory that they refer to.
@@ -80,12 +80,13 @@ pub(super) struct Interface {
     pub adapter: Arc<OpenAdapter>,
     pub mailbox: Arc<Mailbox>,
     pub host: Arc<Host>,
+    pub is_software: bool,
     limit: Limit,
 }
 
 impl Interface {
     /// Takes less memory, down to a few small buffers, for as long as the limit refuses.
-    pub fn new(host: Arc<Host>, adapter: Arc<OpenAdapter>) -> io::Result<Self> {
+    pub fn new(host: Arc<Host>, adapter: Arc<OpenAdapter>, gbps: u16) -> io::Result<Self> {
         adapter.probe_page()?;
         let (mailbox, limit) = (adapter.open_mailbox()?, Limit::read());
         let Tag(tag) = mailbox.tag(ConnectionId { index: 0, generation: 0 });
@@ -99,14 +100,16 @@ impl Interface {
             // SAFETY: the pages were made for this, and go only after the queues.
             io::Result::Ok(unsafe { QueueSet::new(hardware, plan, buffers, patience) })
         };
-        let mut plan = Plan::within(limit.for_buffers());
+        let mut plan = Plan::for_port(gbps, limit.for_buffers());
         let queue_set = loop {
             match set_up(plan) {
-                Err(_) if plan.bytes() > Plan::LEAST_BYTES => plan = Plan::within(plan.bytes() / 4),
+                Err(_) if plan.bytes() > Plan::LEAST_BYTES => {
+                    plan = Plan::within(plan.bytes() / 4);
+                }
                 queue_set => break TryLock::new(queue_set?),
             }
         };
-        Ok(Self { queue_set, adapter, mailbox, host, limit })
+        Ok(Self { queue_set, is_software: adapter.is_software(), adapter, mailbox, host, limit })
     }
 
     #[inline(always)]
@@ -117,8 +120,7 @@ impl Interface {
     /// Adds a connection whose pair is yet to be connected. Gives its index and its cancellation epoch's place.
     pub fn add(&self, candidate: &Candidate, owner: Owner) -> io::Result<(u32, RemotePlace)> {
         let mut queue_set = self.queue_set();
-        let (id, depth) =
-            (queue_set.next_id().ok_or(io::ErrorKind::OutOfMemory)?, queue_set.plan().depth);
+        let (id, plan) = (queue_set.next_id().ok_or(io::ErrorKind::OutOfMemory)?, queue_set.plan());
         let Hardware { queues, epochs, .. } = queue_set.adapter();
         let per_page = rustix::param::page_size() / CancelEpoch::LEN;
         let (page, within) = (id.index as usize / per_page, id.index as usize % per_page);
@@ -136,9 +138,11 @@ impl Interface {
         // SAFETY: the pages outlive every connection, and each index has words of its own.
         let (epoch, place) = (unsafe { CancelEpoch::new(words, pin.key()) }, pin.place_of(words));
         let (port, Tag(tag)) = (candidate.port, self.mailbox.tag(id));
-        let queue_pair = queues.new_pair(depth, port, candidate.pkey_index, tag)?;
+        let queue_pair = queues.new_pair(plan.depth, port, candidate.pkey_index, tag)?;
         let number = queue_pair.number;
-        let pair = Pair { queue_pair, exposed: HashMap::new(), control: None, port };
+        // Soft-RoCE keeps its queues in the kernel.
+        let _send_queue = Charge::of(if self.is_software { 0 } else { plan.send_queue_bytes() });
+        let pair = Pair { queue_pair, exposed: HashMap::new(), control: None, _send_queue };
         Ok((queue_set.add(pair, number, epoch, owner), place))
     }
 
@@ -189,35 +193,21 @@ impl Interface {
             queue_set.drain();
         }
         for event in events {
-            let (port, why) = match event {
-                Event::PairFailed { tag } | Event::PairQuiet { tag } => {
-                    match (queue_set.find(Tag(tag).connection()), event) {
-                        (Some(index), Event::PairQuiet { .. }) => queue_set.on_quiet(index),
-                        (Some(index), _) => {
-                            let why = "the adapter refused one of its requests, or failed";
-                            queue_set.fail(index, Fault::Other(why.into()));
-                        }
-                        (None, _) => {}
+            if let Event::PairFailed { tag } | Event::PairQuiet { tag } = event {
+                match (queue_set.find(Tag(tag).connection()), event) {
+                    (Some(index), Event::PairQuiet { .. }) => queue_set.on_quiet(index),
+                    (Some(index), _) => {
+                        let why = "the adapter refused one of its requests, or failed";
+                        queue_set.fail(index, Fault::Other(why.into()));
                     }
-                    continue;
+                    (None, _) => {}
                 }
-                // The event may be older than the links. After a short break they go on anyway.
-                Event::PortDown(port) if device.is_active(port) => continue,
-                Event::PortDown(port) => {
-                    (Some(port), format!("port {}:{port} went down", device.name))
-                }
-                _ => {
-                    (None, format!("{} failed, or was removed; see the kernel's log", device.name))
-                }
-            };
-            is_usable &= port.is_some();
+                continue;
+            }
+            is_usable = false;
+            let why = format!("{} failed, or was removed; see the kernel's log", device.name);
             for index in queue_set.indexes() {
-                if queue_set
-                    .pair(index)
-                    .is_some_and(|pair| port.is_none_or(|port| port == pair.port))
-                {
-                    queue_set.fail(index, Fault::Other(why.clone()));
-                }
+                queue_set.fail(index, Fault::Other(why.clone()));
             }
         }
         is_usable

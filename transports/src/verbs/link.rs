@@ -45,6 +45,7 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
 pub(crate) struct VerbsLink {
     pub(super) interface: Arc<Interface>,
     pub(super) index: u32,
+    pub(super) port: u8,
     pub(super) readable: Readable,
     /// Names the interface in the worker's poller.
     pub(super) interface_number: u32,
@@ -170,7 +171,11 @@ unsafe impl Link for VerbsLink {
     }
 
     fn cause(&self) -> String {
-        match self.queue_set().fault(self.index) {
+        let (mut queue_set, device) = (self.queue_set(), &self.interface.adapter.device);
+        match queue_set.fault(self.index) {
+            Some(Fault::Status(_)) if !device.is_active(self.port) => {
+                format!("port {}:{} is down", device.name, self.port)
+            }
             Some(Fault::Status(RETRIES_EXCEEDED)) => "its adapter stopped answering".into(),
             Some(&Fault::Status(status)) => {
                 format!("its queue pair failed ({})", sys::status_text(status))

@@ -13,13 +13,15 @@ mod pending_qp;
 mod pinning;
 mod queues;
 mod regions;
+mod routing;
 mod sys;
+mod sysfs;
 mod table;
 mod updater;
 
 pub(crate) use adapters::Adapters;
 pub use choice::MAX_PORTS;
-pub(crate) use choice::{candidates, names_port};
+pub(crate) use choice::{Pairing, candidates, names_port};
 pub(crate) use driver::Driver;
 pub(crate) use link::{VerbsLink, size_ranges};
 pub(crate) use pending_qp::PendingQp;

@@ -1,5 +1,6 @@
 //! One side of a link while the handshake connects it and tries it.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use selvedge_core::remote::RemotePlace;
@@ -14,6 +15,8 @@ use super::table::{Candidate, Fabric, PortInfo};
 const CHUNK: u32 = 1 << 20;
 const LEAST_PACKET: u32 = 1 << 10;
 const LEAST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// Each may hold the worker for a second, while the kernel looks for the next hop.
+const MOST_LOOKUPS: u8 = 3;
 /// The unit of a queue pair's timeout.
 const TICK: Duration = Duration::from_nanos(4096);
 
@@ -62,6 +65,8 @@ pub(crate) struct PendingQp {
     pub link: VerbsLink,
     pub(super) candidate: Candidate,
     pub terms: Terms,
+    /// How often the next hop was not found in time.
+    pub(super) lookups: u8,
 }
 
 impl PendingQp {
@@ -81,7 +86,7 @@ impl PendingQp {
             global: is_global.then_some((self.candidate.gid_index, theirs.port_info.gid)),
             mtu: ours.port_info.mtu.min(theirs.port_info.mtu),
             service_level: config.verbs.service_level,
-            traffic_class: config.verbs.traffic_class,
+            traffic_class: self.candidate.traffic_class,
             pair_number: theirs.pair_number,
             sequences: [ours.sequence, theirs.sequence],
             reads: [ours.reads[0].min(theirs.reads[1]), ours.reads[1]],
@@ -89,7 +94,8 @@ impl PendingQp {
         }
     }
 
-    pub fn connect(&mut self, theirs: &Terms) -> Result<(), String> {
+    /// False if it is worth another call, once the worker has seen to its other work.
+    pub fn connect(&mut self, theirs: &Terms) -> Result<bool, String> {
         if !theirs.is_sound() {
             return Err("the other side's queue pair has limits that make no sense".into());
         }
@@ -97,19 +103,26 @@ impl PendingQp {
         let max_message = ours.max_message.min(theirs.max_message);
         self.link.packet = ours.buffer.min(theirs.buffer).min(max_message);
         let mut queue_set = self.link.queue_set();
-        let pair = &mut queue_set.pair(self.link.index).ok_or("its port went down")?.queue_pair;
-        pair.connect(&route).map_err(|cause| self.unreachable(theirs, &explain(cause)))?;
+        let pair = &mut queue_set.pair(self.link.index).ok_or("its adapter failed")?.queue_pair;
+        if let Err(cause) = pair.connect(&route) {
+            self.lookups += 1;
+            return match cause.kind() == io::ErrorKind::TimedOut && self.lookups < MOST_LOOKUPS {
+                true => Ok(false),
+                false => Err(self.unreachable(theirs, &explain(cause))),
+            };
+        }
         let agreement = Agreement {
             index: theirs.index,
             window: theirs.window.into(),
             packet: self.link.packet as usize,
+            gbps: ours.port_info.gbps.min(theirs.port_info.gbps),
             inline: pair.inline,
             chunk: max_message.min(CHUNK) as usize,
             epoch: theirs.epoch,
             is_relaxed: theirs.is_relaxed,
         };
         queue_set.agree(self.link.index, agreement);
-        Ok(())
+        Ok(true)
     }
 
     /// Both pairs must be connected. Gives the time by which the probe should have crossed.

@@ -102,19 +102,34 @@ pub(super) fn explain(cause: io::Error) -> String {
     }
 }
 
+/// Counts pinned bytes for as long as it lives.
+pub(super) struct Charge(usize);
+
+impl Charge {
+    pub fn of(bytes: usize) -> Self {
+        pinned().fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        pinned().fetch_sub(self.0, Relaxed);
+    }
+}
+
 pub(crate) struct Pin {
     region: Region,
-    bytes: usize,
+    _charge: Charge,
 }
 
 impl Pin {
     pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
-        let (region, bytes) = (device.register(span, access)?, charge(span));
-        pinned().fetch_add(bytes, Relaxed);
+        let region = device.register(span, access)?;
         if matches!(access, Access::Local) {
             memcheck::mark_defined(span);
         }
-        Ok(Self { region, bytes })
+        Ok(Self { region, _charge: Charge::of(charge(span)) })
     }
 
     pub(super) fn key(&self) -> u32 {
@@ -128,12 +143,6 @@ impl Pin {
     /// How a peer names bytes that lie in this registration.
     pub(super) fn place_of(&self, span: Span) -> RemotePlace {
         RemotePlace { address: span.as_ptr().addr() as u64, key: self.region.remote_key }
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        pinned().fetch_sub(self.bytes, Relaxed);
     }
 }
 

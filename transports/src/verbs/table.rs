@@ -3,6 +3,9 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::{fmt, io};
 
+/// A partition key's membership bit.
+pub(super) const FULL_MEMBER: u16 = 0x8000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fabric {
     InfiniBand,
@@ -34,6 +37,8 @@ pub(crate) struct Port {
     pub mtu: u16,
     pub gbps: u16,
     pub max_message: u32,
+    /// The one that the site has set for RoCE, or 0.
+    pub traffic_class: u8,
     /// By index.
     pub pkeys: Vec<u16>,
     /// Without the table's holes.
@@ -96,6 +101,8 @@ pub struct PortInfo {
     pub rank: u8,
     /// From the worker's CPU. Lower is nearer.
     pub distance: u8,
+    /// Its place among its host's ports of the same kind and speed.
+    pub rail: u8,
 }
 
 impl PortInfo {
@@ -121,7 +128,9 @@ pub(crate) struct Candidate {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
+    pub interface_index: u32,
     pub pkey_index: u16,
+    pub traffic_class: u8,
     pub max_message: u32,
 }
 

@@ -164,8 +164,9 @@ fn every_function_is_clean_under_valgrind() {
 fn every_function_works_on_the_stack_of_a_user_level_thread() {
     let flags = format!("-std=c11 -pthread -Wno-unused-parameter {SMALL_STACK}");
     let program = build("small-api", "bindings/c/tests/api/*.c", &flags, SHARED);
-    for transport in ["shm", "epoll", "tcp"] {
-        let output = output_of(running(&program, transport).arg(transport));
+    for (transport, encryption) in [("shm", "auto"), ("epoll", "auto"), ("tcp", "required")] {
+        let mut suite = running(&program, transport);
+        let output = output_of(suite.arg(transport).env("SELVEDGE_ENCRYPTION", encryption));
         assert!(output.ends_with(" tests passed\n"), "{output}");
     }
 }

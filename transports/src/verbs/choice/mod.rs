@@ -1,14 +1,18 @@
-//! Which device, port and GID a link uses. Pure: no system calls and no state.
+//! Which device, port and GID a link uses. It makes no system calls. This file lists one side's ports.
+
+mod experience;
+mod pairing;
 
 use std::cmp::Reverse;
-use std::net::IpAddr;
 
-use super::table::{Candidate, Fabric, Gid, Port, PortInfo};
+pub(crate) use experience::{Experience, HostId};
+pub(crate) use pairing::Pairing;
+
+use super::table::{Candidate, FULL_MEMBER, Fabric, Gid, Port, PortInfo};
 use crate::Config;
 
 /// As many as one handshake message holds.
 pub const MAX_PORTS: usize = 16;
-const FULL_MEMBER: u16 = 0x8000;
 
 /// Whether `name` is `mlx5_0` or `mlx5_0:1`, for the port `mlx5_0:1`.
 pub(crate) fn names_port(name: &str, port: &str) -> bool {
@@ -16,23 +20,30 @@ pub(crate) fn names_port(name: &str, port: &str) -> bool {
     name.eq_ignore_ascii_case(device) || name.eq_ignore_ascii_case(port)
 }
 
-/// The ways out of this host, best first, or why there is none.
+/// The ways out of this host, best first, or why there is none. Among equals, `cpu` decides.
 pub(crate) fn candidates(
     ports: &[Port],
     config: &Config,
     distance: impl Fn(&str) -> u8,
+    cpu: usize,
 ) -> Result<Vec<Candidate>, String> {
     let (mut all, mut reasons) = (Vec::new(), Vec::new());
     for port in ports {
-        match candidates_of(port, config, &distance) {
+        match candidates_of(port, rail_of(port, ports), config, &distance) {
             Ok(found) => all.extend(found.into_iter().enumerate()),
             Err(why) => reasons.push(format!("{} {why}", port.name())),
         }
     }
+    all.sort_by_key(|(_, candidate)| candidate.port_info.rank);
+    share_ranks(&mut all);
     // Every port has its best address on the list before any has its second.
-    all.sort_by_key(|(nth, Candidate { port_info, .. })| {
+    let order = |(nth, Candidate { port_info, .. }): &(usize, Candidate)| {
         (*nth, port_info.rank, Reverse(port_info.gbps), port_info.distance)
-    });
+    };
+    all.sort_by_key(order);
+    for equals in all.chunk_by_mut(|one, other| order(one) == order(other)) {
+        equals.rotate_left(spread(cpu, equals.len()));
+    }
     match (all.is_empty(), reasons.is_empty()) {
         (false, _) => Ok(all.into_iter().take(MAX_PORTS).map(|(_, one)| one).collect()),
         (true, false) => Err(reasons.join("; ")),
@@ -44,9 +55,41 @@ pub(crate) fn candidates(
     }
 }
 
+/// A port's place among the host's ports of its kind and speed. Hosts of one make agree on it.
+fn rail_of(port: &Port, all: &[Port]) -> u8 {
+    // A port that is down reports no true speed.
+    let is_alike = |other: &&Port| {
+        other.is_ethernet == port.is_ethernet && (other.gbps == port.gbps || !other.is_active)
+    };
+    // The length puts `mlx5_9` before `mlx5_10`.
+    let place = |it: &Port| (it.device.len(), it.name());
+    all.iter().filter(is_alike).filter(|other| place(other) < place(port)).count().min(255) as u8
+}
+
+/// Gives ports of one kind and speed the place of the first, so that a list of them is used evenly.
+fn share_ranks(by_rank: &mut [(usize, Candidate)]) {
+    let kind = |it: &Candidate| (it.port_info.fabric, it.port_info.gbps);
+    for at in 0..by_rank.len() {
+        let (earlier, [(_, this), ..]) = by_rank.split_at_mut(at) else { break };
+        let first =
+            earlier.iter().find(|(_, it)| kind(it) == kind(this) && it.device != this.device);
+        if let Some((_, first)) = first {
+            this.port_info.rank = first.port_info.rank;
+        }
+    }
+}
+
+/// One of `count`. The sum of the digits differs between neighbours, and also between CPUs that are
+/// `count` apart.
+fn spread(cpu: usize, count: usize) -> usize {
+    let rests = std::iter::successors(Some(cpu), |rest| (count > 1).then(|| rest / count));
+    rests.take_while(|&rest| rest > 0).sum::<usize>() % count
+}
+
 /// Empty if the settings leave the port out.
 fn candidates_of(
     port: &Port,
+    rail: u8,
     config: &Config,
     distance: impl Fn(&str) -> u8,
 ) -> Result<Vec<Candidate>, String> {
@@ -71,8 +114,8 @@ fn candidates_of(
     let mut gids = usable_gids(port, config.verbs.gid_index)?;
     gids.retain(|gid| rank_of(Some(gid)).is_some());
     let is_named = !config.devices.is_empty() || config.verbs.gid_index.is_some();
-    let needs_global =
-        port.needs_global || config.verbs.gid_index.is_some() || config.verbs.traffic_class != 0;
+    let traffic_class = config.verbs.traffic_class.unwrap_or(port.traffic_class);
+    let needs_global = port.needs_global || config.verbs.gid_index.is_some() || traffic_class != 0;
     let distance = distance(&port.device);
     let describe = |gid: &Gid| Candidate {
         port_info: PortInfo {
@@ -88,11 +131,14 @@ fn candidates_of(
             is_named,
             rank: rank_of(Some(gid)).unwrap_or(u8::MAX),
             distance,
+            rail,
         },
         device: port.device.clone(),
         port: port.number,
         gid_index: gid.index,
+        interface_index: gid.interface_index,
         pkey_index,
+        traffic_class,
         max_message: port.max_message,
     };
     // A link-local address proves nothing about who can be reached, so it is the last resort.
@@ -147,95 +193,5 @@ fn usable_gids(port: &Port, wanted: Option<u8>) -> Result<Vec<&Gid>, String> {
     }
 }
 
-/// How sure it is that two ports reach each other, the surest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
-    SameSubnet,
-    Routed,
-    Untold,
-}
-
-fn share_subnet(one: &PortInfo, other: &PortInfo) -> bool {
-    let differing = one.gid.to_bits() ^ other.gid.to_bits();
-    let mapped_bits = if one.ip().is_ipv4() { 96 } else { 0 };
-    differing.leading_zeros() >= (mapped_bits + u32::from(one.prefix_len)).min(128)
-}
-
-fn speak_alike(one: &PortInfo, other: &PortInfo) -> bool {
-    let family = |it: &PortInfo| (it.ip().is_ipv4(), it.gid.is_unicast_link_local());
-    one.fabric == other.fabric && (one.fabric == Fabric::InfiniBand || family(one) == family(other))
-}
-
-/// Two limited members of a partition cannot talk.
-fn share_partition(one: &PortInfo, other: &PortInfo) -> bool {
-    (one.pkey ^ other.pkey) & !FULL_MEMBER == 0 && (one.pkey | other.pkey) & FULL_MEMBER != 0
-}
-
-fn reach(
-    ours: &PortInfo,
-    theirs: &PortInfo,
-    source_for: impl Fn(IpAddr) -> Option<IpAddr>,
-) -> Option<Reach> {
-    if !(speak_alike(ours, theirs) && share_partition(ours, theirs)) {
-        return None;
-    }
-    let untold = (ours.is_named || theirs.is_named).then_some(Reach::Untold);
-    if ours.fabric == Fabric::InfiniBand {
-        // Separate subnets often keep the default prefix, but one subnet has one manager.
-        let same_prefix = ours.gid.segments()[..4] == theirs.gid.segments()[..4];
-        let same_subnet = same_prefix && ours.manager_lid == theirs.manager_lid;
-        return same_subnet.then_some(Reach::SameSubnet).or(untold);
-    }
-    if ours.gid.is_unicast_link_local() {
-        untold
-    } else if share_subnet(ours, theirs) {
-        Some(Reach::SameSubnet)
-    } else {
-        (source_for(theirs.ip()) == Some(ours.ip())).then_some(Reach::Routed).or(untold)
-    }
-}
-
-/// The positions of the best pair. `source_for` gives the address from which this host's routes
-/// would send to another.
-pub(crate) fn choose(
-    ours: &[PortInfo],
-    theirs: &[PortInfo],
-    source_for: impl Fn(IpAddr) -> Option<IpAddr>,
-) -> Result<(usize, usize), String> {
-    let pairs = (0..ours.len()).flat_map(|i| (0..theirs.len()).map(move |j| (i, j)));
-    let ranked = pairs.filter_map(|(i, j)| {
-        let (one, other) = (&ours[i], &theirs[j]);
-        let reach = reach(one, other, &source_for)?;
-        let sum = |field: fn(&PortInfo) -> u8| u16::from(field(one)) + u16::from(field(other));
-        let order = (
-            reach == Reach::Untold,
-            sum(|port_info| port_info.rank),
-            Reverse(one.gbps.min(other.gbps)),
-            sum(|port_info| port_info.distance),
-            reach,
-        );
-        Some((order, i + j, (i, j)))
-    });
-    ranked.min().map(|(_, _, pair)| pair).ok_or_else(|| explain_mismatch(ours, theirs))
-}
-
-/// Tells of the pair that comes nearest to working.
-fn explain_mismatch(ours: &[PortInfo], theirs: &[PortInfo]) -> String {
-    let pairs = ours.iter().flat_map(|one| theirs.iter().map(move |other| (one, other)));
-    let nearest =
-        pairs.min_by_key(|(one, other)| (!speak_alike(one, other), !share_partition(one, other)));
-    let Some((one, other)) = nearest else { return "one side lists no port".into() };
-    let why = match (speak_alike(one, other), share_partition(one, other)) {
-        (false, _) => "differ in fabric or kind of address".into(),
-        (true, false) => format!(
-            "have partition keys {:#06x} and {:#06x}; set SELVEDGE_VERBS_PKEY to a partition that \
-             both are in, one as a full member",
-            one.pkey, other.pkey
-        ),
-        _ => "share no subnet or route; name them in SELVEDGE_DEVICES to try anyway".into(),
-    };
-    format!("the two sides' ports ({one}; {other}) {why}")
-}
-
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -1,6 +1,7 @@
 //! The choice, on tables shaped like those of real InfiniBand and RoCE hosts.
 
-use std::net::Ipv6Addr;
+use std::collections::HashSet;
+use std::net::{IpAddr, Ipv6Addr};
 
 use super::*;
 use crate::VerbsConfig;
@@ -17,6 +18,7 @@ fn port(device: &str, gbps: u16, gids: Vec<Gid>) -> Port {
         mtu: 1024,
         gbps,
         max_message: 1 << 30,
+        traffic_class: 0,
         pkeys: vec![0xFFFF],
         gids,
         interfaces: Vec::new(),
@@ -34,7 +36,7 @@ fn infiniband(device: &str, lid: u16, interface: &str) -> Port {
 
 /// As on a ConnectX: the link-local address first, and each address as v1 and then as v2. An
 /// address is `interface address/prefix`, or `-` for a hole, and `?` is another namespace's.
-fn roce(device: &str, gbps: u16, addresses: &[&str]) -> Port {
+pub fn roce(device: &str, gbps: u16, addresses: &[&str]) -> Port {
     let all = ["eth fe80::1/64"].iter().chain(addresses);
     let entries = (0..).step_by(2).zip(all).filter_map(|(index, text)| {
         let (interface, address) = text.split_once(' ')?;
@@ -57,6 +59,7 @@ struct Side {
     verbs: VerbsConfig,
     /// The adapters on the worker's own socket.
     near: &'static [&'static str],
+    cpu: usize,
 }
 
 impl Side {
@@ -67,7 +70,12 @@ impl Side {
     fn candidates(&self) -> Result<Vec<Candidate>, String> {
         let devices = self.devices.iter().map(|&name| name.into()).collect();
         let config = Config { devices, verbs: self.verbs, ..Config::default() };
-        candidates(&self.ports, &config, |name| if self.near.contains(&name) { 0 } else { 2 })
+        candidates(
+            &self.ports,
+            &config,
+            |name| if self.near.contains(&name) { 0 } else { 2 },
+            self.cpu,
+        )
     }
 
     fn names(&self) -> Vec<String> {
@@ -75,18 +83,35 @@ impl Side {
     }
 }
 
-/// `routes` has the source address for each destination that is not on a local subnet.
+/// Goes through a handshake in which only pairs that `cross` work. Gives every pair that it tries.
+fn tries(
+    [one, other]: [&Side; 2],
+    (host, experience): (u8, &mut Experience),
+    is_routed: impl Fn(&Candidate, IpAddr) -> bool,
+    cross: impl Fn(&Candidate, &Candidate) -> bool,
+) -> Result<Vec<[Candidate; 2]>, String> {
+    let theirs = other.candidates()?;
+    let port_infos = theirs.iter().map(|one| one.port_info).collect();
+    let mut pairing = Pairing::new([host; 8], one.candidates()?, port_infos, is_routed)?;
+    let mut tried = Vec::new();
+    while let Some((ours, choice)) = pairing.next(experience) {
+        let has_crossed = cross(ours, &theirs[choice]);
+        tried.push([ours.clone(), theirs[choice].clone()]);
+        pairing.report(has_crossed, experience);
+        if has_crossed {
+            break;
+        }
+    }
+    Ok(tried)
+}
+
+/// `routes` has each destination that is not on a local subnet, and a source that leads to it.
 fn link(one: &Side, other: &Side, routes: &[(&str, &str)]) -> Result<[String; 2], String> {
-    let (ours, theirs) = (one.candidates()?, other.candidates()?);
-    let port_infos = |all: &[Candidate]| all.iter().map(|one| one.port_info).collect::<Vec<_>>();
-    let source_for = |to: IpAddr| {
-        routes
-            .iter()
-            .find(|(known, _)| known.parse() == Ok(to))
-            .map(|(_, from)| from.parse().unwrap())
+    let is_routed = |from: &Candidate, to: IpAddr| {
+        routes.contains(&(&to.to_string(), &from.port_info.ip().to_string()))
     };
-    let (i, j) = choose(&port_infos(&ours), &port_infos(&theirs), source_for)?;
-    Ok([ours[i].to_string(), theirs[j].to_string()])
+    let tried = tries([one, other], (0, &mut Experience::default()), is_routed, |_, _| true)?;
+    Ok(tried[0].each_ref().map(Candidate::to_string))
 }
 
 fn two_socket_host(first_lid: u16, near: &'static [&'static str]) -> Side {
@@ -105,11 +130,11 @@ fn each_side_takes_the_infiniband_port_on_its_own_socket_and_not_the_slow_ethern
 }
 
 #[test]
-fn named_devices_override_speed_and_distance() {
+fn named_devices_override_speed_and_equal_ones_go_by_distance() {
     let other = two_socket_host(20, &[]);
     for (devices, expected) in [
         (&["MLX5_0"][..], "mlx5_0:1"),
-        (&["ib0", "ib1"], "mlx5_0:1"),
+        (&["ib0", "ib1"], "mlx5_1:1"),
         (&["mlx5_2:1", "mlx5_1"], "mlx5_2:1"),
         (&["lo", "eno1"], "mlx5_2:1"),
     ] {
@@ -226,4 +251,82 @@ fn a_host_with_more_addresses_than_a_message_holds_still_offers_every_port() {
     let names = Side::with(ports).names();
     assert_eq!(names.len(), MAX_PORTS);
     assert!((0..12).all(|n| names.iter().any(|name| name.starts_with(&format!("mlx5_{n}:")))));
+}
+
+#[test]
+fn the_sites_traffic_class_is_used_unless_one_is_set() {
+    let site =
+        || Side::with([Port { traffic_class: 106, ..roce("mlx5_0", 100, &["e 10.0.0.1/8"]) }]);
+    let set = Side { verbs: VerbsConfig { traffic_class: Some(0), ..<_>::default() }, ..site() };
+    assert_eq!([site(), set].map(|side| side.candidates().unwrap()[0].traffic_class), [106, 0]);
+}
+
+/// The compute adapters of a DGX H100, four on each socket. Its other four are for storage and management.
+const COMPUTE: [&str; 8] =
+    ["mlx5_0", "mlx5_3", "mlx5_4", "mlx5_5", "mlx5_6", "mlx5_9", "mlx5_10", "mlx5_11"];
+
+/// On RoCE each rail is a /31 to its own switch.
+fn eight_rails(host: u8, is_ethernet: bool, cpu: usize) -> Side {
+    let compute = (0_u8..).zip(COMPUTE).map(|(rail, name)| match is_ethernet {
+        true => roce(name, 400, &[&format!("rail{rail} 10.{rail}.{host}.1/31")]),
+        false => Port { gbps: 400, ..infiniband(name, u16::from(host * 8 + rail), "ib") },
+    });
+    let others =
+        [1, 2, 7, 8].map(|n| roce(&format!("mlx5_{n}"), 200, &[&format!("e 10.9{n}.0.{host}/24")]));
+    let mut ports: Vec<Port> = compute.chain(others).collect();
+    ports.sort_by_key(Port::name);
+    Side { near: COMPUTE.chunks(4).nth(cpu / 56).unwrap(), cpu, ..Side::with(ports) }
+}
+
+fn same_name(one: &Candidate, other: &Candidate) -> bool {
+    one.device == other.device
+}
+
+#[test]
+fn eight_ranks_spread_over_eight_adapters_each_on_its_own_socket() {
+    for devices in [&[][..], &COMPUTE] {
+        for cpus in [[0, 1, 2, 3, 56, 57, 58, 59], [0, 4, 8, 12, 64, 68, 72, 76]] {
+            let first = |cpu| {
+                let side = Side { devices, ..eight_rails(1, false, cpu) };
+                let [ours, _] = link(&side, &eight_rails(2, false, 0), &[]).unwrap();
+                assert!(side.near.iter().any(|name| ours.starts_with(&format!("{name}:"))));
+                ours
+            };
+            assert_eq!(HashSet::from(cpus.map(first)).len(), 8, "{cpus:?}");
+        }
+    }
+}
+
+#[test]
+fn isolated_rails_cost_one_miss_and_are_then_remembered() {
+    for is_ethernet in [false, true] {
+        let (mut experience, own) = (Experience::default(), eight_rails(1, is_ethernet, 1));
+        for (host, cpu, expected) in [(2, 60, 2), (2, 61, 1), (3, 60, 1)] {
+            let sides = [&own, &eight_rails(host, is_ethernet, cpu)];
+            let tried = tries(sides, (host, &mut experience), |_, _| true, same_name).unwrap();
+            let [ours, theirs] = tried.last().unwrap();
+            assert!(same_name(ours, theirs) && ours.port_info.gbps == 400, "{tried:?}");
+            assert_eq!(tried.len(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_table_for_each_rail_leads_to_the_right_pair_at_once() {
+    let rail = |ip: IpAddr| ip.to_string().split('.').nth(1).map(str::to_owned);
+    let is_routed = |from: &Candidate, to| rail(from.port_info.ip()) == rail(to);
+    let sides = [&eight_rails(1, true, 2), &eight_rails(2, true, 57)];
+    let tried = tries(sides, (2, &mut Experience::default()), is_routed, same_name).unwrap();
+    assert!(matches!(&tried[..], [[ours, _]] if ours.port_info.gbps == 400), "{tried:?}");
+}
+
+#[test]
+fn a_dead_rail_is_tried_once_for_a_host_and_a_dead_fabric_only_a_few_times() {
+    let sides = [&eight_rails(1, false, 0), &eight_rails(2, false, 0)];
+    let mut experience = Experience::default();
+    let mut count = |cross: fn(&Candidate, &Candidate) -> bool| {
+        tries(sides, (2, &mut experience), |_, _| true, cross).unwrap().len()
+    };
+    let avoids_the_first = |_: &Candidate, theirs: &Candidate| theirs.device != "mlx5_0";
+    assert_eq!([count(avoids_the_first), count(avoids_the_first), count(|_, _| false)], [2, 1, 4]);
 }

@@ -11,6 +11,7 @@ use selvedge_core::remote::RemotePlace;
 use super::incoming::{Incoming, Label, Packet, Violation};
 use super::outgoing::Outgoing;
 use super::pieces::Pieces;
+use super::plan::enough_in_flight;
 use super::reads::Reads;
 use super::recall::Recall;
 use super::send_queue::{Hold, SendQueue};
@@ -45,6 +46,8 @@ pub(crate) struct Agreement {
     /// The packets that it takes at once, and the longest one that both sides' buffers hold.
     pub window: u32,
     pub packet: usize,
+    /// The slower port's speed.
+    pub gbps: u16,
     /// The longest send that this side's queue pair copies at once.
     pub inline: usize,
     /// The longest read or write.
@@ -108,8 +111,9 @@ impl<A: Adapter> Connection<A> {
     }
 
     pub fn agree(&mut self, agreement: Agreement) {
-        let Agreement { index, window, packet, inline, chunk, epoch, is_relaxed } = agreement;
-        self.visibility.is_relaxed = is_relaxed;
+        let Agreement { index, window, packet, inline, chunk, epoch, .. } = agreement;
+        self.visibility.is_relaxed = agreement.is_relaxed;
+        self.reads.enough_bytes = enough_in_flight(agreement.gbps);
         self.outgoing.open(Label::of(index), window, packet, inline);
         (self.reads.chunk, self.reads.epoch.theirs) = (chunk, epoch);
     }

@@ -10,7 +10,6 @@ use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
 use super::connection::Connection;
 use super::epoch::SPARE_LEN;
-use super::reads::ENOUGH_BYTES;
 use super::send_queue::Hold;
 use super::shared::SharedQueues;
 use super::{Action, Adapter};
@@ -53,7 +52,7 @@ impl<A: Adapter> Connection<A> {
             self.settle(shared);
             0
         } else if is_pinned && !must_copy {
-            if self.pieces.pinned_in_flight < ENOUGH_BYTES { wanted } else { 0 }
+            if self.pieces.pinned_in_flight < self.reads.enough_bytes { wanted } else { 0 }
         } else if way == Way::Put && wanted <= inline {
             wanted
         } else if self.outgoing.may_take_buffer(shared) {

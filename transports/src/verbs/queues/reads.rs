@@ -9,9 +9,6 @@ use super::send_queue::{Hold, SendQueue};
 use super::shared::SharedQueues;
 use super::{Action, Adapter, CancelEpoch};
 
-/// Enough in flight to fill any link, and little enough that a cancellation soon has its buffer.
-pub(super) const ENOUGH_BYTES: usize = 2 << 20;
-
 struct Read<P> {
     id: u32,
     from: RemotePlace,
@@ -39,6 +36,8 @@ pub(super) struct Reads<P> {
     moving: VecDeque<Read<P>>,
     landed: VecDeque<u32>,
     bytes_in_flight: usize,
+    /// No more is posted while this much is in flight.
+    pub enough_bytes: usize,
     pub epoch: CancelEpoch,
     question: Option<Question>,
     /// The commits that were last written to the peer's cancellation epoch.
@@ -49,7 +48,8 @@ pub(super) struct Reads<P> {
 impl<P> Reads<P> {
     pub fn new(epoch: CancelEpoch) -> Self {
         let (moving, landed, question, answer) = Default::default();
-        Self { chunk: 0, moving, landed, bytes_in_flight: 0, epoch, question, told: 0, answer }
+        let (chunk, bytes_in_flight, enough_bytes, told) = Default::default();
+        Self { chunk, moving, landed, bytes_in_flight, enough_bytes, epoch, question, told, answer }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -135,7 +135,7 @@ impl<P> Reads<P> {
 
     pub fn has_chunk_due(&self) -> bool {
         let is_due = |read: &Read<P>| !read.is_stopped && read.asked < read.buffer.len();
-        self.bytes_in_flight < ENOUGH_BYTES && self.moving.iter().any(is_due)
+        self.bytes_in_flight < self.enough_bytes && self.moving.iter().any(is_due)
     }
 
     /// Posts what there is room for, and says whether anything is left that only lacks a place.
@@ -146,8 +146,8 @@ impl<P> Reads<P> {
     ) -> bool {
         for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
             while read.asked < read.buffer.len() {
-                if self.bytes_in_flight >= ENOUGH_BYTES || !queue.has_place(shared) {
-                    return self.bytes_in_flight < ENOUGH_BYTES;
+                if self.bytes_in_flight >= self.enough_bytes || !queue.has_place(shared) {
+                    return self.bytes_in_flight < self.enough_bytes;
                 }
                 let buffer = read.buffer.part(read.asked, self.chunk);
                 let action = Action::Read(read.from.plus(read.asked));

@@ -52,8 +52,8 @@ pub(super) enum Event {
     QueueFailed {
         tag: u64,
     },
-    PortDown(u8),
-    /// A port came up, or its addresses or keys changed.
+    /// A port went down or came up, or its addresses or keys changed. Whether a pair on it lasts is
+    /// for its retransmissions to decide.
     TableChanged,
     DeviceFailed,
     Other,

@@ -119,7 +119,8 @@ impl World {
             let card = self.nodes[nodes[1 - side]].card;
             let is_relaxed = self.fabric.borrow().cards[card].is_relaxed;
             let (end, queue_set) = self.parts(first + side);
-            let agreement = Agreement { index, window, packet, inline, chunk, epoch, is_relaxed };
+            let agreement =
+                Agreement { index, window, packet, gbps: 100, inline, chunk, epoch, is_relaxed };
             queue_set.agree(end.index, agreement);
             queue_set.set_parked(end.index, false);
             self.note_demand(nodes[side]);

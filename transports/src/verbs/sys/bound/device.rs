@@ -156,6 +156,7 @@ impl Device {
                 mtu: 128 << port.active_mtu.clamp(1, 5),
                 gbps: gbps(port.active_width, port.active_speed),
                 max_message: port.max_msg_sz,
+                traffic_class: 0,
                 pkeys: (0..pkeys).map(|index| self.pkey(number, index)).collect(),
                 gids: read_gids(port.gid_tbl_len as usize, |index| self.gid(number, index))?,
                 interfaces: Vec::new(),
@@ -255,12 +256,11 @@ unsafe fn describe(event: *const ibv::ibv_async_event) -> Event {
             Event::QueueFailed { tag: (*element.cq).cq_context.addr() as u64 }
         } else if is(&[IBV_EVENT_SRQ_ERR]) {
             Event::QueueFailed { tag: (*element.srq).srq_context.addr() as u64 }
-        } else if is(&[IBV_EVENT_PORT_ERR]) {
-            Event::PortDown(element.port_num as u8)
         } else if is(&[IBV_EVENT_DEVICE_FATAL]) {
             Event::DeviceFailed
         } else if is(&[
             IBV_EVENT_PORT_ACTIVE,
+            IBV_EVENT_PORT_ERR,
             IBV_EVENT_LID_CHANGE,
             IBV_EVENT_PKEY_CHANGE,
             IBV_EVENT_SM_CHANGE,
@@ -273,7 +273,7 @@ unsafe fn describe(event: *const ibv::ibv_async_event) -> Event {
     }
 }
 
-/// A port's speed, from the codes for its number of lanes and for each lane's speed.
+/// A port's speed, from the codes for its number of lanes and for each lane's speed, which stop at NDR.
 fn gbps(width: u8, speed: u8) -> u16 {
     let lanes = match width {
         2 => 4,
@@ -282,8 +282,7 @@ fn gbps(width: u8, speed: u8) -> u16 {
         16 => 2,
         _ => 1,
     };
-    // The field has no room for the codes past 100 Gb/s, and is then zero.
-    lanes * [3, 5, 10, 10, 14, 25, 50, 100, 200][speed.trailing_zeros() as usize]
+    lanes * [3, 5, 10, 10, 14, 25, 50, 100, 0][speed.trailing_zeros() as usize]
 }
 
 impl AsFd for Device {
