@@ -57,6 +57,7 @@ pub enum ErrorKind {
     /// The operating system refused something else that was needed.
     System,
     /// A stream was cut short: its other end aborted it, never accepted it, or left in mid-write.
+    /// Or a queue pair broke under an atomic that the adapters were carrying out. The link goes on.
     Reset,
 }
 

@@ -34,6 +34,8 @@ pub mod kind {
     pub const ACTIVE_CREDIT: u8 = 23;
     /// Belongs to a lane, and never reaches the protocol.
     pub const SEQUENCE: u8 = 24;
+    /// Moves a link between a queue pair and its lanes. It never reaches the protocol either.
+    pub const HANDOVER: u8 = 25;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;

@@ -211,7 +211,7 @@ impl Body for Changing {
 
 /// An active message's header, and the rest of its frame's body.
 #[derive(Clone, Copy)]
-pub(crate) struct Joined<'a, B>(pub &'a [u8], pub B);
+pub struct Joined<'a, B>(pub &'a [u8], pub B);
 
 impl<B: Body> Body for Joined<'_, B> {
     #[inline(always)]

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use crate::RemoteKey;
 use crate::memory::Span;
 
 /// Where bytes lie in a peer's registered memory.
@@ -10,9 +11,15 @@ use crate::memory::Span;
 pub struct RemotePlace {
     pub address: u64,
     pub key: u32,
+    /// For a payload, which of the link's queue pairs the key is for.
+    pub generation: u32,
 }
 
 impl RemotePlace {
+    pub const fn new(address: u64, key: u32) -> Self {
+        Self { address, key, generation: 0 }
+    }
+
     pub fn plus(self, offset: usize) -> Self {
         Self { address: self.address.wrapping_add(offset as u64), ..self }
     }
@@ -42,6 +49,11 @@ pub unsafe trait Remote {
     /// # Safety
     /// `buffer` must stay valid for writing until this trait's promise frees it.
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool;
+
+    /// How many bytes in flight fill the path.
+    fn in_flight(&self) -> usize {
+        2 << 20
+    }
 
     /// Reads no further. False if part is still in flight: `next_landed` then names it later,
     /// without waiting for the peer's processor.
@@ -81,6 +93,8 @@ pub struct Piece {
     /// That of the [`Pinned`] which covers `local`. Without one, the link copies.
     pub key: Option<u32>,
     pub remote: RemotePlace,
+    /// The same place as a frame would name it, by its region and offset.
+    pub target: (RemoteKey, u64),
 }
 
 /// The atomics that adapters have. Each is of 64 bits.

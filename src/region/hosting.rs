@@ -298,7 +298,7 @@ impl Hosting {
         };
         protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, mapped)));
         if let Some(address) = word.filter(|_| header.has(flag::REMOTE)) {
-            let start = RemotePlace { address, key: header.a as u32 };
+            let start = RemotePlace::new(address, header.a as u32);
             protocol.reach_by_rdma(
                 peer,
                 key,

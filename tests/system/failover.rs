@@ -1,15 +1,14 @@
 //! Two hosts with two networks between them, whose connections are reset, cut and flapped.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use selvedge::{Event, Transport};
 
-use crate::flows::{self, TRANSFERS};
+use crate::endless::Endless;
+use crate::flows::TRANSFERS;
 use crate::namespaces::{Hosts, SECOND_IPS, WIRES, settings_for};
-use crate::node::Node;
 use crate::ordeals::count_from;
-use crate::process::{PATIENCE, Process, assert_has, eventually};
+use crate::process::{Process, assert_has, eventually};
 
 on_each! {
     traffic_of_every_kind_goes_on_through_resets_cuts_and_flaps,
@@ -25,34 +24,6 @@ fn linked(hosts: &Hosts, settings: &str) -> (Process, Process) {
     (a, b)
 }
 
-/// Runs a flow for ever, and keeps a file up to date with its rounds, successes and failovers.
-fn flow_and_report(me: &mut Node) {
-    let (peer, file, mut rounds) = (me.peer(), me.get::<String>("file"), 0_u64);
-    let flow = TRANSFERS[me.get::<usize>("transfer")].flow(me, me.get("leads"));
-    let (nap, mut reported) =
-        (|worker: &mut _| _ = selvedge::Worker::wait(worker, Some(TICK)), Instant::now());
-    flows::drive(me.worker(), &mut [flow], nap, |worker, flows| {
-        assert!(flows[0].error.is_none(), "{:?}", flows[0].error);
-        if reported.elapsed() >= TICK {
-            (rounds, reported) = (rounds + 1, Instant::now());
-            let failovers = worker.path(peer).unwrap().failovers;
-            std::fs::write(
-                format!("{file}.new"),
-                format!("{rounds} {} {failovers}", flows[0].succeeded),
-            )
-            .unwrap();
-            std::fs::rename(format!("{file}.new"), &file).unwrap();
-        }
-    });
-}
-
-const TICK: Duration = Duration::from_millis(2);
-
-fn report(file: &Path) -> [u64; 3] {
-    let text = std::fs::read_to_string(file).unwrap_or("0 0 0".into());
-    text.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
-}
-
 /// `FAULTS` is their number in all.
 fn traffic_of_every_kind_goes_on_through_resets_cuts_and_flaps(transport: Transport) {
     let Some(hosts) = Hosts::with_two_wires() else { return };
@@ -62,28 +33,9 @@ fn traffic_of_every_kind_goes_on_through_resets_cuts_and_flaps(transport: Transp
     let each = (faults / TRANSFERS.len()).max(3);
     let mut slowest = [Duration::ZERO; 3];
     for (turn, start) in (0..faults).step_by(each).enumerate() {
-        let (folder, transfer) = (tempfile::tempdir().unwrap(), (first + turn) % TRANSFERS.len());
-        let files = ["leader", "follower"].map(|name| folder.path().join(name));
-        let (a, b) = linked(&hosts, settings_for(transport));
-        let mut sides = [a, b];
-        for ((side, file), leads) in sides.iter_mut().zip(&files).zip([true, false]) {
-            side.set("file", file.display()).set("transfer", transfer).set("leads", leads);
-            side.begin(flow_and_report);
-        }
-        let mut await_traffic = || {
-            let (began, before) = (Instant::now(), files.each_ref().map(|file| report(file)));
-            // More than had been under way.
-            let has_moved = |at: usize| report(&files[at])[0] > before[at][0] + 1;
-            while !(report(&files[0])[1] > before[0][1] + 100 && has_moved(0) && has_moved(1)) {
-                if began.elapsed() > PATIENCE / 2 {
-                    let stuck = usize::from(has_moved(0));
-                    panic!("{:?} has stopped: {}", TRANSFERS[transfer], sides[stuck].finish());
-                }
-                std::thread::sleep(TICK);
-            }
-            began.elapsed()
-        };
-        await_traffic();
+        let transfer = (first + turn) % TRANSFERS.len();
+        let mut traffic = Endless::begin(linked(&hosts, settings_for(transport)), transfer);
+        traffic.await_traffic(100, |_| true);
         for fault in start..faults.min(start + each) {
             let wire = fault / 3 % 2;
             match fault % 3 {
@@ -91,14 +43,16 @@ fn traffic_of_every_kind_goes_on_through_resets_cuts_and_flaps(transport: Transp
                 1 => hosts.silence(wire, true),
                 _ => _ = hosts.ip(fault / 6 % 2, &format!("link set {} down", WIRES[wire])),
             }
-            slowest[fault % 3] = slowest[fault % 3].max(await_traffic());
+            slowest[fault % 3] = slowest[fault % 3].max(traffic.await_traffic(100, |_| true));
             match fault % 3 {
                 0 => {}
                 1 => hosts.silence(wire, false),
                 _ => _ = hosts.ip(fault / 6 % 2, &format!("link set {} up", WIRES[wire])),
             }
         }
-        eventually("a failover to be counted", || files.iter().any(|file| report(file)[2] > 0));
+        eventually("a failover to be counted", || {
+            traffic.reports().iter().any(|side| side.failovers > 0)
+        });
     }
     println!(
         "{transport}: 100 more operations took at most {slowest:.2?} after a reset, a cut and a flap"

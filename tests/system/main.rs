@@ -56,7 +56,7 @@ mod system_calls;
 mod transit;
 mod turns;
 
-use selvedge_test_support::{flows, forked, needs, node, ordeals, process, usage};
+use selvedge_test_support::{endless, flows, forked, needs, node, ordeals, process, usage};
 
 #[test]
 #[ignore = "not a test: the other tests' child processes start here"]

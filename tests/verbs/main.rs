@@ -21,7 +21,7 @@ mod stalls;
 mod teams;
 
 use selvedge_test_support::{
-    fabric, flows, forked, memlock, needs, node, ordeals, process, team_rig, wire,
+    endless, fabric, flows, forked, memlock, needs, node, ordeals, process, team_rig, wire,
 };
 
 #[test]

@@ -183,7 +183,7 @@ fn pair() {
     assert_eq!([terms.buffer, terms.max_message], [16 << 10, 1 << 30]);
     assert_eq!((terms.window, terms.reads), (32, [8, 16]));
     assert!(terms.is_relaxed);
-    assert_eq!(terms.epoch, RemotePlace { address: NUMBER, key: 0x444 });
-    assert_eq!(terms.probe_page, RemotePlace { address: 0x1000, key: 0x555 });
+    assert_eq!(terms.epoch, RemotePlace::new(NUMBER, 0x444));
+    assert_eq!(terms.probe_page, RemotePlace::new(0x1000, 0x555));
     assert_is(Message::Pair { choice: 5, terms, no_shm: "far".into() }, 11, &fields);
 }

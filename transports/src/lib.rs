@@ -7,6 +7,7 @@ mod address;
 mod atomics;
 mod backoff;
 mod config;
+mod dual;
 pub mod fork;
 pub mod handshake;
 mod host;

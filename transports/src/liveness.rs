@@ -35,6 +35,10 @@ impl Timing {
         Self { timeout, idle, interval, probes: wanted.min(affordable) }
     }
 
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     /// A peer fails when it has not been heard for this long.
     pub fn limit(&self) -> Duration {
         self.timeout * 3 / 2 - (self.timeout / 20).max(Duration::from_millis(100))

@@ -20,15 +20,13 @@ pub(crate) enum Token {
     Inspector,
     Listener(u64),
     Attempt(u64),
-    /// A shared-memory link's socket, or a TCP link's idle one.
+    /// A shared-memory link's socket.
     Control(u64),
     Data(u64),
     Process(u64),
     /// A verbs interface's completion channel, and its adapter's events.
     Completions(u64),
     Adapter(u64),
-    /// A verbs link's idle socket.
-    Connection(u64),
 }
 
 impl Token {
@@ -44,8 +42,7 @@ impl Token {
             Self::Process(number) => (7, number),
             Self::Completions(number) => (8, number),
             Self::Adapter(number) => (9, number),
-            Self::Connection(number) => (10, number),
-            Self::Inspector => (11, 0),
+            Self::Inspector => (10, 0),
         };
         EventData::new_u64(number << 4 | kind)
     }
@@ -63,7 +60,6 @@ impl Token {
             7 => Self::Process(number),
             8 => Self::Completions(number),
             9 => Self::Adapter(number),
-            10 => Self::Connection(number),
             _ => Self::Inspector,
         }
     }

@@ -8,14 +8,12 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketAddrAny, SocketAddrUnix,
+    self, AddressFamily, SendAncillaryBuffer, SendFlags, SocketAddrAny, SocketAddrUnix,
     SocketFlags, SocketType, sockopt,
 };
 
 use crate::Config;
 use crate::identity::WorkerId;
-use crate::liveness::Timing;
-use crate::path::PEER_LEFT;
 use crate::poller::Watched;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -161,20 +159,4 @@ pub(crate) fn send(socket: BorrowedFd<'_>, parts: &[IoSlice<'_>]) -> Result<usiz
         [only] => net::send(socket, only, flags),
         _ => net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags),
     }
-}
-
-/// Reads a link's idle connection, on which anything at all is the end. It gives the cause as a phrase.
-pub(crate) fn read_idle(socket: &mut Watched, timing: &Timing) -> Option<String> {
-    let why = match net::recv(&*socket, &mut [0; 1], RecvFlags::DONTWAIT) {
-        Err(Errno::AGAIN | Errno::INTR) => return None,
-        Ok((0, _)) | Err(Errno::CONNRESET | Errno::PIPE) => PEER_LEFT.into(),
-        Ok(_) => "it sent bytes on its idle connection".into(),
-        Err(cause @ (Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)) => format!(
-            "its host stopped answering for {} s, which is past SELVEDGE_PEER_TIMEOUT ({cause})",
-            timing.keepalive_limit().as_secs()
-        ),
-        Err(cause) => format!("its connection failed ({cause})"),
-    };
-    socket.unwatch();
-    Some(why)
 }

@@ -90,9 +90,9 @@ impl<C: Connection> Lanes<C> {
         }
     }
 
-    /// Adds a frame with no body to the batch, whether there is room or not.
-    pub fn slip_in(&mut self, header: Header) {
-        if self.outbound.log.push_short(header, &[][..]).is_err() {
+    /// Adds a frame to the batch, whether there is room or not.
+    pub fn slip_in(&mut self, header: Header, body: impl Body) {
+        if self.outbound.log.push_short(header, body).is_err() {
             self.ruin(NO_MEMORY);
         }
     }

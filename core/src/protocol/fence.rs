@@ -151,7 +151,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return;
         };
         self.requests[flush].order -= 1;
-        if part.result.is_err() {
+        if part.result.is_err() && !self.is_open(peer) {
             self.unsettled.retain(|&other| other != peer);
         }
         if part.result.is_err() || self.requests[flush].order == 0 {

@@ -11,6 +11,7 @@ mod close;
 mod defer;
 mod deliver;
 mod dispatch;
+mod failover;
 mod fence;
 mod flow;
 mod internal;

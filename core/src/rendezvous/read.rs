@@ -6,10 +6,9 @@ use crate::memory::Span;
 use crate::remote::{Remote, RemotePlace};
 use crate::request::Slot;
 
-/// No further read starts while this many are under way, or this much is still to come.
-/// Each may have its buffer registered, which counts against the locked-memory limit.
+/// No further read starts while this many are under way, or twice what the link keeps in flight is
+/// still to come. Each may have its buffer registered, which counts against the locked-memory limit.
 const MOST_READS: usize = 64;
-const ENOUGH_BYTES: usize = 4 << 20;
 
 /// The RDMA reads from one peer that are under way.
 #[derive(Default)]
@@ -43,10 +42,10 @@ impl Reads {
         self.all.is_empty()
     }
 
-    pub fn has_room(&self) -> bool {
+    pub fn has_room(&self, remote: &dyn Remote) -> bool {
         let moving = self.all.iter().filter(|read| matches!(read.state, State::Moving));
         self.all.len() < MOST_READS
-            && moving.fold(0, |sum, read| read.len.saturating_add(sum)) < ENOUGH_BYTES
+            && moving.fold(0, |sum, read| read.len.saturating_add(sum)) < 2 * remote.in_flight()
     }
 
     fn position(&self, receive: Slot) -> Option<usize> {
@@ -82,6 +81,15 @@ impl Reads {
         };
         self.all.remove(at);
         Some(error)
+    }
+
+    /// Forgets every read. It gives their receives, and the errors of those that had been stopped.
+    pub fn take_all(&mut self) -> impl Iterator<Item = (Slot, Option<Error>)> + use<> {
+        self.is_asking = false;
+        std::mem::take(&mut self.all).into_iter().map(|read| match read.state {
+            State::Stopped(error) => (read.receive, Some(error)),
+            _ => (read.receive, None),
+        })
     }
 
     /// Takes the cancellation epoch's answer, and asks about what has landed since. True if it did either.

@@ -62,7 +62,8 @@ pub(crate) unsafe fn parse_rts(frame: Header, body: Span) -> Result<(Rts, usize)
     let (send, len, source) = if frame.has(flag::REMOTE) {
         // SAFETY: the caller vouches for `body`.
         let [send, len, address, key] = unsafe { words(body) }?;
-        (send, len, Some(Source::Remote(RemotePlace { address, key: key as u32 })))
+        let place = RemotePlace { address, key: key as u32, generation: (key >> 32) as u32 };
+        (send, len, Some(Source::Remote(place)))
     } else {
         // SAFETY: the caller vouches for `body`.
         let [send, len, place] = unsafe { words(body) }?;
@@ -259,17 +260,29 @@ impl Receiver {
         any
     }
 
+    /// The adapter has finished with a receive's buffer.
+    fn end_stopped<M: Memory>(&mut self, requests: &mut Requests<M>, receive: Slot, error: Error) {
+        match requests[receive].state {
+            State::Receive(ReceiveState::Returning) => self.hand_back(requests, receive),
+            _ => self.fail(requests, receive, error),
+        }
+    }
+
+    /// Asks in frames for all that the adapter had been reading, which it no longer is.
+    pub fn restart_reads<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>) {
+        for (receive, stopped) in self.reads.take_all() {
+            match stopped {
+                Some(error) => self.end_stopped(scope.requests, receive, error),
+                None => self.put_cts(scope, receive),
+            }
+        }
+    }
+
     fn advance_reads<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>) -> bool {
         let mut worked = false;
         while let Some(receive) = scope.port.remote().and_then(|remote| remote.next_landed()) {
-            match self.reads.on_landed(receive) {
-                Some(_)
-                    if scope.requests[receive].state == State::Receive(ReceiveState::Returning) =>
-                {
-                    self.hand_back(scope.requests, receive);
-                }
-                Some(error) => self.fail(scope.requests, receive, error),
-                None => {}
+            if let Some(error) = self.reads.on_landed(receive) {
+                self.end_stopped(scope.requests, receive, error);
             }
             worked = true;
         }
@@ -280,7 +293,7 @@ impl Receiver {
             unsafe { self.complete(scope, receive, flag::COUNTED) };
             worked = true;
         }
-        while self.reads.has_room()
+        while scope.port.remote().is_some_and(|remote| self.reads.has_room(remote))
             && let Some((receive, Rts { source: Some(Source::Remote(from)), .. }, buffer)) =
                 self.next_turn(scope)
         {

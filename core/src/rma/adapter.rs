@@ -18,6 +18,8 @@ use crate::{Error, Outcome};
 struct Begun {
     slot: Slot,
     kind: RmaKind,
+    /// What a get asks for, in case it has to start again.
+    get: Option<RmaOp>,
     /// That of the last piece which refers to its buffer or fetches for it, or zero.
     wr_id: u64,
     pinned: Option<Pinned>,
@@ -39,6 +41,8 @@ pub(super) struct Outstanding {
     sent_before: u64,
     /// An atomic may be under way, which a later frame could overtake.
     is_updating: bool,
+    /// That of the last atomic that fetches nothing, and so completed when it was posted.
+    last_blind_update: u64,
 }
 
 pub(super) fn room<L: Link>(port: &mut Port<L>, way: Way, wanted: usize, is_pinned: bool) -> usize {
@@ -90,11 +94,12 @@ impl Outstanding {
         &mut self,
         port: &mut Port<L>,
         bytes: &[u8],
-        remote: RemotePlace,
+        (op, region): (&RmaOp, RemotePlace),
     ) -> bool {
+        let (remote, target) = (region.plus(op.offset as usize), (op.key, op.offset));
         let fits = bytes.is_empty() || room(port, Way::Put, bytes.len(), false) == bytes.len();
         if fits && !bytes.is_empty() {
-            let piece = Piece { way: Way::Put, local: Span::of(bytes), key: None, remote };
+            let piece = Piece { way: Way::Put, local: Span::of(bytes), key: None, remote, target };
             // SAFETY: there is room, and with no key the bytes are needed only for the call.
             unsafe { self.start_piece(port, piece) };
         }
@@ -111,6 +116,9 @@ impl Outstanding {
         let wr_id = port.rdma()?.update(word, update, fetches)?;
         self.await_wr_id(port, wr_id);
         self.is_updating = true;
+        if !fetches {
+            self.last_blind_update = wr_id;
+        }
         Some(wr_id)
     }
 
@@ -121,6 +129,7 @@ impl Outstanding {
         self.all.push_back(Begun {
             slot,
             kind,
+            get: None,
             wr_id,
             pinned: None,
             has_written: true,
@@ -143,7 +152,8 @@ impl Outstanding {
         let begun = self.has_begun(slot).then(|| self.all.pop_back()).flatten();
         let mut this = begun.unwrap_or_else(|| {
             let pinned = port.rdma().and_then(|rdma| rdma.pin(way, record.whole()?));
-            Begun { slot, kind, wr_id: 0, pinned, has_written: false, error: None }
+            let get = (way == Way::Get).then_some(*op);
+            Begun { slot, kind, get, wr_id: 0, pinned, has_written: false, error: None }
         });
         let key = this.pinned.as_ref().map(|it| it.key);
         while cursor.done < record.len {
@@ -153,9 +163,11 @@ impl Outstanding {
                 self.all.push_back(this);
                 return false;
             }
-            let remote = region.plus(op.offset as usize + cursor.done);
+            let offset = op.offset + cursor.done as u64;
+            let (remote, target) = (region.plus(offset as usize), (op.key, offset));
             // SAFETY: the operation owns the memory, and does not end before the work-request id below.
-            let wr_id = unsafe { self.start_piece(port, Piece { way, local, key, remote }) };
+            let wr_id =
+                unsafe { self.start_piece(port, Piece { way, local, key, remote, target }) };
             if way == Way::Get || key.is_some() {
                 this.wr_id = wr_id;
             }
@@ -213,6 +225,34 @@ impl Outstanding {
         for slot in self.all.iter().map(|it| it.slot).filter(is_posted).collect::<Vec<_>>() {
             self.stop(port, requests, slot, error);
         }
+    }
+
+    /// Whether an atomic that has completed may or may not take effect, now that the adapter is lost.
+    pub fn has_lost_updates<L: Link>(&mut self, port: &mut Port<L>) -> bool {
+        let last = mem::take(&mut self.last_blind_update);
+        port.rdma().is_some_and(|rdma| last > rdma.wr_ids().succeeded)
+    }
+
+    /// Lets go of every access, since the adapter is lost. It gives the gets, which have to start again.
+    /// A put that is in the backlog goes on from where it is, and a fetch ends with `unknown`.
+    pub fn take_gets<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+        unknown: &Error,
+    ) -> Vec<(Slot, RmaOp)> {
+        self.advance(port, requests);
+        let mut gets = Vec::new();
+        for Begun { slot, kind, get, error, .. } in self.all.drain(..) {
+            match (error, get, requests[slot].state) {
+                (Some(error), ..) => requests.fail(slot, error),
+                (_, Some(op), _) => gets.push((slot, op)),
+                (.., State::Rma(_, RmaState::Queued)) => {}
+                _ if kind == RmaKind::Atomic => requests.fail(slot, unknown.clone()),
+                _ => requests.succeed(slot),
+            }
+        }
+        gets
     }
 
     /// Ends the accesses that the adapter has finished with, and says whether there was news.

@@ -15,7 +15,7 @@ use crate::memory::{Cursor, Memory, Span};
 use crate::peer::Port;
 use crate::remote::{RemotePlace, RemoteRegion, Update, Way};
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Side, Slot, State};
-use crate::{Error, MAX_TRY_SEND, Outcome, Peer, RemoteKey, Request, Violation};
+use crate::{Error, ErrorKind, MAX_TRY_SEND, Outcome, Peer, RemoteKey, Request, Violation, error};
 
 struct Attachment {
     extent: Extent,
@@ -57,8 +57,14 @@ pub(crate) enum Obstacle {
 pub(crate) struct Initiator {
     hot: Hot,
     attachments: HashMap<RemoteKey, Attachment>,
+    /// Those that were made before the link's adapter changed. Each is asked about again when it is used.
+    stale: HashSet<RemoteKey>,
     /// The key that the peer has been asked about, and for which operation.
     asking: Option<(RemoteKey, Request)>,
+    /// The adapter has changed since it was asked.
+    is_answer_stale: bool,
+    /// What the program's next flush fails with.
+    doubt: Option<Error>,
     /// Keys that attaches with no completion were refused, for the next try of each to report.
     unknown: HashSet<RemoteKey>,
     /// Accesses and fences in the backlog. No later access may pass them.
@@ -71,7 +77,8 @@ pub(crate) struct Initiator {
     /// What a try that the adapter had no room for needs, until the program has been told of room.
     refused: Option<(Way, usize)>,
     /// The region of the try that was copied last. Only one at a time is in the backlog.
-    region_of_try: RemotePlace,
+    /// With none, it goes in frames.
+    region_of_try: Option<RemotePlace>,
     /// It is among the peers that a flush of all has to look at.
     is_listed: bool,
 }
@@ -98,7 +105,10 @@ impl Initiator {
     /// Whether every access has taken effect, so that no later one could overtake it.
     #[inline(always)]
     pub fn is_settled(&self, acknowledged: u64) -> bool {
-        self.queued == 0 && self.outstanding.has_landed() && self.framed.has_landed(acknowledged)
+        self.queued == 0
+            && self.outstanding.has_landed()
+            && self.framed.has_landed(acknowledged)
+            && self.doubt.is_none()
     }
 
     /// Notes whether it is among the peers that a flush of all looks at, and says whether it was.
@@ -158,8 +168,8 @@ impl Initiator {
             Verb::Put(_) => {
                 // SAFETY: the caller keeps a put's bytes valid and unchanged.
                 let bytes = unsafe { local.as_slice() };
-                match attachment.remote.map(|region| region.start.plus(op.offset as usize)) {
-                    Some(to) if !self.outstanding.write_now(port, bytes, to) => false,
+                match attachment.remote {
+                    Some(to) if !self.outstanding.write_now(port, bytes, (op, to.start)) => false,
                     Some(_) => {
                         self.framed.signal(port, op, batch);
                         true
@@ -200,7 +210,7 @@ impl Initiator {
                     && port.is_clear()
                     && adapter::room(port, Way::Put, len, false) > 0
                 {
-                    self.region_of_try = region.start;
+                    self.region_of_try = Some(region.start);
                     return Obstacle::NeedsCopy;
                 }
                 (Way::Put, len.max(1))
@@ -286,9 +296,8 @@ impl Initiator {
         let record = &mut requests[slot];
         let (Pending { op, cursor }, len) = (&mut self.pending[record.side], record.len);
         // A try that has succeeded cannot be denied. The answer to a revocation is behind it.
-        let mut region =
-            (is_unreported(record) && op.kind() == RmaKind::Put).then_some(self.region_of_try);
-        if region.is_none() {
+        let mut region = self.region_of_try;
+        if !(is_unreported(record) && op.kind() == RmaKind::Put) {
             let Some(attachment) = self.attachments.get(&op.key) else {
                 if self.asking.is_none()
                     && port.put_frame(Header::new(kind::ATTACH, op.key.0, 0), &[])
@@ -316,7 +325,9 @@ impl Initiator {
                 act_on_parts(port, record, *op, &Hot::new(op.key, attachment.extent, mapped));
                 return Some(Ok(()));
             }
-            region = attachment.remote.map(|region| region.start);
+            // A put that has begun in frames stays in them.
+            let may_post = cursor.done == 0 || self.outstanding.has_begun(slot);
+            region = attachment.remote.filter(|_| may_post).map(|region| region.start);
         }
         let is_started = match (op.verb, region) {
             (Verb::Put(_) | Verb::Get, Some(region)) => {
@@ -354,9 +365,43 @@ impl Initiator {
         if has_landed {
             fence(SeqCst);
             self.queued -= 1;
-            requests.succeed(slot);
+            let record = &requests[slot];
+            let is_reported = record.purpose().is_none_or(|purpose| {
+                purpose == Purpose::Flush && record.token() != Request::NONE.0
+            });
+            requests.finish(slot, self.doubt.take_if(|_| is_reported).map_or(Ok(()), Err));
         }
         has_landed
+    }
+
+    /// Goes on without the adapter that the link had. It gives the gets that have to be queued again.
+    pub fn change_adapter<L: Link, M: Memory>(
+        &mut self,
+        port: &mut Port<L>,
+        requests: &mut Requests<M>,
+        peer: Peer,
+    ) -> Vec<Slot> {
+        let text = "a queue pair broke under an adapter's atomic, which may or may not have taken \
+                    effect; the link goes on, so read the word to find out";
+        let unknown = error::about(peer, ErrorKind::Reset, text).with_outcome(Outcome::Unknown);
+        if self.outstanding.has_lost_updates(port) {
+            self.doubt = Some(unknown.clone());
+        }
+        self.cool();
+        self.stale.extend(self.attachments.drain().map(|(key, _)| key));
+        (self.is_answer_stale, self.refused, self.region_of_try) =
+            (self.asking.is_some(), None, None);
+        let mut gets = self.outstanding.take_gets(port, requests, &unknown);
+        gets.retain(|&(slot, op)| {
+            let record = &mut requests[slot];
+            let is_queued = matches!(record.state, State::Rma(_, RmaState::Queued));
+            match is_queued {
+                true => self.pending[record.side].cursor = Cursor::default(),
+                false => self.accept(record, Some(op), usize::MAX),
+            }
+            !is_queued
+        });
+        gets.into_iter().map(|(slot, _)| slot).collect()
     }
 
     /// Ends the accesses that the adapter has finished with, and says whether there was news.
@@ -428,7 +473,7 @@ impl Initiator {
 
     /// Whether an access may be lost if the link ends now, with `acknowledged` messages acknowledged.
     pub fn would_lose(&self, acknowledged: u64) -> bool {
-        !self.outstanding.is_vouched_for(acknowledged)
+        !self.outstanding.is_vouched_for(acknowledged) || self.doubt.is_some()
     }
 
     /// Fails what has left the backlog, and unmaps the regions, since the peer has ended.
@@ -443,7 +488,8 @@ impl Initiator {
             self.abort(port, requests, slot, error);
         }
         self.cool();
-        (self.attachments, self.unknown, self.asking, self.refused) = Default::default();
+        (self.attachments, self.stale, self.unknown, self.asking, self.refused) =
+            Default::default();
     }
 
     /// The key that the peer's next answer is about.
@@ -458,6 +504,10 @@ impl Initiator {
         answer: Option<(Extent, Option<Mapped>)>,
     ) -> Option<Slot> {
         let (key, request) = self.asking.take()?;
+        if std::mem::take(&mut self.is_answer_stale) && answer.is_some() {
+            self.stale.insert(key);
+            return None;
+        }
         let Some((mut extent, mapped)) = answer else {
             let is_queued =
                 |&slot: &Slot| matches!(requests[slot].state, State::Rma(_, RmaState::Queued));
@@ -470,6 +520,7 @@ impl Initiator {
         self.cool();
         self.attachments.insert(key, Attachment { extent, mapped, remote: None });
         self.unknown.remove(&key);
+        self.stale.remove(&key);
         None
     }
 
@@ -490,9 +541,8 @@ impl Initiator {
 
     pub fn detach(&mut self, key: RemoteKey) -> Result<(), Violation> {
         self.cool();
-        self.attachments
-            .remove(&key)
-            .map(drop)
+        (self.attachments.remove(&key).is_some() | self.stale.remove(&key))
+            .then_some(())
             .ok_or("it revoked a region that this side did not have")
     }
 

@@ -66,7 +66,10 @@ impl Exposed {
         owed: &mut OwedGets,
         (header, body): (Header, Span),
     ) -> Result<(), Violation> {
-        port.counters.count_received(if header.kind() == kind::PUT { body.len() } else { 0 });
+        // A put that stands for an RDMA write was never counted by its sender.
+        if !header.has(flag::REMOTE) {
+            port.counters.count_received(if header.kind() == kind::PUT { body.len() } else { 0 });
+        }
         let op = |verb| RmaOp { key: RemoteKey(header.a), offset: header.b, verb };
         match header.kind() {
             kind::PUT => {

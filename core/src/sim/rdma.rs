@@ -132,7 +132,7 @@ impl SendQueue {
             }
             Work::Move(Piece { way, local, key, .. }) => {
                 let (near, len) = (local.as_ptr(), local.len());
-                let pin = key.map(|key| RemotePlace { address: near.addr() as u64, key });
+                let pin = key.map(|key| RemotePlace::new(near.addr() as u64, key));
                 assert!(pin.is_none_or(|pin| self.locate(pin, len).is_some()), "it was unpinned");
                 let far = peer.locate(*remote, len)?;
                 match way {
@@ -158,6 +158,36 @@ impl SendQueue {
         self.olds.extend(self.posted.drain(..=last).filter_map(|it| it.old));
         self.wr_ids.ended += last as u64 + 1;
         (self.wr_ids.succeeded, self.has_completions) = (self.wr_ids.ended, true);
+    }
+
+    /// Ends every request as a failover would: writes take effect, and the last gets are lost.
+    /// Atomics succeed, and so do the gets before them.
+    pub fn end_all(&mut self, peer: &Self) -> Option<()> {
+        let is_update = |it: &Posted| matches!(it.work, Work::Update { .. });
+        let kept = self.posted.iter().rposition(is_update).map_or(0, |last| last + 1);
+        for at in 0..self.posted.len() {
+            match self.posted[at].work {
+                Work::Move(Piece { way: Way::Get, local, .. }) if at >= kept => {
+                    // SAFETY: the piece's memory is valid until its work-request id ends.
+                    unsafe { local.as_ptr().write_bytes(RUBBISH, local.len()) };
+                }
+                _ if !self.posted[at].is_done => self.perform(at, peer)?,
+                _ => {}
+            }
+        }
+        for (to, bytes) in self.unplaced.drain(..) {
+            // SAFETY: a registration is valid while its keeper lives, and is that long.
+            unsafe { copy(bytes.as_ptr(), peer.locate(to, bytes.len())?, bytes.len()) };
+        }
+        self.wr_ids.succeeded = self.wr_ids.ended + kept as u64;
+        self.wr_ids.ended += self.posted.len() as u64;
+        self.olds.extend(self.posted.drain(..).filter_map(|it| it.old));
+        Some(())
+    }
+
+    /// The peer has said that it has carried out the writes.
+    pub fn settle_all(&mut self) {
+        (self.wr_ids.visible, self.wr_ids.succeeded) = (self.wr_ids.ended, self.wr_ids.ended);
     }
 
     /// On a broken link, fails the oldest request now and then. False if there is none.
@@ -186,7 +216,7 @@ impl SimLink {
     /// The bytes must be valid for reading and writing for that long.
     pub unsafe fn register(&mut self, bytes: Span, keeper: &Arc<()>) -> RemotePlace {
         let key = self.with_queue(|queue| queue.register(bytes, keeper));
-        RemotePlace { address: bytes.as_ptr().addr() as u64, key }
+        RemotePlace::new(bytes.as_ptr().addr() as u64, key)
     }
 
     /// Whether any access has completed since the last call, which would activate a real link.

@@ -43,6 +43,7 @@ pub(super) struct Adapter {
     /// By key.
     exposures: HashMap<u32, Exposure>,
     last_key: u32,
+    generation: u32,
     withdrawals: u32,
     commits: u32,
     question: Question,
@@ -132,6 +133,32 @@ impl Wire {
 }
 
 impl Cable {
+    /// Replaces both ends' queue pairs, if the link works. `tell` has to tell both protocols, and its
+    /// argument says whether a read or an access was under way.
+    pub fn change_adapters(&self, tell: impl FnOnce(bool)) {
+        let (mut guard, mut was_busy) = (self.0.wire(), false);
+        let wire = &mut *guard;
+        if wire.cut || wire.dropped.contains(&true) {
+            return;
+        }
+        for end in 0..2 {
+            let [ours, theirs] = wire.adapters.get_disjoint_mut([end, 1 - end]).unwrap();
+            was_busy |= ours.queue.is_busy() || !ours.reads.is_empty();
+            ours.queue.end_all(&theirs.queue).expect("a region went while it was in use");
+            for read in ours.reads.drain(..) {
+                // SAFETY: the buffer is valid until the protocol has been told.
+                unsafe { read.buffer.as_ptr().write_bytes(RUBBISH, read.buffer.len()) };
+            }
+            ours.exposures.clear();
+            ours.landed.clear();
+            (ours.question, ours.generation) = (Question::None, ours.generation + 1);
+            wire.lanes[1 - end].extend(ours.fenced.drain(..));
+        }
+        drop(guard);
+        tell(was_busy);
+        self.0.wire().adapters.iter_mut().for_each(|adapter| adapter.queue.settle_all());
+    }
+
     /// The program has a buffer back, and writes over it. It panics if an adapter is still filling
     /// the buffer, or has an access that refers to it.
     pub fn reuse(&self, buffer: &[u8]) {
@@ -170,11 +197,11 @@ unsafe impl Remote for SimLink {
         let address = self.can_register(bytes).then(|| bytes.as_ptr().addr())?;
         // SAFETY: the protocol exposes only the bytes of a send, which owns them during this call.
         let bytes = unsafe { bytes.as_slice() }.to_vec();
-        self.with_adapter(|Adapter { exposures, last_key, .. }| {
+        self.with_adapter(|Adapter { exposures, last_key, generation, .. }| {
             assert!(exposures.values().all(|one| one.send != send), "a send was exposed twice");
             *last_key += 1;
             exposures.insert(*last_key, Exposure { send, address, bytes });
-            Some(RemotePlace { address: address as u64, key: *last_key })
+            Some(RemotePlace { address: address as u64, key: *last_key, generation: *generation })
         })
     }
 
@@ -191,6 +218,7 @@ unsafe impl Remote for SimLink {
 
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
         self.can_register(buffer)
+            && self.with_adapter(|adapter| adapter.generation) == from.generation
             && self.with_adapter(|Adapter { reads, landed, .. }| {
                 let is_taken = landed.contains(&id) || reads.iter().any(|read| read.id == id);
                 assert!(!is_taken, "two reads have one id");

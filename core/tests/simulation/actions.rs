@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use selvedge_core::link::Link;
 use selvedge_core::{Claim, Envelope, ErrorKind, MAX_TRY_SEND, Outcome, Selector, Target};
 
 use crate::access_ledger::Verb;
@@ -16,7 +17,7 @@ const TAGS: u64 = 4;
 type Action = fn(&mut World, usize, usize);
 
 /// Each action with its greatest weight.
-const ACTIONS: [(Action, u32); 21] = [
+const ACTIONS: [(Action, u32); 22] = [
     (|world, at, _| _ = world.progress(at), 300),
     (World::converse, 100),
     (World::send, 120),
@@ -37,6 +38,7 @@ const ACTIONS: [(Action, u32); 21] = [
     (World::close, 3),
     (World::cut, 2),
     (World::break_lane, 30),
+    (World::change_adapters, 20),
     (|world, at, _| world.kill(at), 1),
 ];
 
@@ -309,6 +311,29 @@ impl World {
     fn break_lane(&mut self, a: usize, b: usize) {
         let cables = self.cables.iter().filter(|(ends, _)| *ends == edge(a, b));
         cables.for_each(|(_, cable)| cable.break_lane());
+    }
+
+    /// Nor does this.
+    fn change_adapters(&mut self, a: usize, b: usize) {
+        let has_rdma = |node: &mut Node, other: usize| {
+            let peer = node.peers[other];
+            node.protocol.is_open(peer)
+                && node.protocol.link_mut(peer).is_some_and(|link| link.rdma().is_some())
+        };
+        let is_dead = [a, b].iter().any(|&at| self.nodes[at].is_dead);
+        if is_dead || !(has_rdma(&mut self.nodes[a], b) && has_rdma(&mut self.nodes[b], a)) {
+            return;
+        }
+        let Some((_, cable)) = self.cables.iter().rfind(|(ends, _)| *ends == edge(a, b)) else {
+            return;
+        };
+        cable.change_adapters(|was_busy| {
+            self.sights.see_if(was_busy, Sight::SurvivedLostAdapter);
+            for (at, other) in [(a, b), (b, a)] {
+                let Node { protocol, peers, .. } = &mut self.nodes[at];
+                protocol.change_adapter(peers[other]);
+            }
+        });
     }
 
     fn cut(&mut self, a: usize, b: usize) {

@@ -164,13 +164,14 @@ impl Guests<'_> {
             let refusal = Header::new(kind::ATTACHED, 0, 0).with_flags(flag::DECLINED);
             return protocol.tell(peer, refusal, None);
         };
-        assert!(region.peers.iter().all(|&(other, _)| other != peer), "a peer attached twice");
         // SAFETY: a region lasts as long as the world.
         unsafe { protocol.expose(key, region.bytes, rights) };
         protocol.follow(peer);
         let link = protocol.link_mut(peer).expect("the frame came on it");
         // One that can be neither mapped nor registered goes in frames.
         let is_shared = self.rng.u8(..3) != 0;
+        let is_again = region.peers.extract_if(.., |(other, _)| *other == peer).count() > 0;
+        assert!(!is_again || link.rdma().is_some(), "only a new adapter makes a peer attach again");
         region.peers.push((peer, is_shared && link.may_map()));
         let mut header = Extent::of(region.bytes, rights).header();
         let (flags, word, sight) = match &region.keeper {
@@ -214,7 +215,7 @@ impl Guests<'_> {
         let answer = (Extent::from_header(header), mapped);
         protocol.attached(peer, (!header.has(flag::DECLINED)).then_some(answer));
         if let Some(address) = word.filter(|_| header.has(flag::REMOTE)) {
-            let start = RemotePlace { address, key: header.a as u32 };
+            let start = RemotePlace::new(address, header.a as u32);
             let has_atomics = header.has(flag::CALL);
             protocol.reach_by_rdma(peer, key, RemoteRegion { start, has_atomics });
         }

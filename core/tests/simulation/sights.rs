@@ -27,6 +27,7 @@ sights! {
     CrossedConnects, CrossedCloses, CloseDone, CloseCancelled, Unreachable, FailedByCut,
     FailedByDeath, ReceivedFromTheDead, ReceivedAfterAnotherFailed, Striped,
     SurvivedLostLanes,
+    SurvivedLostAdapter,
     // Accesses.
     AttachedByFrames, AttachedMapped, AttachedByRdma, AttachedWithAdapterAtomics, PutDone, GetDone,
     UpdateDone, FetchDone, SignalSeen, CountedByTally, TryAccessResumed, WriteSeenAfterFence,

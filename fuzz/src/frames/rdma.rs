@@ -26,7 +26,7 @@ pub struct ScriptedRdma {
 
 /// The place of a region of that size. Its key is the size, so that each piece can be checked.
 pub fn start_of_region(size: u32) -> RemotePlace {
-    RemotePlace { address: 0, key: size }
+    RemotePlace::new(0, size)
 }
 
 fn check_range(place: RemotePlace, len: usize) {

@@ -5,6 +5,7 @@
 
 pub mod alone;
 pub mod counting;
+pub mod endless;
 pub mod examples;
 pub mod fabric;
 pub mod flows;

@@ -12,14 +12,13 @@ use crate::process::{assert_has, eventually};
 use crate::rig::{link_by_verbs, whole_lab};
 use crate::wire::{BOTH_WAYS, Loss, Outage};
 
-/// The adapter retries after about an eighth of this.
-const QUICK_RETRIES: &str = "peer_timeout=4s";
+const SHORT_TIMEOUT: &str = "peer_timeout=4s";
 
 #[test]
 fn one_packet_in_a_hundred_is_lost_and_no_byte_is() {
     let Some(lab) = whole_lab() else { return };
     let loss = Loss::one_percent();
-    let (mut a, mut b) = lab.pair(&format!("{QUICK_RETRIES} spin=0"));
+    let (mut a, mut b) = lab.pair("spin=0");
     exchange(&mut a, &mut b, 150);
     let packets = loss.packets();
     assert!((5..packets.passed / 20).contains(&packets.dropped), "{packets:?}");
@@ -38,7 +37,7 @@ fn run_transfer(me: &mut Node) {
 fn accesses_and_collectives_lose_nothing_with_their_packets() {
     let Some(lab) = whole_lab() else { return };
     let loss = Loss::one_percent();
-    let (mut a, mut b) = lab.pair("peer_timeout=2s spin=0");
+    let (mut a, mut b) = lab.pair("spin=0");
     a.set("loses_packets", true);
     let accesses = [true, false].map(|direct| {
         [
@@ -70,7 +69,7 @@ fn a_restarted_peer_is_reached_by_nothing_old() {
 }
 
 #[test]
-fn a_read_on_a_silent_path_times_out_before_the_adapter_gives_up() {
+fn a_read_on_a_silent_path_times_out_and_its_message_comes_later() {
     const LEN: usize = 300_001;
     let Some(lab) = whole_lab() else { return };
     let (mut sender, mut receiver) = lab.pair("peer_timeout=60s");
@@ -83,15 +82,14 @@ fn a_read_on_a_silent_path_times_out_before_the_adapter_gives_up() {
         // Until its own packets are acknowledged, it would not give the adapter the buffer.
         while me.worker().wait(Some(Duration::from_secs(1))) {}
     });
-    let _loss = Loss::total(BOTH_WAYS);
+    let loss = Loss::total(BOTH_WAYS);
     receiver.run(|me| {
         let soon = Selector::tag(0).deadline(Instant::now() + Duration::from_millis(500));
         let receive = me.worker().receive(soon, vec![0; LEN], 0);
         assert_eq!(me.worker().wait_for(receive).result.unwrap_err().kind(), ErrorKind::TimedOut);
-        let peer = me.peer();
-        let error = me.receive(peer, 1, 0).unwrap_err();
-        assert_has(&error.to_string(), &["cancelled operation's buffer"]);
     });
+    drop(loss);
+    receiver.run(|me| me.receive(me.peer(), 0, LEN).unwrap());
 }
 
 fn bytes_on_the_wire() -> u64 {
@@ -107,6 +105,8 @@ fn a_silence_shorter_than_the_peer_timeout_loses_nothing() {
     a.set("count", 10).begin(exchange_with_newest);
     b.set("count", 10).begin(exchange_with_newest);
     eventually("a packet to be lost", || loss.packets().dropped > 0);
+    // Longer than a queue pair lasts.
+    std::thread::sleep(Duration::from_secs(3));
     loss.relent();
     a.finish();
     b.finish();
@@ -118,14 +118,14 @@ fn stream_until_the_peer_fails(me: &mut Node) {
     assert!(flows.iter().all(|flow| flow.succeeded > 0 && flow.error.is_some()));
     assert_no_more_completions(me.worker());
     let events: Vec<_> = std::iter::from_fn(|| me.worker().next_event()).collect();
-    let failed = matches!(events[..], [Event::Arrived { .. }, Event::Failed { peer, .. }] if peer == me.peer());
+    let failed = matches!(events[..], [Event::Arrived { .. }, .., Event::Failed { peer, .. }] if peer == me.peer());
     assert!(failed, "{events:?}");
 }
 
-/// TCP goes on working, so only the adapters can tell.
+/// TCP goes on working, but is not allowed to carry the link.
 fn ends_the_link_and_allows_a_new_one<Fault>(make_fault: impl FnOnce() -> Fault) {
     let Some(lab) = whole_lab() else { return };
-    let (mut a, mut b) = lab.pair(QUICK_RETRIES);
+    let (mut a, mut b) = lab.pair(SHORT_TIMEOUT);
     exchange(&mut a, &mut b, 20);
     let before = [&mut a, &mut b].map(|side| {
         side.run(|me| assert_no_more_completions(me.worker()));
@@ -160,7 +160,7 @@ fn a_lasting_silence_ends_each_operation_once_and_a_new_link_works_after_it() {
 #[test]
 fn a_port_that_goes_down_fails_a_peer_that_was_idle_until_then() {
     let Some(lab) = whole_lab() else { return };
-    let (mut a, mut b) = lab.pair(QUICK_RETRIES);
+    let (mut a, mut b) = lab.pair(SHORT_TIMEOUT);
     b.begin(|me| _ = me.receive(me.peer(), 0, 8).map_err(|error| me.say(format!("{error:?}"))));
     std::thread::sleep(Duration::from_secs(1));
     let _outage = Outage::new();

@@ -2,6 +2,7 @@
 
 mod capture;
 mod choice;
+mod failover;
 mod fallback;
 mod faults;
 mod starving;

@@ -152,7 +152,7 @@ impl Connector {
         self.strangers.remove(&attempt.id);
         self.watch_liveness(attempt)?;
         self.prove(attempt, &mut session)?;
-        if session.link != 0 {
+        if session.link != 0 && !profile.wants_pair {
             return self.on_lane_proved(attempt, session.link);
         }
         Ok(Next::Wait(Step::Join(Known::new(session, profile))))

@@ -20,6 +20,7 @@ use crate::shm::Half;
 use crate::socket::Endpoint;
 use crate::tcp::Handed;
 use crate::transport::{Carrier, LinkParts};
+use crate::verbs::PendingQp;
 
 /// Why an attempt ended without a link.
 #[derive(Debug)]
@@ -118,6 +119,8 @@ pub(super) enum Next {
     Linked(Box<Known>, Carrier),
     /// The connection is a further lane to this peer.
     Lane(Peer),
+    /// It has made a new queue pair for this peer, and is no longer needed.
+    Pair(Peer, Box<PendingQp>),
 }
 
 fn receive(attempt: &mut Attempt, step: &Step) -> Result<Option<(Message, Box<Bytes>)>, Setback> {
@@ -220,6 +223,9 @@ impl Connector {
         carrier: Carrier,
         roster: &Roster,
     ) -> Result<Next, Setback> {
+        if known.session.link != 0 {
+            return self.on_pair_made(known.session.link, carrier);
+        }
         if !self.leads(&known) {
             match self.say_unless_linked(attempt, &known, Message::Ready, roster) {
                 // If the other side has left, its reason is still there to be read.
@@ -274,12 +280,15 @@ impl Connector {
         let name = format!("peer {} (pid {} on {})", session.peer, profile.pid, profile.host);
         let (id, is_full) = (session.peer, [session.is_full, profile.is_full]);
         let dialled = attempt.dial.and_then(|(_, endpoint)| endpoint.tcp());
-        let control = self.hand_over(*attempt.control, matches!(carrier, Carrier::Tcp));
+        let control = self.hand_over(*attempt.control, !carrier.stays_in_host());
         let seen = (control.ends.remote.ip(), control.ends.remote.port());
         let first = (control.ends, profile.local.is_some_and(|own| (own.ip(), own.port()) == seen));
         let whereabouts = Whereabouts { port: profile.port, ips: profile.ips };
         let upkeep = Upkeep::new(first, dialled, whereabouts, self.host.timing, leads);
-        let parts = LinkParts { carrier, control, lanes: (session.link_key(), upkeep), reasons };
+        let (is_dialler, has_tcp) =
+            (session.role == Role::Dialler, profile.tcp && self.no_tcp.is_none());
+        let lanes = (session.link_key(), upkeep);
+        let parts = LinkParts { carrier, control, lanes, reasons, is_dialler, has_tcp };
         Box::new(Established { id, name, parts, is_full })
     }
 

@@ -23,6 +23,7 @@ use crate::rails::Rebuff;
 use crate::roster::Roster;
 use crate::tcp::Handed;
 use crate::transport::{Drivers, LinkParts};
+use crate::verbs::PendingQp;
 use crate::{Address, Backoff, Host};
 
 /// What a dial is for.
@@ -34,6 +35,8 @@ pub(crate) enum Goal {
     Named(Request),
     /// A further lane to a peer that has a link.
     Lane(Peer),
+    /// A new queue pair for such a peer.
+    Pair(Peer),
 }
 
 pub(crate) struct Established {
@@ -54,6 +57,8 @@ pub(crate) enum Outcome {
         dial: Option<u64>,
         handed: Box<Handed>,
     },
+    /// A new queue pair for a link, or why a dial for one failed.
+    Pair(Peer, Result<Box<PendingQp>, String>),
     NoLane {
         peer: Peer,
         dial: u64,
@@ -159,11 +164,13 @@ impl Connector {
         session: &mut Session,
     ) -> Result<(), Setback> {
         session.is_full = self.is_full;
+        let wants_pair = self.wants_pair(attempt);
         attempt.control.send(&session.prove(Profile {
             shm: self.drivers.shm.file.is_ok(),
             tcp: self.no_tcp.is_none(),
             verbs: self.host.config.why_no_verbs().is_none(),
             is_full: self.is_full,
+            wants_pair,
             kernel: self.site.kernel,
             attempt_id: attempt.id,
             pid: std::process::id(),
@@ -229,6 +236,10 @@ impl Connector {
                     attempt.dial.map(|(dial, _)| dial).inspect(|dial| _ = self.dials.remove(dial));
                 let handed = Box::new(self.hand_over(*attempt.control, true));
                 self.outcomes.push(Outcome::Lane { peer, dial, handed });
+            }
+            Ok(Next::Pair(peer, pending)) => {
+                attempt.dial.into_iter().for_each(|(dial, _)| _ = self.dials.remove(&dial));
+                self.outcomes.push(Outcome::Pair(peer, Ok(pending)));
             }
             Err(setback) => {
                 self.strangers.remove(&attempt.id);

@@ -228,8 +228,10 @@ impl Connector {
         setback: Setback,
         roster: &Roster,
     ) -> bool {
-        if let Some(&Dial { goal: Goal::Lane(peer), .. }) = self.dials.get(&dial_id) {
-            self.rebuff(dial_id, peer, setback);
+        if let Some(&Dial { goal: goal @ (Goal::Lane(_) | Goal::Pair(_)), .. }) =
+            self.dials.get(&dial_id)
+        {
+            self.rebuff(dial_id, goal, setback);
             return false;
         }
         let may_pass = matches!(setback, Setback::TableFull(_)) && self.may_regain_descriptors();
@@ -348,7 +350,9 @@ impl Connector {
         let unproved =
             || Setback::Unreachable("what answers there does not know the secret".into());
         let profile = session.check(bytes).ok_or_else(unproved)?;
-        if session.link != 0 {
+        if self.wants_pair(attempt) {
+            return self.offer_verbs(attempt, Known::new(session, profile), roster);
+        } else if session.link != 0 {
             return self.on_lane_proved(attempt, session.link);
         }
         let dial = attempt.dial.as_ref().and_then(|(id, _)| self.dials.get_mut(id));

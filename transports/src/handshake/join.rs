@@ -86,6 +86,9 @@ impl Connector {
         no_verbs: String,
         roster: &Roster,
     ) -> Result<Next, Setback> {
+        if known.session.link != 0 {
+            return Err(Setback::Unreachable(no_verbs));
+        }
         let peers_reason = (!known.profile.tcp).then(|| "the peer has it turned off".to_owned());
         if let Some(no_tcp) = self.no_tcp.clone().or(peers_reason) {
             return Err(Setback::Incompatible(format!(

@@ -1,4 +1,4 @@
-//! Handshakes for further lanes of a link that exists. They prove the link's own key.
+//! Handshakes for further lanes and new queue pairs of a link that exists. They prove the link's own key.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -13,6 +13,7 @@ use crate::identity::WorkerId;
 use crate::rails::{DialState, Rebuff, Route};
 use crate::roster::Roster;
 use crate::tcp::Info;
+use crate::transport::Carrier;
 
 /// The most bytes that are kept for the peers of dropped links, with a fixed cost for each.
 const MAX_REMNANTS: usize = 64 << 10;
@@ -69,6 +70,36 @@ impl Connector {
         id
     }
 
+    /// It ends in an [`Outcome::Pair`].
+    pub fn dial_pair(
+        &mut self,
+        (peer, to): (Peer, WorkerId),
+        link: u64,
+        route: Option<Route>,
+        roster: &Roster,
+    ) {
+        let route = self.drivers.verbs.candidates().and(route.ok_or("it has no address".into()));
+        match route {
+            Ok(route) => {
+                let (id, key) = (self.number(), self.links.key_of(link).unwrap_or_default());
+                self.dials.insert(id, Dial::for_lane(Goal::Pair(peer), to, (link, key), route));
+                self.try_next_candidate(id, roster);
+            }
+            Err(why) => self.outcomes.push(Outcome::Pair(peer, Err(why))),
+        }
+    }
+
+    pub(super) fn wants_pair(&self, attempt: &Attempt) -> bool {
+        self.dial_of(attempt).is_ok_and(|dial| matches!(dial.goal, Goal::Pair(_)))
+    }
+
+    pub(super) fn on_pair_made(&self, link: u64, carrier: Carrier) -> Result<Next, Setback> {
+        match (self.links.live.get(&link), carrier) {
+            (Some(&(peer, _)), Carrier::Verbs(pending)) => Ok(Next::Pair(peer, pending)),
+            _ => Err(Setback::Dropped),
+        }
+    }
+
     pub fn lane_state(&self, dial: u64) -> DialState {
         let attempt =
             self.dials.get(&dial).and_then(|dial| self.attempts.get(dial.attempts.first()?));
@@ -84,18 +115,23 @@ impl Connector {
         attempts.for_each(|id| _ = self.attempts.remove(&id));
     }
 
-    /// A lane's dial has one try. Its link's upkeep decides on the next.
-    pub(super) fn rebuff(&mut self, dial: u64, peer: Peer, setback: Setback) {
+    /// Such a dial has one try. Its link decides on the next.
+    pub(super) fn rebuff(&mut self, dial: u64, goal: Goal, setback: Setback) {
         let rebuff = match setback {
             Setback::Vacant(_) => Rebuff::Vacant,
             Setback::Stranger(_) => Rebuff::Stranger,
             Setback::Disowned => Rebuff::Disowned,
-            Setback::TableFull(lasting) => return self.rebuff(dial, peer, *lasting),
+            Setback::TableFull(lasting) => return self.rebuff(dial, goal, *lasting),
             Setback::Unreachable(why) | Setback::Refused(why) => Rebuff::Other(why),
             _ => Rebuff::Other("the connection was closed".into()),
         };
         self.dials.remove(&dial);
-        self.outcomes.push(Outcome::NoLane { peer, dial, rebuff });
+        self.outcomes.extend(match (goal, rebuff) {
+            (Goal::Lane(peer), rebuff) => Some(Outcome::NoLane { peer, dial, rebuff }),
+            (Goal::Pair(peer), Rebuff::Other(why)) => Some(Outcome::Pair(peer, Err(why))),
+            (Goal::Pair(peer), _) => Some(Outcome::Pair(peer, Err("it was not there".into()))),
+            _ => None,
+        });
     }
 
     /// Both sides have proved the link's key.

@@ -103,6 +103,8 @@ pub struct Profile {
     pub verbs: bool,
     /// Departed peers' messages fill its budget, so the link starts with no credit towards it.
     pub is_full: bool,
+    /// The connection is to make a new queue pair for a link, and not a lane.
+    pub wants_pair: bool,
     pub kernel: [u8; 8],
     /// The acceptor's number for this handshake, which the join quotes.
     pub attempt_id: u64,
@@ -185,6 +187,7 @@ impl Message {
                         tcp,
                         verbs,
                         is_full,
+                        wants_pair,
                         kernel,
                         attempt_id,
                         pid,
@@ -200,7 +203,8 @@ impl Message {
                 &[u8::from(*shm)
                     | u8::from(*tcp) << 1
                     | u8::from(*verbs) << 2
-                    | u8::from(*is_full) << 3],
+                    | u8::from(*is_full) << 3
+                    | u8::from(*wants_pair) << 4],
                 kernel,
                 &attempt_id.to_le_bytes(),
                 &pid.to_le_bytes(),
@@ -276,6 +280,7 @@ impl Message {
                     tcp: transports & 2 != 0,
                     verbs: transports & 4 != 0,
                     is_full: transports & 8 != 0,
+                    wants_pair: transports & 16 != 0,
                     kernel: fields.take()?,
                     attempt_id: u64::from_le_bytes(fields.take()?),
                     pid: u32::from_le_bytes(fields.take()?),
@@ -347,7 +352,7 @@ impl Fields<'_> {
 
     fn place(&mut self) -> Option<RemotePlace> {
         let address = u64::from_le_bytes(self.take()?);
-        Some(RemotePlace { address, key: u32::from_le_bytes(self.take()?) })
+        Some(RemotePlace::new(address, u32::from_le_bytes(self.take()?)))
     }
 
     fn port_info(&mut self) -> Option<PortInfo> {
@@ -421,6 +426,7 @@ mod tests {
             tcp: false,
             verbs: true,
             is_full: true,
+            wants_pair: true,
             kernel: [5; 8],
             attempt_id: 6,
             pid: 7,
@@ -456,8 +462,8 @@ mod tests {
             reads: [6, 7],
             is_relaxed: true,
             max_message: 8,
-            epoch: RemotePlace { address: 9, key: 10 },
-            probe_page: RemotePlace { address: 11, key: 12 },
+            epoch: RemotePlace::new(9, 10),
+            probe_page: RemotePlace::new(11, 12),
         };
         for message in [
             Message::Hello(Hello { to: Some(WorkerId([8; 16])), ..hello.clone() }),

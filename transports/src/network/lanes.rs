@@ -80,6 +80,7 @@ impl<M: Memory> Network<M> {
     }
 
     fn tend(&mut self, peer: Peer, now: Instant) {
+        let shift_at = self.shift(peer, now);
         let Self { protocol, connector, roster, rota, .. } = self;
         let (Some(link), Some(entry)) =
             (protocol.link_mut(peer).and_then(|it| it.lanes()), roster.get(peer))
@@ -92,6 +93,7 @@ impl<M: Memory> Network<M> {
         let mut dials =
             Dials { connector, roster, peer: (peer, entry.id), link: link.id, has_dialled: false };
         let (next, has_dialled) = (link.tend(now, &mut dials), dials.has_dialled);
+        let next = next.into_iter().chain(shift_at).min();
         let needs_polling = connector.drivers.tcp.shed_lanes(link);
         if let Some(old) = std::mem::replace(&mut link.tend_at, next) {
             rota.0.remove(&(old, entry.key));
@@ -134,7 +136,7 @@ impl<M: Memory> Network<M> {
         self.ask_for_upkeep(peer);
     }
 
-    fn ask_for_upkeep(&mut self, peer: Peer) {
+    pub(super) fn ask_for_upkeep(&mut self, peer: Peer) {
         if let Some(key) =
             self.laned(peer).is_some().then(|| self.roster.get(peer)).flatten().map(|it| it.key)
         {

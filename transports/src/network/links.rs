@@ -95,8 +95,8 @@ impl<M: Memory> Network<M> {
             self.note_if_failed(peer);
             if let Some(mut link) = link {
                 self.note_shortfall(peer, &mut link);
-                if let Some(laned) = link.lanes() {
-                    self.connector.links.remove(laned.id, laned.take_leave());
+                if let Some(id) = link.lanes().map(|lanes| lanes.id) {
+                    self.connector.links.remove(id, link.take_leave());
                 }
                 if let Some(entry) = self.roster.get_mut(peer) {
                     entry
@@ -155,6 +155,10 @@ impl<M: Memory> Network<M> {
                     self.add_lane(peer, *handed, dial);
                     continue;
                 }
+                Outcome::Pair(peer, made) => {
+                    self.add_pair(peer, made);
+                    continue;
+                }
                 Outcome::NoLane { peer, dial, rebuff } => {
                     self.note_rebuff(peer, dial, rebuff);
                     continue;
@@ -187,7 +191,7 @@ impl<M: Memory> Network<M> {
             Goal::Peer(peer) if self.protocol.needs_link(peer) => {
                 self.protocol.fail_peer(peer, kind, text)
             }
-            Goal::Peer(_) | Goal::Lane(_) => {}
+            Goal::Peer(_) | Goal::Lane(_) | Goal::Pair(_) => {}
         }
     }
 

@@ -5,6 +5,7 @@ mod inspectors;
 mod lanes;
 mod leaving;
 mod links;
+mod pairs;
 mod rest;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -255,7 +256,7 @@ impl<M: Memory> Network<M> {
         self.connector.retain_dials(|goal| match goal {
             Goal::Peer(peer) => self.protocol.needs_link(peer),
             Goal::Named(request) => self.protocol.is_pending(request),
-            Goal::Lane(peer) => self.protocol.link(peer).is_some(),
+            Goal::Lane(peer) | Goal::Pair(peer) => self.protocol.link(peer).is_some(),
         });
     }
 

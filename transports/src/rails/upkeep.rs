@@ -217,13 +217,20 @@ impl Upkeep {
     }
 
     fn count_failover(&mut self) {
-        if let Some(text) = self.loss.take() {
-            self.failovers += 1;
-            self.recent_failovers.push(text.clone());
-            self.recent_failovers
-                .drain(..self.recent_failovers.len().saturating_sub(FAILOVERS_KEPT));
-            self.unannounced.push(text);
-        }
+        self.loss.take().into_iter().for_each(|cause| self.note_failover(cause));
+    }
+
+    pub fn note_failover(&mut self, cause: String) {
+        self.failovers += 1;
+        self.recent_failovers.push(cause.clone());
+        self.recent_failovers.drain(..self.recent_failovers.len().saturating_sub(FAILOVERS_KEPT));
+        self.unannounced.push(cause);
+    }
+
+    /// One that a lane is on, if any is.
+    pub fn best_route(&self, sound: &[Ends]) -> Option<Route> {
+        let is_in_use = |way: &&Way| sound.iter().any(|&ends| way.carries(ends));
+        self.ways.iter().find(is_in_use).or(self.ways.first()).map(|way| way.route)
     }
 
     /// The peer has acknowledged the link's bytes up to `offset`.

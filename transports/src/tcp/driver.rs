@@ -45,6 +45,8 @@ pub(crate) struct Driver {
     /// Counted only if the settings allow epoll.
     moves: Option<Moves>,
     links: usize,
+    /// Those whose frames a queue pair carries. Their news can wait for a tick.
+    standing_by: usize,
     lanes: usize,
     /// The keys of the lanes that their links are reading.
     polled: Vec<u64>,
@@ -74,6 +76,7 @@ impl Driver {
             moves,
             alerts: Alerts::default(),
             links: 0,
+            standing_by: 0,
             lanes: 0,
             polled: Vec::new(),
             last_heard: 0,
@@ -101,6 +104,12 @@ impl Driver {
     pub fn enlist(&mut self, link: &mut TcpLink, first: Handed, key: u64) {
         self.links += 1;
         self.add_lane(link, first, key);
+    }
+
+    pub fn set_standing_by(&mut self, link: &mut TcpLink, is_standing_by: bool) {
+        self.standing_by += usize::from(is_standing_by);
+        self.standing_by -=
+            usize::from(std::mem::replace(&mut link.is_standing_by, is_standing_by));
     }
 
     pub fn add_lane(&mut self, link: &mut TcpLink, handed: Handed, link_key: u64) {
@@ -383,7 +392,9 @@ impl transport::Driver for Driver {
 
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
-        matches!(self.uring, Some(Err(_))) && self.lanes > self.polled.len()
+        self.links > self.standing_by
+            && matches!(self.uring, Some(Err(_)))
+            && self.lanes > self.polled.len()
     }
 
     fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
@@ -456,12 +467,13 @@ impl transport::Driver for Driver {
         Undelivered::Bytes(link.drain())
     }
 
-    fn could_lose(&self, link: &mut TcpLink) -> bool {
+    fn could_lose(&mut self, link: &mut TcpLink) -> bool {
         link.could_lose()
     }
 
     fn dismiss(&mut self, link: &mut TcpLink, _: u64) {
         link.lanes.all().iter().for_each(|lane| self.release(&lane.connection));
+        self.set_standing_by(link, false);
         self.links -= 1;
     }
 }

@@ -10,7 +10,7 @@ use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
 
 use super::burst::Burst;
-use super::connection::Socket;
+use super::connection::{Reader, Socket};
 use super::promises::Promises;
 use crate::path::PEER_LEFT;
 use crate::poller::Watched;
@@ -75,6 +75,8 @@ pub(crate) struct TcpLink {
     pub(super) lanes_made: u8,
     /// The lanes that had neither broken nor stalled at the last look.
     pub(super) sound: Vec<Ends>,
+    /// A queue pair carries the link's frames.
+    pub(super) is_standing_by: bool,
 }
 
 impl TcpLink {
@@ -90,6 +92,7 @@ impl TcpLink {
             long_bytes: 0,
             lanes_made: 0,
             sound: Vec::new(),
+            is_standing_by: false,
         }
     }
 
@@ -103,6 +106,32 @@ impl TcpLink {
             socket.take_in(bytes, queue);
         }
         self.burst.note_read(sockets(&self.lanes));
+    }
+
+    /// Adds a frame that cannot be refused. A worker that is going waits for it, as for a completed send.
+    pub fn slip_in(&mut self, header: Header, body: impl Body) {
+        self.lanes.slip_in(header, body);
+        self.promises.note_promise(&self.lanes);
+    }
+
+    /// Whether nothing would tell of its next news, or of room for what it holds.
+    pub fn needs_polling(&self) -> bool {
+        let is_polled = |lane: &Lane<Socket>| matches!(lane.connection.reader, Reader::Polling(_));
+        self.lanes.is_blocked() || self.lanes.all().iter().any(is_polled)
+    }
+
+    /// Ends the link at once.
+    pub fn ruin(&mut self, cause: &str) {
+        self.lanes.ruin(cause);
+    }
+
+    /// Whether it has ended, but for what is left to read.
+    pub fn has_cause(&self) -> bool {
+        self.lanes.cause().is_some()
+    }
+
+    pub fn has_peer_left(&self) -> bool {
+        self.lanes.cause() == Some(PEER_LEFT)
     }
 
     /// Whether the peer's host has acknowledged everything, or the link has broken.
@@ -123,7 +152,7 @@ impl TcpLink {
 
     /// Whether closing now could keep a completed send from a peer that may be alive.
     pub fn could_lose(&mut self) -> bool {
-        self.lanes.cause() != Some(PEER_LEFT) && self.promises.in_flight(&mut self.lanes) > 0
+        !self.has_peer_left() && self.promises.in_flight(&mut self.lanes) > 0
     }
 
     /// If something waits for the peer's window, has the peer say when it has read on, and gives
@@ -163,7 +192,7 @@ impl TcpLink {
         let is_long = len >= SIZES.long;
         self.long_bytes += if is_long { len as u64 } else { 0 };
         if let Some(news) = self.burst.before_frame(sockets(&self.lanes), batch || is_long) {
-            self.lanes.slip_in(news);
+            self.lanes.slip_in(news, &[][..]);
         }
         let put = put(&mut self.lanes);
         if put != Put::Full {

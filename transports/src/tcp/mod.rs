@@ -14,7 +14,7 @@ mod tending;
 mod uring;
 mod window;
 
-use alerts::Alerts;
+pub(crate) use alerts::Alerts;
 pub(crate) use connection::Handed;
 pub(crate) use driver::Driver;
 pub(crate) use health::Health;

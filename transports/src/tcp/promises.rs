@@ -135,8 +135,13 @@ impl Promises {
     pub fn note_put(&mut self, lanes: &Lanes<Socket>, header: Header) {
         // A signal is never refused, since it is part of a put that has been admitted.
         if completes_locally(header.kind()) || header.kind() == kind::SIGNAL {
-            (self.end, self.is_marked, self.is_covered) = (lanes.end(), false, false);
+            self.note_promise(lanes);
         }
+    }
+
+    #[inline]
+    pub fn note_promise(&mut self, lanes: &Lanes<Socket>) {
+        (self.end, self.is_marked, self.is_covered) = (lanes.end(), false, false);
     }
 
     /// What the lost lane had goes again on the others.

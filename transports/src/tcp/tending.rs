@@ -7,7 +7,7 @@ use selvedge_core::lanes::{Connection, Lanes, NO_MEMORY};
 use super::connection::{Handed, Socket};
 use super::{Alerts, Health, TcpLink};
 use crate::Lane;
-use crate::rails::{Breakage, Dialler, Finding, MAX_LANES};
+use crate::rails::{Breakage, Dialler, Finding, MAX_LANES, Route};
 use crate::roster::lane_key;
 
 /// Further rails are used once a link has sent this much in long frames.
@@ -110,6 +110,11 @@ impl TcpLink {
     pub fn take_leave(&mut self) -> Option<Vec<u8>> {
         self.lanes.say_goodbye();
         self.lanes.tail(MAX_TAIL)
+    }
+
+    /// The likeliest way for another connection to reach the peer.
+    pub fn best_route(&self) -> Option<Route> {
+        self.upkeep.best_route(&self.sound)
     }
 
     pub fn describe_lanes(&self) -> Vec<Lane> {

@@ -9,6 +9,7 @@ use selvedge_core::Peer;
 use selvedge_core::memory::Memory;
 
 use super::{AnyLink, Driver, Kind, Links, Trimmed, Undelivered, in_process};
+use crate::dual::{Beginning, DualLink};
 use crate::handshake::Reasons;
 use crate::handshake::auth::LinkKey;
 use crate::poller::{Poller, Token};
@@ -41,6 +42,9 @@ pub(crate) struct LinkParts {
     pub lanes: (LinkKey, Upkeep),
     /// Why better transports were passed over.
     pub reasons: Reasons,
+    pub is_dialler: bool,
+    /// Both sides allow it.
+    pub has_tcp: bool,
 }
 
 pub(crate) struct Drivers {
@@ -66,36 +70,44 @@ impl Drivers {
     /// Gives a new link to its driver. The error says why its descriptors are not watched.
     pub fn enlist(
         &mut self,
-        LinkParts { carrier, control, lanes: (link_key, upkeep), reasons }: LinkParts,
+        parts: LinkParts,
         peer: Peer,
         key: u64,
         name: String,
     ) -> (AnyLink, Path, io::Result<()>) {
-        let (link, mut path, watched) = match carrier {
+        let LinkParts { carrier, control, lanes: (link_key, upkeep), reasons, is_dialler, has_tcp } =
+            parts;
+        let pair = match carrier {
             Carrier::Shm(mut link) => {
                 let watched = self.shm.enlist(&mut link, &self.poller, key);
-                (Kind::Shm(*link), Path::new(name, Transport::Shm, Vec::new()), watched)
+                let (link, mut path) =
+                    (AnyLink(Kind::Shm(*link)), Path::new(name, Transport::Shm, Vec::new()));
+                self.describe(&link, &mut path);
+                return (link, path, watched);
             }
-            Carrier::Verbs(pending) => {
-                let (adapter, mut link) = (Some(pending.adapter()), pending.link);
-                let watched = link.enlist(&self.poller, peer, control.socket);
-                let (sizes, why_streamed) = link.methods();
-                let path = Path::new(name, Transport::Verbs, sizes).passing_over([reasons.no_shm]);
-                (Kind::Verbs(link), Path { adapter, why_streamed, ..path }, watched)
-            }
-            Carrier::Tcp => {
-                if reasons.verbs_failed {
-                    self.verbs.note_fallback(&reasons.no_verbs);
-                }
-                let mut link = Box::new(TcpLink::new(link_key.id, upkeep, &self.host.config));
-                self.tcp.enlist(&mut link, control, key);
-                let path = Path::new(name, Transport::Uring, tcp::size_ranges(&self.host.config));
-                (Kind::Tcp(link), path.passing_over([reasons.no_shm, reasons.no_verbs]), Ok(()))
-            }
+            Carrier::Verbs(pending) => Ok(pending.enlist(peer)),
+            Carrier::Tcp => Err(reasons.no_verbs.clone()),
         };
+        let config = &self.host.config;
+        let mut lanes = Box::new(TcpLink::new(link_key.id, upkeep, config));
+        self.tcp.enlist(&mut lanes, control, key);
+        self.tcp.set_standing_by(&mut lanes, pair.is_ok());
+        if pair.is_err() && reasons.verbs_failed {
+            self.verbs.note_fallback(&reasons.no_verbs);
+        }
+        // Adapters that have failed once may work later.
+        let link = if pair.is_ok() || reasons.verbs_failed {
+            let beginning =
+                Beginning { pair, has_tcp, is_dialler, eager_max: verbs::eager_max(config) };
+            Kind::Verbs(DualLink::new(lanes, beginning, self.tcp.alerts.clone(), key))
+        } else {
+            Kind::Tcp(lanes)
+        };
+        let mut path = Path::new(name, Transport::Uring, tcp::size_ranges(config))
+            .passing_over([reasons.no_shm, reasons.no_verbs]);
         let link = AnyLink(link);
         self.describe(&link, &mut path);
-        (link, path, watched)
+        (link, path, Ok(()))
     }
 }
 
@@ -104,7 +116,7 @@ macro_rules! its_driver {
     ($drivers:ident, $link:expr, $method:ident $(, $argument:expr)*) => {
         match $link {
             Kind::Shm(link) => $drivers.shm.$method(link $(, $argument)*),
-            Kind::Verbs(link) => $drivers.verbs.$method(link $(, $argument)*),
+            Kind::Verbs(link) => link.$method(&mut $drivers.tcp $(, $argument)*),
             Kind::Tcp(link) => $drivers.tcp.$method(link $(, $argument)*),
             Kind::Local(link) => in_process::Local.$method(link $(, $argument)*),
             #[cfg(feature = "simulation")]
@@ -158,7 +170,12 @@ impl Driver for Drivers {
     }
 
     fn describe(&self, link: &AnyLink, path: &mut Path) {
-        its_driver!(self, &link.0, describe, path);
+        match &link.0 {
+            Kind::Shm(link) => self.shm.describe(link, path),
+            Kind::Verbs(link) => link.describe(&self.tcp, path),
+            Kind::Tcp(link) => self.tcp.describe(link, path),
+            _ => {}
+        }
     }
 
     fn watch(&mut self, link: &mut AnyLink) {
@@ -213,7 +230,7 @@ impl Driver for Drivers {
         its_driver!(self, &mut link.0, drain)
     }
 
-    fn could_lose(&self, link: &mut AnyLink) -> bool {
+    fn could_lose(&mut self, link: &mut AnyLink) -> bool {
         its_driver!(self, &mut link.0, could_lose)
     }
 

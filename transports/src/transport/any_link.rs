@@ -10,16 +10,16 @@ use selvedge_core::memory::{Body, Span};
 use selvedge_core::out_of_line;
 use selvedge_core::remote::{Rdma, Remote};
 
+use crate::dual::DualLink;
 use crate::shm::ShmLink;
 use crate::tcp::TcpLink;
-use crate::verbs::VerbsLink;
 
 pub struct AnyLink(pub(crate) Kind);
 
 #[repr(u8)]
 pub(crate) enum Kind {
     Shm(ShmLink),
-    Verbs(VerbsLink),
+    Verbs(DualLink),
     Tcp(Box<TcpLink>),
     Local(LocalLink),
     #[cfg(feature = "simulation")]
@@ -32,10 +32,27 @@ impl AnyLink {
         matches!(self.0, Kind::Local(_))
     }
 
-    /// The link, if it is one whose lanes can be replaced.
+    /// The link's TCP lanes, if it has any.
     #[inline]
     pub(crate) fn lanes(&mut self) -> Option<&mut TcpLink> {
-        if let Kind::Tcp(link) = &mut self.0 { Some(link) } else { None }
+        match &mut self.0 {
+            Kind::Tcp(link) => Some(link),
+            Kind::Verbs(link) => Some(link.lanes()),
+            _ => None,
+        }
+    }
+
+    /// The link, if it is one that has a queue pair or may get one.
+    pub(crate) fn dual(&mut self) -> Option<&mut DualLink> {
+        if let Kind::Verbs(link) = &mut self.0 { Some(link) } else { None }
+    }
+
+    /// Tells the peer that the link is being dropped. Gives the bytes that it may have to fetch by a new lane.
+    pub(crate) fn take_leave(&mut self) -> Option<Vec<u8>> {
+        match self.dual() {
+            Some(link) => link.take_leave(),
+            None => self.lanes()?.take_leave(),
+        }
     }
 
     /// The file that the peer passed under this number.

@@ -142,7 +142,7 @@ pub(crate) trait Driver {
     }
 
     /// Whether a link that has ended may have kept a completed send from a live peer.
-    fn could_lose(&self, _link: &mut Self::Link) -> bool {
+    fn could_lose(&mut self, _link: &mut Self::Link) -> bool {
         false
     }
 

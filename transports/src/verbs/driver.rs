@@ -12,13 +12,13 @@ use super::interface::Interface;
 use super::link::VerbsLink;
 use super::pending_qp::{PendingQp, Terms};
 use super::pinning::explain;
-use super::queues::{Fault, Owner};
+use super::queues::Owner;
 use super::routing::Routes;
 use super::table::{Candidate, PortInfo};
+use crate::Host;
 use crate::identity::random;
 use crate::poller::{Poller, Token};
-use crate::transport::{self, Links, Trimmed, Undelivered};
-use crate::{Host, socket};
+use crate::transport::{self, Links};
 
 struct Listing {
     interface: Arc<Interface>,
@@ -74,8 +74,7 @@ impl Driver {
     pub fn open(&mut self, candidate: &Candidate, attempt: u64) -> Result<PendingQp, String> {
         let mut open = || {
             let sequence = u32::from_ne_bytes(random()?) & 0xFF_FFFF;
-            let listing = self.interface_for(candidate)?;
-            let (interface, interface_number) = (listing.interface.clone(), listing.number);
+            let interface = self.interface_for(candidate)?.interface.clone();
             let page = interface.adapter.probe_page()?;
             let (probe_page, reads) =
                 (page.pin.place_of(page.span()), interface.adapter.device.reads);
@@ -86,7 +85,9 @@ impl Driver {
                 index,
                 port: candidate.port,
                 readable,
-                interface_number,
+                adapter: candidate.to_string().into(),
+                name: 0,
+                gbps: 0,
                 packet: 0,
                 is_sealed: false,
             };
@@ -198,7 +199,11 @@ impl Driver {
             self.interfaces.iter().find_map(|listing| listing.interface.queue_set().woken.pop())
         {
             match owner {
-                Owner::Peer(peer) => links.protocol.activate(peer),
+                Owner::Peer(peer) => {
+                    let link = links.protocol.link_mut(peer).and_then(|link| link.dual());
+                    link.into_iter().for_each(|link| link.look_at_pair());
+                    links.protocol.activate(peer);
+                }
                 Owner::Handshake(id) => self.woken_handshakes.push(id),
                 Owner::Nobody => {}
             }
@@ -235,18 +240,6 @@ impl Driver {
             self.interfaces[at].is_broken = true;
         }
     }
-
-    /// Reads a link's idle connection.
-    fn on_control(&mut self, key: u64) {
-        let Some(at) = self.position(key >> 32) else { return };
-        let mut queue_set = self.interfaces[at].interface.queue_set();
-        let index = key as u32;
-        let pair = queue_set.has(index).then(|| queue_set.pair(index)).flatten();
-        let Some(control) = pair.and_then(|pair| pair.control.as_mut()) else { return };
-        if let Some(why) = socket::read_idle(control, &self.host.timing) {
-            queue_set.fail(index, Fault::Other(why));
-        }
-    }
 }
 
 impl transport::Driver for Driver {
@@ -271,21 +264,8 @@ impl transport::Driver for Driver {
         match token {
             Token::Completions(number) => self.on_completions(number),
             Token::Adapter(number) => self.on_adapter(number),
-            Token::Connection(key) => self.on_control(key),
             _ => {}
         }
-    }
-
-    fn watch(&mut self, link: &mut VerbsLink) {
-        link.set_parked(true);
-    }
-
-    fn unpark(&mut self, link: &mut VerbsLink) {
-        link.set_parked(false);
-    }
-
-    fn trim_link(&mut self, link: &mut VerbsLink) -> Trimmed {
-        Trimmed::all_if(link.trim())
     }
 
     /// A completion that came just before the CQ was armed wakes nobody, so a poll follows.
@@ -298,18 +278,6 @@ impl transport::Driver for Driver {
             .iter()
             .filter_map(|listing| listing.interface.queue_set().next_timer())
             .min()
-    }
-
-    fn is_delivered(&mut self, link: &mut VerbsLink) -> bool {
-        link.is_delivered()
-    }
-
-    fn drain(&mut self, link: &mut VerbsLink) -> Undelivered {
-        if link.drain() { Undelivered::AwaitingRoom } else { Undelivered::Nothing }
-    }
-
-    fn could_lose(&self, link: &mut VerbsLink) -> bool {
-        link.could_lose()
     }
 
     fn is_lingering(&self) -> bool {

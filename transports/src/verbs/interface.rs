@@ -12,7 +12,6 @@ use try_lock::{Locked, TryLock};
 
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
-use super::pending_qp::retry_delay;
 use super::pinning::{self, Charge, Limit, Pages, Pin, REGISTER_FROM};
 use super::queues::{
     Adapter, Buffers, CancelEpoch, ConnectionId, Done, Fault, Owner, Patience, Plan, QueueSet, Work,
@@ -20,20 +19,17 @@ use super::queues::{
 use super::sys::{Access, Event, QueuePair, Queues};
 use super::table::Candidate;
 use crate::Host;
-use crate::poller::Watched;
 
-/// Leaves time for a lost packet to be sent again once, and for a chunk to cross a crowded network.
-fn recall_patience(peer_timeout: Duration) -> Duration {
-    retry_delay(peer_timeout).max(Duration::from_secs(1)) * 3 / 2
-}
+/// Leaves time for lost packets to be sent again, and for a chunk to cross a crowded network.
+const RECALL_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The fields go in this order: the queue pair, what the peer could read through it, and last the
-/// socket whose closing tells the peer that nothing more will come.
+/// lanes whose closing tells the peer that nothing more will come.
 pub(super) struct Pair {
     pub queue_pair: QueuePair,
     /// The sends that the peer may read, by their ids.
     pub exposed: HashMap<u64, Arc<Pin>>,
-    pub control: Option<Watched>,
+    pub kept: Option<Box<dyn Send>>,
     _send_queue: Charge,
 }
 
@@ -91,7 +87,7 @@ impl Interface {
         let (mailbox, limit) = (adapter.open_mailbox()?, Limit::read());
         let Tag(tag) = mailbox.tag(ConnectionId { index: 0, generation: 0 });
         let linger = host.config.peer_timeout;
-        let patience = Patience { linger, recall: recall_patience(linger) };
+        let patience = Patience { linger, recall: RECALL_PATIENCE };
         let set_up = |plan: Plan| {
             let pages = Pages::new(&adapter.device, plan.bytes(), Access::Local)?;
             let buffers = Buffers { span: pages.span(), key: pages.pin.key() };
@@ -142,7 +138,7 @@ impl Interface {
         let number = queue_pair.number;
         // Soft-RoCE keeps its queues in the kernel.
         let _send_queue = Charge::of(if self.is_software { 0 } else { plan.send_queue_bytes() });
-        let pair = Pair { queue_pair, exposed: HashMap::new(), control: None, _send_queue };
+        let pair = Pair { queue_pair, exposed: HashMap::new(), kept: None, _send_queue };
         Ok((queue_set.add(pair, number, epoch, owner), place))
     }
 

@@ -1,29 +1,25 @@
-//! The link over one queue pair, with an idle TCP connection that tells whether the peer lives.
+//! Frames and RDMA reads over one queue pair.
 
 use std::io;
 use std::sync::Arc;
 
-use rustix::event::epoll::EventFlags;
-use selvedge_core::Peer;
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::{Rdma, Remote, RemotePlace};
+use selvedge_core::remote::{Remote, RemotePlace};
 use try_lock::Locked;
 
 use super::interface::{Hardware, Interface};
 use super::pinning::REGISTER_FROM;
-use super::queues::{Fault, MAX_BODY, Owner, QueueSet, Readable};
+use super::queues::{Fault, MAX_BODY, QueueSet, Readable, Remains, enough_in_flight};
 use super::sys::{self, Access};
-use crate::path::PEER_LEFT;
-use crate::poller::{Poller, Token, Watched};
 use crate::{Config, Method, SizeRange};
 
 /// The most of one link's sends that are registered at once. Further ones are streamed.
 const MOST_EXPOSED: usize = 256;
 const RETRIES_EXCEEDED: u32 = 12;
 
-fn eager_max(config: &Config) -> usize {
+pub(crate) fn eager_max(config: &Config) -> usize {
     config.eager_max.verbs.unwrap_or(MAX_BODY).min(MAX_BODY)
 }
 
@@ -47,8 +43,11 @@ pub(crate) struct VerbsLink {
     pub(super) index: u32,
     pub(super) port: u8,
     pub(super) readable: Readable,
-    /// Names the interface in the worker's poller.
-    pub(super) interface_number: u32,
+    /// Its port, as a path names it.
+    pub(super) adapter: Box<str>,
+    /// A number that its two ends agree on, and the slower one's speed.
+    pub(super) name: u64,
+    pub(super) gbps: u16,
     /// The longest packet.
     pub(super) packet: u32,
     /// The worker is going, and takes on no more frames or accesses.
@@ -61,17 +60,49 @@ impl VerbsLink {
         self.interface.queue_set()
     }
 
-    /// Takes over the socket of the handshake that made the link.
-    pub fn enlist(&mut self, poller: &Poller, peer: Peer, mut control: Watched) -> io::Result<()> {
-        let token =
-            Token::Connection(u64::from(self.interface_number) << 32 | u64::from(self.index));
-        let watched = control.watch(poller, token, EventFlags::IN);
-        let mut queue_set = self.queue_set();
-        queue_set.set_owner(self.index, Owner::Peer(peer));
-        if let Some(pair) = queue_set.pair(self.index) {
-            pair.control = Some(control);
+    pub fn adapter(&self) -> &str {
+        &self.adapter
+    }
+
+    pub fn name(&self) -> u64 {
+        self.name
+    }
+
+    /// Takes an earlier pair's place, with its cancellation epoch.
+    pub fn continue_from(&mut self, epoch: [u32; 2], is_sealed: bool) {
+        self.queue_set().set_epoch(self.index, epoch);
+        self.is_sealed = is_sealed;
+    }
+
+    /// Breaks it, unless it has broken already. What has arrived can still be read.
+    pub fn fail(&self, why: &str) {
+        self.queue_set().fail(self.index, Fault::Other(why.into()));
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.queue_set().fault(self.index).is_some()
+    }
+
+    /// Whether it has broken, and nothing more can come by it.
+    pub fn is_destroyed(&self) -> bool {
+        self.queue_set().pair(self.index).is_none()
+    }
+
+    /// Whether the peer has broken the rules.
+    pub fn is_breached(&self) -> bool {
+        self.queue_set().is_breached(self.index)
+    }
+
+    /// It must be destroyed. `None` if it turns out to be breached.
+    pub fn remains(&mut self) -> Option<Remains> {
+        self.queue_set().remains(self.index)
+    }
+
+    /// Drops `kept` only when the pair is destroyed, which may be after the link is dropped.
+    pub fn keep_to_the_end(&mut self, kept: Box<dyn Send>) {
+        if let Some(pair) = self.queue_set().pair(self.index) {
+            pair.kept = Some(kept);
         }
-        watched
     }
 
     /// Has the driver report the link's next news, or not.
@@ -91,9 +122,9 @@ impl VerbsLink {
         self.queue_set().is_delivering(self.index)
     }
 
-    /// Whether ending now could keep a completed send or put from a peer that may be alive.
+    /// Whether ending now could keep a completed send or put from the peer.
     pub fn could_lose(&self) -> bool {
-        self.cause() != PEER_LEFT && self.queue_set().could_lose(self.index)
+        self.queue_set().could_lose(self.index)
     }
 
     pub fn trim(&mut self) -> bool {
@@ -187,14 +218,6 @@ unsafe impl Link for VerbsLink {
             None => String::new(),
         }
     }
-
-    fn remote(&mut self) -> Option<&mut dyn Remote> {
-        Some(self)
-    }
-
-    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
-        Some(self)
-    }
 }
 
 // SAFETY: the queue set names a read only when its last request has completed, or its pair is destroyed.
@@ -227,6 +250,10 @@ unsafe impl Remote for VerbsLink {
         .is_some()
     }
 
+    fn in_flight(&self) -> usize {
+        enough_in_flight(self.gbps)
+    }
+
     fn stop_read(&mut self, id: u32) -> bool {
         self.queue_set().stop_read(self.index, id)
     }
@@ -244,7 +271,7 @@ unsafe impl Remote for VerbsLink {
     }
 
     fn abort(&mut self) {
-        self.queue_set().fail(self.index, Fault::Other("it was dropped".into()));
+        self.fail("it was dropped");
     }
 }
 

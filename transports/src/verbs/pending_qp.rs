@@ -3,22 +3,27 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use selvedge_core::Peer;
 use selvedge_core::remote::RemotePlace;
 
 use super::link::VerbsLink;
 use super::pinning::explain;
-use super::queues::{Agreement, Plan};
+use super::queues::{Agreement, Owner, Plan};
 use super::sys::Route;
 use super::table::{Candidate, Fabric, PortInfo};
 
 /// The longest read, unless an adapter allows less.
 const CHUNK: u32 = 1 << 20;
 const LEAST_PACKET: u32 = 1 << 10;
-const LEAST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 /// Each may hold the worker for a second, while the kernel looks for the next hop.
 const MOST_LOOKUPS: u8 = 3;
-/// The unit of a queue pair's timeout.
-const TICK: Duration = Duration::from_nanos(4096);
+/// A packet is sent again after 4.096 µs times two to this power, and this often. A pair gives up
+/// soon, since its link goes on by another path.
+const RETRY_EXPONENT: u8 = 16;
+const RETRIES: u8 = 4;
+pub(crate) const RETRY_TIME: Duration =
+    Duration::from_nanos((4096 << RETRY_EXPONENT) * (RETRIES as u64 + 1));
 
 /// What a side tells the other about its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,17 +55,6 @@ impl Terms {
     }
 }
 
-/// The exponent whose tries all end within `peer_timeout`. One lost packet can hold a link up
-/// for a whole try, so a try is never much more than two seconds.
-fn retry_exponent(peer_timeout: Duration) -> u8 {
-    (peer_timeout.as_nanos() / (8 * TICK.as_nanos())).max(1).ilog2().min(19) as u8
-}
-
-/// How long the adapter waits before it sends a packet again.
-pub(super) fn retry_delay(peer_timeout: Duration) -> Duration {
-    TICK * (1 << retry_exponent(peer_timeout))
-}
-
 pub(crate) struct PendingQp {
     pub link: VerbsLink,
     pub(super) candidate: Candidate,
@@ -70,9 +64,9 @@ pub(crate) struct PendingQp {
 }
 
 impl PendingQp {
-    /// The port, as a path names it.
-    pub fn adapter(&self) -> String {
-        self.candidate.to_string()
+    pub fn enlist(self, peer: Peer) -> VerbsLink {
+        self.link.queue_set().set_owner(self.link.index, Owner::Peer(peer));
+        self.link
     }
 
     fn route(&self, theirs: &Terms) -> Route {
@@ -90,7 +84,8 @@ impl PendingQp {
             pair_number: theirs.pair_number,
             sequences: [ours.sequence, theirs.sequence],
             reads: [ours.reads[0].min(theirs.reads[1]), ours.reads[1]],
-            timeout: retry_exponent(config.peer_timeout),
+            timeout: RETRY_EXPONENT,
+            retries: RETRIES,
         }
     }
 
@@ -102,6 +97,8 @@ impl PendingQp {
         let (route, ours) = (self.route(theirs), &self.terms);
         let max_message = ours.max_message.min(theirs.max_message);
         self.link.packet = ours.buffer.min(theirs.buffer).min(max_message);
+        self.link.gbps = ours.port_info.gbps.min(theirs.port_info.gbps);
+        self.link.name = u64::from(ours.sequence) + u64::from(theirs.sequence);
         let mut queue_set = self.link.queue_set();
         let pair = &mut queue_set.pair(self.link.index).ok_or("its adapter failed")?.queue_pair;
         if let Err(cause) = pair.connect(&route) {
@@ -115,7 +112,7 @@ impl PendingQp {
             index: theirs.index,
             window: theirs.window.into(),
             packet: self.link.packet as usize,
-            gbps: ours.port_info.gbps.min(theirs.port_info.gbps),
+            gbps: self.link.gbps,
             inline: pair.inline,
             chunk: max_message.min(CHUNK) as usize,
             epoch: theirs.epoch,
@@ -132,8 +129,7 @@ impl PendingQp {
         let (span, key) = (page.span(), page.pin.key());
         // SAFETY: the interface keeps the adapter, and so its page.
         unsafe { self.link.queue_set().probe(self.link.index, span, key, theirs.probe_page) };
-        let one_try = retry_delay(interface.host.config.peer_timeout);
-        Ok(Instant::now() + LEAST_PROBE_PATIENCE.max(one_try * 5 / 2))
+        Ok(Instant::now() + PROBE_PATIENCE)
     }
 
     /// Whether the probe has crossed. If it has not, the driver will say when to ask again.
@@ -159,17 +155,5 @@ impl PendingQp {
              ports with SELVEDGE_DEVICES",
             self.candidate, theirs.port_info
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retries_end_within_the_peer_timeout() {
-        let exponents = [2, 10, 30, 86_400].map(|s| retry_exponent(Duration::from_secs(s)));
-        assert_eq!(exponents, [15, 18, 19, 19]);
-        assert!(TICK * (8 << 18) <= Duration::from_secs(10));
     }
 }

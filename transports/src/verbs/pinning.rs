@@ -142,7 +142,7 @@ impl Pin {
 
     /// How a peer names bytes that lie in this registration.
     pub(super) fn place_of(&self, span: Span) -> RemotePlace {
-        RemotePlace { address: span.as_ptr().addr() as u64, key: self.region.remote_key }
+        RemotePlace::new(span.as_ptr().addr() as u64, self.region.remote_key)
     }
 }
 

@@ -43,7 +43,8 @@ impl RegionPins {
         (bytes, rights): (Span, Rights),
         is_adapters: bool,
     ) -> Option<Result<RemoteRegion, String>> {
-        let Kind::Verbs(VerbsLink { interface, .. }) = &link.0 else { return None };
+        let Kind::Verbs(link) = &link.0 else { return None };
+        let interface = &link.pair()?.interface;
         let device = &interface.adapter.device;
         if let Some(&(_, region)) = self.pins.iter().find(|(pin, _)| pin.is_on(device)) {
             return Some(Ok(region));
@@ -59,8 +60,10 @@ impl RegionPins {
     /// Whether the link's peer must not make 64-bit adds and compare-and-swaps, because another
     /// adapter performs them. Call it after `share`.
     pub fn refuses_updates(&self, link: &AnyLink) -> bool {
-        let Kind::Verbs(VerbsLink { interface, .. }) = &link.0 else { return false };
-        self.updater.refuses(&interface.adapter.device.name)
+        let Kind::Verbs(link) = &link.0 else { return false };
+        // A link that has lost its pair would leave them to the owner's processor.
+        let adapter = link.pair().map_or("", |pair| &pair.interface.adapter.device.name);
+        link.has_had_a_pair() && self.updater.refuses(adapter)
     }
 
     fn register(

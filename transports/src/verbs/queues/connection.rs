@@ -78,6 +78,8 @@ pub(super) struct Connection<A: Adapter> {
     pub last_message: Option<u64>,
     /// Someone waits to hear that all has been delivered.
     settling: bool,
+    /// The peer has broken the rules, so the link is not to go on by another path.
+    pub is_breached: bool,
     /// The adapter has said that it takes no more receives for this pair.
     pub is_quiet: bool,
     /// When to stop waiting for deliveries, or for the flush.
@@ -104,6 +106,7 @@ impl<A: Adapter> Connection<A> {
             has_crossed: false,
             last_message: None,
             settling: false,
+            is_breached: false,
             is_quiet: false,
             deadline: None,
             is_flushing: false,
@@ -181,6 +184,7 @@ impl<A: Adapter> Connection<A> {
     pub fn stop_hearing(&mut self, shared: &mut SharedQueues<A>, fault: Fault) {
         // No packet carries this number, so nothing that follows a gap is delivered.
         self.pair_number = u32::MAX;
+        self.is_breached |= matches!(fault, Fault::Other(_));
         self.queue.fail(shared, fault);
     }
 
@@ -222,6 +226,9 @@ impl<A: Adapter> Connection<A> {
     }
 
     fn release_holds(&mut self, shared: &mut SharedQueues<A>, succeeded: bool) {
+        if !succeeded {
+            self.queue.journal.secure();
+        }
         while let Some(hold) = self.queue.next_released() {
             match hold {
                 Hold::Buffer(buffer) => self.free_stage(shared, buffer),
@@ -311,6 +318,7 @@ impl<A: Adapter> Connection<A> {
 
     /// Frees what the requests held. The pair must be destroyed, and its completions polled.
     pub fn write_off(&mut self, shared: &mut SharedQueues<A>) {
+        self.outgoing.copy_unposted(shared, &mut self.queue.journal.secure().frames);
         self.outgoing.discard(shared);
         self.queue.write_off(shared);
         self.release_holds(shared, false);
@@ -323,6 +331,6 @@ impl<A: Adapter> Connection<A> {
         self.queue.trim();
         self.reads.trim();
         self.pieces.olds.shrink_to_fit();
-        self.incoming.trim() & self.outgoing.trim()
+        self.incoming.trim() & self.outgoing.trim() & self.queue.journal.trim()
     }
 }

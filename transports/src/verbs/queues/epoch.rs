@@ -50,6 +50,18 @@ impl CancelEpoch {
         u32::from_le(self.word(COMMITS).load(SeqCst))
     }
 
+    /// The withdrawals and the peer's commits.
+    pub(super) fn counts(&self) -> [u32; 2] {
+        [self.withdrawals, u32::from_le(self.word(COMMITS).load(SeqCst))]
+    }
+
+    /// Goes on from an earlier pair's counts, before any payload is exposed on this one.
+    pub(super) fn set_counts(&mut self, [withdrawals, commits]: [u32; 2]) {
+        self.withdrawals = withdrawals;
+        self.word(WITHDRAWALS).store(withdrawals.to_le(), SeqCst);
+        self.word(COMMITS).store(commits.to_le(), SeqCst);
+    }
+
     /// The two ends of the write that tells the peer of `commits`.
     pub(super) fn question(&self, commits: u32) -> ((Span, Option<u32>), RemotePlace) {
         self.word(QUESTION).store(commits.to_le(), SeqCst);

@@ -98,6 +98,18 @@ pub(super) struct Incoming {
     assembly: FrameQueue,
     pub readable: Readable,
     has_ended: bool,
+    /// The bytes of all its packets.
+    received: u64,
+}
+
+/// What a broken pair had brought.
+pub(crate) struct Arrived {
+    /// Those that have not been read.
+    pub frames: FrameQueue,
+    /// The start of the next.
+    pub partial: Vec<u8>,
+    /// The bytes of all its packets.
+    pub received: u64,
 }
 
 /// Whether the bytes start with a whole frame.
@@ -121,8 +133,21 @@ unsafe fn first_frame(bytes: Span) -> (Header, Span) {
 
 impl Incoming {
     pub fn new() -> Self {
-        let (waiting, assembly, readable, has_ended) = Default::default();
-        Self { rest: Span::EMPTY, source: ASSEMBLED, waiting, assembly, readable, has_ended }
+        let (waiting, assembly, readable, has_ended, received) = Default::default();
+        Self {
+            rest: Span::EMPTY,
+            source: ASSEMBLED,
+            waiting,
+            assembly,
+            readable,
+            has_ended,
+            received,
+        }
+    }
+
+    /// `frames` are all that were left to read.
+    pub fn arrived(&self, frames: FrameQueue) -> Arrived {
+        Arrived { frames, partial: self.assembly.bytes().into(), received: self.received }
     }
 
     /// The pair is destroyed, so there is always something to show.
@@ -150,6 +175,7 @@ impl Incoming {
         packet: Packet,
         owed: &mut u32,
     ) -> Result<(), Violation> {
+        self.received += u64::from(packet.len);
         if self.is_empty() && !packet.is_fragment {
             self.readable.set(true);
             return self.open(shared, packet);

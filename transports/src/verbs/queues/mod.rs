@@ -18,6 +18,7 @@ mod connection;
 mod delivery;
 mod epoch;
 mod incoming;
+mod journal;
 mod outgoing;
 mod pieces;
 mod plan;
@@ -36,10 +37,12 @@ use selvedge_core::remote::{RemotePlace, Update};
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
 pub(super) use epoch::CancelEpoch;
+pub(crate) use incoming::Arrived;
 pub(super) use incoming::Readable;
+pub(crate) use journal::{LostWrite, Unsent};
 pub(super) use outgoing::MAX_BODY;
-pub(super) use plan::Plan;
-pub(super) use queue_set::{ConnectionId, Patience, QueueSet};
+pub(super) use plan::{Plan, enough_in_flight};
+pub(super) use queue_set::{ConnectionId, Patience, QueueSet, Remains};
 pub(super) use shared::Buffers;
 
 /// The most requests in one post.

@@ -134,7 +134,12 @@ impl Outgoing {
         queue.reserve(shared);
         let work = queue.request(shared, self.send_action(false), (packet, None), false);
         // SAFETY: it has no key, so the packet is needed only for the call.
-        Some(if unsafe { queue.post(shared, &[work]) } { Put::Sent } else { Put::Full })
+        if !unsafe { queue.post(shared, &[work]) } {
+            return Some(Put::Full);
+        }
+        // SAFETY: it was just written. The copy is made while the packet is on its way.
+        unsafe { queue.record_packet((packet, None)) };
+        Some(Put::Sent)
     }
 
     /// Adds a frame to the last staged packet, if it fits.
@@ -289,6 +294,8 @@ impl Outgoing {
             let local = (shared.buffer(buffer, len as usize), key);
             let awaited = keeps_buffers && at == count - 1;
             work.write(queue.request(shared, self.send_action(is_fragment), local, awaited));
+            // SAFETY: the buffer is this packet's, and is held below if it has a key.
+            unsafe { queue.record_packet(local) };
             if key.is_some() {
                 queue.hold(Hold::Buffer(buffer));
             } else {
@@ -318,13 +325,25 @@ impl Outgoing {
         self.credit -= 1;
         let action = self.send_action(true);
         // SAFETY: the hold keeps the buffer, and a piece without one is copied in the call.
-        unsafe { queue.post_one(shared, action, local, buffer.map(Hold::Buffer)) };
+        unsafe {
+            queue.post_one(shared, action, local, buffer.map(Hold::Buffer));
+            queue.record_packet(local);
+        }
         self.overflow.advance(piece.len());
     }
 
     pub fn free_buffer<A>(&mut self, shared: &mut SharedQueues<A>, buffer: u32) {
         shared.free_sends.push(buffer);
         self.buffers -= 1;
+    }
+
+    /// Adds the frames that are not posted to `frames`.
+    pub fn copy_unposted<A: Adapter>(&self, shared: &SharedQueues<A>, frames: &mut Vec<u8>) {
+        for staged in &self.staged[..self.staged_count] {
+            // SAFETY: a staged packet's buffer is ours, and that much of it has been written.
+            frames.extend(unsafe { shared.buffer(staged.buffer, staged.len as usize).as_slice() });
+        }
+        frames.extend(self.overflow.bytes());
     }
 
     /// Forgets the frames that are not posted. Their places stay reserved until the pair's end.

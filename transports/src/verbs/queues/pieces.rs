@@ -76,7 +76,7 @@ impl<A: Adapter> Connection<A> {
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
     pub unsafe fn start_piece(&mut self, shared: &mut SharedQueues<A>, piece: Piece) -> u64 {
-        let Piece { way, local, key, remote } = piece;
+        let Piece { way, local, key, remote, target } = piece;
         let (local, hold) = if key.is_some() && !self.may_be_refused() {
             self.pieces.awaited_send = None;
             self.pieces.pinned_in_flight += local.len();
@@ -105,7 +105,12 @@ impl<A: Adapter> Connection<A> {
         hold.into_iter().for_each(|hold| self.queue.hold(hold));
         // SAFETY: the hold keeps a buffer, and the caller vouches for any other memory.
         unsafe { self.queue.post(shared, &[work]) };
-        self.queue.last_wr_id()
+        let wr_id = self.queue.last_wr_id();
+        if way == Way::Put {
+            // SAFETY: memory with a key lasts until its hold is released, which the journal precedes.
+            unsafe { self.queue.journal.record(wr_id, local.0, local.1.is_some(), Some(target)) };
+        }
+        wr_id
     }
 
     /// `room` must have found some for a get of a word.

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use selvedge_core::memory::Span;
 
+use super::journal::Journal;
 use super::pieces::Room;
 use super::shared::SharedQueues;
 use super::{Action, Adapter, Fault, STEP, Work};
@@ -50,6 +51,7 @@ pub(super) struct SendQueue<A: Adapter> {
     pub ended: u64,
     pub succeeded: u64,
     holds: VecDeque<(u32, Hold)>,
+    pub journal: Journal,
     pub fault: Option<Fault>,
     pub is_watched: bool,
 }
@@ -69,6 +71,7 @@ impl<A: Adapter> SendQueue<A> {
             ended: 0,
             succeeded: 0,
             holds: VecDeque::new(),
+            journal: Journal::default(),
             fault: None,
             is_watched: false,
         }
@@ -149,6 +152,16 @@ impl<A: Adapter> SendQueue<A> {
         self.ended + u64::from(self.posted.wrapping_sub(self.retired))
     }
 
+    /// Keeps the packet of the last request that was made, until it is acknowledged.
+    ///
+    /// # Safety
+    /// The packet must be valid for reading: with a key until its hold is released, and otherwise now.
+    #[inline(always)]
+    pub unsafe fn record_packet(&mut self, (packet, key): (Span, Option<u32>)) {
+        // SAFETY: the journal is acknowledged or secured before any hold is released.
+        unsafe { self.journal.record(self.last_wr_id(), packet, key.is_some(), None) };
+    }
+
     /// Ties `hold` to the last request that was made.
     pub fn hold(&mut self, hold: Hold) {
         self.holds.push_back((self.posted, hold));
@@ -214,6 +227,7 @@ impl<A: Adapter> SendQueue<A> {
             self.ended += u64::from(count);
             if succeeded {
                 self.succeeded = self.ended;
+                self.journal.acknowledge(self.ended);
             }
             self.used -= count;
             shared.free_entries += count.cast_signed();

@@ -76,4 +76,6 @@ pub(super) struct Route {
     pub reads: [u8; 2],
     /// A packet is sent again after 4.096 µs times two to this power.
     pub timeout: u8,
+    /// Seven is allowed, but Soft-RoCE takes that to mean for ever.
+    pub retries: u8,
 }

@@ -2,16 +2,54 @@
 
 use std::time::{Duration, Instant};
 
+use selvedge_core::frame_queue::FrameQueue;
+use selvedge_core::link::Take;
+use selvedge_core::remote::WrIds;
+
 use super::QueueSet;
 use super::completions::wake;
 use crate::verbs::queues::connection::Connection;
+use crate::verbs::queues::journal::Journal;
 use crate::verbs::queues::recall::Recall;
-use crate::verbs::queues::{Adapter, Fault, Owner};
+use crate::verbs::queues::{Adapter, Arrived, Fault, Owner, Unsent};
 
 /// How long a pair in error may take to flush. Some drivers never say that it has.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
+/// All that a destroyed pair leaves for another path to go on from.
+pub(crate) struct Remains {
+    pub unsent: Unsent,
+    pub arrived: Arrived,
+    pub wr_ids: WrIds,
+    pub epoch: [u32; 2],
+}
+
 impl<A: Adapter> QueueSet<A> {
+    pub fn is_breached(&mut self, index: u32) -> bool {
+        self.parts(index).0.is_breached
+    }
+
+    /// Copies out the frames that have yet to be read. `None` if the peer turns out to have broken the rules.
+    pub fn remains(&mut self, index: u32) -> Option<Remains> {
+        let mut frames = FrameQueue::default();
+        self.take_while(index, usize::MAX, |header, body| {
+            // SAFETY: a frame's body is valid until it is taken.
+            frames.push(header, unsafe { body.as_slice() });
+            Take::Yes
+        });
+        let (connection, _) = self.parts(index);
+        (!connection.is_breached).then(|| Remains {
+            unsent: std::mem::take(connection.queue.journal.secure()),
+            arrived: connection.incoming.arrived(frames),
+            wr_ids: connection.wr_ids(),
+            epoch: connection.reads.epoch.counts(),
+        })
+    }
+
+    pub fn set_epoch(&mut self, index: u32, counts: [u32; 2]) {
+        self.parts(index).0.reads.epoch.set_counts(counts);
+    }
+
     /// Breaks a connection. What has arrived can still be read.
     pub fn fail(&mut self, index: u32, fault: Fault) {
         let (connection, shared) = self.parts(index);
@@ -31,7 +69,8 @@ impl<A: Adapter> QueueSet<A> {
         connection.owner = Owner::Nobody;
         connection.incoming.discard(shared);
         connection.outgoing.discard(shared);
-        connection.outgoing.owed = 0;
+        // Its writes' memory may be about to go.
+        (connection.outgoing.owed, connection.queue.journal) = (0, Journal::default());
         if !(was_linked && connection.reads.is_empty()) {
             connection.queue.fail(shared, Fault::Other("it was dropped".into()));
         }
@@ -69,6 +108,8 @@ impl<A: Adapter> QueueSet<A> {
             let Some(connection) = &mut self.connections[index as usize] else { continue };
             (connection.queue.is_watched, connection.pieces.wants_buffer) = (false, false);
             connection.resume(&mut self.shared);
+            // Even an owner that polls may be held up by a frame, and not get as far as the end.
+            connection.is_parked |= connection.queue.pair.is_none();
             wake(connection, &mut self.woken);
             if connection.owner == Owner::Nobody {
                 self.connections[index as usize] = None;

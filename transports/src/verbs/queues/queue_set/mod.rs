@@ -3,6 +3,8 @@
 mod completions;
 mod ending;
 
+pub(crate) use ending::Remains;
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use selvedge_core::RemoteKey;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
 
@@ -132,7 +133,8 @@ impl World {
                 }
                 let local = whole.part(access.done, len);
                 let remote = place_of(remote.0, remote.1).plus(access.done);
-                let piece = Piece { way, local, key: is_pinned.then_some(key), remote };
+                let target = (RemoteKey::from_bits(remote.key.into()), remote.address);
+                let piece = Piece { way, local, key: is_pinned.then_some(key), remote, target };
                 // SAFETY: there is room, and the memory is freed only once the work-request id has ended.
                 let wr_id = unsafe { queue_set.start_piece(end.index, piece) };
                 assert!(wr_id > access.wr_id, "wr_ids do not count up");

@@ -7,7 +7,7 @@ use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Incoming, Put, Take};
 use selvedge_core::memory::Span;
 
-use super::super::MAX_BODY;
+use super::super::{MAX_BODY, Remains};
 use super::accesses::{Access, Counter};
 use super::adapter::Pin;
 use super::fabric::State;
@@ -43,6 +43,8 @@ pub struct End {
     pub question: Option<u32>,
     /// The peer's commits, as each withdrawal found them.
     pub withdrawals: Vec<u32>,
+    /// Where its replay would start, and how many bytes it had received, when its pair was destroyed.
+    pub left_at: Option<(u64, u64)>,
     pub is_parked: bool,
     /// It lets go as soon as the queue set says that everything is delivered.
     pub is_closing: bool,
@@ -226,6 +228,7 @@ impl World {
             let (end, other) = (&self.ends[at], &self.ends[at ^ 1]);
             assert!(end.is_harmed || end.received == other.sent.len(), "the last frames are lost");
             if !end.lends_memory() {
+                self.check_remains(at);
                 self.abandon(at);
             }
             return stopped > 0 || self.ends[at].is_gone;
@@ -242,6 +245,22 @@ impl World {
         self.ends[at].is_holding = false;
         self.abandon(at);
         true
+    }
+
+    /// What a destroyed pair leaves must be enough for another path to deliver every frame.
+    fn check_remains(&mut self, at: usize) {
+        let is_forged = self.ends[at].is_forged || self.ends[at ^ 1].is_forged;
+        let (end, queue_set) = self.parts(at);
+        let Some(Remains { unsent, arrived, .. }) = queue_set.remains(end.index) else { return };
+        let frame = |(serial, &len): (usize, &usize)| {
+            [&header(serial).with_body_len(len).to_bytes()[..], &body(at, serial, len)].concat()
+        };
+        let all = end.sent.iter().enumerate().map(frame).collect::<Vec<_>>().concat();
+        assert!(unsent.frames == all[unsent.offset as usize..], "the journal is wrong");
+        end.left_at = Some((unsent.offset, arrived.received));
+        if let Some((offset, received)) = self.ends[at ^ 1].left_at.filter(|_| !is_forged) {
+            assert!(offset <= arrived.received && unsent.offset <= received, "there is a gap");
+        }
     }
 
     /// What was posted must still arrive, unless a read is under way.

@@ -12,7 +12,7 @@ pub struct Registry {
 }
 
 pub fn place_of(span: Span, key: u32) -> RemotePlace {
-    RemotePlace { address: span.as_ptr().addr() as u64, key }
+    RemotePlace::new(span.as_ptr().addr() as u64, key)
 }
 
 impl Registry {

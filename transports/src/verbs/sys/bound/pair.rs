@@ -20,8 +20,6 @@ const INLINE_CHOICES: [u32; 4] = [156, 92, 28, 0];
 /// A receiver that has no buffer is asked again after 0.64 ms, for ever: it is only busy.
 const NOT_READY_DELAY: u8 = 12;
 const FOR_EVER: u8 = 7;
-/// Seven is allowed, but Soft-RoCE takes that to mean for ever.
-const MOST_RETRIES: u8 = 6;
 const HOP_LIMIT: u8 = 64;
 
 pub(crate) struct QueuePair {
@@ -124,7 +122,7 @@ impl QueuePair {
         self.modify(state::IBV_QPS_RTS, fields, |attr| {
             (attr.sq_psn, attr.max_rd_atomic) = (route.sequences[0], route.reads[0]);
             (attr.timeout, attr.retry_cnt, attr.rnr_retry) =
-                (route.timeout, MOST_RETRIES, FOR_EVER);
+                (route.timeout, route.retries, FOR_EVER);
         })
     }
 
@@ -189,7 +187,7 @@ impl Request {
                 aim(to);
                 ibv_wr_opcode::IBV_WR_RDMA_WRITE
             }
-            Action::Update(RemotePlace { address: remote_addr, key: rkey }, update) => {
+            Action::Update(RemotePlace { address: remote_addr, key: rkey, .. }, update) => {
                 let (opcode, compare_add, swap) = match update {
                     Update::Add(amount) => (ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, amount, 0),
                     Update::CompareSwap { expected, new } => {

@@ -1,0 +1,108 @@
+//! RDMA over whichever queue pair the link has now. With none it declines, and frames are used.
+
+use std::ops::RangeInclusive;
+
+use selvedge_core::memory::Span;
+use selvedge_core::remote::{Piece, Pinned, Rdma, Remote, RemotePlace, Update, Way, WrIds};
+
+use super::DualLink;
+
+// SAFETY: a pair keeps the promise, and is taken from the link only once it is destroyed.
+unsafe impl Remote for DualLink {
+    fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
+        let place = self.pair.as_mut()?.expose(send, bytes)?;
+        Some(RemotePlace { generation: self.generation, ..place })
+    }
+
+    fn conceal(&mut self, send: u64) {
+        self.pair.iter_mut().for_each(|pair| pair.conceal(send));
+    }
+
+    fn withdraw(&mut self) -> u32 {
+        let [withdrawals, commits] = &mut self.rest.epoch;
+        self.pair.as_mut().map(Remote::withdraw).unwrap_or_else(|| {
+            *withdrawals = withdrawals.wrapping_add(1);
+            *commits
+        })
+    }
+
+    unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
+        // An older pair's key could name other memory on this one.
+        let pair = self.pair.as_mut().filter(|_| from.generation == self.generation);
+        // SAFETY: the caller vouches for the buffer.
+        pair.is_some_and(|pair| unsafe { pair.start_read(id, from, buffer) })
+    }
+
+    fn in_flight(&self) -> usize {
+        self.pair.as_ref().map_or(1, Remote::in_flight)
+    }
+
+    fn stop_read(&mut self, id: u32) -> bool {
+        self.pair.as_mut().is_none_or(|pair| pair.stop_read(id))
+    }
+
+    fn next_landed(&mut self) -> Option<u32> {
+        self.pair.as_mut()?.next_landed()
+    }
+
+    fn ask_epoch(&mut self, commits: u32) {
+        self.pair.iter_mut().for_each(|pair| pair.ask_epoch(commits));
+    }
+
+    fn epoch_answer(&mut self) -> Option<u32> {
+        self.pair.as_mut()?.epoch_answer()
+    }
+
+    fn abort(&mut self) {
+        self.rest.is_final = true;
+        self.pair.iter_mut().for_each(Remote::abort);
+    }
+}
+
+// SAFETY: as above. A destroyed pair's requests have all ended, and what is replayed of them is a copy.
+unsafe impl Rdma for DualLink {
+    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
+        self.pair.as_mut()?.pin(way, local)
+    }
+
+    fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
+        self.pair.as_mut().map_or(0, |pair| pair.room(way, wanted, is_pinned))
+    }
+
+    unsafe fn start(&mut self, piece: Piece) -> u64 {
+        // SAFETY: the caller has found room for the piece, and keeps its memory.
+        self.last_wr_id + unsafe { self.pair.as_mut().expect("only a pair has room").start(piece) }
+    }
+
+    fn has_atomics(&self) -> bool {
+        self.pair.as_ref().is_some_and(Rdma::has_atomics)
+    }
+
+    fn update(&mut self, word: RemotePlace, update: Update, fetches: bool) -> Option<u64> {
+        Some(self.last_wr_id + self.pair.as_mut()?.update(word, update, fetches)?)
+    }
+
+    fn next_old(&mut self) -> Option<u64> {
+        self.pair.as_mut()?.next_old()
+    }
+
+    fn wr_ids(&mut self) -> WrIds {
+        let last = self.last_wr_id;
+        if let Some(succeeded) = self.rest.unsettled_from {
+            return WrIds { visible: succeeded, succeeded, ended: last };
+        }
+        let WrIds { visible, succeeded, ended } =
+            self.pair.as_mut().map(Rdma::wr_ids).unwrap_or_default();
+        WrIds { visible: last + visible, succeeded: last + succeeded, ended: last + ended }
+    }
+
+    fn hasten(&mut self) {
+        self.pair.iter_mut().for_each(Rdma::hasten);
+    }
+
+    fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64> {
+        let [first, last] =
+            [wr_ids.start(), wr_ids.end()].map(|it| it.saturating_sub(self.last_wr_id));
+        Some(self.last_wr_id + self.pair.as_mut()?.release(first..=last)?)
+    }
+}
