@@ -84,7 +84,7 @@ pub use selvedge_core::{
 pub use selvedge_topology::fabric::grid::Grid;
 pub use selvedge_topology::host::Topology;
 pub use selvedge_transports::{
-    Address, Availability, Lane, Method, PassedOver, Path, SizeRange, Transport, Waker,
+    Address, Availability, Lane, Method, PassedOver, Path, QueuePair, SizeRange, Transport, Waker,
 };
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;

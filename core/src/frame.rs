@@ -54,6 +54,8 @@ pub mod kind {
     pub const REVOKE: u8 = 76;
     pub const DETACHED: u8 = 77;
     pub const BLAME: u8 = 78;
+    pub const ASK_RAILS: u8 = 79;
+    pub const RAIL_KEY: u8 = 80;
 }
 
 pub mod flag {

@@ -38,6 +38,11 @@ pub unsafe trait Remote {
     /// The read must do no harm here even after the bytes are freed.
     fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace>;
 
+    /// What the peer needs besides the place, if the last `expose` spread its bytes over several rails.
+    fn stripes(&self) -> &[u8] {
+        &[]
+    }
+
     /// The peer has said that it reads no more of this send.
     fn conceal(&mut self, send: u64);
 
@@ -49,6 +54,20 @@ pub unsafe trait Remote {
     /// # Safety
     /// `buffer` must stay valid for writing until this trait's promise frees it.
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool;
+
+    /// The same for a payload that has `stripes`. The buffer is for all of it.
+    ///
+    /// # Safety
+    /// As for `start_read`.
+    unsafe fn start_striped_read(
+        &mut self,
+        _id: u32,
+        _from: RemotePlace,
+        _stripes: &[u8],
+        _buffer: Span,
+    ) -> bool {
+        false
+    }
 
     /// How many bytes in flight fill the path.
     fn in_flight(&self) -> usize {
@@ -144,6 +163,19 @@ pub unsafe trait Rdma {
     /// The piece must be as long as `room` has just said, and not empty. Its memory must stay
     /// valid, and pinned if it has a key, until this trait's promise frees it.
     unsafe fn start(&mut self, piece: Piece) -> u64;
+
+    /// How many further adapters could share long accesses, given their keys for the region.
+    fn rails(&self) -> usize {
+        0
+    }
+
+    /// Has a rail take the start of a piece that `room` has none for. It gives how much, and the work-request id.
+    ///
+    /// # Safety
+    /// The piece's memory must stay valid until that id has ended.
+    unsafe fn start_on_rail(&mut self, _piece: Piece, _keys: &[u64]) -> Option<(usize, u64)> {
+        None
+    }
 
     fn has_atomics(&self) -> bool;
 

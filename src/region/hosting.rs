@@ -197,6 +197,8 @@ impl Hosting {
         match header.kind() {
             kind::ATTACH => self.on_attach(protocol, peer, key),
             kind::ATTACHED => return self.on_attached(protocol, peer, header, word),
+            kind::ASK_RAILS => self.on_ask_rails(protocol, peer, key),
+            kind::RAIL_KEY => protocol.add_rail_key(peer, key, header.b),
             kind::REVOKE => return protocol.detach(peer, key),
             kind::DETACHED => {
                 let held = self.held.get_mut(&key).filter(|held| held.is_revoking);
@@ -259,6 +261,15 @@ impl Hosting {
             return protocol.tell(peer, header, Some(start.address));
         }
         protocol.tell(peer, header.with_flags(if file.is_some() { flag::MAPPED } else { 0 }), file);
+    }
+
+    fn on_ask_rails(&mut self, protocol: &mut Protocol, peer: Peer, key: RemoteKey) {
+        let held = self.held.get(&key).filter(|it| !it.is_revoking && it.peers.contains_key(&peer));
+        let words =
+            held.zip(protocol.link(peer)).map(|(held, link)| held.memory.pin_for_rails(link));
+        for word in words.unwrap_or_default() {
+            protocol.tell(peer, Header::new(kind::RAIL_KEY, key.to_bits(), word), None);
+        }
     }
 
     /// The peer does not count as a user meanwhile, so a revocation does not wait for it.

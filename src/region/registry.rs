@@ -175,6 +175,13 @@ impl Memory {
         }
     }
 
+    /// See [`RegionPins::share_on_rails`].
+    pub(super) fn pin_for_rails(&self, link: &AnyLink) -> Vec<u64> {
+        let (region, state) = ((self.bytes, self.rights), &mut *lock(&self.state));
+        // SAFETY: as for `pin_for`.
+        unsafe { state.pins.share_on_rails(link, region, self.adapter_atomics) }
+    }
+
     /// See [`RegionPins::refuses_updates`].
     pub(super) fn refuses_updates(&self, link: &AnyLink) -> bool {
         lock(&self.state).pins.refuses_updates(link)

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use nojson::{DisplayJson, JsonObjectFormatter, array, object};
 
 use super::{AwaitedRank, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
-use crate::{Error, Lane, Path, Peer};
+use crate::{Error, Lane, Path, Peer, QueuePair};
 
 type Object<'a, 'b, 'c> = JsonObjectFormatter<'a, 'b, 'c>;
 
@@ -102,6 +102,11 @@ fn lane(f: &mut Object, it: &Lane) -> fmt::Result {
     f.members([("bytes_sent", it.bytes_sent), ("bytes_received", it.bytes_received)])
 }
 
+fn queue_pair(f: &mut Object, it: &QueuePair) -> fmt::Result {
+    f.members([("local", &it.local), ("remote", &it.remote)])?;
+    f.members([("bytes_sent", it.bytes_sent), ("bytes_received", it.bytes_received)])
+}
+
 fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {
     f.member("peer", handle(it.peer))?;
     f.members([("name", &it.name[..]), ("state", it.state)])?;
@@ -112,6 +117,11 @@ fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {
     f.member(
         "lanes",
         nojson::array(|f| f.elements(lanes.clone().map(|it| object(|f| lane(f, it))))),
+    )?;
+    let pairs = it.path.iter().flat_map(|path| &path.queue_pairs);
+    f.member(
+        "queue_pairs",
+        nojson::array(|f| f.elements(pairs.clone().map(|it| object(|f| queue_pair(f, it))))),
     )?;
     f.member("failovers", it.path.as_ref().map_or(0, |path| path.failovers))?;
     f.member("recent_failovers", it.path.as_ref().map_or(&[][..], |path| &path.recent_failovers))?;

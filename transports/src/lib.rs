@@ -50,7 +50,7 @@ pub use identity::{Key, WorkerId};
 pub use loader::stay_loaded;
 pub use network::Network;
 pub use panics::contain;
-pub use path::{Availability, Lane, Method, PassedOver, Path, SizeRange, Transport};
+pub use path::{Availability, Lane, Method, PassedOver, Path, QueuePair, SizeRange, Transport};
 pub use shm::FILES_IN_FLIGHT;
 pub use shm::arena::{Arena, Block, Hold};
 pub use transport::{AnyLink, Undelivered};

@@ -155,6 +155,27 @@ impl fmt::Display for Lane {
     }
 }
 
+/// One RDMA queue pair of a link. RDMA is never encrypted. `Display` gives it as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueuePair {
+    /// This side's port and address.
+    pub local: String,
+    /// The peer's address.
+    pub remote: String,
+    /// The bytes of its frames, and of this side's RDMA writes.
+    pub bytes_sent: u64,
+    /// The bytes of the peer's frames, and of this side's RDMA reads. What the peer's adapter reads or writes counts there.
+    pub bytes_received: u64,
+}
+
+impl fmt::Display for QueuePair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { local, remote, bytes_sent, bytes_received } = self;
+        write!(f, "{local} to ({remote}), {bytes_sent} B out, {bytes_received} B in")
+    }
+}
+
 /// How a worker reaches one peer, and why. `Display` gives it as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -173,7 +194,9 @@ pub struct Path {
     pub why_streamed: Option<String>,
     /// On TCP, the connections that work now. The first carries the short messages.
     pub lanes: Vec<Lane>,
-    /// How many times the link has gone on after losing a lane.
+    /// On verbs, its queue pairs. The first carries the frames, and the others share long RDMA.
+    pub queue_pairs: Vec<QueuePair>,
+    /// How many times the link has gone on after losing a lane or a queue pair.
     pub failovers: u64,
     /// Which lane was lost and why, for the last eight of those, oldest first.
     pub recent_failovers: Vec<String>,
@@ -189,6 +212,7 @@ impl Path {
             sizes,
             why_streamed: None,
             lanes: Vec::new(),
+            queue_pairs: Vec::new(),
             failovers: 0,
             recent_failovers: Vec::new(),
         }
@@ -210,6 +234,7 @@ impl fmt::Display for Path {
             write!(f, " (not {transport}: {reason})")?;
         }
         self.lanes.iter().try_for_each(|lane| write!(f, " (lane {lane})"))?;
+        self.queue_pairs.iter().try_for_each(|pair| write!(f, " (queue pair {pair})"))?;
         if let Some(last) = self.recent_failovers.last() {
             write!(f, " (failover {}: {last})", self.failovers)?;
         }

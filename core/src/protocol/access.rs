@@ -295,6 +295,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         initiator.reach_by_rdma(port, key, region);
     }
 
+    /// Takes the key that one of the link's rails has for an attached region.
+    pub fn add_rail_key(&mut self, peer: Peer, key: RemoteKey, word: u64) {
+        self.peers[peer.slot()].initiator.add_rail_key(key, word);
+        self.peers.schedule(peer.slot());
+    }
+
     /// Stops using a region that its owner is revoking, and says so once nothing is in flight.
     pub fn detach(&mut self, peer: Peer, key: RemoteKey) -> Result<(), Violation> {
         let initiator = &mut self.peers[peer.slot()].initiator;

@@ -9,7 +9,7 @@ use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Pattern, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
-use crate::rendezvous::{Returned, parse_rts};
+use crate::rendezvous::{Returned, Stripes, parse_rts};
 use crate::request::{Queue, Requests, Slot};
 use crate::{
     Claim, Error, ErrorKind, MAX_CHANNEL, Peer, Request, Selector, Status, Violation, error,
@@ -211,7 +211,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         &mut self,
         slot: u32,
         status: Status,
-        rts: Rts,
+        rts: (Rts, Stripes),
     ) -> Result<u32, Violation> {
         if !self.peers[slot].lifecycle.may_deliver() {
             return Err("it sent an RTS after closing");

@@ -8,5 +8,5 @@ mod read;
 mod receiver;
 mod sender;
 
-pub(crate) use receiver::{Receiver, Returned, Scope, parse_rts};
+pub(crate) use receiver::{Receiver, Returned, Scope, Stripes, parse_rts};
 pub(crate) use sender::Sender;

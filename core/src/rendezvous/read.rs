@@ -61,11 +61,16 @@ impl Reads {
         &mut self,
         remote: &mut dyn Remote,
         receive: Slot,
-        from: RemotePlace,
+        (from, stripes): (RemotePlace, &[u8]),
         buffer: Span,
     ) -> bool {
         // SAFETY: those three name a receive only once the link has freed its buffer.
-        let has_started = unsafe { remote.start_read(receive, from, buffer) };
+        let has_started = unsafe {
+            match stripes {
+                [] => remote.start_read(receive, from, buffer),
+                _ => remote.start_striped_read(receive, from, stripes, buffer),
+            }
+        };
         if has_started {
             self.all.push(Read { receive, len: buffer.len(), state: State::Moving });
         }

@@ -10,7 +10,7 @@ use crate::frame::{Header, flag, kind, words};
 use crate::handle::MessageId;
 use crate::link::{Link, Place};
 use crate::matching::{Content, Posting, Rts, Source, Unexpected};
-use crate::memory::{Cursor, Memory, Span};
+use crate::memory::{Cursor, Memory, Span, copy};
 use crate::peer::Port;
 use crate::remote::RemotePlace;
 use crate::request::{ReceiveState, Requests, Side, Slot, State};
@@ -44,6 +44,7 @@ struct Transfer {
 pub(crate) struct Receiver {
     /// The unexpected queue's slots of the unfinished RTSs, by the sender's id.
     unfinished: HashMap<u64, u32>,
+    stripes: HashMap<u64, Stripes>,
     transfers: Side<Transfer>,
     /// Those whose receives wait their turn to copy or read. An entry can outlast its receive.
     turns: VecDeque<MessageId>,
@@ -54,14 +55,27 @@ pub(crate) struct Receiver {
     returned: VecDeque<Returned>,
 }
 
+/// What a link has added to an RTS of a payload that lies on several rails. Most have none.
+pub(crate) type Stripes = Box<[u8]>;
+const REMOTE_BODY: usize = 32;
+const MAX_STRIPES: usize = 256;
+
 /// An RTS, and the length of its payload.
 ///
 /// # Safety
 /// `body` must be valid for reading.
-pub(crate) unsafe fn parse_rts(frame: Header, body: Span) -> Result<(Rts, usize), Violation> {
+pub(crate) unsafe fn parse_rts(
+    frame: Header,
+    body: Span,
+) -> Result<((Rts, Stripes), usize), Violation> {
+    let mut stripes = Stripes::default();
     let (send, len, source) = if frame.has(flag::REMOTE) {
         // SAFETY: the caller vouches for `body`.
-        let [send, len, address, key] = unsafe { words(body) }?;
+        let [send, len, address, key] = unsafe { words(body.part(0, REMOTE_BODY)) }?;
+        let rest = body.part(REMOTE_BODY, MAX_STRIPES);
+        stripes = vec![0; rest.len()].into();
+        // SAFETY: as above, and the lengths are the same.
+        unsafe { copy(rest.as_ptr(), stripes.as_mut_ptr(), rest.len()) };
         let place = RemotePlace { address, key: key as u32, generation: (key >> 32) as u32 };
         (send, len, Some(Source::Remote(place)))
     } else {
@@ -71,7 +85,7 @@ pub(crate) unsafe fn parse_rts(frame: Header, body: Span) -> Result<(Rts, usize)
     };
     let len =
         usize::try_from(len).map_err(|_| "it sent an RTS for more than an address can count")?;
-    Ok((Rts { send, source, taker: None }, len))
+    Ok(((Rts { send, source, taker: None }, stripes), len))
 }
 
 impl Receiver {
@@ -108,7 +122,7 @@ impl Receiver {
         &mut self,
         scope: &mut Scope<L, M>,
         status: Status,
-        rts: Rts,
+        (rts, stripes): (Rts, Stripes),
     ) -> Result<u32, Violation> {
         if self.unfinished.len() >= MAX_RENDEZVOUS || self.unfinished.contains_key(&rts.send) {
             return Err("it sent too many RTSs, or the same one twice");
@@ -116,15 +130,26 @@ impl Receiver {
         let arrival = scope.unexpected.next_arrival();
         let message = scope.unexpected.add(status, arrival, Content::Rts(rts));
         self.unfinished.insert(rts.send, message);
+        if !stripes.is_empty() {
+            self.stripes.insert(rts.send, stripes);
+        }
         scope.port.counters.count_received(status.len);
         scope.port.counters.rendezvous_received += 1;
         Ok(message)
     }
 
+    /// Gives the unexpected queue's slot of the RTS.
+    fn forget(&mut self, send: u64) -> Option<u32> {
+        if !self.stripes.is_empty() {
+            self.stripes.remove(&send);
+        }
+        self.unfinished.remove(&send)
+    }
+
     /// Forgets an RTS, and tells its sender that the buffer is no longer needed.
     pub fn put_fin<L: Link, M>(&mut self, scope: &mut Scope<L, M>, message: u32, flags: u8) {
         let send = scope.unexpected[message].rts().send;
-        self.unfinished.remove(&send);
+        self.forget(send);
         scope.unexpected.remove(message);
         scope.port.control(Header::new(kind::FIN, send, 0).with_flags(flags), None);
     }
@@ -294,14 +319,17 @@ impl Receiver {
             worked = true;
         }
         while scope.port.remote().is_some_and(|remote| self.reads.has_room(remote))
-            && let Some((receive, Rts { source: Some(Source::Remote(from)), .. }, buffer)) =
+            && let Some((receive, Rts { send, source: Some(Source::Remote(from)), .. }, buffer)) =
                 self.next_turn(scope)
         {
+            let stripes = self.stripes.get(&send).map_or(&[][..], |stripes| stripes);
+            // Stripes are counted from the payload's end.
+            let is_cut_short = !stripes.is_empty()
+                && scope.unexpected[self.unfinished[&send]].status.len > buffer.len();
             // SAFETY: the receive owns the buffer, and does not end before its read has.
-            let has_started = scope
-                .port
-                .remote()
-                .is_some_and(|remote| unsafe { self.reads.start(remote, receive, from, buffer) });
+            let start =
+                |remote| unsafe { self.reads.start(remote, receive, (from, stripes), buffer) };
+            let has_started = !is_cut_short && scope.port.remote().is_some_and(start);
             if !has_started {
                 self.put_cts(scope, receive);
             }
@@ -336,7 +364,7 @@ impl Receiver {
 
     pub fn on_withdraw<L: Link, M: Memory>(&mut self, scope: &mut Scope<L, M>, frame: Header) {
         self.withdrawals_seen = self.withdrawals_seen.wrapping_add(frame.has(flag::COUNTED).into());
-        let Some(message) = self.unfinished.remove(&frame.a) else { return };
+        let Some(message) = self.forget(frame.a) else { return };
         let Rts { send, source, taker } = *scope.unexpected[message].rts();
         scope.unexpected.remove(message);
         let is_remote = matches!(source, Some(Source::Remote(_)));
@@ -387,7 +415,7 @@ impl Receiver {
             }
             scope.unexpected.remove(message);
         }
-        (self.unfinished, self.turns) = Default::default();
+        (self.unfinished, self.stripes, self.turns) = Default::default();
     }
 }
 

@@ -91,7 +91,8 @@ fn put_rts<L: Link, M: Memory>(port: &mut Port<L>, send: &Record<M>, header: &[u
     if let Some(place) = port.remote().and_then(|remote| remote.expose(id, send.whole()?)) {
         let key = u64::from(place.generation) << 32 | u64::from(place.key);
         let words = [id, status.len as u64, place.address, key].map(u64::to_le_bytes);
-        let body = Joined(header, words.as_flattened());
+        let stripes = port.remote().map(|remote| remote.stripes().to_vec()).unwrap_or_default();
+        let body = Joined(header, Joined(words.as_flattened(), &stripes[..]));
         let put = port.put_message(frame.with_flags(flag::REMOTE), body, status.len, true);
         if let Some(remote) = port.remote().filter(|_| put == Put::Full) {
             remote.conceal(id);

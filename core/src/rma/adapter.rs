@@ -80,15 +80,6 @@ impl Outstanding {
         port.note_step();
     }
 
-    /// # Safety
-    /// As for [`Rdma::start`](crate::remote::Rdma::start).
-    unsafe fn start_piece<L: Link>(&mut self, port: &mut Port<L>, piece: Piece) -> u64 {
-        // SAFETY: the caller has found room for the piece, and keeps its memory.
-        let wr_id = unsafe { port.rdma().expect("only such a link has room").start(piece) };
-        self.await_wr_id(port, wr_id);
-        wr_id
-    }
-
     /// Writes some bytes, if the link can copy them as one piece.
     pub fn write_now<L: Link>(
         &mut self,
@@ -101,7 +92,8 @@ impl Outstanding {
         if fits && !bytes.is_empty() {
             let piece = Piece { way: Way::Put, local: Span::of(bytes), key: None, remote, target };
             // SAFETY: there is room, and with no key the bytes are needed only for the call.
-            unsafe { self.start_piece(port, piece) };
+            let wr_id = unsafe { port.rdma().expect("only such a link has room").start(piece) };
+            self.await_wr_id(port, wr_id);
         }
         fits
     }
@@ -144,7 +136,7 @@ impl Outstanding {
         port: &mut Port<L>,
         requests: &mut Requests<M>,
         slot: Slot,
-        (op, region): (&RmaOp, RemotePlace),
+        (op, region, rail_keys): (&RmaOp, RemotePlace, &[u64]),
         cursor: &mut Cursor,
     ) -> bool {
         let (record, kind) = (&mut requests[slot], op.kind());
@@ -158,21 +150,31 @@ impl Outstanding {
         let key = this.pinned.as_ref().map(|it| it.key);
         while cursor.done < record.len {
             let run = cursor.run(record.len - cursor.done, |part| record.memory.source(part));
-            let local = run.part(0, room(port, way, run.len(), key.is_some()));
-            if local.is_empty() {
-                self.all.push_back(this);
-                return false;
-            }
             let offset = op.offset + cursor.done as u64;
             let (remote, target) = (region.plus(offset as usize), (op.key, offset));
-            // SAFETY: the operation owns the memory, and does not end before the work-request id below.
-            let wr_id =
-                unsafe { self.start_piece(port, Piece { way, local, key, remote, target }) };
+            let piece = Piece { way, local: run, key, remote, target };
+            let started = match room(port, way, run.len(), key.is_some()) {
+                // SAFETY: the operation owns the memory, and does not end before the work-request id below.
+                0 if key.is_some() && !rail_keys.is_empty() => unsafe {
+                    port.rdma().and_then(|rdma| rdma.start_on_rail(piece, rail_keys))
+                },
+                0 => None,
+                // SAFETY: as above, and there is room.
+                len => unsafe {
+                    port.rdma()
+                        .map(|rdma| (len, rdma.start(Piece { local: run.part(0, len), ..piece })))
+                },
+            };
+            let Some((len, wr_id)) = started else {
+                self.all.push_back(this);
+                return false;
+            };
+            self.await_wr_id(port, wr_id);
             if way == Way::Get || key.is_some() {
                 this.wr_id = wr_id;
             }
             this.has_written = way == Way::Put;
-            cursor.advance(local.len());
+            cursor.advance(len);
         }
         if this.wr_id != 0 {
             record.state = State::Rma(kind, RmaState::Posted);

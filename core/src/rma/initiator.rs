@@ -22,9 +22,20 @@ struct Attachment {
     mapped: Option<Mapped>,
     /// Where the peer's adapter has it.
     remote: Option<RemoteRegion>,
+    /// The keys of its other adapters, and how many rails the link had when those were last asked for.
+    rail_keys: Vec<u64>,
+    rails_asked: usize,
 }
 
 impl Attachment {
+    /// Nothing waits for the answer, so an owner that is not driven holds nothing up.
+    fn ask_for_rail_keys<L: Link>(&mut self, port: &mut Port<L>, key: RemoteKey) {
+        let rails = port.rdma().map_or(0, |rdma| rdma.rails());
+        if rails > self.rails_asked && port.put_frame(Header::new(kind::ASK_RAILS, key.0, 0), &[]) {
+            self.rails_asked = rails;
+        }
+    }
+
     /// `None` unless the operation is an atomic that is allowed, and the adapter's to perform.
     #[inline]
     fn adapter_update(&self, op: &RmaOp) -> Option<(RemotePlace, Update)> {
@@ -296,9 +307,9 @@ impl Initiator {
         let record = &mut requests[slot];
         let (Pending { op, cursor }, len) = (&mut self.pending[record.side], record.len);
         // A try that has succeeded cannot be denied. The answer to a revocation is behind it.
-        let mut region = self.region_of_try;
+        let (mut region, mut rail_keys) = (self.region_of_try, &[][..]);
         if !(is_unreported(record) && op.kind() == RmaKind::Put) {
-            let Some(attachment) = self.attachments.get(&op.key) else {
+            let Some(attachment) = self.attachments.get_mut(&op.key) else {
                 if self.asking.is_none()
                     && port.put_frame(Header::new(kind::ATTACH, op.key.0, 0), &[])
                 {
@@ -328,10 +339,15 @@ impl Initiator {
             // A put that has begun in frames stays in them.
             let may_post = cursor.done == 0 || self.outstanding.has_begun(slot);
             region = attachment.remote.filter(|_| may_post).map(|region| region.start);
+            if region.is_some() && len > port.limits().turn() {
+                attachment.ask_for_rail_keys(port, op.key);
+                rail_keys = &attachment.rail_keys;
+            }
         }
         let is_started = match (op.verb, region) {
             (Verb::Put(_) | Verb::Get, Some(region)) => {
-                let is_posted = self.outstanding.post(port, requests, slot, (op, region), cursor);
+                let is_posted =
+                    self.outstanding.post(port, requests, slot, (op, region, rail_keys), cursor);
                 if is_posted {
                     self.framed.signal(port, op, true);
                 }
@@ -518,7 +534,10 @@ impl Initiator {
         // What this side touches itself is checked against what it has mapped.
         mapped.iter().for_each(|mapped| extent = Extent::of(mapped.bytes, extent.rights()));
         self.cool();
-        self.attachments.insert(key, Attachment { extent, mapped, remote: None });
+        self.attachments.insert(
+            key,
+            Attachment { extent, mapped, remote: None, rail_keys: Vec::new(), rails_asked: 0 },
+        );
         self.unknown.remove(&key);
         self.stale.remove(&key);
         None
@@ -536,6 +555,15 @@ impl Initiator {
                 has_atomics: region.has_atomics && rdma.has_atomics(),
                 ..region
             });
+        }
+    }
+
+    /// The low half of `word` names a rail, and the high half is the region's key there.
+    pub fn add_rail_key(&mut self, key: RemoteKey, word: u64) {
+        if let Some(Attachment { rail_keys, rails_asked, .. }) = self.attachments.get_mut(&key) {
+            rail_keys.retain(|&other| other as u32 != word as u32);
+            // The peer may have one that this side has yet to count.
+            rail_keys.extend((rail_keys.len() <= *rails_asked).then_some(word));
         }
     }
 

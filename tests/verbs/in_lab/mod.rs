@@ -5,4 +5,5 @@ mod choice;
 mod failover;
 mod fallback;
 mod faults;
+mod rails;
 mod starving;

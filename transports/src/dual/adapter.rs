@@ -6,12 +6,25 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::{Piece, Pinned, Rdma, Remote, RemotePlace, Update, Way, WrIds};
 
 use super::DualLink;
+use crate::verbs::Bundle;
+
+impl DualLink {
+    /// An older pair's key could name other memory on this one.
+    fn pair_of(&mut self, place: RemotePlace) -> Option<&mut Bundle> {
+        self.pair.as_mut().filter(|_| place.generation == self.generation)
+    }
+}
 
 // SAFETY: a pair keeps the promise, and is taken from the link only once it is destroyed.
 unsafe impl Remote for DualLink {
     fn expose(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
         let place = self.pair.as_mut()?.expose(send, bytes)?;
+        self.note_payload(bytes.len());
         Some(RemotePlace { generation: self.generation, ..place })
+    }
+
+    fn stripes(&self) -> &[u8] {
+        self.pair.as_ref().map_or(&[], Remote::stripes)
     }
 
     fn conceal(&mut self, send: u64) {
@@ -27,10 +40,20 @@ unsafe impl Remote for DualLink {
     }
 
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
-        // An older pair's key could name other memory on this one.
-        let pair = self.pair.as_mut().filter(|_| from.generation == self.generation);
         // SAFETY: the caller vouches for the buffer.
-        pair.is_some_and(|pair| unsafe { pair.start_read(id, from, buffer) })
+        self.pair_of(from).is_some_and(|pair| unsafe { pair.start_read(id, from, buffer) })
+    }
+
+    unsafe fn start_striped_read(
+        &mut self,
+        id: u32,
+        from: RemotePlace,
+        stripes: &[u8],
+        buffer: Span,
+    ) -> bool {
+        // SAFETY: the caller vouches for the buffer.
+        self.pair_of(from)
+            .is_some_and(|it| unsafe { it.start_striped_read(id, from, stripes, buffer) })
     }
 
     fn in_flight(&self) -> usize {
@@ -62,7 +85,7 @@ unsafe impl Remote for DualLink {
 // SAFETY: as above. A destroyed pair's requests have all ended, and what is replayed of them is a copy.
 unsafe impl Rdma for DualLink {
     fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
-        self.pair.as_mut()?.pin(way, local)
+        self.pair.as_mut()?.pin(way, local).inspect(|_| self.note_payload(local.len()))
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
@@ -72,6 +95,16 @@ unsafe impl Rdma for DualLink {
     unsafe fn start(&mut self, piece: Piece) -> u64 {
         // SAFETY: the caller has found room for the piece, and keeps its memory.
         self.last_wr_id + unsafe { self.pair.as_mut().expect("only a pair has room").start(piece) }
+    }
+
+    fn rails(&self) -> usize {
+        self.pair.as_ref().map_or(0, Rdma::rails)
+    }
+
+    unsafe fn start_on_rail(&mut self, piece: Piece, keys: &[u64]) -> Option<(usize, u64)> {
+        // SAFETY: the caller keeps the piece's memory.
+        let (len, wr_id) = unsafe { self.pair.as_mut()?.start_on_rail(piece, keys) }?;
+        Some((len, self.last_wr_id + wr_id))
     }
 
     fn has_atomics(&self) -> bool {

@@ -35,9 +35,10 @@ impl DualLink {
         let name = std::mem::take(&mut path.peer_name);
         *path = match &self.pair {
             Some(pair) => {
-                let (sizes, why_streamed) = pair.methods();
+                let (sizes, why_streamed) = pair.main.methods();
                 let path = Path::new(name, Transport::Verbs, sizes).passing_over([no_shm]);
-                Path { adapter: Some(pair.adapter().into()), why_streamed, ..path }
+                let adapter = Some(pair.main.candidate().to_string());
+                Path { adapter, why_streamed, queue_pairs: pair.describe(), ..path }
             }
             None => {
                 let sizes = size_ranges(self.rest.eager_max, Method::Streamed, Method::Streamed);
@@ -107,7 +108,7 @@ impl DualLink {
 impl Drop for DualLink {
     fn drop(&mut self) {
         if let Some((pair, lanes)) = self.pair.as_mut().zip(self.lanes.take()) {
-            pair.keep_to_the_end(Box::new(Parting(lanes)));
+            pair.main.keep_to_the_end(Box::new(Parting(lanes)));
         }
     }
 }

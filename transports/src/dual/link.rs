@@ -8,7 +8,7 @@ use selvedge_core::{MAX_TRY_SEND, out_of_line};
 
 use super::{DualLink, Inbound};
 use crate::tcp::TcpLink;
-use crate::verbs::VerbsLink;
+use crate::verbs::{Bundle, VerbsLink};
 
 impl DualLink {
     /// The lanes, if the program's frames may go on them.
@@ -18,7 +18,7 @@ impl DualLink {
 
     #[inline(always)]
     fn read_pair(&mut self) -> Option<&mut VerbsLink> {
-        self.pair.as_mut().filter(|_| self.inbound == Inbound::Pair)
+        self.pair.as_mut().filter(|_| self.inbound == Inbound::Pair).map(|pair| &mut pair.main)
     }
 
     #[inline(never)]
@@ -31,7 +31,7 @@ impl DualLink {
             Inbound::Lanes => false,
         };
         // Once the pair is failing, its end is the next news.
-        let is_failing = self.pair.as_ref().is_some_and(VerbsLink::has_fault);
+        let is_failing = self.pair.as_ref().is_some_and(Bundle::has_fault);
         if awaits_word && !is_failing && self.has_word() {
             self.alert();
         }
@@ -55,7 +55,7 @@ impl DualLink {
         }
         let is_replaying = self.inbound == Inbound::Replay;
         match self.tcp().peek() {
-            Incoming::Ended if self.pair.as_ref().is_none_or(VerbsLink::is_destroyed) => {
+            Incoming::Ended if self.pair.as_ref().is_none_or(Bundle::is_destroyed) => {
                 Incoming::Ended
             }
             Incoming::Nothing if !(is_replaying && self.rest.replay.is_whole()) => {
@@ -82,7 +82,7 @@ unsafe impl Link for DualLink {
     /// A message that waits may go either way, so it is eager only if it would be on verbs.
     fn limits(&self) -> Limits {
         match &self.pair {
-            Some(pair) => pair.limits(),
+            Some(pair) => pair.main.limits(),
             None => Limits { eager_max: self.rest.eager_max, ..self.tcp_ref().limits() },
         }
     }
@@ -113,14 +113,14 @@ unsafe impl Link for DualLink {
 
     fn flush(&mut self) -> bool {
         let Some(pair) = &mut self.pair else { return self.tcp().flush() };
-        let is_flushed = pair.flush();
+        let is_flushed = pair.main.flush();
         self.lanes_hold_frames = self.lanes_hold_frames && !self.tcp().flush();
         is_flushed && !self.lanes_hold_frames
     }
 
     #[inline]
     fn poll(&mut self) -> bool {
-        let worked = self.pair.as_mut().is_some_and(Link::poll);
+        let worked = self.pair.as_mut().is_some_and(|pair| pair.main.poll());
         ((self.lanes_have_news || self.inbound != Inbound::Pair) && self.poll_lanes()) | worked
     }
 
@@ -184,7 +184,7 @@ unsafe impl Link for DualLink {
     fn cause(&self) -> String {
         let of_lanes = self.tcp_ref().cause();
         match &self.pair {
-            Some(pair) if of_lanes.is_empty() => pair.cause(),
+            Some(pair) if of_lanes.is_empty() => pair.main.cause(),
             // The other side may have given up for want of a pair.
             None if !(self.has_tcp || self.rest.is_final) => {
                 format!("{}. Then {of_lanes}", self.rest.why_no_pair)

@@ -8,16 +8,18 @@
 mod adapter;
 mod driver;
 mod link;
+mod rails;
 mod renewal;
 mod replay;
 mod shift;
 
+use rails::Appetite;
 use renewal::Renewal;
 use replay::Replay;
 pub(crate) use shift::Shift;
 
 use crate::tcp::{Alerts, TcpLink};
-use crate::verbs::VerbsLink;
+use crate::verbs::{Bundle, VerbsLink};
 
 /// Where the peer's next frame comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +32,7 @@ enum Inbound {
 
 pub(crate) struct DualLink {
     /// This side's frames go on it. A broken one stays until the next `shift`.
-    pair: Option<VerbsLink>,
+    pair: Option<Bundle>,
     inbound: Inbound,
     /// The lanes may have something to read or write, so they are polled beside the pair.
     lanes_have_news: bool,
@@ -60,9 +62,10 @@ struct Rest {
     unsettled_from: Option<u64>,
     /// The last pair's cancellation epoch, which the next goes on from: withdrawals and commits.
     epoch: [u32; 2],
-    /// Why verbs is not in use, when it is not.
+    /// Why verbs is not in use, when it is not. It is empty while a pair works.
     why_no_pair: String,
     renewal: Renewal,
+    appetite: Appetite,
     /// A broken pair is the end of the link.
     is_final: bool,
     is_sealed: bool,
@@ -92,13 +95,14 @@ impl DualLink {
             epoch: [0; 2],
             why_no_pair: pair.as_ref().err().cloned().unwrap_or_default(),
             renewal: Renewal::new(is_dialler, pair.is_ok(), std::time::Instant::now()),
+            appetite: Appetite::default(),
             is_final: false,
             is_sealed: false,
         });
         Self {
             inbound: if pair.is_ok() { Inbound::Pair } else { Inbound::Lanes },
             generation: pair.is_ok().into(),
-            pair: pair.ok(),
+            pair: pair.ok().map(Bundle::new),
             lanes_have_news: true,
             lanes_hold_frames: false,
             has_tcp,
@@ -108,7 +112,7 @@ impl DualLink {
         }
     }
 
-    pub fn pair(&self) -> Option<&VerbsLink> {
+    pub fn pair(&self) -> Option<&Bundle> {
         self.pair.as_ref()
     }
 
@@ -142,7 +146,7 @@ impl DualLink {
 
     /// The pair has news, which may be its end.
     pub fn look_at_pair(&mut self) {
-        if self.pair.as_ref().is_some_and(VerbsLink::is_destroyed) && !self.rest.is_final {
+        if self.pair.as_ref().is_some_and(Bundle::has_destroyed_any) && !self.rest.is_final {
             self.alert();
         }
     }

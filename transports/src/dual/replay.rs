@@ -21,6 +21,10 @@ pub(super) mod step {
     pub const SETTLED: u16 = 3;
     /// The sender's frames go on in the pair that `a` names.
     pub const MOVED: u16 = 4;
+    /// The sender has made the pair that `a` names a rail.
+    pub const RAIL: u16 = 5;
+    /// The sender moves long payloads.
+    pub const WANT: u16 = 6;
 }
 
 const PIECE: usize = 32 << 10;

@@ -9,7 +9,7 @@ use selvedge_core::link::{Incoming, Link};
 use super::renewal::Advice;
 use super::replay::{self, Replay, handover, step};
 use super::{DualLink, Inbound};
-use crate::verbs::{RETRY_TIME, VerbsLink};
+use crate::verbs::{Bundle, RETRY_TIME, VerbsLink};
 
 /// A change that the protocol has to hear of.
 pub(crate) enum Shift {
@@ -31,6 +31,7 @@ impl DualLink {
         if self.rest.is_final {
             return None;
         }
+        self.tell_of_appetite();
         self.next_shift(now).unwrap_or_else(|violation| {
             self.end(violation);
             None
@@ -47,12 +48,16 @@ impl DualLink {
         loop {
             let head = self.tcp().peek();
             if let Some(pair) = &self.pair {
-                if matches!(head, Incoming::Ended) || pair.is_breached() {
+                if matches!(head, Incoming::Ended) || pair.main.is_breached() {
                     // What the pair has brought is still read, and its end is the link's.
                     pair.fail(&self.tcp_ref().cause());
                     self.rest.is_final = true;
                     return Ok(None);
-                } else if pair.is_destroyed() {
+                }
+                if self.rest.why_no_pair.is_empty() {
+                    self.rest.why_no_pair = pair.spread_fault().unwrap_or_default();
+                }
+                if pair.is_destroyed() {
                     return Ok(Some(Shift::Loss));
                 }
             }
@@ -64,9 +69,20 @@ impl DualLink {
             match (self.inbound, head) {
                 (_, Incoming::Nothing | Incoming::Ended) => return Ok(None),
                 (Inbound::Replay, _) if self.rest.replay.is_whole() => return Ok(None),
+                (Inbound::Pair | Inbound::Replay, Incoming::Frame(header, _))
+                    if is_own(&header) && matches!(header.channel(), step::RAIL | step::WANT) =>
+                {
+                    self.tcp().consume(header);
+                    self.on_rail_word(header)?;
+                }
                 (Inbound::Pair, Incoming::Frame(header, _)) if is_own(&header) => {
                     // Its replay is read once this side's end can bring nothing more.
-                    self.pair.iter().for_each(|pair| pair.fail("the other side's end of it broke"));
+                    self.pair
+                        .iter()
+                        .for_each(|it| it.main.fail("the other side's end of it broke"));
+                    if self.rest.why_no_pair.is_empty() {
+                        continue;
+                    }
                     return Ok(None);
                 }
                 (Inbound::Replay, Incoming::Frame(header, body)) if is_own(&header) => {
@@ -108,7 +124,7 @@ impl DualLink {
         }
     }
 
-    fn tell(&mut self, header: Header) {
+    pub(super) fn tell(&mut self, header: Header) {
         self.lanes().slip_in(header, &[][..]);
         self.lanes_hold_frames = !self.tcp().flush();
     }
@@ -121,7 +137,8 @@ impl DualLink {
     fn move_to(&mut self, mut pair: VerbsLink, now: Instant) {
         pair.continue_from(self.rest.epoch, self.rest.is_sealed);
         self.tell(handover(step::MOVED, pair.name()));
-        (self.pair, self.generation) = (Some(pair), self.generation + 1);
+        (self.pair, self.generation) = (Some(Bundle::new(pair)), self.generation + 1);
+        self.rest.why_no_pair.clear();
         self.rest.renewal.note_pair(now);
     }
 
@@ -133,8 +150,7 @@ impl DualLink {
             self.end("it sent a packet that holds no whole frames");
             return "its queue pair broke";
         };
-        self.rest.why_no_pair =
-            format!("the queue pair on {} was lost: {}", pair.adapter(), pair.cause());
+        self.rest.appetite.note_bundle(&pair);
         self.rest.unsettled_from = Some(self.last_wr_id + remains.wr_ids.succeeded);
         self.last_wr_id += remains.wr_ids.ended;
         (self.rest.epoch, self.rest.replay) = (remains.epoch, Replay::after(remains.arrived));
@@ -150,10 +166,17 @@ impl DualLink {
     /// Whether to dial for a new pair now. If not, the time to ask again, unless only news matters.
     pub fn wants_pair(&mut self, traffic: u64, now: Instant) -> Result<(), Option<Instant>> {
         let is_leaving = self.rest.is_final || self.rest.is_sealed || self.tcp().has_cause();
-        if is_leaving || !self.is_on_lanes() {
-            return Err(None);
-        }
-        match self.rest.renewal.advise(self.has_tcp.then_some(traffic), now) {
+        let Self { rest, .. } = &self;
+        let (traffic, is_missed) = match &self.pair {
+            _ if is_leaving => return Err(None),
+            Some(pair) if self.inbound == Inbound::Pair => {
+                let is_missing = rest.appetite.is_missing(pair).ok_or(None)?;
+                (Some(traffic), is_missing && !rest.renewal.is_flapping())
+            }
+            _ if self.is_on_lanes() => (self.has_tcp.then_some(traffic), self.has_had_a_pair()),
+            _ => return Err(None),
+        };
+        match self.rest.renewal.advise(traffic, is_missed, now) {
             Advice::Try => Ok(()),
             Advice::WaitUntil(when) => Err(Some(when)),
             Advice::Wait => Err(None),
@@ -170,6 +193,8 @@ impl DualLink {
             self.move_to(pair, now);
         } else if !is_dialler {
             self.rest.standby = Some(pair);
+        } else if !self.add_further(pair, now) {
+            self.rest.renewal.note_failure(now);
         }
         moves
     }
@@ -177,7 +202,7 @@ impl DualLink {
     /// A try for a new pair has failed. With no TCP either, the link ends after the peer timeout.
     pub fn note_no_pair(&mut self, why: &str, now: Instant) {
         let without = self.rest.renewal.note_failure(now) + RETRY_TIME;
-        if !self.has_tcp && without > self.tcp().upkeep.timing().timeout() {
+        if !self.has_tcp && self.pair.is_none() && without > self.tcp().upkeep.timing().timeout() {
             let cause = format!(
                 "{}. No other could be made for {} s, which is past SELVEDGE_PEER_TIMEOUT ({why}), \
                  and SELVEDGE_TRANSPORTS leaves out TCP",

@@ -14,6 +14,7 @@ use crate::rails::{DialState, Rebuff, Route};
 use crate::roster::Roster;
 use crate::tcp::Info;
 use crate::transport::Carrier;
+use crate::verbs::{Candidate, Occupied};
 
 /// The most bytes that are kept for the peers of dropped links, with a fixed cost for each.
 const MAX_REMNANTS: usize = 64 << 10;
@@ -23,6 +24,8 @@ const REMNANT_COST: usize = 128;
 #[derive(Default)]
 pub(crate) struct LinkKeys {
     live: HashMap<u64, (Peer, LinkKey)>,
+    /// The ports of those that have queue pairs.
+    occupied: HashMap<u64, Occupied>,
     /// Links that have been dropped, with their last frames, which a breaking lane may have lost.
     remnants: VecDeque<(LinkKey, Vec<u8>)>,
     remnant_bytes: usize,
@@ -34,6 +37,7 @@ impl LinkKeys {
     }
 
     pub fn remove(&mut self, id: u64, tail: Option<Vec<u8>>) {
+        self.occupied.remove(&id);
         if let Some(((_, key), tail)) = self.live.remove(&id).zip(tail) {
             self.remnant_bytes += REMNANT_COST + tail.len();
             self.remnants.push_back((key, tail));
@@ -42,6 +46,12 @@ impl LinkKeys {
             && let Some((_, tail)) = self.remnants.pop_front()
         {
             self.remnant_bytes -= REMNANT_COST + tail.len();
+        }
+    }
+
+    pub fn set_occupied(&mut self, id: u64, ports: Occupied) {
+        if self.live.contains_key(&id) {
+            self.occupied.insert(id, ports);
         }
     }
 
@@ -70,6 +80,12 @@ impl Connector {
         id
     }
 
+    /// The ports that a queue pair of this link could use. Zero stands for a new link.
+    pub(super) fn free_ports(&self, link: u64) -> Result<Vec<Candidate>, String> {
+        let all = self.drivers.verbs.candidates()?;
+        self.links.occupied.get(&link).cloned().unwrap_or_default().leaves(all)
+    }
+
     /// It ends in an [`Outcome::Pair`].
     pub fn dial_pair(
         &mut self,
@@ -78,7 +94,7 @@ impl Connector {
         route: Option<Route>,
         roster: &Roster,
     ) {
-        let route = self.drivers.verbs.candidates().and(route.ok_or("it has no address".into()));
+        let route = self.free_ports(link).and(route.ok_or("it has no address".into()));
         match route {
             Ok(route) => {
                 let (id, key) = (self.number(), self.links.key_of(link).unwrap_or_default());

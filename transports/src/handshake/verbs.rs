@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::attempt::{Attempt, Known, Next, Setback, Step};
 use super::connector::Connector;
-use super::message::{Message, Profile, Reasons};
+use super::message::{Message, Reasons};
 use crate::fork::lock;
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
@@ -64,8 +64,8 @@ fn wait(known: Box<Known>, stage: Stage) -> Result<Next, Setback> {
 
 impl Connector {
     /// The ports that a link to this peer could use.
-    fn candidates_for(&self, peer: &Profile) -> Result<Vec<Candidate>, String> {
-        self.drivers.verbs.candidates().and_then(|found| match peer.verbs {
+    fn candidates_for(&self, known: &Known) -> Result<Vec<Candidate>, String> {
+        self.free_ports(known.session.link).and_then(|found| match known.profile.verbs {
             true => Ok(found),
             false => Err("the peer has it turned off".into()),
         })
@@ -74,10 +74,10 @@ impl Connector {
     /// The acceptor's reasons for a link on TCP, given the dialler's.
     pub(super) fn merge_reasons(&self, known: &mut Known, theirs: Reasons) {
         let no_shm = self.rules_out_shm(&known.profile).unwrap_or(theirs.no_shm);
+        let own = self.candidates_for(known).err();
         let ours = &mut known.reasons;
         (ours.no_shm, ours.verbs_failed) = (no_shm, ours.verbs_failed | theirs.verbs_failed);
         if ours.no_verbs.is_empty() {
-            let own = self.candidates_for(&known.profile).err();
             ours.no_verbs = own.unwrap_or_else(|| at_peer(&theirs.no_verbs));
         }
     }
@@ -89,7 +89,7 @@ impl Connector {
         known: Box<Known>,
         roster: &Roster,
     ) -> Result<Next, Setback> {
-        match self.candidates_for(&known.profile) {
+        match self.candidates_for(&known) {
             Ok(candidates) => {
                 let port_infos = candidates.iter().map(|candidate| candidate.port_info).collect();
                 attempt.control.send(&Message::Ports(port_infos).encode())?;
@@ -107,7 +107,7 @@ impl Connector {
         theirs: &[PortInfo],
     ) -> Result<Next, Setback> {
         with_large_stack(|| {
-            let ours = match self.candidates_for(&known.profile) {
+            let ours = match self.candidates_for(&known) {
                 Ok(ours) => ours,
                 Err(why) => return self.decline(attempt, known, why, false),
             };

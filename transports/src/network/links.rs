@@ -204,7 +204,11 @@ impl<M: Memory> Network<M> {
         let link_key = parts.lanes.0.clone();
         let (mut link, path, watched) = self.connector.drivers.enlist(parts, peer, key, name);
         if link.lanes().is_some() {
+            let id = link_key.id;
             self.connector.links.add(peer, link_key);
+            link.dual()
+                .into_iter()
+                .for_each(|it| self.connector.links.set_occupied(id, it.occupied()));
         }
         self.attach(peer, link, path);
         self.protocol.set_first_credit(peer, !is_full[0], !is_full[1]);

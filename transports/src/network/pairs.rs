@@ -21,7 +21,7 @@ impl<M: Memory> Network<M> {
         while let Some(shift) = self.dual(peer)?.shift(is_open, now) {
             has_news = true;
             match shift {
-                Shift::Gain => self.note_gain(peer),
+                Shift::Gain => self.protocol.change_adapter(peer),
                 Shift::Loss => {
                     self.protocol.change_adapter(peer);
                     let cause = self.dual(peer)?.hand_over(now).to_owned();
@@ -36,6 +36,7 @@ impl<M: Memory> Network<M> {
         let link = self.protocol.link_mut(peer)?.dual()?;
         let is_standing_by = link.is_standing_by();
         self.connector.drivers.tcp.set_standing_by(link.lanes(), is_standing_by);
+        self.connector.links.set_occupied(link.lanes().id, link.occupied());
         if let Err(next) = link.wants_pair(traffic, now) {
             return next;
         }
@@ -45,20 +46,16 @@ impl<M: Memory> Network<M> {
         None
     }
 
-    fn note_gain(&mut self, peer: Peer) {
-        self.protocol.change_adapter(peer);
-        let adapter = self.dual(peer).and_then(|link| Some(link.pair()?.adapter().to_owned()));
-        let (name, adapter) = (self.protocol.name(peer), adapter.unwrap_or_default());
-        crate::note!(Info, "the link to {name} has a new queue pair on {adapter}");
-    }
-
     pub(super) fn add_pair(&mut self, peer: Peer, made: Result<Box<PendingQp>, String>) {
         let Some(link) = self.dual(peer) else { return };
         match made {
             Ok(pending) => {
+                let port = pending.link.candidate().to_string();
                 if link.add_pair(pending.enlist(peer), Instant::now()) {
-                    self.note_gain(peer);
+                    self.protocol.change_adapter(peer);
                 }
+                let name = self.protocol.name(peer);
+                crate::note!(Info, "the link to {name} has a new queue pair on {port}");
             }
             Err(why) => {
                 link.note_no_pair(&why, Instant::now());

@@ -9,7 +9,7 @@ use selvedge_core::memory::Memory;
 
 use super::choice::{HostId, Pairing};
 use super::interface::Interface;
-use super::link::VerbsLink;
+use super::link::{Ends, VerbsLink};
 use super::pending_qp::{PendingQp, Terms};
 use super::pinning::explain;
 use super::queues::Owner;
@@ -83,9 +83,8 @@ impl Driver {
             let link = VerbsLink {
                 interface,
                 index,
-                port: candidate.port,
                 readable,
-                adapter: candidate.to_string().into(),
+                ends: Box::new(Ends { own: candidate.clone(), theirs: None, written: 0, read: 0 }),
                 name: 0,
                 gbps: 0,
                 packet: 0,
@@ -106,7 +105,7 @@ impl Driver {
                 is_relaxed: link.interface.adapter.device.ordering.is_relaxed(),
             };
             drop(queue_set);
-            Ok(PendingQp { link, candidate: candidate.clone(), terms, lookups: 0 })
+            Ok(PendingQp { link, terms, lookups: 0 })
         };
         open().map_err(|cause| format!("cannot set up {}: {}", candidate.device, explain(cause)))
     }

@@ -10,10 +10,11 @@ use selvedge_core::remote::{Remote, RemotePlace};
 use try_lock::Locked;
 
 use super::interface::{Hardware, Interface};
-use super::pinning::REGISTER_FROM;
+use super::pinning::{Pin, REGISTER_FROM};
 use super::queues::{Fault, MAX_BODY, QueueSet, Readable, Remains, enough_in_flight};
 use super::sys::{self, Access};
-use crate::{Config, Method, SizeRange};
+use super::table::{Candidate, PortInfo};
+use crate::{Config, Method, QueuePair, SizeRange};
 
 /// The most of one link's sends that are registered at once. Further ones are streamed.
 const MOST_EXPOSED: usize = 256;
@@ -38,13 +39,21 @@ pub(crate) fn size_ranges(config: &Config, may_register: bool) -> Vec<SizeRange>
     ]
 }
 
+/// What only a path shows of a pair.
+pub(super) struct Ends {
+    pub own: Candidate,
+    /// Known once it is connected.
+    pub theirs: Option<PortInfo>,
+    /// The bytes of this side's RDMA.
+    pub written: u64,
+    pub read: u64,
+}
+
 pub(crate) struct VerbsLink {
     pub(super) interface: Arc<Interface>,
     pub(super) index: u32,
-    pub(super) port: u8,
     pub(super) readable: Readable,
-    /// Its port, as a path names it.
-    pub(super) adapter: Box<str>,
+    pub(super) ends: Box<Ends>,
     /// A number that its two ends agree on, and the slower one's speed.
     pub(super) name: u64,
     pub(super) gbps: u16,
@@ -60,8 +69,45 @@ impl VerbsLink {
         self.interface.queue_set()
     }
 
-    pub fn adapter(&self) -> &str {
-        &self.adapter
+    pub fn candidate(&self) -> &Candidate {
+        &self.ends.own
+    }
+
+    pub fn gbps(&self) -> u16 {
+        self.gbps
+    }
+
+    pub fn describe(&self) -> QueuePair {
+        let ([sent, received], ends) = (self.queue_set().traffic(self.index), &self.ends);
+        QueuePair {
+            local: ends.own.to_string(),
+            remote: ends.theirs.iter().map(PortInfo::to_string).collect(),
+            bytes_sent: sent + ends.written,
+            bytes_received: received + ends.read,
+        }
+    }
+
+    /// A frame on another adapter could overtake its writes on the way into the peer's memory.
+    pub(super) fn become_rail(&mut self, is_sealed: bool) {
+        self.queue_set().distrust_acknowledgements(self.index);
+        self.is_sealed = is_sealed;
+    }
+
+    pub(super) fn pin_for_read(&self, buffer: Span) -> Option<Arc<Pin>> {
+        (!buffer.is_empty()).then(|| self.interface.pin(buffer, Access::Local))?
+    }
+
+    /// # Safety
+    /// As for [`Remote::start_read`], and `pin` must cover the buffer.
+    pub(super) unsafe fn start_pinned_read(
+        &mut self,
+        read: (u32, RemotePlace),
+        buffer: Span,
+        pin: Arc<Pin>,
+    ) {
+        self.ends.read += buffer.len() as u64;
+        // SAFETY: the pin covers the buffer, for which the caller vouches.
+        unsafe { self.queue_set().start_read(self.index, read, (buffer, pin.key()), pin) };
     }
 
     pub fn name(&self) -> u64 {
@@ -204,8 +250,8 @@ unsafe impl Link for VerbsLink {
     fn cause(&self) -> String {
         let (mut queue_set, device) = (self.queue_set(), &self.interface.adapter.device);
         match queue_set.fault(self.index) {
-            Some(Fault::Status(_)) if !device.is_active(self.port) => {
-                format!("port {}:{} is down", device.name, self.port)
+            Some(Fault::Status(_)) if !device.is_active(self.ends.own.port) => {
+                format!("port {}:{} is down", device.name, self.ends.own.port)
             }
             Some(Fault::Status(RETRIES_EXCEEDED)) => "its adapter stopped answering".into(),
             Some(&Fault::Status(status)) => {
@@ -242,12 +288,9 @@ unsafe impl Remote for VerbsLink {
     }
 
     unsafe fn start_read(&mut self, id: u32, from: RemotePlace, buffer: Span) -> bool {
-        let pin = (!buffer.is_empty()).then(|| self.interface.pin(buffer, Access::Local)).flatten();
+        let pin = self.pin_for_read(buffer);
         // SAFETY: the pin covers the buffer, for which the caller vouches.
-        pin.map(|pin| unsafe {
-            self.queue_set().start_read(self.index, (id, from), (buffer, pin.key()), pin)
-        })
-        .is_some()
+        pin.map(|pin| unsafe { self.start_pinned_read((id, from), buffer, pin) }).is_some()
     }
 
     fn in_flight(&self) -> usize {

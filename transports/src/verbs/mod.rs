@@ -4,6 +4,7 @@
 #![cfg_attr(not(any(feature = "verbs", feature = "rdma-sys")), allow(dead_code, unused_imports))]
 
 mod adapters;
+mod bundle;
 mod choice;
 mod driver;
 mod events;
@@ -20,8 +21,9 @@ mod table;
 mod updater;
 
 pub(crate) use adapters::Adapters;
+pub(crate) use bundle::Bundle;
 pub use choice::MAX_PORTS;
-pub(crate) use choice::{Pairing, candidates, names_port};
+pub(crate) use choice::{Occupied, Pairing, candidates, names_port};
 pub(crate) use driver::Driver;
 pub(crate) use link::{VerbsLink, eager_max, size_ranges};
 pub use pending_qp::Terms;

@@ -10,7 +10,7 @@ use super::link::VerbsLink;
 use super::pinning::explain;
 use super::queues::{Agreement, Owner, Plan};
 use super::sys::Route;
-use super::table::{Candidate, Fabric, PortInfo};
+use super::table::{Fabric, PortInfo};
 
 /// The longest read, unless an adapter allows less.
 const CHUNK: u32 = 1 << 20;
@@ -57,7 +57,6 @@ impl Terms {
 
 pub(crate) struct PendingQp {
     pub link: VerbsLink,
-    pub(super) candidate: Candidate,
     pub terms: Terms,
     /// How often the next hop was not found in time.
     pub(super) lookups: u8,
@@ -75,12 +74,12 @@ impl PendingQp {
             || ours.port_info.needs_global
             || theirs.port_info.needs_global;
         Route {
-            port: self.candidate.port,
+            port: self.link.candidate().port,
             lid: theirs.port_info.lid,
-            global: is_global.then_some((self.candidate.gid_index, theirs.port_info.gid)),
+            global: is_global.then_some((self.link.candidate().gid_index, theirs.port_info.gid)),
             mtu: ours.port_info.mtu.min(theirs.port_info.mtu),
             service_level: config.verbs.service_level,
-            traffic_class: self.candidate.traffic_class,
+            traffic_class: self.link.candidate().traffic_class,
             pair_number: theirs.pair_number,
             sequences: [ours.sequence, theirs.sequence],
             reads: [ours.reads[0].min(theirs.reads[1]), ours.reads[1]],
@@ -98,6 +97,7 @@ impl PendingQp {
         let max_message = ours.max_message.min(theirs.max_message);
         self.link.packet = ours.buffer.min(theirs.buffer).min(max_message);
         self.link.gbps = ours.port_info.gbps.min(theirs.port_info.gbps);
+        self.link.ends.theirs = Some(theirs.port_info);
         self.link.name = u64::from(ours.sequence) + u64::from(theirs.sequence);
         let mut queue_set = self.link.queue_set();
         let pair = &mut queue_set.pair(self.link.index).ok_or("its adapter failed")?.queue_pair;
@@ -153,7 +153,8 @@ impl PendingQp {
         format!(
             "{} cannot reach the other port ({}): {why}; check the fabric and its MTU, or choose \
              ports with SELVEDGE_DEVICES",
-            self.candidate, theirs.port_info
+            self.link.candidate(),
+            theirs.port_info
         )
     }
 }

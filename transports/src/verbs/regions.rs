@@ -40,11 +40,37 @@ impl RegionPins {
     pub unsafe fn share(
         &mut self,
         link: &AnyLink,
-        (bytes, rights): (Span, Rights),
+        region: (Span, Rights),
         is_adapters: bool,
     ) -> Option<Result<RemoteRegion, String>> {
         let Kind::Verbs(link) = &link.0 else { return None };
-        let interface = &link.pair()?.interface;
+        self.share_on(&link.pair()?.main.interface, region, is_adapters)
+    }
+
+    /// The same for the link's rails. Each word has a rail's name in its low half, and its key in the high.
+    ///
+    /// # Safety
+    /// As for `share`, which must have been called for the link.
+    pub unsafe fn share_on_rails(
+        &mut self,
+        link: &AnyLink,
+        region: (Span, Rights),
+        is_adapters: bool,
+    ) -> Vec<u64> {
+        let Kind::Verbs(link) = &link.0 else { return Vec::new() };
+        let word = |rail: &VerbsLink| {
+            let key = self.share_on(&rail.interface, region, is_adapters)?.ok()?.start.key;
+            Some(rail.name() | u64::from(key) << 32)
+        };
+        link.pair().into_iter().flat_map(|bundle| bundle.all().skip(1)).filter_map(word).collect()
+    }
+
+    fn share_on(
+        &mut self,
+        interface: &Interface,
+        (bytes, rights): (Span, Rights),
+        is_adapters: bool,
+    ) -> Option<Result<RemoteRegion, String>> {
         let device = &interface.adapter.device;
         if let Some(&(_, region)) = self.pins.iter().find(|(pin, _)| pin.is_on(device)) {
             return Some(Ok(region));
@@ -62,7 +88,7 @@ impl RegionPins {
     pub fn refuses_updates(&self, link: &AnyLink) -> bool {
         let Kind::Verbs(link) = &link.0 else { return false };
         // A link that has lost its pair would leave them to the owner's processor.
-        let adapter = link.pair().map_or("", |pair| &pair.interface.adapter.device.name);
+        let adapter = link.pair().map_or("", |pair| &pair.main.interface.adapter.device.name);
         link.has_had_a_pair() && self.updater.refuses(adapter)
     }
 
@@ -112,6 +138,9 @@ unsafe impl Rdma for VerbsLink {
     }
 
     unsafe fn start(&mut self, piece: Piece) -> u64 {
+        let count =
+            if piece.way == Way::Put { &mut self.ends.written } else { &mut self.ends.read };
+        *count += piece.local.len() as u64;
         // SAFETY: the piece fits the queue, and its memory stays valid and pinned while in use.
         unsafe { self.queue_set().start_piece(self.index, piece) }
     }

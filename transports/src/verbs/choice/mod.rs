@@ -1,11 +1,13 @@
 //! Which device, port and GID a link uses. It makes no system calls. This file lists one side's ports.
 
 mod experience;
+mod occupied;
 mod pairing;
 
 use std::cmp::Reverse;
 
 pub(crate) use experience::{Experience, HostId};
+pub(crate) use occupied::Occupied;
 pub(crate) use pairing::Pairing;
 
 use super::table::{Candidate, FULL_MEMBER, Fabric, Gid, Port, PortInfo};

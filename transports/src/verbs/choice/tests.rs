@@ -330,3 +330,22 @@ fn a_dead_rail_is_tried_once_for_a_host_and_a_dead_fabric_only_a_few_times() {
     let avoids_the_first = |_: &Candidate, theirs: &Candidate| theirs.device != "mlx5_0";
     assert_eq!([count(avoids_the_first), count(avoids_the_first), count(|_, _| false)], [2, 1, 4]);
 }
+
+#[test]
+fn rails_are_the_other_ports_of_the_best_kind_and_a_fast_port_takes_two() {
+    let further = |side: Side, first: &str| {
+        let all = side.candidates().unwrap();
+        let mut used = vec![all.iter().find(|it| it.device == first).unwrap().clone()];
+        while let Ok(left) = Occupied::by(used.clone()).leaves(all.clone()) {
+            used.push(left[0].clone());
+        }
+        used.into_iter().skip(1).map(|it| it.device).collect::<Vec<_>>()
+    };
+    assert_eq!(further(two_socket_host(10, &[]), "mlx5_0"), ["mlx5_1"]);
+    assert_eq!(further(two_socket_host(10, &[]), "mlx5_2"), ["mlx5_0", "mlx5_1"], "faster ones");
+    let rails = further(eight_rails(1, false, 0), "mlx5_0");
+    assert!(
+        rails.len() == 15 && rails.iter().all(|name| COMPUTE.contains(&&name[..])),
+        "{rails:?}"
+    );
+}

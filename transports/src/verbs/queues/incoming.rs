@@ -145,6 +145,10 @@ impl Incoming {
         }
     }
 
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     /// `frames` are all that were left to read.
     pub fn arrived(&self, frames: FrameQueue) -> Arrived {
         Arrived { frames, partial: self.assembly.bytes().into(), received: self.received }

@@ -75,6 +75,10 @@ impl Journal {
         self.entries.push_back(Entry { wr_id, bytes, to });
     }
 
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged
+    }
+
     /// Forgets the requests up to `wr_id`.
     #[inline]
     pub fn acknowledge(&mut self, wr_id: u64) {

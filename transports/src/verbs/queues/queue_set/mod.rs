@@ -295,6 +295,17 @@ impl<A: Adapter> QueueSet<A> {
         self.parts(index).0.wr_ids()
     }
 
+    /// Has a read follow its writes before they count as visible.
+    pub fn distrust_acknowledgements(&mut self, index: u32) {
+        self.parts(index).0.visibility.is_relaxed = true;
+    }
+
+    /// The bytes of packets that have been acknowledged, and that have come.
+    pub fn traffic(&mut self, index: u32) -> [u64; 2] {
+        let (connection, _) = self.parts(index);
+        [connection.queue.journal.acknowledged(), connection.incoming.received()]
+    }
+
     pub fn hasten(&mut self, index: u32) {
         let (connection, shared) = self.parts(index);
         connection.hasten(shared);
