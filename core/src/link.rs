@@ -127,6 +127,11 @@ pub unsafe trait Link {
         true
     }
 
+    /// Whether what it has sent would arrive even if it were dropped now. If not, it reports when it would.
+    fn may_be_dropped(&mut self) -> bool {
+        true
+    }
+
     /// Does whatever `peek` needs done first, and says whether any bytes came.
     fn poll(&mut self) -> bool {
         false

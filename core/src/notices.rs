@@ -32,12 +32,12 @@ pub enum Event {
         /// The cause.
         error: Error,
     },
-    /// A lane to the peer was lost, and the link has gone on without it. No operation is affected.
+    /// A lane or a queue pair was lost, and the link has gone on without it. Only an adapter's atomics are affected.
     #[non_exhaustive]
     Failover {
         /// Whose link it is.
         peer: Peer,
-        /// Which lane it was, and why it was lost.
+        /// Which it was, and why it was lost.
         cause: String,
     },
 }

@@ -117,7 +117,7 @@
 // An event: the peer died or could not be reached. Messages that had arrived can be received.
 #define SELVEDGE_EVENT_FAILED 3
 
-// An event: a lane to the peer was lost, and the link has gone on. No operation is affected.
+// An event: a lane or a queue pair was lost, and the link has gone on without it.
 #define SELVEDGE_EVENT_FAILOVER 4
 
 // The highest channel that a program may use.

@@ -16,7 +16,7 @@ pub const SELVEDGE_EVENT_ARRIVED: i32 = 1;
 pub const SELVEDGE_EVENT_CLOSED: i32 = 2;
 /// An event: the peer died or could not be reached. Messages that had arrived can be received.
 pub const SELVEDGE_EVENT_FAILED: i32 = 3;
-/// An event: a lane to the peer was lost, and the link has gone on. No operation is affected.
+/// An event: a lane or a queue pair was lost, and the link has gone on without it.
 pub const SELVEDGE_EVENT_FAILOVER: i32 = 4;
 
 /// A change in a peer's state.

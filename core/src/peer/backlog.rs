@@ -113,6 +113,15 @@ impl Backlog {
         requests.push_front(&mut self.queue, op);
     }
 
+    /// Has an access that must start again go before all the others.
+    pub fn put_first<M>(&mut self, requests: &mut Requests<M>, access: Slot) {
+        // Setting it aside lets messages pass what is behind it, which may be a try that has succeeded.
+        // Such a one is first in the queue. A reply that is first has to stay so, to keep its turn.
+        let is_reply = self.queue.front().is_some_and(|head| requests[head].is_queued_reply());
+        let list = if self.has_aside() || is_reply { &mut self.aside } else { &mut self.queue };
+        requests.push_front(list, access);
+    }
+
     /// Takes out an operation that is no reply. Nothing cancels those.
     pub fn remove<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
         // Only the ends of a list are known to it, so either list will do for any other.

@@ -212,9 +212,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             && !state.receiver.has_unfinished()
             // Ending would abort a stopped read, and lose the last frames that wait behind it.
             && !state.receiver.awaits_adapter()
-            && self.has_said_all(state.peer);
+            && self.has_said_all(state.peer)
+            && self.peers[slot].port.link().is_none_or(L::may_be_dropped);
         if is_closed {
-            self.end(slot, state.refusal());
+            self.end(slot, self.peers[slot].refusal());
         }
         is_closed
     }

@@ -23,7 +23,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
         // They go before any fence that was waiting for them.
         for get in initiator.change_adapter(port, &mut self.requests, peer).into_iter().rev() {
-            backlog.put_back_aside(&mut self.requests, get, false);
+            backlog.put_first(&mut self.requests, get);
         }
         port.set_clear(false);
         self.peers.schedule(slot);

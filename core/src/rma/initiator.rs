@@ -390,6 +390,10 @@ impl Initiator {
         has_landed
     }
 
+    pub fn keep_doubt(&mut self, doubt: Error) {
+        self.doubt = Some(doubt);
+    }
+
     /// Goes on without the adapter that the link had. It gives the gets that have to be queued again.
     pub fn change_adapter<L: Link, M: Memory>(
         &mut self,

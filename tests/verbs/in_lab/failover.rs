@@ -218,3 +218,22 @@ fn an_adapters_atomics_that_were_in_flight_end_as_unknown_and_the_link_goes_on()
     talk_until_on(Transport::Verbs, &mut a, &mut b);
     a.run(|me| assert_eq!(add(me).unwrap(), 1));
 }
+
+#[test]
+fn a_close_whose_answer_is_lost_with_the_wire_ends_in_good_order() {
+    let Some(lab) = whole_lab() else { return };
+    let (mut a, mut b) = lab.pair(WITH_TCP);
+    exchange(&mut a, &mut b, 2);
+    b.stop();
+    a.begin(|me| {
+        let peer = me.peer();
+        let close = me.worker().close(peer, 0);
+        me.outcome(close).unwrap();
+    });
+    // Its adapter takes the Close frame meanwhile.
+    std::thread::sleep(Duration::from_secs(1));
+    let _loss = Loss::total(BOTH_WAYS);
+    b.signal(libc::SIGCONT);
+    a.finish();
+    b.run(|me| me.event(|event| matches!(event, Event::Closed { .. }).then_some(())));
+}

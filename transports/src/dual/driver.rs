@@ -26,7 +26,7 @@ impl DualLink {
     }
 
     /// Whether the pair has broken, and what it had is about to go on the lanes.
-    fn awaits_handover(&self) -> bool {
+    pub(super) fn awaits_handover(&self) -> bool {
         !self.rest.is_final && self.pair.as_ref().is_some_and(|pair| pair.has_fault())
     }
 

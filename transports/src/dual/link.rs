@@ -27,7 +27,7 @@ impl DualLink {
         self.lanes_have_news = worked || self.tcp().needs_polling();
         let awaits_word = match self.inbound {
             Inbound::Pair => true,
-            Inbound::Replay => !self.rest.replay.is_whole(),
+            Inbound::Replay => self.rest.replay.wants_more(),
             Inbound::Lanes => false,
         };
         // Once the pair is failing, its end is the next news.
@@ -116,6 +116,13 @@ unsafe impl Link for DualLink {
         let is_flushed = pair.main.flush();
         self.lanes_hold_frames = self.lanes_hold_frames && !self.tcp().flush();
         is_flushed && !self.lanes_hold_frames
+    }
+
+    /// A dropped link replays nothing, so the peer's adapter has to have it all.
+    fn may_be_dropped(&mut self) -> bool {
+        self.pair.as_mut().is_none_or(Bundle::is_delivered)
+            && !self.awaits_handover()
+            && (self.tcp().flush() || self.tcp().has_cause())
     }
 
     #[inline]

@@ -70,8 +70,9 @@ impl DualLink {
         let (name, appetite) = (pair.name(), &mut self.rest.appetite);
         let is_ready = |bundle: &&mut Bundle| self.inbound == Inbound::Pair && bundle.is_open();
         let Some(bundle) = self.pair.as_mut().filter(is_ready) else { return false };
-        if pair.gbps() > bundle.main.gbps() {
-            // The handshake for the next main pair will choose it.
+        if pair.gbps().min(appetite.best_gbps) > bundle.main.gbps() {
+            // The handshake for the next main pair should choose it. If it does not, once is enough.
+            appetite.best_gbps = 0;
             bundle.main.fail("a faster port works");
             return false;
         }

@@ -28,8 +28,8 @@ pub(super) mod step {
 }
 
 const PIECE: usize = 32 << 10;
-/// More than a send queue and the writes in flight come to, on the fastest port.
-const MOST_BYTES: usize = 48 << 20;
+/// No more is taken off the lanes while this much waits to be read.
+const ENOUGH_BYTES: usize = 1 << 20;
 const LOST: Violation = "its queue pair broke after acknowledging packets that never arrived";
 
 pub(super) fn handover(step: u16, a: u64) -> Header {
@@ -83,14 +83,15 @@ impl Replay {
             }
             _ => return Err("it sent a handover frame out of turn"),
         };
-        if self.frames.len() + new.len() > MOST_BYTES {
-            return Err("it replayed more than a queue pair holds");
-        }
         self.frames.try_room(new.len()).then(|| self.frames.push_bytes(new)).ok_or(NO_MEMORY)
     }
 
     pub fn is_whole(&self) -> bool {
         self.is_whole
+    }
+
+    pub fn wants_more(&self) -> bool {
+        !self.is_whole && (self.frames.len() < ENOUGH_BYTES || self.front().is_none())
     }
 
     pub fn front(&self) -> Option<(Header, Span)> {

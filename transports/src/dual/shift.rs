@@ -68,7 +68,7 @@ impl DualLink {
             let is_own = |header: &Header| header.kind() == kind::HANDOVER;
             match (self.inbound, head) {
                 (_, Incoming::Nothing | Incoming::Ended) => return Ok(None),
-                (Inbound::Replay, _) if self.rest.replay.is_whole() => return Ok(None),
+                (Inbound::Replay, _) if !self.rest.replay.wants_more() => return Ok(None),
                 (Inbound::Pair | Inbound::Replay, Incoming::Frame(header, _))
                     if is_own(&header) && matches!(header.channel(), step::RAIL | step::WANT) =>
                 {

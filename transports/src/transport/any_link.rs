@@ -133,6 +133,10 @@ unsafe impl Link for AnyLink {
         each!(&mut self.0, link => link.flush())
     }
 
+    fn may_be_dropped(&mut self) -> bool {
+        each!(&mut self.0, link => link.may_be_dropped())
+    }
+
     #[inline(always)]
     fn poll(&mut self) -> bool {
         shm_first!(self, link => link.poll())

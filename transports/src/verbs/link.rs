@@ -93,6 +93,13 @@ impl VerbsLink {
         self.is_sealed = is_sealed;
     }
 
+    /// Has its requests so far end soon. False if they may be behind a send that the peer has no room for.
+    pub(super) fn hurry_earlier(&mut self) -> bool {
+        let mut queue_set = self.queue_set();
+        queue_set.settle(self.index);
+        !queue_set.may_be_refused(self.index)
+    }
+
     pub(super) fn pin_for_read(&self, buffer: Span) -> Option<Arc<Pin>> {
         (!buffer.is_empty()).then(|| self.interface.pin(buffer, Access::Local))?
     }

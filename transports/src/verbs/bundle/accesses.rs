@@ -144,6 +144,10 @@ unsafe impl Rdma for Bundle {
             // The frames get one turn before the rails are busy again.
             return None;
         }
+        // The piece ends only after the main pair's earlier ones, so those must not need the peer's program.
+        if self.main.wr_ids().ended < self.pieces.last_main && !self.main.hurry_earlier() {
+            return None;
+        }
         let (at, rail, piece, pinned) =
             self.rails.iter_mut().enumerate().find_map(|(at, rail)| {
                 let key =

@@ -306,6 +306,10 @@ impl<A: Adapter> QueueSet<A> {
         [connection.queue.journal.acknowledged(), connection.incoming.received()]
     }
 
+    pub fn may_be_refused(&mut self, index: u32) -> bool {
+        self.parts(index).0.may_be_refused()
+    }
+
     pub fn hasten(&mut self, index: u32) {
         let (connection, shared) = self.parts(index);
         connection.hasten(shared);
