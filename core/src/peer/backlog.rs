@@ -124,8 +124,10 @@ impl Backlog {
 
     /// Takes out an operation that is no reply. Nothing cancels those.
     pub fn remove<M>(&mut self, requests: &mut Requests<M>, op: Slot) {
-        // Only the ends of a list are known to it, so either list will do for any other.
-        let is_aside = [self.aside.front(), self.aside.back()].contains(&Some(op));
+        // A list knows only its ends, so any that is not empty will do for an operation in the middle.
+        // An empty one may still name it as its last.
+        let is_aside =
+            self.has_aside() && ![self.queue.front(), self.queue.back()].contains(&Some(op));
         requests.unlink(if is_aside { &mut self.aside } else { &mut self.queue }, op);
     }
 
@@ -154,7 +156,7 @@ mod tests {
     use super::*;
     use crate::Peer;
     use crate::envelope::REPLY_CHANNEL;
-    use crate::request::SendState;
+    use crate::request::{RmaState, SendState};
 
     #[test]
     fn replies_pass_in_their_own_order_only_once_the_peer_defers() {
@@ -172,6 +174,20 @@ mod tests {
         let first = backlog.pop(requests).unwrap();
         backlog.put_back(requests, first);
         assert!(std::iter::from_fn(|| backlog.pop(requests)).eq([1, 3, 0, 2]));
+    }
+
+    #[test]
+    fn any_access_that_has_been_set_aside_can_be_removed() {
+        for (passed_last, removed) in (0..3).flat_map(|one| (0..3).map(move |other| (one, other))) {
+            let (mut backlog, requests) = (Backlog::default(), &mut Requests::<Vec<u8>>::new(0));
+            let state = State::Rma(RmaKind::Put, RmaState::Queued);
+            let all = [(); 3].map(|()| requests.start_bare(Peer::NONE, 0, state));
+            backlog.push(requests, passed_last);
+            backlog.pop(requests);
+            all.into_iter().for_each(|access| backlog.set_aside(requests, access));
+            backlog.remove(requests, removed);
+            assert!(backlog.iter(requests).eq(all.into_iter().filter(|&it| it != removed)));
+        }
     }
 
     #[test]

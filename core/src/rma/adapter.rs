@@ -25,8 +25,10 @@ struct Begun {
     pinned: Option<Pinned>,
     /// Some of it may have changed the target's memory.
     has_written: bool,
-    /// What it fails with, once it is stopped.
+    /// What it fails with, once it is stopped or lost.
     error: Option<Error>,
+    /// A fetch whose old value will never come. It ends once the peer is known to have outlived that.
+    is_lost: bool,
 }
 
 /// One link's outstanding work requests.
@@ -126,6 +128,7 @@ impl Outstanding {
             pinned: None,
             has_written: true,
             error: None,
+            is_lost: false,
         });
     }
 
@@ -145,7 +148,16 @@ impl Outstanding {
         let mut this = begun.unwrap_or_else(|| {
             let pinned = port.rdma().and_then(|rdma| rdma.pin(way, record.whole()?));
             let get = (way == Way::Get).then_some(*op);
-            Begun { slot, kind, get, wr_id: 0, pinned, has_written: false, error: None }
+            Begun {
+                slot,
+                kind,
+                get,
+                wr_id: 0,
+                pinned,
+                has_written: false,
+                error: None,
+                is_lost: false,
+            }
         });
         let key = this.pinned.as_ref().map(|it| it.key);
         while cursor.done < record.len {
@@ -197,7 +209,9 @@ impl Outstanding {
             let first = at.checked_sub(1).map_or(0, |before| all[before].wr_id) + 1;
             let last = all[at].wr_id;
             // An old value that has come must still be taken, in its turn.
-            if !(all[at].kind == RmaKind::Atomic && last <= rdma.wr_ids().succeeded) {
+            if all[at].is_lost
+                || !(all[at].kind == RmaKind::Atomic && last <= rdma.wr_ids().succeeded)
+            {
                 all[at].wr_id = rdma.release(first..=last).unwrap_or(0);
             }
         }
@@ -236,7 +250,7 @@ impl Outstanding {
     }
 
     /// Lets go of every access, since the adapter is lost. It gives the gets, which have to start again.
-    /// A put that is in the backlog goes on from where it is, and a fetch ends with `unknown`.
+    /// A put that is in the backlog goes on from where it is, and a fetch will end with `unknown`.
     pub fn take_gets<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
@@ -245,12 +259,15 @@ impl Outstanding {
     ) -> Vec<(Slot, RmaOp)> {
         self.advance(port, requests);
         let mut gets = Vec::new();
-        for Begun { slot, kind, get, error, .. } in self.all.drain(..) {
-            match (error, get, requests[slot].state) {
+        for mut it in mem::take(&mut self.all) {
+            let slot = it.slot;
+            match (it.error.take(), it.get, requests[slot].state) {
                 (Some(error), ..) => requests.fail(slot, error),
                 (_, Some(op), _) => gets.push((slot, op)),
                 (.., State::Rma(_, RmaState::Queued)) => {}
-                _ if kind == RmaKind::Atomic => requests.fail(slot, unknown.clone()),
+                _ if it.kind == RmaKind::Atomic => {
+                    self.all.push_back(Begun { error: Some(unknown.clone()), is_lost: true, ..it });
+                }
                 _ => requests.succeed(slot),
             }
         }
@@ -268,7 +285,7 @@ impl Outstanding {
         }
         let Some(rdma) = port.rdma() else { return false };
         let (wr_ids, mut any) = (rdma.wr_ids(), false);
-        while let Some(&Begun { slot, kind, wr_id, .. }) = self.all.front() {
+        while let Some(&Begun { slot, kind, wr_id, is_lost, .. }) = self.all.front() {
             // One that has failed waits for the link's end, which has the cause and stops it.
             let is_over = match requests[slot].state {
                 State::Rma(_, RmaState::Posted) => wr_id <= wr_ids.succeeded,
@@ -278,7 +295,7 @@ impl Outstanding {
             if !is_over {
                 break;
             }
-            if kind == RmaKind::Atomic {
+            if kind == RmaKind::Atomic && !is_lost {
                 requests[slot].set_immediate(rdma.next_old());
             }
             let error = self.all.pop_front().and_then(|it| it.error);

@@ -115,17 +115,15 @@ impl Socket {
         }
     }
 
-    /// Reads no more either.
+    /// Reads no more either. The peer has to hear of that now, or it would go on sending here, while the
+    /// lane is kept for frames that wait on others. It is a reset, since an orderly close would suggest
+    /// that this process has gone.
     #[cold]
     pub fn end(&mut self, breakage: Breakage) {
         self.fail(breakage);
         (self.has_ended, self.reader) = (true, Reader::Idle);
-        self.alerts.raise(self.key);
-    }
-
-    /// Ends the connection with a reset, since an orderly close would suggest that this process has gone.
-    pub fn reset(&self) {
         _ = net::connect_unspec(&self.fd);
+        self.alerts.raise(self.key);
     }
 
     /// How many more bytes the peer's kernel has room for, up to `most`.
@@ -352,5 +350,28 @@ unsafe impl Connection for Socket {
 
     fn delay(&mut self, len: usize) -> u64 {
         Info::of(&self.fd).map_or(0, |info| self.rate.delay(info, len))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{ErrorKind, Read};
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn the_peer_hears_that_a_lane_is_no_longer_read_though_it_is_kept() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let socket = Watched::open(|| listener.accept().map(|(it, _)| it.into())).unwrap();
+        let handed = Handed { socket, ends: Ends::NONE, tls: None, surplus: Vec::new() };
+        let mut lane = Socket::new(handed, 0, Alerts::default());
+        lane.fail(Breakage::Superseded);
+        lane.reader = Reader::Polling(0);
+        lane.fill(&mut FrameQueue::default(), 100);
+        assert!(lane.has_ended());
+        peer.set_read_timeout(Some(std::time::Duration::from_secs(10))).unwrap();
+        assert_eq!(peer.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     }
 }

@@ -136,7 +136,6 @@ impl Driver {
         let has_broken = link.lanes.all().iter().any(|lane| lane.connection.is_broken());
         while let Some(socket) = link.remove_ended() {
             self.release(&socket);
-            socket.reset();
         }
         has_broken || link.lanes.cause().is_some()
     }
