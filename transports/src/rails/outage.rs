@@ -21,6 +21,8 @@ pub(super) struct Outage {
     pub last_rebuff: Option<String>,
     pub refused_at: Option<Instant>,
     pub closed_at: Option<Instant>,
+    /// The lanes that have come since, none of which has delivered.
+    pub lanes: u32,
     judged_at: Instant,
     reprieve: Option<Instant>,
 }
@@ -46,14 +48,16 @@ impl Outage {
             last_rebuff,
             refused_at,
             closed_at,
+            lanes: 0,
             judged_at: now,
             reprieve,
         }
     }
 
-    /// The peer's kernel has answered, so the peer is only busy.
+    /// The peer's kernel has answered, so the peer is only busy. That does not help if lanes come and never deliver.
     pub fn vouch(&mut self, at: Instant) {
-        (self.heard, self.refused_at, self.closed_at) = (self.heard.max(at), None, None);
+        let heard = if self.lanes < 2 { self.heard.max(at) } else { self.heard };
+        (self.heard, self.refused_at, self.closed_at) = (heard, None, None);
     }
 
     /// Gives the time of the next verdict, or why the peer has failed.

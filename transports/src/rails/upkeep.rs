@@ -247,9 +247,11 @@ impl Upkeep {
             way.note_failure(now);
             way.is_proven = true;
         }
-        self.outage
-            .iter_mut()
-            .for_each(|outage| (outage.refused_at, outage.closed_at) = (None, None));
+        if let Some(outage) = &mut self.outage {
+            (outage.refused_at, outage.closed_at, outage.lanes) = (None, None, outage.lanes + 1);
+            // The acknowledgement of its handshake is not to count as a delivery.
+            self.examine_at = Some(now + EXAMINE_EVERY);
+        }
         self.count_failover();
     }
 

@@ -54,6 +54,10 @@ impl TcpLink {
     /// Asks the kernel how each lane is doing.
     pub fn examine(&mut self, now: Instant) {
         let timing = *self.upkeep.timing();
+        // A new lane that has yet to be given the replay would look idle, and so well.
+        if self.lanes.is_blocked() {
+            self.lanes.flush();
+        }
         let findings = working(&mut self.lanes).map(|socket| {
             let (health, is_stirred) = socket.examine(now, &timing);
             socket.is_stalled = matches!(health, Health::Stalled(_));
