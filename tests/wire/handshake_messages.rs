@@ -14,9 +14,9 @@ const ACCEPTOR: WorkerId = WorkerId(*b"an acceptor's id");
 const PROOF: [u8; 32] = *b"a proof that is thirty-two bytes";
 const NUMBER: u64 = 0x0102_0304_0506_0708;
 const NUMBER_BYTES: [u8; 8] = hex!("0807060504030201");
-const PORT: [u8; 30] = hex!(
+const PORT: [u8; 31] = hex!(
     "20010db8000000000000000000000007" // GID
-    "02 01 40 0a 03 04" // fabric, flags, prefix length, MTU, place, distance
+    "02 01 40 0a 03 04 05" // fabric, flags, prefix length, MTU, place, distance, rail
     "0201 0403 0580 9001" // LID, manager's LID, partition key, Gb/s
 );
 
@@ -158,6 +158,7 @@ fn ports() {
     let first = port_infos[0];
     assert_eq!(first.gid.to_string(), "2001:db8::7");
     assert_eq!((first.prefix_len, first.mtu, first.rank, first.distance), (64, 1024, 3, 4));
+    assert_eq!(first.rail, 5);
     assert_eq!([first.lid, first.manager_lid, first.pkey, first.gbps], [0x102, 0x304, 0x8005, 400]);
     let kinds =
         port_infos.iter().map(|it| format!("{:?}", (it.fabric, it.needs_global, it.is_named)));
