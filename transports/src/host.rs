@@ -170,6 +170,13 @@ impl Host {
         with_large_stack(|| verbs::candidates(&ports, &self.config, distance, cpu))
     }
 
+    /// Whether verbs is allowed, and a port that it may use is down.
+    pub(crate) fn has_ports_down(&self) -> bool {
+        let ports = || self.adapters.ports(&self.config).unwrap_or_default();
+        self.config.why_no_verbs().is_none()
+            && ports().iter().any(|port| !port.is_active && verbs::is_allowed(port, &self.config))
+    }
+
     /// Why this process cannot use verbs with any peer, if it cannot.
     pub(crate) fn why_no_verbs(&self) -> Option<String> {
         usable(self.candidates_by(|_| 0, 0)).err()

@@ -13,6 +13,8 @@ use crate::request::Slot;
 
 /// Once the oldest pull has been passed over this often, the receiver copies the sender's share too.
 const PATIENCE: u8 = 4;
+/// After so many chunks the oldest pull goes behind the others.
+const CHUNKS_PER_TURN: usize = 4;
 
 struct Pull {
     receive: Slot,
@@ -220,6 +222,9 @@ impl Pulls {
                 if !unsafe { direct.read(&pieces) } {
                     let failed = pulls.iter_mut().zip(taken).filter(|&(_, taken)| taken);
                     failed.for_each(|(pull, _)| pull.stop = Some(Ending::Refused));
+                }
+                if taken[0] && pulls[0].next.is_multiple_of(CHUNKS_PER_TURN) {
+                    pulls.rotate_left(1);
                 }
                 return true;
             }

@@ -9,6 +9,8 @@ use crate::request::Slot;
 /// No further read starts while this many are under way, or twice what the link keeps in flight is
 /// still to come. Each may have its buffer registered, which counts against the locked-memory limit.
 const MOST_READS: usize = 64;
+/// This many take turns however long they are, so that a short one does not wait for a long one's end.
+const TAKING_TURNS: usize = 4;
 
 /// The RDMA reads from one peer that are under way.
 #[derive(Default)]
@@ -44,8 +46,9 @@ impl Reads {
 
     pub fn has_room(&self, remote: &dyn Remote) -> bool {
         let moving = self.all.iter().filter(|read| matches!(read.state, State::Moving));
+        let enough = 2 * remote.in_flight();
         self.all.len() < MOST_READS
-            && moving.fold(0, |sum, read| read.len.saturating_add(sum)) < 2 * remote.in_flight()
+            && moving.map(|read| read.len.min(enough / TAKING_TURNS)).sum::<usize>() < enough
     }
 
     fn position(&self, receive: Slot) -> Option<usize> {

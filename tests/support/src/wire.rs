@@ -10,11 +10,15 @@ pub const BOTH_WAYS: &[&str] = &["lab0", "lab1"];
 /// The opcodes of their first, middle and last packets.
 const LONG_READ_RESPONSES: [&str; 3] = ["0x0d", "0x0e", "0x0f"];
 
-/// Runs `ip` or `tc` once for all the lines, since a process is slow to start in the lab.
+/// Runs `ip`, `rdma` or `tc` once for all the lines, since a process is slow to start in the lab.
 fn batch(program: &str, lines: impl Iterator<Item = String>) -> String {
     assert!(is_lab(), "only the lab's network may be changed");
     let mut command = Command::new(program);
-    command.args(["-s", "-batch", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+        .args((program == "tc").then_some("-s"))
+        .args(["-b", "/dev/stdin"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();
     let script: String = lines.map(|line| line + "\n").collect();
     child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
@@ -95,6 +99,23 @@ impl Drop for Loss {
     }
 }
 
+/// A limit on what one interface sends.
+pub struct Throttle(&'static str);
+
+impl Throttle {
+    pub fn new(interface: &'static str, megabits: u32) -> Self {
+        let shape = format!("tbf rate {megabits}mbit burst 64kb limit 16mb");
+        batch("tc", std::iter::once(format!("qdisc add dev {interface} root {shape}")));
+        Self(interface)
+    }
+}
+
+impl Drop for Throttle {
+    fn drop(&mut self) {
+        batch("tc", std::iter::once(format!("qdisc delete dev {} root", self.0)));
+    }
+}
+
 /// `lab1` is down, so `lab0` has no carrier.
 pub struct Outage(());
 
@@ -109,6 +130,29 @@ impl Drop for Outage {
     fn drop(&mut self) {
         batch("ip", std::iter::once("link set lab1 up".into()));
         await_repair();
+    }
+}
+
+/// A third adapter, `rxe2`, whose port is down until it is plugged in. No process may outlive it.
+pub struct Spare(());
+
+impl Spare {
+    pub fn new() -> Self {
+        let lines = ["link add lab2 type veth peer name lab3", "address add 10.78.0.1/24 dev lab2"];
+        batch("ip", lines.into_iter().chain(["link set lab2 up"]).map(String::from));
+        batch("rdma", std::iter::once("link add rxe2 type rxe netdev lab2".into()));
+        Self(())
+    }
+
+    pub fn plug_in(&self) {
+        batch("ip", std::iter::once("link set lab3 up".into()));
+    }
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        batch("rdma", std::iter::once("link delete rxe2".into()));
+        batch("ip", std::iter::once("link delete lab2".into()));
     }
 }
 

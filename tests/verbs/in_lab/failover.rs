@@ -15,7 +15,7 @@ use crate::node::{Node, deadline, payload};
 use crate::ordeals::count_from;
 use crate::process::{Process, assert_has, context, eventually};
 use crate::rig::*;
-use crate::wire::{BOTH_WAYS, Loss, Outage};
+use crate::wire::{BOTH_WAYS, Loss, Outage, Spare};
 
 const WITH_TCP: &str = "transports=verbs,tcp spin=0";
 /// More than a flow has in flight.
@@ -111,6 +111,26 @@ fn a_link_that_began_on_tcp_gets_verbs_when_the_wire_works() {
     talk_until_on(Transport::Verbs, &mut a, &mut b);
     exchange(&mut a, &mut b, 10);
     a.run(|me| assert!(reads(me) > 0));
+}
+
+#[test]
+fn a_link_that_began_while_one_side_had_no_port_gets_verbs() {
+    let Some(_lab) = whole_lab() else { return };
+    for is_reversed in [false, true] {
+        let spare = Spare::new();
+        let [mut a, mut b] = ["rxe0,rxe2", "rxe2"].map(|devices| {
+            Process::under(&[]).with_worker(&format!("{WITH_TCP} devices=lo,{devices}"))
+        });
+        if is_reversed {
+            std::mem::swap(&mut a, &mut b);
+        }
+        a.link(&mut b);
+        for side in [&mut a, &mut b] {
+            assert_has(&side.run(say_why_tcp), &["is not active"]);
+        }
+        spare.plug_in();
+        talk_until_on(Transport::Verbs, &mut a, &mut b);
+    }
 }
 
 #[test]

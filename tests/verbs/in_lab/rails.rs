@@ -9,7 +9,7 @@ use crate::holdings::Holdings;
 use crate::node::{Node, deadline, payload};
 use crate::process::{Process, context, eventually};
 use crate::rig::*;
-use crate::wire::{BOTH_WAYS, Loss};
+use crate::wire::{BOTH_WAYS, Loss, Throttle};
 
 const LEN: usize = (6 << 20) + 77;
 
@@ -68,6 +68,25 @@ fn long_messages_take_both_rails_and_short_ones_make_no_second() {
 }
 
 #[test]
+fn a_rail_that_is_slower_than_it_says_gets_less() {
+    let Some(_lab) = whole_lab() else { return };
+    let mut shares = Vec::new();
+    for interface in ["lab0", "lab1"] {
+        let (mut a, mut b) = with_two_rails();
+        let _throttle = Throttle::new(interface, 16);
+        (0..3).for_each(|_| pass(&mut a, &mut b, LEN));
+        shares.push(b.run(|me| {
+            let [main, rail] = [0, 1].map(|at| me.path().queue_pairs[at].bytes_received);
+            // The first pair has also had the message that asked for a second.
+            let main = main - (3 << 20);
+            assert!(main.max(rail) > 3 * main.min(rail) / 2, "{}", me.path());
+            me.say(main > rail);
+        }));
+    }
+    assert_ne!(shares[0], shares[1]);
+}
+
+#[test]
 fn a_striped_message_can_be_cancelled_or_cut_short_and_stays_whole() {
     let Some(_lab) = whole_lab() else { return };
     let (mut a, mut b) = with_two_rails();
@@ -107,7 +126,7 @@ fn put_and_get(initiator: &mut Process, owner: &mut Process, tag: u64) {
     initiator.set("tag", tag).run(|me| {
         let (access, bytes, peer) = (region_at(me), payload(me.get("tag"), LEN), me.peer());
         let put = me.worker().put(access, bytes.clone(), 0);
-        me.outcome(put).unwrap();
+        me.outcome(put).unwrap_or_else(|error| panic!("{error}: {}", me.path()));
         me.worker().send_blocking(Envelope::new(peer, 0), &[]).unwrap();
         let mut room = vec![0; LEN];
         me.worker().get_blocking(access, &mut room).unwrap();

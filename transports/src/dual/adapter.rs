@@ -65,7 +65,12 @@ unsafe impl Remote for DualLink {
     }
 
     fn next_landed(&mut self) -> Option<u32> {
-        self.pair.as_mut()?.next_landed()
+        let pair = self.pair.as_mut()?;
+        let landed = pair.next_landed();
+        if pair.has_speeds_to_tell() {
+            self.alert();
+        }
+        landed
     }
 
     fn ask_epoch(&mut self, commits: u32) {

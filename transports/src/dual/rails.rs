@@ -65,6 +65,14 @@ impl DualLink {
         }
     }
 
+    pub(super) fn tell_of_speeds(&mut self) {
+        for (name, rate) in self.pair.as_mut().map(Bundle::take_speeds).unwrap_or_default() {
+            let mut header = handover(step::SPEED, name);
+            header.b = rate;
+            self.tell(header);
+        }
+    }
+
     /// The dialler takes a further pair, and says whether it was of use.
     pub(super) fn add_further(&mut self, pair: VerbsLink, now: Instant) -> bool {
         let (name, appetite) = (pair.name(), &mut self.rest.appetite);
@@ -85,9 +93,12 @@ impl DualLink {
         true
     }
 
-    pub(super) fn on_rail_word(&mut self, header: Header) -> Result<(), Violation> {
+    pub(super) fn on_rail_word(&mut self, header: Header, now: Instant) -> Result<(), Violation> {
         match (header.channel(), self.rest.renewal.is_dialler(), &mut self.pair) {
             (step::WANT, ..) => self.rest.appetite.wants_rails = true,
+            (step::SPEED, _, bundle) => {
+                bundle.iter_mut().for_each(|it| it.hear_of_speed(header.a, header.b, now));
+            }
             (step::RAIL, true, Some(bundle)) => bundle.share_rail(header.a),
             (step::RAIL, false, Some(bundle)) if bundle.is_open() => {
                 let standby = self.rest.standby.take().filter(|pair| pair.name() == header.a);

@@ -25,6 +25,8 @@ pub(super) mod step {
     pub const RAIL: u16 = 5;
     /// The sender moves long payloads.
     pub const WANT: u16 = 6;
+    /// The sender reads `b` bytes a millisecond on the pair that `a` names.
+    pub const SPEED: u16 = 7;
 }
 
 const PIECE: usize = 32 << 10;

@@ -32,6 +32,7 @@ impl DualLink {
             return None;
         }
         self.tell_of_appetite();
+        self.tell_of_speeds();
         self.next_shift(now).unwrap_or_else(|violation| {
             self.end(violation);
             None
@@ -70,10 +71,11 @@ impl DualLink {
                 (_, Incoming::Nothing | Incoming::Ended) => return Ok(None),
                 (Inbound::Replay, _) if !self.rest.replay.wants_more() => return Ok(None),
                 (Inbound::Pair | Inbound::Replay, Incoming::Frame(header, _))
-                    if is_own(&header) && matches!(header.channel(), step::RAIL | step::WANT) =>
+                    if is_own(&header)
+                        && (step::RAIL..=step::SPEED).contains(&header.channel()) =>
                 {
                     self.tcp().consume(header);
-                    self.on_rail_word(header)?;
+                    self.on_rail_word(header, now)?;
                 }
                 (Inbound::Pair, Incoming::Frame(header, _)) if is_own(&header) => {
                     // Its replay is read once this side's end can bring nothing more.

@@ -74,8 +74,18 @@ impl Connector {
         route: Route,
         roster: &Roster,
     ) -> u64 {
+        self.dial_for_link((Goal::Lane(peer), to), link, route, roster)
+    }
+
+    fn dial_for_link(
+        &mut self,
+        (goal, to): (Goal, WorkerId),
+        link: u64,
+        route: Route,
+        roster: &Roster,
+    ) -> u64 {
         let (id, key) = (self.number(), self.links.key_of(link).unwrap_or_default());
-        self.dials.insert(id, Dial::for_lane(Goal::Lane(peer), to, (link, key), route));
+        self.dials.insert(id, Dial::for_lane(goal, to, (link, key), route));
         self.try_next_candidate(id, roster);
         id
     }
@@ -96,11 +106,7 @@ impl Connector {
     ) {
         let route = self.free_ports(link).and(route.ok_or("it has no address".into()));
         match route {
-            Ok(route) => {
-                let (id, key) = (self.number(), self.links.key_of(link).unwrap_or_default());
-                self.dials.insert(id, Dial::for_lane(Goal::Pair(peer), to, (link, key), route));
-                self.try_next_candidate(id, roster);
-            }
+            Ok(route) => _ = self.dial_for_link((Goal::Pair(peer), to), link, route, roster),
             Err(why) => self.outcomes.push(Outcome::Pair(peer, Err(why))),
         }
     }

@@ -71,6 +71,11 @@ impl Connector {
         })
     }
 
+    /// Whether a new link could use a port of this host's if that came up.
+    fn has_ports_down(&self, known: &Known) -> bool {
+        known.session.link == 0 && known.profile.verbs && self.host.has_ports_down()
+    }
+
     /// The acceptor's reasons for a link on TCP, given the dialler's.
     pub(super) fn merge_reasons(&self, known: &mut Known, theirs: Reasons) {
         let no_shm = self.rules_out_shm(&known.profile).unwrap_or(theirs.no_shm);
@@ -86,7 +91,7 @@ impl Connector {
     pub(super) fn offer_verbs(
         &self,
         attempt: &mut Attempt,
-        known: Box<Known>,
+        mut known: Box<Known>,
         roster: &Roster,
     ) -> Result<Next, Setback> {
         match self.candidates_for(&known) {
@@ -94,6 +99,11 @@ impl Connector {
                 let port_infos = candidates.iter().map(|candidate| candidate.port_info).collect();
                 attempt.control.send(&Message::Ports(port_infos).encode())?;
                 wait(known, Stage::Choice(candidates, None))
+            }
+            Err(why) if self.has_ports_down(&known) => {
+                attempt.control.send(&Message::Ports(Vec::new()).encode())?;
+                known.reasons.no_verbs = why;
+                wait(known, Stage::Choice(Vec::new(), None))
             }
             Err(why) => self.open_tcp(attempt, known, why, roster),
         }
@@ -108,8 +118,15 @@ impl Connector {
     ) -> Result<Next, Setback> {
         with_large_stack(|| {
             let ours = match self.candidates_for(&known) {
+                Ok(_) if theirs.is_empty() => {
+                    return self.decline(attempt, known, String::new(), true);
+                }
                 Ok(ours) => ours,
-                Err(why) => return self.decline(attempt, known, why, false),
+                Err(why) => {
+                    // Where neither host has a port up, the adapters are probably not in use.
+                    let may_pass = !theirs.is_empty() && self.has_ports_down(&known);
+                    return self.decline(attempt, known, why, may_pass);
+                }
             };
             match Driver::pair(known.profile.kernel, ours, theirs.into()) {
                 Ok(pairing) => self.try_next_pair(attempt, known, pairing),
@@ -216,10 +233,13 @@ impl Connector {
             (Some(Message::Crossed), Stage::Choice(_, Some(pending))) => {
                 self.await_verdict(attempt, known, Carrier::Verbs(Box::new(pending)), roster)
             }
-            (Some(Message::NoVerbs { failed, reason }), Stage::Choice(..)) => {
+            (Some(Message::NoVerbs { failed, reason }), Stage::Choice(candidates, _)) => {
                 known.reasons.verbs_failed = failed;
-                // The acceptor may be quoting this side.
-                let own = reason.strip_prefix(&at_peer("")).map(str::to_owned);
+                let own = match candidates.is_empty() {
+                    true => Some(std::mem::take(&mut known.reasons.no_verbs)),
+                    // The acceptor may be quoting this side.
+                    false => reason.strip_prefix(&at_peer("")).map(str::to_owned),
+                };
                 self.open_tcp(attempt, known, own.unwrap_or_else(|| at_peer(&reason)), roster)
             }
             _ => Err(Setback::garbled()),

@@ -117,6 +117,11 @@ impl VerbsLink {
         unsafe { self.queue_set().start_read(self.index, read, (buffer, pin.key()), pin) };
     }
 
+    /// How many bytes of messages its reads have brought.
+    pub(super) fn bytes_landed(&self) -> u64 {
+        self.queue_set().bytes_landed(self.index)
+    }
+
     pub fn name(&self) -> u64 {
         self.name
     }

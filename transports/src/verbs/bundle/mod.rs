@@ -4,6 +4,7 @@
 
 mod accesses;
 mod reads;
+mod speed;
 
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Link, Put};
@@ -11,6 +12,7 @@ use selvedge_core::memory::Body;
 
 use self::accesses::RailPieces;
 use self::reads::StripedRead;
+use self::speed::{Gauge, Hearsay};
 use super::choice::Occupied;
 use super::link::VerbsLink;
 use super::queues::Remains;
@@ -37,12 +39,16 @@ pub(crate) struct Bundle {
     reads: Vec<StripedRead>,
     /// Those of the last payload that was exposed.
     stripes: Vec<u8>,
+    /// How fast this side reads on each pair, and how fast the peer does. It is empty until there is a rail.
+    speeds: Vec<(Gauge, Hearsay)>,
+    speeds_to_tell: Vec<(u64, u64)>,
 }
 
 impl Bundle {
     pub fn new(main: VerbsLink) -> Self {
         let (is_fenced, frames_wait, rails, pieces, reads, stripes) = Default::default();
-        Self { main, is_fenced, frames_wait, rails, pieces, reads, stripes }
+        let (speeds, speeds_to_tell) = Default::default();
+        Self { main, is_fenced, frames_wait, rails, pieces, reads, stripes, speeds, speeds_to_tell }
     }
 
     /// The main one first.
@@ -71,6 +77,7 @@ impl Bundle {
         if is_new {
             pair.become_rail(self.main.is_sealed);
             self.rails.push(Rail { pair, is_shared, last_piece: 0, hastened: 0 });
+            self.speeds.resize_with(self.count(), Default::default);
         }
         is_new
     }

@@ -1,35 +1,26 @@
 //! Long payloads that are read over several queue pairs at once.
 //!
-//! The sender cuts a payload into one stripe for each, by their speeds, and registers each stripe only
+//! The sender cuts a payload into a stripe for each, by their speeds, and registers each stripe only
 //! with its own adapter. Registering all of it with every adapter would cost more than the rails save.
+
+use std::time::Instant;
 
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{Remote, RemotePlace};
 
 use super::Bundle;
+use super::speed::{Hearsay, cut};
 use crate::verbs::pinning::REGISTER_FROM;
 
 /// A stripe in an RTS: its rail's name and its key, in 4 bytes each, and its length in 8. They lie
 /// end to end at the payload's end, and the main pair has what is before them.
 const STRIPE_LEN: usize = 16;
-const PAGE: usize = 4096;
 
 pub(super) struct StripedRead {
     id: u32,
-    /// The stripes that have yet to end.
-    left: usize,
+    /// A bit for each pair whose stripe has yet to end.
+    left: u32,
     is_stopped: bool,
-}
-
-/// The lengths of the rails' stripes. The first speed is the main pair's, which gets the rest.
-fn cut(len: usize, speeds: &[u16]) -> Vec<usize> {
-    let shares = |count: usize| {
-        let speeds = speeds[..count].iter().map(|&speed| usize::from(speed.max(1)));
-        let unit = len / speeds.clone().sum::<usize>();
-        speeds.map(move |speed| unit * speed / PAGE * PAGE)
-    };
-    let count = (2..=speeds.len()).rfind(|&count| shares(count).all(|it| it >= REGISTER_FROM));
-    count.map(|count| shares(count).skip(1).collect()).unwrap_or_default()
 }
 
 impl Bundle {
@@ -37,19 +28,53 @@ impl Bundle {
         self.reads.iter().any(|read| read.is_stopped)
     }
 
+    /// The peer has measured the pair with this name.
+    pub fn hear_of_speed(&mut self, name: u64, rate: u64, now: Instant) {
+        let at = self.all().position(|pair| pair.name() == name);
+        if let Some((_, hearsay)) = at.and_then(|at| self.speeds.get_mut(at)) {
+            *hearsay = Hearsay::new(now, rate);
+        }
+    }
+
+    /// The names and rates of the pairs that the peer should hear of.
+    pub fn take_speeds(&mut self) -> Vec<(u64, u64)> {
+        std::mem::take(&mut self.speeds_to_tell)
+    }
+
+    pub fn has_speeds_to_tell(&self) -> bool {
+        !self.speeds_to_tell.is_empty()
+    }
+
     fn expose_stripes(&mut self, send: u64, bytes: Span) -> Option<RemotePlace> {
-        let shared = self.rails.iter().take_while(|rail| rail.is_shared).count();
-        let speeds: Vec<u16> = self.all().take(1 + shared).map(|pair| pair.gbps).collect();
-        let lens = cut(bytes.len(), &speeds);
-        let mut at = bytes.len() - lens.iter().sum::<usize>();
-        let place = self.main.expose(send, bytes.part(0, at))?;
-        for (rail, len) in self.rails.iter_mut().zip(lens) {
+        let count = 1 + self.rails.iter().take_while(|rail| rail.is_shared).count();
+        let now = Instant::now();
+        let measured: Option<Vec<u64>> =
+            self.speeds[..count].iter().map(|(_, hearsay)| hearsay.rate(now)).collect();
+        let stated = || self.all().take(count).map(|pair| pair.gbps.into()).collect();
+        let lens = cut(bytes.len(), &measured.unwrap_or_else(stated));
+        let mut at = lens[0];
+        let place = match at {
+            0 => RemotePlace::new(bytes.as_ptr().addr() as u64, 0),
+            _ => self.main.expose(send, bytes.part(0, at))?,
+        };
+        for (rail, &len) in self.rails.iter_mut().zip(&lens[1..]).filter(|(_, len)| **len > 0) {
             let key = rail.pair.expose(send, bytes.part(at, len))?.key;
             let words = [rail.pair.name() | u64::from(key) << 32, len as u64];
             self.stripes.extend(words.map(u64::to_le_bytes).as_flattened());
             at += len;
         }
         Some(place)
+    }
+
+    /// Notes the end of a read's stripe on one pair, and says whether that was its last.
+    fn end_stripe(&mut self, read: usize, at: usize) -> bool {
+        let pair = self.all().nth(at).expect("a stripe's pair stays");
+        let (name, count, now) = (pair.name(), pair.bytes_landed(), Instant::now());
+        let (gauge, _) = &mut self.speeds[at];
+        gauge.end(now, count);
+        self.speeds_to_tell.extend(gauge.take_news(now).map(|rate| (name, rate)));
+        self.reads[read].left &= !(1 << at);
+        self.reads[read].left == 0
     }
 }
 
@@ -103,14 +128,20 @@ unsafe impl Remote for Bundle {
             parts.push((pair, RemotePlace { key, ..from.plus(start) }, buffer.part(start, len)));
             end = start;
         }
-        parts.push((0, from, buffer.part(0, end)));
+        if parts.is_empty() {
+            return false;
+        }
+        parts.extend((end > 0).then(|| (0, from, buffer.part(0, end))));
         let pin = |&(pair, _, part): &(usize, _, Span)| self.all().nth(pair)?.pin_for_read(part);
         let Some(pins) = parts.iter().map(pin).collect::<Option<Vec<_>>>() else { return false };
-        self.reads.push(StripedRead { id, left: parts.len(), is_stopped: false });
-        for ((pair, from, part), pin) in parts.into_iter().zip(pins) {
-            let pair = self.all_mut().nth(pair).expect("it was just found");
+        let (left, now) = (parts.iter().map(|(at, ..)| 1 << at).sum(), Instant::now());
+        self.reads.push(StripedRead { id, left, is_stopped: false });
+        for ((at, from, part), pin) in parts.into_iter().zip(pins) {
+            let pair = self.all_mut().nth(at).expect("it was just found");
+            let count = pair.bytes_landed();
             // SAFETY: the pin covers this part of the buffer, for which the caller vouches.
             unsafe { pair.start_pinned_read((id, from), part, pin) };
+            self.speeds[at].0.begin(now, count);
         }
         true
     }
@@ -120,14 +151,20 @@ unsafe impl Remote for Bundle {
     }
 
     fn stop_read(&mut self, id: u32) -> bool {
-        let Some(at) = self.reads.iter().position(|read| read.id == id) else {
+        let Some(read) = self.reads.iter().position(|read| read.id == id) else {
             return self.main.stop_read(id);
         };
-        let left = self.all_mut().map(|pair| usize::from(!pair.stop_read(id))).sum();
-        self.reads[at] = StripedRead { id, left, is_stopped: true };
-        self.reads.retain(|read| read.left > 0);
-        self.is_fenced |= left > 0;
-        left == 0
+        for at in 0..self.count() {
+            let is_left = self.reads[read].left & 1 << at != 0;
+            if is_left && self.all_mut().nth(at).is_some_and(|pair| pair.stop_read(id)) {
+                self.end_stripe(read, at);
+            }
+        }
+        let is_over = self.reads[read].left == 0;
+        self.reads[read].is_stopped = true;
+        self.reads.retain(|read| read.left != 0);
+        self.is_fenced |= !is_over;
+        is_over
     }
 
     fn next_landed(&mut self) -> Option<u32> {
@@ -135,13 +172,15 @@ unsafe impl Remote for Bundle {
             return self.main.next_landed();
         }
         loop {
-            let id = self.all_mut().find_map(Remote::next_landed)?;
-            let Some(at) = self.reads.iter().position(|read| read.id == id) else {
+            let (at, id) = self
+                .all_mut()
+                .enumerate()
+                .find_map(|(at, pair)| Some((at, pair.next_landed()?)))?;
+            let Some(read) = self.reads.iter().position(|read| read.id == id) else {
                 return Some(id);
             };
-            self.reads[at].left -= 1;
-            if self.reads[at].left == 0 {
-                return Some(self.reads.swap_remove(at).id);
+            if self.end_stripe(read, at) {
+                return Some(self.reads.swap_remove(read).id);
             }
         }
     }
@@ -156,20 +195,5 @@ unsafe impl Remote for Bundle {
 
     fn abort(&mut self) {
         self.all_mut().for_each(Remote::abort);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stripes_go_by_speed_and_none_is_too_short_to_register() {
-        const K: usize = 1 << 10;
-        assert_eq!(cut(3200 * K, &[100; 4]), [800 * K; 3]);
-        assert_eq!(cut(3000 * K, &[200, 100]), [1000 * K]);
-        assert_eq!(cut(800 * K, &[400; 8]), [264 * K; 2]);
-        assert_eq!(cut(800 * K, &[400, 100]), []);
-        assert_eq!(cut(1 << 30, &[400]), []);
     }
 }

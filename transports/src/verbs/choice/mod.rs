@@ -88,6 +88,23 @@ fn spread(cpu: usize, count: usize) -> usize {
     rests.take_while(|&rest| rest > 0).sum::<usize>() % count
 }
 
+/// The place in `SELVEDGE_DEVICES` of a port, or of one of its addresses.
+fn rank_of(port: &Port, gid: Option<&Gid>, config: &Config) -> Option<u8> {
+    let own = gid.and_then(|gid| Some(&gid.interface.as_ref()?.0));
+    let interfaces = port.interfaces.iter().chain(own);
+    let is_it = |name: &String| {
+        names_port(name, &port.name()) || interfaces.clone().any(|it| it.eq_ignore_ascii_case(name))
+    };
+    let rank = config.devices.iter().position(is_it);
+    if config.devices.is_empty() { Some(0) } else { rank.map(|rank| rank.min(255) as u8) }
+}
+
+/// Whether the settings let a port be used.
+pub(crate) fn is_allowed(port: &Port, config: &Config) -> bool {
+    let mut names = port.gids.iter().map(Some).chain([None]);
+    names.any(|gid| rank_of(port, gid, config).is_some())
+}
+
 /// Empty if the settings leave the port out.
 fn candidates_of(
     port: &Port,
@@ -95,17 +112,8 @@ fn candidates_of(
     config: &Config,
     distance: impl Fn(&str) -> u8,
 ) -> Result<Vec<Candidate>, String> {
-    let rank_of = |gid: Option<&Gid>| {
-        let own = gid.and_then(|gid| Some(&gid.interface.as_ref()?.0));
-        let interfaces = port.interfaces.iter().chain(own);
-        let is_it = |name: &String| {
-            names_port(name, &port.name())
-                || interfaces.clone().any(|it| it.eq_ignore_ascii_case(name))
-        };
-        let rank = config.devices.iter().position(is_it);
-        if config.devices.is_empty() { Some(0) } else { rank.map(|rank| rank.min(255) as u8) }
-    };
-    if rank_of(None).is_none() && port.gids.iter().all(|gid| rank_of(Some(gid)).is_none()) {
+    let rank_of = |gid: Option<&Gid>| rank_of(port, gid, config);
+    if !is_allowed(port, config) {
         return Ok(Vec::new());
     }
     if !port.is_active {

@@ -36,6 +36,7 @@ pub(super) struct Reads<P> {
     moving: VecDeque<Read<P>>,
     landed: VecDeque<u32>,
     bytes_in_flight: usize,
+    pub bytes_landed: u64,
     /// No more is posted while this much is in flight.
     pub enough_bytes: usize,
     pub epoch: CancelEpoch,
@@ -45,11 +46,28 @@ pub(super) struct Reads<P> {
     pub answer: Option<u32>,
 }
 
+impl<P> Read<P> {
+    fn is_due(&self) -> bool {
+        !self.is_stopped && self.asked < self.buffer.len()
+    }
+}
+
 impl<P> Reads<P> {
     pub fn new(epoch: CancelEpoch) -> Self {
         let (moving, landed, question, answer) = Default::default();
         let (chunk, bytes_in_flight, enough_bytes, told) = Default::default();
-        Self { chunk, moving, landed, bytes_in_flight, enough_bytes, epoch, question, told, answer }
+        Self {
+            chunk,
+            moving,
+            landed,
+            bytes_landed: 0,
+            bytes_in_flight,
+            enough_bytes,
+            epoch,
+            question,
+            told,
+            answer,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,6 +106,7 @@ impl<P> Reads<P> {
         let len = self.chunk.min(read.asked - read.ended);
         read.ended += len;
         self.bytes_in_flight -= len;
+        self.bytes_landed += len as u64;
         let is_whole = succeeded && read.ended == read.buffer.len();
         if is_whole || (read.is_stopped && read.ended == read.asked) {
             self.moving.remove(at);
@@ -134,8 +153,7 @@ impl<P> Reads<P> {
     }
 
     pub fn has_chunk_due(&self) -> bool {
-        let is_due = |read: &Read<P>| !read.is_stopped && read.asked < read.buffer.len();
-        self.bytes_in_flight < self.enough_bytes && self.moving.iter().any(is_due)
+        self.bytes_in_flight < self.enough_bytes && self.moving.iter().any(Read::is_due)
     }
 
     /// Posts what there is room for, and says whether anything is left that only lacks a place.
@@ -144,18 +162,23 @@ impl<P> Reads<P> {
         queue: &mut SendQueue<A>,
         shared: &mut SharedQueues<A>,
     ) -> bool {
-        for read in self.moving.iter_mut().filter(|read| !read.is_stopped) {
-            while read.asked < read.buffer.len() {
-                if self.bytes_in_flight >= self.enough_bytes || !queue.has_place(shared) {
-                    return self.bytes_in_flight < self.enough_bytes;
-                }
-                let buffer = read.buffer.part(read.asked, self.chunk);
-                let action = Action::Read(read.from.plus(read.asked));
-                read.asked += buffer.len();
-                self.bytes_in_flight += buffer.len();
-                let hold = Some(Hold::Chunk(read.id));
-                // SAFETY: the read, and so its buffer, stays until the hold is released.
-                unsafe { queue.post_one(shared, action, (buffer, Some(read.key)), hold) };
+        while self.bytes_in_flight < self.enough_bytes
+            && let Some(at) = self.moving.iter().position(Read::is_due)
+        {
+            if !queue.has_place(shared) {
+                return true;
+            }
+            let read = &mut self.moving[at];
+            let buffer = read.buffer.part(read.asked, self.chunk);
+            let action = Action::Read(read.from.plus(read.asked));
+            read.asked += buffer.len();
+            self.bytes_in_flight += buffer.len();
+            let hold = Some(Hold::Chunk(read.id));
+            // SAFETY: the read, and so its buffer, stays until the hold is released.
+            unsafe { queue.post_one(shared, action, (buffer, Some(read.key)), hold) };
+            if read.is_due() {
+                // The others get their turn.
+                self.moving.rotate_left(at + 1);
             }
         }
         false

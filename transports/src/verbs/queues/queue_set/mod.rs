@@ -254,6 +254,10 @@ impl<A: Adapter> QueueSet<A> {
         self.parts(index).0.reads.next_landed()
     }
 
+    pub fn bytes_landed(&mut self, index: u32) -> u64 {
+        self.parts(index).0.reads.bytes_landed
+    }
+
     /// Room comes back only by completions, which a program that just puts never polls.
     pub fn room(&mut self, index: u32, way: Way, wanted: usize, is_pinned: bool) -> usize {
         let room = |queue_set: &mut Self| {
