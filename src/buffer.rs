@@ -35,6 +35,8 @@ enum Repr {
     Raw(Storage),
     /// A blocking call's, which cannot wait for a peer to finish writing.
     Borrowed(Storage),
+    /// Raw memory, with what tells its owner that it is free.
+    Guarded(Storage, #[expect(dead_code, reason = "it is only dropped")] Box<Box<dyn Send>>),
     Vec(Heap),
     Shared(SharedBuffer),
     Bytes(Bytes),
@@ -57,6 +59,18 @@ impl Buffer {
     #[inline]
     pub unsafe fn from_raw(ptr: NonNull<u8>, len: usize) -> Self {
         Self::of(Repr::Raw(Storage::full(Span::new(ptr.as_ptr(), len))))
+    }
+
+    /// The same, with a `guard` that is dropped when the buffer is. That tells the memory's owner when it is free,
+    /// even if nobody takes the completion, as after an [`Operation`](crate::Operation) has been dropped.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw).
+    pub unsafe fn from_raw_with(ptr: NonNull<u8>, len: usize, guard: impl Send + 'static) -> Self {
+        Self::of(Repr::Guarded(
+            Storage::full(Span::new(ptr.as_ptr(), len)),
+            Box::new(Box::new(guard)),
+        ))
     }
 
     /// # Safety
@@ -98,8 +112,9 @@ impl Buffer {
     /// The bytes, or `None` for a list, a `Bytes` or a raw buffer.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        let Storage { whole, len } =
-            self.storage().filter(|storage| !self.is_raw() || storage.len == 0)?;
+        let Storage { whole, len } = self.storage().filter(|storage| {
+            !matches!(*self.0, Repr::Raw(_) | Repr::Guarded(..)) || storage.len == 0
+        })?;
         // SAFETY: the buffer owns these initialized bytes, and is borrowed exclusively.
         Some(unsafe { std::slice::from_raw_parts_mut(whole.as_ptr(), len) })
     }
@@ -146,7 +161,9 @@ impl Buffer {
     #[inline(always)]
     fn storage(&self) -> Option<Storage> {
         match &*self.0 {
-            Repr::Raw(storage) | Repr::Borrowed(storage) => Some(*storage),
+            Repr::Raw(storage) | Repr::Borrowed(storage) | Repr::Guarded(storage, _) => {
+                Some(*storage)
+            }
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(*storage),
             Repr::Bytes(_) | Repr::List(_) => None,
         }
@@ -155,7 +172,9 @@ impl Buffer {
     #[inline(always)]
     fn storage_mut(&mut self) -> Option<&mut Storage> {
         match &mut *self.0 {
-            Repr::Raw(storage) | Repr::Borrowed(storage) => Some(storage),
+            Repr::Raw(storage) | Repr::Borrowed(storage) | Repr::Guarded(storage, _) => {
+                Some(storage)
+            }
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(storage),
             Repr::Bytes(_) | Repr::List(_) => None,
         }
@@ -235,7 +254,7 @@ unsafe impl Memory for Buffer {
 
     fn footprint(&self) -> usize {
         match &*self.0 {
-            Repr::Raw(_) | Repr::Borrowed(_) => 0,
+            Repr::Raw(_) | Repr::Borrowed(_) | Repr::Guarded(..) => 0,
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => {
                 storage.whole.len()
             }

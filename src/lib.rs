@@ -33,7 +33,7 @@
 //! - A peer's death fails that peer's operations, and no others.
 //! - The library starts no thread unless asked, and installs no signal handler.
 //!
-//! Peers authenticate, but payloads are not encrypted.
+//! Peers authenticate. TCP between hosts is encrypted, and shared memory and RDMA are not.
 //!
 //! # Features
 //!
@@ -50,6 +50,7 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod access_list;
 mod active;
 mod buffer;
 mod completion;
@@ -60,6 +61,7 @@ mod job;
 mod parking;
 mod placement;
 mod region;
+mod registration;
 mod settings;
 mod shared_buffer;
 pub mod snapshot;
@@ -68,6 +70,7 @@ mod stream;
 mod team;
 mod worker;
 
+pub use access_list::AccessList;
 pub use active::{Payload, Responder};
 pub use buffer::Buffer;
 pub use completion::Completion;
@@ -76,10 +79,11 @@ pub use engine::{Driver, Engine, Handle, Operation};
 pub use job::Job;
 pub use placement::Placement;
 pub use region::{Region, RegionOptions};
+pub use registration::Registration;
 pub use selvedge_core::{
     Access, Active, ActiveMessage, Atomic, Caller, Claim, Counters, Envelope, Error, ErrorKind,
-    Event, MAX_CHANNEL, MAX_HEADER, MAX_TRY_SEND, Notify, Outcome, Peer, RemoteKey, Request,
-    Rights, Selector, Status, Tally, Word,
+    Event, MAX_CHANNEL, MAX_HEADER, MAX_PIECES, MAX_TRY_SEND, Notify, Outcome, Peer, Piece,
+    RemoteKey, Request, Rights, Selector, Status, Tally, Word,
 };
 pub use selvedge_topology::fabric::grid::Grid;
 pub use selvedge_topology::host::Topology;

@@ -1,11 +1,12 @@
-//! The library's own buffers.
+//! Buffers that stay registered: the library's own, and memory that the program has handed over.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use selvedge_transports::Block;
+use selvedge_core::memory::Span;
+use selvedge_transports::{Block, Registration};
 
 use crate::storage::Storage;
 
@@ -13,7 +14,10 @@ use crate::storage::Storage;
 /// this host map. Long messages to and from it are copied once, with no system call. An RDMA
 /// adapter registers it once, and then reads it with no copy at all.
 ///
-/// It starts zeroed and 64-byte aligned, and may outlive its context. Like a vector, it has a
+/// [`Context::register`](crate::Context::register) makes one of the program's own memory, which an
+/// adapter treats in the same way, and which peers do not map.
+///
+/// An allocated one starts zeroed and 64-byte aligned. It may outlive its context. Like a vector, it has a
 /// length, which a send sends, and a capacity, which a receive may fill. Any slice of it is sent
 /// in the same way, whether borrowed, split off, or made from its [`Bytes`].
 ///
@@ -32,17 +36,43 @@ use crate::storage::Storage;
 /// ```
 #[repr(C)]
 pub struct SharedBuffer {
-    /// Invariant: initialized bytes of `block` that no other value refers to.
+    /// Invariant: initialized bytes of `owner`'s that no other value refers to.
     pub(crate) storage: Storage,
-    block: Arc<Block>,
+    owner: Arc<Owner>,
 }
+
+/// It is only kept, and dropped in this order.
+enum Owner {
+    Library { _block: Block },
+    Program { _registration: Registration, _memory: Arc<dyn Send> },
+}
+
+// SAFETY: it is never used but to be dropped, and the memory's `Arc` has no clone.
+unsafe impl Send for Owner {}
+// SAFETY: a shared reference gives access to nothing.
+unsafe impl Sync for Owner {}
 
 // SAFETY: a shared reference gives only shared access to bytes that this value alone owns.
 unsafe impl Sync for SharedBuffer {}
 
 impl SharedBuffer {
     pub(crate) fn new(block: Block, len: usize) -> Self {
-        Self { storage: Storage::full(block.span().part(0, len)), block: Arc::new(block) }
+        Self {
+            storage: Storage::full(block.span().part(0, len)),
+            owner: Arc::new(Owner::Library { _block: block }),
+        }
+    }
+
+    pub(crate) fn adopt<T: AsMut<[u8]> + Send + 'static>(
+        memory: T,
+        register: impl FnOnce(Span) -> Registration,
+    ) -> Self {
+        // Unlike a box, it can move without ending the borrow of its contents.
+        let mut memory = Arc::new(memory);
+        let bytes = Arc::get_mut(&mut memory).expect("it is new").as_mut();
+        let bytes = Span::new(bytes.as_mut_ptr(), bytes.len());
+        let owner = Owner::Program { _registration: register(bytes), _memory: memory };
+        Self { storage: Storage::full(bytes), owner: Arc::new(owner) }
     }
 
     /// The most that a receive can put in it.
@@ -69,7 +99,7 @@ impl SharedBuffer {
         let Storage { whole, len } = self.storage;
         self.storage = Storage { whole: whole.part(0, at), len: len.min(at) };
         let storage = Storage { whole: whole.part(at, usize::MAX), len: len.saturating_sub(at) };
-        Self { storage, block: self.block.clone() }
+        Self { storage, owner: self.owner.clone() }
     }
 }
 

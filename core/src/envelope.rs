@@ -17,6 +17,7 @@ pub(crate) enum Level {
     #[default]
     Sent,
     Acknowledged,
+    Delivered,
     Received,
 }
 
@@ -72,6 +73,13 @@ impl Envelope {
     #[inline]
     pub fn acknowledged(self) -> Self {
         Self { level: self.level.max(Level::Acknowledged), ..self }
+    }
+
+    /// Completes only once the peer's worker has said that it has the message, also on one host. If a receive
+    /// was waiting, it has ended by then. A message that is short enough to be eager waits for no receive.
+    #[inline]
+    pub fn delivered(self) -> Self {
+        Self { level: self.level.max(Level::Delivered), ..self }
     }
 
     /// Says that more is coming, so that a try-send may wait in a batch until the next progress.

@@ -36,6 +36,8 @@ pub mod kind {
     pub const SEQUENCE: u8 = 24;
     /// Moves a link between a queue pair and its lanes. It never reaches the protocol either.
     pub const HANDOVER: u8 = 25;
+    pub const PUT_LIST: u8 = 26;
+    pub const DROPPED: u8 = 27;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
@@ -61,27 +63,36 @@ pub mod kind {
 pub mod flag {
     /// Eager, RTS: `b` holds immediate data.
     pub const IMMEDIATE: u8 = 1;
-    /// RTS, invite: the place is an address in the sender's process.
+    /// RTS, invite, attached: the place is an address in the sender's process.
     pub const PRIVATE: u8 = 2;
     /// RTS, invite: the place is an offset in the sender's shared arena.
     /// Accept: both sides map the stream's pipes.
+    /// Revoke: only the mapping is, and the region can be attached again.
     pub const MAPPED: u8 = 4;
     /// FIN, withdraw: the step was also counted in the cancellation epoch.
+    /// Revoke: it was also counted in the gate.
+    /// Put, data, nudge: the initiator may carry it out itself.
     /// Attached: the atomics that adapters have are refused, since another adapter performs them.
     pub const COUNTED: u8 = 8;
     /// FIN: the receiver is closing and will never take the message.
     /// Credit: the window cannot grow.
     /// Active credit: handlers are deferred.
     /// Sequence: the link is being dropped.
+    /// Fetched: the region has been revoked.
     pub const DECLINED: u8 = 16;
     /// RTS: the place is in the sender's registered memory, and its key follows.
     /// Attached: the body is the region's address for RDMA, and `a` is the adapter's key.
+    /// Nudge: receipts count it.
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
     /// Atomic: the old value is wanted.
-    /// Attached: the owner's adapter performs the atomics that it has.
+    /// Attached: the owner's adapter performs the atomics that it has, or the kernel may write the region.
+    /// Put list: it is the list's last table, and is answered.
     /// Sequence: an acknowledgement is wanted.
     pub const CALL: u8 = 64;
+    /// Data: it is for the places in the last table of a put list.
+    /// Pause: it is for a get.
+    pub const LISTED: u8 = 128;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,6 +15,7 @@ mod envelope;
 pub mod error;
 pub mod frame;
 pub mod frame_queue;
+pub mod gate;
 mod handle;
 pub mod lanes;
 pub mod link;
@@ -24,12 +25,14 @@ mod matching;
 pub mod memory;
 mod notices;
 mod peer;
+mod piece;
 pub mod pipe;
 mod protocol;
 pub mod remote;
 mod rendezvous;
 mod request;
 mod rma;
+pub mod segments;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
@@ -43,9 +46,10 @@ pub use frame::words;
 pub use handle::{Claim, NOBODY, Peer, Request, slot_of};
 pub use notices::{Event, MAX_EVENTS, Parting};
 pub use peer::Counters;
-pub use protocol::{Above, Credit, Label, Pending, Protocol, Target, Unmatched};
+pub use piece::{MAX_PIECES, Piece};
+pub use protocol::{Above, AccessList, Credit, Label, Pending, Protocol, Target, Unmatched};
 pub use request::{Finished, Queue};
-pub use rma::{Extent, Mapped};
+pub use rma::{Extent, Mapped, Route};
 
 /// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
 pub type Violation = &'static str;

@@ -5,12 +5,17 @@ use std::time::Instant;
 
 use crate::board::{Board, CURSORS};
 use crate::frame::{Header, flag};
+use crate::gate::Gate;
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
+use crate::segments::{Batch, Gathered};
 
 /// A body up to this long is copied off its link before it is served, so that a link can put the
 /// answer in its place.
 pub const SHORT_BODY: usize = 104;
+
+/// Stands for all of a link's lenders.
+pub const EVERY_LENDER: u64 = u64::MAX - 1;
 
 /// Sizes that suit a link. Every link carries a body of [`MAX_TRY_SEND`](crate::MAX_TRY_SEND).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,6 +114,21 @@ pub unsafe trait Link {
         self.put(header, unsafe { body.as_slice() }, true)
     }
 
+    /// The same for a body in segments. With `may_change`, others may be writing them.
+    ///
+    /// # Safety
+    /// The segments' bytes must stay valid until `reclaim` is called for `lender`.
+    unsafe fn lend_batch(
+        &mut self,
+        header: Header,
+        body: Batch,
+        _lender: u64,
+        _may_change: bool,
+    ) -> Put {
+        // SAFETY: the caller keeps the bytes valid for longer than this call.
+        self.put(header, unsafe { Gathered::new(body) }, true)
+    }
+
     /// Ends a lender's loans, by copying what the link still needs of them.
     fn reclaim(&mut self, _lender: u64) {}
 
@@ -172,12 +192,13 @@ pub unsafe trait Link {
         Glance::Unknown
     }
 
-    /// Reads on in the bulk frame that `peek` gave, into `buffer` or to nowhere, and gives the count.
+    /// Reads on in the bulk frame that `peek` gave, into `places`, and gives the count. With none, or
+    /// if that is cheaper, the link has the bytes come as frames. `None` if nothing has happened.
     ///
     /// # Safety
-    /// `buffer` must be valid for writing during the call.
-    unsafe fn read_bulk(&mut self, _buffer: Option<Span>) -> usize {
-        0
+    /// The places must be valid for writing during the call.
+    unsafe fn read_bulk(&mut self, _places: Option<Batch>) -> Option<usize> {
+        None
     }
 
     /// Why the link ended, as a phrase.
@@ -275,6 +296,14 @@ impl Pieces {
     }
 }
 
+/// Why the kernel has not copied to or from a peer's region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The owner is revoking something, so another try may work.
+    Passing,
+    Lasting,
+}
+
 /// Copies between two processes' memory, with no frame in between.
 ///
 /// A failed copy is no error: the protocol then moves the payload in frames.
@@ -322,6 +351,38 @@ pub trait Direct {
     fn inbound(&self) -> &Board;
     /// The shared words for payloads that leave it.
     fn outbound(&self) -> &Board;
+    /// The gate to this side's regions, and that to the peer's.
+    fn inbound_gate(&self) -> &Gate;
+    fn outbound_gate(&self) -> &Gate;
+    /// Whether the peer's barriers do not reach this process.
+    fn must_fence(&self) -> bool {
+        true
+    }
+    /// Whether the two calls below are worth trying. If so, a body stays where the link has had it
+    /// written until the peer has consumed its frame.
+    fn copies_regions(&self) -> bool {
+        false
+    }
+    /// Copies into each segment from its offset past `base`, which is an address in the peer's process.
+    ///
+    /// # Safety
+    /// The segments must be valid for writing.
+    unsafe fn read_region(&mut self, _base: u64, _batch: Batch) -> Result<(), Refusal> {
+        Err(Refusal::Lasting)
+    }
+    /// Call before the check of the gate that precedes `write_region`.
+    fn prepare_region_write(&mut self) {}
+    /// Copies the other way.
+    ///
+    /// # Safety
+    /// The segments must be valid for reading, and their places lie in a region that is not revoked.
+    unsafe fn write_region(&mut self, _base: u64, _batch: Batch) -> Result<(), Refusal> {
+        Err(Refusal::Lasting)
+    }
+    /// A clock that never goes back.
+    fn nanoseconds(&mut self) -> u64 {
+        0
+    }
     /// Wakes the peer, if it sleeps, to look at a board.
     fn nudge(&mut self);
     /// Whether the peer is known to have stopped for good, so that it writes no more.

@@ -3,12 +3,14 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use crate::caches::copy_non_temporal;
 use crate::{Error, ErrorKind, error};
 
 /// A range of bytes that someone else owns. Whoever hands one over says how long it is valid.
 ///
-/// It is not a slice, because a peer may be changing the bytes, or they may be uninitialized.
+/// It is not a slice, because a peer may be changing the bytes, or they may be uninitialized. It is laid out as an `iovec`.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Span {
     ptr: *mut u8,
     len: usize,
@@ -44,6 +46,12 @@ impl Span {
     #[inline]
     pub fn is_empty(self) -> bool {
         self.len == 0
+    }
+
+    #[inline]
+    pub fn contains(self, other: Self) -> bool {
+        let within = other.ptr.addr().wrapping_sub(self.ptr.addr());
+        within <= self.len && other.len <= self.len - within
     }
 
     /// At most `len` bytes from `offset` on.
@@ -162,6 +170,20 @@ pub trait Body: Copy {
     /// # Safety
     /// `buffer` must be valid for writing `size()` bytes, and apart from the body.
     unsafe fn copy_to(self, buffer: *mut u8);
+    /// The same with non-temporal stores, as far as it can.
+    ///
+    /// # Safety
+    /// As for `copy_to`.
+    #[inline(always)]
+    unsafe fn copy_non_temporal_to(self, buffer: *mut u8) {
+        // SAFETY: the caller vouches for the buffer.
+        unsafe {
+            match self.contiguous() {
+                Some(bytes) => copy_non_temporal(bytes.as_ptr(), buffer, bytes.len()),
+                None => self.copy_to(buffer),
+            }
+        }
+    }
 }
 
 impl Body for &[u8] {
@@ -179,33 +201,6 @@ impl Body for &[u8] {
     unsafe fn copy_to(self, buffer: *mut u8) {
         // SAFETY: the caller keeps `buffer` writable for the slice's length, and apart from it.
         unsafe { copy(self.as_ptr(), buffer, self.len()) }
-    }
-}
-
-/// Bytes that others may be changing, so that no slice of them may be made.
-#[derive(Clone, Copy)]
-pub(crate) struct Changing(Span);
-
-impl Changing {
-    /// # Safety
-    /// The bytes must be valid for reading while this is in use.
-    pub unsafe fn new(bytes: Span) -> Self {
-        Self(bytes)
-    }
-}
-
-impl Body for Changing {
-    fn size(self) -> usize {
-        self.0.len
-    }
-
-    fn contiguous(&self) -> Option<&[u8]> {
-        None
-    }
-
-    unsafe fn copy_to(self, buffer: *mut u8) {
-        // SAFETY: its maker vouches for the source, and the caller for the buffer.
-        unsafe { copy_once(self.0.ptr, buffer, self.0.len) }
     }
 }
 

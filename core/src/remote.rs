@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::RemoteKey;
 use crate::memory::Span;
+use crate::segments::Segment;
 
 /// Where bytes lie in a peer's registered memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,12 +102,45 @@ pub enum Way {
 /// Keeps a buffer registered, so that an adapter can use it where it lies.
 pub struct Pinned {
     pub key: u32,
+    pub covers: Span,
     pub keeper: Arc<dyn Send + Sync>,
+}
+
+/// What some bytes of a buffer are wanted for, which decides whether registering pays.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub way: Way,
+    /// The length of the access that they belong to.
+    pub len: usize,
+    /// A buffer that all of that lies in.
+    pub whole: Option<Span>,
+}
+
+/// Segments of a list, to be posted together as far as one registration covers them.
+#[derive(Clone, Copy, Debug)]
+pub struct Chain<'a> {
+    pub way: Way,
+    pub segments: &'a [Segment],
+    pub key: u32,
+    pub covers: Span,
+    /// The region's start, and its name in frames.
+    pub region: RemotePlace,
+    pub name: RemoteKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chained {
+    /// The first `count` segments, which have `len` bytes. The last has this work-request id.
+    Posted { count: usize, len: usize, wr_id: u64 },
+    /// The link reports its next room.
+    Full,
+    /// The first segment has to go in chunks.
+    Declined,
 }
 
 /// One request's worth of a put or a get.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
+pub struct Chunk {
     pub way: Way,
     pub local: Span,
     /// That of the [`Pinned`] which covers `local`. Without one, the link copies.
@@ -144,36 +178,44 @@ pub struct WrIds {
 
 /// Accesses that the two adapters carry out by themselves.
 ///
-/// A put takes effect before any frame that the link is given later. Otherwise pieces and updates
+/// A put takes effect before any frame that the link is given later. Otherwise chunks and updates
 /// take effect in any order, and may overtake earlier frames.
 ///
 /// # Safety
-/// A piece's memory must not be touched once its work-request id has ended or `release` has freed it, nor
+/// A chunk's memory must not be touched once its work-request id has ended or `release` has freed it, nor
 /// that of a put with no key once `start` has returned.
 pub unsafe trait Rdma {
-    /// Registers a buffer, if that is possible and better than copying it.
-    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned>;
+    /// A registration that covers `local`, if there is one, or if making one is better than copying.
+    fn pin(&mut self, local: Span, usage: Usage) -> Option<Pinned>;
 
-    /// How many of `wanted` bytes one piece can take now. If none, the link reports its next room.
+    /// How many of `wanted` bytes one chunk can take now. If none, the link reports its next room.
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize;
 
-    /// Gives the piece's work-request id.
+    /// Gives the chunk's work-request id.
     ///
     /// # Safety
-    /// The piece must be as long as `room` has just said, and not empty. Its memory must stay
+    /// The chunk must be as long as `room` has just said, and not empty. Its memory must stay
     /// valid, and pinned if it has a key, until this trait's promise frees it.
-    unsafe fn start(&mut self, piece: Piece) -> u64;
+    unsafe fn start(&mut self, chunk: Chunk) -> u64;
+
+    /// Posts the first segments of a chain at once. With the region's keys on the rails, one of those may take them.
+    ///
+    /// # Safety
+    /// Their memory must stay valid, and pinned, until this trait's promise frees it.
+    unsafe fn start_chain(&mut self, _chain: Chain, _rail_keys: &[u64]) -> Chained {
+        Chained::Declined
+    }
 
     /// How many further adapters could share long accesses, given their keys for the region.
     fn rails(&self) -> usize {
         0
     }
 
-    /// Has a rail take the start of a piece that `room` has none for. It gives how much, and the work-request id.
+    /// Has a rail take the start of a chunk that `room` has none for. It gives how much, and the work-request id.
     ///
     /// # Safety
-    /// The piece's memory must stay valid until that id has ended.
-    unsafe fn start_on_rail(&mut self, _piece: Piece, _keys: &[u64]) -> Option<(usize, u64)> {
+    /// The chunk's memory must stay valid until that id has ended.
+    unsafe fn start_on_rail(&mut self, _chunk: Chunk, _keys: &[u64]) -> Option<(usize, u64)> {
         None
     }
 
@@ -190,7 +232,7 @@ pub unsafe trait Rdma {
     /// Has every work-request id so far end and become visible soon, which otherwise some might not.
     fn hasten(&mut self);
 
-    /// Frees the memory of the pieces that have these work-request ids, and forgoes the old values that are
+    /// Frees the memory of the chunks that have these work-request ids, and forgoes the old values that are
     /// yet to come. If the adapter itself has some of that memory, this gives the work-request id at whose
     /// end it is free. That end does not wait for the peer's processor.
     fn release(&mut self, wr_ids: RangeInclusive<u64>) -> Option<u64>;

@@ -7,6 +7,7 @@ use selvedge::sim::{self, Cable, Conditions, SimLink};
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::Span;
+use selvedge_core::segments::{Batch, Segment};
 
 use crate::input::{Frame, Input, names_in};
 use crate::live::{Meddler, Party, Scene, party};
@@ -53,9 +54,9 @@ impl Tap {
             }
             Incoming::Bulk(header) => {
                 let mut body = vec![0; header.body_len()];
-                let room = Span::new(body.as_mut_ptr(), body.len());
+                let room = Segment { local: Span::new(body.as_mut_ptr(), body.len()), offset: 0 };
                 // SAFETY: the room is a vector's.
-                let count = unsafe { self.link.read_bulk(Some(room)) };
+                let count = unsafe { self.link.read_bulk(Some(Batch::of(&room))) }.unwrap_or(0);
                 body.truncate(count);
                 Some((header, body))
             }

@@ -202,6 +202,8 @@ impl Driver {
             Start::Receive(selector, None) => worker.receive_vec(selector, token),
             Start::Put(access, buffer) => worker.put(access, buffer, token),
             Start::Get(access, buffer) => worker.get(access, buffer, token),
+            Start::PutList(list, buffer) => worker.put_list(list.0, buffer, list.1, token),
+            Start::GetList(list, buffer) => worker.get_list(list.0, buffer, list.1, token),
             Start::Atomic(access, atomic) => worker.atomic(access, atomic, token),
             Start::Fetch(access, atomic) => worker.fetch(access, atomic, token),
             Start::Watch(memory, word) => worker.watch_memory(&memory, word, token),

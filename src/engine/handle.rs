@@ -56,7 +56,7 @@ impl Handle {
     pub(super) fn start(&self, start: Start) -> Operation {
         let retire = match start {
             Start::Receive(..) => undo_receive,
-            Start::Call(..) | Start::Watch(..) => cancel,
+            Start::Call(..) | Start::Watch(..) | Start::Get(..) | Start::GetList(..) => cancel,
             _ => let_run,
         };
         let cell = self.0.new_slot();
@@ -77,7 +77,7 @@ impl Handle {
         self.start(Start::With(Box::new(start)))
     }
 
-    fn ask<T: Send + 'static>(
+    pub(super) fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Worker) -> Result<T, Error> + Send + 'static,
     ) -> Operation<Result<T, Error>> {

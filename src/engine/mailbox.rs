@@ -14,8 +14,8 @@ use super::cell::Cell;
 use crate::region::Memory;
 use crate::worker::spin::Spin;
 use crate::{
-    Access, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind,
-    Event, Request, Selector, Waker, Worker,
+    Access, AccessList, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope,
+    Error, ErrorKind, Event, Request, Selector, Waker, Worker,
 };
 
 /// Commands that can wait without any allocation.
@@ -40,6 +40,8 @@ pub(super) enum Start {
     Receive(Selector, Option<Buffer>),
     Put(Access, Buffer),
     Get(Access, Buffer),
+    PutList(Box<(Access, AccessList)>, Buffer),
+    GetList(Box<(Access, AccessList)>, Buffer),
     Atomic(Access, Atomic),
     Fetch(Access, Atomic),
     Watch(Arc<Memory>, (u64, u64)),
@@ -192,6 +194,8 @@ impl Command {
                 | Start::Call(.., buffer)
                 | Start::Put(_, buffer)
                 | Start::Get(_, buffer)
+                | Start::PutList(_, buffer)
+                | Start::GetList(_, buffer)
                 | Start::Receive(_, Some(buffer)),
                 slot,
             ) => refuse(&slot, error, buffer),

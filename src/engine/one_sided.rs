@@ -2,7 +2,7 @@
 
 use super::mailbox::Start;
 use super::{Handle, Operation};
-use crate::{Access, Atomic, Buffer, Error, Peer, Region, RemoteKey};
+use crate::{Access, AccessList, Atomic, Buffer, Error, Peer, Region, RemoteKey};
 
 impl Handle {
     /// See [`Worker::attach`](crate::Worker::attach).
@@ -15,9 +15,29 @@ impl Handle {
         self.start(Start::Put(access, buffer.into()))
     }
 
-    /// See [`Worker::get`](crate::Worker::get).
+    /// See [`Worker::get`](crate::Worker::get). If it is dropped, it is cancelled.
     pub fn get(&self, access: Access, buffer: impl Into<Buffer>) -> Operation {
         self.start(Start::Get(access, buffer.into()))
+    }
+
+    /// See [`Worker::put_list`](crate::Worker::put_list).
+    pub fn put_list(
+        &self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        list: impl Into<AccessList>,
+    ) -> Operation {
+        self.start(Start::PutList(Box::new((access, list.into())), buffer.into()))
+    }
+
+    /// See [`Worker::get_list`](crate::Worker::get_list). If it is dropped, it is cancelled.
+    pub fn get_list(
+        &self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        list: impl Into<AccessList>,
+    ) -> Operation {
+        self.start(Start::GetList(Box::new((access, list.into())), buffer.into()))
     }
 
     /// See [`Worker::atomic`](crate::Worker::atomic).
@@ -48,6 +68,18 @@ impl Handle {
     /// See [`Worker::revoke`](crate::Worker::revoke).
     pub fn revoke(&self, region: &Region) -> Operation {
         let memory = region.0.clone();
-        self.start_with(move |worker, token| worker.revoke_memory(&memory, token))
+        self.start_with(move |worker, token| worker.revoke_memory(&memory, None, token))
+    }
+
+    /// See [`Worker::revoke_peer`](crate::Worker::revoke_peer).
+    pub fn revoke_peer(&self, region: &Region, peer: Peer) -> Operation {
+        let memory = region.0.clone();
+        self.start_with(move |worker, token| worker.revoke_memory(&memory, Some(peer), token))
+    }
+
+    /// See [`Worker::readmit`](crate::Worker::readmit).
+    pub fn readmit(&self, region: &Region, peer: Peer) -> Operation<Result<(), Error>> {
+        let memory = region.0.clone();
+        self.ask(move |worker| worker.readmit_to(&memory, peer))
     }
 }

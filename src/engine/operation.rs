@@ -22,7 +22,7 @@ pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
 /// An operation through a [`Handle`](crate::Handle). It is under way whether or not it is polled.
 ///
 /// Await it on any executor, or call [`wait`](Self::wait). It is safe to drop or forget at any
-/// moment. A dropped send, flush or close goes on, and a dropped call is cancelled. A dropped
+/// moment. A dropped send, flush or close goes on, and a dropped call or get is cancelled. A dropped
 /// receive, claim or wait for an event
 /// is undone: what it had got is put back in its place, so a `select!` loses nothing. Bytes that
 /// a receive had already cut off stay lost, and the next receive reports the truncation. Dropping

@@ -1,7 +1,11 @@
 //! Memory that peers read, write and update without the program's help.
 
+mod attaching;
 mod hosting;
 mod registry;
+mod tenancy;
+mod tenant;
+mod users;
 mod watches;
 
 use std::fmt;
@@ -14,6 +18,8 @@ pub(crate) use hosting::Hosting;
 use registry::Backing;
 pub(crate) use registry::{Memory, Registry};
 use selvedge_core::memory::{Span, copy_once};
+
+use selvedge_transports::Registration;
 
 use crate::storage::Heap;
 use crate::{Context, Error, RemoteKey, Rights};
@@ -97,8 +103,8 @@ impl Context {
         self.regions().allocate(len, options.into())
     }
 
-    /// Makes a region of a vector's bytes, which [`Region::into_vec`] gives back. Peers on this host
-    /// reach it by messages, which need the progress of the worker that they are sent to.
+    /// Makes a region of a vector's bytes, which [`Region::into_vec`] gives back. Puts and gets on this
+    /// host need no progress from this side, wherever the kernel lets one process copy to another.
     ///
     /// It leaves the vector empty, or after an error as it was.
     pub fn register_region(
@@ -108,11 +114,12 @@ impl Context {
     ) -> Result<Region, Error> {
         self.regions().add(options.into(), || {
             let heap = Heap::new(std::mem::take(bytes));
-            (heap.0.filled(), Backing::Heap(heap.into()))
+            (heap.0.filled(), Backing::Heap(heap.into()), None)
         })
     }
 
-    /// The same for memory that the caller goes on owning.
+    /// The same for memory that the caller goes on owning. Until it is revoked it also counts as
+    /// [registered](Self::register_raw), for this side's own sends and accesses.
     ///
     /// # Safety
     /// The memory must be initialized, and valid on any thread, until the region has been dropped,
@@ -126,8 +133,9 @@ impl Context {
         options: impl Into<RegionOptions>,
     ) -> Result<Region, Error> {
         let bytes = Span::new(start.as_ptr(), len);
-        let _pages = self.host().ok().and_then(|host| host.hold_pages(bytes));
-        self.regions().add(options.into(), || (bytes, Backing::Callers { _pages }))
+        // SAFETY: the caller keeps the memory until the revocation, whose end drops this.
+        let registration = self.host().ok().map(|host| unsafe { Registration::new(host, bytes) });
+        self.regions().add(options.into(), || (bytes, Backing::Callers, registration))
     }
 }
 

@@ -12,8 +12,9 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::RemoteRegion;
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::region_memory::RegionMemory;
-use selvedge_transports::{AnyLink, Hold, RegionPins, random_key};
+use selvedge_transports::{AnyLink, RegionPins, Registration, random_key};
 
+use super::users::{Identity, Obstacle, Reach, Remnant, UserId, Users};
 use super::{Region, RegionOptions};
 use crate::storage::Heap;
 use crate::{Error, ErrorKind, RemoteKey, Request, Rights, Waker};
@@ -26,9 +27,7 @@ pub(super) enum Backing {
     File(RegionMemory),
     /// It is given back while workers that have let go may still have the `Memory`.
     Heap(Mutex<Heap>),
-    Callers {
-        _pages: Option<Hold>,
-    },
+    Callers,
 }
 
 /// Tells a worker which of its regions have changed.
@@ -39,10 +38,12 @@ pub(super) struct Notice {
 }
 
 pub(super) enum Change {
-    /// A region that the worker holds is being revoked.
-    Revoking(RemoteKey),
-    /// Nobody holds the region that this operation of the worker's revokes.
-    Revoked(Request),
+    /// A region that the worker holds is being revoked, from one peer or from all.
+    Revoking(RemoteKey, Option<Identity>),
+    /// Peers have to stop mapping such a region.
+    Unmapping(RemoteKey),
+    /// This revocation of the worker's may be able to complete.
+    Released(Request),
 }
 
 #[derive(Default)]
@@ -52,10 +53,12 @@ struct State {
     holders: Vec<Arc<Notice>>,
     /// The workers that wait for its revocation, with their operations.
     waiters: Vec<(Arc<Notice>, Request)>,
-    /// A peer that mapped it lost its link without letting go, and may still be alive.
-    is_exposed: bool,
-    /// They go when the revocation completes, which shuts out even a peer that was lost.
+    users: Users,
+    /// Some of its pages are no longer its file's, or soon will not be.
+    is_unmapped: bool,
+    /// These go when the revocation completes, which shuts out even a peer that was lost.
     pins: RegionPins,
+    registration: Option<Registration>,
     watches: usize,
     /// The bytes have been given back, and are no longer valid.
     is_taken: bool,
@@ -75,7 +78,19 @@ pub(crate) struct Memory {
 // SAFETY: the bytes are only ever copied, or used as atomics.
 unsafe impl Sync for Memory {}
 
+/// How a peer's attach is answered.
+pub(super) enum Admission {
+    Refused,
+    Later,
+    Granted { may_map: bool },
+}
+
 impl Notice {
+    /// Tells the worker from the context's others.
+    pub fn name(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
     pub fn new(waker: Waker) -> Self {
         Self { is_due: AtomicBool::new(false), changes: Mutex::default(), waker }
     }
@@ -97,19 +112,25 @@ impl Notice {
     }
 }
 
+impl State {
+    fn tell_waiters(&mut self) {
+        self.waiters.drain(..).for_each(|(waiter, request)| waiter.give(Change::Released(request)));
+    }
+}
+
 impl Registry {
     pub fn allocate(self: &Arc<Self>, len: usize, options: RegionOptions) -> Result<Region, Error> {
         let memory = RegionMemory::new(len).map_err(|cause| {
             let text = format!("cannot allocate a region of {len} bytes: {cause}");
             error::new(ErrorKind::OutOfMemory, text)
         })?;
-        self.add(options, || (memory.bytes(), Backing::File(memory)))
+        self.add(options, || (memory.bytes(), Backing::File(memory), None))
     }
 
     pub(super) fn add(
         self: &Arc<Self>,
         options: RegionOptions,
-        take: impl FnOnce() -> (Span, Backing),
+        take: impl FnOnce() -> (Span, Backing, Option<Registration>),
     ) -> Result<Region, Error> {
         let key = options.key.map_or_else(random_key, Ok)?;
         let mut regions = lock(&self.0);
@@ -117,8 +138,9 @@ impl Registry {
             let text = "another region has that key; wait for its revocation, or choose another";
             return Err(error::new(ErrorKind::InvalidInput, text));
         }
-        let (bytes, backing) = take();
-        let (rights, state, registry) = (options.rights, Mutex::default(), Arc::downgrade(self));
+        let (bytes, backing, registration) = take();
+        let state = Mutex::new(State { registration, ..State::default() });
+        let (rights, registry) = (options.rights, Arc::downgrade(self));
         let memory = Arc::new(Memory {
             key,
             bytes,
@@ -187,29 +209,82 @@ impl Memory {
         lock(&self.state).pins.refuses_updates(link)
     }
 
-    pub(super) fn is_revoking(&self) -> bool {
-        lock(&self.state).is_revoking
+    /// Whether this peer, or with `None` every peer, has been or is being shut out.
+    pub(super) fn is_revoking(&self, only: Option<Identity>) -> bool {
+        let state = lock(&self.state);
+        state.is_revoking || only.is_some_and(|identity| state.users.barred.contains(&identity))
     }
 
-    pub(super) fn begin_revoking(&self, waiter: Option<(Arc<Notice>, Request)>) {
+    /// Makes a holder's peer one of the users, if it may be. With `could_map`, it counts as mapping the
+    /// region until `set_reach` says otherwise.
+    pub(super) fn admit(
+        &self,
+        user: UserId,
+        identity: Identity,
+        could_map: Option<Reach>,
+    ) -> Admission {
+        let state = &mut *lock(&self.state);
+        if state.is_revoking || state.users.barred.contains(&identity) {
+            return Admission::Refused;
+        } else if state.users.is_severing() {
+            return Admission::Later;
+        }
+        let could_map = could_map.filter(|_| self.file().is_some() && !state.is_unmapped);
+        let may_map = could_map.is_some();
+        state.users.add(user, identity);
+        state.users.set_reach(user, could_map.unwrap_or(Reach::Pins));
+        Admission::Granted { may_map }
+    }
+
+    pub(super) fn set_reach(&self, user: UserId, reach: Reach) {
+        lock(&self.state).users.set_reach(user, reach);
+    }
+
+    /// Its worker has done with a user.
+    pub(super) fn dismiss(&self, user: UserId, remnant: Option<Remnant>) {
+        let state = &mut *lock(&self.state);
+        state.users.remove(user, remnant);
+        if !state.is_revoking {
+            state.tell_waiters();
+        }
+    }
+
+    /// Starts to shut out one peer, or with `None` all for good.
+    pub(super) fn begin_revoking(&self, only: Option<Identity>) {
         if self.birth.is_inherited() {
             return;
         }
         let mut state = lock(&self.state);
-        state.waiters.extend(waiter);
-        if !std::mem::replace(&mut state.is_revoking, true) {
-            state.holders.iter().for_each(|holder| holder.give(Change::Revoking(self.key)));
+        let is_news = match only {
+            Some(identity) => state.users.barred.insert(identity),
+            None => !std::mem::replace(&mut state.is_revoking, true),
+        };
+        if is_news {
+            state.holders.iter().for_each(|holder| holder.give(Change::Revoking(self.key, only)));
         }
         self.finish_if_free(&mut state);
     }
 
-    pub(super) fn release(&self, holder: &Arc<Notice>, is_exposed: bool) {
+    /// Lets a peer attach again.
+    pub(crate) fn readmit(&self, identity: Identity) -> Result<(), Error> {
+        self.birth.check()?;
+        let mut state = lock(&self.state);
+        let is_barred = state.users.barred.contains(&identity);
+        if state.is_revoking || is_barred && self.shut_out(&mut state, Some(identity))?.is_some() {
+            let text = "the region or this peer's access to it is being revoked; only a peer whose own \
+                        revocation has completed can be let in again";
+            return Err(error::new(ErrorKind::InvalidInput, text));
+        }
+        state.users.barred.remove(&identity);
+        Ok(())
+    }
+
+    pub(super) fn release(&self, holder: &Arc<Notice>) {
         if self.birth.is_inherited() {
             return;
         }
         let mut state = lock(&self.state);
         state.holders.retain(|other| !Arc::ptr_eq(other, holder));
-        state.is_exposed |= is_exposed;
         self.finish_if_free(&mut state);
     }
 
@@ -217,7 +292,7 @@ impl Memory {
         if !(state.is_revoking && state.holders.is_empty()) {
             return;
         }
-        state.pins = RegionPins::default();
+        (state.pins, state.registration) = Default::default();
         if let Some(registry) = self.registry.upgrade() {
             // The key may be a later region's by now.
             let mut regions = lock(&registry.0);
@@ -225,24 +300,47 @@ impl Memory {
                 regions.remove(&self.key);
             }
         }
-        state.waiters.drain(..).for_each(|(waiter, request)| waiter.give(Change::Revoked(request)));
+        state.tell_waiters();
     }
 
-    /// `None` until no peer can touch the memory.
-    pub(super) fn revocation(&self) -> Option<Result<(), Error>> {
-        let mut state = lock(&self.state);
-        (state.is_revoking && state.holders.is_empty()).then(|| {
-            if let Some(file) = self.file().filter(|_| state.is_exposed) {
-                file.sever().map_err(|cause| {
-                    error::new(
-                        ErrorKind::System,
-                        format!("cannot shut a lost peer out of a region: {cause}"),
-                    )
-                })?;
-            }
-            state.is_exposed = false;
-            Ok(())
+    fn shut_out(
+        &self,
+        state: &mut State,
+        only: Option<Identity>,
+    ) -> Result<Option<Obstacle>, Error> {
+        let only = only.filter(|_| !state.is_revoking);
+        if only.is_none() && !(state.is_revoking && state.holders.is_empty()) {
+            return Ok(Some(Obstacle::Users));
+        }
+        let State { users, pins, is_unmapped, holders, .. } = state;
+        let mut severs = false;
+        let obstacle =
+            users.shut_out(only, self.file(), || (*pins, severs) = (RegionPins::default(), true));
+        if (severs || matches!(obstacle, Ok(Some(Obstacle::Mappers))))
+            && !std::mem::replace(is_unmapped, true)
+        {
+            holders.iter().for_each(|holder| holder.give(Change::Unmapping(self.key)));
+        }
+        obstacle.map_err(|cause| {
+            error::new(
+                ErrorKind::System,
+                format!("cannot shut a stopped peer out of a region: {cause}"),
+            )
         })
+    }
+
+    /// What keeps that peer, or with `None` all, from being shut out. If it is a worker that has yet to
+    /// do its part, `waiter` is told when that may have changed.
+    pub(super) fn revocation(
+        &self,
+        only: Option<Identity>,
+        waiter: Option<(&Arc<Notice>, Request)>,
+    ) -> Result<Option<Obstacle>, Error> {
+        let mut state = lock(&self.state);
+        let obstacle = self.shut_out(&mut state, only)?;
+        let waiter = waiter.filter(|_| obstacle == Some(Obstacle::Users));
+        state.waiters.extend(waiter.map(|(notice, request)| (notice.clone(), request)));
+        Ok(obstacle)
     }
 
     /// Counts a watch, which may then read the bytes until `unwatch`.
@@ -265,7 +363,11 @@ impl Memory {
 
     /// Only the region's last use may call it.
     pub(super) fn take_vec(&self) -> Option<Vec<u8>> {
-        self.birth.check().ok().and_then(|()| self.revocation()?.ok())?;
+        self.birth
+            .check()
+            .and_then(|()| self.revocation(None, None))
+            .ok()
+            .filter(Option::is_none)?;
         let mut state = lock(&self.state);
         state.is_taken = state.watches == 0;
         state.is_taken.then(|| match &self.backing {

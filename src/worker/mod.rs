@@ -102,7 +102,8 @@ impl Worker {
         let bypass_from = network.host().config.bypass_from(STREAM_BYPASS);
         let streams = Streams::new(tuning, bypass_from, network.waker().clone(), birth);
         let teams = Teams::new(regions.clone());
-        let hosting = Hosting::new(regions, network.waker().clone());
+        let hosting =
+            Hosting::new(regions, network.waker().clone(), network.host().config.kernel_copy);
         Ok(Self {
             network: ManuallyDrop::new(network),
             guests: Guests { handlers: Default::default(), hosting, streams, teams },

@@ -7,7 +7,8 @@ use selvedge_core::peer_of;
 
 use crate::region::Memory;
 use crate::{
-    Access, Atomic, Buffer, Error, Notify, Peer, Region, RemoteKey, Request, Tally, Worker,
+    Access, AccessList, Atomic, Buffer, Error, Notify, Peer, Region, RemoteKey, Request, Tally,
+    Worker,
 };
 
 impl Worker {
@@ -74,6 +75,43 @@ impl Worker {
             return self.refuse_access(buffer.into(), notify.into());
         }
         self.network.protocol.get(access, buffer.into(), notify.into())
+    }
+
+    /// Starts the writes of a list, which has one completion, one deadline and one cancellation.
+    ///
+    /// Its pieces land in any order, and a [signal](Access::signal) follows them all. The completion is
+    /// local, as a put's is, and its length is the sum of theirs. One bad piece fails the list before any moves.
+    pub fn put_list(
+        &mut self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        list: impl Into<AccessList>,
+        notify: impl Into<Notify>,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(buffer.into(), notify.into());
+        }
+        // SAFETY: the maker of a raw list has vouched for its pieces.
+        unsafe {
+            self.network.protocol.put_list(access, buffer.into(), list.into().0, notify.into())
+        }
+    }
+
+    /// The same for reads. They go within the buffer's *length*, and the rest of it stays as it is.
+    pub fn get_list(
+        &mut self,
+        access: Access,
+        buffer: impl Into<Buffer>,
+        list: impl Into<AccessList>,
+        notify: impl Into<Notify>,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(buffer.into(), notify.into());
+        }
+        // SAFETY: the maker of a raw list has vouched for its pieces.
+        unsafe {
+            self.network.protocol.get_list(access, buffer.into(), list.into().0, notify.into())
+        }
     }
 
     /// Starts an update that does not fetch. As a put's, its end is local.
@@ -221,17 +259,40 @@ impl Worker {
     /// Shuts peers out of a region. Once it completes, none can touch the memory, and the key gives
     /// [`Denied`](crate::ErrorKind::Denied).
     ///
-    /// It waits until each peer that has attached has let go or ended. That needs the progress of
-    /// those peers, and of the workers here that they attached through. If it is cancelled or times
-    /// out, the outcome is [`Unknown`](crate::Outcome::Unknown): the revocation still goes on.
+    /// It needs the progress of the workers here that peers attached through, and nothing of the peers.
+    /// One that does not answer is shut out after 0.1 s at most, which on verbs costs it a failover. If it is
+    /// cancelled or times out, the outcome is [`Unknown`](crate::Outcome::Unknown): the revocation still goes on.
     pub fn revoke(&mut self, region: &Region, token: u64) -> Request {
-        self.revoke_memory(&region.0, token)
+        self.revoke_memory(&region.0, None, token)
     }
 
-    pub(crate) fn revoke_memory(&mut self, memory: &Arc<Memory>, token: u64) -> Request {
+    /// The same for one peer. The others go on using the region.
+    ///
+    /// That peer's worker stays shut out until [`readmit`](Self::readmit), through every worker of this
+    /// context, and also if it connects again.
+    pub fn revoke_peer(&mut self, region: &Region, peer: Peer, token: u64) -> Request {
+        self.revoke_memory(&region.0, Some(peer), token)
+    }
+
+    /// Lets a peer use a region again, once [`revoke_peer`](Self::revoke_peer) has completed. It does
+    /// nothing for a peer that was not shut out.
+    pub fn readmit(&mut self, region: &Region, peer: Peer) -> Result<(), Error> {
+        self.readmit_to(&region.0, peer)
+    }
+
+    pub(crate) fn readmit_to(&mut self, memory: &Memory, peer: Peer) -> Result<(), Error> {
+        memory.readmit(self.network.protocol.identity(peer)?)
+    }
+
+    pub(crate) fn revoke_memory(
+        &mut self,
+        memory: &Arc<Memory>,
+        only: Option<Peer>,
+        token: u64,
+    ) -> Request {
         if self.birth.is_inherited() {
             return self.refuse(Buffer::default(), token);
         }
-        self.guests.hosting.revoke(&mut self.network.protocol, memory, token)
+        self.guests.hosting.revoke(&mut self.network.protocol, memory, only, token)
     }
 }

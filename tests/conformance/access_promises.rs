@@ -5,6 +5,10 @@ macro_rules! accesses_on_every_link {
         tests! { $link;
             denials::a_range_outside_the_region_is_denied,
             denials::each_operation_needs_its_own_right_and_no_other,
+            lists::scattered_pieces_land_in_their_places_and_nowhere_else,
+            lists::one_bad_piece_fails_a_list_before_any_moves_or_notifies,
+            lists::a_notification_comes_only_once_every_byte_has_landed,
+            revoking::one_peer_is_shut_out_until_it_is_let_in_again,
             revoking::a_revoked_key_is_denied_and_the_bytes_come_back,
             tallies::a_tally_keeps_its_first_failure,
         }
@@ -36,6 +40,8 @@ macro_rules! accesses_on_quick_links {
             interrupting::a_flush_of_all_reports_a_put_that_was_lost_before_it_began,
             interrupting::a_mapped_region_of_a_failed_peer_is_refused,
             interrupting::dropping_a_worker_delivers_its_puts_and_lets_go_of_the_region,
+            lists::pieces_of_any_mixture_of_lengths_land,
+            lists::a_list_that_is_stopped_halfway_lets_go_of_its_buffer_and_does_not_notify,
             ordering::a_close_by_either_end_delivers_accesses_that_have_yet_to_attach,
             ordering::a_fence_keeps_a_store_behind_a_frame,
             ordering::a_flush_ends_only_once_the_target_has_applied_all_before_it,
@@ -69,6 +75,8 @@ macro_rules! accesses_on_quick_real_links {
         tests! { $link;
             copies::tries_and_blocking_puts_need_no_further_progress_from_their_initiator,
             copies::an_access_makes_the_link,
+            lists::a_list_takes_a_million_pieces_and_no_more,
+            lists::a_short_access_and_a_message_pass_a_long_list,
             sharing::threads_with_a_worker_each_share_a_region,
             sharing::regions_come_and_go_while_threads_use_them,
             sharing::a_loop_of_blocking_accesses_still_serves_other_peers,

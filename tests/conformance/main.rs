@@ -30,7 +30,7 @@ use active::{
     unanswered,
 };
 use one_sided::{
-    atomics, copies, denials, interrupting, ordering, replaying, revoking, sharing, signals,
+    atomics, copies, denials, interrupting, lists, ordering, replaying, revoking, sharing, signals,
     tallies,
 };
 use streams::{ending as stream_ending, flow, malformed, model, opening, waiting};

@@ -150,3 +150,40 @@ fn no_get_passes_a_fenced_put() {
         assert!(first_unseen.is_none_or(|&their_view| their_view >= round), "in round {round}");
     }
 }
+
+#[test]
+fn a_handle_moves_lists_of_registered_memory_and_shuts_out_one_peer() {
+    on_each_region(64, |Pair { a, b, to_b, context, .. }, region| {
+        let to_a = &block_on(b.peer(a.address())).unwrap();
+        let place = Access::new(*to_b, region.key(), 8);
+        let pieces =
+            vec![Piece { local: 0, remote: 20, len: 2 }, Piece { local: 2, remote: 0, len: 1 }];
+        let mut pool = context.register(b"abc...".to_vec()).unwrap();
+        let room = pool.split_off(3);
+        let list = AccessList::from(pieces.clone()).then_send(Envelope::new(*to_b, 4), vec![7]);
+        block_on(a.put_list(place, pool, list)).result.unwrap();
+        assert_eq!(block_on(b.receive(Selector::tag(4), vec![0])).buffer.into_vec(), [7]);
+        assert_eq!(block_on(a.get_list(place, room, pieces)).buffer.into_vec(), b"abc");
+        block_on(b.revoke_peer(&region, *to_a)).result.unwrap();
+        let get = || block_on(a.get(place, vec![0]));
+        assert_eq!(get().result.unwrap_err().kind(), ErrorKind::Denied);
+        block_on(b.readmit(&region, *to_a)).unwrap();
+        assert_eq!(get().buffer.into_vec(), b"c");
+    });
+}
+
+#[test]
+fn a_dropped_get_is_cancelled_and_its_raw_memory_is_told_that_it_is_free() {
+    Pair::on_each_transport_with(SLEEPY, |Pair { a, context, .. }| {
+        // Nothing drives the target, so only a cancellation could end the get.
+        let target = context.worker().unwrap();
+        let peer = block_on(a.peer(target.address())).unwrap();
+        let (mut room, (guard, is_free)) = ([0_u8; 8], std::sync::mpsc::channel::<()>());
+        // SAFETY: `room` is left alone until the guard has been dropped.
+        let raw =
+            unsafe { Buffer::from_raw_with(std::ptr::NonNull::from(&mut room).cast(), 8, guard) };
+        drop(a.get(Access::new(peer, RemoteKey::from_bits(1), 0), raw));
+        let ended = is_free.recv_timeout(std::time::Duration::from_secs(5));
+        assert_eq!(ended, Err(std::sync::mpsc::RecvTimeoutError::Disconnected));
+    });
+}

@@ -42,6 +42,7 @@ mod memory;
 mod moving;
 mod names;
 mod namespaces;
+mod passive;
 mod pinning;
 mod regions;
 mod relay;

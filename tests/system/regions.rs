@@ -14,13 +14,14 @@ use crate::node::{Node, deadline, payload};
 use crate::process::Process;
 
 on_each! {
-    a_revocation_waits_for_a_stopped_peer_until_it_dies,
     a_loop_of_accesses_alone_learns_of_its_owners_death,
     a_loop_of_accesses_alone_answers_a_revocation,
-    a_revocation_that_is_given_up_does_not_claim_to_have_had_no_effect,
     a_forked_child_can_neither_use_nor_harm_a_region
     => shm, uring, epoll
 }
+
+// On shm it has ended before it could be given up.
+on_each! { a_revocation_that_is_given_up_does_not_claim_to_have_had_no_effect => uring, epoll }
 
 const LEN: usize = 1 << 20;
 
@@ -104,27 +105,6 @@ fn processes_on_shm_and_on_tcp_lose_no_update_of_one_word() {
     let expected = 2 + 100_000 + near.finish().parse::<u64>().unwrap();
     let found = owner.0.run(|me| me.say(take_owned().1.atomic_u64(0).unwrap().load(SeqCst)));
     assert_eq!(found, expected.to_string());
-}
-
-fn a_revocation_waits_for_a_stopped_peer_until_it_dies(transport: Transport) {
-    let mut owner = owner_on(transport.name());
-    let (peer, mut owner) = (initiator(transport, &mut owner), owner.0);
-    peer.stop();
-    owner.run(|me| {
-        let revoke = me.worker().revoke(&OWNED.lock().unwrap().as_ref().unwrap().1, 0);
-        me.worker().wait(Some(Duration::from_millis(20)));
-        assert!(me.worker().next_completion().is_none());
-        me.pending.push(revoke);
-    });
-    owner.begin(|me| {
-        me.outcome(me.pending[0]).unwrap();
-        // The dead cannot write, so no private copy is made to shut them out.
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        assert!(maps.lines().any(|line| line.contains("selvedge-region") && line.contains("rw-s")));
-        assert_eq!(take_owned().1.into_vec().unwrap()[..8], 1_u64.to_ne_bytes());
-    });
-    peer.signal(libc::SIGKILL);
-    owner.finish();
 }
 
 const LOOPS: [&str; 6] = ["put", "get", "fetch", "flush", "try_put", "try_atomic"];

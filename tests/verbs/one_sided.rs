@@ -1,10 +1,11 @@
 //! Puts and gets by RDMA, and how they mix with frames, revocation and death.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, OnceLock};
 
 use selvedge::{
-    Access, Atomic, Buffer, Error, ErrorKind, Region, RemoteKey, Rights, Transport, Worker,
+    Access, Atomic, Buffer, Envelope, Error, ErrorKind, Piece, Region, RemoteKey, Rights,
+    SharedBuffer, Transport, Worker,
 };
 
 use crate::fabric::Fabric;
@@ -311,4 +312,82 @@ fn one_word_stays_atomic_under_shm_verbs_and_tcp_peers_at_once() {
     let adds: u64 = peers.iter_mut().map(|peer| peer.finish().parse::<u64>().unwrap()).sum();
     let sum = owner.run(|me| me.say(region().atomic_u64(0).unwrap().load(SeqCst)));
     assert_eq!(sum, adds.to_string());
+}
+
+#[test]
+fn a_pool_is_registered_once_for_its_lists_and_its_messages() {
+    static POOL: Mutex<Option<SharedBuffer>> = Mutex::new(None);
+    let Some(fabric) = adapters() else { return };
+    let (mut initiator, mut owner) = attached(&fabric);
+    initiator.run(put_and_get_each_length);
+    let before = Holdings::of(&initiator);
+    owner.stop();
+    initiator.run(|me| {
+        let piece =
+            |at: usize| Piece { local: at * 4096, remote: (255 - at as u64) * 4096, len: 4096 };
+        let (access, pieces) = (at(me, 0), Vec::from_iter((0..256).map(piece)));
+        let mut pool = context().register([payload(1, LEN), vec![0; LEN]].concat()).unwrap();
+        let room = pool.split_off(LEN);
+        let put = me.worker().put_list(access, pool, pieces.clone(), 0);
+        me.outcome(put).unwrap();
+        flush(me);
+        let get = me.worker().get_list(access, room, pieces, 0);
+        let room = me.worker().wait_for(get).buffer.into_shared().unwrap();
+        assert!(*room == payload(1, LEN));
+        *POOL.lock().unwrap() = Some(room);
+    });
+    owner.signal(libc::SIGCONT);
+    let with_pool = Holdings::of(&initiator);
+    assert_eq!(with_pool.regions, before.regions + 1);
+    assert_eq!(with_pool.registered_bytes, before.registered_bytes + 2 * LEN);
+    initiator.run(|me| {
+        let (block, to) = (POOL.lock().unwrap().take().unwrap(), Envelope::new(me.peer(), 1));
+        let send = me.worker().send(to, block, 0);
+        me.pending.push(send);
+    });
+    assert_eq!(Holdings::of(&initiator).regions, with_pool.regions);
+    owner.run(|me| me.receive(me.peer(), 1, LEN).unwrap());
+    initiator.run(|me| _ = me.outcome(me.pending[0]).unwrap());
+    assert_eq!(Holdings::of(&initiator).regions, before.regions);
+}
+
+#[test]
+fn a_stopped_peer_is_shut_out_and_its_writes_are_never_replayed() {
+    let Some(fabric) = adapters() else { return };
+    for is_one in [false, true] {
+        let (mut initiator, mut owner) = attached(&fabric);
+        initiator.begin(|me| {
+            let denial = loop {
+                let (access, worker) = (at(me, 0), me.worker());
+                let both = [worker.put(access, vec![1; LEN], 0), worker.flush_memory(None, 0)];
+                if let Some(error) =
+                    both.map(|it| me.outcome(it).err()).into_iter().flatten().next()
+                {
+                    break error;
+                }
+            };
+            assert_eq!(denial.kind(), ErrorKind::Denied, "{denial}");
+            me.send(me.peer(), 1, 8).unwrap();
+        });
+        let has_put = |me: &mut Node| me.say(region().atomic_u64(0).unwrap().load(SeqCst));
+        crate::process::eventually("a put", || owner.run(has_put) != "0");
+        initiator.stop();
+        owner.set("is_one", is_one).run(|me| {
+            let peer = me.peer();
+            let request = match me.get("is_one") {
+                true => me.worker().revoke_peer(region(), peer, 0),
+                false => me.worker().revoke(region(), 0),
+            };
+            me.outcome(request).unwrap();
+            region().write(0, &vec![9; LEN]).unwrap();
+        });
+        initiator.signal(libc::SIGCONT);
+        owner.run(|me| {
+            me.receive(me.peer(), 1, 8).unwrap();
+            let mut bytes = vec![0; LEN];
+            region().read(0, &mut bytes).unwrap();
+            assert!(bytes == vec![9; LEN]);
+        });
+        initiator.finish();
+    }
 }

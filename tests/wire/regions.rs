@@ -1,6 +1,6 @@
 //! One-sided accesses that travel as frames.
 
-use selvedge::{Access, Atomic, RemoteKey, Rights};
+use selvedge::{Access, Atomic, ErrorKind, Piece, RemoteKey, Rights};
 
 use crate::far_end::{FarEnd, frame};
 use crate::words;
@@ -27,14 +27,30 @@ fn a_worker_puts_signals_gets_and_detaches() {
 
     far.worker.get(access, vec![0; 5], 0);
     let get = far.hear();
-    assert_eq!(get, frame(19, KEY, 16, &words([get.word_at(0), 5])));
-    far.say(frame(4, get.word_at(0), 0, b"there"));
+    assert_eq!(get, frame(19, KEY, get.b, &words([0, 16, 5])));
+    far.say(frame(4, get.b, 0, b"there"));
     assert_eq!(far.completion().buffer.into_vec(), b"there");
 
     far.say(frame(76, KEY, 0, &[]));
-    assert_eq!(far.hear(), frame(13, 0, 0, &[]));
-    far.say(frame(14, 3, 0, &[]));
     assert_eq!(far.hear(), frame(77, KEY, 0, &[]));
+}
+
+#[test]
+fn a_worker_sends_a_list_as_a_table_and_its_bytes_and_hears_of_denials() {
+    let (mut far, access) = attached();
+    let pieces = vec![Piece { local: 0, remote: 9, len: 2 }, Piece { local: 2, remote: 0, len: 3 }];
+    far.worker.put_list(access, b"bytes".to_vec(), pieces, 0);
+    let table = far.hear();
+    assert_eq!(table, frame(26, KEY, table.b, &words([0, 25, 2, 16, 3])).flags(64));
+    assert_eq!(far.hear(), frame(4, 0, 0, b"bytes").flags(128));
+    far.say(frame(20, table.b, 0, &[]).flags(16));
+    assert_eq!(far.completion().result.unwrap_err().kind(), ErrorKind::Denied);
+
+    far.worker.flush_memory(Some(far.peer), 0);
+    assert_eq!(far.hear(), frame(13, 0, 0, &[]));
+    far.say(frame(27, 0, 0, &[]));
+    far.say(frame(14, 1, 0, &[]));
+    assert_eq!(far.completion().result.unwrap_err().kind(), ErrorKind::Denied);
 }
 
 #[test]
@@ -88,7 +104,7 @@ fn a_worker_serves_accesses_counts_them_and_revokes() {
     far.say(frame(17, key, 8, &words([3])));
     far.say(frame(18, key, 8, &words([5, 3, 55])).flags(64).channel(7 + 16));
     assert_eq!(far.hear(), frame(20, 55, 3, &[]));
-    far.say(frame(19, key, 8, &words([56, 16])));
+    far.say(frame(19, key, 56, &words([0, 8, 16])));
     assert_eq!(far.hear(), frame(4, 56, 0, &[&5u64.to_ne_bytes()[..], b"8 bytes."].concat()));
     far.say(frame(13, 0, 0, &[]));
     assert_eq!(far.hear(), frame(14, 4, 0, &[]));

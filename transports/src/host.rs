@@ -16,7 +16,7 @@ use crate::liveness::Timing;
 use crate::path::{TURNED_OFF, size_ranges};
 use crate::stack::with_large_stack;
 use crate::tls::Configs;
-use crate::verbs::{self, Adapters, Candidate};
+use crate::verbs::{self, Adapters, Candidate, Registered};
 use crate::{Arena, Availability, Config, Hold, Method, Transport, interfaces, shm, tcp};
 
 /// How far an adapter, by name, is from the calling thread's CPU. Lower is nearer.
@@ -28,6 +28,7 @@ pub struct Host {
     pub arena: Result<Arc<Arena>, String>,
     /// The interface that TCP between hosts is likeliest to use.
     interface: Option<String>,
+    pub(crate) registered: Registered,
     pub(crate) adapters: Adapters,
     distance: Distance,
     pub(crate) secret: [u8; 16],
@@ -107,6 +108,7 @@ impl Host {
         Ok(Self {
             arena,
             interface: used.or(interfaces.first()).map(|interface| interface.name.clone()),
+            registered: Registered::default(),
             adapters,
             distance,
             secret: random().map_err(|cause| system_error("get random bytes", cause))?,

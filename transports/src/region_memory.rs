@@ -1,7 +1,10 @@
 //! The memory of a region that peers on this host can map: a file of its own, never reused.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,6 +13,7 @@ use selvedge_core::memory::Span;
 
 use crate::AnyLink;
 use crate::Backoff;
+use crate::fork::lock;
 use crate::host::explain;
 use crate::shm::arena::check_fits_machine;
 use crate::shm::{Mapping, create_file};
@@ -23,6 +27,8 @@ pub struct RegionMemory {
     len: usize,
     /// The owner's, for passing on.
     file: Option<OwnedFd>,
+    /// The offsets of the pages that are no longer the file's.
+    severed: Mutex<BTreeSet<usize>>,
 }
 
 fn file_len(len: usize) -> io::Result<usize> {
@@ -36,7 +42,7 @@ impl RegionMemory {
             check_fits_machine(len)?;
             let file = create_file("selvedge-region", file_len(len)? as u64)?;
             let mapping = Mapping::of_file(&file, 0, file_len(len)?)?;
-            io::Result::Ok(Self { mapping, len, file: Some(file) })
+            io::Result::Ok(Self { mapping, len, file: Some(file), severed: Mutex::default() })
         };
         make().map_err(explain)
     }
@@ -52,7 +58,7 @@ impl RegionMemory {
     pub fn adopt(link: &mut AnyLink, number: u64, len: u64) -> io::Result<Self> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
         let mapping = Mapping::of_file(link.take_file(number)?, 0, file_len(len)?)?;
-        Ok(Self { mapping, len, file: None })
+        Ok(Self { mapping, len, file: None, severed: Mutex::default() })
     }
 
     pub fn bytes(&self) -> Span {
@@ -64,17 +70,20 @@ impl RegionMemory {
         unsafe { AtomicU32::from_ptr(self.mapping.base().add(self.mapping.len() - LINE).cast()) }
     }
 
-    /// Keeps the bytes where they are, and out of the reach of all others who map the file.
-    pub fn sever(&self) -> io::Result<()> {
-        let (Some(file), base, len) = (&self.file, self.mapping.base(), self.mapping.len()) else {
-            return Ok(());
-        };
-        // SAFETY: `new` mapped all of this file.
-        unsafe { self.mapping.unshare(file.as_fd()) }?;
-        for offset in (0..len).step_by(rustix::param::page_size()) {
-            // SAFETY: it is an aligned word of the mapping, which the exchange leaves as it is.
-            let word = unsafe { AtomicU32::from_ptr(base.add(offset).cast()) };
-            _ = word.fetch_update(Relaxed, Relaxed, |old| Some(std::hint::black_box(old)));
+    /// Keeps the pages that hold these offsets where they are, and out of the reach of all others who map the file.
+    pub fn sever(&self, range: Range<u64>) -> io::Result<()> {
+        let (Some(file), page) = (&self.file, rustix::param::page_size()) else { return Ok(()) };
+        let [start, end] = [range.start, range.end].map(|it| it.min(self.len as u64) as usize);
+        let mut severed = lock(&self.severed);
+        for offset in (start / page * page..end).step_by(page).filter(|_| start < end) {
+            if !severed.contains(&offset) {
+                // SAFETY: `new` mapped all of this file, and this page has not been swapped before.
+                unsafe { self.mapping.unshare(file.as_fd(), offset..offset + page) }?;
+                // SAFETY: it is an aligned word of the mapping, which the exchange leaves as it is.
+                let word = unsafe { AtomicU32::from_ptr(self.mapping.base().add(offset).cast()) };
+                _ = word.fetch_update(Relaxed, Relaxed, |old| Some(std::hint::black_box(old)));
+                severed.insert(offset);
+            }
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 use std::{fmt, io};
 
@@ -11,6 +11,7 @@ use rustix::net::{
     self, AddressFamily, SendAncillaryBuffer, SendFlags, SocketAddrAny, SocketAddrUnix,
     SocketFlags, SocketType, sockopt,
 };
+use selvedge_core::memory::Span;
 
 use crate::Config;
 use crate::identity::WorkerId;
@@ -149,6 +150,67 @@ impl fmt::Display for Ends {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "from {} to {}", self.local, self.remote)
     }
+}
+
+fn count_of(result: isize) -> Result<usize, Errno> {
+    usize::try_from(result)
+        .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
+/// A message of these parts, which are laid out as `iovec`s.
+fn message_of(parts: &[Span]) -> libc::msghdr {
+    // SAFETY: it is a struct of integers and pointers.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut().cast(), parts.len() as _);
+    message
+}
+
+/// As [`send`], for bytes that others may be changing.
+///
+/// # Safety
+/// The parts must be valid for reading.
+#[inline]
+pub(crate) unsafe fn send_spans(socket: BorrowedFd<'_>, parts: &[Span]) -> Result<usize, Errno> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
+    // SAFETY: the caller keeps the parts readable. These are no cancellation points, as libc's own would be.
+    count_of(unsafe {
+        match parts {
+            [only] => libc::syscall(
+                libc::SYS_sendto,
+                socket,
+                only.as_ptr(),
+                only.len(),
+                flags,
+                0_usize,
+                0_usize,
+            ),
+            _ => libc::syscall(libc::SYS_sendmsg, socket, &message_of(parts), flags),
+        }
+    } as isize)
+}
+
+/// Fills the parts in turn with what has come.
+///
+/// # Safety
+/// They must be valid for writing.
+#[inline]
+pub(crate) unsafe fn receive_spans(socket: BorrowedFd<'_>, parts: &[Span]) -> Result<usize, Errno> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_DONTWAIT);
+    // SAFETY: the caller keeps the parts writable.
+    count_of(unsafe {
+        match parts {
+            [only] => libc::syscall(
+                libc::SYS_recvfrom,
+                socket,
+                only.as_ptr(),
+                only.len(),
+                flags,
+                0_usize,
+                0_usize,
+            ),
+            _ => libc::syscall(libc::SYS_recvmsg, socket, &mut message_of(parts), flags),
+        }
+    } as isize)
 }
 
 /// Takes what it can without waiting.

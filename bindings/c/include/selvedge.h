@@ -41,6 +41,9 @@
 // The same, as major * 1000000 + minor * 1000 + patch.
 #define SELVEDGE_VERSION_NUMBER 1000
 
+// The most pieces in one list.
+#define SELVEDGE_MAX_PIECES 1048576
+
 // Success.
 #define SELVEDGE_OK 0
 
@@ -203,6 +206,9 @@ typedef struct selvedge_placement_t selvedge_placement_t;
 // word of it are atomic with those of peers, unless it has SELVEDGE_FLAG_ADAPTER_ATOMICS.
 typedef struct selvedge_region_t selvedge_region_t;
 
+// Keeps memory of the program's registered. Any thread may free it, even after its context.
+typedef struct selvedge_registration_t selvedge_registration_t;
+
 // All that a callback can do with its worker, until it returns. Its sends copy data of any length,
 // never wait, and have no completion.
 typedef struct selvedge_responder_t selvedge_responder_t;
@@ -227,6 +233,68 @@ typedef struct selvedge_waker_t selvedge_waker_t;
 // Nothing happens, accepting peers included, unless it is driven: by selvedge_progress,
 // selvedge_wait or a blocking call.
 typedef struct selvedge_worker_t selvedge_worker_t;
+
+// A worker's handle for one remote worker, whichever of the two dialled. It needs no freeing, and
+// means nothing to another worker. Once the peer has ended, it gives errors for good.
+typedef uint64_t selvedge_peer_t;
+
+// Names a region to its owner's workers, and is all that a peer needs in order to use it.
+// It is a secret. Send it as any other number.
+typedef uint64_t selvedge_remote_key_t;
+
+// One run of bytes in a list of puts or gets. It never grows.
+typedef struct selvedge_piece_t {
+    // Where it starts in this process.
+    void *data;
+    // Where it starts in the region.
+    uint64_t offset;
+    // Its length in bytes.
+    size_t len;
+} selvedge_piece_t;
+
+// A tagged message that a list's target gets only once every byte has landed.
+typedef struct selvedge_notification_t {
+    // The size of this struct.
+    size_t size;
+    // Its tag.
+    uint64_t tag;
+    // Its channel, up to SELVEDGE_MAX_CHANNEL.
+    uint32_t channel;
+    // It must be 0.
+    uint32_t reserved;
+    // Its payload, which is copied during the call. Optional.
+    const void *data;
+    // The payload's length.
+    size_t len;
+} selvedge_notification_t;
+
+// One of a worker's counters of finished puts, gets and atomics. It is never 0.
+typedef uint64_t selvedge_tally_t;
+
+// How a put, a get or an atomic is done.
+typedef struct selvedge_access_options_t {
+    // The size of this struct.
+    size_t size;
+    // Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
+    uint32_t flags;
+    // It must be 0.
+    uint32_t reserved;
+    // Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
+    int64_t timeout_ns;
+    // Unless it is 0, this tally counts the access, which then has no completion and ignores its
+    // token. Only selvedge_put, selvedge_get, their lists and selvedge_atomic take one, and they fail if the
+    // worker has no such tally. The request then serves only to cancel the access or to limit its
+    // time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
+    selvedge_tally_t tally;
+    // Where a put's signal goes: an aligned uint64_t in the same region.
+    uint64_t signal_offset;
+    // Unless it is 0, a put then adds this to that word, atomically, and wakes the peer if it
+    // watches the word. Whoever sees the sum sees the put's bytes. Other accesses ignore it.
+    uint64_t signal_add;
+} selvedge_access_options_t;
+
+// Names an operation until its completion has been taken. It needs no freeing.
+typedef uint64_t selvedge_request_t;
 
 // A context's settings. Each list has items such as "eager_max=64KiB", and ends with NULL.
 // A name is that of a SELVEDGE_* variable, with or without the prefix and in any letter case.
@@ -282,13 +350,6 @@ typedef struct selvedge_address_t {
     // The whole address as one word of text.
     const char *text;
 } selvedge_address_t;
-
-// A worker's handle for one remote worker, whichever of the two dialled. It needs no freeing, and
-// means nothing to another worker. Once the peer has ended, it gives errors for good.
-typedef uint64_t selvedge_peer_t;
-
-// Names an operation until its completion has been taken. It needs no freeing.
-typedef uint64_t selvedge_request_t;
 
 // A change in a peer's state.
 typedef struct selvedge_event_t {
@@ -486,10 +547,6 @@ typedef struct selvedge_stream_info_t {
     uint32_t flags;
 } selvedge_stream_info_t;
 
-// Names a region to its owner's workers, and is all that a peer needs in order to use it.
-// It is a secret. Send it as any other number.
-typedef uint64_t selvedge_remote_key_t;
-
 // How a region is made.
 typedef struct selvedge_region_options_t {
     // The size of this struct.
@@ -512,31 +569,6 @@ typedef struct selvedge_region_info_t {
     // Its key.
     selvedge_remote_key_t key;
 } selvedge_region_info_t;
-
-// One of a worker's counters of finished puts, gets and atomics. It is never 0.
-typedef uint64_t selvedge_tally_t;
-
-// How a put, a get or an atomic is done.
-typedef struct selvedge_access_options_t {
-    // The size of this struct.
-    size_t size;
-    // Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
-    uint32_t flags;
-    // It must be 0.
-    uint32_t reserved;
-    // Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
-    int64_t timeout_ns;
-    // Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    // token. Only selvedge_put, selvedge_get and selvedge_atomic take one, and they fail if the
-    // worker has no such tally. The request then serves only to cancel the access or to limit its
-    // time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
-    selvedge_tally_t tally;
-    // Where a put's signal goes: an aligned uint64_t in the same region.
-    uint64_t signal_offset;
-    // Unless it is 0, a put then adds this to that word, atomically, and wakes the peer if it
-    // watches the word. Whoever sees the sum sees the put's bytes. Other accesses ignore it.
-    uint64_t signal_add;
-} selvedge_access_options_t;
 
 // What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
 // Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
@@ -609,6 +641,32 @@ typedef uint32_t selvedge_op_t;
 extern "C" {
 #endif // __cplusplus
 
+// Starts the writes of up to SELVEDGE_MAX_PIECES pieces, with one completion, one time limit and one
+// cancellation. The array is copied during the call, and the pieces' bytes are lent as for selvedge_put.
+//
+// Pieces land in any order, and a signal or the optional `notification` follows them all. The completion's
+// `len` is the sum of theirs. One bad piece fails the list before any moves.
+int selvedge_put_list(selvedge_worker_t *worker,
+                      selvedge_peer_t peer,
+                      selvedge_remote_key_t key,
+                      const selvedge_piece_t *pieces,
+                      size_t count,
+                      const selvedge_notification_t *notification,
+                      const selvedge_access_options_t *options,
+                      uint64_t token,
+                      selvedge_request_t *request);
+
+// The same for reads. The optional `notification` is sent once every byte is here.
+int selvedge_get_list(selvedge_worker_t *worker,
+                      selvedge_peer_t peer,
+                      selvedge_remote_key_t key,
+                      const selvedge_piece_t *pieces,
+                      size_t count,
+                      const selvedge_notification_t *notification,
+                      const selvedge_access_options_t *options,
+                      uint64_t token,
+                      selvedge_request_t *request);
+
 // What a code means, in a few words. The text is static, and there is one for any number.
 const char *selvedge_strerror(int code);
 
@@ -670,6 +728,18 @@ int selvedge_buffer_keep(selvedge_worker_t *worker,
 
 // Frees a buffer's memory. No operation may be using it.
 int selvedge_buffer_free(selvedge_buffer_t *buffer);
+
+// Registers the program's own memory. Each RDMA adapter then registers all of it once, at its first use,
+// and sends, receives and accesses use any part of it where it lies.
+//
+// Nothing may free, unmap or remap the memory until selvedge_registration_free.
+int selvedge_register(selvedge_context_t *context,
+                      void *data,
+                      size_t len,
+                      selvedge_registration_t **registration);
+
+// Ends a registration. Operations that are using its memory go on.
+int selvedge_registration_free(selvedge_registration_t *registration);
 
 // Makes a worker, which listens for peers from now on.
 int selvedge_worker_new(selvedge_context_t *context,
@@ -1111,8 +1181,9 @@ int selvedge_region_allocate(selvedge_context_t *context,
                              const selvedge_region_options_t *options,
                              selvedge_region_t **region);
 
-// Makes a region of the program's own memory. Peers on this host reach it by messages, which need
-// the progress of the worker that they are sent to.
+// Makes a region of the program's own memory. Puts and gets on this host need no progress from this side,
+// wherever the kernel lets one process copy to another. Until it is revoked, the memory also counts as
+// registered by selvedge_register.
 //
 // The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
 // It need be writable only if peers may write it.
@@ -1144,12 +1215,25 @@ int selvedge_watch(selvedge_worker_t *worker,
 // Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
 // SELVEDGE_ERROR_DENIED. The memory is still there for this side.
 //
-// It waits until each peer that has attached has let go or ended. That needs the progress of those
-// peers, and of the workers here that they attached through. Cancelled, the revocation goes on.
+// It needs the progress of the workers here that peers attached through, and nothing of the peers. One that
+// does not answer is shut out after 0.1 s at most. Cancelled, the revocation goes on.
 int selvedge_revoke(selvedge_worker_t *worker,
                     selvedge_region_t *region,
                     uint64_t token,
                     selvedge_request_t *request);
+
+// The same for one peer. The others go on using the region. That peer's worker stays shut out until
+// selvedge_readmit, through every worker of this context, and also if it connects again.
+int selvedge_revoke_peer(selvedge_worker_t *worker,
+                         selvedge_region_t *region,
+                         selvedge_peer_t peer,
+                         uint64_t token,
+                         selvedge_request_t *request);
+
+// Lets a peer use a region again, once selvedge_revoke_peer has completed.
+int selvedge_readmit(selvedge_worker_t *worker,
+                     selvedge_region_t *region,
+                     selvedge_peer_t peer);
 
 // Makes a tally, to name in the options of accesses. It lasts no longer than the worker.
 int selvedge_tally_new(selvedge_worker_t *worker, selvedge_tally_t *tally);

@@ -29,7 +29,7 @@ pub struct selvedge_access_options_t {
     /// Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    /// token. Only selvedge_put, selvedge_get and selvedge_atomic take one, and they fail if the
+    /// token. Only selvedge_put, selvedge_get, their lists and selvedge_atomic take one, and they fail if the
     /// worker has no such tally. The request then serves only to cancel the access or to limit its
     /// time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
     tally: selvedge_tally_t,

@@ -1,10 +1,10 @@
-//! Memory that the library allocated and the program frees.
+//! Memory that the library allocated and the program frees, and the program's own that it registers.
 
 use std::ffi::{c_int, c_void};
 
-use selvedge::Buffer;
+use selvedge::{Buffer, Registration};
 
-use crate::arguments::{hand_over, required};
+use crate::arguments::{array, hand_over, required};
 use crate::boundary::{answer, free};
 use crate::context::selvedge_context_t;
 use crate::error::Failed;
@@ -63,4 +63,39 @@ pub extern "C" fn selvedge_buffer_keep(
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_buffer_free(buffer: Option<Box<selvedge_buffer_t>>) -> c_int {
     free(buffer)
+}
+
+/// Keeps memory of the program's registered. Any thread may free it, even after its context.
+pub struct selvedge_registration_t {
+    _registration: Registration,
+}
+
+/// Registers the program's own memory. Each RDMA adapter then registers all of it once, at its first use,
+/// and sends, receives and accesses use any part of it where it lies.
+///
+/// Nothing may free, unmap or remap the memory until selvedge_registration_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_register(
+    context: Option<&selvedge_context_t>,
+    data: *mut c_void,
+    len: usize,
+    registration: Option<&mut *mut selvedge_registration_t>,
+) -> c_int {
+    answer(|| {
+        hand_over(registration, "registration", || {
+            let (context, start) =
+                (&required(context, "context")?.context, array(data.cast::<u8>(), len, "data")?);
+            // SAFETY: this function's comment.
+            let _registration = unsafe { context.register_raw(start.cast(), len) }?;
+            Ok(selvedge_registration_t { _registration })
+        })
+    })
+}
+
+/// Ends a registration. Operations that are using its memory go on.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_registration_free(
+    registration: Option<Box<selvedge_registration_t>>,
+) -> c_int {
+    free(registration)
 }

@@ -9,6 +9,7 @@ mod arguments;
 mod boundary;
 mod growable;
 mod last_error;
+mod lists;
 mod loans;
 // The library's own, which is no part of its public interface.
 #[path = "../../../transports/src/stack.rs"]

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use selvedge::{Region, RegionOptions, RemoteKey, Rights, Symmetric};
+use selvedge::{Peer, Region, RegionOptions, RemoteKey, Rights, Symmetric};
 
 use crate::arguments::{array, hand_over, required};
 use crate::boundary::{answer, free};
@@ -10,8 +10,8 @@ use crate::context::selvedge_context_t;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
 use crate::options::{Lists, check_reserved};
-use crate::peers::selvedge_request_t;
-use crate::worker::{selvedge_worker_t, start};
+use crate::peers::{selvedge_peer_t, selvedge_request_t};
+use crate::worker::{selvedge_worker_t, start, with};
 
 /// Names a region to its owner's workers, and is all that a peer needs in order to use it.
 /// It is a secret. Send it as any other number.
@@ -126,8 +126,9 @@ pub unsafe extern "C" fn selvedge_region_allocate(
     })
 }
 
-/// Makes a region of the program's own memory. Peers on this host reach it by messages, which need
-/// the progress of the worker that they are sent to.
+/// Makes a region of the program's own memory. Puts and gets on this host need no progress from this side,
+/// wherever the kernel lets one process copy to another. Until it is revoked, the memory also counts as
+/// registered by selvedge_register.
 ///
 /// The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
 /// It need be writable only if peers may write it.
@@ -196,8 +197,8 @@ pub extern "C" fn selvedge_watch(
 /// Shuts peers out of a region. Once it succeeds, none can touch the memory, and the key gives
 /// SELVEDGE_ERROR_DENIED. The memory is still there for this side.
 ///
-/// It waits until each peer that has attached has let go or ended. That needs the progress of those
-/// peers, and of the workers here that they attached through. Cancelled, the revocation goes on.
+/// It needs the progress of the workers here that peers attached through, and nothing of the peers. One that
+/// does not answer is shut out after 0.1 s at most. Cancelled, the revocation goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_revoke(
     worker: Option<&selvedge_worker_t>,
@@ -206,4 +207,29 @@ pub extern "C" fn selvedge_revoke(
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
     start(worker, request, |state| Ok(state.worker.revoke(region_of(region)?, token)))
+}
+
+/// The same for one peer. The others go on using the region. That peer's worker stays shut out until
+/// selvedge_readmit, through every worker of this context, and also if it connects again.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_revoke_peer(
+    worker: Option<&selvedge_worker_t>,
+    region: Option<&selvedge_region_t>,
+    peer: selvedge_peer_t,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        Ok(state.worker.revoke_peer(region_of(region)?, Peer::from_bits(peer), token))
+    })
+}
+
+/// Lets a peer use a region again, once selvedge_revoke_peer has completed.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_readmit(
+    worker: Option<&selvedge_worker_t>,
+    region: Option<&selvedge_region_t>,
+    peer: selvedge_peer_t,
+) -> c_int {
+    with(worker, |state| Ok(state.worker.readmit(region_of(region)?, Peer::from_bits(peer))?))
 }

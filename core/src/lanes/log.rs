@@ -1,11 +1,12 @@
 //! The replay log: every frame that the peer has yet to acknowledge, by its offset in the link's bytes.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
 use std::ops::Range;
 
 use crate::frame::{HEADER_LEN, Header};
-use crate::memory::{Body, Span};
+use crate::link::EVERY_LENDER;
+use crate::memory::{Body, Span, copy_once};
+use crate::segments::Batch;
 
 /// A long body is padded to a multiple of this from where it lies in memory.
 pub(super) const ALIGN: usize = 64;
@@ -15,7 +16,13 @@ pub(super) struct OutOfMemory;
 
 enum Bytes {
     Own(Vec<u8>),
-    Lent { body: Span, lender: u64 },
+    /// Most bodies have no `more` parts.
+    Lent {
+        first: Span,
+        more: Vec<Span>,
+        len: usize,
+        lender: u64,
+    },
 }
 
 /// Whole frames: a block of short ones, or a single long one.
@@ -28,21 +35,30 @@ struct Run {
 }
 
 impl Run {
-    fn parts(&self) -> [&[u8]; 2] {
-        let bytes = match &self.bytes {
-            Bytes::Own(bytes) => bytes,
-            // SAFETY: the lender keeps the body valid and unchanged for as long as it is in the log.
-            Bytes::Lent { body, .. } => unsafe { body.as_slice() },
+    #[inline]
+    fn body(&self) -> impl Iterator<Item = Span> {
+        let (first, more) = match &self.bytes {
+            Bytes::Own(bytes) => (Span::of(bytes), &[][..]),
+            Bytes::Lent { first, more, .. } => (*first, &more[..]),
         };
-        [&self.head[..self.head_len.into()], bytes]
+        std::iter::once(first).chain(more.iter().copied())
+    }
+
+    #[inline]
+    fn body_len(&self) -> usize {
+        match &self.bytes {
+            Bytes::Own(bytes) => bytes.len(),
+            Bytes::Lent { len, .. } => *len,
+        }
     }
 
     fn is_lent_by(&self, lender: u64) -> bool {
-        matches!(self.bytes, Bytes::Lent { lender: owner, .. } if owner == lender)
+        matches!(self.bytes, Bytes::Lent { lender: owner, .. } if owner == lender || lender == EVERY_LENDER)
     }
 
+    #[inline]
     fn end(&self) -> u64 {
-        self.start + self.parts().iter().map(|part| part.len() as u64).sum::<u64>()
+        self.start + u64::from(self.head_len) + self.body_len() as u64
     }
 }
 
@@ -144,9 +160,14 @@ impl ReplayLog {
     }
 
     /// # Safety
-    /// `body` must stay valid and unchanged until `reclaim` is called for `lender`, or the log is dropped.
-    pub unsafe fn push_lent(&mut self, header: Header, body: Span, lender: u64) {
-        self.add_long(header.with_body_len(body.len()), Bytes::Lent { body, lender });
+    /// `body` must stay valid until `reclaim` is called for `lender`, or the log is dropped.
+    pub unsafe fn push_lent(&mut self, header: Header, body: Batch, lender: u64) {
+        let (mut parts, len) = (body.iter().map(|segment| segment.local), body.len());
+        let first = parts.next().unwrap_or(Span::EMPTY);
+        self.add_long(
+            header.with_body_len(len),
+            Bytes::Lent { first, more: parts.collect(), len, lender },
+        );
     }
 
     fn add_long(&mut self, header: Header, bytes: Bytes) {
@@ -165,12 +186,17 @@ impl ReplayLog {
     pub fn reclaim(&mut self, lender: u64) -> Result<(), OutOfMemory> {
         for run in &mut self.runs {
             if run.is_lent_by(lender) {
-                let [_, body] = run.parts();
-                let Ok(mut copy) = self.spare.take(body.len()) else {
+                let Ok(mut copy) = self.spare.take(run.body_len()) else {
                     self.runs.clear();
                     return Err(OutOfMemory);
                 };
-                append(&mut copy, body);
+                for part in run.body() {
+                    // SAFETY: the lender keeps the parts valid, and the copy has room for them all.
+                    unsafe {
+                        copy_once(part.as_ptr(), copy.as_mut_ptr().add(copy.len()), part.len());
+                        copy.set_len(copy.len() + part.len());
+                    }
+                }
                 run.bytes = Bytes::Own(copy);
             }
         }
@@ -199,9 +225,11 @@ impl ReplayLog {
     /// Where the frame starts that has this offset.
     pub fn frame_at(&self, offset: u64) -> u64 {
         let Some(run) = self.runs_from(offset).next() else { return self.end };
-        let (mut start, [head, mut frames]) = (run.start, run.parts());
+        let Run { mut start, head_len: 0, bytes: Bytes::Own(ref block), .. } = *run else {
+            return run.start;
+        };
+        let mut frames = &block[..];
         while let Some(len) = frames.first_chunk().map(|it| Header::from_bytes(it).frame_len())
-            && head.is_empty()
             && start + len as u64 <= offset
         {
             (start, frames) = (start + len as u64, &frames[len..]);
@@ -213,26 +241,40 @@ impl ReplayLog {
         self.runs_from(offset).next().is_some_and(|run| run.head_len > 0)
     }
 
-    /// Fills `parts` with the first bytes of `range`, and says how many parts that took.
+    /// Adds the first bytes of `range` to `parts`, until it has `most`.
     #[inline]
-    pub fn gather<'a>(&'a self, mut range: Range<u64>, parts: &mut [IoSlice<'a>]) -> usize {
-        let mut count = 0;
+    pub fn gather(&self, mut range: Range<u64>, parts: &mut Vec<Span>, most: usize) {
         for run in self.runs_from(range.start) {
             let mut at = run.start;
-            for part in run.parts() {
+            for part in
+                std::iter::once(Span::of(&run.head[..run.head_len.into()])).chain(run.body())
+            {
                 let end = at + part.len() as u64;
-                if range.is_empty() || count == parts.len() {
-                    return count;
+                if range.is_empty() || parts.len() == most {
+                    return;
                 }
                 if range.start < end {
-                    let [from, to] = [range.start, range.end.min(end)].map(|it| (it - at) as usize);
-                    parts[count] = IoSlice::new(&part[from..to]);
-                    (count, range.start) = (count + 1, end);
+                    parts.push(
+                        part.part((range.start - at) as usize, (range.end - range.start) as usize),
+                    );
+                    range.start = end;
                 }
                 at = end;
             }
         }
-        count
+    }
+
+    /// A copy of the bytes in `range`.
+    pub fn copy_of(&self, range: Range<u64>) -> Vec<u8> {
+        let (mut parts, mut bytes) = (Vec::new(), vec![0; (range.end - range.start) as usize]);
+        self.gather(range, &mut parts, usize::MAX);
+        let mut to = bytes.as_mut_ptr();
+        for part in parts {
+            // SAFETY: the parts are the log's or their lenders', and add up to no more than the range.
+            unsafe { copy_once(part.as_ptr(), to, part.len()) };
+            to = to.wrapping_add(part.len());
+        }
+        bytes
     }
 
     /// Hands over the spare buffers, and cuts the last block down to what it holds.
@@ -252,12 +294,7 @@ impl ReplayLog {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn bytes_of(log: &ReplayLog, range: Range<u64>) -> Vec<u8> {
-        let mut parts = [IoSlice::new(&[]); 16];
-        let count = log.gather(range, &mut parts);
-        parts[..count].iter().flat_map(|part| part.to_vec()).collect()
-    }
+    use crate::segments::Segment;
 
     #[test]
     fn any_range_reads_back_until_it_is_released_even_after_its_lender_has_gone() {
@@ -269,7 +306,11 @@ mod tests {
             match kind {
                 0 => log.push_short(header, &own[..]).unwrap(),
                 // SAFETY: it is reclaimed before it changes.
-                1 => unsafe { log.push_lent(header, Span::of(&lent), 5) },
+                1 => unsafe {
+                    let halves = [&lent[..30], &lent[30..]];
+                    let segments = halves.map(|it| Segment { local: Span::of(it), offset: 0 });
+                    log.push_lent(header, Batch::of_all(&segments), 5);
+                },
                 _ => log.push_long(header, &own[..]).unwrap(),
             }
             expected.extend(header.to_bytes());
@@ -281,8 +322,8 @@ mod tests {
             log.release(offset as u64);
             let start = log.start() as usize;
             assert!(start <= offset && offset < log.end_of_run(start as u64) as usize);
-            assert_eq!(bytes_of(&log, start as u64..log.end()), expected[start..]);
-            assert_eq!(bytes_of(&log, offset as u64..offset as u64 + 1), [expected[offset]]);
+            assert_eq!(log.copy_of(start as u64..log.end()), expected[start..]);
+            assert_eq!(log.copy_of(offset as u64..offset as u64 + 1), [expected[offset]]);
         }
     }
 }

@@ -13,7 +13,6 @@ mod receiving;
 mod sending;
 
 use std::cmp::Reverse;
-use std::io::IoSlice;
 
 use acknowledger::Acknowledger;
 use inbound::Inbound;
@@ -23,6 +22,7 @@ pub use receiving::PEER_LEFT;
 
 use crate::frame_queue::FrameQueue;
 use crate::memory::Span;
+use crate::segments::Batch;
 
 pub const NO_MEMORY: &str = "this side ran out of memory for its frames; raise `ulimit -v`";
 
@@ -32,7 +32,10 @@ pub const NO_MEMORY: &str = "this side ran out of memory for its frames; raise `
 /// `read` must have written as many bytes as it says.
 pub unsafe trait Connection {
     /// Takes some of the bytes without waiting, and gives their number.
-    fn write(&mut self, parts: &[IoSlice<'_>]) -> usize;
+    ///
+    /// # Safety
+    /// The parts must be valid for reading. They may be changing only if the link was told that they could.
+    unsafe fn write(&mut self, parts: &[Span]) -> usize;
 
     /// Says whether all that it has taken has left this process.
     fn flush(&mut self) -> bool;
@@ -44,7 +47,7 @@ pub unsafe trait Connection {
     ///
     /// # Safety
     /// `room` must be valid for writing.
-    unsafe fn read(&mut self, room: Span, queue: &mut FrameQueue) -> usize;
+    unsafe fn read(&mut self, room: Batch, queue: &mut FrameQueue) -> usize;
 
     /// Once this is true it stays so, and what was written may never arrive. Reading goes on.
     fn is_broken(&self) -> bool;
@@ -233,6 +236,6 @@ impl<C: Connection> Lanes<C> {
             self.acknowledger.ask_at(self.received);
             self.flush();
         }
-        self.outbound.log.trim()
+        self.outbound.trim()
     }
 }

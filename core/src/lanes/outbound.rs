@@ -1,14 +1,16 @@
 //! Deals the replay log's frames out to the lanes, and goes back in it when one is lost.
 
-use std::io::IoSlice;
 use std::ops::Range;
 
 use super::log::{ALIGN, ReplayLog};
 use super::{Connection, Lane, Sizes};
 use crate::Violation;
 use crate::frame::{HEADER_LEN, Header, kind};
+use crate::memory::Span;
+use crate::segments::MOST_PER_BATCH;
 
-const MOST_PARTS: usize = 8;
+/// Enough for a frame of any list, with its table and its headers.
+const MOST_PARTS: usize = MOST_PER_BATCH + 8;
 
 /// Frames that a lane has begun to take. No lane is given others until it has all of them.
 struct Write {
@@ -26,12 +28,20 @@ pub(super) struct Outbound {
     furthest: u64,
     acknowledged: u64,
     write: Option<Write>,
+    /// Room for the parts of one write.
+    parts: Vec<Span>,
 }
 
 impl Outbound {
     pub fn new(sizes: &Sizes) -> Self {
         let log = ReplayLog::new(sizes.block, sizes.window);
-        Self { log, next: 0, furthest: 0, acknowledged: 0, write: None }
+        Self { log, next: 0, furthest: 0, acknowledged: 0, write: None, parts: Vec::new() }
+    }
+
+    /// Hands over the log's spare buffers.
+    pub fn trim(&mut self) -> Vec<Vec<u8>> {
+        self.parts = Vec::new();
+        self.log.trim()
     }
 
     /// The bytes that no lane has been given.
@@ -101,11 +111,15 @@ impl Outbound {
         };
         let lane = &mut lanes[*lane];
         while !(Range::is_empty(sequence_left) && frames.is_empty()) {
-            let mut parts = [IoSlice::new(&sequence[sequence_left.clone()]); MOST_PARTS];
-            let first = usize::from(!Range::is_empty(sequence_left));
-            let count = first + self.log.gather(frames.clone(), &mut parts[first..]);
-            let offered: usize = parts[..count].iter().map(|part| part.len()).sum();
-            let taken = lane.connection.write(&parts[..count]);
+            let parts = &mut self.parts;
+            parts.clear();
+            parts.extend(
+                Some(Span::of(&sequence[sequence_left.clone()])).filter(|it| !it.is_empty()),
+            );
+            self.log.gather(frames.clone(), parts, MOST_PARTS);
+            let offered: usize = parts.iter().map(|part| part.len()).sum();
+            // SAFETY: the log's bytes are its own, or their lenders keep them valid.
+            let taken = unsafe { lane.connection.write(parts) };
             let of_sequence = taken.min(sequence_left.len());
             sequence_left.start += of_sequence;
             frames.start += (taken - of_sequence) as u64;

@@ -5,7 +5,7 @@ use super::{Connection, Lanes};
 use crate::Violation;
 use crate::frame::{Header, flag};
 use crate::link::Incoming;
-use crate::memory::Span;
+use crate::segments::Batch;
 
 pub const PEER_LEFT: &str = "its process ended, or dropped the link, without closing it";
 
@@ -108,25 +108,25 @@ impl<C: Connection> Lanes<C> {
 
     /// # Safety
     /// `room` must be valid for writing.
-    pub unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+    pub unsafe fn read_bulk(&mut self, room: Option<Batch>) -> Option<usize> {
         for lane in &mut self.all {
             let Some(len) = lane.inbound.bulk_len(self.received) else { continue };
             let (connection, queue) = lane.inlet();
-            let Some(room) = room else {
-                // The bytes then come as frames, which nobody wants.
+            let Some(room) = room.filter(|room| room.suits_vectors()) else {
+                // The bytes then come as frames.
                 match connection.fill(queue, READ_LEN) {
-                    true => return 1,
+                    true => return Some(0),
                     false => continue,
                 }
             };
             // SAFETY: the caller vouches for the room.
-            let count = unsafe { connection.read(room.part(0, len), queue) };
+            let count = unsafe { connection.read(room.first(len), queue) };
             if count > 0 {
                 self.received = lane.inbound.note_bulk_read(count);
                 lane.traffic.received += count as u64;
-                return count;
+                return Some(count);
             }
         }
-        0
+        None
     }
 }

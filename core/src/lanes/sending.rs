@@ -1,12 +1,11 @@
 //! The sending half of a link of lanes. The calls are those of [`Link`](crate::link::Link).
 
-use std::io::IoSlice;
-
 use super::log::{ALIGN, OutOfMemory};
 use super::{Connection, Lanes, NO_MEMORY};
 use crate::frame::{HEADER_LEN, Header, flag, kind};
 use crate::link::Put;
 use crate::memory::{Body, Span};
+use crate::segments::{Batch, Gathered, Segment};
 
 /// Stands for a body that is lent only for one call.
 const THIS_CALL: u64 = u64::MAX;
@@ -118,16 +117,24 @@ impl<C: Connection> Lanes<C> {
     /// # Safety
     /// `body` must stay valid and unchanged until `reclaim` is called for `lender`.
     pub unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {
-        if body.len() < self.sizes.long {
+        // SAFETY: the caller keeps the bytes for as long.
+        unsafe { self.lend_batch(header, Batch::of(&Segment { local: body, offset: 0 }), lender) }
+    }
+
+    /// # Safety
+    /// The segments must stay valid until `reclaim` is called for `lender`.
+    pub unsafe fn lend_batch(&mut self, header: Header, body: Batch, lender: u64) -> Put {
+        if body.len() < self.sizes.long || !body.suits_vectors() {
             // SAFETY: the caller keeps the bytes valid.
-            return self.put(header, unsafe { body.as_slice() }, true);
+            return self.put(header, unsafe { Gathered::new(body) }, true);
         }
         if !self.has_room() {
             return Put::Full;
         }
         // The body is to lie in the kernel's pages as it does in its own. Some processors copy at
         // half speed when the two are a header's length apart.
-        let padding = body.as_ptr().addr().wrapping_sub(self.batched() + HEADER_LEN) % ALIGN;
+        let start = body.iter().next().map_or(0, |first| first.local.as_ptr().addr());
+        let padding = start.wrapping_sub(self.batched() + HEADER_LEN) % ALIGN;
         // SAFETY: the caller keeps the bytes for as long as the log needs.
         unsafe { self.outbound.log.push_lent(header.with_padding(padding as u8), body, lender) };
         self.send(Ok(()))
@@ -246,13 +253,7 @@ impl<C: Connection> Lanes<C> {
         }
         let sequence = |at| Header::new(kind::SEQUENCE, at, self.received);
         let mut tail = sequence(start).to_bytes().to_vec();
-        while let at = start + (tail.len() - HEADER_LEN) as u64
-            && at < log.end()
-        {
-            let mut part = [IoSlice::new(&[])];
-            log.gather(at..log.end(), &mut part);
-            tail.extend_from_slice(&part[0]);
-        }
+        tail.extend(log.copy_of(start..log.end()));
         tail.extend(sequence(log.end()).with_flags(flag::DECLINED).to_bytes());
         Some(tail)
     }

@@ -20,7 +20,7 @@ use crate::envelope::Level;
 use crate::link::Link;
 use crate::list::List;
 use crate::rendezvous::{Receiver, Sender};
-use crate::rma::{Initiator, OwedGets};
+use crate::rma::{Initiator, Target};
 use crate::{Error, ErrorKind, Outcome, Peer, error};
 
 /// A slot is reused only after this many later peers have ended, so that a handle to a peer that
@@ -29,6 +29,7 @@ const REMEMBERED: usize = 256;
 
 pub(crate) struct PeerState<L> {
     pub peer: Peer,
+    pub identity: u128,
     pub lifecycle: Lifecycle,
     pub port: Port<L>,
     /// What a message has reached once the link has sent it.
@@ -43,7 +44,7 @@ pub(crate) struct PeerState<L> {
     pub sender: Sender,
     pub receiver: Receiver,
     pub initiator: Initiator,
-    pub owed_gets: OwedGets,
+    pub target: Target,
     /// The connects and closes that wait.
     pub waiters: List,
     /// The arrival number of its message that was matched or claimed last.
@@ -60,6 +61,8 @@ pub(crate) struct PeerState<L> {
     pub above_awaits_room: bool,
     /// A try of an access was refused, and has to wait for those that have been set aside.
     pub awaits_turn: bool,
+    /// The long payloads have just missed a turn for the sake of a try.
+    pub has_left_room: bool,
     /// Which kind of long transfer is offered the link first.
     pub first_in_turn: u8,
     is_active: bool,
@@ -69,6 +72,7 @@ impl<L: Link> PeerState<L> {
     fn new(peer: Peer, name: String) -> Self {
         Self {
             peer,
+            identity: 0,
             lifecycle: Lifecycle::new(name),
             port: Port::new(),
             level_when_sent: Level::Sent,
@@ -82,7 +86,7 @@ impl<L: Link> PeerState<L> {
             sender: Sender::default(),
             receiver: Receiver::default(),
             initiator: Initiator::default(),
-            owed_gets: OwedGets::default(),
+            target: Target::default(),
             waiters: List::default(),
             last_matched: 0,
             is_overloaded: false,
@@ -91,6 +95,7 @@ impl<L: Link> PeerState<L> {
             awaits_room: false,
             above_awaits_room: false,
             awaits_turn: false,
+            has_left_room: false,
             first_in_turn: 0,
             is_active: false,
         }
@@ -121,7 +126,8 @@ impl<L: Link> PeerState<L> {
         {
             return Ok(());
         }
-        Err(error.with_outcome(Outcome::Unknown))
+        let doubt = self.initiator.last_doubt().filter(|_| error::is_close(&error));
+        Err(doubt.unwrap_or(error).with_outcome(Outcome::Unknown))
     }
 
     /// Whether an adapter is still using one of its operations' buffers.
@@ -218,7 +224,11 @@ impl<L: Link> Peers<L> {
     }
 
     pub fn trim(&mut self) {
-        self.slots.iter_mut().for_each(|state| state.backlog.trim());
+        for PeerState { backlog, initiator, target, .. } in &mut self.slots {
+            backlog.trim();
+            initiator.trim();
+            target.trim();
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use crate::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
 use crate::remote::{Rdma, Remote};
 use crate::request::Record;
+use crate::segments::Batch;
 use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Request, Violation};
 
 /// No peer that reads its link causes this many control frames to queue up.
@@ -296,6 +297,22 @@ impl<L: Link> Port<L> {
         // SAFETY: the caller keeps `body` valid for the length of the loan.
         let put =
             self.link.as_mut().map_or(Put::Full, |link| unsafe { link.lend(header, body, lender) });
+        self.is_held |= put == Put::Held;
+        put != Put::Full
+    }
+
+    /// # Safety
+    /// As for [`Link::lend_batch`].
+    pub unsafe fn lend_batch(
+        &mut self,
+        header: Header,
+        body: Batch,
+        lender: u64,
+        may_change: bool,
+    ) -> bool {
+        // SAFETY: the caller keeps `body` valid for the length of the loan.
+        let lend = |link: &mut L| unsafe { link.lend_batch(header, body, lender, may_change) };
+        let put = self.link.as_mut().map_or(Put::Full, lend);
         self.is_held |= put == Put::Held;
         put != Put::Full
     }

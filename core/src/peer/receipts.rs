@@ -84,9 +84,18 @@ impl Receipts {
     }
 
     /// Completes the flushes that are acknowledged, and cover no rendezvous that is unfinished.
-    /// `settled` is the count of messages before the oldest of those.
-    pub fn finish_flushes<M: Memory>(&mut self, requests: &mut Requests<M>, settled: u64) {
-        complete_through(requests, &mut self.flushes, self.acknowledged.min(settled), |_| {});
+    /// `settled` is the count of messages before the oldest of those. The first fails with any `doubt`.
+    pub fn finish_flushes<M: Memory>(
+        &mut self,
+        requests: &mut Requests<M>,
+        settled: u64,
+        doubt: &mut Option<Error>,
+    ) {
+        let count = self.acknowledged.min(settled);
+        while let Some(flush) = self.flushes.front().filter(|&it| requests[it].order <= count) {
+            requests.unlink(&mut self.flushes, flush);
+            requests.finish(flush, doubt.take().map_or(Ok(()), Err));
+        }
     }
 
     /// Ends all that waits, since the peer has. The flushes end with `delivery`.
@@ -175,7 +184,7 @@ mod tests {
         assert!(receipts.on_receipt(port, requests, 3).is_err());
         receipts.on_receipt(port, requests, 2).unwrap();
         for (settled, token) in [(0, 0), (2, 1)] {
-            receipts.finish_flushes(requests, settled);
+            receipts.finish_flushes(requests, settled, &mut None);
             assert!(
                 std::iter::from_fn(|| requests.next(Queue::PROGRAM)).map(|it| it.token).eq([token])
             );

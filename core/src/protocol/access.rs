@@ -6,17 +6,17 @@ use super::Protocol;
 use crate::link::Link;
 use crate::memory::{Memory, Span, copy};
 use crate::peer::PeerState;
-use crate::remote::RemoteRegion;
+use crate::piece::Checked;
 use crate::request::{Purpose, Queue, RmaState, Slot, State};
-use crate::rma::{Obstacle, RmaOp, Verb, unknown_tally};
+use crate::rma::{Obstacle, RmaOp, Verb, revoked, unknown_tally};
 use crate::{
-    Access, Atomic, Error, ErrorKind, Extent, Mapped, Notify, Peer, RemoteKey, Request, Rights,
-    Status, Tally, Violation, error, status_of,
+    Access, Atomic, Error, ErrorKind, Notify, Outcome, Peer, RemoteKey, Request, Status, Tally,
+    error, status_of,
 };
 
 impl Access {
     #[inline(always)]
-    fn op(&self, verb: Verb) -> RmaOp {
+    pub(super) fn op(&self, verb: Verb) -> RmaOp {
         RmaOp { key: self.key, offset: self.offset, verb }
     }
 }
@@ -96,11 +96,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         batch: bool,
     ) -> Result<(), Error> {
         self.clear_for_try(peer, bytes.len())?;
+        self.tend_accesses(peer.slot());
         // SAFETY: neither verb writes the bytes.
         if unsafe { self.act_afresh(peer.slot(), op, Span::of(bytes), batch) }.is_some() {
             return Ok(());
         }
         let PeerState { port, initiator, .. } = &mut self.peers[peer.slot()];
+        if initiator.take_cut() {
+            return Err(revoked(peer).with_outcome(Outcome::Unknown));
+        }
         match initiator.obstacle(port, peer, op, bytes.len()) {
             Obstacle::Denied(error) => return Err(error),
             Obstacle::UnknownKey => return Err(self.unknown_key(peer)),
@@ -115,7 +119,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Obstacle::NoRoom => {}
         }
         let state = &mut self.peers[peer.slot()];
-        *if state.backlog.has_aside() { &mut state.awaits_turn } else { &mut state.awaits_room } =
+        *if state.initiator.is_clear() { &mut state.awaits_room } else { &mut state.awaits_turn } =
             true;
         Err(error::plain(ErrorKind::WouldBlock))
     }
@@ -215,15 +219,30 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
+    /// Takes a record that ends as `notify` says. The error is the request of one that has failed instead.
+    pub(super) fn start_notified(
+        &mut self,
+        access: &Access,
+        memory: M,
+        notify: Notify,
+    ) -> Result<Slot, Request> {
+        let status = &Status::of_peer(access.peer);
+        match notify {
+            Notify::Token(token) => {
+                Ok(self.requests.start_with(Queue::PROGRAM, token, memory, status))
+            }
+            Notify::Tally(tally) if self.tallies.has(tally) => {
+                Ok(self.requests.start_for(Purpose::Tally, tally.0, memory, status))
+            }
+            Notify::Tally(tally) => Err(self.refuse(tally.0, memory, unknown_tally())),
+        }
+    }
+
     #[inline(never)]
     fn start_slowly(&mut self, access: &Access, verb: Verb, memory: M, notify: Notify) -> Request {
-        let status = &Status::of_peer(access.peer);
-        let op = match notify {
-            Notify::Token(token) => self.requests.start_with(Queue::PROGRAM, token, memory, status),
-            Notify::Tally(tally) if self.tallies.has(tally) => {
-                self.requests.start_for(Purpose::Tally, tally.0, memory, status)
-            }
-            Notify::Tally(tally) => return self.refuse(tally.0, memory, unknown_tally()),
+        let op = match self.start_notified(access, memory, notify) {
+            Ok(op) => op,
+            Err(refused) => return refused,
         };
         let request = self.requests[op].request();
         self.queue_access(op, access.op(verb));
@@ -233,26 +252,52 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     fn queue_access(&mut self, access: Slot, op: RmaOp) {
         let record = &mut self.requests[access];
-        record.len = record.memory.source_len();
         if matches!(op.verb, Verb::Get) && record.memory.single_sink().is_none() {
             let text = "a get needs one buffer that can be written; give a Vec or a SharedBuffer";
             return self.requests.fail(access, error::new(ErrorKind::InvalidInput, text));
         }
-        let peer = record.peer;
+        let checked = Checked::whole(&record.memory, op.offset);
+        self.queue_checked(access, (op, checked, false));
+    }
+
+    /// The flag says whether it is a list.
+    pub(super) fn queue_checked(&mut self, access: Slot, checked: (RmaOp, Checked, bool)) {
+        let peer = self.requests[access].peer;
         match self.admit(peer) {
-            Ok(slot) => self.join_backlog(slot, access, Some(op)),
+            Ok(slot) if self.peers[slot].initiator.take_cut() => {
+                self.requests.fail(access, revoked(peer).with_outcome(Outcome::Unknown));
+            }
+            Ok(slot) => self.join_backlog(slot, access, Some(checked)),
             Err(error) => self.requests.fail(access, error),
         }
     }
 
-    /// Queues an access, or with no `op` a fence.
-    pub(super) fn join_backlog(&mut self, slot: u32, access: Slot, op: Option<RmaOp>) {
+    /// Queues an access, or with none a fence.
+    pub(super) fn join_backlog(
+        &mut self,
+        slot: u32,
+        op: Slot,
+        access: Option<(RmaOp, Checked, bool)>,
+    ) {
         let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
-        initiator.accept(&mut self.requests[access], op, port.limits().turn());
-        backlog.push(&mut self.requests, access);
+        initiator.accept((&mut self.requests[op], op), access, port.limits().turn());
+        backlog.push(&mut self.requests, op);
         self.list_as_unsettled(slot);
         self.peers.schedule(slot);
         self.transmit(slot);
+    }
+
+    /// Carries out what a target on this host has left undone, and says whether there was work.
+    #[inline]
+    pub(super) fn tend_accesses(&mut self, slot: u32) -> bool {
+        let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
+        initiator.awaits_target() && {
+            let mut again = Vec::new();
+            let worked = initiator.tend(port, &mut self.requests, &mut again);
+            // They go before any fence that was waiting for them.
+            again.into_iter().for_each(|get| backlog.put_first(&mut self.requests, get));
+            worked
+        }
     }
 
     /// Ends an access or a fence early, wherever it waits.
@@ -265,62 +310,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         initiator.abort(port, &mut self.requests, access, error);
         self.peers.schedule(slot);
-    }
-
-    #[cold]
-    fn unknown_key(&self, peer: Peer) -> Error {
-        let name = self.name(peer);
-        let text = format!("{name} has no region with that key, or has revoked it; get a new key");
-        error::about(peer, ErrorKind::Denied, text)
-    }
-
-    /// The key that the peer's next answer is about.
-    pub fn key_asked_of(&self, peer: Peer) -> Result<RemoteKey, Violation> {
-        let key = self.peers.get(peer).and_then(|state| state.initiator.key_asked_about());
-        key.ok_or("it described a region that was not asked about")
-    }
-
-    /// Takes that answer.
-    pub fn attached(&mut self, peer: Peer, answer: Option<(Extent, Option<Mapped>)>) {
-        if let Some(access) = self.peers[peer.slot()].initiator.on_attached(&self.requests, answer)
-        {
-            self.abort_access(peer.slot(), access, &self.unknown_key(peer));
-        }
-        self.peers.schedule(peer.slot());
-    }
-
-    /// Says where the peer's adapter has a region that was just attached.
-    pub fn reach_by_rdma(&mut self, peer: Peer, key: RemoteKey, region: RemoteRegion) {
-        let PeerState { port, initiator, .. } = &mut self.peers[peer.slot()];
-        initiator.reach_by_rdma(port, key, region);
-    }
-
-    /// Takes the key that one of the link's rails has for an attached region.
-    pub fn add_rail_key(&mut self, peer: Peer, key: RemoteKey, word: u64) {
-        self.peers[peer.slot()].initiator.add_rail_key(key, word);
-        self.peers.schedule(peer.slot());
-    }
-
-    /// Stops using a region that its owner is revoking, and says so once nothing is in flight.
-    pub fn detach(&mut self, peer: Peer, key: RemoteKey) -> Result<(), Violation> {
-        let initiator = &mut self.peers[peer.slot()].initiator;
-        initiator.detach(key)?;
-        if let Some(access) = initiator.must_stop(&self.requests, key) {
-            self.abort_access(peer.slot(), access, &self.unknown_key(peer));
-        }
-        self.queue_fence(peer.slot(), Purpose::Detach, key.0);
-        Ok(())
-    }
-
-    /// # Safety
-    /// `bytes` must be valid for all that `rights` allow, until the key is concealed.
-    pub unsafe fn expose(&mut self, key: RemoteKey, bytes: Span, rights: Rights) {
-        // SAFETY: the caller keeps `bytes` valid until `conceal` removes the key.
-        unsafe { self.exposed.insert(key, bytes, rights) };
-    }
-
-    pub fn conceal(&mut self, key: RemoteKey) {
-        self.exposed.remove(key);
     }
 
     pub fn new_tally(&mut self) -> Tally {

@@ -82,6 +82,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 let parts = self.calls.parts(record.side);
                 parts.into_iter().flatten().for_each(|part| self.cancel(part, kind));
             }
+            State::Notifying => self.cancel(self.notifying[record.side].part, kind),
             State::TallyWatch => {
                 let tally = Tally(record.order);
                 self.requests.fail(op, error);

@@ -53,9 +53,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn finish_flushes(&mut self, slot: u32) {
-        let PeerState { receipts, sender, .. } = &mut self.peers[slot];
+        let PeerState { receipts, sender, initiator, .. } = &mut self.peers[slot];
         let settled = sender.sent_before_oldest(&self.requests);
-        receipts.finish_flushes(&mut self.requests, settled);
+        receipts.finish_flushes(&mut self.requests, settled, initiator.doubt());
     }
 
     pub(super) fn on_flush(&mut self, slot: u32) {
@@ -154,7 +154,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let owes_frames = port.has_controls()
                 || port.is_held()
                 || receipts.is_due()
-                || !state.owed_gets.is_empty();
+                || state.target.owes_answers();
             let is_waiting = !sender.is_idle()
                 || initiator.awaits_answers()
                 || state.active_window.has_deferred();
@@ -192,6 +192,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_put = state.lifecycle.owes_close()
             && state.backlog.is_empty()
             && !state.port.has_controls()
+            // The peer may drop its link once it has this, with answers still on their way.
+            && !state.initiator.awaits_answers()
             // The peer may deregister its regions once the link has closed.
             && state.initiator.settle_adapter(&mut state.port, &mut self.requests)
             && state.port.put_frame(Header::new(kind::CLOSE, state.handled(), 0), &[]);

@@ -1,17 +1,17 @@
 //! Reads a link's frames, and hands each to the part for its kind.
 
 use super::{BATCH, Protocol};
-use crate::Violation;
 use crate::credit::cost;
 use crate::frame::{Header, flag, kind, words};
 use crate::link::{Incoming, Link};
-use crate::memory::{Cursor, Memory, Span};
+use crate::memory::{Memory, Span};
 use crate::peer::PeerState;
-use crate::request::{ReceiveState, RmaKind, RmaState, Slot, State};
+use crate::request::{ReceiveState, State};
+use crate::rma::{Turn, revoked};
+use crate::segments::{Batch, Segment};
+use crate::{Outcome, Violation};
 
 const STREAMING: State = State::Receive(ReceiveState::Streaming);
-const GETTING: State = State::Rma(RmaKind::Get, RmaState::Asked);
-const FETCHING: State = State::Rma(RmaKind::Atomic, RmaState::Asked);
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Polls a link and reads its frames, and says whether there were any.
@@ -20,7 +20,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return false;
         };
         let polled = link.poll();
-        match self.read_frames(slot) {
+        let read = self.read_frames(slot);
+        let PeerState { port, target, .. } = &mut self.peers[slot];
+        target.end_turn(port);
+        match read {
             Ok(any) => any | polled,
             Err(violation) => self.expel(slot, violation),
         }
@@ -58,8 +61,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 return Ok(true);
             } else {
                 let [first, a, b] = header.words();
-                // SAFETY: the link keeps the body readable until it is consumed, below.
-                unsafe { self.on_frame(slot, first, a, b, body) }?;
+                match state.target.turn(&mut state.port, header) {
+                    // SAFETY: the link keeps the body readable until it is consumed, below.
+                    Turn::Perform => unsafe { self.on_frame(slot, first, a, b, body) }?,
+                    Turn::Skip => state.target.skip(&mut state.port, header),
+                    Turn::Wait => break,
+                }
                 self.peers[slot].port.consume(header);
                 count += 1;
             }
@@ -81,7 +88,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         body: Span,
     ) -> Result<(), Violation> {
         let header = Header::from_words([first, a, b]);
-        let PeerState { peer, port, sender, initiator, owed_gets, lifecycle, .. } =
+        let PeerState { peer, port, sender, initiator, target, lifecycle, .. } =
             &mut self.peers[slot];
         let (peer, requests) = (*peer, &mut self.requests);
         port.check_controls()?;
@@ -101,6 +108,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             // SAFETY: the caller vouches for `body`.
             kind::DATA => unsafe { self.on_data(slot, header, body) }?,
+            kind::PAUSE if header.has(flag::LISTED) => target.on_pause(header.a),
             kind::PAUSE => sender.on_pause(requests, peer, header.a),
             kind::FIN => {
                 if let Some(send) = sender.on_fin(port, requests, peer, header) {
@@ -113,19 +121,24 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::CREDIT_RECALL => self.on_credit_recall(slot),
             kind::CREDIT_RETURN => self.on_credit_return(slot, header)?,
             kind::ACTIVE_CREDIT => self.on_active_credit(slot, header),
-            kind::PUT..=kind::GET if !lifecycle.may_deliver() => {
+            kind::PUT..=kind::GET | kind::PUT_LIST if !lifecycle.may_deliver() => {
                 return Err("it tried an access after closing");
             }
-            kind::PUT..=kind::GET => {
+            kind::PUT..=kind::GET | kind::PUT_LIST => {
                 // SAFETY: the caller vouches for `body`.
-                unsafe { self.exposed.on_access(port, owed_gets, (header, body)) }?
+                unsafe { target.on_access(port, (header, body)) }?
             }
             kind::FETCHED => {
-                if let Some(fetch) = requests.named_by(peer, header.a, FETCHING) {
-                    requests[fetch].set_immediate(Some(header.b));
-                    initiator.finish_asked(requests, fetch, Ok(()));
+                if let Some((access, error)) = initiator.on_fetched(port, (requests, peer), header)
+                {
+                    self.abort_access(slot, access, &error);
                 }
             }
+            kind::DROPPED => {
+                *initiator.doubt() = Some(revoked(peer).with_outcome(Outcome::Unknown));
+                self.list_as_unsettled(slot);
+            }
+            kind::NUDGE if header.has(flag::REMOTE) => port.counters.count_received(0),
             kind::NUDGE => {}
             kind::FLUSH => self.on_flush(slot),
             kind::RECEIPT => self.on_receipt(slot, header.a)?,
@@ -135,67 +148,76 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         Ok(())
     }
 
-    /// Has `write` put a data frame's bytes into the receive or the get that it is for, and ends that
-    /// with its last byte. If it has been cancelled, `write` is given no buffer.
+    /// Has `write` put a data frame's bytes into the receive, the get or the list of puts that it is for,
+    /// and ends that with its last byte. If nothing wants them, `write` is given no places.
     ///
     /// # Safety
-    /// `write` must advance the cursor only past bytes that it has written.
+    /// `write` must give the number of bytes that it has written, or with no places has dropped.
     unsafe fn take_data(
         &mut self,
         slot: u32,
         header: Header,
-        write: impl FnOnce(&mut L, Option<(&mut Cursor, &mut M)>),
+        mut write: impl FnMut(&mut L, Option<Batch>) -> usize,
     ) -> Result<(), Violation> {
-        let PeerState { peer, port, receiver, initiator, .. } = &mut self.peers[slot];
-        let named = |state| self.requests.named_by(*peer, header.a, state);
+        let PeerState { peer, port, receiver, initiator, target, .. } = &mut self.peers[slot];
+        if header.has(flag::LISTED) {
+            return target.land(port, header, write);
+        }
+        let Some(receive) = self.requests.named_by(*peer, header.a, STREAMING) else {
+            return initiator.on_data(port, (&mut self.requests, *peer), header, write);
+        };
         let Some(link) = port.link() else { return Ok(()) };
-        let Some(op): Option<Slot> = named(STREAMING).or_else(|| named(GETTING)) else {
-            write(link, None);
-            return Ok(());
-        };
-        let record = &mut self.requests[op];
-        let (cursor, wanted) = match record.state {
-            STREAMING => receiver.progress_of(record.side),
-            _ => (initiator.cursor_of(record.side), record.len),
-        };
+        let record = &mut self.requests[receive];
+        let (cursor, wanted) = receiver.progress_of(record.side);
         if header.b != cursor.done as u64 || header.body_len() > wanted - cursor.done {
             return Err("it sent data that was not asked for");
         }
-        write(link, Some((cursor, &mut record.memory)));
-        if cursor.done == wanted && record.state == GETTING {
-            initiator.finish_asked(&mut self.requests, op, Ok(()));
-        } else if cursor.done == wanted {
+        let end = cursor.done + header.body_len();
+        while cursor.done < end {
+            let local = cursor.next_buffer(end - cursor.done, &mut record.memory);
+            let count = write(link, Some(Batch::of(&Segment { local, offset: 0 })));
+            cursor.advance(count);
+            if count < local.len() {
+                break;
+            }
+        }
+        if cursor.done == wanted {
             let (receiver, mut scope) = self.receiver(slot);
             // SAFETY: the cursor has passed only bytes that were written.
-            unsafe { receiver.complete(&mut scope, op, 0) };
+            unsafe { receiver.complete(&mut scope, receive, 0) };
         }
         Ok(())
     }
 
     /// # Safety
     /// `body` must be valid for reading.
-    unsafe fn on_data(&mut self, slot: u32, header: Header, body: Span) -> Result<(), Violation> {
-        // SAFETY: the caller vouches for `body`, and `scatter` passes only what it copies.
+    unsafe fn on_data(
+        &mut self,
+        slot: u32,
+        header: Header,
+        mut body: Span,
+    ) -> Result<(), Violation> {
+        // SAFETY: the caller vouches for `body`, whose length the places never exceed. Their operation or
+        // their grant keeps those writable.
         unsafe {
-            self.take_data(slot, header, |_, target| {
-                target.into_iter().for_each(|(cursor, memory)| cursor.scatter(body, memory));
+            self.take_data(slot, header, |_, places| {
+                let len =
+                    places.inspect(|it| it.scatter(body.as_ptr())).map_or(body.len(), Batch::len);
+                body = body.part(len, usize::MAX);
+                len
             })
         }
     }
 
-    /// Has the link read a data frame's body straight into its buffer, and says whether any came.
+    /// Has the link read a data frame's body straight into its places, and says whether anything came.
     fn on_bulk(&mut self, slot: u32, header: Header) -> Result<bool, Violation> {
-        let mut count = 0;
-        // SAFETY: the operation owns the buffer, and the cursor passes only what the link has read.
+        let mut any = false;
+        // SAFETY: the places' operation or grant keeps them writable, and the count is the link's.
         unsafe {
-            self.take_data(slot, header, |link, target| match target {
-                Some((cursor, memory)) => {
-                    count = link.read_bulk(Some(cursor.next_buffer(header.body_len(), memory)));
-                    cursor.advance(count);
-                }
-                None => count = link.read_bulk(None),
+            self.take_data(slot, header, |link, places| {
+                link.read_bulk(places).inspect(|_| any = true).unwrap_or(0)
             })
         }?;
-        Ok(count > 0)
+        Ok(any)
     }
 }

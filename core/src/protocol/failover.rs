@@ -22,8 +22,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.repost_returned(slot);
         let PeerState { port, initiator, backlog, .. } = &mut self.peers[slot];
         // They go before any fence that was waiting for them.
-        for get in initiator.change_adapter(port, &mut self.requests, peer).into_iter().rev() {
-            backlog.put_first(&mut self.requests, get);
+        for access in initiator.change_adapter(port, &mut self.requests, peer).into_iter().rev() {
+            backlog.put_first(&mut self.requests, access);
         }
         port.set_clear(false);
         self.peers.schedule(slot);

@@ -8,7 +8,7 @@ use crate::link::Link;
 use crate::memory::Memory;
 use crate::peer::PeerState;
 use crate::request::{Finished, Purpose, Queue, State};
-use crate::{Error, ErrorKind, Peer, Request, Status};
+use crate::{Error, Peer, Request, Status};
 
 impl<L: Link> PeerState<L> {
     /// Whether every access has taken effect, so that no later one could overtake it.
@@ -148,18 +148,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// A flush of all ends with its last part, or its first failure.
     pub(super) fn on_flush_part(&mut self, peer: Peer, part: Finished<M>) {
         let Some(flush) = self.requests.named_by(Peer::NONE, part.token, State::FlushOfAll) else {
-            // The next flush has to report it instead.
-            if let Some(doubt) = part.result.err().filter(|it| it.kind() == ErrorKind::Reset)
-                && self.is_open(peer)
-            {
-                self.peers[peer.slot()].initiator.keep_doubt(doubt);
-                self.list_as_unsettled(peer.slot());
-            }
             return;
         };
         self.requests[flush].order -= 1;
         if part.result.is_err() && !self.is_open(peer) {
             self.unsettled.retain(|&other| other != peer);
+        } else if part.result.is_err() {
+            *self.peers[peer.slot()].initiator.doubt() = None;
         }
         if part.result.is_err() || self.requests[flush].order == 0 {
             self.requests.finish(flush, part.result.map(drop));

@@ -5,7 +5,6 @@ use std::time::Instant;
 use super::Protocol;
 use crate::credit::{Charge, OPERATION_COST};
 use crate::envelope::REPLY_CHANNEL;
-use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::request::{Purpose, Queue, Slot};
@@ -92,9 +91,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                     ended.result.map(drop),
                 ),
                 Purpose::Flush => self.on_flush_part(peer, ended),
-                Purpose::Detach => {
-                    self.tell(peer, Header::new(kind::DETACHED, ended.token, 0), None)
-                }
+                Purpose::Detach => {}
+                Purpose::List => self.on_list_part(ended),
                 Purpose::Review => self.on_review_timer(peer),
             }
         }

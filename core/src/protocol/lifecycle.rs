@@ -4,7 +4,7 @@ use std::mem;
 
 use super::Protocol;
 use crate::envelope::Level;
-use crate::link::Link;
+use crate::link::{EVERY_LENDER, Link};
 use crate::list::Chained;
 use crate::memory::Memory;
 use crate::peer::{PeerState, Phase};
@@ -15,6 +15,15 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Makes a handle. `name` is how errors speak of the peer.
     pub fn add_peer(&mut self, name: String) -> Peer {
         self.peers.add(name)
+    }
+
+    /// Says which worker a peer is. Its handles from one link and the next have that in common.
+    pub fn set_identity(&mut self, peer: Peer, identity: u128) {
+        self.peers[peer.slot()].identity = identity;
+    }
+
+    pub fn identity(&self, peer: Peer) -> Result<u128, Error> {
+        self.peers.require(peer).map(|state| state.identity)
     }
 
     pub fn name(&self, peer: Peer) -> &str {
@@ -175,6 +184,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.reconsider(slot);
 
         self.fail_outgoing(slot, &error);
+        // Regions may go from now on, while the link still has answers from them to deliver.
+        let PeerState { port, target, .. } = &mut self.peers[slot];
+        port.link().into_iter().for_each(|link| link.reclaim(EVERY_LENDER));
+        target.end_turn(port);
+        *target = Default::default();
         let (receiver, mut scope) = self.receiver(slot);
         receiver.fail_all(&mut scope, &error);
         let state = &mut self.peers[slot];
@@ -238,7 +252,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if state.receiver.awaits_sender() || state.awaits_adapter() || !state.lifecycle.release() {
             return false;
         }
-        (state.receiver, state.owed_gets) = Default::default();
+        state.receiver = Default::default();
         self.notices.hand_back(state.peer, state.port.take_link());
         self.peers.deactivate(slot);
         self.peers.retire_if_spent(slot);

@@ -16,8 +16,10 @@ mod fence;
 mod flow;
 mod internal;
 mod lifecycle;
+mod list;
 mod raise;
 mod receive;
+mod regions;
 mod send;
 mod survey;
 mod transmit;
@@ -25,6 +27,8 @@ mod transmit;
 use std::time::Instant;
 
 use foldhash::HashMap;
+pub use list::AccessList;
+use list::Notifying;
 pub use raise::Above;
 use raise::Raising;
 pub use receive::Target;
@@ -39,8 +43,8 @@ use crate::memory::Memory;
 use crate::notices::Notices;
 use crate::peer::{Counters, Peers};
 use crate::rendezvous::{Receiver, Scope};
-use crate::request::{Ages, Finished, Queue, Requests};
-use crate::rma::{Exposed, Tallies};
+use crate::request::{Ages, Finished, Queue, Requests, Side};
+use crate::rma::Tallies;
 use crate::{Peer, Request, Status};
 
 /// The most frames read from one link before the others, and the program, get their turn.
@@ -56,7 +60,7 @@ pub struct Protocol<L: Link, M: Memory> {
     /// What the receives of handlers' payloads add to their peers' loads.
     payload_charges: HashMap<Request, (Peer, usize)>,
     calls: Calls<M>,
-    exposed: Exposed,
+    notifying: Side<Notifying<M>>,
     tallies: Tallies,
     /// Peers with accesses that may not have taken effect.
     unsettled: Vec<Peer>,
@@ -79,7 +83,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             reply_budget,
             payload_charges: HashMap::default(),
             calls: Calls::new(),
-            exposed: Exposed::default(),
+            notifying: Side::default(),
             tallies: Tallies::new(salt),
             unsettled: Vec::new(),
             raising: Raising::default(),

@@ -102,7 +102,13 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         for record in self.requests.all_pending() {
             let is_part_of_another = matches!(
                 record.purpose(),
-                Some(Purpose::Call | Purpose::Flush | Purpose::Detach | Purpose::Review)
+                Some(
+                    Purpose::Call
+                        | Purpose::List
+                        | Purpose::Flush
+                        | Purpose::Detach
+                        | Purpose::Review
+                )
             );
             if is_part_of_another || record.queue() == hidden {
                 continue;
@@ -173,6 +179,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 ("close", "the peer to have every message, and to answer")
             }
             State::Call => ("call", "its reply"),
+            State::Notifying => {
+                let part = self.requests.pending(self.notifying[record.side].part);
+                ("list", part.map_or("", |part| self.describe(&self.requests[part]).1))
+            }
             State::TallyWatch => ("tally watch", "more accesses to end"),
             State::External
             | State::Delegated

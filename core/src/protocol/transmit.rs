@@ -51,9 +51,11 @@ impl<L: Link> PeerState<L> {
             || self.active_window.is_due()
             || self.receipts.is_due()
             || !self.backlog.is_empty()
-            || !self.owed_gets.is_empty();
-        let has_transfers =
-            self.sender.has_work() || self.receiver.has_work() || self.initiator.awaits_adapter();
+            || self.target.owes_answers();
+        let has_transfers = self.sender.has_work()
+            || self.receiver.has_work()
+            || self.initiator.awaits_adapter()
+            || self.initiator.awaits_target();
         owes_frames
             || has_transfers
             || self.awaits_room
@@ -68,8 +70,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn work(&mut self, slot: u32) -> bool {
         self.widen_if_steady(slot);
         // Short frames go before the long copies, so that the peer has something to do meanwhile.
-        let mut worked = self.transmit(slot);
-        if self.move_payloads(slot) {
+        let mut worked = self.tend_accesses(slot) | self.transmit(slot);
+        // A long payload would take the room that a try is waiting for. They take turns.
+        let (has_room, state) = (self.announce_room(slot), &mut self.peers[slot]);
+        state.has_left_room = has_room && !state.has_left_room;
+        worked |= has_room;
+        if !state.has_left_room && self.move_payloads(slot) {
             worked = true;
             self.transmit(slot);
         }
@@ -80,19 +86,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         worked |= self.flush_link(slot);
         worked |= is_closing && self.end_if_closed(slot);
 
+        worked |= self.announce_room(slot);
         let state = &mut self.peers[slot];
-        state.awaits_room |= !state.backlog.has_aside() && std::mem::take(&mut state.awaits_turn);
-        let has_room = state.awaits_room && state.port.is_clear() && state.port.has_room();
-        state.awaits_room &= !has_room;
-        if has_room | state.initiator.has_room_again(&mut state.port) {
-            self.notices.add_news(true);
-            worked = true;
-        }
         if state.above_awaits_room && state.can_carry() {
             (state.above_awaits_room, worked) = (false, true);
         }
         state.port.set_busy(state.has_work());
         worked
+    }
+
+    /// Tells the program if there is now room for a try that was refused.
+    #[inline]
+    fn announce_room(&mut self, slot: u32) -> bool {
+        let state = &mut self.peers[slot];
+        state.awaits_room |= state.initiator.is_clear() && std::mem::take(&mut state.awaits_turn);
+        let has_room = state.awaits_room && state.port.is_clear() && state.port.has_room();
+        state.awaits_room &= !has_room;
+        let is_news = has_room | state.initiator.has_room_again(&mut state.port);
+        self.notices.add_news(is_news);
+        is_news
     }
 
     /// Moves on the long payloads, both ways.
@@ -105,10 +117,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let mut has_sent = false;
         // Whoever goes first may fill the link.
         for turn in first..first + 3 {
-            let PeerState { port, sender, owed_gets, .. } = &mut self.peers[slot];
+            let PeerState { port, sender, target, .. } = &mut self.peers[slot];
             let has_moved = match turn % 3 {
                 0 => sender.stream(port, &self.requests),
-                1 => owed_gets.answer(port, &self.exposed),
+                1 => target.answer(port),
                 _ => self.launch_aside(slot),
             };
             if has_moved {
@@ -132,12 +144,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let has_moved = state.port.traffic() != traffic;
             worked |= has_started | has_moved;
             if !has_started {
-                let yields = has_moved
-                    && state.initiator.takes_turns(
-                        &self.requests,
-                        access,
-                        state.port.limits().turn(),
-                    );
+                let yields = has_moved && state.initiator.may_yield(&self.requests[access]);
                 state.backlog.put_back_aside(&mut self.requests, access, yields);
                 break;
             }
@@ -158,13 +165,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 state.backlog.set_aside(&mut self.requests, op);
                 continue;
             }
-            let sent = state.port.counters.messages_sent;
+            let traffic = state.port.traffic();
             let has_started = self.launch(slot, op);
             let state = &mut self.peers[slot];
-            worked |= has_started || state.port.counters.messages_sent != sent;
-            if !has_started
-                && state.initiator.is_long_and_begun(&self.requests, op, state.port.limits().turn())
-            {
+            worked |= has_started || state.port.traffic() != traffic;
+            if !has_started && state.initiator.is_passable(&self.requests[op]) {
                 state.backlog.set_aside(&mut self.requests, op);
                 continue;
             }

@@ -21,6 +21,8 @@ pub(crate) enum State {
     Link(LinkState),
     /// A call, which waits for the send and the receive that it is made of.
     Call,
+    /// A list of accesses that has a notification, which waits for the one and then the other.
+    Notifying,
     /// A flush of memory with all peers. `order` counts those that it still waits for.
     FlushOfAll,
     /// A wait for the tally in `order` to reach a count.
@@ -141,6 +143,8 @@ pub(crate) enum Purpose {
     Tally,
     /// Part of the flush of all peers whose request is the token, if there is one.
     Flush,
+    /// Part of the list whose slot is the token.
+    List,
     /// The peer is then told that this side has let go of the key that is the token.
     Detach,
     /// The timer after which a deferred peer's load is reviewed.

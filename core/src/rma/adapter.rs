@@ -1,45 +1,45 @@
 //! The work requests of puts, gets and atomics that the adapters carry out between them.
 //!
-//! An access stays at the head of its backlog until the link has taken its last piece. It ends once
-//! the adapter has let go of its buffer, even if it is cancelled or the peer dies.
+//! An access stays in its backlog until the link has taken its last byte. It ends once the adapter
+//! has let go of its buffer, even if it is cancelled or the peer dies.
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 
+use super::pending::{Pending, finish};
 use super::{RmaOp, Verb};
 use crate::link::Link;
-use crate::memory::{Cursor, Memory, Span};
+use crate::memory::{Memory, Span};
 use crate::peer::Port;
-use crate::remote::{Piece, Pinned, RemotePlace, Update, Way};
-use crate::request::{Requests, RmaKind, RmaState, Slot, State};
+use crate::remote::{Chain, Chained, Chunk, RemotePlace, Update, Usage, Way};
+use crate::request::{Requests, RmaKind, RmaState, Side, Slot, State};
+use crate::segments::{Position, Segment};
 use crate::{Error, Outcome};
 
-/// An access that has begun.
-struct Begun {
+/// Work requests of one access that have no other access's between them, and that refer to its buffer
+/// or fetch for it.
+struct Run {
     slot: Slot,
-    kind: RmaKind,
-    /// What a get asks for, in case it has to start again.
-    get: Option<RmaOp>,
-    /// That of the last piece which refers to its buffer or fetches for it, or zero.
-    wr_id: u64,
-    pinned: Option<Pinned>,
-    /// Some of it may have changed the target's memory.
-    has_written: bool,
-    /// What it fails with, once it is stopped or lost.
-    error: Option<Error>,
+    first: u64,
+    last: u64,
+    pinned: Option<Arc<dyn Send + Sync>>,
     /// A fetch whose old value will never come. It ends once the peer is known to have outlived that.
     is_lost: bool,
 }
 
+type Accesses<'a, M> = (&'a mut Side<Pending>, &'a mut Requests<M>);
+
 /// One link's outstanding work requests.
 #[derive(Default)]
 pub(super) struct Outstanding {
-    /// Oldest first. Only the last can still be in the backlog.
-    all: VecDeque<Begun>,
-    /// The last piece's work-request id, or zero once it is visible.
+    /// Oldest first.
+    runs: VecDeque<Run>,
+    /// The last work-request id, and the same until it is visible and then zero.
+    posted: u64,
     awaited: u64,
     hastened: u64,
-    /// How many messages had been sent before the last piece.
+    /// How many messages had been sent before the last request.
     sent_before: u64,
     /// An atomic may be under way, which a later frame could overtake.
     is_updating: bool,
@@ -58,31 +58,23 @@ impl Outstanding {
     }
 
     pub fn holds_buffers(&self) -> bool {
-        !self.all.is_empty()
+        !self.runs.is_empty()
     }
 
-    /// The last access that has pieces on the link.
-    pub fn newest(&self) -> Option<Slot> {
-        self.all.back().map(|it| it.slot)
-    }
-
-    /// Whether this access, which is in the backlog, has pieces on the link.
-    pub fn has_begun(&self, slot: Slot) -> bool {
-        self.newest() == Some(slot)
-    }
-
-    /// Whether every piece took effect. A message that the peer has acknowledged vouches for the
+    /// Whether every request took effect. A message that the peer has acknowledged vouches for the
     /// puts before it, but it may have passed an atomic.
     pub fn is_vouched_for(&self, acknowledged: u64) -> bool {
         self.has_landed() || acknowledged > self.sent_before && !self.is_updating
     }
 
-    fn await_wr_id<L: Link>(&mut self, port: &mut Port<L>, wr_id: u64) {
+    /// Gives the work-request id before it.
+    fn await_wr_id<L: Link>(&mut self, port: &mut Port<L>, wr_id: u64) -> u64 {
         (self.awaited, self.sent_before) = (wr_id, port.counters.messages_sent);
         port.note_step();
+        mem::replace(&mut self.posted, wr_id)
     }
 
-    /// Writes some bytes, if the link can copy them as one piece.
+    /// Writes some bytes, if the link can copy them in one request.
     pub fn write_now<L: Link>(
         &mut self,
         port: &mut Port<L>,
@@ -92,154 +84,166 @@ impl Outstanding {
         let (remote, target) = (region.plus(op.offset as usize), (op.key, op.offset));
         let fits = bytes.is_empty() || room(port, Way::Put, bytes.len(), false) == bytes.len();
         if fits && !bytes.is_empty() {
-            let piece = Piece { way: Way::Put, local: Span::of(bytes), key: None, remote, target };
+            let chunk = Chunk { way: Way::Put, local: Span::of(bytes), key: None, remote, target };
             // SAFETY: there is room, and with no key the bytes are needed only for the call.
-            let wr_id = unsafe { port.rdma().expect("only such a link has room").start(piece) };
+            let wr_id = unsafe { port.rdma().expect("only such a link has room").start(chunk) };
             self.await_wr_id(port, wr_id);
         }
         fits
     }
 
-    /// Posts an atomic, and gives its work-request id unless the link has no room.
+    /// Posts an atomic, unless the link has no room. A `fetch` then waits for its old value.
     pub fn update<L: Link>(
         &mut self,
         port: &mut Port<L>,
         (word, update): (RemotePlace, Update),
-        fetches: bool,
-    ) -> Option<u64> {
-        let wr_id = port.rdma()?.update(word, update, fetches)?;
+        fetch: Option<&mut Pending>,
+    ) -> Option<()> {
+        let wr_id = port.rdma()?.update(word, update, fetch.is_some())?;
         self.await_wr_id(port, wr_id);
         self.is_updating = true;
-        if !fetches {
-            self.last_blind_update = wr_id;
+        match fetch {
+            Some(fetch) => self.add_run(fetch, wr_id - 1, wr_id, None),
+            None => self.last_blind_update = wr_id,
         }
-        Some(wr_id)
+        Some(())
     }
 
-    /// Has a fetch that was just posted wait for its old value.
-    pub fn await_old_value<M>(&mut self, requests: &mut Requests<M>, slot: Slot, wr_id: u64) {
-        let kind = RmaKind::Atomic;
-        requests[slot].state = State::Rma(kind, RmaState::Posted);
-        self.all.push_back(Begun {
-            slot,
-            kind,
-            get: None,
-            wr_id,
-            pinned: None,
-            has_written: true,
-            error: None,
-            is_lost: false,
-        });
+    /// Notes the requests after `before` and up to `last`.
+    fn add_run(
+        &mut self,
+        access: &mut Pending,
+        before: u64,
+        last: u64,
+        pinned: Option<&Arc<dyn Send + Sync>>,
+    ) {
+        let address = |pin: &Arc<dyn Send + Sync>| Arc::as_ptr(pin).addr();
+        match self.runs.back_mut() {
+            Some(run)
+                if (run.slot, run.last) == (access.slot, before)
+                    && run.pinned.as_ref().map(address) == pinned.map(address) =>
+            {
+                run.last = last;
+            }
+            _ => {
+                let (slot, first, pinned) = (access.slot, before + 1, pinned.cloned());
+                self.runs.push_back(Run { slot, first, last, pinned, is_lost: false });
+                access.runs += 1;
+            }
+        }
     }
 
-    /// Hands the link the pieces of a put or a get from `cursor` on. False if it has to wait. After
-    /// the last piece the access is `Posted`, unless nothing keeps the caller from completing it.
-    pub fn post<L: Link, M: Memory>(
+    /// Hands the link the rest of a put or a get, whose segments all lie in `whole` if there is one.
+    /// False if it has to wait.
+    pub fn post<L: Link>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
-        slot: Slot,
-        (op, region, rail_keys): (&RmaOp, RemotePlace, &[u64]),
-        cursor: &mut Cursor,
+        (access, whole): (&mut Pending, Option<Span>),
+        (region, rail_keys): (RemotePlace, &[u64]),
     ) -> bool {
-        let (record, kind) = (&mut requests[slot], op.kind());
-        let way = if let Verb::Get = op.verb { Way::Get } else { Way::Put };
-        let begun = self.has_begun(slot).then(|| self.all.pop_back()).flatten();
-        let mut this = begun.unwrap_or_else(|| {
-            let pinned = port.rdma().and_then(|rdma| rdma.pin(way, record.whole()?));
-            let get = (way == Way::Get).then_some(*op);
-            Begun {
-                slot,
-                kind,
-                get,
-                wr_id: 0,
-                pinned,
-                has_written: false,
-                error: None,
-                is_lost: false,
+        let way = if let Verb::Get = access.op.verb { Way::Get } else { Way::Put };
+        while !access.is_all_sent() {
+            let Some(rdma) = port.rdma() else { return false };
+            let Segment { local, offset } = access.sent.run(&access.segments, usize::MAX);
+            if access.pinned.as_ref().is_none_or(|it| !it.covers.contains(local)) {
+                // A registration that has been refused is not tried again.
+                let tried = access.pinned_at.replace(access.sent.at);
+                let usage =
+                    Usage { way, len: access.len, whole: whole.filter(|_| tried.is_none()) };
+                access.pinned =
+                    (tried != Some(access.sent.at)).then(|| rdma.pin(local, usage)).flatten();
             }
-        });
-        let key = this.pinned.as_ref().map(|it| it.key);
-        while cursor.done < record.len {
-            let run = cursor.run(record.len - cursor.done, |part| record.memory.source(part));
-            let offset = op.offset + cursor.done as u64;
-            let (remote, target) = (region.plus(offset as usize), (op.key, offset));
-            let piece = Piece { way, local: run, key, remote, target };
-            let started = match room(port, way, run.len(), key.is_some()) {
-                // SAFETY: the operation owns the memory, and does not end before the work-request id below.
-                0 if key.is_some() && !rail_keys.is_empty() => unsafe {
-                    port.rdma().and_then(|rdma| rdma.start_on_rail(piece, rail_keys))
-                },
-                0 => None,
-                // SAFETY: as above, and there is room.
-                len => unsafe {
-                    port.rdma()
-                        .map(|rdma| (len, rdma.start(Piece { local: run.part(0, len), ..piece })))
-                },
+            let chained = match &access.pinned {
+                Some(pinned) if access.is_list && access.sent.within == 0 => {
+                    let (segments, name) = (&access.segments[access.sent.at..], access.op.key);
+                    let chain = Chain {
+                        way,
+                        segments,
+                        key: pinned.key,
+                        covers: pinned.covers,
+                        region,
+                        name,
+                    };
+                    // SAFETY: the access owns the memory, and does not end before the run that is added below.
+                    unsafe { rdma.start_chain(chain, rail_keys) }
+                }
+                _ => Chained::Declined,
             };
-            let Some((len, wr_id)) = started else {
-                self.all.push_back(this);
-                return false;
+            let key = access.pinned.as_ref().map(|it| it.key);
+            let wr_id = match chained {
+                Chained::Full => return false,
+                Chained::Posted { count, len, wr_id } => {
+                    let Position { at, done, .. } = access.sent;
+                    let last = access.segments[at + count - 1].local.len();
+                    access.sent =
+                        Position { at: at + count - 1, within: 0, done: done + len - last };
+                    access.advance(last);
+                    wr_id
+                }
+                Chained::Declined => {
+                    let (remote, target) = (region.plus(offset as usize), (access.op.key, offset));
+                    let chunk = Chunk { way, local, key, remote, target };
+                    // SAFETY: as above, and `start` is given as much as there is room for.
+                    let started = unsafe {
+                        match rdma.room(way, local.len(), key.is_some()) {
+                            0 if key.is_some() && !rail_keys.is_empty() => {
+                                rdma.start_on_rail(chunk, rail_keys)
+                            }
+                            0 => None,
+                            len => Some((
+                                len,
+                                rdma.start(Chunk { local: local.part(0, len), ..chunk }),
+                            )),
+                        }
+                    };
+                    let Some((len, wr_id)) = started else { return false };
+                    access.advance(len);
+                    wr_id
+                }
             };
-            self.await_wr_id(port, wr_id);
+            let before = self.await_wr_id(port, wr_id);
             if way == Way::Get || key.is_some() {
-                this.wr_id = wr_id;
+                let pinned = access.pinned.take();
+                self.add_run(access, before, wr_id, pinned.as_ref().map(|it| &it.keeper));
+                access.pinned = pinned;
             }
-            this.has_written = way == Way::Put;
-            cursor.advance(len);
-        }
-        if this.wr_id != 0 {
-            record.state = State::Rma(kind, RmaState::Posted);
-            self.all.push_back(this);
         }
         true
     }
 
-    /// Has an access that has begun fail, as soon as the adapter has let go of it.
+    /// Has an access that has runs fail, as soon as the adapter has let go of it.
     pub fn stop<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
+        (pendings, requests): Accesses<M>,
         slot: Slot,
         error: &Error,
     ) {
-        let all = &mut self.all;
-        let Some(at) = all.iter().rposition(|it| it.slot == slot) else { return };
+        let access = &mut pendings[requests[slot].side];
+        let kind = access.op.kind();
         if let Some(rdma) = port.rdma() {
-            let first = at.checked_sub(1).map_or(0, |before| all[before].wr_id) + 1;
-            let last = all[at].wr_id;
-            // An old value that has come must still be taken, in its turn.
-            if all[at].is_lost
-                || !(all[at].kind == RmaKind::Atomic && last <= rdma.wr_ids().succeeded)
-            {
-                all[at].wr_id = rdma.release(first..=last).unwrap_or(0);
-            }
+            self.runs.retain_mut(|run| {
+                // An old value that has come must still be taken, in its turn.
+                let has_come =
+                    |succeeded| kind == RmaKind::Atomic && !run.is_lost && run.last <= succeeded;
+                if run.slot != slot || has_come(rdma.wr_ids().succeeded) {
+                    return true;
+                }
+                run.last = rdma.release(run.first..=run.last).unwrap_or(0);
+                access.runs -= usize::from(run.last == 0);
+                run.last != 0
+            });
         }
-        let error = error.with_outcome(if all[at].has_written {
+        let error = error.with_outcome(if kind == RmaKind::Atomic {
             Outcome::Unknown
         } else {
-            Outcome::NotDone
+            access.outcome()
         });
-        if all[at].wr_id == 0 {
-            all.remove(at);
-            requests.fail(slot, error);
+        if access.runs == 0 {
+            finish(port, (pendings, requests), slot, Err(error));
         } else {
-            all[at].error = Some(error);
-            requests[slot].state = State::Rma(all[at].kind, RmaState::Stopping);
-        }
-    }
-
-    /// Stops every access that has left the backlog.
-    pub fn stop_all<L: Link, M: Memory>(
-        &mut self,
-        port: &mut Port<L>,
-        requests: &mut Requests<M>,
-        error: &Error,
-    ) {
-        let is_posted =
-            |&slot: &Slot| matches!(requests[slot].state, State::Rma(_, RmaState::Posted));
-        for slot in self.all.iter().map(|it| it.slot).filter(is_posted).collect::<Vec<_>>() {
-            self.stop(port, requests, slot, error);
+            access.error = Some(error);
+            requests[slot].state = State::Rma(kind, RmaState::Stopping);
         }
     }
 
@@ -249,58 +253,69 @@ impl Outstanding {
         port.rdma().is_some_and(|rdma| last > rdma.wr_ids().succeeded)
     }
 
-    /// Lets go of every access, since the adapter is lost. It gives the gets, which have to start again.
-    /// A put that is in the backlog goes on from where it is, and a fetch will end with `unknown`.
-    pub fn take_gets<L: Link, M: Memory>(
+    /// Lets go of every access, since the adapter is lost. It gives those that have to be queued again:
+    /// a get to start afresh, and a put to learn whether its region is still there. A fetch will end
+    /// with `unknown`.
+    pub fn take_all<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
+        (pendings, requests): Accesses<M>,
         unknown: &Error,
-    ) -> Vec<(Slot, RmaOp)> {
-        self.advance(port, requests);
-        let mut gets = Vec::new();
-        for mut it in mem::take(&mut self.all) {
-            let slot = it.slot;
-            match (it.error.take(), it.get, requests[slot].state) {
-                (Some(error), ..) => requests.fail(slot, error),
-                (_, Some(op), _) => gets.push((slot, op)),
-                (.., State::Rma(_, RmaState::Queued)) => {}
-                _ if it.kind == RmaKind::Atomic => {
-                    self.all.push_back(Begun { error: Some(unknown.clone()), is_lost: true, ..it });
-                }
-                _ => requests.succeed(slot),
+    ) -> Vec<Slot> {
+        self.advance(port, (pendings, requests));
+        let mut again = Vec::new();
+        for run in mem::take(&mut self.runs) {
+            let (slot, access) = (run.slot, &mut pendings[requests[run.slot].side]);
+            if let (Verb::Fetch(_), State::Rma(_, RmaState::Posted)) =
+                (access.op.verb, requests[slot].state)
+            {
+                access.error = Some(unknown.clone());
+                self.runs.push_back(Run { is_lost: true, ..run });
+                continue;
+            }
+            access.runs -= 1;
+            if let Verb::Get = access.op.verb {
+                (access.sent, access.filled) = Default::default();
+            }
+            match (access.error.take_if(|_| access.runs == 0), requests[slot].state) {
+                (Some(error), _) => finish(port, (pendings, requests), slot, Err(error)),
+                (None, State::Rma(_, RmaState::Posted)) if access.runs == 0 => again.push(slot),
+                _ => {}
             }
         }
-        gets
+        again
     }
 
     /// Ends the accesses that the adapter has finished with, and says whether there was news.
+    #[inline]
     pub fn advance<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
+        (pendings, requests): Accesses<M>,
     ) -> bool {
         if self.has_landed() && !self.holds_buffers() {
             return false;
         }
-        let Some(rdma) = port.rdma() else { return false };
-        let (wr_ids, mut any) = (rdma.wr_ids(), false);
-        while let Some(&Begun { slot, kind, wr_id, is_lost, .. }) = self.all.front() {
-            // One that has failed waits for the link's end, which has the cause and stops it.
-            let is_over = match requests[slot].state {
-                State::Rma(_, RmaState::Posted) => wr_id <= wr_ids.succeeded,
-                State::Rma(_, RmaState::Stopping) => wr_id <= wr_ids.ended,
-                _ => false,
+        let Some(wr_ids) = port.rdma().map(|rdma| rdma.wr_ids()) else { return false };
+        let mut any = false;
+        while let Some(&Run { slot, last, is_lost, .. }) = self.runs.front() {
+            let State::Rma(kind, state) = requests[slot].state else {
+                unreachable!("it is an access")
             };
-            if !is_over {
+            // One that has failed waits for the link's end, which has the cause and stops it.
+            if last > if state == RmaState::Stopping { wr_ids.ended } else { wr_ids.succeeded } {
                 break;
             }
+            self.runs.pop_front();
             if kind == RmaKind::Atomic && !is_lost {
-                requests[slot].set_immediate(rdma.next_old());
+                requests[slot].set_immediate(port.rdma().and_then(|rdma| rdma.next_old()));
             }
-            let error = self.all.pop_front().and_then(|it| it.error);
-            requests.finish(slot, error.map_or(Ok(()), Err));
-            any = true;
+            let access = &mut pendings[requests[slot].side];
+            (access.runs, any) = (access.runs - 1, true);
+            if access.runs == 0 && state != RmaState::Queued {
+                let result = access.error.take().map_or(Ok(()), Err);
+                finish(port, (pendings, requests), slot, result);
+            }
         }
         if !self.has_landed() && self.awaited <= wr_ids.visible {
             (self.awaited, self.is_updating, any) = (0, false, true);
@@ -308,13 +323,13 @@ impl Outstanding {
         any
     }
 
-    /// Whether every piece so far is visible. If that is not known, the link is asked to tell.
+    /// Whether every request so far is visible. If that is not known, the link is asked to tell.
     pub fn settle<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
+        accesses: Accesses<M>,
     ) -> bool {
-        self.advance(port, requests);
+        self.advance(port, accesses);
         if !self.has_landed() && mem::replace(&mut self.hastened, self.awaited) != self.awaited {
             port.rdma().into_iter().for_each(|rdma| rdma.hasten());
         }

@@ -1,37 +1,48 @@
 //! The initiator's side of the accesses that go in frames, which the target's worker carries out.
 
+use super::pending::Pending;
+use super::relay::Relay;
+use super::table::Table;
 use super::{RmaOp, Verb};
 use crate::frame::{Header, encode_words, flag, kind};
+use crate::gate::Pass;
 use crate::link::{Link, Put};
-use crate::list::{Chained, List};
-use crate::memory::{Cursor, Memory};
 use crate::peer::Port;
-use crate::request::{Record, Requests, RmaState, Slot, State};
+use crate::segments::{Batch, MOST_PER_BATCH, Segment};
 use crate::{Atomic, Request};
 
-/// The most gets and fetches that wait for one peer's answers. Further ones wait their turn.
+/// The most segments of gets, and fetches, that wait for one peer's answers. Further ones wait their turn.
 pub(super) const MAX_ASKED: usize = 1 << 16;
+/// One get asks for no more than this many turns ahead.
+const TURNS_AHEAD: usize = 16;
+
+/// The gate and the region's address, for a put that the kernel could carry out too.
+pub(super) type Relayed<'a> = Option<(&'a Pass, u64)>;
 
 #[derive(Default)]
 pub(super) struct Framed {
-    /// Gets and fetches that wait for their answers.
-    asked: List,
-    asked_count: usize,
+    pub relay: Relay,
+    /// How many segments of gets wait for their answers, with each fetch and each list of puts.
+    pub asked: usize,
     /// Counts of messages: up to the last write in a frame, and up to the last that a receipt was
     /// asked for.
     written: u64,
     receipt_asked_at: u64,
+    /// The last frame of an access was a table for these bytes of this list, which have yet to follow.
+    table_for: Option<(Request, usize, usize)>,
 }
 
 impl Framed {
-    pub fn oldest_asked(&self) -> Option<Slot> {
-        self.asked.front()
-    }
-
     /// Whether every frame so far has taken effect, if the peer has `acknowledged` messages.
     #[inline(always)]
     pub fn has_landed(&self, acknowledged: u64) -> bool {
-        acknowledged >= self.written && self.asked.is_empty()
+        acknowledged >= self.written && self.asked == 0 && self.relay.has_landed()
+    }
+
+    /// Only a receipt for all the frames so far will show that they have taken effect.
+    #[inline(always)]
+    pub fn note_written<L: Link>(&mut self, port: &Port<L>) {
+        self.written = port.counters.messages_sent;
     }
 
     /// Asks for the receipt that would show that, unless it has been asked for.
@@ -43,81 +54,145 @@ impl Framed {
         }
     }
 
-    /// Sends a put's bytes from `done` on, and its signal after the last of them.
+    /// Sends one run of a put's bytes, and its signal after the last of them.
+    ///
+    /// # Safety
+    /// The run must be valid for reading, and not change meanwhile.
     #[inline(always)]
-    pub fn put<L: Link>(
+    pub unsafe fn put<L: Link>(
         &mut self,
         port: &mut Port<L>,
-        op: &RmaOp,
-        (done, bytes): (usize, &[u8]),
-        is_last: bool,
-        batch: bool,
+        (op, run): (&RmaOp, Segment),
+        relayed: Relayed,
+        (is_last, batch): (bool, bool),
     ) -> bool {
         let signals = is_last && matches!(op.verb, Verb::Put(Some(_)));
-        let header = Header::new(kind::PUT, op.key.0, op.offset + done as u64);
-        if port.put_message(header, bytes, bytes.len(), batch || signals) == Put::Full {
-            return false;
-        }
-        self.note_put(port, op, signals, batch);
-        true
-    }
-
-    #[inline(always)]
-    fn note_put<L: Link>(&mut self, port: &mut Port<L>, op: &RmaOp, is_last: bool, batch: bool) {
-        self.written = port.counters.messages_sent;
-        if is_last {
+        let header = Header::new(kind::PUT, op.key.0, run.offset);
+        let is_put = match relayed {
+            // SAFETY: the caller keeps the run readable.
+            Some((pass, base)) => unsafe {
+                self.relay.put(port, pass, (header, Batch::of(&run)), base)
+            },
+            None => {
+                // SAFETY: the caller keeps the run readable and unchanged.
+                let bytes = unsafe { run.local.as_slice() };
+                let is_put =
+                    port.put_message(header, bytes, bytes.len(), batch || signals) != Put::Full;
+                if is_put {
+                    self.note_written(port);
+                }
+                is_put
+            }
+        };
+        if is_put && signals {
             self.signal(port, op, batch);
         }
+        is_put
     }
 
-    /// Sends a put from `cursor` on, and lends its long frames. False if the link filled up first, or its turn is over.
+    /// Sends a put from where it is, and lends its long frames. False if the link filled up first, or its turn is over.
     pub fn put_rest<L: Link>(
         &mut self,
         port: &mut Port<L>,
-        op: &RmaOp,
-        put: &Record<impl Memory>,
-        cursor: &mut Cursor,
+        (put, request): (&mut Pending, Request),
+        relayed: Relayed,
     ) -> bool {
-        let (memory, len) = (&put.memory, put.len);
-        let turn_end = cursor.done + port.limits().turn();
-        while cursor.done < turn_end {
-            let (done, left) = (cursor.done, len - cursor.done);
-            let longest = port.frame_room(left.min(port.limits().longest_frame()));
-            let run = cursor.run(longest, |part| memory.source(part));
-            if port.lends(run.len()) {
-                let header = Header::new(kind::PUT, op.key.0, op.offset + done as u64);
-                // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
-                if unsafe { port.lend_message(header, run, put.request()) } == Put::Full {
-                    return false;
-                }
-                self.note_put(port, op, run.len() == left, true);
-            } else {
-                // SAFETY: `Memory` keeps a source valid and unchanged while it is borrowed.
-                let bytes = unsafe { run.as_slice() };
-                if !self.put(port, op, (done, bytes), run.len() == left, true) {
-                    return false;
-                }
-            }
-            cursor.advance(run.len());
-            if run.len() == left {
+        let (turn_end, last_segment) =
+            (put.sent.done + port.limits().turn(), put.sent.at + MOST_PER_BATCH);
+        while put.sent.done < turn_end && put.sent.at < last_segment {
+            let len = match put.is_list && put.len > 0 {
+                true => self.put_batch(port, (put, request), relayed),
+                false => self.put_run(port, (put, request), relayed),
+            };
+            let Some(len) = len else { return false };
+            put.advance(len);
+            put.is_in_frames = true;
+            if put.is_all_sent() {
+                self.signal(port, &put.op, true);
                 return true;
             }
         }
         false
     }
 
+    /// Gives the length of what the link took.
+    fn put_run<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        (put, request): (&Pending, Request),
+        relayed: Relayed,
+    ) -> Option<usize> {
+        let longest = port.frame_room((put.len - put.sent.done).min(port.limits().longest_frame()));
+        let run = put.sent.run(&put.segments, longest);
+        if port.lends(run.local.len()) {
+            let header = Header::new(kind::PUT, put.op.key.0, run.offset);
+            // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
+            (unsafe { port.lend_message(header, run.local, request) } != Put::Full).then_some(())?;
+            self.note_written(port);
+        } else {
+            // SAFETY: the put owns the bytes.
+            unsafe { self.put(port, (&put.op, run), relayed, (false, true)) }.then_some(())?;
+        }
+        Some(run.local.len())
+    }
+
+    /// The same for a list, as a table of places and then their bytes. The target answers the last table,
+    /// unless that is relayed.
+    fn put_batch<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        (put, request): (&Pending, Request),
+        relayed: Relayed,
+    ) -> Option<usize> {
+        let (done, batch) = (put.sent.done, put.sent.batch(&put.segments, port.chunk()));
+        if self.table_for != Some((request, done, batch.len())) {
+            let is_answered = relayed.is_none() && done + batch.len() == put.len;
+            let header = Header::new(kind::PUT_LIST, put.op.key.0, request.0);
+            let header = header.with_flags(if is_answered { flag::CALL } else { 0 });
+            (port.has_room() && port.put(header, Table { done, batch }, true) != Put::Full)
+                .then_some(())?;
+            self.table_for = Some((request, done, batch.len()));
+        }
+        let header = Header::new(kind::DATA, 0, 0).with_flags(flag::LISTED);
+        // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
+        unsafe {
+            if let Some((pass, base)) = relayed {
+                self.relay.put(port, pass, (header, batch), base).then_some(())?;
+            } else {
+                port.lend_batch(header, batch, request.0, false).then_some(())?;
+                port.counters.count_sent(batch.len());
+                self.note_written(port);
+            }
+        }
+        self.table_for = None;
+        Some(batch.len())
+    }
+
+    pub fn owes_bytes_of(&self, list: Request) -> bool {
+        self.table_for.is_some_and(|(request, ..)| request == list)
+    }
+
+    /// The next batch of a list may go another way than the last table said.
+    pub fn forget_table(&mut self) {
+        self.table_for = None;
+    }
+
     /// Sends the signal of a put whose bytes have all been taken, if it has one. It cannot be
     /// refused, and nothing passes it.
     pub fn signal<L: Link>(&mut self, port: &mut Port<L>, op: &RmaOp, batch: bool) {
         if let Verb::Put(Some(signal)) = op.verb {
-            port.put_or_queue(
-                Header::new(kind::SIGNAL, op.key.0, signal.offset),
-                signal.add,
-                batch,
-            );
+            let header = Header::new(kind::SIGNAL, op.key.0, signal.offset);
+            port.put_or_queue(header, signal.add, batch);
             port.counters.count_sent(0);
-            self.written = port.counters.messages_sent;
+            self.note_written(port);
         }
+    }
+
+    /// Has the next fence wait until the target has had its say about all that came before.
+    pub fn await_verdict<L: Link>(&mut self, port: &mut Port<L>) {
+        port.control(Header::new(kind::NUDGE, 0, 0).with_flags(flag::REMOTE), None);
+        port.counters.count_sent(0);
+        self.note_written(port);
     }
 
     /// With `fetch`, the old value is to come back for that request.
@@ -135,39 +210,45 @@ impl Framed {
         let body = encode_words([atomic.operand, atomic.expected, fetch.map_or(0, |it| it.0)]);
         let is_put = port.put_message(header, &body[..], 0, batch) != Put::Full;
         if is_put {
-            self.written = port.counters.messages_sent;
+            self.note_written(port);
         }
         is_put
     }
 
-    /// Sends a get or a fetch, which then waits for its answer. False if it cannot go yet.
-    pub fn ask<L: Link, M>(
+    /// Asks for more of a get, and says whether it has now asked for all.
+    pub fn ask<L: Link>(
         &mut self,
         port: &mut Port<L>,
-        requests: &mut Requests<M>,
-        slot: Slot,
-        op: &RmaOp,
+        get: &mut Pending,
+        request: Request,
     ) -> bool {
-        let (request, len) = (requests[slot].request(), requests[slot].len);
-        let is_asked = self.asked_count < MAX_ASKED
-            && match op.verb {
-                Verb::Fetch(atomic) => self.atomic(port, op, atomic, Some(request), true),
-                _ => {
-                    let body = [request.0, len as u64].map(u64::to_le_bytes);
-                    let header = Header::new(kind::GET, op.key.0, op.offset);
-                    port.put_message(header, body.as_flattened(), 0, true) != Put::Full
-                }
-            };
-        if is_asked {
-            requests[slot].state = State::Rma(op.kind(), RmaState::Asked);
-            requests.push_back(&mut self.asked, slot);
-            self.asked_count += 1;
+        let turn = port.limits().turn();
+        while !get.is_all_sent() {
+            let is_far_ahead = get.sent.done - get.filled.done >= TURNS_AHEAD * turn
+                || get.asked() >= TURNS_AHEAD * MOST_PER_BATCH;
+            if is_far_ahead || self.asked >= MAX_ASKED {
+                return false;
+            }
+            let table = Table { done: get.sent.done, batch: get.sent.batch(&get.segments, turn) };
+            let header = Header::new(kind::GET, get.op.key.0, request.0).with_channel(get.round);
+            if port.put_message(header, table, 0, true) == Put::Full {
+                return false;
+            }
+            let (len, before) = (table.batch.len(), get.asked());
+            get.sent.advance(&get.segments, len);
+            get.is_in_frames = true;
+            self.asked += get.asked() - before;
+            self.relay.note_asked(len);
         }
-        is_asked
+        true
     }
 
-    pub fn remove_asked<M>(&mut self, requests: &mut Requests<M>, slot: Slot) {
-        requests.unlink(&mut self.asked, slot);
-        self.asked_count -= 1;
+    /// Gives up on what a get has asked for and not had. The target is told if that is worth a frame.
+    pub fn withdraw<L: Link>(&mut self, port: &mut Port<L>, get: &mut Pending, request: Request) {
+        if get.asked() > 1 || get.sent.done - get.filled.done > port.limits().chunk {
+            port.control(Header::new(kind::PAUSE, request.0, 0).with_flags(flag::LISTED), None);
+        }
+        self.asked -= get.asked();
+        (get.sent, get.round) = (get.filled, get.round.wrapping_add(1));
     }
 }

@@ -1,14 +1,17 @@
 //! Loads and stores straight into a mapped region.
 
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 
+use super::pending::Pending;
 use super::{Extent, RmaOp, Verb};
 use crate::frame::{Header, kind};
+use crate::gate::{LONGEST_STORE, Pass};
 use crate::link::Link;
 use crate::memory::{Span, copy_once};
 use crate::peer::Port;
+use crate::segments::{MOST_PER_BATCH, Segment};
 use crate::{Atomic, RemoteKey, Rights};
 
 /// A region that this process can load from and store to.
@@ -34,7 +37,6 @@ impl Mapped {
 /// The mapped region that was used last, while nothing stands in the way of using it again.
 ///
 /// Invariant: the pointers are those of the key's attachment, unless every limit is zero.
-#[derive(Clone, Copy)]
 pub(super) struct Hot {
     key: RemoteKey,
     base: *mut u8,
@@ -43,6 +45,9 @@ pub(super) struct Hot {
     write_limit: u64,
     atomic_limit: u64,
     watches: *const AtomicU32,
+    pass: Pass,
+    /// The owner has taken the pages of the last store away, so that may not have landed.
+    pub was_cut: bool,
 }
 
 // SAFETY: as for `Mapped`.
@@ -51,24 +56,32 @@ unsafe impl Send for Hot {}
 impl Default for Hot {
     fn default() -> Self {
         let (key, base, watches) = (RemoteKey(0), ptr::null_mut(), ptr::null());
-        Self { key, base, read_limit: 0, write_limit: 0, atomic_limit: 0, watches }
+        let (pass, was_cut) = (Pass::none(), false);
+        Self { key, base, read_limit: 0, write_limit: 0, atomic_limit: 0, watches, pass, was_cut }
     }
 }
 
 impl Hot {
-    pub fn new(key: RemoteKey, extent: Extent, mapped: &Mapped) -> Self {
+    pub fn new(key: RemoteKey, extent: Extent, mapped: &Mapped, pass: Pass) -> Self {
+        pass.aim_at(key);
         let limit =
             |right| if crate::allows(extent.rights(), right) { extent.size() + 1 } else { 0 };
         let [read_limit, write_limit, atomic_limit] =
             [Rights::READ, Rights::WRITE, Rights::ATOMIC].map(limit);
         let (base, watches) = (mapped.bytes.as_ptr(), mapped.watches);
-        Self { key, base, read_limit, write_limit, atomic_limit, watches }
+        Self { key, base, read_limit, write_limit, atomic_limit, watches, pass, was_cut: false }
+    }
+
+    /// Sends every access the slow way, which looks at how things stand.
+    #[inline]
+    pub fn cool(&mut self) {
+        (self.read_limit, self.write_limit, self.atomic_limit) = (0, 0, 0);
     }
 
     #[inline(always)]
     fn bytes(&self, limit: u64, offset: u64, len: usize) -> Option<*mut u8> {
         let end = offset.checked_add(len as u64)?;
-        (end < limit).then(|| self.base.wrapping_add(offset as usize))
+        (end < limit && len <= LONGEST_STORE).then(|| self.base.wrapping_add(offset as usize))
     }
 
     #[inline(always)]
@@ -76,15 +89,25 @@ impl Hot {
         self.bytes(limit, offset, width).filter(|word| word.addr() & (width - 1) == 0)
     }
 
+    #[inline(always)]
+    fn leave(&mut self) -> Option<()> {
+        if self.pass.leave() {
+            return Some(());
+        }
+        crate::cold();
+        self.was_cut = true;
+        None
+    }
+
     /// Does the whole operation, and gives the old value if it is an atomic. `None` if this is another
-    /// region, or does not allow it.
+    /// region, or does not allow it, or if its owner is revoking something.
     ///
     /// # Safety
     /// This must keep its invariant. `local` must be valid for reading for a put, and for writing
     /// for a get.
     #[inline(always)]
     pub(super) unsafe fn act<L: Link>(
-        &self,
+        &mut self,
         port: &mut Port<L>,
         op: &RmaOp,
         local: Span,
@@ -100,32 +123,61 @@ impl Hot {
                 Verb::Get => {
                     let from = self.bytes(self.read_limit, offset, local.len())?;
                     copy_once(from, local.as_ptr(), local.len());
-                    // It may have seen a signal, and the next get must then see that put's bytes.
-                    fence(Acquire);
+                    // It also lets the next get see the bytes of a put whose signal this one saw.
+                    self.pass.vouches_for_loads().then_some(())?;
                 }
                 Verb::Put(None) => {
                     let to = self.bytes(self.write_limit, offset, local.len())?;
+                    self.pass.enter_store(offset, local.len(), None).then_some(())?;
                     copy_once(local.as_ptr(), to, local.len());
+                    self.leave()?;
                 }
                 Verb::Put(Some(signal)) => {
                     let word = self.word(self.write_limit, signal.offset, 8)?;
                     let to = self.bytes(self.write_limit, offset, local.len())?;
+                    self.pass.enter_store(offset, local.len(), Some(signal.offset)).then_some(())?;
                     copy_once(local.as_ptr(), to, local.len());
                     Atomic::add(signal.add).apply(word);
+                    self.leave()?;
                     if (*self.watches).load(SeqCst) != 0 {
                         nudge(port);
                     }
                 }
                 Verb::Update(atomic) | Verb::Fetch(atomic) => {
-                    return Some(atomic.apply(self.word(
-                        self.atomic_limit,
-                        offset,
-                        atomic.width(),
-                    )?));
+                    let word = self.word(self.atomic_limit, offset, atomic.width())?;
+                    self.pass.enter_store(offset, atomic.width(), None).then_some(())?;
+                    let old = atomic.apply(word);
+                    return self.leave().map(|()| old);
                 }
             }
         }
         Some(0)
+    }
+
+    /// Does one turn of an access that has been checked against this region. `None` until it is over.
+    pub(super) fn act_on_pending<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        access: &mut Pending,
+    ) -> Option<u64> {
+        let (turn_end, last_segment) =
+            (access.sent.done + LONGEST_STORE, access.sent.at + 16 * MOST_PER_BATCH);
+        while access.sent.done < turn_end && access.sent.at < last_segment {
+            let Segment { local, offset } = access.sent.run(&access.segments, LONGEST_STORE);
+            let is_last = access.sent.done + local.len() == access.len;
+            let verb = match access.op.verb {
+                Verb::Put(_) if !is_last => Verb::Put(None),
+                verb => verb,
+            };
+            // SAFETY: the access owns its memory, and a get's can be written.
+            let old = unsafe { self.act(port, &RmaOp { offset, verb, ..access.op }, local) }?;
+            access.advance(local.len());
+            port.note_step();
+            if is_last {
+                return Some(old);
+            }
+        }
+        None
     }
 }
 

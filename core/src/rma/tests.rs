@@ -1,11 +1,11 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::Extent;
+use super::{Extent, Route};
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
-use crate::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Way, WrIds};
+use crate::remote::{Chunk, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Usage, Way, WrIds};
 use crate::{Access, Atomic, Envelope, ErrorKind, Outcome, Peer, Protocol, RemoteKey, Rights};
 
 /// Its adapter takes one piece of one byte at a time, and keeps it until told. Its frames go nowhere.
@@ -54,13 +54,13 @@ unsafe impl Link for Stalled {
 
 // SAFETY: it touches no memory.
 unsafe impl Rdma for Stalled {
-    fn pin(&mut self, _: Way, _: Span) -> Option<Pinned> {
-        (!self.copies).then(|| Pinned { key: 0, keeper: Arc::new(()) })
+    fn pin(&mut self, covers: Span, _: Usage) -> Option<Pinned> {
+        (!self.copies).then(|| Pinned { key: 0, covers, keeper: Arc::new(()) })
     }
     fn room(&mut self, _: Way, _: usize, _: bool) -> usize {
         (self.started == self.wr_ids.ended).into()
     }
-    unsafe fn start(&mut self, _: Piece) -> u64 {
+    unsafe fn start(&mut self, _: Chunk) -> u64 {
         self.started += 1;
         self.started
     }
@@ -88,16 +88,15 @@ fn a_put_waits_for_the_adapter_even_if_its_key_is_revoked_and_granted_again() {
     let mut protocol = Protocol::<Stalled, Vec<u8>>::new(1 << 20, 0);
     let (peer, key) = (protocol.add_peer(String::new()), RemoteKey::from_bits(1));
     protocol.attach(peer, Stalled::default(), String::new());
-    let grant = || Some((Extent::of(Span::of(&[0; 8]), Rights::ALL), None));
+    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: false };
+    let grant = || Some((Extent::of(Span::of(&[0; 8]), Rights::ALL), Route::Adapter(region)));
 
     let put = protocol.put(Access::new(peer, key, 0), vec![0; 8], 0.into());
     protocol.attached(peer, grant());
-    let region = RemoteRegion { start: RemotePlace::default(), has_atomics: false };
-    protocol.reach_by_rdma(peer, key, region);
     protocol.progress();
     assert_eq!(protocol.link_mut(peer).unwrap().started, 1);
 
-    protocol.detach(peer, key).unwrap();
+    protocol.detach(peer, Header::new(kind::REVOKE, key.0, 0)).unwrap();
     protocol.attached(peer, grant());
     protocol.progress();
     assert!(protocol.is_pending(put));
@@ -114,9 +113,8 @@ fn attached_by_rdma() -> (Protocol<Stalled, Vec<u8>>, Peer, RemoteKey) {
     protocol.attach_region(peer, key, 0);
     let word = 0_u64;
     let bytes = Span::new((&raw const word).cast_mut().cast(), 8);
-    protocol.attached(peer, Some((Extent::of(bytes, Rights::ALL), None)));
     let region = RemoteRegion { start: RemotePlace::default(), has_atomics: true };
-    protocol.reach_by_rdma(peer, key, region);
+    protocol.attached(peer, Some((Extent::of(bytes, Rights::ALL), Route::Adapter(region))));
     protocol.progress();
     (protocol, peer, key)
 }
@@ -125,7 +123,7 @@ fn attached_by_rdma() -> (Protocol<Stalled, Vec<u8>>, Peer, RemoteKey) {
 fn a_try_that_succeeded_is_written_whole_even_if_its_key_is_revoked() {
     let (mut protocol, peer, key) = attached_by_rdma();
     protocol.try_put(Access::new(peer, key, 0), &[0; 8]).unwrap();
-    protocol.detach(peer, key).unwrap();
+    protocol.detach(peer, Header::new(kind::REVOKE, key.0, 0)).unwrap();
     for piece in 1..=8 {
         let link = protocol.link_mut(peer).unwrap();
         assert_eq!(link.started, piece);
@@ -167,7 +165,7 @@ fn only_the_atomics_that_another_adapter_performs_are_refused() {
     let extent = Extent::of(Span::new((&raw const word).cast_mut().cast(), 8), Rights::ALL);
     protocol.attach_region(peer, key, 0);
     let told = Extent::from_header(extent.refusing_updates(true).header());
-    protocol.attached(peer, Some((told, None)));
+    protocol.attached(peer, Some((told, Route::Frames)));
     protocol.progress();
     let access = Access::new(peer, key, 0);
     for atomic in [Atomic::add(1_u64), Atomic::compare_swap(0_u64, 1)] {

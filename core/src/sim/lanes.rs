@@ -1,7 +1,6 @@
 //! Simulated connections under a link of lanes. Each can be reset or silenced at any byte.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
@@ -10,6 +9,7 @@ use crate::frame_queue::FrameQueue;
 use crate::lanes::{Connection, Lanes, PEER_LEFT, Sizes};
 use crate::link::Incoming;
 use crate::memory::Span;
+use crate::segments::Batch;
 
 const MOST_LANES: usize = 3;
 
@@ -127,7 +127,7 @@ impl SimConnection {
 
 // SAFETY: `read` copies as many bytes as it says.
 unsafe impl Connection for SimConnection {
-    fn write(&mut self, parts: &[IoSlice<'_>]) -> usize {
+    unsafe fn write(&mut self, parts: &[Span]) -> usize {
         let mut bundle = self.shared.get();
         let Cord { bytes, capacity, life, doubt } = &mut bundle.cords[self.cord];
         let offered: usize = parts.iter().map(|part| part.len()).sum();
@@ -139,7 +139,8 @@ unsafe impl Connection for SimConnection {
         let count = offered.min(*capacity - bytes.len()).min(*life);
         let mut left = count;
         for part in parts {
-            bytes.extend(&part[..left.min(part.len())]);
+            // SAFETY: the caller keeps the parts readable, and on one thread nothing changes them now.
+            bytes.extend(unsafe { part.part(0, left).as_slice() });
             left = left.saturating_sub(part.len());
         }
         *life -= count;
@@ -157,12 +158,12 @@ unsafe impl Connection for SimConnection {
         self.take(most).map(|bytes| queue.push_bytes(&bytes)).is_some()
     }
 
-    unsafe fn read(&mut self, room: Span, queue: &mut FrameQueue) -> usize {
+    unsafe fn read(&mut self, room: Batch, queue: &mut FrameQueue) -> usize {
         let extra = self.shared.get().rng.usize(..2) * 100;
         let bytes = self.take(room.len() + extra).unwrap_or_default();
         let (wanted, beyond) = bytes.split_at(bytes.len().min(room.len()));
         // SAFETY: the caller's room holds that many.
-        unsafe { wanted.as_ptr().copy_to_nonoverlapping(room.as_ptr(), wanted.len()) };
+        unsafe { room.first(wanted.len()).scatter(wanted.as_ptr()) };
         queue.push_bytes(beyond);
         wanted.len()
     }
@@ -217,7 +218,7 @@ impl LanedEnd {
             match self.lanes.peek() {
                 Incoming::Frame(header, _) => self.lanes.consume(header),
                 // SAFETY: there is no room to write.
-                Incoming::Bulk(_) if unsafe { self.lanes.read_bulk(None) } > 0 => {}
+                Incoming::Bulk(_) if unsafe { self.lanes.read_bulk(None) }.is_some() => {}
                 _ => break,
             }
         }

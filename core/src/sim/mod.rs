@@ -12,10 +12,12 @@ use fastrand::Rng;
 use lanes::LanedEnd;
 
 use crate::board::Board;
-use crate::frame::{Header, kind};
-use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
+use crate::frame::{Header, flag, kind};
+use crate::gate::Gate;
+use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put, Refusal};
 use crate::memory::{Body, Span, copy};
 use crate::remote::{Rdma, Remote};
+use crate::segments::{Batch, Gathered, Segment};
 
 /// How a simulated link behaves.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +68,7 @@ struct Wire {
 struct Shared {
     wire: Mutex<Wire>,
     boards: [Board; 2],
+    gates: [Gate; 2],
 }
 
 impl Shared {
@@ -114,6 +117,7 @@ pub struct SimLink {
     /// Polls until the next frames arrive.
     wait: u32,
     ended: bool,
+    clock: u64,
     /// Carries the frames in place of the wire.
     laned: Option<LanedEnd>,
 }
@@ -131,6 +135,7 @@ pub fn pair(conditions: Conditions, seed: u64) -> ([SimLink; 2], Cable) {
         arrived: VecDeque::new(),
         wait: 0,
         ended: false,
+        clock: 0,
         laned: None,
     });
     (ends, Cable(shared, None))
@@ -179,6 +184,13 @@ unsafe impl Link for SimLink {
         if_laned!(self, lanes => unsafe { lanes.lend(header, body, lender) });
         // SAFETY: likewise.
         self.put(header, unsafe { body.as_slice() }, true)
+    }
+
+    unsafe fn lend_batch(&mut self, header: Header, body: Batch, lender: u64, _: bool) -> Put {
+        // SAFETY: the caller keeps the bytes until `reclaim`.
+        if_laned!(self, lanes => unsafe { lanes.lend_batch(header, body, lender) });
+        // SAFETY: likewise.
+        self.put(header, unsafe { Gathered::new(body) }, true)
     }
 
     fn reclaim(&mut self, lender: u64) {
@@ -242,7 +254,10 @@ unsafe impl Link for SimLink {
         if_laned!(self, lanes => lanes.peek());
         match self.arrived.front() {
             Some((header, body))
-                if header.kind() == kind::DATA && !body.is_empty() && self.conditions.batches =>
+                if header.kind() == kind::DATA
+                    && !body.is_empty()
+                    && self.conditions.batches
+                    && !header.has(flag::COUNTED) =>
             {
                 Incoming::Bulk(*header)
             }
@@ -257,22 +272,22 @@ unsafe impl Link for SimLink {
         self.arrived.pop_front();
     }
 
-    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+    unsafe fn read_bulk(&mut self, room: Option<Batch>) -> Option<usize> {
         // SAFETY: the caller vouches for the room.
         if_laned!(self, lanes => unsafe { lanes.read_bulk(room) });
-        let Some((header, body)) = self.arrived.front_mut() else { return 0 };
+        let (header, body) = self.arrived.front_mut()?;
         let most = room.map_or(body.len(), |room| room.len().min(body.len()));
         let count = if self.rng.bool() { most } else { self.rng.usize(1..=most) };
         if let Some(room) = room {
             // SAFETY: the caller's room and the body both hold `count` bytes.
-            unsafe { copy(body.as_ptr(), room.as_ptr(), count) };
+            unsafe { room.first(count).scatter(body.as_ptr()) };
         }
         *header = header.rest_of_data(count);
         body.drain(..count);
         if body.is_empty() {
             self.arrived.pop_front();
         }
-        count
+        Some(count)
     }
 
     fn cause(&self) -> String {
@@ -309,6 +324,25 @@ impl SimLink {
     pub fn die(&mut self) {
         self.shared.wire().dropped[self.end] = true;
         self.laned.iter().for_each(LanedEnd::die);
+    }
+
+    fn copy_region(
+        &mut self,
+        base: u64,
+        batch: Batch,
+        copy: impl Fn(*mut u8, Span),
+    ) -> Result<(), Refusal> {
+        let is_cut = self.shared.wire().cut;
+        match self.rng.u8(..64) {
+            _ if is_cut || self.peer_is_gone() => return Err(Refusal::Lasting),
+            0 => return Err(Refusal::Lasting),
+            1 => return Err(Refusal::Passing),
+            _ => {}
+        }
+        for Segment { local, offset } in batch.iter() {
+            copy(std::ptr::with_exposed_provenance_mut((base + offset) as usize), local);
+        }
+        Ok(())
     }
 
     /// Now and then a copy fails, as the kernel's can.
@@ -360,6 +394,37 @@ impl Direct for SimLink {
 
     fn outbound(&self) -> &Board {
         &self.shared.boards[1 - self.end]
+    }
+
+    fn inbound_gate(&self) -> &Gate {
+        &self.shared.gates[self.end]
+    }
+
+    fn outbound_gate(&self) -> &Gate {
+        &self.shared.gates[1 - self.end]
+    }
+
+    fn copies_regions(&self) -> bool {
+        true
+    }
+
+    unsafe fn read_region(&mut self, base: u64, batch: Batch) -> Result<(), Refusal> {
+        // SAFETY: the caller vouches for the segments, and a simulated region lasts as long as its world.
+        self.copy_region(base, batch, |theirs, ours| unsafe {
+            copy(theirs, ours.as_ptr(), ours.len())
+        })
+    }
+
+    unsafe fn write_region(&mut self, base: u64, batch: Batch) -> Result<(), Refusal> {
+        // SAFETY: the caller vouches for the segments, and for their places.
+        self.copy_region(base, batch, |theirs, ours| unsafe {
+            copy(ours.as_ptr(), theirs, ours.len())
+        })
+    }
+
+    fn nanoseconds(&mut self) -> u64 {
+        self.clock += self.rng.u64(..10_000);
+        self.clock
     }
 
     fn nudge(&mut self) {}

@@ -11,12 +11,13 @@ use super::SimLink;
 use super::remote::RUBBISH;
 use crate::Atomic;
 use crate::memory::{Span, copy};
-use crate::remote::{Piece, Pinned, Rdma, RemotePlace, Update, Way, WrIds};
+use crate::remote::{Chain, Chained, Chunk, Pinned, Rdma, RemotePlace, Update, Usage, Way, WrIds};
+use crate::segments::Segment;
 
 enum Work {
     /// A put with no key, whose bytes were copied when it started.
     Write(Vec<u8>),
-    Move(Piece),
+    Move(Chunk),
     Update {
         atomic: Atomic,
         fetches: bool,
@@ -37,7 +38,7 @@ struct Posted {
 impl Posted {
     fn is_waiting_put(&self) -> bool {
         !self.is_done
-            && matches!(self.work, Work::Write(_) | Work::Move(Piece { way: Way::Put, .. }))
+            && matches!(self.work, Work::Write(_) | Work::Move(Chunk { way: Way::Put, .. }))
     }
 }
 
@@ -72,7 +73,7 @@ impl SendQueue {
         let start = buffer.as_ptr().addr();
         let is_inside =
             |local: Span| (start..start + buffer.len()).contains(&local.as_ptr().addr());
-        self.posted.iter().any(|it| matches!(it.work, Work::Move(piece) if is_inside(piece.local)))
+        self.posted.iter().any(|it| matches!(it.work, Work::Move(chunk) if is_inside(chunk.local)))
     }
 
     fn register(&mut self, bytes: Span, keeper: &Arc<()>) -> u32 {
@@ -130,13 +131,13 @@ impl SendQueue {
                 self.unplaced.push((*remote, bytes.clone()));
                 None
             }
-            Work::Move(Piece { way, local, key, .. }) => {
+            Work::Move(Chunk { way, local, key, .. }) => {
                 let (near, len) = (local.as_ptr(), local.len());
                 let pin = key.map(|key| RemotePlace::new(near.addr() as u64, key));
                 assert!(pin.is_none_or(|pin| self.locate(pin, len).is_some()), "it was unpinned");
                 let far = peer.locate(*remote, len)?;
                 match way {
-                    // SAFETY: the piece's memory is valid until its work-request id ends.
+                    // SAFETY: the chunk's memory is valid until its work-request id ends.
                     Way::Put => self.unplaced.push((*remote, unsafe { local.as_slice() }.to_vec())),
                     // SAFETY: as above, and a registration is valid while its keeper lives.
                     Way::Get => unsafe { copy(far, near, len) },
@@ -167,8 +168,8 @@ impl SendQueue {
         let kept = self.posted.iter().rposition(is_update).map_or(0, |last| last + 1);
         for at in 0..self.posted.len() {
             match self.posted[at].work {
-                Work::Move(Piece { way: Way::Get, local, .. }) if at >= kept => {
-                    // SAFETY: the piece's memory is valid until its work-request id ends.
+                Work::Move(Chunk { way: Way::Get, local, .. }) if at >= kept => {
+                    // SAFETY: the chunk's memory is valid until its work-request id ends.
                     unsafe { local.as_ptr().write_bytes(RUBBISH, local.len()) };
                 }
                 _ if !self.posted[at].is_done => self.perform(at, peer)?,
@@ -195,8 +196,8 @@ impl SendQueue {
         let any = !self.posted.is_empty();
         if any && rng.bool() {
             let work = self.posted.pop_front().map(|it| it.work);
-            if let Some(Work::Move(Piece { way: Way::Get, local, .. })) = work {
-                // SAFETY: the piece's memory is valid until its work-request id ends.
+            if let Some(Work::Move(Chunk { way: Way::Get, local, .. })) = work {
+                // SAFETY: the chunk's memory is valid until its work-request id ends.
                 unsafe { local.as_ptr().write_bytes(RUBBISH, local.len()) };
             }
             (self.wr_ids.ended, self.has_completions) = (self.wr_ids.ended + 1, true);
@@ -228,9 +229,14 @@ impl SimLink {
 
 // SAFETY: only a request in `posted` touches memory, and it leaves as its work-request id ends.
 unsafe impl Rdma for SimLink {
-    fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
+    fn pin(&mut self, local: Span, usage: Usage) -> Option<Pinned> {
+        let local = usage.whole.filter(|_| self.rng.bool()).unwrap_or(local);
         let keeper = (self.can_register(local) && self.rng.bool()).then(Arc::default)?;
-        Some(Pinned { key: self.with_queue(|queue| queue.register(local, &keeper)), keeper })
+        Some(Pinned {
+            key: self.with_queue(|queue| queue.register(local, &keeper)),
+            covers: local,
+            keeper,
+        })
     }
 
     fn room(&mut self, _: Way, wanted: usize, _: bool) -> usize {
@@ -244,13 +250,30 @@ unsafe impl Rdma for SimLink {
         })
     }
 
-    unsafe fn start(&mut self, piece: Piece) -> u64 {
-        let is_copied = piece.way == Way::Put && piece.key.is_none();
-        // SAFETY: the caller keeps a put's `piece.local` readable until this returns.
-        let bytes = is_copied.then(|| unsafe { piece.local.as_slice() }.to_vec());
+    unsafe fn start(&mut self, chunk: Chunk) -> u64 {
+        let is_copied = chunk.way == Way::Put && chunk.key.is_none();
+        // SAFETY: the caller keeps a put's `chunk.local` readable until this returns.
+        let bytes = is_copied.then(|| unsafe { chunk.local.as_slice() }.to_vec());
         let is_signalled = !is_copied || self.rng.u8(..4) == 0;
-        let work = bytes.map_or(Work::Move(piece), Work::Write);
-        self.with_queue(|queue| queue.post(work, piece.remote, is_signalled))
+        let work = bytes.map_or(Work::Move(chunk), Work::Write);
+        self.with_queue(|queue| queue.post(work, chunk.remote, is_signalled))
+    }
+
+    unsafe fn start_chain(&mut self, chain: Chain, _: &[u64]) -> Chained {
+        let (Chain { way, key, covers, region, name, .. }, mut chained) =
+            (chain, Chained::Declined);
+        let (most, mut len) = (self.rng.usize(..8), 0);
+        for (count, &Segment { local, offset }) in (1..=most).zip(chain.segments) {
+            if !covers.contains(local) || self.room(way, local.len(), true) < local.len() {
+                break;
+            }
+            let (remote, target) = (region.plus(offset as usize), (name, offset));
+            // SAFETY: there is room, and the caller keeps the memory.
+            let wr_id = unsafe { self.start(Chunk { way, local, key: Some(key), remote, target }) };
+            len += local.len();
+            chained = Chained::Posted { count, len, wr_id };
+        }
+        chained
     }
 
     fn has_atomics(&self) -> bool {
@@ -288,7 +311,7 @@ unsafe impl Rdma for SimLink {
             for (wr_id, posted) in (queue.wr_ids.ended + 1..).zip(&mut queue.posted) {
                 match &mut posted.work {
                     _ if !wr_ids.contains(&wr_id) => {}
-                    Work::Move(Piece { key: Some(_), .. }) => last = Some(wr_id),
+                    Work::Move(Chunk { key: Some(_), .. }) => last = Some(wr_id),
                     Work::Move(_) => posted.work = Work::Released,
                     Work::Update { fetches, .. } => (*fetches, posted.old) = (false, None),
                     Work::Write(_) | Work::Released => {}

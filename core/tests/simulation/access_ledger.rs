@@ -40,7 +40,11 @@ pub struct Record {
     has_landed: bool,
     /// What showed that it had not landed when it should have. Only its failure excuses that.
     missed_by: Option<&'static str>,
+    /// A flush has said that writes were dropped.
+    is_doubted: bool,
 }
+
+const FLUSH: &str = "a flush or a close";
 
 pub fn bit_of(mark: usize) -> u64 {
     1 << (mark % MARKS_PER_WORD * 2)
@@ -99,9 +103,11 @@ impl Record {
         }
         assert!(count <= u64::from(may_write), "{self:?} was done {count} times");
         if self.writes() && outcome == Outcome::Done {
-            assert_eq!(self.missed_by, None, "{self:?}");
+            // A fence is no promise about a write that is dropped, but a flush that succeeds is.
+            let is_excused = site.was_forced && (self.missed_by != Some(FLUSH) || self.is_doubted);
+            assert!(self.missed_by.is_none() || is_excused, "{self:?}");
             let is_broken = harm.is_broken(self.plan.from, self.plan.to);
-            assert!(self.look_for(sites) || is_broken, "{self:?} was lost");
+            assert!(self.look_for(sites) || is_broken || is_excused, "{self:?} was lost");
         }
     }
 }
@@ -153,6 +159,7 @@ impl AccessLedger {
             outcome: None,
             has_landed: false,
             missed_by: None,
+            is_doubted: false,
         })
     }
 
@@ -190,7 +197,12 @@ impl AccessLedger {
 
     /// A flush or a close, begun when there were `count` records, has succeeded.
     pub fn promise(&mut self, from: usize, to: usize, count: usize) {
-        self.expect((from, to), count, "a flush or a close");
+        self.expect((from, to), count, FLUSH);
+    }
+
+    /// A flush has failed because an owner has dropped some of this node's writes.
+    pub fn doubt(&mut self, from: usize) {
+        self.records.iter_mut().for_each(|record| record.is_doubted |= record.plan.from == from);
     }
 
     /// Looks at memory as a program might at any moment, for what fences and signals promise.

@@ -1,6 +1,8 @@
 //! The simulated programs' one-sided accesses.
 
-use selvedge_core::{Access, Atomic, Error, ErrorKind, Finished, MAX_TRY_SEND, Notify, Outcome};
+use selvedge_core::{
+    Access, AccessList, Atomic, Error, ErrorKind, Finished, MAX_TRY_SEND, Notify, Outcome, Piece,
+};
 
 use crate::access_ledger::{Record, Verb, bit_of};
 use crate::actions::length;
@@ -20,6 +22,22 @@ pub struct Plan {
     pub signals: bool,
     /// It ends one byte past the region.
     pub overruns: bool,
+}
+
+/// Cuts `len` bytes into pieces, in any order but with the first byte first, by which the ledger sees a put begin.
+fn list_of(len: usize, rng: &mut fastrand::Rng) -> AccessList<Vec<u8>> {
+    let (longest, mut pieces, mut local) = (1 << rng.u32(4..15), Vec::new(), 0);
+    while local < len {
+        pieces.push(Piece {
+            local,
+            remote: local as u64,
+            len: rng.usize(..longest).min(len - local),
+        });
+        local += pieces[pieces.len() - 1].len;
+    }
+    let first = pieces.iter().position(|piece| piece.len > 0).map_or(0, |at| at + 1);
+    rng.shuffle(&mut pieces[first..]);
+    AccessList { pieces, is_raw: false, notification: None }
 }
 
 impl World {
@@ -61,12 +79,22 @@ impl World {
         let is_counted = !matches!(verb, Verb::Fetch | Verb::Attach) && self.rng.u8(..4) == 0;
         let tally = is_counted.then(|| protocol.new_tally());
         let notify = tally.map_or(Notify::Token(0), Notify::Tally);
-        let request = match verb {
-            Verb::Put => protocol.put(access, bytes.to_vec(), notify),
-            Verb::Get => protocol.get(access, vec![0; bytes.len()], notify),
-            Verb::Update => protocol.atomic(access, atomic, notify),
-            Verb::Fetch => protocol.fetch_atomic(access, atomic, 0),
-            Verb::Attach => {
+        let list = (self.rng.u8(..3) == 0).then(|| list_of(bytes.len(), &mut self.rng));
+        self.sights.see_if(list.is_some() && !bytes.is_empty(), Sight::ListStarted);
+        let request = match (verb, list) {
+            // SAFETY: it is not raw.
+            (Verb::Put, Some(list)) => unsafe {
+                protocol.put_list(access, bytes.to_vec(), list, notify)
+            },
+            // SAFETY: likewise.
+            (Verb::Get, Some(list)) => unsafe {
+                protocol.get_list(access, vec![0; bytes.len()], list, notify)
+            },
+            (Verb::Put, _) => protocol.put(access, bytes.to_vec(), notify),
+            (Verb::Get, _) => protocol.get(access, vec![0; bytes.len()], notify),
+            (Verb::Update, _) => protocol.atomic(access, atomic, notify),
+            (Verb::Fetch, _) => protocol.fetch_atomic(access, atomic, 0),
+            (Verb::Attach, _) => {
                 protocol.attach_region(peers[to], self.accesses.sites[plan.site].key, 0)
             }
         };
@@ -125,6 +153,10 @@ impl World {
         error: Option<&Error>,
     ) {
         if let Some(error) = error {
+            if error.kind() == ErrorKind::Denied {
+                self.accesses.doubt(at);
+                self.sights.see(Sight::FlushDenied);
+            }
             self.nodes[at].has_heard_of_loss |= is_of_link(error);
             return self
                 .sights
@@ -171,9 +203,10 @@ impl World {
         let record = &self.accesses.records[id];
         let is_halfway = record.plan.verb == Verb::Put && error.outcome() == Outcome::Unknown;
         if error.kind() == ErrorKind::Denied {
-            let epoch = self.accesses.sites[record.plan.site].epoch;
-            let was_open = epoch == record.epoch && epoch % 2 == 1;
-            assert!(!(record.is_allowed && was_open), "{record:?}: {error}");
+            let site = &self.accesses.sites[record.plan.site];
+            let was_open = site.epoch == record.epoch && site.epoch % 2 == 1;
+            // An initiator that was not waited for may still have the key's last region in mind.
+            assert!(!(record.is_allowed && was_open) || site.was_forced, "{record:?}: {error}");
             self.sights.see_if(was_open, Sight::DeniedByItsTerms);
             let was_revoked = record.is_allowed && record.epoch % 2 == 1;
             self.sights.see_if(was_revoked, Sight::DeniedByRevocation);

@@ -106,7 +106,17 @@ impl World {
                 | Pending::Payload(..)
                 | Pending::Access(_)
         );
-        assert!(has_other_errors || is_given_up(error) || is_of_link(error), "{error}");
+        let is_flush = matches!(
+            operation,
+            Pending::Flush { .. } | Pending::Close { .. } | Pending::FlushMemory { .. }
+        );
+        let tells_of_drop = is_flush
+            && error.kind() == ErrorKind::Denied
+            && self.accesses.sites.iter().any(|site| site.was_forced);
+        assert!(
+            has_other_errors || tells_of_drop || is_given_up(error) || is_of_link(error),
+            "{error}"
+        );
         self.sights.see(match (error.kind(), operation, error.outcome()) {
             (ErrorKind::Cancelled, Pending::Send(_), Outcome::NotDone) => {
                 Sight::SendCancelledNotDone
@@ -169,6 +179,7 @@ impl World {
                     let is_close = matches!(operation, Pending::Close { .. });
                     self.sights.see(if is_close { Sight::CloseDone } else { Sight::FlushDone });
                 }
+                Some(error) if error.kind() == ErrorKind::Denied => self.accesses.doubt(at),
                 Some(error) => {
                     assert!(is_given_up(error) || self.harm.is_broken(at, to), "{error}");
                 }

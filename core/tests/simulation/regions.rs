@@ -12,7 +12,7 @@ use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::link::Link;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::{RemotePlace, RemoteRegion};
-use selvedge_core::{Extent, Mapped, Peer, RemoteKey, Rights, Violation};
+use selvedge_core::{Extent, Mapped, Peer, RemoteKey, Rights, Route, Violation};
 
 use crate::above::Guests;
 use crate::judge::node_of;
@@ -28,10 +28,10 @@ pub const MARK_BYTES: usize = MARKS / MARKS_PER_WORD * 8;
 pub struct Region {
     bytes: Span,
     _words: Vec<u64>,
-    /// Those that have attached, each with whether it maps the region.
+    /// Those that have attached, each with whether it reaches the region without frames or an adapter.
     peers: Vec<(Peer, bool)>,
     is_revoking: bool,
-    /// A peer that maps it was lost, and may go on writing. A real owner moves to a private copy.
+    /// Such a peer was lost, and may go on writing. A real owner keeps its gate, and closes that.
     is_exposed: bool,
     /// Keeps it registered with the adapters, until its revocation completes.
     keeper: Option<Arc<()>>,
@@ -71,6 +71,8 @@ pub struct Site {
     pub marks: usize,
     /// How many regions have been made, and revocations begun. It is odd while the key works.
     pub epoch: usize,
+    /// A revocation has not waited for a peer, whose writes may then have been dropped.
+    pub was_forced: bool,
     /// Where its bytes lie in the noise.
     salt: usize,
 }
@@ -86,6 +88,7 @@ impl Site {
             used: MARK_BYTES,
             marks: 0,
             epoch: 0,
+            was_forced: false,
             salt: index * 1001,
         }
     }
@@ -123,11 +126,10 @@ impl Site {
         self.regions.last_mut().filter(|region| region.keeper.is_some())
     }
 
-    fn finish_if_free(&mut self, protocol: &mut Worker) {
+    fn finish_if_free(&mut self) {
         if let Some(region) = self.live().filter(|it| it.is_revoking && it.peers.is_empty()) {
             region.keeper = None;
             region.frozen = (!region.is_exposed).then(|| region.bytes().to_vec());
-            protocol.conceal(self.key);
         }
     }
 }
@@ -144,13 +146,17 @@ impl Guests<'_> {
         match header.kind() {
             kind::ATTACH => self.on_attach(protocol, peer, own),
             kind::ATTACHED => return self.on_attached(protocol, peer, header, word),
-            kind::REVOKE => return protocol.detach(peer, RemoteKey::from_bits(header.a)),
+            kind::REVOKE => return protocol.detach(peer, header),
+            kind::DETACHED if protocol.is_revoked(peer, RemoteKey::from_bits(header.a)) => {
+                protocol.forget(peer, RemoteKey::from_bits(header.a));
+            }
             kind::DETACHED => {
+                protocol.forget(peer, RemoteKey::from_bits(header.a));
                 let region =
                     self.sites[own].live().filter(|it| it.is_revoking).expect("it is revoking");
                 let place = region.peers.iter().position(|&(other, _)| other == peer);
                 region.peers.remove(place.expect("a peer lets go once"));
-                self.sites[own].finish_if_free(protocol);
+                self.sites[own].finish_if_free();
                 self.sights.see(Sight::RevocationWaited);
             }
             other => panic!("a frame of kind {other} was raised"),
@@ -160,12 +166,14 @@ impl Guests<'_> {
 
     fn on_attach(&mut self, protocol: &mut Worker, peer: Peer, site: usize) {
         let Site { key, rights, .. } = self.sites[site];
-        let Some(region) = self.sites[site].live().filter(|it| !it.is_revoking) else {
+        let Some(region) =
+            self.sites[site].live().filter(|it| !it.is_revoking && !protocol.is_revoked(peer, key))
+        else {
             let refusal = Header::new(kind::ATTACHED, 0, 0).with_flags(flag::DECLINED);
             return protocol.tell(peer, refusal, None);
         };
         // SAFETY: a region lasts as long as the world.
-        unsafe { protocol.expose(key, region.bytes, rights) };
+        unsafe { protocol.grant(peer, key, region.bytes, rights) };
         protocol.follow(peer);
         let link = protocol.link_mut(peer).expect("the frame came on it");
         // One that can be neither mapped nor registered goes in frames.
@@ -175,6 +183,10 @@ impl Guests<'_> {
         region.peers.push((peer, is_shared && link.may_map()));
         let mut header = Extent::of(region.bytes, rights).header();
         let (flags, word, sight) = match &region.keeper {
+            _ if is_shared && link.may_map() && self.rng.bool() => {
+                let address = region.bytes.as_ptr().expose_provenance() as u64;
+                (flag::PRIVATE, Some(address), Sight::AttachedByKernel)
+            }
             _ if is_shared && link.may_map() => (flag::MAPPED, None, Sight::AttachedMapped),
             Some(keeper) if is_shared && link.rdma().is_some() => {
                 // SAFETY: as above.
@@ -212,13 +224,17 @@ impl Guests<'_> {
             // SAFETY: a region lasts as long as the world.
             unsafe { Mapped::new(bytes, watches, Box::new(())) }
         });
-        let answer = (Extent::from_header(header), mapped);
+        let route = match (mapped, word) {
+            (Some(mapped), _) => Route::Mapped(mapped),
+            (_, Some(address)) if header.has(flag::REMOTE) => {
+                let start = RemotePlace::new(address, header.a as u32);
+                Route::Adapter(RemoteRegion { start, has_atomics: header.has(flag::CALL) })
+            }
+            (_, Some(address)) => Route::Process { address, takes_writes: true },
+            _ => Route::Frames,
+        };
+        let answer = (Extent::from_header(header), route);
         protocol.attached(peer, (!header.has(flag::DECLINED)).then_some(answer));
-        if let Some(address) = word.filter(|_| header.has(flag::REMOTE)) {
-            let start = RemotePlace::new(address, header.a as u32);
-            let has_atomics = header.has(flag::CALL);
-            protocol.reach_by_rdma(peer, key, RemoteRegion { start, has_atomics });
-        }
         Ok(())
     }
 
@@ -230,7 +246,7 @@ impl Guests<'_> {
                 region.is_exposed |= maps && !protocol.has_stopped(peer);
                 self.sights.see_if(region.is_revoking, Sight::RevocationOutlivedAPeer);
             }
-            site.finish_if_free(protocol);
+            site.finish_if_free();
         }
     }
 }
@@ -244,11 +260,30 @@ impl World {
             Some(region) if region.is_revoking => {}
             Some(region) => {
                 region.is_revoking = true;
+                let mut was_forced = false;
                 for &(peer, _) in &region.peers {
-                    protocol.tell(peer, Header::new(kind::REVOKE, key.to_bits(), 0), None);
+                    let direct = protocol.link_mut(peer).and_then(Link::direct);
+                    let flags =
+                        direct.inspect(|it| it.inbound_gate().close()).map_or(0, |_| flag::COUNTED);
+                    protocol.tell(
+                        peer,
+                        Header::new(kind::REVOKE, key.to_bits(), 0).with_flags(flags),
+                        None,
+                    );
                 }
-                site.epoch += 1;
-                site.finish_if_free(protocol);
+                // The owner may not wait for its peers, unless an adapter would have to be stopped.
+                if self.rng.bool() {
+                    let is_by_frames = |&mut (peer, _): &mut _| {
+                        protocol.link_mut(peer).is_some_and(|it| it.rdma().is_none())
+                    };
+                    for (peer, _) in region.peers.extract_if(.., is_by_frames).collect::<Vec<_>>() {
+                        protocol.revoke(peer, key);
+                        was_forced = true;
+                        self.sights.see(Sight::RevocationForced);
+                    }
+                }
+                (site.epoch, site.was_forced) = (site.epoch + 1, site.was_forced || was_forced);
+                site.finish_if_free();
             }
         }
     }

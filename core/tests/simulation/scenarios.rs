@@ -146,7 +146,7 @@ fn a_refused_try_send_hears_that_its_peer_is_closing() {
 fn a_target_checks_each_access_whatever_its_initiator_has_checked() {
     const KEY: u64 = 1;
     let (add, get) =
-        (|add: u64| add.to_le_bytes().to_vec(), |len| [0, len].map(u64::to_le_bytes).concat());
+        (|add: u64| add.to_le_bytes().to_vec(), |len| [0, 0, len].map(u64::to_le_bytes).concat());
     let cases = [
         (true, kind::PUT, KEY, 56, vec![1; 8], Rights::WRITE),
         (false, kind::PUT, KEY, 57, vec![1; 8], Rights::ALL),
@@ -167,7 +167,7 @@ fn a_target_checks_each_access_whatever_its_initiator_has_checked() {
         let [to, from] = join(&mut initiator, &mut target, None);
         let region = Span::new(words.as_mut_ptr().wrapping_add(8).cast(), 64);
         // SAFETY: the words outlive the target.
-        unsafe { target.expose(RemoteKey::from_bits(KEY), region, rights) };
+        unsafe { target.grant(from, RemoteKey::from_bits(KEY), region, rights) };
         let link = initiator.link_mut(to).unwrap();
         assert_eq!(link.put(Header::new(verb, key, offset), &body[..], false), Put::Sent);
         run(&mut [&mut target]);

@@ -29,7 +29,7 @@ sights! {
     SurvivedLostLanes,
     SurvivedLostAdapter,
     // Accesses.
-    AttachedByFrames, AttachedMapped, AttachedByRdma, AttachedWithAdapterAtomics, PutDone, GetDone,
+    AttachedByFrames, AttachedMapped, AttachedByKernel, RevocationForced, FlushDenied, ListStarted, AttachedByRdma, AttachedWithAdapterAtomics, PutDone, GetDone,
     UpdateDone, FetchDone, SignalSeen, CountedByTally, TryAccessResumed, WriteSeenAfterFence,
     GetSawFencedPut, FlushOfMemoryWaited, FlushOfAllFailed, DeniedByItsTerms, DeniedByRevocation,
     DeniedHalfway, AccessCancelledHalfway, AccessFailedWithItsPeer, RevocationWaited,

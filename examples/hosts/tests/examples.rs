@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use selvedge_test_support::examples::{self, Examples, TRANSPORTS};
 
-static EXAMPLES: LazyLock<Examples> =
-    LazyLock::new(|| examples::build(&["dataflow", "http", "key_value"], cfg!(feature = "hwloc")));
+static EXAMPLES: LazyLock<Examples> = LazyLock::new(|| {
+    examples::build(&["block_cache", "dataflow", "http", "key_value"], cfg!(feature = "hwloc"))
+});
 
 /// Gives the example's output, once it has succeeded with `links` links on the right transport.
 fn run(example: &str, transport: &str, links: usize) -> String {
@@ -50,5 +51,22 @@ fn the_key_value_client_runs_on_either_executor_and_a_driver_adds_no_thread() {
         assert!(output.contains("tokio-driver: every answer is right; threads: 1\n"), "{output}");
         assert!(output.contains("tokio-engine: every answer is right; threads: 2\n"), "{output}");
         assert!(output.ends_with("server: 16 values; threads: 1"), "{output}");
+    }
+}
+
+#[test]
+fn the_block_cache_evicts_outlasts_a_stalled_client_and_is_restarted() {
+    for transport in TRANSPORTS {
+        let output =
+            EXAMPLES.start(transport, "block_cache", &[]).ends(0, "stored again: 200 hits");
+        for line in [
+            "stored 200 blocks: 200 hits",
+            "56 of the first are left",
+            "stalled: 200 hits",
+            "served again: 200 hits",
+            "after a restart: 0 hits",
+        ] {
+            assert!(output.contains(line), "{output}");
+        }
     }
 }

@@ -5,9 +5,11 @@ use std::sync::atomic::AtomicU64;
 
 use selvedge_core::board::Board;
 use selvedge_core::frame::{Header, kind};
+use selvedge_core::gate::Gate;
 use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Rdma, Remote};
+use selvedge_core::segments::Batch;
 
 use super::rdma::ScriptedRdma;
 use super::remote::ScriptedAdapter;
@@ -27,6 +29,7 @@ pub struct ScriptedLink {
     pub copies_fail: bool,
     pub ended: bool,
     boards: Box<[Board; 2]>,
+    gates: Box<[Gate; 2]>,
     /// Like a socket's link, it reads a lent body late, so that a stale loan is a bad access.
     loans: Vec<(u64, Span)>,
 }
@@ -123,19 +126,19 @@ unsafe impl Link for ScriptedLink {
         !self.stream
     }
 
-    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
-        let Some((header, body)) = self.incoming.front_mut() else { return 0 };
-        let count = room.map_or(body.len(), Span::len).min(body.len().div_ceil(2));
+    unsafe fn read_bulk(&mut self, room: Option<Batch>) -> Option<usize> {
+        let (header, body) = self.incoming.front_mut()?;
+        let count = room.map_or(body.len(), Batch::len).min(body.len().div_ceil(2));
         if let Some(room) = room {
             // SAFETY: the caller's room and the body both hold `count` bytes.
-            unsafe { room.as_ptr().copy_from(body.as_ptr(), count) };
+            unsafe { room.first(count).scatter(body.as_ptr()) };
         }
         *header = header.rest_of_data(count);
         body.drain(..count);
         if body.is_empty() {
             self.incoming.pop_front();
         }
-        count
+        Some(count)
     }
 
     fn cause(&self) -> String {
@@ -189,6 +192,14 @@ impl Direct for ScriptedLink {
 
     fn outbound(&self) -> &Board {
         &self.boards[1]
+    }
+
+    fn inbound_gate(&self) -> &Gate {
+        &self.gates[0]
+    }
+
+    fn outbound_gate(&self) -> &Gate {
+        &self.gates[1]
     }
 
     fn nudge(&mut self) {}

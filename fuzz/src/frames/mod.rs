@@ -46,7 +46,7 @@ impl Victim {
             protocol.receive(Selector::tag(1).from(peer), Target::Allocate, 0),
             protocol.send(Envelope::new(peer, 0), Capped(vec![0; 300]), 0),
         ];
-        let regions = Regions::expose(&mut protocol);
+        let regions = Regions::expose(&mut protocol, peer);
         Self { protocol, handlers: Handlers::default(), regions, peer, pending }
     }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Update, Way, WrIds};
+use selvedge_core::remote::{Chunk, Pinned, Rdma, RemotePlace, Update, Usage, Way, WrIds};
 
 use super::link::touch;
 
@@ -13,7 +13,7 @@ const DEPTH: usize = 4;
 const LONGEST_COPY: usize = 100;
 
 enum Work {
-    Move(Piece),
+    Move(Chunk),
     Update { fetches: bool },
 }
 
@@ -41,11 +41,11 @@ impl ScriptedRdma {
         let succeeds = succeeds && !self.has_failed();
         match work {
             // SAFETY: the memory is valid until its work-request id has ended.
-            Work::Move(Piece { way: Way::Get, local, .. }) => unsafe {
+            Work::Move(Chunk { way: Way::Get, local, .. }) => unsafe {
                 local.as_ptr().write_bytes(1, local.len())
             },
             // SAFETY: as above.
-            Work::Move(Piece { key: Some(_), local, .. }) => unsafe { touch(local) },
+            Work::Move(Chunk { key: Some(_), local, .. }) => unsafe { touch(local) },
             Work::Move(_) => {}
             Work::Update { fetches } => self.olds += usize::from(fetches && succeeds),
         }
@@ -57,7 +57,7 @@ impl ScriptedRdma {
 
     /// Whether the adapter may yet touch the program's memory.
     pub fn holds_buffers(&self) -> bool {
-        let holds = |piece: &Piece| piece.way == Way::Get || piece.key.is_some();
+        let holds = |piece: &Chunk| piece.way == Way::Get || piece.key.is_some();
         self.in_flight.iter().any(|work| matches!(work, Work::Move(piece) if holds(piece)))
     }
 
@@ -74,8 +74,12 @@ impl ScriptedRdma {
 
 // SAFETY: memory is touched only in `start`, and just before its work-request id ends if the trait allows.
 unsafe impl Rdma for ScriptedRdma {
-    fn pin(&mut self, _: Way, local: Span) -> Option<Pinned> {
-        (local.len() > 2 * LONGEST_COPY).then(|| Pinned { key: 1, keeper: Arc::new(()) })
+    fn pin(&mut self, local: Span, _: Usage) -> Option<Pinned> {
+        (local.len() > 2 * LONGEST_COPY).then(|| Pinned {
+            key: 1,
+            covers: local,
+            keeper: Arc::new(()),
+        })
     }
 
     fn room(&mut self, _: Way, wanted: usize, is_pinned: bool) -> usize {
@@ -83,7 +87,7 @@ unsafe impl Rdma for ScriptedRdma {
         if self.in_flight.len() < DEPTH { wanted.min(longest) } else { 0 }
     }
 
-    unsafe fn start(&mut self, piece: Piece) -> u64 {
+    unsafe fn start(&mut self, piece: Chunk) -> u64 {
         check_range(piece.remote, piece.local.len());
         if piece.way == Way::Put {
             // SAFETY: the caller keeps a put's `piece.local` readable until this returns.
@@ -117,7 +121,7 @@ unsafe impl Rdma for ScriptedRdma {
         for (wr_id, work) in (self.wr_ids.ended + 1..).zip(&mut self.in_flight) {
             match work {
                 _ if !wr_ids.contains(&wr_id) => {}
-                Work::Move(Piece { key: Some(_), .. }) => last = Some(wr_id),
+                Work::Move(Chunk { key: Some(_), .. }) => last = Some(wr_id),
                 _ => *work = Work::Update { fetches: false },
             }
         }

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemoteRegion;
-use selvedge_core::{Extent, Mapped, Notify, Peer, RemoteKey, Request, Rights, Tally, Violation};
+use selvedge_core::{
+    AccessList, Extent, Mapped, Notify, Peer, Piece, RemoteKey, Request, Rights, Route, Tally,
+    Violation,
+};
 
 use super::Worker;
 use super::memory::Capped;
@@ -28,19 +31,19 @@ fn span_of(words: &[AtomicU64]) -> Span {
 }
 
 pub struct Regions {
-    /// Emptied when concealed, so that a late access is a bad one.
+    /// Emptied when revoked, so that a late access is a bad one.
     own: [Vec<AtomicU64>; 4],
     tally: Tally,
     tallied: u64,
 }
 
 impl Regions {
-    pub fn expose(protocol: &mut Worker) -> Self {
+    pub fn expose(protocol: &mut Worker, peer: Peer) -> Self {
         let own = [WORDS; 4].map(zeros);
         for (key, words) in own.iter().enumerate() {
             let bytes = span_of(words).part(SKEW[key], 8 * WORDS - 2 * SKEW[key]);
-            // SAFETY: the words are freed only once concealed, or when the protocol has no script.
-            unsafe { protocol.expose(RemoteKey::from_bits(key as u64), bytes, RIGHTS[key]) };
+            // SAFETY: the words are freed only once revoked, or when the protocol has no script.
+            unsafe { protocol.grant(peer, RemoteKey::from_bits(key as u64), bytes, RIGHTS[key]) };
         }
         Self { own, tally: protocol.new_tally(), tallied: 0 }
     }
@@ -53,8 +56,21 @@ impl Regions {
         let mut buffer = || Capped(vec![2; input.length()]);
         let mut request = None;
         match action {
-            0 | 13 => request = Some(protocol.put(access, buffer(), notify)),
-            1 | 14 => request = Some(protocol.get(access, buffer(), notify)),
+            // SAFETY: the lists are not raw.
+            13 | 14 => unsafe {
+                let buffer = buffer();
+                let half = buffer.0.len() / 2;
+                let pieces = [(half, 0), (0, half as u64)].map(|(local, remote)| Piece {
+                    local,
+                    remote,
+                    len: half,
+                });
+                let list = AccessList { pieces: pieces.into(), is_raw: false, notification: None };
+                let call = if action == 13 { Worker::put_list } else { Worker::get_list };
+                call(protocol, access, buffer, list, notify);
+            },
+            0 => request = Some(protocol.put(access, buffer(), notify)),
+            1 => request = Some(protocol.get(access, buffer(), notify)),
             2 | 15 => request = Some(protocol.atomic(access, input.atomic(), notify)),
             3 => request = Some(protocol.fetch_atomic(access, input.atomic(), 0)),
             4 => _ = protocol.try_put(access, &buffer().0),
@@ -66,7 +82,7 @@ impl Regions {
             _ => {
                 let key = input.below(RIGHTS.len());
                 self.check_bounds();
-                protocol.conceal(RemoteKey::from_bits(key as u64));
+                protocol.revoke(peer, RemoteKey::from_bits(key as u64));
                 self.own[key] = Vec::new();
             }
         }
@@ -96,19 +112,22 @@ impl Regions {
 pub fn on_frame(protocol: &mut Worker, peer: Peer, header: Header) -> Result<(), Violation> {
     static WATCHES: AtomicU32 = AtomicU32::new(1);
     if header.kind() == kind::REVOKE {
-        return protocol.detach(peer, RemoteKey::from_bits(header.a));
+        return protocol.detach(peer, header);
     }
-    let (key, extent) = (protocol.key_asked_of(peer)?, Extent::from_header(header));
+    let extent = protocol.key_asked_of(peer).map(|_| Extent::from_header(header))?;
     let mapped = header.has(flag::MAPPED).then(|| {
         let words = zeros(extent.size().div_ceil(8).min(WORDS as u64) as usize);
         // SAFETY: the keeper owns the bytes, and the other word is static.
         unsafe { Mapped::new(span_of(&words), &WATCHES, Box::new(words)) }
     });
-    let by_rdma = header.has(flag::REMOTE) && mapped.is_none();
-    protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, mapped)));
-    if let (Ok(size), true) = (extent.size().try_into(), by_rdma) {
-        let (start, has_atomics) = (start_of_region(size), header.has(flag::CALL));
-        protocol.reach_by_rdma(peer, key, RemoteRegion { start, has_atomics });
-    }
+    let route = match (mapped, extent.size().try_into()) {
+        (Some(mapped), _) => Route::Mapped(mapped),
+        (None, Ok(size)) if header.has(flag::REMOTE) => Route::Adapter(RemoteRegion {
+            start: start_of_region(size),
+            has_atomics: header.has(flag::CALL),
+        }),
+        _ => Route::Frames,
+    };
+    protocol.attached(peer, (!header.has(flag::DECLINED)).then_some((extent, route)));
     Ok(())
 }

@@ -91,11 +91,11 @@ pub fn a_failed_target_fails_what_is_under_way_and_a_flush_of_all_once(link: Lin
     let a = &mut s.p.a.worker;
     let tally = a.new_tally();
     let started = [
-        (a.get(at(0), vec![0; FLOOD], 0), Outcome::NotDone),
+        (a.get(at(0), vec![0; 100_000], 0), Outcome::NotDone),
         (a.fetch(at(0), increment(), 0), Outcome::Unknown),
         (a.put(at(0), vec![0; FLOOD], 0), Outcome::Unknown),
-        (a.atomic(at(0), increment(), 0), Outcome::NotDone),
         (a.flush_memory(Some(peer), 0), Outcome::Unknown),
+        (a.atomic(at(0), increment(), 0), Outcome::NotDone),
         (a.flush_memory(None, 0), Outcome::Unknown),
     ];
     a.atomic(at(0), increment(), tally);

@@ -5,6 +5,7 @@ pub mod chaos;
 pub mod copies;
 pub mod denials;
 pub mod interrupting;
+pub mod lists;
 pub mod ordering;
 pub mod replaying;
 pub mod revoking;
@@ -107,7 +108,7 @@ impl Link {
 
     /// A region that every access needs `b`'s progress for, and that `a` has attached to.
     fn framed_site(self, len: usize) -> Site {
-        Site::new(self.pair(), Backing::Registered, len).attached()
+        Site::new(self.pair_with(&[("kernel_copy", "off")]), Backing::Registered, len).attached()
     }
 }
 

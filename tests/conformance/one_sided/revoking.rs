@@ -200,3 +200,23 @@ pub fn a_revocation_does_not_wait_for_unmatched_messages(link: Link) {
         s.revoke();
     }
 }
+
+pub fn one_peer_is_shut_out_until_it_is_let_in_again(link: Link) {
+    for mut s in link.far_sites(8).map(Site::attached) {
+        let mut c = s.p.contexts[0].worker().unwrap();
+        let (from_c, _, _cable) = link.join(&mut c, &mut s.p.b);
+        let (at, key, shut_out) = (s.places(), s.region.key(), s.p.b.other);
+        let mut fetch_by_c = |p: &mut Pair| {
+            c.fetch(Access::new(from_c, key, 0), increment(), 0);
+            p.until_some(|_| (c.progress(), c.next_completion()).1).result.unwrap().immediate
+        };
+        assert_eq!(fetch_by_c(&mut s.p), Some(0));
+        let revoke = s.p.b.revoke_peer(&s.region, shut_out, 0);
+        s.p.on_b(revoke).result.unwrap();
+        let denied = s.p.run(|a| a.fetch(at(0), increment(), 0));
+        assert_eq!(failure(denied), (ErrorKind::Denied, Outcome::NotDone));
+        assert_eq!(fetch_by_c(&mut s.p), Some(1));
+        s.p.b.readmit(&s.region, shut_out).unwrap();
+        assert_eq!(s.p.fetch(at(0), increment()), 2);
+    }
+}

@@ -27,6 +27,20 @@ fn batch(program: &str, lines: impl Iterator<Item = String>) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Puts long responses to reads in band 2 and all else in band 1, and gives one of those a discipline.
+fn in_two_bands(name: &str, band: u8, discipline: &str) -> impl Iterator<Item = String> + use<> {
+    let all_to_the_first = " 0".repeat(16);
+    let bands = [
+        format!("qdisc add dev {name} root handle 1: prio bands 2 priomap{all_to_the_first}"),
+        format!("qdisc add dev {name} parent 1:{band} {discipline}"),
+    ];
+    // The opcode follows the IPv4 and UDP headers.
+    let filters = LONG_READ_RESPONSES.map(|opcode| {
+        format!("filter add dev {name} protocol ip u32 match u8 {opcode} 0xff at 28 flowid 1:2")
+    });
+    bands.into_iter().chain(filters)
+}
+
 /// Random loss of the packets that some interfaces send.
 pub struct Loss(&'static [&'static str]);
 
@@ -48,22 +62,7 @@ impl Loss {
     /// It spares the responses to reads of several packets. Soft-RoCE breaks its queue pair when it
     /// resumes such a read while responses to the last try still arrive, whatever the program.
     pub fn one_percent() -> Self {
-        let lines = BOTH_WAYS.iter().flat_map(|name| {
-            let all_to_the_first = " 0".repeat(16);
-            let lossy = [
-                format!(
-                    "qdisc add dev {name} root handle 1: prio bands 2 priomap{all_to_the_first}"
-                ),
-                format!("qdisc add dev {name} parent 1:1 netem loss 1%"),
-            ];
-            // The opcode follows the IPv4 and UDP headers.
-            let spared = LONG_READ_RESPONSES.map(|opcode| {
-                format!(
-                    "filter add dev {name} protocol ip u32 match u8 {opcode} 0xff at 28 flowid 1:2"
-                )
-            });
-            lossy.into_iter().chain(spared)
-        });
+        let lines = BOTH_WAYS.iter().flat_map(|name| in_two_bands(name, 1, "netem loss 1%"));
         batch("tc", lines);
         Self(BOTH_WAYS)
     }
@@ -99,13 +98,13 @@ impl Drop for Loss {
     }
 }
 
-/// A limit on what one interface sends.
+/// A limit on the responses to reads that one interface sends. The other rail's requests pass them.
 pub struct Throttle(&'static str);
 
 impl Throttle {
     pub fn new(interface: &'static str, megabits: u32) -> Self {
         let shape = format!("tbf rate {megabits}mbit burst 64kb limit 16mb");
-        batch("tc", std::iter::once(format!("qdisc add dev {interface} root {shape}")));
+        batch("tc", in_two_bands(interface, 2, &shape));
         Self(interface)
     }
 }

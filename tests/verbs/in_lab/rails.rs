@@ -73,8 +73,8 @@ fn a_rail_that_is_slower_than_it_says_gets_less() {
     let mut shares = Vec::new();
     for interface in ["lab0", "lab1"] {
         let (mut a, mut b) = with_two_rails();
-        let _throttle = Throttle::new(interface, 16);
-        (0..3).for_each(|_| pass(&mut a, &mut b, LEN));
+        let _throttle = Throttle::new(interface, 12);
+        (0..8).for_each(|_| pass(&mut a, &mut b, 2 << 20));
         shares.push(b.run(|me| {
             let [main, rail] = [0, 1].map(|at| me.path().queue_pairs[at].bytes_received);
             // The first pair has also had the message that asked for a second.

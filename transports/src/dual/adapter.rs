@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, Remote, RemotePlace, Update, Way, WrIds};
+use selvedge_core::remote::{
+    Chain, Chained, Chunk, Pinned, Rdma, Remote, RemotePlace, Update, Usage, Way, WrIds,
+};
 
 use super::DualLink;
 use crate::verbs::Bundle;
@@ -89,24 +91,34 @@ unsafe impl Remote for DualLink {
 
 // SAFETY: as above. A destroyed pair's requests have all ended, and what is replayed of them is a copy.
 unsafe impl Rdma for DualLink {
-    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
-        self.pair.as_mut()?.pin(way, local).inspect(|_| self.note_payload(local.len()))
+    fn pin(&mut self, local: Span, usage: Usage) -> Option<Pinned> {
+        self.pair.as_mut()?.pin(local, usage).inspect(|_| self.note_payload(usage.len))
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
         self.pair.as_mut().map_or(0, |pair| pair.room(way, wanted, is_pinned))
     }
 
-    unsafe fn start(&mut self, piece: Piece) -> u64 {
+    unsafe fn start(&mut self, piece: Chunk) -> u64 {
         // SAFETY: the caller has found room for the piece, and keeps its memory.
         self.last_wr_id + unsafe { self.pair.as_mut().expect("only a pair has room").start(piece) }
+    }
+
+    unsafe fn start_chain(&mut self, chain: Chain, rail_keys: &[u64]) -> Chained {
+        // SAFETY: the caller keeps the segments' memory.
+        match self.pair.as_mut().map(|pair| unsafe { pair.start_chain(chain, rail_keys) }) {
+            Some(Chained::Posted { count, len, wr_id }) => {
+                Chained::Posted { count, len, wr_id: self.last_wr_id + wr_id }
+            }
+            other => other.unwrap_or(Chained::Full),
+        }
     }
 
     fn rails(&self) -> usize {
         self.pair.as_ref().map_or(0, Rdma::rails)
     }
 
-    unsafe fn start_on_rail(&mut self, piece: Piece, keys: &[u64]) -> Option<(usize, u64)> {
+    unsafe fn start_on_rail(&mut self, piece: Chunk, keys: &[u64]) -> Option<(usize, u64)> {
         // SAFETY: the caller keeps the piece's memory.
         let (len, wr_id) = unsafe { self.pair.as_mut()?.start_on_rail(piece, keys) }?;
         Some((len, self.last_wr_id + wr_id))

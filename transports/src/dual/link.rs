@@ -4,6 +4,7 @@ use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::remote::{Rdma, Remote};
+use selvedge_core::segments::Batch;
 use selvedge_core::{MAX_TRY_SEND, out_of_line};
 
 use super::{DualLink, Inbound};
@@ -179,7 +180,7 @@ unsafe impl Link for DualLink {
         self.read_pair().filter(|_| !has_news).map_or(Glance::Unknown, Link::glance)
     }
 
-    unsafe fn read_bulk(&mut self, buffer: Option<Span>) -> usize {
+    unsafe fn read_bulk(&mut self, buffer: Option<Batch>) -> Option<usize> {
         // SAFETY: the caller keeps `buffer` writable until this returns.
         unsafe { self.tcp().read_bulk(buffer) }
     }

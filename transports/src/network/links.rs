@@ -32,6 +32,7 @@ impl<M: Memory> Network<M> {
 
     fn add_peer(&mut self, id: WorkerId, address: Option<Address>) -> Peer {
         let peer = self.protocol.add_peer(format!("peer {id}"));
+        self.protocol.set_identity(peer, u128::from_ne_bytes(id.0));
         self.roster.add(peer, id, address);
         peer
     }

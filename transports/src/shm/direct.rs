@@ -11,12 +11,14 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use selvedge_core::board::Board;
-use selvedge_core::link::{Direct, Link, Pieces, Place};
+use selvedge_core::gate::Gate;
+use selvedge_core::link::{Direct, Link, Pieces, Place, Refusal};
 use selvedge_core::memory::{Span, copy};
+use selvedge_core::segments::Batch;
 
 use super::arena::{Arena, Hold, View};
 use super::link::{Rest, ShmLink, Side};
-use super::process::Process;
+use super::process::{Process, Vectors};
 use super::signal::FRAMES;
 use super::threads::Threads;
 use crate::host::explain;
@@ -42,15 +44,18 @@ pub(super) struct Access {
     threads: OnceCell<Option<Threads>>,
     /// The arena's pages that an evicted peer may yet write, each with the chunk cursor that it holds.
     given_up: Vec<(usize, Hold)>,
+    vectors: Vectors,
+    epoch: Instant,
 }
 
 impl Access {
     pub fn new(process: Process, arena: Arc<Arena>, view: View, refusal: Option<String>) -> Self {
         let (may_write, threads, given_up) = (refusal.is_none(), OnceCell::new(), Vec::new());
-        Self { process, arena, view, refusal, may_write, threads, given_up }
+        let (vectors, epoch) = (Vectors::default(), Instant::now());
+        Self { process, arena, view, refusal, may_write, threads, given_up, vectors, epoch }
     }
 
-    fn threads(&self) -> Option<Threads> {
+    pub fn threads(&self) -> Option<Threads> {
         *self.threads.get_or_init(|| Threads::of(self.process.pid))
     }
 
@@ -75,7 +80,9 @@ impl Access {
         }
         let (address, mut seen) = (theirs.own_address.load(Acquire), 0_u64);
         // SAFETY: `seen` is eight bytes of ours.
-        match unsafe { process.read([(address, Span::new((&raw mut seen).cast(), 8))]) } {
+        match unsafe {
+            process.read(&mut Vectors::for_one(), [(address, Span::new((&raw mut seen).cast(), 8))])
+        } {
             Ok(()) if seen == address => None,
             Ok(()) => Some("the peer's socket belongs to another process than its worker".into()),
             Err(cause) => Some(refused(&cause)),
@@ -92,7 +99,8 @@ impl Access {
         })
     }
 
-    pub fn let_go(&self) {
+    pub fn let_go(&mut self) {
+        self.vectors = Vectors::default();
         self.view.let_go();
     }
 }
@@ -103,6 +111,10 @@ fn private(pieces: &Pieces) -> impl Iterator<Item = (u64, Span)> {
         Place::Private(address) => Some((address, ours)),
         Place::Mapped(_) => None,
     })
+}
+
+fn places(base: u64, batch: Batch) -> impl Iterator<Item = (u64, Span)> {
+    batch.iter().map(move |segment| (base.wrapping_add(segment.offset), segment.local))
 }
 
 fn refused(cause: &io::Error) -> String {
@@ -233,7 +245,7 @@ impl Direct for ShmLink {
             return true;
         }
         // SAFETY: the caller vouches for the buffer.
-        let read = unsafe { access.process.read(private(pieces)) };
+        let read = unsafe { access.process.read(&mut access.vectors, private(pieces)) };
         let read =
             read.inspect_err(|cause| access.refusal = is_final(cause).then(|| refused(cause)));
         read.is_ok() && self.rest.is_still_there()
@@ -256,7 +268,7 @@ impl Direct for ShmLink {
         };
         let [list, _] = half.write_lists();
         // SAFETY: the caller vouches for the source, and holds the peer's chunk cursors.
-        let written = unsafe { access.process.write(list, private(pieces)) };
+        let written = unsafe { access.process.write((&mut access.vectors, list), private(pieces)) };
         written.inspect_err(|cause| access.may_write = list.is_void() || !is_final(cause)).is_ok()
     }
 
@@ -266,6 +278,49 @@ impl Direct for ShmLink {
 
     fn outbound(&self) -> &Board {
         &self.theirs().board
+    }
+
+    fn inbound_gate(&self) -> &Gate {
+        &self.rest.half.entrances()[1].gate
+    }
+
+    fn outbound_gate(&self) -> &Gate {
+        &self.rest.half.entrances()[0].gate
+    }
+
+    fn must_fence(&self) -> bool {
+        self.always_fence
+    }
+
+    fn copies_regions(&self) -> bool {
+        self.reaches(Place::Private(0))
+    }
+
+    unsafe fn read_region(&mut self, base: u64, batch: Batch) -> Result<(), Refusal> {
+        let access = self.rest.access.as_mut().ok_or(Refusal::Lasting)?;
+        // SAFETY: the caller vouches for the segments.
+        let read = unsafe { access.process.read(&mut access.vectors, places(base, batch)) };
+        (read.is_ok() && self.rest.is_still_there()).then_some(()).ok_or(Refusal::Lasting)
+    }
+
+    fn prepare_region_write(&mut self) {
+        self.rest.half.entrances()[0].list.renew();
+    }
+
+    unsafe fn write_region(&mut self, base: u64, batch: Batch) -> Result<(), Refusal> {
+        let is_there = self.rest.is_still_there();
+        let (Rest { half, access: Some(access), .. }, true) = (&mut *self.rest, is_there) else {
+            return Err(Refusal::Lasting);
+        };
+        let list = &half.entrances()[0].list;
+        // SAFETY: the caller vouches for the segments, and for their places until the list is voided.
+        let written =
+            unsafe { access.process.write((&mut access.vectors, list), places(base, batch)) };
+        written.map_err(|_| if list.is_void() { Refusal::Passing } else { Refusal::Lasting })
+    }
+
+    fn nanoseconds(&mut self) -> u64 {
+        self.rest.access.as_ref().map_or(0, |access| access.epoch.elapsed().as_nanos() as u64)
     }
 
     fn nudge(&mut self) {

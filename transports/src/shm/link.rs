@@ -17,6 +17,7 @@ use selvedge_core::memory::{Body, Span};
 
 use super::arena::{Arena, View};
 use super::direct::Access;
+use super::entrance::Entrance;
 use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
 use super::process::Process;
@@ -24,7 +25,7 @@ use super::ring::{
     Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
 };
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
-use super::write_list::WriteList;
+use super::write_list::ChunkList;
 use super::{Barrier, Doorbell};
 use crate::atomics::{AtomicU32, AtomicU64};
 use crate::path::PEER_LEFT;
@@ -67,11 +68,14 @@ pub(super) struct Side {
 const REPLY_SLOT_AT: usize = 2 * size_of::<Side>();
 /// Each side's list for its writes into the other.
 const WRITE_LISTS_AT: usize = REPLY_SLOT_AT + ReplySlot::LEN;
-const _: () = assert!(WRITE_LISTS_AT + 2 * size_of::<WriteList>() <= CONTROL_LEN);
+/// Each side's way into the other's regions.
+const ENTRANCES_AT: usize = WRITE_LISTS_AT + 2 * size_of::<ChunkList>();
+const _: () = assert!(ENTRANCES_AT + 2 * size_of::<Entrance>() <= CONTROL_LEN);
 
 /// One side's mapping of a link's file, made before the peer's files have come.
 pub(crate) struct Half {
-    mapping: Mapping,
+    /// A region's owner may keep it after the link, to watch the peer's last access end.
+    pub(super) mapping: Arc<Mapping>,
     /// 0 for the dialler.
     side: usize,
     process: Process,
@@ -89,7 +93,7 @@ impl Half {
 
     fn map(file: impl AsFd, socket: impl AsFd, side: usize) -> io::Result<Self> {
         let (mapping, process) = (Mapping::of_file(file, 0, FILE_LEN)?, Process::behind(socket)?);
-        let half = Self { mapping, side, process };
+        let half = Self { mapping: Arc::new(mapping), side, process };
         // Before the peer can send: this side may turn out to have no `membarrier`.
         half.side(side).wants.0.disarm(true);
         half.side(side).shuns_reply_slot.store(memcheck::is_running().into(), Release);
@@ -111,8 +115,15 @@ impl Half {
     }
 
     /// The list for this side's writes, and the one for the peer's.
-    pub(super) fn write_lists(&self) -> [&WriteList; 2] {
-        let first = self.mapping.base().wrapping_add(WRITE_LISTS_AT).cast::<WriteList>();
+    pub(super) fn write_lists(&self) -> [&ChunkList; 2] {
+        let first = self.mapping.base().wrapping_add(WRITE_LISTS_AT).cast::<ChunkList>();
+        // SAFETY: both lie aligned in the mapping, and are all atomics that take any bits.
+        [self.side, 1 - self.side].map(|side| unsafe { &*first.add(side) })
+    }
+
+    /// This side's way into the peer's regions, and the peer's into this side's.
+    pub(super) fn entrances(&self) -> [&Entrance; 2] {
+        let first = self.mapping.base().wrapping_add(ENTRANCES_AT).cast::<Entrance>();
         // SAFETY: both lie aligned in the mapping, and are all atomics that take any bits.
         [self.side, 1 - self.side].map(|side| unsafe { &*first.add(side) })
     }
@@ -145,7 +156,7 @@ pub(crate) struct ShmLink {
     /// The peer's wants, or if this side always fences, a word that is always set.
     watched: *const Wants,
     /// This process is out of reach of `membarrier`, so it fences whatever the peer says.
-    always_fence: bool,
+    pub(super) always_fence: bool,
     ended: Option<&'static str>,
     pub(super) rest: Box<Rest>,
 }
@@ -232,8 +243,9 @@ impl ShmLink {
     ) -> io::Result<()> {
         self.always_fence = !barrier.available;
         self.ours().bell.store(key as u32, Relaxed);
-        if !self.always_fence {
-            self.watched = &self.theirs().wants.0;
+        match self.always_fence {
+            true => self.rest.half.entrances()[1].gate.ask_for_fences(),
+            false => self.watched = &self.theirs().wants.0,
         }
         let Rest { half, socket, exit, .. } = &mut *self.rest;
         node.inspect(|&node| half.mapping.prefer_node(Half::ring_range(half.side), node));
@@ -304,7 +316,7 @@ impl ShmLink {
     pub fn trim(&mut self) -> bool {
         self.producer.expect_nothing();
         self.rest.forget_finished_writes();
-        let Rest { half, access, .. } = &*self.rest;
+        let Rest { half, access, .. } = &mut *self.rest;
         let drained = self.producer.is_drained();
         // SAFETY: the mapping is of a file. Only this side writes its outgoing ring, and zeros
         // are an empty one.
@@ -314,7 +326,7 @@ impl ShmLink {
                 half.mapping.free_pages(Half::ring_range(1 - half.side));
             }
         }
-        access.iter().for_each(Access::let_go);
+        access.iter_mut().for_each(Access::let_go);
         self.rest.trim_waits = !drained;
         drained
     }

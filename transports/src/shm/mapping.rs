@@ -79,14 +79,16 @@ impl Mapping {
         _ = unsafe { mm::madvise(self.base().cast(), self.len, Advice::LinuxDontFork) };
     }
 
-    /// Swaps it for a private mapping, whose pages follow the file only until they are written.
+    /// Swaps whole pages of it for private ones, which follow the file only until they are written.
     ///
     /// # Safety
-    /// It must have been made by `of_file`, from the start of `file`.
-    pub unsafe fn unshare(&self, file: BorrowedFd<'_>) -> io::Result<()> {
-        let base = self.base().cast();
+    /// It must have been made by `of_file`, from the start of `file`, and these pages must still be shared.
+    pub unsafe fn unshare(&self, file: BorrowedFd<'_>, pages: Range<usize>) -> io::Result<()> {
+        let (start, len, offset) =
+            (self.base().wrapping_add(pages.start).cast(), pages.len(), pages.start as u64);
         // SAFETY: the range is ours, and has the same contents afterwards.
-        let map = |flags| unsafe { mm::mmap(base, self.len, READ_WRITE, flags, file, 0) }.map(drop);
+        let map =
+            |flags| unsafe { mm::mmap(start, len, READ_WRITE, flags, file, offset) }.map(drop);
         fork::hold_off(|| {
             let swapped = map(MapFlags::PRIVATE | MapFlags::FIXED);
             if swapped.is_err() {
@@ -237,7 +239,7 @@ mod tests {
         let file = create_file("test", 1 << 16).unwrap();
         let mapping = Mapping::of_file(&file, 0, 1 << 16).unwrap();
         // SAFETY: it is that file's mapping.
-        unsafe { mapping.unshare(file.as_fd()) }.unwrap();
+        unsafe { mapping.unshare(file.as_fd(), 0..1 << 16) }.unwrap();
         let all = std::fs::read_to_string("/proc/self/smaps").unwrap();
         let start = format!("{:x}-", mapping.base().addr());
         let mut lines = all.lines().skip_while(|line| !line.starts_with(&start));

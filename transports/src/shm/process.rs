@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use selvedge_core::link::Pieces;
 use selvedge_core::memory::Span;
 
 use super::users::is_this_user;
@@ -69,16 +68,21 @@ impl Process {
     ///
     /// # Safety
     /// The spans must be valid for writing.
-    pub unsafe fn read(&self, pieces: impl IntoIterator<Item = (u64, Span)>) -> io::Result<()> {
-        let (mut ours, mut theirs) = (Vectors::new(), Vectors::new());
+    pub unsafe fn read(
+        &self,
+        Vectors { ours, theirs }: &mut Vectors,
+        pieces: impl IntoIterator<Item = (u64, Span)>,
+    ) -> io::Result<()> {
+        ours.clear();
+        theirs.clear();
         for (address, span) in pieces {
             ours.push(span);
             theirs.push(Span::new(address as *mut u8, span.len()));
         }
-        let (count, theirs) = (ours.count as _, theirs.all.as_ptr().cast());
+        let (count, theirs) = (ours.len() as _, theirs.as_ptr().cast());
         // SAFETY: the caller keeps the spans writable, and both lists have `count` entries.
-        ours.check(unsafe {
-            libc::process_vm_readv(self.pid, ours.all.as_ptr().cast(), count, theirs, count, 0)
+        check(ours, unsafe {
+            libc::process_vm_readv(self.pid, ours.as_ptr().cast(), count, theirs, count, 0)
         })
     }
 
@@ -86,48 +90,43 @@ impl Process {
     ///
     /// # Safety
     /// The spans must be valid for reading, and the process must have asked for the writes.
-    pub unsafe fn write(
+    pub unsafe fn write<const N: usize>(
         &self,
-        list: &WriteList,
+        (Vectors { ours, .. }, list): (&mut Vectors, &WriteList<N>),
         pieces: impl IntoIterator<Item = (u64, Span)>,
     ) -> io::Result<()> {
-        let mut ours = Vectors::new();
+        ours.clear();
         let (theirs, entries) = list.fill(pieces.into_iter().map(|(address, span)| {
             ours.push(span);
             (address, span.len())
         }));
-        let (all, count) = (ours.all.as_ptr().cast(), ours.count as _);
+        let (all, count) = (ours.as_ptr().cast(), ours.len() as _);
         // SAFETY: the caller keeps the spans readable, and each list is as long as its count.
-        ours.check(unsafe {
+        check(ours, unsafe {
             libc::process_vm_writev(self.pid, all, count, theirs, entries as _, 0)
         })
     }
 }
 
-/// One side's `iovec`s for a copy. Invariant: the first `count` are initialized.
-struct Vectors {
-    all: [MaybeUninit<libc::iovec>; Pieces::MOST],
-    count: usize,
-    bytes: usize,
+/// Room for the two sides' `iovec`s.
+#[derive(Default)]
+pub(super) struct Vectors {
+    ours: Vec<Span>,
+    theirs: Vec<Span>,
 }
 
 impl Vectors {
-    fn new() -> Self {
-        Self { all: [MaybeUninit::uninit(); Pieces::MOST], count: 0, bytes: 0 }
+    /// A copy of one piece then allocates nothing.
+    pub fn for_one() -> Self {
+        Self { ours: Vec::with_capacity(1), theirs: Vec::with_capacity(1) }
     }
+}
 
-    fn push(&mut self, span: Span) {
-        self.all[self.count]
-            .write(libc::iovec { iov_base: span.as_ptr().cast(), iov_len: span.len() });
-        (self.count, self.bytes) = (self.count + 1, self.bytes + span.len());
-    }
-
-    /// Chunks are far below the kernel's limit for one call, so a short count means a fault.
-    fn check(&self, copied: isize) -> io::Result<()> {
-        match copied {
-            ..0 => Err(io::Error::last_os_error()),
-            _ if copied as usize == self.bytes => Ok(()),
-            _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-        }
+/// Copies are far below the kernel's limit for one call, so a short count means a fault.
+fn check(spans: &[Span], copied: isize) -> io::Result<()> {
+    match copied {
+        ..0 => Err(io::Error::last_os_error()),
+        _ if copied as usize == spans.iter().map(|span| span.len()).sum() => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
     }
 }

@@ -23,7 +23,7 @@ impl Threads {
     }
 
     /// Whether a thread is certain not to be inside `process_vm_writev` just now: it is stopped by
-    /// a signal or a debugger, frozen, or asleep somewhere else, as in a signal handler.
+    /// a signal or a debugger, frozen, asleep somewhere else, as in a signal handler, or has ended.
     pub fn is_outside_write(self, thread: libc::pid_t) -> bool {
         let read = |file| {
             let bytes = fs::read(format!("/proc/{}/task/{thread}/{file}", self.pid));
@@ -31,14 +31,16 @@ impl Threads {
         };
         // The state follows the thread's name, which may itself hold a parenthesis.
         let is_stopped = |stat: &str| {
-            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't', 'Z', 'X']))
         };
         // This file says "running", or starts with the call's number, which is -1 for none.
         let is_elsewhere = |syscall: &str| {
             let number = syscall.split(' ').next().and_then(|it| it.parse::<libc::c_long>().ok());
             number.is_some_and(|number| number != libc::SYS_process_vm_writev)
         };
-        is_stopped(&read("stat"))
+        let task = Path::new(&format!("/proc/{}/task/{thread}", self.pid)).try_exists();
+        task.is_ok_and(|exists| !exists)
+            || is_stopped(&read("stat"))
             || is_elsewhere(&read("syscall"))
             || FREEZERS.contains(&read("wchan").as_str())
     }

@@ -1,4 +1,4 @@
-//! The remote `iovec`s of a sender's `process_vm_writev`, kept where the receiver can void them.
+//! The remote `iovec`s of a `process_vm_writev`, kept where the process that is written to can void them.
 //!
 //! The kernel reads the list as the call begins, and refuses all of it if a length is negative.
 //! A stop takes effect only between system calls. So a thread that is seen stopped after its list
@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 use selvedge_core::link::Pieces;
+use selvedge_core::segments::MOST_PER_BATCH;
 
 use crate::fork::Birth;
 
@@ -19,14 +20,18 @@ struct Entry {
     len: AtomicUsize,
 }
 
-/// All zeros is the starting state. The writer's taking of a chunk cursor publishes its stores here.
+/// All zeros is the starting state. The writer's taking of a chunk cursor, or its fence, publishes its stores here.
 #[repr(C, align(128))]
-pub(super) struct WriteList {
+pub(super) struct WriteList<const N: usize> {
     /// The first is the receiver's to void, and is otherwise empty.
-    entries: [Entry; 1 + Pieces::MOST_CHUNKS],
+    entries: [Entry; N],
     /// The thread that makes the call.
     writer: AtomicI32,
 }
+
+/// For the chunks of messages, and for puts.
+pub(super) type ChunkList = WriteList<{ 1 + Pieces::MOST_CHUNKS }>;
+pub(super) type PutList = WriteList<{ 1 + MOST_PER_BATCH }>;
 
 /// `gettid`, without a system call each time.
 fn this_thread() -> libc::pid_t {
@@ -37,8 +42,8 @@ fn this_thread() -> libc::pid_t {
     known.1
 }
 
-impl WriteList {
-    /// Makes the list valid for the calling thread, which must hold no chunk cursor.
+impl<const N: usize> WriteList<N> {
+    /// Makes the list valid for the calling thread, which must not yet have leave to write.
     pub fn renew(&self) {
         self.entries[0].len.store(0, Relaxed);
         self.writer.store(this_thread(), Relaxed);

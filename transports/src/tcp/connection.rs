@@ -4,15 +4,15 @@
 //! between calls, and any operation can be cancelled at once.
 
 use std::io::IoSlice;
-use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, Shutdown};
+use rustix::net::{self, Shutdown};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::{Connection, READ_LEN};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::{Span, copy};
+use selvedge_core::segments::Batch;
 
 use super::alerts::Alerts;
 use super::health::{Examiner, Health};
@@ -44,6 +44,9 @@ pub(super) enum Reader {
 pub(super) const PATIENCE: u32 = 2000;
 /// TLS adds less than one byte to so many, beyond a few for each write.
 const BYTES_PER_TLS_BYTE: usize = 512;
+
+/// The most places that one read fills. Their list is on the stack.
+const MOST_ROOMS: usize = 64;
 
 /// A connection whose handshake is over.
 pub(crate) struct Handed {
@@ -164,7 +167,8 @@ impl Socket {
             return;
         }
         match self.is_encrypted() {
-            true => _ = self.decrypt(bytes, &mut [], queue),
+            // SAFETY: there is no room to write.
+            true => _ = unsafe { self.decrypt(bytes, Span::EMPTY, queue) },
             false => queue.push_bytes(bytes),
         }
     }
@@ -179,17 +183,15 @@ impl Socket {
     }
 
     /// Fills `room` first, and gives the count of bytes there.
-    fn decrypt(
-        &mut self,
-        records: &[u8],
-        room: &mut [MaybeUninit<u8>],
-        queue: &mut FrameQueue,
-    ) -> usize {
+    ///
+    /// # Safety
+    /// `room` must be valid for writing.
+    unsafe fn decrypt(&mut self, records: &[u8], room: Span, queue: &mut FrameQueue) -> usize {
         let (Some(tls), mut count, mut has_memory) = (&mut self.tls, 0, true) else { return 0 };
         let result = tls.decrypt(records, |plain| {
             let (wanted, beyond) = plain.split_at(plain.len().min(room.len() - count));
             // SAFETY: the room has space for that many after those that it holds.
-            unsafe { wanted.copy_to(room[count..].as_mut_ptr().cast()) };
+            unsafe { copy(wanted.as_ptr(), room.as_ptr().add(count), wanted.len()) };
             count += wanted.len();
             has_memory = has_memory && queue.try_room(beyond.len());
             queue.push_bytes(if has_memory { beyond } else { &[] });
@@ -205,17 +207,17 @@ impl Socket {
     }
 
     /// Gives the count of bytes in `room`, and whether the socket had any.
-    fn receive_records(
-        &mut self,
-        room: &mut [MaybeUninit<u8>],
-        queue: &mut FrameQueue,
-    ) -> (usize, bool) {
+    ///
+    /// # Safety
+    /// `room` must be valid for writing.
+    unsafe fn receive_records(&mut self, room: Span, queue: &mut FrameQueue) -> (usize, bool) {
         let (mut records, mut count) = (std::mem::take(&mut self.records), 0);
         // Records beyond the room would cost a copy.
         let len = if room.is_empty() { READ_LEN } else { READ_LEN.min(room.len() + BUFFER_LEN) };
         let has_any = self.receive_into(&mut records, len);
         if !records.is_empty() {
-            count = self.decrypt(records.bytes(), room, queue);
+            // SAFETY: the caller vouches for the room.
+            count = unsafe { self.decrypt(records.bytes(), room, queue) };
             records.advance(records.len());
         }
         self.records = records;
@@ -231,7 +233,7 @@ impl Socket {
         if self.make_room(queue, len) {
             // SAFETY: the room is the queue's, and the read initializes as much as it says.
             unsafe {
-                let count = self.receive(uninitialized(queue.room(len)));
+                let count = self.receive(&[queue.room(len)]);
                 queue.grow(count);
                 return count > 0 || self.has_ended;
             }
@@ -239,10 +241,14 @@ impl Socket {
         true
     }
 
+    /// # Safety
+    /// The rooms must be valid for writing.
     #[inline]
-    fn receive(&mut self, room: &mut [MaybeUninit<u8>]) -> usize {
-        let (Reader::Polling(patience), wanted) = (self.reader, room.len()) else { return 0 };
-        match net::recv(&self.fd, room, RecvFlags::DONTWAIT).map(|(_, count)| count) {
+    unsafe fn receive(&mut self, rooms: &[Span]) -> usize {
+        let Reader::Polling(patience) = self.reader else { return 0 };
+        let wanted = rooms.iter().map(|room| room.len()).sum();
+        // SAFETY: the caller vouches for the rooms.
+        match unsafe { socket::receive_spans(self.fd.as_fd(), rooms) } {
             Ok(0) => self.end(Breakage::Closed),
             Ok(count) => {
                 let done = patience == 0 && count < wanted;
@@ -266,11 +272,27 @@ impl Socket {
         result.is_ok()
     }
 
-    fn write_records(&mut self, parts: &[IoSlice<'_>]) -> usize {
-        let (mut copies, mut taken) = ([IoSlice::new(&[]); 8], 0);
-        let count = parts.len().min(copies.len());
-        let mut left = &mut copies[..count];
-        left.copy_from_slice(&parts[..count]);
+    /// # Safety
+    /// The parts must be valid for reading, and not change.
+    unsafe fn write_records(&mut self, parts: &[Span]) -> usize {
+        let mut taken = 0;
+        for parts in parts.chunks(16) {
+            let mut slices = [IoSlice::new(&[]); 16];
+            for (slice, part) in slices.iter_mut().zip(parts) {
+                // SAFETY: the caller vouches for the bytes.
+                *slice = IoSlice::new(unsafe { part.as_slice() });
+            }
+            let count = self.encrypt(&mut slices[..parts.len()]);
+            taken += count;
+            if count < parts.iter().map(|part| part.len()).sum() {
+                break;
+            }
+        }
+        taken
+    }
+
+    fn encrypt(&mut self, mut left: &mut [IoSlice<'_>]) -> usize {
+        let mut taken = 0;
         while !left.is_empty()
             && self.flush()
             && let Some(count @ 1..) = self.tls.as_mut().map(|tls| tls.encrypt(left))
@@ -282,17 +304,10 @@ impl Socket {
     }
 }
 
-/// # Safety
-/// `room` must be valid for writing, and nothing else may touch it while the slice is in use.
-unsafe fn uninitialized<'a>(room: Span) -> &'a mut [MaybeUninit<u8>] {
-    // SAFETY: the caller vouches for the bytes, which need not be initialized.
-    unsafe { std::slice::from_raw_parts_mut(room.as_ptr().cast(), room.len()) }
-}
-
 // SAFETY: a count is the kernel's, or that of the bytes copied.
 unsafe impl Connection for Socket {
     #[inline]
-    fn write(&mut self, parts: &[IoSlice<'_>]) -> usize {
+    unsafe fn write(&mut self, parts: &[Span]) -> usize {
         if self.is_broken() {
             return 0;
         }
@@ -300,9 +315,11 @@ unsafe impl Connection for Socket {
             self.alerts.raise(self.key);
         }
         if self.is_encrypted() {
-            return self.write_records(parts);
+            // SAFETY: a link that has an encrypted lane copies the bytes that may change.
+            return unsafe { self.write_records(parts) };
         }
-        let sent = socket::send(self.fd.as_fd(), parts);
+        // SAFETY: the caller keeps the parts readable.
+        let sent = unsafe { socket::send_spans(self.fd.as_fd(), parts) };
         self.has_sent(sent.map(drop));
         self.window.written += sent.unwrap_or(0) as u64;
         sent.unwrap_or(0)
@@ -318,20 +335,23 @@ unsafe impl Connection for Socket {
     #[inline]
     fn fill(&mut self, queue: &mut FrameQueue, most: usize) -> bool {
         match self.is_encrypted() {
-            true => self.receive_records(&mut [], queue).1,
+            // SAFETY: there is no room to write.
+            true => unsafe { self.receive_records(Span::EMPTY, queue) }.1,
             false => self.receive_into(queue, most),
         }
     }
 
-    unsafe fn read(&mut self, room: Span, queue: &mut FrameQueue) -> usize {
-        // SAFETY: the caller keeps `room` writable during the call.
-        let room = unsafe { uninitialized(room) };
+    unsafe fn read(&mut self, room: Batch, queue: &mut FrameQueue) -> usize {
+        let mut rooms = [Span::EMPTY; MOST_ROOMS];
+        let count = rooms.iter_mut().zip(room.iter()).map(|(room, it)| *room = it.local).count();
         if !self.is_encrypted() {
-            return self.receive(room);
+            // SAFETY: the caller keeps the rooms writable during the call.
+            return unsafe { self.receive(&rooms[..count]) };
         }
         // Part of a record gives nothing yet, and the rest may be there already.
         loop {
-            match self.receive_records(room, queue) {
+            // SAFETY: as above.
+            match unsafe { self.receive_records(rooms[0], queue) } {
                 (0, true) if !self.has_ended => {}
                 (count, _) => return count,
             }

@@ -12,6 +12,7 @@ use std::time::Instant;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use selvedge_core::lanes::{self, Connection, READ_LEN};
+use selvedge_core::link::Incoming;
 use selvedge_core::memory::Memory;
 use selvedge_core::{Peer, Protocol};
 
@@ -192,11 +193,13 @@ impl Driver {
             self.recheck_at = Some(self.recheck_at.map_or(when, |other| other.min(when)));
         }
         let blocker = link.lanes.blocker();
+        // Reading stops while a frame waits to be taken, and epoll will not tell again of what is left.
+        let is_unread = self.ring().is_none() && matches!(link.lanes.peek(), Incoming::Frame(..));
         for (at, lane) in link.lanes.all_mut().iter_mut().enumerate() {
             let socket = &mut lane.connection;
             self.polled.retain(|&other| other != socket.key);
             if matches!(socket.reader, Reader::Polling(_)) {
-                socket.reader = Reader::Idle;
+                socket.reader = if is_unread { Reader::Polling(0) } else { Reader::Idle };
             }
             if !socket.fd.is_watched() && !socket.has_ended() {
                 // Without it the ring's bell still wakes the worker.

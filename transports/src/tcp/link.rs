@@ -8,6 +8,7 @@ use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::{Lane, Lanes, MAX_WHOLE_BODY, Sizes};
 use selvedge_core::link::{Incoming, Limits, Link, Put};
 use selvedge_core::memory::{Body, Span};
+use selvedge_core::segments::{Batch, Gathered};
 
 use super::burst::Burst;
 use super::connection::{Reader, Socket};
@@ -257,6 +258,24 @@ unsafe impl Link for TcpLink {
         self.offer((header, body.len()), true, |lanes| unsafe { lanes.lend(header, body, lender) })
     }
 
+    unsafe fn lend_batch(
+        &mut self,
+        header: Header,
+        body: Batch,
+        lender: u64,
+        may_change: bool,
+    ) -> Put {
+        // TLS takes slices, and none may be made of bytes that are changing.
+        let copies = may_change && self.lanes.all().iter().any(|it| it.connection.is_encrypted());
+        // SAFETY: the caller keeps the bytes until `reclaim`.
+        self.offer((header, body.len()), true, |lanes| unsafe {
+            match copies {
+                true => lanes.put(header, Gathered::new(body), true),
+                false => lanes.lend_batch(header, body, lender),
+            }
+        })
+    }
+
     fn reclaim(&mut self, lender: u64) {
         self.lanes.reclaim(lender);
     }
@@ -293,10 +312,10 @@ unsafe impl Link for TcpLink {
         self.lanes.consume(header);
     }
 
-    unsafe fn read_bulk(&mut self, room: Option<Span>) -> usize {
+    unsafe fn read_bulk(&mut self, room: Option<Batch>) -> Option<usize> {
         // SAFETY: the caller vouches for the room.
         let count = unsafe { self.lanes.read_bulk(room) };
-        if count > 0 {
+        if count.is_some() {
             self.burst.note_read(sockets(&self.lanes));
         }
         count

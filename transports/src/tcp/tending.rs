@@ -40,6 +40,10 @@ impl TcpLink {
             .find(is_superseded)
             .into_iter()
             .for_each(|old| old.fail(Breakage::Superseded));
+        if handed.tls.is_some() && !self.lanes.all().iter().any(|it| it.connection.is_encrypted()) {
+            // Some of what is lent may be changing, which TLS cannot take.
+            self.lanes.reclaim(selvedge_core::link::EVERY_LENDER);
+        }
         self.lanes.add(Socket::new(handed, key, alerts), self.upkeep.rank_of(ends));
         self.lane(key).into_iter().for_each(|lane| lane.inlet().1.push_bytes(&surplus));
         key

@@ -9,6 +9,7 @@ use selvedge_core::local::LocalLink;
 use selvedge_core::memory::{Body, Span};
 use selvedge_core::out_of_line;
 use selvedge_core::remote::{Rdma, Remote};
+use selvedge_core::segments::Batch;
 
 use crate::dual::DualLink;
 use crate::shm::ShmLink;
@@ -117,6 +118,17 @@ unsafe impl Link for AnyLink {
         unsafe { each!(&mut self.0, link => link.lend(header, body, lender)) }
     }
 
+    unsafe fn lend_batch(
+        &mut self,
+        header: Header,
+        body: Batch,
+        lender: u64,
+        may_change: bool,
+    ) -> Put {
+        // SAFETY: the caller keeps `body` valid until `reclaim`.
+        unsafe { each!(&mut self.0, link => link.lend_batch(header, body, lender, may_change)) }
+    }
+
     fn reclaim(&mut self, lender: u64) {
         each!(&mut self.0, link => link.reclaim(lender));
     }
@@ -195,7 +207,7 @@ unsafe impl Link for AnyLink {
         }
     }
 
-    unsafe fn read_bulk(&mut self, buffer: Option<Span>) -> usize {
+    unsafe fn read_bulk(&mut self, buffer: Option<Batch>) -> Option<usize> {
         // SAFETY: the caller keeps `buffer` writable until this returns.
         unsafe { each!(&mut self.0, link => link.read_bulk(buffer)) }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::RemotePlace;
+use selvedge_core::remote::{Chain, RemotePlace};
 use try_lock::{Locked, TryLock};
 
 use super::adapters::OpenAdapter;
@@ -16,7 +16,7 @@ use super::pinning::{self, Charge, Limit, Pages, Pin, REGISTER_FROM};
 use super::queues::{
     Adapter, Buffers, CancelEpoch, ConnectionId, Done, Fault, Owner, Patience, Plan, QueueSet, Work,
 };
-use super::sys::{Access, Event, QueuePair, Queues};
+use super::sys::{Access, ChainRoom, Event, QueuePair, Queues};
 use super::table::Candidate;
 use crate::Host;
 
@@ -30,6 +30,8 @@ pub(super) struct Pair {
     /// The sends that the peer may read, by their ids.
     pub exposed: HashMap<u64, Arc<Pin>>,
     pub kept: Option<Box<dyn Send>>,
+    /// Others watch it to learn that the pair has been destroyed.
+    pub life: Arc<()>,
     _send_queue: Charge,
 }
 
@@ -38,6 +40,7 @@ pub(super) struct Hardware {
     pub queues: Queues,
     _buffers: Pages,
     epochs: Vec<Pages>,
+    chain: ChainRoom,
 }
 
 impl Adapter for Hardware {
@@ -48,6 +51,12 @@ impl Adapter for Hardware {
     unsafe fn post(&mut self, pair: &mut Pair, work: &[Work]) -> Result<(), i32> {
         // SAFETY: the caller keeps each request's memory valid until the request is over.
         unsafe { pair.queue_pair.post(work) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_chain(&mut self, pair: &mut Pair, first: u64, chain: &Chain) -> Result<(), i32> {
+        // SAFETY: the caller keeps the segments' memory valid until their requests are over.
+        unsafe { pair.queue_pair.post_chain(&mut self.chain, first, chain) }
     }
 
     fn post_receives(&mut self, buffers: &[u32]) -> usize {
@@ -92,7 +101,12 @@ impl Interface {
             let pages = Pages::new(&adapter.device, plan.bytes(), Access::Local)?;
             let buffers = Buffers { span: pages.span(), key: pages.pin.key() };
             let queues = Queues::new(&adapter.device, &plan, buffers, tag)?;
-            let hardware = Hardware { queues, _buffers: pages, epochs: Vec::new() };
+            let hardware = Hardware {
+                queues,
+                _buffers: pages,
+                epochs: Vec::new(),
+                chain: ChainRoom::default(),
+            };
             // SAFETY: the pages were made for this, and go only after the queues.
             io::Result::Ok(unsafe { QueueSet::new(hardware, plan, buffers, patience) })
         };
@@ -138,17 +152,36 @@ impl Interface {
         let number = queue_pair.number;
         // Soft-RoCE keeps its queues in the kernel.
         let _send_queue = Charge::of(if self.is_software { 0 } else { plan.send_queue_bytes() });
-        let pair = Pair { queue_pair, exposed: HashMap::new(), kept: None, _send_queue };
+        let pair = Pair {
+            queue_pair,
+            exposed: HashMap::new(),
+            kept: None,
+            life: Arc::new(()),
+            _send_queue,
+        };
         Ok((queue_set.add(pair, number, epoch, owner), place))
     }
 
     /// A registration that covers `span`, if one can be had at a fair cost.
     pub fn pin(&self, span: Span, access: Access) -> Option<Arc<Pin>> {
-        let device = &self.adapter.device;
+        self.lasting_pin(span).or_else(|| self.pin_afresh(span, access))
+    }
+
+    /// That of the memory which the program has registered around `span`, if it has.
+    pub fn programs_pin(&self, span: Span) -> Option<Arc<Pin>> {
+        self.host.registered.around(span)?.on(&self.adapter.device, self.limit)
+    }
+
+    /// The same, or that of the library's buffer around it.
+    pub fn lasting_pin(&self, span: Span) -> Option<Arc<Pin>> {
         let block = self.host.arena.as_ref().ok().and_then(|arena| arena.registrations_of(span));
-        if let Some(pin) = block.and_then(|block| block.on(device, self.limit)) {
-            return Some(pin);
-        }
+        block
+            .and_then(|block| block.on(&self.adapter.device, self.limit))
+            .or_else(|| self.programs_pin(span))
+    }
+
+    /// One for a single transfer, if that pays.
+    pub fn pin_afresh(&self, span: Span, access: Access) -> Option<Arc<Pin>> {
         if span.len() < REGISTER_FROM {
             return None;
         }

@@ -1,11 +1,11 @@
 //! Registered memory, and its share of the process's locked-memory limit.
 //!
-//! Registration pins pages, not addresses. So only memory that the library owns stays registered
-//! between transfers, and its registration goes when it does.
+//! Registration pins pages, not addresses. So memory stays registered between transfers only if the
+//! library owns it or the program has vouched for it, and its registration goes when that ends.
 
 use std::io;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
@@ -58,8 +58,21 @@ impl Limit {
     }
 }
 
+/// In picoseconds: a registration, each byte of it, and each byte that is copied through a send buffer
+/// instead, which includes its share of that buffer's work request.
+const REGISTRATION_COST: u64 = 16_000_000;
+const PINNED_BYTE_COST: u64 = 60;
+const COPIED_BYTE_COST: u64 = 125;
+
 /// From this length, registering a program's buffer for one transfer costs less than copying it.
-pub(super) const REGISTER_FROM: usize = 256 << 10;
+pub(super) const REGISTER_FROM: usize =
+    (REGISTRATION_COST / (COPIED_BYTE_COST - PINNED_BYTE_COST)).next_power_of_two() as usize;
+
+/// Whether registering a buffer of `len` bytes costs less than copying the `used` ones.
+pub(super) fn pays_to_register(len: usize, used: usize) -> bool {
+    let cost = |bytes: usize, each: u64| (bytes as u64).saturating_mul(each);
+    cost(len, PINNED_BYTE_COST).saturating_add(REGISTRATION_COST) <= cost(used, COPIED_BYTE_COST)
+}
 
 /// Whether the limit leaves room for any long message to be registered.
 pub(crate) fn may_register() -> bool {
@@ -120,8 +133,12 @@ impl Drop for Charge {
 
 pub(crate) struct Pin {
     region: Region,
+    pub span: Span,
     _charge: Charge,
 }
+
+// SAFETY: the span is only the address that was registered.
+unsafe impl Sync for Pin {}
 
 impl Pin {
     pub(super) fn new(device: &Arc<Device>, span: Span, access: Access) -> io::Result<Self> {
@@ -129,7 +146,7 @@ impl Pin {
         if matches!(access, Access::Local) {
             memcheck::mark_defined(span);
         }
-        Ok(Self { region, _charge: Charge::of(charge(span)) })
+        Ok(Self { region, span, _charge: Charge::of(charge(span)) })
     }
 
     pub(super) fn key(&self) -> u32 {
@@ -163,10 +180,12 @@ impl Pages {
     }
 }
 
-/// The registrations of one of the library's buffers: one for each adapter that has used it.
+/// The registrations of a buffer that lasts: one for each adapter that has used it.
 pub(crate) struct Registrations {
     pub block: Span,
     pins: Mutex<Vec<Arc<Pin>>>,
+    /// An adapter has refused the memory itself, as it does if that is read-only.
+    is_refused: AtomicBool,
 }
 
 // SAFETY: the span is only an address to register.
@@ -174,7 +193,7 @@ unsafe impl Sync for Registrations {}
 
 impl Registrations {
     pub fn of(block: Span) -> Self {
-        Self { block, pins: Mutex::default() }
+        Self { block, pins: Mutex::default(), is_refused: AtomicBool::new(false) }
     }
 
     pub(super) fn on(&self, device: &Arc<Device>, limit: Limit) -> Option<Arc<Pin>> {
@@ -184,8 +203,11 @@ impl Registrations {
         }
         // An adapter is opened again only after it has failed.
         pins.retain(|pin| pin.region.device.name != device.name);
-        let fits = limit.allows_payload(self.block);
-        let pin = Arc::new(fits.then(|| Pin::new(device, self.block, Access::Library))?.ok()?);
+        let fits = limit.allows_payload(self.block) && !self.is_refused.load(Relaxed);
+        let pin = fits.then(|| Pin::new(device, self.block, Access::Library))?;
+        let is_lasting = |cause: &io::Error| cause.raw_os_error() == Some(libc::EFAULT);
+        let pin =
+            Arc::new(pin.inspect_err(|it| self.is_refused.store(is_lasting(it), Relaxed)).ok()?);
         pins.push(pin.clone());
         Some(pin)
     }

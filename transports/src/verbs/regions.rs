@@ -1,15 +1,17 @@
 //! One-sided accesses over a verbs link, and the registrations that let peers make theirs.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Way, WrIds};
+use selvedge_core::remote::{
+    Chain, Chained, Chunk, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Usage, Way, WrIds,
+};
 use selvedge_core::{Rights, allows};
 
 use super::interface::Interface;
 use super::link::VerbsLink;
-use super::pinning::{Pin, explain};
+use super::pinning::{Pin, explain, pays_to_register};
 use super::sys::{Access, Atomics};
 use super::updater::Updater;
 use crate::AnyLink;
@@ -122,22 +124,82 @@ impl Drop for RegionPins {
     }
 }
 
+/// The queue pairs through which a peer could use the keys that it was given.
+#[derive(Default)]
+pub struct PairsInUse(Vec<Weak<()>>);
+
+impl PairsInUse {
+    /// Adds those that the link has now.
+    pub fn add(&mut self, link: &AnyLink) {
+        let Kind::Verbs(link) = &link.0 else { return };
+        self.0.retain(|life| life.strong_count() > 0);
+        for pair in link.pair().into_iter().flat_map(|bundle| bundle.all()) {
+            let life = pair.queue_set().pair(pair.index).map(|it| Arc::downgrade(&it.life));
+            let is_new = |life: &Weak<()>| !self.0.iter().any(|other| other.ptr_eq(life));
+            let life = life.filter(is_new);
+            self.0.extend(life);
+        }
+    }
+
+    /// Whether they have all been destroyed.
+    pub fn are_gone(&self) -> bool {
+        self.0.iter().all(|life| life.strong_count() == 0)
+    }
+
+    /// Breaks them, which the link survives.
+    pub fn cut(&self, link: &mut AnyLink) {
+        if let Some(bundle) = link.dual().and_then(|link| link.pair()).filter(|_| !self.are_gone())
+        {
+            bundle.fail("the peer did not answer a revocation");
+        }
+    }
+}
+
+fn pinned(pin: Arc<Pin>) -> Pinned {
+    Pinned { key: pin.key(), covers: pin.span, keeper: pin }
+}
+
+impl VerbsLink {
+    /// A registration that covers `local`, if it lies in memory that stays registered.
+    pub(super) fn find_pin(&self, local: Span) -> Option<Pinned> {
+        self.interface.lasting_pin(local).map(pinned)
+    }
+}
+
 // SAFETY: a work-request id ends only when a completion at least as late has been polled, or the pair is
 // destroyed. A put with no key is copied by the post, or into a send buffer before it.
 // `release` leaves only the requests that refer to the memory itself.
 unsafe impl Rdma for VerbsLink {
-    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
+    fn pin(&mut self, local: Span, Usage { way, len, whole }: Usage) -> Option<Pinned> {
+        // A short put that is copied completes at once, and a short buffer is not worth a registration.
+        if len <= self.queue_set().plan().longest_copy() {
+            return (way == Way::Get).then(|| self.interface.programs_pin(local).map(pinned))?;
+        }
         let access = if way == Way::Put { Access::Outgoing } else { Access::Local };
-        let is_long = local.len() > self.queue_set().plan().longest_copy();
-        let pin: Arc<Pin> = is_long.then(|| self.interface.pin(local, access))??;
-        Some(Pinned { key: pin.key(), keeper: pin })
+        let whole =
+            whole.filter(|whole| whole.contains(local) && pays_to_register(whole.len(), len));
+        self.find_pin(local)
+            .or_else(|| self.interface.pin_afresh(whole.unwrap_or(local), access).map(pinned))
+    }
+
+    unsafe fn start_chain(&mut self, chain: Chain, _: &[u64]) -> Chained {
+        if self.is_sealed {
+            return Chained::Full;
+        }
+        // SAFETY: the caller keeps the segments' memory valid and pinned while it is in use.
+        let chained = unsafe { self.queue_set().start_chain(self.index, chain) };
+        if let Chained::Posted { len, .. } = chained {
+            *(if chain.way == Way::Put { &mut self.ends.written } else { &mut self.ends.read }) +=
+                len as u64;
+        }
+        chained
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
         if self.is_sealed { 0 } else { self.queue_set().room(self.index, way, wanted, is_pinned) }
     }
 
-    unsafe fn start(&mut self, piece: Piece) -> u64 {
+    unsafe fn start(&mut self, piece: Chunk) -> u64 {
         let count =
             if piece.way == Way::Put { &mut self.ends.written } else { &mut self.ends.read };
         *count += piece.local.len() as u64;

@@ -54,6 +54,33 @@ TEST(a_long_put_of_parts_comes_back_in_a_get)
     free(buf);
 }
 
+TEST(a_list_notifies_its_target_and_a_revoked_peer_is_denied_until_it_is_readmitted)
+{
+    struct target t = allocate(p, 64, SELVEDGE_RIGHT_ALL);
+    char pool[] = "abc...", note[4];
+    selvedge_piece_t out[] = {{pool, 20, 2}, {pool + 2, 3, 1}};
+    selvedge_piece_t in[] = {{pool + 3, 3, 1}, {pool + 4, 20, 2}}, bad = {NULL, 0, 1};
+    selvedge_notification_t landed = {.size = sizeof landed, .tag = 7, .data = "yes", .len = 4};
+    selvedge_registration_t *registration;
+
+    OK(selvedge_register(p->context, pool, sizeof pool, &registration));
+    OK(selvedge_receive(p->b, SELVEDGE_ANY_PEER, 7, note, sizeof note, NULL, 0, NULL));
+    OK(selvedge_put_list(p->a, p->to_b, t.key, out, 2, &landed, NULL, 1, NULL));
+    CHECK(next(p, p->b).len == 4 && !strcmp(note, "yes") && ((char *)t.words)[21] == 'b');
+    CHECK(next(p, p->a).len == 3);
+    INVALID("piece 0", selvedge_get_list(p->a, p->to_b, t.key, &bad, 1, NULL, NULL, 2, NULL));
+
+    OK(selvedge_revoke_peer(p->b, t.region, p->to_a, 0, NULL));
+    CHECK(next(p, p->b).error == SELVEDGE_OK);
+    OK(selvedge_get_list(p->a, p->to_b, t.key, in, 2, NULL, NULL, 2, NULL));
+    CHECK(next(p, p->a).error == SELVEDGE_ERROR_DENIED);
+    OK(selvedge_readmit(p->b, t.region, p->to_a));
+    OK(selvedge_get_list(p->a, p->to_b, t.key, in, 2, NULL, NULL, 3, NULL));
+    CHECK(next(p, p->a).error == SELVEDGE_OK && !strcmp(pool, "abccab"));
+    OK(selvedge_registration_free(registration));
+    OK(selvedge_region_free(t.region));
+}
+
 TEST(registered_memory_can_be_freed_once_it_is_revoked)
 {
     uint64_t *memory = calloc(2, 8), seven = 7, buf = 0;

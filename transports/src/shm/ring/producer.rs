@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use selvedge_core::caches::{LINE, copy_non_temporal, prefetch_for_write, take_lines};
+use selvedge_core::caches::{LINE, prefetch_for_write, take_lines};
 use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Body;
 
@@ -146,11 +146,11 @@ impl Producer {
             (0..len).step_by(LINE).for_each(|at| prefetch_for_write(ahead.wrapping_add(at)));
         }
         let to = self.ring.area(start);
-        match body.contiguous().filter(|_| len >= self.bypass_from && !self.has_taken(end)) {
+        match len >= self.bypass_from && !self.has_taken(end) {
             // SAFETY: `to` has room, as `place` never crosses the end of the area.
-            Some(bytes) => unsafe { copy_non_temporal(bytes.as_ptr(), to, len) },
+            true => unsafe { body.copy_non_temporal_to(to) },
             // SAFETY: likewise.
-            None => unsafe { body.copy_to(to) },
+            false => unsafe { body.copy_to(to) },
         }
         // SAFETY: the slot is free, as asserted above.
         unsafe {

@@ -8,7 +8,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, Pinned, Rdma, RemotePlace, Update, Way, WrIds};
+use selvedge_core::remote::{
+    Chain, Chained, Chunk, Pinned, Rdma, RemotePlace, Update, Usage, Way, WrIds,
+};
 
 use super::{Bundle, Rail};
 use crate::verbs::pinning::REGISTER_FROM;
@@ -95,6 +97,26 @@ impl Bundle {
         WrIds { visible, succeeded, ended }
     }
 
+    /// Whether a rail may be given a piece now.
+    fn may_use_rails(&mut self, way: Way) -> bool {
+        // The frames get one turn before the rails are busy again.
+        if way == Way::Put && self.frames_wait {
+            self.frames_wait = self.has_writes_on_rails();
+            return false;
+        }
+        // The piece ends only after the main pair's earlier ones, so those must not need the peer's program.
+        self.main.wr_ids().ended >= self.pieces.last_main || self.main.hurry_earlier()
+    }
+
+    /// Gives the id of what a rail has just taken, whose own id is `wr_id`.
+    fn note_on_rail(&mut self, rail: usize, wr_id: u64, way: Way, pinned: Pinned) -> u64 {
+        let (after, is_put, _pin) = (self.pieces.last_main, way == Way::Put, Some(pinned.keeper));
+        self.rails[rail].last_piece = wr_id;
+        self.pieces.all.push_back(RailPiece { after, rail, wr_id, is_put, _pin });
+        self.is_fenced |= is_put;
+        after + self.pieces.past + self.pieces.all.len() as u64
+    }
+
     fn note_main(&mut self, wr_id: u64) -> u64 {
         self.pieces.last_main = wr_id;
         self.pieces.id_of(wr_id)
@@ -102,6 +124,13 @@ impl Bundle {
 }
 
 impl Rail {
+    /// The region's key on this rail.
+    fn key_among(&self, keys: &[u64]) -> Option<u32> {
+        keys.iter()
+            .find(|&&key| u64::from(key as u32) == self.pair.name())
+            .map(|key| (key >> 32) as u32)
+    }
+
     /// Gives its ids, and has its pieces become visible. Asking anew each time would put that off for ever.
     fn follow(&mut self) -> WrIds {
         let wr_ids = self.pair.wr_ids();
@@ -116,15 +145,15 @@ impl Rail {
 // SAFETY: each pair keeps the promise, and an id ends only when all up to it have, on every pair.
 // Frames wait for the rails' puts.
 unsafe impl Rdma for Bundle {
-    fn pin(&mut self, way: Way, local: Span) -> Option<Pinned> {
-        self.main.pin(way, local)
+    fn pin(&mut self, local: Span, usage: Usage) -> Option<Pinned> {
+        self.main.pin(local, usage)
     }
 
     fn room(&mut self, way: Way, wanted: usize, is_pinned: bool) -> usize {
         self.main.room(way, wanted, is_pinned)
     }
 
-    unsafe fn start(&mut self, piece: Piece) -> u64 {
+    unsafe fn start(&mut self, piece: Chunk) -> u64 {
         // SAFETY: the caller has found room for the piece, and keeps its memory.
         let wr_id = unsafe { self.main.start(piece) };
         self.note_main(wr_id)
@@ -134,35 +163,50 @@ unsafe impl Rdma for Bundle {
         self.rails.iter().filter(|rail| rail.is_shared).count()
     }
 
-    unsafe fn start_on_rail(&mut self, piece: Piece, keys: &[u64]) -> Option<(usize, u64)> {
-        let Piece { way, local, remote, .. } = piece;
-        let is_put = way == Way::Put;
-        if local.len() < REGISTER_FROM || is_put && self.frames_wait && self.has_writes_on_rails() {
+    unsafe fn start_on_rail(&mut self, piece: Chunk, keys: &[u64]) -> Option<(usize, u64)> {
+        let Chunk { way, local, remote, .. } = piece;
+        if local.len() < REGISTER_FROM || !self.may_use_rails(way) {
             return None;
         }
-        if is_put && std::mem::take(&mut self.frames_wait) {
-            // The frames get one turn before the rails are busy again.
-            return None;
-        }
-        // The piece ends only after the main pair's earlier ones, so those must not need the peer's program.
-        if self.main.wr_ids().ended < self.pieces.last_main && !self.main.hurry_earlier() {
-            return None;
-        }
-        let (at, rail, piece, pinned) =
-            self.rails.iter_mut().enumerate().find_map(|(at, rail)| {
-                let key =
-                    keys.iter().find(|&&key| u64::from(key as u32) == rail.pair.name())? >> 32;
-                let local = local.part(0, rail.pair.room(way, local.len(), true));
-                let pinned = rail.pair.pin(way, local)?;
-                let remote = RemotePlace { key: key as u32, ..remote };
-                Some((at, rail, Piece { local, key: Some(pinned.key), remote, ..piece }, pinned))
-            })?;
+        let (at, piece, pinned) = self.rails.iter_mut().enumerate().find_map(|(at, rail)| {
+            let remote = RemotePlace { key: rail.key_among(keys)?, ..remote };
+            let local = local.part(0, rail.pair.room(way, local.len(), true));
+            let usage = Usage { way, len: local.len(), whole: None };
+            let pinned = (!local.is_empty()).then(|| rail.pair.pin(local, usage))??;
+            Some((at, Chunk { local, key: Some(pinned.key), remote, ..piece }, pinned))
+        })?;
         // SAFETY: there is room, the pin is kept below, and the caller keeps the memory.
-        rail.last_piece = unsafe { rail.pair.start(piece) };
-        let (after, wr_id, _pin) = (self.pieces.last_main, rail.last_piece, Some(pinned.keeper));
-        self.pieces.all.push_back(RailPiece { after, rail: at, wr_id, is_put, _pin });
-        self.is_fenced |= is_put;
-        Some((piece.local.len(), after + self.pieces.past + self.pieces.all.len() as u64))
+        let wr_id = unsafe { self.rails[at].pair.start(piece) };
+        Some((piece.local.len(), self.note_on_rail(at, wr_id, way, pinned)))
+    }
+
+    unsafe fn start_chain(&mut self, chain: Chain, rail_keys: &[u64]) -> Chained {
+        // SAFETY: the caller keeps the segments' memory.
+        match unsafe { self.main.start_chain(chain, &[]) } {
+            Chained::Posted { count, len, wr_id } => {
+                return Chained::Posted { count, len, wr_id: self.note_main(wr_id) };
+            }
+            Chained::Full if !rail_keys.is_empty() && self.may_use_rails(chain.way) => {}
+            other => return other,
+        }
+        for at in 0..self.rails.len() {
+            let rail = &mut self.rails[at];
+            // A registration for this chain alone would cost more than the rail saves.
+            let found = rail.key_among(rail_keys).zip(rail.pair.find_pin(chain.segments[0].local));
+            let Some((key, pinned)) = found else { continue };
+            let region = RemotePlace { key, ..chain.region };
+            let chain = Chain { key: pinned.key, covers: pinned.covers, region, ..chain };
+            // SAFETY: the pin is kept below, and the caller keeps the memory.
+            let chained = unsafe { rail.pair.start_chain(chain, &[]) };
+            if let Chained::Posted { count, len, wr_id } = chained {
+                return Chained::Posted {
+                    count,
+                    len,
+                    wr_id: self.note_on_rail(at, wr_id, chain.way, pinned),
+                };
+            }
+        }
+        Chained::Full
     }
 
     fn has_atomics(&self) -> bool {

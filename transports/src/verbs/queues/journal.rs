@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use selvedge_core::RemoteKey;
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::memory::Span;
+use selvedge_core::remote::Chain;
+use selvedge_core::segments::Segment;
 
 /// A region's key, and an offset in it.
 type Destination = (RemoteKey, u64);
@@ -16,6 +18,8 @@ enum Bytes {
     /// The next so many in `copies`.
     Copied(usize),
     Held(Span),
+    /// The next so many in `segments`, each with its own offset in this region.
+    Chained(usize, RemoteKey),
 }
 
 struct Entry {
@@ -47,6 +51,7 @@ pub(crate) struct Unsent {
 pub(super) struct Journal {
     entries: VecDeque<Entry>,
     copies: FrameQueue,
+    segments: VecDeque<Segment>,
     /// The bytes of packets that have been acknowledged.
     acknowledged: u64,
     /// Made when the pair breaks, since its requests then let go of their memory.
@@ -75,6 +80,14 @@ impl Journal {
         self.entries.push_back(Entry { wr_id, bytes, to });
     }
 
+    /// # Safety
+    /// The segments must be valid for reading until `acknowledge` covers `wr_id` or `secure` is called.
+    pub unsafe fn record_chain(&mut self, wr_id: u64, chain: &Chain) {
+        self.segments.extend(chain.segments);
+        let bytes = Bytes::Chained(chain.segments.len(), chain.name);
+        self.entries.push_back(Entry { wr_id, bytes, to: None });
+    }
+
     pub fn acknowledged(&self) -> u64 {
         self.acknowledged
     }
@@ -89,6 +102,10 @@ impl Journal {
                     len
                 }
                 Bytes::Held(bytes) => bytes.len(),
+                Bytes::Chained(count, _) => {
+                    self.segments.drain(..count);
+                    0
+                }
             };
             self.acknowledged += if entry.to.is_none() { len as u64 } else { 0 };
             self.entries.pop_front();
@@ -103,12 +120,20 @@ impl Journal {
             self.unsent.get_or_insert_with(|| Box::new(Unsent { offset, ..Unsent::default() }));
         let mut copies = self.copies.bytes();
         for Entry { bytes, to, .. } in self.entries.drain(..) {
+            let after = unsent.offset + unsent.frames.len() as u64;
             let bytes = match bytes {
                 Bytes::Copied(len) => copies.split_off(..len).expect("each entry has its copy"),
                 // SAFETY: `record`'s caller keeps them valid until now.
                 Bytes::Held(bytes) => unsafe { bytes.as_slice() },
+                Bytes::Chained(count, key) => {
+                    for Segment { local, offset } in self.segments.drain(..count) {
+                        // SAFETY: `record_chain`'s caller keeps them valid until now.
+                        let bytes = unsafe { local.as_slice() }.into();
+                        unsent.writes.push(LostWrite { after, to: (key, offset), bytes });
+                    }
+                    continue;
+                }
             };
-            let after = unsent.offset + unsent.frames.len() as u64;
             match to {
                 Some(to) => unsent.writes.push(LostWrite { after, to, bytes: bytes.into() }),
                 None => unsent.frames.extend(bytes),
@@ -121,6 +146,7 @@ impl Journal {
     /// Says whether it holds no memory.
     pub fn trim(&mut self) -> bool {
         self.entries.shrink_to_fit();
+        self.segments.shrink_to_fit();
         self.copies.trim() && self.entries.is_empty()
     }
 }

@@ -32,7 +32,7 @@ mod tests;
 mod visibility;
 
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{RemotePlace, Update};
+use selvedge_core::remote::{Chain, RemotePlace, Update};
 
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
@@ -45,8 +45,9 @@ pub(super) use plan::{Plan, enough_in_flight};
 pub(super) use queue_set::{ConnectionId, Patience, QueueSet, Remains};
 pub(super) use shared::Buffers;
 
-/// The most requests in one post.
+/// The most packets in one post, and the most segments of a list.
 pub(super) const CHAIN: usize = 4;
+pub(super) const LIST_CHAIN: usize = 32;
 /// No step posts more than this many requests after one look for room.
 const STEP: u32 = 2;
 /// The most completions in one poll.
@@ -101,6 +102,18 @@ pub(super) trait Adapter {
     /// Each request's memory must stay valid until it completes, or only for the call if it has no
     /// key.
     unsafe fn post(&mut self, pair: &mut Self::Pair, work: &[Work]) -> Result<(), i32>;
+
+    /// The same for at most [`LIST_CHAIN`] segments, whose ids count up from `first` in their low halves.
+    /// Only the last is signalled.
+    ///
+    /// # Safety
+    /// Their memory must stay valid until that one completes.
+    unsafe fn post_chain(
+        &mut self,
+        pair: &mut Self::Pair,
+        first: u64,
+        chain: &Chain,
+    ) -> Result<(), i32>;
 
     /// Hands receive buffers to the adapter, and says how many of them it took.
     fn post_receives(&mut self, buffers: &[u32]) -> usize;

@@ -6,13 +6,14 @@
 use std::collections::VecDeque;
 
 use selvedge_core::memory::{Span, copy};
-use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
+use selvedge_core::remote::{Chain, Chained, Chunk, RemotePlace, Update, Way};
 
 use super::connection::Connection;
 use super::epoch::SPARE_LEN;
 use super::send_queue::Hold;
 use super::shared::SharedQueues;
-use super::{Action, Adapter};
+use super::{Action, Adapter, LIST_CHAIN};
+use crate::verbs::pinning::REGISTER_FROM;
 
 /// Stands for the cancellation epoch's spare bytes, in place of a send buffer's number.
 const SPARE: u32 = u32::MAX;
@@ -75,8 +76,8 @@ impl<A: Adapter> Connection<A> {
 
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
-    pub unsafe fn start_piece(&mut self, shared: &mut SharedQueues<A>, piece: Piece) -> u64 {
-        let Piece { way, local, key, remote, target } = piece;
+    pub unsafe fn start_piece(&mut self, shared: &mut SharedQueues<A>, piece: Chunk) -> u64 {
+        let Chunk { way, local, key, remote, target } = piece;
         let (local, hold) = if key.is_some() && !self.may_be_refused() {
             self.pieces.awaited_send = None;
             self.pieces.pinned_in_flight += local.len();
@@ -111,6 +112,50 @@ impl<A: Adapter> Connection<A> {
             unsafe { self.queue.journal.record(wr_id, local.0, local.1.is_some(), Some(target)) };
         }
         wr_id
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start_chain`](selvedge_core::remote::Rdma::start_chain).
+    pub unsafe fn start_chain(&mut self, shared: &mut SharedQueues<A>, chain: Chain) -> Chained {
+        // A longer segment goes by itself, and can then be shared among rails.
+        let longest = self.reads.chunk.min(REGISTER_FROM);
+        if chain.segments[0].local.len() > longest {
+            return Chained::Declined;
+        }
+        if self.room(shared, chain.way, WAIT_FROM, true) == 0 {
+            return Chained::Full;
+        } else if self.may_be_refused() {
+            return Chained::Declined;
+        }
+        let (mut count, mut len) = (0, 0);
+        let allowed = self.reads.enough_bytes - self.pieces.pinned_in_flight;
+        for segment in
+            chain.segments.iter().take(self.queue.places_for_chain(shared).min(LIST_CHAIN))
+        {
+            if len >= allowed
+                || segment.local.len() > longest
+                || !chain.covers.contains(segment.local)
+            {
+                break;
+            }
+            (count, len) = (count + 1, len + segment.local.len());
+        }
+        if count == 0 {
+            // What fills the queue may be unsignalled.
+            self.settle(shared);
+            return Chained::Full;
+        }
+        let chain = Chain { segments: &chain.segments[..count], ..chain };
+        self.pieces.awaited_send = None;
+        self.pieces.pinned_in_flight += len;
+        // SAFETY: the caller vouches for the memory until the hold is released, which the journal precedes.
+        unsafe {
+            self.queue.post_chain(shared, &chain, Hold::Pinned(len));
+            if chain.way == Way::Put {
+                self.queue.journal.record_chain(self.queue.last_wr_id(), &chain);
+            }
+        }
+        Chained::Posted { count, len, wr_id: self.queue.last_wr_id() }
     }
 
     /// `room` must have found some for a get of a word.

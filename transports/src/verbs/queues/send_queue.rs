@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use selvedge_core::memory::Span;
+use selvedge_core::remote::Chain;
 
 use super::journal::Journal;
 use super::pieces::Room;
@@ -80,6 +81,33 @@ impl<A: Adapter> SendQueue<A> {
     #[inline(always)]
     pub fn has_place(&self, shared: &SharedQueues<A>) -> bool {
         self.used + STEP <= self.depth && !self.lacks_entries(shared)
+    }
+
+    /// How many places a chain may take, if `has_place` has found one. It leaves some for frames.
+    pub fn places_for_chain(&self, shared: &SharedQueues<A>) -> usize {
+        let in_queue = (self.depth * 3 / 4).saturating_sub(self.used).max((self.used == 0).into());
+        let of_entries =
+            (shared.free_entries - (self.used + STEP).cast_signed()).max(0) as u32 / 2 + 1;
+        in_queue.min(of_entries).min(shared.plan.signal_every.max(1)) as usize
+    }
+
+    /// Posts a chain into places that `places_for_chain` has found.
+    ///
+    /// # Safety
+    /// As for [`Adapter::post_chain`].
+    pub unsafe fn post_chain(&mut self, shared: &mut SharedQueues<A>, chain: &Chain, hold: Hold) {
+        let (count, first) =
+            (chain.segments.len() as u32, self.id_base | u64::from(self.posted.wrapping_add(1)));
+        (self.used, self.posted) = (self.used + count, self.posted.wrapping_add(count));
+        (self.signalled, shared.free_entries) =
+            (self.posted, shared.free_entries - count.cast_signed());
+        self.hold(hold);
+        // SAFETY: the caller vouches for the segments' memory.
+        let result =
+            self.pair.as_mut().map(|pair| unsafe { shared.adapter.post_chain(pair, first, chain) });
+        if let Some(Err(cause)) = result {
+            self.on_refusal(shared, cause);
+        }
     }
 
     /// Holds back all requests, instead of the adapter's fence. Soft-RoCE stops for good, with no

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use selvedge_core::memory::Span;
+use selvedge_core::remote::Chain;
 
 use super::{Access, Atomics, Event, Route, WriteOrdering};
 use crate::verbs::queues::{Buffers, Done, Plan, Work};
@@ -113,4 +114,11 @@ impl QueuePair {
     pub unsafe fn post(&mut self, _: &[Work]) -> Result<(), i32> {
         match self.device.never {}
     }
+
+    pub unsafe fn post_chain(&mut self, _: &mut ChainRoom, _: u64, _: &Chain) -> Result<(), i32> {
+        match self.device.never {}
+    }
 }
+
+#[derive(Default)]
+pub(crate) struct ChainRoom(());

@@ -11,7 +11,7 @@ use std::time::Duration;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Incoming, Put, Take};
 use selvedge_core::memory::{Body, Span};
-use selvedge_core::remote::{Piece, RemotePlace, Update, Way, WrIds};
+use selvedge_core::remote::{Chain, Chained, Chunk, RemotePlace, Update, Way, WrIds};
 
 use super::connection::Connection;
 use super::send_queue::SendQueue;
@@ -272,10 +272,18 @@ impl<A: Adapter> QueueSet<A> {
 
     /// # Safety
     /// As for [`Rdma::start`](selvedge_core::remote::Rdma::start).
-    pub unsafe fn start_piece(&mut self, index: u32, piece: Piece) -> u64 {
+    pub unsafe fn start_piece(&mut self, index: u32, piece: Chunk) -> u64 {
         let (connection, shared) = self.parts(index);
         // SAFETY: the piece fits the queue, and its memory stays valid and pinned while in use.
         unsafe { connection.start_piece(shared, piece) }
+    }
+
+    /// # Safety
+    /// As for [`Rdma::start_chain`](selvedge_core::remote::Rdma::start_chain).
+    pub unsafe fn start_chain(&mut self, index: u32, chain: Chain) -> Chained {
+        let (connection, shared) = self.parts(index);
+        // SAFETY: the segments' memory stays valid and pinned while in use.
+        unsafe { connection.start_chain(shared, chain) }
     }
 
     pub fn update(

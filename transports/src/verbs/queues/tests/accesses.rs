@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use selvedge_core::RemoteKey;
 use selvedge_core::memory::Span;
-use selvedge_core::remote::{Piece, RemotePlace, Update, Way};
+use selvedge_core::remote::{Chunk, RemotePlace, Update, Way};
 
 use super::adapter::POISON;
 use super::fabric::Fabric;
@@ -134,7 +134,7 @@ impl World {
                 let local = whole.part(access.done, len);
                 let remote = place_of(remote.0, remote.1).plus(access.done);
                 let target = (RemoteKey::from_bits(remote.key.into()), remote.address);
-                let piece = Piece { way, local, key: is_pinned.then_some(key), remote, target };
+                let piece = Chunk { way, local, key: is_pinned.then_some(key), remote, target };
                 // SAFETY: there is room, and the memory is freed only once the work-request id has ended.
                 let wr_id = unsafe { queue_set.start_piece(end.index, piece) };
                 assert!(wr_id > access.wr_id, "wr_ids do not count up");

@@ -1,8 +1,11 @@
 //! The model as a queue set sees it, and the rules that each call must keep.
 
+use selvedge_core::remote::{Chain, Way};
+
 use super::super::{Action, Adapter, CHAIN, Done, POLL_BATCH, RECEIVE, STEP, Work};
 use super::fabric::{Event, Fabric, Holder, Request, Shared, State};
 use super::memory::place_of;
+use crate::verbs::queues::LIST_CHAIN;
 
 pub const POISON: u8 = 0xDD;
 
@@ -111,6 +114,26 @@ impl Adapter for StrictAdapter {
         let count = if refuses { fabric.rng.usize(..work.len()) } else { work.len() };
         work[..count].iter().for_each(|&work| fabric.post(pair.number, work));
         if refuses { Err(libc::ENOMEM) } else { Ok(()) }
+    }
+
+    unsafe fn post_chain(&mut self, pair: &mut Pair, first: u64, chain: &Chain) -> Result<(), i32> {
+        assert!((1..=LIST_CHAIN).contains(&chain.segments.len()));
+        chain.segments.iter().zip(0..).try_for_each(|(segment, at)| {
+            let (id, place) = (
+                first >> 32 << 32 | u64::from((first as u32).wrapping_add(at)),
+                chain.region.plus(segment.offset as usize),
+            );
+            let action =
+                if chain.way == Way::Put { Action::Write(place) } else { Action::Read(place) };
+            let signalled = at as usize + 1 == chain.segments.len();
+            // SAFETY: the caller keeps the segment's memory.
+            unsafe {
+                self.post(
+                    pair,
+                    &[Work { id, action, local: segment.local, key: Some(chain.key), signalled }],
+                )
+            }
+        })
     }
 
     fn post_receives(&mut self, buffers: &[u32]) -> usize {

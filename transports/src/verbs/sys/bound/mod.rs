@@ -19,7 +19,7 @@ use rdma_mummy_sys as ibv;
 use rdma_sys as ibv;
 
 pub(crate) use device::{Device, Region};
-pub(crate) use pair::QueuePair;
+pub(crate) use pair::{ChainRoom, QueuePair};
 pub(crate) use queues::Queues;
 
 /// For the calls that give null and set `errno`.

@@ -6,12 +6,12 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use ibv::{ibv_qp_attr_mask as mask, ibv_qp_state as state, ibv_send_flags, ibv_wr_opcode};
-use selvedge_core::remote::{RemotePlace, Update};
+use selvedge_core::remote::{Chain, RemotePlace, Update, Way};
 
 use super::queues::Handles;
 use super::{blank, checked, ibv, made};
 use crate::fork::hold_off;
-use crate::verbs::queues::{Action, CHAIN, Work};
+use crate::verbs::queues::{Action, CHAIN, LIST_CHAIN, Work};
 use crate::verbs::sys::{Atomics, Route};
 
 /// No call tells what an adapter allows, so these are tried in turn. Each fills whole 64-byte
@@ -146,6 +146,78 @@ impl QueuePair {
             0 => Ok(()),
             cause => Err(cause),
         }
+    }
+
+    /// # Safety
+    /// As for [`Adapter::post_chain`](crate::verbs::queues::Adapter::post_chain).
+    pub unsafe fn post_chain(
+        &mut self,
+        room: &mut ChainRoom,
+        first: u64,
+        chain: &Chain,
+    ) -> Result<(), i32> {
+        let requests = room.requests();
+        // The chain ends where the room does, at the one request that is signalled.
+        let start = requests
+            .wrapping_add(LIST_CHAIN.checked_sub(chain.segments.len()).ok_or(libc::EINVAL)?);
+        let opcode = match chain.way {
+            Way::Put => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            Way::Get => ibv_wr_opcode::IBV_WR_RDMA_READ,
+        };
+        for (at, segment) in chain.segments.iter().enumerate() {
+            let (addr, length) =
+                (segment.local.as_ptr().expose_provenance() as u64, segment.local.len() as u32);
+            let remote_addr = chain.region.address.wrapping_add(segment.offset);
+            // SAFETY: the room has this request, and nothing else refers to it during the loop.
+            unsafe {
+                let request = start.add(at);
+                (*request).local = ibv::ibv_sge { addr, length, lkey: chain.key };
+                (*request).head.wr_id =
+                    first >> 32 << 32 | u64::from((first as u32).wrapping_add(at as u32));
+                (*request).head.opcode = opcode;
+                (*request).head.wr.rdma = ibv::rdma_t { remote_addr, rkey: chain.region.key };
+            }
+        }
+        let mut refused = MaybeUninit::uninit();
+        // SAFETY: the chain is whole, and the caller vouches for its memory.
+        match unsafe {
+            ibv::ibv_post_send(self.pair.as_ptr(), &raw mut (*start).head, refused.as_mut_ptr())
+        } {
+            0 => Ok(()),
+            cause => Err(cause),
+        }
+    }
+}
+
+/// Requests that are linked already, so that a list's segments fill in only what differs.
+#[derive(Default)]
+pub(crate) struct ChainRoom(Vec<Request>);
+
+// SAFETY: the requests point only to each other.
+unsafe impl Send for ChainRoom {}
+
+impl ChainRoom {
+    fn requests(&mut self) -> *mut Request {
+        if self.0.is_empty() {
+            // SAFETY: it is a struct of integers and pointers.
+            self.0.resize_with(LIST_CHAIN, || unsafe { blank() });
+            let all = self.0.as_mut_ptr();
+            // SAFETY: each index is within the vector, which never grows again.
+            unsafe {
+                for at in 0..LIST_CHAIN {
+                    let request = all.add(at);
+                    ((*request).head.sg_list, (*request).head.num_sge) =
+                        (&raw mut (*request).local, 1);
+                    match at + 1 {
+                        LIST_CHAIN => {
+                            (*request).head.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0
+                        }
+                        next => (*request).head.next = &raw mut (*all.add(next)).head,
+                    }
+                }
+            }
+        }
+        self.0.as_mut_ptr()
     }
 }
 
