@@ -157,6 +157,12 @@ impl Pass {
         self.gate().owner.revocations.load(Relaxed) == self.revocations
     }
 
+    /// Whether the owner will see what has been written so far before it shuts this side out.
+    pub fn is_still_open(&self) -> bool {
+        fence(SeqCst);
+        self.is_open()
+    }
+
     /// Whether what has just been read was written before any revocation.
     #[inline(always)]
     pub fn vouches_for_loads(&self) -> bool {

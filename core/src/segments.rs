@@ -2,13 +2,16 @@
 
 use std::ops::Deref;
 
-use crate::caches::copy_non_temporal;
+use crate::caches::{LINE, copy_non_temporal, prefetch, prefetch_for_write};
 use crate::memory::{Body, Span, copy_once};
 
 /// The most segments in one frame, or in one call to the kernel.
 pub const MOST_PER_BATCH: usize = 256;
 /// Below this mean length, copying segments together costs less than the kernel's work for each.
 const SHORTEST_VECTORED: usize = 1 << 10;
+
+/// The processor cannot foresee a segment's start, so this much of the next is asked for before each copy.
+const FORESEEN: usize = 512;
 
 /// Bytes of this process's, and their offset in a region.
 #[derive(Clone, Copy, Debug)]
@@ -177,17 +180,29 @@ impl<'a> Batch<'a> {
         })
     }
 
+    /// Shows `copy` each segment, once `ask` has been shown the first lines of the next.
+    #[inline(always)]
+    fn each_foreseen(self, ask: impl Fn(*mut u8), mut copy: impl FnMut(Span)) {
+        for (at, Segment { local, .. }) in self.iter().enumerate() {
+            if let Some(Segment { local: next, .. }) = self.segments.get(at + 1) {
+                let lines = (0..next.len().min(FORESEEN)).step_by(LINE);
+                lines.for_each(|line| ask(next.as_ptr().wrapping_add(line)));
+            }
+            copy(local);
+        }
+    }
+
     /// Fills it with the first of these bytes.
     ///
     /// # Safety
     /// `from` must be valid for reading as much as the batch holds, and the batch for writing.
     #[inline]
     pub unsafe fn scatter(self, mut from: *const u8) {
-        for Segment { local, .. } in self.iter() {
+        self.each_foreseen(prefetch_for_write, |local| {
             // SAFETY: the caller vouches for both, and the segments add up to the batch's length.
             unsafe { copy_once(from, local.as_ptr(), local.len()) };
             from = from.wrapping_add(local.len());
-        }
+        });
     }
 }
 
@@ -204,10 +219,13 @@ impl<'a> Gathered<'a> {
 
     #[inline(always)]
     fn each(self, mut to: *mut u8, copy: impl Fn(Span, *mut u8)) {
-        for Segment { local, .. } in self.0.iter() {
-            copy(local, to);
-            to = to.wrapping_add(local.len());
-        }
+        self.0.each_foreseen(
+            |line| prefetch(line),
+            |local| {
+                copy(local, to);
+                to = to.wrapping_add(local.len());
+            },
+        );
     }
 }
 

@@ -226,8 +226,12 @@ impl Memory {
         let state = &mut *lock(&self.state);
         if state.is_revoking || state.users.barred.contains(&identity) {
             return Admission::Refused;
-        } else if state.users.is_severing() {
-            return Admission::Later;
+        }
+        // The revocation that began this may have been given up.
+        while let Some(barred) = state.users.next_to_sever() {
+            if !matches!(self.shut_out(state, Some(barred)), Ok(None)) {
+                return Admission::Later;
+            }
         }
         let could_map = could_map.filter(|_| self.file().is_some() && !state.is_unmapped);
         let may_map = could_map.is_some();

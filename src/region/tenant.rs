@@ -13,6 +13,9 @@ const GRACE: Duration = Duration::from_millis(100);
 /// The gap between looks at something that does not announce its end.
 pub(super) const RECHECK: Duration = Duration::from_millis(1);
 
+/// A worker may not have been driven for all the grace. This many polls read a whole ring.
+const FEWEST_LOOKS: u32 = 16;
+
 pub(super) struct Tenant {
     pub identity: Identity,
     /// Present on one host, for the same user.
@@ -25,6 +28,8 @@ pub(super) struct Tenant {
     pub is_local: bool,
     /// Until when it may answer, once it has been told to go. With no link it cannot.
     pub leaving: Option<Instant>,
+    /// How often it has been found with unread frames since then.
+    looks: u32,
 }
 
 pub(super) enum Verdict {
@@ -34,8 +39,8 @@ pub(super) enum Verdict {
 
 impl Tenant {
     pub fn new(identity: Identity, keeper: Option<Gatekeeper>, is_local: bool) -> Self {
-        let (maps, writes_by_kernel, pairs, leaving) = Default::default();
-        Self { identity, keeper, maps, writes_by_kernel, pairs, is_local, leaving }
+        let (maps, writes_by_kernel, pairs, leaving, looks) = Default::default();
+        Self { identity, keeper, maps, writes_by_kernel, pairs, is_local, leaving, looks }
     }
 
     /// Stops its accesses on this host. Says whether its gate counted that.
@@ -72,7 +77,10 @@ impl Tenant {
             Touch::Store(store) if store.key == key => false,
             Touch::Busy => is_late && (!self.writes_by_kernel || keeper.stops_writes()),
             // Whatever it sent before its gate closed is in the ring by now, and it sends no more.
-            Touch::Store(_) | Touch::Nothing => is_late || !has_frames(),
+            Touch::Store(_) | Touch::Nothing => {
+                self.looks = self.looks.saturating_add(1);
+                is_late && self.looks > FEWEST_LOOKS || !has_frames()
+            }
         };
         if is_out { Verdict::Out(None) } else { Verdict::LookAgain(now + RECHECK) }
     }

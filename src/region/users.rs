@@ -30,6 +30,8 @@ pub(super) enum Reach {
 /// Something of a user's that may still write, after its worker here has done with it.
 pub(super) enum Remnant {
     Store(Gatekeeper, Store),
+    /// A store that will report its failure, and whose pages have yet to be taken away.
+    Cut(Store),
     Pairs(PairsInUse),
 }
 
@@ -38,7 +40,9 @@ impl Remnant {
         match self {
             Self::Store(keeper, store) => {
                 !matches!(keeper.gate().touch(), Touch::Store(now) if now == *store)
+                    || keeper.has_died()
             }
+            Self::Cut(_) => false,
             Self::Pairs(pairs) => pairs.are_gone(),
         }
     }
@@ -90,14 +94,14 @@ impl Users {
         self.present.values().any(|(_, reach)| matches!(reach, Reach::Pins))
     }
 
-    /// Whether pages are about to be swapped, which a new user must not have pinned or mapped.
-    pub fn is_severing(&self) -> bool {
-        let is_due = |(identity, remnant): &(Identity, Remnant)| {
-            matches!(remnant, Remnant::Store(..))
+    /// A peer whose pages are about to be swapped. A new user must not have pinned or mapped those.
+    pub fn next_to_sever(&self) -> Option<Identity> {
+        let is_due = |(identity, remnant): &&(Identity, Remnant)| {
+            !matches!(remnant, Remnant::Pairs(_))
                 && self.barred.contains(identity)
                 && !remnant.has_ended()
         };
-        self.remnants.iter().any(is_due) && !self.has_pinners()
+        self.remnants.iter().find(is_due).filter(|_| !self.has_pinners()).map(|(it, _)| *it)
     }
 
     /// Says what stands between now and the moment when one peer, or with `None` every peer, can touch
@@ -118,13 +122,17 @@ impl Users {
                 // The region's keys go with the region.
                 Remnant::Pairs(_) if only.is_none() => {}
                 Remnant::Pairs(_) => return Ok(Some(Obstacle::Remnants)),
-                Remnant::Store(keeper, store) => {
+                Remnant::Store(_, store) | Remnant::Cut(store) => {
                     if let obstacle @ Some(_) = self.keeps_pages(store) {
                         return Ok(obstacle);
                     }
                     unpin();
-                    if let Some(file) = file.filter(|_| keeper.gate().cut(store)) {
-                        store.ranges.iter().try_for_each(|range| file.sever(range.clone()))?;
+                    let (store, remnant) = (store.clone(), &mut self.remnants[at].1);
+                    let has_ended =
+                        matches!(remnant, Remnant::Store(keeper, _) if !keeper.gate().cut(&store));
+                    if let Some(file) = file.filter(|_| !has_ended) {
+                        *remnant = Remnant::Cut(store.clone());
+                        store.ranges.into_iter().try_for_each(|range| file.sever(range))?;
                     }
                 }
             }
@@ -141,8 +149,9 @@ impl Users {
         let obstacles = self.present.values().filter_map(|(_, reach)| match reach {
             Reach::Maps => Some(Obstacle::Mappers),
             Reach::Unmapped(keeper) => {
-                matches!(keeper.gate().touch(), Touch::Store(it) if overlap(&it, store))
-                    .then_some(Obstacle::Remnants)
+                (matches!(keeper.gate().touch(), Touch::Store(it) if overlap(&it, store))
+                    && !keeper.has_died())
+                .then_some(Obstacle::Remnants)
             }
             Reach::Frames | Reach::Pins => None,
         });

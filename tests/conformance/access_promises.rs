@@ -8,6 +8,7 @@ macro_rules! accesses_on_every_link {
             lists::scattered_pieces_land_in_their_places_and_nowhere_else,
             lists::one_bad_piece_fails_a_list_before_any_moves_or_notifies,
             lists::a_notification_comes_only_once_every_byte_has_landed,
+            lists::a_flush_and_a_close_cover_the_notifications_of_earlier_lists,
             revoking::one_peer_is_shut_out_until_it_is_let_in_again,
             revoking::a_revoked_key_is_denied_and_the_bytes_come_back,
             tallies::a_tally_keeps_its_first_failure,

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use selvedge::{
     Access, Atomic, Error, ErrorKind, Piece, Region, RegionOptions, RemoteKey, Rights, Transport,
@@ -97,6 +97,56 @@ fn the_programs_own_memory_is_put_and_got_while_its_owner_is_stopped() {
     peer.talk(&mut owner);
     // The frames that it finds in its ring now must not be carried out over what came after them.
     owner.run(|_| assert!(contents().rchunks(4096).eq(payload(9, LEN).chunks(4096))));
+}
+
+#[test]
+fn more_accesses_than_a_ring_holds_need_nothing_from_a_stopped_owner() {
+    for (len, are_puts) in [(8, false), (200_000, false), (8, true), (20_000, true)] {
+        let mut owner = owner(Transport::Shm, false);
+        let mut peer = initiator(Transport::Shm, &mut owner);
+        owner.stop();
+        peer.set("len", len).set("are_puts", are_puts).run(|me| {
+            let (place, len, are_puts) = (at(me, 0), me.get("len"), me.get("are_puts"));
+            let worker = me.worker();
+            let start = |_| match are_puts {
+                true => worker.put(place, vec![1; len], 0),
+                false => worker.get(place, vec![1; len], 0),
+            };
+            for request in Vec::from_iter((0..1500).map(start)) {
+                me.outcome(request).unwrap();
+            }
+            flush(me).unwrap();
+        });
+    }
+}
+
+/// An owner of an allocated region, and a peer that is nearly always in the middle of a store to it.
+fn owner_and_stopped_writer() -> (Process, Process) {
+    let mut owner = owner(Transport::Shm, true);
+    let mut writer = initiator(Transport::Shm, &mut owner);
+    writer.begin(|me| {
+        let (place, bytes) = (at(me, 0), vec![1; LEN]);
+        while me.worker().put_blocking(place, &bytes).is_ok() {}
+    });
+    eventually("a put", || owner.run(|me| me.say(contents()[LEN - 1])) == "1");
+    writer.stop();
+    (owner, writer)
+}
+
+#[test]
+fn a_revocation_of_one_peer_that_is_given_up_keeps_no_other_out() {
+    let (mut owner, _writer) = owner_and_stopped_writer();
+    owner.run(|me| {
+        let peer = me.peer();
+        let revoke = me.worker().revoke_peer(region(), peer, 0);
+        me.worker().cancel(revoke);
+        _ = me.outcome(revoke);
+        let grace_is_over = Instant::now() + Duration::from_millis(200);
+        while Instant::now() < grace_is_over {
+            me.worker().wait(Some(Duration::from_millis(10)));
+        }
+    });
+    initiator(Transport::Shm, &mut owner);
 }
 
 #[test]

@@ -86,6 +86,14 @@ impl Backlog {
         requests.push_back(if passes { &mut self.passing } else { &mut self.queue }, send);
     }
 
+    /// Queues a tagged send, ahead of the first flush.
+    pub fn push_before_flushes<M>(&mut self, requests: &mut Requests<M>, send: Slot) {
+        requests[send].side = NO_HEADER;
+        let flush =
+            requests.walk(&self.queue).find(|&op| matches!(requests[op].state, State::Link(_)));
+        requests.insert_before(&mut self.queue, send, flush);
+    }
+
     /// The header of the queued send whose record has `side`.
     pub fn header(&self, side: u32) -> &[u8] {
         if side == NO_HEADER { &[] } else { &self.headers[side] }

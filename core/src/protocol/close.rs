@@ -41,6 +41,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let can_start = !state.backlog.has_aside()
             && state.initiator.settle_adapter(&mut state.port, &mut self.requests)
             && !state.initiator.awaits_answers()
+            && !self.owes_notification(slot);
+        let state = &mut self.peers[slot];
+        let can_start = can_start
             && (state.is_all_acknowledged()
                 || state.port.put_frame(Header::new(kind::FLUSH, 0, 0), &[]));
         if can_start {
@@ -196,7 +199,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             && !state.initiator.awaits_answers()
             // The peer may deregister its regions once the link has closed.
             && state.initiator.settle_adapter(&mut state.port, &mut self.requests)
-            && state.port.put_frame(Header::new(kind::CLOSE, state.handled(), 0), &[]);
+            && !self.owes_notification(slot);
+        let state = &mut self.peers[slot];
+        let is_put =
+            is_put && state.port.put_frame(Header::new(kind::CLOSE, state.handled(), 0), &[]);
         if is_put {
             state.lifecycle.note_close_sent();
             state.receipts.note_counted(state.handled(), state.port.counters.messages_received);

@@ -1,10 +1,11 @@
 //! Lists of puts or gets, and the messages that tell their targets of them.
 
 use super::Protocol;
+use crate::envelope::Level;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::piece::Checked;
-use crate::request::{Finished, Purpose, Slot, State};
+use crate::request::{Finished, Purpose, SendState, Slot, State};
 use crate::rma::Verb;
 use crate::{Access, Envelope, Error, ErrorKind, Notify, Outcome, Piece, Request, Status, error};
 
@@ -109,6 +110,31 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         request
     }
 
+    /// Whether a list of this peer's has just ended, and its notification has yet to be queued.
+    pub(super) fn owes_notification(&mut self, slot: u32) -> bool {
+        let peer = self.peers[slot].peer;
+        self.notifying.iter_mut().any(|list| {
+            list.message.as_ref().is_some_and(|(envelope, _)| envelope.peer == peer)
+                && self.requests.pending(list.part).is_none()
+        })
+    }
+
+    /// Its list was accepted before any close or flush that is waiting, so those cover it.
+    fn queue_notification(&mut self, send: Slot, level: Level) {
+        let record = &mut self.requests[send];
+        (record.len, record.level) = (record.memory.source_len(), level);
+        record.state = State::Send(SendState::Queued);
+        let (peer, slot) = (record.peer, record.peer.slot());
+        match self.peers.require(peer) {
+            Ok(state) if !state.lifecycle.has_ended() => {
+                self.peers[slot].backlog.push_before_flushes(&mut self.requests, send);
+                self.peers.schedule(slot);
+                self.transmit(slot);
+            }
+            state => self.requests.fail(send, state.map_or_else(|error| error, |it| it.refusal())),
+        }
+    }
+
     /// A message follows every put that has completed, so it can go as soon as the list has.
     pub(super) fn on_list_part(&mut self, part: Finished<M>) {
         let whole = part.token as Slot;
@@ -124,7 +150,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                         &envelope.status(0),
                     );
                     self.notifying[side].part = self.requests[send].request();
-                    self.queue_send(send, envelope.level, &[]);
+                    self.queue_notification(send, envelope.level);
                     return self.set_deadline_if_any(self.notifying[side].part, envelope.deadline);
                 }
                 result

@@ -202,7 +202,11 @@ impl Outstanding {
                 }
             };
             let before = self.await_wr_id(port, wr_id);
-            if way == Way::Get || key.is_some() {
+            // A list ends only once it has landed, since a notification may follow.
+            if access.is_list && access.is_all_sent() && key.is_none() {
+                port.rdma().into_iter().for_each(|rdma| rdma.hasten());
+            }
+            if way == Way::Get || key.is_some() || access.is_list {
                 let pinned = access.pinned.take();
                 self.add_run(access, before, wr_id, pinned.as_ref().map(|it| &it.keeper));
                 access.pinned = pinned;

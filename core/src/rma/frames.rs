@@ -243,10 +243,19 @@ impl Framed {
         true
     }
 
-    /// Gives up on what a get has asked for and not had. The target is told if that is worth a frame.
-    pub fn withdraw<L: Link>(&mut self, port: &mut Port<L>, get: &mut Pending, request: Request) {
-        if get.asked() > 1 || get.sent.done - get.filled.done > port.limits().chunk {
-            port.control(Header::new(kind::PAUSE, request.0, 0).with_flags(flag::LISTED), None);
+    /// Gives up on what a get has asked for and not had. The target is told if that is worth a frame. A frame
+    /// that waits for room holds up the backlog, so a get that `goes_on` by the kernel queues none.
+    pub fn withdraw<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        (get, request): (&mut Pending, Request),
+        goes_on: bool,
+    ) {
+        let pause = Header::new(kind::PAUSE, request.0, 0).with_flags(flag::LISTED);
+        match get.asked() > 1 || get.sent.done - get.filled.done > port.limits().chunk {
+            true if goes_on => _ = port.put_frame(pause, &[]),
+            true => port.control(pause, None),
+            false => {}
         }
         self.asked -= get.asked();
         (get.sent, get.round) = (get.filled, get.round.wrapping_add(1));

@@ -158,3 +158,23 @@ pub fn a_short_access_and_a_message_pass_a_long_list(link: Link) {
         s.p.on_a(long).result.unwrap();
     }
 }
+
+pub fn a_flush_and_a_close_cover_the_notifications_of_earlier_lists(link: Link) {
+    for end in [End::flush_other, End::close_other] {
+        for mut s in link.far_sites(300 * 4099) {
+            let (at, to) = (s.places(), s.p.a.to(1));
+            let list = || AccessList::from(scattered(300, 4096)).then_send(to, vec![1]);
+            let a = &mut s.p.a;
+            let lists = [
+                a.put_list(at(0), vec![1; 300 * 4097], list(), 0),
+                a.get_list(at(0), vec![1; 300 * 4097], list(), 0),
+            ];
+            let end = end(a);
+            s.p.on_a(end).result.unwrap();
+            for list in lists {
+                assert!(s.p.b.claim(Selector::tag(1)).unwrap().is_some());
+                s.p.on_a(list).result.unwrap();
+            }
+        }
+    }
+}

@@ -59,6 +59,10 @@ impl Gatekeeper {
         }
     }
 
+    pub fn has_died(&self) -> bool {
+        self.threads.is_some_and(Threads::have_ended)
+    }
+
     /// Whether `stops_writes` could tell that a stopped peer writes no more.
     pub fn sees_threads(&self) -> bool {
         self.threads.is_some()

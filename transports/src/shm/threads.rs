@@ -22,6 +22,14 @@ impl Threads {
         (is_proc_ours() && Path::new(&format!("/proc/{pid}/task")).exists()).then_some(Self { pid })
     }
 
+    /// Whether they are certain to have all ended. The first stays as a zombie until the others have.
+    pub fn have_ended(self) -> bool {
+        match fs::read_to_string(format!("/proc/{}/status", self.pid)) {
+            Ok(status) => status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n"),
+            Err(cause) => cause.kind() == std::io::ErrorKind::NotFound,
+        }
+    }
+
     /// Whether a thread is certain not to be inside `process_vm_writev` just now: it is stopped by
     /// a signal or a debugger, frozen, asleep somewhere else, as in a signal handler, or has ended.
     pub fn is_outside_write(self, thread: libc::pid_t) -> bool {

@@ -60,7 +60,8 @@ impl Initiator {
         if finding == Finding::Absence && std::mem::take(&mut self.rescuable) > 0 {
             for get in self.pending.iter_mut().filter(|it| it.can_be_rescued) {
                 get.can_be_rescued = false;
-                self.framed.withdraw(port, get, requests[get.slot].request());
+                let request = requests[get.slot].request();
+                self.framed.withdraw(port, (get, request), true);
                 again.extend(
                     (requests[get.slot].state != State::Rma(RmaKind::Get, RmaState::Queued))
                         .then_some(get.slot),
@@ -184,7 +185,7 @@ impl Initiator {
         let outcome =
             if error.outcome() == Outcome::Unknown { Outcome::Unknown } else { access.outcome() };
         self.rescuable -= usize::from(access.can_be_rescued);
-        self.framed.withdraw(port, access, requests[slot].request());
+        self.framed.withdraw(port, (access, requests[slot].request()), false);
         finish(port, (&mut self.pending, requests), slot, Err(error.with_outcome(outcome)));
     }
 

@@ -107,7 +107,7 @@ impl Initiator {
             });
         }
         if access.is_all_sent() && access.len > 0 {
-            return Some(Launched::Over(Ok(())));
+            return pass.is_none_or(|it| it.is_open()).then_some(Launched::Over(Ok(())));
         }
         let (serial, side) = (attachment.serial, record.side);
         let launched = match (&attachment.route, pass) {
@@ -135,7 +135,12 @@ impl Initiator {
                         None => self.send(port, record, None),
                     };
                     pass.leave();
-                    launched
+                    // The owner may drop a list's frames, and then no notification may follow. So it
+                    // waits to hear which region is being revoked.
+                    let is_over = matches!(launched, Some(Launched::Over(Ok(()))));
+                    let access = &self.pending[side];
+                    let is_at_risk = is_over && access.is_list && access.len > 0;
+                    launched.filter(|_| !is_at_risk || pass.is_still_open())
                 })?
             }
             (_, None) => self.send(port, record, None),
@@ -212,7 +217,7 @@ impl Initiator {
     }
 
     /// In frames while the target is driven, and otherwise by the kernel. A long put uses both, when the
-    /// target is the slower side.
+    /// target is the slower side. So does any access that finds the ring full of frames that nothing watches.
     fn share_with_target<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
@@ -223,10 +228,9 @@ impl Initiator {
         if self.framed.relay.is_target_driven(pass) || self.pending[record.side].asked() > 0 {
             let launched = self.send(port, record, Some((pass, address)));
             let access = &self.pending[record.side];
-            if launched.is_some()
-                || !(access.is_long && access.op.kind() == RmaKind::Put)
-                || port.has_room()
-            {
+            let needs_no_room = access.is_long && access.op.kind() == RmaKind::Put
+                || !self.awaits_target() && access.asked() == 0;
+            if launched.is_some() || !needs_no_room || port.has_room() {
                 return launched;
             }
             most = KERNEL_SHARE;
