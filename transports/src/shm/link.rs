@@ -22,7 +22,7 @@ use super::files::{self, Arrivals};
 use super::mapping::{Mapping, create_file};
 use super::process::Process;
 use super::ring::{
-    Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
+    Bypass, Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
 };
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::write_list::ChunkList;
@@ -222,7 +222,10 @@ impl ShmLink {
             gone: false,
         };
         Ok(Self {
-            producer: Producer::new(outgoing, config.bypass_from(MESSAGE_BYPASS)),
+            producer: Producer::new(
+                outgoing,
+                Bypass::new(config.bypass_from(MESSAGE_BYPASS), config.cache_bypass.is_none()),
+            ),
             consumer: Consumer::new(incoming),
             reply_slot,
             theirs,

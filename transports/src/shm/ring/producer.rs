@@ -10,7 +10,7 @@ use selvedge_core::frame::{HEADER_LEN, Header};
 use selvedge_core::memory::Body;
 
 use super::reply_slot::REPLY_INLINE;
-use super::{AREA, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
+use super::{AREA, Bypass, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
 
 /// How far ahead lines are asked for. From further off, the consumer's own prefetching takes them
 /// back before they are written.
@@ -36,17 +36,16 @@ pub(in crate::shm) struct Producer {
     taken: u32,
     /// The length of the last long body, until the area has been prepared for another.
     expected: u32,
-    bypass_from: usize,
+    bypass: Bypass,
 }
 
 // SAFETY: as for `Ring`.
 unsafe impl Send for Producer {}
 
 impl Producer {
-    /// Bodies of `bypass_from` bytes or more may be written with non-temporal stores.
-    pub fn new(ring: Ring, bypass_from: usize) -> Self {
+    pub fn new(ring: Ring, bypass: Bypass) -> Self {
         let (next, stop, (at, freed)) = (ring.base, ring.base, Default::default());
-        Self { next, stop, stamp: 0, ring, at, freed, taken: 0, expected: 0, bypass_from }
+        Self { next, stop, stamp: 0, ring, at, freed, taken: 0, expected: 0, bypass }
     }
 
     fn read_report(&mut self) {
@@ -146,9 +145,9 @@ impl Producer {
             (0..len).step_by(LINE).for_each(|at| prefetch_for_write(ahead.wrapping_add(at)));
         }
         let to = self.ring.area(start);
-        match len >= self.bypass_from && !self.has_taken(end) {
+        match self.bypass.applies_to(len) && !self.has_taken(end) {
             // SAFETY: `to` has room, as `place` never crosses the end of the area.
-            true => unsafe { body.copy_non_temporal_to(to) },
+            true => unsafe { self.bypass.copy(body, to) },
             // SAFETY: likewise.
             false => unsafe { body.copy_to(to) },
         }
