@@ -12,7 +12,7 @@ from pathlib import Path
 from comparison import building, links, namespace, processes, sources
 from comparison.errors import BenchmarkError
 
-from . import applications, downloads, fabtests, hosts, mpi4py_suite
+from . import applications, downloads, fabtests, hosts, intel_mpi, mpi4py_suite
 from .case import Case, Site
 from .runtimes import MPICH, OPENMPI
 
@@ -38,7 +38,7 @@ def _options() -> argparse.Namespace:
 
 
 def _chosen(options: argparse.Namespace, medium: str) -> list[Case]:
-    cases = [*fabtests.cases(), *mpi4py_suite.cases(), *applications.cases()]
+    cases = [*fabtests.cases(), *mpi4py_suite.cases(), *applications.cases(), *intel_mpi.cases()]
     patterns = [pattern.strip().lower() for pattern in options.patterns]
     for pattern in patterns:
         if not any(fnmatchcase(case.name.lower(), pattern) for case in cases):
@@ -62,6 +62,8 @@ def _install(cases: list[Case]) -> None:
         downloads.install_fabtests({name for case in cases for name in fabtests.program_of(case)})
     if "mpi4py" in words:
         downloads.install_mpi4py()
+    if "intel-mpi" in words:
+        downloads.install_intel_mpi()
 
 
 def _run_here(cases: list[Case], medium: str, provider: Path) -> bool:

@@ -10,6 +10,9 @@ from comparison import processes
 from comparison.sources import FOLDER, download_debian_source, make_once
 
 FABTESTS = FOLDER / "fabtests"
+INTEL_MPI_VERSION = "2021.19.3"
+INTEL_MPI = FOLDER / f"intel-mpi-{INTEL_MPI_VERSION}"
+PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 MPI4PY_VERSION = "4.1.2"
 MPI4PY = FOLDER / f"mpi4py-{MPI4PY_VERSION}"
 
@@ -43,14 +46,25 @@ def install_mpi4py() -> None:
     """The wheel works with any MPI library, and the tests come from the source."""
 
     def install(work: Path, result: Path) -> None:
-        pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
         wanted = ["--no-deps", f"mpi4py=={MPI4PY_VERSION}"]
         processes.run_visibly(
-            [*pip, "install", "--root-user-action=ignore", "--target", result, *wanted, "numpy"]
+            [*PIP, "install", "--root-user-action=ignore", "--target", result, *wanted, "numpy"]
         )
-        processes.run_visibly([*pip, "download", "--no-binary=mpi4py", "--dest", work, *wanted])
+        processes.run_visibly([*PIP, "download", "--no-binary=mpi4py", "--dest", work, *wanted])
         with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
             archive.extractall(work, filter="data")
         shutil.move(work / f"mpi4py-{MPI4PY_VERSION}" / "test", result)
 
     make_once(MPI4PY, install)
+
+
+def install_intel_mpi() -> None:
+    def install(_: Path, result: Path) -> None:
+        options = ["--root-user-action=ignore", "--no-deps", "--ignore-installed"]
+        wanted = f"impi-rt=={INTEL_MPI_VERSION}"
+        processes.run_visibly([*PIP, "install", *options, "--prefix", result, wanted])
+        # Debian's pip puts it one level further down.
+        for part in result.glob("local/*"):
+            part.rename(result / part.name)
+
+    make_once(INTEL_MPI, install)

@@ -16,6 +16,10 @@ use crate::object::{Body, Object, Out, table, unsupported};
 
 const SEVERAL: u8 = 0;
 
+pub fn name_len(contexts: usize) -> usize {
+    contexts * Address::SHORT_LEN + if contexts > 1 { 2 } else { 0 }
+}
+
 pub fn name_of<'a>(contexts: impl ExactSizeIterator<Item = &'a Address>) -> Vec<u8> {
     let mut name =
         if contexts.len() > 1 { vec![SEVERAL, contexts.len() as u8] } else { Vec::new() };
@@ -95,9 +99,10 @@ pub extern "C" fn open(
         if attr.r#type != FI_AV_MAP {
             attr.r#type = FI_AV_TABLE;
         }
-        let (domain, context_bits) = (Arc::clone(domain), attr.rx_ctx_bits as u32);
+        let (parent, context_bits) = (domain.fid(), attr.rx_ctx_bits as u32);
+        let domain = Arc::clone(domain);
         let vector = Vector { domain, context_bits, entries: RwLock::default() };
-        Object::open(out, FI_CLASS_AV, context, TABLE.address(), Arc::new(vector))
+        Object::open((out, parent), FI_CLASS_AV, context, TABLE.address(), Arc::new(vector))
     })
 }
 

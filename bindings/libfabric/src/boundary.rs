@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustix::io::retry_on_intr;
 use selvedge::{Error, ErrorKind};
@@ -83,10 +83,19 @@ pub fn number_of(error: &Error) -> c_int {
     }
 }
 
-/// For an error that a call returns, which has no other way to show its text.
+/// For an error that a call returns, which has no other way to show its text. A program may repeat
+/// that call without end, so errors of one kind are shown ever more seldom.
 #[cold]
 pub fn explained(error: Error) -> c_int {
-    complain(&error);
+    /// By error number.
+    static COUNTS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+    match COUNTS[number_of(&error) as usize % COUNTS.len()].fetch_add(1, Relaxed) + 1 {
+        ..=4 => complain(&error),
+        count if count.is_power_of_two() => {
+            complain(format_args!("{error} ({count} of its kind so far)"))
+        }
+        _ => {}
+    }
     number_of(&error)
 }
 

@@ -78,9 +78,10 @@ pub extern "C" fn open(
         ensure(attr.events == FI_CNTR_EVENTS_COMP, libc::ENOSYS)?;
         ensure(attr.flags == 0, FI_EBADFLAGS)?;
         let waitable = Waitable::new(attr.wait_obj, domain.threading)?;
+        let parent = domain.fid();
         let (domain, (successes, errors)) = (Arc::clone(domain), Default::default());
         let counter = Arc::new(Counter { domain, waitable, successes, errors });
-        Object::open(out, FI_CLASS_CNTR, context, TABLE.address(), counter)
+        Object::open((out, parent), FI_CLASS_CNTR, context, TABLE.address(), counter)
     })
 }
 

@@ -13,13 +13,14 @@ use crate::lock::{Threading, hold};
 use crate::memory::Regions;
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::stack::with_large_stack;
-use crate::worker::EndpointWorker;
+use crate::worker::{EndpointWorker, ProgressThread};
 use crate::{addresses, calls, counter, endpoint, memory, queue};
 
 pub struct Domain {
     context: selvedge::Context,
     pub threading: Threading,
-    has_threads: bool,
+    /// For automatic progress.
+    thread: Option<Arc<ProgressThread>>,
     pub regions: Arc<Regions>,
     members: Mutex<Members>,
 }
@@ -31,7 +32,6 @@ struct Members {
     counters: Vec<Weak<Counter>>,
 }
 
-/// Objects share what they depend on, so they can be closed in any order.
 pub type DomainHandle = Arc<Domain>;
 
 impl Body for DomainHandle {
@@ -61,7 +61,7 @@ table!(
 );
 
 pub unsafe extern "C" fn open(
-    _: &Object<Fabric>,
+    fabric: &Object<Fabric>,
     info: &Info,
     out: Out<DomainHandle>,
     context: Context,
@@ -87,12 +87,12 @@ pub unsafe extern "C" fn open(
         let domain = Domain {
             context: settings.build().map_err(explained)?,
             threading,
-            has_threads,
+            thread: has_threads.then(ProgressThread::new).transpose()?,
             regions: Arc::new(Regions::new(attr.mr_mode)),
             members: Mutex::default(),
         };
         let head = [TABLE.address(), memory::TABLE.address()];
-        Object::open(out, FI_CLASS_DOMAIN, context, head, Arc::new(domain))
+        Object::open((out, fabric.fid()), FI_CLASS_DOMAIN, context, head, Arc::new(domain))
     })
 }
 
@@ -108,9 +108,7 @@ impl Domain {
         }
         members.workers.retain(|worker| worker.strong_count() > 0);
         members.workers.push(Arc::downgrade(&worker));
-        if self.has_threads {
-            worker.clone().start_thread()?;
-        }
+        self.thread.iter().try_for_each(|thread| thread.add(worker.clone()))?;
         Ok(worker)
     }
 

@@ -117,7 +117,7 @@ impl Endpoint {
         (domain, class): (&DomainHandle, usize),
         workers: impl FnOnce() -> Result<Vec<Arc<EndpointWorker>>>,
         (tx_flags, rx_flags): (u64, u64),
-        out: Out<Self>,
+        out: (Out<Self>, Option<&Fid>),
         context: Context,
     ) -> Result {
         let (tx_flags, rx_flags) =
@@ -159,7 +159,7 @@ impl Endpoint {
         &self,
         (class, index): (usize, c_int),
         flags: (u64, u64),
-        out: Out<Self>,
+        out: (Out<Self>, Option<&Fid>),
         context: Context,
     ) -> Result {
         let worker = self.workers.get(index as usize).filter(|_| self.class == FI_CLASS_SEP);
@@ -172,7 +172,7 @@ impl Endpoint {
 /// `info`'s pointers must be null or valid.
 unsafe fn open_as(
     class: usize,
-    domain: &DomainHandle,
+    domain: &Object<DomainHandle>,
     info: &Info,
     out: Out<Endpoint>,
     context: Context,
@@ -191,7 +191,13 @@ unsafe fn open_as(
         }
         Ok(made)
     };
-    Endpoint::open((domain, class), workers, (tx.op_flags, rx.op_flags), out, context)
+    Endpoint::open(
+        (domain, class),
+        workers,
+        (tx.op_flags, rx.op_flags),
+        (out, domain.fid()),
+        context,
+    )
 }
 
 pub unsafe extern "C" fn open(
@@ -222,7 +228,9 @@ extern "C" fn open_tx(
     context: Context,
 ) -> c_int {
     let flags = attr.map_or(scalable.tx_flags(), |attr| attr.op_flags);
-    checked(|| scalable.open_context((FI_CLASS_TX_CTX, index), (flags, 0), out, context))
+    checked(|| {
+        scalable.open_context((FI_CLASS_TX_CTX, index), (flags, 0), (out, scalable.fid()), context)
+    })
 }
 
 extern "C" fn open_rx(
@@ -233,7 +241,9 @@ extern "C" fn open_rx(
     context: Context,
 ) -> c_int {
     let flags = attr.map_or(scalable.rx_flags(), |attr| attr.op_flags);
-    checked(|| scalable.open_context((FI_CLASS_RX_CTX, index), (0, flags), out, context))
+    checked(|| {
+        scalable.open_context((FI_CLASS_RX_CTX, index), (0, flags), (out, scalable.fid()), context)
+    })
 }
 
 unsafe extern "C" fn get_name(endpoint: &Object<Endpoint>, to: *mut u8, len: &mut usize) -> c_int {

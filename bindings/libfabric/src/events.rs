@@ -33,7 +33,7 @@ table!(
 );
 
 pub extern "C" fn open(
-    _: &Object<Fabric>,
+    fabric: &Object<Fabric>,
     attr: &EqAttr,
     out: Out<Events>,
     context: Context,
@@ -42,7 +42,7 @@ pub extern "C" fn open(
         ensure(attr.flags & !(FI_WRITE | FI_AFFINITY) == 0, FI_EBADFLAGS)?;
         let waitable = Waitable::new(attr.wait_obj, Threading::CONCURRENT)?;
         let events = Events { events: Mutex::default(), waitable };
-        Object::open(out, FI_CLASS_EQ, context, TABLE.address(), events)
+        Object::open((out, fabric.fid()), FI_CLASS_EQ, context, TABLE.address(), events)
     })
 }
 

@@ -33,7 +33,7 @@ pub unsafe extern "C" fn open(attr: &FabricAttr, out: Out<Fabric>, context: Cont
         // SAFETY: the contract of `fi_fabric`.
         ensure(unsafe { getinfo::is_ours(attr.name) }, libc::ENODATA)?;
         let head = Head { table: TABLE.address(), api_version: 0 };
-        Object::open(out, FI_CLASS_FABRIC, context, head, Fabric)
+        Object::open((out, None), FI_CLASS_FABRIC, context, head, Fabric)
     })
 }
 

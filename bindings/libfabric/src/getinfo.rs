@@ -4,9 +4,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use selvedge::Address;
-
 use crate::abi::*;
+use crate::addresses::name_len;
 use crate::boundary::{Result, checked, ensure};
 use crate::loader::Loader;
 use crate::{NAME, limits};
@@ -47,6 +46,8 @@ const PROTOCOL_VERSION: u32 = 1;
 const PLENTY: usize = 1 << 16;
 /// A utility provider is looking for a base, which this one is not meant to be.
 const FOR_UTILITY: u64 = 1 << 59;
+/// Manual progress, with the program's promise about control calls. The headers of libfabric 1.17 lack it.
+const PROGRESS_CONTROL_UNIFIED: c_int = 3;
 /// Before this, error entries were shorter and `mr_mode` was an enum.
 const OLDEST_VERSION: u32 = 1 << 16 | 5;
 
@@ -180,7 +181,7 @@ fn domain(hints: &DomainAttr) -> Result<DomainAttr> {
         threading: echo(hints.threading, FI_THREAD_ENDPOINT, FI_THREAD_SAFE)?,
         // Control calls finish at once, which satisfies every model.
         control_progress: echo(hints.control_progress, c_int::MAX, FI_PROGRESS_AUTO)?,
-        data_progress: echo(hints.data_progress, FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL)?,
+        data_progress: echo(hints.data_progress, PROGRESS_CONTROL_UNIFIED, FI_PROGRESS_MANUAL)?,
         resource_mgmt: echo(hints.resource_mgmt, FI_RM_ENABLED, FI_RM_ENABLED)?,
         av_type: echo(hints.av_type, FI_AV_TABLE, 0)?,
         mr_mode: match hints.mr_mode {
@@ -223,7 +224,7 @@ unsafe fn allocated(bytes: *const c_void, len: usize) -> *mut c_void {
 pub unsafe extern "C" fn get_info(
     version: u32,
     node: *const c_char,
-    _service: *const c_char,
+    service: *const c_char,
     flags: u64,
     hints: Option<&Info>,
     out: &mut MaybeUninit<*mut Info>,
@@ -234,25 +235,28 @@ pub unsafe extern "C" fn get_info(
         // SAFETY: the same.
         require(unsafe { is_ours(hints.fabric.name) && is_ours(hints.domain.name) })?;
         require(flags & FOR_UTILITY == 0 && [0, FORMAT].contains(&hints.info.addr_format))?;
-        require(version >= OLDEST_VERSION)?;
-        // A name holds a secret, so no destination can be made from a host name.
-        require(node.is_null() || flags & FI_SOURCE != 0)?;
+        // Intel MPI first lists the providers with no version.
+        require(version >= OLDEST_VERSION || version == 0)?;
+        // A name holds a secret, so none can be made from a host and a port. Port 0 asks for any.
+        // SAFETY: the service is a C string unless it is null, which is checked first.
+        let is_any = service.is_null() || unsafe { CStr::from_ptr(service) } == c"0";
+        require(node.is_null() && is_any)?;
         let caps = capabilities(&hints)?;
         let (tx, rx) = (transmit(&hints.tx, caps)?, receive(&hints.rx, caps)?);
         let (ep, domain) = (endpoint(&hints.ep)?, domain(&hints.domain)?);
 
         let info = Loader::get().and_then(Loader::new_info).ok_or(libc::ENOMEM)?;
         (info.caps, info.addr_format) = (caps, FORMAT);
+        info.src_addrlen = name_len(ep.tx_ctx_cnt.max(ep.rx_ctx_cnt));
         // SAFETY: it has every attribute, each at least as long as ours. The sources are valid.
         unsafe {
             (*info.tx_attr, *info.rx_attr, *info.ep_attr) = (tx, rx, ep);
             *info.domain_attr = DomainAttr { name: libc::strdup(domain.name), ..domain };
             (*info.fabric_attr).name = libc::strdup(NAME.as_ptr());
             // Like a wildcard address, it only says how long a name is.
-            info.src_addr = libc::calloc(1, Address::SHORT_LEN);
+            info.src_addr = libc::calloc(1, info.src_addrlen);
             info.dest_addr = allocated(hints.info.dest_addr, hints.info.dest_addrlen);
         }
-        info.src_addrlen = Address::SHORT_LEN;
         info.dest_addrlen = if info.dest_addr.is_null() { 0 } else { hints.info.dest_addrlen };
         out.write(info);
         Ok(())

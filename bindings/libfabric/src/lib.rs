@@ -27,6 +27,7 @@ mod queue;
 mod signals;
 #[path = "../../../transports/src/stack.rs"]
 mod stack;
+mod ties;
 mod waiting;
 mod worker;
 

@@ -190,6 +190,6 @@ unsafe extern "C" fn register_with(
         }
         let registration = Registration { domain: Arc::clone(domain), key, region };
         let head = Head { descriptor: std::ptr::null_mut(), key };
-        Object::open(out, FI_CLASS_MR, attr.context, head, registration)
+        Object::open((out, domain.fid()), FI_CLASS_MR, attr.context, head, registration)
     })
 }

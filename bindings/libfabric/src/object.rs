@@ -3,8 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Deref;
 
-use crate::abi::{Context, Fid};
+use crate::abi::*;
 use crate::boundary::{Result, checked, ensure};
+use crate::ties;
 
 /// One of libfabric's `fi_ops_*` structs: its size, and then its functions.
 #[repr(C)]
@@ -86,10 +87,22 @@ impl<T: Body> Object<T> {
         ],
     };
 
-    pub fn open(out: Out<T>, fclass: usize, context: Context, head: T::Head, body: T) -> Result {
+    /// It keeps `parent` from being closed.
+    pub fn open(
+        (out, parent): (Out<T>, Option<&Fid>),
+        fclass: usize,
+        context: Context,
+        head: T::Head,
+        body: T,
+    ) -> Result {
         let fid = Fid { fclass, context, ops: Table::address(const { &Self::TABLE }) };
-        out.write(Box::into_raw(Box::new(Self { fid, head, body })));
+        let object = *out.write(Box::into_raw(Box::new(Self { fid, head, body })));
+        parent.inspect(|&parent| ties::tie(object.cast(), parent));
         Ok(())
+    }
+
+    pub fn fid(&self) -> Option<&Fid> {
+        Some(&self.fid)
     }
 
     /// # Safety
@@ -99,15 +112,24 @@ impl<T: Body> Object<T> {
         unsafe { &(*fid.cast::<Self>()).body }
     }
 
-    extern "C" fn close(object: Box<Self>) -> c_int {
-        checked(|| object.body.close())
+    unsafe extern "C" fn close(object: *mut Self) -> c_int {
+        checked(|| {
+            ties::untie(object.cast())?;
+            // SAFETY: `open` made it, and the program gives it up.
+            unsafe { Box::from_raw(object) }.body.close()
+        })
     }
 
     unsafe extern "C" fn bind(object: &Self, other: *const Fid, flags: u64) -> c_int {
         checked(|| {
             ensure(!other.is_null(), libc::EINVAL)?;
             // SAFETY: the contract of `fi_ep_bind` and its kin.
-            unsafe { object.body.bind(other, flags) }
+            unsafe { object.body.bind(other, flags) }?;
+            // SAFETY: the same. Nothing here depends on an endpoint that a region is bound to.
+            if !matches!(unsafe { (*other).fclass }, FI_CLASS_EP | FI_CLASS_SEP | FI_CLASS_RX_CTX) {
+                ties::tie(&object.fid, other);
+            }
+            Ok(())
         })
     }
 

@@ -171,7 +171,7 @@ pub extern "C" fn open(
             format: attr.format,
             is_signalled: false.into(),
         };
-        Object::open(out, FI_CLASS_CQ, context, TABLE.address(), Arc::new(queue))
+        Object::open((out, domain.fid()), FI_CLASS_CQ, context, TABLE.address(), Arc::new(queue))
     })
 }
 

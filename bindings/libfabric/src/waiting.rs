@@ -35,15 +35,21 @@ impl Bell {
         _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 
-    /// Sleeps until it rings, or one of `others` is readable. It may return early.
+    /// Sleeps until it rings, or one of `others` is readable, and gives those that are. It may return early.
     ///
     /// A worker that closes meanwhile has rung, so its stale descriptor does no harm.
-    pub fn sleep(&self, others: &[RawFd], timeout: Option<Duration>) {
+    pub fn sleep(&self, others: &[RawFd], timeout: Option<Duration>) -> Vec<RawFd> {
         let watch = |&fd: &RawFd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         let mut watched: Vec<_> = others.iter().chain([&self.0.as_raw_fd()]).map(watch).collect();
-        let milliseconds = timeout.map_or(-1, |left| left.as_micros().div_ceil(1000) as c_int);
-        // SAFETY: the list has that length.
-        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, milliseconds) };
+        let time = |left: Duration| libc::timespec {
+            tv_sec: left.as_secs() as _,
+            tv_nsec: left.subsec_nanos().into(),
+        };
+        let timeout = timeout.map(time);
+        let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        // SAFETY: the list has that length, and the timeout is null or outlives the call.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, std::ptr::null()) };
+        watched[..others.len()].iter().filter(|it| it.revents != 0).map(|it| it.fd).collect()
     }
 }
 
@@ -152,7 +158,7 @@ impl Waitable {
                 hold(&self.sleepers).retain(|other| !Arc::ptr_eq(other, &bell));
                 return Ok(found);
             }
-            armed.inspect(|descriptors| bell.sleep(descriptors, left()));
+            armed.inspect(|descriptors| _ = bell.sleep(descriptors, left()));
         }
     }
 

@@ -97,7 +97,11 @@ scenarios! {
     multi_receives_pack_messages_in_order
     selective_completions_are_still_counted
     transmit_completion_waits_for_the_peer_and_for_no_receive
-    delivery_completion_waits_for_the_receive
+    delivery_completion_waits_for_the_peers_progress_and_for_no_receive
+    match_completion_waits_for_the_receive
+    discovery_answers_as_the_manual_pages_ask
+    an_object_that_is_in_use_cannot_be_closed
+    a_domain_has_one_progress_thread
     injects_past_the_budget_still_arrive
     reads_and_writes_move_every_length
     a_bad_access_fails_alone

@@ -25,6 +25,7 @@ use operations::Operations;
 use peers::Peers;
 pub use rma_header::Opcode;
 use selvedge::{Address, ErrorKind, Worker};
+pub use thread::ProgressThread;
 use transfers::Transfers;
 use yield_policy::YieldPolicy;
 

@@ -34,8 +34,10 @@ impl State {
         if flags & FI_REMOTE_CQ_DATA != 0 {
             envelope = envelope.immediate(message.data);
         }
-        if flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) != 0 {
+        if flags & FI_MATCH_COMPLETE != 0 {
             envelope = envelope.synchronous();
+        } else if flags & FI_DELIVERY_COMPLETE != 0 {
+            envelope = envelope.delivered();
         } else if flags & FI_TRANSMIT_COMPLETE != 0 {
             envelope = envelope.acknowledged();
         } else if flags & FI_INJECT != 0 {

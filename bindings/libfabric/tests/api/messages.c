@@ -257,12 +257,24 @@ SCENARIO(selective_completions_are_still_counted) {
     TRUE(next(a).op_context == a);
 }
 
-SCENARIO(delivery_completion_waits_for_the_receive) {
+SCENARIO(delivery_completion_waits_for_the_peers_progress_and_for_no_receive) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    struct fi_msg message = {&(struct iovec){"kept", 5}, NULL, 1, 0, NULL, 0};
+    for (int i = 0; i < 2; i++) {
+        POST(fi_sendmsg(a->ep, &message, FI_DELIVERY_COMPLETE));
+        for (int poll = 0; poll < 1000; poll++)
+            SAME(fi_cq_read(a->cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
+        next(a);
+    }
+}
+
+SCENARIO(match_completion_waits_for_the_receive) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){0});
     char sent[] = "kept", buf[5];
     POST(fi_sendmsg(a->ep, &(struct fi_msg){&(struct iovec){sent, 5}, NULL, 1, 0, NULL, 0},
-                    FI_DELIVERY_COMPLETE | FI_INJECT));
+                    FI_MATCH_COMPLETE | FI_INJECT));
     strcpy(sent, "lost");
     expect_silence(a);
     OK(fi_recv(b->ep, buf, 5, NULL, ANY, NULL));

@@ -34,6 +34,37 @@ SCENARIO(hints_that_cannot_be_met_find_nothing) {
     SAME(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
 }
 
+SCENARIO(discovery_answers_as_the_manual_pages_ask) {
+    struct fi_info *hints = hints_for((struct options){0}), *info;
+    SAME(fi_getinfo(VERSION, "127.0.0.1", NULL, FI_SOURCE, hints, &info), -FI_ENODATA);
+    SAME(fi_getinfo(VERSION, NULL, "7400", FI_SOURCE, hints, &info), -FI_ENODATA);
+    /* FI_PROGRESS_CONTROL_UNIFIED, which older headers lack */
+    hints->domain_attr->data_progress = 3;
+    hints->ep_attr->rx_ctx_cnt = 3;
+    OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info));
+    SAME(info->src_addrlen, 2 + 3 * 64);
+    fi_freeinfo(info);
+    OK(fi_getinfo(0, NULL, NULL, 0, NULL, &info));
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+}
+
+SCENARIO(an_object_that_is_in_use_cannot_be_closed) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.counted = FI_SEND});
+    struct fid *used[] = {&a->av->fid, &a->cq->fid, &a->counter->fid, &a->domain->fid,
+                          &a->fabric->fid};
+    for (size_t i = 0; i < COUNT(used); i++) SAME(fi_close(used[i]), -FI_EBUSY);
+    POST(fi_send(a->ep, "x", 1, NULL, 0, NULL));
+    next(a);
+    struct fid_ep *scalable, *context;
+    OK(fi_scalable_ep(a->domain, a->info, &scalable, NULL));
+    OK(fi_tx_context(scalable, 0, NULL, &context, NULL));
+    SAME(fi_close(&scalable->fid), -FI_EBUSY);
+    OK(fi_close(&context->fid));
+    OK(fi_close(&scalable->fid));
+}
+
 SCENARIO(misuse_is_refused) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){0});
@@ -141,6 +172,15 @@ static int count_entries(const char *folder) {
     while (readdir(listing)) count++;
     closedir(listing);
     return count;
+}
+
+SCENARIO(a_domain_has_one_progress_thread) {
+    int threads = count_entries("/proc/self/task");
+    struct node *a = open_node((struct options){.progress = FI_PROGRESS_AUTO});
+    struct fid_ep *more[8];
+    for (size_t i = 0; i < COUNT(more); i++) OK(fi_endpoint(a->domain, a->info, &more[i], NULL));
+    SAME(count_entries("/proc/self/task"), threads + 1);
+    for (size_t i = 0; i < COUNT(more); i++) OK(fi_close(&more[i]->fid));
 }
 
 SCENARIO(closing_frees_descriptors_and_threads) {
