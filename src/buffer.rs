@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 
 use bytes::Bytes;
@@ -46,6 +47,10 @@ enum Repr {
 
 // SAFETY: a shared reference only reads, and the maker of a raw buffer allows that on any thread.
 unsafe impl Sync for Buffer {}
+
+// A guard is only ever dropped, so a panic cannot leave it half changed.
+impl UnwindSafe for Buffer {}
+impl RefUnwindSafe for Buffer {}
 
 impl Buffer {
     /// A buffer of `len` bytes of memory that the caller goes on owning. It is for bindings.

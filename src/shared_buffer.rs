@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -51,6 +52,7 @@ enum Owner {
 unsafe impl Send for Owner {}
 // SAFETY: a shared reference gives access to nothing.
 unsafe impl Sync for Owner {}
+impl RefUnwindSafe for Owner {}
 
 // SAFETY: a shared reference gives only shared access to bytes that this value alone owns.
 unsafe impl Sync for SharedBuffer {}
