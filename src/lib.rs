@@ -81,9 +81,10 @@ pub use placement::Placement;
 pub use region::{Region, RegionOptions};
 pub use registration::Registration;
 pub use selvedge_core::{
-    Access, Active, ActiveMessage, Atomic, Caller, Claim, Counters, Envelope, Error, ErrorKind,
-    Event, MAX_CHANNEL, MAX_HEADER, MAX_PIECES, MAX_TRY_SEND, Notify, Outcome, Peer, Piece,
-    RemoteKey, Request, Rights, Selector, Status, Tally, Word,
+    Access, Accessed, Active, ActiveMessage, ArrayAtomic, ArrayOp, Atomic, Caller, Claim, Counters,
+    Envelope, Error, ErrorKind, Event, MAX_ARRAY, MAX_CHANNEL, MAX_HEADER, MAX_PIECES,
+    MAX_TRY_SEND, Notify, Outcome, Peer, Piece, RemoteKey, Request, Rights, Scalar, Selector,
+    Status, Tally, Word,
 };
 pub use selvedge_topology::fabric::grid::Grid;
 pub use selvedge_topology::host::Topology;
@@ -93,7 +94,7 @@ pub use selvedge_transports::{
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;
 pub use stream::{Listener, NewStream, Stream};
-pub use team::{Number, Reduction, Scalar, Symmetric, Team};
+pub use team::{Number, Reduction, Symmetric, Team};
 pub use worker::Worker;
 
 /// For the descriptors that this project's bindings open. It is not promised.

@@ -86,7 +86,9 @@ pub struct Access {
     pub(crate) key: RemoteKey,
     pub(crate) offset: u64,
     pub(crate) signal: Option<Signal>,
+    pub(crate) immediate: Option<u64>,
     pub(crate) deadline: Option<Instant>,
+    pub(crate) is_acknowledged: bool,
     pub(crate) more: bool,
 }
 
@@ -105,7 +107,16 @@ impl Access {
     /// The bytes at `offset` in the region that `peer` knows by `key`.
     #[inline]
     pub fn new(peer: Peer, key: RemoteKey, offset: u64) -> Self {
-        Self { peer, key, offset, signal: None, deadline: None, more: false }
+        Self {
+            peer,
+            key,
+            offset,
+            signal: None,
+            immediate: None,
+            deadline: None,
+            is_acknowledged: false,
+            more: false,
+        }
     }
 
     /// Has a put then add `add` to the `u64` at `offset` in the same region, atomically, and wake
@@ -114,6 +125,20 @@ impl Access {
     #[inline]
     pub fn signal(self, offset: u64, add: u64) -> Self {
         Self { signal: Some(Signal { offset, add }), ..self }
+    }
+
+    /// Has the access reported to the peer's worker once it has taken effect, with this as its
+    /// [`Accessed::immediate`](crate::Accessed::immediate).
+    #[inline]
+    pub fn immediate(self, data: u64) -> Self {
+        Self { immediate: Some(data), ..self }
+    }
+
+    /// Says that a flush will follow this put or atomic. A peer's worker that carries it out then
+    /// acknowledges it in the same progress, and need not be driven again for that flush.
+    #[inline]
+    pub fn acknowledged(self) -> Self {
+        Self { is_acknowledged: true, ..self }
     }
 
     /// As [`Envelope::more`](crate::Envelope::more).

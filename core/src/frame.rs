@@ -38,6 +38,8 @@ pub mod kind {
     pub const HANDOVER: u8 = 25;
     pub const PUT_LIST: u8 = 26;
     pub const DROPPED: u8 = 27;
+    pub const ARRAY_ATOMIC: u8 = 28;
+    pub const REPORT: u8 = 29;
 
     /// Kinds with this bit are raised to the layer above.
     pub const RAISED: u8 = 64;
@@ -62,6 +64,7 @@ pub mod kind {
 
 pub mod flag {
     /// Eager, RTS: `b` holds immediate data.
+    /// Report: the body does.
     pub const IMMEDIATE: u8 = 1;
     /// RTS, invite, attached: the place is an address in the sender's process.
     pub const PRIVATE: u8 = 2;
@@ -85,7 +88,7 @@ pub mod flag {
     /// Nudge: receipts count it.
     pub const REMOTE: u8 = 32;
     /// Active message: `a` names a call, which waits for a reply.
-    /// Atomic: the old value is wanted.
+    /// Atomic, array atomic: the old values are wanted.
     /// Attached: the owner's adapter performs the atomics that it has, or the kernel may write the region.
     /// Put list: it is the list's last table, and is answered.
     /// Sequence: an acknowledgement is wanted.
@@ -93,6 +96,8 @@ pub mod flag {
     /// Data: it is for the places in the last table of a put list.
     /// Pause: it is for a get.
     pub const LISTED: u8 = 128;
+    /// Put, atomic, array atomic: a receipt is wanted.
+    pub const ACKNOWLEDGED: u8 = 128;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@
 
 mod access;
 mod active;
+mod array_atomic;
 mod atomic;
 pub mod board;
 pub mod caches;
@@ -32,12 +33,14 @@ pub mod remote;
 mod rendezvous;
 mod request;
 mod rma;
+mod scalar;
 pub mod segments;
 #[cfg(feature = "simulation")]
 pub mod sim;
 
 pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows, peer_of};
 pub use active::{Active, ActiveMessage, Caller, MAX_HEADER, NoReply, caller_of, split_header};
+pub use array_atomic::{ArrayAtomic, ArrayOp, MAX_ARRAY};
 pub use atomic::{Atomic, Word};
 pub use credit::{CREDIT_FLOOR, MAX_RENDEZVOUS, MAX_TRY_SEND};
 pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of, status_of};
@@ -49,7 +52,8 @@ pub use peer::Counters;
 pub use piece::{MAX_PIECES, Piece};
 pub use protocol::{Above, AccessList, Credit, Label, Pending, Protocol, Target, Unmatched};
 pub use request::{Finished, Queue};
-pub use rma::{Extent, Mapped, Route};
+pub use rma::{Accessed, Extent, Heir, Mapped, Route};
+pub use scalar::Scalar;
 
 /// What a peer did that the protocol forbids. It ends that peer's link and nothing else.
 pub type Violation = &'static str;

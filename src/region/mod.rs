@@ -137,6 +137,23 @@ impl Context {
         let registration = self.host().ok().map(|host| unsafe { Registration::new(host, bytes) });
         self.regions().add(options.into(), || (bytes, Backing::Callers, registration))
     }
+
+    /// A region of this process's first `len` addresses, in which an offset is an address. It suits a
+    /// runtime whose peers are told of memory as it comes and goes, as with MPI's dynamic windows. No
+    /// adapter can register it, so between hosts every access needs this side's progress.
+    ///
+    /// # Safety
+    /// Whatever peers or the region's own calls touch must be as [`register_region_raw`](Self::register_region_raw)
+    /// requires. So every peer that has the key must be trusted with the whole process.
+    pub unsafe fn register_address_space(
+        &self,
+        len: usize,
+        options: impl Into<RegionOptions>,
+    ) -> Result<Region, Error> {
+        let bytes =
+            Span::new(std::ptr::with_exposed_provenance_mut(0), len.min(isize::MAX as usize));
+        self.regions().add(options.into(), || (bytes, Backing::Callers, None))
+    }
 }
 
 impl Region {
@@ -194,6 +211,17 @@ impl Region {
     pub fn atomic_u32(&self, offset: u64) -> Result<&AtomicU32, Error> {
         // SAFETY: as above.
         self.0.place(offset, 4, 4).map(|word| unsafe { AtomicU32::from_ptr(word.cast()) })
+    }
+
+    /// Revokes it with no wait for any peer's answer, and says whether that has completed. Until then, drive the
+    /// workers that peers attached through, and call it again.
+    ///
+    /// It is for an owner that knows that its peers have finished, and it costs none of them a queue pair. Use
+    /// [`revoke`](crate::Worker::revoke) against a peer that may go on: an adapter may give its own key for the region
+    /// to later memory. If a later region gets this one's key, a peer's puts and atomics may reach that one before the peer
+    /// has heard of this. Its other accesses are denied until it has.
+    pub fn try_revoke(&self) -> Result<bool, Error> {
+        self.0.try_revoke()
     }
 
     /// The vector that was registered, or a copy of any other region's bytes.

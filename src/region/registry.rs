@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use selvedge_core::error;
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemoteRegion;
+use selvedge_core::{Heir, error};
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::region_memory::RegionMemory;
 use selvedge_transports::{AnyLink, RegionPins, Registration, random_key};
@@ -49,6 +49,8 @@ pub(super) enum Change {
 #[derive(Default)]
 struct State {
     is_revoking: bool,
+    /// Peers get no time to answer that.
+    is_abrupt: bool,
     /// The workers whose peers have it.
     holders: Vec<Arc<Notice>>,
     /// The workers that wait for its revocation, with their operations.
@@ -165,6 +167,24 @@ impl Registry {
     }
 }
 
+/// Whichever region has a key, as one peer may use it.
+pub(super) struct Successor {
+    pub registry: Arc<Registry>,
+    pub key: RemoteKey,
+    pub identity: Identity,
+}
+
+// SAFETY: a region's bytes are valid until its revocation completes, which cannot begin during a visit.
+unsafe impl Heir for Successor {
+    fn visit(&self, visit: &mut dyn FnMut(Span, Rights)) {
+        let Some(memory) = lock(&self.registry.0).get(&self.key).cloned() else { return };
+        let state = lock(&memory.state);
+        if !(state.is_revoking || state.users.barred.contains(&self.identity)) {
+            visit(memory.bytes, memory.rights);
+        }
+    }
+}
+
 impl Memory {
     /// The address of `len` bytes at `offset`.
     #[inline]
@@ -267,6 +287,17 @@ impl Memory {
             state.holders.iter().for_each(|holder| holder.give(Change::Revoking(self.key, only)));
         }
         self.finish_if_free(&mut state);
+    }
+
+    pub(super) fn try_revoke(&self) -> Result<bool, Error> {
+        self.birth.check()?;
+        lock(&self.state).is_abrupt = true;
+        self.begin_revoking(None);
+        Ok(self.revocation(None, None)?.is_none())
+    }
+
+    pub(super) fn is_abrupt(&self) -> bool {
+        lock(&self.state).is_abrupt
     }
 
     /// Lets a peer attach again.

@@ -14,7 +14,7 @@ use selvedge_transports::fork::Birth;
 use selvedge_transports::{Backoff, Gatekeeper, note};
 
 use super::attaching::note_unmapped;
-use super::registry::{Admission, Notice};
+use super::registry::{Admission, Notice, Successor};
 use super::tenant::{RECHECK, Tenant, Verdict};
 use super::users::{Identity, Reach, Remnant};
 use super::{Memory, Registry};
@@ -171,9 +171,10 @@ impl Tenancy {
         self.keys_of.entry(peer).or_default().insert(key);
         // SAFETY: the memory is held until the grant has been revoked or forgotten, or the peer has ended.
         unsafe { protocol.grant(peer, key, memory.bytes, memory.rights) };
+        let extent = Extent::of(memory.bytes, memory.rights).reporting(*protocol.reported());
         let Some(link) = protocol.link(peer) else { return };
         let (pinned, refuses) = (memory.pin_for(link), memory.refuses_updates(link));
-        let mut header = Extent::of(memory.bytes, memory.rights).refusing_updates(refuses).header();
+        let mut header = extent.refusing_updates(refuses).header();
         let (flags, word) = match (file, pinned, &tenant.keeper) {
             (Some(file), ..) => (flag::MAPPED, Some(file)),
             (_, Some(Ok(RemoteRegion { start, has_atomics })), _) => {
@@ -224,7 +225,7 @@ impl Tenancy {
         else {
             return;
         };
-        let now = Instant::now();
+        let (now, is_abrupt) = (Instant::now(), held.memory.is_abrupt());
         for (&peer, tenant) in &mut held.tenants {
             if tenant.leaving.is_none() && only.is_none_or(|only| only == tenant.identity) {
                 let flags = if tenant.close_gate() { flag::COUNTED } else { 0 };
@@ -233,7 +234,7 @@ impl Tenancy {
                     Header::new(kind::REVOKE, key.to_bits(), 0).with_flags(flags),
                     None,
                 );
-                tenant.give_notice(now);
+                tenant.give_notice(now, is_abrupt);
                 self.looks.extend((!tenant.is_local).then_some(Reverse((
                     now,
                     key.to_bits(),
@@ -273,7 +274,11 @@ impl Tenancy {
                 false
             }
             Verdict::Out(remnant) => {
-                protocol.revoke(peer, key);
+                let (registry, identity) =
+                    (self.registry.clone(), protocol.identity(peer).unwrap_or(0));
+                let is_abrupt = self.memory(key).is_some_and(|memory| memory.is_abrupt());
+                let heir = is_abrupt.then(|| Box::new(Successor { registry, key, identity }) as _);
+                protocol.revoke(peer, key, heir);
                 if let (Some(Remnant::Pairs(pairs)), true) = (&remnant, protocol.is_open(peer)) {
                     protocol.link_mut(peer).into_iter().for_each(|link| pairs.cut(link));
                     protocol.activate(peer);

@@ -48,8 +48,12 @@ impl Tenant {
         self.keeper.as_ref().inspect(|keeper| keeper.close()).is_some()
     }
 
-    pub fn give_notice(&mut self, now: Instant) {
-        self.leaving = Some(now + GRACE);
+    /// With `is_abrupt` only an access on this host that has begun is waited for, and queue pairs are left alone.
+    pub fn give_notice(&mut self, now: Instant, is_abrupt: bool) {
+        if is_abrupt {
+            self.pairs = PairsInUse::default();
+        }
+        self.leaving = Some(if is_abrupt && self.keeper.is_none() { now } else { now + GRACE });
     }
 
     /// Whether a tenant that is leaving can be shut out now. `has_frames` says whether its link has any

@@ -5,7 +5,8 @@ use std::ops::Range;
 use selvedge_core::memory::{Memory, Span};
 
 use super::fault::{Cause, Fault, IS_FAULT};
-use super::{Reduction, Scalar, Team, invalid};
+use super::{Reduction, Team, invalid};
+use crate::Scalar;
 use crate::{Buffer, Error, ErrorKind, RemoteKey, Request};
 
 /// A payload of up to this length travels in the messages of the meeting.
@@ -125,8 +126,8 @@ impl Call {
         // SAFETY: the call owns these initialized bytes, they are writable, and no transfer uses them.
         let into = unsafe { std::slice::from_raw_parts_mut(into.as_ptr(), into.len()) };
         match self.kind {
-            Kind::AllReduce(reduction, scalar) => scalar.combine(reduction, into, other),
-            _ => Scalar::U8.combine(Reduction::Or, into, other),
+            Kind::AllReduce(reduction, scalar) => reduction.combine(scalar, into, other),
+            _ => Reduction::Or.combine(Scalar::U8, into, other),
         }
     }
 }

@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use call::{Call, Kind};
 use layout::Layout;
-pub use reduce::{Number, Reduction, Scalar};
+pub use reduce::{Number, Reduction};
 use selvedge_core::error;
 use selvedge_transports::{Key, host_of, key_of};
 pub use symmetric::Symmetric;

@@ -2,6 +2,8 @@
 //!
 //! Every operation is commutative to the bit, so two ranks that combine each other's values agree.
 
+use crate::Scalar;
+
 /// How an all-reduce combines the ranks' numbers.
 ///
 /// Integers wrap round. Among floats a NaN wins, and negative zero is less than zero.
@@ -100,28 +102,12 @@ fn bitwise(reduction: Reduction, into: &mut [u8], from: &[u8]) {
 }
 
 macro_rules! scalars {
-    ($($name:ident = $code:literal: $type:ty, $family:ident;)*) => {
-        /// The type of the numbers in an all-reduce's buffer, which are in this machine's byte
-        /// order and need no alignment.
-        ///
-        /// The numbers that `as` gives for the variants are not promised.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum Scalar {
-            $(#[doc = concat!("`", stringify!($type), "`.")] $name = $code,)*
-        }
-
-        impl Scalar {
-            /// The length of one number, in bytes.
-            pub(crate) fn size(self) -> usize {
-                match self {
-                    $(Self::$name => size_of::<$type>(),)*
-                }
-            }
-
-            pub(super) fn combine(self, reduction: Reduction, into: &mut [u8], from: &[u8]) {
-                match self {
-                    $(Self::$name => $family!($type, reduction, into, from),)*
+    ($($name:ident: $type:ty, $family:ident;)*) => {
+        impl Reduction {
+            pub(super) fn combine(self, scalar: Scalar, into: &mut [u8], from: &[u8]) {
+                match scalar {
+                    $(Scalar::$name => $family!($type, self, into, from),)*
+                    _ => unreachable!("every scalar is listed"),
                 }
             }
         }
@@ -137,16 +123,16 @@ macro_rules! scalars {
 }
 
 scalars! {
-    I8 = 0: i8, integers;
-    U8 = 1: u8, integers;
-    I16 = 2: i16, integers;
-    U16 = 3: u16, integers;
-    I32 = 4: i32, integers;
-    U32 = 5: u32, integers;
-    I64 = 6: i64, integers;
-    U64 = 7: u64, integers;
-    F32 = 8: f32, floats;
-    F64 = 9: f64, floats;
+    I8: i8, integers;
+    U8: u8, integers;
+    I16: i16, integers;
+    U16: u16, integers;
+    I32: i32, integers;
+    U32: u32, integers;
+    I64: i64, integers;
+    U64: u64, integers;
+    F32: f32, floats;
+    F64: f64, floats;
 }
 
 impl Reduction {

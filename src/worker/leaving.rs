@@ -44,6 +44,7 @@ impl Worker {
         self.network.begin_leaving();
         self.network.stop_listening();
         self.guests.handlers.close();
+        self.network.protocol.close_reports();
         self.guests.streams.unbind_all();
         self.network.protocol.cancel_receives(ErrorKind::Closed);
         // Teams have to say that they are broken before the links close.

@@ -7,8 +7,8 @@ use selvedge_core::peer_of;
 
 use crate::region::Memory;
 use crate::{
-    Access, AccessList, Atomic, Buffer, Error, Notify, Peer, Region, RemoteKey, Request, Tally,
-    Worker,
+    Access, AccessList, Accessed, ArrayAtomic, Atomic, Buffer, Error, Notify, Peer, Region,
+    RemoteKey, Request, Rights, Tally, Worker,
 };
 
 impl Worker {
@@ -134,6 +134,49 @@ impl Worker {
         )
     }
 
+    /// Updates an array as [`try_put`](Self::try_put) writes one.
+    #[inline]
+    pub fn try_array_atomic(
+        &mut self,
+        access: Access,
+        atomic: ArrayAtomic,
+        operands: &[u8],
+    ) -> Result<(), Error> {
+        if self.pacer.is_due() {
+            self.look_before_try(peer_of(&access))?;
+        }
+        self.network.protocol.try_array_atomic(access, atomic, operands)
+    }
+
+    /// Starts an update of an array that does not fetch. As a put's, its end is local.
+    pub fn array_atomic(
+        &mut self,
+        access: Access,
+        atomic: ArrayAtomic,
+        operands: impl Into<Buffer>,
+        notify: impl Into<Notify>,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse_access(operands.into(), notify.into());
+        }
+        self.network.protocol.array_atomic(access, (atomic, false), operands.into(), notify.into())
+    }
+
+    /// Starts an update of an array, and completes with the old values in the operands' place. It needs the
+    /// right to read too.
+    pub fn fetch_array(
+        &mut self,
+        access: Access,
+        atomic: ArrayAtomic,
+        operands: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        if self.birth.is_inherited() {
+            return self.refuse(operands.into(), token);
+        }
+        self.network.protocol.array_atomic(access, (atomic, true), operands.into(), token.into())
+    }
+
     #[cold]
     fn refuse_access(&mut self, buffer: Buffer, notify: Notify) -> Request {
         self.refuse(buffer, if let Notify::Token(token) = notify { token } else { 0 })
@@ -206,6 +249,34 @@ impl Worker {
     #[inline]
     pub fn flush_memory(&mut self, peer: Option<Peer>, token: u64) -> Request {
         self.start(token, |network| network.protocol.flush_memory(peer, token))
+    }
+
+    /// Completes once the puts and atomics to one region that have completed *locally* so far have taken effect.
+    ///
+    /// Unlike [`flush_memory`](Self::flush_memory) it holds up nothing that comes after it, so many can be
+    /// under way, and the revocation of another region does not fail it.
+    #[inline]
+    pub fn flush_region(&mut self, peer: Peer, key: RemoteKey, token: u64) -> Request {
+        self.start(token, |network| network.protocol.flush_region(peer, key, token))
+    }
+
+    /// Has the peers that attach through this worker from now on report their accesses, for
+    /// [`next_accessed`](Self::next_accessed): with `READ` those that read, with `WRITE` those that write, and
+    /// with `ATOMIC` the atomics. It adds to what earlier calls asked for.
+    ///
+    /// A report is a frame that follows its access. Atomics that an adapter performs have none.
+    pub fn report_accesses(&mut self, effects: Rights) {
+        let reported = self.network.protocol.reported();
+        *reported = *reported | effects;
+    }
+
+    /// Takes the oldest report: of accesses that [`report_accesses`](Self::report_accesses) has asked for, or of one
+    /// with [immediate data](Access::immediate). It makes no progress itself.
+    ///
+    /// While 65,536 are unread, nothing more is read from a peer that sends another.
+    #[inline(always)]
+    pub fn next_accessed(&mut self) -> Option<Accessed> {
+        self.network.protocol.next_accessed()
     }
 
     /// Makes a counter, to give to accesses in place of a token.

@@ -11,6 +11,9 @@ macro_rules! accesses_on_every_link {
             lists::a_flush_and_a_close_cover_the_notifications_of_earlier_lists,
             revoking::one_peer_is_shut_out_until_it_is_let_in_again,
             revoking::a_revoked_key_is_denied_and_the_bytes_come_back,
+            reports::each_access_is_reported_once_and_after_it_has_taken_effect,
+            ordering::a_flush_of_a_region_ends_once_its_writes_have_landed,
+            revoking::a_key_that_is_revoked_abruptly_passes_on_at_once,
             tallies::a_tally_keeps_its_first_failure,
         }
     };
@@ -19,6 +22,12 @@ macro_rules! accesses_on_every_link {
 macro_rules! accesses_on_quick_links {
     ($link:expr) => {
         tests! { $link;
+            arrays::numbers_are_updated_in_order_and_their_old_values_come_back,
+            arrays::a_bad_array_atomic_changes_nothing,
+            arrays::more_old_values_than_the_link_holds_all_come_back,
+            reports::only_what_was_asked_for_and_immediate_data_are_reported,
+            ordering::a_flush_of_a_region_holds_nothing_up_and_needs_one_progress_of_the_owner,
+            revoking::a_dropped_write_fails_the_flush_of_its_own_region_alone,
             atomics::every_atomic_works_in_each_width_and_sign_fetching_or_not,
             atomics::more_fetches_than_may_be_in_flight_each_get_their_own_answer,
             copies::every_kind_of_buffer_is_put_and_got_and_comes_back_with_its_token,
@@ -78,6 +87,7 @@ macro_rules! accesses_on_quick_real_links {
             copies::an_access_makes_the_link,
             lists::a_list_takes_a_million_pieces_and_no_more,
             lists::a_short_access_and_a_message_pass_a_long_list,
+            reports::an_owner_that_reads_no_reports_holds_its_peer_back_and_loses_none,
             sharing::threads_with_a_worker_each_share_a_region,
             sharing::regions_come_and_go_while_threads_use_them,
             sharing::a_loop_of_blocking_accesses_still_serves_other_peers,

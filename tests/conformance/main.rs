@@ -30,8 +30,8 @@ use active::{
     unanswered,
 };
 use one_sided::{
-    atomics, copies, denials, interrupting, lists, ordering, replaying, revoking, sharing, signals,
-    tallies,
+    arrays, atomics, copies, denials, interrupting, lists, ordering, replaying, reports, revoking,
+    sharing, signals, tallies,
 };
 use streams::{ending as stream_ending, flow, malformed, model, opening, waiting};
 

@@ -50,8 +50,8 @@ impl Body for CounterHandle {
 
 impl Counter {
     #[inline]
-    pub fn count(&self, succeeded: bool) {
-        (if succeeded { &self.successes } else { &self.errors }).value.fetch_add(1, Release);
+    pub fn add(&self, succeeded: bool, count: u64) {
+        (if succeeded { &self.successes } else { &self.errors }).value.fetch_add(count, Release);
     }
 
     pub fn try_wait(&self) -> Result {

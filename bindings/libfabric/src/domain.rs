@@ -17,7 +17,7 @@ use crate::worker::{EndpointWorker, ProgressThread};
 use crate::{addresses, calls, counter, endpoint, memory, queue};
 
 pub struct Domain {
-    context: selvedge::Context,
+    pub context: selvedge::Context,
     pub threading: Threading,
     /// For automatic progress.
     thread: Option<Arc<ProgressThread>>,
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn open(
             context: settings.build().map_err(explained)?,
             threading,
             thread: has_threads.then(ProgressThread::new).transpose()?,
-            regions: Arc::new(Regions::new(attr.mr_mode)),
+            regions: Arc::new(Regions::new(attr.mr_mode)?),
             members: Mutex::default(),
         };
         let head = [TABLE.address(), memory::TABLE.address()];
@@ -97,14 +97,15 @@ pub unsafe extern "C" fn open(
 }
 
 impl Domain {
-    pub fn add_worker(&self, caps: u64) -> Result<Arc<EndpointWorker>> {
+    /// `manner` has its capabilities, and whether its reads and writes keep their order.
+    pub fn add_worker(&self, manner: (u64, bool)) -> Result<Arc<EndpointWorker>> {
         let worker = with_large_stack(|| -> Result<_> {
             let worker = self.context.worker().map_err(explained)?;
-            Ok(Arc::new(EndpointWorker::new(worker, caps, self.regions.clone(), self.threading)))
+            Ok(Arc::new(EndpointWorker::new(worker, manner, self.regions.clone(), self.threading)))
         })?;
         let mut members = hold(&self.members);
         for counter in members.counters.iter().filter_map(Weak::upgrade) {
-            counter.waitable.drive(&worker)?;
+            count_through(&counter, &worker)?;
         }
         members.workers.retain(|worker| worker.strong_count() > 0);
         members.workers.push(Arc::downgrade(&worker));
@@ -122,6 +123,12 @@ impl Domain {
         members.counters.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(counter));
         members.counters.push(Arc::downgrade(counter));
         let mut workers = members.workers.iter().filter_map(Weak::upgrade);
-        workers.try_for_each(|worker| counter.waitable.drive(&worker))
+        workers.try_for_each(|worker| count_through(counter, &worker))
     }
+}
+
+/// Has a region's counter drive a worker, and hear of the writes that come through it.
+fn count_through(counter: &Counter, worker: &Arc<EndpointWorker>) -> Result {
+    _ = worker.visit(|state| state.ask_for_reports(FI_REMOTE_WRITE));
+    counter.waitable.drive(worker)
 }

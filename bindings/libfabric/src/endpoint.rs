@@ -9,7 +9,7 @@ use crate::addresses::{VectorHandle, name_of};
 use crate::boundary::{Result, checked, ensure, posted, write_name};
 use crate::counter::CounterHandle;
 use crate::domain::DomainHandle;
-use crate::getinfo::{Attributes, RX_FLAGS, TX_FLAGS};
+use crate::getinfo::{Attributes, RMA_ORDER, RX_FLAGS, TX_FLAGS};
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::queue::QueueHandle;
 use crate::worker::EndpointWorker;
@@ -184,7 +184,7 @@ unsafe fn open_as(
     let workers = || {
         let mut made = Vec::new();
         for _ in 0..if class == FI_CLASS_SEP { count } else { 1 } {
-            let worker = domain.add_worker(info.caps | rx.caps);
+            let worker = domain.add_worker((info.caps | rx.caps, tx.msg_order & RMA_ORDER != 0));
             made.push(worker.inspect_err(|_| {
                 made.iter().for_each(|it: &Arc<EndpointWorker>| _ = it.close())
             })?);

@@ -34,9 +34,10 @@ pub const TX_FLAGS: u64 = FI_COMPLETION
     | FI_MATCH_COMPLETE;
 pub const RX_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
 
-const ORDER: u64 = FI_ORDER_SAS
-    | (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
-    | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+/// It takes fences, so it is given only when it is asked for.
+pub const RMA_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
+    | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW);
+const FREE_ORDER: u64 = FI_ORDER_SAS
     | (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);
 
 /// Of both the addresses and the protocol.
@@ -123,12 +124,18 @@ fn capabilities(hints: &Attributes) -> Result<u64> {
     Ok(if caps & FI_MSG != 0 && caps & FI_RECV != 0 { caps | FI_MULTI_RECV } else { caps })
 }
 
-fn transmit(hints: &TxAttr, caps: u64) -> Result<TxAttr> {
+/// A program that gives no hints is shown everything.
+fn order(hints: &Attributes, has_hints: bool) -> Result<u64> {
+    let asked = subset(hints.tx.msg_order | hints.rx.msg_order, RMA_ORDER | FREE_ORDER)?;
+    Ok(if asked & RMA_ORDER != 0 || !has_hints { RMA_ORDER | FREE_ORDER } else { FREE_ORDER })
+}
+
+fn transmit(hints: &TxAttr, caps: u64, msg_order: u64) -> Result<TxAttr> {
     Ok(TxAttr {
         caps: caps & TX_CAPS,
         mode: 0,
         op_flags: subset(hints.op_flags, TX_FLAGS)?,
-        msg_order: subset(hints.msg_order, ORDER)? | ORDER,
+        msg_order,
         comp_order: subset(hints.comp_order, 0)?,
         inject_size: at_least(hints.inject_size, limits::INJECT)?,
         size: hints.size.max(PLENTY),
@@ -137,12 +144,12 @@ fn transmit(hints: &TxAttr, caps: u64) -> Result<TxAttr> {
     })
 }
 
-fn receive(hints: &RxAttr, caps: u64) -> Result<RxAttr> {
+fn receive(hints: &RxAttr, caps: u64, msg_order: u64) -> Result<RxAttr> {
     Ok(RxAttr {
         caps: caps & RX_CAPS,
         mode: 0,
         op_flags: subset(hints.op_flags, RX_FLAGS)?,
-        msg_order: subset(hints.msg_order, ORDER)? | ORDER,
+        msg_order,
         comp_order: subset(hints.comp_order, 0)?,
         total_buffered_recv: 0,
         size: hints.size.max(PLENTY),
@@ -230,6 +237,7 @@ pub unsafe extern "C" fn get_info(
     out: &mut MaybeUninit<*mut Info>,
 ) -> c_int {
     checked(|| {
+        let has_hints = hints.is_some();
         // SAFETY: the contract of `fi_getinfo`.
         let hints = hints.map_or_else(Attributes::default, |it| unsafe { Attributes::of(it) });
         // SAFETY: the same.
@@ -241,8 +249,8 @@ pub unsafe extern "C" fn get_info(
         // SAFETY: the service is a C string unless it is null, which is checked first.
         let is_any = service.is_null() || unsafe { CStr::from_ptr(service) } == c"0";
         require(node.is_null() && is_any)?;
-        let caps = capabilities(&hints)?;
-        let (tx, rx) = (transmit(&hints.tx, caps)?, receive(&hints.rx, caps)?);
+        let (caps, order) = (capabilities(&hints)?, order(&hints, has_hints)?);
+        let (tx, rx) = (transmit(&hints.tx, caps, order)?, receive(&hints.rx, caps, order)?);
         let (ep, domain) = (endpoint(&hints.ep)?, domain(&hints.domain)?);
 
         let info = Loader::get().and_then(Loader::new_info).ok_or(libc::ENOMEM)?;

@@ -6,7 +6,6 @@
 
 mod abi;
 mod addresses;
-mod arithmetic;
 mod boundary;
 mod calls;
 mod counter;

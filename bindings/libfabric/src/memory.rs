@@ -1,83 +1,103 @@
-//! Memory regions.
-//!
-//! These are not Selvedge's own. libfabric closes a region at once, whatever its peers are doing,
-//! and has its owner count and report accesses. So the owner checks and performs every access.
+//! Memory regions. One that peers may access is a region of the library's.
 
-use std::collections::hash_map::Entry as Place;
+use std::collections::hash_map::Entry;
 use std::ffi::{c_int, c_void};
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use libc::iovec;
+use selvedge::{ErrorKind, Region, RegionOptions, RemoteKey, Rights};
 
 use crate::abi::*;
-use crate::boundary::{Result, checked, ensure, slice};
+use crate::boundary::{Result, checked, complain, ensure, explained, slice};
 use crate::counter::CounterHandle;
 use crate::domain::DomainHandle;
 use crate::lock::hold;
 use crate::object::{Body, Object, Out, table};
 
-/// Invariant: until it has been closed, its bytes are valid for the accesses that it allows.
-pub struct Region {
-    start: usize,
-    len: usize,
-    /// What peers call its first byte.
-    origin: u64,
-    access: u64,
-    pub counter: OnceLock<CounterHandle>,
-    /// A worker has looked it up. It is set under the table's lock.
-    is_known: AtomicBool,
-    /// A worker sees this at the latest when the closer has held the worker's lock.
-    is_closed: AtomicBool,
-}
+/// Where peers give virtual addresses, these bits of a key are those of its region's start, and the rest
+/// count registrations. So an initiator can work out the offset.
+const ADDRESS_BITS: u32 = 48;
+const ADDRESS_MASK: u64 = (1 << ADDRESS_BITS) - 1;
 
-impl Region {
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        !self.is_closed.load(Relaxed)
-    }
-
-    /// Where a peer's access starts, if the region allows it.
-    #[inline]
-    pub fn locate(&self, address: u64, len: usize, access: u64) -> Result<*mut u8> {
-        let offset = address.checked_sub(self.origin).and_then(|it| usize::try_from(it).ok());
-        let offset = offset.filter(|&offset| offset <= self.len && len <= self.len - offset);
-        let offset = offset.filter(|_| access & !self.access == 0).ok_or(libc::EACCES)?;
-        Ok(std::ptr::with_exposed_provenance_mut(self.start.wrapping_add(offset)))
-    }
-}
-
-/// A domain's regions that peers may access.
+/// What a domain's regions have in common.
 pub struct Regions {
-    by_key: Mutex<HashMap<u64, Arc<Region>>>,
     has_virtual_addresses: bool,
-    /// Present if the provider chooses keys. It makes them hard to guess.
-    scrambler: Option<RandomState>,
-    keys_chosen: AtomicU64,
+    chooses_keys: bool,
+    keys_chosen: AtomicU16,
+    counters: Mutex<HashMap<RemoteKey, CounterHandle>>,
+    has_had_counters: AtomicBool,
 }
 
 impl Regions {
-    pub fn new(mode: c_int) -> Self {
-        Self {
-            by_key: Mutex::default(),
-            has_virtual_addresses: mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR) != 0,
-            scrambler: (mode & (FI_MR_BASIC | FI_MR_PROV_KEY) != 0).then(RandomState::new),
-            keys_chosen: AtomicU64::new(0),
+    pub fn new(mode: c_int) -> Result<Self> {
+        let has_virtual_addresses = mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR) != 0;
+        let chooses_keys = mode & (FI_MR_BASIC | FI_MR_PROV_KEY) != 0;
+        if has_virtual_addresses && !chooses_keys {
+            complain("FI_MR_VIRT_ADDR needs FI_MR_PROV_KEY; pass the mr_mode that fi_getinfo gave");
+            return Err(libc::EINVAL);
+        }
+        let (keys_chosen, counters, has_had_counters) = Default::default();
+        Ok(Self { has_virtual_addresses, chooses_keys, keys_chosen, counters, has_had_counters })
+    }
+
+    /// Where a place lies in a peer's region.
+    #[inline(always)]
+    pub fn offset_of(&self, &RmaIov { addr, key, .. }: &RmaIov) -> u64 {
+        if self.has_virtual_addresses { addr.wrapping_sub(key) & ADDRESS_MASK } else { addr }
+    }
+
+    #[inline]
+    pub fn count_writes(&self, key: RemoteKey, count: u64) {
+        if self.has_had_counters.load(Relaxed) {
+            hold(&self.counters).get(&key).inspect(|counter| counter.add(true, count));
         }
     }
 
-    pub fn find(&self, key: u64) -> Option<Arc<Region>> {
-        hold(&self.by_key).get(&key).inspect(|it| it.is_known.store(true, Relaxed)).cloned()
+    /// # Safety
+    /// The memory must be valid for what `rights` allow, wherever peers touch it, until the region is revoked.
+    unsafe fn add(
+        &self,
+        context: &selvedge::Context,
+        memory: iovec,
+        rights: Rights,
+        key: u64,
+    ) -> Result<Region> {
+        let start = memory.iov_base.cast::<u8>();
+        for _ in 0..=u16::MAX {
+            let mut options = RegionOptions::from(rights);
+            if self.has_virtual_addresses {
+                let count = u64::from(self.keys_chosen.fetch_add(1, Relaxed));
+                options = options.key(RemoteKey::from_bits(
+                    count << ADDRESS_BITS | start.addr() as u64 & ADDRESS_MASK,
+                ));
+            } else if !self.chooses_keys {
+                options = options.key(RemoteKey::from_bits(key));
+            }
+            // SAFETY: the caller vouches for the memory.
+            let added = unsafe {
+                match NonNull::new(start) {
+                    Some(start) => context.register_region_raw(start, memory.iov_len, options),
+                    None => context.register_address_space(memory.iov_len, options),
+                }
+            };
+            match added {
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    ensure(self.chooses_keys, FI_ENOKEY)?
+                }
+                added => return added.map_err(explained),
+            }
+        }
+        Err(FI_ENOKEY)
     }
 }
 
 pub struct Registration {
     domain: DomainHandle,
-    key: u64,
     /// Memory that is only used locally needs none.
-    region: Option<Arc<Region>>,
+    region: Option<Region>,
 }
 
 #[repr(C)]
@@ -91,10 +111,10 @@ impl Body for Registration {
 
     fn close(self) -> Result {
         let Some(region) = self.region else { return Ok(()) };
-        hold(&self.domain.regions.by_key).remove(&self.key);
-        region.is_closed.store(true, Relaxed);
-        if region.is_known.load(Relaxed) {
-            self.domain.workers().iter().for_each(|worker| worker.release_region(&region));
+        // It goes first, since the key is free for another thread as soon as the region is revoked.
+        hold(&self.domain.regions.counters).remove(&region.key());
+        while !region.try_revoke().map_err(explained)? {
+            self.domain.workers().iter().for_each(|worker| worker.progress());
         }
         Ok(())
     }
@@ -109,7 +129,11 @@ impl Body for Registration {
                 let counter = unsafe { Object::<CounterHandle>::body_of(other) };
                 ensure(Arc::ptr_eq(&counter.domain, &self.domain), FI_EDOMAIN)?;
                 let Some(region) = &self.region else { return Ok(()) };
-                region.counter.set(counter.clone()).map_err(|_| libc::EBUSY)?;
+                match hold(&self.domain.regions.counters).entry(region.key()) {
+                    Entry::Vacant(place) => place.insert(counter.clone()),
+                    Entry::Occupied(_) => return Err(libc::EBUSY),
+                };
+                self.domain.regions.has_had_counters.store(true, Relaxed);
                 self.domain.drive_all_from(counter)
             }
             _ => Err(libc::EINVAL),
@@ -169,26 +193,18 @@ unsafe extern "C" fn register_with(
         ensure(attr.iov_count == 1 && attr.offset == 0, libc::EINVAL)?;
         // SAFETY: the list has one part.
         let part = unsafe { slice(attr.mr_iov, 1) }[0];
-        let (regions, start) = (&domain.regions, part.iov_base.expose_provenance());
-        let key = regions.scrambler.as_ref().map_or(attr.requested_key, |scrambler| {
-            scrambler.hash_one(regions.keys_chosen.fetch_add(1, Relaxed))
-        });
-        let mut region = None;
-        if attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {
-            let mut by_key = hold(&regions.by_key);
-            let Place::Vacant(place) = by_key.entry(key) else { return Err(FI_ENOKEY) };
-            let new = place.insert(Arc::new(Region {
-                start,
-                len: part.iov_len,
-                origin: if regions.has_virtual_addresses { start as u64 } else { 0 },
-                access: attr.access,
-                counter: OnceLock::new(),
-                is_known: false.into(),
-                is_closed: false.into(),
-            }));
-            region = Some(new.clone());
-        }
-        let registration = Registration { domain: Arc::clone(domain), key, region };
+        let rights =
+            [(FI_REMOTE_READ, Rights::READ), (FI_REMOTE_WRITE, Rights::WRITE | Rights::ATOMIC)];
+        let rights = rights
+            .into_iter()
+            .filter_map(|(flag, right)| (attr.access & flag != 0).then_some(right));
+        // SAFETY: the program keeps the memory until it closes the region, which revokes it.
+        let add = |rights| unsafe {
+            domain.regions.add(&domain.context, part, rights, attr.requested_key)
+        };
+        let region = rights.reduce(|all, right| all | right).map(add).transpose()?;
+        let key = region.as_ref().map_or(attr.requested_key, |region| region.key().to_bits());
+        let registration = Registration { domain: Arc::clone(domain), region };
         let head = Head { descriptor: std::ptr::null_mut(), key };
         Object::open((out, domain.fid()), FI_CLASS_MR, attr.context, head, registration)
     })

@@ -16,6 +16,26 @@ pub enum Parts<'a> {
     Many(&'a [iovec]),
 }
 
+/// The same with its own list, for after the call has returned.
+pub enum KeptParts {
+    One(iovec),
+    Many(Vec<iovec>),
+}
+
+// SAFETY: the program lends its buffers to whichever thread makes progress.
+unsafe impl Send for KeptParts {}
+
+impl KeptParts {
+    pub const NONE: Self = Self::Many(Vec::new());
+
+    pub fn parts(&self) -> Parts<'_> {
+        match self {
+            Self::One(part) => Parts::One(*part),
+            Self::Many(parts) => Parts::Many(parts),
+        }
+    }
+}
+
 impl<'a> Parts<'a> {
     pub const NONE: Self = Self::Many(&[]);
 
@@ -82,12 +102,36 @@ impl<'a> Parts<'a> {
         }
     }
 
-    pub fn append_to(self, bytes: &mut Vec<u8>) {
-        let parts = match &self {
+    fn each(&self) -> &[iovec] {
+        match self {
             Self::One(part) => std::slice::from_ref(part),
             Self::Many(parts) => parts,
-        };
-        for part in parts {
+        }
+    }
+
+    pub fn keep(self) -> KeptParts {
+        match self {
+            Self::One(part) => KeptParts::One(part),
+            Self::Many(parts) => KeptParts::Many(parts.to_vec()),
+        }
+    }
+
+    /// Scatters `bytes` over the start of a result.
+    pub fn fill(self, mut bytes: &[u8]) {
+        for part in self.each() {
+            let (now, rest) = bytes.split_at(part.iov_len.min(bytes.len()));
+            if !now.is_empty() {
+                // SAFETY: the invariant.
+                unsafe {
+                    part.iov_base.cast::<u8>().copy_from_nonoverlapping(now.as_ptr(), now.len())
+                };
+            }
+            bytes = rest;
+        }
+    }
+
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        for part in self.each() {
             // SAFETY: the invariant.
             bytes.extend_from_slice(unsafe { slice(part.iov_base.cast(), part.iov_len) });
         }

@@ -34,6 +34,16 @@ impl Failure {
     pub fn of(error: &selvedge::Error) -> Box<Self> {
         Self::new(number_of(error), Some(error.to_string()))
     }
+
+    /// The same where a denial means that the target has no such region.
+    #[cold]
+    pub fn of_region(error: &selvedge::Error) -> Box<Self> {
+        let is_denied = error.kind() == selvedge::ErrorKind::Denied;
+        Self::new(
+            if is_denied { libc::EKEYREJECTED } else { number_of(error) },
+            Some(error.to_string()),
+        )
+    }
 }
 
 pub struct Record {

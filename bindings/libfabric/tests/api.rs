@@ -106,6 +106,11 @@ scenarios! {
     reads_and_writes_move_every_length
     a_bad_access_fails_alone
     closing_a_region_ends_its_transfers
+    a_failed_inject_has_an_error_entry
+    a_key_that_is_used_again_reaches_the_new_region
+    reads_and_writes_need_nothing_of_a_target_that_the_kernel_or_an_adapter_reaches
+    accesses_keep_their_order_where_that_was_asked_for
+    the_whole_address_space_can_be_a_region
     targets_count_and_report_accesses
     every_atomic_agrees_with_c
     atomics_from_several_contexts_lose_nothing

@@ -17,7 +17,8 @@ use crate::{
 impl Access {
     #[inline(always)]
     pub(super) fn op(&self, verb: Verb) -> RmaOp {
-        RmaOp { key: self.key, offset: self.offset, verb }
+        let &Self { key, offset, immediate, is_acknowledged, .. } = self;
+        RmaOp { key, offset, verb, immediate, is_acknowledged }
     }
 }
 
@@ -59,6 +60,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         // SAFETY: the caller vouches for `local`.
         let (old, is_under_way) = unsafe { initiator.act(port, op, local, batch) }?;
+        if initiator.owes_reports() || port.has_controls() {
+            self.peers.schedule(slot);
+        }
         if is_under_way {
             self.list_as_unsettled(slot);
         }
@@ -76,7 +80,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     #[inline(always)]
-    fn try_access(&mut self, access: Access, verb: Verb, bytes: &[u8]) -> Result<(), Error> {
+    pub(super) fn try_access(
+        &mut self,
+        access: Access,
+        verb: Verb,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
         if bytes.len() <= crate::MAX_TRY_SEND {
             // SAFETY: neither verb writes the bytes.
             let done = unsafe { self.act_now(&access, verb, Span::of(bytes), access.more) };
@@ -112,7 +121,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             Obstacle::Unattached => {
                 self.post_access(
                     peer,
-                    RmaOp { offset: 0, verb: Verb::Attach, ..*op },
+                    RmaOp { offset: 0, verb: Verb::Attach, immediate: None, ..*op },
                     M::default(),
                 )?;
             }
@@ -186,7 +195,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// `local` is the memory's bytes, if they are in one piece that suits the verb.
     #[inline(always)]
-    fn start_access(
+    pub(super) fn start_access(
         &mut self,
         access: Access,
         verb: Verb,

@@ -89,6 +89,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.tallies.note_cancelled(&self.requests, tally);
             }
             State::FlushOfAll | State::External => self.requests.fail(op, error),
+            State::RegionFlush => self.requests.fail(op, error.with_outcome(Outcome::Unknown)),
             State::Above(outcome) => {
                 self.requests.fail(op, error.with_outcome(outcome));
                 self.notices.cancel(request, kind);

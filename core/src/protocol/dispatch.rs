@@ -7,9 +7,9 @@ use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span};
 use crate::peer::PeerState;
 use crate::request::{ReceiveState, State};
-use crate::rma::{Turn, revoked};
+use crate::rma::Turn;
 use crate::segments::{Batch, Segment};
-use crate::{Outcome, Violation};
+use crate::{RemoteKey, Violation};
 
 const STREAMING: State = State::Receive(ReceiveState::Streaming);
 
@@ -59,6 +59,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             } else if header.is_raised() {
                 self.raise(slot);
                 return Ok(true);
+            } else if header.kind() == kind::REPORT && self.reports.is_full() {
+                break;
             } else {
                 let [first, a, b] = header.words();
                 match state.target.turn(&mut state.port, header) {
@@ -121,22 +123,36 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             kind::CREDIT_RECALL => self.on_credit_recall(slot),
             kind::CREDIT_RETURN => self.on_credit_return(slot, header)?,
             kind::ACTIVE_CREDIT => self.on_active_credit(slot, header),
-            kind::PUT..=kind::GET | kind::PUT_LIST if !lifecycle.may_deliver() => {
+            kind::PUT..=kind::GET | kind::PUT_LIST | kind::ARRAY_ATOMIC
+                if !lifecycle.may_deliver() =>
+            {
                 return Err("it tried an access after closing");
             }
-            kind::PUT..=kind::GET | kind::PUT_LIST => {
+            kind::PUT..=kind::GET | kind::PUT_LIST | kind::ARRAY_ATOMIC => {
                 // SAFETY: the caller vouches for `body`.
-                unsafe { target.on_access(port, (header, body)) }?
-            }
-            kind::FETCHED => {
-                if let Some((access, error)) = initiator.on_fetched(port, (requests, peer), header)
-                {
-                    self.abort_access(slot, access, &error);
+                unsafe { target.on_access(port, (header, body)) }?;
+                if header.has(flag::ACKNOWLEDGED) {
+                    self.on_flush(slot);
                 }
             }
+            kind::FETCHED => {
+                // SAFETY: the caller vouches for `body`.
+                let denied =
+                    unsafe { initiator.on_fetched(port, (requests, peer), (header, body)) }?;
+                denied
+                    .into_iter()
+                    .for_each(|(access, error)| self.abort_access(slot, access, &error));
+            }
             kind::DROPPED => {
-                *initiator.doubt() = Some(revoked(peer).with_outcome(Outcome::Unknown));
+                initiator.on_dropped(requests, peer, RemoteKey(header.a));
                 self.list_as_unsettled(slot);
+            }
+            kind::REPORT if target.has_lost_writes(RemoteKey(header.a)) => {}
+            kind::REPORT => {
+                // SAFETY: the caller vouches for `body`.
+                let [word] = unsafe { words(body) }?;
+                self.reports.add(peer, header, word);
+                self.notices.add_news(true);
             }
             kind::NUDGE if header.has(flag::REMOTE) => port.counters.count_received(0),
             kind::NUDGE => {}

@@ -8,7 +8,7 @@ use crate::link::Link;
 use crate::memory::Memory;
 use crate::peer::PeerState;
 use crate::request::{Finished, Purpose, Queue, State};
-use crate::{Error, Peer, Request, Status};
+use crate::{Error, Peer, RemoteKey, Request, Status};
 
 impl<L: Link> PeerState<L> {
     /// Whether every access has taken effect, so that no later one could overtake it.
@@ -94,6 +94,29 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         fence(SeqCst);
         let status = Status::of_peer(peer.unwrap_or(Peer::NONE));
         self.requests.start_done(Queue::PROGRAM, token, M::default(), &status)
+    }
+
+    /// Completes once the writes to one region that have completed so far have taken effect.
+    pub fn flush_region(&mut self, peer: Peer, key: RemoteKey, token: u64) -> Request {
+        let flush = self.requests.start_bare(peer, token, State::RegionFlush);
+        let request = self.requests[flush].request();
+        match self.verdict(peer) {
+            Some(verdict) => self.requests.finish(flush, verdict),
+            None => {
+                self.peers[peer.slot()].initiator.flush_region(&mut self.requests, flush, key);
+                self.advance_flushes(peer.slot());
+                if self.peers[peer.slot()].initiator.has_flushes() {
+                    self.peers.schedule(peer.slot());
+                }
+            }
+        }
+        request
+    }
+
+    #[inline(never)]
+    pub(super) fn advance_flushes(&mut self, slot: u32) -> bool {
+        let PeerState { port, initiator, receipts, .. } = &mut self.peers[slot];
+        initiator.advance_flushes(port, &mut self.requests, receipts.acknowledged())
     }
 
     /// Whether the peer has ended with accesses that may not have arrived, and no flush has said so.

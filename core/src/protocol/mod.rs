@@ -5,6 +5,7 @@
 mod above;
 mod access;
 mod active;
+mod arrays;
 mod call;
 mod cancel;
 mod close;
@@ -44,7 +45,7 @@ use crate::notices::Notices;
 use crate::peer::{Counters, Peers};
 use crate::rendezvous::{Receiver, Scope};
 use crate::request::{Ages, Finished, Queue, Requests, Side};
-use crate::rma::Tallies;
+use crate::rma::{Reports, Tallies};
 use crate::{Peer, Request, Status};
 
 /// The most frames read from one link before the others, and the program, get their turn.
@@ -62,6 +63,7 @@ pub struct Protocol<L: Link, M: Memory> {
     calls: Calls<M>,
     notifying: Side<Notifying<M>>,
     tallies: Tallies,
+    reports: Reports,
     /// Peers with accesses that may not have taken effect.
     unsettled: Vec<Peer>,
     raising: Raising,
@@ -85,6 +87,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             calls: Calls::new(),
             notifying: Side::default(),
             tallies: Tallies::new(salt),
+            reports: Reports::new(),
             unsettled: Vec::new(),
             raising: Raising::default(),
             notices: Notices::new(),
@@ -247,6 +250,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub fn trim(&mut self) -> usize {
         self.posted.trim(&mut self.requests);
         self.peers.trim();
+        self.reports.trim();
         self.payload_charges.shrink_to_fit();
         self.requests.trim().saturating_add(self.unexpected.trim())
     }

@@ -6,7 +6,9 @@ use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span};
 use crate::peer::PeerState;
 use crate::request::Purpose;
-use crate::{Error, ErrorKind, Extent, Peer, RemoteKey, Rights, Route, Violation, error};
+use crate::{
+    Accessed, Error, ErrorKind, Extent, Heir, Peer, RemoteKey, Rights, Route, Violation, error,
+};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     #[cold]
@@ -64,10 +66,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// Denies those frames from now on, until `forget`.
-    pub fn revoke(&mut self, peer: Peer, key: RemoteKey) {
+    /// Denies those frames from now on, until `forget`, but for the writes and atomics that go to an `heir`.
+    pub fn revoke(&mut self, peer: Peer, key: RemoteKey, heir: Option<Box<dyn Heir>>) {
         if let Some(PeerState { port, target, .. }) = self.peers.get_mut(peer) {
-            target.revoke(port, key);
+            target.revoke(port, key, heir);
         }
     }
 
@@ -80,6 +82,33 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(PeerState { port, target, .. }) = self.peers.get_mut(peer) {
             target.forget(port, key);
         }
+    }
+
+    /// The effects that peers are asked to report when they attach.
+    pub fn reported(&mut self) -> &mut Rights {
+        &mut self.reports.wanted
+    }
+
+    #[inline(always)]
+    pub fn next_accessed(&mut self) -> Option<Accessed> {
+        if self.reports.is_full() {
+            self.resume_reports();
+        }
+        self.reports.next()
+    }
+
+    /// Drops all reports from now on.
+    pub fn close_reports(&mut self) {
+        if self.reports.is_full() {
+            self.resume_reports();
+        }
+        self.reports.close();
+    }
+
+    /// A link that has stopped at a report may have been parked since.
+    #[cold]
+    fn resume_reports(&mut self) {
+        self.present_peers().into_iter().for_each(|peer| self.activate(peer));
     }
 
     /// Whether a frame from the peer is there to be read.

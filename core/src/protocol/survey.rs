@@ -157,7 +157,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             State::Receive(ReceiveState::Stopping) | State::Rma(_, RmaState::Stopping) => STOPPING,
             State::Receive(_) => ("receive", "the payload of the message that it matched"),
-            State::Rma(RmaKind::Fence, _) | State::FlushOfAll => ("memory flush", SETTLING),
+            State::Rma(RmaKind::Fence, _) | State::FlushOfAll | State::RegionFlush => {
+                ("memory flush", SETTLING)
+            }
             State::Rma(kind, state) => (
                 match kind {
                     RmaKind::Attach => "attach",

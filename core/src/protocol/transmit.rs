@@ -55,7 +55,8 @@ impl<L: Link> PeerState<L> {
         let has_transfers = self.sender.has_work()
             || self.receiver.has_work()
             || self.initiator.awaits_adapter()
-            || self.initiator.awaits_target();
+            || self.initiator.awaits_target()
+            || self.initiator.has_flushes();
         owes_frames
             || has_transfers
             || self.awaits_room
@@ -82,6 +83,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let state = &mut self.peers[slot];
         let is_closing = state.lifecycle.is_closing();
         worked |= state.initiator.advance(&mut state.port, &mut self.requests);
+        worked |= state.initiator.has_flushes() && self.advance_flushes(slot);
         worked |= is_closing && self.put_close(slot);
         worked |= self.flush_link(slot);
         worked |= is_closing && self.end_if_closed(slot);

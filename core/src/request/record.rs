@@ -25,6 +25,8 @@ pub(crate) enum State {
     Notifying,
     /// A flush of memory with all peers. `order` counts those that it still waits for.
     FlushOfAll,
+    /// A flush of the writes to one region.
+    RegionFlush,
     /// A wait for the tally in `order` to reach a count.
     TallyWatch,
     /// Carried out by the caller, which looks now and then whether it is still pending.

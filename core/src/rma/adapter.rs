@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-use super::pending::{Pending, finish};
+use super::pending::{Pending, Pendings, finish};
 use super::{RmaOp, Verb};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
 use crate::peer::Port;
 use crate::remote::{Chain, Chained, Chunk, RemotePlace, Update, Usage, Way};
-use crate::request::{Requests, RmaKind, RmaState, Side, Slot, State};
+use crate::request::{Requests, RmaKind, RmaState, Slot, State};
 use crate::segments::{Position, Segment};
 use crate::{Error, Outcome};
 
@@ -28,7 +28,7 @@ struct Run {
     is_lost: bool,
 }
 
-type Accesses<'a, M> = (&'a mut Side<Pending>, &'a mut Requests<M>);
+type Accesses<'a, M> = (&'a mut Pendings, &'a mut Requests<M>);
 
 /// One link's outstanding work requests.
 #[derive(Default)]
@@ -55,6 +55,10 @@ impl Outstanding {
     #[inline(always)]
     pub fn has_landed(&self) -> bool {
         self.awaited == 0
+    }
+
+    pub fn posted(&self) -> u64 {
+        self.posted
     }
 
     pub fn holds_buffers(&self) -> bool {

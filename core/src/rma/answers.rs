@@ -8,8 +8,9 @@ use std::sync::atomic::fence;
 use foldhash::HashMap;
 
 use super::frames::MAX_ASKED;
+use super::grants::{Grants, NOT_ALLOWED};
 use super::table;
-use super::target::{Grants, deny};
+use super::target::deny;
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Span;
@@ -64,7 +65,7 @@ impl Answers {
         // SAFETY: the caller vouches for `body`.
         let (done, len) = unsafe { table::read(body, Some(region), |place| places.push(place)) }?;
         let done = done as usize;
-        let end = done.checked_add(len).ok_or(super::target::NOT_ALLOWED)?;
+        let end = done.checked_add(len).ok_or(NOT_ALLOWED)?;
         // Short gets that were cancelled no longer count against the initiator's own limit.
         self.places += places.len();
         if self.places.max(self.turns.len()) > 4 * MAX_ASKED {

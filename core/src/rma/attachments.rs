@@ -128,7 +128,7 @@ impl Attachments {
         }
         match &mut route {
             // What this side touches itself is checked against what it has mapped.
-            Route::Mapped(mapped) => extent = Extent::of(mapped.bytes, extent.rights()),
+            Route::Mapped(mapped) => extent = extent.over(mapped.bytes),
             Route::Adapter(region) => match port.rdma() {
                 Some(rdma) => region.has_atomics &= rdma.has_atomics(),
                 None => route = Route::Frames,

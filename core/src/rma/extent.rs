@@ -14,12 +14,14 @@ pub struct Extent {
     skew: u8,
     /// An adapter that this link does not reach performs the atomics that adapters have.
     refuses_updates: bool,
+    /// The owner wants a report of each access that has one of these effects.
+    reported: Rights,
 }
 
 impl Extent {
     pub fn of(bytes: Span, rights: Rights) -> Self {
         let skew = (bytes.as_ptr().addr() % 8) as u8;
-        Self { len: bytes.len() as u64, rights, skew, refuses_updates: false }
+        Self { len: bytes.len() as u64, rights, skew, refuses_updates: false, reported: Rights(0) }
     }
 
     /// The same, for a peer whose 64-bit adds and compare-and-swaps could not be atomic.
@@ -27,17 +29,43 @@ impl Extent {
         Self { refuses_updates, ..self }
     }
 
+    /// The same, for a worker that wants reports of the accesses that have one of these effects.
+    pub fn reporting(self, reported: Rights) -> Self {
+        Self { reported, ..self }
+    }
+
+    /// The same over the bytes that this side has mapped.
+    pub(super) fn over(self, bytes: Span) -> Self {
+        Self::of(bytes, self.rights).reporting(self.reported)
+    }
+
+    #[inline(always)]
+    pub(super) fn reports(self, op: &RmaOp) -> bool {
+        op.immediate.is_some() || self.has_reports() && self.reported.0 & op.effects().0 != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has_reports(self) -> bool {
+        self.reported.0 != 0
+    }
+
     /// The frame that tells a peer of it.
     pub fn header(self) -> Header {
-        let bits = u16::from(self.rights.0) | u16::from(self.skew) << 8;
+        let bits = u16::from(self.rights.0 | self.reported.0 << 4) | u16::from(self.skew) << 8;
         let flags = if self.refuses_updates { flag::COUNTED } else { 0 };
         Header::new(kind::ATTACHED, 0, self.len).with_channel(bits).with_flags(flags)
     }
 
     pub fn from_header(header: Header) -> Self {
-        let [rights, skew] = header.channel().to_le_bytes();
-        let (rights, refuses_updates) = (Rights(rights & Rights::ALL.0), header.has(flag::COUNTED));
-        Self { len: header.b, rights, skew: skew % 8, refuses_updates }
+        let [bits, skew] = header.channel().to_le_bytes();
+        let [rights, reported] = [bits, bits >> 4].map(|it| Rights(it & Rights::ALL.0));
+        Self {
+            len: header.b,
+            rights,
+            skew: skew % 8,
+            refuses_updates: header.has(flag::COUNTED),
+            reported,
+        }
     }
 
     pub fn size(self) -> u64 {
@@ -64,7 +92,7 @@ impl Extent {
         match op.verb {
             Verb::Put(signal) => signal.map(|signal| (signal.offset, 8)),
             Verb::Update(atomic) | Verb::Fetch(atomic) => Some((op.offset, atomic.width())),
-            Verb::Attach | Verb::Get => None,
+            _ => None,
         }
     }
 
@@ -72,7 +100,7 @@ impl Extent {
     pub(super) fn allows(self, op: &RmaOp, len: usize) -> bool {
         let is_word = |(at, width)| self.holds(at, width) && self.is_aligned(at, width);
         allows(self.rights, op.right())
-            && self.holds(op.offset, len)
+            && self.holds(op.offset, op.reach(len))
             && Self::word(op).is_none_or(is_word)
             && !self.refuses(op)
     }
@@ -86,7 +114,7 @@ impl Extent {
     /// Says why `allows` is false.
     #[cold]
     pub(super) fn denial(self, peer: Peer, op: &RmaOp, len: usize) -> Error {
-        let ranges = [(op.offset, len)].into_iter().chain(Self::word(op));
+        let ranges = [(op.offset, op.reach(len))].into_iter().chain(Self::word(op));
         let text = if !allows(self.rights, op.right()) {
             format!("the region does not grant {:?}; its owner gave {:?}", op.right(), self.rights)
         } else if self.refuses(op) {

@@ -7,12 +7,15 @@ use super::{RmaOp, Verb};
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::gate::Pass;
 use crate::link::{Link, Put};
+use crate::memory::Joined;
 use crate::peer::Port;
 use crate::segments::{Batch, MOST_PER_BATCH, Segment};
-use crate::{Atomic, Request};
+use crate::{ArrayAtomic, Atomic, Request};
 
 /// The most segments of gets, and fetches, that wait for one peer's answers. Further ones wait their turn.
 pub(super) const MAX_ASKED: usize = 1 << 16;
+/// What the fetch of an array counts for, so that the old values which wait at a target are bounded too.
+pub(super) const ARRAY_WEIGHT: usize = 16;
 /// One get asks for no more than this many turns ahead.
 const TURNS_AHEAD: usize = 16;
 
@@ -28,8 +31,15 @@ pub(super) struct Framed {
     /// asked for.
     written: u64,
     receipt_asked_at: u64,
+    /// What `written` was when earlier writes of any kind last came to depend on a receipt.
+    handed_over_at: u64,
     /// The last frame of an access was a table for these bytes of this list, which have yet to follow.
     table_for: Option<(Request, usize, usize)>,
+}
+
+#[inline(always)]
+fn asking_if(wants_receipt: bool, header: Header) -> Header {
+    header.with_flags(if wants_receipt { flag::ACKNOWLEDGED } else { 0 })
 }
 
 impl Framed {
@@ -39,10 +49,36 @@ impl Framed {
         acknowledged >= self.written && self.asked == 0 && self.relay.has_landed()
     }
 
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// The same for the writes up to these counts of messages and of relayed frames.
+    pub fn has_landed_through(&self, written: u64, relayed: u64, acknowledged: u64) -> bool {
+        acknowledged >= written.max(self.handed_over_at) && self.relay.first() >= relayed
+    }
+
+    /// Leaves the frames in the ring to the target.
+    pub fn abandon_relay<L: Link>(&mut self, port: &Port<L>) {
+        if self.relay.abandon() {
+            self.note_written(port);
+            self.handed_over_at = self.written;
+        }
+    }
+
     /// Only a receipt for all the frames so far will show that they have taken effect.
     #[inline(always)]
     pub fn note_written<L: Link>(&mut self, port: &Port<L>) {
         self.written = port.counters.messages_sent;
+    }
+
+    /// The same after a write's own frame, which may have asked for that receipt.
+    #[inline(always)]
+    fn note_frame<L: Link>(&mut self, port: &Port<L>, header: Header) {
+        self.note_written(port);
+        if header.has(flag::ACKNOWLEDGED) {
+            self.receipt_asked_at = self.written;
+        }
     }
 
     /// Asks for the receipt that would show that, unless it has been asked for.
@@ -76,10 +112,11 @@ impl Framed {
             None => {
                 // SAFETY: the caller keeps the run readable and unchanged.
                 let bytes = unsafe { run.local.as_slice() };
+                let header = asking_if(is_last && op.is_acknowledged, header);
                 let is_put =
                     port.put_message(header, bytes, bytes.len(), batch || signals) != Put::Full;
                 if is_put {
-                    self.note_written(port);
+                    self.note_frame(port, header);
                 }
                 is_put
             }
@@ -124,14 +161,18 @@ impl Framed {
     ) -> Option<usize> {
         let longest = port.frame_room((put.len - put.sent.done).min(port.limits().longest_frame()));
         let run = put.sent.run(&put.segments, longest);
+        let is_last = put.sent.done + run.local.len() == put.len;
         if port.lends(run.local.len()) {
             let header = Header::new(kind::PUT, put.op.key.0, run.offset);
+            let header = asking_if(is_last && put.op.is_acknowledged, header);
             // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
             (unsafe { port.lend_message(header, run.local, request) } != Put::Full).then_some(())?;
-            self.note_written(port);
+            self.note_frame(port, header);
         } else {
+            // The caller sends any signal.
+            let op = RmaOp { verb: Verb::Put(None), ..put.op };
             // SAFETY: the put owns the bytes.
-            unsafe { self.put(port, (&put.op, run), relayed, (false, true)) }.then_some(())?;
+            unsafe { self.put(port, (&op, run), relayed, (is_last, true)) }.then_some(())?;
         }
         Some(run.local.len())
     }
@@ -193,6 +234,31 @@ impl Framed {
         port.control(Header::new(kind::NUDGE, 0, 0).with_flags(flag::REMOTE), None);
         port.counters.count_sent(0);
         self.note_written(port);
+        self.handed_over_at = self.written;
+    }
+
+    /// With `fetch`, the old values are to come back for that request.
+    pub fn array_atomic<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        (op, atomic): (&RmaOp, ArrayAtomic),
+        (operands, fetch): (&[u8], Option<Request>),
+        batch: bool,
+    ) -> bool {
+        let header =
+            Header::new(kind::ARRAY_ATOMIC, op.key.0, op.offset).with_channel(atomic.encode());
+        let header = asking_if(op.is_acknowledged && fetch.is_none(), header);
+        let put = match fetch {
+            Some(fetch) => {
+                let body = Joined(operands, &fetch.0.to_le_bytes()[..]);
+                port.put_message(header.with_flags(flag::CALL), body, 0, batch)
+            }
+            None => port.put_message(header, operands, 0, batch),
+        };
+        if put != Put::Full && fetch.is_none() {
+            self.note_frame(port, header);
+        }
+        put != Put::Full
     }
 
     /// With `fetch`, the old value is to come back for that request.
@@ -207,10 +273,11 @@ impl Framed {
         let header =
             Header::new(kind::ATOMIC, op.key.0, op.offset).with_channel(atomic.code.into());
         let header = header.with_flags(if fetch.is_some() { flag::CALL } else { 0 });
+        let header = asking_if(op.is_acknowledged, header);
         let body = encode_words([atomic.operand, atomic.expected, fetch.map_or(0, |it| it.0)]);
         let is_put = port.put_message(header, &body[..], 0, batch) != Put::Full;
         if is_put {
-            self.note_written(port);
+            self.note_frame(port, header);
         }
         is_put
     }

@@ -112,14 +112,15 @@ impl Hot {
         op: &RmaOp,
         local: Span,
     ) -> Option<u64> {
-        let &RmaOp { key, offset, verb } = op;
-        if key != self.key {
+        let &RmaOp { key, offset, verb, immediate, .. } = op;
+        if key != self.key || immediate.is_some() {
             return None;
         }
         // SAFETY: each place has been checked against the mapping, and the caller vouches for `local`.
         unsafe {
             match verb {
                 Verb::Attach => {}
+                Verb::UpdateArray(_) | Verb::FetchArray(_) => return None,
                 Verb::Get => {
                     let from = self.bytes(self.read_limit, offset, local.len())?;
                     copy_once(from, local.as_ptr(), local.len());
@@ -170,7 +171,9 @@ impl Hot {
                 verb => verb,
             };
             // SAFETY: the access owns its memory, and a get's can be written.
-            let old = unsafe { self.act(port, &RmaOp { offset, verb, ..access.op }, local) }?;
+            let old = unsafe {
+                self.act(port, &RmaOp { offset, verb, immediate: None, ..access.op }, local)
+            }?;
             access.advance(local.len());
             port.note_step();
             if is_last {

@@ -6,14 +6,18 @@
 
 mod adapter;
 mod answers;
+mod arrays;
 mod attachments;
 mod claims;
 mod extent;
+mod flushes;
 mod frames;
+mod grants;
 mod initiator;
 mod mapped;
 mod pending;
 mod relay;
+mod reports;
 mod table;
 mod tally;
 mod target;
@@ -23,14 +27,17 @@ mod tests;
 pub use attachments::Route;
 pub(crate) use claims::{Claims, Turn};
 pub use extent::Extent;
+pub use grants::Heir;
 pub(crate) use initiator::{Initiator, Obstacle};
 pub use mapped::Mapped;
+pub use reports::Accessed;
+pub(crate) use reports::Reports;
 pub(crate) use tally::{Tallies, unknown_tally};
 pub(crate) use target::Target;
 
 use crate::access::Signal;
 use crate::request::RmaKind;
-use crate::{Atomic, Error, ErrorKind, Peer, RemoteKey, Rights, error};
+use crate::{ArrayAtomic, Atomic, Error, ErrorKind, Peer, RemoteKey, Rights, error};
 
 #[cold]
 pub(crate) fn revoked(peer: Peer) -> Error {
@@ -45,6 +52,8 @@ pub(crate) enum Verb {
     Get,
     Update(Atomic),
     Fetch(Atomic),
+    UpdateArray(ArrayAtomic),
+    FetchArray(ArrayAtomic),
 }
 
 /// What an RMA operation does, and where.
@@ -53,6 +62,8 @@ pub(crate) struct RmaOp {
     pub key: RemoteKey,
     pub offset: u64,
     pub verb: Verb,
+    pub immediate: Option<u64>,
+    pub is_acknowledged: bool,
 }
 
 impl RmaOp {
@@ -61,7 +72,34 @@ impl RmaOp {
             Verb::Attach => RmaKind::Attach,
             Verb::Put(_) => RmaKind::Put,
             Verb::Get => RmaKind::Get,
-            Verb::Update(_) | Verb::Fetch(_) => RmaKind::Atomic,
+            _ => RmaKind::Atomic,
+        }
+    }
+
+    #[inline(always)]
+    fn is_on_array(&self) -> bool {
+        matches!(self.verb, Verb::UpdateArray(_) | Verb::FetchArray(_))
+    }
+
+    /// How many of the region's bytes it covers from its offset on, with a buffer of `len`.
+    #[inline(always)]
+    fn reach(&self, len: usize) -> usize {
+        match self.verb {
+            Verb::UpdateArray(atomic) | Verb::FetchArray(atomic) => atomic.reach(len),
+            Verb::Update(atomic) | Verb::Fetch(atomic) => atomic.width(),
+            _ => len,
+        }
+    }
+
+    /// Whether it reads, whether it writes, and whether it is an atomic.
+    #[inline(always)]
+    fn effects(&self) -> Rights {
+        match self.verb {
+            Verb::Attach | Verb::Put(_) | Verb::Get => self.right(),
+            Verb::FetchArray(atomic) if !atomic.writes() => Rights::READ | Rights::ATOMIC,
+            Verb::UpdateArray(atomic) if !atomic.writes() => Rights::ATOMIC,
+            Verb::Update(_) | Verb::UpdateArray(_) => Rights::WRITE | Rights::ATOMIC,
+            Verb::Fetch(_) | Verb::FetchArray(_) => Rights::ALL,
         }
     }
 
@@ -71,7 +109,9 @@ impl RmaOp {
             Verb::Attach => Rights(0),
             Verb::Put(_) => Rights::WRITE,
             Verb::Get => Rights::READ,
-            Verb::Update(_) | Verb::Fetch(_) => Rights::ATOMIC,
+            Verb::Update(_) | Verb::Fetch(_) | Verb::UpdateArray(_) => Rights::ATOMIC,
+            Verb::FetchArray(atomic) if atomic.writes() => Rights::READ | Rights::ATOMIC,
+            Verb::FetchArray(_) => Rights::READ,
         }
     }
 }

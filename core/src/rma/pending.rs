@@ -1,5 +1,9 @@
 //! What an access needs beyond its record, from its acceptance to its end.
 
+use std::ops::{Deref, DerefMut};
+
+use super::frames::ARRAY_WEIGHT;
+use super::reports::Reporter;
 use super::{RmaOp, Verb};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
@@ -18,6 +22,8 @@ pub(super) struct Pending {
     pub segments: Segments,
     pub len: usize,
     pub is_list: bool,
+    /// The region's owner is told of it.
+    pub is_reported: bool,
     /// It takes more than one turn.
     pub is_long: bool,
     /// It is long, has begun and is in the backlog, so that others may pass it.
@@ -53,6 +59,7 @@ impl Pending {
             segments,
             len,
             is_list,
+            is_reported: false,
             is_passable: false,
             sent: Position::default(),
             filled: Position::default(),
@@ -87,6 +94,11 @@ impl Pending {
         }
     }
 
+    /// What a fetch or a list of puts adds to the count of what has been asked for.
+    pub fn weight(&self) -> usize {
+        if self.op.is_on_array() { ARRAY_WEIGHT } else { 1 }
+    }
+
     /// What is known if it ends now, without having succeeded.
     pub fn outcome(&self) -> Outcome {
         let has_written = matches!(self.op.verb, Verb::Put(_)) && self.sent.done > 0;
@@ -99,14 +111,54 @@ impl Pending {
     }
 }
 
+/// One peer's accesses, and the reports of those that have ended.
+#[derive(Default)]
+pub(super) struct Pendings {
+    all: Side<Pending>,
+    pub reporter: Reporter,
+}
+
+impl Deref for Pendings {
+    type Target = Side<Pending>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Side<Pending> {
+        &self.all
+    }
+}
+
+impl DerefMut for Pendings {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Side<Pending> {
+        &mut self.all
+    }
+}
+
+impl Pendings {
+    /// Forgets an access that has succeeded.
+    #[inline]
+    pub fn retire<L: Link>(&mut self, port: &mut Port<L>, side: u32) {
+        let access = &self.all[side];
+        if access.is_reported {
+            self.reporter.report(port, &access.op, access.len, true);
+            // The program may stop driving once it has the completion.
+            port.set_busy(true);
+        }
+        self.all.remove(side);
+    }
+}
+
 /// Ends an access that is in no list, and that nothing but the link's loans refers to.
 pub(super) fn finish<L: Link, M: Memory>(
     port: &mut Port<L>,
-    (pendings, requests): (&mut Side<Pending>, &mut Requests<M>),
+    (pendings, requests): (&mut Pendings, &mut Requests<M>),
     slot: Slot,
     result: Result<(), Error>,
 ) {
-    pendings.remove(requests[slot].side);
+    match result {
+        Ok(()) => pendings.retire(port, requests[slot].side),
+        Err(_) => _ = pendings.remove(requests[slot].side),
+    }
     port.reclaim(&requests[slot]);
     requests.finish(slot, result);
 }

@@ -186,8 +186,12 @@ impl Relay {
         self.forget_through(self.sent)
     }
 
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
     /// The count of the frames before the oldest that is kept.
-    fn first(&self) -> u64 {
+    pub fn first(&self) -> u64 {
         self.sent - self.frames.len() as u64
     }
 

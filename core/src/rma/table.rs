@@ -57,7 +57,7 @@ pub(super) unsafe fn read(
         let (offset, len) = (word(1 + 2 * at), word(2 + 2 * at));
         let is_inside = len > 0 && offset.checked_add(len).is_some_and(|end| end <= size);
         let next = sum.checked_add(len as usize).filter(|_| is_inside);
-        sum = next.ok_or(super::target::NOT_ALLOWED)?;
+        sum = next.ok_or(super::grants::NOT_ALLOWED)?;
         region
             .inspect(|it| each(Segment { local: it.part(offset as usize, len as usize), offset }));
     }

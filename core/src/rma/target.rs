@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
 
-use foldhash::HashMap;
-
 use super::answers::Answers;
+use super::arrays::Arrays;
 use super::claims::{Claimant, Turn};
+use super::grants::{Grants, Heir, NOT_ALLOWED};
 use super::{Extent, RmaOp, Verb, table};
 use crate::access::Signal;
 use crate::frame::{Header, flag, kind, words};
@@ -14,61 +14,9 @@ use crate::link::Link;
 use crate::memory::{Span, copy_once};
 use crate::peer::Port;
 use crate::segments::{Batch, Position, Segment};
-use crate::{Atomic, RemoteKey, Rights, Violation, allows};
+use crate::{ArrayAtomic, Atomic, RemoteKey, Rights, Violation};
 
-pub(super) const NOT_ALLOWED: Violation = "it tried an access that its key does not allow";
-
-enum Grant {
-    /// The serial tells it from earlier regions that had its key.
-    Open { bytes: Span, rights: Rights, serial: u32 },
-    /// The peer has been shut out, and has yet to say that it knows.
-    Revoked { has_lost_writes: bool },
-}
-
-/// The regions that one peer has attached to.
-#[derive(Default)]
-pub(super) struct Grants {
-    all: HashMap<RemoteKey, Grant>,
-    last_serial: u32,
-}
-
-impl Grants {
-    /// The region and its serial, or `None` if it has been revoked.
-    #[inline(always)]
-    fn find(&self, key: RemoteKey, right: Rights) -> Result<Option<(Span, u32)>, Violation> {
-        match self.all.get(&key) {
-            Some(&Grant::Open { bytes, rights, serial }) if allows(rights, right) => {
-                Ok(Some((bytes, serial)))
-            }
-            Some(Grant::Revoked { .. }) => Ok(None),
-            _ => Err(NOT_ALLOWED),
-        }
-    }
-
-    pub fn is_open(&self, key: RemoteKey, serial: u32) -> bool {
-        matches!(self.find(key, Rights(0)), Ok(Some((_, now))) if now == serial)
-    }
-
-    /// Where the operation's offset is, if the whole operation is allowed. `None` if it has been revoked.
-    #[inline(always)]
-    fn locate(&self, op: &RmaOp, len: usize) -> Result<Option<*mut u8>, Violation> {
-        let Some((bytes, _)) = self.find(op.key, op.right())? else { return Ok(None) };
-        match Extent::of(bytes, Rights::ALL).allows(op, len) {
-            true => Ok(Some(bytes.as_ptr().wrapping_add(op.offset as usize))),
-            false => Err(NOT_ALLOWED),
-        }
-    }
-
-    /// Tells the peer, once, that a write which it counts as done has been dropped.
-    #[cold]
-    fn drop_write<L: Link>(&mut self, port: &mut Port<L>, key: RemoteKey) {
-        if let Some(Grant::Revoked { has_lost_writes }) = self.all.get_mut(&key)
-            && !std::mem::replace(has_lost_writes, true)
-        {
-            port.control(Header::new(kind::DROPPED, 0, 0), None);
-        }
-    }
-}
+const UNKNOWN_ATOMIC: Violation = "it asked for an unknown atomic";
 
 pub(super) fn deny<L: Link>(port: &mut Port<L>, id: u64) {
     port.control(Header::new(kind::FETCHED, id, 0).with_flags(flag::DECLINED), None);
@@ -89,6 +37,7 @@ struct Landing {
 pub(crate) struct Target {
     grants: Grants,
     answers: Answers,
+    arrays: Arrays,
     landing: Option<Landing>,
     places: Vec<Segment>,
     claimant: Claimant,
@@ -98,37 +47,47 @@ impl Target {
     /// # Safety
     /// `bytes` must be valid for all that `rights` allow, until the key is revoked or forgotten.
     pub unsafe fn grant(&mut self, key: RemoteKey, bytes: Span, rights: Rights) {
-        let Grants { all, last_serial } = &mut self.grants;
-        *last_serial = last_serial.wrapping_add(1);
-        all.entry(key).or_insert(Grant::Open { bytes, rights, serial: *last_serial });
+        self.grants.add(key, bytes, rights);
     }
 
-    /// Denies the peer's accesses from now on, and takes back what answers to its gets have lent.
-    pub fn revoke<L: Link>(&mut self, port: &mut Port<L>, key: RemoteKey) {
-        if let Some(grant @ Grant::Open { .. }) = self.grants.all.get_mut(&key) {
-            *grant = Grant::Revoked { has_lost_writes: false };
+    /// Denies the peer's accesses from now on, but for the writes and atomics that go to an `heir`. It takes
+    /// back what answers to its gets have lent.
+    pub fn revoke<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        key: RemoteKey,
+        heir: Option<Box<dyn Heir>>,
+    ) {
+        if self.grants.revoke(key, heir) {
             port.link().into_iter().for_each(|link| link.reclaim(key.0));
         }
     }
 
     pub fn is_revoked(&self, key: RemoteKey) -> bool {
-        matches!(self.grants.all.get(&key), Some(Grant::Revoked { .. }))
+        self.grants.is_revoked(key)
+    }
+
+    /// Whether a report for this key may be of a write that was dropped.
+    #[inline]
+    pub fn has_lost_writes(&self, key: RemoteKey) -> bool {
+        self.grants.has_lost_writes(key)
     }
 
     /// The peer has said that no more accesses with this key will come.
     pub fn forget<L: Link>(&mut self, port: &mut Port<L>, key: RemoteKey) {
-        self.revoke(port, key);
-        self.grants.all.remove(&key);
+        self.revoke(port, key, None);
+        self.grants.remove(key);
     }
 
     pub fn owes_answers(&self) -> bool {
-        !self.answers.is_empty()
+        !self.answers.is_empty() || self.arrays.owes()
     }
 
-    /// Puts data frames on the link, and says whether there were any.
+    /// Puts answers on the link, and says whether there were any.
     #[inline]
     pub fn answer<L: Link>(&mut self, port: &mut Port<L>) -> bool {
-        self.owes_answers() && self.answers.send(port, &self.grants)
+        (self.arrays.owes() && self.arrays.send(port))
+            | (!self.answers.is_empty() && self.answers.send(port, &self.grants))
     }
 
     pub fn on_pause(&mut self, id: u64) {
@@ -182,41 +141,7 @@ impl Target {
             port.counters.count_received(if header.kind() == kind::PUT { body.len() } else { 0 });
         }
         let key = RemoteKey(header.a);
-        let op = |verb| RmaOp { key, offset: header.b, verb };
         match header.kind() {
-            kind::PUT => match self.grants.locate(&op(Verb::Put(None)), body.len())? {
-                Some(to) => {
-                    // The initiator's fence sends nothing, so other threads must see frames in order.
-                    fence(Release);
-                    // SAFETY: the caller vouches for `body`, and the destination lies in a granted region.
-                    unsafe { copy_once(body.as_ptr(), to, body.len()) };
-                }
-                None => self.grants.drop_write(port, key),
-            },
-            kind::SIGNAL => {
-                // SAFETY: the caller vouches for `body`.
-                let [add] = unsafe { words(body) }?;
-                let signal = Signal { offset: header.b, add };
-                match self.grants.locate(&op(Verb::Put(Some(signal))), 0)? {
-                    // SAFETY: it is an aligned word of a granted region.
-                    Some(word) => _ = unsafe { Atomic::add(add).apply(word) },
-                    None => self.grants.drop_write(port, key),
-                }
-            }
-            kind::ATOMIC => {
-                // SAFETY: the caller vouches for `body`.
-                let [operand, expected, id] = unsafe { words(body) }?;
-                let atomic = Atomic::decode(header.channel(), operand, expected);
-                let atomic = atomic.ok_or("it asked for an unknown atomic")?;
-                let word = self.grants.locate(&op(Verb::Update(atomic)), 0)?;
-                // SAFETY: it is an aligned word of a granted region.
-                match (word.map(|word| unsafe { atomic.apply(word) }), header.has(flag::CALL)) {
-                    (Some(old), true) => port.control(Header::new(kind::FETCHED, id, old), None),
-                    (Some(_), false) => {}
-                    (None, true) => deny(port, id),
-                    (None, false) => self.grants.drop_write(port, key),
-                }
-            }
             kind::GET => match self.grants.find(key, Rights::READ)? {
                 Some(region) => {
                     // SAFETY: the caller vouches for `body`.
@@ -226,7 +151,44 @@ impl Target {
                 None => deny(port, header.b),
             },
             // SAFETY: the caller vouches for `body`.
-            _ => unsafe { self.on_table(header, body) }?,
+            kind::PUT_LIST => unsafe { self.on_table(header, body) }?,
+            // SAFETY: the caller vouches for `body`, and the grant for its region.
+            _ => unsafe {
+                match self.grants.region(key)? {
+                    Some(region) => perform(port, &mut self.arrays, (header, body), region)?
+                        .ok_or(NOT_ALLOWED)?,
+                    None => self.on_revoked(port, header, body)?,
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// Takes a put, a signal or an atomic for a region that has been revoked.
+    ///
+    /// # Safety
+    /// `body` must be valid for reading.
+    #[cold]
+    unsafe fn on_revoked<L: Link>(
+        &mut self,
+        port: &mut Port<L>,
+        header: Header,
+        body: Span,
+    ) -> Result<(), Violation> {
+        let (key, mut performed) = (RemoteKey(header.a), Ok(None));
+        if let Some(heir) = self.grants.heir(key) {
+            heir.visit(&mut |bytes, rights| {
+                // SAFETY: the caller vouches for `body`, and the heir for its region.
+                performed =
+                    unsafe { perform(port, &mut self.arrays, (header, body), (bytes, rights)) };
+            });
+        }
+        if performed?.is_none() {
+            // SAFETY: the caller vouches for `body`.
+            match unsafe { id_of(header, body) }? {
+                Some(id) => deny(port, id),
+                None => self.grants.drop_write(port, key),
+            }
         }
         Ok(())
     }
@@ -289,6 +251,85 @@ impl Target {
             self.places = Vec::new();
         }
         self.answers.trim();
-        self.grants.all.shrink_to_fit();
+        self.arrays.trim();
+        self.grants.trim();
+    }
+}
+
+/// The id that an atomic's old values go back under, if they are wanted.
+///
+/// # Safety
+/// `body` must be valid for reading.
+#[inline(always)]
+unsafe fn id_of(header: Header, body: Span) -> Result<Option<u64>, Violation> {
+    if !(header.has(flag::CALL) && matches!(header.kind(), kind::ATOMIC | kind::ARRAY_ATOMIC)) {
+        return Ok(None);
+    }
+    // SAFETY: the caller vouches for `body`, whose last word this is.
+    let [id] = unsafe { words(body.part(body.len().saturating_sub(8), 8)) }?;
+    Ok(Some(id))
+}
+
+/// Carries out a put, a signal or an atomic. `None` if the region does not allow it.
+///
+/// # Safety
+/// `body` must be valid for reading, and the region for all that its rights allow.
+#[inline(always)]
+unsafe fn perform<L: Link>(
+    port: &mut Port<L>,
+    arrays: &mut Arrays,
+    (header, body): (Header, Span),
+    (region, rights): (Span, Rights),
+) -> Result<Option<()>, Violation> {
+    let locate = |verb, len| {
+        let op = RmaOp {
+            key: RemoteKey(header.a),
+            offset: header.b,
+            verb,
+            immediate: None,
+            is_acknowledged: false,
+        };
+        Extent::of(region, rights)
+            .allows(&op, len)
+            .then(|| region.as_ptr().wrapping_add(op.offset as usize))
+    };
+    // SAFETY: the caller vouches for `body`.
+    let id = unsafe { id_of(header, body) }?;
+    match header.kind() {
+        kind::PUT => Ok(locate(Verb::Put(None), body.len()).map(|to| {
+            // The initiator's fence sends nothing, so other threads must see frames in order.
+            fence(Release);
+            // SAFETY: the caller vouches for `body`, and the destination lies in the region.
+            unsafe { copy_once(body.as_ptr(), to, body.len()) };
+        })),
+        kind::SIGNAL => {
+            // SAFETY: the caller vouches for `body`.
+            let [add] = unsafe { words(body) }?;
+            let word = locate(Verb::Put(Some(Signal { offset: header.b, add })), 0);
+            // SAFETY: it is an aligned word of the region.
+            Ok(word.map(|word| _ = unsafe { Atomic::add(add).apply(word) }))
+        }
+        kind::ATOMIC => {
+            // SAFETY: the caller vouches for `body`.
+            let [operand, expected, _] = unsafe { words(body) }?;
+            let atomic =
+                Atomic::decode(header.channel(), operand, expected).ok_or(UNKNOWN_ATOMIC)?;
+            Ok(locate(Verb::Update(atomic), 0).map(|word| {
+                // SAFETY: it is an aligned word of the region.
+                let old = unsafe { atomic.apply(word) };
+                id.inspect(|&id| port.control(Header::new(kind::FETCHED, id, old), None));
+            }))
+        }
+        _ => {
+            let operands = body.part(0, body.len() - if id.is_some() { 8 } else { 0 });
+            let atomic =
+                ArrayAtomic::decode(header.channel()).filter(|it| it.takes(operands.len()));
+            let atomic = atomic.ok_or(UNKNOWN_ATOMIC)?;
+            let verb =
+                if id.is_some() { Verb::FetchArray(atomic) } else { Verb::UpdateArray(atomic) };
+            // SAFETY: the operands' length has been checked, and their reach lies in the region.
+            let update = |to| unsafe { arrays.perform(port, (atomic, to, operands), id) };
+            locate(verb, operands.len()).map(update).transpose()
+        }
     }
 }

@@ -277,7 +277,7 @@ impl World {
                         protocol.link_mut(peer).is_some_and(|it| it.rdma().is_none())
                     };
                     for (peer, _) in region.peers.extract_if(.., is_by_frames).collect::<Vec<_>>() {
-                        protocol.revoke(peer, key);
+                        protocol.revoke(peer, key, None);
                         was_forced = true;
                         self.sights.see(Sight::RevocationForced);
                     }

@@ -6,8 +6,8 @@ use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::remote::RemoteRegion;
 use selvedge_core::{
-    AccessList, Extent, Mapped, Notify, Peer, Piece, RemoteKey, Request, Rights, Route, Tally,
-    Violation,
+    AccessList, ArrayAtomic, ArrayOp, Extent, Mapped, Notify, Peer, Piece, RemoteKey, Request,
+    Rights, Route, Scalar, Tally, Violation,
 };
 
 use super::Worker;
@@ -71,18 +71,26 @@ impl Regions {
             },
             0 => request = Some(protocol.put(access, buffer(), notify)),
             1 => request = Some(protocol.get(access, buffer(), notify)),
-            2 | 15 => request = Some(protocol.atomic(access, input.atomic(), notify)),
+            15 => {
+                let (buffer, fetches) = (buffer(), input.below(2) == 0);
+                let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U8).expect("it is not bitwise");
+                protocol.array_atomic(access, (add, fetches), buffer, notify);
+            }
+            2 => request = Some(protocol.atomic(access, input.atomic(), notify)),
             3 => request = Some(protocol.fetch_atomic(access, input.atomic(), 0)),
             4 => _ = protocol.try_put(access, &buffer().0),
             5 => _ = protocol.try_atomic(access, input.atomic()),
             6 | 7 => protocol.fence((action == 6).then_some(peer)),
             8 | 9 => request = Some(protocol.flush_memory((action == 8).then_some(peer), 0)),
+            12 if input.below(2) == 0 => {
+                request = Some(protocol.flush_region(peer, input.key(), 0))
+            }
             10 => request = Some(protocol.attach_region(peer, input.key(), 0)),
             11 => request = Some(protocol.watch_tally(self.tally, self.tallied, 0)),
             _ => {
                 let key = input.below(RIGHTS.len());
                 self.check_bounds();
-                protocol.revoke(peer, RemoteKey::from_bits(key as u64));
+                protocol.revoke(peer, RemoteKey::from_bits(key as u64), None);
                 self.own[key] = Vec::new();
             }
         }

@@ -1,5 +1,6 @@
 //! One-sided access, and the regions that its tests aim at.
 
+pub mod arrays;
 pub mod atomics;
 pub mod chaos;
 pub mod copies;
@@ -8,6 +9,7 @@ pub mod interrupting;
 pub mod lists;
 pub mod ordering;
 pub mod replaying;
+pub mod reports;
 pub mod revoking;
 pub mod sharing;
 pub mod signals;

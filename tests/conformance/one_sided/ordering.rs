@@ -163,3 +163,36 @@ pub fn accesses_share_a_link_with_messages_calls_and_streams(link: Link) {
         });
     }
 }
+
+pub fn a_flush_of_a_region_ends_once_its_writes_have_landed(link: Link) {
+    for mut s in link.sites(8 + LONG) {
+        let (at, peer, key) = (s.places(), s.p.a.other, s.region.key());
+        for (round, len) in (1..).zip([SHORT, MAX_TRY_SEND, LONG]) {
+            let bytes = pattern(round, len);
+            match len {
+                LONG => _ = s.p.succeed(|a| a.put(at(8).signal(0, 1), bytes.clone(), 0)),
+                _ => assert_eq!(s.p.verdict(|a| a.try_put(at(8).signal(0, 1), &bytes)), None),
+            }
+            s.p.succeed(|a| a.flush_region(peer, key, 0));
+            assert!(contents(&s.region)[8..][..len] == bytes && word(&s.region, 0) == round);
+        }
+    }
+}
+
+pub fn a_flush_of_a_region_holds_nothing_up_and_needs_one_progress_of_the_owner(link: Link) {
+    let mut s = link.framed_site(8);
+    let (at, peer, key) = (s.places()(0).acknowledged(), s.p.a.other, s.region.key());
+    let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U64).unwrap();
+    s.p.a.try_array_atomic(at, add, &ONE).unwrap();
+    let (first, cancelled) = (s.p.a.flush_region(peer, key, 0), s.p.a.flush_region(peer, key, 0));
+    s.p.a.cancel(cancelled);
+    assert_eq!(failure(s.p.a.finish(cancelled)), (ErrorKind::Cancelled, Outcome::Unknown));
+    s.p.a.step_alone();
+    assert!(!s.p.a.has_ended(first));
+    s.p.a.try_array_atomic(at, add, &ONE).unwrap();
+    s.p.b.step_until(|| word(&s.region, 0) == 2);
+    let second = s.p.a.flush_region(peer, key, 0);
+    for flush in [first, second] {
+        s.p.a.finish(flush).result.unwrap();
+    }
+}

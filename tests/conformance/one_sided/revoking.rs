@@ -220,3 +220,40 @@ pub fn one_peer_is_shut_out_until_it_is_let_in_again(link: Link) {
         assert_eq!(s.p.fetch(at(0), increment()), 2);
     }
 }
+
+/// Only the owner is driven.
+fn revoke_abruptly(owner: &mut End, region: &Region) {
+    owner.step_until(|| region.try_revoke().unwrap());
+}
+
+pub fn a_key_that_is_revoked_abruptly_passes_on_at_once(link: Link) {
+    for mut s in link.far_sites(8) {
+        let (at, key) = (s.places()(0), s.region.key());
+        s.p.attach(&s.region);
+        revoke_abruptly(&mut s.p.b, &s.region);
+        let heir = s.another(8, RegionOptions::from(Rights::ALL).key(key));
+        // The peer has not heard of the revocation.
+        assert_eq!(s.p.fetch(at, Atomic::max(5_u64)), 0);
+        assert_eq!([word(&s.region, 0), word(&heir, 0)], [0, 5]);
+        assert!(!s.p.a.events().iter().any(|event| matches!(event, Event::Failover { .. })));
+    }
+}
+
+pub fn a_dropped_write_fails_the_flush_of_its_own_region_alone(link: Link) {
+    let mut s = link.framed_site(8);
+    let (other, peer) = (s.another(8, Rights::ALL), s.p.a.other);
+    s.p.attach(&other);
+    revoke_abruptly(&mut s.p.b, &s.region);
+    let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U64).unwrap();
+    let [lost, kept] = [&s.region, &other].map(|region| {
+        let at = s.p.places(region)(0);
+        let update = s.p.a.array_atomic(at, add, ONE.to_vec(), 0);
+        (update, s.p.a.flush_region(peer, region.key(), 0))
+    });
+    // On one host the initiator knows at once, and sends nothing.
+    let errors = [lost.0, lost.1].map(|it| s.p.on_a(it).result.err().map(|error| error.kind()));
+    assert_eq!(Vec::from_iter(errors.into_iter().flatten()), [ErrorKind::Denied]);
+    assert!([kept.0, kept.1].into_iter().all(|it| s.p.on_a(it).result.is_ok()));
+    s.p.succeed(|a| a.flush_region(peer, other.key(), 0));
+    assert_eq!([word(&s.region, 0), word(&other, 0)], [0, 1]);
+}

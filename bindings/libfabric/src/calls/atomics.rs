@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 
 use libc::iovec;
 
+use super::arithmetic::{Family, translate};
 use super::{Descriptor, Ep, INJECTED, Label, outgoing};
 use crate::abi::*;
-use crate::arithmetic::{Family, element_size};
 use crate::boundary::{Result, checked, ensure, posted, slice};
 use crate::limits;
 use crate::object::table;
@@ -80,8 +80,9 @@ unsafe fn start(
         Comparing(operands, results, compared) => (Family::Comparing, operands, results, compared),
     };
     posted(|| {
-        let (size, opcode) =
-            (element_size(family, datatype, op)?, Opcode::Atomic { family, datatype, op });
+        let (atomic, size) = translate(family, datatype, op)?;
+        let opcode =
+            if family == Family::Plain { Opcode::Update(atomic) } else { Opcode::Fetch(atomic) };
         let [first, second, third] = &mut <[Vec<_>; 3]>::default();
         // SAFETY: the program lends the results until the operation ends, and the rest for the call.
         let (source, result, compared) = unsafe {
@@ -91,9 +92,9 @@ unsafe fn start(
                 compared.parts(size, third)?,
             )
         };
-        let len = if opcode.writes() { source.len() } else { result.len() };
+        let len = if op == FI_ATOMIC_READ { result.len() } else { source.len() };
         ensure(len <= limits::ATOMIC, libc::EMSGSIZE)?;
-        ensure(!opcode.reads() || result.len() >= len, libc::EINVAL)?;
+        ensure(family == Family::Plain || result.len() >= len, libc::EINVAL)?;
         ensure(family != Family::Comparing || compared.len() == len, libc::EINVAL)?;
         let (remote, Label { address: peer, data, context, .. }) =
             (RmaIov { addr, len, key }, label);
@@ -301,7 +302,7 @@ type Count<'a> = Option<&'a mut MaybeUninit<usize>>;
 
 fn can(family: Family, datatype: c_int, op: c_int, most: Count) -> c_int {
     checked(|| {
-        let size = element_size(family, datatype, op)?;
+        let (_, size) = translate(family, datatype, op)?;
         most.map(|most| most.write(limits::ATOMIC / size));
         Ok(())
     })
@@ -335,7 +336,7 @@ pub extern "C" fn query(
             _ if flags & FI_TAGGED != 0 => return Err(libc::ENOSYS),
             _ => return Err(FI_EBADFLAGS),
         };
-        let size = element_size(family, datatype, op)?;
+        let (_, size) = translate(family, datatype, op)?;
         attr.write(AtomicAttr { count: limits::ATOMIC / size, size });
         Ok(())
     })

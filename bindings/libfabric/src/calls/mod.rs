@@ -1,5 +1,6 @@
 //! The calls that move data. Each family's many forms come down to one call on the worker.
 
+mod arithmetic;
 mod atomics;
 mod messages;
 mod rma;

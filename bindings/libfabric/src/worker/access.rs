@@ -1,24 +1,40 @@
-//! The initiator's side of reads, writes and atomics.
+//! Reads, writes and atomics, as the library's gets, puts and array atomics.
 
-use selvedge::{Active, ErrorKind, Request, Selector};
+use selvedge::{ArrayAtomic, Buffer, Completion, ErrorKind, Peer, Piece, RemoteKey, Request};
+use slab::Slab;
 
 use super::bindings::record;
-use super::operations::{Operation, PAYLOAD, Role};
-use super::peers::Route;
-use super::receive::Outcome;
-use super::rma_header::{HANDLER, Opcode, RmaHeader};
-use super::{REPLIES, SILENT, State};
+use super::operations::ACCESS;
+use super::{SILENT, State};
 use crate::abi::*;
-use crate::boundary::{Result, ensure, explained};
+use crate::boundary::{Result, ensure};
 use crate::limits;
-use crate::parts::Parts;
+use crate::parts::{KeptParts, Parts};
 use crate::queue::Failure;
 
-const REMOTE_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-/// A target drops answers once too many wait for credit, so no more than this is asked of one.
-const MOST_AWAITED: usize = 16 << 20;
-/// What a target counts for an answer that waits, beyond its bytes.
-const ANSWER_OVERHEAD: usize = 1 << 10;
+/// A key that no region is likely to have. Asking about it takes a round trip.
+const NO_KEY: u64 = 0x9c1f_63b2_d7a4_58e0;
+
+#[derive(Clone, Copy)]
+pub enum Opcode {
+    Write,
+    Read,
+    Update(ArrayAtomic),
+    Fetch(ArrayAtomic),
+}
+
+impl Opcode {
+    /// Its kind and its direction.
+    #[inline(always)]
+    fn flags(self) -> u64 {
+        match self {
+            Self::Write => FI_RMA | FI_WRITE,
+            Self::Read => FI_RMA | FI_READ,
+            Self::Update(_) => FI_ATOMIC | FI_WRITE,
+            Self::Fetch(_) => FI_ATOMIC | FI_READ,
+        }
+    }
+}
 
 /// One of them, as the program gave it.
 #[derive(Clone, Copy)]
@@ -34,106 +50,221 @@ pub struct Access<'a> {
     pub flags: u64,
 }
 
-impl State {
-    #[inline(always)]
-    pub fn access(&mut self, access: Access) -> Result {
-        let Access { opcode, remote, source, compared, result, context, .. } = access;
-        let flags = access.flags | opcode.kind() | if opcode.reads() { FI_READ } else { FI_WRITE };
-        let is_short = source.len() <= limits::INJECT;
-        ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
-        let &mut Route { peer, awaited, .. } = self.peers.get(&mut self.worker, access.peer)?;
-        if awaited >= MOST_AWAITED {
-            return self.refuse();
-        }
+/// libfabric lets a key be used again as soon as its region is closed, so a denial may come from what this
+/// side remembers of an earlier region. It stands only once the target has been asked afresh.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    First,
+    /// Any answer of the target's comes behind the revocations that it has sent.
+    CatchingUp,
+    Attaching,
+    Second,
+}
 
-        // Programs take a count of injects to mean that they have landed.
-        let is_unanswered = is_short
-            && !opcode.reads()
-            && match flags & SILENT {
-                0 => flags & (FI_INJECT_COMPLETE | REMOTE_LEVELS) == FI_INJECT_COMPLETE,
-                _ => self.bindings.counters.of(flags).is_none(),
-            };
-        self.last_reply_tag += 1;
-        let reply_tag = if is_unanswered { 0 } else { self.last_reply_tag };
-        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(access.data);
-        let RmaIov { addr: address, len, key } = remote;
-        let mut words = Default::default();
-        let header = RmaHeader { opcode, key, address, reply_tag, len, data }.encode(&mut words);
-        let mut active = Active::new(peer, HANDLER).header(header);
-        // One that counts as done may not wait for a progress.
-        if flags & FI_MORE != 0 && !is_unanswered {
-            active = active.more();
-        }
+struct Pending {
+    opcode: Opcode,
+    place: selvedge::Access,
+    target: (Peer, RemoteKey),
+    /// The target's, in the address vector.
+    address: u64,
+    context: Context,
+    flags: u64,
+    /// What its copy of an inject takes.
+    cost: usize,
+    /// Where a fetch's old values go, and the length of those or of a read.
+    result: (KeptParts, usize),
+    is_scattered: bool,
+    stage: Stage,
+    request: Option<Request>,
+    /// Its buffer, between the two tries.
+    buffer: Buffer,
+}
 
-        let mut payload = None;
-        if is_short {
-            let bytes = if compared.len() == 0 {
-                source.bytes(&mut self.scratch)
-            } else {
-                self.scratch.clear();
-                [source, compared].into_iter().for_each(|it| it.append_to(&mut self.scratch));
-                &self.scratch
-            };
-            match self.worker.try_send_active(active, bytes) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return self.refuse(),
-                Err(error) if flags & SILENT != 0 => return Err(explained(error)),
-                Ok(()) if !is_unanswered => {}
-                sent => {
-                    let failure = sent.err().map(|error| Failure::of(&error));
-                    self.bindings.complete(flags, record(context, flags, failure));
-                    return Ok(());
-                }
-            }
-        } else {
-            let token = self.operations.slots.vacant_key() as u64 | PAYLOAD;
-            payload = Some(self.worker.send_active(active, source.lend(), token));
-        }
-        let cost = ANSWER_OVERHEAD + result.len().min(limits::INJECT);
-        self.peers.route(access.peer).into_iter().for_each(|route| route.awaited += cost);
-        let reply = Selector::tag(reply_tag).channel(REPLIES).from(peer);
-        let begin = |token| Some(self.worker.receive(reply, result.lend(), token));
-        self.operations.add(
-            (context, flags),
-            (access.peer as usize, cost),
-            Role::Access { payload, failure: None },
-            begin,
-        );
-        Ok(())
-    }
+#[derive(Default)]
+pub struct Accesses {
+    pending: Slab<Pending>,
+    /// An ended fetch's buffer.
+    spare: Vec<u8>,
+}
 
-    /// It ends once both its payload has been sent and its reply has come, in either order.
-    #[inline]
-    pub(super) fn advance_access(&mut self, slot: usize, is_payload: bool, outcome: Outcome) {
-        let Operation { request: reply, role: Role::Access { payload, failure }, .. } =
-            &mut self.operations.slots[slot]
-        else {
-            return;
-        };
-        *(if is_payload { &mut *payload } else { &mut *reply }) = None::<Request>;
-        let failed = match outcome {
-            Ok(status) => status.immediate.map(denial),
-            // The reply says why.
-            Err(error) if error.kind() == ErrorKind::Declined => None,
-            Err(error) => Some(Failure::of(&error)),
-        };
-        if let Some(failed) = failed {
-            failure.get_or_insert(failed);
-            reply.iter().chain(&*payload).for_each(|&other| self.worker.cancel(other));
-        }
-        if reply.is_none() && payload.is_none() {
-            let failure = failure.take();
-            let Operation { context, flags, start: address, capacity: cost, .. } =
-                self.operations.slots.remove(slot);
-            if let Some(route) = self.peers.route(address as u64) {
-                route.awaited = route.awaited.saturating_sub(cost);
-            }
-            self.bindings.complete(flags, record(context, flags, failure));
-        }
+impl Accesses {
+    /// Those in these directions that have none of the flags `spared`.
+    pub fn requests(&self, directions: u64, spared: u64) -> Vec<Request> {
+        let chosen = self
+            .pending
+            .iter()
+            .filter(|(_, it)| it.flags & directions != 0 && it.flags & spared == 0);
+        chosen.filter_map(|(_, it)| it.request).collect()
     }
 }
 
-#[cold]
-fn denial(number: u64) -> Box<Failure> {
-    let number = i32::try_from(number).ok().filter(|&it| it > 0).unwrap_or(libc::EIO);
-    Failure::new(number, Some(super::target::cause_of(number).into()))
+impl State {
+    #[inline(always)]
+    pub fn access(&mut self, access: Access) -> Result {
+        let Access { opcode, remote, source, context, peer: address, .. } = access;
+        let flags = access.flags | opcode.flags();
+        let is_short = source.len() <= limits::INJECT;
+        ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
+        let route = self.peers.get(&mut self.worker, address)?;
+        let target @ (peer, key) = (route.peer, RemoteKey::from_bits(remote.key));
+        if route.rechecks > 0
+            || self.is_ordered && !route.order.admits(&mut self.worker, peer, flags)
+        {
+            return self.refuse();
+        }
+        let mut place = selvedge::Access::new(peer, key, self.regions.offset_of(&remote));
+        if flags & FI_REMOTE_CQ_DATA != 0 {
+            place = place.immediate(access.data);
+        }
+        let awaits_landing = flags & FI_WRITE != 0 && self.bindings.awaits_landing(flags);
+        if awaits_landing {
+            place = place.acknowledged();
+        }
+        if is_short && flags & FI_WRITE != 0 {
+            // One that counts as done may not wait for a progress.
+            let may_wait = awaits_landing && flags & (FI_MORE | SILENT) != SILENT;
+            let (place, scratch) = (if may_wait { place.more() } else { place }, &mut self.scratch);
+            let tried = match opcode {
+                Opcode::Update(atomic) => {
+                    self.worker.try_array_atomic(place, atomic, source.bytes(scratch))
+                }
+                _ => self.worker.try_put(place, source.bytes(scratch)),
+            };
+            match tried {
+                Ok(()) => {
+                    route.refused_since = None;
+                    route.order.note(flags);
+                    self.see_landed(target, (context, flags), awaits_landing);
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::Denied => {}
+                Err(error) if flags & FI_INJECT != 0 => {
+                    self.judge_refusal(address, flags, error)?
+                }
+                Err(_) => {}
+            }
+        }
+        self.queue_access(&Access { flags, ..access }, place, target)
+    }
+
+    #[inline(never)]
+    fn queue_access(
+        &mut self,
+        access: &Access,
+        place: selvedge::Access,
+        target: (Peer, RemoteKey),
+    ) -> Result {
+        let &Access { opcode, source, result, context, flags, peer: address, .. } = access;
+        if self.accesses.pending.len() >= limits::ACCESSES {
+            return self.refuse();
+        }
+        let (mut cost, mut kept) = (0, KeptParts::NONE);
+        let buffer = match opcode {
+            Opcode::Read => result.lend(),
+            Opcode::Write if flags & FI_INJECT == 0 => source.lend(),
+            Opcode::Write | Opcode::Update(_) => {
+                let copy;
+                (copy, cost) = self.spill(source, flags);
+                copy
+            }
+            Opcode::Fetch(_) => {
+                let mut operands = std::mem::take(&mut self.accesses.spare);
+                operands.clear();
+                source.append_to(&mut operands);
+                // A load has none of its own.
+                operands.resize(access.remote.len, 0);
+                access.compared.append_to(&mut operands);
+                kept = result.keep();
+                operands.into()
+            }
+        };
+        self.peers.route(address).into_iter().for_each(|route| route.order.note(flags));
+        let slot = self.accesses.pending.insert(Pending {
+            opcode,
+            place,
+            target,
+            address,
+            context,
+            flags,
+            cost,
+            result: (kept, access.remote.len),
+            is_scattered: matches!(result, Parts::Many(_)),
+            stage: Stage::First,
+            request: None,
+            buffer: Buffer::default(),
+        });
+        self.start_access(slot, buffer);
+        Ok(())
+    }
+
+    fn start_access(&mut self, slot: usize, buffer: Buffer) {
+        let (access, token) = (&mut self.accesses.pending[slot], slot as u64 | ACCESS);
+        access.request = Some(match access.opcode {
+            Opcode::Write => self.worker.put(access.place, buffer, token),
+            Opcode::Read if access.is_scattered => {
+                let whole = Piece { local: 0, remote: 0, len: access.result.1 };
+                self.worker.get_list(access.place, buffer, vec![whole], token)
+            }
+            Opcode::Read => self.worker.get(access.place, buffer, token),
+            Opcode::Update(atomic) => self.worker.array_atomic(access.place, atomic, buffer, token),
+            Opcode::Fetch(atomic) => self.worker.fetch_array(access.place, atomic, buffer, token),
+        });
+    }
+
+    pub(super) fn advance_access(
+        &mut self,
+        slot: usize,
+        Completion { result, buffer, .. }: Completion,
+    ) {
+        let (access, token) = (&mut self.accesses.pending[slot], slot as u64 | ACCESS);
+        let (peer, key) = access.target;
+        let is_denied = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied);
+        let failure = match (access.stage, result) {
+            (Stage::First, _) if is_denied => {
+                (access.stage, access.buffer) = (Stage::CatchingUp, buffer);
+                access.request =
+                    Some(self.worker.attach(peer, RemoteKey::from_bits(NO_KEY), token));
+                return self
+                    .peers
+                    .route(access.address)
+                    .into_iter()
+                    .for_each(|it| it.rechecks += 1);
+            }
+            (Stage::CatchingUp, result) if is_denied || result.is_ok() => {
+                (access.stage, access.request) =
+                    (Stage::Attaching, Some(self.worker.attach(peer, key, token)));
+                return;
+            }
+            (Stage::Attaching, Ok(_)) => {
+                access.stage = Stage::Second;
+                let (address, buffer) = (access.address, std::mem::take(&mut access.buffer));
+                self.peers
+                    .route(address)
+                    .into_iter()
+                    .for_each(|it| it.rechecks = it.rechecks.saturating_sub(1));
+                return self.start_access(slot, buffer);
+            }
+            (Stage::Attaching, Err(error)) => Some(Failure::of_region(&error)),
+            (_, result) => result.err().map(|error| Failure::of(&error)),
+        };
+        let Pending { opcode, target, address, context, flags, cost, result, stage, .. } =
+            self.accesses.pending.remove(slot);
+        self.spilled -= cost;
+        if let Some(route) = self.peers.route(address) {
+            route.order.note_end(flags);
+            let was_rechecking = matches!(stage, Stage::CatchingUp | Stage::Attaching);
+            route.rechecks = route.rechecks.saturating_sub(was_rechecking.into());
+        }
+        match (opcode, failure) {
+            (Opcode::Write | Opcode::Update(_), None) => {
+                self.see_landed(target, (context, flags), self.bindings.awaits_landing(flags));
+            }
+            (Opcode::Fetch(_), None) => {
+                self.accesses.spare = buffer.into_vec();
+                result.0.parts().fill(&self.accesses.spare[..result.1]);
+                self.bindings.complete(flags, record(context, flags, None));
+            }
+            (_, failure) => self.bindings.complete(flags, record(context, flags, failure)),
+        }
+    }
 }

@@ -9,10 +9,11 @@ use crate::queue::{Failure, QueueHandle, Record};
 /// Six adjacent bits. Every completion has exactly one of them.
 const DIRECTIONS: u64 = FI_READ | FI_WRITE | FI_RECV | FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const OUTGOING: u64 = FI_READ | FI_WRITE | FI_SEND;
+const REMOTE_LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 const KINDS: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 
 /// One for each direction.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Counters([Option<CounterHandle>; 6]);
 
 impl Counters {
@@ -48,12 +49,22 @@ pub fn record(context: Context, flags: u64, failure: Option<Box<Failure>>) -> Re
 }
 
 impl Bindings {
+    /// Whether the program will take the end of a write with these flags to mean that it has landed. Programs
+    /// take a count of injects so.
+    #[inline(always)]
+    pub fn awaits_landing(&self, flags: u64) -> bool {
+        let is_reported =
+            (flags | self.transmit.implied) & (FI_COMPLETION | SILENT) == FI_COMPLETION;
+        let is_local = flags & (FI_INJECT_COMPLETE | REMOTE_LEVELS) == FI_INJECT_COMPLETE;
+        !is_local && (is_reported || self.counters.of(flags).is_some())
+    }
+
     /// Reports and counts the end of an operation that was given `flags`.
     #[inline(always)]
     pub fn complete(&self, flags: u64, record: Record) {
         let succeeded = record.failure.is_none();
         self.report(flags, record);
-        self.counters.of(flags).inspect(|counter| counter.count(succeeded));
+        self.counters.of(flags).inspect(|counter| counter.add(succeeded, 1));
     }
 
     #[inline(always)]
@@ -93,7 +104,7 @@ impl State {
         let (counters, directions) = (&mut self.bindings.counters, flags & directions_of(sides));
         ensure(counters.places(directions).all(|place| place.is_none()), libc::EINVAL)?;
         counters.places(directions).for_each(|place| *place = Some(counter.clone()));
-        self.serve_accesses();
+        self.ask_for_reports(directions);
         Ok(())
     }
 
@@ -102,7 +113,6 @@ impl State {
         let Bindings { transmit, receive, counters } = &mut self.bindings;
         *(if side == FI_SEND { transmit } else { receive }) = Side::default();
         counters.places(directions_of(side)).for_each(|place| *place = None);
-        self.serve_accesses();
         self.abandon(directions_of(side));
     }
 

@@ -3,37 +3,37 @@
 
 mod access;
 mod bindings;
+mod landing;
 mod multi_recv;
 mod operations;
+mod order;
 mod peers;
 mod receive;
-mod rma_header;
+mod reports;
 mod send;
-mod target;
 mod thread;
-mod transfers;
 mod yield_policy;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use access::Access;
+use access::Accesses;
+pub use access::{Access, Opcode};
 use bindings::Bindings;
+use landing::Landing;
 use multi_recv::Chains;
 use operations::Operations;
 use peers::Peers;
-pub use rma_header::Opcode;
 use selvedge::{Address, ErrorKind, Worker};
 pub use thread::ProgressThread;
-use transfers::Transfers;
 use yield_policy::YieldPolicy;
 
-use crate::abi::{Context, FI_EOPBADSTATE, FI_SOURCE};
+use crate::abi::{Context, FI_EOPBADSTATE, FI_REMOTE_WRITE, FI_RMA_EVENT, FI_SOURCE};
 use crate::addresses::VectorHandle;
 use crate::boundary::{Result, explained};
 use crate::lock::{Lock, Threading};
-use crate::memory::{Region, Regions};
+use crate::memory::Regions;
 use crate::parts::Parts;
 use crate::stack::with_large_stack;
 use crate::waiting::Bell;
@@ -44,7 +44,6 @@ pub const SILENT: u64 = 1 << 60;
 /// The channels that the provider's messages travel on.
 const UNTAGGED: u16 = 0;
 const TAGGED: u16 = 1;
-const REPLIES: u16 = 2;
 
 /// A send, a receive or a peek, as the program gave it.
 #[derive(Clone, Copy)]
@@ -72,12 +71,13 @@ pub struct State {
     bindings: Bindings,
     operations: Operations,
     chains: Chains,
-    transfers: Transfers,
+    accesses: Accesses,
+    landing: Landing,
+    /// Reads and writes are to keep their order.
+    is_ordered: bool,
     /// What the copies of injects take.
     spilled: usize,
     regions: Arc<Regions>,
-    /// The tag of the last reply that was asked for.
-    last_reply_tag: u64,
     scratch: Vec<u8>,
     sleepers: Vec<Arc<Bell>>,
     yield_policy: YieldPolicy,
@@ -86,7 +86,12 @@ pub struct State {
 }
 
 impl EndpointWorker {
-    pub fn new(worker: Worker, caps: u64, regions: Arc<Regions>, threading: Threading) -> Self {
+    pub fn new(
+        worker: Worker,
+        (caps, is_ordered): (u64, bool),
+        regions: Arc<Regions>,
+        threading: Threading,
+    ) -> Self {
         let address = worker.address().clone();
         let mut state = State {
             worker,
@@ -95,16 +100,20 @@ impl EndpointWorker {
             bindings: Bindings::default(),
             operations: Operations::default(),
             chains: Chains::default(),
-            transfers: Transfers::new(),
+            accesses: Accesses::default(),
+            landing: Landing::default(),
+            is_ordered,
             spilled: 0,
             regions,
-            last_reply_tag: 0,
             scratch: Vec::new(),
             sleepers: Vec::new(),
             yield_policy: YieldPolicy::NEW,
             was_used: false,
         };
-        state.serve_accesses();
+        if caps & FI_RMA_EVENT != 0 {
+            // A region can be given its counter after peers have attached.
+            state.ask_for_reports(FI_REMOTE_WRITE);
+        }
         Self { state: threading.lock(Some(state)), address }
     }
 
@@ -161,9 +170,9 @@ impl EndpointWorker {
         self.state.lock().iter_mut().for_each(|state| state.peers.forget(vector, index));
     }
 
-    /// Returns once nothing here can touch a region that has been closed.
-    pub fn release_region(&self, region: &Arc<Region>) {
-        _ = self.visit(|state| state.end_transfers(region));
+    /// Waits for its turn, unlike `try_progress`.
+    pub fn progress(&self) {
+        _ = self.visit(|state| _ = state.progress());
     }
 
     /// Returns once nothing here can touch the program's buffers. It fails if a send that counted
@@ -202,16 +211,16 @@ impl State {
     /// Says whether there was any work.
     #[inline(always)]
     fn progress(&mut self) -> bool {
-        let worked = self.worker.progress();
-        if worked {
-            self.start_transfers();
-        }
-        self.take_completions() | worked
+        self.flush_runs();
+        self.worker.progress() | self.settle()
     }
 
-    /// Must follow any other call that can run the worker's handlers.
+    /// Must follow any call that can drive the worker. Says whether there was any work.
+    #[inline(always)]
     fn settle(&mut self) -> bool {
-        self.start_transfers() | self.take_completions()
+        self.take_reports()
+            | self.take_completions()
+            | (self.flush_runs() && self.take_completions())
     }
 
     /// For a call that cannot be taken yet. Not every program makes progress before it retries.

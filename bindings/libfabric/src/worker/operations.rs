@@ -9,10 +9,10 @@ use super::bindings::record;
 use crate::abi::*;
 use crate::queue::Failure;
 
-/// A token is an operation's slot, unless it has one of these. This is a slot among the transfers.
-pub const TRANSFER: u64 = 1 << 63;
-/// This is the send of an access's long payload.
-pub const PAYLOAD: u64 = 1 << 62;
+/// A token is an operation's slot, unless it has one of these. This is a slot among the accesses.
+pub const ACCESS: u64 = 1 << 63;
+/// This is a slot among the runs of writes that have yet to land.
+pub const LANDING: u64 = 1 << 62;
 /// Nothing waits for it.
 pub const IGNORED: u64 = 1 << 61;
 
@@ -22,7 +22,6 @@ pub struct Operation {
     /// `None` while the worker does not have it.
     pub request: Option<Request>,
     /// What is left of a receive's buffer. For a send, `capacity` is the memory that its copy takes.
-    /// An access has its target's address, and the memory that its reply could take there.
     pub start: usize,
     pub capacity: usize,
     pub role: Role,
@@ -43,11 +42,6 @@ pub enum Role {
         source: Option<Peer>,
     },
     Discard,
-    /// The request is the receive of its reply.
-    Access {
-        payload: Option<Request>,
-        failure: Option<Box<Failure>>,
-    },
 }
 
 #[derive(Default)]
@@ -74,7 +68,7 @@ impl Operations {
         let operation = &mut self.slots[slot];
         (operation.context, operation.flags) = (context, flags);
         (operation.start, operation.capacity) = (start, capacity);
-        std::mem::forget(std::mem::replace(&mut operation.role, role));
+        operation.role = role;
         operation.request = begin(slot as u64);
         slot
     }
@@ -98,20 +92,24 @@ impl State {
     #[inline(always)]
     pub(super) fn take_completions(&mut self) -> bool {
         let mut any = false;
-        while let Some(Completion { token, result, .. }) = self.worker.next_completion() {
+        while let Some(completion) = self.worker.next_completion() {
             any = true;
-            let slot = (token & (IGNORED - 1)) as usize;
-            if token & IGNORED != 0 {
+            let slot = (completion.token & (IGNORED - 1)) as usize;
+            if completion.token & ACCESS != 0 {
+                self.advance_access(slot, completion);
                 continue;
-            } else if token & TRANSFER != 0 {
-                self.end_transfer(slot, result);
+            }
+            let Completion { token, result, .. } = completion;
+            if token & (LANDING | IGNORED) != 0 {
+                if token & LANDING != 0 {
+                    self.end_run(slot, result);
+                }
                 continue;
             }
             match self.operations.slots[slot].role {
                 Role::Receive { .. } | Role::Discard => self.end_receive(slot, result),
                 Role::Send => self.end_send(slot, result),
                 Role::Chained { source } => self.advance_chain(slot, source, result),
-                Role::Access { .. } => self.advance_access(slot, token & PAYLOAD != 0, result),
             }
         }
         any
@@ -134,9 +132,6 @@ impl State {
     fn cancel_slot(&mut self, slot: usize) {
         let operation = &self.operations.slots[slot];
         match (operation.request, &operation.role) {
-            (request, &Role::Access { payload, .. }) => {
-                request.into_iter().chain(payload).for_each(|it| self.worker.cancel(it));
-            }
             (Some(request), _) => self.worker.cancel(request),
             (None, role) => {
                 if let &Role::Chained { source } = role {
@@ -157,6 +152,10 @@ impl State {
         let slots = self.operations.slots.iter();
         let slots = slots.filter(|(_, it)| it.flags & (FI_RECV | FI_INJECT) == 0);
         Vec::from_iter(slots.map(|(slot, _)| slot)).into_iter().for_each(|it| self.cancel_slot(it));
+        self.accesses
+            .requests(FI_READ | FI_WRITE, FI_INJECT)
+            .into_iter()
+            .for_each(|it| self.worker.cancel(it));
     }
 
     /// Returns once no operation in these directions is left.
@@ -164,16 +163,21 @@ impl State {
         loop {
             let slots = self.operations.slots.iter().filter(|(_, it)| it.flags & directions != 0);
             let slots: Vec<_> = slots.map(|(slot, _)| slot).collect();
-            if slots.is_empty() {
-                return;
+            let accesses = self.accesses.requests(directions, 0);
+            if slots.is_empty() && accesses.is_empty() {
+                break;
             }
+            accesses.into_iter().for_each(|request| self.worker.cancel(request));
             slots.into_iter().for_each(|slot| self.cancel_slot(slot));
             self.await_work();
+        }
+        if directions & FI_WRITE != 0 {
+            self.landing.forget_all();
         }
     }
 
     /// For what a peer is still writing, which ends with that chunk or that peer.
-    pub(super) fn await_work(&mut self) {
+    fn await_work(&mut self) {
         if !self.settle() && !self.progress() {
             self.worker.wait(Some(std::time::Duration::from_millis(1)));
             self.settle();

@@ -7,6 +7,7 @@ use std::time::Instant;
 use selvedge::{Peer, Worker};
 
 use super::State;
+use super::order::Order;
 use crate::abi::*;
 use crate::addresses::{VectorHandle, split};
 use crate::boundary::{Result, ensure};
@@ -14,8 +15,9 @@ use crate::boundary::{Result, ensure};
 #[derive(Clone)]
 pub struct Route {
     pub peer: Peer,
-    /// What the peer may have to keep of its answers to this worker's accesses.
-    pub awaited: usize,
+    pub order: Order,
+    /// How many denied accesses may yet be tried again. No other may pass them.
+    pub rechecks: u32,
     /// Since when it has had no room for injects.
     pub refused_since: Option<Instant>,
 }
@@ -64,7 +66,8 @@ impl Peers {
         self.routes.resize_with(self.routes.len().max(context + 1), Vec::new);
         let routes = &mut self.routes[context];
         routes.resize(routes.len().max(index + 1), None);
-        routes[index] = Some(Route { peer, awaited: 0, refused_since: None });
+        routes[index] =
+            Some(Route { peer, order: Order::default(), rechecks: 0, refused_since: None });
         self.sources.iter_mut().for_each(|sources| _ = sources.insert((peer, address)));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge::{Envelope, Error, ErrorKind, Status};
+use selvedge::{Buffer, Envelope, Error, ErrorKind, Status};
 
 use super::bindings::record;
 use super::operations::{Operation, Role};
@@ -61,7 +61,7 @@ impl State {
     /// budget is spent may want a later message first, and would refuse for ever. And a program
     /// with two endpoints, as Open MPI has, may leave one undriven while it waits on the other.
     #[cold]
-    fn judge_refusal(&mut self, address: u64, flags: u64, error: Error) -> Result {
+    pub(super) fn judge_refusal(&mut self, address: u64, flags: u64, error: Error) -> Result {
         if error.kind() != ErrorKind::WouldBlock {
             return if flags & SILENT == 0 { Ok(()) } else { Err(explained(error)) };
         }
@@ -75,15 +75,17 @@ impl State {
         self.refuse()
     }
 
+    /// A copy, and what it adds to `spilled`, which counts those of injects.
+    pub(super) fn spill(&mut self, parts: Parts, flags: u64) -> (Buffer, usize) {
+        let cost = if flags & FI_INJECT == 0 { 0 } else { parts.len() + SPILL_OVERHEAD };
+        self.spilled += cost;
+        (parts.bytes(&mut self.scratch).to_vec().into(), cost)
+    }
+
     #[inline(never)]
     fn start_send(&mut self, envelope: Envelope, parts: Parts, context: Context, flags: u64) {
-        let (buffer, cost) = if flags & FI_INJECT == 0 {
-            (parts.lend(), 0)
-        } else {
-            let copy = parts.bytes(&mut self.scratch).to_vec();
-            (copy.into(), parts.len() + SPILL_OVERHEAD)
-        };
-        self.spilled += cost;
+        let (buffer, cost) =
+            if flags & FI_INJECT == 0 { (parts.lend(), 0) } else { self.spill(parts, flags) };
         let begin = |token| Some(self.worker.send(envelope, buffer, token));
         self.operations.add((context, flags), (0, cost), Role::Send, begin);
     }

@@ -102,6 +102,111 @@ SCENARIO(closing_a_region_ends_its_transfers) {
     expect_silence(a);
 }
 
+SCENARIO(a_failed_inject_has_an_error_entry) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.counted = FI_WRITE});
+    POST(fi_inject_write(a->ep, "lost", 4, 0, 0, 99));
+    SAME(next_error(a).err, FI_EKEYREJECTED);
+    TRUE(fi_cntr_readerr(a->counter) == 1 && fi_cntr_read(a->counter) == 0);
+}
+
+/* The initiator is not driven between the regions, as when the key comes to it out of band. */
+SCENARIO(a_key_that_is_used_again_reaches_the_new_region) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.counted = FI_WRITE | FI_READ});
+    enum { FORMS = 6, WORDS = MIB / 8 };
+    static uint64_t local[WORDS];
+    uint64_t done = 0;
+    for (int is_longer = 0; is_longer < 2; is_longer++)
+        for (int form = 0; form < FORMS; form++) {
+            uint64_t *old = calloc(WORDS, 8), *new = calloc(2 * WORDS, 8), got = 0;
+            struct fid_mr *region = expose(b, old, MIB, BOTH, 7);
+            POST(fi_read(a->ep, local, 8, NULL, 0, 0, 7, NULL));
+            next(a);
+            OK(fi_close(&region->fid));
+            region = expose(b, new, 2 * MIB, BOTH, 7);
+            uint64_t word = is_longer ? WORDS : 0, at = 8 * word;
+            new[word] = 40;
+            local[0] = 2;
+            POST(form == 0   ? fi_inject_write(a->ep, local, 8, 0, at, 7)
+                 : form == 1 ? fi_write(a->ep, local, MIB, NULL, 0, at, 7, NULL)
+                 : form == 2 ? fi_read(a->ep, &got, 8, NULL, 0, at, 7, NULL)
+                 : form == 3 ? fi_inject_atomic(a->ep, local, 1, 0, at, 7, FI_UINT64, FI_SUM)
+                 : form == 4 ? fi_writedata(a->ep, local, 8, NULL, 5, 0, at, 7, NULL)
+                             : fi_fetch_atomic(a->ep, local, 1, NULL, &got, NULL, 0, at, 7,
+                                               FI_UINT64, FI_SUM, NULL));
+            for (done += 2; fi_cntr_read(a->counter) < done; drive())
+                OK(fi_cntr_readerr(a->counter));
+            if (form != 0 && form != 3) next(a);
+            if (form == 4) SAME(next(b).data, 5);
+            SAME(new[word], ((int[FORMS]){2, 2, 40, 42, 2, 42})[form]);
+            TRUE(got == (form == 2 || form == 5 ? 40 : 0) && old[0] == 0);
+            OK(fi_close(&region->fid));
+            free(old);
+            free(new);
+        }
+    expect_silence(b);
+}
+
+SCENARIO(reads_and_writes_need_nothing_of_a_target_that_the_kernel_or_an_adapter_reaches) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.caps = FI_RMA_EVENT, .counted = FI_REMOTE_WRITE});
+    static char memory[MIB], buf[MIB];
+    struct fid_mr *region = expose(b, memory, MIB, BOTH, 1);
+    POST(fi_read(a->ep, buf, 8, NULL, 0, 0, 1, NULL));
+    next(a);
+    bool needs_target = strcmp(getenv("SELVEDGE_TRANSPORTS"), "tcp") == 0;
+    /* More than a ring holds of their reports. */
+    const int writes = strcmp(getenv("SELVEDGE_TRANSPORTS"), "shm") == 0 ? 5000 : 20;
+    for (int i = 0; i < 2 * writes; i++) {
+        size_t len = i < 4 ? MIB : 8;
+        memset(buf, i % 2 ? 0 : i / 2 + 1, len);
+        OK(i % 2 ? fi_read(a->ep, buf, len, NULL, 0, 0, 1, NULL)
+                 : fi_write(a->ep, buf, len, NULL, 0, 0, 1, NULL));
+        ssize_t read;
+        while ((read = fi_cq_read(a->cq, &(struct fi_cq_tagged_entry){0}, 1)) == -FI_EAGAIN)
+            if (needs_target) drive();
+        TRUE(read == 1 && memory[len - 1] == (char)(i / 2 + 1) && !memcmp(memory, buf, len));
+    }
+    while (fi_cntr_read(b->counter) < (uint64_t)writes) drive();
+    expect_silence(b);
+    SAME(fi_cntr_read(b->counter), writes);
+    OK(fi_close(&region->fid));
+}
+
+SCENARIO(accesses_keep_their_order_where_that_was_asked_for) {
+    const uint64_t order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW;
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.order = order});
+    SAME(a->info->tx_attr->msg_order & order, order);
+    OK(open_node((struct options){0})->info->tx_attr->msg_order & order);
+    enum { ROUNDS = 200 };
+    static uint64_t word, seen[ROUNDS], one = 1;
+    struct fid_mr *region = expose(b, &word, 8, BOTH, 1);
+    for (uint64_t i = 0; i < ROUNDS; i++) {
+        POST(fi_inject_atomic(a->ep, &one, 1, 0, 0, 1, FI_UINT64, FI_SUM));
+        POST(fi_inject_write(a->ep, &(uint64_t){10 * i}, 8, 0, 0, 1));
+        if (i % 2) POST(fi_inject_atomic(a->ep, &one, 1, 0, 0, 1, FI_UINT64, FI_SUM));
+        POST(fi_read(a->ep, &seen[i], 8, NULL, 0, 0, 1, NULL));
+    }
+    for (uint64_t i = 0; i < ROUNDS; i++) next(a);
+    for (uint64_t i = 0; i < ROUNDS; i++) SAME(seen[i], 10 * i + i % 2);
+    OK(fi_close(&region->fid));
+}
+
+SCENARIO(the_whole_address_space_can_be_a_region) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    struct fid_mr *region = expose(b, NULL, SIZE_MAX, BOTH, 1);
+    unsigned char *sent = pattern(MIB, 1), *memory = calloc(MIB, 1);
+    POST(fi_write(a->ep, sent, MIB, NULL, 0, (uintptr_t)memory, 1, NULL));
+    next(a);
+    OK(memcmp(memory, sent, MIB));
+    OK(fi_close(&region->fid));
+    free(sent);
+    free(memory);
+}
+
 SCENARIO(targets_count_and_report_accesses) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){.caps = FI_RMA_EVENT, .counted = FI_WRITE | FI_REMOTE_READ});
@@ -112,7 +217,6 @@ SCENARIO(targets_count_and_report_accesses) {
     OK(fi_mr_bind(region, &writes->fid, FI_REMOTE_WRITE));
 
     POST(fi_inject_write(a->ep, local, 8, 0, 0, 1));
-    for (int i = 0; i < 100; i++) SAME(fi_cntr_read(a->counter), 0);
     /* The region's counter alone drives the target. */
     OK(fi_cntr_wait(writes, 1, -1));
     OK(strcmp(memory, "abcdefg"));

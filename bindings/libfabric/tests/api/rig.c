@@ -22,6 +22,7 @@ struct fi_info *hints_for(struct options options) {
     struct fi_info *hints = fi_allocinfo();
     hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | options.caps;
     hints->ep_attr->type = FI_EP_RDM;
+    hints->tx_attr->msg_order = options.order;
     hints->domain_attr->data_progress = options.progress;
     hints->domain_attr->threading = options.threading ? options.threading : FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = options.mr_mode;

@@ -38,7 +38,7 @@
     static void name(void)
 
 struct options {
-    uint64_t caps, bind_flags;
+    uint64_t caps, bind_flags, order;
     enum fi_progress progress;
     enum fi_threading threading;
     enum fi_wait_obj wait;

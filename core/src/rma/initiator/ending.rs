@@ -3,7 +3,7 @@
 use super::Initiator;
 use crate::frame::{Header, flag};
 use crate::link::Link;
-use crate::memory::Memory;
+use crate::memory::{Memory, Span, copy};
 use crate::peer::Port;
 use crate::request::{Requests, RmaKind, RmaState, Slot, State};
 use crate::rma::pending::finish;
@@ -54,8 +54,7 @@ impl Initiator {
         let Some(pass) = self.attachments.pass else { return false };
         let finding = self.framed.relay.tend(port, &pass, self.rescuable > 0);
         if finding == Finding::Helplessness {
-            self.framed.relay.abandon();
-            self.framed.note_written(port);
+            self.framed.abandon_relay(port);
         }
         if finding == Finding::Absence && std::mem::take(&mut self.rescuable) > 0 {
             for get in self.pending.iter_mut().filter(|it| it.can_be_rescued) {
@@ -114,28 +113,34 @@ impl Initiator {
     }
 
     /// Takes a Fetched frame. If that denies an access, it gives the access.
-    pub fn on_fetched<L: Link, M: Memory>(
+    ///
+    /// # Safety
+    /// `body` must be valid for reading.
+    pub unsafe fn on_fetched<L: Link, M: Memory>(
         &mut self,
         port: &mut Port<L>,
         (requests, peer): (&mut Requests<M>, Peer),
-        header: Header,
-    ) -> Option<(Slot, Error)> {
-        let slot = named(requests, peer, header.a)?;
-        match requests[slot].state {
-            State::Rma(RmaKind::Atomic, _) if header.has(flag::DECLINED) => {
-                self.framed.asked -= 1;
-                finish(port, (&mut self.pending, requests), slot, Err(revoked(peer)));
+        (header, body): (Header, Span),
+    ) -> Result<Option<(Slot, Error)>, Violation> {
+        let Some(slot) = named(requests, peer, header.a) else { return Ok(None) };
+        let (access, is_denied) = (&self.pending[requests[slot].side], header.has(flag::DECLINED));
+        match access.op.verb {
+            Verb::Put(_) | Verb::Get if is_denied => return Ok(Some((slot, revoked(peer)))),
+            Verb::Get => return Ok(None),
+            Verb::Fetch(_) if !is_denied => requests[slot].set_immediate(Some(header.b)),
+            Verb::FetchArray(_) if !is_denied => {
+                if body.len() != access.op.reach(access.len) {
+                    return Err("it sent the wrong number of old values");
+                }
+                // SAFETY: the caller vouches for `body`, and the fetch owns one writable buffer that is as long.
+                unsafe { copy(body.as_ptr(), access.segments[0].local.as_ptr(), body.len()) };
             }
-            _ if header.has(flag::DECLINED) => return Some((slot, revoked(peer))),
-            State::Rma(RmaKind::Get, _) => {}
-            state => {
-                let is_fetch = matches!(state, State::Rma(RmaKind::Atomic, _));
-                requests[slot].set_immediate(is_fetch.then_some(header.b));
-                self.framed.asked -= 1;
-                finish(port, (&mut self.pending, requests), slot, Ok(()));
-            }
+            _ => {}
         }
-        None
+        self.framed.asked -= access.weight();
+        let result = if is_denied { Err(revoked(peer)) } else { Ok(()) };
+        finish(port, (&mut self.pending, requests), slot, result);
+        Ok(None)
     }
 
     /// Ends an access or a fence early. One that was queued has been taken out of the backlog.
@@ -160,7 +165,7 @@ impl Initiator {
                 self.fail(port, requests, slot, &error.with_outcome(Outcome::NotDone));
             }
             (_, RmaState::Asked) => {
-                self.framed.asked -= 1;
+                self.framed.asked -= self.pending[requests[slot].side].weight();
                 self.fail(port, requests, slot, &error.with_outcome(Outcome::Unknown));
             }
             // All of it has been taken, so it is as done as a shorter one would be.

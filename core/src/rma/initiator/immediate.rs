@@ -63,11 +63,27 @@ impl Initiator {
         let is_clear = self.is_clear() && !self.hot.was_cut;
         let (attachment, pass) =
             (self.attachments.get(op.key).filter(|_| is_clear)?, self.attachments.pass);
-        if let (Route::Mapped(mapped), Some(pass)) = (&attachment.route, pass) {
-            self.hot = Hot::new(op.key, attachment.extent, mapped, pass);
-            // SAFETY: the caller vouches for `local`.
-            return Some((unsafe { self.act_on_hot(port, op, local) }?, false));
+        let extent = attachment.extent;
+        let mut is_reported = extent.reports(op);
+        if op.immediate.is_some() && port.has_controls() {
+            return None;
         }
+        if let (Route::Mapped(mapped), Some(pass), false) =
+            (&attachment.route, pass, op.is_on_array())
+        {
+            self.hot = Hot::new(op.key, extent, mapped, pass);
+            // SAFETY: the caller vouches for `local`.
+            let old = unsafe { self.act_on_hot(port, &RmaOp { immediate: None, ..*op }, local) };
+            if extent.has_reports() {
+                self.hot.cool();
+            }
+            if is_reported && old.is_some() {
+                self.pending.reporter.report(port, op, local.len(), batch);
+            }
+            return Some((old?, is_reported));
+        }
+        // The report then sends both.
+        let (is_last, batch) = (!batch, batch || is_reported);
         let fits = port.is_clear()
             && local.len() <= port.limits().longest_frame()
             && (local.len() <= MAX_TRY_SEND || !port.lends(local.len()));
@@ -96,13 +112,22 @@ impl Initiator {
                 }
                 (Verb::Put(_), ..) => self.framed.put(port, (op, run), relayed, (true, batch)),
                 (Verb::Update(atomic), ..) => match attachment.adapter_update(op) {
-                    Some(update) => self.outstanding.update(port, update, None).is_some(),
+                    Some(update) => {
+                        is_reported = false;
+                        self.outstanding.update(port, update, None).is_some()
+                    }
                     None => self.framed.atomic(port, op, atomic, None, batch),
                 },
-                (Verb::Attach | Verb::Get | Verb::Fetch(_), ..) => false,
+                (Verb::UpdateArray(atomic), ..) => {
+                    self.framed.array_atomic(port, (op, atomic), (local.as_slice(), None), batch)
+                }
+                (Verb::Attach | Verb::Get | Verb::Fetch(_) | Verb::FetchArray(_), ..) => false,
             }
         };
         pass.inspect(|pass| _ = pass.leave());
+        if is_started && is_reported {
+            self.pending.reporter.report(port, op, local.len(), !is_last);
+        }
         is_started.then_some((0, true))
     }
 
@@ -115,6 +140,10 @@ impl Initiator {
         len: usize,
     ) -> Obstacle {
         let is_clear = self.is_clear();
+        // Behind a closed gate, the key may be a later region's.
+        if self.attachments.pass.is_some_and(|it| !it.is_open()) {
+            return Obstacle::NoRoom;
+        }
         let Some(attachment) = self.attachments.get_mut(op.key) else {
             return match self.attachments.unknown.remove(&op.key) {
                 true => Obstacle::UnknownKey,

@@ -10,6 +10,7 @@ use crate::link::{Link, Refusal};
 use crate::memory::Memory;
 use crate::peer::Port;
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};
+use crate::rma::frames::MAX_ASKED;
 use crate::rma::mapped::Hot;
 use crate::rma::pending::{Pending, finish};
 use crate::rma::{Route, Verb, relay, revoked};
@@ -43,6 +44,7 @@ impl Initiator {
             return false;
         };
         let kind = access.op.kind();
+        self.has_copied_try &= !(kind == RmaKind::Put && is_unreported(record));
         self.dequeue(record.side);
         match launched {
             Launched::Over(Ok(())) => finish(port, (&mut self.pending, requests), slot, Ok(())),
@@ -50,7 +52,7 @@ impl Initiator {
             Launched::Waits(state) => {
                 record.state = State::Rma(kind, state);
                 if state == RmaState::Batched {
-                    self.pending.remove(record.side);
+                    self.pending.retire(port, record.side);
                     port.hold();
                 }
             }
@@ -73,6 +75,8 @@ impl Initiator {
         let (op, pass) = (access.op, self.attachments.pass);
         // A try that has succeeded cannot be denied. The answer to a revocation is behind it.
         if is_unreported(record) && op.kind() == RmaKind::Put {
+            access.is_reported |= op.immediate.is_some()
+                || self.attachments.get(op.key).is_some_and(|it| it.extent.reports(&op));
             return match self.region_of_try.filter(|_| !access.is_in_frames) {
                 _ if access.is_all_sent() && access.len > 0 => Some(Launched::Over(Ok(()))),
                 Some(region) => self.post(port, record, region),
@@ -87,6 +91,8 @@ impl Initiator {
             return None;
         };
         if !attachment.extent.allows(&op, access.reach) {
+            // Behind a closed gate, the key may be a later region's.
+            pass.is_none_or(|it| it.is_open()).then_some(())?;
             return Some(Launched::Over(Err(attachment.extent.denial(
                 record.peer,
                 &op,
@@ -106,12 +112,13 @@ impl Initiator {
                 Launched::Over(Ok(()))
             });
         }
+        access.is_reported = attachment.extent.reports(&op);
         if access.is_all_sent() && access.len > 0 {
             return pass.is_none_or(|it| it.is_open()).then_some(Launched::Over(Ok(())));
         }
         let (serial, side) = (attachment.serial, record.side);
         let launched = match (&attachment.route, pass) {
-            (Route::Mapped(mapped), Some(pass)) => {
+            (Route::Mapped(mapped), Some(pass)) if !op.is_on_array() => {
                 self.hot.cool();
                 let mut hot = Hot::new(op.key, attachment.extent, mapped, pass);
                 let old = hot.act_on_pending(port, access);
@@ -203,16 +210,30 @@ impl Initiator {
                 return has_asked_all.then_some(launched);
             }
             Verb::Fetch(atomic) => {
-                let may_ask = self.framed.asked < crate::rma::frames::MAX_ASKED;
+                let may_ask = self.framed.asked < MAX_ASKED;
                 (may_ask && self.framed.atomic(port, &access.op, atomic, Some(request), true))
                     .then_some(true)?
             }
             Verb::Update(atomic) => {
                 self.framed.atomic(port, &access.op, atomic, None, true).then_some(false)?
             }
+            Verb::UpdateArray(atomic) | Verb::FetchArray(atomic) => {
+                let fetch = matches!(access.op.verb, Verb::FetchArray(_)).then_some(request);
+                // SAFETY: the access owns the operands, which are in one piece.
+                let operands = unsafe { access.segments[0].local.as_slice() };
+                let may_go = fetch.is_none() || self.framed.asked < MAX_ASKED;
+                (may_go
+                    && self.framed.array_atomic(
+                        port,
+                        (&access.op, atomic),
+                        (operands, fetch),
+                        true,
+                    ))
+                .then_some(fetch.is_some())?
+            }
             Verb::Attach => false,
         };
-        self.framed.asked += usize::from(is_answered);
+        self.framed.asked += if is_answered { access.weight() } else { 0 };
         Some(if is_answered { Launched::Waits(RmaState::Asked) } else { Launched::Over(Ok(())) })
     }
 

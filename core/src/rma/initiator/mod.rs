@@ -1,6 +1,7 @@
 //! This side's use of one peer's regions: what is under way, and which part does what next.
 
 mod ending;
+mod flushing;
 mod immediate;
 mod launch;
 
@@ -8,9 +9,10 @@ pub(crate) use immediate::Obstacle;
 
 use super::adapter::Outstanding;
 use super::attachments::Attachments;
+use super::flushes::Flushes;
 use super::frames::Framed;
 use super::mapped::Hot;
-use super::pending::Pending;
+use super::pending::{Pending, Pendings};
 use super::{Extent, RmaOp, Route};
 use crate::frame::{Header, flag};
 use crate::link::Link;
@@ -18,7 +20,7 @@ use crate::memory::Memory;
 use crate::peer::Port;
 use crate::piece::Checked;
 use crate::remote::{RemotePlace, Way};
-use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Side, Slot, State};
+use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};
 use crate::{Error, RemoteKey, Violation};
 
 #[derive(Default)]
@@ -32,16 +34,18 @@ pub(crate) struct Initiator {
     passable: usize,
     /// One of them may be a put that takes turns with the others.
     has_long_put: bool,
-    pending: Side<Pending>,
+    pending: Pendings,
     /// How many gets wait for frames that the kernel could stand in for.
     rescuable: usize,
     framed: Framed,
     outstanding: Outstanding,
+    flushes: Flushes,
     /// What a try that the adapter had no room for needs, until the program has been told of room.
     refused: Option<(Way, usize)>,
     /// The region of the try that was copied last. Only one at a time is in the backlog.
     /// With none, it goes in frames.
     region_of_try: Option<RemotePlace>,
+    has_copied_try: bool,
     /// It is among the peers that a flush of all has to look at.
     is_listed: bool,
 }
@@ -121,6 +125,7 @@ impl Initiator {
         if let Some((op, checked, is_list)) = access {
             let access = Pending::new(slot, op, checked, is_list, turn);
             (kind, record.len) = (op.kind(), access.len);
+            self.has_copied_try |= kind == RmaKind::Put && is_unreported(record);
             self.has_long_put = self.has_long_put() || kind == RmaKind::Put && access.is_long;
             record.side = self.pending.insert(access);
         }
@@ -184,14 +189,13 @@ impl Initiator {
         if let Some(pass) = self.attachments.pass.as_mut().filter(|_| header.has(flag::COUNTED)) {
             pass.revocations = pass.revocations.wrapping_add(1);
         }
-        if self.framed.relay.abandon() {
-            self.framed.note_written(port);
-        }
+        self.framed.abandon_relay(port);
         self.framed.forget_table();
         self.attachments.remove(RemoteKey(header.a), header.has(flag::MAPPED))
     }
 
     pub fn trim(&mut self) {
         self.framed.relay.trim();
+        self.flushes.trim();
     }
 }
