@@ -383,6 +383,10 @@ pub trait Direct {
     fn nanoseconds(&mut self) -> u64 {
         0
     }
+    /// Whether a frame would have to wake the peer. It is only a hint.
+    fn peer_sleeps(&self) -> bool {
+        false
+    }
     /// Wakes the peer, if it sleeps, to look at a board.
     fn nudge(&mut self);
     /// Whether the peer is known to have stopped for good, so that it writes no more.

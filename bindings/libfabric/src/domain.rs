@@ -61,7 +61,7 @@ table!(
 );
 
 pub unsafe extern "C" fn open(
-    fabric: &Object<Fabric>,
+    _: &Object<Fabric>,
     info: &Info,
     out: Out<DomainHandle>,
     context: Context,
@@ -92,7 +92,8 @@ pub unsafe extern "C" fn open(
             members: Mutex::default(),
         };
         let head = [TABLE.address(), memory::TABLE.address()];
-        Object::open((out, fabric.fid()), FI_CLASS_DOMAIN, context, head, Arc::new(domain))
+        // Open MPI 5 closes the fabric while its two components still share the domain, which needs nothing of it.
+        Object::open((out, None), FI_CLASS_DOMAIN, context, head, Arc::new(domain))
     })
 }
 

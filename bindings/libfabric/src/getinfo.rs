@@ -245,10 +245,9 @@ pub unsafe extern "C" fn get_info(
         require(flags & FOR_UTILITY == 0 && [0, FORMAT].contains(&hints.info.addr_format))?;
         // Intel MPI first lists the providers with no version.
         require(version >= OLDEST_VERSION || version == 0)?;
-        // A name holds a secret, so none can be made from a host and a port. Port 0 asks for any.
-        // SAFETY: the service is a C string unless it is null, which is checked first.
-        let is_any = service.is_null() || unsafe { CStr::from_ptr(service) } == c"0";
-        require(node.is_null() && is_any)?;
+        // A name holds a secret, so none can be made from a host and a port. That leaves no use for a
+        // local port, but fabtests and its like give one even when they pass names out of band.
+        require(node.is_null() && (service.is_null() || flags & FI_SOURCE != 0))?;
         let (caps, order) = (capabilities(&hints)?, order(&hints, has_hints)?);
         let (tx, rx) = (transmit(&hints.tx, caps, order)?, receive(&hints.rx, caps, order)?);
         let (ep, domain) = (endpoint(&hints.ep)?, domain(&hints.domain)?);

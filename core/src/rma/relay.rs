@@ -20,6 +20,8 @@ use crate::segments::{Batch, Gathered, MOST_PER_BATCH, Segment};
 /// How many nanoseconds a target has to show that it is driven, and one more for each two bytes of a frame.
 const PATIENCE: u64 = 5000;
 const LONGEST_AWAITED: usize = 64 << 10;
+/// Waking a target costs about as much as this many short copies by the kernel.
+const COPIES_PER_WAKING: u8 = 8;
 /// More than a ring holds, so that a look at the target's count always lets some go.
 const MOST_FRAMES: usize = 2048;
 
@@ -74,6 +76,8 @@ pub(super) struct Relay {
     sent: u64,
     probe: u64,
     last_len: usize,
+    /// Short accesses that have let the target sleep, since the last that woke it.
+    spared: u8,
     /// Counts the answers to gets.
     heard: u64,
     /// What was last seen of the target, and since when.
@@ -132,6 +136,18 @@ impl Relay {
             self.probe = 0;
         }
         self.probe == 0
+    }
+
+    /// Whether the kernel should copy a short access. A target that sleeps is woken only for a run of them.
+    #[inline]
+    pub fn prefers_kernel<L: Link>(&mut self, port: &mut Port<L>, pass: &Pass) -> bool {
+        if !self.is_target_driven(pass) {
+            return true;
+        }
+        self.has_landed() && port.direct().is_some_and(|direct| direct.peer_sleeps()) && {
+            self.spared = (self.spared + 1) % COPIES_PER_WAKING;
+            self.spared != 0
+        }
     }
 
     /// Puts a frame whose bytes belong at offsets from `base`, and says whether the link took it.

@@ -323,6 +323,10 @@ impl Direct for ShmLink {
         self.rest.access.as_ref().map_or(0, |access| access.epoch.elapsed().as_nanos() as u64)
     }
 
+    fn peer_sleeps(&self) -> bool {
+        self.theirs().wants.0.has(FRAMES)
+    }
+
     fn nudge(&mut self) {
         self.notify(FRAMES);
     }

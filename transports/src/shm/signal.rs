@@ -39,6 +39,10 @@ impl Wants {
         self.0.load(Relaxed) != 0
     }
 
+    pub fn has(&self, reason: u32) -> bool {
+        self.0.load(Relaxed) & reason != 0
+    }
+
     /// Whether the caller now has the job of waking this side for `reason`.
     pub fn claim(&self, reason: u32) -> bool {
         fence(SeqCst);

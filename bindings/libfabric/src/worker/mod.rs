@@ -32,7 +32,7 @@ use yield_policy::YieldPolicy;
 use crate::abi::{Context, FI_EOPBADSTATE, FI_REMOTE_WRITE, FI_RMA_EVENT, FI_SOURCE};
 use crate::addresses::VectorHandle;
 use crate::boundary::{Result, explained};
-use crate::lock::{Lock, Threading};
+use crate::lock::{Guard, Lock, Threading};
 use crate::memory::Regions;
 use crate::parts::Parts;
 use crate::stack::with_large_stack;
@@ -119,7 +119,10 @@ impl EndpointWorker {
 
     #[inline(always)]
     pub fn with<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        call(self.state.lock().as_mut().ok_or(FI_EOPBADSTATE)?.enter())
+        let mut guard = self.state.lock();
+        let result = call(guard.as_mut().ok_or(FI_EOPBADSTATE)?);
+        leave(guard);
+        result
     }
 
     /// It fails once the worker is closed.
@@ -134,10 +137,11 @@ impl EndpointWorker {
     #[inline(always)]
     pub fn try_progress(&self) -> Result {
         let Some(mut guard) = self.state.try_lock() else { return Ok(()) };
-        let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?.enter();
+        let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?;
         let worked = state.progress();
-        if state.yield_policy.should_yield(worked) {
-            drop(guard);
+        let should_yield = state.yield_policy.should_yield(worked);
+        leave(guard);
+        if should_yield {
             self.yield_cpu();
         }
         Ok(())
@@ -193,16 +197,23 @@ impl EndpointWorker {
     }
 }
 
-impl State {
-    #[inline(always)]
-    fn enter(&mut self) -> &mut Self {
-        self.was_used = true;
-        if !self.sleepers.is_empty() {
-            self.wake_sleepers();
-        }
-        self
+/// Ends a call of the program's. Sleepers are woken only once the lock is free, or they would find it taken.
+#[inline(always)]
+fn leave(mut guard: Guard<Option<State>>) {
+    #[cold]
+    fn wake(sleepers: Vec<Arc<Bell>>) {
+        sleepers.iter().for_each(|bell| bell.ring());
     }
+    let Some(state) = &mut *guard else { return };
+    state.was_used = true;
+    if !state.sleepers.is_empty() {
+        let sleepers = std::mem::take(&mut state.sleepers);
+        drop(guard);
+        wake(sleepers);
+    }
+}
 
+impl State {
     #[cold]
     fn wake_sleepers(&mut self) {
         self.sleepers.drain(..).for_each(|bell| bell.ring());

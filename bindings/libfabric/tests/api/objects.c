@@ -37,7 +37,7 @@ SCENARIO(hints_that_cannot_be_met_find_nothing) {
 SCENARIO(discovery_answers_as_the_manual_pages_ask) {
     struct fi_info *hints = hints_for((struct options){0}), *info;
     SAME(fi_getinfo(VERSION, "127.0.0.1", NULL, FI_SOURCE, hints, &info), -FI_ENODATA);
-    SAME(fi_getinfo(VERSION, NULL, "7400", FI_SOURCE, hints, &info), -FI_ENODATA);
+    SAME(fi_getinfo(VERSION, NULL, "7400", 0, hints, &info), -FI_ENODATA);
     /* FI_PROGRESS_CONTROL_UNIFIED, which older headers lack */
     hints->domain_attr->data_progress = 3;
     hints->ep_attr->rx_ctx_cnt = 3;
@@ -52,8 +52,7 @@ SCENARIO(discovery_answers_as_the_manual_pages_ask) {
 SCENARIO(an_object_that_is_in_use_cannot_be_closed) {
     struct node *a, *b;
     open_pair(&a, &b, (struct options){.counted = FI_SEND});
-    struct fid *used[] = {&a->av->fid, &a->cq->fid, &a->counter->fid, &a->domain->fid,
-                          &a->fabric->fid};
+    struct fid *used[] = {&a->av->fid, &a->cq->fid, &a->counter->fid, &a->domain->fid};
     for (size_t i = 0; i < COUNT(used); i++) SAME(fi_close(used[i]), -FI_EBUSY);
     POST(fi_send(a->ep, "x", 1, NULL, 0, NULL));
     next(a);

@@ -95,7 +95,13 @@ impl Initiator {
         }
         let run = Segment { local, offset: op.offset };
         let relayed = pass.as_ref().zip(attachment.address_for(op));
-        let by_kernel = relayed.filter(|(pass, _)| !self.framed.relay.is_target_driven(pass));
+        // A signal or a report wakes the target anyway.
+        let by_kernel = relayed.filter(|(pass, _)| {
+            match is_reported || matches!(op.verb, Verb::Put(Some(_))) {
+                true => !self.framed.relay.is_target_driven(pass),
+                false => self.framed.relay.prefers_kernel(port, pass),
+            }
+        });
         // SAFETY: the caller vouches for `local`, which has been checked against the region.
         let is_started = unsafe {
             match (op.verb, &attachment.route, by_kernel) {
