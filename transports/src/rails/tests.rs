@@ -71,6 +71,21 @@ fn verdict(
     None
 }
 
+#[test]
+fn a_new_queue_pair_is_asked_for_at_the_workers_own_port_unless_a_proxy_is_between() {
+    for (is_direct, port) in [(true, 9000), (false, 7400)] {
+        let whereabouts = Whereabouts { port: 9000, ips: Vec::new() };
+        let upkeep = Upkeep::new(
+            (ends(), is_direct),
+            Some(ends().remote),
+            whereabouts,
+            Timing::new(TIMEOUT),
+            true,
+        );
+        assert_eq!(upkeep.best_route(&[ends()]).unwrap().remote.port(), port);
+    }
+}
+
 const RESET: Breakage = Breakage::Failed(Errno::CONNRESET);
 
 #[test]

@@ -227,10 +227,12 @@ impl Upkeep {
         self.unannounced.push(cause);
     }
 
-    /// One that a lane is on, if any is.
+    /// One that a lane is on, if any is. The worker's own port is the surest, since one that its program named
+    /// may have been closed, or lead to other workers too.
     pub fn best_route(&self, sound: &[Ends]) -> Option<Route> {
         let is_in_use = |way: &&Way| sound.iter().any(|&ends| way.carries(ends));
-        self.ways.iter().find(is_in_use).or(self.ways.first()).map(|way| way.route)
+        let is_sure = |way: &Way| way.is_proven && way.route.remote.port() == self.whereabouts.port;
+        self.ways.iter().min_by_key(|way| (!is_in_use(way), !is_sure(way))).map(|way| way.route)
     }
 
     /// The peer has acknowledged the link's bytes up to `offset`.
@@ -263,7 +265,15 @@ impl Upkeep {
         let own_port = self.whereabouts.port;
         let Some(way) = self.way_of(Some(dial)) else { return };
         way.note_failure(now);
-        let (remote, is_proven) = (way.route.remote, way.is_proven);
+        let (remote, is_proven, is_rail) = (way.route.remote, way.is_proven, way.is_rail);
+        if is_rail && matches!(rebuff, Rebuff::Vacant) {
+            // The program may have stopped listening there, and the worker's own port is on the same rail.
+            let own = SocketAddr::new(remote.ip(), own_port);
+            self.ways
+                .iter_mut()
+                .filter(|way| way.route.remote == own)
+                .for_each(|way| way.is_rail = true);
+        }
         let Some(outage) = &mut self.outage else { return };
         let (is_gone, text) = match rebuff {
             Rebuff::Disowned => return self.is_disowned = true,
