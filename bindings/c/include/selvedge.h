@@ -137,7 +137,7 @@
 // selvedge_responder_receive take it.
 #define SELVEDGE_FLAG_LIST 1
 
-// A flag: the message has immediate data. A send needs it only for a value of 0.
+// A flag: the message or access has immediate data. Options need it only for a value of 0.
 #define SELVEDGE_FLAG_IMMEDIATE 2
 
 // A flag: the send completes only once a receive has taken the message.
@@ -147,7 +147,8 @@
 #define SELVEDGE_FLAG_MORE 8
 
 // A flag: the send completes only once its message no longer depends on this process or on the
-// network. It waits for no receive.
+// network. It waits for no receive. On a put or an atomic it says that a flush will follow, which
+// then needs no further progress of the peer.
 #define SELVEDGE_FLAG_ACKNOWLEDGED 32
 
 // As a receive's `ignore`, matches any tag.
@@ -184,6 +185,9 @@
 // verbs. Those are then atomic only with each other, so nothing else may update the same words
 // meanwhile.
 #define SELVEDGE_FLAG_ADAPTER_ATOMICS 16
+
+// The most bytes of a region that one array atomic updates.
+#define SELVEDGE_MAX_ARRAY 4096
 
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
@@ -275,14 +279,16 @@ typedef uint64_t selvedge_tally_t;
 typedef struct selvedge_access_options_t {
     // The size of this struct.
     size_t size;
-    // Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
+    // Any of SELVEDGE_FLAG_MORE, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_ACKNOWLEDGED and, for
+    // selvedge_put, SELVEDGE_FLAG_LIST.
     uint32_t flags;
     // It must be 0.
     uint32_t reserved;
     // Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     int64_t timeout_ns;
     // Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    // token. Only selvedge_put, selvedge_get, their lists and selvedge_atomic take one, and they fail if the
+    // token. Only selvedge_put, selvedge_get, their lists, selvedge_atomic and
+    // selvedge_array_atomic take one, and they fail if the
     // worker has no such tally. The request then serves only to cancel the access or to limit its
     // time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
     selvedge_tally_t tally;
@@ -291,6 +297,9 @@ typedef struct selvedge_access_options_t {
     // Unless it is 0, a put then adds this to that word, atomically, and wakes the peer if it
     // watches the word. Whoever sees the sum sees the put's bytes. Other accesses ignore it.
     uint64_t signal_add;
+    // If it is not 0, or with SELVEDGE_FLAG_IMMEDIATE, the peer gets this from
+    // selvedge_next_accessed once the access has taken effect.
+    uint64_t immediate;
 } selvedge_access_options_t;
 
 // Names an operation until its completion has been taken. It needs no freeing.
@@ -571,8 +580,26 @@ typedef struct selvedge_region_info_t {
 } selvedge_region_info_t;
 
 // What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
-// Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
+// Atomics take the integers of 32 and 64 bits, and array atomics and an all-reduce take any type.
 typedef uint32_t selvedge_op_t;
+
+// One or more like accesses of a peer's, which have taken effect on a region here.
+typedef struct selvedge_accessed_t {
+    // Whose they were.
+    selvedge_peer_t peer;
+    // That of the region, which may have been revoked since.
+    selvedge_remote_key_t key;
+    // What they did, as SELVEDGE_RIGHT_* joined with `|`.
+    uint32_t effects;
+    // SELVEDGE_FLAG_IMMEDIATE if it is one access with immediate data, and otherwise 0.
+    uint32_t flags;
+    // How many they were. A list counts as one.
+    uint64_t count;
+    // The sum of their lengths in the region.
+    uint64_t len;
+    // The immediate data, or 0.
+    uint64_t immediate;
+} selvedge_accessed_t;
 
 // No real peer. In a receive or a probe it stands for any, and in a status for none.
 #define SELVEDGE_ANY_PEER UINT64_MAX
@@ -583,7 +610,7 @@ typedef uint32_t selvedge_op_t;
 // The sum, which for an atomic is an add. Integers wrap round.
 #define SELVEDGE_OP_SUM 1
 
-// The lesser. Among floats a NaN wins, and negative zero is less than zero.
+// The lesser. In an all-reduce of floats a NaN wins, and negative zero is less than zero.
 #define SELVEDGE_OP_MIN 2
 
 // The greater, in the same way.
@@ -604,8 +631,38 @@ typedef uint32_t selvedge_op_t;
 // Stores the operand if the word is `expected`. Only for an atomic.
 #define SELVEDGE_OP_COMPARE_SWAP 8
 
-// The product. Only for an all-reduce.
+// The product. Only for an all-reduce or an array atomic.
 #define SELVEDGE_OP_PRODUCT 9
+
+// Leaves the number alone. This and those below are only for an array atomic.
+#define SELVEDGE_OP_LOAD 10
+
+// One if neither is zero, and otherwise zero.
+#define SELVEDGE_OP_LOGICAL_AND 11
+
+// One unless both are zero.
+#define SELVEDGE_OP_LOGICAL_OR 12
+
+// One if just one of them is zero.
+#define SELVEDGE_OP_LOGICAL_XOR 13
+
+// Stores the operand if the number differs from its comparand.
+#define SELVEDGE_OP_SWAP_IF_UNEQUAL 14
+
+// The same if the number is less.
+#define SELVEDGE_OP_SWAP_IF_LESS 15
+
+// The same if it is less or equal.
+#define SELVEDGE_OP_SWAP_IF_AT_MOST 16
+
+// The same if it is greater.
+#define SELVEDGE_OP_SWAP_IF_GREATER 17
+
+// The same if it is greater or equal.
+#define SELVEDGE_OP_SWAP_IF_AT_LEAST 18
+
+// Stores those bits of the operand that are set in the comparand, for integers.
+#define SELVEDGE_OP_SWAP_MASKED 19
 
 // int8_t.
 #define SELVEDGE_TYPE_I8 256
@@ -1334,6 +1391,14 @@ int selvedge_flush_memory(selvedge_worker_t *worker,
                           uint64_t token,
                           selvedge_request_t *request);
 
+// Completes once the puts and atomics to one region that have ended locally so far have taken
+// effect. It holds up nothing that comes after it, and another region's revocation does not fail it.
+int selvedge_flush_region(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          selvedge_remote_key_t key,
+                          uint64_t token,
+                          selvedge_request_t *request);
+
 // Updates the aligned word at `offset` in a peer's region, at once or not at all, as
 // selvedge_try_put writes. Only SELVEDGE_OP_COMPARE_SWAP reads `expected`. A word of 32 bits takes
 // the low bits of that and of `operand`.
@@ -1384,6 +1449,54 @@ int selvedge_fetch_blocking(selvedge_worker_t *worker,
                             uint64_t *old,
                             selvedge_status_t *status,
                             size_t status_size);
+
+// Updates each number of an array atomically, at once or not at all, as selvedge_try_put writes.
+//
+// The `len` bytes at `data` are an operand for each number. For a swap that has a condition or a
+// mask, a comparand for each number follows those. The peer's worker performs it.
+int selvedge_try_array_atomic(selvedge_worker_t *worker,
+                              selvedge_peer_t peer,
+                              selvedge_remote_key_t key,
+                              uint64_t offset,
+                              selvedge_op_t operation,
+                              const void *data,
+                              size_t len,
+                              const selvedge_access_options_t *options);
+
+// Starts such an update. As a put's, its end is local.
+int selvedge_array_atomic(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          selvedge_remote_key_t key,
+                          uint64_t offset,
+                          selvedge_op_t operation,
+                          const void *data,
+                          size_t len,
+                          const selvedge_access_options_t *options,
+                          uint64_t token,
+                          selvedge_request_t *request);
+
+// Starts such an update, and completes with the old values in the operands' place.
+int selvedge_fetch_array(selvedge_worker_t *worker,
+                         selvedge_peer_t peer,
+                         selvedge_remote_key_t key,
+                         uint64_t offset,
+                         selvedge_op_t operation,
+                         void *data,
+                         size_t len,
+                         const selvedge_access_options_t *options,
+                         uint64_t token,
+                         selvedge_request_t *request);
+
+// Has the peers that attach through this worker from now on report their accesses: with
+// SELVEDGE_RIGHT_READ those that read, with SELVEDGE_RIGHT_WRITE those that write, and with
+// SELVEDGE_RIGHT_ATOMIC the atomics that no adapter performs. It adds to earlier calls.
+int selvedge_report_accesses(selvedge_worker_t *worker, uint32_t effects);
+
+// Takes the oldest report. Returns 1, or 0 if there is none. An access with immediate data is
+// always reported. While 65,536 are unread, nothing more is read from a peer that sends another.
+int selvedge_next_accessed(selvedge_worker_t *worker,
+                           selvedge_accessed_t *accessed,
+                           size_t accessed_size);
 
 // Joins the job that a launcher started this process in, with `worker` as this rank's, and waits
 // for the other ranks to join. With no launcher, it is a job of one.

@@ -9,7 +9,10 @@ use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
-use crate::options::{Lists, SELVEDGE_FLAG_MORE, check_reserved, deadline_if_set};
+use crate::options::{
+    Lists, SELVEDGE_FLAG_ACKNOWLEDGED, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_MORE, check_reserved,
+    deadline_if_set,
+};
 use crate::peers::{SELVEDGE_ANY_PEER, selvedge_peer_t, selvedge_request_t};
 use crate::region::selvedge_remote_key_t;
 use crate::status::{conclude_access, selvedge_status_t};
@@ -22,14 +25,16 @@ use crate::worker::{selvedge_worker_t, start, with};
 pub struct selvedge_access_options_t {
     /// The size of this struct.
     size: usize,
-    /// Any of SELVEDGE_FLAG_MORE and, for selvedge_put, SELVEDGE_FLAG_LIST.
+    /// Any of SELVEDGE_FLAG_MORE, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_ACKNOWLEDGED and, for
+    /// selvedge_put, SELVEDGE_FLAG_LIST.
     flags: u32,
     /// It must be 0.
     reserved: u32,
     /// Unless it is 0, the access gives up after this long, with SELVEDGE_ERROR_TIMED_OUT.
     timeout_ns: i64,
     /// Unless it is 0, this tally counts the access, which then has no completion and ignores its
-    /// token. Only selvedge_put, selvedge_get, their lists and selvedge_atomic take one, and they fail if the
+    /// token. Only selvedge_put, selvedge_get, their lists, selvedge_atomic and
+    /// selvedge_array_atomic take one, and they fail if the
     /// worker has no such tally. The request then serves only to cancel the access or to limit its
     /// time: selvedge_wait_for gives SELVEDGE_ERROR_INVALID_INPUT for it.
     tally: selvedge_tally_t,
@@ -38,6 +43,9 @@ pub struct selvedge_access_options_t {
     /// Unless it is 0, a put then adds this to that word, atomically, and wakes the peer if it
     /// watches the word. Whoever sees the sum sees the put's bytes. Other accesses ignore it.
     signal_add: u64,
+    /// If it is not 0, or with SELVEDGE_FLAG_IMMEDIATE, the peer gets this from
+    /// selvedge_next_accessed once the access has taken effect.
+    immediate: u64,
 }
 
 growable!(selvedge_access_options_t: 6);
@@ -64,13 +72,22 @@ impl Target {
         }
         // SAFETY: the caller keeps `options` null, or readable for the size that it states.
         let options = unsafe { read(options) }?;
-        let is_list = lists.check(options.flags, SELVEDGE_FLAG_MORE)?;
+        let is_list = lists.check(
+            options.flags,
+            SELVEDGE_FLAG_MORE | SELVEDGE_FLAG_IMMEDIATE | SELVEDGE_FLAG_ACKNOWLEDGED,
+        )?;
         check_reserved(options.reserved)?;
         if options.signal_add != 0 {
             access = access.signal(options.signal_offset, options.signal_add);
         }
         if options.flags & SELVEDGE_FLAG_MORE != 0 {
             access = access.more();
+        }
+        if options.flags & SELVEDGE_FLAG_IMMEDIATE != 0 || options.immediate != 0 {
+            access = access.immediate(options.immediate);
+        }
+        if options.flags & SELVEDGE_FLAG_ACKNOWLEDGED != 0 {
+            access = access.acknowledged();
         }
         if let Some(when) = deadline_if_set(options.timeout_ns) {
             access = access.deadline(when);
@@ -289,4 +306,19 @@ pub extern "C" fn selvedge_flush_memory(
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
     start(worker, request, |state| Ok(state.worker.flush_memory(one_peer(peer), token)))
+}
+
+/// Completes once the puts and atomics to one region that have ended locally so far have taken
+/// effect. It holds up nothing that comes after it, and another region's revocation does not fail it.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_flush_region(
+    worker: Option<&selvedge_worker_t>,
+    peer: selvedge_peer_t,
+    key: selvedge_remote_key_t,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        Ok(state.worker.flush_region(Peer::from_bits(peer), RemoteKey::from_bits(key), token))
+    })
 }

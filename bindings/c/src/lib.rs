@@ -49,6 +49,10 @@ mod tally;
 mod access;
 mod atomics;
 
+mod array_atomics;
+
+mod accessed;
+
 mod job;
 mod team;
 

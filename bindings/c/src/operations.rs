@@ -1,16 +1,16 @@
 //! What an atomic or an all-reduce computes, and on which type.
 
-use selvedge::{Atomic, Reduction, Scalar, Word};
+use selvedge::{ArrayAtomic, ArrayOp, Atomic, Reduction, Scalar, Word};
 
 use crate::error::{Failed, Result};
 
 /// What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
-/// Atomics take the integers of 32 and 64 bits, and an all-reduce takes any type.
+/// Atomics take the integers of 32 and 64 bits, and array atomics and an all-reduce take any type.
 pub type selvedge_op_t = u32;
 
 /// The sum, which for an atomic is an add. Integers wrap round.
 pub const SELVEDGE_OP_SUM: selvedge_op_t = 1;
-/// The lesser. Among floats a NaN wins, and negative zero is less than zero.
+/// The lesser. In an all-reduce of floats a NaN wins, and negative zero is less than zero.
 pub const SELVEDGE_OP_MIN: selvedge_op_t = 2;
 /// The greater, in the same way.
 pub const SELVEDGE_OP_MAX: selvedge_op_t = 3;
@@ -24,8 +24,28 @@ pub const SELVEDGE_OP_XOR: selvedge_op_t = 6;
 pub const SELVEDGE_OP_SWAP: selvedge_op_t = 7;
 /// Stores the operand if the word is `expected`. Only for an atomic.
 pub const SELVEDGE_OP_COMPARE_SWAP: selvedge_op_t = 8;
-/// The product. Only for an all-reduce.
+/// The product. Only for an all-reduce or an array atomic.
 pub const SELVEDGE_OP_PRODUCT: selvedge_op_t = 9;
+/// Leaves the number alone. This and those below are only for an array atomic.
+pub const SELVEDGE_OP_LOAD: selvedge_op_t = 10;
+/// One if neither is zero, and otherwise zero.
+pub const SELVEDGE_OP_LOGICAL_AND: selvedge_op_t = 11;
+/// One unless both are zero.
+pub const SELVEDGE_OP_LOGICAL_OR: selvedge_op_t = 12;
+/// One if just one of them is zero.
+pub const SELVEDGE_OP_LOGICAL_XOR: selvedge_op_t = 13;
+/// Stores the operand if the number differs from its comparand.
+pub const SELVEDGE_OP_SWAP_IF_UNEQUAL: selvedge_op_t = 14;
+/// The same if the number is less.
+pub const SELVEDGE_OP_SWAP_IF_LESS: selvedge_op_t = 15;
+/// The same if it is less or equal.
+pub const SELVEDGE_OP_SWAP_IF_AT_MOST: selvedge_op_t = 16;
+/// The same if it is greater.
+pub const SELVEDGE_OP_SWAP_IF_GREATER: selvedge_op_t = 17;
+/// The same if it is greater or equal.
+pub const SELVEDGE_OP_SWAP_IF_AT_LEAST: selvedge_op_t = 18;
+/// Stores those bits of the operand that are set in the comparand, for integers.
+pub const SELVEDGE_OP_SWAP_MASKED: selvedge_op_t = 19;
 
 /// int8_t.
 pub const SELVEDGE_TYPE_I8: selvedge_op_t = 0x100;
@@ -96,7 +116,39 @@ pub(crate) fn reduction(operation: u32) -> Result<(Reduction, Scalar)> {
         SELVEDGE_OP_PRODUCT => Reduction::Product,
         _ => return refusal(),
     };
-    let scalar = match operation & !OP {
+    scalar(operation).map_or_else(refusal, |scalar| Ok((reduction, scalar)))
+}
+
+pub(crate) fn array_atomic(operation: u32) -> Result<ArrayAtomic> {
+    let refusal =
+        || unknown(operation, "an array atomic", "a SELVEDGE_TYPE_*, of integers if it is bitwise");
+    let op = match operation & OP {
+        SELVEDGE_OP_SUM => ArrayOp::Add,
+        SELVEDGE_OP_MIN => ArrayOp::Min,
+        SELVEDGE_OP_MAX => ArrayOp::Max,
+        SELVEDGE_OP_AND => ArrayOp::And,
+        SELVEDGE_OP_OR => ArrayOp::Or,
+        SELVEDGE_OP_XOR => ArrayOp::Xor,
+        SELVEDGE_OP_SWAP => ArrayOp::Store,
+        SELVEDGE_OP_COMPARE_SWAP => ArrayOp::StoreIfEqual,
+        SELVEDGE_OP_PRODUCT => ArrayOp::Multiply,
+        SELVEDGE_OP_LOAD => ArrayOp::Load,
+        SELVEDGE_OP_LOGICAL_AND => ArrayOp::LogicalAnd,
+        SELVEDGE_OP_LOGICAL_OR => ArrayOp::LogicalOr,
+        SELVEDGE_OP_LOGICAL_XOR => ArrayOp::LogicalXor,
+        SELVEDGE_OP_SWAP_IF_UNEQUAL => ArrayOp::StoreIfUnequal,
+        SELVEDGE_OP_SWAP_IF_LESS => ArrayOp::StoreIfLess,
+        SELVEDGE_OP_SWAP_IF_AT_MOST => ArrayOp::StoreIfAtMost,
+        SELVEDGE_OP_SWAP_IF_GREATER => ArrayOp::StoreIfGreater,
+        SELVEDGE_OP_SWAP_IF_AT_LEAST => ArrayOp::StoreIfAtLeast,
+        SELVEDGE_OP_SWAP_MASKED => ArrayOp::StoreMasked,
+        _ => return Err(refusal()),
+    };
+    scalar(operation).and_then(|scalar| ArrayAtomic::new(op, scalar)).ok_or_else(refusal)
+}
+
+fn scalar(operation: u32) -> Option<Scalar> {
+    Some(match operation & !OP {
         SELVEDGE_TYPE_I8 => Scalar::I8,
         SELVEDGE_TYPE_U8 => Scalar::U8,
         SELVEDGE_TYPE_I16 => Scalar::I16,
@@ -107,9 +159,8 @@ pub(crate) fn reduction(operation: u32) -> Result<(Reduction, Scalar)> {
         SELVEDGE_TYPE_U64 => Scalar::U64,
         SELVEDGE_TYPE_F32 => Scalar::F32,
         SELVEDGE_TYPE_F64 => Scalar::F64,
-        _ => return refusal(),
-    };
-    Ok((reduction, scalar))
+        _ => return None,
+    })
 }
 
 #[cold]

@@ -24,14 +24,15 @@ const _: () = assert!(SELVEDGE_MAX_TRY_SEND == MAX_TRY_SEND && SELVEDGE_MAX_HEAD
 /// copied during the call. Only functions that start a request for a message, selvedge_put and
 /// selvedge_responder_receive take it.
 pub const SELVEDGE_FLAG_LIST: u32 = 1;
-/// A flag: the message has immediate data. A send needs it only for a value of 0.
+/// A flag: the message or access has immediate data. Options need it only for a value of 0.
 pub const SELVEDGE_FLAG_IMMEDIATE: u32 = 2;
 /// A flag: the send completes only once a receive has taken the message.
 pub const SELVEDGE_FLAG_SYNCHRONOUS: u32 = 4;
 /// A flag: more is coming, so a try-send or try-put may wait in a batch until the next progress.
 pub const SELVEDGE_FLAG_MORE: u32 = 8;
 /// A flag: the send completes only once its message no longer depends on this process or on the
-/// network. It waits for no receive.
+/// network. It waits for no receive. On a put or an atomic it says that a flush will follow, which
+/// then needs no further progress of the peer.
 pub const SELVEDGE_FLAG_ACKNOWLEDGED: u32 = 32;
 
 /// As a receive's `ignore`, matches any tag.

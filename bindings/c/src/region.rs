@@ -77,22 +77,27 @@ fn region_of(region: Option<&selvedge_region_t>) -> Result<&Region> {
     })
 }
 
+/// `name` is the argument's.
+pub(crate) fn rights_of(bits: u32, name: &str) -> Result<Rights> {
+    let each = [
+        (SELVEDGE_RIGHT_READ, Rights::READ),
+        (SELVEDGE_RIGHT_WRITE, Rights::WRITE),
+        (SELVEDGE_RIGHT_ATOMIC, Rights::ATOMIC),
+    ];
+    let given = each.into_iter().filter_map(|(bit, right)| (bits & bit != 0).then_some(right));
+    let joined = given.reduce(|all, right| all | right).filter(|_| bits <= SELVEDGE_RIGHT_ALL);
+    joined.ok_or_else(|| {
+        Failed::invalid(format_args!("`{name}` is {bits:#x}; give one or more SELVEDGE_RIGHT_*"))
+    })
+}
+
 /// # Safety
 /// As for [`read`].
 pub(crate) unsafe fn region_options(
     rights: u32,
     options: *const selvedge_region_options_t,
 ) -> Result<RegionOptions> {
-    let each = [
-        (SELVEDGE_RIGHT_READ, Rights::READ),
-        (SELVEDGE_RIGHT_WRITE, Rights::WRITE),
-        (SELVEDGE_RIGHT_ATOMIC, Rights::ATOMIC),
-    ];
-    let given = each.into_iter().filter_map(|(bit, right)| (rights & bit != 0).then_some(right));
-    let joined = given.reduce(|all, right| all | right).filter(|_| rights <= SELVEDGE_RIGHT_ALL);
-    let mut made = RegionOptions::from(joined.ok_or_else(|| {
-        Failed::invalid(format_args!("`rights` is {rights:#x}; give one or more SELVEDGE_RIGHT_*"))
-    })?);
+    let mut made = RegionOptions::from(rights_of(rights, "rights")?);
     // SAFETY: the caller keeps `options` null, or readable for the size that it states.
     let options = unsafe { read(options) }?;
     Lists::Refused.check(options.flags, SELVEDGE_FLAG_ADAPTER_ATOMICS)?;

@@ -316,3 +316,72 @@ TEST(an_access_with_bad_arguments_starts_nothing)
     INVALID("`worker`", selvedge_tally_free(NULL, 1));
     GIVES(0, selvedge_poll(a, 1, OUT(status)));
 }
+
+TEST(each_array_atomic_does_what_its_name_says)
+{
+    /* On the numbers 6 and 0, with the operands 3 and 5 and the comparands 6 and 1. */
+    static const struct {
+        selvedge_op_t op;
+        size_t len;
+        int16_t after[2];
+    } cases[] = {
+        {SELVEDGE_OP_SUM, 4, {9, 5}},
+        {SELVEDGE_OP_MIN, 4, {3, 0}},
+        {SELVEDGE_OP_MAX, 4, {6, 5}},
+        {SELVEDGE_OP_AND, 4, {2, 0}},
+        {SELVEDGE_OP_OR, 4, {7, 5}},
+        {SELVEDGE_OP_XOR, 4, {5, 5}},
+        {SELVEDGE_OP_SWAP, 4, {3, 5}},
+        {SELVEDGE_OP_PRODUCT, 4, {18, 0}},
+        {SELVEDGE_OP_LOAD, 4, {6, 0}},
+        {SELVEDGE_OP_LOGICAL_AND, 4, {1, 0}},
+        {SELVEDGE_OP_LOGICAL_OR, 4, {1, 1}},
+        {SELVEDGE_OP_LOGICAL_XOR, 4, {0, 1}},
+        {SELVEDGE_OP_COMPARE_SWAP, 8, {3, 0}},
+        {SELVEDGE_OP_SWAP_IF_UNEQUAL, 8, {6, 5}},
+        {SELVEDGE_OP_SWAP_IF_LESS, 8, {6, 5}},
+        {SELVEDGE_OP_SWAP_IF_AT_MOST, 8, {3, 5}},
+        {SELVEDGE_OP_SWAP_IF_GREATER, 8, {6, 0}},
+        {SELVEDGE_OP_SWAP_IF_AT_LEAST, 8, {3, 0}},
+        {SELVEDGE_OP_SWAP_MASKED, 8, {2, 1}},
+    };
+    struct target t = allocate(p, 8, SELVEDGE_RIGHT_ALL);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        int16_t data[] = {3, 5, 6, 1};
+        memcpy((void *)t.words, (int16_t[]){6, 0}, 4);
+        OK(selvedge_fetch_array(p->a, p->to_b, t.key, 0, cases[i].op | SELVEDGE_TYPE_I16, data,
+                                cases[i].len, NULL, i, NULL));
+        CHECK(next(p, p->a).error == SELVEDGE_OK && data[0] == 6 && data[1] == 0);
+        CHECK(!memcmp((void *)t.words, cases[i].after, 4));
+    }
+    INVALID("bitwise", selvedge_try_array_atomic(p->a, p->to_b, t.key, 0,
+                                                 SELVEDGE_OP_OR | SELVEDGE_TYPE_F32, "abc", 4, NULL));
+    OK(selvedge_region_free(t.region));
+}
+
+TEST(an_owner_gets_the_reports_that_it_asked_for_and_immediate_data)
+{
+    struct target t = allocate(p, 16, SELVEDGE_RIGHT_ALL);
+    const uint64_t operands[] = {1, 2};
+    selvedge_accessed_t got;
+
+    OK(selvedge_report_accesses(p->b, SELVEDGE_RIGHT_ATOMIC));
+    OK(selvedge_array_atomic(p->a, p->to_b, t.key, 0, ADD_U64, operands, 16, NULL, 1, NULL));
+    CHECK(next(p, p->a).token == 1);
+    OK(selvedge_try_array_atomic(p->a, p->to_b, t.key, 0, ADD_U64, operands, 16,
+                                 OPTIONS(access, .flags = SELVEDGE_FLAG_ACKNOWLEDGED)));
+    OK(selvedge_flush_region(p->a, p->to_b, t.key, 2, NULL));
+    CHECK(next(p, p->a).error == SELVEDGE_OK && t.words[0] == 2 && t.words[1] == 4);
+    for (uint64_t count = 0; count < 2; count += got.count) {
+        WHILE(p, selvedge_next_accessed(p->b, OUT(got)) == 0);
+        CHECK(got.peer == p->to_a && got.key == t.key && got.len == 16 * got.count && !got.flags);
+        CHECK(got.effects == (SELVEDGE_RIGHT_WRITE | SELVEDGE_RIGHT_ATOMIC));
+    }
+
+    OK(selvedge_put(p->a, p->to_b, t.key, 0, operands, 8, OPTIONS(access, .immediate = 7), 3, NULL));
+    CHECK(next(p, p->a).token == 3);
+    WHILE(p, selvedge_next_accessed(p->b, OUT(got)) == 0);
+    CHECK(got.effects == SELVEDGE_RIGHT_WRITE && got.flags == SELVEDGE_FLAG_IMMEDIATE);
+    CHECK(got.immediate == 7 && t.words[0] == 1);
+    OK(selvedge_region_free(t.region));
+}
