@@ -254,7 +254,8 @@ impl Worker {
     /// Completes once the puts and atomics to one region that have completed *locally* so far have taken effect.
     ///
     /// Unlike [`flush_memory`](Self::flush_memory) it holds up nothing that comes after it, so many can be
-    /// under way, and the revocation of another region does not fail it.
+    /// under way, and the revocation of another region does not fail it. If this region's owner has dropped a
+    /// write, it fails until the key is attached afresh.
     #[inline]
     pub fn flush_region(&mut self, peer: Peer, key: RemoteKey, token: u64) -> Request {
         self.start(token, |network| network.protocol.flush_region(peer, key, token))

@@ -110,6 +110,9 @@ scenarios! {
     a_key_that_is_used_again_reaches_the_new_region
     reads_and_writes_need_nothing_of_a_target_that_the_kernel_or_an_adapter_reaches
     accesses_keep_their_order_where_that_was_asked_for
+    a_write_that_has_completed_is_counted_with_no_more_of_its_initiator
+    an_endpoint_that_has_slept_reports_a_write_to_itself
+    an_atomic_that_is_tried_again_is_not_passed
     the_whole_address_space_can_be_a_region
     targets_count_and_report_accesses
     every_atomic_agrees_with_c

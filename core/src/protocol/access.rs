@@ -60,9 +60,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         // SAFETY: the caller vouches for `local`.
         let (old, is_under_way) = unsafe { initiator.act(port, op, local, batch) }?;
-        if initiator.owes_reports() || port.has_controls() {
-            self.peers.schedule(slot);
-        }
         if is_under_way {
             self.list_as_unsettled(slot);
         }

@@ -195,7 +195,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_put = state.lifecycle.owes_close()
             && state.backlog.is_empty()
             && !state.port.has_controls()
-            && !state.initiator.owes_reports()
             // The peer may drop its link once it has this, with answers still on their way.
             && !state.initiator.awaits_answers()
             // The peer may deregister its regions once the link has closed.

@@ -218,8 +218,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn fail_outgoing(&mut self, slot: u32, error: &Error) {
         let (delivery, requests) = (self.peers[slot].delivery(), &mut self.requests);
         let PeerState { port, initiator, sender, receipts, backlog, .. } = &mut self.peers[slot];
+        initiator.end_flushes(requests, receipts.acknowledged(), &delivery);
         initiator.fail_all(port, requests, error);
-        initiator.end_flushes(requests, &delivery);
         while let Some(send) = sender.oldest() {
             let (outcome, _) = sender.withdraw(port, requests, send);
             requests.fail(send, error.with_outcome(outcome));

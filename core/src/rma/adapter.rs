@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-use super::pending::{Pending, Pendings, finish};
+use super::pending::{Pending, finish};
 use super::{RmaOp, Verb};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
 use crate::peer::Port;
 use crate::remote::{Chain, Chained, Chunk, RemotePlace, Update, Usage, Way};
-use crate::request::{Requests, RmaKind, RmaState, Slot, State};
+use crate::request::{Requests, RmaKind, RmaState, Side, Slot, State};
 use crate::segments::{Position, Segment};
 use crate::{Error, Outcome};
 
@@ -28,7 +28,7 @@ struct Run {
     is_lost: bool,
 }
 
-type Accesses<'a, M> = (&'a mut Pendings, &'a mut Requests<M>);
+type Accesses<'a, M> = (&'a mut Side<Pending>, &'a mut Requests<M>);
 
 /// One link's outstanding work requests.
 #[derive(Default)]
@@ -329,6 +329,20 @@ impl Outstanding {
             (self.awaited, self.is_updating, any) = (0, false, true);
         }
         any
+    }
+
+    /// The last request that is known to be visible. The link is asked to tell when `wanted` is, but only once
+    /// for it, or a stream of further requests could put that off for ever.
+    pub fn visible<L: Link>(&mut self, port: &mut Port<L>, wanted: u64) -> u64 {
+        if self.has_landed() {
+            return u64::MAX;
+        }
+        let Some(rdma) = port.rdma() else { return 0 };
+        if wanted > self.hastened.max(rdma.wr_ids().visible) {
+            self.hastened = self.awaited;
+            rdma.hasten();
+        }
+        rdma.wr_ids().visible
     }
 
     /// Whether every request so far is visible. If that is not known, the link is asked to tell.

@@ -30,7 +30,7 @@ struct Flush {
 pub(super) struct Flushes {
     /// Oldest first. One that is cancelled leaves its entry behind.
     waiting: VecDeque<Flush>,
-    /// The regions whose next flush fails, since their owner has dropped a write.
+    /// The keys whose flushes fail until they are attached afresh, since a write was dropped.
     lossy: HashSet<RemoteKey>,
 }
 
@@ -54,14 +54,18 @@ impl Flushes {
         unmarked.for_each(|flush| flush.marks = Some(now));
     }
 
+    pub fn oldest(&self) -> Option<Marks> {
+        self.waiting.front()?.marks
+    }
+
     /// The oldest flush, if `has_landed` is true of its marks.
     pub fn take_landed(&mut self, has_landed: impl Fn(Marks) -> bool) -> Option<Request> {
-        self.waiting.front()?.marks.filter(|&marks| has_landed(marks))?;
+        self.oldest().filter(|&marks| has_landed(marks))?;
         self.waiting.pop_front().map(|flush| flush.request)
     }
 
     /// Fails a region's flushes, and says whether they cover every write up to `now`. Otherwise the
-    /// region's next flush has to fail too.
+    /// region's later flushes fail too.
     pub fn fail_region<M: Memory>(
         &mut self,
         requests: &mut Requests<M>,
@@ -80,13 +84,13 @@ impl Flushes {
         covers_all
     }
 
-    /// Whether a write to this region was dropped. It says so only once.
-    pub fn take_loss(&mut self, key: RemoteKey) -> bool {
-        self.lossy.remove(&key)
+    #[inline]
+    pub fn has_lost(&self, key: RemoteKey) -> bool {
+        !self.lossy.is_empty() && self.lossy.contains(&key)
     }
 
-    pub fn has_losses(&self) -> bool {
-        !self.lossy.is_empty()
+    pub fn forget_loss(&mut self, key: RemoteKey) {
+        self.lossy.remove(&key);
     }
 
     pub fn forget_losses(&mut self) {

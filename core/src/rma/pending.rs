@@ -1,9 +1,7 @@
 //! What an access needs beyond its record, from its acceptance to its end.
 
-use std::ops::{Deref, DerefMut};
-
 use super::frames::ARRAY_WEIGHT;
-use super::reports::Reporter;
+use super::reports::report;
 use super::{RmaOp, Verb};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
@@ -111,52 +109,27 @@ impl Pending {
     }
 }
 
-/// One peer's accesses, and the reports of those that have ended.
-#[derive(Default)]
-pub(super) struct Pendings {
-    all: Side<Pending>,
-    pub reporter: Reporter,
-}
-
-impl Deref for Pendings {
-    type Target = Side<Pending>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Side<Pending> {
-        &self.all
+/// Forgets an access that has succeeded.
+#[inline]
+pub(super) fn retire<L: Link>(port: &mut Port<L>, pendings: &mut Side<Pending>, side: u32) {
+    let access = &pendings[side];
+    if access.is_reported {
+        report(port, &access.op, access.len, true);
+        // The program may stop driving once it has the completion.
+        port.set_busy(true);
     }
-}
-
-impl DerefMut for Pendings {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Side<Pending> {
-        &mut self.all
-    }
-}
-
-impl Pendings {
-    /// Forgets an access that has succeeded.
-    #[inline]
-    pub fn retire<L: Link>(&mut self, port: &mut Port<L>, side: u32) {
-        let access = &self.all[side];
-        if access.is_reported {
-            self.reporter.report(port, &access.op, access.len, true);
-            // The program may stop driving once it has the completion.
-            port.set_busy(true);
-        }
-        self.all.remove(side);
-    }
+    pendings.remove(side);
 }
 
 /// Ends an access that is in no list, and that nothing but the link's loans refers to.
 pub(super) fn finish<L: Link, M: Memory>(
     port: &mut Port<L>,
-    (pendings, requests): (&mut Pendings, &mut Requests<M>),
+    (pendings, requests): (&mut Side<Pending>, &mut Requests<M>),
     slot: Slot,
     result: Result<(), Error>,
 ) {
     match result {
-        Ok(()) => pendings.retire(port, requests[slot].side),
+        Ok(()) => retire(port, pendings, requests[slot].side),
         Err(_) => _ = pendings.remove(requests[slot].side),
     }
     port.reclaim(&requests[slot]);

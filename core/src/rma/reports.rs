@@ -3,11 +3,9 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
-
 use super::RmaOp;
 use crate::frame::{Header, flag, kind};
-use crate::link::{Link, Put};
+use crate::link::Link;
 use crate::peer::Port;
 use crate::{Peer, RemoteKey, Rights, allows};
 
@@ -36,46 +34,13 @@ pub struct Accessed {
     pub immediate: Option<u64>,
 }
 
-/// The initiator's side, for one peer.
-#[derive(Default)]
-pub(super) struct Reporter {
-    /// The counts and lengths that a full link has not taken. Accesses that need no link go on meanwhile.
-    owed: HashMap<(RemoteKey, Rights), (u64, u64)>,
-}
-
-fn header_of((key, effects): (RemoteKey, Rights), len: u64) -> Header {
-    Header::new(kind::REPORT, key.0, len).with_channel(effects.0.into())
-}
-
-impl Reporter {
-    #[inline]
-    pub fn owes(&self) -> bool {
-        !self.owed.is_empty()
-    }
-
-    /// Reports an access whose buffer has `len` bytes, and which a frame can no longer overtake.
-    pub fn report<L: Link>(&mut self, port: &mut Port<L>, op: &RmaOp, len: usize, batch: bool) {
-        let (what, len) = ((op.key, op.effects()), op.reach(len) as u64);
-        let header = header_of(what, len);
-        if let Some(data) = op.immediate {
-            port.put_or_queue(header.with_flags(flag::IMMEDIATE), data, batch);
-        } else if port.has_controls()
-            || port.put(header, &1_u64.to_le_bytes()[..], batch) == Put::Full
-        {
-            let (count, sum) = self.owed.entry(what).or_default();
-            (*count, *sum) = (*count + 1, sum.wrapping_add(len));
-            port.set_busy(true);
-        }
-    }
-
-    /// Puts what is owed, as far as the link takes it, and says whether it took any.
-    pub fn repay<L: Link>(&mut self, port: &mut Port<L>) -> bool {
-        let before = self.owed.len();
-        self.owed.retain(|&what, &mut (count, len)| {
-            port.has_controls() || !port.put_frame(header_of(what, len), &count.to_le_bytes())
-        });
-        self.owed.len() < before
-    }
+/// Reports an access whose buffer has `len` bytes, and which a frame can no longer overtake. Like a signal,
+/// it cannot be refused, so such an access starts only while the link has room.
+pub(super) fn report<L: Link>(port: &mut Port<L>, op: &RmaOp, len: usize, batch: bool) {
+    let header = Header::new(kind::REPORT, op.key.0, op.reach(len) as u64)
+        .with_channel(op.effects().0.into());
+    let flags = if op.immediate.is_some() { flag::IMMEDIATE } else { 0 };
+    port.put_or_queue(header.with_flags(flags), op.immediate.unwrap_or(0), batch);
 }
 
 /// The owner's side, for one worker.
@@ -107,7 +72,7 @@ impl Reports {
             reads: has(Rights::READ),
             writes: has(Rights::WRITE),
             is_atomic: has(Rights::ATOMIC),
-            count: if immediate.is_some() { 1 } else { word },
+            count: 1,
             len: header.b,
             immediate,
         };
@@ -116,8 +81,7 @@ impl Reports {
                 if immediate.is_none()
                     && *last == (Accessed { count: last.count, len: last.len, ..new }) =>
             {
-                (last.count, last.len) =
-                    (last.count.wrapping_add(new.count), last.len.wrapping_add(new.len));
+                (last.count, last.len) = (last.count + 1, last.len.wrapping_add(new.len));
             }
             _ if self.is_closed => {}
             _ => self.unread.push_back(new),

@@ -256,4 +256,8 @@ pub fn a_dropped_write_fails_the_flush_of_its_own_region_alone(link: Link) {
     assert!([kept.0, kept.1].into_iter().all(|it| s.p.on_a(it).result.is_ok()));
     s.p.succeed(|a| a.flush_region(peer, other.key(), 0));
     assert_eq!([word(&s.region, 0), word(&other, 0)], [0, 1]);
+    let (key, at) = (s.region.key(), s.places()(0));
+    let _later = s.another(8, RegionOptions::from(Rights::ALL).key(key));
+    s.p.succeed(|a| a.array_atomic(at, add, ONE.to_vec(), 0));
+    s.p.succeed(|a| a.flush_region(peer, key, 0));
 }

@@ -31,7 +31,13 @@ const fn need(body_len: usize) -> usize {
 fn completes_locally(kind: u8) -> bool {
     matches!(
         kind,
-        kind::EAGER | kind::EAGER_ACKED | kind::ACTIVE | kind::PUT | kind::ATOMIC | kind::BYTES
+        kind::EAGER
+            | kind::EAGER_ACKED
+            | kind::ACTIVE
+            | kind::PUT
+            | kind::ATOMIC
+            | kind::ARRAY_ATOMIC
+            | kind::BYTES
     )
 }
 
@@ -133,8 +139,9 @@ impl Promises {
     /// Notes the frame that the lanes have just taken.
     #[inline]
     pub fn note_put(&mut self, lanes: &Lanes<Socket>, header: Header) {
-        // A signal is never refused, since it is part of a put that has been admitted.
-        if completes_locally(header.kind()) || header.kind() == kind::SIGNAL {
+        // These two are never refused, since each is part of an access that has been admitted.
+        if completes_locally(header.kind()) || matches!(header.kind(), kind::SIGNAL | kind::REPORT)
+        {
             self.note_promise(lanes);
         }
     }

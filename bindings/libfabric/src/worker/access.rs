@@ -3,9 +3,9 @@
 use selvedge::{ArrayAtomic, Buffer, Completion, ErrorKind, Peer, Piece, RemoteKey, Request};
 use slab::Slab;
 
+use super::State;
 use super::bindings::record;
 use super::operations::ACCESS;
-use super::{SILENT, State};
 use crate::abi::*;
 use crate::boundary::{Result, ensure};
 use crate::limits;
@@ -105,6 +105,9 @@ impl State {
         let flags = access.flags | opcode.flags();
         let is_short = source.len() <= limits::INJECT;
         ensure(is_short || flags & FI_INJECT == 0, libc::EMSGSIZE)?;
+        if self.landing.is_overdue() {
+            self.progress();
+        }
         let route = self.peers.get(&mut self.worker, address)?;
         let target @ (peer, key) = (route.peer, RemoteKey::from_bits(remote.key));
         if route.rechecks > 0
@@ -122,7 +125,7 @@ impl State {
         }
         if is_short && flags & FI_WRITE != 0 {
             // One that counts as done may not wait for a progress.
-            let may_wait = awaits_landing && flags & (FI_MORE | SILENT) != SILENT;
+            let may_wait = awaits_landing && flags & FI_MORE != 0;
             let (place, scratch) = (if may_wait { place.more() } else { place }, &mut self.scratch);
             let tried = match opcode {
                 Opcode::Update(atomic) => {
@@ -194,6 +197,8 @@ impl State {
             buffer: Buffer::default(),
         });
         self.start_access(slot, buffer);
+        // A denial has to be known before the next access, which may not pass the second try.
+        self.take_completions();
         Ok(())
     }
 
@@ -201,6 +206,10 @@ impl State {
         let (access, token) = (&mut self.accesses.pending[slot], slot as u64 | ACCESS);
         access.request = Some(match access.opcode {
             Opcode::Write => self.worker.put(access.place, buffer, token),
+            // Programs flush with an empty read, and an empty get would end at once.
+            Opcode::Read if self.is_ordered && access.result.1 == 0 => {
+                self.worker.flush_memory(Some(access.target.0), token)
+            }
             Opcode::Read if access.is_scattered => {
                 let whole = Piece { local: 0, remote: 0, len: access.result.1 };
                 self.worker.get_list(access.place, buffer, vec![whole], token)

@@ -32,6 +32,11 @@ pub struct Landing {
 }
 
 impl Landing {
+    #[inline(always)]
+    pub fn is_overdue(&self) -> bool {
+        self.open.len() >= MOST_OPEN
+    }
+
     /// They are to end unreported.
     pub fn forget_all(&mut self) {
         self.runs.iter_mut().for_each(|(_, run)| (run.entries, run.injects) = Default::default());
@@ -63,9 +68,6 @@ impl State {
 
     #[inline(never)]
     fn open_run(&mut self, target: (Peer, RemoteKey)) -> &mut Run {
-        if self.landing.open.len() >= MOST_OPEN {
-            self.progress();
-        }
         let Landing { runs, open, spare } = &mut self.landing;
         let slot = runs.insert(Run { target, entries: std::mem::take(spare), injects: (0, 0) });
         open.push(slot);

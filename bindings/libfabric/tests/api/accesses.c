@@ -156,8 +156,7 @@ SCENARIO(reads_and_writes_need_nothing_of_a_target_that_the_kernel_or_an_adapter
     POST(fi_read(a->ep, buf, 8, NULL, 0, 0, 1, NULL));
     next(a);
     bool needs_target = strcmp(getenv("SELVEDGE_TRANSPORTS"), "tcp") == 0;
-    /* More than a ring holds of their reports. */
-    const int writes = strcmp(getenv("SELVEDGE_TRANSPORTS"), "shm") == 0 ? 5000 : 20;
+    const int writes = 20;
     for (int i = 0; i < 2 * writes; i++) {
         size_t len = i < 4 ? MIB : 8;
         memset(buf, i % 2 ? 0 : i / 2 + 1, len);
@@ -168,7 +167,7 @@ SCENARIO(reads_and_writes_need_nothing_of_a_target_that_the_kernel_or_an_adapter
             if (needs_target) drive();
         TRUE(read == 1 && memory[len - 1] == (char)(i / 2 + 1) && !memcmp(memory, buf, len));
     }
-    while (fi_cntr_read(b->counter) < (uint64_t)writes) drive();
+    OK(fi_cntr_wait(b->counter, writes, -1));
     expect_silence(b);
     SAME(fi_cntr_read(b->counter), writes);
     OK(fi_close(&region->fid));
@@ -191,6 +190,59 @@ SCENARIO(accesses_keep_their_order_where_that_was_asked_for) {
     }
     for (uint64_t i = 0; i < ROUNDS; i++) next(a);
     for (uint64_t i = 0; i < ROUNDS; i++) SAME(seen[i], 10 * i + i % 2);
+    POST(fi_inject_write(a->ep, &one, 8, 0, 0, 1));
+    POST(fi_read(a->ep, NULL, 0, NULL, 0, 0, 1, NULL));
+    next(a);
+    SAME(word, 1);
+    OK(fi_close(&region->fid));
+}
+
+SCENARIO(a_write_that_has_completed_is_counted_with_no_more_of_its_initiator) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.counted = FI_REMOTE_WRITE});
+    static char memory[8];
+    struct fid_mr *region = expose(b, memory, 8, BOTH, 1);
+    POST(fi_read(a->ep, memory, 8, NULL, 0, 0, 1, NULL));
+    next(a);
+    /* More than a ring holds of their reports. */
+    enum { WRITES = 5000 };
+    uint64_t completed = 0;
+    for (int i = 0; i < WRITES; i++) OK(fi_write(a->ep, "written", 8, NULL, 0, 0, 1, NULL));
+    for (int i = 0; i < 4 * WRITES; i++)
+        completed += fi_cq_read(a->cq, &(struct fi_cq_tagged_entry){0}, 1) == 1;
+    OK(fi_cntr_wait(b->counter, completed, -1));
+    for (; completed < WRITES; completed++) next(a);
+    OK(fi_cntr_wait(b->counter, WRITES, -1));
+    OK(fi_close(&region->fid));
+}
+
+SCENARIO(an_endpoint_that_has_slept_reports_a_write_to_itself) {
+    struct node *a = open_node((struct options){.wait = FI_WAIT_UNSPEC});
+    OK(introduce(a, a->name));
+    static char memory[8];
+    struct fid_mr *region = expose(a, memory, 8, BOTH, 1);
+    for (uint64_t data = 0; data < 3; data++) {
+        POST(fi_inject_writedata(a->ep, "written", 8, data, 0, 0, 1));
+        SAME(next(a).data, data);
+        SAME(fi_cq_sread(a->cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, 5), -FI_EAGAIN);
+    }
+    OK(fi_close(&region->fid));
+}
+
+SCENARIO(an_atomic_that_is_tried_again_is_not_passed) {
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    static uint64_t words[2], first[2] = {1, 1}, second = 2;
+    struct fid_mr *region = expose(b, words, 8, BOTH, 1);
+    POST(fi_read(a->ep, words, 8, NULL, 0, 0, 1, NULL));
+    next(a);
+    OK(fi_close(&region->fid));
+    region = expose(b, words, 16, BOTH, 1);
+    POST(fi_atomic(a->ep, first, 2, NULL, 0, 0, 1, FI_UINT64, FI_ATOMIC_WRITE, NULL));
+    POST(fi_atomic(a->ep, &second, 1, NULL, 0, 0, 1, FI_UINT64, FI_ATOMIC_WRITE, NULL));
+    next(a);
+    next(a);
+    TRUE(words[0] == 2 && words[1] == 1);
     OK(fi_close(&region->fid));
 }
 
@@ -216,6 +268,8 @@ SCENARIO(targets_count_and_report_accesses) {
     OK(fi_cntr_open(b->domain, &(struct fi_cntr_attr){0}, &writes, NULL));
     OK(fi_mr_bind(region, &writes->fid, FI_REMOTE_WRITE));
 
+    POST(fi_read(a->ep, local + 8, 8, NULL, 0, 0, 1, NULL));
+    next(a);
     POST(fi_inject_write(a->ep, local, 8, 0, 0, 1));
     /* The region's counter alone drives the target. */
     OK(fi_cntr_wait(writes, 1, -1));
@@ -233,9 +287,9 @@ SCENARIO(targets_count_and_report_accesses) {
     POST(fi_inject_writedata(a->ep, local, 8, 5, 0, 0, 1));
     SAME(next(b).data, 5);
     OK(fi_cntr_wait(a->counter, 4, -1));
-    OK(fi_cntr_wait(b->counter, 2, -1));
+    OK(fi_cntr_wait(b->counter, 3, -1));
     expect_silence(a);
-    TRUE(fi_cntr_read(writes) == 4 && fi_cntr_read(b->counter) == 2 &&
+    TRUE(fi_cntr_read(writes) == 4 && fi_cntr_read(b->counter) == 3 &&
          fi_cntr_read(a->counter) == 4);
     OK(fi_close(&region->fid));
     OK(fi_close(&writes->fid));

@@ -21,24 +21,16 @@ impl Initiator {
         flush: Slot,
         key: RemoteKey,
     ) {
-        if self.doubt.is_some() && self.flushes.take_loss(key) {
-            self.doubt
-                .take_if(|doubt| doubt.kind() == ErrorKind::Denied && !self.flushes.has_losses());
+        if self.flushes.has_lost(key) {
             let error = revoked(requests[flush].peer).with_outcome(Outcome::Unknown);
             return requests.fail(flush, error);
         }
         self.flushes.add(requests, requests[flush].request(), key);
     }
 
-    /// Whether there are flushes or reports that `advance_flushes` has to see to.
     #[inline]
     pub fn has_flushes(&self) -> bool {
-        !self.flushes.is_empty() || self.owes_reports()
-    }
-
-    #[inline]
-    pub fn owes_reports(&self) -> bool {
-        self.pending.reporter.owes()
+        !self.flushes.is_empty()
     }
 
     /// Ends the flushes whose writes have landed, and says whether there was work.
@@ -48,22 +40,26 @@ impl Initiator {
         requests: &mut Requests<M>,
         acknowledged: u64,
     ) -> bool {
-        let mut worked = self.owes_reports() && self.pending.reporter.repay(port);
-        if self.flushes.is_empty() {
-            return worked;
-        }
         if !self.has_copied_try {
             self.flushes.mark(self.marks());
         }
-        // A signal may be among the control frames, and the receipt has to count it.
-        if !port.has_controls() {
-            self.framed.ask_for_receipt(port, acknowledged);
+        // A signal or a report may be among them, and is part of its write.
+        if port.has_controls() {
+            return false;
         }
-        let is_all_visible = self.outstanding.settle(port, (&mut self.pending, requests));
-        let visible = match is_all_visible {
-            true => u64::MAX,
-            false => port.rdma().map_or(0, |rdma| rdma.wr_ids().visible),
-        };
+        self.framed.ask_for_receipt(port, acknowledged);
+        let visible =
+            self.outstanding.visible(port, self.flushes.oldest().map_or(0, |it| it.wr_id));
+        self.finish_landed(requests, acknowledged, visible)
+    }
+
+    fn finish_landed<M: Memory>(
+        &mut self,
+        requests: &mut Requests<M>,
+        acknowledged: u64,
+        visible: u64,
+    ) -> bool {
+        let mut worked = false;
         let has_landed = |marks: Marks| {
             self.framed.has_landed_through(marks.written, marks.relayed, acknowledged)
                 && marks.wr_id <= visible
@@ -94,13 +90,15 @@ impl Initiator {
         }
     }
 
-    /// The peer has ended.
+    /// The peer has ended. The flushes that its last receipt does not cover end with `delivery`.
     pub fn end_flushes<M: Memory>(
         &mut self,
         requests: &mut Requests<M>,
+        acknowledged: u64,
         delivery: &Result<(), Error>,
     ) {
+        let visible = if self.outstanding.has_landed() { u64::MAX } else { 0 };
+        self.finish_landed(requests, acknowledged, visible);
         self.flushes.finish_all(requests, delivery);
-        self.pending.reporter = Default::default();
     }
 }

@@ -6,6 +6,7 @@ use crate::memory::Span;
 use crate::peer::Port;
 use crate::remote::Way;
 use crate::rma::mapped::Hot;
+use crate::rma::reports::report;
 use crate::rma::{RmaOp, Route, Verb, adapter, relay};
 use crate::segments::{Batch, Segment};
 use crate::{Error, MAX_TRY_SEND, Peer};
@@ -65,7 +66,7 @@ impl Initiator {
             (self.attachments.get(op.key).filter(|_| is_clear)?, self.attachments.pass);
         let extent = attachment.extent;
         let mut is_reported = extent.reports(op);
-        if op.immediate.is_some() && port.has_controls() {
+        if is_reported && !(port.is_clear() && port.has_room()) {
             return None;
         }
         if let (Route::Mapped(mapped), Some(pass), false) =
@@ -78,7 +79,7 @@ impl Initiator {
                 self.hot.cool();
             }
             if is_reported && old.is_some() {
-                self.pending.reporter.report(port, op, local.len(), batch);
+                report(port, op, local.len(), batch);
             }
             return Some((old?, is_reported));
         }
@@ -132,7 +133,7 @@ impl Initiator {
         };
         pass.inspect(|pass| _ = pass.leave());
         if is_started && is_reported {
-            self.pending.reporter.report(port, op, local.len(), !is_last);
+            report(port, op, local.len(), !is_last);
         }
         is_started.then_some((0, true))
     }

@@ -12,9 +12,9 @@ use crate::peer::Port;
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};
 use crate::rma::frames::MAX_ASKED;
 use crate::rma::mapped::Hot;
-use crate::rma::pending::{Pending, finish};
+use crate::rma::pending::{Pending, finish, retire};
 use crate::rma::{Route, Verb, relay, revoked};
-use crate::{Error, Outcome, Request};
+use crate::{Error, MAX_TRY_SEND, Outcome, Request};
 
 /// What the kernel copies in one turn, and what it copies while a driven target empties the ring.
 const KERNEL_TURN: usize = 1 << 20;
@@ -52,7 +52,7 @@ impl Initiator {
             Launched::Waits(state) => {
                 record.state = State::Rma(kind, state);
                 if state == RmaState::Batched {
-                    self.pending.retire(port, record.side);
+                    retire(port, &mut self.pending, record.side);
                     port.hold();
                 }
             }
@@ -113,6 +113,9 @@ impl Initiator {
             });
         }
         access.is_reported = attachment.extent.reports(&op);
+        if access.is_reported && access.sent.done == 0 && !port.has_room() {
+            return None;
+        }
         if access.is_all_sent() && access.len > 0 {
             return pass.is_none_or(|it| it.is_open()).then_some(Launched::Over(Ok(())));
         }
@@ -246,7 +249,11 @@ impl Initiator {
         (pass, address): (&Pass, u64),
     ) -> Option<Launched> {
         let mut most = KERNEL_TURN;
-        if self.framed.relay.is_target_driven(pass) || self.pending[record.side].asked() > 0 {
+        let access = &self.pending[record.side];
+        // Its frames could leave no room for reports, at a target that then stops being driven.
+        let spares_ring =
+            access.is_reported && access.op.kind() == RmaKind::Put && access.len > MAX_TRY_SEND;
+        if access.asked() > 0 || !spares_ring && self.framed.relay.is_target_driven(pass) {
             let launched = self.send(port, record, Some((pass, address)));
             let access = &self.pending[record.side];
             let needs_no_room = access.is_long && access.op.kind() == RmaKind::Put

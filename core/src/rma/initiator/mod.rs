@@ -12,7 +12,7 @@ use super::attachments::Attachments;
 use super::flushes::Flushes;
 use super::frames::Framed;
 use super::mapped::Hot;
-use super::pending::{Pending, Pendings};
+use super::pending::Pending;
 use super::{Extent, RmaOp, Route};
 use crate::frame::{Header, flag};
 use crate::link::Link;
@@ -20,7 +20,7 @@ use crate::memory::Memory;
 use crate::peer::Port;
 use crate::piece::Checked;
 use crate::remote::{RemotePlace, Way};
-use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};
+use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Side, Slot, State};
 use crate::{Error, RemoteKey, Violation};
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub(crate) struct Initiator {
     passable: usize,
     /// One of them may be a put that takes turns with the others.
     has_long_put: bool,
-    pending: Pendings,
+    pending: Side<Pending>,
     /// How many gets wait for frames that the kernel could stand in for.
     rescuable: usize,
     framed: Framed,
@@ -167,6 +167,10 @@ impl Initiator {
         answer: Option<(Extent, Route)>,
     ) -> Option<Slot> {
         self.cool();
+        self.key_asked_about()
+            .filter(|_| answer.is_some())
+            .into_iter()
+            .for_each(|key| self.flushes.forget_loss(key));
         let (key, asker) = self.attachments.on_attached(port, answer)?;
         let is_queued =
             |&slot: &Slot| matches!(requests[slot].state, State::Rma(_, RmaState::Queued));
