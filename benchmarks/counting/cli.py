@@ -50,7 +50,7 @@ def _count(options: argparse.Namespace, directory: Path) -> None:
             print(report.breakdown(each, places, options.by == "line"), end="\n\n")
     print(report.summary(passes, places))
     where = "verbs, on emulated Soft-RoCE" if in_lab else options.transport
-    print(f"\nInstructions for each 8-byte message over {where}.")
+    print(f"\nInstructions for each 8-byte message, or piece of a list, over {where}.")
     if any(each.idle_polls for each in passes):
         print("warning: idle polls raised some counts; try a longer --pause", file=sys.stderr)
 

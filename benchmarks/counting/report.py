@@ -11,6 +11,7 @@ from .sources import Place
 TARGET = 250
 # A lone message bears a whole poll, which a batch shares.
 LONE_RECEIVE_TARGET = 300
+PIECE_TARGET = 100
 # Rarer work is summed into one line.
 LEAST_SHOWN = 0.05
 
@@ -52,6 +53,8 @@ def _cells(counted: Pass, places: Places) -> list[str]:
     selvedge = ours.total() - caller
     is_lone_receive = counted.batch == 1 and counted.direction != "send"
     target = LONE_RECEIVE_TARGET if is_lone_receive else TARGET
+    if counted.direction == "list":
+        target = PIECE_TARGET
     counts = (selvedge, caller, counted.profile.verbs)
     return [
         counted.name,

@@ -18,7 +18,7 @@ ROWS = [
     f"{pattern}-{call}"
     for pattern in ("single", "batch")
     for call in ("try_send", "receive-from-try_send", "send", "receive-from-send")
-]
+] + ["list-put", "list-get"]
 
 # Spares callgrind from reading libc's debugging symbols and every provider, which is slow there.
 LIGHTEN_GUEST = """\
@@ -37,6 +37,8 @@ class Pass:
 
     @property
     def name(self) -> str:
+        if self.direction == "list":
+            return f"list-{self.sender}"
         pattern = "single" if self.batch == 1 else "batch"
         call = self.sender if self.direction == "send" else f"receive-from-{self.sender}"
         return f"{pattern}-{call}"

@@ -9,10 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use selvedge::{Buffer, Context, Envelope, ErrorKind, Peer, Selector, Worker};
+use selvedge::{
+    Access, Buffer, Context, Envelope, ErrorKind, Peer, Piece, Rights, Selector, Worker,
+};
 
 const BATCH: usize = 64;
 const WARM_UP_MESSAGES: usize = 4 * BATCH;
+const PIECES: usize = 50_000;
+const PIECE_LEN: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
@@ -195,6 +199,48 @@ fn run(ends: &mut [End; 2], pass: Pass, batches: usize) -> Result<IdlePolls> {
     Ok(idle)
 }
 
+/// Counts a list of puts and one of gets, each after a first that attaches and registers.
+fn count_lists(context: &Context, ends: &mut [End; 2], pause: Duration) -> Result<()> {
+    let [End { worker, peer, .. }, End { worker: target, .. }] = ends;
+    let region = context.allocate_region(PIECES * PIECE_LEN, Rights::ALL)?;
+    let access = Access::new(*peer, region.key(), 0);
+    let mut pool = Buffer::from(context.register(vec![1_u8; PIECES * PIECE_LEN])?);
+    // In reverse, so that none merge.
+    let piece = |at| {
+        let remote = ((PIECES - 1 - at) * PIECE_LEN) as u64;
+        Piece { local: at * PIECE_LEN, remote, len: PIECE_LEN }
+    };
+    for (call, counts) in [("put", false), ("put", true), ("get", false), ("get", true)] {
+        let pieces: Vec<_> = (0..PIECES).map(piece).collect();
+        count_if(counts, || match call {
+            "put" => worker.put_list(access, pool, pieces, 0),
+            _ => worker.get_list(access, pool, pieces, 0),
+        });
+        let (give_up, mut idle_polls) = (Instant::now() + PATIENCE, 0);
+        let completion = loop {
+            ensure!(Instant::now() < give_up, "a list did not end");
+            if let Some(completion) = count_if(counts, || worker.next_completion()) {
+                break completion;
+            }
+            std::thread::sleep(pause * BATCH as u32);
+            target.progress();
+            idle_polls += u64::from(!count_if(counts, || worker.progress()));
+        };
+        ensure!(completion.result?.len == PIECES * PIECE_LEN, "a list was cut short");
+        pool = completion.buffer;
+        if counts {
+            pass_has_ended(&serde_json::json!({
+                "batch": PIECES,
+                "sender": call,
+                "direction": "list",
+                "messages": PIECES,
+                "idle_polls": idle_polls,
+            }));
+        }
+    }
+    Ok(())
+}
+
 fn connect(context: &Context) -> Result<[End; 2]> {
     let (mut first, mut second) = (context.worker()?, context.worker()?);
     let peer = first.peer(second.address());
@@ -219,7 +265,8 @@ fn connect(context: &Context) -> Result<[End; 2]> {
 fn main() -> Result<()> {
     let options = Options::parse();
     let builder = Context::builder().set("linger", 0);
-    let mut ends = connect(&builder.force("transports", &options.transport).build()?)?;
+    let context = builder.force("transports", &options.transport).build()?;
+    let mut ends = connect(&context)?;
     let pause = Duration::from_micros(options.pause);
     for (batch, tries) in [(1, true), (1, false), (BATCH, true), (BATCH, false)] {
         let pass = Pass { batch, tries, counts: None, pause };
@@ -236,5 +283,5 @@ fn main() -> Result<()> {
             }));
         }
     }
-    Ok(())
+    count_lists(&context, &mut ends, pause)
 }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use selvedge_core::memory::{Span, copy};
 use selvedge_core::remote::{Chain, Chained, Chunk, RemotePlace, Update, Way};
+use selvedge_core::segments::Segment;
 
 use super::connection::Connection;
 use super::epoch::SPARE_LEN;
@@ -127,19 +128,9 @@ impl<A: Adapter> Connection<A> {
         } else if self.may_be_refused() {
             return Chained::Declined;
         }
-        let (mut count, mut len) = (0, 0);
         let allowed = self.reads.enough_bytes - self.pieces.pinned_in_flight;
-        for segment in
-            chain.segments.iter().take(self.queue.places_for_chain(shared).min(LIST_CHAIN))
-        {
-            if len >= allowed
-                || segment.local.len() > longest
-                || !chain.covers.contains(segment.local)
-            {
-                break;
-            }
-            (count, len) = (count + 1, len + segment.local.len());
-        }
+        let places = self.queue.places_for_chain(shared).min(LIST_CHAIN).min(chain.segments.len());
+        let (count, len) = measure(&chain.segments[..places], chain.covers, longest, allowed);
         if count == 0 {
             // What fills the queue may be unsignalled.
             self.settle(shared);
@@ -220,6 +211,19 @@ impl<A: Adapter> Connection<A> {
             _ => self.outgoing.free_buffer(shared, buffer),
         }
     }
+}
+
+/// The count and the length of the first segments that can be one chain. It is out of line, so that its loop
+/// has the registers to itself.
+#[inline(never)]
+fn measure(segments: &[Segment], covers: Span, longest: usize, allowed: usize) -> (usize, usize) {
+    let mut len = 0;
+    let is_left_out = |&Segment { local, .. }: &Segment| {
+        let fits = len < allowed && local.len() <= longest && covers.contains(local);
+        len += if fits { local.len() } else { 0 };
+        !fits
+    };
+    (segments.iter().position(is_left_out).unwrap_or(segments.len()), len)
 }
 
 /// Where a get's bytes belong. Only `start_piece` makes one.
