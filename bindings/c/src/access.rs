@@ -11,7 +11,7 @@ use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
 use crate::options::{
     Lists, SELVEDGE_FLAG_ACKNOWLEDGED, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_MORE, check_reserved,
-    deadline_if_set,
+    deadline_if_set, immediate_if_set,
 };
 use crate::peers::{SELVEDGE_ANY_PEER, selvedge_peer_t, selvedge_request_t};
 use crate::region::selvedge_remote_key_t;
@@ -83,8 +83,8 @@ impl Target {
         if options.flags & SELVEDGE_FLAG_MORE != 0 {
             access = access.more();
         }
-        if options.flags & SELVEDGE_FLAG_IMMEDIATE != 0 || options.immediate != 0 {
-            access = access.immediate(options.immediate);
+        if let Some(data) = immediate_if_set(options.flags, options.immediate) {
+            access = access.immediate(data);
         }
         if options.flags & SELVEDGE_FLAG_ACKNOWLEDGED != 0 {
             access = access.acknowledged();

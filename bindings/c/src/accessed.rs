@@ -57,9 +57,8 @@ pub unsafe extern "C" fn selvedge_next_accessed(
     with(worker, |state| {
         // SAFETY: the header's conventions.
         let place = unsafe { Place::new(accessed, accessed_size, "accessed") }?;
-        let Some(report) = state.worker.next_accessed() else { return Ok(false) };
         let bit = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
-        place.fill(selvedge_accessed_t {
+        let accessed = state.worker.next_accessed().map(|report| selvedge_accessed_t {
             peer: report.peer.to_bits(),
             key: report.key.to_bits(),
             effects: bit(report.reads, SELVEDGE_RIGHT_READ)
@@ -70,6 +69,6 @@ pub unsafe extern "C" fn selvedge_next_accessed(
             len: report.len,
             immediate: report.immediate.unwrap_or(0),
         });
-        Ok(true)
+        Ok(place.fill_if(accessed))
     })
 }

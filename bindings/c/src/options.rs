@@ -172,8 +172,8 @@ pub(crate) unsafe fn envelope(
     let levels = SELVEDGE_FLAG_SYNCHRONOUS | SELVEDGE_FLAG_ACKNOWLEDGED;
     let is_list = lists.check(flags, SELVEDGE_FLAG_IMMEDIATE | levels | SELVEDGE_FLAG_MORE)?;
     envelope = envelope.channel(channel(options.channel)?);
-    if flags & SELVEDGE_FLAG_IMMEDIATE != 0 || options.immediate != 0 {
-        envelope = envelope.immediate(options.immediate);
+    if let Some(data) = immediate_if_set(flags, options.immediate) {
+        envelope = envelope.immediate(data);
     }
     if flags & SELVEDGE_FLAG_SYNCHRONOUS != 0 {
         envelope = envelope.synchronous();
@@ -276,4 +276,10 @@ pub(crate) unsafe fn active<'a>(
         active = active.deadline(when);
     }
     Ok((active, is_list))
+}
+
+/// Data of 0 counts only with its flag.
+#[inline(always)]
+pub(crate) fn immediate_if_set(flags: u32, data: u64) -> Option<u64> {
+    (flags & SELVEDGE_FLAG_IMMEDIATE != 0 || data != 0).then_some(data)
 }

@@ -86,7 +86,7 @@ impl Flushes {
 
     #[inline]
     pub fn has_lost(&self, key: RemoteKey) -> bool {
-        !self.lossy.is_empty() && self.lossy.contains(&key)
+        self.lossy.contains(&key)
     }
 
     pub fn forget_loss(&mut self, key: RemoteKey) {

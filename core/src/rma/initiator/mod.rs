@@ -167,10 +167,11 @@ impl Initiator {
         answer: Option<(Extent, Route)>,
     ) -> Option<Slot> {
         self.cool();
-        self.key_asked_about()
-            .filter(|_| answer.is_some())
-            .into_iter()
-            .for_each(|key| self.flushes.forget_loss(key));
+        if answer.is_some()
+            && let Some(key) = self.key_asked_about()
+        {
+            self.flushes.forget_loss(key);
+        }
         let (key, asker) = self.attachments.on_attached(port, answer)?;
         let is_queued =
             |&slot: &Slot| matches!(requests[slot].state, State::Rma(_, RmaState::Queued));
