@@ -12,6 +12,7 @@ use selvedge_core::pipe::{Bell, Ending, Pipe, Reader, Writer};
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::stream_memory::{StreamMemory, wake_sleepers};
 
+use super::totals::{Meters, Sum};
 use super::waiting::Waiters;
 use crate::{Error, ErrorKind, Peer, Waker};
 
@@ -67,11 +68,26 @@ pub(super) struct Ends {
     /// It is among the summons.
     pub is_summoning: AtomicBool,
     pub summons: Arc<Summons>,
+    pub meters: Meters,
     _memory: StreamMemory,
 }
 
+impl Drop for Ends {
+    fn drop(&mut self) {
+        if !self.birth.is_inherited() {
+            self.meters.report();
+        }
+    }
+}
+
 impl Ends {
-    pub fn new(terms: Terms, memory: StreamMemory, capacity: usize, summons: Arc<Summons>) -> Self {
+    pub fn new(
+        terms: Terms,
+        memory: StreamMemory,
+        capacity: usize,
+        summons: Arc<Summons>,
+        sums: [Sum; 2],
+    ) -> Self {
         let Terms { id, peer, port, is_opener } = terms;
         // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
         let [first, second] = unsafe { memory.pipes(capacity) };
@@ -98,6 +114,7 @@ impl Ends {
             is_in_link: AtomicBool::new(false),
             is_summoning: AtomicBool::new(false),
             summons,
+            meters: Meters::new(is_opener, sums),
             _memory: memory,
         }
     }
@@ -168,6 +185,7 @@ impl Ends {
             self.ring_far(self.incoming.writers_bell(), || self.incoming.is_half_free());
             left = left.part(run.len(), usize::MAX);
         }
+        self.meters.read.count(buffer.len() - left.len());
         match (buffer.len() - left.len(), error) {
             (0, _) if end == Some(Ending::Clean) || buffer.is_empty() => Some(Ok(0)),
             // The peer may have closed the link since, which is not why the bytes stop.
@@ -200,6 +218,7 @@ impl Ends {
                 break;
             }
         }
+        self.meters.written.count(count);
         self.has_more_to_write.store(count < bytes.len(), Relaxed);
         (count > 0 || bytes.is_empty()).then_some(Ok(count))
     }

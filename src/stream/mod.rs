@@ -7,6 +7,7 @@ mod io;
 mod opening;
 mod pump;
 mod table;
+pub(crate) mod totals;
 mod waiting;
 
 use std::fmt;

@@ -307,7 +307,8 @@ impl Streams {
         let is_mapped = mapped.is_some();
         let capacity = if is_mapped { self.capacity.min(theirs) } else { self.capacity };
         let memory = mapped.map_or_else(|| StreamMemory::private(capacity), Ok)?;
-        let ends = Arc::new(Ends::new(terms, memory, capacity, self.summons.clone()));
+        let sums = [self.peer_sums.entry(terms.peer).or_default().clone(), self.sum.clone()];
+        let ends = Arc::new(Ends::new(terms, memory, capacity, self.summons.clone(), sums));
         let pump = (!is_mapped).then(|| Pump::new(&ends, remote, theirs));
         self.entries.insert(
             (terms.peer, terms.id),

@@ -13,6 +13,7 @@ use selvedge_transports::fork::{Birth, lock};
 use super::ends::{Ends, Summons};
 use super::opening::Openings;
 use super::pump::{Pump, Turn, ending_in};
+use super::totals::Sum;
 use crate::settings::Tuning;
 use crate::snapshot::StreamState;
 use crate::worker::Protocol;
@@ -57,6 +58,8 @@ pub(crate) struct Streams {
     pub(super) openings: Openings,
     pub(super) summons: Arc<Summons>,
     pub(super) capacity: usize,
+    pub(super) sum: Sum,
+    pub(super) peer_sums: HashMap<Peer, Sum>,
     lines: HashMap<Peer, Line>,
     /// The peers whose lines are not empty.
     waiting: Vec<Peer>,
@@ -73,6 +76,8 @@ impl Streams {
             openings: Openings::default(),
             summons: Arc::new(summons),
             capacity: tuning.stream_buffer,
+            sum: Sum::default(),
+            peer_sums: HashMap::default(),
             lines: HashMap::default(),
             waiting: Vec::new(),
             summoned: Vec::new(),
@@ -161,6 +166,7 @@ impl Streams {
                     break;
                 }
                 Turn::Done => {
+                    entry.ends.meters.report();
                     self.entries.remove(&(peer, id));
                     protocol.let_go(peer);
                 }
@@ -231,8 +237,10 @@ impl Streams {
         } else {
             while let Some((&key, entry)) = self.entries.range(theirs.clone()).next() {
                 entry.ends.fail(error.clone());
+                entry.ends.meters.report();
                 self.entries.remove(&key);
             }
+            self.peer_sums.remove(&peer);
             let unflushed = self.lines.remove(&peer).into_iter().flat_map(|line| line.unflushed);
             unflushed.for_each(|ends| ends.fail(error.clone()));
         }
