@@ -43,6 +43,7 @@
 //!   there is one.
 //! - `rdma-sys` does the same, but links the system's libibverbs.
 //! - `tokio` and `futures-io` give [`Stream`] those crates' `AsyncRead` and `AsyncWrite`.
+//! - `tonic` lets a [`Listener`] serve tonic's services, and adds the `Connector` that reaches them.
 //!
 //! With none of them the crate builds with Rust alone.
 //!
@@ -57,6 +58,8 @@ mod completion;
 mod context;
 mod engine;
 pub mod fabric;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod job;
 mod parking;
 mod placement;
@@ -64,6 +67,7 @@ mod region;
 mod registration;
 mod settings;
 mod shared_buffer;
+mod sharing;
 pub mod snapshot;
 mod storage;
 mod stream;
@@ -76,6 +80,8 @@ pub use buffer::Buffer;
 pub use completion::Completion;
 pub use context::{Builder, Context};
 pub use engine::{Driver, Engine, Handle, Operation};
+#[cfg(feature = "tonic")]
+pub use grpc::Connector;
 pub use job::Job;
 pub use placement::Placement;
 pub use region::{Region, RegionOptions};

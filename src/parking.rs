@@ -70,6 +70,10 @@ impl Parker {
     }
 }
 
+pub(crate) fn waker_of_this_thread() -> task::Waker {
+    Parker::of_this_thread().waker()
+}
+
 /// Parks the thread between polls. `None` if `give_up` comes first.
 pub(crate) fn block_on<T>(
     give_up: Option<Instant>,

@@ -68,6 +68,8 @@ pub mod flag {
     pub const IMMEDIATE: u8 = 1;
     /// RTS, invite, attached: the place is an address in the sender's process.
     pub const PRIVATE: u8 = 2;
+    /// Open: the file is that of an earlier stream, which both sides have kept.
+    pub const REUSED: u8 = 2;
     /// RTS, invite: the place is an offset in the sender's shared arena.
     /// Accept: both sides map the stream's pipes.
     /// Revoke: only the mapping is, and the region can be attached again.

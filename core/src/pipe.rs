@@ -49,6 +49,7 @@ struct Front {
 struct Listening {
     bell: Bell,
     stopped: AtomicU32,
+    reuse: AtomicU32,
 }
 
 /// Each line is written by one side, or seldom.
@@ -167,6 +168,22 @@ impl Pipe {
         self.unread() <= self.capacity() / 2
     }
 
+    /// Makes it empty and open again, for a new [`Writer`] and [`Reader`].
+    pub fn clear(&self) {
+        let Words { front: Line(front), read, reader: Line(reader), writer } = self.words();
+        for word in [&front.written, &front.start, &read.0] {
+            word.store(0, Relaxed);
+        }
+        for word in [&front.finished, &reader.bell.0, &reader.stopped, &writer.0.0] {
+            word.store(0, Relaxed);
+        }
+    }
+
+    /// For the two ends to agree on using the memory again. `clear` leaves it alone.
+    pub fn reuse_word(&self) -> &AtomicU32 {
+        &self.words().reader.0.reuse
+    }
+
     /// Says that no more will be written.
     pub fn finish(&self, how: Ending) {
         how.record_in(&self.words().front.0.finished);
@@ -236,7 +253,7 @@ impl Writer {
         self.looked_at = self.written;
     }
 
-    /// Adds as much as fits, and gives the count.
+    /// Adds as much as fits, and gives the count. The reader sees it after `publish`.
     ///
     /// # Safety
     /// `from` must be valid for reading.
@@ -260,10 +277,12 @@ impl Writer {
             self.written = self.written.wrapping_add(room.len() as u64);
             left = left.part(room.len(), usize::MAX);
         }
-        if count > 0 {
-            self.pipe.words().front.0.written.store(self.written, Release);
-        }
         count
+    }
+
+    #[inline]
+    pub fn publish(&mut self) {
+        self.pipe.words().front.0.written.store(self.written, Release);
     }
 }
 
@@ -327,6 +346,7 @@ mod tests {
                     let bytes: Vec<u8> = numbers.by_ref().take(len).collect();
                     // SAFETY: it is a vector.
                     let count = unsafe { writer.write(Span::of(&bytes)) };
+                    writer.publish();
                     assert_eq!(count, len.min(CAPACITY - model.len()));
                     model.extend(&bytes[..count]);
                 } else {
@@ -354,6 +374,7 @@ mod tests {
             for _ in 0..10_000 {
                 // SAFETY: it is an array.
                 unsafe { writer.write(Span::of(&[1; 100])) };
+                writer.publish();
                 let count = reader.peek(100).len();
                 reader.pass(count);
             }

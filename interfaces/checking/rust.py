@@ -13,7 +13,7 @@ from bs4 import BeautifulSoup, Tag
 from .tools import output_of
 
 # The other features add no items.
-FEATURES = ("--no-default-features", "--features", "tokio,futures-io")
+FEATURES = ("--no-default-features", "--features", "tonic,futures-io")
 STANDARD = re.compile(r"\w+ (?:std|core|alloc)::(\w+)::")
 # Their items have namesakes, such as `Error` and `Result`.
 QUALIFIED_MODULES = {"error", "fmt", "io", "task"}

@@ -56,6 +56,10 @@ impl Handlers {
         None
     }
 
+    pub fn has_sequels(protocol: &Protocol) -> bool {
+        protocol.has_finished(PAYLOADS)
+    }
+
     /// Runs what follows the receives that have ended, and says whether there were any.
     #[inline(always)]
     pub fn run_sequels(&mut self, protocol: &mut Protocol) -> bool {

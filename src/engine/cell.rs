@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
+use selvedge_transports::contain;
 
 use crate::{Claim, Request};
 
@@ -53,7 +54,8 @@ impl<T> Cell<T> {
             // SAFETY: this call set the second of the two.
             return unsafe { (*self.value.get()).take() };
         }
-        self.waker.wake();
+        // The thread may be a caller's, which is in the middle of a turn.
+        contain(|| self.waker.wake());
         None
     }
 

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use selvedge_core::{claim_of, split_header};
 
 use super::cell::Cell;
-use super::mailbox::{Command, Mailbox, Slot, Start};
+use super::mailbox::{Command, Slot, Start};
 use super::operation::{Operation, Retire};
+use super::shared::Shared;
 use crate::snapshot::Snapshot;
 use crate::stream::Door;
 use crate::{
@@ -18,38 +19,38 @@ use crate::{
 };
 
 /// Submits operations to a worker that an [`Engine`](crate::Engine) or a [`Driver`](crate::Driver)
-/// has, without a lock.
+/// has. No call waits for a lock.
 ///
 /// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
 /// gives an [`Operation`], except for [`reply`](Self::reply). Peers belong to the worker, so clones
 /// of a handle share them.
 #[derive(Clone)]
-pub struct Handle(pub(super) Arc<Mailbox>);
+pub struct Handle(pub(super) Arc<Shared>);
 
-fn let_run(mailbox: &Mailbox, slot: &Slot) {
+fn let_run(shared: &Shared, slot: &Slot) {
     drop(slot.close());
-    mailbox.recycle(slot.clone());
+    shared.mailbox.recycle(slot.clone());
 }
 
-fn cancel(mailbox: &Mailbox, slot: &Slot) {
+fn cancel(shared: &Shared, slot: &Slot) {
     if !slot.is_filled() {
-        mailbox.submit(Command::Limit(slot.clone(), None));
+        shared.submit(Command::Limit(slot.clone(), None));
     }
-    let_run(mailbox, slot);
+    let_run(shared, slot);
 }
 
-fn undo_receive(mailbox: &Mailbox, slot: &Slot) {
+fn undo_receive(shared: &Shared, slot: &Slot) {
     if !slot.is_closed() {
         match (slot.close(), slot.claim.get()) {
-            (None, _) => mailbox.submit(Command::Undo(slot.clone())),
+            (None, _) => shared.submit(Command::Undo(slot.clone())),
             (Some(completion), claim) => {
                 // The claim goes first: once the message is back, another thread may claim it.
-                claim.into_iter().for_each(|&claim| mailbox.submit(Command::Unclaim(claim)));
-                mailbox.submit(Command::PutBack(completion));
+                claim.into_iter().for_each(|&claim| shared.submit(Command::Unclaim(claim)));
+                shared.submit(Command::PutBack(completion));
             }
         }
     }
-    mailbox.recycle(slot.clone());
+    shared.mailbox.recycle(slot.clone());
 }
 
 impl Handle {
@@ -59,7 +60,7 @@ impl Handle {
             Start::Call(..) | Start::Watch(..) | Start::Get(..) | Start::GetList(..) => cancel,
             _ => let_run,
         };
-        let cell = self.0.new_slot();
+        let cell = self.0.mailbox.new_slot();
         if let Start::Receive(selector, _) = &start
             && let Some(claim) = claim_of(selector)
         {
@@ -67,7 +68,7 @@ impl Handle {
         }
         self.0.submit(Command::Start(start, cell.clone()));
         let failed = |error| Completion::refused(None, error, Buffer::default());
-        Operation { failed, cell, mailbox: self.0.clone(), retire }
+        Operation { failed, cell, shared: self.0.clone(), retire }
     }
 
     pub(super) fn start_with(
@@ -101,7 +102,7 @@ impl Handle {
 
     /// The worker's address.
     pub fn address(&self) -> &Address {
-        &self.0.address
+        &self.0.mailbox.address
     }
 
     /// See [`Worker::send`].
@@ -142,9 +143,9 @@ impl Handle {
                 worker.as_mut().map_err(|error| error.clone()).and_then(|w| w.claim(selector));
             unclaim(worker, answer.fill(claimed));
         })));
-        let retire: Retire<_> = |mailbox, cell| {
+        let retire: Retire<_> = |shared, cell| {
             if let untaken @ Some(_) = cell.close() {
-                mailbox.submit(Command::Errand(Box::new(|worker| unclaim(worker, untaken))));
+                shared.submit(Command::Errand(Box::new(|worker| unclaim(worker, untaken))));
             }
         };
         Operation::of_result(cell, &self.0, retire)
@@ -190,13 +191,9 @@ impl Handle {
 
     /// See [`Worker::open_stream`].
     pub fn open_stream(&self, peer: Peer, port: u16) -> NewStream {
-        let door = Door::new(self.0.birth);
-        let stream = NewStream::at(door.clone());
-        self.0.submit(Command::Errand(Box::new(move |worker| match worker {
-            Ok(worker) => worker.open_stream_at(&door, peer, port),
-            Err(error) => door.close(error),
-        })));
-        stream
+        let door = Door::new(self.0.mailbox.birth, Some(self.0.clone()));
+        self.0.submit(Command::Open(door.clone(), peer, port));
+        NewStream::at(door)
     }
 
     /// See [`Worker::peer`].
@@ -247,9 +244,9 @@ impl Handle {
     pub fn next_event(&self) -> Operation<Result<Event, Error>> {
         let cell = Arc::<Cell<_>>::default();
         self.0.submit(Command::AwaitEvent(cell.clone()));
-        let retire: Retire<_> = |mailbox, cell| {
+        let retire: Retire<_> = |shared, cell| {
             if let Some(Ok(event)) = cell.close() {
-                mailbox.submit(Command::ReturnEvent(cell.place.load(Relaxed), event));
+                shared.submit(Command::ReturnEvent(cell.place.load(Relaxed), event));
             }
         };
         Operation::of_result(cell, &self.0, retire)

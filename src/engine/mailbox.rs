@@ -12,17 +12,19 @@ use selvedge_transports::fork::{self, Birth};
 
 use super::cell::Cell;
 use crate::region::Memory;
+use crate::stream::Door;
 use crate::worker::spin::Spin;
 use crate::{
     Access, AccessList, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope,
-    Error, ErrorKind, Event, Request, Selector, Waker, Worker,
+    Error, ErrorKind, Event, Peer, Request, Selector, Waker, Worker,
 };
 
 /// Commands that can wait without any allocation.
 const DEPTH: usize = 1024;
 
 thread_local! {
-    pub(super) static IS_PROGRESS_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    /// This thread may be the one that a driver waits for: a progress thread, or a visitor.
+    pub(super) static IS_DRIVING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 pub(super) type Slot = Arc<Cell<Completion>>;
@@ -63,6 +65,7 @@ pub(super) enum Command {
     /// An event that nobody took, with its place in the order.
     ReturnEvent(u64, Event),
     Reply(Caller, Buffer),
+    Open(Arc<Door>, Peer, u16),
     Errand(Errand),
 }
 
@@ -141,7 +144,7 @@ impl Mailbox {
         let pushed = if has_overflowed { Err(command) } else { self.queue.push(command) };
         let Err(command) = pushed else { return Ok(()) };
         let may_follow = has_overflowed && self.overflow.len() < DEPTH;
-        if !may_follow && self.has_own_thread && !IS_PROGRESS_THREAD.get() {
+        if !may_follow && self.has_own_thread && !IS_DRIVING.get() {
             return Err(command);
         }
         self.overflow.push(command);
@@ -152,6 +155,11 @@ impl Mailbox {
         // Asked afterwards, it could hold a command that is younger than the queue's.
         let has_overflowed = !self.overflow.is_empty();
         self.queue.pop().or_else(|| has_overflowed.then(|| self.overflow.pop())?)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.overflow.is_empty()
     }
 
     /// How many commands are waiting.
@@ -201,6 +209,7 @@ impl Command {
             ) => refuse(&slot, error, buffer),
             Self::Start(_, slot) => refuse(&slot, error, Buffer::default()),
             Self::AwaitEvent(slot) => drop(slot.fill(Err(error))),
+            Self::Open(door, ..) => door.close(error),
             Self::Errand(errand) => errand(Err(error)),
             Self::Limit(..)
             | Self::Undo(_)

@@ -1,11 +1,16 @@
 //! Workers on progress threads of the library's own.
 
+mod budget;
 mod cell;
+mod dispatcher;
 mod driver;
 mod handle;
+mod lead;
 mod mailbox;
 mod one_sided;
 mod operation;
+mod shared;
+mod turns;
 
 use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::mpsc;
@@ -121,17 +126,21 @@ impl Engine {
     }
 
     fn stop(&mut self) -> Result<(), Error> {
-        if self.handles.first().is_some_and(|handle| handle.0.birth.is_inherited()) {
+        if self.handles.first().is_some_and(|handle| handle.0.mailbox.birth.is_inherited()) {
             // A forked child has none of the threads.
             std::mem::forget(std::mem::take(&mut self.threads));
             return Ok(());
         }
-        self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
+        self.handles.iter().for_each(|handle| handle.0.mailbox.ask_to_stop());
         let mut result = Ok(());
-        for thread in self.threads.drain(..) {
-            // A future's waker may drop the engine on the engine's own thread.
+        for (at, thread) in self.threads.drain(..).enumerate() {
+            // A future's waker may drop the engine on whichever thread is driving a worker.
+            let is_visiting =
+                self.handles.get(at).is_some_and(|it| it.0.is_visited_by_this_thread());
             // SAFETY: it only gives a number. Unlike `thread::current`, it works in any destructor.
-            if thread.as_pthread_t() != unsafe { libc::pthread_self() } as RawPthread {
+            if !is_visiting
+                && thread.as_pthread_t() != unsafe { libc::pthread_self() } as RawPthread
+            {
                 let panicked = |_| Err(error::new(ErrorKind::System, "a progress thread panicked"));
                 result = result.and(thread.join().unwrap_or_else(panicked));
             }

@@ -9,15 +9,17 @@ use std::time::{Duration, Instant};
 use selvedge_transports::Neighbour;
 
 use super::cell::Cell;
-use super::mailbox::{Command, Mailbox};
+use super::mailbox::Command;
+use super::shared::Shared;
 use crate::parking::block_on;
+use crate::sharing::{SharedWorker, cooperate};
 use crate::{Completion, Error};
 
 /// Many threads may wait on one engine, so each polls only for about a round trip between hosts.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
 
 /// What to do with a cell when its operation is dropped.
-pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
+pub(super) type Retire<T> = fn(&Shared, &Arc<Cell<T>>);
 
 /// An operation through a [`Handle`](crate::Handle). It is under way whether or not it is polled.
 ///
@@ -31,7 +33,7 @@ pub(super) type Retire<T> = fn(&Mailbox, &Arc<Cell<T>>);
 #[must_use = "a dropped receive is cancelled, and a dropped send's result is lost"]
 pub struct Operation<T = Completion> {
     pub(super) cell: Arc<Cell<T>>,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) shared: Arc<Shared>,
     pub(super) retire: Retire<T>,
     /// Makes the result for a forked child, to which no other will come.
     pub(super) failed: fn(Error) -> T,
@@ -40,23 +42,26 @@ pub struct Operation<T = Completion> {
 impl<T> Operation<Result<T, Error>> {
     pub(super) fn of_result(
         cell: Arc<Cell<Result<T, Error>>>,
-        mailbox: &Arc<Mailbox>,
+        shared: &Arc<Shared>,
         retire: Retire<Result<T, Error>>,
     ) -> Self {
-        Self { cell, mailbox: mailbox.clone(), retire, failed: Err }
+        Self { cell, shared: shared.clone(), retire, failed: Err }
     }
 }
 
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
-        let neighbour = (!self.is_done()).then(|| Neighbour::of(&self.mailbox.waker)).flatten();
-        self.mailbox.spin.poll_until(Some(LONGEST_SPIN), neighbour.is_some(), || self.is_done());
+        let (mailbox, is_done) = (&self.shared.mailbox, || self.is_done());
+        if !self.shared.lead_as_thread(&is_done) && !is_done() {
+            let neighbour = Neighbour::of(&mailbox.waker);
+            mailbox.spin.poll_until(Some(LONGEST_SPIN), neighbour.is_some(), is_done);
+        }
         block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
     }
 
     fn poll_cell(&self, context: &task::Context<'_>) -> Poll<T> {
-        match self.mailbox.birth.check() {
+        match self.shared.mailbox.birth.check() {
             Err(error) => Poll::Ready(self.cell.close().unwrap_or_else(|| (self.failed)(error))),
             Ok(()) => self.cell.poll(context),
         }
@@ -64,19 +69,19 @@ impl<T> Operation<T> {
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.cell.is_filled() || self.mailbox.birth.is_inherited()
+        self.cell.is_filled() || self.shared.mailbox.birth.is_inherited()
     }
 }
 
 impl Operation {
     /// As [`Worker::cancel`](crate::Worker::cancel). The result still has to be waited for.
     pub fn cancel(&self) {
-        self.mailbox.submit(Command::Limit(self.cell.clone(), None));
+        self.shared.submit(Command::Limit(self.cell.clone(), None));
     }
 
     /// As [`Worker::set_deadline`](crate::Worker::set_deadline).
     pub fn set_deadline(&self, when: Instant) {
-        self.mailbox.submit(Command::Limit(self.cell.clone(), Some(when)));
+        self.shared.submit(Command::Limit(self.cell.clone(), Some(when)));
     }
 }
 
@@ -84,14 +89,17 @@ impl<T> Future for Operation<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<T> {
-        self.poll_cell(context)
+        cooperate(context, |context| {
+            self.shared.lead_as_task(context, &|| self.is_done());
+            self.poll_cell(context)
+        })
     }
 }
 
 impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
-        if !self.mailbox.birth.is_inherited() {
-            (self.retire)(&self.mailbox, &self.cell);
+        if !self.shared.mailbox.birth.is_inherited() {
+            (self.retire)(&self.shared, &self.cell);
         }
     }
 }

@@ -13,6 +13,7 @@ use selvedge_transports::fork::{Birth, lock};
 
 use super::Stream;
 use crate::parking::{Tasks, block_on};
+use crate::sharing::{SharedWorker, cooperate};
 use crate::{Error, ErrorKind, Worker};
 
 /// The most streams that may wait to be accepted.
@@ -23,11 +24,12 @@ pub(crate) struct Door {
     queue: Mutex<(VecDeque<Stream>, Option<Error>)>,
     tasks: Tasks,
     birth: Birth,
+    shared: Option<Arc<dyn SharedWorker>>,
 }
 
 impl Door {
-    pub fn new(birth: Birth) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::default(), tasks: Tasks::default(), birth })
+    pub fn new(birth: Birth, shared: Option<Arc<dyn SharedWorker>>) -> Arc<Self> {
+        Arc::new(Self { queue: Mutex::default(), tasks: Tasks::default(), birth, shared })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -66,6 +68,13 @@ impl Door {
         let stream = streams.pop_front();
         stream.iter().for_each(|it| it.ends().has_more_to_write.store(false, Relaxed));
         stream.map(Ok).or_else(|| error.clone().map(Err))
+    }
+
+    fn is_ready(&self) -> bool {
+        self.birth.is_inherited() || {
+            let (streams, error) = &*lock(&self.queue);
+            !streams.is_empty() || error.is_some()
+        }
     }
 
     fn poll(&self, context: &task::Context<'_>) -> Poll<Result<Stream, Error>> {
@@ -133,6 +142,10 @@ impl NewStream {
     /// waited for again.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Stream, Error> {
         let give_up = Instant::now().checked_add(timeout);
+        let is_over = || self.0.is_ready() || give_up.is_some_and(|when| Instant::now() >= when);
+        if let Some(worker) = &self.0.shared {
+            worker.lead_as_thread(&is_over);
+        }
         block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(timed_out)
     }
 
@@ -159,7 +172,12 @@ impl Future for NewStream {
     type Output = Result<Stream, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        self.0.poll(context)
+        cooperate(context, |context| {
+            if let Some(worker) = &self.0.shared {
+                worker.lead_as_task(context, &|| self.0.is_ready());
+            }
+            self.0.poll(context)
+        })
     }
 }
 

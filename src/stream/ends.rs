@@ -1,5 +1,6 @@
 //! What the program's threads and the worker share of one stream.
 
+use std::io::IoSlice;
 use std::net::Shutdown;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -14,6 +15,7 @@ use selvedge_transports::stream_memory::{StreamMemory, wake_sleepers};
 
 use super::totals::{Meters, Sum};
 use super::waiting::Waiters;
+use crate::sharing::{BRIEF, SharedWorker};
 use crate::{Error, ErrorKind, Peer, Waker};
 
 /// A long copy is published in pieces of this much, so that the two ends copy at the same time.
@@ -25,6 +27,8 @@ pub(super) struct Summons {
     /// Spares an idle worker the lock.
     pub has_any: AtomicBool,
     pub waker: Waker,
+    /// Set once the worker has a driver.
+    pub shared: OnceLock<Arc<dyn SharedWorker>>,
     pub birth: Birth,
     pub spin: Option<Duration>,
     pub bypass_from: usize,
@@ -43,6 +47,7 @@ pub(super) struct Ends {
     pub id: u64,
     pub peer: Peer,
     pub port: u16,
+    pub is_opener: bool,
     pub birth: Birth,
     /// The pipes' other ends are the peer's, and not the worker's.
     pub is_mapped: bool,
@@ -69,7 +74,8 @@ pub(super) struct Ends {
     pub is_summoning: AtomicBool,
     pub summons: Arc<Summons>,
     pub meters: Meters,
-    _memory: StreamMemory,
+    /// `None` only in `into_memory`.
+    memory: Option<StreamMemory>,
 }
 
 impl Drop for Ends {
@@ -81,24 +87,19 @@ impl Drop for Ends {
 }
 
 impl Ends {
-    pub fn new(
-        terms: Terms,
-        memory: StreamMemory,
-        capacity: usize,
-        summons: Arc<Summons>,
-        sums: [Sum; 2],
-    ) -> Self {
+    pub fn new(terms: Terms, memory: StreamMemory, summons: Arc<Summons>, sums: [Sum; 2]) -> Self {
         let Terms { id, peer, port, is_opener } = terms;
         // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
-        let [first, second] = unsafe { memory.pipes(capacity) };
+        let [first, second] = unsafe { memory.pipes() };
         let (outgoing, incoming) = if is_opener { (first, second) } else { (second, first) };
-        let bypass_from = if memory.is_shared() { summons.bypass_from } else { usize::MAX };
+        let bypass_from = if memory.file().is_some() { summons.bypass_from } else { usize::MAX };
         Self {
             id,
             peer,
             port,
+            is_opener,
             birth: summons.birth,
-            is_mapped: memory.is_shared(),
+            is_mapped: memory.file().is_some(),
             is_nonblocking: AtomicBool::new(false),
             is_read_shut: AtomicBool::new(false),
             is_write_shut: AtomicBool::new(false),
@@ -115,28 +116,46 @@ impl Ends {
             is_summoning: AtomicBool::new(false),
             summons,
             meters: Meters::new(is_opener, sums),
-            _memory: memory,
+            memory: Some(memory),
         }
     }
 
-    fn summon(&self) {
-        if !self.is_summoning.swap(true, AcqRel) {
+    pub fn into_memory(mut self) -> StreamMemory {
+        self.memory.take().expect("only this takes it")
+    }
+
+    /// Both ways together.
+    pub fn bytes_moved(&self) -> u64 {
+        self.meters.written.bytes() + self.meters.read.bytes() + self.incoming.unread() as u64
+    }
+
+    /// Lists the stream for the worker. True if that has yet to be told.
+    fn summon(&self) -> bool {
+        let is_new = !self.is_summoning.swap(true, AcqRel);
+        if is_new {
             lock(&self.summons.streams).push((self.peer, self.id));
             self.summons.has_any.store(true, Release);
+        }
+        is_new
+    }
+
+    /// Does the worker's part on this thread, or wakes it. The worker may need the stream's locks.
+    fn tell_worker(&self) {
+        if !self.summons.shared.get().is_some_and(|worker| worker.serve_streams()) {
             self.summons.waker.wake();
         }
     }
 
-    /// Tells whoever waits at a pipe's other end. A worker there hears through this side's.
+    /// Tells whoever waits at a pipe's other end. A worker there hears through this side's: true
+    /// means that `tell_worker` is due.
     #[inline]
-    fn ring_far(&self, bell: &Bell, is_worth_it: impl FnOnce() -> bool) {
+    #[must_use]
+    fn ring_far(&self, bell: &Bell, is_worth_it: impl FnOnce() -> bool) -> bool {
         let waiters = bell.ring(is_worth_it);
         if waiters & Bell::THREAD != 0 {
             wake_sleepers(bell);
         }
-        if waiters & Bell::WORKER != 0 {
-            self.summon();
-        }
+        waiters & Bell::WORKER != 0 && self.summon()
     }
 
     pub fn is_readable(&self) -> bool {
@@ -167,27 +186,41 @@ impl Ends {
     /// `None` if there is nothing yet.
     ///
     /// # Safety
-    /// `buffer` must be valid for writing.
+    /// The buffers must be valid for writing.
     #[inline]
-    pub unsafe fn try_read(&self, buffer: Span) -> Option<Result<usize, Error>> {
+    pub unsafe fn try_read(
+        &self,
+        buffers: impl Iterator<Item = Span>,
+    ) -> Option<Result<usize, Error>> {
         let mut reader = lock(&self.reader);
         // These are set after the last bytes are written, so they are looked at before the bytes.
         let is_shut = self.is_read_shut.load(Acquire);
         let (error, end) = (self.error.get(), self.incoming.finished());
-        let mut left = buffer;
-        while !left.is_empty()
-            && let run = reader.peek(left.len().min(PIECE))
-            && !run.is_empty()
-        {
-            // SAFETY: the run is the reader's until it is passed, and no longer than the buffer.
-            unsafe { copy(run.as_ptr(), left.as_ptr(), run.len()) };
-            reader.pass(run.len());
-            self.ring_far(self.incoming.writers_bell(), || self.incoming.is_half_free());
-            left = left.part(run.len(), usize::MAX);
+        let (mut count, mut has_room, mut tells) = (0, false, false);
+        for mut left in buffers {
+            has_room |= !left.is_empty();
+            while !left.is_empty()
+                && let run = reader.peek(left.len().min(PIECE))
+                && !run.is_empty()
+            {
+                // SAFETY: the run is the reader's until it is passed, and no longer than the buffer.
+                unsafe { copy(run.as_ptr(), left.as_ptr(), run.len()) };
+                reader.pass(run.len());
+                tells |=
+                    self.ring_far(self.incoming.writers_bell(), || self.incoming.is_half_free());
+                (left, count) = (left.part(run.len(), usize::MAX), count + run.len());
+            }
+            if !left.is_empty() {
+                break;
+            }
         }
-        self.meters.read.count(buffer.len() - left.len());
-        match (buffer.len() - left.len(), error) {
-            (0, _) if end == Some(Ending::Clean) || buffer.is_empty() => Some(Ok(0)),
+        self.meters.read.count(count);
+        drop(reader);
+        if tells {
+            self.tell_worker();
+        }
+        match (count, error) {
+            (0, _) if end == Some(Ending::Clean) || !has_room => Some(Ok(0)),
             // The peer may have closed the link since, which is not why the bytes stop.
             (0, Some(error)) if end.is_some() && error.kind() == ErrorKind::PeerClosed => {
                 Some(Err(self.reset()))
@@ -201,26 +234,44 @@ impl Ends {
 
     /// `None` if there is no room yet.
     #[inline]
-    pub fn try_write(&self, bytes: &[u8]) -> Option<Result<usize, Error>> {
+    pub fn try_write(&self, buffers: &[IoSlice<'_>]) -> Option<Result<usize, Error>> {
         let mut writer = lock(&self.writer);
         if self.is_cut_off() || self.is_write_shut.load(Acquire) {
             // These bytes are lost, so a later shutdown must not pass for a clean end.
             self.outgoing.finish(Ending::Reset);
             return Some(Err(self.broken()));
         }
-        let mut count = 0;
-        for piece in bytes.chunks(PIECE) {
+        let (mut count, mut published, mut is_whole) = (0, 0, true);
+        let bell = self.outgoing.readers_bell();
+        for piece in buffers.iter().flat_map(|buffer| buffer.chunks(PIECE)) {
             // SAFETY: it is a slice.
             let taken = unsafe { writer.write(Span::of(piece)) };
-            self.ring_far(self.outgoing.readers_bell(), || taken > 0);
             count += taken;
+            if count - published >= PIECE {
+                writer.publish();
+                published = count;
+                if self.ring_far(bell, || true) {
+                    self.summons.waker.wake();
+                }
+            }
             if taken < piece.len() {
+                is_whole = false;
                 break;
             }
         }
+        let tells = count > published && {
+            writer.publish();
+            self.ring_far(bell, || true)
+        };
         self.meters.written.count(count);
-        self.has_more_to_write.store(count < bytes.len(), Relaxed);
-        (count > 0 || bytes.is_empty()).then_some(Ok(count))
+        self.has_more_to_write.store(!is_whole, Relaxed);
+        drop(writer);
+        if tells && count <= BRIEF {
+            self.tell_worker();
+        } else if tells {
+            self.summons.waker.wake();
+        }
+        (count > 0 || is_whole).then_some(Ok(count))
     }
 
     #[cold]
@@ -254,17 +305,17 @@ impl Ends {
             self.outgoing.finish(ending);
             self.is_write_shut.store(true, Release);
             drop(writer);
-            self.ring_far(self.outgoing.readers_bell(), || true);
+            _ = self.ring_far(self.outgoing.readers_bell(), || true);
         }
         if how != Shutdown::Write {
             self.incoming.stop(ending);
             self.is_read_shut.store(true, Release);
-            self.ring_far(self.incoming.writers_bell(), || true);
+            _ = self.ring_far(self.incoming.writers_bell(), || true);
         }
         self.summon();
         self.wake_all();
         // A call that would have blocked may now end, even if the worker was summoned already.
-        self.summons.waker.wake();
+        self.tell_worker();
         Ok(())
     }
 

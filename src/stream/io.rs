@@ -1,10 +1,10 @@
 //! A stream as the standard library's traits see it, and tokio's, and those of `futures-io`.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
 
 use super::Stream;
 use super::ends::Ends;
-use super::waiting::{Flush, Read, Write};
+use super::waiting::{Flush, Read, ReadVectored, Write};
 use crate::Worker;
 
 macro_rules! blocking {
@@ -14,12 +14,21 @@ macro_rules! blocking {
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
                 self.ends().block(None, Read::into(buffer))
             }
+
+            fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+                self.ends().block(None, ReadVectored(buffers))
+            }
         }
 
         impl io::Write for $stream {
             #[inline]
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                self.ends().block(None, Write(bytes))
+                self.write_vectored(&[IoSlice::new(bytes)])
+            }
+
+            #[inline]
+            fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+                self.ends().block(None, Write(buffers))
             }
 
             fn flush(&mut self) -> io::Result<()> {
@@ -49,11 +58,19 @@ impl io::Read for Driven<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.run(Read::into(buffer))
     }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.run(ReadVectored(buffers))
+    }
 }
 
 impl io::Write for Driven<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.run(Write(bytes))
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.run(Write(buffers))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -63,16 +80,16 @@ impl io::Write for Driven<'_> {
 
 #[cfg(any(feature = "tokio", feature = "futures-io"))]
 mod asynchronous {
-    use std::io;
+    use std::io::{self, IoSlice};
     use std::net::Shutdown;
     use std::pin::Pin;
     use std::task::{Context, Poll};
 
     use crate::Stream;
 
-    /// The two crates' traits differ only in what they call the last step.
+    /// The two crates' traits differ only in what they call the last step, and in `$more`.
     macro_rules! async_write {
-        ($name:path, $close:ident) => {
+        ($name:path, $close:ident $(, $more:item)?) => {
             impl $name for Stream {
                 fn poll_write(
                     self: Pin<&mut Self>,
@@ -81,6 +98,16 @@ mod asynchronous {
                 ) -> Poll<io::Result<usize>> {
                     Stream::poll_write(&self, context, bytes)
                 }
+
+                fn poll_write_vectored(
+                    self: Pin<&mut Self>,
+                    context: &mut Context<'_>,
+                    buffers: &[IoSlice<'_>],
+                ) -> Poll<io::Result<usize>> {
+                    Stream::poll_write_vectored(&self, context, buffers)
+                }
+
+                $($more)?
 
                 /// As on a socket, it does not wait: queued bytes go anyway. hyper would take a
                 /// peer that reads them and closes, while a flush is pending, for a broken exchange.
@@ -97,7 +124,13 @@ mod asynchronous {
     }
 
     #[cfg(feature = "tokio")]
-    async_write!(tokio::io::AsyncWrite, poll_shutdown);
+    async_write!(
+        tokio::io::AsyncWrite,
+        poll_shutdown,
+        fn is_write_vectored(&self) -> bool {
+            true
+        }
+    );
     #[cfg(feature = "futures-io")]
     async_write!(futures_io::AsyncWrite, poll_close);
 
@@ -126,6 +159,14 @@ mod asynchronous {
             buffer: &mut [u8],
         ) -> Poll<io::Result<usize>> {
             Stream::poll_read(&self, context, buffer)
+        }
+
+        fn poll_read_vectored(
+            self: Pin<&mut Self>,
+            context: &mut Context<'_>,
+            buffers: &mut [io::IoSliceMut<'_>],
+        ) -> Poll<io::Result<usize>> {
+            Stream::poll_read_vectored(&self, context, buffers)
         }
     }
 }

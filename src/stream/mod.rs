@@ -6,11 +6,13 @@ mod ends;
 mod io;
 mod opening;
 mod pump;
+mod spares;
 mod table;
 pub(crate) mod totals;
 mod waiting;
 
 use std::fmt;
+use std::io::{IoSlice, IoSliceMut};
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +24,7 @@ pub use door::{Listener, NewStream};
 use ends::Ends;
 use selvedge_core::pipe::Ending;
 pub(crate) use table::Streams;
-use waiting::{Flush, Read, Write};
+use waiting::{Flush, Read, ReadVectored, Write};
 
 use crate::{Peer, Worker};
 
@@ -154,7 +156,25 @@ impl Stream {
         context: &mut task::Context<'_>,
         bytes: &[u8],
     ) -> Poll<std::io::Result<usize>> {
-        self.ends().poll(context, Write(bytes))
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// [`poll_read`](Self::poll_read), into each buffer in turn.
+    pub fn poll_read_vectored(
+        &self,
+        context: &mut task::Context<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+    ) -> Poll<std::io::Result<usize>> {
+        self.ends().poll(context, ReadVectored(buffers))
+    }
+
+    /// [`poll_write`](Self::poll_write), from each buffer in turn. Short ones travel together.
+    pub fn poll_write_vectored(
+        &self,
+        context: &mut task::Context<'_>,
+        buffers: &[IoSlice<'_>],
+    ) -> Poll<std::io::Result<usize>> {
+        self.ends().poll(context, Write(buffers))
     }
 
     /// Ready once the ring, the adapter or the kernel has all that was written. Between hosts that

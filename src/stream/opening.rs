@@ -133,7 +133,7 @@ impl Streams {
         if port == 0 {
             openings.last_port = bound;
         }
-        let door = Door::new(self.summons.birth);
+        let door = Door::new(self.summons.birth, self.summons.shared.get().cloned());
         openings.ports.insert(bound, door.clone());
         Ok(Listener { door, port: bound })
     }
@@ -162,10 +162,11 @@ impl Streams {
         self.openings.count += 1;
     }
 
-    /// When an open that is held back is next to be tried.
+    /// When an open that is held back is next to be tried, or spare memory to be dropped.
     pub fn next_timer(&self) -> Option<Instant> {
         let Openings { transit, is_held_back, count, .. } = &self.openings;
-        (*is_held_back && *count > 0).then(|| transit.due())
+        let retry = (*is_held_back && *count > 0).then(|| transit.due());
+        [retry, self.spares.expiry()].into_iter().flatten().min()
     }
 
     /// Says whether it sent any.
@@ -177,20 +178,21 @@ impl Streams {
             while let Some(opening) = queue.get_mut(*asked).filter(|_| *asked < FILES_IN_FLIGHT)
                 && protocol.room_to_carry(peer).is_some()
             {
-                let link = protocol.link_mut(peer);
-                let shared =
-                    match link.and_then(|link| StreamMemory::share(link, self.capacity, transit)) {
-                        Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {
-                            *is_held_back = true;
-                            break;
-                        }
-                        shared => shared.and_then(|it| {
-                            it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok()
-                        }),
-                    };
-                let (flags, file) =
-                    shared.as_ref().map_or((0, 0), |(_, file)| (flag::MAPPED, *file));
-                opening.memory = shared.map(|(memory, _)| memory);
+                let reused = self.spares.claim_file(peer);
+                let flags = if reused.is_some() { flag::REUSED } else { 0 };
+                let share =
+                    || StreamMemory::share(protocol.link_mut(peer)?, self.capacity, transit);
+                opening.memory = match reused.map(Ok).or_else(share) {
+                    Some(Err(cause)) if cause.kind() == io::ErrorKind::WouldBlock => {
+                        *is_held_back = true;
+                        break;
+                    }
+                    shared => shared.and_then(|it| {
+                        it.map_err(|cause| note_unmapped(protocol, peer, cause)).ok()
+                    }),
+                };
+                let file = opening.memory.as_ref().and_then(StreamMemory::file);
+                let (flags, file) = file.map_or((0, 0), |file| (flags | flag::MAPPED, file));
                 let header = Header::new(kind::OPEN, opening.id, file).with_channel(opening.port);
                 protocol.tell(peer, header.with_flags(flags), Some(self.capacity as u64));
                 (*asked, worked) = (*asked + 1, true);
@@ -247,8 +249,12 @@ impl Streams {
     ) -> Result<(), Refusal> {
         // The file is taken whatever comes of it, so that its descriptor is closed.
         let link = protocol.link_mut(peer).filter(|_| header.has(flag::MAPPED));
-        let mapped =
-            link.map(|link| StreamMemory::adopt(link, header.b, theirs.min(self.capacity)));
+        let mapped = link.map(|link| match header.has(flag::REUSED) {
+            true => {
+                self.spares.take_file(peer, header.b).ok_or_else(|| io::ErrorKind::NotFound.into())
+            }
+            false => StreamMemory::adopt(link, header.b, theirs.min(self.capacity)),
+        });
         let door = self.openings.door(header.channel()).ok_or(Refusal::Unbound)?.clone();
         if door.is_full() {
             return Err(Refusal::Backlog);
@@ -305,10 +311,10 @@ impl Streams {
         mapped: Option<StreamMemory>,
     ) -> io::Result<Stream> {
         let is_mapped = mapped.is_some();
-        let capacity = if is_mapped { self.capacity.min(theirs) } else { self.capacity };
-        let memory = mapped.map_or_else(|| StreamMemory::private(capacity), Ok)?;
+        let memory = mapped.map(|it| it.narrowed(theirs)).or_else(|| self.spares.take_private());
+        let memory = memory.map_or_else(|| StreamMemory::private(self.capacity), Ok)?;
         let sums = [self.peer_sums.entry(terms.peer).or_default().clone(), self.sum.clone()];
-        let ends = Arc::new(Ends::new(terms, memory, capacity, self.summons.clone(), sums));
+        let ends = Arc::new(Ends::new(terms, memory, self.summons.clone(), sums));
         let pump = (!is_mapped).then(|| Pump::new(&ends, remote, theirs));
         self.entries.insert(
             (terms.peer, terms.id),

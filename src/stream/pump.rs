@@ -112,6 +112,7 @@ impl Pump {
         }
         // SAFETY: `bytes` is readable until this returns. Within the window, all of them fit.
         unsafe { self.sink.write(bytes) };
+        self.sink.publish();
         Ok(())
     }
 

@@ -13,8 +13,10 @@ use selvedge_transports::fork::{Birth, lock};
 use super::ends::{Ends, Summons};
 use super::opening::Openings;
 use super::pump::{Pump, Turn, ending_in};
+use super::spares::Spares;
 use super::totals::Sum;
 use crate::settings::Tuning;
+use crate::sharing::SharedWorker;
 use crate::snapshot::StreamState;
 use crate::worker::Protocol;
 use crate::{Peer, Waker};
@@ -56,6 +58,7 @@ struct Line {
 pub(crate) struct Streams {
     pub(super) entries: BTreeMap<(Peer, u64), Entry>,
     pub(super) openings: Openings,
+    pub(super) spares: Spares,
     pub(super) summons: Arc<Summons>,
     pub(super) capacity: usize,
     pub(super) sum: Sum,
@@ -69,11 +72,13 @@ pub(crate) struct Streams {
 
 impl Streams {
     pub fn new(tuning: &Tuning, bypass_from: usize, waker: Waker, birth: Birth) -> Self {
-        let (streams, has_any) = Default::default();
-        let summons = Summons { streams, has_any, waker, birth, spin: tuning.spin, bypass_from };
+        let (streams, has_any, shared) = Default::default();
+        let summons =
+            Summons { streams, has_any, waker, shared, birth, spin: tuning.spin, bypass_from };
         Self {
             entries: BTreeMap::new(),
             openings: Openings::default(),
+            spares: Spares::default(),
             summons: Arc::new(summons),
             capacity: tuning.stream_buffer,
             sum: Sum::default(),
@@ -82,6 +87,11 @@ impl Streams {
             waiting: Vec::new(),
             summoned: Vec::new(),
         }
+    }
+
+    /// Lets the streams' own threads and tasks drive the worker.
+    pub fn share(&mut self, shared: Arc<dyn SharedWorker>) {
+        self.summons.shared.get_or_init(|| shared);
     }
 
     pub fn survey(&self) -> Vec<StreamState> {
@@ -104,6 +114,7 @@ impl Streams {
     #[inline(always)]
     pub fn is_in_use(&self) -> bool {
         !(self.entries.is_empty() && self.waiting.is_empty() && self.openings.is_empty())
+            || self.spares.expiry().is_some()
     }
 
     #[inline(never)]
@@ -115,6 +126,7 @@ impl Streams {
             summoned.drain(..).for_each(|key| self.answer(protocol, key));
             (self.summoned, worked) = (summoned, true);
         }
+        self.spares.tend(protocol.noted_time());
         worked |= self.send_opens(protocol);
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.retain(|&peer| self.serve_line(protocol, peer, &mut worked));
@@ -167,7 +179,10 @@ impl Streams {
                 }
                 Turn::Done => {
                     entry.ends.meters.report();
-                    self.entries.remove(&(peer, id));
+                    self.entries
+                        .remove(&(peer, id))
+                        .into_iter()
+                        .for_each(|it| self.spares.retire(it.ends));
                     protocol.let_go(peer);
                 }
                 Turn::Idle => entry.is_in_line = false,
@@ -241,6 +256,7 @@ impl Streams {
                 self.entries.remove(&key);
             }
             self.peer_sums.remove(&peer);
+            self.spares.forget(peer);
             let unflushed = self.lines.remove(&peer).into_iter().flat_map(|line| line.unflushed);
             unflushed.for_each(|ends| ends.fail(error.clone()));
         }

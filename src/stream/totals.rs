@@ -49,6 +49,10 @@ impl Meter {
         self.calls.store(self.calls.load(Relaxed) + u64::from(bytes > 0), Relaxed);
         self.bytes.store(self.bytes.load(Relaxed) + bytes as u64, Relaxed);
     }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
 }
 
 /// One stream's counts.

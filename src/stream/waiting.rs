@@ -1,8 +1,8 @@
 //! The ways to wait for a stream: as a thread, as a task, or by driving its worker.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::iter;
 use std::marker::PhantomData;
-
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
@@ -17,6 +17,7 @@ use selvedge_transports::stream_memory::{sleep_on, wake_sleepers};
 
 use super::ends::Ends;
 use crate::parking::Tasks;
+use crate::sharing::cooperate;
 use crate::worker::spin::Spin;
 use crate::{Error, ErrorKind, Worker};
 
@@ -54,10 +55,10 @@ impl Waiters {
 /// Something to do to a stream, that may have to wait.
 pub(super) trait Attempt {
     /// `None` if it has to wait.
-    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>>;
+    fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>>;
     /// Whether `make` is worth another try. It takes no lock and writes nothing.
-    fn is_ready(&self, ends: &Ends) -> bool;
-    fn place<'a>(&self, ends: &'a Ends) -> (&'a Waiters, &'a Bell) {
+    fn is_ready(ends: &Ends) -> bool;
+    fn place(ends: &Ends) -> (&Waiters, &Bell) {
         (&ends.writing, ends.outgoing.writers_bell())
     }
     /// The program is told that it did not happen.
@@ -66,7 +67,8 @@ pub(super) trait Attempt {
 
 /// Invariant: the span is borrowed exclusively for `'a`.
 pub(super) struct Read<'a>(Span, PhantomData<&'a mut [u8]>);
-pub(super) struct Write<'a>(pub &'a [u8]);
+pub(super) struct ReadVectored<'a, 'b>(pub &'a mut [IoSliceMut<'b>]);
+pub(super) struct Write<'a>(pub &'a [IoSlice<'a>]);
 pub(super) struct Flush;
 
 impl<'a> Read<'a> {
@@ -83,29 +85,45 @@ impl<'a> Read<'a> {
 
 impl Attempt for Read<'_> {
     #[inline]
-    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+    fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         // SAFETY: the type's invariant.
-        unsafe { ends.try_read(self.0) }
+        unsafe { ends.try_read(iter::once(self.0)) }
     }
 
     #[inline]
-    fn is_ready(&self, ends: &Ends) -> bool {
+    fn is_ready(ends: &Ends) -> bool {
         ends.is_readable()
     }
 
-    fn place<'a>(&self, ends: &'a Ends) -> (&'a Waiters, &'a Bell) {
+    fn place(ends: &Ends) -> (&Waiters, &Bell) {
         (&ends.reading, ends.incoming.readers_bell())
+    }
+}
+
+impl Attempt for ReadVectored<'_, '_> {
+    fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
+        let buffers = self.0.iter_mut().map(|buffer| Span::new(buffer.as_mut_ptr(), buffer.len()));
+        // SAFETY: they are borrowed exclusively.
+        unsafe { ends.try_read(buffers) }
+    }
+
+    fn is_ready(ends: &Ends) -> bool {
+        Read::is_ready(ends)
+    }
+
+    fn place(ends: &Ends) -> (&Waiters, &Bell) {
+        Read::place(ends)
     }
 }
 
 impl Attempt for Write<'_> {
     #[inline]
-    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+    fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         ends.try_write(self.0)
     }
 
     #[inline]
-    fn is_ready(&self, ends: &Ends) -> bool {
+    fn is_ready(ends: &Ends) -> bool {
         ends.is_writable()
     }
 
@@ -115,13 +133,13 @@ impl Attempt for Write<'_> {
 }
 
 impl Attempt for Flush {
-    fn make(&self, ends: &Ends) -> Option<Result<usize, Error>> {
+    fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         // The other way round, a reader that took the last bytes and left in between would fail it.
         let is_cut_off = ends.is_cut_off();
         if ends.is_flushed() { Some(Ok(0)) } else { is_cut_off.then(|| Err(ends.broken())) }
     }
 
-    fn is_ready(&self, ends: &Ends) -> bool {
+    fn is_ready(ends: &Ends) -> bool {
         ends.is_flushed() || ends.is_cut_off()
     }
 }
@@ -139,29 +157,39 @@ impl Ends {
         }
     }
 
-    pub fn poll(
+    pub fn poll<A: Attempt>(
         &self,
-        context: &task::Context<'_>,
-        attempt: impl Attempt,
+        context: &mut task::Context<'_>,
+        mut attempt: A,
     ) -> Poll<io::Result<usize>> {
         self.birth.check()?;
-        let result = attempt.make(self).or_else(|| {
-            let (waiters, bell) = attempt.place(self);
-            waiters.tasks.add(context.waker());
-            bell.listen(Bell::WORKER);
-            attempt.make(self)
-        });
-        result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
+        cooperate(context, |context| {
+            let result = attempt.make(self).or_else(|| {
+                self.summons.shared.get()?.lead_as_task(context, &|| A::is_ready(self));
+                attempt.make(self)
+            });
+            let result = result.or_else(|| {
+                let (waiters, bell) = A::place(self);
+                waiters.tasks.add(context.waker());
+                bell.listen(Bell::WORKER);
+                attempt.make(self)
+            });
+            result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
+        })
     }
 
     /// Blocks as the stream's settings say. With a worker, it drives that instead of sleeping.
     #[inline]
-    pub fn block(&self, worker: Option<&mut Worker>, attempt: impl Attempt) -> io::Result<usize> {
+    pub fn block<A: Attempt>(
+        &self,
+        worker: Option<&mut Worker>,
+        mut attempt: A,
+    ) -> io::Result<usize> {
         self.birth.check()?;
         match attempt.make(self) {
             Some(result) => Ok(result?),
             None if self.is_nonblocking.load(Relaxed) => {
-                attempt.place(self).1.listen(Bell::WORKER);
+                A::place(self).1.listen(Bell::WORKER);
                 let result = attempt.make(self).ok_or(io::ErrorKind::WouldBlock);
                 Ok(result.inspect_err(|_| attempt.give_up(self))??)
             }
@@ -169,14 +197,26 @@ impl Ends {
         }
     }
 
-    fn wait_to(&self, mut worker: Option<&mut Worker>, attempt: impl Attempt) -> io::Result<usize> {
-        let (waiters, bell) = attempt.place(self);
+    fn wait_to<A: Attempt>(
+        &self,
+        mut worker: Option<&mut Worker>,
+        mut attempt: A,
+    ) -> io::Result<usize> {
+        let (waiters, bell) = A::place(self);
         let (spin, timeout) = *lock(&waiters.patience);
         let give_up = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
-        let is_ready = || attempt.is_ready(self);
+        let is_ready = || A::is_ready(self);
         let needs_worker = !self.is_mapped && worker.is_none();
-        let neighbour = needs_worker.then(|| Neighbour::of(&self.summons.waker)).flatten();
+        let is_over = || is_ready() || left() == Some(Duration::ZERO);
+        let shared = self.summons.shared.get().filter(|_| needs_worker);
+        let poll = || match shared.is_some_and(|worker| worker.lead_as_thread(&is_over)) {
+            true => is_ready(),
+            false => {
+                let neighbour = needs_worker.then(|| Neighbour::of(&self.summons.waker)).flatten();
+                spin.poll_until(left(), neighbour.is_some(), is_ready)
+            }
+        };
         loop {
             if let Some(worker) = &mut worker {
                 let asks_worker = || {
@@ -185,7 +225,7 @@ impl Ends {
                 };
                 worker.wait_until(left(), |_| is_ready() || asks_worker());
                 worker.birth.check()?;
-            } else if !spin.poll_until(left(), neighbour.is_some(), is_ready) {
+            } else if !poll() {
                 lock(&waiters.patience).0.slept();
                 let word = bell.listen(Bell::THREAD);
                 if !is_ready() {

@@ -19,6 +19,8 @@ pub(crate) struct Guests {
     pub hosting: Hosting,
     pub streams: Streams,
     pub teams: Teams,
+    /// This thread may not run handlers.
+    pub holds_handlers: bool,
 }
 
 impl Guests {
@@ -26,14 +28,17 @@ impl Guests {
     #[inline(always)]
     pub(super) fn serve(&mut self, network: &mut Network<Buffer>, just_one: bool) -> bool {
         let protocol = &mut network.protocol;
-        let were_raised = protocol.serve_raised(just_one, self);
+        let were_raised = match self.holds_handlers {
+            false => protocol.serve_raised(just_one, self),
+            true => self.serve_all_but_handlers(protocol),
+        };
         if were_raised && just_one {
             // The program may be waiting to answer it. All else can wait for the next call.
             protocol.flush_batches();
             return true;
         }
         let worked = were_raised
-            | self.handlers.run_sequels(protocol)
+            | (!self.holds_handlers && self.handlers.run_sequels(protocol))
             | self.teams.serve(network)
             | self.end_cancelled(network);
         let protocol = &mut network.protocol;
@@ -45,6 +50,11 @@ impl Guests {
             protocol.flush_batches();
         }
         worked
+    }
+
+    #[inline(never)]
+    fn serve_all_but_handlers(&mut self, protocol: &mut Protocol) -> bool {
+        protocol.serve_raised(false, &mut AllButHandlers(self))
     }
 
     /// Whether work can turn up here while the protocol has none: from threads, or in memory.
@@ -109,5 +119,25 @@ impl Above<AnyLink, Buffer> for Guests {
             kind::BLAME => self.teams.on_blame(peer, header, word),
             _ => self.hosting.on_frame(protocol, peer, header, word),
         }
+    }
+}
+
+struct AllButHandlers<'a>(&'a mut Guests);
+
+impl Above<AnyLink, Buffer> for AllButHandlers<'_> {
+    const RUNS_HANDLERS: bool = false;
+
+    fn on_active(&mut self, _: &mut Protocol, _: &ActiveMessage<'_>) -> Option<NoReply> {
+        unreachable!("active messages stay on their links")
+    }
+
+    unsafe fn on_frame(
+        &mut self,
+        protocol: &mut Protocol,
+        peer: Peer,
+        frame: (Header, Span),
+    ) -> Result<(), Violation> {
+        // SAFETY: the caller keeps the body readable until this returns.
+        unsafe { self.0.on_frame(protocol, peer, frame) }
     }
 }

@@ -10,11 +10,12 @@ mod messages;
 mod one_sided;
 mod pacer;
 mod peers;
+mod sharing;
 mod snapshots;
 pub(crate) mod spin;
 mod streams;
 mod wait;
-mod yield_policy;
+pub(crate) mod yield_policy;
 
 use std::cell::Cell;
 use std::fmt;
@@ -106,7 +107,13 @@ impl Worker {
             Hosting::new(regions, network.waker().clone(), network.host().config.kernel_copy);
         Ok(Self {
             network: ManuallyDrop::new(network),
-            guests: Guests { handlers: Default::default(), hosting, streams, teams },
+            guests: Guests {
+                handlers: Default::default(),
+                hosting,
+                streams,
+                teams,
+                holds_handlers: false,
+            },
             spin: Spin::new(tuning.spin),
             yield_policy: YieldPolicy::default(),
             woken: false,

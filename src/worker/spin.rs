@@ -28,11 +28,22 @@ impl Spin {
         Self { most, sleeps: 0 }
     }
 
+    pub fn longest(&self, has_software_adapter: bool) -> Duration {
+        self.most.unwrap_or(if has_software_adapter { WITH_SOFTWARE_ADAPTER } else { USUAL })
+    }
+
+    pub fn is_auto(&self) -> bool {
+        self.most.is_none()
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.most.is_some_and(|most| most >= FIXED_FROM)
+    }
+
     pub fn budget(&self, has_software_adapter: bool) -> Duration {
-        let most =
-            self.most.unwrap_or(if has_software_adapter { WITH_SOFTWARE_ADAPTER } else { USUAL });
+        let most = self.longest(has_software_adapter);
         match self.sleeps {
-            sleeps if sleeps % SLEEPS_BETWEEN_TRIES == 0 || most >= FIXED_FROM => most,
+            sleeps if sleeps % SLEEPS_BETWEEN_TRIES == 0 || self.is_fixed() => most,
             sleeps @ ..8 => most / (1 << sleeps),
             _ => Duration::ZERO,
         }
@@ -73,7 +84,7 @@ impl Spin {
     /// The full time for polling, if that has failed of late and the worker is free to adapt.
     pub fn forgone(&self) -> Option<Duration> {
         let most = self.most.unwrap_or(USUAL);
-        (self.is_reduced() && !most.is_zero() && most < FIXED_FROM).then_some(most)
+        (self.is_reduced() && !most.is_zero() && !self.is_fixed()).then_some(most)
     }
 
     pub fn paid(&mut self) {

@@ -19,7 +19,7 @@ impl Worker {
     /// It is ready once the peer's worker has queued it for accepting. If nothing is bound to the
     /// port, it fails with [`Unreachable`](crate::ErrorKind::Unreachable).
     pub fn open_stream(&mut self, peer: Peer, port: u16) -> NewStream {
-        let door = Door::new(self.birth);
+        let door = Door::new(self.birth, None);
         self.open_stream_at(&door, peer, port);
         NewStream::at(door)
     }

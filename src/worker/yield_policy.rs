@@ -5,7 +5,8 @@
 //! whole time slice, which a wake-up would have cut short. So yielding is given a rest once
 //! its failures have cost more than its successes saved.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use super::spin::USUAL;
 
@@ -68,6 +69,18 @@ impl YieldPolicy {
         self.last_rest /= 2;
         let before = std::mem::replace(&mut self.switches, switches());
         self.switches - before < (REVIEW_EVERY / 4).into()
+    }
+}
+
+/// For a thread that has polled in vain for a while: what it waits for may be waiting for its CPU.
+/// A yield that loses a time slice is not repeated for a hundred times as long.
+pub(crate) fn give_way() {
+    thread_local!(static RESTS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
+    let start = Instant::now();
+    if RESTS_UNTIL.get().is_none_or(|until| start >= until) {
+        std::thread::yield_now();
+        let took = start.elapsed();
+        RESTS_UNTIL.set((took > SLOW).then(|| start + 100 * took.min(MOST_SAVED)));
     }
 }
 

@@ -48,7 +48,7 @@ pub use config::{Config, EagerMax, Encryption, VerbsConfig};
 pub use host::{Host, explain, random_key};
 pub use identity::{Key, WorkerId};
 pub use loader::stay_loaded;
-pub use network::Network;
+pub use network::{Descriptor, Network};
 pub use panics::contain;
 pub use path::{Availability, Lane, Method, PassedOver, Path, QueuePair, SizeRange, Transport};
 pub use shm::arena::{Arena, Block, Hold};

@@ -36,7 +36,13 @@ impl Waker {
     /// Ends the worker's current wait, or its next one. What this thread did before the call is
     /// visible to the worker's thread afterwards. In a forked child it does nothing.
     pub fn wake(&self) {
-        if self.0.state.swap(WOKEN, AcqRel) & ASLEEP != 0 && !self.0.event.is_inherited() {
+        if self.0.state.swap(WOKEN, AcqRel) & ASLEEP != 0 {
+            self.ring();
+        }
+    }
+
+    pub(crate) fn ring(&self) {
+        if !self.0.event.is_inherited() {
             // A full counter is readable already.
             _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
         }

@@ -241,6 +241,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.ages.tick(self.requests.count(), self.unexpected.arrivals(), now);
     }
 
+    /// The last time that was noted.
+    #[inline]
+    pub fn noted_time(&self) -> Option<Instant> {
+        self.ages.noted_at()
+    }
+
     /// Whether a past burst of operations has left much memory that `trim` could give back.
     pub fn has_surplus(&self) -> bool {
         self.requests.has_surplus()

@@ -45,6 +45,8 @@ pub(super) struct Raising {
     reasons: u8,
     /// A frame is being looked at where it lies, so no link may be read.
     is_lending: bool,
+    /// An active message was left on its link, by a caller that runs no handlers.
+    has_left_active: bool,
     slots: Vec<u32>,
     /// Peers whose deferred handlers can run, at the next serving.
     resumed: Vec<u32>,
@@ -94,6 +96,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.raising.slots.push(slot);
             self.raising.use_above();
         }
+    }
+
+    /// Whether servings that ran no handlers have left any to run, since this was last asked.
+    #[inline]
+    pub fn take_work_for_handlers(&mut self) -> bool {
+        std::mem::take(&mut self.raising.has_left_active) || !self.raising.resumed.is_empty()
     }
 
     /// Has a peer's deferred handlers run at the next serving.
@@ -193,7 +201,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         above: &mut A,
     ) -> Result<bool, Violation> {
         let (state, is_active) = (&mut self.peers[slot], header.kind() <= kind::ACTIVE_RTS);
-        if !header.is_raised() || is_active && !A::RUNS_HANDLERS {
+        if !header.is_raised() {
+            return Ok(false);
+        }
+        if is_active && !A::RUNS_HANDLERS {
+            self.raising.has_left_active = true;
             return Ok(false);
         }
         if header.kind() != kind::ACTIVE {

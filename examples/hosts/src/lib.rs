@@ -25,6 +25,12 @@ impl Process {
         writeln!(self.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?, "{line}")
     }
 
+    /// Writes a line to its standard input, and reads one from its standard output.
+    pub fn ask(&mut self, line: &str) -> io::Result<String> {
+        writeln!(self.child.stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?, "{line}")?;
+        self.hear()
+    }
+
     /// Reads a line from its standard output.
     pub fn hear(&mut self) -> io::Result<String> {
         let line = (&mut self.output).lines().next();

@@ -76,7 +76,7 @@ impl<T> Parental<T> {
 }
 
 impl<T: AsFd> Parental<T> {
-    pub(crate) fn open<E>(make: impl FnMut() -> Result<T, E>) -> Result<Self, E> {
+    pub fn open<E>(make: impl FnMut() -> Result<T, E>) -> Result<Self, E> {
         Self::new(make, |value| vec![value.as_fd()])
     }
 }

@@ -57,11 +57,13 @@ impl Alarm {
         Ok(Self { timer, set_for: None })
     }
 
-    /// Rings at `when` or before. Ringing early now and then is cheaper than resetting each time.
-    pub fn ring_by(&mut self, when: Instant, now: Instant) {
-        if self.set_for.is_some_and(|set_for| set_for <= when) {
-            return;
-        }
+    /// Ringing early now and then is cheaper than setting the alarm anew each time.
+    #[inline]
+    pub fn rings_by(&self, when: Instant) -> bool {
+        self.set_for.is_some_and(|set_for| set_for <= when)
+    }
+
+    pub fn ring_at(&mut self, when: Instant, now: Instant) {
         // Zero would turn it off.
         let (least, most) = (Duration::from_nanos(1), Duration::from_secs(86_400));
         let delay = when.saturating_duration_since(now).clamp(least, most);
@@ -69,7 +71,7 @@ impl Alarm {
             Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
         if timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).is_ok() {
-            self.set_for = Some(now + delay);
+            self.set_for = Some(when.min(now + delay));
         }
     }
 

@@ -7,6 +7,7 @@ mod leaving;
 mod links;
 mod pairs;
 mod rest;
+mod sharing;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use selvedge_core::{Error, Peer, Protocol, cold};
 use clock::{Alarm, Ticker};
 use inspectors::Inspectors;
 use lanes::Rota;
+pub use sharing::Descriptor;
 
 use crate::handshake::{Connector, Goal};
 use crate::host::system_error;

@@ -135,6 +135,16 @@ impl<M: Memory> Network<M> {
             return false;
         }
         self.plan_sweep(now);
+        if let Some(when) = self.next_timer(until).filter(|&when| !self.alarm.rings_by(when)) {
+            self.alarm.ring_at(when, now);
+        }
+        self.protocol.note_time(now);
+        self.waker.fall_asleep();
+        self.armed = true;
+        self.connector.drivers.fall_asleep() && !self.waker.is_woken()
+    }
+
+    pub(super) fn next_timer(&self, until: Option<Instant>) -> Option<Instant> {
         let timers = [
             until,
             self.protocol.earliest_deadline(),
@@ -143,13 +153,7 @@ impl<M: Memory> Network<M> {
             self.connector.next_timer(),
             self.connector.drivers.next_timer(),
         ];
-        if let Some(when) = timers.into_iter().flatten().min() {
-            self.alarm.ring_by(when, now);
-        }
-        self.protocol.note_time(now);
-        self.waker.fall_asleep();
-        self.armed = true;
-        self.connector.drivers.fall_asleep() && !self.waker.is_woken()
+        timers.into_iter().flatten().min()
     }
 
     /// Waits for the descriptor, after `arm` has said yes.

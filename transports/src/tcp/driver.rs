@@ -17,7 +17,7 @@ use selvedge_core::memory::Memory;
 use selvedge_core::{Peer, Protocol};
 
 use super::connection::{Handed, PATIENCE, Reader, Socket};
-use super::moves::{KEEPS_MOVING, Moves};
+use super::moves::{IS_SHARED, KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{Alerts, TcpLink, Uring};
 use crate::host::explain;
@@ -121,15 +121,34 @@ impl Driver {
 
     fn adopt(&mut self, socket: &mut Socket) {
         socket.awaits = [false; 2];
-        if self.why_no_uring().is_some()
+        if self.why_no_uring().is_some() {
+            self.watch(socket);
+        }
+        // The ring may be another thread's just now. The next poll sorts that out first.
+        self.start_polling(socket, 0);
+    }
+
+    /// Puts a socket in the epoll set.
+    fn watch(&mut self, socket: &mut Socket) {
+        if !socket.fd.is_watched()
+            && !socket.has_ended()
             && let Err(cause) = socket.fd.watch(&self.poller, Token::Data(socket.key), EDGES)
+            // The ring's bell would still wake the worker.
+            && self.ring().is_none()
         {
             let why = explain(cause);
             socket
                 .end(Breakage::Other(format!("its socket cannot be watched on this side: {why}")));
         }
-        // The ring may be another thread's just now. The next poll sorts that out first.
-        self.start_polling(socket, 0);
+    }
+
+    /// See `Network::suit_any_thread`.
+    #[inline]
+    pub fn suit_any_thread<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+        if !matches!(self.uring, Some(Err(_))) && self.moves.is_some() {
+            self.replace_ring(links.protocol, links.roster, Err(IS_SHARED.into()));
+        }
+        matches!(self.uring, Some(Err(_)))
     }
 
     /// Closes the lanes that have ended, and says whether the link has to be polled.
@@ -159,8 +178,8 @@ impl Driver {
             return;
         }
         socket.reader = Reader::Polling(patience);
-        if patience > 0 && self.ring().is_some() {
-            // Being in the set would slow the arrival of every message.
+        if patience > 0 {
+            // Being in the set would slow the arrival of every message, and wake whoever sleeps on it.
             socket.fd.unwatch();
         }
         if !self.polled.contains(&socket.key) {
@@ -201,10 +220,7 @@ impl Driver {
             if matches!(socket.reader, Reader::Polling(_)) {
                 socket.reader = if is_unread { Reader::Polling(0) } else { Reader::Idle };
             }
-            if !socket.fd.is_watched() && !socket.has_ended() {
-                // Without it the ring's bell still wakes the worker.
-                _ = socket.fd.watch(&self.poller, Token::Data(socket.key), EDGES);
-            }
+            self.watch(socket);
             if blocker == Some(at) && !socket.is_broken() {
                 self.await_ready(socket, Job::Writable);
             }
@@ -217,7 +233,9 @@ impl Driver {
         if socket.reader != Reader::Idle || socket.has_ended() {
             return;
         }
-        if is_in_bulk {
+        if self.ring().is_none() {
+            self.watch(socket);
+        } else if is_in_bulk {
             self.await_ready(socket, Job::Readable);
         } else if self.request(socket, Job::Receive) && !socket.has_ended() {
             socket.reader = Reader::Ring;

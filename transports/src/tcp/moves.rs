@@ -10,6 +10,9 @@ const WITHIN: Duration = Duration::from_secs(60);
 pub(super) const KEEPS_MOVING: &str = "this worker keeps changing threads, and would need a new \
     io_uring each time; drive it from one thread to use io_uring";
 
+pub(super) const IS_SHARED: &str = "an engine's or a driver's callers use its worker from their \
+    own threads, and an io_uring belongs to one thread";
+
 #[derive(Default)]
 pub(super) struct Moves {
     count: u32,

@@ -1,0 +1,79 @@
+//! What operations and streams can ask of a worker that a driver or an engine shares with its callers.
+//!
+//! A caller that has the worker's lock does its own work, and so spares a hop to the driver and back.
+
+use std::cell::Cell;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use crate::parking;
+
+/// The most bytes that a caller copies itself, though it is not waiting.
+pub(crate) const BRIEF: usize = 16 << 10;
+/// A task that leads never has to wait, so it yields this often.
+const YIELD_EVERY: Duration = Duration::from_micros(200);
+
+pub(crate) trait SharedWorker: Send + Sync {
+    /// Sends what streams have queued. False if the driver has to be woken for that.
+    fn serve_streams(&self) -> bool;
+
+    /// Says whether a waiter is to `lead`. If not, the driver brings what it waits for.
+    fn bid(&self, waiter: &task::Waker) -> bool;
+
+    /// Polls the worker until `is_ready`, or for as long as is worth it.
+    fn lead(&self, is_ready: &dyn Fn() -> bool, now: Instant);
+
+    /// Afterwards the task looks for its result, and waits to be woken if there is none.
+    fn lead_as_task(&self, context: &task::Context<'_>, is_ready: &dyn Fn() -> bool) {
+        thread_local!(static YIELD_AT: Cell<Option<Instant>> = const { Cell::new(None) });
+        if is_ready() || !self.bid(context.waker()) {
+            return;
+        }
+        let now = Instant::now();
+        match YIELD_AT.get() {
+            Some(when) if now >= when => {
+                YIELD_AT.set(None);
+                return yield_task(context);
+            }
+            Some(_) => {}
+            None => YIELD_AT.set(Some(now + YIELD_EVERY)),
+        }
+        self.lead(is_ready, now);
+    }
+
+    /// Says whether the thread has polled, and so need do no more before it sleeps.
+    fn lead_as_thread(&self, is_ready: &dyn Fn() -> bool) -> bool {
+        let leads = !is_ready() && self.bid(&parking::waker_of_this_thread());
+        if leads {
+            self.lead(is_ready, Instant::now());
+        }
+        leads
+    }
+}
+
+/// Has the task polled again, after the others that are ready.
+fn yield_task(context: &task::Context<'_>) {
+    // This also lets tokio look at its own sockets and timers.
+    #[cfg(feature = "tokio")]
+    let _ = std::pin::pin!(tokio::task::yield_now())
+        .poll(&mut task::Context::from_waker(context.waker()));
+    #[cfg(not(feature = "tokio"))]
+    context.waker().wake_by_ref();
+}
+
+/// Charges a poll that is ready to the task's budget on tokio, so that a task which never has to
+/// wait still lets others run.
+#[inline]
+pub(crate) fn cooperate<T>(
+    context: &mut task::Context<'_>,
+    poll: impl FnOnce(&task::Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    #[cfg(feature = "tokio")]
+    let budget = std::task::ready!(tokio::task::coop::poll_proceed(context));
+    let polled = poll(context);
+    #[cfg(feature = "tokio")]
+    if polled.is_ready() {
+        budget.made_progress();
+    }
+    polled
+}
