@@ -3,7 +3,7 @@
 //! A caller that has the worker's lock does its own work, and so spares a hop to the driver and back.
 
 use std::cell::Cell;
-use std::task::{self, Poll};
+use std::task;
 use std::time::{Duration, Instant};
 
 use crate::parking;
@@ -59,21 +59,4 @@ fn yield_task(context: &task::Context<'_>) {
         .poll(&mut task::Context::from_waker(context.waker()));
     #[cfg(not(feature = "tokio"))]
     context.waker().wake_by_ref();
-}
-
-/// Charges a poll that is ready to the task's budget on tokio, so that a task which never has to
-/// wait still lets others run.
-#[inline]
-pub(crate) fn cooperate<T>(
-    context: &mut task::Context<'_>,
-    poll: impl FnOnce(&task::Context<'_>) -> Poll<T>,
-) -> Poll<T> {
-    #[cfg(feature = "tokio")]
-    let budget = std::task::ready!(tokio::task::coop::poll_proceed(context));
-    let polled = poll(context);
-    #[cfg(feature = "tokio")]
-    if polled.is_ready() {
-        budget.made_progress();
-    }
-    polled
 }

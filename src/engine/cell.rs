@@ -74,8 +74,13 @@ impl<T> Cell<T> {
 
     /// Stops waiting, and takes the value if it has come.
     pub fn close(&self) -> Option<T> {
+        if self.is_closed() {
+            return None;
+        }
         let is_ours = self.state.fetch_or(CLOSED, AcqRel) & (FILLED | CLOSED) == FILLED;
-        self.waker.take();
+        if !is_ours {
+            self.waker.take();
+        }
         // SAFETY: this call set the second of the two.
         is_ours.then(|| unsafe { (*self.value.get()).take() })?
     }

@@ -61,7 +61,8 @@ impl Driver {
         self.shared.own().is_none_or(|mut state| state.turn_alone(&self.shared))
     }
 
-    /// Drives the worker as a task, until that is dropped or `poll_readable` fails.
+    /// Drives the worker as a task, until that is dropped or `poll_readable` fails. In dense traffic
+    /// it polls before it sleeps. While it sleeps, callers do their short operations themselves.
     ///
     /// `poll_readable` asks the host's reactor whether the descriptor has turned readable since it
     /// last said so. On smol that is:

@@ -134,12 +134,10 @@ impl Engine {
         self.handles.iter().for_each(|handle| handle.0.mailbox.ask_to_stop());
         let mut result = Ok(());
         for (at, thread) in self.threads.drain(..).enumerate() {
-            // A future's waker may drop the engine on whichever thread is driving a worker.
-            let is_visiting =
-                self.handles.get(at).is_some_and(|it| it.0.is_visited_by_this_thread());
             // SAFETY: it only gives a number. Unlike `thread::current`, it works in any destructor.
-            if !is_visiting
-                && thread.as_pthread_t() != unsafe { libc::pthread_self() } as RawPthread
+            let is_this = thread.as_pthread_t() == unsafe { libc::pthread_self() } as RawPthread;
+            // A future's waker may drop the engine on whichever thread is driving a worker.
+            if !is_this && !self.handles.get(at).is_some_and(|it| it.0.is_visited_by_this_thread())
             {
                 let panicked = |_| Err(error::new(ErrorKind::System, "a progress thread panicked"));
                 result = result.and(thread.join().unwrap_or_else(panicked));

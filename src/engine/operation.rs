@@ -12,7 +12,7 @@ use super::cell::Cell;
 use super::mailbox::Command;
 use super::shared::Shared;
 use crate::parking::block_on;
-use crate::sharing::{SharedWorker, cooperate};
+use crate::sharing::SharedWorker;
 use crate::{Completion, Error};
 
 /// Many threads may wait on one engine, so each polls only for about a round trip between hosts.
@@ -89,10 +89,8 @@ impl<T> Future for Operation<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<T> {
-        cooperate(context, |context| {
-            self.shared.lead_as_task(context, &|| self.is_done());
-            self.poll_cell(context)
-        })
+        self.shared.lead_as_task(context, &|| self.is_done());
+        self.poll_cell(context)
     }
 }
 

@@ -27,7 +27,8 @@ const TRIES_TO_ARM: usize = 3;
 pub(super) enum Mode {
     /// The driver will take another turn unasked.
     Awake,
-    /// A visitor has made the descriptor readable. Progress could undo that, so only the driver makes it.
+    /// Only the driver may make progress. A visitor has made the descriptor readable, which progress
+    /// could undo, or the worker is armed and takes no visitors.
     Called,
     /// A leader polls, so links do not wake the driver. An alarm does, once the leader stops putting it off.
     Leased,

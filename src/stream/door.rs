@@ -13,7 +13,7 @@ use selvedge_transports::fork::{Birth, lock};
 
 use super::Stream;
 use crate::parking::{Tasks, block_on};
-use crate::sharing::{SharedWorker, cooperate};
+use crate::sharing::SharedWorker;
 use crate::{Error, ErrorKind, Worker};
 
 /// The most streams that may wait to be accepted.
@@ -172,12 +172,10 @@ impl Future for NewStream {
     type Output = Result<Stream, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        cooperate(context, |context| {
-            if let Some(worker) = &self.0.shared {
-                worker.lead_as_task(context, &|| self.0.is_ready());
-            }
-            self.0.poll(context)
-        })
+        if let Some(worker) = &self.0.shared {
+            worker.lead_as_task(context, &|| self.0.is_ready());
+        }
+        self.0.poll(context)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Byte streams. Each direction is a pipe, whose other end is the peer's own thread on shared
 //! memory, and otherwise this side's worker, which moves the bytes in frames.
 
+#[cfg(any(feature = "tokio", feature = "futures-io"))]
+mod async_io;
 mod door;
 mod ends;
 mod io;

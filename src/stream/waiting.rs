@@ -17,7 +17,6 @@ use selvedge_transports::stream_memory::{sleep_on, wake_sleepers};
 
 use super::ends::Ends;
 use crate::parking::Tasks;
-use crate::sharing::cooperate;
 use crate::worker::spin::Spin;
 use crate::{Error, ErrorKind, Worker};
 
@@ -159,23 +158,21 @@ impl Ends {
 
     pub fn poll<A: Attempt>(
         &self,
-        context: &mut task::Context<'_>,
+        context: &task::Context<'_>,
         mut attempt: A,
     ) -> Poll<io::Result<usize>> {
         self.birth.check()?;
-        cooperate(context, |context| {
-            let result = attempt.make(self).or_else(|| {
-                self.summons.shared.get()?.lead_as_task(context, &|| A::is_ready(self));
-                attempt.make(self)
-            });
-            let result = result.or_else(|| {
-                let (waiters, bell) = A::place(self);
-                waiters.tasks.add(context.waker());
-                bell.listen(Bell::WORKER);
-                attempt.make(self)
-            });
-            result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
-        })
+        let result = attempt.make(self).or_else(|| {
+            self.summons.shared.get()?.lead_as_task(context, &|| A::is_ready(self));
+            A::is_ready(self).then(|| attempt.make(self))?
+        });
+        let result = result.or_else(|| {
+            let (waiters, bell) = A::place(self);
+            waiters.tasks.add(context.waker());
+            bell.listen(Bell::WORKER);
+            attempt.make(self)
+        });
+        result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
     }
 
     /// Blocks as the stream's settings say. With a worker, it drives that instead of sleeping.

@@ -9,6 +9,8 @@ mod operations;
 mod panics;
 mod pinning;
 mod rig;
+mod sharing;
+mod short_streams;
 mod stream_endings;
 mod streams;
 

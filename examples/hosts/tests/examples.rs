@@ -6,7 +6,10 @@ use std::sync::LazyLock;
 use selvedge_test_support::examples::{self, Examples, TRANSPORTS};
 
 static EXAMPLES: LazyLock<Examples> = LazyLock::new(|| {
-    examples::build(&["block_cache", "dataflow", "http", "key_value"], cfg!(feature = "hwloc"))
+    examples::build(
+        &["block_cache", "dataflow", "grpc", "http", "key_value"],
+        cfg!(feature = "hwloc"),
+    )
 });
 
 /// Gives the example's output, once it has succeeded with `links` links on the right transport.
@@ -40,6 +43,14 @@ fn hyper_keeps_connections_alive_and_carries_long_bodies() {
         let output = run("http", transport, 1);
         assert_eq!(output.matches("5 right answers, 5312981 bytes").count(), 4, "{output}");
         assert!(!output.contains("failed"), "{output}");
+    }
+}
+
+#[test]
+fn tonic_calls_and_streams_and_reaches_a_server_that_was_restarted() {
+    for transport in TRANSPORTS {
+        let output = run("grpc", transport, 1);
+        assert_eq!(output.matches("3 right answers, and 10000000 right").count(), 2, "{output}");
     }
 }
 
