@@ -1,7 +1,10 @@
 //! Diagnostics. They always go to the `log` crate, and to standard error if a setting asks.
+//!
+//! A logger adds the time itself, so only standard error is given it.
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use log::{Level, LevelFilter};
 use rustix::io::retry_on_intr;
@@ -20,7 +23,9 @@ pub fn copy_to_stderr(level: LevelFilter) {
 pub fn write(level: Level, text: fmt::Arguments<'_>) {
     contain(|| log::log!(target: "selvedge", level, "{text}"));
     if level as usize <= TO_STDERR.load(Ordering::Relaxed) {
-        let line = format!("selvedge: {}: {text}\n", level.as_str().to_ascii_lowercase());
+        // The formatter panics on a clock that is set before 1970.
+        let time = humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH));
+        let line = format!("selvedge: {}: {time}: {text}\n", level.as_str().to_ascii_lowercase());
         // One write keeps the line whole among other processes', and failure is no one's concern.
         // It goes past the standard library's lock, which a fork can leave held.
         let stderr = std::io::stderr();

@@ -36,6 +36,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         present.map(|state| state.peer).collect()
     }
 
+    /// Why a peer has ended, if it has.
+    pub fn ending(&self, peer: Peer) -> Option<&Error> {
+        self.peers.get(peer)?.lifecycle.error()
+    }
+
     /// Whether eager messages from the peer are waiting to be received.
     pub fn has_messages_from(&self, peer: Peer) -> bool {
         self.peers.get(peer).is_some_and(|state| state.window.kept() > 0)

@@ -100,7 +100,8 @@ impl<M: Memory> Network<M> {
         }
         rota.0.extend(next.map(|when| (when, entry.key)));
         for cause in link.upkeep.take_failovers() {
-            crate::note!(Info, "the link to {} goes on after {cause}", protocol.name(peer));
+            let (id, name) = (connector.id, protocol.name(peer));
+            crate::note!(Info, "worker {id} failed over: the link to {name} goes on after {cause}");
             protocol.announce_failover(peer, cause);
         }
         if needs_polling {

@@ -94,6 +94,7 @@ impl<M: Memory> Network<M> {
         for (peer, link) in self.protocol.take_ended() {
             self.roster.forget(peer);
             self.note_if_failed(peer);
+            self.log_ending(peer);
             if let Some(mut link) = link {
                 self.note_shortfall(peer, &mut link);
                 if let Some(id) = link.lanes().map(|lanes| lanes.id) {
@@ -141,6 +142,16 @@ impl<M: Memory> Network<M> {
         }
     }
 
+    fn log_ending(&self, peer: Peer) {
+        let (id, Some(error)) = (self.connector.id, self.protocol.ending(peer)) else { return };
+        match error.kind() {
+            ErrorKind::Closed | ErrorKind::PeerClosed => {
+                crate::note!(Info, "worker {id} parted from {}", self.protocol.name(peer))
+            }
+            _ => crate::note!(Info, "worker {id} lost a peer: {error}"),
+        }
+    }
+
     pub(super) fn apply_outcomes(&mut self) {
         for outcome in std::mem::take(&mut self.connector.outcomes) {
             let (goal, peer) = match outcome {
@@ -184,15 +195,15 @@ impl<M: Memory> Network<M> {
     }
 
     fn give_up(&mut self, goal: Goal, kind: ErrorKind, text: String) {
-        crate::note!(Debug, "{text}");
         match goal {
             Goal::Named(request) => {
+                crate::note!(Info, "worker {} {text}", self.connector.id);
                 self.protocol.finish_external(request, Err(error::new(kind, text)))
             }
             Goal::Peer(peer) if self.protocol.needs_link(peer) => {
                 self.protocol.fail_peer(peer, kind, text)
             }
-            Goal::Peer(_) | Goal::Lane(_) | Goal::Pair(_) => {}
+            Goal::Peer(_) | Goal::Lane(_) | Goal::Pair(_) => crate::note!(Debug, "{text}"),
         }
     }
 
@@ -226,7 +237,7 @@ impl<M: Memory> Network<M> {
     }
 
     fn attach(&mut self, peer: Peer, link: AnyLink, path: Path) {
-        crate::note!(Debug, "linked to {path}");
+        crate::note!(Info, "worker {} linked to {path}", self.connector.id);
         self.protocol.attach(peer, link, path.peer_name.clone());
         if let Some(entry) = self.roster.get_mut(peer) {
             (entry.path, entry.address) = (Some(path), None);

@@ -10,7 +10,7 @@ const TALK: &str = r#"
     # Shows what the client heard, and its links.
     talk() {
         "$@" 2> log | paste -sd ' '
-        sed -n 's/^selvedge: debug: \(linked to .* by [a-z]*\).*/\1/p; t; /^selvedge: debug/!p' log
+        sed -En 's/^selvedge: info: .* (linked to .* by [a-z]*).*/\1/p; t; /^selvedge: (debug|info)/!p' log
     }
 "#;
 
