@@ -61,6 +61,7 @@ pub mod fabric;
 #[cfg(feature = "tonic")]
 mod grpc;
 mod job;
+pub mod metrics;
 mod parking;
 mod placement;
 mod region;
@@ -116,6 +117,7 @@ pub use selvedge_core::sim;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/metrics.md")]
 #[doc = include_str!("../docs/teams.md")]
 #[doc = include_str!("../docs/one-sided.md")]
 #[doc = include_str!("../docs/launching.md")]

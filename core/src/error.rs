@@ -18,6 +18,8 @@ struct Detail {
     text: String,
     peer: Option<Peer>,
     status: Option<Status>,
+    /// The text ends with the outcome, which may change after it is made.
+    tells_outcome: bool,
 }
 
 /// The class of an [`Error`], for programs to act on.
@@ -107,12 +109,22 @@ pub fn plain(kind: ErrorKind) -> Error {
 
 #[cold]
 pub fn new(kind: ErrorKind, text: impl Into<String>) -> Error {
-    detailed(kind, Detail { text: text.into(), peer: None, status: None })
+    detailed(kind, Detail { text: text.into(), peer: None, status: None, tells_outcome: false })
 }
 
 #[cold]
 pub fn about(peer: Peer, kind: ErrorKind, text: impl Into<String>) -> Error {
-    detailed(kind, Detail { text: text.into(), peer: Some(peer), status: None })
+    detailed(
+        kind,
+        Detail { text: text.into(), peer: Some(peer), status: None, tells_outcome: false },
+    )
+}
+
+/// The error for a deadline. `operation` says which it was, as in "send to …".
+#[cold]
+pub fn overdue(peer: Option<Peer>, operation: &str) -> Error {
+    let text = format!("the deadline passed for the {operation}");
+    detailed(ErrorKind::TimedOut, Detail { text, peer, status: None, tells_outcome: true })
 }
 
 #[cold]
@@ -122,7 +134,8 @@ pub(crate) fn truncated(status: Status, kept: usize) -> Error {
          first, or let the receive allocate",
         status.len
     );
-    let detail = Detail { text, peer: Some(status.peer), status: Some(status) };
+    let detail =
+        Detail { text, peer: Some(status.peer), status: Some(status), tells_outcome: false };
     Error { outcome: Outcome::Done, ..detailed(ErrorKind::Truncated, detail) }
 }
 
@@ -142,14 +155,16 @@ fn detailed(kind: ErrorKind, detail: Detail) -> Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(detail) = &self.detail {
-            return f.write_str(&detail.text);
-        }
         let effect = match self.outcome {
             Outcome::Unknown => "it may have taken effect",
             Outcome::Done => "it took effect",
             Outcome::NotDone => "it had no effect",
         };
+        match self.detail.as_deref() {
+            Some(Detail { text, tells_outcome: true, .. }) => return write!(f, "{text}; {effect}"),
+            Some(Detail { text, .. }) => return f.write_str(text),
+            None => {}
+        }
         match self.kind {
             ErrorKind::WouldBlock => {
                 f.write_str("the link has no room or credit yet; make progress and try again")

@@ -15,6 +15,10 @@ impl Peer {
     /// Names no peer. In a pattern it stands for any.
     pub(crate) const NONE: Self = Self(u64::MAX);
 
+    pub(crate) fn some(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
+    }
+
     #[inline]
     pub(crate) fn new(slot: u32, generation: u32) -> Self {
         Self(u64::from(generation) << 32 | u64::from(slot))

@@ -105,6 +105,11 @@ pub unsafe trait Link {
         false
     }
 
+    /// The time, if the link has a clock. It is asked only as a wait for credit begins or ends.
+    fn now(&self) -> Option<Instant> {
+        None
+    }
+
     /// Like `put`, but the link may keep reading `body` instead of copying it.
     ///
     /// # Safety

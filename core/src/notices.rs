@@ -60,12 +60,23 @@ pub(crate) struct Notices<L> {
     /// Peers that need links, and ended ones with the links that they had.
     wanted: Vec<Peer>,
     ended: Vec<(Peer, Option<L>)>,
+    /// How many arrivals and failures have been announced.
+    turnover: (u64, u64),
 }
 
 impl<L> Notices<L> {
     pub fn new() -> Self {
-        let (events, partings, cancelled, wanted, ended) = Default::default();
-        Self { has_news: false, has_errands: false, events, partings, cancelled, wanted, ended }
+        let (events, partings, cancelled, wanted, ended, turnover) = Default::default();
+        Self {
+            has_news: false,
+            has_errands: false,
+            events,
+            partings,
+            cancelled,
+            wanted,
+            ended,
+            turnover,
+        }
     }
 
     #[inline(always)]
@@ -79,11 +90,17 @@ impl<L> Notices<L> {
     }
 
     pub fn announce(&mut self, event: Event) {
+        self.turnover.0 += u64::from(matches!(event, Event::Arrived { .. }));
+        self.turnover.1 += u64::from(matches!(event, Event::Failed { .. }));
         if self.events.len() == MAX_EVENTS {
             self.events.pop_front();
         }
         self.events.push_back(event);
         self.has_news = true;
+    }
+
+    pub fn turnover(&self) -> (u64, u64) {
+        self.turnover
     }
 
     pub fn next_event(&mut self) -> Option<Event> {

@@ -7,6 +7,7 @@ mod driver;
 mod handle;
 mod lead;
 mod mailbox;
+mod metrics;
 mod one_sided;
 mod operation;
 mod shared;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::{NOBODY, Violation};
+use selvedge_transports::{Network, WorkerId};
 
 use super::registry::{Change, Notice};
 use super::tenancy::Tenancy;
@@ -13,8 +14,9 @@ use super::tenant::RECHECK;
 use super::users::{Identity, Obstacle};
 use super::watches::Watches;
 use super::{Memory, Registry, attaching};
+use crate::snapshot::{Pending, region_name};
 use crate::worker::Protocol;
-use crate::{Outcome, Peer, RemoteKey, Request, Waker};
+use crate::{Buffer, Outcome, Peer, RemoteKey, Request, Waker};
 
 pub(crate) struct Hosting {
     notice: Arc<Notice>,
@@ -42,7 +44,8 @@ impl Hosting {
         word: (u64, u64),
         token: u64,
     ) -> Request {
-        let request = protocol.begin_for_above(token, Outcome::NotDone);
+        let request =
+            protocol.begin_for_above(token, Outcome::NotDone, "watch on a word of a region".into());
         if let Err(error) = self.watches.add(protocol, request, memory, word) {
             protocol.finish_external(request, Err(error));
         }
@@ -57,8 +60,10 @@ impl Hosting {
         only: Option<Peer>,
         token: u64,
     ) -> Request {
+        let from = only.map_or("every peer", |peer| protocol.name(peer));
+        let what = format!("revocation of region {} from {from}", region_name(memory.key));
         // A revocation goes on if it is given up.
-        let request = protocol.begin_for_above(token, Outcome::Unknown);
+        let request = protocol.begin_for_above(token, Outcome::Unknown, what.into());
         match memory
             .place(0, 0, 1)
             .and_then(|_| only.map(|peer| protocol.identity(peer)).transpose())
@@ -90,11 +95,22 @@ impl Hosting {
         }
     }
 
-    /// Each of its operations, with its kind and what it waits for.
-    pub fn survey(&self) -> impl Iterator<Item = (Request, (&'static str, &'static str))> {
-        let watch = |request| (request, ("watch", "its word to reach the value"));
-        let revoke = |&request| (request, ("revoke", "every user of the region to let go"));
-        self.watches.requests().map(watch).chain(self.revocations.keys().map(revoke))
+    /// Fills in what the protocol does not know of an operation, if it is a watch or a revocation.
+    pub fn describe(&self, network: &Network<Buffer>, it: &mut Pending) {
+        let Some(request) = it.request else { return };
+        if let Some((key, offset)) = self.watches.place_of(request) {
+            (it.kind, it.waits_for) = ("watch", "its word to reach the value");
+            (it.region, it.offset) = (Some(key), Some(offset));
+        } else if let Some((memory, only)) = self.revocations.get(&request) {
+            (it.kind, it.waits_for) = ("revoke", "every user of the region to let go");
+            let name = |identity: Identity| {
+                let id = WorkerId(identity.to_ne_bytes());
+                let known = network.linked(id).map(|peer| network.protocol.name(peer).into());
+                known.unwrap_or_else(|| format!("peer {id} (with no link to this worker)"))
+            };
+            it.region = Some(memory.key);
+            it.held_up_by = memory.holding_up(*only).into_iter().map(name).collect();
+        }
     }
 
     /// Lets go of what a cancelled operation refers to, if it is a watch or a revocation.

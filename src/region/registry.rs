@@ -378,6 +378,16 @@ impl Memory {
         Ok(obstacle)
     }
 
+    /// The peers that a revocation has yet to shut out.
+    pub(super) fn holding_up(&self, only: Option<Identity>) -> Vec<Identity> {
+        // A fork may have left the lock held.
+        if self.birth.is_inherited() {
+            Vec::new()
+        } else {
+            lock(&self.state).users.holding_up(only)
+        }
+    }
+
     /// Counts a watch, which may then read the bytes until `unwatch`.
     pub(super) fn watch(&self) -> Result<(), Error> {
         let mut state = lock(&self.state);

@@ -94,6 +94,17 @@ impl Users {
         self.present.values().any(|(_, reach)| matches!(reach, Reach::Pins))
     }
 
+    /// Those that are still in, of one peer or with `None` of all.
+    pub fn holding_up(&self, only: Option<Identity>) -> Vec<Identity> {
+        let present = self.present.values().map(|(identity, _)| *identity);
+        let remnants = self.remnants.iter().filter(|(_, remnant)| !remnant.has_ended());
+        let mut all: Vec<_> = present.chain(remnants.map(|(identity, _)| *identity)).collect();
+        all.retain(|&identity| only.is_none_or(|only| only == identity));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
     /// A peer whose pages are about to be swapped. A new user must not have pinned or mapped those.
     pub fn next_to_sever(&self) -> Option<Identity> {
         let is_due = |(identity, remnant): &&(Identity, Remnant)| {

@@ -13,7 +13,7 @@ use selvedge_core::NOBODY;
 
 use super::Memory;
 use crate::worker::Protocol;
-use crate::{Error, Request};
+use crate::{Error, RemoteKey, Request};
 
 /// The most words that one `progress` reads.
 const PER_TURN: usize = 16;
@@ -55,8 +55,8 @@ impl Watches {
         self.turns.is_empty()
     }
 
-    pub fn requests(&self) -> impl Iterator<Item = Request> {
-        self.by_request.keys().copied()
+    pub fn place_of(&self, request: Request) -> Option<(RemoteKey, u64)> {
+        self.by_request.get(&request).map(|watch| (watch.memory.key, watch.offset))
     }
 
     /// Lets go of the region of a watch that has been cancelled.

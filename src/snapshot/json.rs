@@ -4,7 +4,10 @@ use std::fmt::{self, Display};
 
 use nojson::{DisplayJson, JsonObjectFormatter, array, object};
 
-use super::{AwaitedRank, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched};
+use super::{
+    AwaitedRank, PeerState, Pending, Snapshot, StreamState, TeamState, Unmatched, region_name,
+};
+use crate::metrics::{Counts, Metrics, PeerMetrics, Traffic};
 use crate::{Error, Lane, Path, Peer, QueuePair};
 
 type Object<'a, 'b, 'c> = JsonObjectFormatter<'a, 'b, 'c>;
@@ -15,7 +18,7 @@ const VERSION: u32 = 1;
 impl Snapshot {
     /// One line of JSON. Later releases only add keys.
     ///
-    /// `tag`, `ignore` and `token` are decimal text, since many readers round numbers of 64 bits.
+    /// `tag`, `ignore`, `offset` and `token` are decimal text, since many readers round numbers of 64 bits.
     pub fn to_json(&self) -> String {
         self.json().to_string()
     }
@@ -24,6 +27,7 @@ impl Snapshot {
         let answer = object(|f| {
             f.member("version", VERSION)?;
             f.member("text", self.to_string())?;
+            f.member("prometheus", self.metrics.to_prometheus())?;
             f.member("snapshot", self.json())
         });
         answer.to_string()
@@ -39,7 +43,8 @@ impl Snapshot {
             f.member("unmatched", list(&self.unmatched, unmatched))?;
             f.member("completion_count", self.completion_count)?;
             f.member("streams", list(&self.streams, stream))?;
-            f.member("peers", list(&self.peers, peer))
+            f.member("peers", list(&self.peers, peer))?;
+            f.member("metrics", object(|f| metrics(f, &self.metrics)))
         })
     }
 }
@@ -77,6 +82,9 @@ fn pending(f: &mut Object, it: &Pending) -> fmt::Result {
     f.member("channel", it.label.map(|label| label.channel))?;
     f.member("tag", it.label.map(|label| wide(label.tag)))?;
     f.member("ignore", it.label.map(|label| wide(label.ignore)))?;
+    f.member("region", it.region.map(region_name))?;
+    f.member("offset", it.offset.map(wide))?;
+    f.member("held_up_by", &it.held_up_by)?;
     f.member("len", it.len)?;
     f.member("token", it.request.map(|_| wide(it.token)))
 }
@@ -141,4 +149,40 @@ fn peer(f: &mut Object, it: &PeerState) -> fmt::Result {
     let credit =
         [("to_send", it.credit.to_send), ("window", it.credit.window), ("kept", it.credit.kept)];
     f.member("credit", object(|f| f.members(credit)))
+}
+
+fn metrics(f: &mut Object, it: &Metrics) -> fmt::Result {
+    f.member("uptime", it.uptime.as_secs_f64())?;
+    f.member("total", object(|f| counts(f, &it.total)))?;
+    f.members([("peers_arrived", it.peers_arrived), ("peers_failed", it.peers_failed)])?;
+    f.member("collectives_completed", it.collectives_completed)?;
+    let peers = list(&it.peers, |f, it: &PeerMetrics| {
+        f.member("peer", handle(it.peer))?;
+        f.member("counts", object(|f| counts(f, &it.counts)))
+    });
+    f.member("peers", peers)
+}
+
+fn traffic(f: &mut Object, it: &Traffic) -> fmt::Result {
+    f.members([("sent", it.sent), ("received", it.received)])?;
+    f.members([("bytes_sent", it.bytes_sent), ("bytes_received", it.bytes_received)])
+}
+
+/// Kinds that have not occurred are left out, since a worker may have thousands of peers.
+fn counts(f: &mut Object, it: &Counts) -> fmt::Result {
+    let used = || it.by_kind().filter(|&(_, it)| *it != Traffic::default());
+    let kinds = || used().map(|(kind, it)| (kind, object(|f| traffic(f, it))));
+    f.member("traffic", object(|f| f.members(kinds())))?;
+    let errors = || it.errors.by_kind().filter(|it| it.2 > 0).map(|(_, kind, count)| (kind, count));
+    f.member("errors", object(|f| f.members(errors())))?;
+    f.member("credit_wait", it.credit_wait.as_secs_f64())?;
+    f.members([
+        ("credit_stalls", it.credit_stalls),
+        ("sent_without_credit", it.sent_without_credit),
+        ("streams_opened", it.streams_opened),
+        ("streams_accepted", it.streams_accepted),
+        ("unexpected", it.unexpected),
+        ("unhandled", it.unhandled),
+        ("failovers", it.failovers),
+    ])
 }

@@ -12,14 +12,25 @@
 //! # Ok::<(), selvedge::Error>(())
 //! ```
 
+mod groups;
 mod json;
 mod oldest;
 mod text;
 
+use groups::Group;
+pub(crate) use groups::Groups;
 pub(crate) use oldest::Oldest;
 pub use selvedge_core::{Credit, Label, Pending, Unmatched};
+use selvedge_transports::Key;
 
-use crate::{Counters, Error, Path, Peer, Request};
+use crate::metrics::Metrics;
+use crate::{Counters, Error, Path, Peer, RemoteKey, Request};
+
+/// How snapshots and errors speak of a region, on every side. It is a short hash, which does not give the key away.
+pub fn region_name(key: RemoteKey) -> String {
+    let [a, b, c] = Key::new(&key.to_bytes()).derive(&[b"selvedge region name"]);
+    format!("{a:02x}{b:02x}{c:02x}")
+}
 
 /// One worker's state at one moment. `Display` gives it as text for people.
 ///
@@ -46,6 +57,11 @@ pub struct Snapshot {
     pub teams: Vec<TeamState>,
     /// Its open streams.
     pub streams: Vec<StreamState>,
+    /// What it has done so far.
+    pub metrics: Metrics,
+    /// For the text. Unlike the lists, these cover more than the oldest.
+    pub(crate) pending_groups: Vec<Group<Pending>>,
+    pub(crate) unmatched_groups: Vec<Group<Unmatched>>,
 }
 
 /// How things stand with one peer.
@@ -62,7 +78,7 @@ pub struct PeerState {
     pub error: Option<Error>,
     /// How it is reached and why, once it has had a link.
     pub path: Option<Path>,
-    /// What has crossed its link.
+    /// The messages that have crossed its link.
     pub counters: Counters,
     /// What may cross it eagerly.
     pub credit: Credit,

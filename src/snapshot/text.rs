@@ -6,9 +6,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::{
-    AwaitedRank, Collective, Credit, Label, PeerState, Pending, Snapshot, StreamState, TeamState,
-    Unmatched,
+    AwaitedRank, Collective, Credit, Group, Label, PeerState, Pending, Snapshot, StreamState,
+    TeamState, Unmatched, region_name,
 };
+use crate::metrics::{Counts, Traffic};
 use crate::{Counters, Peer};
 
 /// Of each list. JSON has them all.
@@ -18,17 +19,20 @@ impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let names = Names(self.peers.iter().map(|peer| (peer.peer, &peer.name[..])).collect());
         write!(f, "Worker {}", self.worker)?;
-        section(f, "Teams", &self.teams, self.teams.len(), |f, it| names.team(f, it))?;
-        section(f, "Pending", &self.pending, self.pending_count, |f, it| names.pending(f, it))?;
-        let (unmatched, count) = (&self.unmatched, self.unmatched_count);
-        section(f, "Unmatched messages", unmatched, count, |f, it| names.unmatched(f, it))?;
+        section(f, "Teams", &self.teams, |f, it| names.team(f, it))?;
+        let pending = (&self.pending_groups[..], self.pending_count);
+        grouped(f, "Pending", pending, |f, it| names.pending(f, it))?;
+        let unmatched = (&self.unmatched_groups[..], self.unmatched_count);
+        grouped(f, "Unmatched messages", unmatched, |f, it| names.unmatched(f, it))?;
         if self.completion_count > 0 {
             write!(f, "\n  Completions not taken: {}", self.completion_count)?;
         }
-        section(f, "Streams", &self.streams, self.streams.len(), |f, it| names.stream(f, it))?;
+        section(f, "Streams", &self.streams, |f, it| names.stream(f, it))?;
         let mut peers: Vec<_> = self.peers.iter().collect();
         peers.sort_by_key(|peer| peer.error.is_some());
-        section(f, "Peers", &peers, peers.len(), |f, it| peer(f, it))?;
+        let counts: HashMap<_, _> =
+            self.metrics.peers.iter().map(|it| (it.peer, &it.counts)).collect();
+        section(f, "Peers", &peers, |f, it| peer(f, it, counts.get(&it.peer).copied()))?;
         if self.pending_count == 0 {
             f.write_str("\n  No operation is pending.")?;
         }
@@ -40,50 +44,102 @@ fn section<T>(
     f: &mut Formatter<'_>,
     title: &str,
     items: &[T],
-    count: usize,
     line: impl Fn(&mut Formatter<'_>, &T) -> fmt::Result,
 ) -> fmt::Result {
+    heading(f, title, items.len().min(MOST_LINES), items.len())?;
+    lines(f, items, line)
+}
+
+/// `count` is the number of things in all, which the groups may fall short of.
+fn grouped<T>(
+    f: &mut Formatter<'_>,
+    title: &str,
+    (groups, count): (&[Group<T>], usize),
+    line: impl Fn(&mut Formatter<'_>, &Group<T>) -> fmt::Result,
+) -> fmt::Result {
+    heading(f, title, groups.iter().take(MOST_LINES).map(|group| group.count).sum(), count)?;
+    lines(f, groups, line)
+}
+
+fn heading(f: &mut Formatter<'_>, title: &str, shown: usize, count: usize) -> fmt::Result {
     match count {
-        0 => return Ok(()),
-        1..=MOST_LINES => write!(f, "\n  {title}: {count}")?,
-        _ => write!(f, "\n  {title}: {count}, of which the first {MOST_LINES} are shown")?,
+        0 => Ok(()),
+        _ if shown == count => write!(f, "\n  {title}: {count}"),
+        _ => write!(f, "\n  {title}: {count}, of which the first {shown} are shown"),
     }
+}
+
+fn lines<T>(
+    f: &mut Formatter<'_>,
+    items: &[T],
+    line: impl Fn(&mut Formatter<'_>, &T) -> fmt::Result,
+) -> fmt::Result {
     items.iter().take(MOST_LINES).try_for_each(|item| {
         f.write_str("\n    ")?;
         line(f, item)
     })
 }
 
-fn age(age: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(match age.as_secs() {
-        0 => Duration::from_millis(age.as_millis() as u64),
+fn rounded(time: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(match time.as_secs() {
+        0 => Duration::from_millis(time.as_millis() as u64),
         seconds => Duration::from_secs(seconds),
     })
 }
 
-fn label(f: &mut Formatter<'_>, Label { channel, tag, ignore, .. }: Label) -> fmt::Result {
-    match ignore {
-        0 => write!(f, ", tag {tag} ({tag:#x})")?,
-        u64::MAX => f.write_str(", any tag")?,
-        _ => write!(f, ", tag {tag:#x} ignoring {ignore:#x}")?,
+impl<T> Group<T> {
+    fn start(&self, f: &mut Formatter<'_>, age: Duration) -> fmt::Result {
+        match self.count {
+            1 => write!(f, "{} old: ", rounded(age)),
+            count => write!(f, "up to {} old: {count} × ", rounded(age)),
+        }
     }
-    write!(f, ", channel {channel}")
+
+    /// The least and the greatest of its tags or offsets, if they differ.
+    fn spread(&self) -> Option<(u64, u64)> {
+        Some(self.numbers.clone().into_inner()).filter(|(least, most)| least < most)
+    }
+
+    fn size(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, ", {} B{}", self.bytes, if self.count > 1 { " in all" } else { "" })
+    }
 }
 
-fn peer(f: &mut Formatter<'_>, peer: &PeerState) -> fmt::Result {
+fn peer(f: &mut Formatter<'_>, peer: &PeerState, counts: Option<&Counts>) -> fmt::Result {
     match &peer.path {
         Some(path) => write!(f, "{}: {path}", peer.state)?,
         None => write!(f, "{}: {}", peer.state, peer.name)?,
     }
-    let Counters { messages_sent, bytes_sent, messages_received, bytes_received, .. } =
-        peer.counters;
-    write!(f, "\n      messages sent {messages_sent} ({bytes_sent} B), ")?;
-    write!(f, "received {messages_received} ({bytes_received} B)")?;
+    match (counts, peer.counters) {
+        (Some(counts), _) => activity(f, counts)?,
+        // A peer that has ended has no metrics of its own.
+        (None, Counters { messages_sent, bytes_sent, messages_received, bytes_received, .. }) => {
+            write!(f, "\n      messages sent {messages_sent} ({bytes_sent} B), ")?;
+            write!(f, "received {messages_received} ({bytes_received} B)")?
+        }
+    }
     let Credit { to_send, window, kept, .. } = peer.credit;
     match &peer.error {
-        Some(error) => write!(f, "; {error}"),
-        None => write!(f, "; credit to send {to_send} B; it has used {kept} of {window} B here"),
+        Some(error) => write!(f, "\n      {error}"),
+        None => {
+            write!(f, "\n      credit to send {to_send} B; it has used {kept} of {window} B here")
+        }
+    }?;
+    counts.filter(|counts| counts.credit_stalls > 0).map_or(Ok(()), |counts| {
+        write!(f, "; waits for credit {} ({})", counts.credit_stalls, rounded(counts.credit_wait))
+    })
+}
+
+fn activity(f: &mut Formatter<'_>, counts: &Counts) -> fmt::Result {
+    for (kind, traffic) in counts.by_kind().filter(|&(_, it)| *it != Traffic::default()) {
+        let Traffic { sent, received, bytes_sent, bytes_received, .. } = traffic;
+        write!(f, "\n      {kind}: sent {sent}, received {received}; ")?;
+        write!(f, "{bytes_sent} B out, {bytes_received} B in")?;
     }
+    let mut separator = "\n      errors:";
+    counts.errors.by_kind().filter(|&(.., count)| count > 0).try_for_each(|(_, kind, count)| {
+        write!(f, "{} {kind} {count}", std::mem::replace(&mut separator, ","))
+    })
 }
 
 struct Names<'a>(HashMap<Peer, &'a str>);
@@ -102,26 +158,54 @@ impl Names<'_> {
         })
     }
 
-    fn pending(&self, f: &mut Formatter<'_>, it: &Pending) -> fmt::Result {
-        write!(f, "{} old: {}", age(it.age), it.kind)?;
+    fn pending(&self, f: &mut Formatter<'_>, group: &Group<Pending>) -> fmt::Result {
+        let it = &group.oldest;
+        group.start(f, it.age)?;
+        f.write_str(it.kind)?;
         match (it.kind, it.peer) {
             ("receive", None) => f.write_str(" from any peer")?,
             (_, None) => {}
-            ("receive", Some(peer)) => write!(f, " from {}", self.of(peer))?,
+            ("receive" | "get", Some(peer)) => write!(f, " from {}", self.of(peer))?,
             (_, Some(peer)) => write!(f, " to {}", self.of(peer))?,
         }
-        it.label.into_iter().try_for_each(|it| label(f, it))?;
-        if it.len > 0 {
-            write!(f, ", {} B", it.len)?;
+        it.region.iter().try_for_each(|&key| write!(f, ", region {}", region_name(key)))?;
+        match (it.label, it.offset, group.spread()) {
+            (Some(Label { channel, ignore: 0, .. }), _, Some((least, most))) => {
+                write!(f, ", tags {least} to {most}, channel {channel}")?
+            }
+            (Some(Label { channel, ignore, .. }), _, Some((least, most))) => {
+                write!(f, ", tags {least:#x} to {most:#x} ignoring {ignore:#x}, channel {channel}")?
+            }
+            (Some(label), ..) => write!(f, ", {label}")?,
+            (_, _, Some((least, most))) => write!(f, ", offsets {least} to {most}")?,
+            (_, Some(offset), _) => write!(f, ", offset {offset}")?,
+            (None, None, None) => {}
         }
-        it.request.iter().try_for_each(|_| write!(f, ", token {}", it.token))?;
-        write!(f, "; waits for {}", it.waits_for)
+        if group.bytes > 0 {
+            group.size(f)?;
+        }
+        if it.request.is_some() && group.count == 1 {
+            write!(f, ", token {}", it.token)?;
+        }
+        match &it.held_up_by[..] {
+            [] => write!(f, "; waits for {}", it.waits_for),
+            [first, rest @ ..] => {
+                write!(f, "; held up by {first}")?;
+                rest.iter().take(MOST_LINES).try_for_each(|name| write!(f, ", {name}"))
+            }
+        }
     }
 
-    fn unmatched(&self, f: &mut Formatter<'_>, it: &Unmatched) -> fmt::Result {
-        let (status, tag) = (it.status, it.status.tag);
-        write!(f, "{} old: from {}", age(it.age), self.of(status.peer))?;
-        write!(f, ", tag {tag} ({tag:#x}), channel {}, {} B", status.channel, status.len)?;
+    fn unmatched(&self, f: &mut Formatter<'_>, group: &Group<Unmatched>) -> fmt::Result {
+        let (it, tag) = (&group.oldest, group.oldest.status.tag);
+        group.start(f, it.age)?;
+        write!(f, "from {}", self.of(it.status.peer))?;
+        match group.spread() {
+            Some((least, most)) => write!(f, ", tags {least} to {most}")?,
+            None => write!(f, ", tag {tag} ({tag:#x})")?,
+        }
+        write!(f, ", channel {}", it.status.channel)?;
+        group.size(f)?;
         f.write_str(if it.is_claimed { "; claimed" } else { "" })?;
         f.write_str(if it.is_rendezvous { "; its sender waits" } else { "" })
     }

@@ -88,7 +88,6 @@ impl Meters {
     }
 }
 
-#[allow(dead_code)]
 impl Streams {
     /// Zeros once the peer has gone.
     pub fn totals(&self, peer: Peer) -> Totals {

@@ -40,6 +40,8 @@ pub(crate) struct Teams {
     unchecked: usize,
     arrivals: u64,
     added_since_sweep: usize,
+    /// The collectives that succeeded in the teams which have been swept.
+    succeeded: u64,
     /// Blame frames whose tags no team has, oldest first.
     early: VecDeque<(u64, Peer, Blame)>,
     /// The network would compute a hash at each look, which is too slow for each access.
@@ -81,7 +83,9 @@ impl Teams {
             if run.is_spent() && run.is_broken() {
                 run.discard_messages(protocol);
             }
-            !run.is_spent()
+            let is_spent = run.is_spent();
+            self.succeeded += if is_spent { run.succeeded } else { 0 };
+            !is_spent
         });
         self.broken.retain(|&slot| self.runs.contains(slot));
     }
@@ -229,6 +233,11 @@ impl Teams {
         }
         self.unchecked = self.unchecked.saturating_sub(BROKEN_AT_ONCE);
         self.unchecked > 0
+    }
+
+    /// How many collectives have succeeded, in all the teams that there have been.
+    pub fn succeeded(&self) -> u64 {
+        self.succeeded + self.runs.iter().map(|(_, run)| run.succeeded).sum::<u64>()
     }
 
     pub fn survey(&self) -> Vec<TeamState> {

@@ -77,7 +77,7 @@ impl Worker {
             found = worker.network.protocol.probe(&selector);
             !matches!(found, Ok(None))
         });
-        found?.ok_or_else(|| error::plain(ErrorKind::TimedOut))
+        found?.ok_or_else(|| self.network.protocol.overdue_probe(&selector))
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod guests;
 mod hold_off;
 mod leaving;
 mod messages;
+mod metrics;
 mod one_sided;
 mod pacer;
 mod peers;
@@ -87,6 +88,7 @@ pub struct Worker {
     hold_off: HoldOff,
     pacer: Pacer,
     linger: Duration,
+    made_at: Instant,
     pub(crate) join_timeout: Duration,
     pub(crate) birth: Birth,
     not_sync: PhantomData<Cell<()>>,
@@ -120,6 +122,7 @@ impl Worker {
             hold_off: HoldOff::default(),
             pacer: Pacer::default(),
             linger: tuning.linger,
+            made_at: Instant::now(),
             join_timeout: tuning.join_timeout,
             birth,
             not_sync: PhantomData,

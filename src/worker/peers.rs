@@ -97,7 +97,8 @@ impl Worker {
         self.network.path(peer)
     }
 
-    /// What has crossed a peer's link, or `None` if the peer ended long ago.
+    /// The messages that have crossed a peer's link, or `None` if the peer ended long ago.
+    /// [`peer_metrics`](Self::peer_metrics) also has streams and one-sided access.
     pub fn counters(&self, peer: Peer) -> Option<Counters> {
         self.network.protocol.counters(peer)
     }

@@ -3,6 +3,7 @@
 macro_rules! accesses_on_every_link {
     ($link:expr) => {
         tests! { $link;
+            counting::each_access_that_succeeds_is_counted_once,
             denials::a_range_outside_the_region_is_denied,
             denials::each_operation_needs_its_own_right_and_no_other,
             lists::scattered_pieces_land_in_their_places_and_nowhere_else,

@@ -9,6 +9,7 @@ mod ending;
 mod hardship;
 mod huge;
 mod matching;
+mod metrics;
 mod moving;
 mod nothing;
 mod one_sided;
@@ -30,8 +31,8 @@ use active::{
     unanswered,
 };
 use one_sided::{
-    arrays, atomics, copies, denials, interrupting, lists, ordering, replaying, reports, revoking,
-    sharing, signals, tallies,
+    arrays, atomics, copies, counting, denials, interrupting, lists, ordering, replaying, reports,
+    revoking, sharing, signals, tallies,
 };
 use streams::{ending as stream_ending, flow, malformed, model, opening, waiting};
 

@@ -43,6 +43,7 @@ macro_rules! promises_of_every_link {
             matching::a_synchronous_send_waits_for_its_receive_and_a_plain_one_does_not,
             matching::a_claimed_message_is_for_its_claim_alone,
             matching::counters_tell_what_crossed,
+            metrics::each_kind_of_message_is_counted_once_on_each_side,
             cancelling::a_stopped_receive_returns_its_buffer_and_takes_nothing,
             cancelling::only_a_receive_without_a_message_is_cancelled_as_unmatched,
             cancelling::a_stopped_send_that_was_not_matched_is_withdrawn,

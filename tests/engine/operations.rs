@@ -125,6 +125,7 @@ fn a_listener_is_dialled_by_host_and_port() {
         let done = block_on(client.receive_vec(Selector::any().from(peer)));
         assert_eq!(done.buffer.into_vec(), [7]);
         assert_eq!(block_on(client.counters(peer)).unwrap().unwrap().messages_received, 1);
+        assert_eq!(block_on(client.metrics()).unwrap().peers[0].counts.tagged.received, 1);
         let transport = block_on(client.path(peer)).unwrap().unwrap().transport;
         assert_eq!(transport == Transport::Shm, transports.contains("shm"));
         assert!(block_on(client.dial("127.0.0.1")).result.is_err());

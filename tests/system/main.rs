@@ -37,6 +37,7 @@ mod inheriting;
 mod injected;
 mod keys;
 mod limits;
+mod logging;
 mod manners;
 mod memory;
 mod moving;

@@ -19,7 +19,7 @@ fn die_of_sigpipe(_: &mut Node) {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 }
 
-fn redirect(to: &impl AsRawFd, descriptors: &[i32]) {
+pub fn redirect(to: &impl AsRawFd, descriptors: &[i32]) {
     for &fd in descriptors {
         // SAFETY: nothing owns the standard descriptors.
         assert_eq!(unsafe { libc::dup2(to.as_raw_fd(), fd) }, fd);

@@ -392,7 +392,7 @@ typedef struct selvedge_path_t {
     const char *shared_method;
 } selvedge_path_t;
 
-// What has crossed a peer's link.
+// The messages that have crossed a peer's link. selvedge_metrics_t also has streams and accesses.
 typedef struct selvedge_counters_t {
     // Messages put on the link, eager and rendezvous.
     uint64_t messages_sent;
@@ -415,6 +415,69 @@ typedef struct selvedge_counters_t {
     // Active messages that found no handler.
     uint64_t unhandled;
 } selvedge_counters_t;
+
+// The operations of one kind. Bytes are payload, and count in the direction in which they travel.
+typedef struct selvedge_traffic_t {
+    // Operations that this side began.
+    uint64_t sent;
+    // Operations that the peer began.
+    uint64_t received;
+    // Bytes that went to the peer.
+    uint64_t bytes_sent;
+    // Bytes that came from it. A get is sent, and its bytes are received.
+    uint64_t bytes_received;
+} selvedge_traffic_t;
+
+// What a worker has done with one peer, or with all. No figure ever goes down. An access counts at
+// its target only if it comes in frames, and then once for each frame.
+typedef struct selvedge_metrics_t {
+    // Tagged messages.
+    selvedge_traffic_t tagged;
+    // Active messages that want no reply.
+    selvedge_traffic_t active;
+    // Those that want one.
+    selvedge_traffic_t calls;
+    // The answers to calls, refusals included.
+    selvedge_traffic_t replies;
+    // The program's writes to streams, and its reads from them.
+    selvedge_traffic_t streams;
+    // Puts.
+    selvedge_traffic_t puts;
+    // Gets.
+    selvedge_traffic_t gets;
+    // Atomics, on words and arrays.
+    selvedge_traffic_t atomics;
+    // Lists of puts or gets.
+    selvedge_traffic_t lists;
+    // The messages that collectives are made of.
+    selvedge_traffic_t collectives;
+    // Failed operations by their codes, as in errors[-SELVEDGE_ERROR_TIMED_OUT]. errors[0] is the sum.
+    uint64_t errors[32];
+    // Streams that this side opened.
+    uint64_t streams_opened;
+    // Streams that the peer opened.
+    uint64_t streams_accepted;
+    // How often sending stopped for lack of credit.
+    uint64_t credit_stalls;
+    // For how many nanoseconds in all.
+    uint64_t credit_wait;
+    // Short messages that went by rendezvous, since the peer had no more credit to give.
+    uint64_t sent_without_credit;
+    // Messages that arrived before any receive wanted them.
+    uint64_t unexpected;
+    // Active messages and calls that found no handler.
+    uint64_t unhandled;
+    // How often a link went on after losing a lane or a queue pair.
+    uint64_t failovers;
+    // Nanoseconds since the worker was made. This and the rest are 0 for one peer.
+    uint64_t uptime;
+    // Links that have come up, whichever side dialled.
+    uint64_t peers_arrived;
+    // Peers that have died or could not be reached.
+    uint64_t peers_failed;
+    // Collectives that have succeeded on this rank.
+    uint64_t collectives_completed;
+} selvedge_metrics_t;
 
 // How a tagged message is labelled and sent.
 typedef struct selvedge_send_options_t {
@@ -922,6 +985,21 @@ int selvedge_counters(selvedge_worker_t *worker,
 // and as one line of JSON. Either may be NULL. They last until the worker's next
 // selvedge_snapshot.
 int selvedge_snapshot(selvedge_worker_t *worker, const char **text, const char **json);
+
+// Says what the worker has done so far, with all the peers that it has had.
+int selvedge_metrics(selvedge_worker_t *worker,
+                     selvedge_metrics_t *metrics,
+                     size_t metrics_size);
+
+// Says what it has done with one peer. Returns 1, or 0 if the peer is unknown or has ended.
+int selvedge_peer_metrics(selvedge_worker_t *worker,
+                          selvedge_peer_t peer,
+                          selvedge_metrics_t *metrics,
+                          size_t metrics_size);
+
+// Gives the metrics of the worker and of its 64 busiest peers, as a page of Prometheus's text
+// format. It lasts until the worker's next selvedge_prometheus.
+int selvedge_prometheus(selvedge_worker_t *worker, const char **text);
 
 // Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 //

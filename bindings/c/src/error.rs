@@ -92,7 +92,11 @@ fn meaning(code: c_int) -> &'static CStr {
 }
 
 pub(crate) fn code_of(error: &Error) -> c_int {
-    match error.kind() {
+    code_of_kind(error.kind())
+}
+
+pub(crate) fn code_of_kind(kind: ErrorKind) -> c_int {
+    match kind {
         ErrorKind::WouldBlock => SELVEDGE_ERROR_WOULD_BLOCK,
         ErrorKind::Truncated => SELVEDGE_ERROR_TRUNCATED,
         ErrorKind::Cancelled => SELVEDGE_ERROR_CANCELLED,

@@ -26,6 +26,8 @@ mod worker;
 mod peers;
 mod reports;
 
+mod metrics;
+
 mod options;
 mod status;
 

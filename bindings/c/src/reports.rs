@@ -55,7 +55,7 @@ pub struct selvedge_path_t {
     shared_method: *const c_char,
 }
 
-/// What has crossed a peer's link.
+/// The messages that have crossed a peer's link. selvedge_metrics_t also has streams and accesses.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct selvedge_counters_t {

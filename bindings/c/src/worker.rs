@@ -46,6 +46,7 @@ pub(crate) struct Lent {
     pub event: Loans,
     pub path: Loans,
     pub snapshot: Loans,
+    pub prometheus: Loans,
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! The table of peers. Each peer is a bundle of parts, and each part keeps its own state.
 
 mod backlog;
+mod ledger;
 mod lifecycle;
 mod port;
 mod receipts;
@@ -9,9 +10,10 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use backlog::Backlog;
+pub use ledger::Counters;
+pub(crate) use ledger::{Class, Lack, Ledger, Motion};
 use lifecycle::Lifecycle;
 pub(crate) use lifecycle::Phase;
-pub use port::Counters;
 pub(crate) use port::Port;
 use receipts::Receipts;
 
@@ -21,7 +23,7 @@ use crate::link::Link;
 use crate::list::List;
 use crate::rendezvous::{Receiver, Sender};
 use crate::rma::{Initiator, Target};
-use crate::{Error, ErrorKind, Outcome, Peer, error};
+use crate::{Counts, Error, ErrorKind, Outcome, Peer, error};
 
 /// A slot is reused only after this many later peers have ended, so that a handle to a peer that
 /// ended lately still gives the full cause.
@@ -141,17 +143,21 @@ pub(crate) struct Peers<L> {
     /// The slots of the peers whose links are polled. The others' links say when to come back.
     active: Vec<u32>,
     retired: VecDeque<u32>,
+    /// The sums of the ledgers of the peers whose slots have been reused.
+    forgotten: Box<Counts>,
     generation: u32,
 }
 
 impl<L: Link> Peers<L> {
     pub fn new(generation: u32) -> Self {
-        Self { slots: Vec::new(), active: Vec::new(), retired: VecDeque::new(), generation }
+        let (slots, active, retired, forgotten) = Default::default();
+        Self { slots, active, retired, forgotten, generation }
     }
 
     pub fn add(&mut self, name: String) -> Peer {
         self.generation = self.generation.wrapping_add(1);
         let reused = (self.retired.len() > REMEMBERED).then(|| self.retired.pop_front()).flatten();
+        reused.inspect(|&slot| self.forget(slot));
         let slot = reused.unwrap_or(self.slots.len() as u32);
         let state = PeerState::new(Peer::new(slot, self.generation), name);
         match reused {
@@ -159,6 +165,16 @@ impl<L: Link> Peers<L> {
             None => self.slots.push(state),
         }
         self[slot].peer
+    }
+
+    /// Out of line, so that the counts and a new peer's state are not on a small stack together.
+    #[inline(never)]
+    fn forget(&mut self, slot: u32) {
+        self.forgotten.add_ledger(&self.slots[slot as usize].port.counters.counts(None));
+    }
+
+    pub fn forgotten(&self) -> &Counts {
+        &self.forgotten
     }
 
     /// Offers an ended peer's slot for reuse, once nothing refers to it.

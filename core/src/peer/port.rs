@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::{Class, Lack, Ledger};
 use crate::frame::Header;
 use crate::link::{Direct, Glance, Incoming, Limits, Link, Put};
 use crate::memory::{Body, Span};
@@ -12,47 +13,6 @@ use crate::{MAX_RENDEZVOUS, MAX_TRY_SEND, Request, Violation};
 
 /// No peer that reads its link causes this many control frames to queue up.
 const MAX_CONTROLS: usize = 8 * MAX_RENDEZVOUS;
-
-/// What has crossed the link to one peer.
-// A count and its bytes lie apart, or the compiler would add to both as one vector, which is slower.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Messages put on the link, eager and rendezvous. Each frame of an access counts as one.
-    pub messages_sent: u64,
-    /// Those of them that went by rendezvous.
-    pub rendezvous_sent: u64,
-    /// The sum of the lengths of the messages sent.
-    pub bytes_sent: u64,
-    /// Messages that were short enough to go eagerly, but found no credit.
-    pub sent_without_credit: u64,
-    /// Messages that have arrived, whether or not a receive has taken them.
-    pub messages_received: u64,
-    /// Those of them that came by rendezvous.
-    pub rendezvous_received: u64,
-    /// The sum of the lengths of the messages that have arrived.
-    pub bytes_received: u64,
-    /// Messages that were copied, or read by RDMA, straight from the sender's buffer.
-    pub received_directly: u64,
-    /// Messages that arrived before any receive wanted them.
-    pub arrived_unmatched: u64,
-    /// Active messages that found no handler, or whose handler panicked.
-    pub unhandled: u64,
-}
-
-impl Counters {
-    #[inline(always)]
-    pub(crate) fn count_sent(&mut self, len: usize) {
-        self.messages_sent += 1;
-        self.bytes_sent = self.bytes_sent.wrapping_add(len as u64);
-    }
-
-    #[inline(always)]
-    pub(crate) fn count_received(&mut self, len: usize) {
-        self.messages_received += 1;
-        self.bytes_received = self.bytes_received.wrapping_add(len as u64);
-    }
-}
 
 pub(crate) struct Port<L> {
     link: Option<L>,
@@ -69,7 +29,7 @@ pub(crate) struct Port<L> {
     is_busy: bool,
     /// Control frames need no credit, and go before the backlog. Some have a word for a body.
     controls: VecDeque<(Header, Option<u64>)>,
-    pub counters: Counters,
+    pub counters: Ledger,
     /// Rounds of service that did something.
     steps: u64,
 }
@@ -85,7 +45,7 @@ impl<L: Link> Port<L> {
             is_held: false,
             is_busy: false,
             controls: VecDeque::new(),
-            counters: Counters::default(),
+            counters: Ledger::default(),
             steps: 0,
         }
     }
@@ -99,6 +59,19 @@ impl<L: Link> Port<L> {
     /// Forgets what has yet to be sent, since the peer has ended.
     pub fn shut(&mut self) {
         (self.is_clear, self.is_held, self.controls) = (false, false, VecDeque::new());
+        self.resume(Lack::Eager);
+        self.resume(Lack::Active);
+    }
+
+    /// Notes that a send has been turned back for lack of credit.
+    #[cold]
+    pub fn stall(&mut self, lack: Lack) {
+        self.counters.stall(lack, || self.link.as_ref()?.now());
+    }
+
+    /// Notes that such credit has come.
+    pub fn resume(&mut self, lack: Lack) {
+        self.counters.resume(lack, || self.link.as_ref()?.now());
     }
 
     pub fn take_link(&mut self) -> Option<L> {
@@ -120,7 +93,7 @@ impl<L: Link> Port<L> {
 
     /// The link, and the counters of what is read from it.
     #[inline(always)]
-    pub fn reading(&mut self) -> Option<(&mut L, &mut Counters)> {
+    pub fn reading(&mut self) -> Option<(&mut L, &mut Ledger)> {
         Some((self.link.as_mut()?, &mut self.counters))
     }
 
@@ -188,12 +161,18 @@ impl<L: Link> Port<L> {
     ///
     /// # Safety
     /// As for [`Link::lend`].
-    pub unsafe fn lend_message(&mut self, header: Header, body: Span, lender: Request) -> Put {
+    pub unsafe fn lend_message(
+        &mut self,
+        header: Header,
+        body: Span,
+        class: Class,
+        lender: Request,
+    ) -> Put {
         // SAFETY: the caller keeps `body` valid for the length of the loan.
         if !unsafe { self.lend(header, body, lender.0) } {
             return Put::Full;
         }
-        self.counters.count_sent(body.len());
+        self.counters.count_sent(class, body.len());
         self.hold();
         Put::Held
     }
@@ -278,10 +257,16 @@ impl<L: Link> Port<L> {
 
     /// Puts a frame that receipts count, as a message of `len` bytes.
     #[inline(always)]
-    pub fn put_message(&mut self, header: Header, body: impl Body, len: usize, batch: bool) -> Put {
+    pub fn put_message(
+        &mut self,
+        header: Header,
+        body: impl Body,
+        (class, len): (Class, usize),
+        batch: bool,
+    ) -> Put {
         let put = self.put(header, body, batch);
         if put != Put::Full {
-            self.counters.count_sent(len);
+            self.counters.count_sent(class, len);
         }
         put
     }

@@ -1,6 +1,8 @@
 //! What the layer above has of the protocol besides messages: operations that it carries out
 //! itself, frames of its own, and holds on links.
 
+use std::borrow::Cow;
+
 use super::{Protocol, Target};
 use crate::credit::{Charge, OPERATION_COST};
 use crate::frame::Header;
@@ -10,18 +12,28 @@ use crate::request::{Finished, Queue, State};
 use crate::{Claim, Envelope, Error, ErrorKind, Outcome, Parting, Peer, Request, Selector, Status};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
-    /// Accepts an operation that the caller carries out. It can be cancelled like any other.
-    pub fn begin_external(&mut self, token: u64) -> Request {
-        let op = self.requests.start_bare(Peer::NONE, token, State::External);
+    /// Accepts an operation that the caller carries out. It can be cancelled like any other. `what`
+    /// describes it, as in "dial to …".
+    pub fn begin_external(&mut self, token: u64, what: Cow<'static, str>) -> Request {
+        self.begin_described(token, State::External, what)
+    }
+
+    fn begin_described(&mut self, token: u64, state: State, what: Cow<'static, str>) -> Request {
+        let op = self.requests.start_bare(Peer::NONE, token, state);
+        self.requests[op].side = self.descriptions.insert(what);
         self.requests[op].request()
     }
 
     /// Accepts an operation that the layer above ends when it is served. If it is cancelled, it
     /// ends at once with `outcome`, and `next_cancelled` tells of that.
-    pub fn begin_for_above(&mut self, token: u64, outcome: Outcome) -> Request {
+    pub fn begin_for_above(
+        &mut self,
+        token: u64,
+        outcome: Outcome,
+        what: Cow<'static, str>,
+    ) -> Request {
         self.raising.use_above();
-        let op = self.requests.start_bare(Peer::NONE, token, State::Above(outcome));
-        self.requests[op].request()
+        self.begin_described(token, State::Above(outcome), what)
     }
 
     /// Ends an external operation, unless it was cancelled meanwhile.
@@ -29,6 +41,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let is_external =
             |&op: &_| matches!(self.requests[op].state, State::External | State::Above(_));
         if let Some(op) = self.requests.pending(request).filter(is_external) {
+            self.descriptions.remove(self.requests[op].side);
             let result = result.map(|peer| self.requests[op].peer = peer);
             self.requests.finish(op, result);
         }
@@ -109,7 +122,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     #[inline(always)]
     pub fn next_payload(&mut self, queue: Queue) -> Option<Finished<M>> {
+        let peer = self.requests.oldest(queue)?.peer;
         let finished = self.requests.next(queue)?;
+        if let Err(error) = &finished.result {
+            self.requests.failures.count(peer, error);
+        }
         if let Some((peer, bytes)) = self.payload_charges.remove(&finished.request) {
             self.discharge(peer, Charge::Transfer(bytes));
         }

@@ -40,6 +40,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         // SAFETY: the caller vouches for `local`.
         unsafe {
             (initiator.act_on_hot(port, &access.op(verb), local))
+                .inspect(|_| access.op(verb).count(&mut port.counters, local.len(), false))
                 .or_else(|| self.act_afresh(access.peer.slot(), &access.op(verb), local, batch))
         }
     }
@@ -60,6 +61,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         // SAFETY: the caller vouches for `local`.
         let (old, is_under_way) = unsafe { initiator.act(port, op, local, batch) }?;
+        op.count(&mut port.counters, local.len(), false);
         if is_under_way {
             self.list_as_unsettled(slot);
         }
@@ -109,10 +111,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
         let PeerState { port, initiator, .. } = &mut self.peers[peer.slot()];
         if initiator.take_cut() {
-            return Err(revoked(peer).with_outcome(Outcome::Unknown));
+            return Err(self.count_failure(peer, revoked(peer).with_outcome(Outcome::Unknown)));
         }
         match initiator.obstacle(port, peer, op, bytes.len()) {
-            Obstacle::Denied(error) => return Err(error),
+            Obstacle::Denied(error) => return Err(self.count_failure(peer, error)),
+            // The attach that found this out has been counted as the failure.
             Obstacle::UnknownKey => return Err(self.unknown_key(peer)),
             Obstacle::NeedsCopy => return self.post_access(peer, *op, copy_of(bytes)?),
             Obstacle::Unattached => {

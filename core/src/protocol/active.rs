@@ -15,7 +15,7 @@ use crate::handle::MessageId;
 use crate::link::{Link, Put};
 use crate::matching::Content;
 use crate::memory::{Body, Gather, Joined, Memory, Span, try_copy};
-use crate::peer::{PeerState, Port};
+use crate::peer::{Class, Lack, PeerState, Port};
 use crate::rendezvous::parse_rts;
 use crate::request::{Queue, Slot};
 use crate::{
@@ -36,7 +36,8 @@ fn put_active<L: Link>(
         return Put::Full;
     }
     let frame = Header::of_active(kind::ACTIVE, status, header.len());
-    let put = port.put_message(frame, Joined(header, payload), status.len, batch);
+    let counted = (Class::of_active(status.immediate.is_some()), status.len);
+    let put = port.put_message(frame, Joined(header, payload), counted, batch);
     if put != Put::Full {
         credit.spend(header.len() + status.len);
     }
@@ -78,7 +79,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 state.awaits_room |= state.active_credit.is_open();
                 return Err(error::plain(ErrorKind::WouldBlock));
             }
-            check_header(active.header)?;
+            check_header(active.header).map_err(|error| self.count_failure(active.peer, error))?;
             self.look_for_active_credit(active.peer);
             self.clear_for_try(active.peer, active.header.len() + payload.len())?;
         }
@@ -88,7 +89,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     /// Reads the link if there is no active credit, since a grant may be waiting there.
     #[cold]
     fn look_for_active_credit(&mut self, peer: Peer) {
-        if self.peers.get(peer).is_some_and(|state| !state.active_credit.is_open()) {
+        if let Some(state) = self.peers.get_mut(peer).filter(|it| !it.active_credit.is_open()) {
+            state.port.stall(Lack::Active);
             // A parked link would not report the frames that this reads.
             self.peers.schedule(peer.slot());
             self.drain(peer.slot());
@@ -148,13 +150,16 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let PeerState { port, active_credit, backlog, sender, .. } = &mut self.peers[slot];
         let record = &self.requests[send];
         let (header, len) = (backlog.header(record.side), record.len);
+        if !active_credit.is_open() {
+            port.stall(Lack::Active);
+            return false;
+        }
         if len.saturating_add(header.len()) <= port.limits().longest_frame() {
             let payload = Gather { memory: &record.memory, len };
             let put = put_active((port, active_credit), &record.status(), header, payload, true);
             return self.after_launch(send, put, false);
         }
-        let has_started =
-            active_credit.is_open() && sender.start(port, &mut self.requests, send, header);
+        let has_started = sender.start(port, &mut self.requests, send, header);
         if has_started {
             active_credit.spend(header.len());
         }
@@ -174,7 +179,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if frame.kind() != kind::ACTIVE {
             return self.on_active_rts(slot, frame, rest).map(Some);
         }
-        state.port.counters.count_received(rest.len());
+        state.port.counters.count_received(Class::of_active(frame.has(flag::CALL)), rest.len());
         Ok(None)
     }
 
@@ -183,7 +188,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         // SAFETY: it is a slice.
         let (rts, len) = unsafe { parse_rts(frame, Span::of(rest)) }?;
         let status = active_status(self.peers[slot].peer, frame.channel(), len);
-        let message = self.keep_rts(slot, status, rts)?;
+        let message =
+            self.keep_rts(slot, (Class::of_active(frame.has(flag::CALL)), status), rts)?;
         Ok(Claim { message: self.unexpected.id(message), status })
     }
 

@@ -24,7 +24,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         operands: &[u8],
     ) -> Result<(), Error> {
         if !atomic.takes(operands.len()) {
-            return Err(misfit(atomic, operands.len()));
+            return Err(self.count_failure(access.peer, misfit(atomic, operands.len())));
         }
         self.try_access(access, Verb::UpdateArray(atomic), operands)
     }

@@ -48,7 +48,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 receiver.evict_sender(&mut scope, op);
                 self.peers.schedule(slot);
             } else {
-                self.cancel(record.request(), ErrorKind::TimedOut);
+                self.cancel_with(record.request(), self.overdue(record));
             }
             any = true;
         }
@@ -57,6 +57,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Ends an operation with an error of `kind`, unless it has ended already.
     pub fn cancel(&mut self, request: Request, kind: ErrorKind) {
+        self.cancel_with(request, error::plain(kind));
+    }
+
+    fn cancel_with(&mut self, request: Request, error: Error) {
         if let Some(record) = self.requests.pending(request).map(|op| &self.requests[op])
             && matches!(record.state, State::Send(state) if state != SendState::Queued)
         {
@@ -66,7 +70,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.service(slot);
         }
         let Some(op) = self.requests.pending(request) else { return };
-        let (record, error) = (&self.requests[op], error::plain(kind));
+        let (record, kind) = (&self.requests[op], error.kind());
         let slot = record.peer.slot();
         match record.state {
             State::Free | State::Starting | State::Done | State::Failed | STOPPING => {}
@@ -80,18 +84,19 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             State::Link(state) => self.cancel_on_link(slot, op, state, error),
             State::Call => {
                 let parts = self.calls.parts(record.side);
-                parts.into_iter().flatten().for_each(|part| self.cancel(part, kind));
+                parts.into_iter().flatten().for_each(|part| self.cancel_with(part, error.clone()));
             }
-            State::Notifying => self.cancel(self.notifying[record.side].part, kind),
+            State::Notifying => self.cancel_with(self.notifying[record.side].part, error),
             State::TallyWatch => {
                 let tally = Tally(record.order);
                 self.requests.fail(op, error);
                 self.tallies.note_cancelled(&self.requests, tally);
             }
-            State::FlushOfAll | State::External => self.requests.fail(op, error),
+            State::FlushOfAll => self.requests.fail(op, error),
+            State::External => self.finish_external(request, Err(error)),
             State::RegionFlush => self.requests.fail(op, error.with_outcome(Outcome::Unknown)),
             State::Above(outcome) => {
-                self.requests.fail(op, error.with_outcome(outcome));
+                self.finish_external(request, Err(error.with_outcome(outcome)));
                 self.notices.cancel(request, kind);
             }
             State::Delegated => self.notices.cancel(request, kind),

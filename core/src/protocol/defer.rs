@@ -7,7 +7,7 @@ use crate::credit::{Charge, Deferred, Load};
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::{Memory, Span, copy};
-use crate::peer::PeerState;
+use crate::peer::{Lack, PeerState};
 use crate::request::{Purpose, State};
 use crate::{Peer, Status, Violation};
 
@@ -128,9 +128,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn on_active_credit(&mut self, slot: u32, grant: Header) {
-        let PeerState { active_credit, backlog, .. } = &mut self.peers[slot];
+        let PeerState { port, active_credit, backlog, .. } = &mut self.peers[slot];
         self.notices.add_news(!active_credit.is_open());
         active_credit.on_grant(grant);
+        if active_credit.is_open() {
+            port.resume(Lack::Active);
+        }
         if active_credit.is_deferred() {
             backlog.let_replies_pass(&mut self.requests);
         }

@@ -12,7 +12,7 @@ use crate::link::{Link, Take};
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Memory, Span};
 use crate::notices::Notices;
-use crate::peer::{Counters, PeerState};
+use crate::peer::{Class, Ledger, PeerState};
 use crate::request::{Requests, Slot};
 use crate::{Peer, cold};
 
@@ -22,7 +22,7 @@ struct Delivery<'a, L, M> {
     /// How many messages had arrived before this run of them.
     before: u64,
     window: &'a mut Window,
-    counters: &'a mut Counters,
+    counters: &'a mut Ledger,
     requests: &'a mut Requests<M>,
     posted: &'a mut Posted,
     unexpected: &'a mut Unexpected,
@@ -99,7 +99,7 @@ impl<L, M: Memory> Delivery<'_, L, M> {
                     self.unexpected.note_match(arrival);
                     self.window.spend(cost(status.len));
                     self.window.owe(cost(status.len));
-                    self.counters.count_received(status.len);
+                    self.counters.count_received(Class::of_channel(status.channel), status.len);
                 },
             )
         };
@@ -135,7 +135,7 @@ impl<L, M: Memory> Delivery<'_, L, M> {
             return Take::No;
         }
         window.spend(cost);
-        counters.count_received(status.len);
+        counters.count_received(Class::of_channel(status.channel), status.len);
         Take::Yes
     }
 }

@@ -5,7 +5,7 @@ use crate::credit::cost;
 use crate::frame::{Header, flag, kind, words};
 use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span};
-use crate::peer::PeerState;
+use crate::peer::{Class, PeerState};
 use crate::request::{ReceiveState, State};
 use crate::rma::Turn;
 use crate::segments::{Batch, Segment};
@@ -154,7 +154,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.reports.add(peer, header, word);
                 self.notices.add_news(true);
             }
-            kind::NUDGE if header.has(flag::REMOTE) => port.counters.count_received(0),
+            kind::NUDGE if header.has(flag::REMOTE) => {
+                port.counters.count_received(Class::Access, 0)
+            }
             kind::NUDGE => {}
             kind::FLUSH => self.on_flush(slot),
             kind::RECEIPT => self.on_receipt(slot, header.a)?,

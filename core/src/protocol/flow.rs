@@ -5,7 +5,7 @@ use crate::credit::{CREDIT_FLOOR, Credit, Window};
 use crate::frame::Header;
 use crate::link::Link;
 use crate::memory::Memory;
-use crate::peer::PeerState;
+use crate::peer::{Lack, PeerState};
 use crate::{Peer, Violation};
 
 impl<L: Link, M: Memory> Protocol<L, M> {
@@ -48,7 +48,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub(super) fn on_credit(&mut self, slot: u32, grant: Header) {
-        let credit = &mut self.peers[slot].credit;
+        let PeerState { port, credit, .. } = &mut self.peers[slot];
+        port.resume(Lack::Eager);
         self.notices.add_news(credit.is_awaited());
         credit.on_grant(grant);
     }

@@ -23,7 +23,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
 
     /// Sends with no completion.
     pub fn post(&mut self, envelope: Envelope, memory: M) -> Result<(), Error> {
-        super::send::check_channel(envelope.channel)?;
+        super::send::check_channel(envelope.channel)
+            .map_err(|error| self.count_failure(envelope.peer, error))?;
         self.post_by(envelope.status(0), envelope.deadline, memory, |protocol, send| {
             protocol.queue_tagged(send, envelope.level, true);
         })
@@ -37,7 +38,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         memory: M,
         queue: impl FnOnce(&mut Self, Slot),
     ) -> Result<(), Error> {
-        self.peers.require(status.peer)?;
+        if let Err(error) = self.peers.require(status.peer) {
+            return Err(self.count_failure(status.peer, error));
+        }
         let state = &mut self.peers[status.peer.slot()];
         let (purpose, charge) = if status.channel == REPLY_CHANNEL {
             // Even a shared payload counts, since its owner may be keeping it only for this.
@@ -50,7 +53,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                  receive what it is sent",
                 state.lifecycle.name()
             );
-            return Err(error::about(status.peer, ErrorKind::OutOfMemory, text));
+            let error = error::about(status.peer, ErrorKind::OutOfMemory, text);
+            return Err(self.count_failure(status.peer, error));
         } else {
             (Purpose::Unreported, Charge::Send(OPERATION_COST + memory.footprint()))
         };

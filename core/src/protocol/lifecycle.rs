@@ -14,7 +14,9 @@ use crate::{Error, ErrorKind, Event, Outcome, Parting, Peer, Request, Violation,
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Makes a handle. `name` is how errors speak of the peer.
     pub fn add_peer(&mut self, name: String) -> Peer {
-        self.peers.add(name)
+        let peer = self.peers.add(name);
+        self.requests.failures.add_peer(peer);
+        peer
     }
 
     /// Says which worker a peer is. Its handles from one link and the next have that in common.
@@ -80,6 +82,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub fn announce_failover(&mut self, peer: Peer, cause: String) {
+        self.peers.get_mut(peer).into_iter().for_each(|state| state.port.counters.failovers += 1);
         self.notices.announce(Event::Failover { peer, cause });
     }
 

@@ -18,6 +18,8 @@ mod flow;
 mod internal;
 mod lifecycle;
 mod list;
+mod metrics;
+mod overdue;
 mod raise;
 mod receive;
 mod regions;
@@ -25,6 +27,7 @@ mod send;
 mod survey;
 mod transmit;
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -62,6 +65,8 @@ pub struct Protocol<L: Link, M: Memory> {
     payload_charges: HashMap<Request, (Peer, usize)>,
     calls: Calls<M>,
     notifying: Side<Notifying<M>>,
+    /// What the operations are that others carry out, for the errors of their deadlines.
+    descriptions: Side<Cow<'static, str>>,
     tallies: Tallies,
     reports: Reports,
     /// Peers with accesses that may not have taken effect.
@@ -86,6 +91,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             payload_charges: HashMap::default(),
             calls: Calls::new(),
             notifying: Side::default(),
+            descriptions: Side::default(),
             tallies: Tallies::new(salt),
             reports: Reports::new(),
             unsettled: Vec::new(),
@@ -176,7 +182,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     pub fn counters(&self, peer: Peer) -> Option<Counters> {
-        self.peers.get(peer).map(|state| state.port.counters)
+        self.peers.get(peer).map(|state| *state.port.counters)
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Pattern, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
+use crate::peer::Class;
 use crate::rendezvous::{Returned, Stripes, parse_rts};
 use crate::request::{Queue, Requests, Slot};
 use crate::{
@@ -197,7 +198,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     ) -> Result<(), Violation> {
         // SAFETY: the caller vouches for `body`.
         let (rts, len) = unsafe { parse_rts(header, body) }?;
-        let message = self.keep_rts(slot, header.status(self.peers[slot].peer, len), rts)?;
+        let status = header.status(self.peers[slot].peer, len);
+        let message = self.keep_rts(slot, (Class::of_channel(status.channel), status), rts)?;
         if !self.match_posted(message) {
             self.unexpected.queue(message);
             self.peers[slot].port.counters.arrived_unmatched += 1;
@@ -210,14 +212,14 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     pub(super) fn keep_rts(
         &mut self,
         slot: u32,
-        status: Status,
+        (class, status): (Class, Status),
         rts: (Rts, Stripes),
     ) -> Result<u32, Violation> {
         if !self.peers[slot].lifecycle.may_deliver() {
             return Err("it sent an RTS after closing");
         }
         let (receiver, mut scope) = self.receiver(slot);
-        receiver.on_rts(&mut scope, status, rts)
+        receiver.on_rts(&mut scope, (class, status), rts)
     }
 
     /// Turns down an RTS that is still here and that no receive has, if this side is done with the peer.

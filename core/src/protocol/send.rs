@@ -8,7 +8,7 @@ use crate::envelope::{ACTIVE_CHANNEL, Level};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
 use crate::memory::{Body, Gather, Memory, Span};
-use crate::peer::PeerState;
+use crate::peer::{Class, Lack, PeerState};
 use crate::request::{Queue, SendState, Slot, State};
 use crate::{
     Envelope, Error, ErrorKind, MAX_CHANNEL, MAX_TRY_SEND, Peer, Request, Status, cold, error,
@@ -30,7 +30,8 @@ impl<L: Link> PeerState<L> {
         if !self.credit.spend(status.len) {
             return Put::Full;
         }
-        let put = self.port.put_message(Header::of_message(kind, status), body, status.len, batch);
+        let counted = (Class::of_channel(status.channel), status.len);
+        let put = self.port.put_message(Header::of_message(kind, status), body, counted, batch);
         if put == Put::Full {
             cold();
             self.credit.refund(status.len);
@@ -46,8 +47,9 @@ impl<L: Link> PeerState<L> {
         if !self.credit.spend(status.len) {
             return Put::Full;
         }
+        let (header, class) = (Header::of_message(kind, status), Class::of_channel(status.channel));
         // SAFETY: the caller keeps `body` valid for the length of the loan.
-        let put = unsafe { self.port.lend_message(Header::of_message(kind, status), body, send) };
+        let put = unsafe { self.port.lend_message(header, body, class, send) };
         if put == Put::Full {
             self.credit.refund(status.len);
         }
@@ -64,6 +66,7 @@ impl<L: Link> PeerState<L> {
     }
 
     fn ask_for_credit(&mut self) {
+        self.port.stall(Lack::Eager);
         self.credit.ask(|request| self.port.put_frame(request, &[]));
     }
 }
@@ -109,10 +112,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         level: Level,
         len: usize,
     ) -> Result<(), Error> {
-        check_channel(channel)?;
+        check_channel(channel).map_err(|error| self.count_failure(peer, error))?;
         if level != Level::Sent {
             let text = "a try-send cannot be synchronous or acknowledged; use another kind of send";
-            return Err(error::new(ErrorKind::InvalidInput, text));
+            return Err(self.count_failure(peer, error::new(ErrorKind::InvalidInput, text)));
         }
         self.look_for_credit(peer, len);
         self.clear_for_try(peer, len)
@@ -126,9 +129,9 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 "a try-send takes at most {MAX_TRY_SEND} bytes; use another kind of send for this \
                  message of {len}"
             );
-            return Err(error::new(ErrorKind::InvalidInput, text));
+            return Err(self.count_failure(peer, error::new(ErrorKind::InvalidInput, text)));
         }
-        let slot = self.admit(peer)?;
+        let slot = self.admit(peer).map_err(|error| self.count_failure(peer, error))?;
         self.transmit(slot);
         Ok(())
     }

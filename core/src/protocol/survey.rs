@@ -1,5 +1,6 @@
 //! Describes what is under way, for a snapshot.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Protocol;
@@ -11,7 +12,7 @@ use crate::peer::{PeerState, Phase};
 use crate::request::{
     LinkState, Purpose, Queue, ReceiveState, Record, RmaKind, RmaState, SendState, State,
 };
-use crate::{Error, Peer, Request, Status};
+use crate::{Error, Peer, RemoteKey, Request, Status};
 
 /// An operation that has not ended.
 #[derive(Clone, Debug)]
@@ -29,6 +30,12 @@ pub struct Pending {
     pub peer: Option<Peer>,
     /// Which messages it is about, if it is a tagged send or receive.
     pub label: Option<Label>,
+    /// The region of an access, a watch or a revocation.
+    pub region: Option<RemoteKey>,
+    /// Where in it. For a list, that is its first piece.
+    pub offset: Option<u64>,
+    /// The peers that a revocation is waiting for, as errors name them.
+    pub held_up_by: Vec<String>,
     /// The length of its payload, or 0 if it has none yet.
     pub len: usize,
     /// It is at least this old.
@@ -45,6 +52,29 @@ pub struct Label {
     pub tag: u64,
     /// The tag's bits that a waiting receive ignores.
     pub ignore: u64,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { channel, tag, ignore } = *self;
+        match ignore {
+            0 => write!(f, "tag {tag} ({tag:#x})")?,
+            u64::MAX => f.write_str("any tag")?,
+            _ => write!(f, "tag {tag:#x} ignoring {ignore:#x}")?,
+        }
+        write!(f, ", channel {channel}")
+    }
+}
+
+/// `kind` is the operation's, as [`Pending`] has it.
+pub(super) fn label_of<M>(kind: &str, record: &Record<M>) -> Option<Label> {
+    let is_posted = record.state == State::Receive(ReceiveState::Posted);
+    let ignore = if is_posted { record.pattern().ignore } else { 0 };
+    matches!(kind, "send" | "receive").then_some(Label {
+        channel: record.channel,
+        tag: record.tag,
+        ignore,
+    })
 }
 
 /// A message that has arrived, and that no receive has taken.
@@ -96,9 +126,8 @@ impl<L: Link> PeerState<L> {
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Shows every operation that the program started, but for those on the `hidden` queue. Those
-    /// that the layer above carries out have no kind yet.
-    pub fn survey_pending(&mut self, now: Instant, hidden: Queue, mut each: impl FnMut(Pending)) {
-        self.note_time(now);
+    /// that the layer above carries out have no kind yet. Call `note_time` first, here and for the messages.
+    pub fn survey_pending(&self, now: Instant, hidden: Queue, mut each: impl FnMut(Pending)) {
         for record in self.requests.all_pending() {
             let is_part_of_another = matches!(
                 record.purpose(),
@@ -116,27 +145,36 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             let (kind, waits_for) = self.describe(record);
             let is_posted = record.state == State::Receive(ReceiveState::Posted);
             let has_payload = !is_posted && record.state != State::Receive(ReceiveState::Returning);
-            let ignore = if is_posted { record.pattern().ignore } else { 0 };
+            let place = self.place_of(record);
             let is_reported = record.queue() == Queue::PROGRAM;
             each(Pending {
                 request: is_reported.then_some(record.request()),
                 token: if is_reported { record.token() } else { 0 },
                 kind,
                 waits_for,
-                peer: Some(record.peer).filter(|&peer| peer != Peer::NONE),
-                label: matches!(kind, "send" | "receive").then_some(Label {
-                    channel: record.channel,
-                    tag: record.tag,
-                    ignore,
-                }),
+                peer: record.peer.some(),
+                label: label_of(kind, record),
+                region: place.map(|(key, _)| key),
+                offset: place.and_then(|(_, offset)| offset),
+                held_up_by: Vec::new(),
                 len: if has_payload { record.len } else { 0 },
                 age: self.ages.of_request(record.request(), now),
             });
         }
     }
 
+    fn place_of(&self, record: &Record<M>) -> Option<(RemoteKey, Option<u64>)> {
+        let access = match record.state {
+            State::Notifying => {
+                &self.requests[self.requests.pending(self.notifying[record.side].part)?]
+            }
+            _ => record,
+        };
+        self.peers.get(access.peer)?.initiator.place_of(access)
+    }
+
     /// A pending operation's kind, and what it waits for.
-    fn describe(&self, record: &Record<M>) -> (&'static str, &'static str) {
+    pub(super) fn describe(&self, record: &Record<M>) -> (&'static str, &'static str) {
         let hold_up = || self.peers.get(record.peer).map_or("", |it| it.hold_up(record.len));
         match record.state {
             State::Send(state) => (
@@ -197,8 +235,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Shows the messages in the unexpected queue that no receive has.
-    pub fn survey_unmatched(&mut self, now: Instant, mut each: impl FnMut(Unmatched)) {
-        self.note_time(now);
+    pub fn survey_unmatched(&self, now: Instant, mut each: impl FnMut(Unmatched)) {
         for message in self.unexpected.iter().filter(|message| !message.is_being_taken()) {
             each(Unmatched {
                 status: message.status,

@@ -11,7 +11,7 @@ use crate::handle::MessageId;
 use crate::link::{Link, Place};
 use crate::matching::{Content, Posting, Rts, Source, Unexpected};
 use crate::memory::{Cursor, Memory, Span, copy};
-use crate::peer::Port;
+use crate::peer::{Class, Port};
 use crate::remote::RemotePlace;
 use crate::request::{ReceiveState, Requests, Side, Slot, State};
 use crate::{Error, ErrorKind, MAX_RENDEZVOUS, Status, Violation, error};
@@ -121,7 +121,7 @@ impl Receiver {
     pub fn on_rts<L, M>(
         &mut self,
         scope: &mut Scope<L, M>,
-        status: Status,
+        (class, status): (Class, Status),
         (rts, stripes): (Rts, Stripes),
     ) -> Result<u32, Violation> {
         if self.unfinished.len() >= MAX_RENDEZVOUS || self.unfinished.contains_key(&rts.send) {
@@ -133,7 +133,7 @@ impl Receiver {
         if !stripes.is_empty() {
             self.stripes.insert(rts.send, stripes);
         }
-        scope.port.counters.count_received(status.len);
+        scope.port.counters.count_received(class, status.len);
         scope.port.counters.rendezvous_received += 1;
         Ok(message)
     }

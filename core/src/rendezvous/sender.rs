@@ -8,7 +8,7 @@ use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Direct, Link, Pieces, Place, Put};
 use crate::list::{Chained, List};
 use crate::memory::{Cursor, Joined, Memory, Span};
-use crate::peer::Port;
+use crate::peer::{Class, Port};
 use crate::request::{Record, Requests, SendState, Side, Slot, State};
 use crate::{MAX_RENDEZVOUS, Outcome, Peer, Request, Violation};
 
@@ -84,6 +84,7 @@ fn put_rts<L: Link, M: Memory>(port: &mut Port<L>, send: &Record<M>, header: &[u
         ACTIVE_CHANNEL => Header::of_active(kind::ACTIVE_RTS, &status, header.len()),
         _ => Header::of_message(kind::RTS, &status),
     };
+    let counted = (Class::of_send(&status), status.len);
     if port.remote().is_some() && !port.has_room() {
         // Exposing may register the buffer, which is too costly to do for nothing.
         return (Put::Full, false);
@@ -93,7 +94,7 @@ fn put_rts<L: Link, M: Memory>(port: &mut Port<L>, send: &Record<M>, header: &[u
         let words = [id, status.len as u64, place.address, key].map(u64::to_le_bytes);
         let stripes = port.remote().map(|remote| remote.stripes().to_vec()).unwrap_or_default();
         let body = Joined(header, Joined(words.as_flattened(), &stripes[..]));
-        let put = port.put_message(frame.with_flags(flag::REMOTE), body, status.len, true);
+        let put = port.put_message(frame.with_flags(flag::REMOTE), body, counted, true);
         if let Some(remote) = port.remote().filter(|_| put == Put::Full) {
             remote.conceal(id);
         }
@@ -103,7 +104,7 @@ fn put_rts<L: Link, M: Memory>(port: &mut Port<L>, send: &Record<M>, header: &[u
     let (flags, place) = Place::encode(source);
     let words = encode_words([id, status.len as u64, place]);
     let body = Joined(header, &words[..]);
-    (port.put_message(frame.with_flags(flags), body, status.len, true), source.is_some())
+    (port.put_message(frame.with_flags(flags), body, counted, true), source.is_some())
 }
 
 impl Sender {

@@ -2,6 +2,7 @@
 
 mod ages;
 mod deadlines;
+mod failures;
 mod fill;
 mod record;
 mod side;
@@ -13,6 +14,7 @@ use std::ops::{Index, IndexMut};
 
 pub(crate) use ages::Ages;
 use deadlines::Deadlines;
+use failures::Failures;
 pub use record::Queue;
 pub(crate) use record::{
     LinkState, Purpose, ReceiveState, Record, RmaKind, RmaState, SendState, State,
@@ -56,6 +58,7 @@ pub(crate) struct Requests<M> {
     completed: [List; Queue::COUNT],
     errors: Side<Error>,
     deadlines: Deadlines,
+    pub failures: Box<Failures>,
 }
 
 /// Working on a slice keeps the slab's address and length in registers across stores to records.
@@ -121,6 +124,7 @@ impl<M: Memory> Requests<M> {
             completed: Default::default(),
             errors: Side::default(),
             deadlines: Deadlines::default(),
+            failures: Box::default(),
         }
     }
 
@@ -252,6 +256,9 @@ impl<M: Memory> Requests<M> {
 
     #[inline(never)]
     pub fn fail(&mut self, slot: Slot, error: Error) {
+        if self[slot].is_the_programs() {
+            self.failures.count(self[slot].peer, &error);
+        }
         self.succeed(slot);
         (self[slot].state, self[slot].side) = (State::Failed, self.errors.insert(error));
     }

@@ -249,6 +249,12 @@ impl<M> Record<M> {
         (self.queue == Queue::INTERNAL).then_some(self.purpose)
     }
 
+    /// Whether the program or a handler started it, as opposed to its being part of another operation.
+    pub fn is_the_programs(&self) -> bool {
+        self.queue == Queue::PROGRAM
+            || matches!(self.purpose(), Some(Purpose::Reply | Purpose::Unreported | Purpose::Tally))
+    }
+
     #[inline(always)]
     pub fn status(&self) -> Status {
         let Self { peer, channel, tag, len, .. } = *self;

@@ -50,7 +50,8 @@ impl Answers {
         self.turns.is_empty()
     }
 
-    /// Takes a Get frame, which may add to an earlier one, for a region with its grant's serial.
+    /// Takes a Get frame, which may add to an earlier one, for a region with its grant's serial. It gives
+    /// the length that is asked for.
     ///
     /// # Safety
     /// `body` must be valid for reading.
@@ -59,7 +60,7 @@ impl Answers {
         &mut self,
         (header, body): (Header, Span),
         (region, serial): (Span, u32),
-    ) -> Result<(), Violation> {
+    ) -> Result<usize, Violation> {
         let (key, id, round) = (RemoteKey(header.a), header.b, header.channel());
         let mut places = Segments::default();
         // SAFETY: the caller vouches for `body`.
@@ -94,7 +95,7 @@ impl Answers {
                 get => self.places -= std::mem::replace(get, new).left(),
             },
         }
-        Ok(())
+        Ok(len)
     }
 
     pub fn remove(&mut self, id: u64) {

@@ -8,7 +8,7 @@ use crate::frame::{Header, encode_words, flag, kind};
 use crate::gate::Pass;
 use crate::link::{Link, Put};
 use crate::memory::Joined;
-use crate::peer::Port;
+use crate::peer::{Class, Port};
 use crate::segments::{Batch, MOST_PER_BATCH, Segment};
 use crate::{ArrayAtomic, Atomic, Request};
 
@@ -114,7 +114,8 @@ impl Framed {
                 let bytes = unsafe { run.local.as_slice() };
                 let header = asking_if(is_last && op.is_acknowledged, header);
                 let is_put =
-                    port.put_message(header, bytes, bytes.len(), batch || signals) != Put::Full;
+                    port.put_message(header, bytes, (Class::Access, bytes.len()), batch || signals)
+                        != Put::Full;
                 if is_put {
                     self.note_frame(port, header);
                 }
@@ -166,7 +167,8 @@ impl Framed {
             let header = Header::new(kind::PUT, put.op.key.0, run.offset);
             let header = asking_if(is_last && put.op.is_acknowledged, header);
             // SAFETY: the put owns the bytes, and they are taken back on every way to its end.
-            (unsafe { port.lend_message(header, run.local, request) } != Put::Full).then_some(())?;
+            (unsafe { port.lend_message(header, run.local, Class::Access, request) } != Put::Full)
+                .then_some(())?;
             self.note_frame(port, header);
         } else {
             // The caller sends any signal.
@@ -201,7 +203,7 @@ impl Framed {
                 self.relay.put(port, pass, (header, batch), base).then_some(())?;
             } else {
                 port.lend_batch(header, batch, request.0, false).then_some(())?;
-                port.counters.count_sent(batch.len());
+                port.counters.count_sent(Class::Access, batch.len());
                 self.note_written(port);
             }
         }
@@ -224,7 +226,7 @@ impl Framed {
         if let Verb::Put(Some(signal)) = op.verb {
             let header = Header::new(kind::SIGNAL, op.key.0, signal.offset);
             port.put_or_queue(header, signal.add, batch);
-            port.counters.count_sent(0);
+            port.counters.count_sent(Class::Access, 0);
             self.note_written(port);
         }
     }
@@ -232,7 +234,7 @@ impl Framed {
     /// Has the next fence wait until the target has had its say about all that came before.
     pub fn await_verdict<L: Link>(&mut self, port: &mut Port<L>) {
         port.control(Header::new(kind::NUDGE, 0, 0).with_flags(flag::REMOTE), None);
-        port.counters.count_sent(0);
+        port.counters.count_sent(Class::Access, 0);
         self.note_written(port);
         self.handed_over_at = self.written;
     }
@@ -251,9 +253,9 @@ impl Framed {
         let put = match fetch {
             Some(fetch) => {
                 let body = Joined(operands, &fetch.0.to_le_bytes()[..]);
-                port.put_message(header.with_flags(flag::CALL), body, 0, batch)
+                port.put_message(header.with_flags(flag::CALL), body, (Class::Access, 0), batch)
             }
-            None => port.put_message(header, operands, 0, batch),
+            None => port.put_message(header, operands, (Class::Access, 0), batch),
         };
         if put != Put::Full && fetch.is_none() {
             self.note_frame(port, header);
@@ -275,7 +277,7 @@ impl Framed {
         let header = header.with_flags(if fetch.is_some() { flag::CALL } else { 0 });
         let header = asking_if(op.is_acknowledged, header);
         let body = encode_words([atomic.operand, atomic.expected, fetch.map_or(0, |it| it.0)]);
-        let is_put = port.put_message(header, &body[..], 0, batch) != Put::Full;
+        let is_put = port.put_message(header, &body[..], (Class::Access, 0), batch) != Put::Full;
         if is_put {
             self.note_frame(port, header);
         }
@@ -298,7 +300,7 @@ impl Framed {
             }
             let table = Table { done: get.sent.done, batch: get.sent.batch(&get.segments, turn) };
             let header = Header::new(kind::GET, get.op.key.0, request.0).with_channel(get.round);
-            if port.put_message(header, table, 0, true) == Put::Full {
+            if port.put_message(header, table, (Class::Access, 0), true) == Put::Full {
                 return false;
             }
             let (len, before) = (table.batch.len(), get.asked());

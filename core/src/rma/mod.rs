@@ -36,6 +36,7 @@ pub(crate) use tally::{Tallies, unknown_tally};
 pub(crate) use target::Target;
 
 use crate::access::Signal;
+use crate::peer::{Ledger, Motion};
 use crate::request::RmaKind;
 use crate::{ArrayAtomic, Atomic, Error, ErrorKind, Peer, RemoteKey, Rights, error};
 
@@ -73,6 +74,17 @@ impl RmaOp {
             Verb::Put(_) => RmaKind::Put,
             Verb::Get => RmaKind::Get,
             _ => RmaKind::Atomic,
+        }
+    }
+
+    /// Counts it as a success, with a buffer of `len`.
+    #[inline(always)]
+    pub fn count(&self, ledger: &mut Ledger, len: usize, is_list: bool) {
+        match self.verb {
+            Verb::Attach => {}
+            Verb::Put(_) => ledger.count_access(Motion::Put, len, is_list),
+            Verb::Get => ledger.count_access(Motion::Get, len, is_list),
+            _ => ledger.count_access(Motion::Atomic, self.reach(len), false),
         }
     }
 

@@ -113,6 +113,7 @@ impl Pending {
 #[inline]
 pub(super) fn retire<L: Link>(port: &mut Port<L>, pendings: &mut Side<Pending>, side: u32) {
     let access = &pendings[side];
+    access.op.count(&mut port.counters, access.len, access.is_list);
     if access.is_reported {
         report(port, &access.op, access.len, true);
         // The program may stop driving once it has the completion.

@@ -14,7 +14,7 @@ use crate::frame::{Header, flag, kind};
 use crate::gate::Pass;
 use crate::link::{Link, Put, Refusal};
 use crate::memory::{Body, Span};
-use crate::peer::Port;
+use crate::peer::{Class, Port};
 use crate::segments::{Batch, Gathered, MOST_PER_BATCH, Segment};
 
 /// How many nanoseconds a target has to show that it is driven, and one more for each two bytes of a frame.
@@ -165,7 +165,12 @@ impl Relay {
         let place = Cell::new(std::ptr::null_mut());
         // SAFETY: the caller keeps the batch readable.
         let body = Placed(unsafe { Gathered::new(batch) }, &place);
-        if port.put_message(header.with_flags(flag::COUNTED), body, batch.len(), false) == Put::Full
+        if port.put_message(
+            header.with_flags(flag::COUNTED),
+            body,
+            (Class::Access, batch.len()),
+            false,
+        ) == Put::Full
         {
             return false;
         }

@@ -12,7 +12,7 @@ use crate::access::Signal;
 use crate::frame::{Header, flag, kind, words};
 use crate::link::Link;
 use crate::memory::{Span, copy_once};
-use crate::peer::Port;
+use crate::peer::{Class, Motion, Port};
 use crate::segments::{Batch, Position, Segment};
 use crate::{ArrayAtomic, Atomic, RemoteKey, Rights, Violation};
 
@@ -121,7 +121,8 @@ impl Target {
     /// Passes a frame that its initiator has carried out.
     pub fn skip<L: Link>(&mut self, port: &mut Port<L>, header: Header) {
         if header.kind() != kind::NUDGE {
-            port.counters.count_received(header.body_len());
+            port.counters.count_received(Class::Access, header.body_len());
+            port.counters.count_served(Motion::Put, header.body_len());
         }
         self.landing.take_if(|_| header.kind() == kind::DATA);
     }
@@ -138,14 +139,16 @@ impl Target {
     ) -> Result<(), Violation> {
         // A put that stands for an RDMA write was never counted by its sender.
         if !header.has(flag::REMOTE) && header.kind() != kind::PUT_LIST {
-            port.counters.count_received(if header.kind() == kind::PUT { body.len() } else { 0 });
+            let len = if header.kind() == kind::PUT { body.len() } else { 0 };
+            port.counters.count_received(Class::Access, len);
         }
         let key = RemoteKey(header.a);
         match header.kind() {
             kind::GET => match self.grants.find(key, Rights::READ)? {
                 Some(region) => {
                     // SAFETY: the caller vouches for `body`.
-                    unsafe { self.answers.add((header, body), region) }?;
+                    let len = unsafe { self.answers.add((header, body), region) }?;
+                    port.counters.count_served(Motion::Get, len);
                     port.set_busy(true);
                 }
                 None => deny(port, header.b),
@@ -235,7 +238,8 @@ impl Target {
         if let Some(Landing { key, serial, len, id, .. }) =
             self.landing.take_if(|it| it.position.done == it.len)
         {
-            port.counters.count_received(len);
+            port.counters.count_received(Class::Access, len);
+            serial.inspect(|_| port.counters.count_served(Motion::Put, len));
             match (serial, id) {
                 (Some(_), Some(id)) => port.control(Header::new(kind::FETCHED, id, 0), None),
                 (Some(_), None) => {}
@@ -301,6 +305,7 @@ unsafe fn perform<L: Link>(
             fence(Release);
             // SAFETY: the caller vouches for `body`, and the destination lies in the region.
             unsafe { copy_once(body.as_ptr(), to, body.len()) };
+            port.counters.count_served(Motion::Put, body.len());
         })),
         kind::SIGNAL => {
             // SAFETY: the caller vouches for `body`.
@@ -317,6 +322,7 @@ unsafe fn perform<L: Link>(
             Ok(locate(Verb::Update(atomic), 0).map(|word| {
                 // SAFETY: it is an aligned word of the region.
                 let old = unsafe { atomic.apply(word) };
+                port.counters.count_served(Motion::Atomic, atomic.width());
                 id.inspect(|&id| port.control(Header::new(kind::FETCHED, id, old), None));
             }))
         }
@@ -327,8 +333,11 @@ unsafe fn perform<L: Link>(
             let atomic = atomic.ok_or(UNKNOWN_ATOMIC)?;
             let verb =
                 if id.is_some() { Verb::FetchArray(atomic) } else { Verb::UpdateArray(atomic) };
-            // SAFETY: the operands' length has been checked, and their reach lies in the region.
-            let update = |to| unsafe { arrays.perform(port, (atomic, to, operands), id) };
+            let update = |to| {
+                port.counters.count_served(Motion::Atomic, atomic.reach(operands.len()));
+                // SAFETY: the operands' length has been checked, and their reach lies in the region.
+                unsafe { arrays.perform(port, (atomic, to, operands), id) }
+            };
             locate(verb, operands.len()).map(update).transpose()
         }
     }

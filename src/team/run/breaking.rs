@@ -35,7 +35,7 @@ pub(super) struct Health {
     /// The program has cancelled, or patience has run out, so nothing waits for those.
     is_hurried: bool,
     /// What the first call ends with instead, if it was cancelled.
-    cancelled: Option<ErrorKind>,
+    cancelled: Option<Error>,
 }
 
 impl Health {
@@ -92,14 +92,30 @@ impl Run {
     /// Ends the call with this number early.
     pub fn cancel(&mut self, network: &mut Network<Buffer>, number: u64, kind: ErrorKind) {
         let at = (number - self.count) as usize;
+        let error = if kind == ErrorKind::TimedOut {
+            self.overdue(network, at)
+        } else {
+            error::plain(kind)
+        };
         if at == 0 {
-            self.health.cancelled.get_or_insert(kind);
+            self.health.cancelled.get_or_insert(error);
             self.give_up(network);
         } else if let Some(request) = self.calls[at].request.take() {
             // Its place stays, and breaks the team once those before it have ended.
             let buffer = mem::take(&mut self.calls[at].buffer);
-            network.protocol.finish_delegated(request, Err(error::plain(kind)), buffer);
+            network.protocol.finish_delegated(request, Err(error), buffer);
         }
+    }
+
+    /// Names the call at `at` in the queue, and the first rank that the team is waiting for.
+    fn overdue(&self, network: &Network<Buffer>, at: usize) -> Error {
+        let (mut text, awaited) = (self.calls[at].kind.name().to_owned(), self.transfers.first());
+        let peer = awaited.map(|it| it.partner).map(|Partner { rank, peer }| {
+            let (rank, name) = (self.members.name(rank as usize), network.protocol.name(peer));
+            text += &format!(" while it waited for {rank}, {name}");
+            peer
+        });
+        error::overdue(peer, &text)
     }
 
     /// The others are in the middle of the plan, so the team breaks.
@@ -135,7 +151,7 @@ impl Run {
             let cancelled = self.health.cancelled.take();
             self.finish(
                 protocol,
-                Err(cancelled.map_or(error, |kind| partly_done(&error::plain(kind)))),
+                Err(cancelled.map_or(error, |cancelled| partly_done(&cancelled))),
             );
         }
     }

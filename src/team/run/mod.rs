@@ -80,6 +80,8 @@ pub(super) struct Run {
     stage: Stage,
     /// How many collectives have ended.
     count: u64,
+    /// How many of those ended well.
+    pub succeeded: u64,
     /// The next move or step.
     next: usize,
     meeting: attend::Minutes,
@@ -107,6 +109,7 @@ impl Run {
             calls: VecDeque::new(),
             stage: Stage::Idle,
             count: 0,
+            succeeded: 0,
             next: 0,
             meeting: Default::default(),
             steps: Vec::new(),
@@ -194,6 +197,7 @@ impl Run {
     fn finish(&mut self, protocol: &mut Protocol, result: Result<(), Error>) {
         (self.stage, self.count) = (Stage::Idle, self.count + 1);
         self.stop_watching(protocol);
+        self.succeeded += u64::from(result.is_ok());
         if let Some(Call { request: Some(request), buffer, data, .. }) = self.calls.pop_front() {
             protocol.finish_delegated(
                 request,

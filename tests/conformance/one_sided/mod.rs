@@ -4,6 +4,7 @@ pub mod arrays;
 pub mod atomics;
 pub mod chaos;
 pub mod copies;
+pub mod counting;
 pub mod denials;
 pub mod interrupting;
 pub mod lists;

@@ -65,7 +65,7 @@ impl<M: Memory> Network<M> {
 
     /// Completes with the peer that listens at `host_port`.
     pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
-        let request = self.protocol.begin_external(token);
+        let request = self.protocol.begin_external(token, format!("dial to {host_port}").into());
         self.connector.dial_named(request, host_port, &self.roster);
         self.apply_outcomes();
         self.expect_news();

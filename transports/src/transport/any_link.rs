@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use std::time::Instant;
+
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::local::LocalLink;
@@ -111,6 +113,10 @@ unsafe impl Link for AnyLink {
 
     fn is_shared_memory(&self) -> bool {
         matches!(self.0, Kind::Shm(_) | Kind::Local(_))
+    }
+
+    fn now(&self) -> Option<Instant> {
+        Some(Instant::now())
     }
 
     unsafe fn lend(&mut self, header: Header, body: Span, lender: u64) -> Put {

@@ -161,6 +161,36 @@ TEST(a_close_delivers_and_is_reported)
     GIVES(SELVEDGE_ERROR_CLOSED, selvedge_try_send(p->a, p->to_b, 1, NULL, 0, NULL));
 }
 
+TEST(metrics_count_traffic_and_errors_and_outlast_their_peer)
+{
+    static selvedge_metrics_t metrics;
+    const char *text;
+    selvedge_request_t receive;
+
+    OK(selvedge_send(p->a, p->to_b, 1, "seven..", 7, NULL, 0, NULL));
+    OK(selvedge_flush(p->a, p->to_b, 1, NULL));
+    CHECK(next(p, p->a).token == 0 && next(p, p->a).token == 1);
+    OK(selvedge_receive_alloc(p->b, p->to_a, 2, NULL, 0, &receive));
+    OK(selvedge_set_timeout(p->b, receive, 0));
+    selvedge_status_t status = next(p, p->b);
+    CHECK(status.error == SELVEDGE_ERROR_TIMED_OUT && status.peer == p->to_a);
+    CHECK(strstr(status.message, "the receive from peer ") && strstr(status.message, "tag 2 "));
+
+    GIVES(1, selvedge_peer_metrics(p->b, p->to_a, OUT(metrics)));
+    CHECK(metrics.tagged.received == 1 && metrics.tagged.bytes_received == 7);
+    CHECK(metrics.tagged.sent == 0 && metrics.unexpected == 1 && metrics.peers_arrived == 0);
+    CHECK(metrics.errors[-SELVEDGE_ERROR_TIMED_OUT] == 1 && metrics.errors[0] == 1);
+
+    OK(selvedge_close(p->a, p->to_b, 2, NULL));
+    OK(next(p, p->a).error);
+    GIVES(0, selvedge_peer_metrics(p->a, p->to_b, OUT(metrics)));
+    OK(selvedge_metrics(p->a, OUT(metrics)));
+    CHECK(metrics.tagged.sent == 1 && metrics.tagged.bytes_sent == 7 && metrics.errors[0] == 0);
+    CHECK(metrics.peers_arrived == 1 && metrics.peers_failed == 0 && metrics.uptime > 0);
+    OK(selvedge_prometheus(p->a, &text));
+    CHECK(strstr(text, "kind=\"tagged\",direction=\"sent\"} 7\n"));
+}
+
 TEST(a_peer_that_is_gone_is_reported_with_the_cause)
 {
     selvedge_worker_t *gone;

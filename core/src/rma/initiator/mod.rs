@@ -154,6 +154,16 @@ impl Initiator {
         self.is_passable(record) && !self.framed.owes_bytes_of(record.request())
     }
 
+    /// The region and the first offset of an access that is still this side's to carry out.
+    pub fn place_of<M>(&self, record: &Record<M>) -> Option<(RemoteKey, Option<u64>)> {
+        let State::Rma(kind, state) = record.state else { return None };
+        (kind != RmaKind::Fence && state != RmaState::Batched).then(|| {
+            let Pending { op, segments, .. } = &self.pending[record.side];
+            let offset = segments.first().map_or(op.offset, |first| first.offset);
+            (op.key, (kind != RmaKind::Attach).then_some(offset))
+        })
+    }
+
     /// The key that the peer's next answer is about.
     pub fn key_asked_about(&self) -> Option<RemoteKey> {
         self.attachments.key_asked_about()
