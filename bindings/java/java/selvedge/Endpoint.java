@@ -168,6 +168,24 @@ public final class Endpoint implements AutoCloseable {
     }
 
     /**
+     * {@return what this endpoint has done so far, in all and with each present peer}
+     *
+     * @throws SelvedgeException if the endpoint is closed
+     */
+    public Metrics metrics() throws SelvedgeException {
+        return new Metrics(worker, worker.metrics());
+    }
+
+    /**
+     * {@return the same in Prometheus's text format} {@link Metrics#prometheusOfAll} covers the JVM.
+     *
+     * @throws SelvedgeException if the endpoint is closed
+     */
+    public String prometheus() throws SelvedgeException {
+        return worker.prometheus();
+    }
+
+    /**
      * Delivers what was sent to a peer, and ends the link with its streams.
      *
      * @param peer the peer

@@ -19,6 +19,8 @@ final class NativeEndpoint extends NativeObject {
     /** Waits until some {@link Pending} is worth another try, and gives its id. */
     static native long nextWoken();
 
+    static native String prometheusOfAll();
+
     private native void start(String[] settings) throws SelvedgeException;
 
     /** Ends it now, with its listeners, streams and transfers. */
@@ -33,4 +35,9 @@ final class NativeEndpoint extends NativeObject {
     native void stopListening() throws SelvedgeException;
 
     native String path(long peer) throws SelvedgeException;
+
+    /** In the form that {@link Metrics} reads. */
+    native String metrics() throws SelvedgeException;
+
+    native String prometheus() throws SelvedgeException;
 }

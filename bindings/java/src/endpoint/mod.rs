@@ -1,6 +1,7 @@
 //! `NativeEndpoint`: a worker on a progress thread, for the asynchronous API and for sockets.
 
 mod announcement;
+mod metrics;
 mod opening;
 mod stream;
 mod transfer;

@@ -22,7 +22,7 @@ fn the_unit_tests_pass_on_each_transport() {
                 SocketTest EndpointTest RmiTest ChaosTest"#
         );
         let Some(ran) = run(&[], &script) else { return };
-        ran.says("OK (60 tests)", 1);
+        ran.says("OK (61 tests)", 1);
     }
 }
 

@@ -22,7 +22,10 @@ import org.junit.rules.Timeout;
 import selvedge.Address;
 import selvedge.AsyncListener;
 import selvedge.AsyncStream;
+import selvedge.Counts;
+import selvedge.Counts.Traffic;
 import selvedge.Endpoint;
+import selvedge.Metrics;
 import selvedge.Path;
 import selvedge.Peer;
 import selvedge.SelvedgeException;
@@ -53,6 +56,37 @@ public final class EndpointTest {
 
     private static Kind kindOf(Future<?> future) {
         return Support.failureOf(SelvedgeException.class, future).kind();
+    }
+
+    @Test
+    public void metricsCountMessagesStreamsAndErrorsAndOutlastTheirPeer() throws Exception {
+        one.send(peer, 1, ByteBuffer.allocate(11)).get();
+        assertEquals(Kind.TRUNCATED, kindOf(other.receive(1, ByteBuffer.allocate(1))));
+        try (AsyncListener listener = other.bind(0);
+                AsyncStream stream = one.openStream(peer, listener.port()).get()) {
+            stream.write(ByteBuffer.allocate(300)).get();
+            Counts sent = one.metrics().peers().get(peer);
+            assertEquals(List.of(1L, 11L, 1L, 300L, 0L), List.of(sent.sent(Traffic.TAGGED),
+                    sent.bytesSent(Traffic.TAGGED), sent.streamsOpened(),
+                    sent.bytesSent(Traffic.STREAM), sent.received(Traffic.TAGGED)));
+        }
+        Counts got = other.metrics().total();
+        assertEquals(List.of(11L, 1L, 0L), List.of(got.bytesReceived(Traffic.TAGGED),
+                got.errors(Kind.TRUNCATED), got.errors(Kind.TIMED_OUT)));
+
+        one.closePeer(peer).get();
+        Metrics after = one.metrics();
+        assertEquals(Map.of(), after.peers());
+        assertEquals(List.of(300L, 1L, 0L), List.of(after.total().bytesSent(Traffic.STREAM),
+                after.peersArrived(), after.peersFailed()));
+        String sample = "selvedge_bytes_total{worker=\"" + after.worker()
+                + "\",kind=\"stream\",direction=\"sent\"} 300\n";
+        assertTrue(one.prometheus().contains(sample));
+        String all = Metrics.prometheusOfAll();
+        assertTrue(all.contains(sample) && all.contains(other.metrics().worker()));
+        one.close();
+        assertFalse(Metrics.prometheusOfAll().contains(sample));
+        assertEquals(Kind.CLOSED, assertThrows(SelvedgeException.class, one::metrics).kind());
     }
 
     @Test
