@@ -59,7 +59,7 @@ enum Command {
     /// Start an MPJ Express program
     #[command(after_help = mpj::EXAMPLES)]
     Mpj(mpj::Options),
-    /// Show what a running process's workers are waiting for
+    /// Show what a running process's workers are waiting for, their rates or their metrics
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(inspect::Options),
     /// Partition a machine that is wired as a torus, or compare wirings

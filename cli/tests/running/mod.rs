@@ -5,7 +5,7 @@ use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 
-fn selvedge(args: &str, variables: &[(&str, &str)]) -> Command {
+pub fn selvedge(args: &str, variables: &[(&str, &str)]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
     let inherited = std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_"));
     inherited.for_each(|(name, _)| _ = command.env_remove(name));
@@ -45,7 +45,7 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 
 /// `selvedge bench --listen` on loopback.
 pub struct Listener {
-    child: Child,
+    pub child: Child,
     pub address: String,
 }
 

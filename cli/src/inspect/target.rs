@@ -1,4 +1,4 @@
-//! `selvedge inspect`: what a running process's workers are waiting for.
+//! Finds a process's workers, and asks them for their snapshots.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -13,59 +13,67 @@ use procfs::ProcError;
 use procfs::process::{FDTarget, ProcState, Process};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::thread::move_into_link_name_space;
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use crate::output;
-
-pub const EXAMPLES: &str = "\
-Examples:
-  selvedge inspect 4242
-  selvedge inspect 4242 --json | jq '.workers[].unmatched'";
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// The process, which must be this user's
-    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
-    pid: i32,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// How long to wait for the process to make progress
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = crate::arguments::time)]
-    timeout: Duration,
+pub struct Answer {
+    pub text: String,
+    pub snapshot: Map<String, Value>,
+    /// An older release has none.
+    pub prometheus: Option<String>,
 }
 
-pub fn run(&Options { pid, json, timeout }: &Options) -> Result<()> {
-    let process = Process::new(pid).map_err(|cause| explain(pid, cause))?;
-    let names = socket_names(&process).map_err(|cause| explain(pid, cause))?;
-    ensure!(
-        !names.is_empty(),
-        "process {pid} has no Selvedge worker; give the id of a rank, and not its launcher's"
-    );
-    let is_stopped = matches!(process.stat()?.state()?, ProcState::Stopped | ProcState::Tracing);
-    join_network_of(pid)?;
-    let sockets: Vec<_> = names.iter().map(|name| ask(name)).collect();
-    let start = Instant::now();
+pub enum Reply {
+    Answer(Answer),
+    /// It is not being driven, for this reason.
+    Silence(&'static str),
+}
 
-    let mut workers = Vec::new();
-    for (name, socket) in names.iter().zip(sockets) {
-        let worker = &name["selvedge-".len()..][..8];
-        let answer =
-            socket.and_then(|socket| hear(socket, timeout.saturating_sub(start.elapsed())));
-        workers.push(match answer {
-            Ok(bytes) => understand(worker, &bytes)?,
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                silent(worker, timeout, is_stopped)
+/// A process that had workers when it was opened.
+pub struct Target(Process);
+
+impl Target {
+    pub fn open(pid: i32) -> Result<Self> {
+        let process = Process::new(pid).map_err(|cause| explain(pid, cause))?;
+        ensure!(
+            !socket_names(&process).map_err(|cause| explain(pid, cause))?.is_empty(),
+            "process {pid} has no Selvedge worker; give the id of a rank, and not its launcher's"
+        );
+        join_network_of(pid)?;
+        Ok(Self(process))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        // A main thread that has exited alone is a zombie too.
+        self.0.stat().map_or(true, |it| matches!(it.state, 'Z' | 'X') && it.num_threads <= 1)
+    }
+
+    /// Each worker that it has now, with its reply.
+    pub fn ask(&self, timeout: Duration) -> Result<Vec<(String, Result<Reply>)>> {
+        let names = socket_names(&self.0).map_err(|cause| explain(self.0.pid, cause))?;
+        let reason = match self.0.stat()?.state()? {
+            ProcState::Stopped | ProcState::Tracing => {
+                "the process is stopped, by a signal or a debugger"
             }
-            Err(cause) => bail!("cannot ask worker {worker} ({cause}); it may have just ended"),
+            _ => "its thread is computing or blocked elsewhere, or has no descriptor to spare",
+        };
+        let sockets: Vec<_> = names.iter().map(|name| ask(name)).collect();
+        let start = Instant::now();
+        let replies = names.iter().zip(sockets).map(|(name, socket)| {
+            let worker = &name["selvedge-".len()..][..8];
+            let reply =
+                match socket.and_then(|it| hear(it, timeout.saturating_sub(start.elapsed()))) {
+                    Ok(bytes) => understand(worker, &bytes).map(Reply::Answer),
+                    Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                        Ok(Reply::Silence(reason))
+                    }
+                    Err(cause) => {
+                        Err(anyhow!("cannot ask worker {worker} ({cause}); it may have just ended"))
+                    }
+                };
+            (worker.to_owned(), reply)
         });
+        Ok(replies.collect())
     }
-    if json {
-        let workers: Value = workers.into_iter().map(|(_, value)| value).collect();
-        return Ok(output::line(json!({ "pid": pid, "workers": workers }))?);
-    }
-    let lines = workers.iter().flat_map(|(text, _)| text.lines());
-    Ok(output::table(lines.map(|line| [line.to_owned()]))?)
 }
 
 fn explain(pid: i32, cause: ProcError) -> anyhow::Error {
@@ -124,28 +132,14 @@ fn hear(mut socket: UnixStream, patience: Duration) -> io::Result<Vec<u8>> {
     socket.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn understand(worker: &str, bytes: &[u8]) -> Result<(String, Value)> {
+fn understand(worker: &str, bytes: &[u8]) -> Result<Answer> {
     let mut answer: Value = serde_json::from_slice(bytes).with_context(|| {
         format!("worker {worker} hung up; it answers only its own user and root, four at a time")
     })?;
-    let (Value::String(text), Value::Object(mut snapshot)) =
+    let (Value::String(text), Value::Object(snapshot)) =
         (answer["text"].take(), answer["snapshot"].take())
     else {
         bail!("worker {worker} answered in an unknown form; use the command of its own release");
     };
-    snapshot.shift_insert(0, "progressing".into(), true.into());
-    Ok((text, snapshot.into()))
-}
-
-fn silent(worker: &str, timeout: Duration, is_stopped: bool) -> (String, Value) {
-    let reason = match is_stopped {
-        true => "the process is stopped, by a signal or a debugger",
-        false => "its thread is computing or blocked elsewhere, or has no descriptor to spare",
-    };
-    let timeout = humantime::format_duration(timeout);
-    let text = format!(
-        "Worker {worker} is not calling progress(): it gave no answer in {timeout}.\n  \
-         Peers that need it are waiting: {reason}."
-    );
-    (text, json!({ "progressing": false, "worker": worker, "reason": reason }))
+    Ok(Answer { text, snapshot, prometheus: answer["prometheus"].as_str().map(Into::into) })
 }
