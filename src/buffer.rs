@@ -107,6 +107,11 @@ impl Buffer {
         self.len() == 0
     }
 
+    /// Whether dropping it may run the program's code.
+    pub(crate) fn has_owner(&self) -> bool {
+        matches!(*self.0, Repr::Guarded(..) | Repr::Bytes(_) | Repr::List(_))
+    }
+
     /// The bytes, or `None` for a list.
     #[inline]
     pub fn as_slice(&self) -> Option<&[u8]> {

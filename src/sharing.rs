@@ -3,17 +3,20 @@
 //! A caller that has the worker's lock does its own work, and so spares a hop to the driver and back.
 
 use std::cell::Cell;
+use std::panic::RefUnwindSafe;
 use std::task;
 use std::time::{Duration, Instant};
 
 use crate::parking;
+use crate::worker::spin::Spin;
+use crate::worker::yield_policy::give_way;
 
 /// The most bytes that a caller copies itself, though it is not waiting.
 pub(crate) const BRIEF: usize = 16 << 10;
-/// A task that leads never has to wait, so it yields this often.
+/// A task that leads never has to wait, so it yields in place of a lead after this long.
 const YIELD_EVERY: Duration = Duration::from_micros(200);
 
-pub(crate) trait SharedWorker: Send + Sync {
+pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
     /// Sends what streams have queued. False if the driver has to be woken for that.
     fn serve_streams(&self) -> bool;
 
@@ -41,13 +44,35 @@ pub(crate) trait SharedWorker: Send + Sync {
         self.lead(is_ready, now);
     }
 
-    /// Says whether the thread has polled, and so need do no more before it sleeps.
-    fn lead_as_thread(&self, is_ready: &dyn Fn() -> bool) -> bool {
-        let leads = !is_ready() && self.bid(&parking::waker_of_this_thread());
-        if leads {
-            self.lead(is_ready, Instant::now());
+    /// Polls the worker once, if its driver is polling too but is not at it just now.
+    fn help(&self);
+
+    /// Polls until `is_ready`, for as long as is worth it. Says whether that came true.
+    fn poll_as_thread(
+        &self,
+        spin: &Spin,
+        most: Option<Duration>,
+        is_ready: &dyn Fn() -> bool,
+    ) -> bool {
+        if is_ready() {
+            return true;
         }
-        leads
+        if self.bid(&parking::waker_of_this_thread()) {
+            let start = Instant::now();
+            self.lead(&|| is_ready() || most.is_some_and(|most| start.elapsed() >= most), start);
+            return is_ready();
+        }
+        // With many threads, the driver and those that wait for it take turns on the CPUs.
+        let (start, mut budget) = (Instant::now(), spin.budget(false));
+        while !is_ready() && start.elapsed() < budget.min(most.unwrap_or(Duration::MAX)) {
+            self.help();
+            if is_ready() {
+                return true;
+            }
+            // Others' turns cost this thread nothing. With no yields, it would only be in their way.
+            budget = give_way().map_or(Duration::ZERO, |turns| budget.saturating_add(turns));
+        }
+        is_ready()
     }
 }
 

@@ -29,7 +29,8 @@ impl Handlers {
     pub fn set(&mut self, id: u16, handler: Option<Handler>) {
         let id = usize::from(id);
         self.by_id.resize_with(self.by_id.len().max(id + 1), || None);
-        self.by_id[id] = handler;
+        let last = std::mem::replace(&mut self.by_id[id], handler);
+        contain(|| drop(last));
     }
 
     pub fn close(&mut self) {

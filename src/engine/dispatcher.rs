@@ -57,8 +57,9 @@ impl Dispatcher {
                 | Start::Put(_, buffer)
                 | Start::Get(_, buffer),
                 _,
-            )
-            | Command::Reply(_, buffer) => buffer.len() <= BRIEF,
+            ) => buffer.len() <= BRIEF,
+            // The payload is dropped at once, and its owner may need a lock that the caller holds.
+            Command::Reply(_, payload) => payload.len() <= BRIEF && !payload.has_owner(),
             Command::Start(Start::Atomic(..) | Start::Fetch(..), _)
             | Command::Limit(_, Some(_))
             | Command::Open(..) => true,

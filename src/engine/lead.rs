@@ -52,7 +52,7 @@ impl Lead {
     /// Whether the last waiter is entitled to lead.
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.is_open.load(Relaxed) && self.run.load(Relaxed) >= self.run_needed()
+        self.is_open() && self.run.load(Relaxed) >= self.run_needed()
     }
 
     pub fn fail(&self) {
@@ -61,8 +61,13 @@ impl Lead {
     }
 
     #[inline]
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
+    #[inline]
     pub fn set_open(&self, is_open: bool) {
-        if self.is_open.load(Relaxed) != is_open {
+        if self.is_open() != is_open {
             self.is_open.store(is_open, Relaxed);
         }
     }

@@ -162,6 +162,11 @@ impl Mailbox {
         self.queue.is_empty() && self.overflow.is_empty()
     }
 
+    /// Whoever takes the waker's wake-up has to ask this afterwards.
+    pub fn needs_driver(&self) -> bool {
+        !self.is_empty() || self.is_stopping()
+    }
+
     /// How many commands are waiting.
     pub fn backlog(&self) -> usize {
         self.queue.len() + self.overflow.len()

@@ -4,9 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::{Duration, Instant};
-
-use selvedge_transports::Neighbour;
+use std::time::Instant;
 
 use super::cell::Cell;
 use super::mailbox::Command;
@@ -14,9 +12,6 @@ use super::shared::Shared;
 use crate::parking::block_on;
 use crate::sharing::SharedWorker;
 use crate::{Completion, Error};
-
-/// Many threads may wait on one engine, so each polls only for about a round trip between hosts.
-const LONGEST_SPIN: Duration = Duration::from_micros(50);
 
 /// What to do with a cell when its operation is dropped.
 pub(super) type Retire<T> = fn(&Shared, &Arc<Cell<T>>);
@@ -52,11 +47,7 @@ impl<T> Operation<Result<T, Error>> {
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
-        let (mailbox, is_done) = (&self.shared.mailbox, || self.is_done());
-        if !self.shared.lead_as_thread(&is_done) && !is_done() {
-            let neighbour = Neighbour::of(&mailbox.waker);
-            mailbox.spin.poll_until(Some(LONGEST_SPIN), neighbour.is_some(), is_done);
-        }
+        self.shared.poll_as_thread(&self.shared.mailbox.spin, None, &|| self.is_done());
         block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
     }
 

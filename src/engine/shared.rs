@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::panic::RefUnwindSafe;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
@@ -25,6 +26,8 @@ use crate::{Error, Worker};
 thread_local! {
     /// The worker that this thread is visiting.
     static VISITED: Cell<*const Shared> = const { Cell::new(ptr::null()) };
+    /// Its driver was dropped during the visit, by a waker for one, and the visit has to finish that.
+    static IS_ORPHANED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) struct Shared {
@@ -34,11 +37,12 @@ pub(super) struct Shared {
     mode: AtomicU8,
     /// The driver waits for the lock, so no visitor may take it.
     is_wanted: AtomicBool,
-    /// The driver was dropped during a visit, by a waker for one, and the visitor has to finish that.
-    is_orphaned: AtomicBool,
     /// `None` once the driver has gone.
     state: Mutex<Option<Box<State>>>,
 }
+
+// A panic leaves nothing half done that a handle, an operation or a stream could see.
+impl RefUnwindSafe for Shared {}
 
 /// The lock of a worker that is still there.
 pub(super) struct Locked<'a>(MutexGuard<'a, Option<Box<State>>>);
@@ -66,14 +70,20 @@ impl DerefMut for Locked<'_> {
 /// Ends a visit, even one that panics.
 struct Visit<'a> {
     shared: &'a Shared,
+    /// `None` only while this is dropped.
+    state: Option<Locked<'a>>,
     was_driving: bool,
 }
 
 impl Drop for Visit<'_> {
     fn drop(&mut self) {
+        if let Some(mut state) = self.state.take().filter(|_| std::thread::panicking()) {
+            // The worker may be neither armed nor leased.
+            state.call_driver(self.shared);
+        }
         VISITED.set(ptr::null());
         IS_DRIVING.set(self.was_driving);
-        if self.shared.is_orphaned.load(Relaxed) {
+        if IS_ORPHANED.take() {
             _ = self.shared.wind_down();
         }
     }
@@ -82,10 +92,10 @@ impl Drop for Visit<'_> {
 impl Shared {
     pub fn new(worker: Worker, has_own_thread: bool) -> Arc<Self> {
         let mailbox = Mailbox::new(&worker, has_own_thread);
-        let (lead, is_wanted, is_orphaned) = Default::default();
+        let (lead, is_wanted) = Default::default();
         let (mode, state) = (AtomicU8::new(Mode::Awake as u8), State::new(worker));
         let state = Mutex::new(Some(Box::new(state)));
-        let shared = Arc::new(Self { mailbox, lead, mode, is_wanted, is_orphaned, state });
+        let shared = Arc::new(Self { mailbox, lead, mode, is_wanted, state });
         // The worker's streams hold this, and it lets go of the worker when the driver goes.
         shared.own().into_iter().for_each(|mut it| it.worker().share_streams(shared.clone()));
         shared
@@ -144,13 +154,12 @@ impl Shared {
         if is_barred || !VISITED.get().is_null() {
             return None;
         }
-        #[allow(clippy::needless_late_init, reason = "it has to end after the lock is let go")]
-        let _visit;
-        let mut state = Locked::new(self.try_lock()?)?;
-        _visit = Visit { shared: self, was_driving: IS_DRIVING.replace(true) };
+        let state = Some(Locked::new(self.try_lock()?)?);
+        let mut visit = Visit { shared: self, state, was_driving: IS_DRIVING.replace(true) };
         VISITED.set(self);
+        let state = visit.state.as_mut()?;
         state.worker().hold_handlers(true);
-        work(&mut state)
+        work(state)
     }
 
     pub fn submit(&self, command: Command) {
@@ -166,7 +175,9 @@ impl Shared {
             drop(self.try_lock().and_then(|mut state| state.take()));
             return Ok(());
         }
-        self.is_orphaned.store(self.is_visited_by_this_thread(), Relaxed);
+        if self.is_visited_by_this_thread() {
+            IS_ORPHANED.set(true);
+        }
         let Some(state) = self.own().and_then(|mut state| state.0.take()) else { return Ok(()) };
         self.set_mode(Mode::Awake);
         self.lead.set_open(false);
@@ -188,11 +199,21 @@ impl SharedWorker for Shared {
         leads
     }
 
+    fn help(&self) {
+        if self.mode() == Mode::Awake && self.lead.is_open() {
+            self.visit(|state| state.help(self));
+        }
+    }
+
     fn lead(&self, is_ready: &dyn Fn() -> bool, start: Instant) {
-        let mut now = start;
+        let (mut now, longest) = (start, Limits::of(&self.mailbox.spin, false).trial);
         loop {
             let next = self.visit(|state| state.turn_as_leader(self, is_ready, now));
             if is_ready() {
+                return;
+            }
+            if next.is_none() && matches!(self.mode(), Mode::Called | Mode::Armed) {
+                // It is the driver's turn, which may need this very thread.
                 return;
             }
             if next.is_none() {
@@ -203,7 +224,6 @@ impl SharedWorker for Shared {
                 give_way();
             }
             now = Instant::now();
-            let longest = Limits::of(&self.mailbox.spin, false).trial;
             if !is_ready() && (next == Some(Next::Sleep) || now - start >= longest) {
                 self.lead.fail();
             }

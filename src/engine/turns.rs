@@ -9,6 +9,7 @@ use super::budget::{Budget, Limits};
 use super::dispatcher::Dispatcher;
 use super::mailbox::{Command, Mailbox};
 use super::shared::Shared;
+use crate::worker::yield_policy::is_contended;
 use crate::{Error, Worker};
 
 /// The longest that a task polls before its executor's other tasks get their turn.
@@ -18,7 +19,7 @@ const POLLS_PER_LOOK: u32 = 4;
 const LEASE: Duration = Duration::from_millis(1);
 /// A waiter that led this lately is likely to be back.
 const LATELY: Duration = Duration::from_micros(100);
-/// Submissions with no wait between them, after which the driver is woken to batch the rest.
+/// Submissions with no turn between them, after which the driver is woken to batch the rest.
 const BURST: u8 = 8;
 /// Arming fails whenever it finds work, which is mostly the last of it.
 const TRIES_TO_ARM: usize = 3;
@@ -103,11 +104,8 @@ impl State {
 
     /// A turn of a host's own loop, which expects every call to go through it. True if it may sleep.
     pub fn turn_alone(&mut self, shared: &Shared) -> bool {
-        let took = self.dispatcher.take_commands(&shared.mailbox);
-        let worked = (took > 0) | self.worker().progress();
-        self.dispatcher.deliver();
         // Tasks that were woken are about to submit more, which costs less before arming.
-        !worked && self.worker().arm()
+        self.step(&shared.mailbox).is_none() && self.worker().arm()
     }
 
     /// A turn of a driver's task or thread.
@@ -131,7 +129,7 @@ impl State {
         if is_done {
             return if self.fall_asleep(shared) { Next::Sleep } else { Next::Work };
         }
-        if steps_aside && shared.mailbox.is_empty() && self.worker().network.doze() {
+        if steps_aside && !shared.mailbox.needs_driver() && self.worker().network.doze() {
             self.renew_lease();
             shared.set_mode(Mode::Leased);
             return Next::Sleep;
@@ -167,18 +165,44 @@ impl State {
             return None;
         }
         (self.now, self.burst) = (now, 0);
+        // What a wake-up stands for is about to be done here.
+        let is_leased = shared.mode() == Mode::Leased;
+        let was_woken = is_leased && self.worker().network.take_wake();
         let slice = self.poll(&shared.mailbox, is_ready);
         self.led_at = Some(self.now);
         let has_handlers = self.worker().has_work_for_handlers();
         let goes_on = slice != Slice::BudgetSpent && !has_handlers;
         self.is_gap_a_leaders = true;
-        if shared.mode() == Mode::Leased {
-            match !goes_on || self.worker().network.is_woken() {
-                true => self.call_driver(shared),
-                false => self.renew_lease(),
+        if is_leased {
+            let network = &mut self.dispatcher.worker.network;
+            let is_quiet = match was_woken {
+                true => network.doze() && shared.lead.is_held() && !shared.mailbox.needs_driver(),
+                false => !network.is_woken(),
+            };
+            match goes_on && is_quiet {
+                true => self.renew_lease(),
+                false => self.call_driver(shared),
             }
         }
         Some(if goes_on { slice.next() } else { Next::Sleep })
+    }
+
+    /// One poll by a thread that waits among others.
+    pub fn help(&mut self, shared: &Shared) -> Option<()> {
+        (shared.mode() == Mode::Awake).then(|| {
+            if self.step(&shared.mailbox).is_some() {
+                self.budget.found_work(true, Instant::now());
+            }
+        })
+    }
+
+    /// If there was any work, gives the counts of commands and of completions.
+    #[inline]
+    fn step(&mut self, mailbox: &Mailbox) -> Option<(usize, usize)> {
+        let took = self.dispatcher.take_commands(mailbox);
+        let worked = self.worker().progress();
+        let delivered = self.dispatcher.deliver();
+        (took > 0 || worked || delivered > 0).then_some((took, delivered))
     }
 
     /// Takes a visitor's command, or with none its streams' bytes, and sends at once. `None` if that
@@ -206,10 +230,9 @@ impl State {
     fn poll(&mut self, mailbox: &Mailbox, is_ready: impl Fn() -> bool) -> Slice {
         let start = self.now;
         for polls in 0_u32.. {
-            let took = self.dispatcher.take_commands(mailbox);
-            let worked = self.worker().progress();
-            let delivered = self.dispatcher.deliver();
-            if took > 0 || worked || delivered > 0 || is_ready() {
+            if let Some((took, delivered)) =
+                self.step(mailbox).or_else(|| is_ready().then_some((0, 0)))
+            {
                 self.budget.found_work(took == 0, self.now);
                 return Slice::Worked(took.max(delivered));
             }
@@ -218,7 +241,7 @@ impl State {
                 if !self.budget.allows(self.now) {
                     return Slice::BudgetSpent;
                 }
-                if self.now - start >= SLICE {
+                if self.now - start >= SLICE || is_contended() {
                     break;
                 }
             }
@@ -255,8 +278,7 @@ impl State {
             let is_armed = self.worker().arm();
             let delivered = self.dispatcher.deliver();
             // Arming takes the wake-ups that stand for these.
-            let is_needed = !shared.mailbox.is_empty() || shared.mailbox.is_stopping();
-            if is_needed || self.worker().has_work_for_handlers() {
+            if shared.mailbox.needs_driver() || self.worker().has_work_for_handlers() {
                 return false;
             }
             if is_armed && delivered == 0 {
@@ -266,7 +288,7 @@ impl State {
         false
     }
 
-    fn call_driver(&mut self, shared: &Shared) {
+    pub fn call_driver(&mut self, shared: &Shared) {
         shared.set_mode(Mode::Called);
         self.worker().network.ring();
     }

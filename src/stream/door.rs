@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ use selvedge_transports::fork::{Birth, lock};
 use super::Stream;
 use crate::parking::{Tasks, block_on};
 use crate::sharing::SharedWorker;
-use crate::{Error, ErrorKind, Worker};
+use crate::worker::spin::Spin;
+use crate::{Error, ErrorKind, Peer, Worker};
 
 /// The most streams that may wait to be accepted.
 const BACKLOG: usize = 1024;
@@ -25,11 +26,35 @@ pub(crate) struct Door {
     tasks: Tasks,
     birth: Birth,
     shared: Option<Arc<dyn SharedWorker>>,
+    /// What a wait here is for, once the worker has said.
+    purpose: OnceLock<(Option<Peer>, String)>,
 }
 
 impl Door {
     pub fn new(birth: Birth, shared: Option<Arc<dyn SharedWorker>>) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::default(), tasks: Tasks::default(), birth, shared })
+        Arc::new(Self {
+            queue: Mutex::default(),
+            tasks: Tasks::default(),
+            birth,
+            shared,
+            purpose: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn describe(&self, peer: Option<Peer>, operation: String) {
+        self.purpose.get_or_init(|| (peer, operation));
+    }
+
+    fn timed_out(&self) -> Result<Stream, Error> {
+        let (peer, operation) = match self.purpose.get() {
+            Some((peer, operation)) => (*peer, operation.as_str()),
+            None => (None, "open of a stream, which its worker has not been driven to start"),
+        };
+        let text = format!("the timeout passed for the {operation}");
+        Err(match peer {
+            Some(peer) => error::about(peer, ErrorKind::TimedOut, text),
+            None => error::new(ErrorKind::TimedOut, text),
+        })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -142,11 +167,11 @@ impl NewStream {
     /// waited for again.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Stream, Error> {
         let give_up = Instant::now().checked_add(timeout);
-        let is_over = || self.0.is_ready() || give_up.is_some_and(|when| Instant::now() >= when);
         if let Some(worker) = &self.0.shared {
-            worker.lead_as_thread(&is_over);
+            let never = Spin::new(Some(Duration::ZERO));
+            worker.poll_as_thread(&never, Some(timeout), &|| self.0.is_ready());
         }
-        block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(timed_out)
+        block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(|| self.0.timed_out())
     }
 
     /// Drives the stream's own worker until it comes, or `timeout` passes.
@@ -160,12 +185,8 @@ impl NewStream {
             taken = taken.take().or_else(|| self.0.take());
             taken.is_some()
         });
-        taken.unwrap_or_else(timed_out)
+        taken.unwrap_or_else(|| self.0.timed_out())
     }
-}
-
-fn timed_out() -> Result<Stream, Error> {
-    Err(error::new(ErrorKind::TimedOut, "no stream came within the timeout"))
 }
 
 impl Future for NewStream {

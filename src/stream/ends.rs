@@ -35,10 +35,10 @@ pub(super) struct Summons {
 }
 
 /// Who a stream is between.
-#[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub id: u64,
     pub peer: Peer,
+    pub peer_name: Box<str>,
     pub port: u16,
     pub is_opener: bool,
 }
@@ -46,6 +46,7 @@ pub(super) struct Terms {
 pub(super) struct Ends {
     pub id: u64,
     pub peer: Peer,
+    pub peer_name: Box<str>,
     pub port: u16,
     pub is_opener: bool,
     pub birth: Birth,
@@ -88,7 +89,7 @@ impl Drop for Ends {
 
 impl Ends {
     pub fn new(terms: Terms, memory: StreamMemory, summons: Arc<Summons>, sums: [Sum; 2]) -> Self {
-        let Terms { id, peer, port, is_opener } = terms;
+        let Terms { id, peer, peer_name, port, is_opener } = terms;
         // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
         let [first, second] = unsafe { memory.pipes() };
         let (outgoing, incoming) = if is_opener { (first, second) } else { (second, first) };
@@ -96,6 +97,7 @@ impl Ends {
         Self {
             id,
             peer,
+            peer_name,
             port,
             is_opener,
             birth: summons.birth,

@@ -134,6 +134,7 @@ impl Streams {
             openings.last_port = bound;
         }
         let door = Door::new(self.summons.birth, self.summons.shared.get().cloned());
+        door.describe(None, format!("accept of a stream on port {bound}"));
         openings.ports.insert(bound, door.clone());
         Ok(Listener { door, port: bound })
     }
@@ -156,6 +157,10 @@ impl Streams {
         if let Err(error) = protocol.hold(peer) {
             return door.close(error);
         }
+        door.describe(
+            Some(peer),
+            format!("open of a stream to port {port} of {}", protocol.name(peer)),
+        );
         let (id, door) = (self.openings.next_id(), Arc::downgrade(door));
         let queue = &mut self.openings.asking.entry(peer).or_default().queue;
         queue.push_back(Opening { id, port, door, memory: None });
@@ -267,7 +272,13 @@ impl Streams {
         let (id, flags) =
             (self.openings.next_id(), if mapped.is_some() { flag::MAPPED } else { 0 });
         protocol.hold(peer).map_err(|_| Refusal::Unbound)?;
-        let terms = Terms { id, peer, port: header.channel(), is_opener: false };
+        let terms = Terms {
+            id,
+            peer,
+            peer_name: protocol.name(peer).into(),
+            port: header.channel(),
+            is_opener: false,
+        };
         let Ok(stream) = self.start(terms, (header.a, theirs), mapped) else {
             protocol.let_go(peer);
             return Err(Refusal::Exhausted);
@@ -287,7 +298,13 @@ impl Streams {
         theirs: usize,
     ) {
         let mapped = opening.memory.take().filter(|_| header.has(flag::MAPPED));
-        let terms = Terms { id: opening.id, peer, port: opening.port, is_opener: true };
+        let terms = Terms {
+            id: opening.id,
+            peer,
+            peer_name: protocol.name(peer).into(),
+            port: opening.port,
+            is_opener: true,
+        };
         match self.start(terms, (header.b, theirs), mapped) {
             Ok(stream) => _ = opening.door.upgrade().map(|door| door.admit(stream)),
             Err(cause) => {
@@ -314,12 +331,10 @@ impl Streams {
         let memory = mapped.map(|it| it.narrowed(theirs)).or_else(|| self.spares.take_private());
         let memory = memory.map_or_else(|| StreamMemory::private(self.capacity), Ok)?;
         let sums = [self.peer_sums.entry(terms.peer).or_default().clone(), self.sum.clone()];
+        let key = (terms.peer, terms.id);
         let ends = Arc::new(Ends::new(terms, memory, self.summons.clone(), sums));
         let pump = (!is_mapped).then(|| Pump::new(&ends, remote, theirs));
-        self.entries.insert(
-            (terms.peer, terms.id),
-            Entry { ends: ends.clone(), remote, pump, is_in_line: false },
-        );
+        self.entries.insert(key, Entry { ends: ends.clone(), remote, pump, is_in_line: false });
         Ok(Stream::new(ends))
     }
 }

@@ -53,6 +53,9 @@ impl Waiters {
 
 /// Something to do to a stream, that may have to wait.
 pub(super) trait Attempt {
+    /// For errors, before "the stream".
+    const VERB: &'static str;
+
     /// `None` if it has to wait.
     fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>>;
     /// Whether `make` is worth another try. It takes no lock and writes nothing.
@@ -83,6 +86,8 @@ impl<'a> Read<'a> {
 }
 
 impl Attempt for Read<'_> {
+    const VERB: &'static str = "read from";
+
     #[inline]
     fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         // SAFETY: the type's invariant.
@@ -100,6 +105,8 @@ impl Attempt for Read<'_> {
 }
 
 impl Attempt for ReadVectored<'_, '_> {
+    const VERB: &'static str = "read from";
+
     fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         let buffers = self.0.iter_mut().map(|buffer| Span::new(buffer.as_mut_ptr(), buffer.len()));
         // SAFETY: they are borrowed exclusively.
@@ -116,6 +123,8 @@ impl Attempt for ReadVectored<'_, '_> {
 }
 
 impl Attempt for Write<'_> {
+    const VERB: &'static str = "write to";
+
     #[inline]
     fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         ends.try_write(self.0)
@@ -132,6 +141,8 @@ impl Attempt for Write<'_> {
 }
 
 impl Attempt for Flush {
+    const VERB: &'static str = "flush of";
+
     fn make(&mut self, ends: &Ends) -> Option<Result<usize, Error>> {
         // The other way round, a reader that took the last bytes and left in between would fail it.
         let is_cut_off = ends.is_cut_off();
@@ -144,9 +155,11 @@ impl Attempt for Flush {
 }
 
 #[cold]
-fn timed_out(ends: &Ends) -> io::Error {
-    let text = format!("the stream on port {} was not ready within its timeout", ends.port);
-    error::about(ends.peer, ErrorKind::TimedOut, text).into()
+fn timed_out(ends: &Ends, verb: &str) -> io::Error {
+    let Ends { peer, peer_name, port, .. } = ends;
+    let text =
+        format!("the timeout passed for the {verb} the stream with {peer_name}, port {port}");
+    error::about(*peer, ErrorKind::TimedOut, text).into()
 }
 
 impl Ends {
@@ -205,11 +218,9 @@ impl Ends {
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
         let is_ready = || A::is_ready(self);
         let needs_worker = !self.is_mapped && worker.is_none();
-        let is_over = || is_ready() || left() == Some(Duration::ZERO);
-        let shared = self.summons.shared.get().filter(|_| needs_worker);
-        let poll = || match shared.is_some_and(|worker| worker.lead_as_thread(&is_over)) {
-            true => is_ready(),
-            false => {
+        let poll = || match self.summons.shared.get().filter(|_| needs_worker) {
+            Some(worker) => worker.poll_as_thread(&spin, left(), &is_ready),
+            None => {
                 let neighbour = needs_worker.then(|| Neighbour::of(&self.summons.waker)).flatten();
                 spin.poll_until(left(), neighbour.is_some(), is_ready)
             }
@@ -236,7 +247,7 @@ impl Ends {
             }
             if left() == Some(Duration::ZERO) {
                 attempt.give_up(self);
-                return Err(timed_out(self));
+                return Err(timed_out(self, A::VERB));
             }
         }
     }

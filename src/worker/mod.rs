@@ -117,7 +117,7 @@ impl Worker {
                 holds_handlers: false,
             },
             spin: Spin::new(tuning.spin),
-            yield_policy: YieldPolicy::default(),
+            yield_policy: YieldPolicy::NEW,
             woken: false,
             hold_off: HoldOff::default(),
             pacer: Pacer::default(),

@@ -5,7 +5,7 @@
 //! whole time slice, which a wake-up would have cut short. So yielding is given a rest once
 //! its failures have cost more than its successes saved.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use super::spin::USUAL;
@@ -14,6 +14,8 @@ use super::spin::USUAL;
 pub(super) const YIELDS: u8 = 24;
 /// Less than a time slice, and more than a turn for each of a crowd of waiting processes.
 const SLOW: Duration = Duration::from_micros(600);
+/// More than a yield takes if no other thread runs.
+const SWITCH: Duration = Duration::from_micros(2);
 /// About what a sleep and a wake-up take, on a crowded core.
 const WORTH: Duration = Duration::from_micros(20);
 const MOST_SAVED: Duration = Duration::from_millis(20);
@@ -21,7 +23,6 @@ const LONGEST_REST: u16 = 1 << 14;
 /// After this many waits that yielding has served, it is asked whether any other thread ran.
 const REVIEW_EVERY: u8 = 64;
 
-#[derive(Default)]
 pub(super) struct YieldPolicy {
     /// Sleeps until the next yield, and how many the last rest had.
     rest: u16,
@@ -32,6 +33,9 @@ pub(super) struct YieldPolicy {
 }
 
 impl YieldPolicy {
+    pub const NEW: Self =
+        Self { rest: 0, last_rest: 0, saved: Duration::ZERO, served: 0, switches: 0 };
+
     pub fn is_resting(&self) -> bool {
         self.rest > 0
     }
@@ -72,16 +76,37 @@ impl YieldPolicy {
     }
 }
 
-/// For a thread that has polled in vain for a while: what it waits for may be waiting for its CPU.
-/// A yield that loses a time slice is not repeated for a hundred times as long.
-pub(crate) fn give_way() {
-    thread_local!(static RESTS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
-    let start = Instant::now();
-    if RESTS_UNTIL.get().is_none_or(|until| start >= until) {
+thread_local! {
+    /// For threads that poll a worker which is not theirs alone.
+    static POLICY: RefCell<YieldPolicy> = const { RefCell::new(YieldPolicy::NEW) };
+    static IS_CONTENDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a thread that has polled in vain: what it waits for may be waiting for its CPU. Gives the time
+/// that went to other threads, or `None` while yielding is given a rest.
+pub(crate) fn give_way() -> Option<Duration> {
+    IS_CONTENDED.set(false);
+    POLICY.with_borrow_mut(|policy| {
+        if policy.is_resting() {
+            policy.slept(false);
+            return None;
+        }
+        let start = Instant::now();
         std::thread::yield_now();
         let took = start.elapsed();
-        RESTS_UNTIL.set((took > SLOW).then(|| start + 100 * took.min(MOST_SAVED)));
-    }
+        policy.yielded_for(took);
+        if (SWITCH..SLOW).contains(&took) {
+            policy.served(|| 0);
+            IS_CONTENDED.set(true);
+        }
+        Some(took.saturating_sub(SWITCH))
+    })
+}
+
+/// Whether another thread had a short turn at the last `give_way`, and so is likely to want the next.
+#[inline]
+pub(crate) fn is_contended() -> bool {
+    IS_CONTENDED.get()
 }
 
 /// How often this thread has lost its core while it could run.
@@ -100,7 +125,7 @@ mod tests {
 
     /// The waits that yield, out of 100,000 that all end in sleep.
     fn yielding_waits(each: Duration) -> usize {
-        let mut yield_policy = YieldPolicy::default();
+        let mut yield_policy = YieldPolicy::NEW;
         let wait = |_: &u32| {
             let yields = !yield_policy.is_resting();
             if yields {
@@ -120,7 +145,7 @@ mod tests {
 
     #[test]
     fn many_successes_excuse_a_few_slow_yields() {
-        let mut yield_policy = YieldPolicy::default();
+        let mut yield_policy = YieldPolicy::NEW;
         (0..100_000).for_each(|switches| _ = yield_policy.served(|| switches));
         let slow_yields = (1..).find(|_| {
             yield_policy.yielded_for(Duration::from_millis(3));
@@ -131,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_worker_goes_back_to_polling_once_its_core_is_its_own() {
-        let mut yield_policy = YieldPolicy::default();
+        let mut yield_policy = YieldPolicy::NEW;
         assert!((1..=640).all(|switches| !yield_policy.served(|| switches)));
         assert_eq!((0..64).position(|_| yield_policy.served(|| 642)), Some(63));
     }

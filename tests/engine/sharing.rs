@@ -204,3 +204,35 @@ fn each_threads_messages_keep_their_order_whoever_sends_them() {
         });
     });
 }
+
+#[test]
+fn a_reply_whose_owner_needs_the_callers_lock_is_dropped_on_the_engines_thread() {
+    struct Pooled(Arc<Mutex<usize>>);
+    impl AsRef<[u8]> for Pooled {
+        fn as_ref(&self) -> &[u8] {
+            b"answer"
+        }
+    }
+    impl Drop for Pooled {
+        fn drop(&mut self) {
+            assert!(thread::current().name().is_some_and(|name| name.starts_with("selvedge-")));
+            *self.0.lock().unwrap() += 1;
+        }
+    }
+
+    Pair::on_each_transport_with(SLEEPY, |pair| {
+        let ((report, callers), pool) = (mpsc::channel(), Arc::new(Mutex::new(0)));
+        let defer = pair.b.set_handler(ECHO, move |_, it| report.send(it.promise_reply()).unwrap());
+        defer.wait().unwrap();
+        for _ in 0..5 {
+            let call = pair.a.call(Active::new(pair.to_b, ECHO), Vec::new());
+            let caller = callers.recv_timeout(PATIENCE).unwrap().unwrap();
+            thread::sleep(Duration::from_millis(1));
+            let held = pool.lock().unwrap();
+            pair.b.reply(caller, bytes::Bytes::from_owner(Pooled(pool.clone())));
+            drop(held);
+            assert_eq!(block_on(call).buffer.into_vec(), b"answer");
+        }
+        eventually(|| *pool.lock().unwrap() == 5);
+    });
+}

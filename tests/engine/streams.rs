@@ -150,3 +150,20 @@ fn each_of_several_waiting_accepts_gets_a_stream() {
         assert_eq!(bytes, [0, 1, 2, 3]);
     });
 }
+
+#[test]
+fn a_streams_timeouts_name_the_operation_and_the_peer() {
+    Pair::on_each_transport_with(SLEEPY, |pair| {
+        let name = pair.a.path(pair.to_b).wait().unwrap().unwrap().peer_name;
+        let (mut near, _far) = pair.stream();
+        near.set_read_timeout(Some(Duration::from_millis(1)));
+        near.set_write_timeout(Some(Duration::from_millis(20)));
+        let read = near.read(&mut [0]).unwrap_err().to_string();
+        assert!(read.contains(&format!("read from the stream with {name}")), "{read}");
+        let write = near.write_all(&vec![0; 1 << 20]).unwrap_err().to_string();
+        assert!(write.contains(&format!("write to the stream with {name}")), "{write}");
+        let accept =
+            pair.b.bind(9).wait().unwrap().accept().wait_timeout(Duration::ZERO).unwrap_err();
+        assert!(accept.to_string().contains("accept of a stream on port 9"), "{accept}");
+    });
+}

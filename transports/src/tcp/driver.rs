@@ -178,8 +178,8 @@ impl Driver {
             return;
         }
         socket.reader = Reader::Polling(patience);
-        if patience > 0 {
-            // Being in the set would slow the arrival of every message, and wake whoever sleeps on it.
+        if patience > 0 && self.ring().is_some() {
+            // Being in the set would slow the arrival of every message.
             socket.fd.unwatch();
         }
         if !self.polled.contains(&socket.key) {
@@ -196,8 +196,14 @@ impl Driver {
         {
             return;
         }
+        let is_steady = self.deserves_polling(socket.key);
+        if is_steady {
+            // Each message would wake whoever sleeps on the set. Only a streak takes a socket out,
+            // since putting it back gives a new edge for whatever is still unread.
+            socket.fd.unwatch();
+        }
         // An edge comes once, so the end of the stream has to be read for now.
-        if ending || is_in_bulk || self.deserves_polling(socket.key) {
+        if ending || is_in_bulk || is_steady {
             self.start_polling(socket, PATIENCE);
         } else if socket.reader == Reader::Idle {
             socket.reader = Reader::Polling(0);

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -136,6 +137,16 @@ pub async fn run(row: &Row, side: Side, mut process: Process, time: Duration) ->
     let exchange = match work {
         Work::ManyCalls => return count_calls(&server, time).await,
         Work::BlockingStream | Work::BlockingQuery => return time_blocking(&server, time),
+        Work::BlockingQueries => {
+            return std::thread::scope(|scope| {
+                let threads = [(); 4].map(|()| scope.spawn(|| time_blocking(&server, time)));
+                let rate = |it: ScopedJoinHandle<Result<f64>>| {
+                    it.join().expect("it does not panic").map(f64::recip)
+                };
+                let rate: f64 = threads.into_iter().map(rate).sum::<Result<_>>()?;
+                Ok(4.0 / rate)
+            });
+        }
         Work::Unary => Exchange::Unary(connect_channel(&server, &address).await?),
         Work::Download => Exchange::Download(connect_channel(&server, &address).await?),
         _ => Exchange::new(work, &server).await?,

@@ -1,5 +1,7 @@
 //! What is measured.
 
+use std::time::Duration;
+
 /// The length of a request and of its answer.
 pub const LEN: usize = 64;
 pub const TASKS: usize = 64;
@@ -22,12 +24,24 @@ pub enum Work {
     BlockingStream,
     /// The same, with a server that computes for 100 µs before it answers, as a database would.
     BlockingQuery,
+    /// The same from four threads, each with a stream, and with queries of 10 µs.
+    BlockingQueries,
     Open,
     Unary,
     Download,
 }
 
 impl Work {
+    /// How long the server computes, if the row's streams block.
+    pub fn query_time(self) -> Option<Duration> {
+        match self {
+            Self::BlockingStream => Some(Duration::ZERO),
+            Self::BlockingQuery => Some(Duration::from_micros(100)),
+            Self::BlockingQueries => Some(Duration::from_micros(10)),
+            _ => None,
+        }
+    }
+
     pub fn unit(self) -> &'static str {
         match self {
             Self::ManyCalls => "1,000/s",
@@ -57,7 +71,7 @@ const fn busy(row: Row) -> Row {
     Row { has_busy_cores: true, ..row }
 }
 
-pub const ROWS: [Row; 22] = [
+pub const ROWS: [Row; 23] = [
     driver("call", Work::Call),
     driver("call-main", Work::CallFromMain),
     engine("call-engine", Work::Call),
@@ -68,6 +82,7 @@ pub const ROWS: [Row; 22] = [
     engine("stream-engine", Work::Stream),
     engine("blocking", Work::BlockingStream),
     engine("blocking-query", Work::BlockingQuery),
+    engine("blocking-queries", Work::BlockingQueries),
     driver("open", Work::Open),
     engine("open-engine", Work::Open),
     driver("tonic-unary", Work::Unary),

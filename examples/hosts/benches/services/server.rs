@@ -16,8 +16,6 @@ use crate::echo::echo_server::EchoServer;
 use crate::network::{ECHO, PORT, Side, processor_time};
 use crate::rows::{LEN, Row, Work};
 
-const QUERY_TIME: Duration = Duration::from_micros(100);
-
 pub async fn run(row: &Row, side: Side) -> Result<()> {
     let selvedge = side.start(row)?;
     match &selvedge {
@@ -39,10 +37,10 @@ async fn serve_on_sockets(work: Work) -> Result<()> {
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             stream.set_nodelay(true)?;
-            if let Work::BlockingStream | Work::BlockingQuery = work {
+            if let Some(time) = work.query_time() {
                 let stream = stream.into_std()?;
                 stream.set_nonblocking(false)?;
-                thread::spawn(move || echo_blocking(stream, work));
+                thread::spawn(move || echo_blocking(stream, time));
             } else {
                 tokio::spawn(echo(stream));
             }
@@ -67,8 +65,8 @@ async fn serve_on_selvedge(work: Work, handle: &Handle) -> Result<()> {
     }
     tokio::spawn(async move {
         while let Ok(stream) = listener.accept().await {
-            if let Work::BlockingStream | Work::BlockingQuery = work {
-                thread::spawn(move || echo_blocking(stream, work));
+            if let Some(time) = work.query_time() {
+                thread::spawn(move || echo_blocking(stream, time));
             } else {
                 tokio::spawn(echo(stream));
             }
@@ -89,13 +87,11 @@ async fn echo(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()>
     Ok(())
 }
 
-fn echo_blocking(mut stream: impl Read + Write, work: Work) -> io::Result<()> {
+fn echo_blocking(mut stream: impl Read + Write, time: Duration) -> io::Result<()> {
     let mut buffer = [0; 16 * LEN];
     while let count @ 1.. = stream.read(&mut buffer)? {
-        if work == Work::BlockingQuery {
-            let start = Instant::now();
-            while start.elapsed() < QUERY_TIME {}
-        }
+        let start = Instant::now();
+        while start.elapsed() < time {}
         stream.write_all(&buffer[..count])?;
     }
     Ok(())

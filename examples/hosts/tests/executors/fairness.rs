@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use selvedge::{Active, Context, Engine, Envelope, Transport};
+use selvedge::{Active, Context, Engine, Transport};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Builder;
 use tokio::time::sleep;
@@ -20,7 +20,7 @@ fn on_one_thread(test: impl AsyncFn(&Pair)) {
         let context = builder.build().unwrap();
         let engine = Engine::new(&context).unwrap();
         let echo = engine.handle().set_handler(1, |responder, message| {
-            _ = responder.reply(message.promise_reply().unwrap(), &[]);
+            _ = message.promise_reply().map(|caller| responder.reply(caller, &[]));
         });
         echo.wait().unwrap();
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -59,7 +59,7 @@ fn a_task_that_calls_or_sends_without_pause_lets_others_run() {
     on_one_thread(async |Pair { client, to_server, .. }| {
         let call = async || client.call(Active::new(*to_server, 1), Vec::new()).await;
         beside_a_bystander(async || _ = call().await.result.unwrap()).await;
-        let send = async || client.send(Envelope::new(*to_server, 1), Vec::new()).await;
+        let send = async || client.send_active(Active::new(*to_server, 1), Vec::new()).await;
         beside_a_bystander(async || _ = send().await.result.unwrap()).await;
     });
 }
