@@ -82,12 +82,15 @@ pub struct ArrayAtomic {
 static MISALIGNED: Mutex<()> = Mutex::new(());
 
 impl ArrayAtomic {
-    /// `None` for a bitwise operation on floats.
+    /// `None` for a bitwise operation on floats, and for floats of 16 bits.
     #[inline]
     pub fn new(op: ArrayOp, scalar: Scalar) -> Option<Self> {
         let is_bitwise = matches!(op, And | Or | Xor | StoreMasked);
-        (!(is_bitwise && matches!(scalar, Scalar::F32 | Scalar::F64)))
-            .then_some(Self { op, scalar })
+        match scalar {
+            Scalar::F16 | Scalar::BF16 => None,
+            Scalar::F32 | Scalar::F64 if is_bitwise => None,
+            _ => Some(Self { op, scalar }),
+        }
     }
 
     #[inline]
@@ -201,6 +204,7 @@ impl ArrayAtomic {
             Scalar::U64 => on!(u64, u64, AtomicU64),
             Scalar::F32 => on!(f32, u32, AtomicU32, std::ops::Add::add, std::ops::Mul::mul),
             Scalar::F64 => on!(f64, u64, AtomicU64, std::ops::Add::add, std::ops::Mul::mul),
+            Scalar::F16 | Scalar::BF16 => unreachable!("`new` refuses these"),
         }
     }
 }

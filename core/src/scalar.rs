@@ -26,6 +26,10 @@ pub enum Scalar {
     F32 = 8,
     /// `f64`.
     F64 = 9,
+    /// IEEE half precision. Only for reductions.
+    F16 = 10,
+    /// bfloat16, the upper half of an `f32`. Only for reductions.
+    BF16 = 11,
 }
 
 impl Scalar {
@@ -34,7 +38,7 @@ impl Scalar {
     pub fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }

@@ -118,6 +118,7 @@ impl Dispatcher {
             Start::Atomic(access, atomic) => worker.atomic(access, atomic, token),
             Start::Fetch(access, atomic) => worker.fetch(access, atomic, token),
             Start::Watch(memory, word) => worker.watch_memory(&memory, word, token),
+            Start::Collective(it) => worker.collective(&it.0, it.1, token),
             Start::With(start) => start(worker, token),
         };
         slot.request.get_or_init(|| request);

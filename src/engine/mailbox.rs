@@ -13,6 +13,7 @@ use selvedge_transports::fork::{self, Birth};
 use super::cell::Cell;
 use crate::region::Memory;
 use crate::stream::Door;
+use crate::team::{Call, Team};
 use crate::worker::spin::Spin;
 use crate::{
     Access, AccessList, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope,
@@ -47,6 +48,7 @@ pub(super) enum Start {
     Atomic(Access, Atomic),
     Fetch(Access, Atomic),
     Watch(Arc<Memory>, (u64, u64)),
+    Collective(Box<(Team, Call)>),
     /// What has no buffer and is seldom done. It is given its token.
     With(Starter),
 }
@@ -212,6 +214,7 @@ impl Command {
                 | Start::Receive(_, Some(buffer)),
                 slot,
             ) => refuse(&slot, error, buffer),
+            Self::Start(Start::Collective(it), slot) => refuse(&slot, error, it.1.into_buffer()),
             Self::Start(_, slot) => refuse(&slot, error, Buffer::default()),
             Self::AwaitEvent(slot) => drop(slot.fill(Err(error))),
             Self::Open(door, ..) => door.close(error),

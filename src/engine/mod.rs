@@ -2,6 +2,7 @@
 
 mod budget;
 mod cell;
+mod collectives;
 mod dispatcher;
 mod driver;
 mod handle;

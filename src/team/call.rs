@@ -1,52 +1,56 @@
-//! One collective, as the program asked for it.
+//! One collective, as the program asked for it, and what it does to its own bytes.
 
 use std::ops::Range;
 
-use selvedge_core::memory::{Memory, Span};
+use selvedge_core::memory::Span;
 
 use super::fault::{Cause, Fault, IS_FAULT};
-use super::{Reduction, Team, invalid};
-use crate::Scalar;
-use crate::{Buffer, Error, ErrorKind, RemoteKey, Request};
+use super::kind::stir;
+use super::layout::Layout;
+use super::widened::Widened;
+use super::{Kind, Reduction, invalid, reduce};
+use crate::{Buffer, Error, ErrorKind, Request, Scalar};
 
 /// A payload of up to this length travels in the messages of the meeting.
-const SHORT: usize = 4096;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Barrier,
-    Broadcast { root: usize },
-    AllGather,
-    AllToAll,
-    AllReduce(Reduction, Scalar),
-    Allocate { len: usize, key: Option<RemoteKey> },
-}
-
-impl Kind {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Barrier => "barrier",
-            Self::Broadcast { .. } => "broadcast",
-            Self::AllGather => "all-gather",
-            Self::AllToAll => "all-to-all",
-            Self::AllReduce(..) => "all-reduce",
-            Self::Allocate { .. } => "symmetric allocation",
-        }
-    }
-}
+pub(super) const SHORT: usize = 4096;
 
 pub(crate) struct Call {
     /// `None` until it is an operation, and once it has been cancelled.
     pub(super) request: Option<Request>,
     pub(super) kind: Kind,
-    /// Owns the bytes of the two spans.
+    /// Owns the bytes of the two spans, unless they have been widened.
     pub(super) buffer: Buffer,
-    /// Writable, except at the root of a broadcast.
+    /// The output. Writable, except at the root of a broadcast.
     pub(super) data: Span,
-    /// An all-to-all's input.
+    /// The input, unless that is in the output.
     pub(super) source: Span,
+    /// The whole payload's length, which the ranks agree on. An uneven all-to-all has none.
+    pub(super) len: usize,
+    pub(super) extras: Option<Box<Extras>>,
     /// Why this rank cannot take part. It still goes to the meeting, to say so.
     pub(super) refusal: Option<Error>,
+}
+
+/// What few calls need.
+#[derive(Default)]
+pub(super) struct Extras {
+    /// Where each rank's block starts, if they are uneven, and then where the last one ends.
+    pub data_starts: Vec<usize>,
+    pub source_starts: Vec<usize>,
+    pub widened: Option<Widened>,
+}
+
+/// # Safety
+/// Both must be valid, and `to` writable and no shorter than `from`.
+#[inline]
+unsafe fn copy(from: Span, to: Span) {
+    // SAFETY: the caller vouches for both.
+    unsafe { to.as_ptr().copy_from(from.as_ptr(), from.len()) };
+}
+
+#[inline]
+pub(super) fn within(all: Span, bytes: Range<usize>) -> Span {
+    all.part(bytes.start, bytes.len())
 }
 
 impl Call {
@@ -54,33 +58,7 @@ impl Call {
     #[inline]
     pub fn bare(kind: Kind, refusal: Option<Error>) -> Self {
         let (buffer, data, source) = (Buffer::default(), Span::EMPTY, Span::EMPTY);
-        Self { request: None, kind, buffer, data, source, refusal }
-    }
-
-    pub fn in_place(team: &Team, kind: Kind, mut buffer: Buffer) -> Self {
-        let only_read = kind == Kind::Broadcast { root: team.rank() };
-        let data = if only_read { readable(&buffer) } else { writable(&mut buffer) };
-        let checked = data.and_then(|data| check(team, kind, data.len()).map(|()| data));
-        let data = *checked.as_ref().unwrap_or(&Span::EMPTY);
-        Self { buffer, data, ..Self::bare(kind, checked.err()) }
-    }
-
-    pub fn all_to_all(team: &Team, input: Buffer, output: Buffer) -> Self {
-        let mut call = Self::in_place(team, Kind::AllToAll, output);
-        match readable(&input) {
-            _ if call.refusal.is_some() => {}
-            Ok(source) if source.len() == call.data.len() => call.source = source,
-            Ok(source) => {
-                let (input, output) = (source.len(), call.data.len());
-                call.refusal = Some(invalid(format!(
-                    "an all-to-all's input has {input} bytes and its output {output}; give both \
-                     the same length"
-                )));
-            }
-            Err(error) => call.refusal = Some(error),
-        }
-        call.buffer = [input, call.buffer].into_iter().collect();
-        call
+        Self { request: None, kind, buffer, data, source, len: 0, extras: None, refusal }
     }
 
     pub fn into_buffer(self) -> Buffer {
@@ -90,25 +68,64 @@ impl Call {
     /// Whether steps follow the meeting.
     #[inline]
     pub(super) fn has_plan(&self) -> bool {
-        let most = if self.kind == Kind::AllToAll { 0 } else { SHORT };
-        self.data.len() > most && self.refusal.is_none()
+        let is_long = match self.kind {
+            Kind::AllToAll => self.len > 0,
+            Kind::AllToAllUneven => true,
+            _ => self.len > SHORT,
+        };
+        is_long && self.refusal.is_none()
+    }
+
+    /// A rank's block of the whole payload, or of an uneven output.
+    #[inline]
+    pub(super) fn block(&self, layout: &Layout, rank: usize) -> Range<usize> {
+        match self.extras.as_ref().map(|it| &it.data_starts[..]) {
+            Some(starts @ [_, ..]) => starts[rank]..starts[rank + 1],
+            _ => self.len / layout.size() * rank..self.len / layout.size() * (rank + 1),
+        }
+    }
+
+    /// A rank's block of an input that has one for each.
+    pub(super) fn source_block(&self, layout: &Layout, rank: usize) -> Range<usize> {
+        match self.extras.as_ref().map(|it| &it.source_starts[..]) {
+            Some(starts @ [_, ..]) => starts[rank]..starts[rank + 1],
+            _ => self.block(layout, rank),
+        }
+    }
+
+    /// The length of the program's output.
+    #[inline]
+    pub(super) fn output_len(&self) -> usize {
+        self.data.len() >> u8::from(self.is_widened())
+    }
+
+    #[inline]
+    fn is_widened(&self) -> bool {
+        self.extras.as_ref().is_some_and(|it| it.widened.is_some())
+    }
+
+    /// How two ranks' parts of the payload are merged.
+    #[inline]
+    pub(super) fn arithmetic(&self) -> (Reduction, Scalar) {
+        match self.kind.reduction() {
+            Some((reduction, _)) if self.is_widened() => (reduction, Scalar::F32),
+            Some(how) => how,
+            None if self.kind == Kind::AllToAllUneven => (Reduction::Sum, Scalar::U64),
+            // With zeros for the others' blocks, gathering is a bitwise or.
+            None => (Reduction::Or, Scalar::U8),
+        }
     }
 
     /// What this rank says at the meeting: a hash of all that the ranks must agree on, or a fault.
     #[inline]
     pub(super) fn signature(&self, rank: usize) -> u64 {
-        let (code, detail) = match self.kind {
-            _ if self.refusal.is_some() => return self.objection(rank).0,
-            Kind::Barrier => return 0,
-            Kind::Broadcast { root } => (1, root as u64),
-            Kind::AllGather => (2, 0),
-            Kind::AllToAll => (3, 0),
-            Kind::AllReduce(reduction, scalar) => (4, (reduction as u64) << 8 | scalar as u64),
-            Kind::Allocate { len, key } => {
-                (5, stir(len as u64, key.map_or(0, |key| !key.to_bits())))
-            }
-        };
-        [code, detail, self.data.len() as u64].into_iter().fold(0, stir) & !IS_FAULT
+        if self.refusal.is_some() {
+            return self.objection(rank).0;
+        }
+        let starts = self.extras.as_ref().filter(|_| self.kind == Kind::AllGatherUneven);
+        let starts = starts.map_or(&[][..], |it| &it.data_starts);
+        let hash = stir(self.kind.hash(), self.len as u64);
+        starts.iter().fold(hash, |hash, &start| stir(hash, start as u64)) & !IS_FAULT
     }
 
     #[cold]
@@ -117,50 +134,139 @@ impl Call {
         Fault::new(if is_argument { Cause::BadArgument } else { Cause::NoMemory }, rank)
     }
 
-    /// Reduces the start of `other` into some of the data.
+    /// Whether what the meeting carries needs room besides the output.
+    #[inline]
+    pub(super) fn needs_staging(&self) -> bool {
+        use Kind::*;
+        matches!(
+            self.kind,
+            Gather { .. } | Scatter { .. } | Reduce { .. } | ReduceScatter(..) | AllToAllUneven
+        )
+    }
+
+    /// Reads the input, which an earlier collective may have been writing until now. Gives the bytes
+    /// that the meeting is to carry.
     ///
     /// # Safety
-    /// The data must be writable, and no transfer may be using it.
-    pub(super) unsafe fn combine(&mut self, bytes: Range<usize>, other: &[u8]) {
-        let into = self.data.part(bytes.start, bytes.len());
-        // SAFETY: the call owns these initialized bytes, they are writable, and no transfer uses them.
-        let into = unsafe { std::slice::from_raw_parts_mut(into.as_ptr(), into.len()) };
-        match self.kind {
-            Kind::AllReduce(reduction, scalar) => reduction.combine(scalar, into, other),
-            _ => Reduction::Or.combine(Scalar::U8, into, other),
+    /// No transfer may be under way. If it `needs_staging`, that must be `SHORT` writable bytes.
+    #[inline]
+    pub(super) unsafe fn begin(&mut self, layout: &Layout, staging: Span) -> Span {
+        if self.refusal.is_some() {
+            return Span::EMPTY;
+        }
+        let len = if self.has_plan() { 0 } else { self.len };
+        let carried = if self.needs_staging() { staging } else { self.data }.part(0, len);
+        let own = || self.block(layout, layout.rank());
+        // SAFETY: the call owns its spans, and the checks of its arguments make each copy fit.
+        unsafe {
+            match self.kind {
+                Kind::Barrier | Kind::Broadcast { .. } | Kind::AllToAll | Kind::Allocate { .. } => {
+                }
+                Kind::AllToAllUneven => {
+                    staging.as_ptr().cast::<u64>().write_unaligned(self.imbalance(layout));
+                    return staging.part(0, size_of::<u64>());
+                }
+                Kind::Gather { .. } if len == 0 => {}
+                Kind::Gather { .. } | Kind::AllGather | Kind::AllGatherUneven => {
+                    let own = own();
+                    copy(
+                        self.source,
+                        within(if len == 0 { self.data } else { carried }, own.clone()),
+                    );
+                    for gap in [carried.part(0, own.start), carried.part(own.end.min(len), len)] {
+                        gap.as_ptr().write_bytes(0, gap.len());
+                    }
+                }
+                Kind::Scatter { .. }
+                | Kind::Reduce { .. }
+                | Kind::AllReduce(..)
+                | Kind::ReduceScatter(..) => {
+                    if let Some(widened) = self.extras.as_ref().and_then(|it| it.widened.as_ref()) {
+                        widened.load();
+                    }
+                    let to = if self.needs_staging() { carried } else { self.data };
+                    copy(self.source.part(0, to.len()), to);
+                }
+            }
+        }
+        carried
+    }
+
+    /// What this rank sends, less what it expects, in hashes. Over all ranks that is zero if they agree.
+    fn imbalance(&self, layout: &Layout) -> u64 {
+        let hash =
+            |words: [usize; 3]| words.into_iter().fold(1, |sum, it| stir(stir(sum, it as u64), 1));
+        let me = layout.rank();
+        (0..layout.size()).fold(0_u64, |sum, other| {
+            let sent = hash([me, other, self.source_block(layout, other).len()]);
+            sum.wrapping_add(sent).wrapping_sub(hash([other, me, self.block(layout, other).len()]))
+        })
+    }
+
+    /// Takes this rank's part of what the meeting has carried, or before a plan, of its own input.
+    ///
+    /// # Safety
+    /// No transfer may be under way, and `carried` must be what `begin` gave.
+    #[inline]
+    pub(super) unsafe fn take_own(&mut self, layout: &Layout, carried: Span) -> Result<(), Error> {
+        if !self.needs_staging() && self.kind != Kind::AllToAll {
+            return Ok(());
+        }
+        let (me, data, has_plan) = (layout.rank(), self.data, self.has_plan());
+        let (own, is_root) = (self.block(layout, me), self.kind.root() == Some(me));
+        // SAFETY: the meeting has ended, so nothing changes the bytes.
+        if self.kind == Kind::AllToAllUneven && unsafe { carried.as_slice() } != [0; 8] {
+            return Err(invalid(
+                "the ranks disagree about the blocks of this all-to-all; each must expect from \
+                 another the length that the other sends it",
+            ));
+        }
+        let (from, to) = match self.kind {
+            Kind::AllToAll | Kind::AllToAllUneven => {
+                (within(self.source, self.source_block(layout, me)), within(data, own))
+            }
+            Kind::Scatter { .. } | Kind::ReduceScatter(..) if !has_plan => {
+                (within(carried, own), data)
+            }
+            _ if !has_plan => (carried, data),
+            Kind::Gather { .. } if is_root => (self.source, within(data, own)),
+            Kind::Scatter { .. } if is_root => (within(self.source, own), data),
+            _ if layout.size() == 1 => (self.source, data),
+            _ => return Ok(()),
+        };
+        // SAFETY: the call owns both, and its output is writable.
+        unsafe { copy(from.part(0, to.len()), to) };
+        Ok(())
+    }
+
+    /// Turns sums into the averages that were asked for.
+    ///
+    /// # Safety
+    /// No transfer may be under way.
+    #[inline]
+    pub(super) unsafe fn conclude(&mut self, layout: &Layout) {
+        if let (Reduction::Average, scalar) = self.arithmetic() {
+            // SAFETY: the call owns these initialized bytes, which are writable.
+            let sums =
+                unsafe { std::slice::from_raw_parts_mut(self.data.as_ptr(), self.data.len()) };
+            reduce::divide(scalar, sums, layout.size());
+            if let Some(widened) = self.extras.as_ref().and_then(|it| it.widened.as_ref()) {
+                // SAFETY: the call's buffer owns the program's spans.
+                unsafe { widened.store() };
+            }
         }
     }
-}
 
-fn stir(sum: u64, word: u64) -> u64 {
-    (sum ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
-}
-
-fn check(team: &Team, kind: Kind, len: usize) -> Result<(), Error> {
-    let size = team.size();
-    match kind {
-        Kind::Broadcast { root } => team.check(root),
-        Kind::AllGather | Kind::AllToAll if !len.is_multiple_of(size) => Err(invalid(format!(
-            "{len} bytes do not make {size} equal blocks; give one block for each rank"
-        ))),
-        Kind::AllReduce(reduction, scalar) if !reduction.applies_to(scalar) => Err(invalid(
-            format!("{reduction:?} is not defined for {scalar:?}; use an integer type"),
-        )),
-        Kind::AllReduce(_, scalar) if !len.is_multiple_of(scalar.size()) => Err(invalid(format!(
-            "{len} bytes are not a whole number of {scalar:?}; give a multiple of {}",
-            scalar.size()
-        ))),
-        _ => Ok(()),
+    /// Reduces `from` into `into`.
+    ///
+    /// # Safety
+    /// They must be valid, initialized and apart, with `into` writable and no transfer using it.
+    #[inline]
+    pub(super) unsafe fn combine(&self, into: Span, from: Span) {
+        let (reduction, scalar) = self.arithmetic();
+        // SAFETY: the caller vouches for both.
+        let (into, from) =
+            unsafe { (std::slice::from_raw_parts_mut(into.as_ptr(), into.len()), from.as_slice()) };
+        reduction.combine(scalar, into, from);
     }
-}
-
-fn readable(buffer: &Buffer) -> Result<Span, Error> {
-    let text = "a collective was given a list of buffers; give it one";
-    (buffer.parts() == 1).then(|| buffer.source(0)).ok_or_else(|| invalid(text))
-}
-
-fn writable(buffer: &mut Buffer) -> Result<Span, Error> {
-    let text = "a collective was given a read-only buffer to fill; give a Vec or a SharedBuffer";
-    let len = readable(buffer)?.len();
-    buffer.single_sink().map(|destination| destination.part(0, len)).ok_or_else(|| invalid(text))
 }

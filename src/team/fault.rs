@@ -71,7 +71,8 @@ impl Fault {
                 (ErrorKind::InvalidInput, text)
             }
             Cause::NoMemory => {
-                let text = format!("{name} could not allocate its region; see its error");
+                let text =
+                    format!("{name} could not allocate its region or other memory; see its error");
                 (ErrorKind::OutOfMemory, text)
             }
             Cause::Cancelled => {

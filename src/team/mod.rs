@@ -1,8 +1,10 @@
 //! Teams of ranks, and the collectives that they run.
 
+mod arguments;
 mod call;
 pub(crate) mod channel;
 mod fault;
+mod kind;
 mod layout;
 mod meeting;
 mod plan;
@@ -10,11 +12,13 @@ mod reduce;
 mod run;
 mod symmetric;
 mod table;
+mod widened;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use call::{Call, Kind};
+pub(crate) use call::Call;
+pub(crate) use kind::Kind;
 use layout::Layout;
 pub use reduce::{Number, Reduction};
 use selvedge_core::error;

@@ -1,23 +1,18 @@
 //! Operations that all the ranks of a team take part in.
 
-use selvedge_core::memory::Span;
 use selvedge_transports::Network;
 
 use crate::team::{Call, Kind, Teams};
-use crate::{
-    Buffer, Error, Number, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker,
-};
-
-/// How long a blocking collective polls the links before it waits as usual: a microsecond or two.
-const POLLS_FOR_PARTNER: u32 = 64;
+use crate::{Buffer, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker};
 
 impl Worker {
     /// Completes once every rank of the team has started it. It says nothing about messages and
     /// accesses that are under way: flush those first.
     ///
     /// What follows holds for every collective. It needs each rank's progress until it has ended
-    /// there. Its buffer is not a list, and its length counts, not its capacity. Of its
-    /// [`Status`](crate::Status), only `len` is set. After a failure, the bytes that it would have
+    /// there. Its buffer is not a list, and its length counts, not its capacity. If it has an input and an
+    /// output, its completion has a list of the two, for [`Buffer::into_parts`]. Of its
+    /// [`Status`](crate::Status), only `len` is set, to the output's. After a failure, the bytes that it would have
     /// written are unspecified. Cancelling it, or its deadline, breaks the [`Team`].
     #[inline]
     pub fn barrier(&mut self, team: &Team, token: u64) -> Request {
@@ -43,8 +38,6 @@ impl Worker {
 
     /// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. Both are one
     /// equal block for each rank.
-    ///
-    /// The completion's buffer is a list of the input and the output, for [`Buffer::into_parts`].
     pub fn all_to_all(
         &mut self,
         team: &Team,
@@ -52,7 +45,11 @@ impl Worker {
         output: impl Into<Buffer>,
         token: u64,
     ) -> Request {
-        self.collective(team, Call::all_to_all(team, input.into(), output.into()), token)
+        self.collective(
+            team,
+            Call::between(team, Kind::AllToAll, input.into(), output.into()),
+            token,
+        )
     }
 
     /// Replaces each number in the buffer with the reduction of all the ranks' numbers there.
@@ -69,6 +66,153 @@ impl Worker {
     ) -> Request {
         let kind = Kind::AllReduce(reduction, scalar);
         self.collective(team, Call::in_place(team, kind, buffer.into()), token)
+    }
+
+    /// Gives `root` each rank's input, in their order. The inputs have one length, and only the root's
+    /// output is used.
+    pub fn gather(
+        &mut self,
+        team: &Team,
+        root: usize,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(team, Kind::Gather { root }, input.into(), output.into()),
+            token,
+        )
+    }
+
+    /// Gives rank `i` block `i` of `root`'s input. The outputs have one length, and only the root's
+    /// input is used.
+    pub fn scatter(
+        &mut self,
+        team: &Team,
+        root: usize,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(team, Kind::Scatter { root }, input.into(), output.into()),
+            token,
+        )
+    }
+
+    /// Gives every rank each rank's input, in their order. The inputs have one length.
+    pub fn all_gather_into(
+        &mut self,
+        team: &Team,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(team, Kind::AllGather, input.into(), output.into()),
+            token,
+        )
+    }
+
+    /// Gives every rank each rank's input, end to end. `lens` has the length of each, in bytes, and is
+    /// the same on all ranks.
+    pub fn all_gather_uneven(
+        &mut self,
+        team: &Team,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        lens: &[usize],
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::all_gather_uneven(team, input.into(), output.into(), lens),
+            token,
+        )
+    }
+
+    /// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. The blocks lie end to
+    /// end, and the lists have their lengths in bytes, one for each rank.
+    pub fn all_to_all_uneven(
+        &mut self,
+        team: &Team,
+        input: impl Into<Buffer>,
+        input_lens: &[usize],
+        output: impl Into<Buffer>,
+        output_lens: &[usize],
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::all_to_all_uneven(team, (input.into(), input_lens), (output.into(), output_lens)),
+            token,
+        )
+    }
+
+    /// Gives `root` the reduction of all the ranks' inputs. Only the root's output is used.
+    #[allow(clippy::too_many_arguments, reason = "they are those of `MPI_Reduce`, with a token")]
+    pub fn reduce(
+        &mut self,
+        team: &Team,
+        root: usize,
+        reduction: Reduction,
+        scalar: Scalar,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(
+                team,
+                Kind::Reduce { root, how: (reduction, scalar) },
+                input.into(),
+                output.into(),
+            ),
+            token,
+        )
+    }
+
+    /// Gives every rank the reduction of all the ranks' inputs, which stay as they are.
+    pub fn all_reduce_into(
+        &mut self,
+        team: &Team,
+        reduction: Reduction,
+        scalar: Scalar,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(team, Kind::AllReduce(reduction, scalar), input.into(), output.into()),
+            token,
+        )
+    }
+
+    /// Gives rank `i` the reduction of block `i` of all the ranks' inputs. The outputs have one length.
+    pub fn reduce_scatter(
+        &mut self,
+        team: &Team,
+        reduction: Reduction,
+        scalar: Scalar,
+        input: impl Into<Buffer>,
+        output: impl Into<Buffer>,
+        token: u64,
+    ) -> Request {
+        self.collective(
+            team,
+            Call::between(
+                team,
+                Kind::ReduceScatter(reduction, scalar),
+                input.into(),
+                output.into(),
+            ),
+            token,
+        )
     }
 
     /// Allocates a region of `len` bytes on every rank, as
@@ -93,96 +237,15 @@ impl Worker {
         (made.ok(), self.collective(team, call, token))
     }
 
-    /// Returns when a [`barrier`](Self::barrier) would complete.
     #[inline]
-    pub fn barrier_blocking(&mut self, team: &Team) -> Result<(), Error> {
-        self.collective_blocking(team, Call::bare(Kind::Barrier, None))
-    }
-
-    /// A [`broadcast`](Self::broadcast) of borrowed bytes.
-    pub fn broadcast_blocking(
-        &mut self,
-        team: &Team,
-        root: usize,
-        bytes: &mut [u8],
-    ) -> Result<(), Error> {
-        // SAFETY: the collective has ended before the borrow does.
-        let call = Call::in_place(team, Kind::Broadcast { root }, unsafe { lend(bytes) });
-        self.collective_blocking(team, call)
-    }
-
-    /// An [`all_gather`](Self::all_gather) of borrowed bytes.
-    pub fn all_gather_blocking(&mut self, team: &Team, blocks: &mut [u8]) -> Result<(), Error> {
-        // SAFETY: the collective has ended before the borrow does.
-        let call = Call::in_place(team, Kind::AllGather, unsafe { lend(blocks) });
-        self.collective_blocking(team, call)
-    }
-
-    /// An [`all_to_all`](Self::all_to_all) of borrowed bytes.
-    pub fn all_to_all_blocking(
-        &mut self,
-        team: &Team,
-        input: &[u8],
-        output: &mut [u8],
-    ) -> Result<(), Error> {
-        // SAFETY: the collective only reads its input, and has ended before the borrows do.
-        let (input, output) = unsafe { (Buffer::borrowed(Span::of(input)), lend(output)) };
-        self.collective_blocking(team, Call::all_to_all(team, input, output))
-    }
-
-    /// An [`all_reduce`](Self::all_reduce) of borrowed numbers.
-    pub fn all_reduce_blocking<N: Number>(
-        &mut self,
-        team: &Team,
-        reduction: Reduction,
-        numbers: &mut [N],
-    ) -> Result<(), Error> {
-        let kind = Kind::AllReduce(reduction, N::SCALAR);
-        // SAFETY: the collective has ended before the borrow does.
-        self.collective_blocking(team, Call::in_place(team, kind, unsafe { lend(numbers) }))
-    }
-
-    /// Returns when [`allocate_symmetric`](Self::allocate_symmetric) would complete.
-    pub fn allocate_symmetric_blocking(
-        &mut self,
-        team: &Team,
-        len: usize,
-        options: impl Into<RegionOptions>,
-    ) -> Result<Symmetric, Error> {
-        let (made, request) = self.allocate_symmetric(team, len, options, 0);
-        self.see_out(request)?;
-        Ok(made.expect("a rank with no region fails the collective"))
-    }
-
-    #[inline]
-    fn collective(&mut self, team: &Team, call: Call, token: u64) -> Request {
+    pub(crate) fn collective(&mut self, team: &Team, call: Call, token: u64) -> Request {
         if self.birth.is_inherited() {
             return self.refuse(call.into_buffer(), token);
         }
         self.guests.teams.start(&mut self.network, team, call, token)
     }
 
-    #[inline(always)]
-    fn collective_blocking(&mut self, team: &Team, call: Call) -> Result<(), Error> {
-        self.birth.check()?;
-        let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
-        match self.guests.teams.start_blocking(&mut self.network, team, call, polls) {
-            Some(request) => self.see_out(request).map(drop),
-            None => {
-                self.serve_at_tick();
-                Ok(())
-            }
-        }
-    }
-
     pub(crate) fn teams(&mut self) -> (&mut Teams, &mut Network<Buffer>) {
         (&mut self.guests.teams, &mut self.network)
     }
-}
-
-/// # Safety
-/// The buffer must be dropped before the borrow ends.
-unsafe fn lend<N: Number>(numbers: &mut [N]) -> Buffer {
-    // SAFETY: the caller drops the buffer before the borrow ends, and any bytes make numbers.
-    unsafe { Buffer::borrowed(Span::new(numbers.as_mut_ptr().cast(), size_of_val(numbers))) }
 }

@@ -2,6 +2,7 @@
 
 mod active;
 mod blocking;
+mod blocking_collectives;
 mod collectives;
 mod guests;
 mod hold_off;

@@ -1,6 +1,7 @@
 //! Teams and their collectives.
 
 mod allocation;
+mod between;
 mod blaming;
 mod breaking;
 mod dying;

@@ -2,26 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::arguments::{array, bytes, bytes_mut, lent};
-use crate::error::{Failed, Result};
+use crate::arguments::{bytes, bytes_mut, lent};
+use crate::collectives_between::check_apart;
 use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
 use crate::team::{selvedge_team_t, team_of};
 use crate::worker::{selvedge_worker_t, start, with};
 
-fn check_apart(input: *const c_void, output: *const c_void, len: usize) -> Result<()> {
-    array(input.cast::<u8>(), len, "input")?;
-    array(output.cast::<u8>(), len, "output")?;
-    if input.addr().abs_diff(output.addr()) < len {
-        return Err(Failed::invalid("`input` and `output` overlap; give separate memory"));
-    }
-    Ok(())
-}
-
 /// Completes once every rank of the team has started it. It says nothing about messages and
 /// accesses that are under way: flush those first.
 ///
 /// Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
+/// An input and an output do not overlap, and one that only the root uses may be NULL elsewhere.
 /// After a failure, the bytes that it would have written are unspecified.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_barrier(
@@ -82,7 +74,7 @@ pub unsafe extern "C" fn selvedge_all_to_all(
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
     start(worker, request, |state| {
-        check_apart(input, output, len)?;
+        check_apart((input, len), (output, len))?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { (lent(input, len, false)?, lent(output, len, false)?) };
         Ok(state.worker.all_to_all(team_of(team)?, input, output, token))
@@ -159,7 +151,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_blocking(
     len: usize,
 ) -> c_int {
     with(worker, |state| {
-        check_apart(input, output, len)?;
+        check_apart((input, len), (output, len))?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { (bytes(input, len)?, bytes_mut(output, len)?) };
         Ok(state.worker.all_to_all_blocking(team_of(team)?, input, output)?)

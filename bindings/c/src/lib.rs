@@ -56,6 +56,9 @@ mod array_atomics;
 mod accessed;
 
 mod job;
+
+mod grid;
 mod team;
 
 mod collectives;
+mod collectives_between;

@@ -5,12 +5,13 @@ use selvedge::{ArrayAtomic, ArrayOp, Atomic, Reduction, Scalar, Word};
 use crate::error::{Failed, Result};
 
 /// What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
-/// Atomics take the integers of 32 and 64 bits, and array atomics and an all-reduce take any type.
+/// Atomics take the integers of 32 and 64 bits, array atomics all but the floats of 16 bits, and
+/// reductions any type.
 pub type selvedge_op_t = u32;
 
 /// The sum, which for an atomic is an add. Integers wrap round.
 pub const SELVEDGE_OP_SUM: selvedge_op_t = 1;
-/// The lesser. In an all-reduce of floats a NaN wins, and negative zero is less than zero.
+/// The lesser. In a reduction of floats a NaN wins, and negative zero is less than zero.
 pub const SELVEDGE_OP_MIN: selvedge_op_t = 2;
 /// The greater, in the same way.
 pub const SELVEDGE_OP_MAX: selvedge_op_t = 3;
@@ -24,9 +25,9 @@ pub const SELVEDGE_OP_XOR: selvedge_op_t = 6;
 pub const SELVEDGE_OP_SWAP: selvedge_op_t = 7;
 /// Stores the operand if the word is `expected`. Only for an atomic.
 pub const SELVEDGE_OP_COMPARE_SWAP: selvedge_op_t = 8;
-/// The product. Only for an all-reduce or an array atomic.
+/// The product. Only for a reduction or an array atomic.
 pub const SELVEDGE_OP_PRODUCT: selvedge_op_t = 9;
-/// Leaves the number alone. This and those below are only for an array atomic.
+/// Leaves the number alone. This and the nine below are only for an array atomic.
 pub const SELVEDGE_OP_LOAD: selvedge_op_t = 10;
 /// One if neither is zero, and otherwise zero.
 pub const SELVEDGE_OP_LOGICAL_AND: selvedge_op_t = 11;
@@ -46,6 +47,8 @@ pub const SELVEDGE_OP_SWAP_IF_GREATER: selvedge_op_t = 17;
 pub const SELVEDGE_OP_SWAP_IF_AT_LEAST: selvedge_op_t = 18;
 /// Stores those bits of the operand that are set in the comparand, for integers.
 pub const SELVEDGE_OP_SWAP_MASKED: selvedge_op_t = 19;
+/// The sum, divided by the team's size. Only for a reduction of floats.
+pub const SELVEDGE_OP_AVERAGE: selvedge_op_t = 20;
 
 /// int8_t.
 pub const SELVEDGE_TYPE_I8: selvedge_op_t = 0x100;
@@ -67,6 +70,10 @@ pub const SELVEDGE_TYPE_U64: selvedge_op_t = 0x800;
 pub const SELVEDGE_TYPE_F32: selvedge_op_t = 0x900;
 /// double.
 pub const SELVEDGE_TYPE_F64: selvedge_op_t = 0xA00;
+/// IEEE half precision. Only for a reduction.
+pub const SELVEDGE_TYPE_F16: selvedge_op_t = 0xB00;
+/// bfloat16, the upper half of a float. Only for a reduction.
+pub const SELVEDGE_TYPE_BF16: selvedge_op_t = 0xC00;
 
 const OP: selvedge_op_t = 0xFF;
 
@@ -114,6 +121,7 @@ pub(crate) fn reduction(operation: u32) -> Result<(Reduction, Scalar)> {
         SELVEDGE_OP_OR => Reduction::Or,
         SELVEDGE_OP_XOR => Reduction::Xor,
         SELVEDGE_OP_PRODUCT => Reduction::Product,
+        SELVEDGE_OP_AVERAGE => Reduction::Average,
         _ => return refusal(),
     };
     scalar(operation).map_or_else(refusal, |scalar| Ok((reduction, scalar)))
@@ -159,6 +167,8 @@ fn scalar(operation: u32) -> Option<Scalar> {
         SELVEDGE_TYPE_U64 => Scalar::U64,
         SELVEDGE_TYPE_F32 => Scalar::F32,
         SELVEDGE_TYPE_F64 => Scalar::F64,
+        SELVEDGE_TYPE_F16 => Scalar::F16,
+        SELVEDGE_TYPE_BF16 => Scalar::BF16,
         _ => return None,
     })
 }

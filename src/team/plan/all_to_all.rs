@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Piece, Plan, Step};
+use super::{Piece, Plan, Step, WINDOW};
 
-/// The most ranks or hosts that are sent to at once, and received from.
-const WINDOW: usize = 16;
 /// Longer blocks gain nothing from sharing a message, and would be copied four more times.
 const LONGEST_POOLED: usize = 4096;
 /// The most that a leader collects at once. Its scratch space is twice this.
@@ -14,8 +12,9 @@ const POOL: usize = 1 << 20;
 impl Plan<'_> {
     pub(super) fn all_to_all(&mut self, batch: usize) {
         let layout = self.layout;
-        let block = self.len / layout.size();
-        let window = POOL / block.saturating_mul(layout.widest.pow(2));
+        let block = self.call.len / layout.size();
+        // Uneven blocks have no common length, and a leader does not know the others' lengths.
+        let window = POOL.checked_div(block.saturating_mul(layout.widest.pow(2))).unwrap_or(0);
         if layout.host_count() > 1 && layout.widest > 1 && block <= LONGEST_POOLED && window > 0 {
             let window = window.min(WINDOW);
             self.through_leaders(
@@ -23,18 +22,18 @@ impl Plan<'_> {
                 batch * window..layout.host_count().min((batch + 1) * window),
             );
         } else {
-            self.directly(block, 1 + batch * WINDOW..layout.size().min(1 + (batch + 1) * WINDOW));
+            self.directly(1 + batch * WINDOW..layout.size().min(1 + (batch + 1) * WINDOW));
         }
         self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));
     }
 
-    fn directly(&mut self, block: usize, distances: Range<usize>) {
-        let (size, me) = (self.layout.size(), self.layout.rank());
-        let block = |rank: usize| rank * block..(rank + 1) * block;
+    fn directly(&mut self, distances: Range<usize>) {
+        let (layout, call) = (self.layout, self.call);
+        let (size, me) = (layout.size(), layout.rank());
         for distance in distances {
             let (to, from) = ((me + distance) % size, (me + size - distance) % size);
-            self.steps.push(Step::Receive(from as u32, Piece::Data(block(from))));
-            self.steps.push(Step::Send(to as u32, Piece::Source(block(to))));
+            self.steps.push(Step::Receive(from as u32, Piece::Data(call.block(layout, from))));
+            self.steps.push(Step::Send(to as u32, Piece::Source(call.source_block(layout, to))));
         }
     }
 

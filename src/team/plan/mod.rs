@@ -4,21 +4,25 @@
 //! for each rank: were there two, a receive whose message is withdrawn would take the second.
 
 mod all_to_all;
+mod reduce_scatter;
+mod rooted;
 
 use std::ops::Range;
 
-use super::Kind;
 use super::layout::{Group, Layout, powers};
+use super::{Call, Kind};
 
 /// A reduction works on this much at a time, which bounds the scratch space.
 const REDUCED_AT_ONCE: usize = 1 << 20;
+/// The most ranks or hosts that are sent to at once, and received from.
+const WINDOW: usize = 16;
 /// A broadcast passes on one piece of this length while it receives the next.
 const RELAYED_AT_ONCE: usize = 256 << 10;
 
 #[derive(Clone)]
 pub(super) enum Piece {
     Data(Range<usize>),
-    /// Of an all-to-all's input.
+    /// Of the input.
     Source(Range<usize>),
     Scratch(Range<usize>),
     /// The blocks of the ranks at these places in the order by host.
@@ -32,8 +36,11 @@ pub(super) enum Step {
     Receive(u32, Piece),
     /// For all that has been started.
     Wait,
-    /// Waits too, and then reduces the scratch space into these bytes.
-    Combine(Range<usize>),
+    /// Waits too, and then reduces one piece into another. Neither is of blocks.
+    Combine {
+        into: Piece,
+        from: Piece,
+    },
     /// Waits too, and then makes the scratch space at least this long.
     Reserve(usize),
     /// Waits too, and then copies `count` runs of the scratch space, `stride` apart, end to end.
@@ -47,17 +54,21 @@ pub(super) enum Step {
 
 pub(super) struct Plan<'a> {
     pub layout: &'a Layout,
-    pub kind: Kind,
-    pub len: usize,
+    pub call: &'a Call,
     pub steps: &'a mut Vec<Step>,
 }
 
 impl Plan<'_> {
     /// Every rank that the plan sends to or receives from. Some may come twice.
-    pub fn partners(layout: &Layout, kind: Kind, len: usize, mut each: impl FnMut(u32)) {
-        let mut plan = Plan { layout, kind, len, steps: &mut Vec::new() };
+    pub fn partners(layout: &Layout, call: &Call, mut each: impl FnMut(u32)) {
+        let mut plan = Plan { layout, call, steps: &mut Vec::new() };
         // The others repeat their first batch's pattern.
-        let batches = if kind == Kind::AllToAll { usize::MAX } else { 1 };
+        let batches = match call.kind {
+            Kind::AllToAll | Kind::AllToAllUneven | Kind::Gather { .. } | Kind::Scatter { .. } => {
+                usize::MAX
+            }
+            _ => 1,
+        };
         for batch in 0..batches {
             if !plan.write(batch) {
                 break;
@@ -73,32 +84,23 @@ impl Plan<'_> {
     /// Replaces the steps with those of a batch. False if it is past the last.
     pub fn write(&mut self, batch: usize) -> bool {
         self.steps.clear();
-        match self.kind {
+        let width = self.call.arithmetic().1.size();
+        match self.call.kind {
             Kind::Broadcast { root } => self.broadcast(root, batch),
-            Kind::AllGather => self.all_gather(batch),
-            Kind::AllToAll => self.all_to_all(batch),
-            Kind::AllReduce(_, scalar) => self.all_reduce(scalar.size(), batch),
+            Kind::Gather { root } => self.gather(root, batch),
+            Kind::Scatter { root } => self.scatter(root, batch),
+            Kind::Reduce { root, .. } => self.reduce_to(root, batch),
+            Kind::AllGather | Kind::AllGatherUneven => self.all_gather(batch),
+            Kind::AllToAll | Kind::AllToAllUneven => self.all_to_all(batch),
+            Kind::AllReduce(..) => self.all_reduce(width, batch),
+            Kind::ReduceScatter(..) => self.reduce_scatter(batch),
             Kind::Barrier | Kind::Allocate { .. } => {}
         }
         !self.steps.is_empty()
     }
 
     fn segment(&self, most: usize, batch: usize) -> Option<Range<usize>> {
-        Some(batch * most..self.len.min((batch + 1) * most)).filter(|bytes| !bytes.is_empty())
-    }
-
-    /// The root stands in for its host's leader.
-    fn broadcast(&mut self, root: usize, batch: usize) {
-        let layout = self.layout;
-        let (home, host) = (layout.host_of(root), layout.host_of(layout.rank()));
-        let seat_on = |host| if host == home { layout.seat_of(root) } else { 0 };
-        let rank = |host| layout.ranks_on(host)[seat_on(host)];
-        let (mut parent, near) = relatives(&layout.neighbours(), seat_on(host));
-        let mut far = [None; 2];
-        if parent.is_none() {
-            (parent, far) = relatives(&Group { len: layout.host_count(), me: host, rank }, home);
-        }
-        self.relay(parent, far.into_iter().chain(near).flatten(), batch);
+        Some(batch * most..self.call.len.min((batch + 1) * most)).filter(|bytes| !bytes.is_empty())
     }
 
     fn relay(&mut self, parent: Option<u32>, children: impl Iterator<Item = u32>, batch: usize) {
@@ -197,7 +199,7 @@ impl Plan<'_> {
                 self.steps.extend([
                     Step::Reserve(bytes.len()),
                     receive,
-                    Step::Combine(bytes.clone()),
+                    Step::Combine { into: whole.clone(), from: Piece::Scratch(0..bytes.len()) },
                 ]);
             }
             self.halve(group, 1, bytes, width, wanted);
@@ -226,7 +228,7 @@ impl Plan<'_> {
             Step::Reserve(mine.len()),
             Step::Receive(partner, Piece::Scratch(0..mine.len())),
             Step::Send(partner, Piece::Data(theirs.clone())),
-            Step::Combine(mine.clone()),
+            Step::Combine { into: Piece::Data(mine.clone()), from: Piece::Scratch(0..mine.len()) },
         ]);
         self.halve(group, 2 * bit, mine.clone(), width, wanted);
         if wanted == Wanted::ByAll || group.me < bit {

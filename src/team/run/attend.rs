@@ -5,23 +5,28 @@ use selvedge_core::memory::{Span, copy};
 use selvedge_transports::Network;
 
 use super::{Run, Stage};
+use crate::team::Call;
+use crate::team::call::SHORT;
 use crate::team::channel::QUEUE;
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::Move;
-use crate::team::{Call, Kind};
 use crate::worker::Protocol;
 use crate::{Buffer, Request};
 
-#[derive(Default)]
 pub(super) struct Minutes {
     /// The signature that all who have been heard of share, or else a fault.
     verdict: u64,
-    /// The length of the payload that rides along.
-    len: usize,
-    /// It is a broadcast, and has not come yet.
+    /// The payload that rides along. It is the call's own, or lies in the staging space.
+    carried: Span,
+    /// It is the root's, and has not come yet.
     is_missing: bool,
     /// The last move's message: its verdict, and the length of what is in the scratch space.
     pub heard: Option<(u64, usize)>,
+}
+
+impl Minutes {
+    pub const NONE: Self =
+        Self { verdict: 0, carried: Span::EMPTY, is_missing: false, heard: None };
 }
 
 #[inline(always)]
@@ -60,7 +65,7 @@ impl Run {
             self.make_moves(protocol);
             let finished = match &self.transfers[..] {
                 [] if self.meeting.verdict & IS_FAULT == 0 => {
-                    self.finish(protocol, Ok(()));
+                    self.close_meeting(protocol);
                     return None;
                 }
                 [only] => poll_for(protocol, only.request, polls),
@@ -77,22 +82,16 @@ impl Run {
 
     #[inline]
     pub(super) fn open_meeting(&mut self) {
-        let (call, layout) = (&self.calls[0], &self.members.layout);
+        let (call, layout) = (&mut self.calls[0], &self.members.layout);
         let (verdict, rank) = (call.signature(layout.rank()), layout.rank());
-        let len = if call.has_plan() || verdict & IS_FAULT != 0 { 0 } else { call.data.len() };
-        let is_missing = matches!(call.kind, Kind::Broadcast { root } if root != rank);
-        if call.kind == Kind::AllGather {
-            // With zeros for the others' blocks, a short one is a bitwise or.
-            let block = len / layout.size();
-            for gap in [
-                call.data.part(0, rank * block),
-                call.data.part((rank + 1) * block, len - (rank + 1) * block),
-            ] {
-                // SAFETY: the data is writable, and no transfer is under way.
-                unsafe { gap.as_ptr().write_bytes(0, gap.len()) };
-            }
+        if call.needs_staging() {
+            self.staging.resize(SHORT, 0);
         }
-        self.meeting = Minutes { verdict, len, is_missing, heard: None };
+        let staging = Span::new(self.staging.as_mut_ptr(), self.staging.len());
+        // SAFETY: no transfer is under way, and the staging space is long enough if it is needed.
+        let carried = unsafe { call.begin(layout, staging) };
+        let is_missing = call.kind.is_from_root() && call.kind.root() != Some(rank);
+        self.meeting = Minutes { verdict, carried, is_missing, heard: None };
         (self.stage, self.next) = (Stage::Meeting, 0);
     }
 
@@ -113,9 +112,9 @@ impl Run {
         }
         while let Some(&(what, partner)) = self.moves.get(self.next) {
             self.next += 1;
-            let Minutes { verdict, len, is_missing, .. } = self.meeting;
+            let Minutes { verdict, carried, is_missing, .. } = self.meeting;
             if what != Move::Take {
-                let bytes = if is_missing { Span::EMPTY } else { self.calls[0].data.part(0, len) };
+                let bytes = if is_missing { Span::EMPTY } else { carried };
                 // SAFETY: the call owns the bytes, and changes them only between transfers.
                 unsafe { self.send(protocol, partner, Some(verdict), bytes) };
             }
@@ -123,7 +122,7 @@ impl Run {
                 continue;
             }
             // SAFETY: the scratch space is left alone until the receive has ended.
-            let buffer = unsafe { Buffer::borrowed(self.scratch(len)) };
+            let buffer = unsafe { Buffer::borrowed(self.scratch(carried.len())) };
             return self.receive(protocol, partner, buffer);
         }
     }
@@ -132,19 +131,20 @@ impl Run {
     fn merge(&mut self, verdict: u64, len: usize) {
         let (minutes, call) = (&mut self.meeting, &mut self.calls[0]);
         let (what, partner) = self.moves[self.next - 1];
-        let is_broadcast = matches!(call.kind, Kind::Broadcast { .. });
+        let (is_broadcast, carried) = (call.kind.is_from_root(), minutes.carried);
         if (verdict | minutes.verdict) & IS_FAULT != 0 {
             minutes.verdict = minutes.verdict.max(verdict);
-        } else if verdict != minutes.verdict || !(len == minutes.len || is_broadcast && len == 0) {
+        } else if verdict != minutes.verdict || !(len == carried.len() || is_broadcast && len == 0)
+        {
             minutes.verdict = Fault::mismatch(self.members.layout.rank(), partner.rank as usize).0;
         } else if len == 0 || is_broadcast && !minutes.is_missing {
         } else if is_broadcast || what == Move::Ask {
             minutes.is_missing = false;
             // SAFETY: both hold `len` bytes, no transfer is under way, and this is no root.
-            unsafe { copy(self.scratch.as_ptr(), call.data.as_ptr(), len) };
+            unsafe { copy(self.scratch.as_ptr(), carried.as_ptr(), len) };
         } else {
             // SAFETY: no transfer is under way, and it is no broadcast.
-            unsafe { call.combine(0..len, &self.scratch) };
+            unsafe { call.combine(carried, Span::of(&self.scratch[..len])) };
         }
     }
 
@@ -155,10 +155,12 @@ impl Run {
             let error =
                 call.refusal.take().unwrap_or_else(|| Fault(verdict).error(&self.members, None));
             self.finish(protocol, Err(error));
-        } else if call.has_plan() {
-            self.open_plan();
-        } else {
-            self.finish(protocol, Ok(()));
+            return;
+        }
+        // SAFETY: no transfer is under way, and the call gave those bytes to be carried.
+        match unsafe { call.take_own(&self.members.layout, self.meeting.carried) } {
+            Ok(()) if call.has_plan() => self.open_plan(),
+            result => self.finish(protocol, result),
         }
     }
 }

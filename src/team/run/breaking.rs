@@ -196,7 +196,7 @@ impl Run {
         let mut all: Vec<_> = self.moves.iter().map(|&(_, partner)| partner).collect();
         let begun = self.calls.front().filter(|_| self.stage != Stage::Idle);
         if let Some(call) = begun.filter(|call| call.has_plan()) {
-            Plan::partners(&self.members.layout, call.kind, call.data.len(), |rank| {
+            Plan::partners(&self.members.layout, call, |rank| {
                 all.push(Partner { rank, peer: self.peers[&rank] });
             });
         }

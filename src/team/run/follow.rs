@@ -1,25 +1,15 @@
 //! Follows the plan for a long payload.
 
-use std::ops::Range;
-
 use selvedge_core::memory::{Memory, Span};
 
 use super::{Partner, Run, Stage};
 use crate::Buffer;
+use crate::team::call::within;
 use crate::team::plan::{Piece, Plan, Step};
-use crate::team::{Call, Kind};
 use crate::worker::Protocol;
 
 impl Run {
     pub(super) fn open_plan(&mut self) {
-        let (call, layout) = (&self.calls[0], &self.members.layout);
-        if call.kind == Kind::AllToAll {
-            let block = call.data.len() / layout.size();
-            let [from, to] =
-                [call.source, call.data].map(|all| all.part(layout.rank() * block, block));
-            // SAFETY: the call owns both, the data is writable, and no transfer is under way.
-            unsafe { to.as_ptr().copy_from(from.as_ptr(), block) };
-        }
         (self.stage, self.next, self.batch) = (Stage::Following, 0, 0);
         self.steps.clear();
     }
@@ -41,8 +31,11 @@ impl Run {
                 }
                 _ if !self.transfers.is_empty() => return,
                 Step::Wait => {}
-                // SAFETY: no transfer is under way, and only a reduction's plan combines.
-                Step::Combine(bytes) => unsafe { self.calls[0].combine(bytes, &self.scratch) },
+                Step::Combine { into, from } => {
+                    let (into, from) = (self.span(&into), self.span(&from));
+                    // SAFETY: no transfer is under way, and a plan combines pieces that are apart.
+                    unsafe { self.calls[0].combine(into, from) };
+                }
                 Step::Reserve(len) if self.reserve(len) => {}
                 Step::Reserve(_) => return self.starve(),
                 Step::Pack { first, stride, count, to } => {
@@ -61,8 +54,7 @@ impl Run {
 
     fn next_batch(&mut self) -> bool {
         let (call, layout, steps) = (&self.calls[0], &self.members.layout, &mut self.steps);
-        let exists =
-            Plan { layout, kind: call.kind, len: call.data.len(), steps }.write(self.batch);
+        let exists = Plan { layout, call, steps }.write(self.batch);
         (self.next, self.batch) = (0, self.batch + usize::from(exists));
         exists
     }
@@ -71,34 +63,33 @@ impl Run {
         Partner { rank, peer: self.peers[&rank] }
     }
 
+    /// A piece's bytes. For blocks, it is all of those that they lie among.
+    fn span(&mut self, piece: &Piece) -> Span {
+        match piece.clone() {
+            Piece::Data(bytes) => within(self.calls[0].data, bytes),
+            Piece::Source(bytes) => within(self.calls[0].source, bytes),
+            Piece::Scratch(bytes) => within(self.scratch(self.scratch.len()), bytes),
+            Piece::Blocks(_) => self.calls[0].data,
+            Piece::SourceBlocks(_) => self.calls[0].source,
+        }
+    }
+
     /// A buffer for one transfer, which must be entered in `transfers`.
     fn lend(&mut self, piece: Piece) -> Buffer {
-        let scratch = self.scratch(self.scratch.len());
-        let (Call { data, source, .. }, layout) = (&self.calls[0], &self.members.layout);
         // SAFETY: the call and the scratch space stay until the transfers have ended, and a plan
         // never writes bytes that another of its transfers is using.
-        let lend = |all: Span, bytes: Range<usize>| unsafe {
-            Buffer::borrowed(all.part(bytes.start, bytes.len()))
-        };
-        let blocks = |all: Span, places: Range<usize>| {
-            let block = all.len() / layout.size();
-            let mut starts = places.map(|place| layout.rank_at(place) as usize * block).peekable();
-            let adjoining = std::iter::from_fn(|| {
-                let start = starts.next()?;
-                let mut end = start + block;
-                while starts.next_if_eq(&end).is_some() {
-                    end += block;
-                }
-                Some(lend(all, start..end))
-            });
-            adjoining.collect()
-        };
-        match piece {
-            Piece::Data(bytes) => lend(*data, bytes),
-            Piece::Source(bytes) => lend(*source, bytes),
-            Piece::Scratch(bytes) => lend(scratch, bytes),
-            Piece::Blocks(places) => blocks(*data, places),
-            Piece::SourceBlocks(places) => blocks(*source, places),
-        }
+        let (all, lend) = (self.span(&piece), |bytes| unsafe { Buffer::borrowed(bytes) });
+        let (Piece::Blocks(places) | Piece::SourceBlocks(places)) = piece else { return lend(all) };
+        let (call, layout) = (&self.calls[0], &self.members.layout);
+        let block = |place| call.block(layout, layout.rank_at(place) as usize);
+        let mut blocks = places.map(block).peekable();
+        let adjoining = std::iter::from_fn(|| {
+            let mut bytes = blocks.next()?;
+            while let Some(next) = blocks.next_if(|next| next.start == bytes.end) {
+                bytes.end = next.end;
+            }
+            Some(lend(within(all, bytes)))
+        });
+        adjoining.collect()
     }
 }

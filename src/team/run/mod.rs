@@ -88,6 +88,8 @@ pub(super) struct Run {
     steps: Vec<Step>,
     batch: usize,
     scratch: Vec<u8>,
+    /// For a short payload that is longer than its call's output.
+    staging: Vec<u8>,
     /// They borrow the first call's buffer.
     transfers: Vec<Transfer>,
     watch: Option<Request>,
@@ -111,10 +113,11 @@ impl Run {
             count: 0,
             succeeded: 0,
             next: 0,
-            meeting: Default::default(),
+            meeting: attend::Minutes::NONE,
             steps: Vec::new(),
             batch: 0,
             scratch: Vec::new(),
+            staging: Vec::new(),
             transfers: Vec::new(),
             watch: None,
             health: Default::default(),
@@ -167,7 +170,7 @@ impl Run {
     pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>) {
         if call.has_plan() {
             let Self { members, peers, .. } = self;
-            Plan::partners(&members.layout, call.kind, call.data.len(), |rank| {
+            Plan::partners(&members.layout, &call, |rank| {
                 peers.entry(rank).or_insert_with(|| network.peer(members.address(rank)));
             });
         }
@@ -198,12 +201,14 @@ impl Run {
         (self.stage, self.count) = (Stage::Idle, self.count + 1);
         self.stop_watching(protocol);
         self.succeeded += u64::from(result.is_ok());
-        if let Some(Call { request: Some(request), buffer, data, .. }) = self.calls.pop_front() {
-            protocol.finish_delegated(
-                request,
-                result.map(|()| status_of(NOBODY, data.len())),
-                buffer,
-            );
+        let Some(mut call) = self.calls.pop_front() else { return };
+        if result.is_ok() {
+            // SAFETY: no transfer is under way.
+            unsafe { call.conclude(&self.members.layout) };
+        }
+        if let Some(request) = call.request {
+            let result = result.map(|()| status_of(NOBODY, call.output_len()));
+            protocol.finish_delegated(request, result, call.buffer);
         }
     }
 

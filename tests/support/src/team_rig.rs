@@ -108,6 +108,19 @@ pub enum Case {
     AllGather { block: usize },
     AllToAll { block: usize },
     Sum { count: usize },
+    Gather { root: usize, block: usize },
+    Scatter { root: usize, block: usize },
+    AllGatherInto { block: usize },
+    AllGatherUneven { block: usize },
+    AllToAllUneven { block: usize },
+    SumTo { root: usize, count: usize },
+    SumInto { count: usize },
+    SumScattered { count: usize },
+}
+
+/// The length of one rank's block for another: none, `block`, or a little over twice that.
+fn uneven(block: usize, from: usize, to: usize) -> usize {
+    [block, 2 * block + 1, 0][(from + 2 * to) % 3]
 }
 
 impl Case {
@@ -123,10 +136,55 @@ impl Case {
         ]
     }
 
+    /// The same for the kinds that go from an input to an output.
+    pub fn all_between(size: usize, len: usize) -> [Self; 8] {
+        let (root, block, count) = (len % size, len.div_ceil(size), len.div_ceil(4));
+        [
+            Self::Gather { root, block },
+            Self::Scatter { root, block },
+            Self::AllGatherInto { block },
+            Self::AllGatherUneven { block },
+            Self::AllToAllUneven { block },
+            Self::SumTo { root, count },
+            Self::SumInto { count },
+            Self::SumScattered { count: count.div_ceil(size) },
+        ]
+    }
+
     pub fn start(self, worker: &mut Worker, team: &Team, token: u64) -> Request {
         let (me, size) = (team.rank(), team.size());
         let own = |len| pattern(me as u64, len);
+        let output = || vec![0xEE; self.expected(me, size).len()];
+        let lens = |len: &dyn Fn(usize) -> usize| (0..size).map(len).collect::<Vec<_>>();
+        let (sum, words) = (Reduction::Sum, Scalar::U32);
         match self {
+            Self::Gather { root, block } => worker.gather(team, root, own(block), output(), token),
+            Self::Scatter { root, block } => {
+                let input = own(if me == root { size * block } else { 0 });
+                worker.scatter(team, root, input, output(), token)
+            }
+            Self::AllGatherInto { block } => {
+                worker.all_gather_into(team, own(block), output(), token)
+            }
+            Self::AllGatherUneven { block } => {
+                let lens = lens(&|from| uneven(block, from, 0));
+                worker.all_gather_uneven(team, own(lens[me]), output(), &lens, token)
+            }
+            Self::AllToAllUneven { block } => {
+                let sent = lens(&|to| uneven(block, me, to));
+                let input = joined(size, |to| pattern((me << 16 | to) as u64, sent[to]));
+                let expected = lens(&|from| uneven(block, from, me));
+                worker.all_to_all_uneven(team, input, &sent, output(), &expected, token)
+            }
+            Self::SumTo { root, count } => {
+                worker.reduce(team, root, sum, words, own(4 * count), output(), token)
+            }
+            Self::SumInto { count } => {
+                worker.all_reduce_into(team, sum, words, own(4 * count), output(), token)
+            }
+            Self::SumScattered { count } => {
+                worker.reduce_scatter(team, sum, words, own(4 * count * size), output(), token)
+            }
             Self::Barrier => worker.barrier(team, token),
             Self::Broadcast { root, len } => worker.broadcast(team, root, own(len), token),
             Self::AllGather { block } => {
@@ -148,11 +206,26 @@ impl Case {
         match self {
             Self::Barrier => Vec::new(),
             Self::Broadcast { root, len } => pattern(root as u64, len),
-            Self::AllGather { block } => joined(size, |from| pattern(from as u64, block)),
+            Self::Gather { root, .. } | Self::SumTo { root, .. } if me != root => Vec::new(),
+            Self::AllGather { block }
+            | Self::AllGatherInto { block }
+            | Self::Gather { block, .. } => joined(size, |from| pattern(from as u64, block)),
+            Self::Scatter { root, block } => {
+                pattern(root as u64, size * block)[me * block..][..block].into()
+            }
+            Self::AllGatherUneven { block } => {
+                joined(size, |from| pattern(from as u64, uneven(block, from, 0)))
+            }
+            Self::AllToAllUneven { block } => {
+                joined(size, |from| pattern((from << 16 | me) as u64, uneven(block, from, me)))
+            }
+            Self::SumScattered { count } => Self::Sum { count: count * size }.expected(me, size)
+                [4 * count * me..][..4 * count]
+                .into(),
             Self::AllToAll { block } => {
                 joined(size, |from| pattern((from << 16 | me) as u64, block))
             }
-            Self::Sum { count } => {
+            Self::Sum { count } | Self::SumTo { count, .. } | Self::SumInto { count } => {
                 let mut sums = vec![0_u32; count];
                 for bytes in (0..size).map(|from| pattern(from as u64, 4 * count)) {
                     for (sum, term) in sums.iter_mut().zip(bytes.as_chunks().0) {

@@ -263,3 +263,60 @@ TEST(a_null_job_or_team_is_refused)
     CHECK(region == NULL);
     INVALID("`region`", selvedge_symmetric_key(NULL, 0, &number));
 }
+
+RANKS(collectives_go_from_an_input_to_an_output)
+{
+    const int is_root = r->number == 1;
+    const selvedge_op_t mean = SELVEDGE_OP_AVERAGE | SELVEDGE_TYPE_F32;
+    const float own[] = {1 + r->number, 10 + 4 * r->number};
+    const size_t lens[] = {1, 3}, back[] = {lens[r->number], lens[r->number]};
+    /* 60,000 in half precision, whose sum has no room there. */
+    const uint16_t large = 0x7B53;
+    uint16_t half = 0;
+    float out[4] = {0};
+    char text[7] = {0};
+
+    OK(selvedge_gather_blocking(r->worker, r->team, 1, own, is_root ? out : NULL, sizeof own));
+    CHECK(!is_root || (out[0] == 1 && out[1] == 10 && out[2] == 2 && out[3] == 14));
+    OK(selvedge_scatter_blocking(r->worker, r->team, 1, is_root ? own : NULL, out, sizeof *own));
+    CHECK(out[0] == (is_root ? 14 : 2));
+    OK(selvedge_all_gather_into_blocking(r->worker, r->team, own, out, sizeof *own));
+    CHECK(out[0] == 1 && out[1] == 2);
+    OK(selvedge_reduce_blocking(r->worker, r->team, 1, mean, own, is_root ? out : NULL, sizeof own));
+    CHECK(!is_root || (out[0] == 1.5 && out[1] == 12));
+    OK(selvedge_reduce_scatter_blocking(r->worker, r->team, mean, own, out, sizeof *own));
+    CHECK(out[0] == (is_root ? 12 : 1.5));
+    OK(selvedge_all_reduce_into_blocking(r->worker, r->team, SELVEDGE_OP_AVERAGE | SELVEDGE_TYPE_F16,
+                                         &large, &half, sizeof half));
+    CHECK(half == large);
+    OK(selvedge_all_gather_uneven_blocking(r->worker, r->team, is_root ? "bcd" : "a", text, lens));
+    CHECK(strcmp(text, "abcd") == 0);
+    memset(text, 0, sizeof text);
+    OK(selvedge_all_to_all_uneven_blocking(r->worker, r->team, is_root ? "wxyz" : "abcd", lens, text, back));
+    CHECK(strcmp(text, is_root ? "bcdxyz" : "aw") == 0);
+    INVALID("overlap", selvedge_all_gather_into_blocking(r->worker, r->team, out + 1, out, sizeof *out));
+    INVALID("`lens`", selvedge_all_gather_uneven_blocking(r->worker, r->team, "a", text, NULL));
+}
+
+TEST(a_grid_gives_coordinates_and_neighbours)
+{
+    selvedge_job_t *job = job_of(p, 0);
+    selvedge_grid_t *grid;
+    size_t extents[] = {1, 0}, at[2];
+    uint64_t rank;
+
+    OK(selvedge_job_grid(job, extents, 2, &grid));
+    CHECK(extents[0] == 1 && extents[1] == 2);
+    OK(selvedge_grid_coordinates(grid, 1, at));
+    CHECK(at[0] == 0 && at[1] == 1);
+    OK(selvedge_grid_rank_at(grid, at, &rank));
+    CHECK(rank == 1);
+    OK(selvedge_grid_neighbour(grid, 1, -1, 0, &rank));
+    CHECK(rank == SELVEDGE_NO_RANK);
+    OK(selvedge_grid_neighbour(grid, 1, -1, 1, &rank));
+    CHECK(rank == 1);
+    INVALID("no rank 2", selvedge_grid_coordinates(grid, 2, at));
+    INVALID("no dimension 2", selvedge_grid_neighbour(grid, 2, 1, 0, &rank));
+    OK(selvedge_grid_free(grid));
+    OK(selvedge_job_free(job));
+}

@@ -1,0 +1,378 @@
+//! Collectives from an input to an output.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use selvedge::{Buffer, Team};
+
+use crate::arguments::{array, lent};
+use crate::completions::selvedge_wait_for;
+use crate::error::{Failed, Result};
+use crate::operations::{reduction, selvedge_op_t};
+use crate::peers::selvedge_request_t;
+use crate::team::{selvedge_team_t, team_of};
+use crate::worker::{selvedge_worker_t, start};
+
+pub(crate) fn check_apart(
+    input: (*const c_void, usize),
+    output: (*mut c_void, usize),
+) -> Result<()> {
+    array(input.0.cast::<u8>(), input.1, "input")?;
+    array(output.0.cast::<u8>(), output.1, "output")?;
+    let (from, to) = (input.0.addr(), output.0.addr());
+    if from.max(to) < from.saturating_add(input.1).min(to.saturating_add(output.1)) {
+        return Err(Failed::invalid("`input` and `output` overlap; give separate memory"));
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As for [`lent`].
+unsafe fn apart(
+    input: (*const c_void, usize),
+    output: (*mut c_void, usize),
+) -> Result<(Buffer, Buffer)> {
+    check_apart(input, output)?;
+    // SAFETY: the caller keeps both valid until the buffers are dropped.
+    unsafe { Ok((lent(input.0, input.1, false)?, lent(output.0, output.1, false)?)) }
+}
+
+/// # Safety
+/// Unless it is null, `lens` must have a number for each rank, which stay as they are for `'a`.
+unsafe fn blocks<'a>(team: &Team, lens: *const usize, name: &'static str) -> Result<&'a [usize]> {
+    // SAFETY: the caller keeps that many readable and unchanged.
+    array(lens, team.size(), name).map(|lens| unsafe { lens.as_ref() })
+}
+
+fn total(lens: &[usize]) -> usize {
+    lens.iter().fold(0, |sum, &len| sum.saturating_add(len))
+}
+
+/// The length of what only the root has.
+fn at(team: &Team, root: usize, len: usize) -> usize {
+    if team.rank() == root { len } else { 0 }
+}
+
+fn to_its_end(
+    worker: Option<&selvedge_worker_t>,
+    start: impl FnOnce(Option<&mut selvedge_request_t>) -> c_int,
+) -> c_int {
+    let mut request = 0;
+    match start(Some(&mut request)) {
+        // SAFETY: no status is asked for.
+        0 => unsafe { selvedge_wait_for(worker, request, null_mut(), 0) },
+        failure => failure,
+    }
+}
+
+/// Gives `root` each rank's input, in their order. The inputs have one length, and only the root's
+/// output is used.
+/// `len` is an input's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_gather(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe {
+            apart((input, len), (output, at(team, root, len.saturating_mul(team.size()))))
+        }?;
+        Ok(state.worker.gather(team, root, input, output, token))
+    })
+}
+
+/// Does selvedge_gather, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_gather_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_gather(worker, team, root, input, output, len, 0, request)
+    })
+}
+
+/// Gives rank `i` block `i` of `root`'s input. The outputs have one length, and only the root's
+/// input is used.
+/// `len` is an output's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_scatter(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe {
+            apart((input, at(team, root, len.saturating_mul(team.size()))), (output, len))
+        }?;
+        Ok(state.worker.scatter(team, root, input, output, token))
+    })
+}
+
+/// Does selvedge_scatter, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_scatter_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_scatter(worker, team, root, input, output, len, 0, request)
+    })
+}
+
+/// Gives every rank each rank's input, in their order. The inputs have one length.
+/// `len` is an input's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather_into(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { apart((input, len), (output, len.saturating_mul(team.size()))) }?;
+        Ok(state.worker.all_gather_into(team, input, output, token))
+    })
+}
+
+/// Does selvedge_all_gather_into, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather_into_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_all_gather_into(worker, team, input, output, len, 0, request)
+    })
+}
+
+/// Gives every rank each rank's input, end to end. `lens` has the length of each, in bytes, and is
+/// the same on all ranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather_uneven(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    lens: *const usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let lens = unsafe { blocks(team, lens, "lens") }?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { apart((input, lens[team.rank()]), (output, total(lens))) }?;
+        Ok(state.worker.all_gather_uneven(team, input, output, lens, token))
+    })
+}
+
+/// Does selvedge_all_gather_uneven, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_gather_uneven_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    output: *mut c_void,
+    lens: *const usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_all_gather_uneven(worker, team, input, output, lens, 0, request)
+    })
+}
+
+/// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. The blocks lie end to
+/// end, and the lists have their lengths in bytes, one for each rank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_to_all_uneven(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    input_lens: *const usize,
+    output: *mut c_void,
+    output_lens: *const usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input_lens, output_lens) = unsafe {
+            (blocks(team, input_lens, "input_lens")?, blocks(team, output_lens, "output_lens")?)
+        };
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { apart((input, total(input_lens)), (output, total(output_lens))) }?;
+        Ok(state.worker.all_to_all_uneven(team, input, input_lens, output, output_lens, token))
+    })
+}
+
+/// Does selvedge_all_to_all_uneven, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_to_all_uneven_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    input: *const c_void,
+    input_lens: *const usize,
+    output: *mut c_void,
+    output_lens: *const usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_all_to_all_uneven(worker, team, input, input_lens, output, output_lens, 0, request)
+    })
+}
+
+/// Gives `root` the reduction of all the ranks' inputs. Only the root's output is used.
+/// `len` is an input's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_reduce(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        let (reduction, scalar) = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { apart((input, len), (output, at(team, root, len))) }?;
+        Ok(state.worker.reduce(team, root, reduction, scalar, input, output, token))
+    })
+}
+
+/// Does selvedge_reduce, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_reduce_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    root: usize,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_reduce(worker, team, root, operation, input, output, len, 0, request)
+    })
+}
+
+/// Gives every rank the reduction of all the ranks' inputs, which stay as they are.
+/// `len` is an input's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_reduce_into(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        let (reduction, scalar) = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { apart((input, len), (output, len)) }?;
+        Ok(state.worker.all_reduce_into(team, reduction, scalar, input, output, token))
+    })
+}
+
+/// Does selvedge_all_reduce_into, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_all_reduce_into_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_all_reduce_into(worker, team, operation, input, output, len, 0, request)
+    })
+}
+
+/// Gives rank `i` the reduction of block `i` of all the ranks' inputs. The outputs have one length.
+/// `len` is an output's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_reduce_scatter(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+    token: u64,
+    request: Option<&mut selvedge_request_t>,
+) -> c_int {
+    start(worker, request, |state| {
+        let team = team_of(team)?;
+        let (reduction, scalar) = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { apart((input, len.saturating_mul(team.size())), (output, len)) }?;
+        Ok(state.worker.reduce_scatter(team, reduction, scalar, input, output, token))
+    })
+}
+
+/// Does selvedge_reduce_scatter, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn selvedge_reduce_scatter_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    operation: selvedge_op_t,
+    input: *const c_void,
+    output: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the header's conventions, and the collective has ended when this returns.
+    to_its_end(worker, |request| unsafe {
+        selvedge_reduce_scatter(worker, team, operation, input, output, len, 0, request)
+    })
+}

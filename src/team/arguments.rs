@@ -1,0 +1,166 @@
+//! Checks a collective's arguments, and finds where its bytes lie.
+//!
+//! A call whose arguments are bad is still made, with a refusal, so that the other ranks hear of it.
+
+use selvedge_core::memory::{Memory, Span};
+
+use super::call::Extras;
+use super::widened::Widened;
+use super::{Call, Kind, Reduction, Team, invalid};
+use crate::{Buffer, Error, Scalar};
+
+impl Call {
+    /// One whose buffer is both its input and its output.
+    #[inline]
+    pub fn in_place(team: &Team, kind: Kind, mut buffer: Buffer) -> Self {
+        let only_read = kind == Kind::Broadcast { root: team.rank() };
+        let data = if only_read { readable(&buffer) } else { writable(&mut buffer) };
+        Self::checked(kind, buffer, |call| {
+            call.data = data?;
+            call.len = call.data.len();
+            call.settle(team)
+        })
+    }
+
+    /// One with an input and an output. Off its root, a rooted one ignores the buffer that only the
+    /// root needs.
+    pub fn between(team: &Team, kind: Kind, input: Buffer, mut output: Buffer) -> Self {
+        let (is_root, size) = (kind.root().is_none_or(|root| root == team.rank()), team.size());
+        let source =
+            if is_root || !kind.is_from_root() { readable(&input) } else { Ok(Span::EMPTY) };
+        let data =
+            if is_root || kind.is_from_root() { writable(&mut output) } else { Ok(Span::EMPTY) };
+        Self::checked(kind, [input, output].into_iter().collect(), |call| {
+            (call.source, call.data) = (source?, data?);
+            let (input, output) = (call.source.len(), call.data.len());
+            let (len, other, rule) = match kind {
+                Kind::Gather { .. } | Kind::AllGather => {
+                    (input.saturating_mul(size), output, "the output room for each rank's input")
+                }
+                Kind::Scatter { .. } | Kind::ReduceScatter(..) => {
+                    (output.saturating_mul(size), input, "the input a block for each rank's output")
+                }
+                _ => (input, output, "both the same length"),
+            };
+            if is_root && len != other {
+                return Err(invalid(format!(
+                    "the {}'s input has {input} bytes and its output {output}; give {rule}",
+                    kind.name()
+                )));
+            }
+            call.len = len;
+            call.settle(team)
+        })
+    }
+
+    pub fn all_gather_uneven(
+        team: &Team,
+        input: Buffer,
+        mut output: Buffer,
+        lens: &[usize],
+    ) -> Self {
+        let (source, data) = (readable(&input), writable(&mut output));
+        Self::checked(Kind::AllGatherUneven, [input, output].into_iter().collect(), |call| {
+            (call.source, call.data) = (source?, data?);
+            call.len = call.data.len();
+            let data_starts = starts(team, lens, call.len, "output")?;
+            let (input, own) = (call.source.len(), lens[team.rank()]);
+            if input != own {
+                return Err(invalid(format!(
+                    "the all-gather's input has {input} bytes, and this rank's block {own}; give \
+                     both the same length"
+                )));
+            }
+            call.extras = Some(Box::new(Extras { data_starts, ..Extras::default() }));
+            Ok(())
+        })
+    }
+
+    pub fn all_to_all_uneven(
+        team: &Team,
+        (input, input_lens): (Buffer, &[usize]),
+        (mut output, output_lens): (Buffer, &[usize]),
+    ) -> Self {
+        let (source, data) = (readable(&input), writable(&mut output));
+        Self::checked(Kind::AllToAllUneven, [input, output].into_iter().collect(), |call| {
+            (call.source, call.data) = (source?, data?);
+            let source_starts = starts(team, input_lens, call.source.len(), "input")?;
+            let data_starts = starts(team, output_lens, call.data.len(), "output")?;
+            call.extras = Some(Box::new(Extras { data_starts, source_starts, widened: None }));
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn checked(
+        kind: Kind,
+        buffer: Buffer,
+        fill: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Self {
+        let mut call = Self { buffer, ..Self::bare(kind, None) };
+        match fill(&mut call) {
+            Ok(()) => call,
+            Err(refusal) => Self { buffer: call.buffer, ..Self::bare(kind, Some(refusal)) },
+        }
+    }
+
+    /// What every kind with equal blocks has to satisfy.
+    #[inline]
+    fn settle(&mut self, team: &Team) -> Result<(), Error> {
+        let (len, size) = (self.len, team.size());
+        self.kind.root().map_or(Ok(()), |root| team.check(root))?;
+        if matches!(self.kind, Kind::AllGather | Kind::AllToAll) && !len.is_multiple_of(size) {
+            return Err(invalid(format!(
+                "{len} bytes do not make {size} equal blocks; give one block for each rank"
+            )));
+        }
+        let Some((reduction, scalar)) = self.kind.reduction() else { return Ok(()) };
+        let unit = if let Kind::ReduceScatter(..) = self.kind { self.data.len() } else { len };
+        if !reduction.applies_to(scalar) {
+            let wanted = if reduction == Reduction::Average { "a float" } else { "an integer" };
+            let text = format!("{reduction:?} is not defined for {scalar:?}; use {wanted} type");
+            return Err(invalid(text));
+        }
+        if !unit.is_multiple_of(scalar.size()) {
+            return Err(invalid(format!(
+                "{unit} bytes are not a whole number of {scalar:?}; give a multiple of {}",
+                scalar.size()
+            )));
+        }
+        if (reduction, scalar) == (Reduction::Average, Scalar::F16) {
+            Widened::put_in(self)?;
+        }
+        Ok(())
+    }
+}
+
+/// Where each rank's block starts, and then where the last one ends.
+fn starts(team: &Team, lens: &[usize], total: usize, buffer: &str) -> Result<Vec<usize>, Error> {
+    let size = team.size();
+    if lens.len() != size {
+        return Err(invalid(format!(
+            "the {buffer} has {} lengths of blocks; give one for each of the {size} ranks",
+            lens.len()
+        )));
+    }
+    let mut starts = vec![0_usize];
+    lens.iter().for_each(|&len| starts.push(len.saturating_add(starts[starts.len() - 1])));
+    if starts[size] != total {
+        return Err(invalid(format!(
+            "the {buffer} has {total} bytes, and its blocks {} in all; make those the same",
+            starts[size]
+        )));
+    }
+    Ok(starts)
+}
+
+fn readable(buffer: &Buffer) -> Result<Span, Error> {
+    let text = "a collective was given a list of buffers; give it one";
+    (buffer.parts() == 1).then(|| buffer.source(0)).ok_or_else(|| invalid(text))
+}
+
+fn writable(buffer: &mut Buffer) -> Result<Span, Error> {
+    let text = "a collective was given a read-only buffer to fill; give a Vec or a SharedBuffer";
+    let len = readable(buffer)?.len();
+    buffer.single_sink().map(|destination| destination.part(0, len)).ok_or_else(|| invalid(text))
+}
