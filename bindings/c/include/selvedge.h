@@ -189,11 +189,17 @@
 // The most bytes of a region that one array atomic updates.
 #define SELVEDGE_MAX_ARRAY 4096
 
+// What a grid gives for a place that has no rank.
+#define SELVEDGE_NO_RANK UINT64_MAX
+
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
 
 // The settings, topology, RDMA adapters and buffer allocator that a process's threads share.
 typedef struct selvedge_context_t selvedge_context_t;
+
+// Coordinates for each of a job's ranks.
+typedef struct selvedge_grid_t selvedge_grid_t;
 
 // This process's rank, and the address of one worker for each rank.
 typedef struct selvedge_job_t selvedge_job_t;
@@ -643,7 +649,8 @@ typedef struct selvedge_region_info_t {
 } selvedge_region_info_t;
 
 // What to compute: one SELVEDGE_OP_* and one SELVEDGE_TYPE_*, joined with `|`.
-// Atomics take the integers of 32 and 64 bits, and array atomics and an all-reduce take any type.
+// Atomics take the integers of 32 and 64 bits, array atomics all but the floats of 16 bits, and
+// reductions any type.
 typedef uint32_t selvedge_op_t;
 
 // One or more like accesses of a peer's, which have taken effect on a region here.
@@ -673,7 +680,7 @@ typedef struct selvedge_accessed_t {
 // The sum, which for an atomic is an add. Integers wrap round.
 #define SELVEDGE_OP_SUM 1
 
-// The lesser. In an all-reduce of floats a NaN wins, and negative zero is less than zero.
+// The lesser. In a reduction of floats a NaN wins, and negative zero is less than zero.
 #define SELVEDGE_OP_MIN 2
 
 // The greater, in the same way.
@@ -694,10 +701,10 @@ typedef struct selvedge_accessed_t {
 // Stores the operand if the word is `expected`. Only for an atomic.
 #define SELVEDGE_OP_COMPARE_SWAP 8
 
-// The product. Only for an all-reduce or an array atomic.
+// The product. Only for a reduction or an array atomic.
 #define SELVEDGE_OP_PRODUCT 9
 
-// Leaves the number alone. This and those below are only for an array atomic.
+// Leaves the number alone. This and the nine below are only for an array atomic.
 #define SELVEDGE_OP_LOAD 10
 
 // One if neither is zero, and otherwise zero.
@@ -726,6 +733,9 @@ typedef struct selvedge_accessed_t {
 
 // Stores those bits of the operand that are set in the comparand, for integers.
 #define SELVEDGE_OP_SWAP_MASKED 19
+
+// The sum, divided by the team's size. Only for a reduction of floats.
+#define SELVEDGE_OP_AVERAGE 20
 
 // int8_t.
 #define SELVEDGE_TYPE_I8 256
@@ -756,6 +766,12 @@ typedef struct selvedge_accessed_t {
 
 // double.
 #define SELVEDGE_TYPE_F64 2560
+
+// IEEE half precision. Only for a reduction.
+#define SELVEDGE_TYPE_F16 2816
+
+// bfloat16, the upper half of a float. Only for a reduction.
+#define SELVEDGE_TYPE_BF16 3072
 
 #ifdef __cplusplus
 extern "C" {
@@ -1604,6 +1620,33 @@ int selvedge_job_peer(selvedge_worker_t *worker,
 // Frees a job's handle. Its teams and peers go on working.
 int selvedge_job_free(selvedge_job_t *job);
 
+// Gives each rank a point of a grid, keeping neighbours on one host where it can. The product of
+// the `dimensions` extents is the job's size. Each that is 0 is replaced, so that the grid is as
+// square as it can be. It sends nothing, and every rank gets the same answer.
+int selvedge_job_grid(selvedge_job_t *job,
+                      size_t *extents,
+                      size_t dimensions,
+                      selvedge_grid_t **grid);
+
+// Gives a rank's coordinates, one for each dimension.
+int selvedge_grid_coordinates(selvedge_grid_t *grid, size_t rank, size_t *coordinates);
+
+// Gives the rank at some coordinates, one for each dimension, or SELVEDGE_NO_RANK if they are outside.
+int selvedge_grid_rank_at(selvedge_grid_t *grid,
+                          const size_t *coordinates,
+                          uint64_t *rank);
+
+// Gives the rank that is `steps` from this one along a dimension. Past the edge that is
+// SELVEDGE_NO_RANK, unless the grid `wraps` round as a torus.
+int selvedge_grid_neighbour(selvedge_grid_t *grid,
+                            size_t dimension,
+                            ptrdiff_t steps,
+                            int wraps,
+                            uint64_t *rank);
+
+// Frees a grid.
+int selvedge_grid_free(selvedge_grid_t *grid);
+
 // Makes a team of all the job's ranks. `worker` must be the one that has this rank's address.
 // It sends nothing. Teams with the same members must be made in the same order on each of them.
 int selvedge_team_new(selvedge_worker_t *worker,
@@ -1672,6 +1715,7 @@ int selvedge_symmetric_key(selvedge_region_t *region,
 // accesses that are under way: flush those first.
 //
 // Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
+// An input and an output do not overlap, and one that only the root uses may be NULL elsewhere.
 // After a failure, the bytes that it would have written are unspecified.
 int selvedge_barrier(selvedge_worker_t *worker,
                      selvedge_team_t *team,
@@ -1746,6 +1790,158 @@ int selvedge_all_reduce_blocking(selvedge_worker_t *worker,
                                  selvedge_op_t operation,
                                  void *data,
                                  size_t len);
+
+// Gives `root` each rank's input, in their order. The inputs have one length, and only the root's
+// output is used.
+// `len` is an input's length.
+int selvedge_gather(selvedge_worker_t *worker,
+                    selvedge_team_t *team,
+                    size_t root,
+                    const void *input,
+                    void *output,
+                    size_t len,
+                    uint64_t token,
+                    selvedge_request_t *request);
+
+// Does selvedge_gather, and drives the worker until it ends. Other completions wait.
+int selvedge_gather_blocking(selvedge_worker_t *worker,
+                             selvedge_team_t *team,
+                             size_t root,
+                             const void *input,
+                             void *output,
+                             size_t len);
+
+// Gives rank `i` block `i` of `root`'s input. The outputs have one length, and only the root's
+// input is used.
+// `len` is an output's length.
+int selvedge_scatter(selvedge_worker_t *worker,
+                     selvedge_team_t *team,
+                     size_t root,
+                     const void *input,
+                     void *output,
+                     size_t len,
+                     uint64_t token,
+                     selvedge_request_t *request);
+
+// Does selvedge_scatter, and drives the worker until it ends. Other completions wait.
+int selvedge_scatter_blocking(selvedge_worker_t *worker,
+                              selvedge_team_t *team,
+                              size_t root,
+                              const void *input,
+                              void *output,
+                              size_t len);
+
+// Gives every rank each rank's input, in their order. The inputs have one length.
+// `len` is an input's length.
+int selvedge_all_gather_into(selvedge_worker_t *worker,
+                             selvedge_team_t *team,
+                             const void *input,
+                             void *output,
+                             size_t len,
+                             uint64_t token,
+                             selvedge_request_t *request);
+
+// Does selvedge_all_gather_into, and drives the worker until it ends. Other completions wait.
+int selvedge_all_gather_into_blocking(selvedge_worker_t *worker,
+                                      selvedge_team_t *team,
+                                      const void *input,
+                                      void *output,
+                                      size_t len);
+
+// Gives every rank each rank's input, end to end. `lens` has the length of each, in bytes, and is
+// the same on all ranks.
+int selvedge_all_gather_uneven(selvedge_worker_t *worker,
+                               selvedge_team_t *team,
+                               const void *input,
+                               void *output,
+                               const size_t *lens,
+                               uint64_t token,
+                               selvedge_request_t *request);
+
+// Does selvedge_all_gather_uneven, and drives the worker until it ends. Other completions wait.
+int selvedge_all_gather_uneven_blocking(selvedge_worker_t *worker,
+                                        selvedge_team_t *team,
+                                        const void *input,
+                                        void *output,
+                                        const size_t *lens);
+
+// Sends block `j` of each rank `i`'s input to block `i` of rank `j`'s output. The blocks lie end to
+// end, and the lists have their lengths in bytes, one for each rank.
+int selvedge_all_to_all_uneven(selvedge_worker_t *worker,
+                               selvedge_team_t *team,
+                               const void *input,
+                               const size_t *input_lens,
+                               void *output,
+                               const size_t *output_lens,
+                               uint64_t token,
+                               selvedge_request_t *request);
+
+// Does selvedge_all_to_all_uneven, and drives the worker until it ends. Other completions wait.
+int selvedge_all_to_all_uneven_blocking(selvedge_worker_t *worker,
+                                        selvedge_team_t *team,
+                                        const void *input,
+                                        const size_t *input_lens,
+                                        void *output,
+                                        const size_t *output_lens);
+
+// Gives `root` the reduction of all the ranks' inputs. Only the root's output is used.
+// `len` is an input's length.
+int selvedge_reduce(selvedge_worker_t *worker,
+                    selvedge_team_t *team,
+                    size_t root,
+                    selvedge_op_t operation,
+                    const void *input,
+                    void *output,
+                    size_t len,
+                    uint64_t token,
+                    selvedge_request_t *request);
+
+// Does selvedge_reduce, and drives the worker until it ends. Other completions wait.
+int selvedge_reduce_blocking(selvedge_worker_t *worker,
+                             selvedge_team_t *team,
+                             size_t root,
+                             selvedge_op_t operation,
+                             const void *input,
+                             void *output,
+                             size_t len);
+
+// Gives every rank the reduction of all the ranks' inputs, which stay as they are.
+// `len` is an input's length.
+int selvedge_all_reduce_into(selvedge_worker_t *worker,
+                             selvedge_team_t *team,
+                             selvedge_op_t operation,
+                             const void *input,
+                             void *output,
+                             size_t len,
+                             uint64_t token,
+                             selvedge_request_t *request);
+
+// Does selvedge_all_reduce_into, and drives the worker until it ends. Other completions wait.
+int selvedge_all_reduce_into_blocking(selvedge_worker_t *worker,
+                                      selvedge_team_t *team,
+                                      selvedge_op_t operation,
+                                      const void *input,
+                                      void *output,
+                                      size_t len);
+
+// Gives rank `i` the reduction of block `i` of all the ranks' inputs. The outputs have one length.
+// `len` is an output's length.
+int selvedge_reduce_scatter(selvedge_worker_t *worker,
+                            selvedge_team_t *team,
+                            selvedge_op_t operation,
+                            const void *input,
+                            void *output,
+                            size_t len,
+                            uint64_t token,
+                            selvedge_request_t *request);
+
+// Does selvedge_reduce_scatter, and drives the worker until it ends. Other completions wait.
+int selvedge_reduce_scatter_blocking(selvedge_worker_t *worker,
+                                     selvedge_team_t *team,
+                                     selvedge_op_t operation,
+                                     const void *input,
+                                     void *output,
+                                     size_t len);
 
 #ifdef __cplusplus
 }  // extern "C"
