@@ -4,14 +4,19 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::cell::Cell;
 use super::mailbox::Command;
 use super::shared::Shared;
 use crate::parking::block_on;
 use crate::sharing::SharedWorker;
+use crate::worker::spin::Spin;
 use crate::{Completion, Error};
+
+/// Many threads may wait on one engine, so each that does not lead polls only for about a round trip
+/// between hosts.
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
 
 /// What to do with a cell when its operation is dropped.
 pub(super) type Retire<T> = fn(&Shared, &Arc<Cell<T>>);
@@ -47,7 +52,8 @@ impl<T> Operation<Result<T, Error>> {
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
-        self.shared.poll_as_thread(&self.shared.mailbox.spin, None, &|| self.is_done());
+        let spin = Spin::new(Some(self.shared.mailbox.spin.longest(false).min(LONGEST_SPIN)));
+        self.shared.poll_as_thread(&spin, None, &|| self.is_done());
         block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
     }
 

@@ -92,7 +92,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 self.requests.fail(op, error);
                 self.tallies.note_cancelled(&self.requests, tally);
             }
-            State::FlushOfAll => self.requests.fail(op, error),
+            State::FlushOfAll | State::Timer => self.requests.fail(op, error),
             State::External => self.finish_external(request, Err(error)),
             State::RegionFlush => self.requests.fail(op, error.with_outcome(Outcome::Unknown)),
             State::Above(outcome) => {
@@ -184,6 +184,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 | State::FlushOfAll
                 | State::TallyWatch
                 | State::External
+                | State::Timer
                 | State::Above(_)
                 | State::Delegated => waiting.push(record.request()),
                 State::Receive(_) | State::Rma(RmaKind::Get, RmaState::Asked) => {

@@ -53,7 +53,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         if let Some(now) = now {
             let status = Status::of_peer(state.peer);
             let timer = self.requests.start_for(Purpose::Review, 0, M::default(), &status);
-            self.requests[timer].state = State::External;
+            self.requests[timer].state = State::Timer;
             self.requests.set_deadline(timer, now + REVIEW_AFTER);
         }
         self.peers.schedule(slot);

@@ -225,6 +225,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             }
             State::TallyWatch => ("tally watch", "more accesses to end"),
             State::External
+            | State::Timer
             | State::Delegated
             | State::Above(_)
             | State::Free

@@ -31,6 +31,8 @@ pub(crate) enum State {
     TallyWatch,
     /// Carried out by the caller, which looks now and then whether it is still pending.
     External,
+    /// One of the protocol's own, which only its deadline ends.
+    Timer,
     /// Carried out by the layer above, with the outcome that a cancellation has.
     Above(Outcome),
     /// Carried out by the layer above, which also ends it when it is cancelled.
