@@ -31,6 +31,7 @@ pub fn run(input: &mut Input) {
                 let from = vec![serial; input.length()];
                 // SAFETY: it is a vector.
                 let count = unsafe { writer.write(Span::of(&from)) };
+                writer.publish();
                 assert!(count <= from.len().min(capacity));
                 if let Some(model) = &mut model {
                     assert_eq!(count, from.len().min(capacity - model.len()));
