@@ -298,6 +298,29 @@ RANKS(collectives_go_from_an_input_to_an_output)
     INVALID("`lens`", selvedge_all_gather_uneven_blocking(r->worker, r->team, "a", text, NULL));
 }
 
+RANKS(collectives_in_flight_read_what_those_before_them_wrote)
+{
+    const selvedge_op_t sum = SELVEDGE_OP_SUM | SELVEDGE_TYPE_U8;
+    const size_t ones[] = {1, 1};
+    const uint8_t own = 1 + r->number;
+    uint8_t gathered[2], scattered, all[2], swapped[2], part, both[2], sums[2], total[2] = {0};
+    selvedge_request_t requests[8];
+
+    OK(selvedge_gather(r->worker, r->team, 0, &own, gathered, 1, 0, &requests[0]));
+    OK(selvedge_scatter(r->worker, r->team, 0, gathered, &scattered, 1, 0, &requests[1]));
+    OK(selvedge_all_gather_into(r->worker, r->team, &scattered, all, 1, 0, &requests[2]));
+    /* Rank 0 then has {1, 1}, and rank 1 {2, 2}. */
+    OK(selvedge_all_to_all_uneven(r->worker, r->team, all, ones, swapped, ones, 0, &requests[3]));
+    OK(selvedge_reduce_scatter(r->worker, r->team, sum, swapped, &part, 1, 0, &requests[4]));
+    OK(selvedge_all_gather_uneven(r->worker, r->team, &part, both, ones, 0, &requests[5]));
+    OK(selvedge_all_reduce_into(r->worker, r->team, sum, both, sums, 2, 0, &requests[6]));
+    OK(selvedge_reduce(r->worker, r->team, 1, sum, sums, total, 2, 0, &requests[7]));
+    for (size_t i = 0; i < 8; i++)
+        OK(selvedge_wait_for(r->worker, requests[i], NULL, 0));
+    CHECK(swapped[0] == own && swapped[1] == own && sums[0] == 6 && sums[1] == 6);
+    CHECK(total[0] == 12 * r->number && total[1] == total[0]);
+}
+
 TEST(a_grid_gives_coordinates_and_neighbours)
 {
     selvedge_job_t *job = job_of(p, 0);
