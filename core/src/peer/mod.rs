@@ -159,10 +159,12 @@ impl<L: Link> Peers<L> {
         let reused = (self.retired.len() > REMEMBERED).then(|| self.retired.pop_front()).flatten();
         reused.inspect(|&slot| self.forget(slot));
         let slot = reused.unwrap_or(self.slots.len() as u32);
-        let state = PeerState::new(Peer::new(slot, self.generation), name);
-        match reused {
-            Some(slot) => self[slot] = state,
-            None => self.slots.push(state),
+        // A state takes a fifth of a small stack, so it is made once there and then moved in the heap.
+        self.slots.push(PeerState::new(Peer::new(slot, self.generation), name));
+        if reused.is_some() {
+            let last = self.slots.len() - 1;
+            self.slots.swap(slot as usize, last);
+            self.slots.truncate(last);
         }
         self[slot].peer
     }
