@@ -242,3 +242,27 @@ fn a_dropped_driver_ends_what_is_pending_and_refuses_what_follows() {
         );
     }
 }
+
+#[test]
+fn an_alarm_whose_edge_the_host_took_while_the_worker_was_awake_hides_no_later_deadline() {
+    let mut worker = context_with("shm", SLEEPY).worker().unwrap();
+    let reactor = Reactor::new([worker.as_raw_fd()], Reactor::TRIGGERS[1]);
+    let receive_within = |worker: &mut Worker, micros| {
+        let deadline = Instant::now() + Duration::from_micros(micros);
+        worker.receive_vec(Selector::any().deadline(deadline), 0)
+    };
+    for _ in 0..20 {
+        let early = receive_within(&mut worker, 200);
+        if worker.arm() {
+            worker.progress();
+            reactor.next(Duration::from_millis(5));
+        }
+        worker.cancel(early);
+        _ = worker.wait_for(early);
+        receive_within(&mut worker, 500);
+        while worker.next_completion().is_none() {
+            assert!(!worker.arm() || reactor.next(PATIENCE).is_some(), "nothing woke the host");
+            worker.progress();
+        }
+    }
+}

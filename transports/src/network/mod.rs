@@ -44,8 +44,6 @@ pub struct Network<M: Memory> {
     horizon: Instant,
     /// The descriptor was armed, so it may hold news that nothing else will announce.
     armed: bool,
-    /// The poller had news when it was last asked, and may have more.
-    has_leftovers: bool,
     /// When the poller last had news, and when it is next worth asking.
     heard_at: Instant,
     ask_at: Instant,
@@ -91,7 +89,6 @@ impl<M: Memory> Network<M> {
             ticker: Ticker::default(),
             horizon: now + NEAR,
             armed: false,
-            has_leftovers: false,
             heard_at: now,
             ask_at: now,
             hopeful: false,
@@ -277,17 +274,17 @@ impl<M: Memory> Network<M> {
             self.on_event(token, flags);
             heard = true;
         }
-        self.has_leftovers = heard;
         if is_from_outside {
             self.expect_news();
         }
         heard
     }
 
-    /// Makes sure that the poller was last seen empty, since a host whose `epoll` is
-    /// edge-triggered is not told again of what is left there. True if it had news.
+    /// Makes sure that arming sees the poller empty. A host whose `epoll` is edge-triggered is not told
+    /// again of what is left there, and may have taken an edge while the worker was awake. An armed
+    /// worker's next poll asks anyway. True if it had news.
     pub fn poll_leftovers(&mut self) -> bool {
-        self.has_leftovers && self.poll_descriptors(false)
+        !self.armed && self.poll_descriptors(false)
     }
 
     /// Has the poller asked at every call for a while.
