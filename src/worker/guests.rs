@@ -122,7 +122,8 @@ impl Above<AnyLink, Buffer> for Guests {
     }
 }
 
-struct AllButHandlers<'a>(&'a mut Guests);
+/// Serves the frames of regions and streams, up to each link's next active message.
+pub(super) struct AllButHandlers<'a>(pub &'a mut Guests);
 
 impl Above<AnyLink, Buffer> for AllButHandlers<'_> {
     const RUNS_HANDLERS: bool = false;

@@ -4,15 +4,12 @@
 //! hears of the owner's death, and answers its revocation. So one such call in many looks at the
 //! kernel's tick, and drives the worker if it has moved.
 
-use selvedge_core::frame::Header;
+use selvedge_core::error;
 use selvedge_core::link::Link;
-use selvedge_core::memory::Span;
-use selvedge_core::{Above, NoReply, Violation, error};
-use selvedge_transports::AnyLink;
 use selvedge_transports::fork::Countdown;
 
-use super::{Guests, Protocol};
-use crate::{ActiveMessage, Buffer, Error, ErrorKind, Peer, Worker};
+use super::guests::AllButHandlers;
+use crate::{Error, ErrorKind, Peer, Worker};
 
 /// A look costs as much as several puts.
 const MOST_SKIPS: u32 = 255;
@@ -71,7 +68,7 @@ impl Worker {
         if self.look_at_tick()? {
             self.network.poll_at_tick();
             let protocol = &mut self.network.protocol;
-            if protocol.serve_raised(false, &mut NoHandlers(&mut self.guests)) {
+            if protocol.serve_raised(false, &mut AllButHandlers(&mut self.guests)) {
                 protocol.flush_batches();
             }
         }
@@ -83,26 +80,5 @@ impl Worker {
             return Err(error::plain(ErrorKind::WouldBlock));
         }
         Ok(())
-    }
-}
-
-/// Serves the frames of regions and streams, up to each link's next active message.
-struct NoHandlers<'a>(&'a mut Guests);
-
-impl Above<AnyLink, Buffer> for NoHandlers<'_> {
-    const RUNS_HANDLERS: bool = false;
-
-    fn on_active(&mut self, _: &mut Protocol, _: &ActiveMessage<'_>) -> Option<NoReply> {
-        unreachable!("active messages stay on their links")
-    }
-
-    unsafe fn on_frame(
-        &mut self,
-        protocol: &mut Protocol,
-        peer: Peer,
-        frame: (Header, Span),
-    ) -> Result<(), Violation> {
-        // SAFETY: the caller keeps the frame's body readable.
-        unsafe { self.0.on_frame(protocol, peer, frame) }
     }
 }
