@@ -1,11 +1,32 @@
 //! A worker's teams and collectives, from any thread.
 
+use std::sync::Arc;
+
+use selvedge_core::error;
+
+use super::cell::Cell;
 use super::mailbox::Start;
 use super::{Handle, Operation};
 #[cfg(doc)]
 use crate::Worker;
 use crate::team::{Call, Kind};
-use crate::{Buffer, Error, Job, Reduction, Scalar, Team};
+use crate::{Buffer, Error, ErrorKind, Job, Reduction, RegionOptions, Scalar, Symmetric, Team};
+
+/// A rank's part of an allocation. Its waiter gets an error if the allocation fails or never starts.
+struct Promise(Arc<Cell<Result<Symmetric, Error>>>);
+
+impl Promise {
+    fn keep(self, made: Option<Symmetric>) {
+        made.into_iter().for_each(|made| drop(self.0.fill(Ok(made))));
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        let text = "this rank's region was not allocated; the collective's error has the cause";
+        drop(self.0.fill(Err(error::new(ErrorKind::InvalidInput, text))));
+    }
+}
 
 impl Handle {
     /// See [`Team::new`]. The job's address for this rank must be this handle's.
@@ -178,6 +199,24 @@ impl Handle {
                 output.into(),
             ),
         )
+    }
+
+    /// See [`Worker::allocate_symmetric`]. The first operation gives this rank's part at once, and
+    /// the second is the collective, after which the other ranks' parts can be used.
+    pub fn allocate_symmetric(
+        &self,
+        team: &Team,
+        len: usize,
+        options: impl Into<RegionOptions>,
+    ) -> (Operation<Result<Symmetric, Error>>, Operation) {
+        let (team, options, cell) = (team.clone(), options.into(), Arc::<Cell<_>>::default());
+        let part = Promise(cell.clone());
+        let collective = self.start_with(move |worker, token| {
+            let (made, request) = worker.allocate_symmetric(&team, len, options, token);
+            part.keep(made);
+            request
+        });
+        (Operation::of_result(cell, &self.0, |_, _| {}), collective)
     }
 
     fn collective(&self, team: &Team, call: Call) -> Operation {

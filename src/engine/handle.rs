@@ -22,7 +22,7 @@ use crate::{
 /// has. No call waits for a lock.
 ///
 /// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
-/// gives an [`Operation`], except for [`reply`](Self::reply). Peers belong to the worker, so clones
+/// gives an [`Operation`], except for those that answer a call. Peers belong to the worker, so clones
 /// of a handle share them.
 #[derive(Clone)]
 pub struct Handle(pub(super) Arc<Shared>);
@@ -78,7 +78,7 @@ impl Handle {
         self.start(Start::With(Box::new(start)))
     }
 
-    pub(super) fn ask<T: Send + 'static>(
+    pub(crate) fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Worker) -> Result<T, Error> + Send + 'static,
     ) -> Operation<Result<T, Error>> {
@@ -182,6 +182,11 @@ impl Handle {
     /// threads.
     pub fn reply(&self, caller: Caller, payload: impl Into<Buffer>) {
         self.0.submit(Command::Reply(caller, payload.into()));
+    }
+
+    /// See [`Worker::decline`]. Like a reply, it gives no [`Operation`].
+    pub fn decline(&self, caller: Caller) {
+        drop(self.tell(move |worker| worker.decline(caller)));
     }
 
     /// See [`Worker::bind`].

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use super::budget::Limits;
 use super::cell::Cell;
 use super::mailbox::Command;
 use super::shared::Shared;
@@ -52,9 +53,22 @@ impl<T> Operation<Result<T, Error>> {
 impl<T> Operation<T> {
     /// Blocks the calling thread until the operation ends. It must not be the thread that drives.
     pub fn wait(self) -> T {
+        self.wait_for(None).expect("it has no time limit")
+    }
+
+    /// The same for up to `timeout`. `None` means that the operation goes on, and can be waited for
+    /// again. Once it has given its result, it must not be.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<T> {
+        self.wait_for(Some(timeout))
+    }
+
+    fn wait_for(&self, timeout: Option<Duration>) -> Option<T> {
         let spin = Spin::new(Some(self.shared.mailbox.spin.longest(false).min(LONGEST_SPIN)));
-        self.shared.poll_as_thread(&spin, None, &|| self.is_done());
-        block_on(None, |context| self.poll_cell(context)).expect("it has no time limit")
+        // Polling ends by itself, and a limit on it would cost each poll a look at the clock.
+        let most = timeout.filter(|&it| it < Limits::of(&self.shared.mailbox.spin, false).trial);
+        let is_done = self.shared.poll_as_thread(&spin, most, &|| self.is_done());
+        let give_up = timeout.filter(|_| !is_done).and_then(|it| Instant::now().checked_add(it));
+        block_on(give_up, |context| self.poll_cell(context))
     }
 
     fn poll_cell(&self, context: &task::Context<'_>) -> Poll<T> {

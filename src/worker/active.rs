@@ -86,4 +86,11 @@ impl Worker {
         self.birth.check()?;
         self.guests.handlers.responder(&mut self.network.protocol).reply(caller, payload)
     }
+
+    /// Ends a call that was promised a reply, with [`Declined`](crate::ErrorKind::Declined).
+    pub fn decline(&mut self, caller: Caller) {
+        if !self.birth.is_inherited() {
+            self.network.protocol.fail_call(caller, selvedge_core::NoReply::Silent);
+        }
+    }
 }

@@ -176,3 +176,15 @@ pub unsafe extern "C" fn selvedge_reply(
         Ok(state.worker.reply(Caller::from_bits(caller.bits), unsafe { bytes(data, len) }?)?)
     })
 }
+
+/// Ends a call that was promised a reply, with `SELVEDGE_ERROR_DECLINED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_decline(
+    worker: Option<&selvedge_worker_t>,
+    caller: selvedge_caller_t,
+) -> c_int {
+    with(worker, |state| {
+        state.worker.decline(Caller::from_bits(caller.bits));
+        Ok(())
+    })
+}

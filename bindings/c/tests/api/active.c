@@ -101,6 +101,11 @@ TEST(a_call_gets_a_reply_at_once_or_later_or_ends_without_one)
     got = next(p, p->a);
     CHECK(got.len == 4 && !memcmp(got.data, "late", 4));
 
+    OK(selvedge_call(p->a, p->to_b, 1, NULL, 0, NULL, 0, NULL));
+    WHILE(p, scene.runs < 3);
+    OK(selvedge_decline(p->b, scene.caller));
+    GIVES(SELVEDGE_ERROR_DECLINED, next(p, p->a).error);
+
     OK(selvedge_call(p->a, p->to_b, 1, NULL, 0, OPTIONS(active, .timeout_ns = MILLISECOND), 0, NULL));
     GIVES(SELVEDGE_ERROR_TIMED_OUT, next(p, p->a).error);
 

@@ -1,0 +1,59 @@
+//! Turns the library's errors into the classes of `selvedge.errors`.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use selvedge::{Error, ErrorKind, Outcome};
+
+use crate::host::Host;
+use crate::peer::Peer;
+
+fn instance(py: Python<'_>, kind: ErrorKind, text: String) -> PyResult<Bound<'_, PyAny>> {
+    let errors = py.import("selvedge.errors")?;
+    errors.getattr(format!("{kind:?}")).or_else(|_| errors.getattr("Error"))?.call1((text,))
+}
+
+/// An error of the binding's own.
+#[cold]
+pub fn new(kind: ErrorKind, text: impl Into<String>) -> PyErr {
+    Python::attach(|py| instance(py, kind, text.into()).map_or_else(|it| it, PyErr::from_value))
+}
+
+#[cold]
+pub fn invalid(text: impl Into<String>) -> PyErr {
+    new(ErrorKind::InvalidInput, text)
+}
+
+#[cold]
+pub fn inherited() -> PyErr {
+    invalid("this was made before a fork, and is the parent's; make a new worker in the child")
+}
+
+/// For an error that no worker has had a part in.
+#[cold]
+pub fn plain(error: Error) -> PyErr {
+    new(error.kind(), error.to_string())
+}
+
+#[cold]
+pub fn of(py: Python<'_>, host: &Arc<Host>, error: &Error) -> PyErr {
+    let text = match error.kind() {
+        // The library would speak of an engine.
+        ErrorKind::Closed if host.is_closed() => "the worker has been closed".into(),
+        _ => error.to_string(),
+    };
+    let described = instance(py, error.kind(), text).and_then(|exception| {
+        exception.setattr("peer", error.peer().map(|id| Peer::new(host, id)))?;
+        let outcome = match error.outcome() {
+            Outcome::Done => "done",
+            Outcome::NotDone => "not done",
+            _ => "unknown",
+        };
+        exception.setattr("outcome", outcome)?;
+        if let Some(status) = error.status() {
+            exception.setattr("size", status.len)?;
+        }
+        Ok(exception)
+    });
+    described.map_or_else(|it| it, PyErr::from_value)
+}

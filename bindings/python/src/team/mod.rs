@@ -1,0 +1,297 @@
+//! Teams and their collectives.
+
+mod operands;
+
+use std::sync::Arc;
+
+use operands::{Operands, block_lens};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use selvedge::{Buffer, Handle, Operation};
+
+use crate::error::invalid;
+use crate::job::Job;
+use crate::memory::{Loans, Use, View};
+use crate::peer::Peer;
+use crate::region::{Region, parse_rights};
+use crate::remote::RemoteRegion;
+use crate::wait::{Transfer, deadline, twins};
+
+/// Ranks that run collectives together. Each starts the same ones in the same order.
+///
+/// A timeout, a cancellation or a rank's death breaks the team. `subset` makes one of the rest.
+#[pyclass(frozen, module = "selvedge")]
+#[derive(Clone)]
+pub struct Team {
+    job: Job,
+    team: selvedge::Team,
+}
+
+impl Team {
+    pub fn new(job: &Job, team: selvedge::Team) -> Self {
+        Self { job: job.clone(), team }
+    }
+
+    /// Starts a collective. If its arguments are refused here, the other ranks still hear of it.
+    fn start(
+        &self,
+        timeout: Option<f64>,
+        start: impl FnOnce(&Handle, &selvedge::Team, &mut Loans) -> PyResult<Operation>,
+    ) -> PyResult<Transfer> {
+        let (host, mut loans) = (&self.job.host, Loans::default());
+        let started = deadline(timeout)
+            .and_then(|deadline| Ok((start(&host.handle, &self.team, &mut loans)?, deadline)));
+        // A root that no team has fails on every rank, with this one's name.
+        let refuse = || drop(host.handle.broadcast(&self.team, usize::MAX, Buffer::default()));
+        let (operation, deadline) = started.inspect_err(|_| refuse())?;
+        Ok(Transfer::new(host, operation, loans).until(deadline))
+    }
+
+    fn at_root<T>(&self, root: usize, argument: Option<T>) -> Option<T> {
+        argument.filter(|_| root == self.team.rank())
+    }
+}
+
+#[pymethods]
+impl Team {
+    #[getter]
+    fn rank(&self) -> usize {
+        self.team.rank()
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.team.size()
+    }
+
+    /// The rank that broke the team, once a collective has failed for that reason.
+    #[getter]
+    fn broken_by(&self) -> Option<usize> {
+        self.team.broken_by()
+    }
+
+    fn peer(&self, py: Python<'_>, rank: usize) -> PyResult<Peer> {
+        let in_job = self.team.job_rank(rank).ok_or_else(|| {
+            invalid(format!("the team has no rank {rank}; use 0 to {}", self.size() - 1))
+        })?;
+        self.job.peer(py, in_job)
+    }
+
+    /// A new team of these ranks, in this order. Only they call it, each with the same list.
+    fn subset(&self, py: Python<'_>, ranks: Vec<usize>) -> PyResult<Self> {
+        let host = &self.job.host;
+        Ok(Self::new(&self.job, host.answer(py, host.handle.subset(&self.team, &ranks))?))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<selvedge.Team: rank {} of {}>", self.rank(), self.size())
+    }
+}
+
+twins!(
+    impl Team {
+        /// Waits until every rank has called it.
+        #[twin(barrier_async)]
+        #[pyo3(signature = (*, timeout=None))]
+        fn barrier(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, _| Ok(handle.barrier(team)))
+        }
+
+        /// Copies the root's buffer into everyone's.
+        #[twin(broadcast_async)]
+        #[pyo3(signature = (buffer, root=0, *, timeout=None))]
+        fn broadcast(
+            &self,
+            py: Python<'_>,
+            buffer: &Bound<'_, PyAny>,
+            root: usize,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let purpose = if root == team.rank() { Use::Read } else { Use::Write };
+                Ok(handle.broadcast(team, root, loans.lend(View::of(buffer, purpose)?)))
+            })
+        }
+
+        /// Lays every rank's `data` end to end in the root's `out`.
+        #[twin(gather_async)]
+        #[pyo3(signature = (data, out=None, root=0, *, timeout=None))]
+        fn gather(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: Option<&Bound<'_, PyAny>>,
+            root: usize,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let (input, output) = Operands::new(Some(data), self.at_root(root, out))?.lend(loans);
+                Ok(handle.gather(team, root, input, output))
+            })
+        }
+
+        /// Gives each rank its block of the root's `data`.
+        #[twin(scatter_async)]
+        #[pyo3(signature = (data, out, root=0, *, timeout=None))]
+        fn scatter(
+            &self,
+            py: Python<'_>,
+            data: Option<&Bound<'_, PyAny>>,
+            out: &Bound<'_, PyAny>,
+            root: usize,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let (input, output) = Operands::new(self.at_root(root, data), Some(out))?.lend(loans);
+                Ok(handle.scatter(team, root, input, output))
+            })
+        }
+
+        /// Lays every rank's `data` end to end in everyone's `out`. If their lengths differ,
+        /// `counts` has each one's, in items of `out`.
+        #[twin(all_gather_async)]
+        #[pyo3(signature = (data, out, *, counts=None, timeout=None))]
+        fn all_gather(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: &Bound<'_, PyAny>,
+            counts: Option<&Bound<'_, PyAny>>,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let operands = Operands::new(Some(data), Some(out))?;
+                let lens = counts.map(|_| block_lens(operands.output.as_ref(), counts, "counts", team.size()));
+                let (input, output) = operands.lend(loans);
+                Ok(match lens.transpose()? {
+                    Some(lens) => handle.all_gather_uneven(team, input, output, &lens),
+                    None => handle.all_gather_into(team, input, output),
+                })
+            })
+        }
+
+        /// Block `i` of `data` goes to rank `i`, and block `i` of `out` comes from it. `counts` and
+        /// `out_counts` give uneven blocks' lengths in items, and every rank then gives one or both.
+        #[twin(all_to_all_async)]
+        #[pyo3(signature = (data, out, *, counts=None, out_counts=None, timeout=None))]
+        fn all_to_all(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: &Bound<'_, PyAny>,
+            counts: Option<&Bound<'_, PyAny>>,
+            out_counts: Option<&Bound<'_, PyAny>>,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let operands = Operands::new(Some(data), Some(out))?;
+                if counts.is_none() && out_counts.is_none() {
+                    let (input, output) = operands.lend(loans);
+                    return Ok(handle.all_to_all(team, input, output));
+                }
+                let input_lens = block_lens(operands.input.as_ref(), counts, "counts", team.size())?;
+                let output_lens = block_lens(operands.output.as_ref(), out_counts, "out_counts", team.size())?;
+                let (input, output) = operands.lend(loans);
+                Ok(handle.all_to_all_uneven(team, input, &input_lens, output, &output_lens))
+            })
+        }
+
+        /// Reduces every rank's `data` into everyone's `out`, or else in place. All get the same bits.
+        #[twin(all_reduce_async)]
+        #[pyo3(signature = (data, out=None, *, op="sum", timeout=None))]
+        fn all_reduce(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: Option<&Bound<'_, PyAny>>,
+            op: &str,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let out = out.filter(|out| !out.is(data));
+                let operands = Operands::new(out.and(Some(data)), out.or(Some(data)))?;
+                let (reduction, scalar) = operands.reduction(op)?;
+                let (input, output) = operands.lend(loans);
+                Ok(match out {
+                    Some(_) => handle.all_reduce_into(team, reduction, scalar, input, output),
+                    None => handle.all_reduce(team, reduction, scalar, output),
+                })
+            })
+        }
+
+        /// Reduces every rank's `data` into the root's `out`, or else into the root's `data`.
+        #[twin(reduce_async)]
+        #[pyo3(signature = (data, out=None, root=0, *, op="sum", timeout=None))]
+        fn reduce(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: Option<&Bound<'_, PyAny>>,
+            root: usize,
+            op: &str,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let operands = Operands::new(Some(data), self.at_root(root, out.or(Some(data))))?;
+                let (reduction, scalar) = operands.reduction(op)?;
+                let (input, output) = operands.lend(loans);
+                Ok(handle.reduce(team, root, reduction, scalar, input, output))
+            })
+        }
+
+        /// Reduces block `i` of every rank's `data` into rank `i`'s `out`.
+        #[twin(reduce_scatter_async)]
+        #[pyo3(signature = (data, out, *, op="sum", timeout=None))]
+        fn reduce_scatter(
+            &self,
+            py: Python<'_>,
+            data: &Bound<'_, PyAny>,
+            out: &Bound<'_, PyAny>,
+            op: &str,
+            timeout: Option<f64>,
+        ) -> PyResult<impl Work> {
+            self.start(timeout, |handle, team, loans| {
+                let operands = Operands::new(Some(data), Some(out))?;
+                let (reduction, scalar) = operands.reduction(op)?;
+                let (input, output) = operands.lend(loans);
+                Ok(handle.reduce_scatter(team, reduction, scalar, input, output))
+            })
+        }
+
+        /// Allocates a region of `size` bytes on every rank.
+        #[twin(allocate_async)]
+        #[pyo3(signature = (size, rights="rwa", *, timeout=None))]
+        fn allocate(&self, py: Python<'_>, size: usize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
+            let (mut part, team) = (None, self.clone());
+            let transfer = self.start(timeout, |handle, team, _| {
+                let (own, collective) = handle.allocate_symmetric(team, size, parse_rights(rights)?);
+                part = Some(own);
+                Ok(collective)
+            })?;
+            Ok(transfer.giving(move |py, host, _, _| {
+                let symmetric = Arc::new(host.answer(py, part.expect("the collective has started"))?);
+                let local = Py::new(py, Region::of_symmetric(host, symmetric.clone()))?;
+                Symmetric { team, symmetric, local }.into_py_any(py)
+            }))
+        }
+    }
+);
+
+/// A region on every rank of a team. Pass a barrier before dropping it.
+#[pyclass(frozen, module = "selvedge")]
+pub struct Symmetric {
+    team: Team,
+    symmetric: Arc<selvedge::Symmetric>,
+    /// This rank's region.
+    #[pyo3(get)]
+    local: Py<Region>,
+}
+
+#[pymethods]
+impl Symmetric {
+    /// That rank's region.
+    fn remote(&self, py: Python<'_>, rank: usize) -> PyResult<RemoteRegion> {
+        let owner = self.team.peer(py, rank)?;
+        Ok(RemoteRegion::new(owner, self.symmetric.key(rank).expect("the team has that rank")))
+    }
+}
