@@ -1200,6 +1200,9 @@ int selvedge_reply(selvedge_worker_t *worker,
                    const void *data,
                    size_t len);
 
+// Ends a call that was promised a reply, with `SELVEDGE_ERROR_DECLINED`.
+int selvedge_decline(selvedge_worker_t *worker, selvedge_caller_t caller);
+
 // Sends a tagged message from a callback.
 int selvedge_responder_send(selvedge_responder_t *responder,
                             selvedge_peer_t peer,
