@@ -35,8 +35,10 @@ impl Dispatcher {
     }
 
     /// Gives their count.
+    #[inline]
     pub fn take_commands(&mut self, mailbox: &Mailbox) -> usize {
-        self.take_up_to(COMMANDS_PER_TURN, mailbox)
+        // Popping an empty queue costs a fence, which would slow every poll.
+        if mailbox.is_empty() { 0 } else { self.take_up_to(COMMANDS_PER_TURN, mailbox) }
     }
 
     fn take_up_to(&mut self, most: usize, mailbox: &Mailbox) -> usize {

@@ -11,6 +11,7 @@ use super::cell::Cell;
 use super::mailbox::{Command, Slot, Start};
 use super::operation::{Operation, Retire};
 use super::shared::Shared;
+use crate::sharing::BRIEF;
 use crate::snapshot::Snapshot;
 use crate::stream::Door;
 use crate::{
@@ -21,8 +22,8 @@ use crate::{
 /// Submits operations to a worker that an [`Engine`](crate::Engine) or a [`Driver`](crate::Driver)
 /// has. No call waits for a lock.
 ///
-/// Calls from one thread take effect in order. Each is the [`Worker`] call of the same name, and
-/// gives an [`Operation`], except for those that answer a call. Peers belong to the worker, so clones
+/// Calls from one thread take effect in order. Most are the [`Worker`] call of the same name, and
+/// give an [`Operation`]. Peers belong to the worker, so clones
 /// of a handle share them.
 #[derive(Clone)]
 pub struct Handle(pub(super) Arc<Shared>);
@@ -108,6 +109,16 @@ impl Handle {
     /// See [`Worker::send`].
     pub fn send(&self, envelope: Envelope, buffer: impl Into<Buffer>) -> Operation {
         self.start(Start::Send(envelope, buffer.into()))
+    }
+
+    /// A [try-send](Worker::try_send) by the calling thread, which costs far less than an operation.
+    ///
+    /// False means that nothing was sent, and may be the answer every time, as while the driver is
+    /// busy. Follow it with [`send`](Self::send), which also reports any error.
+    #[inline]
+    #[must_use = "false means that the message was not sent"]
+    pub fn send_now(&self, envelope: Envelope, bytes: &[u8]) -> bool {
+        bytes.len() <= BRIEF && self.0.send_now(&envelope, bytes)
     }
 
     /// See [`Worker::receive`].

@@ -153,6 +153,7 @@ impl Mailbox {
         Ok(())
     }
 
+    #[inline]
     pub fn next(&self) -> Option<Command> {
         // Asked afterwards, it could hold a command that is younger than the queue's.
         let has_overflowed = !self.overflow.is_empty();

@@ -21,7 +21,7 @@ use super::mailbox::{Command, IS_DRIVING, Mailbox};
 use super::turns::{Mode, Next, State};
 use crate::sharing::SharedWorker;
 use crate::worker::yield_policy::give_way;
-use crate::{Error, Worker};
+use crate::{Envelope, Error, Worker};
 
 thread_local! {
     /// The worker that this thread is visiting.
@@ -168,6 +168,11 @@ impl Shared {
             self.visit(|state| state.submit(self, &mut command));
         }
         command.into_iter().for_each(|command| self.mailbox.submit(command));
+    }
+
+    #[inline]
+    pub fn send_now(&self, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.mode().is_asleep() && self.visit(|it| it.send_now(self, envelope, bytes)).is_some()
     }
 
     pub fn wind_down(&self) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use super::dispatcher::Dispatcher;
 use super::mailbox::{Command, Mailbox};
 use super::shared::Shared;
 use crate::worker::yield_policy::is_contended;
-use crate::{Error, Worker};
+use crate::{Envelope, Error, Worker};
 
 /// The longest that a task polls before its executor's other tasks get their turn.
 const SLICE: Duration = Duration::from_micros(4);
@@ -208,21 +208,37 @@ impl State {
     /// Takes a visitor's command, or with none its streams' bytes, and sends at once. `None` if that
     /// is left to the driver.
     pub fn submit(&mut self, shared: &Shared, command: &mut Option<Command>) -> Option<()> {
-        let takes = shared.mode().is_asleep()
-            && self.burst < BURST
-            && shared.mailbox.is_empty()
+        let takes = self.takes_visitor(shared)
             && command.as_ref().is_none_or(|command| self.dispatcher.is_brief(command));
         takes.then(|| {
-            self.burst += 1;
             command.take().into_iter().for_each(|command| self.dispatcher.obey(command));
-            self.worker().send_what_waits();
-            self.dispatcher.deliver();
-            if shared.mode() == Mode::Leased {
-                self.worker().network.heed_deadlines();
-            } else if !self.arm(shared) {
-                self.call_driver(shared);
-            }
+            self.see_visitor_off(shared);
         })
+    }
+
+    /// Puts a visitor's short message on its link. `None` if it cannot go at once.
+    #[inline]
+    pub fn send_now(&mut self, shared: &Shared, envelope: &Envelope, bytes: &[u8]) -> Option<()> {
+        let is_sent =
+            self.takes_visitor(shared) && self.worker().network.protocol.put_now(envelope, bytes);
+        is_sent.then(|| self.see_visitor_off(shared))
+    }
+
+    /// A visitor must not overtake the commands that wait, some of which may be its own.
+    #[inline]
+    fn takes_visitor(&self, shared: &Shared) -> bool {
+        shared.mode().is_asleep() && self.burst < BURST && shared.mailbox.is_empty()
+    }
+
+    fn see_visitor_off(&mut self, shared: &Shared) {
+        self.burst += 1;
+        self.worker().send_what_waits();
+        self.dispatcher.deliver();
+        if shared.mode() == Mode::Leased {
+            self.worker().network.heed_deadlines();
+        } else if !self.arm(shared) {
+            self.call_driver(shared);
+        }
     }
 
     /// Polls until there is work or `is_ready`, for a slice at most.

@@ -107,7 +107,7 @@ fn receive(host: &Arc<Host>, selector: Selector) -> impl Work {
 
 #[inline]
 fn receive_into(host: &Arc<Host>, selector: Selector, loans: Loans) -> impl Work {
-    let transfer = Transfer::new(host, host.handle.receive(selector, loans.buffer()), loans);
+    let transfer = Transfer::new(host, loans, |handle, room| handle.receive(selector, room));
     transfer
         .when_dropped(WhenDropped::IsUndone)
         .giving(|py, host, status, _| Status { host: host.clone(), status }.into_py_any(py))

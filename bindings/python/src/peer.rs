@@ -70,7 +70,10 @@ twins!(
             envelope = if synchronous { envelope.synchronous() } else { envelope };
             envelope = deadline(timeout)?.map_or(envelope, |when| envelope.deadline(when));
             let loans = Loans::of_parts(data, Use::Read)?;
-            Ok(Transfer::new(&self.host, self.host.handle.send(envelope, loans.buffer()), loans))
+            Ok(match loans.views() {
+                [only] if self.host.handle.send_now(envelope, only.bytes()) => Transfer::done(&self.host, loans),
+                _ => Transfer::new(&self.host, loans, |handle, data| handle.send(envelope, data)),
+            })
         }
 
         /// Calls the peer's service of that `id`, and gives its reply.
@@ -88,8 +91,7 @@ twins!(
             let active = Active::new(self.id, id).header(header.as_ref().map_or(&[], View::bytes));
             let active = deadline(timeout)?.map_or(active, |when| active.deadline(when));
             let loans = data.map(|it| Loans::of_parts(it, Use::Read)).transpose()?.unwrap_or_default();
-            let call = self.host.handle.call(active, loans.buffer());
-            Ok(Transfer::new(&self.host, call, loans)
+            Ok(Transfer::new(&self.host, loans, |handle, data| handle.call(active, data))
                 .when_dropped(WhenDropped::IsCancelled)
                 .giving(|py, _, _, reply| to_bytes(py, &reply.into_vec())?.into_py_any(py)))
         }

@@ -14,7 +14,7 @@ use selvedge::Rights;
 use crate::Object;
 use crate::error::{self, invalid};
 use crate::host::{Host, detached};
-use crate::memory::{Loan, Use, View};
+use crate::memory::{Loans, Use, View};
 use crate::peer::Peer;
 use crate::wait::{Transfer, WhenDropped, Work, block, deadline, twins};
 
@@ -35,8 +35,7 @@ pub fn parse_rights(letters: &str) -> PyResult<Rights> {
 enum Backing {
     Allocated(selvedge::Region),
     Symmetric(Arc<selvedge::Symmetric>),
-    /// The loan is `None` only while this is dropped.
-    Registered(selvedge::Region, Option<Loan>),
+    Registered(selvedge::Region, Loans),
 }
 
 /// A region, and whatever keeps its bytes. Operations on it have a share.
@@ -70,9 +69,10 @@ impl Drop for Memory {
                 };
             });
         }
-        match loan.take() {
-            Some(loan) if is_safe => _ = Python::try_attach(|py| loan.end(py)),
-            loan => std::mem::forget(loan),
+        if is_safe {
+            Python::try_attach(|py| loan.end(py));
+        } else {
+            std::mem::forget(std::mem::take(loan));
         }
     }
 }
@@ -106,7 +106,7 @@ impl Region {
         // SAFETY: the loan lasts until a revocation has completed, and each watch has a share of it.
         // Peers may write only a view that was made for writing.
         let region = unsafe { host.context.register_region_raw(view.start, view.len, rights) };
-        let backing = Backing::Registered(region.map_err(error::plain)?, Some(Loan::new(view)));
+        let backing = Backing::Registered(region.map_err(error::plain)?, Loans::of(view));
         Ok(Self::new(host, backing, is_read_only))
     }
 

@@ -103,9 +103,8 @@ impl RemoteRegion {
     }
 
     fn getting(&self, access: Access, room: View) -> Transfer {
-        let loans = Loans::of(room);
-        let get = self.host.handle.get(access, loans.buffer());
-        Transfer::new(&self.host, get, loans).when_dropped(WhenDropped::IsCancelled)
+        Transfer::new(&self.host, Loans::of(room), |handle, room| handle.get(access, room))
+            .when_dropped(WhenDropped::IsCancelled)
     }
 
     fn updating(
@@ -143,7 +142,7 @@ twins!(
         ) -> PyResult<impl Work> {
             let (access, loans) = (self.at(offset, timeout)?, Loans::of_parts(data, Use::Read)?);
             let access = signal.map_or(access, |word| access.signal(word, 1));
-            Ok(Transfer::new(&self.host, self.host.handle.put(access, loans.buffer()), loans))
+            Ok(Transfer::new(&self.host, loans, |handle, data| handle.put(access, data)))
         }
 
         /// Reads `size` bytes.
@@ -184,8 +183,7 @@ twins!(
         ) -> PyResult<impl Work> {
             let (access, pieces) = (self.at(0, timeout)?, pieces(offsets, sizes, local_offsets)?);
             let loans = Loans::of(View::of(data, Use::Read)?);
-            let put = self.host.handle.put_list(access, loans.buffer(), pieces);
-            Ok(Transfer::new(&self.host, put, loans))
+            Ok(Transfer::new(&self.host, loans, |handle, data| handle.put_list(access, data, pieces)))
         }
 
         /// Reads pieces at many `offsets` into one buffer, which `put_list` describes.
@@ -202,8 +200,7 @@ twins!(
         ) -> PyResult<impl Work> {
             let (access, pieces) = (self.at(0, timeout)?, pieces(offsets, sizes, local_offsets)?);
             let loans = Loans::of(View::of(buffer, Use::Write)?);
-            let get = self.host.handle.get_list(access, loans.buffer(), pieces);
-            Ok(Transfer::new(&self.host, get, loans).when_dropped(WhenDropped::IsCancelled))
+            Ok(Transfer::new(&self.host, loans, |handle, room| handle.get_list(access, room, pieces)).when_dropped(WhenDropped::IsCancelled))
         }
 
         /// Updates an aligned word atomically, and gives its old value.

@@ -213,8 +213,8 @@ impl Call {
         let payload = lock(&self.owed).as_mut().and_then(|owed| owed.payload.take());
         let claim = payload
             .ok_or_else(|| invalid("the call's payload is gone; read it once, before replying"))?;
-        let receive = self.host.handle.receive(Selector::claimed(claim), loans.buffer());
-        let transfer = Transfer::new(&self.host, receive, loans).until(deadline);
+        let receive = |handle: &Handle, room| handle.receive(Selector::claimed(claim), room);
+        let transfer = Transfer::new(&self.host, loans, receive).until(deadline);
         Ok(transfer.when_dropped(WhenDropped::IsUndone).giving(|_, _, _, _| Ok(result)))
     }
 }
@@ -262,10 +262,13 @@ impl Call {
             data.map(|it| Loans::of_parts(it, Use::Read)).transpose()?.unwrap_or_default();
         let is_long = loans.len() >= LONG_COPY;
         let reply = if is_long && data.is_some_and(|it| it.is_exact_instance_of::<PyBytes>()) {
-            loans.buffer()
+            let (start, len) = (loans.views()[0].start, loans.len());
+            // SAFETY: a `bytes` never changes, and the buffer keeps it.
+            unsafe { Buffer::from_raw_with(start, len, std::mem::take(&mut loans)) }
         } else {
             let mut copy = room_for(loans.len())?;
-            let mut gather = || loans.views().for_each(|view| copy.extend_from_slice(view.bytes()));
+            let mut gather =
+                || loans.views().iter().for_each(|view| copy.extend_from_slice(view.bytes()));
             if is_long {
                 py.detach(gather)
             } else {

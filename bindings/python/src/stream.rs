@@ -15,7 +15,7 @@ use selvedge::{ErrorKind, NewStream};
 
 use crate::error;
 use crate::host::{Host, lock};
-use crate::memory::{Loan, Loans, Use, View, to_bytes};
+use crate::memory::{Loans, Use, View, to_bytes};
 use crate::peer::Peer;
 use crate::wait::{Awaited, Work, deadline, twins};
 
@@ -222,9 +222,9 @@ twins!(
             buffer: &Bound<'_, PyAny>,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            let loan = Loan::new(View::of(buffer, Use::Write)?);
+            let loan = Loans::of(View::of(buffer, Use::Write)?);
             let read = move |open: &Buffered, context: &mut task::Context<'_>| {
-                let View { start, len, .. } = loan.view();
+                let View { start, len, .. } = &loan.views()[0];
                 // SAFETY: the view is writable, and the program leaves it alone until the read ends.
                 open.poll_read(context, unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), *len) })
             };
@@ -238,7 +238,7 @@ twins!(
         fn write(&self, py: Python<'_>, data: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<impl Work> {
             let (loans, mut written) = (Loans::of_parts(data, Use::Read)?, 0);
             let write = move |open: &Buffered, context: &mut task::Context<'_>| {
-                let mut parts: Vec<_> = loans.views().map(|it| IoSlice::new(it.bytes())).collect();
+                let mut parts: Vec<_> = loans.views().iter().map(|it| IoSlice::new(it.bytes())).collect();
                 let mut left = parts.as_mut_slice();
                 IoSlice::advance_slices(&mut left, written);
                 while !left.is_empty() {

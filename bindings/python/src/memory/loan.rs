@@ -1,11 +1,11 @@
-//! Keeps a view alive until both its operation and the worker have let go of it.
+//! The views that an operation has borrowed, which any thread may drop.
 //!
-//! Releasing a view needs the interpreter's lock, for which a progress thread must never wait. So a
-//! view whose last holder may not have the lock is queued, and the next call from Python releases it.
+//! Releasing a view needs the interpreter's lock, for which a progress thread must never wait. So
+//! views that are dropped are queued, and the next call from Python releases them.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -32,100 +32,67 @@ pub fn release_returned(_: Python<'_>) {
     }
 }
 
-/// A share of a view, which any thread may drop. It is `None` only once it has ended.
-#[derive(Clone)]
-pub struct Loan(Option<Arc<View>>);
-
-impl Loan {
-    pub fn new(view: View) -> Self {
-        Self(Some(Arc::new(view)))
-    }
-
-    pub fn view(&self) -> &View {
-        self.0.as_ref().expect("a loan that has ended is not used")
-    }
-
-    /// The bytes for the worker, which has a share until it drops them.
-    pub fn buffer(&self) -> Buffer {
-        // SAFETY: the share keeps the bytes in place, and a view that is written was made for that.
-        unsafe { Buffer::from_raw_with(self.view().start, self.view().len, self.clone()) }
-    }
-
-    /// Drops it without the detour through the queue.
-    pub fn end(mut self, _: Python<'_>) {
-        drop(self.0.take().and_then(Arc::into_inner));
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        if let Some(view) = self.0.take().and_then(Arc::into_inner) {
-            let mut returned = lock(&RETURNED);
-            returned.push(view);
-            HAS_RETURNED.store(true, Relaxed);
-        }
-    }
-}
-
-/// All that one operation has borrowed.
 #[derive(Default)]
-pub struct Loans(SmallVec<[Loan; 2]>);
+pub struct Loans(SmallVec<[View; 1]>);
 
 impl Loans {
+    #[inline]
     pub fn of(view: View) -> Self {
-        Self([Loan::new(view)].into_iter().collect())
+        Self(SmallVec::from_buf([view]))
     }
 
     /// Of one buffer, or of each in a list or a tuple.
     #[inline]
     pub fn of_parts(parts: &Bound<'_, PyAny>, purpose: Use) -> PyResult<Self> {
-        let mut loans = Self::default();
-        if parts.is_instance_of::<PyList>() || parts.is_instance_of::<PyTuple>() {
-            for part in parts.try_iter()? {
-                loans.0.push(Loan::new(View::of(&part?, purpose)?));
-            }
-        } else {
-            loans.0.push(Loan::new(View::of(parts, purpose)?));
+        if !parts.is_exact_instance_of::<PyList>() && !parts.is_exact_instance_of::<PyTuple>() {
+            return Ok(Self::of(View::of(parts, purpose)?));
         }
-        Ok(loans)
+        let views = parts.try_iter()?.map(|part| View::of(&part?, purpose));
+        Ok(Self(views.collect::<PyResult<_>>()?))
     }
 
-    /// Borrows one more view, and gives its bytes for the worker.
-    pub fn lend(&mut self, view: View) -> Buffer {
-        let loan = Loan::new(view);
-        let buffer = loan.buffer();
-        self.0.push(loan);
-        buffer
+    pub fn of_all(views: impl IntoIterator<Item = View>) -> Self {
+        Self(views.into_iter().collect())
     }
 
     /// All the bytes, in order.
+    ///
+    /// # Safety
+    /// The loans must outlast the worker's use of it, which may write only views that are for that.
     #[inline]
-    pub fn buffer(&self) -> Buffer {
-        match self.0.as_slice() {
+    pub unsafe fn buffer(&self) -> Buffer {
+        // SAFETY: the caller keeps these loans, and so the bytes, for long enough.
+        let bytes = |view: &View| unsafe { Buffer::from_raw(view.start, view.len) };
+        match self.views() {
             [] => Buffer::default(),
-            [only] => only.buffer(),
-            parts => parts.iter().map(Loan::buffer).collect(),
+            [only] => bytes(only),
+            parts => parts.iter().map(bytes).collect(),
         }
     }
 
-    pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.0.iter().map(Loan::view)
+    #[inline]
+    pub fn views(&self) -> &[View] {
+        &self.0
     }
 
     pub fn len(&self) -> usize {
-        self.views().map(|view| view.len).sum()
+        self.views().iter().map(|view| view.len).sum()
     }
 
-    /// Whether the worker has dropped every buffer.
-    pub fn are_back(&self) -> bool {
-        let are_back = self.0.iter().flat_map(|loan| &loan.0).all(|it| Arc::strong_count(it) == 1);
-        // The worker's last use of the bytes comes before the program's next.
-        std::sync::atomic::fence(Acquire);
-        are_back
-    }
-
+    /// Releases them now, without the detour through the queue.
     #[inline]
-    pub fn end(&mut self, py: Python<'_>) {
-        self.0.drain(..).for_each(|loan| loan.end(py));
+    pub fn end(&mut self, _: Python<'_>) {
+        self.0.clear();
+    }
+}
+
+impl Drop for Loans {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            let mut returned = lock(&RETURNED);
+            returned.extend(self.0.drain(..));
+            HAS_RETURNED.store(true, Relaxed);
+        }
     }
 }

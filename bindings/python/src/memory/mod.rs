@@ -8,7 +8,7 @@ mod view;
 
 pub use element::Element;
 pub use integers::integers;
-pub use loan::{Loan, Loans, release_returned};
+pub use loan::{Loans, release_returned};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 pub use view::{Use, View, room_for};

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use operands::{Operands, block_lens};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use selvedge::{Buffer, Handle, Operation};
+use selvedge::Buffer;
 
 use crate::error::invalid;
+use crate::host::Host;
 use crate::job::Job;
 use crate::memory::{Loans, Use, View};
 use crate::peer::Peer;
@@ -36,15 +37,13 @@ impl Team {
     fn start(
         &self,
         timeout: Option<f64>,
-        start: impl FnOnce(&Handle, &selvedge::Team, &mut Loans) -> PyResult<Operation>,
+        start: impl FnOnce(&Arc<Host>, &selvedge::Team) -> PyResult<Transfer>,
     ) -> PyResult<Transfer> {
-        let (host, mut loans) = (&self.job.host, Loans::default());
-        let started = deadline(timeout)
-            .and_then(|deadline| Ok((start(&host.handle, &self.team, &mut loans)?, deadline)));
+        let host = &self.job.host;
         // A root that no team has fails on every rank, with this one's name.
         let refuse = || drop(host.handle.broadcast(&self.team, usize::MAX, Buffer::default()));
-        let (operation, deadline) = started.inspect_err(|_| refuse())?;
-        Ok(Transfer::new(host, operation, loans).until(deadline))
+        let started = deadline(timeout).and_then(|when| Ok(start(host, &self.team)?.until(when)));
+        started.inspect_err(|_| refuse())
     }
 
     fn at_root<T>(&self, root: usize, argument: Option<T>) -> Option<T> {
@@ -94,7 +93,7 @@ twins!(
         #[twin(barrier_async)]
         #[pyo3(signature = (*, timeout=None))]
         fn barrier(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, _| Ok(handle.barrier(team)))
+            self.start(timeout, |host, team| Ok(Transfer::bare(host, host.handle.barrier(team), None)))
         }
 
         /// Copies the root's buffer into everyone's.
@@ -107,9 +106,10 @@ twins!(
             root: usize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let purpose = if root == team.rank() { Use::Read } else { Use::Write };
-                Ok(handle.broadcast(team, root, loans.lend(View::of(buffer, purpose)?)))
+                let loans = Loans::of(View::of(buffer, purpose)?);
+Ok(Transfer::new(host, loans, |handle, buffer| handle.broadcast(team, root, buffer)))
             })
         }
 
@@ -124,9 +124,9 @@ twins!(
             root: usize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
-                let (input, output) = Operands::new(Some(data), self.at_root(root, out))?.lend(loans);
-                Ok(handle.gather(team, root, input, output))
+            self.start(timeout, |host, team| {
+                let operands = Operands::new(Some(data), self.at_root(root, out))?;
+Ok(operands.start(host, |handle, input, output| handle.gather(team, root, input, output)))
             })
         }
 
@@ -141,9 +141,9 @@ twins!(
             root: usize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
-                let (input, output) = Operands::new(self.at_root(root, data), Some(out))?.lend(loans);
-                Ok(handle.scatter(team, root, input, output))
+            self.start(timeout, |host, team| {
+                let operands = Operands::new(self.at_root(root, data), Some(out))?;
+Ok(operands.start(host, |handle, input, output| handle.scatter(team, root, input, output)))
             })
         }
 
@@ -159,14 +159,14 @@ twins!(
             counts: Option<&Bound<'_, PyAny>>,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let operands = Operands::new(Some(data), Some(out))?;
                 let lens = counts.map(|_| block_lens(operands.output.as_ref(), counts, "counts", team.size()));
-                let (input, output) = operands.lend(loans);
-                Ok(match lens.transpose()? {
+                let lens = lens.transpose()?;
+Ok(operands.start(host, |handle, input, output| match lens {
                     Some(lens) => handle.all_gather_uneven(team, input, output, &lens),
                     None => handle.all_gather_into(team, input, output),
-                })
+                }))
             })
         }
 
@@ -183,16 +183,14 @@ twins!(
             out_counts: Option<&Bound<'_, PyAny>>,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let operands = Operands::new(Some(data), Some(out))?;
                 if counts.is_none() && out_counts.is_none() {
-                    let (input, output) = operands.lend(loans);
-                    return Ok(handle.all_to_all(team, input, output));
+                    return Ok(operands.start(host, |handle, input, output| handle.all_to_all(team, input, output)));
                 }
                 let input_lens = block_lens(operands.input.as_ref(), counts, "counts", team.size())?;
                 let output_lens = block_lens(operands.output.as_ref(), out_counts, "out_counts", team.size())?;
-                let (input, output) = operands.lend(loans);
-                Ok(handle.all_to_all_uneven(team, input, &input_lens, output, &output_lens))
+                Ok(operands.start(host, |handle, input, output| handle.all_to_all_uneven(team, input, &input_lens, output, &output_lens)))
             })
         }
 
@@ -207,15 +205,14 @@ twins!(
             op: &str,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let out = out.filter(|out| !out.is(data));
                 let operands = Operands::new(out.and(Some(data)), out.or(Some(data)))?;
                 let (reduction, scalar) = operands.reduction(op)?;
-                let (input, output) = operands.lend(loans);
-                Ok(match out {
+                Ok(operands.start(host, |handle, input, output| match out {
                     Some(_) => handle.all_reduce_into(team, reduction, scalar, input, output),
                     None => handle.all_reduce(team, reduction, scalar, output),
-                })
+                }))
             })
         }
 
@@ -231,11 +228,10 @@ twins!(
             op: &str,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let operands = Operands::new(Some(data), self.at_root(root, out.or(Some(data))))?;
                 let (reduction, scalar) = operands.reduction(op)?;
-                let (input, output) = operands.lend(loans);
-                Ok(handle.reduce(team, root, reduction, scalar, input, output))
+                Ok(operands.start(host, |handle, input, output| handle.reduce(team, root, reduction, scalar, input, output)))
             })
         }
 
@@ -250,11 +246,10 @@ twins!(
             op: &str,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
-            self.start(timeout, |handle, team, loans| {
+            self.start(timeout, |host, team| {
                 let operands = Operands::new(Some(data), Some(out))?;
                 let (reduction, scalar) = operands.reduction(op)?;
-                let (input, output) = operands.lend(loans);
-                Ok(handle.reduce_scatter(team, reduction, scalar, input, output))
+                Ok(operands.start(host, |handle, input, output| handle.reduce_scatter(team, reduction, scalar, input, output)))
             })
         }
 
@@ -263,10 +258,10 @@ twins!(
         #[pyo3(signature = (size, rights="rwa", *, timeout=None))]
         fn allocate(&self, py: Python<'_>, size: usize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
             let (mut part, team) = (None, self.clone());
-            let transfer = self.start(timeout, |handle, team, _| {
-                let (own, collective) = handle.allocate_symmetric(team, size, parse_rights(rights)?);
+            let transfer = self.start(timeout, |host, team| {
+                let (own, collective) = host.handle.allocate_symmetric(team, size, parse_rights(rights)?);
                 part = Some(own);
-                Ok(collective)
+                Ok(Transfer::bare(host, collective, None))
             })?;
             Ok(transfer.giving(move |py, host, _, _| {
                 let symmetric = Arc::new(host.answer(py, part.expect("the collective has started"))?);

@@ -1,10 +1,14 @@
 //! A collective's buffers, and what its numbers are.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
-use selvedge::{Buffer, Reduction, Scalar};
+use selvedge::{Buffer, Handle, Operation, Reduction, Scalar};
 
 use crate::error::invalid;
+use crate::host::Host;
 use crate::memory::{Element, Loans, Use, View, integers};
+use crate::wait::Transfer;
 
 /// An input and an output that do not overlap. Either may be missing, as off a root.
 pub struct Operands {
@@ -21,10 +25,19 @@ impl Operands {
         Ok(Self { input: copy.or(input), output })
     }
 
-    /// Gives the input's bytes and the output's, which `loans` then keeps alive.
-    pub fn lend(self, loans: &mut Loans) -> (Buffer, Buffer) {
-        let mut lend = |view: Option<View>| view.map_or_else(Buffer::default, |it| loans.lend(it));
-        (lend(self.input), lend(self.output))
+    /// Starts a collective on the input's bytes and the output's.
+    pub fn start(
+        self,
+        host: &Arc<Host>,
+        start: impl FnOnce(&Handle, Buffer, Buffer) -> Operation,
+    ) -> Transfer {
+        let has_input = self.input.is_some();
+        let loans = Loans::of_all(self.input.into_iter().chain(self.output));
+        Transfer::new(host, loans, |handle, both| {
+            let mut parts = both.into_parts().into_iter();
+            let input = has_input.then(|| parts.next()).flatten().unwrap_or_default();
+            start(handle, input, parts.next().unwrap_or_default())
+        })
     }
 
     pub fn reduction(&self, op: &str) -> PyResult<(Reduction, Scalar)> {

@@ -2,6 +2,7 @@
 
 mod awaited;
 mod bell;
+mod flight;
 mod operation;
 mod transfer;
 

@@ -1,4 +1,4 @@
-//! An operation of the worker's, with the memory that it has borrowed.
+//! Work that is an operation of the worker's, and what it gives to Python.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use selvedge::{Buffer, Completion, ErrorKind, Operation, Status};
+use selvedge::{Buffer, Completion, ErrorKind, Handle, Operation, Status};
 
 use super::Work;
+use super::flight::Flight;
 use crate::host::Host;
 use crate::memory::{Loans, release_returned};
 use crate::{Object, error};
@@ -24,47 +25,61 @@ pub enum WhenDropped {
 type Nothing = fn(Python<'_>, &Arc<Host>, Status, Buffer) -> Object;
 
 pub struct Transfer<F = Nothing> {
-    /// `None` once it has ended.
-    operation: Option<Operation>,
-    /// `None` also if it was undone.
-    completion: Option<Completion>,
-    loans: Loans,
+    flight: Flight,
+    end: End,
     when_dropped: WhenDropped,
     host: Arc<Host>,
-    /// Makes the result of a success.
+    /// Makes the result of a success, which is otherwise `None`.
     convert: Option<F>,
 }
 
+enum End {
+    /// Nothing to tell: it has not ended yet, or it was over at once.
+    Blank,
+    Completed(Completion),
+    Undone,
+}
+
 impl Transfer {
-    /// One that goes on if it is dropped, and whose result is `None`.
+    /// One that goes on if it is dropped. `start` gets the loans' bytes, as [`Flight::start`] says.
     #[inline]
-    pub fn new(host: &Arc<Host>, operation: Operation, loans: Loans) -> Self {
-        Self {
-            operation: Some(operation),
-            completion: None,
-            loans,
-            when_dropped: WhenDropped::GoesOn,
-            host: host.clone(),
-            convert: Some(|py, _, _, _| Ok(py.None())),
-        }
+    pub fn new(
+        host: &Arc<Host>,
+        loans: Loans,
+        start: impl FnOnce(&Handle, Buffer) -> Operation,
+    ) -> Self {
+        Self::of(host, Flight::start(loans, |buffer| start(&host.handle, buffer)))
     }
 
     /// The same for one that borrows nothing, and has a deadline.
     pub fn bare(host: &Arc<Host>, operation: Operation, deadline: Option<Instant>) -> Self {
-        Self::new(host, operation, Loans::default()).until(deadline)
+        Self::new(host, Loans::default(), |_, _| operation).until(deadline)
+    }
+
+    /// One that has succeeded without an operation.
+    #[inline]
+    pub fn done(host: &Arc<Host>, loans: Loans) -> Self {
+        Self::of(host, Flight::landed(loans))
+    }
+
+    #[inline]
+    fn of(host: &Arc<Host>, flight: Flight) -> Self {
+        let when_dropped = WhenDropped::GoesOn;
+        Self { flight, end: End::Blank, when_dropped, host: host.clone(), convert: None }
     }
 
     #[inline]
     pub fn until(self, deadline: Option<Instant>) -> Self {
-        if let (Some(operation), Some(when)) = (&self.operation, deadline) {
+        if let (Some(operation), Some(when)) = (self.flight.operation(), deadline) {
             operation.set_deadline(when);
         }
         self
     }
 
     #[inline]
-    pub fn when_dropped(self, when_dropped: WhenDropped) -> Self {
-        Self { when_dropped, ..self }
+    pub fn when_dropped(mut self, when_dropped: WhenDropped) -> Self {
+        self.when_dropped = when_dropped;
+        self
     }
 
     #[inline]
@@ -72,18 +87,18 @@ impl Transfer {
     where
         F: FnOnce(Python<'_>, &Arc<Host>, Status, Buffer) -> Object,
     {
-        let Self { operation, completion, loans, when_dropped, host, .. } = self;
-        Transfer { operation, completion, loans, when_dropped, host, convert: Some(convert) }
+        let Self { flight, end, when_dropped, host, .. } = self;
+        Transfer { flight, end, when_dropped, host, convert: Some(convert) }
     }
 }
 
 impl<F> Transfer<F> {
     #[inline]
     fn try_end(&mut self, attempt: impl FnOnce(&mut Operation) -> Option<Completion>) -> bool {
-        if let Some(completion) = self.operation.as_mut().and_then(attempt) {
-            (self.operation, self.completion) = (None, Some(completion));
+        if let Some(completion) = self.flight.try_land(attempt) {
+            self.end = End::Completed(completion);
         }
-        self.operation.is_none()
+        self.flight.operation().is_none()
     }
 }
 
@@ -113,21 +128,18 @@ where
     }
 
     fn cancel(&mut self) {
-        if let Some(operation) = self.operation.take() {
+        self.try_end(|operation| {
             operation.cancel();
-            self.completion = Some(operation.wait());
-        }
+            operation.wait_timeout(Duration::MAX)
+        });
     }
 
     fn abandon(&mut self) {
-        if self.when_dropped != WhenDropped::IsUndone {
-            return self.cancel();
-        }
-        if self.operation.take().is_some() {
-            // The worker copies a message that it puts back, before the program may change it.
-            while !self.loans.are_back() && !self.host.is_inherited() {
-                std::thread::sleep(Duration::from_micros(20));
-            }
+        if self.when_dropped == WhenDropped::IsUndone {
+            self.flight.undo(&self.host.handle);
+            self.end = End::Undone;
+        } else {
+            self.cancel();
         }
     }
 
@@ -139,16 +151,17 @@ where
 
     #[inline]
     fn finish(&mut self, py: Python<'_>) -> Object {
-        let result = match (self.completion.take(), self.convert.take()) {
-            (Some(Completion { result: Ok(status), buffer, .. }), Some(convert)) => {
+        let result = match (std::mem::replace(&mut self.end, End::Blank), self.convert.take()) {
+            (End::Completed(Completion { result: Ok(status), buffer, .. }), Some(convert)) => {
                 convert(py, &self.host, status, buffer)
             }
-            (Some(Completion { result: Err(cause), .. }), _) => {
+            (End::Completed(Completion { result: Err(cause), .. }), _) => {
                 Err(error::of(py, &self.host, &cause))
             }
-            _ => Err(error::new(ErrorKind::Cancelled, "the receive was cancelled")),
+            (End::Undone, _) => Err(error::new(ErrorKind::Cancelled, "the receive was cancelled")),
+            _ => Ok(py.None()),
         };
-        self.loans.end(py);
+        self.flight.release(py);
         release_returned(py);
         result
     }
