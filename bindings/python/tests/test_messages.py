@@ -1,6 +1,8 @@
+import gc
 import os
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,3 +155,17 @@ def test_keywords_are_settings_as_python_writes_them(monkeypatch, tmp_path):
         selvedge.Worker(spin="soon")
     with pytest.raises(ValueError, match="(?i)transports"):
         selvedge.Worker(transport="tcp")
+
+
+def test_an_operation_that_failed_does_not_keep_its_callers_frame_alive(pair):
+    def fail(local):
+        receive = pair.b.receive_async()
+        receive.cancel()
+        try:
+            receive.wait()
+        except selvedge.Cancelled:
+            return weakref.ref(local)
+
+    local = fail(set())
+    gc.collect()
+    assert local() is None

@@ -7,10 +7,10 @@ use std::task;
 use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyBaseException, PyStopIteration};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::{PyGenericAlias, PyType};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use selvedge::ErrorKind;
 
 use super::bell::{Bell, Ticket};
@@ -34,7 +34,14 @@ struct State {
 
 enum Stage {
     Running(Box<dyn Work>),
-    Ended(Object),
+    Returned(Py<PyAny>),
+    Raised(Py<PyBaseException>),
+}
+
+impl Stage {
+    fn ended(py: Python<'_>, result: Object) -> Self {
+        result.map_or_else(|error| Self::Raised(error.into_value(py)), Self::Returned)
+    }
 }
 
 /// The task that awaits the operation.
@@ -49,15 +56,16 @@ impl State {
         &mut self,
         py: Python<'_>,
         attempt: impl FnOnce(&mut dyn Work) -> bool + Send,
-    ) -> Option<&Object> {
+    ) -> Option<Object> {
         if let Stage::Running(work) = &mut self.stage
             && (work.has_ended() || py.detach(|| attempt(work.as_mut())))
         {
-            self.stage = Stage::Ended(work.finish(py));
+            self.stage = Stage::ended(py, work.finish(py));
         }
         match &self.stage {
             Stage::Running(_) => None,
-            Stage::Ended(result) => Some(result),
+            Stage::Returned(value) => Some(Ok(value.clone_ref(py))),
+            Stage::Raised(error) => Some(Err(PyErr::from_value(error.bind(py).clone().into_any()))),
         }
     }
 
@@ -67,7 +75,7 @@ impl State {
         py: Python<'_>,
         attempt: impl FnOnce(&mut dyn Work) -> bool + Send,
     ) -> Option<Object> {
-        let result = self.attempt(py, attempt).map(|result| copy(py, result));
+        let result = self.attempt(py, attempt);
         self.task.iter().for_each(|task| task.ticket.waker.wake_by_ref());
         result
     }
@@ -76,7 +84,7 @@ impl State {
         // Asking whether it has ended would take a message that has to be put back.
         if let Stage::Running(work) = &mut self.stage {
             py.detach(|| work.abandon());
-            self.stage = Stage::Ended(work.finish(py));
+            self.stage = Stage::ended(py, work.finish(py));
         }
         // The loop forgets a ticket when it rings.
         self.task.take().into_iter().for_each(|task| task.ticket.waker.wake());
@@ -105,12 +113,8 @@ impl State {
             return Ok(Err(sleep.unbind()));
         }
         self.task.take().into_iter().for_each(|task| task.bell.get().take_back(task.ticket));
-        Ok(Ok(copy(py, self.attempt(py, |_| true).expect("it has ended"))))
+        Ok(Ok(self.attempt(py, |_| true).expect("it has ended")))
     }
-}
-
-fn copy(py: Python<'_>, result: &Object) -> Object {
-    result.as_ref().map(|it| it.clone_ref(py)).map_err(|it| it.clone_ref(py))
 }
 
 fn cancel(work: &mut dyn Work) -> bool {
@@ -125,7 +129,7 @@ impl Operation {
     }
 
     pub fn ended(result: Py<PyAny>) -> Self {
-        Self::at(Stage::Ended(Ok(result)))
+        Self::at(Stage::Returned(result))
     }
 
     fn at(stage: Stage) -> Self {
@@ -213,6 +217,14 @@ impl Operation {
         self.state(py).abandon(py);
     }
 
+    /// An error's traceback holds the frames that hold its operation. Exceptions can break that cycle.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        match self.state.try_lock().as_deref() {
+            Ok(State { stage: Stage::Raised(error), .. }) => visit.call(error),
+            _ => Ok(()),
+        }
+    }
+
     #[classmethod]
     #[pyo3(signature = (item, /))]
     fn __class_getitem__<'py>(
@@ -229,7 +241,7 @@ impl Drop for Operation {
         if let Stage::Running(work) = &mut state.stage {
             detached(|| work.let_go());
             Python::try_attach(|py| {
-                state.stage = Stage::Ended(Ok(py.None()));
+                state.stage = Stage::Returned(py.None());
                 release_returned(py);
             });
         }
