@@ -70,6 +70,7 @@ impl Parker {
     }
 }
 
+#[inline]
 pub(crate) fn waker_of_this_thread() -> task::Waker {
     Parker::of_this_thread().waker()
 }

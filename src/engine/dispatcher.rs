@@ -8,13 +8,15 @@ use slab::Slab;
 
 use super::mailbox::{self, Command, EventSlot, Mailbox, Slot, Start};
 use crate::sharing::BRIEF;
-use crate::{Buffer, Claim, Completion, Error, Event, Worker};
+use crate::{Buffer, Claim, Completion, Error, Event, Request, Selector, Worker};
 
 /// Commands taken between two rounds of progress, which is also the largest batch of sends.
 const COMMANDS_PER_TURN: usize = 256;
 
 struct Running {
-    slot: Slot,
+    request: Request,
+    /// `None` while the thread that has the worker waits for it, and takes it from `own`.
+    slot: Option<Slot>,
     is_receive: bool,
 }
 
@@ -22,6 +24,7 @@ pub(super) struct Dispatcher {
     pub worker: Worker,
     /// By token.
     running: Slab<Running>,
+    own: Option<Completion>,
     event_waiters: VecDeque<EventSlot>,
     /// In the order of their places, and older than any that the worker still has.
     returned_events: VecDeque<(u64, Event)>,
@@ -31,7 +34,7 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     pub fn new(worker: Worker) -> Self {
         let (running, event_waiters, returned_events, events_taken) = Default::default();
-        Self { worker, running, event_waiters, returned_events, events_taken }
+        Self { worker, running, own: None, event_waiters, returned_events, events_taken }
     }
 
     /// Gives their count.
@@ -48,10 +51,7 @@ impl Dispatcher {
     /// Whether a command is over too soon to keep its caller from computing.
     pub fn is_brief(&mut self, command: &Command) -> bool {
         match command {
-            Command::Start(Start::Receive(selector, _), _) => {
-                let waiting = self.worker.network.protocol.probe(selector);
-                waiting.is_ok_and(|status| status.is_none_or(|status| status.len <= BRIEF))
-            }
+            Command::Start(Start::Receive(selector, _), _) => self.is_brief_receive(selector),
             Command::Start(
                 Start::Send(_, buffer)
                 | Start::Active(.., buffer)
@@ -67,6 +67,34 @@ impl Dispatcher {
             | Command::Open(..) => true,
             _ => false,
         }
+    }
+
+    #[inline]
+    pub fn is_brief_receive(&mut self, selector: &Selector) -> bool {
+        let waiting = self.worker.network.protocol.probe(selector);
+        waiting.is_ok_and(|status| status.is_none_or(|status| status.len <= BRIEF))
+    }
+
+    /// Starts a receive for the thread that has the worker, and gives its token. That thread must
+    /// call [`take_own`](Self::take_own) before it lets go.
+    #[inline]
+    pub fn receive_own(&mut self, selector: Selector, buffer: Option<Buffer>) -> usize {
+        let token = self.running.vacant_key() as u64;
+        let request = match buffer {
+            Some(buffer) => self.worker.receive(selector, buffer, token),
+            None => self.worker.receive_vec(selector, token),
+        };
+        self.running.insert(Running { request, slot: None, is_receive: true })
+    }
+
+    /// Gives its completion, or else the slot that is to get it.
+    #[inline]
+    pub fn take_own(&mut self, token: usize, mailbox: &Mailbox) -> Result<Completion, Slot> {
+        self.own.take().ok_or_else(|| {
+            let (running, slot) = (&mut self.running[token], mailbox.new_slot());
+            slot.request.get_or_init(|| running.request);
+            running.slot.insert(slot).clone()
+        })
     }
 
     pub fn obey(&mut self, command: Command) {
@@ -124,7 +152,7 @@ impl Dispatcher {
             Start::With(start) => start(worker, token),
         };
         slot.request.get_or_init(|| request);
-        self.running.insert(Running { slot, is_receive });
+        self.running.insert(Running { request, slot: Some(slot), is_receive });
     }
 
     /// Gives results to their operations, and counts the completions.
@@ -134,11 +162,13 @@ impl Dispatcher {
             count += 1;
             let index = std::mem::take(&mut completion.token) as usize;
             // The worker may have had operations before it had a driver.
-            let is_it = |running: &Running| running.slot.request.get() == Some(&completion.request);
-            if !self.running.get(index).is_some_and(is_it) {
+            if !self.running.get(index).is_some_and(|it| it.request == completion.request) {
                 continue;
             }
-            let Running { slot, is_receive } = self.running.remove(index);
+            let Running { slot: Some(slot), is_receive, .. } = self.running.remove(index) else {
+                self.own = Some(completion);
+                continue;
+            };
             if let Some(unwanted) = slot.fill(completion).filter(|_| is_receive) {
                 self.put_back(unwanted);
                 slot.take_claim().into_iter().for_each(|claim| self.unclaim(claim));
@@ -192,7 +222,7 @@ impl Dispatcher {
         let result = self.worker.wind_down();
         self.deliver();
         mailbox.stop();
-        for Running { slot, .. } in self.running.drain() {
+        for slot in self.running.drain().filter_map(|running| running.slot) {
             mailbox::refuse(&slot, mailbox::stopped(), Buffer::default());
         }
         self.event_waiters.drain(..).for_each(|waiter| drop(waiter.fill(Err(mailbox::stopped()))));

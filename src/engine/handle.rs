@@ -68,6 +68,10 @@ impl Handle {
             cell.claim.get_or_init(|| claim);
         }
         self.0.submit(Command::Start(start, cell.clone()));
+        self.operation(cell, retire)
+    }
+
+    fn operation(&self, cell: Slot, retire: Retire<Completion>) -> Operation {
         let failed = |error| Completion::refused(None, error, Buffer::default());
         Operation { failed, cell, shared: self.0.clone(), retire }
     }
@@ -130,6 +134,23 @@ impl Handle {
     #[doc(alias = "receive_alloc")]
     pub fn receive_vec(&self, selector: Selector) -> Operation {
         self.start(Start::Receive(selector, None))
+    }
+
+    /// A receive for a thread that is about to wait for it. With no buffer it makes a vector.
+    ///
+    /// A thread that waits alone, in dense traffic, polls for a few microseconds here. A message that
+    /// comes in that time costs no [`Operation`]. Otherwise this gives one, which is under way.
+    #[inline]
+    pub fn receive_now(
+        &self,
+        selector: Selector,
+        mut buffer: Option<Buffer>,
+    ) -> Result<Completion, Operation> {
+        let is_plain = claim_of(&selector).is_none();
+        match is_plain.then(|| self.0.receive_as_leader(selector, &mut buffer)).flatten() {
+            Some(led) => led.map_err(|slot| self.operation(slot, undo_receive)),
+            None => Err(self.start(Start::Receive(selector, buffer))),
+        }
     }
 
     /// See [`Worker::probe`].

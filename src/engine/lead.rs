@@ -44,6 +44,12 @@ impl Lead {
         self.is_held()
     }
 
+    /// The same for the waiter that leads already. Any other's wait is not counted.
+    #[inline]
+    pub fn renew(&self, waiter: &Waker) -> bool {
+        self.last_waiter.load(Relaxed) == waiter.data().addr() && self.is_held() && self.bid(waiter)
+    }
+
     #[inline]
     fn run_needed(&self) -> u32 {
         FIRST_RUN << self.failures.load(Relaxed)

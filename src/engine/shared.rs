@@ -17,11 +17,11 @@ use selvedge_transports::fork::lock;
 
 use super::budget::Limits;
 use super::lead::Lead;
-use super::mailbox::{Command, IS_DRIVING, Mailbox};
+use super::mailbox::{Command, IS_DRIVING, Mailbox, Slot};
 use super::turns::{Mode, Next, State};
 use crate::sharing::SharedWorker;
 use crate::worker::yield_policy::give_way;
-use crate::{Envelope, Error, Worker};
+use crate::{Buffer, Completion, Envelope, Error, Selector, Worker, parking};
 
 thread_local! {
     /// The worker that this thread is visiting.
@@ -173,6 +173,17 @@ impl Shared {
     #[inline]
     pub fn send_now(&self, envelope: &Envelope, bytes: &[u8]) -> bool {
         self.mode().is_asleep() && self.visit(|it| it.send_now(self, envelope, bytes)).is_some()
+    }
+
+    /// `None` if this thread is not the leader, and then the buffer is still there.
+    #[inline]
+    pub fn receive_as_leader(
+        &self,
+        selector: Selector,
+        buffer: &mut Option<Buffer>,
+    ) -> Option<Result<Completion, Slot>> {
+        let leads = self.lead.renew(&parking::waker_of_this_thread());
+        leads.then(|| self.visit(|state| state.receive_as_leader(self, selector, buffer)))?
     }
 
     pub fn wind_down(&self) -> Result<(), Error> {

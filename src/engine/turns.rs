@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::budget::{Budget, Limits};
 use super::dispatcher::Dispatcher;
-use super::mailbox::{Command, Mailbox};
+use super::mailbox::{Command, Mailbox, Slot};
 use super::shared::Shared;
 use crate::worker::yield_policy::is_contended;
-use crate::{Envelope, Error, Worker};
+use crate::{Buffer, Completion, Envelope, Error, Selector, Worker};
 
 /// The longest that a task polls before its executor's other tasks get their turn.
 const SLICE: Duration = Duration::from_micros(4);
@@ -185,6 +185,26 @@ impl State {
             }
         }
         Some(if goes_on { slice.next() } else { Next::Sleep })
+    }
+
+    /// A leader posts a receive and takes one turn. `None` leaves the buffer where it was.
+    #[inline]
+    pub fn receive_as_leader(
+        &mut self,
+        shared: &Shared,
+        selector: Selector,
+        buffer: &mut Option<Buffer>,
+    ) -> Option<Result<Completion, Slot>> {
+        let may_lead = shared.mode() == Mode::Leased && shared.mailbox.is_empty();
+        (may_lead && self.dispatcher.is_brief_receive(&selector)).then(|| {
+            let token = self.dispatcher.receive_own(selector, buffer.take());
+            let next = self.turn_as_leader(shared, &|| false, Instant::now());
+            self.dispatcher.take_own(token, &shared.mailbox).inspect_err(|_| {
+                if next == Some(Next::Sleep) {
+                    shared.lead.fail();
+                }
+            })
+        })
     }
 
     /// One poll by a thread that waits among others.

@@ -97,19 +97,31 @@ impl Wanted {
     }
 }
 
-fn receive(host: &Arc<Host>, selector: Selector) -> impl Work {
-    let transfer = Transfer::bare(host, host.handle.receive_vec(selector), None);
-    transfer.when_dropped(WhenDropped::IsUndone).giving(|py, host, status, buffer| {
+/// With no loans, it receives into a new vector.
+#[inline]
+fn start(host: &Arc<Host>, selector: Selector, loans: Option<Loans>, blocks: bool) -> Transfer {
+    let is_in_place = loans.is_some();
+    let transfer = Transfer::unless_ended(host, loans.unwrap_or_default(), |handle, room| {
+        match is_in_place.then_some(room) {
+            // It keeps the interpreter's lock, but polls only for about as long as that takes to change hands.
+            room if blocks => handle.receive_now(selector, room).map(Some),
+            Some(room) => Err(handle.receive(selector, room)),
+            None => Err(handle.receive_vec(selector)),
+        }
+    });
+    transfer.when_dropped(WhenDropped::IsUndone)
+}
+
+fn receive(host: &Arc<Host>, selector: Selector, blocks: bool) -> impl Work {
+    start(host, selector, None, blocks).giving(|py, host, status, buffer| {
         let data = to_bytes(py, &buffer.into_vec())?.unbind();
         Message { status: Status { host: host.clone(), status }, data }.into_py_any(py)
     })
 }
 
 #[inline]
-fn receive_into(host: &Arc<Host>, selector: Selector, loans: Loans) -> impl Work {
-    let transfer = Transfer::new(host, loans, |handle, room| handle.receive(selector, room));
-    transfer
-        .when_dropped(WhenDropped::IsUndone)
+fn receive_into(host: &Arc<Host>, selector: Selector, loans: Loans, blocks: bool) -> impl Work {
+    start(host, selector, Some(loans), blocks)
         .giving(|py, host, status, _| Status { host: host.clone(), status }.into_py_any(py))
 }
 
@@ -131,7 +143,7 @@ macro_rules! receiving {
                     timeout: Option<f64>,
                 ) -> PyResult<impl Work> {
                     let wanted = Wanted { source: self.source(), tag, ignore, channel };
-                    Ok(receive(&self.host, wanted.until(timeout)?))
+                    Ok(receive(&self.host, wanted.until(timeout)?, BLOCKS))
                 }
 
                 /// Receives in place, into a buffer or a list of them. A longer message raises
@@ -149,7 +161,8 @@ macro_rules! receiving {
                 ) -> PyResult<impl Work> {
                     let wanted = Wanted { source: self.source(), tag, ignore, channel };
                     let selector = wanted.until(timeout)?;
-                    Ok(receive_into(&self.host, selector, Loans::of_parts(buffer, Use::Write)?))
+                    let loans = Loans::of_parts(buffer, Use::Write)?;
+                    Ok(receive_into(&self.host, selector, loans, BLOCKS))
                 }
             }
         );

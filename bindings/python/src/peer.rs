@@ -70,10 +70,10 @@ twins!(
             envelope = if synchronous { envelope.synchronous() } else { envelope };
             envelope = deadline(timeout)?.map_or(envelope, |when| envelope.deadline(when));
             let loans = Loans::of_parts(data, Use::Read)?;
-            Ok(match loans.views() {
-                [only] if self.host.handle.send_now(envelope, only.bytes()) => Transfer::done(&self.host, loans),
-                _ => Transfer::new(&self.host, loans, |handle, data| handle.send(envelope, data)),
-            })
+            Ok(Transfer::unless_ended(&self.host, loans, |handle, data| {
+                let is_sent = data.as_slice().is_some_and(|it| handle.send_now(envelope, it));
+                if is_sent { Ok(None) } else { Err(handle.send(envelope, data)) }
+            }))
         }
 
         /// Calls the peer's service of that `id`, and gives its reply.

@@ -21,17 +21,17 @@ pub struct Flight {
 
 impl Flight {
     /// `start` must give the buffer to its operation and to nothing else, and have it written only
-    /// if the views are for that.
+    /// if the views are for that. It gives `Ok` if that has ended already.
     #[inline]
-    pub fn start(loans: Loans, start: impl FnOnce(Buffer) -> Operation) -> Self {
+    pub fn start<T>(
+        loans: Loans,
+        start: impl FnOnce(Buffer) -> Result<T, Operation>,
+    ) -> (Self, Option<T>) {
         // SAFETY: the loans last until the operation has ended.
-        Self { operation: Some(start(unsafe { loans.buffer() })), loans }
-    }
-
-    /// One that was over without an operation.
-    #[inline]
-    pub fn landed(loans: Loans) -> Self {
-        Self { operation: None, loans }
+        match start(unsafe { loans.buffer() }) {
+            Ok(ended) => (Self { operation: None, loans }, Some(ended)),
+            Err(operation) => (Self { operation: Some(operation), loans }, None),
+        }
     }
 
     #[inline]

@@ -69,7 +69,7 @@ pub fn deadline(timeout: Option<f64>) -> PyResult<Option<Instant>> {
 }
 
 /// Makes two methods of each that starts some [`Work`]: one that blocks, and a twin that gives an
-/// [`Operation`].
+/// [`Operation`]. In the body, `BLOCKS` says which it is.
 macro_rules! twins {
     (impl $class:ident {$(
         $(#[doc = $doc:literal])*
@@ -84,6 +84,8 @@ macro_rules! twins {
             $(#[doc = $doc])*
             #[pyo3(signature = $signature)]
             fn $name(&$this, $py: Python<'_> $(, $argument: $kind)*) -> $crate::Object {
+                #[allow(dead_code, reason = "few calls ask")]
+                const BLOCKS: bool = true;
                 let work: PyResult<_> = $body;
                 $crate::wait::block($py, work?)
             }
@@ -93,6 +95,8 @@ macro_rules! twins {
             /// This form returns at once, with an `Operation` to await or to wait for.
             #[pyo3(signature = $signature)]
             fn $twin(&$this, $py: Python<'_> $(, $argument: $kind)*) -> PyResult<$crate::wait::Operation> {
+                #[allow(dead_code, reason = "few calls ask")]
+                const BLOCKS: bool = false;
                 let work: PyResult<_> = $body;
                 Ok($crate::wait::Operation::new($py, work?))
             }

@@ -48,7 +48,7 @@ impl Transfer {
         loans: Loans,
         start: impl FnOnce(&Handle, Buffer) -> Operation,
     ) -> Self {
-        Self::of(host, Flight::start(loans, |buffer| start(&host.handle, buffer)))
+        Self::unless_ended(host, loans, |handle, buffer| Err(start(handle, buffer)))
     }
 
     /// The same for one that borrows nothing, and has a deadline.
@@ -56,16 +56,17 @@ impl Transfer {
         Self::new(host, Loans::default(), |_, _| operation).until(deadline)
     }
 
-    /// One that has succeeded without an operation.
+    /// The same for one that may be over at once, with a completion or without.
     #[inline]
-    pub fn done(host: &Arc<Host>, loans: Loans) -> Self {
-        Self::of(host, Flight::landed(loans))
-    }
-
-    #[inline]
-    fn of(host: &Arc<Host>, flight: Flight) -> Self {
-        let when_dropped = WhenDropped::GoesOn;
-        Self { flight, end: End::Blank, when_dropped, host: host.clone(), convert: None }
+    pub fn unless_ended(
+        host: &Arc<Host>,
+        loans: Loans,
+        start: impl FnOnce(&Handle, Buffer) -> Result<Option<Completion>, Operation>,
+    ) -> Self {
+        let (flight, ended) = Flight::start(loans, |buffer| start(&host.handle, buffer));
+        let (end, when_dropped) =
+            (ended.flatten().map_or(End::Blank, End::Completed), WhenDropped::GoesOn);
+        Self { flight, end, when_dropped, host: host.clone(), convert: None }
     }
 
     #[inline]
