@@ -1,0 +1,208 @@
+"""The side of a comm that listens."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import errno
+import inspect
+import ipaddress
+import logging
+import socket
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+from distributed.comm import core
+from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm.utils import ensure_concrete_host
+
+from .. import errors
+from .._native import Message, Worker
+from . import _background, _wire
+from ._channel import Channel
+from ._comm import PREFIX, Comm
+from ._settings import has_key, make_worker, needs_encryption
+
+logger = logging.getLogger("distributed.comm.selvedge")
+
+Handler: TypeAlias = Callable[[Comm], object]
+
+_LOOPBACK: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Listener(core.BaseListener):
+    #: Dask's worker reads it.
+    prefix = PREFIX
+
+    def __init__(
+        self,
+        address: str,
+        comm_handler: Handler,
+        deserialize: bool = True,
+        allow_offload: bool = True,
+        default_host: str | None = None,
+        default_port: int = 0,
+        **connection_args: Any,
+    ) -> None:
+        super().__init__()
+        self._is_encrypted = needs_encryption(PREFIX + address, connection_args)
+        self._host, self._port = parse_host_port(address, default_port)
+        self._handler = comm_handler
+        self._deserialize = deserialize
+        self._allow_offload = allow_offload
+        self._default_host = default_host
+        self._has_key = False
+        self._acceptor: _Acceptor | None = None
+        self._bound: tuple[str, int] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        self.stop()
+        worker = make_worker(self._is_encrypted)
+        try:
+            self._bound = await _listen(worker, self._host, self._port)
+            _check_reachable(self._bound[0])
+        except BaseException:
+            worker.close()
+            raise
+        self._has_key = has_key()
+        self._acceptor = _Acceptor(worker, self._welcome)
+
+    def stop(self) -> None:
+        acceptor, self._acceptor = self._acceptor, None
+        if acceptor is not None:
+            acceptor.stop()
+
+    def get_host_port(self) -> tuple[str, int]:
+        if self._bound is None:
+            raise ValueError("the listener has no address until it is started")
+        return self._bound
+
+    @property
+    def listen_address(self) -> str:
+        return PREFIX + unparse_host_port(*self.get_host_port())
+
+    @property
+    def contact_address(self) -> str:
+        host, port = self.get_host_port()
+        # Without a key, it serves no other address.
+        default = self._default_host if self._has_key else _LOOPBACK.get(host)
+        host = ensure_concrete_host(host, default)  # type: ignore[no-untyped-call]
+        return PREFIX + unparse_host_port(host, port)
+
+    def _welcome(self, comm: Comm) -> None:
+        comm.deserialize = self._deserialize
+        comm.allow_offload = self._allow_offload
+        task = asyncio.create_task(self._serve(comm))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, comm: Comm) -> None:
+        if self._acceptor is None:
+            # Dask has aborted the handshakes that it knew of, and would wait for this one.
+            comm.abort()
+            return
+        try:
+            await self.on_connection(comm)
+        except core.CommClosedError:
+            logger.info("Connection from %s closed before handshake completed", comm.peer_address)
+            return
+        if inspect.isawaitable(handling := self._handler(comm)):
+            await handling
+
+
+async def _listen(worker: Worker, host: str, port: int) -> tuple[str, int]:
+    if not host:
+        # Dask means every address of both families, and gives that IPv4's name.
+        everywhere = "::" if _has_ipv6() else "0.0.0.0"
+        return "0.0.0.0", (await _listen(worker, everywhere, port))[1]
+    try:
+        return await worker.listen_async(unparse_host_port(host, port))
+    except errors.System as error:
+        # By this number Dask knows to try the next port of a range.
+        if f"os error {errno.EADDRINUSE})" in str(error):
+            raise OSError(errno.EADDRINUSE, str(error)) from None
+        raise
+
+
+def _check_reachable(host: str) -> None:
+    ip = ipaddress.ip_address(host)
+    if not (ip.is_loopback or ip.is_unspecified or has_key()):
+        raise RuntimeError(
+            f"cannot listen on {host} without a key, since anyone who connected could run code "
+            "here; set the same SELVEDGE_KEY or SELVEDGE_KEY_FILE for every process of the cluster"
+        )
+
+
+def _has_ipv6() -> bool:
+    try:
+        socket.socket(socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+class _Acceptor:
+    """A worker that listens. It lives until it is stopped and its last comm has closed.
+
+    Each listener has its own, since a worker closes all its ports at once and is not told which of
+    them a peer dialled.
+    """
+
+    def __init__(self, worker: Worker, welcome: Callable[[Comm], None]) -> None:
+        self._worker = worker
+        self._welcome = welcome
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
+        self._background = _background.hold()
+        self._is_stopped = False
+        # Its comms, and itself while it listens. Only the background loop counts them.
+        self._users = 1
+        self._background.start(self._accept)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if not self._worker.closed:
+            self._worker.stop_listening()
+        self._background.start(self._release)
+        self._background.release()
+
+    async def _release(self) -> None:
+        self._users -= 1
+        if self._users == 0:
+            try:
+                await self._worker.close_async()
+            except errors.Error as error:
+                logger.info("A listener's last messages may be lost: %s", error)
+
+    async def _accept(self) -> None:
+        while True:
+            try:
+                self._answer(await self._worker.receive_async(_wire.OPEN))
+            except errors.Error as error:
+                if self._worker.closed or self._users == 0:
+                    return
+                logger.info("A request for a comm was lost: %s", error)
+
+    def _answer(self, request: Message) -> None:
+        if not request.immediate:
+            logger.warning("Ignoring a message that is not a request for a Dask comm")
+            return
+        channel = Channel(request.peer, request.immediate, "a new peer")
+        try:
+            peer, local = _wire.unpack_open(request.data)
+        except _wire.Malformed as error:
+            logger.warning("Refusing a connection: %s", error)
+            channel.abort()
+            return
+        if self._is_stopped:
+            channel.abort()
+            return
+        self._users += 1
+        channel.accept(PREFIX + peer, self._release)
+        comm = Comm(channel, local, peer, deserialize=True)
+        try:
+            self._loop.call_soon_threadsafe(self._welcome, comm, context=self._context)
+        except RuntimeError:
+            # The listener's loop has been closed.
+            comm.abort()
