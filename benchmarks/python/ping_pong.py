@@ -1,4 +1,4 @@
-"""Times a ping-pong of 8 bytes on one host: blocking beside mpi4py, and awaited beside asyncio's TCP.
+"""Times a ping-pong of 8 B: blocking beside mpi4py, and awaited beside asyncio's TCP.
 
 Run it from benchmarks/, with an interpreter that has selvedge and mpi4py:
 

@@ -105,7 +105,11 @@ def main() -> None:
         turns = {
             "blocking ours": (blocking(peer.send, peer.receive_into, 0), "free", 30_001),
             "blocking apart": (blocking(WORLD.Send, WORLD.Recv, OTHER), "apart", 30_001),
-            "asyncio ours": (awaiting(loop, peer.send_async, peer.receive_into_async), "free", 5001),
+            "asyncio ours": (
+                awaiting(loop, peer.send_async, peer.receive_into_async),
+                "free",
+                5001,
+            ),
             **{f"asyncio {place}": (streams, place, 1001) for place in PLACES},
         }
         for _ in range(int(sys.argv[1])):

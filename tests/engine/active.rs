@@ -188,3 +188,16 @@ fn two_progress_threads_never_wait_for_room_in_each_others_queues() {
     }
     assert_eq!(ended, 2);
 }
+
+#[test]
+fn a_call_that_was_promised_a_reply_can_be_declined_later() {
+    Pair::on_each_transport(|pair| {
+        let (report, callers) = std::sync::mpsc::channel();
+        let handler =
+            pair.b.set_handler(1, move |_, message| _ = report.send(message.promise_reply()));
+        handler.wait().unwrap();
+        let call = pair.a.call(Active::new(pair.to_b, 1), Vec::new());
+        pair.b.decline(callers.recv_timeout(PATIENCE).unwrap().unwrap());
+        assert_eq!(block_on(call).result.unwrap_err().kind(), ErrorKind::Declined);
+    });
+}

@@ -187,3 +187,23 @@ fn a_dropped_get_is_cancelled_and_its_raw_memory_is_told_that_it_is_free() {
         assert_eq!(ended, Err(std::sync::mpsc::RecvTimeoutError::Disconnected));
     });
 }
+
+#[test]
+fn a_symmetric_allocation_gives_its_part_or_an_error_even_from_a_stopped_engine() {
+    let Pair { engine, a, b, to_b, .. } = Pair::new("shm");
+    let addresses = vec![a.address().clone(), b.address().clone()];
+    let team =
+        |rank, it: &Handle| it.team(&Job::new(rank, addresses.clone()).unwrap()).wait().unwrap();
+    let (of_a, of_b) = (team(0, &a), team(1, &b));
+    let started =
+        [a.allocate_symmetric(&of_a, 8, Rights::ALL), b.allocate_symmetric(&of_b, 8, Rights::ALL)];
+    let [near, far] = started.map(|(part, all)| block_on(all).result.and(block_on(part)).unwrap());
+    let word = Access::new(to_b, near.key(1).unwrap(), 0);
+    block_on(a.fetch(word, Atomic::add(5_u64))).result.unwrap();
+    assert_eq!(far.region().atomic_u64(0).unwrap().load(std::sync::atomic::Ordering::Acquire), 5);
+
+    drop(engine);
+    let (part, all) = a.allocate_symmetric(&of_a, 8, Rights::ALL);
+    assert!(block_on(part).is_err());
+    assert_eq!(block_on(all).result.unwrap_err().kind(), ErrorKind::Closed);
+}

@@ -236,3 +236,42 @@ fn a_reply_whose_owner_needs_the_callers_lock_is_dropped_on_the_engines_thread()
         eventually(|| *pool.lock().unwrap() == 5);
     });
 }
+
+#[test]
+fn calls_that_spare_an_operation_keep_the_order_and_leave_the_rest_to_one() {
+    with_eager_pairs(|pair, to_a| {
+        let (mut sent_now, mut received_now, mut round) = (0, 0, 0);
+        eventually(|| {
+            // A thread has to wait alone for a while before it leads.
+            for _ in 0..4 {
+                pair.a.call(Active::new(pair.to_b, SLOW_ECHO), Vec::new()).wait().result.unwrap();
+            }
+            let lens = [SHORT, if round % 4 == 3 { LONG } else { SHORT }, SHORT];
+            let myself = pair.a.peer(pair.a.address()).wait().unwrap();
+            for (at, len) in (round..).zip(lens) {
+                let (sender, peer) =
+                    if round % 2 == 0 { (&pair.a, myself) } else { (&pair.b, to_a) };
+                if sender.send_now(Envelope::new(peer, 1), &pattern(at, len)) {
+                    sent_now += 1;
+                } else {
+                    drop(sender.send(Envelope::new(peer, 1), pattern(at, len)));
+                }
+            }
+            for (at, len) in (round..).zip(lens) {
+                let room = (at % 2 == 0).then(|| Vec::with_capacity(len).into());
+                let done =
+                    pair.a.receive_now(Selector::tag(1), room).inspect(|_| received_now += 1);
+                check(done.unwrap_or_else(Operation::wait), at, len);
+            }
+            // One that outlasts its poll can be cancelled like any other.
+            let mut unmet = pair.a.receive_now(Selector::tag(1), None).unwrap_err();
+            assert!(unmet.wait_timeout(Duration::from_micros(10)).is_none());
+            unmet.cancel();
+            let cancelled = unmet.wait_timeout(PATIENCE).unwrap();
+            assert_eq!(cancelled.result.unwrap_err().kind(), ErrorKind::Cancelled);
+            round += 1;
+            round >= 40 && sent_now > 0 && received_now > 0
+        });
+        assert!(!pair.a.send_now(Envelope::new(pair.to_b, 1).synchronous(), &[]));
+    });
+}

@@ -140,7 +140,10 @@ def test_a_dial_needs_the_listeners_key():
         host, port = server.listen("127.0.0.1:0")
         client.dial(f"{host}:{port}", timeout=30).send(b"hello")
         assert server.receive().data == b"hello"
-        with selvedge.Worker(key="wrong") as other, pytest.raises(ConnectionError, match="(?i)key"):
+        with (
+            selvedge.Worker(key="wrong") as other,
+            pytest.raises(ConnectionError, match=r"(?i)key"),
+        ):
             other.dial(f"{host}:{port}", timeout=30)
 
 
@@ -153,7 +156,7 @@ def test_keywords_are_settings_as_python_writes_them(monkeypatch, tmp_path):
         assert "secret" not in str(worker.settings)
     with pytest.raises(selvedge.InvalidSetting, match="SELVEDGE_SPIN"):
         selvedge.Worker(spin="soon")
-    with pytest.raises(ValueError, match="(?i)transports"):
+    with pytest.raises(ValueError, match=r"(?i)transports"):
         selvedge.Worker(transport="tcp")
 
 
