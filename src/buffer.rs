@@ -11,6 +11,7 @@ use selvedge_transports::contain;
 
 use crate::SharedBuffer;
 use crate::storage::{Heap, Storage};
+use crate::team::Fold;
 
 /// What an operation sends from or receives into, and hands back in its completion.
 ///
@@ -43,6 +44,8 @@ enum Repr {
     Bytes(Bytes),
     /// None of its parts is a list, and there is not just one.
     List(Vec<Buffer>),
+    /// A collective's, which reduces its message.
+    Fold(Box<Fold>),
 }
 
 // SAFETY: a shared reference only reads, and the maker of a raw buffer allows that on any thread.
@@ -83,6 +86,21 @@ impl Buffer {
     #[inline]
     pub(crate) unsafe fn borrowed(span: Span) -> Self {
         Self::of(Repr::Borrowed(Storage::full(span)))
+    }
+
+    /// # Safety
+    /// As for `from_raw`, for all of the fold's spans.
+    pub(crate) unsafe fn folding(fold: Fold) -> Self {
+        Self::of(Repr::Fold(Box::new(fold)))
+    }
+
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        matches!(*self.0, Repr::Borrowed(_))
+    }
+
+    pub(crate) fn as_fold(&self) -> Option<&Fold> {
+        if let Repr::Fold(fold) = &*self.0 { Some(fold) } else { None }
     }
 
     #[inline(always)]
@@ -175,7 +193,7 @@ impl Buffer {
                 Some(*storage)
             }
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(*storage),
-            Repr::Bytes(_) | Repr::List(_) => None,
+            Repr::Bytes(_) | Repr::List(_) | Repr::Fold(_) => None,
         }
     }
 
@@ -186,7 +204,7 @@ impl Buffer {
                 Some(storage)
             }
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => Some(storage),
-            Repr::Bytes(_) | Repr::List(_) => None,
+            Repr::Bytes(_) | Repr::List(_) | Repr::Fold(_) => None,
         }
     }
 
@@ -229,7 +247,14 @@ unsafe impl Memory for Buffer {
 
     #[inline(always)]
     fn sink(&mut self, part: usize) -> Option<Span> {
-        self.storage().or_else(|| self.part(part).storage()).map(|storage| storage.whole)
+        let storage = self.storage().or_else(|| self.part(part).storage());
+        storage.map(|storage| storage.whole).or_else(|| self.as_fold().map(Fold::room))
+    }
+
+    unsafe fn absorb(&mut self, immediate: Option<u64>, payload: Span) -> bool {
+        let Repr::Fold(fold) = &mut *self.0 else { return false };
+        // SAFETY: the caller vouches for the payload, and the buffer's maker for the fold's spans.
+        unsafe { fold.absorb(immediate, payload) }
     }
 
     #[inline(always)]
@@ -243,7 +268,7 @@ unsafe impl Memory for Buffer {
     }
 
     fn peers_may_write(&self) -> bool {
-        !matches!(*self.0, Repr::Borrowed(_))
+        !self.is_borrowed()
     }
 
     #[inline(always)]
@@ -264,7 +289,7 @@ unsafe impl Memory for Buffer {
 
     fn footprint(&self) -> usize {
         match &*self.0 {
-            Repr::Raw(_) | Repr::Borrowed(_) | Repr::Guarded(..) => 0,
+            Repr::Raw(_) | Repr::Borrowed(_) | Repr::Guarded(..) | Repr::Fold(_) => 0,
             Repr::Vec(Heap(storage)) | Repr::Shared(SharedBuffer { storage, .. }) => {
                 storage.whole.len()
             }

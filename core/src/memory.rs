@@ -88,6 +88,14 @@ pub unsafe trait Memory: Default {
     fn single_sink(&mut self) -> Option<Span> {
         if self.parts() == 1 { self.sink(0) } else { None }
     }
+    /// Offers a buffer that has no `single_sink` a whole payload where it lies. True if it has made
+    /// use of that, so that the receive succeeds with no copy.
+    ///
+    /// # Safety
+    /// `payload` must be valid for reading, and apart from the buffer. A peer may be changing it.
+    unsafe fn absorb(&mut self, _immediate: Option<u64>, _payload: Span) -> bool {
+        false
+    }
     /// The length of all the bytes to send.
     fn source_len(&self) -> usize {
         (0..self.parts()).fold(0, |sum, part| self.source(part).len().saturating_add(sum))

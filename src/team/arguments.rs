@@ -30,7 +30,7 @@ impl Call {
             if is_root || !kind.is_from_root() { readable(&input) } else { Ok(Span::EMPTY) };
         let data =
             if is_root || kind.is_from_root() { writable(&mut output) } else { Ok(Span::EMPTY) };
-        Self::checked(kind, [input, output].into_iter().collect(), |call| {
+        Self::checked(kind, both(input, output), |call| {
             (call.source, call.data) = (source?, data?);
             let (input, output) = (call.source.len(), call.data.len());
             let (len, other, rule) = match kind {
@@ -60,7 +60,7 @@ impl Call {
         lens: &[usize],
     ) -> Self {
         let (source, data) = (readable(&input), writable(&mut output));
-        Self::checked(Kind::AllGatherUneven, [input, output].into_iter().collect(), |call| {
+        Self::checked(Kind::AllGatherUneven, both(input, output), |call| {
             (call.source, call.data) = (source?, data?);
             call.len = call.data.len();
             let data_starts = starts(team, lens, call.len, "output")?;
@@ -82,7 +82,7 @@ impl Call {
         (mut output, output_lens): (Buffer, &[usize]),
     ) -> Self {
         let (source, data) = (readable(&input), writable(&mut output));
-        Self::checked(Kind::AllToAllUneven, [input, output].into_iter().collect(), |call| {
+        Self::checked(Kind::AllToAllUneven, both(input, output), |call| {
             (call.source, call.data) = (source?, data?);
             let source_starts = starts(team, input_lens, call.source.len(), "input")?;
             let data_starts = starts(team, output_lens, call.data.len(), "output")?;
@@ -152,6 +152,12 @@ fn starts(team: &Team, lens: &[usize], total: usize, buffer: &str) -> Result<Vec
         )));
     }
     Ok(starts)
+}
+
+/// What a completion hands back. A blocking call's buffers own nothing, so it needs no list of them.
+#[inline]
+fn both(input: Buffer, output: Buffer) -> Buffer {
+    if output.is_borrowed() { output } else { [input, output].into_iter().collect() }
 }
 
 fn readable(buffer: &Buffer) -> Result<Span, Error> {

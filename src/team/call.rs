@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use selvedge_core::memory::Span;
+use selvedge_core::memory::{self, Span};
 
 use super::fault::{Cause, Fault, IS_FAULT};
 use super::kind::stir;
 use super::layout::Layout;
+use super::reduce::Operands;
 use super::widened::Widened;
 use super::{Kind, Reduction, invalid, reduce};
 use crate::{Buffer, Error, ErrorKind, Request, Scalar};
@@ -45,7 +46,7 @@ pub(super) struct Extras {
 #[inline]
 unsafe fn copy(from: Span, to: Span) {
     // SAFETY: the caller vouches for both.
-    unsafe { to.as_ptr().copy_from(from.as_ptr(), from.len()) };
+    unsafe { memory::copy_once(from.as_ptr(), to.as_ptr(), from.len()) };
 }
 
 #[inline]
@@ -65,15 +66,26 @@ impl Call {
         self.buffer
     }
 
-    /// Whether steps follow the meeting.
+    /// Whether its payload is too long for the meeting.
     #[inline]
-    pub(super) fn has_plan(&self) -> bool {
-        let is_long = match self.kind {
-            Kind::AllToAll => self.len > 0,
-            Kind::AllToAllUneven => true,
-            _ => self.len > SHORT,
-        };
-        is_long && self.refusal.is_none()
+    pub(super) fn has_plan(&self, layout: &Layout) -> bool {
+        self.pooled_len(layout) > SHORT && self.refusal.is_none()
+    }
+
+    /// What the meeting would have to carry. For an all-to-all that is every rank's input.
+    #[inline]
+    fn pooled_len(&self, layout: &Layout) -> usize {
+        match self.kind {
+            Kind::AllToAll => self.len.saturating_mul(layout.size()),
+            Kind::AllToAllUneven => usize::MAX,
+            _ => self.len,
+        }
+    }
+
+    /// Its root, if it has one and this rank takes part. Only such a call can end ahead of other ranks.
+    #[inline]
+    pub(super) fn root(&self) -> Option<usize> {
+        self.kind.root().filter(|_| self.refusal.is_none())
     }
 
     /// A rank's block of the whole payload, or of an uneven output.
@@ -138,9 +150,14 @@ impl Call {
     #[inline]
     pub(super) fn needs_staging(&self) -> bool {
         use Kind::*;
-        matches!(
+        !matches!(
             self.kind,
-            Gather { .. } | Scatter { .. } | Reduce { .. } | ReduceScatter(..) | AllToAllUneven
+            Barrier
+                | Broadcast { .. }
+                | AllGather
+                | AllGatherUneven
+                | AllReduce(..)
+                | Allocate { .. }
         )
     }
 
@@ -154,39 +171,31 @@ impl Call {
         if self.refusal.is_some() {
             return Span::EMPTY;
         }
-        let len = if self.has_plan() { 0 } else { self.len };
+        if let Some(widened) = self.extras.as_ref().and_then(|it| it.widened.as_ref()) {
+            // SAFETY: the call's buffer owns the program's spans, and no transfer is under way.
+            unsafe { widened.load() };
+        }
+        let (me, len) = (layout.rank(), self.pooled_len(layout));
+        if len > SHORT {
+            if self.kind != Kind::AllToAllUneven {
+                return Span::EMPTY;
+            }
+            // SAFETY: the staging space is long enough.
+            unsafe { staging.as_ptr().cast::<u64>().write_unaligned(self.imbalance(layout)) };
+            return staging.part(0, size_of::<u64>());
+        }
         let carried = if self.needs_staging() { staging } else { self.data }.part(0, len);
-        let own = || self.block(layout, layout.rank());
-        // SAFETY: the call owns its spans, and the checks of its arguments make each copy fit.
-        unsafe {
-            match self.kind {
-                Kind::Barrier | Kind::Broadcast { .. } | Kind::AllToAll | Kind::Allocate { .. } => {
-                }
-                Kind::AllToAllUneven => {
-                    staging.as_ptr().cast::<u64>().write_unaligned(self.imbalance(layout));
-                    return staging.part(0, size_of::<u64>());
-                }
-                Kind::Gather { .. } if len == 0 => {}
-                Kind::Gather { .. } | Kind::AllGather | Kind::AllGatherUneven => {
-                    let own = own();
-                    copy(
-                        self.source,
-                        within(if len == 0 { self.data } else { carried }, own.clone()),
-                    );
-                    for gap in [carried.part(0, own.start), carried.part(own.end.min(len), len)] {
-                        gap.as_ptr().write_bytes(0, gap.len());
-                    }
-                }
-                Kind::Scatter { .. }
-                | Kind::Reduce { .. }
-                | Kind::AllReduce(..)
-                | Kind::ReduceScatter(..) => {
-                    if let Some(widened) = self.extras.as_ref().and_then(|it| it.widened.as_ref()) {
-                        widened.load();
-                    }
-                    let to = if self.needs_staging() { carried } else { self.data };
-                    copy(self.source.part(0, to.len()), to);
-                }
+        let own = match self.kind {
+            Kind::Gather { .. } | Kind::AllGather | Kind::AllGatherUneven => self.block(layout, me),
+            Kind::AllToAll => me * self.len..(me + 1) * self.len,
+            _ => 0..len,
+        };
+        // SAFETY: the call owns its spans, and the checks of its arguments make the copy fit.
+        unsafe { copy(self.source, within(carried, own.clone())) };
+        for gap in [carried.part(0, own.start), carried.part(own.end, len)] {
+            if !gap.is_empty() {
+                // SAFETY: the bytes are the output's or the staging space's.
+                unsafe { gap.as_ptr().write_bytes(0, gap.len()) };
             }
         }
         carried
@@ -203,39 +212,60 @@ impl Call {
         })
     }
 
-    /// Takes this rank's part of what the meeting has carried, or before a plan, of its own input.
+    /// Copies what of this rank's input is for itself, in a call that has a plan.
     ///
     /// # Safety
-    /// No transfer may be under way, and `carried` must be what `begin` gave.
-    #[inline]
-    pub(super) unsafe fn take_own(&mut self, layout: &Layout, carried: Span) -> Result<(), Error> {
-        if !self.needs_staging() && self.kind != Kind::AllToAll {
-            return Ok(());
-        }
-        let (me, data, has_plan) = (layout.rank(), self.data, self.has_plan());
+    /// No transfer may be using that part of the output.
+    pub(super) unsafe fn keep_own(&self, layout: &Layout) {
+        let (me, source, data) = (layout.rank(), self.source, self.data);
         let (own, is_root) = (self.block(layout, me), self.kind.root() == Some(me));
-        // SAFETY: the meeting has ended, so nothing changes the bytes.
-        if self.kind == Kind::AllToAllUneven && unsafe { carried.as_slice() } != [0; 8] {
-            return Err(invalid(
-                "the ranks disagree about the blocks of this all-to-all; each must expect from \
-                 another the length that the other sends it",
-            ));
-        }
         let (from, to) = match self.kind {
             Kind::AllToAll | Kind::AllToAllUneven => {
-                (within(self.source, self.source_block(layout, me)), within(data, own))
+                (within(source, self.source_block(layout, me)), within(data, own))
             }
-            Kind::Scatter { .. } | Kind::ReduceScatter(..) if !has_plan => {
-                (within(carried, own), data)
-            }
-            _ if !has_plan => (carried, data),
-            Kind::Gather { .. } if is_root => (self.source, within(data, own)),
-            Kind::Scatter { .. } if is_root => (within(self.source, own), data),
-            _ if layout.size() == 1 => (self.source, data),
-            _ => return Ok(()),
+            Kind::AllGather | Kind::AllGatherUneven => (source, within(data, own)),
+            Kind::Gather { .. } if is_root => (source, within(data, own)),
+            Kind::Scatter { .. } if is_root => (within(source, own), data),
+            _ if layout.size() == 1 => (source, data),
+            _ => return,
         };
         // SAFETY: the call owns both, and its output is writable.
         unsafe { copy(from.part(0, to.len()), to) };
+    }
+
+    /// Takes this rank's part of what the meeting has carried. It fails if that shows a disagreement.
+    ///
+    /// # Safety
+    /// The meeting must have ended, and `carried` be what `begin` gave.
+    #[inline]
+    pub(super) unsafe fn take(&self, layout: &Layout, carried: Span) -> Result<(), Error> {
+        if carried.is_empty() || !self.needs_staging() {
+            return Ok(());
+        }
+        // SAFETY: the call owns the output, which is writable, and no shorter than what is copied.
+        let keep = |from: Span, to: Span| unsafe { copy(from.part(0, to.len()), to) };
+        let own = || self.block(layout, layout.rank());
+        match self.kind {
+            // SAFETY: the meeting has ended, so nothing changes the bytes.
+            Kind::AllToAllUneven if unsafe { carried.as_slice() } == [0; 8] => {}
+            Kind::AllToAllUneven => {
+                return Err(invalid(
+                    "the ranks disagree about the blocks of this all-to-all; each must expect from \
+                     another the length that the other sends it",
+                ));
+            }
+            Kind::AllToAll => {
+                let own = own();
+                for rank in 0..layout.size() {
+                    let from = carried.part(rank * self.len + own.start, own.len());
+                    keep(from, self.data.part(rank * own.len(), own.len()));
+                }
+            }
+            Kind::Scatter { .. } | Kind::ReduceScatter(..) => {
+                keep(within(carried, own()), self.data)
+            }
+            _ => keep(carried, self.data),
+        }
         Ok(())
     }
 
@@ -265,8 +295,6 @@ impl Call {
     pub(super) unsafe fn combine(&self, into: Span, from: Span) {
         let (reduction, scalar) = self.arithmetic();
         // SAFETY: the caller vouches for both.
-        let (into, from) =
-            unsafe { (std::slice::from_raw_parts_mut(into.as_ptr(), into.len()), from.as_slice()) };
-        reduction.combine(scalar, into, from);
+        reduction.combine(scalar, unsafe { Operands::new(into, into, from) });
     }
 }

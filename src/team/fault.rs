@@ -10,7 +10,7 @@ pub(super) const MAX_RANKS: usize = 1 << RANK_BITS;
 /// No signature has it, so a fault is greater than any.
 pub(super) const IS_FAULT: u64 = 1 << 63;
 
-/// The first three fail one collective, and the rest break the team.
+/// The first three are mistakes, which break the team only in a collective that has a root.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
     Mismatch = 0,
@@ -42,6 +42,10 @@ impl Fault {
         self.cause() == Cause::Died
     }
 
+    pub fn is_mistake(self) -> bool {
+        (self.cause() as u8) < Cause::Cancelled as u8
+    }
+
     fn cause(self) -> Cause {
         use Cause::*;
         let code = (self.0 & !IS_FAULT) >> (2 * RANK_BITS);
@@ -49,32 +53,46 @@ impl Fault {
         known.into_iter().find(|&cause| cause as u64 == code).unwrap_or(Died)
     }
 
+    /// What is wrong, if one of two ranks has said `word` at a meeting where the other has `signature`.
+    #[inline]
+    pub fn in_word(word: u64, signature: u64, ranks: [usize; 2]) -> Option<Self> {
+        match word {
+            _ if word & IS_FAULT != 0 => Some(Self(word)),
+            _ => (word != signature).then(|| Self::mismatch(ranks[0], ranks[1])),
+        }
+    }
+
     /// `seen` is the error by which this rank found out, if no other rank told it.
     #[cold]
-    pub fn error(self, members: &Members, seen: Option<&Error>) -> Error {
+    pub fn error(self, members: &Members, is_broken: bool, seen: Option<&Error>) -> Error {
         let name = members.name(self.rank());
         let detail = seen.map(|error| format!(" ({error})")).unwrap_or_default();
         let broken = |what: &str, remedy: &str| {
             format!("the team is broken, since {name} {what}{detail}; make a new one{remedy}")
         };
+        let mistake = |what: &str, remedy: &str| match is_broken {
+            true => broken(what, &format!(", and {remedy}")),
+            false => format!("{name} {what}; {remedy}"),
+        };
+        let which = if is_broken { "a collective" } else { "this collective" };
         let (kind, text) = match self.cause() {
             Cause::Mismatch => {
                 let other = members.name((self.0 >> RANK_BITS) as usize % MAX_RANKS);
-                let text = format!(
-                    "{name} and {other} disagree about this collective; every rank must start \
-                     the same kind, with the same length and arguments"
-                );
-                (ErrorKind::InvalidInput, text)
+                let remedy =
+                    "start the same kind on every rank, with the same length and arguments";
+                (
+                    ErrorKind::InvalidInput,
+                    mistake(&format!("and {other} disagree about {which}"), remedy),
+                )
             }
-            Cause::BadArgument => {
-                let text = format!("{name} gave this collective a bad argument; see its error");
-                (ErrorKind::InvalidInput, text)
-            }
-            Cause::NoMemory => {
-                let text =
-                    format!("{name} could not allocate its region or other memory; see its error");
-                (ErrorKind::OutOfMemory, text)
-            }
+            Cause::BadArgument => (
+                ErrorKind::InvalidInput,
+                mistake(&format!("gave {which} a bad argument"), "see its error"),
+            ),
+            Cause::NoMemory => (
+                ErrorKind::OutOfMemory,
+                mistake("could not allocate its region or other memory", "see its error"),
+            ),
             Cause::Cancelled => {
                 (ErrorKind::Withdrawn, broken("cancelled a collective or ran out of time", ""))
             }
@@ -97,6 +115,6 @@ impl Fault {
             Some(peer) => error::about(peer, kind, text),
             None => error::new(kind, text),
         };
-        if self.cause() as u8 >= Cause::Cancelled as u8 { partly_done(&error) } else { error }
+        if is_broken { partly_done(&error) } else { error }
     }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod call;
 pub(crate) mod channel;
 mod fault;
+mod fold;
 mod kind;
 mod layout;
 mod meeting;
@@ -18,6 +19,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use call::Call;
+pub(crate) use fold::Fold;
 pub(crate) use kind::Kind;
 use layout::Layout;
 pub use reduce::{Number, Reduction};
@@ -32,12 +34,12 @@ use crate::{Address, Error, ErrorKind, Job, Peer, Worker};
 ///
 /// A team belongs to the worker that it was made with, and its collectives are that worker's
 /// operations, such as [`Worker::barrier`]. Every member must start the same ones in the same
-/// order. They run in that order, and none succeeds on any rank before all have started it.
-/// Other teams' collectives go on meanwhile. A clone is the same team.
+/// order. They run in that order, and one that has a root may end on a rank before others have
+/// started it. Other teams' collectives go on meanwhile. A clone is the same team.
 ///
-/// If ranks disagree about a collective, or one has a bad argument, it fails on all of them, and
-/// the team can still be used. A rank that dies, leaves or cancels *breaks* the team: every
-/// collective that needs it fails with an error that names it, and so do all later ones.
+/// If ranks disagree about a collective that has no root, or one has a bad argument, it fails on
+/// all of them, and the team can still be used. With a root, that *breaks* the team. So does a rank
+/// that dies, leaves or cancels: every collective that needs it then fails with an error that names it.
 ///
 /// ```
 /// use selvedge::{Context, Job, Reduction, Team};

@@ -9,7 +9,7 @@ use selvedge_core::{NOBODY, Violation};
 use selvedge_transports::{Key, Network, WorkerId, identity_of};
 use slab::Slab;
 
-use super::channel::QUEUE;
+use super::channel::{QUEUE, slot_in};
 use super::fault::Fault;
 use super::run::{Blame, Run};
 use super::{Call, Members, Team, invalid};
@@ -84,7 +84,10 @@ impl Teams {
                 run.discard_messages(protocol);
             }
             let is_spent = run.is_spent();
-            self.succeeded += if is_spent { run.succeeded } else { 0 };
+            if is_spent {
+                run.retire(protocol);
+                self.succeeded += run.succeeded;
+            }
             !is_spent
         });
         self.broken.retain(|&slot| self.runs.contains(slot));
@@ -167,6 +170,8 @@ impl Teams {
         call: Call,
         polls: u32,
     ) -> Option<Request> {
+        // What was owed may have come, and may have broken the team.
+        self.serve(network);
         match self.run_of(team) {
             Ok(run) if run.can_meet_now(&call) => {
                 let request = run.meet_now(network, call, polls)?;
@@ -194,10 +199,10 @@ impl Teams {
         while network.protocol.has_finished(QUEUE) {
             // All are noted first, since a notice may be just behind the error that it explains.
             while let Some(finished) = network.protocol.next_finished(QUEUE) {
-                let slot = Run::slot_in(finished.token);
+                let slot = slot_in(finished.token);
                 if let Some(run) = self.runs.get_mut(slot) {
-                    run.note(finished);
-                    self.stirred.push(slot);
+                    run.note(&mut network.protocol, finished);
+                    self.stirred.extend((self.stirred.last() != Some(&slot)).then_some(slot));
                 }
             }
             while let Some(slot) = self.stirred.pop() {

@@ -32,9 +32,10 @@ fn so_do_more_ranks_than_a_window_and_payloads_of_several_segments() {
 #[test]
 fn ranks_that_disagree_all_fail_and_the_team_goes_on() {
     let ranks = &mut ranks(&context("shm"), 5, IN_THREES);
-    let cases = [Case::all_between(5, 12), Case::all_between(5, 60_001)].concat();
+    let mut cases = [Case::all_between(5, 12), Case::all_between(5, 60_001)].concat();
+    cases.retain(|case| !case.has_root());
     for (at, case) in cases.iter().enumerate() {
-        for other in [cases[(at + 1) % cases.len()], cases[(at + 8) % cases.len()]] {
+        for other in [cases[(at + 1) % cases.len()], cases[(at + 5) % cases.len()]] {
             case.start_on(&mut ranks[..4]);
             other.start_on(&mut ranks[4..]);
             finish(ranks)

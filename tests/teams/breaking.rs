@@ -15,9 +15,7 @@ fn a_cancellation_at_any_moment_ends_every_rank_and_gives_no_wrong_data() {
             for moment in [0, 1, 2, 3, 4, 6, 9] {
                 ranks.rotate_left(1);
                 cancel_the_first(&mut ranks, case, moment);
-                for rank in &mut ranks {
-                    rank.team = Team::new(&mut rank.worker, &rank.job).unwrap();
-                }
+                renew(&mut ranks);
             }
         }
     }
@@ -98,9 +96,14 @@ fn a_rank_that_has_gone_is_named_everywhere_and_the_rest_can_make_a_team_without
             ranks.remove(gone);
             for case in [Case::all(7, 30_000)[gone % 5], Case::Barrier] {
                 case.start_on(&mut ranks);
-                for end in finish(&mut ranks) {
-                    let error = end.result.unwrap_err();
-                    assert!(error.to_string().contains(&format!("rank {gone} ")), "{error}");
+                for (end, rank) in finish(&mut ranks).into_iter().zip(&ranks) {
+                    match &end.result {
+                        Ok(_) if case.has_root() => case.check(&rank.team, end),
+                        result => {
+                            let error = result.as_ref().unwrap_err().to_string();
+                            assert!(error.contains(&format!("rank {gone} ")), "{error}");
+                        }
+                    }
                 }
             }
             for Rank { worker, team, .. } in &mut ranks {

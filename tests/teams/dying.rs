@@ -61,6 +61,12 @@ fn order(all: &mut [Process], line: &str) -> Vec<String> {
     all.iter_mut().map(Process::hear).collect()
 }
 
+fn cases() -> Vec<Case> {
+    let between = [Case::all_between(SIZE, 8), Case::all_between(SIZE, 20_000)].concat();
+    let rooted = between.into_iter().filter(|case| case.has_root());
+    [Case::all(SIZE, 8), Case::all(SIZE, LONG)].into_iter().flatten().chain(rooted).collect()
+}
+
 /// Between orders it does not drive its worker.
 #[test]
 #[ignore = "the other tests run it as a rank"]
@@ -76,8 +82,7 @@ fn child() {
     let team = Team::new(&mut worker, &Job::new(me, addresses).unwrap()).unwrap();
     for order in orders {
         let (what, number) = order.split_once(' ').unwrap();
-        let case =
-            [Case::all(SIZE, 8), Case::all(SIZE, LONG)].concat()[number.parse::<usize>().unwrap()];
+        let case = cases()[number.parse::<usize>().unwrap()];
         let mut run = || {
             let request = case.start(&mut worker, &team, 0);
             let end = worker.wait_for(request);
@@ -110,7 +115,8 @@ fn assert_blame(answers: impl IntoIterator<Item = String>, dead: usize) {
 
 /// Every kind of collective, short and long, each on some transport and spread.
 fn trials() -> impl Iterator<Item = (usize, Vec<Process>)> {
-    (0..10).map(|case| (case, launch(["shm", "tcp", "shm"][case % 3], SPREADS[case % 4])))
+    (0..cases().len())
+        .map(|case| (case, launch(["shm", "tcp", "shm"][case % 3], SPREADS[case % 4])))
 }
 
 #[test]
@@ -120,7 +126,9 @@ fn a_rank_that_died_before_a_collective_is_named_by_all_with_or_without_a_link()
             assert_eq!(order(&mut all, "once 0"), ["Ok(())"; SIZE]);
         }
         all.remove(case % SIZE);
-        assert_blame(order(&mut all, &format!("once {case}")), case % SIZE);
+        let mut answers = order(&mut all, &format!("once {case}"));
+        answers.retain(|answer| !(cases()[case].has_root() && answer == "Ok(())"));
+        assert_blame(answers, case % SIZE);
         assert_blame(order(&mut all, "once 0"), case % SIZE);
     }
 }

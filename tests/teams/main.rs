@@ -5,6 +5,8 @@ mod between;
 mod blaming;
 mod breaking;
 mod dying;
+mod early;
+mod fragments;
 mod grids;
 mod hosts;
 mod identity;

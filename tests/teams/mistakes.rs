@@ -1,4 +1,4 @@
-//! Bad arguments and ranks that disagree fail one collective, on every rank.
+//! Bad arguments and ranks that disagree fail one collective on every rank, if it has no root.
 
 use selvedge::ErrorKind::InvalidInput;
 use selvedge::*;
@@ -7,8 +7,9 @@ use crate::rig::*;
 
 #[test]
 fn ranks_that_disagree_all_fail_and_can_go_on() {
-    let cases =
-        [&Case::all(6, 12)[..], &Case::all(6, 24)[1..], &Case::all(6, 60_001)[1..]].concat();
+    let mut cases =
+        [&Case::all(6, 12)[..], &Case::all(6, 24)[1..], &Case::all(6, 600_001)[1..]].concat();
+    cases.retain(|case| !case.has_root());
     for hosts in SPREADS {
         let mut ranks = ranks(&context("shm"), 6, hosts);
         for (at, usual) in cases.iter().enumerate() {
@@ -26,10 +27,9 @@ fn ranks_that_disagree_all_fail_and_can_go_on() {
 }
 
 #[test]
-fn another_root_reduction_or_type_is_a_disagreement() {
+fn another_reduction_or_type_is_a_disagreement() {
     let mut ranks = ranks(&context("shm"), 2, ONE_HOST);
-    let starts: [fn(&mut Worker, &Team, usize) -> Request; 3] = [
-        |worker, team, me| worker.broadcast(team, me, vec![0; 8], 0),
+    let starts: [fn(&mut Worker, &Team, usize) -> Request; 2] = [
         |worker, team, me| {
             worker.all_reduce(team, [Reduction::Min, Reduction::Max][me], Scalar::U8, vec![0], 0)
         },

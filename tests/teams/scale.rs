@@ -54,7 +54,19 @@ fn measure(hosts: Hosts, is_odd: fn(usize) -> bool) -> (usize, usize) {
         assert!(used.clone().all(|&(other, _)| is_odd(other) != is_odd(job.rank())), "{team:?}");
         most = most.max(used.count());
     }
-    Case::Sum { count: 2 }.run(&mut ranks);
+    // These need no link but the meeting's.
+    let (root, block, count) = (SIZE - 7, 4, 1);
+    for case in [
+        Case::Sum { count },
+        Case::SumTo { root, count },
+        Case::SumScattered { count },
+        Case::Broadcast { root, len: block },
+        Case::Gather { root, block },
+        Case::Scatter { root, block },
+        Case::AllGatherUneven { block: 1 },
+    ] {
+        case.run(&mut ranks);
+    }
     (rounds, most)
 }
 

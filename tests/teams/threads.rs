@@ -85,7 +85,8 @@ fn short_blocking_calls_mix_with_others_with_messages_and_with_mistakes() {
                 }
                 if round % 11 == 0 {
                     let uneven = &mut [0; 3][..=me as usize];
-                    let error = worker.broadcast_blocking(team, 0, uneven).unwrap_err();
+                    let error =
+                        worker.all_reduce_blocking::<u8>(team, Reduction::Or, uneven).unwrap_err();
                     assert_eq!(error.kind(), ErrorKind::InvalidInput);
                 }
             }

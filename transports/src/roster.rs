@@ -40,7 +40,7 @@ pub(crate) struct Roster {
     by_slot: Vec<Option<Entry>>,
     /// Only peers that have not ended.
     by_id: HashMap<WorkerId, Peer>,
-    /// Ended peers whose addresses the program has never looked up.
+    /// Each worker's last ended peer, until its slot is used again.
     departed: HashMap<WorkerId, Peer>,
     serial: u64,
     /// Peers that have failed since the layer above last asked. `None` until it wants to know.
@@ -74,16 +74,16 @@ impl Roster {
 
     /// The worker's address gives a new handle from now on.
     pub fn forget(&mut self, peer: Peer) {
-        if let Some(&Entry { id, looked_up, .. }) = self.get(peer)
+        if let Some(&Entry { id, .. }) = self.get(peer)
             && self.present(id) == Some(peer)
         {
             self.by_id.remove(&id);
-            self.departed.extend((!looked_up).then_some((id, peer)));
+            self.departed.insert(id, peer);
         }
     }
 
-    pub fn take_departed(&mut self, id: WorkerId) -> Option<Peer> {
-        self.departed.remove(&id)
+    pub fn departed(&self, id: WorkerId) -> Option<Peer> {
+        self.departed.get(&id).copied()
     }
 
     pub fn get(&self, peer: Peer) -> Option<&Entry> {

@@ -172,7 +172,7 @@ impl Receiver {
             Some(Source::Remote(_)) => scope.port.remote().is_some(),
             None => false,
         };
-        if !is_reachable || record.memory.parts() != 1 {
+        if !is_reachable || record.memory.single_sink().is_none() {
             return self.put_cts(scope, receive);
         }
         record.state = State::Receive(ReceiveState::Matched);

@@ -43,12 +43,19 @@ impl<M: Memory> Requests<M> {
         }
     }
 
-    /// The same for a buffer that has yet to be allocated, is a list, or is too short.
+    /// The same for a buffer that has yet to be allocated, is a list, is too short, or absorbs.
     ///
     /// # Safety
     /// As for `fill`.
     #[inline(never)]
     unsafe fn scatter(&mut self, receive: Slot, payload: Span) -> bool {
+        let record = &mut self[receive];
+        let Status { immediate, len, .. } = record.status();
+        // SAFETY: the caller vouches for the payload.
+        if payload.len() == len && unsafe { record.memory.absorb(immediate, payload) } {
+            self.succeed(receive);
+            return true;
+        }
         let Some(len) = self.make_room(receive) else { return false };
         let len = len.min(payload.len());
         // SAFETY: the caller vouches for the payload, and the receive has room for this much of it.

@@ -2,10 +2,9 @@
 
 use std::io::{ErrorKind, Read, Write};
 
-use selvedge::{
-    Access, Active, Envelope, Peer, Reduction, Region, Rights, Scalar, Selector, Stream, Team,
-};
+use selvedge::{Access, Active, Envelope, Peer, Region, Rights, Selector, Stream, Team};
 
+use super::collectives::Honest;
 use super::party::{Party, Promise};
 use super::{patiently, poll_once, teams_of};
 
@@ -92,10 +91,8 @@ impl Bystander {
             }
             _ => {
                 for (rank, party) in parties.into_iter().enumerate() {
-                    let (team, own) = (&self.teams[rank], vec![1 + rank as u8; len]);
-                    party.start(gives(&vec![3; len]), |it, token| {
-                        it.all_reduce(team, Reduction::Sum, Scalar::U8, own, token)
-                    });
+                    let (team, call) = (&self.teams[rank], Honest::new(self.serial, rank, len));
+                    party.start(gives(&call.result()), |it, token| call.start(it, team, token));
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! a target meddles with what passes between it and the victim.
 
 mod bystander;
+mod collectives;
 mod handlers;
 mod party;
 mod program;

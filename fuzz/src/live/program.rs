@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use selvedge::{
-    Active, Buffer, Envelope, Peer, Reduction, Region, RegionOptions, RemoteKey, Rights, Scalar,
-    Selector, Symmetric, Tally, Team,
+    Active, Buffer, Envelope, Peer, Region, RegionOptions, RemoteKey, Rights, Selector, Symmetric,
+    Tally, Team,
 };
 
+use super::collectives;
 use super::handlers::{self, Desk};
 use super::party::Party;
 use super::party::Promise::{Ends, Gives, MayWait};
@@ -168,17 +169,12 @@ impl Program {
     }
 
     fn start_collective(&mut self, input: &mut Input) {
-        let (action, len) = (input.below(6), 8 * input.length().min(2000));
-        let (team, bytes) = (&self.team, vec![1; len]);
-        self.party.start(Ends, |it, n| match action {
+        let (choice, len) = (usize::from(input.byte()), 8 * input.length().min(2000));
+        let team = &self.team;
+        self.party.start(Ends, |it, n| match choice % 6 {
             0 => it.barrier(team, n),
-            1 => it.broadcast(team, input.below(3), bytes, n),
-            2 => it.all_gather(team, bytes, n),
-            3 => it.all_to_all(team, bytes, vec![0; len], n),
-            4 => {
-                let reduction = input.pick(&[Reduction::Sum, Reduction::Max, Reduction::Xor]);
-                let scalar = input.pick(&[Scalar::U8, Scalar::I32, Scalar::F64]);
-                it.all_reduce(team, reduction, scalar, bytes, n)
+            family @ 1..5 => {
+                collectives::start_any(it, team, (family, choice / 6), (len, n), input)
             }
             _ => {
                 let request;

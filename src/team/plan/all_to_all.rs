@@ -23,6 +23,7 @@ impl Plan<'_> {
             );
         } else {
             self.directly(1 + batch * WINDOW..layout.size().min(1 + (batch + 1) * WINDOW));
+            self.steps.extend((batch == 0).then_some(Step::KeepOwn));
         }
         self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));
     }

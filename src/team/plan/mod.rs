@@ -1,8 +1,9 @@
-//! The steps that move a long payload, once the ranks have met.
+//! The steps that move a long payload.
 //!
-//! A plan comes in batches, so that it stays short. Between two waits it has at most one message
-//! for each rank: were there two, a receive whose message is withdrawn would take the second.
+//! A plan comes in batches, so that it stays short. Between two waits it sends at most one piece to
+//! each rank, and receives one from each: the fragments of two would mix.
 
+mod all_reduce;
 mod all_to_all;
 mod reduce_scatter;
 mod rooted;
@@ -34,13 +35,18 @@ pub(super) enum Piece {
 pub(super) enum Step {
     Send(u32, Piece),
     Receive(u32, Piece),
+    /// Receives numbers, and leaves their reduction with `own` in `into`. They land in `room` if they
+    /// cannot be read where they arrive, so that is not `own`. No piece is of blocks.
+    Fold {
+        from: u32,
+        own: Piece,
+        into: Piece,
+        room: Piece,
+    },
+    /// Copies what of this rank's input is for itself.
+    KeepOwn,
     /// For all that has been started.
     Wait,
-    /// Waits too, and then reduces one piece into another. Neither is of blocks.
-    Combine {
-        into: Piece,
-        from: Piece,
-    },
     /// Waits too, and then makes the scratch space at least this long.
     Reserve(usize),
     /// Waits too, and then copies `count` runs of the scratch space, `stride` apart, end to end.
@@ -60,21 +66,23 @@ pub(super) struct Plan<'a> {
 
 impl Plan<'_> {
     /// Every rank that the plan sends to or receives from. Some may come twice.
-    pub fn partners(layout: &Layout, call: &Call, mut each: impl FnMut(u32)) {
-        let mut plan = Plan { layout, call, steps: &mut Vec::new() };
+    pub fn partners(mut self, mut each: impl FnMut(u32)) {
         // The others repeat their first batch's pattern.
-        let batches = match call.kind {
+        let batches = match self.call.kind {
             Kind::AllToAll | Kind::AllToAllUneven | Kind::Gather { .. } | Kind::Scatter { .. } => {
                 usize::MAX
             }
             _ => 1,
         };
         for batch in 0..batches {
-            if !plan.write(batch) {
+            if !self.write(batch) {
                 break;
             }
-            for step in plan.steps.iter() {
-                if let Step::Send(rank, _) | Step::Receive(rank, _) = step {
+            for step in self.steps.iter() {
+                if let Step::Send(rank, _)
+                | Step::Receive(rank, _)
+                | Step::Fold { from: rank, .. } = step
+                {
                     each(*rank);
                 }
             }
@@ -84,15 +92,17 @@ impl Plan<'_> {
     /// Replaces the steps with those of a batch. False if it is past the last.
     pub fn write(&mut self, batch: usize) -> bool {
         self.steps.clear();
-        let width = self.call.arithmetic().1.size();
         match self.call.kind {
+            _ if self.layout.size() == 1 => {
+                self.steps.extend((batch == 0).then_some(Step::KeepOwn))
+            }
             Kind::Broadcast { root } => self.broadcast(root, batch),
             Kind::Gather { root } => self.gather(root, batch),
             Kind::Scatter { root } => self.scatter(root, batch),
             Kind::Reduce { root, .. } => self.reduce_to(root, batch),
             Kind::AllGather | Kind::AllGatherUneven => self.all_gather(batch),
             Kind::AllToAll | Kind::AllToAllUneven => self.all_to_all(batch),
-            Kind::AllReduce(..) => self.all_reduce(width, batch),
+            Kind::AllReduce(..) => self.all_reduce(batch),
             Kind::ReduceScatter(..) => self.reduce_scatter(batch),
             Kind::Barrier | Kind::Allocate { .. } => {}
         }
@@ -112,6 +122,7 @@ impl Plan<'_> {
 
     fn all_gather(&mut self, batch: usize) {
         let (layout, host) = (self.layout, self.layout.neighbours());
+        self.steps.extend((batch == 0).then_some(Step::KeepOwn));
         if layout.host_count() == 1 {
             if batch == 0 {
                 self.share_blocks(&host, |seats| seats);
@@ -161,91 +172,6 @@ impl Plan<'_> {
             ]);
         }
     }
-
-    fn all_reduce(&mut self, width: usize, batch: usize) {
-        let Some(bytes) = self.segment(REDUCED_AT_ONCE, batch) else { return };
-        let (layout, host) = (self.layout, self.layout.neighbours());
-        if layout.host_count() == 1 {
-            return self.reduce(&host, bytes, width, Wanted::ByAll);
-        }
-        self.reduce(&host, bytes.clone(), width, Wanted::ByFirst);
-        if let Some(leaders) = layout.leaders() {
-            self.reduce(&leaders, bytes.clone(), width, Wanted::ByAll);
-        }
-        let (parent, children) = relatives(&host, 0);
-        let piece = Piece::Data(bytes);
-        self.steps.extend(parent.map(|parent| Step::Receive(parent, piece.clone())));
-        self.steps.push(Step::Wait);
-        self.steps.extend(children.iter().flatten().map(|&child| Step::Send(child, piece.clone())));
-        self.steps.push(Step::Wait);
-    }
-
-    fn reduce(
-        &mut self,
-        group: &Group<impl Fn(usize) -> u32>,
-        bytes: Range<usize>,
-        width: usize,
-        wanted: Wanted,
-    ) {
-        let (companion, whole) = (group.companion(), Piece::Data(bytes.clone()));
-        let served = companion.filter(|_| wanted == Wanted::ByAll);
-        if group.me >= group.core() {
-            self.steps.extend(companion.map(|rank| Step::Send(rank, whole.clone())));
-            self.steps.push(Step::Wait);
-            self.steps.extend(served.map(|rank| Step::Receive(rank, whole)));
-        } else {
-            if let Some(rank) = companion {
-                let receive = Step::Receive(rank, Piece::Scratch(0..bytes.len()));
-                self.steps.extend([
-                    Step::Reserve(bytes.len()),
-                    receive,
-                    Step::Combine { into: whole.clone(), from: Piece::Scratch(0..bytes.len()) },
-                ]);
-            }
-            self.halve(group, 1, bytes, width, wanted);
-            self.steps.extend(served.map(|rank| Step::Send(rank, whole)));
-        }
-        self.steps.push(Step::Wait);
-    }
-
-    /// Rabenseifner's algorithm: partners each reduce half, and later trade the results.
-    fn halve(
-        &mut self,
-        group: &Group<impl Fn(usize) -> u32>,
-        bit: usize,
-        bytes: Range<usize>,
-        width: usize,
-        wanted: Wanted,
-    ) {
-        if bit == group.core() {
-            return;
-        }
-        let middle = bytes.start + bytes.len() / width / 2 * width;
-        let (low, high) = (bytes.start..middle, middle..bytes.end);
-        let (partner, is_low) = (group.at(group.me ^ bit), group.me & bit == 0);
-        let (mine, theirs) = if is_low { (low, high) } else { (high, low) };
-        self.steps.extend([
-            Step::Reserve(mine.len()),
-            Step::Receive(partner, Piece::Scratch(0..mine.len())),
-            Step::Send(partner, Piece::Data(theirs.clone())),
-            Step::Combine { into: Piece::Data(mine.clone()), from: Piece::Scratch(0..mine.len()) },
-        ]);
-        self.halve(group, 2 * bit, mine.clone(), width, wanted);
-        if wanted == Wanted::ByAll || group.me < bit {
-            self.steps.push(Step::Receive(partner, Piece::Data(theirs)));
-        }
-        if wanted == Wanted::ByAll || group.me ^ bit < bit {
-            self.steps.push(Step::Send(partner, Piece::Data(mine)));
-        }
-        self.steps.push(Step::Wait);
-    }
-}
-
-/// Which members of a group need the result of its reduction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wanted {
-    ByAll,
-    ByFirst,
 }
 
 /// This rank's parent and children in a binary tree whose root is the member at `root`.

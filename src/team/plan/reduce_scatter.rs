@@ -11,7 +11,7 @@ impl Plan<'_> {
     /// A batch is one round, for one segment of each block.
     pub(super) fn reduce_scatter(&mut self, batch: usize) {
         let (layout, size) = (self.layout, self.layout.size());
-        let Some(segment) = batch.checked_div(size - 1) else { return };
+        let segment = batch / (size - 1);
         let bytes = segment * AT_ONCE..self.call.data.len().min((segment + 1) * AT_ONCE);
         if bytes.is_empty() {
             return;
@@ -29,9 +29,9 @@ impl Plan<'_> {
         let own = term(behind(round + 2));
         self.steps.extend([
             Step::Reserve(len * (size - 2).min(2)),
-            Step::Receive(behind(1), sum.clone()),
+            Step::Fold { from: behind(1), own, into: sum.clone(), room: sum },
             Step::Send(layout.rank_at(place + 1), sent),
-            Step::Combine { into: sum, from: own },
+            Step::Wait,
         ]);
     }
 }

@@ -31,13 +31,11 @@ impl Plan<'_> {
         let sum =
             if parent.is_none() { Piece::Data(bytes.clone()) } else { Piece::Scratch(0..len) };
         let (mut result, mut room) = (Piece::Source(bytes), sum.clone());
-        for (nth, child) in children.rev().enumerate() {
-            // The first child's piece lands where the sum is to be, and this rank's own is added to it.
-            let from = if nth == 0 { result } else { room.clone() };
+        for from in children.rev() {
             self.steps.extend([
                 Step::Reserve(2 * len),
-                Step::Receive(child, room),
-                Step::Combine { into: sum.clone(), from },
+                Step::Fold { from, own: result, into: sum.clone(), room },
+                Step::Wait,
             ]);
             (result, room) = (sum.clone(), Piece::Scratch(len..2 * len));
         }
@@ -71,6 +69,7 @@ impl Plan<'_> {
             let rank = (root + distance) % size;
             self.steps.push(at_root(rank as u32, self.call.block(layout, rank)));
         }
+        self.steps.extend((batch == 0).then_some(Step::KeepOwn));
         self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));
     }
 }

@@ -18,15 +18,15 @@ use crate::{Buffer, Peer};
 
 /// The expiry of a fault that has broken the team at some rank.
 const NEVER: u64 = u64::MAX;
-/// A rank that dies may be one collective ahead, so the third from now cannot succeed. If it does,
-/// only a link had failed.
+/// Of the collectives that have no root, a rank that dies may be one ahead, so the third from now
+/// cannot succeed. If it does, only a link had failed.
 const COLLECTIVES_TO_DOUBT: u64 = 3;
 
 /// What a Blame frame says.
 #[derive(Clone, Copy)]
 pub(in crate::team) struct Blame {
     pub fault: Fault,
-    /// It no longer holds once this many collectives have ended.
+    /// It no longer holds once this many collectives with no root have ended.
     pub expiry: u64,
 }
 
@@ -47,7 +47,7 @@ impl Run {
     }
 
     pub fn has_tag(&self, tag: u64) -> bool {
-        self.tag == tag
+        self.channel.tag == tag
     }
 
     /// The worker whose death has broken the team, if that is what did.
@@ -58,7 +58,7 @@ impl Run {
 
     /// The earlier fault, if any, that accounts for `peer`'s leaving.
     pub(super) fn earlier_fault_of(&self, peer: Peer) -> Option<Fault> {
-        let seen = self.evidence.seen_by.get(&peer).filter(|blame| self.count < blame.expiry);
+        let seen = self.evidence.seen_by.get(&peer).filter(|blame| self.unrooted < blame.expiry);
         self.evidence.verdict.or(seen.map(|blame| blame.fault))
     }
 
@@ -79,12 +79,12 @@ impl Run {
     /// The worker `id` has failed, if only in other traffic. The program may leave over that.
     pub fn on_failure(&mut self, network: &mut Network<Buffer>, peer: Peer, id: WorkerId) {
         let own = self.evidence.seen_by.get(&NOBODY);
-        if self.is_broken() || self.is_spent() || own.is_some_and(|it| self.count < it.expiry) {
+        if self.is_broken() || self.is_spent() || own.is_some_and(|it| self.unrooted < it.expiry) {
             return;
         }
         let Some(rank) = self.ids().iter().position(|&member| member == id) else { return };
         let fault = self.earlier_fault_of(peer).unwrap_or(Fault::new(Cause::Died, rank));
-        let blame = Blame { fault, expiry: self.count + COLLECTIVES_TO_DOUBT };
+        let blame = Blame { fault, expiry: self.unrooted + COLLECTIVES_TO_DOUBT };
         self.evidence.seen_by.insert(NOBODY, blame);
         self.spread(network, blame);
     }
@@ -96,7 +96,7 @@ impl Run {
     fn spread(&self, network: &mut Network<Buffer>, Blame { fault, expiry }: Blame) {
         for &id in self.ids() {
             if let Some(peer) = network.linked(id) {
-                let header = Header::new(kind::BLAME, self.tag, fault.0);
+                let header = Header::new(kind::BLAME, self.channel.tag, fault.0);
                 network.protocol.tell(peer, header, Some(expiry));
             }
         }

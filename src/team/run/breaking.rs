@@ -1,6 +1,6 @@
 //! What a rank does when it cannot go on: it tells every rank that could be waiting for it.
 //!
-//! Those are its partners in the meeting, which every later collective starts with, and in the
+//! Those are its partners in the meeting, which every later collective has, and in the
 //! plan of the present one. Each of them does the same, so the news reaches all that need it.
 
 use std::mem;
@@ -10,13 +10,13 @@ use selvedge_core::NOBODY;
 use selvedge_core::error::{self, partly_done};
 use selvedge_transports::Network;
 
-use super::{NOTICE, PARITY, Partner, Role, Run, Stage};
-use crate::team::channel::{self, QUEUE};
+use super::Run;
+use super::flows::Trouble;
+use crate::team::channel::{self, Channel, Partner, QUEUE, Role};
 use crate::team::fault::{Cause, Fault};
 use crate::team::plan::Plan;
 use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Peer};
-use selvedge_core::Target;
 
 /// How long an error waits for notices to leave. One that needs a new link needs its peer's
 /// progress, and that peer may have had its own error already, and stopped.
@@ -76,10 +76,21 @@ impl Health {
 }
 
 impl Run {
-    /// A transfer with `rank` has failed.
     #[cold]
-    pub(super) fn suspect(&mut self, rank: usize, peer: Peer, error: Error) {
-        let (health, own_rank) = (&mut self.health, self.members.layout.rank());
+    pub(super) fn on_trouble(&mut self, partner: Partner, trouble: Trouble) {
+        match trouble {
+            Trouble::Failed(error) => self.suspect(partner, error),
+            Trouble::Misfit => {
+                self.health.hear(Fault::mismatch(self.members.layout.rank(), partner.rank as usize))
+            }
+        }
+    }
+
+    /// A transfer with a rank has failed.
+    #[cold]
+    pub(super) fn suspect(&mut self, Partner { rank, peer }: Partner, error: Error) {
+        let (health, rank, own_rank) =
+            (&mut self.health, rank as usize, self.members.layout.rank());
         match error.kind() {
             ErrorKind::Closed | ErrorKind::Cancelled => {
                 health.find(NOBODY, Fault::new(Cause::Left, own_rank), None)
@@ -109,8 +120,8 @@ impl Run {
 
     /// Names the call at `at` in the queue, and the first rank that the team is waiting for.
     fn overdue(&self, network: &Network<Buffer>, at: usize) -> Error {
-        let (mut text, awaited) = (self.calls[at].kind.name().to_owned(), self.transfers.first());
-        let peer = awaited.map(|it| it.partner).map(|Partner { rank, peer }| {
+        let (mut text, awaited) = (self.calls[at].kind.name().to_owned(), self.awaited().next());
+        let peer = awaited.map(|Partner { rank, peer }| {
             let (rank, name) = (self.members.name(rank as usize), network.protocol.name(peer));
             text += &format!(" while it waited for {rank}, {name}");
             peer
@@ -139,8 +150,8 @@ impl Run {
             self.break_up(network);
         }
         let protocol = &mut network.protocol;
-        let may_end =
-            self.transfers.is_empty() && (self.health.is_hurried || self.health.untold == 0);
+        let is_still = self.transfers.is_empty() && self.flows.is_empty();
+        let may_end = is_still && (self.health.is_hurried || self.health.untold == 0);
         if may_end {
             self.stop_watching(protocol);
             self.scratch = Vec::new();
@@ -148,17 +159,18 @@ impl Run {
         while let Some(error) =
             self.health.error.clone().filter(|_| may_end && !self.calls.is_empty())
         {
-            let cancelled = self.health.cancelled.take();
-            self.finish(
-                protocol,
-                Err(cancelled.map_or(error, |cancelled| partly_done(&cancelled))),
-            );
+            let cancelled = self.health.cancelled.take().map(|cancelled| partly_done(&cancelled));
+            let refusal = self.calls[0].refusal.take().filter(|_| self.has_begun);
+            self.finish(protocol, Err(cancelled.or(refusal).unwrap_or(error)));
         }
     }
 
     fn break_up(&mut self, network: &mut Network<Buffer>) {
-        let notices = channel::from(NOBODY, self.tag | NOTICE, PARITY);
-        if let Ok(Some(notice)) = network.protocol.probe_for(QUEUE, &notices) {
+        // A rank that has gone may have ended a collective other than this one.
+        if let (None, Some(mistake)) = (self.meeting.fault(), self.fault_heard()) {
+            self.health.hear(mistake);
+        }
+        if let Ok(Some(notice)) = network.protocol.probe_for(QUEUE, &self.channel.any_notice()) {
             self.health.hear(Fault(notice.immediate.unwrap_or(0)));
         }
         if let Some(earlier) =
@@ -167,7 +179,7 @@ impl Run {
             self.health.fault = Some((earlier, None));
         }
         let Some((fault, seen)) = self.health.fault.clone() else { return };
-        self.health.error = Some(fault.error(&self.members, seen.as_ref()));
+        self.health.error = Some(fault.error(&self.members, true, seen.as_ref()));
         self.members.broken_by.get_or_init(|| fault.rank());
         // It goes before the withdrawals, which it explains.
         self.spread_verdict(network, fault);
@@ -175,33 +187,32 @@ impl Run {
         for transfer in &self.transfers {
             protocol.cancel(transfer.request, ErrorKind::Cancelled);
         }
-        for Partner { rank, peer } in self.partners() {
-            let is_blamed = rank as usize == fault.rank();
+        self.flows.abandon(protocol);
+        self.flows.keep_strays(protocol);
+        self.owed.forgive(protocol);
+        for (Partner { rank, peer }, tag) in self.partners() {
+            // The rank that is blamed may have lost only one link, but is not waited for.
+            let is_blamed = rank as usize == fault.rank() && !fault.is_mistake();
             let role = if is_blamed { Role::Unheeded } else { Role::Notice };
-            let (tag, token) = (self.notice_tag(), self.token(role, rank));
-            protocol.send_on(
-                QUEUE,
-                channel::to(peer, tag, Some(fault.0)),
-                Buffer::default(),
-                token,
-            );
+            let to = channel::to(peer, Channel::notice_tag(tag, self.count), fault.0);
+            self.channel.send(protocol, role, to, Buffer::default());
             self.health.untold += usize::from(!is_blamed);
         }
-        protocol.flush_batches();
-        let timer = self.watch_for(protocol, self.tag | PARITY, Role::Timer);
-        protocol.set_deadline(timer, Instant::now() + PATIENCE);
+        self.stop_watching(protocol);
+        let timer = self.channel.await_word(protocol, Role::Timer, self.channel.nothing());
+        protocol.set_deadline(*self.watch.insert(timer), Instant::now() + PATIENCE);
     }
 
-    fn partners(&self) -> Vec<Partner> {
-        let mut all: Vec<_> = self.moves.iter().map(|&(_, partner)| partner).collect();
-        let begun = self.calls.front().filter(|_| self.stage != Stage::Idle);
-        if let Some(call) = begun.filter(|call| call.has_plan()) {
-            Plan::partners(&self.members.layout, call, |rank| {
-                all.push(Partner { rank, peer: self.peers[&rank] });
+    /// The ranks that could be waiting for this one, each with the tag that it is waiting for.
+    fn partners(&self) -> Vec<(Partner, u64)> {
+        let mut all: Vec<_> = self.moves.iter().map(|it| (it.partner, self.channel.tag)).collect();
+        if let Some(call) = self.calls.front().filter(|_| self.has_begun && self.meeting.has_plan) {
+            Plan { layout: &self.members.layout, call, steps: &mut Vec::new() }.partners(|rank| {
+                all.push((Partner { rank, peer: self.peers[&rank] }, self.flows.tag()));
             });
         }
-        all.sort_unstable_by_key(|partner| partner.rank);
-        all.dedup_by_key(|partner| partner.rank);
+        all.sort_unstable_by_key(|&(partner, tag)| (partner.rank, tag));
+        all.dedup_by_key(|&mut (partner, tag)| (partner.rank, tag));
         all
     }
 
@@ -211,10 +222,9 @@ impl Run {
 
     /// Drops what has come for a broken team, which would otherwise hold credit for ever.
     pub fn discard_messages(&self, protocol: &mut Protocol) {
-        let (all, token) =
-            (channel::from(NOBODY, self.tag, NOTICE | PARITY), self.token(Role::Watch, 0));
+        let all = self.channel.anything_from(NOBODY);
         while let Ok(Some(_)) = protocol.probe_for(QUEUE, &all) {
-            protocol.receive_on(QUEUE, all, Target::Buffer(Buffer::default()), token);
+            self.channel.await_word(protocol, Role::Unheeded, all);
         }
     }
 }

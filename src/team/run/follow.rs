@@ -1,43 +1,63 @@
 //! Follows the plan for a long payload.
 
-use selvedge_core::memory::{Memory, Span};
+use selvedge_core::memory::Span;
 
-use super::{Partner, Run, Stage};
-use crate::Buffer;
+use super::Run;
+use super::flows::{Runs, Trouble, Way};
+use crate::team::Fold;
 use crate::team::call::within;
+use crate::team::channel::Partner;
+use crate::team::kind::stir;
 use crate::team::plan::{Piece, Plan, Step};
 use crate::worker::Protocol;
 
+/// How far the first call's plan has got.
+#[derive(Default)]
+pub(super) struct Progress {
+    steps: Vec<Step>,
+    next: usize,
+    batch: usize,
+    /// The same on all ranks that agree about the call.
+    stamp: u64,
+    is_written: bool,
+    /// It waits for the meeting, since a rank that has left may have left over a mistake.
+    pub trouble: Option<(Partner, Trouble)>,
+}
+
 impl Run {
-    pub(super) fn open_plan(&mut self) {
-        (self.stage, self.next, self.batch) = (Stage::Following, 0, 0);
-        self.steps.clear();
+    pub(super) fn open_plan(&mut self, signature: u64) {
+        let plan = &mut self.plan;
+        (plan.next, plan.batch, plan.is_written, plan.trouble) = (0, 0, false, None);
+        plan.stamp = stir(signature, self.count);
+        plan.steps.clear();
     }
 
-    /// No transfer is under way.
-    pub(super) fn follow(&mut self, protocol: &mut Protocol) {
-        while self.next < self.steps.len() || self.next_batch() {
-            match self.steps[self.next].clone() {
-                Step::Send(rank, piece) => match (self.partner(rank), self.lend(piece)) {
-                    // SAFETY: the call owns the bytes, and its plan waits before it changes them.
-                    (to, bytes) if bytes.parts() == 1 => unsafe {
-                        self.send(protocol, to, None, bytes.source(0));
-                    },
-                    (to, list) => self.start_send(protocol, to, None, list),
-                },
-                Step::Receive(rank, piece) => {
-                    let buffer = self.lend(piece);
-                    self.receive(protocol, self.partner(rank), buffer);
+    /// Goes on until there is something to wait for. True if the plan has been carried out.
+    pub(super) fn follow(&mut self, protocol: &mut Protocol) -> bool {
+        if self.plan.trouble.is_some() {
+            return false;
+        }
+        self.flows.go_on(protocol);
+        while self.plan.next < self.plan.steps.len() || self.next_batch() {
+            match self.plan.steps[self.plan.next].clone() {
+                Step::Send(rank, piece) => self.start_flow(protocol, rank, &piece, Way::Out),
+                Step::Receive(rank, piece) => self.start_flow(protocol, rank, &piece, Way::In),
+                Step::Fold { from, own, into, room } => {
+                    let [own, into, room] = [own, into, room].map(|piece| self.span(&piece));
+                    let (how, stamp) = (self.calls[0].arithmetic(), self.stamp_for(into.len()));
+                    let way = Way::Folded(Fold { how, stamp, own, into, room });
+                    // SAFETY: as in `start_flow`.
+                    unsafe { self.flows.start(protocol, self.partner(from), stamp, way) };
                 }
-                _ if !self.transfers.is_empty() => return,
+                // SAFETY: no flow uses this rank's own block until it has been copied.
+                Step::KeepOwn => unsafe { self.calls[0].keep_own(&self.members.layout) },
+                _ if !self.flows.is_empty() => break,
                 Step::Wait => {}
-                Step::Combine { into, from } => {
-                    let (into, from) = (self.span(&into), self.span(&from));
-                    // SAFETY: no transfer is under way, and a plan combines pieces that are apart.
-                    unsafe { self.calls[0].combine(into, from) };
-                }
                 Step::Reserve(len) if self.reserve(len) => {}
-                Step::Reserve(_) => return self.starve(),
+                Step::Reserve(_) => {
+                    self.starve();
+                    return false;
+                }
                 Step::Pack { first, stride, count, to } => {
                     for run in 0..count {
                         let from = first.start + run * stride..first.end + run * stride;
@@ -45,22 +65,56 @@ impl Run {
                     }
                 }
             }
-            self.next += 1;
+            self.plan.next += 1;
         }
-        if self.transfers.is_empty() {
-            self.finish(protocol, Ok(()));
+        if self.flows.is_sending() {
+            self.watch_for_notice(protocol);
         }
+        self.flows.is_empty()
     }
 
     fn next_batch(&mut self) -> bool {
-        let (call, layout, steps) = (&self.calls[0], &self.members.layout, &mut self.steps);
-        let exists = Plan { layout, call, steps }.write(self.batch);
-        (self.next, self.batch) = (0, self.batch + usize::from(exists));
-        exists
+        let (call, layout, plan) = (&self.calls[0], &self.members.layout, &mut self.plan);
+        if !plan.is_written {
+            plan.is_written = !Plan { layout, call, steps: &mut plan.steps }.write(plan.batch);
+            (plan.next, plan.batch) = (0, plan.batch + 1);
+        }
+        !plan.is_written
+    }
+
+    /// Ranks can agree about an uneven call, and yet differ about a piece.
+    fn stamp_for(&self, len: usize) -> u64 {
+        stir(self.plan.stamp, len as u64)
+    }
+
+    fn start_flow(
+        &mut self,
+        protocol: &mut Protocol,
+        rank: u32,
+        piece: &Piece,
+        way: fn(Runs) -> Way,
+    ) {
+        let runs = self.runs(piece);
+        let (partner, stamp) = (self.partner(rank), self.stamp_for(runs.len()));
+        // SAFETY: the call and the scratch space stay until the flows have ended, and a plan never
+        // writes bytes that another of its flows is using.
+        unsafe { self.flows.start(protocol, partner, stamp, way(runs)) };
     }
 
     fn partner(&self, rank: u32) -> Partner {
         Partner { rank, peer: self.peers[&rank] }
+    }
+
+    /// Makes the scratch space at least this long, unless there is no memory. No flow may be using it.
+    fn reserve(&mut self, len: usize) -> bool {
+        if self.scratch.len() < len {
+            self.scratch = Vec::new();
+            if self.scratch.try_reserve_exact(len).is_err() {
+                return false;
+            }
+            self.scratch.resize(len, 0);
+        }
+        true
     }
 
     /// A piece's bytes. For blocks, it is all of those that they lie among.
@@ -68,27 +122,28 @@ impl Run {
         match piece.clone() {
             Piece::Data(bytes) => within(self.calls[0].data, bytes),
             Piece::Source(bytes) => within(self.calls[0].source, bytes),
-            Piece::Scratch(bytes) => within(self.scratch(self.scratch.len()), bytes),
+            Piece::Scratch(bytes) => {
+                within(Span::new(self.scratch.as_mut_ptr(), self.scratch.len()), bytes)
+            }
             Piece::Blocks(_) => self.calls[0].data,
             Piece::SourceBlocks(_) => self.calls[0].source,
         }
     }
 
-    /// A buffer for one transfer, which must be entered in `transfers`.
-    fn lend(&mut self, piece: Piece) -> Buffer {
-        // SAFETY: the call and the scratch space stay until the transfers have ended, and a plan
-        // never writes bytes that another of its transfers is using.
-        let (all, lend) = (self.span(&piece), |bytes| unsafe { Buffer::borrowed(bytes) });
-        let (Piece::Blocks(places) | Piece::SourceBlocks(places)) = piece else { return lend(all) };
+    fn runs(&mut self, piece: &Piece) -> Runs {
+        let all = self.span(piece);
+        let (Piece::Blocks(places) | Piece::SourceBlocks(places)) = piece else {
+            return all.into();
+        };
         let (call, layout) = (&self.calls[0], &self.members.layout);
         let block = |place| call.block(layout, layout.rank_at(place) as usize);
-        let mut blocks = places.map(block).peekable();
+        let mut blocks = places.clone().map(block).peekable();
         let adjoining = std::iter::from_fn(|| {
             let mut bytes = blocks.next()?;
             while let Some(next) = blocks.next_if(|next| next.start == bytes.end) {
                 bytes.end = next.end;
             }
-            Some(lend(within(all, bytes)))
+            Some(within(all, bytes))
         });
         adjoining.collect()
     }

@@ -1,124 +1,117 @@
 //! Carries out one team's collectives, one after another.
 //!
 //! Messages between two members keep their order, so they need no numbers: a receive takes the
-//! next that its peer sent for the team. That may be a *notice*, which says that the team is broken.
+//! next that its peer sent for the team's meetings, or its plans. That may be a *notice*, which says
+//! that the team is broken. A call's meeting and its plan go on side by side.
 
 mod attend;
 mod blame;
 mod breaking;
+mod flows;
 mod follow;
+mod owed;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use attend::Item;
 pub(super) use blame::Blame;
+use flows::Flows;
 use foldhash::HashMap;
-use selvedge_core::memory::Span;
-use selvedge_core::{Finished, NOBODY, Target, status_of};
+use owed::Owed;
+use selvedge_core::{Finished, NOBODY, status_of};
 use selvedge_transports::Network;
 
-use super::channel::{self, QUEUE};
+use super::channel::{Channel, NOTICE, Partner, QUEUE, Role};
 use super::fault::Fault;
-use super::meeting::{self, Move};
+use super::meeting::{self, Needs};
 use super::plan::{Plan, Step};
 use super::{Call, Members};
 use crate::snapshot::{AwaitedRank, Collective, TeamState};
 use crate::worker::Protocol;
-use crate::{Buffer, Error, ErrorKind, Outcome, Peer, Request};
+use crate::{Address, Buffer, Error, ErrorKind, Outcome, Peer, Request, Status};
 
-/// The low bits of a tag. The rest of it names the team.
-const NOTICE: u64 = 1;
-/// Of the number of the collective that a notice is about. No rank is two ahead of another.
-const PARITY: u64 = 2;
-
-/// What one of the protocol's operations is for.
+/// A send or a receive of the meeting.
 #[derive(Clone, Copy)]
-enum Role {
-    Send,
-    Receive,
-    Notice,
-    /// Waits for a notice, while a send waits for a rank that may never receive it.
-    Watch,
-    /// Matches nothing, and has a deadline.
-    Timer,
-    /// A notice to the rank that is blamed, which may have lost only one link. Nothing waits for it.
-    Unheeded,
-}
-
-const ROLES: [Role; 6] =
-    [Role::Send, Role::Receive, Role::Notice, Role::Watch, Role::Timer, Role::Unheeded];
-
-#[derive(Clone, Copy)]
-struct Partner {
-    rank: u32,
-    peer: Peer,
-}
-
-/// A send or a receive that is under way.
 struct Transfer {
     request: Request,
     partner: Partner,
-    /// What a receive expects.
-    len: usize,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Idle,
-    Meeting,
-    Following,
+    role: Role,
 }
 
 pub(super) struct Run {
     pub members: Arc<Members>,
-    slot: usize,
-    tag: u64,
-    moves: Box<[(Move, Partner)]>,
-    /// Looked up before they can have left, since a later handle would not find their messages.
+    channel: Channel,
+    moves: Box<[Item]>,
+    /// The root that the moves' needs are for, and whether the payload comes from it.
+    last_root: Option<(usize, bool)>,
+    /// The partners of plans. A handle is kept, so that a link which ends is not made again.
     peers: HashMap<u32, Peer>,
     calls: VecDeque<Call>,
-    stage: Stage,
+    /// Whether the first of them has.
+    has_begun: bool,
     /// How many collectives have ended.
     count: u64,
-    /// How many of those ended well.
+    /// How many of those had no root, and so waited for every rank.
+    unrooted: u64,
+    /// How many ended well.
     pub succeeded: u64,
-    /// The next move or step.
-    next: usize,
     meeting: attend::Minutes,
-    steps: Vec<Step>,
-    batch: usize,
-    scratch: Vec<u8>,
+    /// They borrow the first call's buffer, and the two spaces below.
+    transfers: Vec<Transfer>,
     /// For a short payload that is longer than its call's output.
     staging: Vec<u8>,
-    /// They borrow the first call's buffer.
-    transfers: Vec<Transfer>,
+    /// For a message of the meeting.
+    landing: Vec<u8>,
+    owed: Owed,
+    plan: follow::Progress,
+    /// Where a queued call's steps are written, to find its partners.
+    draft: Vec<Step>,
+    /// They borrow the first call's buffer, and the scratch space.
+    flows: Flows,
+    scratch: Vec<u8>,
     watch: Option<Request>,
     health: breaking::Health,
     evidence: blame::Evidence,
     is_known_broken: bool,
 }
 
+/// A member may have sent all that it had to and left, and only its old handle finds those messages.
+fn peer_of(network: &mut Network<Buffer>, channel: Channel, member: &Address) -> Peer {
+    let has_sent = network.departed(member).filter(|&old| {
+        matches!(network.protocol.probe_for(QUEUE, &channel.anything_from(old)), Ok(Some(_)))
+    });
+    has_sent.unwrap_or_else(|| network.peer(member))
+}
+
 impl Run {
     pub fn new(members: Arc<Members>, slot: usize, network: &mut Network<Buffer>) -> Self {
-        let partner =
-            |(what, rank)| (what, Partner { rank, peer: network.peer(members.address(rank)) });
+        let secret = u64::from_le_bytes(members.secret.derive(&[b"selvedge tag"]));
+        let channel = Channel::new(secret, slot);
+        let item = |(what, rank)| {
+            let partner = Partner { rank, peer: peer_of(network, channel, members.address(rank)) };
+            Item { what, partner, needs: Needs::BOTH }
+        };
         Self {
-            moves: meeting::moves(&members.layout).into_iter().map(partner).collect(),
-            tag: u64::from_le_bytes(members.secret.derive(&[b"selvedge tag"])) & !(NOTICE | PARITY),
+            moves: meeting::moves(&members.layout).into_iter().map(item).collect(),
             members,
-            slot,
+            channel,
+            last_root: None,
             peers: HashMap::default(),
             calls: VecDeque::new(),
-            stage: Stage::Idle,
+            has_begun: false,
             count: 0,
+            unrooted: 0,
             succeeded: 0,
-            next: 0,
             meeting: attend::Minutes::NONE,
-            steps: Vec::new(),
-            batch: 0,
-            scratch: Vec::new(),
-            staging: Vec::new(),
             transfers: Vec::new(),
+            staging: Vec::new(),
+            landing: Vec::new(),
+            owed: Owed::default(),
+            plan: Default::default(),
+            draft: Vec::new(),
+            flows: Flows::new(channel),
+            scratch: Vec::new(),
             watch: None,
             health: Default::default(),
             evidence: Default::default(),
@@ -140,13 +133,27 @@ impl Run {
     pub fn is_spent(&self) -> bool {
         Arc::strong_count(&self.members) == 1
             && self.calls.is_empty()
+            && self.owed.is_empty()
             && self.watch.is_none()
             && !self.health.is_telling()
     }
 
+    /// For a spent team, which is about to be dropped.
+    pub fn retire(&mut self, protocol: &mut Protocol) {
+        self.flows.keep_strays(protocol);
+    }
+
+    /// The ranks that the first call is waiting for.
+    fn awaited(&self) -> impl Iterator<Item = Partner> {
+        let is_held_back = !self.has_begun && !self.calls.is_empty();
+        let meeting = self.transfers.iter().map(|transfer| transfer.partner);
+        // A plan's partner may itself be waiting for this rank's word in the meeting.
+        let plan = self.flows.partners().filter(|_| self.transfers.is_empty());
+        meeting.chain(plan).chain(self.owed.oldest().filter(|_| is_held_back))
+    }
+
     pub fn survey(&self) -> TeamState {
-        let partners = self.transfers.iter().map(|transfer| transfer.partner);
-        let mut waits_for: Vec<_> = partners.map(|it| (it.rank as usize, it.peer)).collect();
+        let mut waits_for: Vec<_> = self.awaited().map(|it| (it.rank as usize, it.peer)).collect();
         waits_for.sort_unstable();
         waits_for.dedup();
         let collectives = self
@@ -168,10 +175,12 @@ impl Run {
 
     #[inline]
     pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>) {
-        if call.has_plan() {
-            let Self { members, peers, .. } = self;
-            Plan::partners(&members.layout, &call, |rank| {
-                peers.entry(rank).or_insert_with(|| network.peer(members.address(rank)));
+        if call.has_plan(&self.members.layout) {
+            let Self { members, peers, channel, draft, .. } = self;
+            Plan { layout: &members.layout, call: &call, steps: draft }.partners(|rank| {
+                peers
+                    .entry(rank)
+                    .or_insert_with(|| peer_of(network, *channel, members.address(rank)));
             });
         }
         self.calls.push_back(call);
@@ -181,24 +190,87 @@ impl Run {
     /// Goes on until there is something to wait for.
     pub fn advance(&mut self, network: &mut Network<Buffer>) {
         while self.health.is_good() {
-            if !self.transfers.is_empty() {
-                return;
+            match self.calls.front() {
+                _ if self.has_begun => {}
+                None => return,
+                Some(Call { request: None, .. }) => return self.give_up(network),
+                Some(call) if self.owed.holds_back(call) => return,
+                Some(_) => self.begin(),
             }
-            match (self.stage, self.calls.front()) {
-                (_, None) => return,
-                (Stage::Idle, Some(Call { request: None, .. })) => return self.give_up(network),
-                (Stage::Idle, _) => self.open_meeting(),
-                (Stage::Meeting, _) => self.attend(&mut network.protocol),
-                (Stage::Following, _) => self.follow(&mut network.protocol),
+            if !self.proceed(&mut network.protocol) && self.health.is_good() {
+                return;
             }
         }
         self.wind_up(network);
     }
 
-    /// Ends the first call. No transfer is under way.
+    #[inline]
+    fn begin(&mut self) {
+        self.open_meeting();
+        if self.meeting.has_plan {
+            self.open_plan(self.meeting.verdict);
+        }
+    }
+
+    /// Moves the first call's meeting on, and its plan. True if the call has ended.
+    #[inline]
+    fn proceed(&mut self, protocol: &mut Protocol) -> bool {
+        if self.transfers.is_empty() {
+            self.make_moves(protocol);
+        }
+        if !self.health.is_good() || self.meeting.has_plan && !self.settle_plan(protocol) {
+            return false;
+        }
+        let is_over = self.transfers.is_empty();
+        if is_over {
+            self.close(protocol);
+        }
+        is_over
+    }
+
+    /// True if the plan has been carried out, or given up over a mistake.
+    fn settle_plan(&mut self, protocol: &mut Protocol) -> bool {
+        let has_met = self.transfers.is_empty();
+        // SAFETY: the meeting has ended. With a plan, this only checks what that carried.
+        let is_agreed =
+            || unsafe { self.calls[0].take(&self.members.layout, self.meeting.carried) };
+        if self.meeting.fault().is_some() || has_met && is_agreed().is_err() {
+            self.flows.abandon(protocol);
+            return self.flows.is_empty();
+        }
+        if has_met && let Some((partner, trouble)) = self.plan.trouble.take() {
+            self.on_trouble(partner, trouble);
+            return false;
+        }
+        let is_done = self.follow(protocol);
+        if is_done && self.meeting.is_rooted {
+            self.leave_early();
+        }
+        is_done
+    }
+
+    /// Ends the first call as its meeting has decided. Nothing of it is under way.
+    #[inline]
+    fn close(&mut self, protocol: &mut Protocol) {
+        let call = &mut self.calls[0];
+        let result = match self.meeting.fault() {
+            Some(fault) => {
+                Err(call.refusal.take().unwrap_or_else(|| fault.error(&self.members, false, None)))
+            }
+            // SAFETY: no transfer is under way, and the call gave those bytes to be carried.
+            None => unsafe { call.take(&self.members.layout, self.meeting.carried) },
+        };
+        if result.is_err() {
+            self.flows.begin_era(protocol);
+        }
+        self.unrooted += u64::from(!self.meeting.is_rooted);
+        self.finish(protocol, result);
+    }
+
+    /// Ends the first call. Nothing of it is under way.
     #[inline]
     fn finish(&mut self, protocol: &mut Protocol, result: Result<(), Error>) {
-        (self.stage, self.count) = (Stage::Idle, self.count + 1);
+        (self.has_begun, self.count) = (false, self.count + 1);
         self.stop_watching(protocol);
         self.succeeded += u64::from(result.is_ok());
         let Some(mut call) = self.calls.pop_front() else { return };
@@ -219,124 +291,83 @@ impl Run {
         }
     }
 
-    /// Posts a receive for no bytes from any rank, until the first call ends.
-    fn watch_for(&mut self, protocol: &mut Protocol, tag: u64, role: Role) -> Request {
-        self.stop_watching(protocol);
-        let (destination, token) = (Target::Buffer(Buffer::default()), self.token(role, 0));
-        *self.watch.insert(protocol.receive_on(
-            QUEUE,
-            channel::from(NOBODY, tag, 0),
-            destination,
-            token,
-        ))
-    }
-
-    fn token(&self, role: Role, rank: u32) -> u64 {
-        (self.slot as u64) << 32 | u64::from(rank) << 3 | role as u64
-    }
-
-    pub fn slot_in(token: u64) -> usize {
-        (token >> 32) as usize
+    /// Listens for a notice from any rank, until the first call ends.
+    fn watch_for_notice(&mut self, protocol: &mut Protocol) {
+        let (channel, wanted) = (self.channel, self.channel.notice_about(self.count));
+        self.watch.get_or_insert_with(|| channel.await_word(protocol, Role::Watch, wanted));
     }
 
     /// Books the end of one of the team's operations. The caller then has the team advance.
     #[inline]
-    pub fn note(&mut self, Finished { request, token, result, .. }: Finished<Buffer>) {
-        let (role, rank) = (ROLES[token as usize % 8], token as u32 as usize >> 3);
-        let at = self.transfers.iter().position(|transfer| transfer.request == request);
-        let transfer = at.map(|at| self.transfers.swap_remove(at));
-        let (expected_len, peer) =
-            transfer.map_or((None, NOBODY), |it| (Some(it.len), it.partner.peer));
-        let status = result.as_ref().map_or_else(Error::status, |status| Some(*status));
-        match (role, status, result) {
-            (Role::Notice, ..) => self.health.told_one(),
-            (Role::Timer, _, Err(error)) if error.kind() == ErrorKind::TimedOut => {
+    pub fn note(&mut self, protocol: &mut Protocol, finished: Finished<Buffer>) {
+        let (role, request) = (Role::in_token(finished.token), finished.request);
+        let status = finished.result.as_ref().map_or_else(Error::status, |status| Some(*status));
+        // An operation of the slot's last team has another tag.
+        let is_notice = status.is_some_and(|it| it.tag & NOTICE != 0 && self.channel.owns(it.tag));
+        match role {
+            Role::Notice => return self.health.told_one(),
+            Role::Unheeded => return,
+            _ if is_notice => {
+                self.health.hear(Fault(status.and_then(|it| it.immediate).unwrap_or(0)))
+            }
+            _ => {}
+        }
+        match role {
+            Role::Flow => {
+                let trouble = self.flows.note(finished);
+                self.plan.trouble = self.plan.trouble.take().or(trouble);
+            }
+            Role::Stray => self.flows.note_stray(protocol, finished),
+            Role::Timer
+                if finished.result.as_ref().is_err_and(|it| it.kind() == ErrorKind::TimedOut) =>
+            {
                 self.health.hurry()
             }
-            // The slot's last team was discarding it.
-            (Role::Watch, Some(status), _) if status.tag & !(NOTICE | PARITY) != self.tag => {}
-            (Role::Receive | Role::Watch, Some(status), _) if status.tag & NOTICE != 0 => {
-                self.health.hear(Fault(status.immediate.unwrap_or(0)));
+            Role::Send | Role::Spare | Role::Receive => {
+                match self.transfers.iter().position(|transfer| transfer.request == request) {
+                    Some(at) => {
+                        let transfer = self.transfers.swap_remove(at);
+                        self.note_transfer(
+                            transfer,
+                            status.filter(|_| !is_notice),
+                            finished.result,
+                        );
+                    }
+                    None => self.note_debt(request, status),
+                }
             }
-            (Role::Receive, Some(status), _) if self.stage == Stage::Meeting => {
-                self.meeting.heard = Some((status.immediate.unwrap_or(0), status.len));
-            }
-            (Role::Receive, Some(status), _) if Some(status.len) != expected_len => {
-                self.health.hear(Fault::mismatch(self.members.layout.rank(), rank));
-            }
-            // A rank that has all that it needs may leave before it has said so.
-            (Role::Send, _, Err(error)) if error.outcome() != Outcome::NotDone => {}
-            (Role::Send | Role::Receive, None, Err(error)) => self.suspect(rank, peer, error),
             _ => {}
         }
     }
 
-    /// # Safety
-    /// The bytes must stay valid and unchanged until `transfers` is empty.
-    #[inline]
-    unsafe fn send(
+    #[inline(always)]
+    fn note_transfer(
         &mut self,
-        protocol: &mut Protocol,
-        to: Partner,
-        word: Option<u64>,
-        bytes: Span,
+        transfer: Transfer,
+        status: Option<Status>,
+        result: Result<Status, Error>,
     ) {
-        // SAFETY: the caller keeps the bytes valid and unchanged.
-        let payload = unsafe { bytes.as_slice() };
-        if !protocol.put_unbatched(&channel::to(to.peer, self.tag, word), payload) {
-            // SAFETY: the caller keeps them so until the send has left `transfers`.
-            self.start_send(protocol, to, word, unsafe { Buffer::borrowed(bytes) });
-        }
-    }
-
-    #[inline(never)]
-    fn start_send(
-        &mut self,
-        protocol: &mut Protocol,
-        to: Partner,
-        word: Option<u64>,
-        bytes: Buffer,
-    ) {
-        let token = self.token(Role::Send, to.rank);
-        let send = protocol.send_on(QUEUE, channel::to(to.peer, self.tag, word), bytes, token);
-        self.transfers.push(Transfer { request: send, partner: to, len: 0 });
-        protocol.flush_batches();
-        if self.watch.is_none() && protocol.is_pending(send) {
-            self.watch_for(protocol, self.notice_tag(), Role::Watch);
-        }
-    }
-
-    #[inline]
-    fn receive(&mut self, protocol: &mut Protocol, from: Partner, destination: Buffer) {
-        let (len, token) = (destination.len(), self.token(Role::Receive, from.rank));
-        let destination = Target::Buffer(destination);
-        let next = channel::from(from.peer, self.tag, NOTICE | PARITY);
-        let receive = protocol.receive_on(QUEUE, next, destination, token);
-        self.transfers.push(Transfer { request: receive, partner: from, len });
-    }
-
-    fn notice_tag(&self) -> u64 {
-        self.tag | NOTICE | (self.count % 2 * PARITY)
-    }
-
-    /// Makes the scratch space at least this long, unless there is no memory. No transfer may be using it.
-    fn reserve(&mut self, len: usize) -> bool {
-        if self.scratch.len() < len {
-            self.scratch = Vec::new();
-            if self.scratch.try_reserve_exact(len).is_err() {
-                return false;
+        match (transfer.role, status, result) {
+            (Role::Receive, Some(status), _) => {
+                self.meeting.heard = Some((status.immediate.unwrap_or(0), status.len));
             }
-            self.scratch.resize(len, 0);
+            // A rank that has all that it needs may leave before it has said so.
+            (Role::Send, _, Err(error)) if error.outcome() != Outcome::NotDone => {}
+            (Role::Send | Role::Receive, None, Err(error)) => self.suspect(transfer.partner, error),
+            _ => {}
         }
-        true
     }
 
-    /// The start of the scratch space, which no transfer may be using. `len` is short, or reserved.
+    /// A message that never comes breaks nothing: its rank is missed by a collective that needs it.
     #[inline]
-    fn scratch(&mut self, len: usize) -> Span {
-        if self.scratch.len() < len {
-            self.scratch = vec![0; len];
+    fn note_debt(&mut self, receive: Request, status: Option<Status>) {
+        if let (Some(debt), Some(status)) = (self.owed.take(receive), status) {
+            let ranks = [self.members.layout.rank(), debt.partner.rank as usize];
+            if let Some(fault) =
+                Fault::in_word(status.immediate.unwrap_or(0), debt.signature, ranks)
+            {
+                self.health.hear(fault);
+            }
         }
-        Span::new(self.scratch.as_mut_ptr(), len)
     }
 }

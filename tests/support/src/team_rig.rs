@@ -100,6 +100,13 @@ pub fn stir(ranks: &mut [Rank], times: usize) {
     }
 }
 
+/// Gives each rank a new team, in place of one that is broken.
+pub fn renew(ranks: &mut [Rank]) {
+    for rank in ranks {
+        rank.team = Team::new(&mut rank.worker, &rank.job).unwrap();
+    }
+}
+
 /// A collective whose inputs follow from the ranks, and a serial model of it.
 #[derive(Clone, Copy, Debug)]
 pub enum Case {
@@ -149,6 +156,12 @@ impl Case {
             Self::SumInto { count },
             Self::SumScattered { count: count.div_ceil(size) },
         ]
+    }
+
+    /// Such a collective can end on one rank before another has started it.
+    pub fn has_root(self) -> bool {
+        use Case::*;
+        matches!(self, Broadcast { .. } | Gather { .. } | Scatter { .. } | SumTo { .. })
     }
 
     pub fn start(self, worker: &mut Worker, team: &Team, token: u64) -> Request {

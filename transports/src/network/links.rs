@@ -22,12 +22,20 @@ impl<M: Memory> Network<M> {
         self.release_ended();
         let id = address.id();
         // The peer may have come, sent and gone already, and a new handle would not find that.
+        let is_unseen = |old| self.roster.get(old).is_some_and(|entry| !entry.looked_up);
+        let departed = self.roster.departed(id);
         let departed =
-            self.roster.take_departed(id).filter(|&old| self.protocol.has_messages_from(old));
+            departed.filter(|&old| is_unseen(old) && self.protocol.has_messages_from(old));
         let known = self.roster.present(id).or(departed);
         let peer = known.unwrap_or_else(|| self.add_peer(id, Some(address.clone())));
         self.roster.get_mut(peer).into_iter().for_each(|entry| entry.looked_up = true);
         peer
+    }
+
+    /// The handle that the worker at `address` had on its last link, if that has ended.
+    pub fn departed(&mut self, address: &Address) -> Option<Peer> {
+        self.release_ended();
+        self.roster.departed(address.id())
     }
 
     fn add_peer(&mut self, id: WorkerId, address: Option<Address>) -> Peer {

@@ -215,7 +215,7 @@ RANKS(a_bad_collective_leaves_the_team_usable)
     INVALID("no rank 2", selvedge_broadcast_blocking(w, r->team, 2, data, 1));
     INVALID("whole number", selvedge_all_reduce_blocking(w, r->team, ADD_U64, data, 7));
     GIVES(SELVEDGE_ERROR_INVALID_INPUT,
-          selvedge_broadcast_blocking(w, r->team, r->number, data, 1));
+          selvedge_all_gather_blocking(w, r->team, data, 2 + 2 * r->number));
     OK(selvedge_barrier_blocking(w, r->team));
     GIVES(0, selvedge_team_broken_by(r->team, NULL));
 }
