@@ -94,9 +94,13 @@ impl Buffer {
         Self::of(Repr::Fold(Box::new(fold)))
     }
 
+    /// The list of the two.
     #[inline]
-    pub(crate) fn is_borrowed(&self) -> bool {
-        matches!(*self.0, Repr::Borrowed(_))
+    pub(crate) fn pair(first: Self, second: Self) -> Self {
+        match first.parts() == 1 && second.parts() == 1 {
+            true => Self::of(Repr::List(vec![first, second])),
+            false => [first, second].into_iter().collect(),
+        }
     }
 
     pub(crate) fn as_fold(&self) -> Option<&Fold> {
@@ -268,7 +272,7 @@ unsafe impl Memory for Buffer {
     }
 
     fn peers_may_write(&self) -> bool {
-        !self.is_borrowed()
+        !matches!(*self.0, Repr::Borrowed(_))
     }
 
     #[inline(always)]

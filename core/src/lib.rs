@@ -52,7 +52,9 @@ pub use handle::{Claim, NOBODY, Peer, Request, slot_of};
 pub use notices::{Event, MAX_EVENTS, Parting};
 pub use peer::Counters;
 pub use piece::{MAX_PIECES, Piece};
-pub use protocol::{Above, AccessList, Credit, Label, Pending, Protocol, Target, Unmatched};
+pub use protocol::{
+    Above, AccessList, Attempt, Credit, Label, Pending, Protocol, Target, Unmatched,
+};
 pub use request::{Finished, Queue};
 pub use rma::{Accessed, Extent, Heir, Mapped, Route};
 pub use scalar::Scalar;

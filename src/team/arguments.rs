@@ -11,46 +11,73 @@ use crate::{Buffer, Error, Scalar};
 
 impl Call {
     /// One whose buffer is both its input and its output.
-    #[inline]
+    #[inline(always)]
     pub fn in_place(team: &Team, kind: Kind, mut buffer: Buffer) -> Self {
         let only_read = kind == Kind::Broadcast { root: team.rank() };
         let data = if only_read { readable(&buffer) } else { writable(&mut buffer) };
-        Self::checked(kind, buffer, |call| {
-            call.data = data?;
-            call.len = call.data.len();
-            call.settle(team)
-        })
+        Self::checked(kind, buffer, |call| call.set_in_place(team, data?))
     }
 
     /// One with an input and an output. Off its root, a rooted one ignores the buffer that only the
     /// root needs.
+    #[inline(always)]
     pub fn between(team: &Team, kind: Kind, input: Buffer, mut output: Buffer) -> Self {
-        let (is_root, size) = (kind.root().is_none_or(|root| root == team.rank()), team.size());
-        let source =
-            if is_root || !kind.is_from_root() { readable(&input) } else { Ok(Span::EMPTY) };
-        let data =
-            if is_root || kind.is_from_root() { writable(&mut output) } else { Ok(Span::EMPTY) };
-        Self::checked(kind, both(input, output), |call| {
-            (call.source, call.data) = (source?, data?);
-            let (input, output) = (call.source.len(), call.data.len());
-            let (len, other, rule) = match kind {
-                Kind::Gather { .. } | Kind::AllGather => {
-                    (input.saturating_mul(size), output, "the output room for each rank's input")
-                }
-                Kind::Scatter { .. } | Kind::ReduceScatter(..) => {
-                    (output.saturating_mul(size), input, "the input a block for each rank's output")
-                }
-                _ => (input, output, "both the same length"),
-            };
-            if is_root && len != other {
-                return Err(invalid(format!(
-                    "the {}'s input has {input} bytes and its output {output}; give {rule}",
-                    kind.name()
-                )));
-            }
-            call.len = len;
-            call.settle(team)
+        let (has_input, has_output) = kind.buffers_of(team.rank());
+        let source = if has_input { readable(&input) } else { Ok(Span::EMPTY) };
+        let data = if has_output { writable(&mut output) } else { Ok(Span::EMPTY) };
+        Self::checked(kind, Buffer::pair(input, output), |call| {
+            call.set_between(team, source?, data?)
         })
+    }
+
+    /// Gives a bare call the bytes that a blocking caller has lent, in place if there is no `input`.
+    ///
+    /// # Safety
+    /// The input must stay readable, and the output writable, until the call has ended.
+    #[inline(always)]
+    pub unsafe fn borrow(&mut self, team: &Team, input: Option<Span>, output: Span) {
+        let (has_input, has_output) = self.kind.buffers_of(team.rank());
+        let used = |span, is_used| if is_used { span } else { Span::EMPTY };
+        let result = match input {
+            Some(input) => self.set_between(team, used(input, has_input), used(output, has_output)),
+            None => self.set_in_place(team, output),
+        };
+        if let Err(refusal) = result {
+            self.refuse(refusal);
+        }
+    }
+
+    #[inline(always)]
+    fn set_in_place(&mut self, team: &Team, data: Span) -> Result<(), Error> {
+        (self.data, self.len) = (data, data.len());
+        if self.kind == Kind::AllGather {
+            self.block_len = self.len / team.size();
+        }
+        self.settle(team)
+    }
+
+    #[inline(always)]
+    fn set_between(&mut self, team: &Team, source: Span, data: Span) -> Result<(), Error> {
+        let (input, output, size) = (source.len(), data.len(), team.size());
+        let (len, block_len, other, rule) = match self.kind {
+            Kind::Gather { .. } | Kind::AllGather => {
+                (input.saturating_mul(size), input, output, "the output room for each rank's input")
+            }
+            Kind::Scatter { .. } | Kind::ReduceScatter(..) => (
+                output.saturating_mul(size),
+                output,
+                input,
+                "the input a block for each rank's output",
+            ),
+            Kind::AllToAll => (input, input / size, output, "both the same length"),
+            _ => (input, 0, output, "both the same length"),
+        };
+        if len != other && self.kind.root().is_none_or(|root| root == team.rank()) {
+            let name = self.kind.name();
+            return Err(unequal(name, input, output, rule));
+        }
+        (self.source, self.data, self.len, self.block_len) = (source, data, len, block_len);
+        self.settle(team)
     }
 
     pub fn all_gather_uneven(
@@ -60,7 +87,7 @@ impl Call {
         lens: &[usize],
     ) -> Self {
         let (source, data) = (readable(&input), writable(&mut output));
-        Self::checked(Kind::AllGatherUneven, both(input, output), |call| {
+        Self::checked(Kind::AllGatherUneven, Buffer::pair(input, output), |call| {
             (call.source, call.data) = (source?, data?);
             call.len = call.data.len();
             let data_starts = starts(team, lens, call.len, "output")?;
@@ -82,7 +109,7 @@ impl Call {
         (mut output, output_lens): (Buffer, &[usize]),
     ) -> Self {
         let (source, data) = (readable(&input), writable(&mut output));
-        Self::checked(Kind::AllToAllUneven, both(input, output), |call| {
+        Self::checked(Kind::AllToAllUneven, Buffer::pair(input, output), |call| {
             (call.source, call.data) = (source?, data?);
             let source_starts = starts(team, input_lens, call.source.len(), "input")?;
             let data_starts = starts(team, output_lens, call.data.len(), "output")?;
@@ -91,25 +118,32 @@ impl Call {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn checked(
         kind: Kind,
         buffer: Buffer,
         fill: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Self {
-        let mut call = Self { buffer, ..Self::bare(kind, None) };
-        match fill(&mut call) {
-            Ok(()) => call,
-            Err(refusal) => Self { buffer: call.buffer, ..Self::bare(kind, Some(refusal)) },
+        let mut call = Self::bare(kind, None);
+        call.buffer = buffer;
+        if let Err(refusal) = fill(&mut call) {
+            call.refuse(refusal);
         }
+        call
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Error) {
+        let buffer = std::mem::take(&mut self.buffer);
+        *self = Self { buffer, ..Self::bare(self.kind, Some(refusal)) };
     }
 
     /// What every kind with equal blocks has to satisfy.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, team: &Team) -> Result<(), Error> {
         let (len, size) = (self.len, team.size());
         self.kind.root().map_or(Ok(()), |root| team.check(root))?;
-        if matches!(self.kind, Kind::AllGather | Kind::AllToAll) && !len.is_multiple_of(size) {
+        if matches!(self.kind, Kind::AllGather | Kind::AllToAll) && len != self.block_len * size {
             return Err(invalid(format!(
                 "{len} bytes do not make {size} equal blocks; give one block for each rank"
             )));
@@ -121,7 +155,7 @@ impl Call {
             let text = format!("{reduction:?} is not defined for {scalar:?}; use {wanted} type");
             return Err(invalid(text));
         }
-        if !unit.is_multiple_of(scalar.size()) {
+        if unit & (scalar.size() - 1) != 0 {
             return Err(invalid(format!(
                 "{unit} bytes are not a whole number of {scalar:?}; give a multiple of {}",
                 scalar.size()
@@ -154,17 +188,18 @@ fn starts(team: &Team, lens: &[usize], total: usize, buffer: &str) -> Result<Vec
     Ok(starts)
 }
 
-/// What a completion hands back. A blocking call's buffers own nothing, so it needs no list of them.
-#[inline]
-fn both(input: Buffer, output: Buffer) -> Buffer {
-    if output.is_borrowed() { output } else { [input, output].into_iter().collect() }
+#[cold]
+fn unequal(name: &str, input: usize, output: usize, rule: &str) -> Error {
+    invalid(format!("the {name}'s input has {input} bytes and its output {output}; give {rule}"))
 }
 
+#[inline(always)]
 fn readable(buffer: &Buffer) -> Result<Span, Error> {
     let text = "a collective was given a list of buffers; give it one";
     (buffer.parts() == 1).then(|| buffer.source(0)).ok_or_else(|| invalid(text))
 }
 
+#[inline(always)]
 fn writable(buffer: &mut Buffer) -> Result<Span, Error> {
     let text = "a collective was given a read-only buffer to fill; give a Vec or a SharedBuffer";
     let len = readable(buffer)?.len();

@@ -7,7 +7,6 @@ use selvedge_core::memory::{self, Span};
 use super::fault::{Cause, Fault, IS_FAULT};
 use super::kind::stir;
 use super::layout::Layout;
-use super::reduce::Operands;
 use super::widened::Widened;
 use super::{Kind, Reduction, invalid, reduce};
 use crate::{Buffer, Error, ErrorKind, Request, Scalar};
@@ -27,6 +26,8 @@ pub(crate) struct Call {
     pub(super) source: Span,
     /// The whole payload's length, which the ranks agree on. An uneven all-to-all has none.
     pub(super) len: usize,
+    /// That of one rank's block, if they are even.
+    pub(super) block_len: usize,
     pub(super) extras: Option<Box<Extras>>,
     /// Why this rank cannot take part. It still goes to the meeting, to say so.
     pub(super) refusal: Option<Error>,
@@ -45,8 +46,10 @@ pub(super) struct Extras {
 /// Both must be valid, and `to` writable and no shorter than `from`.
 #[inline]
 unsafe fn copy(from: Span, to: Span) {
-    // SAFETY: the caller vouches for both.
-    unsafe { memory::copy_once(from.as_ptr(), to.as_ptr(), from.len()) };
+    if !from.is_empty() {
+        // SAFETY: the caller vouches for both.
+        unsafe { memory::copy_once(from.as_ptr(), to.as_ptr(), from.len()) };
+    }
 }
 
 #[inline]
@@ -56,10 +59,20 @@ pub(super) fn within(all: Span, bytes: Range<usize>) -> Span {
 
 impl Call {
     /// One with no payload.
-    #[inline]
+    #[inline(always)]
     pub fn bare(kind: Kind, refusal: Option<Error>) -> Self {
         let (buffer, data, source) = (Buffer::default(), Span::EMPTY, Span::EMPTY);
-        Self { request: None, kind, buffer, data, source, len: 0, extras: None, refusal }
+        Self {
+            request: None,
+            kind,
+            buffer,
+            data,
+            source,
+            len: 0,
+            block_len: 0,
+            extras: None,
+            refusal,
+        }
     }
 
     pub fn into_buffer(self) -> Buffer {
@@ -67,13 +80,13 @@ impl Call {
     }
 
     /// Whether its payload is too long for the meeting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_plan(&self, layout: &Layout) -> bool {
         self.pooled_len(layout) > SHORT && self.refusal.is_none()
     }
 
     /// What the meeting would have to carry. For an all-to-all that is every rank's input.
-    #[inline]
+    #[inline(always)]
     fn pooled_len(&self, layout: &Layout) -> usize {
         match self.kind {
             Kind::AllToAll => self.len.saturating_mul(layout.size()),
@@ -83,41 +96,41 @@ impl Call {
     }
 
     /// Its root, if it has one and this rank takes part. Only such a call can end ahead of other ranks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn root(&self) -> Option<usize> {
         self.kind.root().filter(|_| self.refusal.is_none())
     }
 
     /// A rank's block of the whole payload, or of an uneven output.
-    #[inline]
-    pub(super) fn block(&self, layout: &Layout, rank: usize) -> Range<usize> {
+    #[inline(always)]
+    pub(super) fn block(&self, rank: usize) -> Range<usize> {
         match self.extras.as_ref().map(|it| &it.data_starts[..]) {
             Some(starts @ [_, ..]) => starts[rank]..starts[rank + 1],
-            _ => self.len / layout.size() * rank..self.len / layout.size() * (rank + 1),
+            _ => self.block_len * rank..self.block_len * (rank + 1),
         }
     }
 
     /// A rank's block of an input that has one for each.
-    pub(super) fn source_block(&self, layout: &Layout, rank: usize) -> Range<usize> {
+    pub(super) fn source_block(&self, rank: usize) -> Range<usize> {
         match self.extras.as_ref().map(|it| &it.source_starts[..]) {
             Some(starts @ [_, ..]) => starts[rank]..starts[rank + 1],
-            _ => self.block(layout, rank),
+            _ => self.block(rank),
         }
     }
 
     /// The length of the program's output.
-    #[inline]
+    #[inline(always)]
     pub(super) fn output_len(&self) -> usize {
         self.data.len() >> u8::from(self.is_widened())
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_widened(&self) -> bool {
         self.extras.as_ref().is_some_and(|it| it.widened.is_some())
     }
 
     /// How two ranks' parts of the payload are merged.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arithmetic(&self) -> (Reduction, Scalar) {
         match self.kind.reduction() {
             Some((reduction, _)) if self.is_widened() => (reduction, Scalar::F32),
@@ -129,7 +142,7 @@ impl Call {
     }
 
     /// What this rank says at the meeting: a hash of all that the ranks must agree on, or a fault.
-    #[inline]
+    #[inline(always)]
     pub(super) fn signature(&self, rank: usize) -> u64 {
         if self.refusal.is_some() {
             return self.objection(rank).0;
@@ -147,7 +160,7 @@ impl Call {
     }
 
     /// Whether what the meeting carries needs room besides the output.
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_staging(&self) -> bool {
         use Kind::*;
         !matches!(
@@ -166,7 +179,7 @@ impl Call {
     ///
     /// # Safety
     /// No transfer may be under way. If it `needs_staging`, that must be `SHORT` writable bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn begin(&mut self, layout: &Layout, staging: Span) -> Span {
         if self.refusal.is_some() {
             return Span::EMPTY;
@@ -186,7 +199,7 @@ impl Call {
         }
         let carried = if self.needs_staging() { staging } else { self.data }.part(0, len);
         let own = match self.kind {
-            Kind::Gather { .. } | Kind::AllGather | Kind::AllGatherUneven => self.block(layout, me),
+            Kind::Gather { .. } | Kind::AllGather | Kind::AllGatherUneven => self.block(me),
             Kind::AllToAll => me * self.len..(me + 1) * self.len,
             _ => 0..len,
         };
@@ -207,8 +220,8 @@ impl Call {
             |words: [usize; 3]| words.into_iter().fold(1, |sum, it| stir(stir(sum, it as u64), 1));
         let me = layout.rank();
         (0..layout.size()).fold(0_u64, |sum, other| {
-            let sent = hash([me, other, self.source_block(layout, other).len()]);
-            sum.wrapping_add(sent).wrapping_sub(hash([other, me, self.block(layout, other).len()]))
+            let sent = hash([me, other, self.source_block(other).len()]);
+            sum.wrapping_add(sent).wrapping_sub(hash([other, me, self.block(other).len()]))
         })
     }
 
@@ -218,10 +231,10 @@ impl Call {
     /// No transfer may be using that part of the output.
     pub(super) unsafe fn keep_own(&self, layout: &Layout) {
         let (me, source, data) = (layout.rank(), self.source, self.data);
-        let (own, is_root) = (self.block(layout, me), self.kind.root() == Some(me));
+        let (own, is_root) = (self.block(me), self.kind.root() == Some(me));
         let (from, to) = match self.kind {
             Kind::AllToAll | Kind::AllToAllUneven => {
-                (within(source, self.source_block(layout, me)), within(data, own))
+                (within(source, self.source_block(me)), within(data, own))
             }
             Kind::AllGather | Kind::AllGatherUneven => (source, within(data, own)),
             Kind::Gather { .. } if is_root => (source, within(data, own)),
@@ -237,14 +250,14 @@ impl Call {
     ///
     /// # Safety
     /// The meeting must have ended, and `carried` be what `begin` gave.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn take(&self, layout: &Layout, carried: Span) -> Result<(), Error> {
         if carried.is_empty() || !self.needs_staging() {
             return Ok(());
         }
         // SAFETY: the call owns the output, which is writable, and no shorter than what is copied.
         let keep = |from: Span, to: Span| unsafe { copy(from.part(0, to.len()), to) };
-        let own = || self.block(layout, layout.rank());
+        let own = || self.block(layout.rank());
         match self.kind {
             // SAFETY: the meeting has ended, so nothing changes the bytes.
             Kind::AllToAllUneven if unsafe { carried.as_slice() } == [0; 8] => {}
@@ -273,7 +286,7 @@ impl Call {
     ///
     /// # Safety
     /// No transfer may be under way.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn conclude(&mut self, layout: &Layout) {
         if let (Reduction::Average, scalar) = self.arithmetic() {
             // SAFETY: the call owns these initialized bytes, which are writable.
@@ -285,16 +298,5 @@ impl Call {
                 unsafe { widened.store() };
             }
         }
-    }
-
-    /// Reduces `from` into `into`.
-    ///
-    /// # Safety
-    /// They must be valid, initialized and apart, with `into` writable and no transfer using it.
-    #[inline]
-    pub(super) unsafe fn combine(&self, into: Span, from: Span) {
-        let (reduction, scalar) = self.arithmetic();
-        // SAFETY: the caller vouches for both.
-        reduction.combine(scalar, unsafe { Operands::new(into, into, from) });
     }
 }

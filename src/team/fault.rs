@@ -53,15 +53,6 @@ impl Fault {
         known.into_iter().find(|&cause| cause as u64 == code).unwrap_or(Died)
     }
 
-    /// What is wrong, if one of two ranks has said `word` at a meeting where the other has `signature`.
-    #[inline]
-    pub fn in_word(word: u64, signature: u64, ranks: [usize; 2]) -> Option<Self> {
-        match word {
-            _ if word & IS_FAULT != 0 => Some(Self(word)),
-            _ => (word != signature).then(|| Self::mismatch(ranks[0], ranks[1])),
-        }
-    }
-
     /// `seen` is the error by which this rank found out, if no other rank told it.
     #[cold]
     pub fn error(self, members: &Members, is_broken: bool, seen: Option<&Error>) -> Error {

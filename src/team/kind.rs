@@ -6,20 +6,34 @@ use crate::{RemoteKey, Scalar};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Barrier,
-    Broadcast { root: usize },
-    Gather { root: usize },
-    Scatter { root: usize },
+    Broadcast {
+        root: usize,
+    },
+    Gather {
+        root: usize,
+    },
+    Scatter {
+        root: usize,
+    },
     AllGather,
     AllGatherUneven,
     AllToAll,
     AllToAllUneven,
-    Reduce { root: usize, how: (Reduction, Scalar) },
+    Reduce {
+        root: usize,
+        how: (Reduction, Scalar),
+    },
     AllReduce(Reduction, Scalar),
     ReduceScatter(Reduction, Scalar),
-    Allocate { len: usize, key: Option<RemoteKey> },
+    /// With a hash of its arguments.
+    Allocate(u64),
 }
 
 impl Kind {
+    pub fn allocation(len: usize, key: Option<RemoteKey>) -> Self {
+        Self::Allocate(stir(stir(5, len as u64), key.map_or(0, |key| !key.to_bits())))
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Barrier => "barrier",
@@ -63,6 +77,13 @@ impl Kind {
         matches!(self, Self::Broadcast { .. } | Self::Scatter { .. })
     }
 
+    /// Whether a rank's input is used, and whether its output is.
+    #[inline]
+    pub(super) fn buffers_of(self, rank: usize) -> (bool, bool) {
+        let is_root = self.root().is_none_or(|root| root == rank);
+        (is_root || !self.is_from_root(), is_root || self.is_from_root())
+    }
+
     /// A hash of it. It is zero only for a barrier.
     #[inline]
     pub(super) fn hash(self) -> u64 {
@@ -75,9 +96,7 @@ impl Kind {
             Self::AllGather => 2,
             Self::AllToAll => 3,
             Self::AllReduce(..) => 4,
-            Self::Allocate { len, key } => {
-                return stir(stir(5, len as u64), key.map_or(0, |key| !key.to_bits()));
-            }
+            Self::Allocate(hash) => return hash,
             Self::Gather { .. } => 6,
             Self::Scatter { .. } => 7,
             Self::AllGatherUneven => 8,

@@ -123,11 +123,13 @@ impl Team {
     }
 
     /// This rank's number in the team.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.members.layout.rank()
     }
 
     /// How many ranks the team has.
+    #[inline]
     pub fn size(&self) -> usize {
         self.members.layout.size()
     }

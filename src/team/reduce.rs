@@ -247,6 +247,7 @@ scalars! {
 }
 
 impl Reduction {
+    #[inline]
     pub(super) fn applies_to(self, scalar: Scalar) -> bool {
         let is_float = matches!(scalar, Scalar::F16 | Scalar::BF16 | Scalar::F32 | Scalar::F64);
         match self {

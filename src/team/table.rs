@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use selvedge_core::frame::Header;
-use selvedge_core::{NOBODY, Violation};
+use selvedge_core::{NOBODY, Violation, status_of};
 use selvedge_transports::{Key, Network, WorkerId, identity_of};
 use slab::Slab;
 
@@ -142,8 +142,40 @@ impl Teams {
         run.filter(|run| Arc::ptr_eq(&run.members, &team.members)).ok_or_else(|| invalid(text))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(
+        &mut self,
+        network: &mut Network<Buffer>,
+        team: &Team,
+        mut call: Call,
+        token: u64,
+    ) -> Request {
+        if self.run_now(network, team, &mut call, 1) {
+            let status = status_of(NOBODY, call.output_len());
+            return network.protocol.succeed_at_once(token, call.buffer, &status);
+        }
+        self.queue(network, team, call, token)
+    }
+
+    /// Tries to carry a call out at once, polling `polls` times for each message. Unless that
+    /// succeeds, the call has to be queued next.
+    #[inline(never)]
+    pub fn run_now(
+        &mut self,
+        network: &mut Network<Buffer>,
+        team: &Team,
+        call: &mut Call,
+        polls: u32,
+    ) -> bool {
+        let run = self.runs.get_mut(team.slot);
+        let run = run.filter(|run| Arc::ptr_eq(&run.members, &team.members));
+        run.is_some_and(|run| {
+            run.can_meet_now(call) && run.meet_now(&mut network.protocol, call, polls)
+        })
+    }
+
+    #[inline(never)]
+    pub fn queue(
         &mut self,
         network: &mut Network<Buffer>,
         team: &Team,
@@ -159,27 +191,6 @@ impl Teams {
         run.accept(call, network);
         self.serve(network);
         request
-    }
-
-    /// The same for a caller that blocks. `None` if the collective has succeeded already.
-    #[inline]
-    pub fn start_blocking(
-        &mut self,
-        network: &mut Network<Buffer>,
-        team: &Team,
-        call: Call,
-        polls: u32,
-    ) -> Option<Request> {
-        // What was owed may have come, and may have broken the team.
-        self.serve(network);
-        match self.run_of(team) {
-            Ok(run) if run.can_meet_now(&call) => {
-                let request = run.meet_now(network, call, polls)?;
-                self.serve(network);
-                Some(request)
-            }
-            _ => Some(self.start(network, team, call, 0)),
-        }
     }
 
     /// Says whether there was any work.

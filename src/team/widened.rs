@@ -29,6 +29,7 @@ impl Widened {
         let all = Span::new(numbers.as_mut_ptr().cast(), 4 * numbers.len());
         let widened = Some(Self { source: call.source, data: call.data, all, _owner: numbers });
         (call.source, call.data) = (all.part(0, 4 * inputs), all.part(4 * inputs, 4 * outputs));
+        call.block_len *= 2;
         (call.len, call.extras.get_or_insert_default().widened) = (2 * call.len, widened);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use selvedge_core::memory::Span;
 
 use crate::team::{Call, Kind};
-use crate::{Buffer, Error, Number, Reduction, RegionOptions, Symmetric, Team, Worker};
+use crate::{Buffer, Error, Number, Reduction, RegionOptions, Scalar, Symmetric, Team, Worker};
 
 /// How long a blocking collective polls the links before it waits as usual: a microsecond or two.
 const POLLS_FOR_PARTNER: u32 = 64;
@@ -12,7 +12,7 @@ impl Worker {
     /// Returns when a [`barrier`](Self::barrier) would complete.
     #[inline]
     pub fn barrier_blocking(&mut self, team: &Team) -> Result<(), Error> {
-        self.collective_blocking(team, Call::bare(Kind::Barrier, None))
+        self.collective_blocking(team, &mut Call::bare(Kind::Barrier, None))
     }
 
     /// A [`broadcast`](Self::broadcast) of borrowed bytes.
@@ -22,16 +22,12 @@ impl Worker {
         root: usize,
         bytes: &mut [u8],
     ) -> Result<(), Error> {
-        // SAFETY: the collective has ended before the borrow does.
-        let call = Call::in_place(team, Kind::Broadcast { root }, unsafe { lend(bytes) });
-        self.collective_blocking(team, call)
+        self.on_borrowed(team, Kind::Broadcast { root }, None, bytes)
     }
 
     /// An [`all_gather`](Self::all_gather) of borrowed bytes.
     pub fn all_gather_blocking(&mut self, team: &Team, blocks: &mut [u8]) -> Result<(), Error> {
-        // SAFETY: the collective has ended before the borrow does.
-        let call = Call::in_place(team, Kind::AllGather, unsafe { lend(blocks) });
-        self.collective_blocking(team, call)
+        self.on_borrowed(team, Kind::AllGather, None, blocks)
     }
 
     /// An [`all_to_all`](Self::all_to_all) of borrowed bytes.
@@ -41,9 +37,7 @@ impl Worker {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::AllToAll, input, output)
-        })
+        self.on_borrowed(team, Kind::AllToAll, Some(input), output)
     }
 
     /// An [`all_reduce`](Self::all_reduce) of borrowed numbers.
@@ -53,9 +47,7 @@ impl Worker {
         reduction: Reduction,
         numbers: &mut [N],
     ) -> Result<(), Error> {
-        let kind = Kind::AllReduce(reduction, N::SCALAR);
-        // SAFETY: the collective has ended before the borrow does.
-        self.collective_blocking(team, Call::in_place(team, kind, unsafe { lend(numbers) }))
+        self.all_reduce_bytes_blocking(team, (reduction, N::SCALAR), None, bytes_mut(numbers))
     }
 
     /// Returns when [`allocate_symmetric`](Self::allocate_symmetric) would complete.
@@ -78,9 +70,7 @@ impl Worker {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::Gather { root }, input, output)
-        })
+        self.on_borrowed(team, Kind::Gather { root }, Some(input), output)
     }
 
     /// A [`scatter`](Self::scatter) of borrowed bytes.
@@ -91,9 +81,7 @@ impl Worker {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::Scatter { root }, input, output)
-        })
+        self.on_borrowed(team, Kind::Scatter { root }, Some(input), output)
     }
 
     /// An [`all_gather_into`](Self::all_gather_into) of borrowed bytes.
@@ -103,9 +91,7 @@ impl Worker {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::AllGather, input, output)
-        })
+        self.on_borrowed(team, Kind::AllGather, Some(input), output)
     }
 
     /// An [`all_gather_uneven`](Self::all_gather_uneven) of borrowed bytes.
@@ -116,7 +102,7 @@ impl Worker {
         output: &mut [u8],
         lens: &[usize],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
+        self.uneven_blocking(team, input, output, |input, output| {
             Call::all_gather_uneven(team, input, output, lens)
         })
     }
@@ -130,7 +116,7 @@ impl Worker {
         output: &mut [u8],
         output_lens: &[usize],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
+        self.uneven_blocking(team, input, output, |input, output| {
             Call::all_to_all_uneven(team, (input, input_lens), (output, output_lens))
         })
     }
@@ -144,9 +130,13 @@ impl Worker {
         input: &[N],
         output: &mut [N],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::Reduce { root, how: (reduction, N::SCALAR) }, input, output)
-        })
+        self.reduce_bytes_blocking(
+            team,
+            root,
+            (reduction, N::SCALAR),
+            bytes(input),
+            bytes_mut(output),
+        )
     }
 
     /// An [`all_reduce_into`](Self::all_reduce_into) of borrowed numbers.
@@ -157,9 +147,8 @@ impl Worker {
         input: &[N],
         output: &mut [N],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::AllReduce(reduction, N::SCALAR), input, output)
-        })
+        let how = (reduction, N::SCALAR);
+        self.all_reduce_bytes_blocking(team, how, Some(bytes(input)), bytes_mut(output))
     }
 
     /// A [`reduce_scatter`](Self::reduce_scatter) of borrowed numbers.
@@ -170,41 +159,102 @@ impl Worker {
         input: &[N],
         output: &mut [N],
     ) -> Result<(), Error> {
-        self.between_blocking(team, input, output, |input, output| {
-            Call::between(team, Kind::ReduceScatter(reduction, N::SCALAR), input, output)
-        })
+        let how = (reduction, N::SCALAR);
+        self.reduce_scatter_bytes_blocking(team, how, bytes(input), bytes_mut(output))
     }
 
-    fn between_blocking<N: Number>(
+    /// For bindings, whose numbers have a type only at run time, and no alignment. With no `input` it works in place.
+    #[doc(hidden)]
+    pub fn all_reduce_bytes_blocking(
         &mut self,
         team: &Team,
-        input: &[N],
-        output: &mut [N],
-        call: impl FnOnce(Buffer, Buffer) -> Call,
+        (reduction, scalar): (Reduction, Scalar),
+        input: Option<&[u8]>,
+        output: &mut [u8],
     ) -> Result<(), Error> {
-        let input = Span::new(input.as_ptr().cast_mut().cast(), size_of_val(input));
-        // SAFETY: the collective only reads its input, and has ended before the borrows do.
-        let (input, output) = unsafe { (Buffer::borrowed(input), lend(output)) };
-        self.collective_blocking(team, call(input, output))
+        self.on_borrowed(team, Kind::AllReduce(reduction, scalar), input, output)
+    }
+
+    /// For bindings, likewise.
+    #[doc(hidden)]
+    pub fn reduce_bytes_blocking(
+        &mut self,
+        team: &Team,
+        root: usize,
+        how: (Reduction, Scalar),
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(), Error> {
+        self.on_borrowed(team, Kind::Reduce { root, how }, Some(input), output)
+    }
+
+    /// For bindings, likewise.
+    #[doc(hidden)]
+    pub fn reduce_scatter_bytes_blocking(
+        &mut self,
+        team: &Team,
+        (reduction, scalar): (Reduction, Scalar),
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(), Error> {
+        self.on_borrowed(team, Kind::ReduceScatter(reduction, scalar), Some(input), output)
     }
 
     #[inline(always)]
-    fn collective_blocking(&mut self, team: &Team, call: Call) -> Result<(), Error> {
+    fn on_borrowed(
+        &mut self,
+        team: &Team,
+        kind: Kind,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<(), Error> {
+        let (mut call, output) =
+            (Call::bare(kind, None), Span::new(output.as_mut_ptr(), output.len()));
+        // SAFETY: the collective has ended before the borrows do.
+        unsafe { call.borrow(team, input.map(Span::of), output) };
+        self.collective_blocking(team, &mut call)
+    }
+
+    fn uneven_blocking(
+        &mut self,
+        team: &Team,
+        input: &[u8],
+        output: &mut [u8],
+        call: impl FnOnce(Buffer, Buffer) -> Call,
+    ) -> Result<(), Error> {
+        let spans = [Span::of(input), Span::new(output.as_mut_ptr(), output.len())];
+        // SAFETY: the collective only reads its input, and has ended before the borrows do.
+        let [input, output] = spans.map(|span| unsafe { Buffer::borrowed(span) });
+        self.collective_blocking(team, &mut call(input, output))
+    }
+
+    /// The call is passed by reference, since moving it would take as long as a short meeting.
+    #[inline(always)]
+    fn collective_blocking(&mut self, team: &Team, call: &mut Call) -> Result<(), Error> {
         self.birth.check()?;
+        self.network.protocol.flush_batches();
         let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
-        match self.guests.teams.start_blocking(&mut self.network, team, call, polls) {
-            Some(request) => self.see_out(request).map(drop),
-            None => {
-                self.serve_at_tick();
-                Ok(())
-            }
+        if self.guests.teams.run_now(&mut self.network, team, call, polls) {
+            self.serve_at_tick();
+            return Ok(());
         }
+        self.see_collective_out(team, call)
+    }
+
+    #[inline(never)]
+    fn see_collective_out(&mut self, team: &Team, call: &mut Call) -> Result<(), Error> {
+        let call = std::mem::replace(call, Call::bare(Kind::Barrier, None));
+        let request = self.guests.teams.queue(&mut self.network, team, call, 0);
+        self.see_out(request).map(drop)
     }
 }
 
-/// # Safety
-/// The buffer must be dropped before the borrow ends.
-unsafe fn lend<N: Number>(numbers: &mut [N]) -> Buffer {
-    // SAFETY: the caller drops the buffer before the borrow ends, and any bytes make numbers.
-    unsafe { Buffer::borrowed(Span::new(numbers.as_mut_ptr().cast(), size_of_val(numbers))) }
+fn bytes<N: Number>(numbers: &[N]) -> &[u8] {
+    // SAFETY: a number has no padding.
+    unsafe { std::slice::from_raw_parts(numbers.as_ptr().cast(), size_of_val(numbers)) }
+}
+
+fn bytes_mut<N: Number>(numbers: &mut [N]) -> &mut [u8] {
+    // SAFETY: a number has no padding, and any bytes make one.
+    unsafe { std::slice::from_raw_parts_mut(numbers.as_mut_ptr().cast(), size_of_val(numbers)) }
 }

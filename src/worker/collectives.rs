@@ -232,12 +232,12 @@ impl Worker {
     ) -> (Option<Symmetric>, Request) {
         let options = options.into();
         let made = Symmetric::new(self, team, len, options);
-        let kind = Kind::Allocate { len, key: options.key };
+        let kind = Kind::allocation(len, options.key);
         let call = Call::bare(kind, made.as_ref().err().cloned());
         (made.ok(), self.collective(team, call, token))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn collective(&mut self, team: &Team, call: Call, token: u64) -> Request {
         if self.birth.is_inherited() {
             return self.refuse(call.into_buffer(), token);

@@ -133,9 +133,10 @@ fn a_disagreement_hangs_nobody_and_is_named_on_every_rank_by_the_next_barrier() 
             for ends in finish_many(ranks, 1) {
                 assert_fails(&ends[0], InvalidInput, "disagree");
             }
+            // A link that is full would hold a message back until its sender is next driven.
+            stir(ranks, 100);
             renew(ranks);
         }
-        stir(ranks, 100);
         Case::Sum { count: 100_000 }.run(ranks);
     }
 }

@@ -168,11 +168,9 @@ pub unsafe extern "C" fn selvedge_all_reduce_blocking(
     len: usize,
 ) -> c_int {
     with(worker, |state| {
-        let (reduction, scalar) = reduction(operation)?;
+        let how = reduction(operation)?;
         // SAFETY: the header's conventions.
-        let buffer = unsafe { lent(data, len, false) }?;
-        // Rust's blocking form needs the type at compile time, and aligned numbers.
-        let request = state.worker.all_reduce(team_of(team)?, reduction, scalar, buffer, 0);
-        Ok(state.worker.wait_for(request).result.map(drop)?)
+        let numbers = unsafe { bytes_mut(data, len) }?;
+        Ok(state.worker.all_reduce_bytes_blocking(team_of(team)?, how, None, numbers)?)
     })
 }

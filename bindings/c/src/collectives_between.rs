@@ -1,18 +1,17 @@
 //! Collectives from an input to an output.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
 
 use selvedge::{Buffer, Team};
 
-use crate::arguments::{array, lent};
-use crate::completions::selvedge_wait_for;
+use crate::arguments::{array, bytes, bytes_mut, lent};
 use crate::error::{Failed, Result};
 use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
 use crate::team::{selvedge_team_t, team_of};
-use crate::worker::{selvedge_worker_t, start};
+use crate::worker::{selvedge_worker_t, start, with};
 
+#[inline]
 pub(crate) fn check_apart(
     input: (*const c_void, usize),
     output: (*mut c_void, usize),
@@ -38,6 +37,17 @@ unsafe fn apart(
 }
 
 /// # Safety
+/// As for [`bytes`] and [`bytes_mut`].
+unsafe fn borrowed<'a>(
+    input: (*const c_void, usize),
+    output: (*mut c_void, usize),
+) -> Result<(&'a [u8], &'a mut [u8])> {
+    check_apart(input, output)?;
+    // SAFETY: the caller keeps both valid for `'a`, and they are apart.
+    unsafe { Ok((bytes(input.0, input.1)?, bytes_mut(output.0, output.1)?)) }
+}
+
+/// # Safety
 /// Unless it is null, `lens` must have a number for each rank, which stay as they are for `'a`.
 unsafe fn blocks<'a>(team: &Team, lens: *const usize, name: &'static str) -> Result<&'a [usize]> {
     // SAFETY: the caller keeps that many readable and unchanged.
@@ -51,18 +61,6 @@ fn total(lens: &[usize]) -> usize {
 /// The length of what only the root has.
 fn at(team: &Team, root: usize, len: usize) -> usize {
     if team.rank() == root { len } else { 0 }
-}
-
-fn to_its_end(
-    worker: Option<&selvedge_worker_t>,
-    start: impl FnOnce(Option<&mut selvedge_request_t>) -> c_int,
-) -> c_int {
-    let mut request = 0;
-    match start(Some(&mut request)) {
-        // SAFETY: no status is asked for.
-        0 => unsafe { selvedge_wait_for(worker, request, null_mut(), 0) },
-        failure => failure,
-    }
 }
 
 /// Gives `root` each rank's input, in their order. The inputs have one length, and only the root's
@@ -99,9 +97,13 @@ pub unsafe extern "C" fn selvedge_gather_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_gather(worker, team, root, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe {
+            borrowed((input, len), (output, at(team, root, len.saturating_mul(team.size()))))
+        }?;
+        Ok(state.worker.gather_blocking(team, root, input, output)?)
     })
 }
 
@@ -139,9 +141,13 @@ pub unsafe extern "C" fn selvedge_scatter_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_scatter(worker, team, root, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe {
+            borrowed((input, at(team, root, len.saturating_mul(team.size()))), (output, len))
+        }?;
+        Ok(state.worker.scatter_blocking(team, root, input, output)?)
     })
 }
 
@@ -175,9 +181,12 @@ pub unsafe extern "C" fn selvedge_all_gather_into_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_all_gather_into(worker, team, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { borrowed((input, len), (output, len.saturating_mul(team.size()))) }?;
+        Ok(state.worker.all_gather_into_blocking(team, input, output)?)
     })
 }
 
@@ -212,9 +221,14 @@ pub unsafe extern "C" fn selvedge_all_gather_uneven_blocking(
     output: *mut c_void,
     lens: *const usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_all_gather_uneven(worker, team, input, output, lens, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let lens = unsafe { blocks(team, lens, "lens") }?;
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { borrowed((input, lens[team.rank()]), (output, total(lens))) }?;
+        Ok(state.worker.all_gather_uneven_blocking(team, input, output, lens)?)
     })
 }
 
@@ -254,9 +268,16 @@ pub unsafe extern "C" fn selvedge_all_to_all_uneven_blocking(
     output: *mut c_void,
     output_lens: *const usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_all_to_all_uneven(worker, team, input, input_lens, output, output_lens, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        // SAFETY: the header's conventions.
+        let (input_lens, output_lens) = unsafe {
+            (blocks(team, input_lens, "input_lens")?, blocks(team, output_lens, "output_lens")?)
+        };
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { borrowed((input, total(input_lens)), (output, total(output_lens))) }?;
+        Ok(state.worker.all_to_all_uneven_blocking(team, input, input_lens, output, output_lens)?)
     })
 }
 
@@ -294,9 +315,12 @@ pub unsafe extern "C" fn selvedge_reduce_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_reduce(worker, team, root, operation, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        let how = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { borrowed((input, len), (output, at(team, root, len))) }?;
+        Ok(state.worker.reduce_bytes_blocking(team, root, how, input, output)?)
     })
 }
 
@@ -332,9 +356,12 @@ pub unsafe extern "C" fn selvedge_all_reduce_into_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_all_reduce_into(worker, team, operation, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        let how = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) = unsafe { borrowed((input, len), (output, len)) }?;
+        Ok(state.worker.all_reduce_bytes_blocking(team, how, Some(input), output)?)
     })
 }
 
@@ -371,8 +398,12 @@ pub unsafe extern "C" fn selvedge_reduce_scatter_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: the header's conventions, and the collective has ended when this returns.
-    to_its_end(worker, |request| unsafe {
-        selvedge_reduce_scatter(worker, team, operation, input, output, len, 0, request)
+    with(worker, |state| {
+        let team = team_of(team)?;
+        let how = reduction(operation)?;
+        // SAFETY: the header's conventions.
+        let (input, output) =
+            unsafe { borrowed((input, len.saturating_mul(team.size())), (output, len)) }?;
+        Ok(state.worker.reduce_scatter_bytes_blocking(team, how, input, output)?)
     })
 }

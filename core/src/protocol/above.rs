@@ -75,6 +75,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.notices.next_cancelled()
     }
 
+    /// The completion of an operation that the layer above has carried out at once.
+    #[inline(always)]
+    pub fn succeed_at_once(&mut self, token: u64, memory: M, status: &Status) -> Request {
+        self.requests.start_done(Queue::PROGRAM, token, memory, status)
+    }
+
     pub fn finish_delegated(&mut self, request: Request, result: Result<Status, Error>, memory: M) {
         if let Some(op) = self.requests.named_by(Peer::NONE, request.0, State::Delegated) {
             let record = &mut self.requests[op];
@@ -85,7 +91,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// Sends a short message on any channel, if it can leave now and wait in no batch.
-    #[inline]
+    #[inline(always)]
     pub fn put_unbatched(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
         let state = self.peers.get_mut(envelope.peer).filter(|state| !state.port.is_held());
         state.is_some_and(|state| state.put_whole(&envelope.status(bytes.len()), bytes, false))

@@ -35,7 +35,7 @@ pub use list::AccessList;
 use list::Notifying;
 pub use raise::Above;
 use raise::Raising;
-pub use receive::Target;
+pub use receive::{Attempt, Target};
 pub use survey::{Credit, Label, Pending, Unmatched};
 
 use crate::call::Calls;

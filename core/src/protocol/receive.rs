@@ -4,12 +4,12 @@ use super::Protocol;
 use super::send::check_channel;
 use crate::credit::cost;
 use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
-use crate::frame::{Header, flag};
+use crate::frame::{Header, flag, kind};
 use crate::handle::MessageId;
-use crate::link::Link;
+use crate::link::{Glance, Incoming, Link};
 use crate::matching::{Content, Pattern, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
-use crate::peer::Class;
+use crate::peer::{Class, PeerState};
 use crate::rendezvous::{Returned, Stripes, parse_rts};
 use crate::request::{Queue, Requests, Slot};
 use crate::{
@@ -22,6 +22,16 @@ pub enum Target<M> {
     Buffer(M),
     /// A new buffer of just the right length.
     Allocate,
+}
+
+/// How a [`try_receive`](Protocol::try_receive) has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Received,
+    /// Nothing has come, and another try would see it if it did.
+    Nothing,
+    /// Only a posted receive, and progress, can get the message.
+    NeedsReceive,
 }
 
 impl<M: Memory> Target<M> {
@@ -81,6 +91,63 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         };
         self.set_deadline_if_any(request, deadline);
         request
+    }
+
+    /// Shows `take` a peer's eager message where it lies, if it is unexpected or heads its link, and needs no
+    /// record. It is for the library's channels: no receive that wants the message may be posted.
+    /// The payload is readable during the call, though a peer may be changing it.
+    #[inline(always)]
+    pub fn try_receive(
+        &mut self,
+        selector: &Selector,
+        take: impl FnOnce(&Status, Span),
+    ) -> Attempt {
+        let pattern = &selector.pattern;
+        if !self.unexpected.is_empty()
+            && let Some(message) = self.unexpected.find(pattern)
+        {
+            let kept = &self.unexpected[message];
+            let Some(payload) = kept.payload() else { return Attempt::NeedsReceive };
+            take(&kept.status, payload);
+            self.note_match(message);
+            self.release_message(message);
+            return Attempt::Received;
+        }
+        let state = self.peers.get_mut(pattern.source).filter(|state| {
+            state.is_active() && state.lifecycle.may_deliver() && !self.raising.is_lending()
+        });
+        let Some(PeerState { peer, port, window, last_matched, .. }) = state else {
+            return Attempt::NeedsReceive;
+        };
+        let (header, payload) = match port.glance() {
+            Glance::Nothing => return Attempt::Nothing,
+            Glance::Frame => match port.peek() {
+                Incoming::Frame(header, payload) => (header, payload),
+                _ => return Attempt::NeedsReceive,
+            },
+            Glance::Raised | Glance::Unknown => return Attempt::NeedsReceive,
+        };
+        let (status, cost) = (header.status(*peer, payload.len()), cost(payload.len()));
+        if header.kind() != kind::EAGER || !pattern.matches(&status) || !window.has(cost) {
+            return Attempt::NeedsReceive;
+        }
+        take(&status, payload);
+        port.consume(header);
+        port.counters.count_received(Class::of_channel(status.channel), status.len);
+        *last_matched = self.unexpected.next_arrival();
+        self.unexpected.note_match(*last_matched);
+        window.spend(cost);
+        window.owe(cost);
+        if window.is_due() {
+            // The caller may make no progress before it next sends.
+            self.work(pattern.source.slot());
+        }
+        Attempt::Received
+    }
+
+    #[inline(always)]
+    pub fn has_unexpected(&self) -> bool {
+        !self.unexpected.is_empty()
     }
 
     /// Checks a receive whose record has its pattern, and looks for its message.

@@ -12,7 +12,7 @@ const POOL: usize = 1 << 20;
 impl Plan<'_> {
     pub(super) fn all_to_all(&mut self, batch: usize) {
         let layout = self.layout;
-        let block = self.call.len / layout.size();
+        let block = self.call.block_len;
         // Uneven blocks have no common length, and a leader does not know the others' lengths.
         let window = POOL.checked_div(block.saturating_mul(layout.widest.pow(2))).unwrap_or(0);
         if layout.host_count() > 1 && layout.widest > 1 && block <= LONGEST_POOLED && window > 0 {
@@ -33,8 +33,8 @@ impl Plan<'_> {
         let (size, me) = (layout.size(), layout.rank());
         for distance in distances {
             let (to, from) = ((me + distance) % size, (me + size - distance) % size);
-            self.steps.push(Step::Receive(from as u32, Piece::Data(call.block(layout, from))));
-            self.steps.push(Step::Send(to as u32, Piece::Source(call.source_block(layout, to))));
+            self.steps.push(Step::Receive(from as u32, Piece::Data(call.block(from))));
+            self.steps.push(Step::Send(to as u32, Piece::Source(call.source_block(to))));
         }
     }
 

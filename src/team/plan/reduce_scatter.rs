@@ -20,7 +20,7 @@ impl Plan<'_> {
         let place = layout.places(0..layout.host_of(me)).end + layout.seat_of(me);
         let behind = |steps: usize| layout.rank_at(place + size - steps);
         let term = |owner: u32| {
-            let start = self.call.block(layout, owner as usize).start;
+            let start = self.call.block(owner as usize).start;
             Piece::Source(start + bytes.start..start + bytes.end)
         };
         let half = |round: usize| Piece::Scratch(round % 2 * len..(round % 2 + 1) * len);

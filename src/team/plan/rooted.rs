@@ -67,7 +67,7 @@ impl Plan<'_> {
         }
         for distance in 1 + batch * WINDOW..size.min(1 + (batch + 1) * WINDOW) {
             let rank = (root + distance) % size;
-            self.steps.push(at_root(rank as u32, self.call.block(layout, rank)));
+            self.steps.push(at_root(rank as u32, self.call.block(rank)));
         }
         self.steps.extend((batch == 0).then_some(Step::KeepOwn));
         self.steps.extend((!self.steps.is_empty()).then_some(Step::Wait));

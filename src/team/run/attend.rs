@@ -1,26 +1,36 @@
 //! Makes the moves of a meeting, which compare the ranks' calls and carry a short payload.
+//!
+//! A message that this rank does not need is *owed*: a later collective checks it.
 
-use selvedge_core::Finished;
+use std::collections::VecDeque;
+
 use selvedge_core::memory::{Span, copy};
-use selvedge_transports::Network;
+use selvedge_core::{Attempt, Finished};
 
-use super::owed::Debt;
 use super::{Run, Transfer};
-use crate::team::Call;
 use crate::team::call::SHORT;
-use crate::team::channel::{self, Channel, Partner, QUEUE, Role};
+use crate::team::channel::{self, Channel, NOTICE, Partner, QUEUE, Role};
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::{self, Move, Needs};
+use crate::team::reduce::Operands;
+use crate::team::{Call, Reduction};
 use crate::worker::Protocol;
-use crate::{Buffer, Request};
+use crate::{Buffer, Request, Scalar, Status};
+
+/// A rank waits once a partner owes it this many messages, which bounds how far ahead it can be.
+/// They fit the credit that every peer has.
+const MOST_OWED: usize = 64;
+/// It looks for them only once there are this many, since a look at an empty ring is a cache miss.
+const OWED_AT_ONCE: usize = 16;
 
 /// One of this rank's moves.
-#[derive(Clone, Copy)]
 pub(super) struct Item {
     pub what: Move,
     pub partner: Partner,
     /// For the root that the team has had last.
     pub needs: Needs,
+    /// What the partner's owed messages have to say, oldest first.
+    pub owed: VecDeque<u64>,
 }
 
 pub(super) struct Minutes {
@@ -30,10 +40,14 @@ pub(super) struct Minutes {
     pub verdict: u64,
     /// The payload that rides along. It is the call's own, or lies in the staging space.
     pub carried: Span,
+    /// How two of them are merged. `None` if it is the root's, and is passed on as it is.
+    how: Option<(Reduction, Scalar)>,
     pub is_rooted: bool,
     pub has_plan: bool,
-    /// The last move's message: its verdict, and the length of what is in the landing space.
-    pub heard: Option<(u64, usize)>,
+    /// The move whose message a receive was last posted for.
+    awaited: usize,
+    /// That message, if it is in the landing space.
+    pub landed: Option<Status>,
 }
 
 impl Minutes {
@@ -41,18 +55,25 @@ impl Minutes {
         next: 0,
         verdict: 0,
         carried: Span::EMPTY,
+        how: None,
         is_rooted: false,
         has_plan: false,
-        heard: None,
+        awaited: 0,
+        landed: None,
     };
 
-    #[inline]
+    #[inline(always)]
     pub fn fault(&self) -> Option<Fault> {
         (self.verdict & IS_FAULT != 0).then_some(Fault(self.verdict))
     }
+
+    /// Whether only the moves that are needed wait for their messages.
+    #[inline(always)]
+    fn is_partial(&self) -> bool {
+        self.is_rooted && !self.has_plan
+    }
 }
 
-#[inline(always)]
 fn poll_for(protocol: &mut Protocol, request: Request, polls: u32) -> Option<Finished<Buffer>> {
     for _ in 0..polls {
         if let Some(finished) = protocol.take_success(QUEUE, request) {
@@ -67,49 +88,47 @@ fn poll_for(protocol: &mut Protocol, request: Request, polls: u32) -> Option<Fin
 
 impl Run {
     /// Whether a call would be only a meeting, and could start now.
-    #[inline]
+    #[inline(always)]
     pub fn can_meet_now(&self, call: &Call) -> bool {
-        self.calls.is_empty()
-            && self.health.is_good()
-            && !self.owed.holds_back(call)
-            && !call.has_plan(&self.members.layout)
+        self.calls.is_empty() && self.health.is_good() && !call.has_plan(&self.members.layout)
     }
 
-    /// Holds such a meeting for a caller that blocks, and polls `polls` times for each message.
-    /// It becomes an operation, whose request this gives, only if it does not succeed that way.
-    #[inline]
-    pub fn meet_now(
-        &mut self,
-        network: &mut Network<Buffer>,
-        call: Call,
-        polls: u32,
-    ) -> Option<Request> {
-        let protocol = &mut network.protocol;
-        protocol.flush_batches();
-        self.calls.push_back(call);
-        self.open_meeting();
-        while self.health.is_good() {
-            self.make_moves(protocol);
-            let finished = match &self.transfers[..] {
-                [] if self.meeting.fault().is_none() => {
-                    self.close(protocol);
-                    return None;
-                }
-                [only] => poll_for(protocol, only.request, polls),
-                _ => None,
-            };
-            let Some(finished) = finished else { break };
-            self.note(protocol, finished);
+    /// Holds such a meeting, and polls `polls` times for each message. True if the call has succeeded.
+    /// If not, it has begun, and `accept` has to take it over.
+    #[inline(always)]
+    pub fn meet_now(&mut self, protocol: &mut Protocol, call: &mut Call, polls: u32) -> bool {
+        self.open_meeting(call);
+        self.make_moves(protocol, polls);
+        if polls > 1 && !self.transfers.is_empty() {
+            self.poll_transfers(protocol, polls);
         }
-        let request = protocol.delegate(0, (self.channel.slot, self.count));
-        self.calls[0].request = Some(request);
-        self.advance(network);
-        Some(request)
+        let is_agreed = self.health.is_good() && self.meeting.fault().is_none();
+        // SAFETY: the meeting has ended, and the call gave those bytes to be carried.
+        let take = || unsafe { call.take(&self.members.layout, self.meeting.carried) };
+        if !(is_agreed && self.transfers.is_empty() && take().is_ok()) {
+            return false;
+        }
+        self.count_ended(protocol, true);
+        // SAFETY: no transfer is under way.
+        unsafe { call.conclude(&self.members.layout) };
+        true
     }
 
-    #[inline]
-    pub(super) fn open_meeting(&mut self) {
-        let (call, layout) = (&mut self.calls[0], &self.members.layout);
+    #[inline(never)]
+    fn poll_transfers(&mut self, protocol: &mut Protocol, polls: u32) {
+        while let [only] = self.transfers[..]
+            && let Some(finished) = poll_for(protocol, only.request, polls)
+        {
+            self.note(protocol, finished);
+            if self.health.is_good() {
+                self.make_moves(protocol, polls);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn open_meeting(&mut self, call: &mut Call) {
+        let layout = &self.members.layout;
         let (verdict, has_plan) = (call.signature(layout.rank()), call.has_plan(layout));
         if call.needs_staging() && self.staging.is_empty() {
             self.staging = vec![0; SHORT];
@@ -118,45 +137,49 @@ impl Run {
         // SAFETY: no transfer is under way, and the staging space is long enough if it is needed.
         let carried = unsafe { call.begin(layout, staging) };
         let root = call.root().map(|root| (root, call.kind.is_from_root()));
-        if let Some((rank, is_from_root)) = root.filter(|_| root != self.last_root && !has_plan) {
-            self.last_root = root;
-            for Item { what, partner, needs } in &mut self.moves {
-                *needs = meeting::needs(layout, (*what, partner.rank), rank, is_from_root);
-            }
+        if let Some(root) = root.filter(|_| root != self.last_root && !has_plan) {
+            self.find_needs(root);
         }
-        let is_rooted = root.is_some();
-        self.meeting = Minutes { next: 0, verdict, carried, is_rooted, has_plan, heard: None };
+        let (is_rooted, how) =
+            (root.is_some(), (!call.kind.is_from_root()).then(|| call.arithmetic()));
+        self.meeting = Minutes { verdict, carried, how, is_rooted, has_plan, ..Minutes::NONE };
         self.has_begun = true;
     }
 
-    /// Merges the last move's message, and goes on until it has made them all, or a receive has to wait.
-    /// No transfer of the meeting is under way.
-    #[inline(always)]
-    pub(super) fn make_moves(&mut self, protocol: &mut Protocol) {
-        self.merge();
-        let Minutes { is_rooted, has_plan, carried, .. } = self.meeting;
-        if is_rooted && let Some(fault) = self.meeting.fault() {
-            // Other ranks may have succeeded, and gone on.
-            return self.health.hear(fault);
+    #[inline(never)]
+    fn find_needs(&mut self, (root, is_from_root): (usize, bool)) {
+        self.last_root = Some((root, is_from_root));
+        for Item { what, partner, needs, .. } in &mut self.moves {
+            *needs =
+                meeting::needs(&self.members.layout, (*what, partner.rank), root, is_from_root);
         }
-        while let Some(&Item { what, partner, needs }) = self.moves.get(self.meeting.next) {
+    }
+
+    /// Goes on until it has made them all, or a receive has to wait. No transfer of the meeting is under way.
+    #[inline(never)]
+    pub(super) fn make_moves(&mut self, protocol: &mut Protocol, polls: u32) {
+        self.merge_landed();
+        if self.owed > 0 && self.meeting.next == 0 && !self.collect_owed(protocol, polls) {
+            return;
+        }
+        while let Some(item) = self.moves.get(self.meeting.next).filter(|_| self.health.is_good()) {
+            let Minutes { next, is_rooted, has_plan, carried, .. } = self.meeting;
+            let (what, partner) = (item.what, item.partner);
+            let needs = if self.meeting.is_partial() { item.needs } else { Needs::BOTH };
             self.meeting.next += 1;
-            let needs = if is_rooted && !has_plan { needs } else { Needs::BOTH };
-            match what {
-                Move::Take => {}
-                _ if needs.theirs && !(is_rooted && has_plan) => {
-                    self.say(protocol, partner, Role::Send, carried)
-                }
-                // A link is made only while both ranks are driven.
-                _ if has_plan || protocol.needs_link(partner.peer) => {
-                    self.say(protocol, partner, Role::Spare, Span::EMPTY)
-                }
-                _ => self.say(protocol, partner, Role::Unheeded, Span::EMPTY),
+            if what != Move::Take {
+                let (role, bytes) = match needs.theirs {
+                    true if is_rooted && has_plan => (Role::Spare, carried),
+                    true => (Role::Send, carried),
+                    false => (Role::Unheeded, Span::EMPTY),
+                };
+                self.say(protocol, partner, role, bytes);
             }
             match what {
                 Move::Give => {}
-                _ if needs.ours => return self.listen(protocol, partner, carried.len()),
-                _ => self.owe(protocol, partner),
+                _ if !needs.ours => self.owe(next),
+                _ if self.listen(protocol, next, polls) => {}
+                _ => return,
             }
         }
     }
@@ -167,72 +190,199 @@ impl Run {
         let to = channel::to(partner.peer, self.channel.tag, self.meeting.verdict);
         // SAFETY: the call or the staging space has the bytes.
         if !protocol.put_unbatched(&to, unsafe { bytes.as_slice() }) {
-            // SAFETY: it has them until the send has left `transfers`, and an unheeded one has none.
-            let request = self.channel.send(protocol, role, to, unsafe { Buffer::borrowed(bytes) });
-            if role != Role::Unheeded {
-                self.transfers.push(Transfer { request, partner, role });
-                if protocol.is_pending(request) {
-                    self.watch_for_notice(protocol);
-                }
+            self.queue_word(protocol, partner, role, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn queue_word(&mut self, protocol: &mut Protocol, partner: Partner, role: Role, bytes: Span) {
+        // A link is made only while both ranks are driven.
+        let is_first = role == Role::Unheeded && protocol.needs_link(partner.peer);
+        let role = if is_first { Role::Spare } else { role };
+        let to = channel::to(partner.peer, self.channel.tag, self.meeting.verdict);
+        // SAFETY: the bytes stay until the send has left `transfers`, and an unheeded one has none.
+        let request = self.channel.send(protocol, role, to, unsafe { Buffer::borrowed(bytes) });
+        protocol.use_above();
+        if role != Role::Unheeded {
+            self.transfers.push(Transfer { request, partner, role });
+            if protocol.is_pending(request) {
+                self.watch_for_notice(protocol);
             }
         }
     }
 
+    /// Merges a move's next message if that is at hand, straight from its link.
     #[inline(always)]
-    fn listen(&mut self, protocol: &mut Protocol, partner: Partner, len: usize) {
+    fn try_merge(&mut self, protocol: &mut Protocol, at: usize) -> Attempt {
+        let wanted = Channel::next_from(self.moves[at].partner.peer, self.channel.tag);
+        protocol.try_receive(
+            &wanted,
+            #[inline(always)]
+            // SAFETY: the protocol keeps the payload readable, and no send is using what is carried.
+            |status, payload| unsafe { self.merge(at, status, payload) },
+        )
+    }
+
+    /// True if a move's next message has been merged. Otherwise a receive is posted for it.
+    #[inline(always)]
+    fn listen(&mut self, protocol: &mut Protocol, at: usize, polls: u32) -> bool {
+        for _ in 0..if self.transfers.is_empty() { polls } else { 0 } {
+            match self.try_merge(protocol, at) {
+                Attempt::Received => return true,
+                Attempt::Nothing => std::hint::spin_loop(),
+                Attempt::NeedsReceive => break,
+            }
+        }
+        self.post_receive(protocol, at);
+        false
+    }
+
+    #[inline(never)]
+    fn post_receive(&mut self, protocol: &mut Protocol, at: usize) {
+        let (partner, len) = (self.moves[at].partner, self.meeting.carried.len());
         if self.landing.len() < len {
             self.landing = vec![0; len];
         }
-        // SAFETY: the landing space is left alone until the receive has ended, unless `len` is zero.
+        // SAFETY: the landing space is left alone until the receive has ended.
         let buffer = unsafe { Buffer::borrowed(Span::new(self.landing.as_mut_ptr(), len)) };
         let (wanted, role) = (Channel::next_from(partner.peer, self.channel.tag), Role::Receive);
         let request = self.channel.receive(protocol, role, wanted, buffer);
         self.transfers.push(Transfer { request, partner, role });
+        self.meeting.awaited = at;
     }
 
-    fn owe(&mut self, protocol: &mut Protocol, partner: Partner) {
-        let wanted = Channel::next_from(partner.peer, self.channel.tag);
-        let receive = self.channel.await_word(protocol, Role::Receive, wanted);
-        self.owed.add(Debt { receive, partner, signature: self.meeting.verdict });
-        protocol.use_above();
+    #[inline(always)]
+    fn owe(&mut self, at: usize) {
+        self.moves[at].owed.push_back(self.meeting.verdict);
+        self.owed += 1;
+    }
+
+    /// Checks owed messages before the first move. False if it has to wait for one. A call with no root
+    /// waits for all, so that its success shows that the ranks have agreed until then.
+    #[inline(always)]
+    fn collect_owed(&mut self, protocol: &mut Protocol, polls: u32) -> bool {
+        let has_news = protocol.has_unexpected();
+        for at in 0..self.moves.len() {
+            let Item { needs, owed, .. } = &self.moves[at];
+            let most = if needs.ours || !self.meeting.is_partial() { 0 } else { MOST_OWED - 1 };
+            let least = if has_news { 0 } else { OWED_AT_ONCE - 1 };
+            if owed.len() > most.min(least) && !self.collect_from(protocol, at, most, polls) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Takes those that are at hand, and waits until at most `most` are left.
+    #[inline(never)]
+    fn collect_from(
+        &mut self,
+        protocol: &mut Protocol,
+        at: usize,
+        most: usize,
+        polls: u32,
+    ) -> bool {
+        while self.health.is_good() && !self.moves[at].owed.is_empty() {
+            if self.moves[at].owed.len() <= most {
+                if self.try_merge(protocol, at) != Attempt::Received {
+                    break;
+                }
+            } else if !self.listen(protocol, at, polls) {
+                return false;
+            }
+        }
+        self.health.is_good()
     }
 
     /// For a rooted call whose plan has been carried out. If all that is left is an answer which this rank
     /// does not pass on, that is now owed.
-    pub(super) fn leave_early(&mut self) {
-        if let [Transfer { request, partner, role: Role::Receive }] = self.transfers[..]
+    pub(super) fn leave_early(&mut self, protocol: &mut Protocol) {
+        if let [Transfer { request, role: Role::Receive, .. }] = self.transfers[..]
             && self.meeting.next == self.moves.len()
+            && protocol.cancel_unmatched(request)
         {
-            self.owed.add(Debt { receive: request, partner, signature: self.meeting.verdict });
             self.transfers.clear();
+            self.owe(self.meeting.awaited);
         }
     }
 
-    /// What is wrong with the last move's message, if it has yet to be merged.
-    #[inline(always)]
-    pub(super) fn fault_heard(&self) -> Option<Fault> {
-        let (minutes, (word, len)) = (&self.meeting, self.meeting.heard?);
-        let ranks =
-            [self.members.layout.rank(), self.moves[minutes.next - 1].partner.rank as usize];
-        Fault::in_word(word, minutes.verdict, ranks)
-            .or_else(|| (len != minutes.carried.len()).then(|| Fault::mismatch(ranks[0], ranks[1])))
+    /// For a team that is breaking. A rank that has gone may have ended another collective than this one,
+    /// and that mistake is then the cause.
+    #[cold]
+    pub(super) fn review_meeting(&mut self, protocol: &mut Protocol) {
+        if let Some(status) = self.meeting.landed.take().filter(|_| self.meeting.fault().is_none())
+        {
+            let (at, word) = (self.meeting.awaited, status.immediate.unwrap_or(0));
+            if word != self.moves[at].owed.pop_front().unwrap_or(self.meeting.verdict) {
+                self.object(at, word, true, status.tag & NOTICE != 0);
+            }
+        }
+        let is_posted = self.transfers.iter().any(|transfer| transfer.role == Role::Receive);
+        for at in 0..if is_posted { 0 } else { self.moves.len() } {
+            while !self.moves[at].owed.is_empty()
+                && self.try_merge(protocol, at) == Attempt::Received
+            {}
+        }
     }
 
-    #[inline(always)]
-    fn merge(&mut self) {
-        let fault = self.fault_heard();
-        let (minutes, call) = (&mut self.meeting, &self.calls[0]);
-        let Some((word, len)) = minutes.heard.take() else { return };
-        if let Some(fault) = fault {
-            // The greatest fault wins, and one that has been passed on causes no mismatch.
-            minutes.verdict = minutes.fault().map_or(fault.0, |own| own.0.max(word));
-        } else if len == 0 {
-        } else if call.kind.is_from_root() || self.moves[minutes.next - 1].what == Move::Ask {
-            // SAFETY: both hold `len` bytes, no transfer is under way, and this is no broadcast's root.
-            unsafe { copy(self.landing.as_ptr(), minutes.carried.as_ptr(), len) };
-        } else {
-            // SAFETY: no transfer is under way, and it is no broadcast.
-            unsafe { call.combine(minutes.carried, Span::of(&self.landing[..len])) };
+    /// For a team that is spent, whose owed messages would otherwise hold credit for ever.
+    pub(super) fn discard_owed(&mut self, protocol: &mut Protocol) {
+        for Item { partner, owed, .. } in &mut self.moves {
+            for _ in owed.drain(..) {
+                let wanted = Channel::next_from(partner.peer, self.channel.tag);
+                self.channel.await_word(protocol, Role::Unheeded, wanted);
+            }
         }
+    }
+
+    /// No transfer of the meeting is under way.
+    #[inline(always)]
+    fn merge_landed(&mut self) {
+        if let Some(status) = self.meeting.landed.take() {
+            let payload = Span::of(&self.landing).part(0, status.len);
+            // SAFETY: the landing space is not changed meanwhile.
+            unsafe { self.merge(self.meeting.awaited, &status, payload) };
+        }
+    }
+
+    /// Takes in a move's next message. A long one's payload may have been cut short.
+    ///
+    /// # Safety
+    /// The payload must be readable, and no transfer may be using what is carried.
+    #[inline(always)]
+    unsafe fn merge(&mut self, at: usize, status: &Status, payload: Span) {
+        let (Minutes { verdict, carried, how, .. }, item) = (&self.meeting, &mut self.moves[at]);
+        let (word, owed) = (status.immediate.unwrap_or(0), item.owed.pop_front());
+        self.owed -= usize::from(owed.is_some());
+        let fits = owed.is_some() || status.len == carried.len() && payload.len() == status.len;
+        if word != owed.unwrap_or(*verdict) || !fits || status.tag & NOTICE != 0 {
+            return self.object(at, word, owed.is_some(), status.tag & NOTICE != 0);
+        }
+        match how.filter(|_| item.what != Move::Ask) {
+            _ if owed.is_some() || payload.is_empty() => {}
+            // SAFETY: the lengths are the same, and this is no broadcast's root.
+            None => unsafe { copy(payload.as_ptr(), carried.as_ptr(), payload.len()) },
+            Some((reduction, scalar)) => {
+                // SAFETY: likewise.
+                reduction.combine(scalar, unsafe { Operands::new(*carried, *carried, payload) })
+            }
+        }
+    }
+
+    /// A move's partner has not said what this rank did.
+    #[cold]
+    fn object(&mut self, at: usize, word: u64, was_owed: bool, is_notice: bool) {
+        let fault = match word & IS_FAULT != 0 || is_notice {
+            true => Fault(word),
+            false => {
+                Fault::mismatch(self.members.layout.rank(), self.moves[at].partner.rank as usize)
+            }
+        };
+        if is_notice || was_owed || self.meeting.is_rooted {
+            // With a root, some ranks may have succeeded and gone on.
+            return self.health.hear(fault);
+        }
+        // The greatest fault wins, and one that is being passed on causes no mismatch.
+        self.meeting.verdict = self.meeting.fault().map_or(fault.0, |own| own.0.max(word));
     }
 }

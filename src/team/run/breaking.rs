@@ -166,10 +166,7 @@ impl Run {
     }
 
     fn break_up(&mut self, network: &mut Network<Buffer>) {
-        // A rank that has gone may have ended a collective other than this one.
-        if let (None, Some(mistake)) = (self.meeting.fault(), self.fault_heard()) {
-            self.health.hear(mistake);
-        }
+        self.review_meeting(&mut network.protocol);
         if let Ok(Some(notice)) = network.protocol.probe_for(QUEUE, &self.channel.any_notice()) {
             self.health.hear(Fault(notice.immediate.unwrap_or(0)));
         }
@@ -189,7 +186,6 @@ impl Run {
         }
         self.flows.abandon(protocol);
         self.flows.keep_strays(protocol);
-        self.owed.forgive(protocol);
         for (Partner { rank, peer }, tag) in self.partners() {
             // The rank that is blamed may have lost only one link, but is not waited for.
             let is_blamed = rank as usize == fault.rank() && !fault.is_mistake();

@@ -136,7 +136,7 @@ impl Run {
             return all.into();
         };
         let (call, layout) = (&self.calls[0], &self.members.layout);
-        let block = |place| call.block(layout, layout.rank_at(place) as usize);
+        let block = |place| call.block(layout.rank_at(place) as usize);
         let mut blocks = places.clone().map(block).peekable();
         let adjoining = std::iter::from_fn(|| {
             let mut bytes = blocks.next()?;

@@ -9,7 +9,6 @@ mod blame;
 mod breaking;
 mod flows;
 mod follow;
-mod owed;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,7 +17,6 @@ use attend::Item;
 pub(super) use blame::Blame;
 use flows::Flows;
 use foldhash::HashMap;
-use owed::Owed;
 use selvedge_core::{Finished, NOBODY, status_of};
 use selvedge_transports::Network;
 
@@ -45,7 +43,7 @@ pub(super) struct Run {
     moves: Box<[Item]>,
     /// The root that the moves' needs are for, and whether the payload comes from it.
     last_root: Option<(usize, bool)>,
-    /// The partners of plans. A handle is kept, so that a link which ends is not made again.
+    /// The partners so far. A handle is kept, so that a link which ends is not made again.
     peers: HashMap<u32, Peer>,
     calls: VecDeque<Call>,
     /// Whether the first of them has.
@@ -63,10 +61,13 @@ pub(super) struct Run {
     staging: Vec<u8>,
     /// For a message of the meeting.
     landing: Vec<u8>,
-    owed: Owed,
+    /// How many messages the moves' partners owe in all.
+    owed: usize,
     plan: follow::Progress,
     /// Where a queued call's steps are written, to find its partners.
     draft: Vec<Step>,
+    /// The signature of the last call that was.
+    drafted: u64,
     /// They borrow the first call's buffer, and the scratch space.
     flows: Flows,
     scratch: Vec<u8>,
@@ -90,14 +91,16 @@ impl Run {
         let channel = Channel::new(secret, slot);
         let item = |(what, rank)| {
             let partner = Partner { rank, peer: peer_of(network, channel, members.address(rank)) };
-            Item { what, partner, needs: Needs::BOTH }
+            Item { what, partner, needs: Needs::BOTH, owed: VecDeque::new() }
         };
+        let moves: Box<[_]> = meeting::moves(&members.layout).into_iter().map(item).collect();
         Self {
-            moves: meeting::moves(&members.layout).into_iter().map(item).collect(),
+            peers: moves.iter().map(|it| (it.partner.rank, it.partner.peer)).collect(),
+            moves,
             members,
             channel,
             last_root: None,
-            peers: HashMap::default(),
+            drafted: 0,
             calls: VecDeque::new(),
             has_begun: false,
             count: 0,
@@ -107,7 +110,7 @@ impl Run {
             transfers: Vec::new(),
             staging: Vec::new(),
             landing: Vec::new(),
-            owed: Owed::default(),
+            owed: 0,
             plan: Default::default(),
             draft: Vec::new(),
             flows: Flows::new(channel),
@@ -120,6 +123,7 @@ impl Run {
     }
 
     /// The number of the next collective to be accepted, which is the same on every rank.
+    #[inline]
     pub fn next_number(&self) -> u64 {
         self.count + self.calls.len() as u64
     }
@@ -133,7 +137,6 @@ impl Run {
     pub fn is_spent(&self) -> bool {
         Arc::strong_count(&self.members) == 1
             && self.calls.is_empty()
-            && self.owed.is_empty()
             && self.watch.is_none()
             && !self.health.is_telling()
     }
@@ -141,15 +144,17 @@ impl Run {
     /// For a spent team, which is about to be dropped.
     pub fn retire(&mut self, protocol: &mut Protocol) {
         self.flows.keep_strays(protocol);
+        if !self.is_broken() {
+            self.discard_owed(protocol);
+        }
     }
 
     /// The ranks that the first call is waiting for.
     fn awaited(&self) -> impl Iterator<Item = Partner> {
-        let is_held_back = !self.has_begun && !self.calls.is_empty();
         let meeting = self.transfers.iter().map(|transfer| transfer.partner);
         // A plan's partner may itself be waiting for this rank's word in the meeting.
         let plan = self.flows.partners().filter(|_| self.transfers.is_empty());
-        meeting.chain(plan).chain(self.owed.oldest().filter(|_| is_held_back))
+        meeting.chain(plan)
     }
 
     pub fn survey(&self) -> TeamState {
@@ -175,8 +180,9 @@ impl Run {
 
     #[inline]
     pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>) {
-        if call.has_plan(&self.members.layout) {
-            let Self { members, peers, channel, draft, .. } = self;
+        let Self { members, peers, channel, draft, drafted, .. } = self;
+        let signature = || call.signature(members.layout.rank());
+        if call.has_plan(&members.layout) && std::mem::replace(drafted, signature()) != *drafted {
             Plan { layout: &members.layout, call: &call, steps: draft }.partners(|rank| {
                 peers
                     .entry(rank)
@@ -194,7 +200,6 @@ impl Run {
                 _ if self.has_begun => {}
                 None => return,
                 Some(Call { request: None, .. }) => return self.give_up(network),
-                Some(call) if self.owed.holds_back(call) => return,
                 Some(_) => self.begin(),
             }
             if !self.proceed(&mut network.protocol) && self.health.is_good() {
@@ -206,7 +211,10 @@ impl Run {
 
     #[inline]
     fn begin(&mut self) {
-        self.open_meeting();
+        // The queue is set aside, so that the call is not moved.
+        let mut calls = std::mem::take(&mut self.calls);
+        self.open_meeting(&mut calls[0]);
+        self.calls = calls;
         if self.meeting.has_plan {
             self.open_plan(self.meeting.verdict);
         }
@@ -216,7 +224,7 @@ impl Run {
     #[inline]
     fn proceed(&mut self, protocol: &mut Protocol) -> bool {
         if self.transfers.is_empty() {
-            self.make_moves(protocol);
+            self.make_moves(protocol, 1);
         }
         if !self.health.is_good() || self.meeting.has_plan && !self.settle_plan(protocol) {
             return false;
@@ -244,7 +252,7 @@ impl Run {
         }
         let is_done = self.follow(protocol);
         if is_done && self.meeting.is_rooted {
-            self.leave_early();
+            self.leave_early(protocol);
         }
         is_done
     }
@@ -263,16 +271,13 @@ impl Run {
         if result.is_err() {
             self.flows.begin_era(protocol);
         }
-        self.unrooted += u64::from(!self.meeting.is_rooted);
         self.finish(protocol, result);
     }
 
     /// Ends the first call. Nothing of it is under way.
     #[inline]
     fn finish(&mut self, protocol: &mut Protocol, result: Result<(), Error>) {
-        (self.has_begun, self.count) = (false, self.count + 1);
-        self.stop_watching(protocol);
-        self.succeeded += u64::from(result.is_ok());
+        self.count_ended(protocol, result.is_ok());
         let Some(mut call) = self.calls.pop_front() else { return };
         if result.is_ok() {
             // SAFETY: no transfer is under way.
@@ -284,7 +289,15 @@ impl Run {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn count_ended(&mut self, protocol: &mut Protocol, has_succeeded: bool) {
+        (self.has_begun, self.count) = (false, self.count + 1);
+        self.unrooted += u64::from(self.health.is_good() && !self.meeting.is_rooted);
+        self.succeeded += u64::from(has_succeeded);
+        self.stop_watching(protocol);
+    }
+
+    #[inline(always)]
     fn stop_watching(&mut self, protocol: &mut Protocol) {
         if let Some(watch) = self.watch.take() {
             protocol.cancel(watch, ErrorKind::Cancelled);
@@ -324,16 +337,9 @@ impl Run {
                 self.health.hurry()
             }
             Role::Send | Role::Spare | Role::Receive => {
-                match self.transfers.iter().position(|transfer| transfer.request == request) {
-                    Some(at) => {
-                        let transfer = self.transfers.swap_remove(at);
-                        self.note_transfer(
-                            transfer,
-                            status.filter(|_| !is_notice),
-                            finished.result,
-                        );
-                    }
-                    None => self.note_debt(request, status),
+                if let Some(at) = self.transfers.iter().position(|it| it.request == request) {
+                    let transfer = self.transfers.swap_remove(at);
+                    self.note_transfer(transfer, status, finished.result);
                 }
             }
             _ => {}
@@ -348,26 +354,11 @@ impl Run {
         result: Result<Status, Error>,
     ) {
         match (transfer.role, status, result) {
-            (Role::Receive, Some(status), _) => {
-                self.meeting.heard = Some((status.immediate.unwrap_or(0), status.len));
-            }
+            (Role::Receive, Some(_), _) => self.meeting.landed = status,
             // A rank that has all that it needs may leave before it has said so.
             (Role::Send, _, Err(error)) if error.outcome() != Outcome::NotDone => {}
             (Role::Send | Role::Receive, None, Err(error)) => self.suspect(transfer.partner, error),
             _ => {}
-        }
-    }
-
-    /// A message that never comes breaks nothing: its rank is missed by a collective that needs it.
-    #[inline]
-    fn note_debt(&mut self, receive: Request, status: Option<Status>) {
-        if let (Some(debt), Some(status)) = (self.owed.take(receive), status) {
-            let ranks = [self.members.layout.rank(), debt.partner.rank as usize];
-            if let Some(fault) =
-                Fault::in_word(status.immediate.unwrap_or(0), debt.signature, ranks)
-            {
-                self.health.hear(fault);
-            }
         }
     }
 }
