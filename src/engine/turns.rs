@@ -14,7 +14,7 @@ use crate::{Buffer, Completion, Envelope, Error, Selector, Worker};
 
 /// The longest that a task polls before its executor's other tasks get their turn.
 const SLICE: Duration = Duration::from_micros(4);
-const POLLS_PER_LOOK: u32 = 4;
+const POLLS_PER_LOOK: u32 = 8;
 /// The longest that a worker goes unattended after its leader has stopped polling.
 const LEASE: Duration = Duration::from_millis(1);
 /// A waiter that led this lately is likely to be back.

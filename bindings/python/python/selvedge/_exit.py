@@ -1,4 +1,4 @@
-"""Closes the workers of a `multiprocessing` child, which may end without running exit handlers.
+"""Closes the workers of a child that `multiprocessing` has forked, which ends by `os._exit`.
 
 Its peers would otherwise see a failure, and could lose what it had sent.
 """
@@ -18,6 +18,8 @@ def close_workers_when_child_ends() -> None:
     if _arranged_in == os.getpid() or not multiprocessing or not multiprocessing.parent_process():
         return
     _arranged_in = os.getpid()
+    if multiprocessing.get_start_method() == "spawn":
+        return
     # The child waits for every thread that is no daemon, and so for this one.
     threading.Thread(target=_close_last, name="selvedge-exit", daemon=False).start()
 

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_void};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
-use pyo3::{ffi, intern};
+use pyo3::{IntoPyObjectExt, ffi, intern};
 use selvedge::Scalar;
 
 use super::Element;
@@ -43,7 +43,8 @@ struct DLManagedTensorVersioned {
 }
 
 pub struct Tensor {
-    pub capsule: Py<PyAny>,
+    /// Keeps the memory alive.
+    pub keeper: Py<PyAny>,
     pub start: *mut u8,
     pub len: usize,
     pub element: Element,
@@ -84,9 +85,22 @@ impl Tensor {
             item_size: bits / 8,
             is_contiguous,
             is_writable: flags & (READ_ONLY | IS_COPIED) == 0,
-            capsule: capsule.clone().unbind(),
+            keeper: keeper(object, &capsule)?,
         })
     }
+}
+
+/// The capsule, and for a PyTorch tensor what that leaves out. It holds only the tensor, whose
+/// storage an assignment to `data` would free, and it drops a lazy negation.
+fn keeper(object: &Bound<'_, PyAny>, capsule: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    let py = object.py();
+    let Some(storage) = object.getattr_opt(intern!(py, "untyped_storage"))? else {
+        return Ok(capsule.clone().unbind());
+    };
+    if object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+        return Err(invalid("the tensor's memory has the opposite sign; use its resolve_neg()"));
+    }
+    (capsule, storage.call0()?).into_py_any(py)
 }
 
 /// The tensor, and its flags.

@@ -3,33 +3,39 @@
 //! Releasing a view needs the interpreter's lock, for which a progress thread must never wait. So
 //! views that are dropped are queued, and the next call from Python releases them.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crossbeam_utils::atomic::AtomicCell;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use selvedge::Buffer;
 use smallvec::SmallVec;
 
 use super::{Use, View};
-use crate::host::lock;
 
-static RETURNED: Mutex<Vec<View>> = Mutex::new(Vec::new());
+/// It is only ever swapped, since a forked child could find a lock held for good.
+#[expect(clippy::box_collection, reason = "one word can be swapped without a lock")]
+static RETURNED: AtomicCell<Option<Box<Vec<View>>>> = AtomicCell::new(None);
 static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn release_returned(_: Python<'_>) {
-    // A forked child may find the lock held for good, so it is only tried.
-    if HAS_RETURNED.load(Relaxed)
-        && let Ok(mut returned) = RETURNED.try_lock()
-    {
-        HAS_RETURNED.store(false, Relaxed);
-        let views = std::mem::take(&mut *returned);
-        // A release can run any Python code, which may return more.
-        drop(returned);
-        drop(views);
+    if HAS_RETURNED.load(Relaxed) && HAS_RETURNED.swap(false, Acquire) {
+        drop(RETURNED.take());
     }
+}
+
+#[cold]
+fn give_back(mut views: Vec<View>) {
+    loop {
+        let mut all = RETURNED.take().unwrap_or_default();
+        all.append(&mut views);
+        // Another thread may have put some there meanwhile.
+        let Some(displaced) = RETURNED.swap(Some(all)) else { break };
+        views = *displaced;
+    }
+    HAS_RETURNED.store(true, Release);
 }
 
 #[derive(Default)]
@@ -90,9 +96,7 @@ impl Drop for Loans {
     #[inline]
     fn drop(&mut self) {
         if !self.0.is_empty() {
-            let mut returned = lock(&RETURNED);
-            returned.extend(self.0.drain(..));
-            HAS_RETURNED.store(true, Relaxed);
+            give_back(self.0.drain(..).collect());
         }
     }
 }

@@ -108,7 +108,7 @@ impl View {
     }
 
     fn of_tensor(object: &Bound<'_, PyAny>, purpose: Use) -> PyResult<Self> {
-        let dlpack::Tensor { capsule, start, len, element, item_size, is_contiguous, is_writable } =
+        let dlpack::Tensor { keeper, start, len, element, item_size, is_contiguous, is_writable } =
             dlpack::Tensor::of(object)?;
         if !is_contiguous {
             return Err(strided());
@@ -121,7 +121,7 @@ impl View {
             len,
             element,
             item_size,
-            _keeper: Keeper::Object(capsule),
+            _keeper: Keeper::Object(keeper),
         })
     }
 
