@@ -6,7 +6,6 @@ import inspect
 import logging
 import os
 import sys
-import threading
 
 import numpy as np
 import psutil
@@ -63,6 +62,7 @@ async def churn():
         far = await accepted.get()
         for end in near, far:
             await end.write(way)
+            await end.write(bytes(8000))
             await end.write(to_serialize(array))
         if way == 0:
             await asyncio.gather(near.close(), far.close())
@@ -71,30 +71,40 @@ async def churn():
             await far.close()
         elif way == 2:
             await near.read()
+            await near.read()
             read = asyncio.create_task(near.read())
             await asyncio.sleep(0)
             read.cancel()
             await asyncio.wait([read])
 
-    async def batch(count):
-        async with listen(LOOPBACK, accepted.put) as listener:
-            for number in range(count):
-                await use(listener.contact_address, number % 4)
+    async def batch(listener, count):
+        for number in range(count):
+            await use(listener.contact_address, number % 4)
 
-    def channels():
+    def left():
         gc.collect()
-        return sum(isinstance(it, Channel) for it in gc.get_objects())
+        channels = sum(isinstance(it, Channel) for it in gc.get_objects())
+        return channels, process.num_threads(), process.num_fds()
 
     process = psutil.Process()
-    await batch(100)
-    await until(lambda: channels() == 0 and threading.active_count() == 1)
-    threads, descriptors = process.num_threads(), process.num_fds()
-    memory = process.memory_info().rss
+    channels, threads, descriptors = left()
+    # This loop gets one descriptor, by which operations wake it.
+    at_rest = channels, threads, descriptors + 1
+    async with listen(LOOPBACK, accepted.put) as lasting:
+        # This comm keeps two workers and their link, and with them any message that is left over.
+        keeper = await connect(lasting.contact_address)
+        kept = await accepted.get()
+        await batch(lasting, 100)
+        await until(lambda: left()[0] == 2)
+        memory = process.memory_info().rss
+        await batch(lasting, 2000)
+        await until(lambda: left()[0] == 2)
+        print("grew", process.memory_info().rss - memory)
     for _ in range(20):
-        await batch(100)
-    await until(lambda: channels() == 0)
-    await until(lambda: process.num_threads() <= threads and process.num_fds() <= descriptors)
-    print("grew", process.memory_info().rss - memory)
+        async with listen(LOOPBACK, accepted.put) as brief:
+            await batch(brief, 4)
+    del keeper, kept
+    await until(lambda: left() == at_rest)
 
 
 def leave_a_cluster_open(processes):

@@ -60,8 +60,8 @@ def test_a_forked_child_connects_anew_and_leaves_its_parents_comms_alone(start):
 
 def test_thousands_of_comms_leave_no_threads_descriptors_or_messages(start):
     growth = int(start("dask_programs.py", "churn").finish().removeprefix("grew"))
-    # They wrote 400 MB, and read little of it.
-    assert growth < 16 << 20
+    # The short messages that nobody read come to 28 MB.
+    assert growth < 8 << 20
 
 
 @pytest.mark.parametrize("workers", ["processes", "threads"])

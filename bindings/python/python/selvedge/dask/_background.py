@@ -16,7 +16,7 @@ Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Background:
-    """Its thread runs while it is held or has tasks. Only `hold` takes a lock on its caller's."""
+    """Its thread runs while it is held or has tasks. Its calls take no lock."""
 
     def __init__(self) -> None:
         self.holds = 0

@@ -9,8 +9,9 @@ from distributed.comm.core import CommClosedError
 
 from .. import errors
 from .._native import Message, Operation, Peer, Status
-from . import _background, _wire
+from . import _wire
 from ._outbox import Outbox
+from ._workers import SharedWorker
 
 
 class Channel:
@@ -20,11 +21,14 @@ class Channel:
     receiving, in the background, until the peer's end comes or the link goes.
     """
 
-    def __init__(self, peer: Peer, tag: int, name: str) -> None:
+    def __init__(self, shared: SharedWorker, peer: Peer, tag: int, name: str) -> None:
+        """It takes over one use of `shared`."""
+        self._shared: SharedWorker | None = shared
+        self._background = shared.background
         self._peer = peer
         self._tag = tag
         self._name = name
-        self._release: _background.Work | None = None
+        self._outbox = Outbox(peer, tag, self._background)
         #: Why it has ended.
         self._reason: str | None = None
         self._is_reading = False
@@ -32,9 +36,6 @@ class Channel:
         self._next: Operation[Message] | None = peer.receive_async(tag)
         #: The receives of the bodies that `receive` is waiting for.
         self._filling: list[Operation[Status]] = []
-        self._background = _background.hold()
-        self._is_holding = True
-        self._outbox = Outbox(peer, tag, self._background)
 
     async def request(self, request: bytes) -> None:
         """Opens it from the side that connects."""
@@ -44,9 +45,9 @@ class Channel:
             self.abort(str(error))
         await self._read(_wire.ACCEPT)
 
-    def accept(self, name: str, release: _background.Work) -> None:
-        """Opens it from the side that listens. `release` runs once it is done with its worker."""
-        self._name, self._release = name, release
+    def accept(self, name: str) -> None:
+        """Opens it from the side that listens."""
+        self._name = name
         self._signal(_wire.ACCEPT)
 
     def transport(self) -> str | None:
@@ -140,11 +141,9 @@ class Channel:
         self._outbox.withdraw_bodies()
         if self._reason is None:
             self._end(reason)
-        if self._is_holding:
-            self._is_holding = False
-            if self._release is not None:
-                self._background.start(self._release)
-            self._background.release()
+        shared, self._shared = self._shared, None
+        if shared is not None:
+            shared.release()
 
     def abandon(self) -> None:
         """Aborts it from a finalizer, which may run on any thread, and inside any call."""

@@ -7,7 +7,6 @@ import contextvars
 import errno
 import inspect
 import ipaddress
-import logging
 import socket
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
@@ -18,12 +17,11 @@ from distributed.comm.utils import ensure_concrete_host
 
 from .. import errors
 from .._native import Message, Worker
-from . import _background, _wire
+from . import _wire
 from ._channel import Channel
 from ._comm import PREFIX, Comm
-from ._settings import has_key, make_worker, needs_encryption
-
-logger = logging.getLogger("distributed.comm.selvedge")
+from ._settings import has_key, needs_encryption
+from ._workers import SharedWorker, logger
 
 Handler: TypeAlias = Callable[[Comm], object]
 
@@ -58,15 +56,16 @@ class Listener(core.BaseListener):
 
     async def start(self) -> None:
         self.stop()
-        worker = make_worker(self._is_encrypted)
+        shared = SharedWorker(self._is_encrypted)
         try:
-            self._bound = await _listen(worker, self._host, self._port)
+            self._bound = await _listen(shared.worker, self._host, self._port)
             _check_reachable(self._bound[0])
         except BaseException:
-            worker.close()
+            shared.worker.stop_listening()
+            shared.release()
             raise
         self._has_key = has_key()
-        self._acceptor = _Acceptor(worker, self._welcome)
+        self._acceptor = _Acceptor(shared, self._welcome)
 
     def stop(self) -> None:
         acceptor, self._acceptor = self._acceptor, None
@@ -143,44 +142,32 @@ def _has_ipv6() -> bool:
 
 
 class _Acceptor:
-    """A worker that listens. It lives until it is stopped and its last comm has closed.
+    """Answers requests for comms, and refuses those that come after its stop.
 
-    Each listener has its own, since a worker closes all its ports at once and is not told which of
-    them a peer dialled.
+    Each listener has a worker of its own, since a worker closes all its ports at once and is not
+    told which of them a peer dialled.
     """
 
-    def __init__(self, worker: Worker, welcome: Callable[[Comm], None]) -> None:
-        self._worker = worker
+    def __init__(self, shared: SharedWorker, welcome: Callable[[Comm], None]) -> None:
+        self._shared = shared
         self._welcome = welcome
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
-        self._background = _background.hold()
         self._is_stopped = False
-        # Its comms, and itself while it listens. Only the background loop counts them.
-        self._users = 1
-        self._background.start(self._accept)
+        shared.background.start(self._accept)
 
     def stop(self) -> None:
         self._is_stopped = True
-        if not self._worker.closed:
-            self._worker.stop_listening()
-        self._background.start(self._release)
-        self._background.release()
-
-    async def _release(self) -> None:
-        self._users -= 1
-        if self._users == 0:
-            try:
-                await self._worker.close_async()
-            except errors.Error as error:
-                logger.info("A listener's last messages may be lost: %s", error)
+        self._shared.worker.stop_listening()
+        self._shared.release()
 
     async def _accept(self) -> None:
+        worker = self._shared.worker
         while True:
             try:
-                self._answer(await self._worker.receive_async(_wire.OPEN))
+                self._answer(await worker.receive_async(_wire.OPEN))
             except errors.Error as error:
-                if self._worker.closed or self._users == 0:
+                if worker.closed:
                     return
                 logger.info("A request for a comm was lost: %s", error)
 
@@ -188,7 +175,10 @@ class _Acceptor:
         if not request.immediate:
             logger.warning("Ignoring a message that is not a request for a Dask comm")
             return
-        channel = Channel(request.peer, request.immediate, "a new peer")
+        if not self._shared.acquire():
+            # The worker is closing, and so is the link that the peer waits on.
+            return
+        channel = Channel(self._shared, request.peer, request.immediate, "a new peer")
         try:
             peer, local = _wire.unpack_open(request.data)
         except _wire.Malformed as error:
@@ -198,8 +188,7 @@ class _Acceptor:
         if self._is_stopped:
             channel.abort()
             return
-        self._users += 1
-        channel.accept(PREFIX + peer, self._release)
+        channel.accept(PREFIX + peer)
         comm = Comm(channel, local, peer, deserialize=True)
         try:
             self._loop.call_soon_threadsafe(self._welcome, comm, context=self._context)
