@@ -29,6 +29,12 @@ async def ask(*addresses):
         await comm.close()
 
 
+async def wait_for_a_message(address):
+    comm = await connect(address)
+    print("connected by", comm.extra_info["transport"])
+    await comm.read()
+
+
 async def write_and_exit(address):
     comm = await connect(address)
     await comm.write(to_serialize(np.arange(1 << 20)))

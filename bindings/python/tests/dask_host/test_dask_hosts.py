@@ -12,7 +12,7 @@ NEAR, FAR = "10.9.0.1", "10.9.0.2"
 PROGRAMS = "dask_programs.py"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def hosts():
     """For each host, the command that runs a program there."""
 
@@ -97,3 +97,15 @@ def test_without_a_key_only_loopback_is_served(hosts, start):
     assert "has no key, so it serves loopback only" in stranger.finish(1)
     assert "ALLOW_KEYLESS" not in stranger.output
     assert f"cannot listen on {NEAR} without a key" in named.finish(1)
+
+
+def test_a_host_that_falls_silent_closes_its_comms(hosts, start):
+    near, far = hosts
+    settings = {"SELVEDGE_KEY": KEY, "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "2s"}
+    start(PROGRAMS, "serve", f"selvedge://{NEAR}:7000", inside=near, **settings)
+    reader = start(
+        PROGRAMS, "wait_for_a_message", f"selvedge://{NEAR}:7000", inside=far, **settings
+    )
+    assert "shm" not in reader.line_with("connected by")
+    subprocess.run([*near, "ip", "link", "set", "wire", "down"], check=True)
+    assert f"CommClosedError: the comm with selvedge://{NEAR}:7000 is closed" in reader.finish(1)

@@ -8,10 +8,12 @@ import socket
 import ssl
 
 import pytest
-from dask_support import KEY, LOOPBACK, cannot_run, echo, in_loop, need
+from dask_support import KEY, LOOPBACK, cannot_run, echo, in_loop, need, pair
 
 need("distributed")
 
+import dask
+import psutil
 from distributed import Client, Scheduler, Security, Worker
 from distributed.comm import (
     CommClosedError,
@@ -22,6 +24,7 @@ from distributed.comm import (
     resolve_address,
 )
 from distributed.comm.registry import get_backend
+from selvedge.dask._settings import make_worker
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
@@ -43,6 +46,25 @@ def test_addresses_are_read_as_tcps_are():
     assert get_address_host_port("selvedge://[::1]:80") == ("::1", 80)
     assert resolve_address("selvedge://localhost:80") == "selvedge://127.0.0.1:80"
     assert get_local_address_for("selvedge://127.0.0.1:80") == "selvedge://127.0.0.1"
+
+
+def test_dasks_tcp_timeout_holds_unless_selvedge_has_its_own(monkeypatch):
+    with dask.config.set({"distributed.comm.timeouts.tcp": "2m"}):
+        for own, expected in ("", "120"), ("5s", "5s"):
+            monkeypatch.setenv("SELVEDGE_PEER_TIMEOUT", own)
+            with make_worker(is_encrypted=False) as worker:
+                assert worker.settings["SELVEDGE_PEER_TIMEOUT"] == expected
+
+
+@in_loop
+async def test_a_cluster_without_a_key_opens_no_port_beyond_loopback():
+    def ports():
+        sockets = psutil.Process().net_connections("tcp")
+        return {it.laddr for it in sockets if it.status == psutil.CONN_LISTEN}
+
+    before = ports()
+    async with pair():
+        assert {it.ip for it in ports() - before} == {"127.0.0.1"}
 
 
 @in_loop

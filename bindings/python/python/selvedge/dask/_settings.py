@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
+
+import dask.config
+from dask.utils import parse_timedelta
 
 from .._native import Worker
+
+#: The seconds that `SELVEDGE_PEER_TIMEOUT` can be.
+_SHORTEST: Final = 2
+_LONGEST: Final = 24 * 3600
 
 
 def needs_encryption(address: str, connection_args: Mapping[str, Any]) -> bool:
@@ -32,6 +39,12 @@ def make_worker(is_encrypted: bool) -> Worker:
     settings = {"allow_keyless": "off"}
     if is_encrypted:
         settings["encryption"] = "required"
+    if not has_key():
+        # No other host could get in, so the worker's own port need not face the network.
+        settings["devices"] = "lo"
+    if not os.environ.get("SELVEDGE_PEER_TIMEOUT"):
+        seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
+        settings["peer_timeout"] = str(min(max(int(seconds), _SHORTEST), _LONGEST))
     return Worker(**settings)
 
 
