@@ -11,6 +11,7 @@ from .. import errors
 from .._native import Operation
 from . import profiling, tensors
 from .group import Group
+from .tensors import Memory
 from .work import Step, Work, run_steps
 
 NO_TIME = timedelta()
@@ -36,23 +37,13 @@ class Call:
         self._operations: list[Operation[None]] = []
         self._steps: list[Step] = []
 
-    def output(self, tensor: Tensor, *, is_read: bool = False) -> Tensor:
-        """Memory for the team to write. It is the tensor's own, unless that is strided."""
-        if tensors.is_plain(tensor):
-            return tensors.packed(tensor)
-        buffer = tensors.packed(tensor) if is_read else tensors.empty(tensor, tensor.numel())
-        self.then(partial(tensors.unpack, buffer, [tensor]))
-        return buffer
-
-    def outputs(self, parts: Sequence[Tensor], *, is_read: bool = False) -> Tensor:
-        """The same for several tensors, end to end."""
-        if len(parts) == 1:
-            return self.output(parts[0], is_read=is_read)
-        tensors.check_alike(parts)
-        count = sum(part.numel() for part in parts)
-        buffer = tensors.joined(parts) if is_read else tensors.empty(parts[0], count)
+    def output(self, *parts: Tensor, is_read: bool = False) -> Memory:
+        """Their memory end to end, for the team to write. One plain tensor is written in place."""
+        if len(parts) == 1 and tensors.is_plain(parts[0]):
+            return Memory(parts[0])
+        buffer = tensors.joined(parts) if is_read else tensors.room_for(parts)
         self.then(partial(tensors.unpack, buffer, parts))
-        return buffer
+        return Memory(buffer)
 
     def then(self, step: Step) -> None:
         self._steps.append(step)

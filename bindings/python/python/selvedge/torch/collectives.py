@@ -9,7 +9,7 @@ from torch._C import _distributed_c10d as c10d
 from . import reductions, sparse
 from .call import Call
 from .group import Group
-from .tensors import check_alike, joined, only, packed
+from .tensors import check_alike, only, source
 from .work import Work
 
 
@@ -28,7 +28,7 @@ class Collectives:
     def broadcast(self, tensors: list[Tensor], opts: c10d.BroadcastOptions) -> Work | None:
         call = Call(self._group, "broadcast", tensors, opts)
         tensor, root = only(tensors), opts.rootRank
-        call.run("broadcast", packed(tensor) if self._is(root) else call.output(tensor), root)
+        call.run("broadcast", source(tensor) if self._is(root) else call.output(tensor), root)
         return call.end(tensors)
 
     def allreduce(self, tensors: list[Tensor], opts: c10d.AllreduceOptions) -> Work | None:
@@ -52,13 +52,13 @@ class Collectives:
             by_type.setdefault(tensor.dtype, []).append(tensor)
         for parts in by_type.values():
             op = reductions.name(opts.reduceOp, parts[0])
-            call.run("all_reduce", call.outputs(parts, is_read=True), op=op)
+            call.run("all_reduce", call.output(*parts, is_read=True), op=op)
         return call.end(tensors)
 
     def reduce(self, tensors: list[Tensor], opts: c10d.ReduceOptions) -> Work | None:
         call = Call(self._group, "reduce", tensors, opts)
         tensor, root = only(tensors), opts.rootRank
-        data = call.output(tensor, is_read=True) if self._is(root) else packed(tensor)
+        data = call.output(tensor, is_read=True) if self._is(root) else source(tensor)
         call.run("reduce", data, None, root, op=reductions.name(opts.reduceOp, tensor))
         return call.end(tensors)
 
@@ -93,7 +93,7 @@ class Collectives:
         call = Call(self._group, "all_gather", inputs, opts)
         for output, input in zip(outputs, inputs, strict=True):
             check_alike((output, input))
-            call.run("all_gather", packed(input), call.output(output))
+            call.run("all_gather", source(input), call.output(output))
         return call.end(outputs)
 
     def gather(
@@ -102,13 +102,13 @@ class Collectives:
         call = Call(self._group, "gather", inputs, opts)
         tensor, root = only(inputs), opts.rootRank
         parts = self._blocks_like(tensor, only(outputs)) if self._is(root) else []
-        call.run("gather", packed(tensor), call.outputs(parts) if parts else None, root)
+        call.run("gather", source(tensor), call.output(*parts) if parts else None, root)
         return call.end(parts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: c10d.GatherOptions) -> Work | None:
         call = Call(self._group, "gather", [input], opts)
         root = opts.rootRank
-        call.run("gather", packed(input), call.output(output) if self._is(root) else None, root)
+        call.run("gather", source(input), call.output(output) if self._is(root) else None, root)
         return call.end([output])
 
     def scatter(
@@ -117,7 +117,7 @@ class Collectives:
         tensor, root = only(outputs), opts.rootRank
         parts = self._blocks_like(tensor, only(inputs)) if self._is(root) else []
         call = Call(self._group, "scatter", parts, opts)
-        call.run("scatter", joined(parts) if parts else None, call.output(tensor), root)
+        call.run("scatter", source(*parts) if parts else None, call.output(tensor), root)
         return call.end(outputs)
 
     def reduce_scatter(
@@ -127,11 +127,11 @@ class Collectives:
         call = Call(self._group, "reduce_scatter", parts, opts)
         op = reductions.name(opts.reduceOp, tensor)
         if len(set(self._counts(parts))) == 1:
-            call.run("reduce_scatter", joined(parts), call.output(tensor), op=op)
+            call.run("reduce_scatter", source(*parts), call.output(tensor), op=op)
         else:
             for root, part in enumerate(parts):
                 out = call.output(tensor) if self._is(root) else None
-                call.run("reduce", packed(part), out, root, op=op)
+                call.run("reduce", source(part), out, root, op=op)
         return call.end(outputs)
 
     def reduce_scatter_single(
@@ -145,7 +145,7 @@ class Collectives:
         call = Call(self._group, "reduce_scatter", inputs, opts)
         for output, input in zip(outputs, inputs, strict=True):
             op = reductions.name(opts.reduceOp, input)
-            call.run("reduce_scatter", packed(input), call.output(output), op=op)
+            call.run("reduce_scatter", source(input), call.output(output), op=op)
         return call.end(outputs)
 
     def alltoall(
@@ -153,7 +153,7 @@ class Collectives:
     ) -> Work | None:
         call = Call(self._group, "all_to_all", inputs, opts)
         counts, out_counts = self._counts(inputs), self._counts(outputs)
-        data, out = joined(inputs), call.outputs(outputs)
+        data, out = source(*inputs), call.output(*outputs)
         call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
         return call.end(outputs)
 
@@ -167,7 +167,7 @@ class Collectives:
     ) -> Work | None:
         call = Call(self._group, "all_to_all", [input], opts)
         counts, out_counts = self._split(input, input_rows), self._split(output, output_rows)
-        data, out = packed(input), call.output(output)
+        data, out = source(input), call.output(output)
         call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
         return call.end([output])
 
@@ -175,7 +175,7 @@ class Collectives:
         counts = self._counts(parts)
         check_alike((parts[0], tensor))
         uneven = counts if len(set(counts)) > 1 else None
-        call.run("all_gather", packed(tensor), call.outputs(parts), counts=uneven)
+        call.run("all_gather", source(tensor), call.output(*parts), counts=uneven)
 
     def _is(self, rank: int) -> bool:
         return rank == self._group.rank

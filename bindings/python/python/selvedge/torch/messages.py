@@ -66,7 +66,7 @@ class Transfer(Work):
 def send(group: Group, tensor: Tensor, rank: int, tag: int) -> Work:
     peer = group.peer(rank)
     span = profiling.begin("send", [tensor])
-    operation = peer.send_async(tensors.packed(tensor), group.tag(rank, tag))
+    operation = peer.send_async(tensors.source(tensor), group.tag(rank, tag))
     return profiling.end_with(span, Transfer(group, "send", rank, operation, (), tensor))
 
 
@@ -80,5 +80,5 @@ def receive(group: Group, tensor: Tensor, rank: int | None, tag: int) -> Work:
     # A message may be shorter than the tensor, so even a copy starts with the tensor's values.
     buffer = tensors.packed(tensor)
     steps = [] if tensors.is_plain(tensor) else [partial(tensors.unpack, buffer, [tensor])]
-    operation = source.receive_into_async(buffer, group.tag(group.rank, tag))
+    operation = source.receive_into_async(tensors.Memory(buffer), group.tag(group.rank, tag))
     return profiling.end_with(span, Transfer(group, name, rank, operation, steps, tensor))

@@ -13,15 +13,15 @@ def all_reduce(call: Call, tensor: Tensor, reduction: str, ranks: int) -> None:
             "selvedge: all_reduce of sparse tensors only works with ReduceOp.SUM; use to_dense()"
         )
     own = tensor.detach().coalesce()
-    indices, values = tensors.packed(own.indices()), tensors.packed(own.values())
+    indices, values = own.indices(), own.values()
     counts = _agree(call, own, len(values), ranks)
 
     # An entry's indices are a row here, so that each rank's are one block.
     all_indices = indices.new_empty(sum(counts), own.sparse_dim())
     all_values = values.new_empty(sum(counts), *values.shape[1:])
-    for data, out in (indices.t().contiguous(), all_indices), (values, all_values):
+    for data, out in (indices.t(), all_indices), (values, all_values):
         row = out.shape[1:].numel()
-        call.run("all_gather", data, out, counts=[count * row for count in counts])
+        call.run("all_gather", tensors.source(data), out, counts=[count * row for count in counts])
 
     def add_up() -> None:
         # PyTorch trusts indices that it is not asked to check, and these came from other ranks.

@@ -5,8 +5,21 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 _T = TypeVar("_T")
+
+
+class Memory:
+    """Lends a contiguous tensor. Its own `__dlpack__` takes longer than a short all-reduce."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, max_version: object = None) -> object:
+        return to_dlpack(self._tensor)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -17,21 +30,24 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def packed(tensor: Tensor) -> Tensor:
-    """Its values, in its own memory if that is plain."""
-    if not is_plain(tensor):
-        return tensor.detach().contiguous()
-    return tensor.detach() if tensor.requires_grad else tensor
+    return tensor if is_plain(tensor) else tensor.detach().contiguous()
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
     if len(parts) == 1:
         return packed(parts[0])
     check_alike(parts)
-    return torch.cat([packed(part).view(-1) for part in parts])
+    return torch.cat([part.detach().reshape(-1) for part in parts])
 
 
-def empty(like: Tensor, count: int) -> Tensor:
-    return torch.empty(count, dtype=like.dtype, device="cpu")
+def source(*parts: Tensor) -> Memory:
+    """Their values end to end, for the worker to read. One plain tensor is not copied."""
+    return Memory(joined(parts))
+
+
+def room_for(parts: Sequence[Tensor]) -> Tensor:
+    check_alike(parts)
+    return torch.empty(sum(part.numel() for part in parts), dtype=parts[0].dtype, device="cpu")
 
 
 def unpack(buffer: Tensor, parts: Sequence[Tensor]) -> None:
