@@ -197,7 +197,8 @@ def test_sparse_tensors_add_up(rank):
         tensor = of(rank).to_sparse(sparse_dim)
         if work := dist.all_reduce(tensor, async_op=async_op):
             assert work.get_future().wait()[0] is tensor
-        same(tensor.to_dense(), total([of(it) for it in RANKS]))
+        tensor.values().mul_(2)
+        same(tensor.to_dense(), 2 * total([of(it) for it in RANKS]))
     with pytest.raises(ValueError, match="differ in shape"):
         dist.all_reduce(torch.ones(rank + 1).to_sparse())
 

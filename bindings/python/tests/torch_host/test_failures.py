@@ -105,6 +105,8 @@ def test_a_timeout_breaks_only_its_group(rank):
         # Rank 0 had come to the first, so that one may still pass on rank 1.
         dist.barrier(group)
         dist.barrier(group)
+    states = [dist.get_backend_impl(it).get_error().name for it in (None, group)]
+    assert states == ["SUCCESS", "COMM_ERROR"]
 
 
 @on_ranks(1, backend=None)

@@ -1,8 +1,9 @@
 """Making and destroying groups."""
 
+from datetime import timedelta
 from pathlib import Path
 
-from .ranks import dist, init, on_ranks, same, torch
+from .ranks import dist, init, on_ranks, same, store, torch
 
 
 def resources():
@@ -57,6 +58,24 @@ def test_subgroups_come_about_in_every_way(rank):
 
     if rank > 0:
         assert sum_of_ranks(dist.new_group([1, 2, 3], use_local_synchronization=True)) == 6
+
+
+@on_ranks(2, backend=None)
+def test_groups_that_were_formed_apart_can_merge(rank):
+    dist.init_process_group("selvedge", store=dist.HashStore(), rank=0, world_size=1)
+    merged = dist.group.WORLD.merge_remote_group(store(), 2, timedelta(seconds=60), "merged")
+    merged.allreduce([tensor := torch.tensor(rank + 1)]).wait()
+    assert tensor.item() == 3
+    merged.shutdown()
+
+
+@on_ranks(2, backend=None)
+def test_a_group_may_be_bound_to_the_cpu(rank):
+    cpu = torch.device("cpu", 0)
+    dist.init_process_group("selvedge", store=store(), rank=rank, world_size=2, device_id=cpu)
+    alone = dist.new_group([1])
+    assert rank == 0 or sum_of_ranks(alone) == 1
+    assert sum_of_ranks() == 1
 
 
 @on_ranks(2, backend="gloo")

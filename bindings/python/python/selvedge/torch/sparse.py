@@ -24,11 +24,13 @@ def all_reduce(call: Call, tensor: Tensor, reduction: str, ranks: int) -> None:
         call.run("all_gather", tensors.source(data), out, counts=[count * row for count in counts])
 
     def add_up() -> None:
-        # PyTorch trusts indices that it is not asked to check, and these came from other ranks.
-        entries = torch.sparse_coo_tensor(
-            all_indices.t(), all_values, own.shape, device="cpu", check_invariants=True
-        )
-        tensor.copy_(entries.coalesce())
+        # The tensor gets new parts, which must be of its own kind for later updates in place.
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            # PyTorch trusts indices that it is not asked to check, and these came from other ranks.
+            entries = torch.sparse_coo_tensor(
+                all_indices.t(), all_values, own.shape, device="cpu", check_invariants=True
+            )
+            tensor.copy_(entries.coalesce())
 
     call.then(add_up)
 
