@@ -93,9 +93,9 @@ async def churn():
         return channels, process.num_threads(), process.num_fds()
 
     process = psutil.Process()
-    channels, threads, descriptors = left()
-    # This loop gets one descriptor, by which operations wake it.
-    at_rest = channels, threads, descriptors + 1
+    _, threads, descriptors = left()
+    # This loop gets one descriptor, by which operations wake it. Two closed comms are kept.
+    at_rest = 2, threads, descriptors + 1
     async with listen(LOOPBACK, accepted.put) as lasting:
         # This comm keeps two workers and their link, and with them any message that is left over.
         keeper = await connect(lasting.contact_address)
@@ -109,7 +109,8 @@ async def churn():
     for _ in range(20):
         async with listen(LOOPBACK, accepted.put) as brief:
             await batch(brief, 4)
-    del keeper, kept
+    keeper.abort()
+    await kept.close()
     await until(lambda: left() == at_rest)
 
 

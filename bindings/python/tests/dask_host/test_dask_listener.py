@@ -3,7 +3,9 @@
 # ruff: noqa: E402
 
 import asyncio
+import contextlib
 import errno
+import random
 import socket
 import ssl
 
@@ -40,6 +42,14 @@ async def ask(address, message="hello", **options):
 
 async def connect_once(address):
     return await get_backend("selvedge").get_connector().connect(address.split("://")[1])
+
+
+def fixed_port():
+    """A free port below those that the kernel hands out, so that it stays free."""
+    for port in random.sample(range(10_000, 30_000), 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def test_addresses_are_read_as_tcps_are():
@@ -98,8 +108,8 @@ async def test_listeners_in_one_process_stop_apart_and_their_comms_go_on():
 
 @in_loop
 async def test_a_port_is_free_after_a_stop_and_a_connect_waits_for_its_next_listener():
-    async with listen(LOOPBACK, echo) as listener:
-        address = listener.contact_address
+    address = f"{LOOPBACK}:{fixed_port()}"
+    async with listen(address, echo):
         old = await connect(address)
     asking = asyncio.create_task(ask(address))
     await asyncio.sleep(0.05)

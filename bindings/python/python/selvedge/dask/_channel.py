@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from distributed.comm.core import CommClosedError
 
@@ -52,7 +53,7 @@ class Channel:
 
     def transport(self) -> str | None:
         with contextlib.suppress(errors.Error):
-            if path := self._peer.path():
+            if self._reason is None and (path := self._peer.path()):
                 return path.transport
         return None
 
@@ -138,12 +139,15 @@ class Channel:
 
     def abort(self, reason: str = "this side aborted it") -> None:
         """Short messages still go. Dask relies on that, as when it replies and then aborts."""
+        if self._shared is None:
+            return
         self._outbox.withdraw_bodies()
         if self._reason is None:
             self._end(reason)
-        shared, self._shared = self._shared, None
-        if shared is not None:
-            shared.release()
+        self._shared.release()
+        self._shared = None
+        # Dask keeps closed comms, and these would keep a closed worker's last descriptors.
+        del self._peer, self._outbox
 
     def abandon(self) -> None:
         """Aborts it from a finalizer, which may run on any thread, and inside any call."""
@@ -166,20 +170,21 @@ class Channel:
                 with contextlib.suppress(errors.Error):
                     has_peer_ended |= receive.wait().immediate == _wire.END
         if not has_peer_ended:
-            self._background.start(self._drain)
+            self._background.start(partial(_drain, self._peer, self._tag))
 
     def _signal(self, kind: int) -> None:
         # If the link has gone, the posted receive says so.
         with contextlib.suppress(errors.Error):
             self._peer.send_async(b"", self._tag, immediate=kind)
 
-    async def _drain(self) -> None:
-        while True:
-            try:
-                status = await self._peer.receive_into_async(bytearray(), self._tag)
-            except (errors.Truncated, errors.Withdrawn):
-                continue
-            except errors.Error:
-                return
-            if status.immediate == _wire.END:
-                return
+
+async def _drain(peer: Peer, tag: int) -> None:
+    while True:
+        try:
+            status = await peer.receive_into_async(bytearray(), tag)
+        except (errors.Truncated, errors.Withdrawn):
+            continue
+        except errors.Error:
+            return
+        if status.immediate == _wire.END:
+            return

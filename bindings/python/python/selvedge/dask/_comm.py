@@ -35,7 +35,7 @@ class Comm(core.Comm):
 
     @property
     def extra_info(self) -> dict[str, str]:
-        """The transport in use, such as `shm`, while there is a link."""
+        """The transport in use, such as `shm`, while the comm is open."""
         transport = self._channel.transport()
         return {"transport": transport} if transport else {}
 
