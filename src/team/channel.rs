@@ -116,11 +116,10 @@ impl Channel {
         u64::from(self.slot) << 32 | role as u64
     }
 
+    /// The link may hold it in a batch.
     #[inline(never)]
     pub fn send(self, protocol: &mut Protocol, role: Role, to: Envelope, bytes: Buffer) -> Request {
-        let send = protocol.send_on(QUEUE, to, bytes, self.token(role));
-        protocol.flush_batches();
-        send
+        protocol.send_on(QUEUE, to, bytes, self.token(role))
     }
 
     #[inline(always)]

@@ -154,7 +154,7 @@ impl Teams {
             let status = status_of(NOBODY, call.output_len());
             return network.protocol.succeed_at_once(token, call.buffer, &status);
         }
-        self.queue(network, team, call, token)
+        self.queue(network, team, call, (token, 1))
     }
 
     /// Tries to carry a call out at once, polling `polls` times for each message. Unless that
@@ -180,7 +180,7 @@ impl Teams {
         network: &mut Network<Buffer>,
         team: &Team,
         mut call: Call,
-        token: u64,
+        (token, polls): (u64, u32),
     ) -> Request {
         let run = match self.run_of(team) {
             Ok(run) => run,
@@ -188,7 +188,9 @@ impl Teams {
         };
         let request = network.protocol.delegate(token, (team.slot as u32, run.next_number()));
         call.request = Some(request);
-        run.accept(call, network);
+        // A meeting that has begun has had its polls.
+        let polls = if call.has_plan(&run.members.layout) { polls } else { 1 };
+        run.accept(call, network, polls);
         self.serve(network);
         request
     }
@@ -217,7 +219,7 @@ impl Teams {
                 }
             }
             while let Some(slot) = self.stirred.pop() {
-                self.runs[slot].advance(network);
+                self.runs[slot].advance(network, 1);
                 if self.runs[slot].is_newly_broken() {
                     self.broken.push_front(slot);
                     self.unchecked += 1;

@@ -233,18 +233,24 @@ impl Worker {
     fn collective_blocking(&mut self, team: &Team, call: &mut Call) -> Result<(), Error> {
         self.birth.check()?;
         self.network.protocol.flush_batches();
-        let polls = if self.spin.is_reduced() { 1 } else { POLLS_FOR_PARTNER };
+        let is_crowded = self.spin.is_reduced() || self.network.has_neighbours();
+        let polls = if is_crowded { 1 } else { POLLS_FOR_PARTNER };
         if self.guests.teams.run_now(&mut self.network, team, call, polls) {
             self.serve_at_tick();
             return Ok(());
         }
-        self.see_collective_out(team, call)
+        self.see_collective_out(team, call, polls)
     }
 
     #[inline(never)]
-    fn see_collective_out(&mut self, team: &Team, call: &mut Call) -> Result<(), Error> {
+    fn see_collective_out(
+        &mut self,
+        team: &Team,
+        call: &mut Call,
+        polls: u32,
+    ) -> Result<(), Error> {
         let call = std::mem::replace(call, Call::bare(Kind::Barrier, None));
-        let request = self.guests.teams.queue(&mut self.network, team, call, 0);
+        let request = self.guests.teams.queue(&mut self.network, team, call, (0, polls));
         self.see_out(request).map(drop)
     }
 }

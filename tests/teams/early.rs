@@ -142,6 +142,20 @@ fn a_disagreement_hangs_nobody_and_is_named_on_every_rank_by_the_next_barrier() 
 }
 
 #[test]
+fn a_long_payload_is_received_past_the_messages_that_are_owed() {
+    for transports in ["shm", "tcp"] {
+        let ranks = &mut linked(transports, 3, ONE_HOST);
+        let cases =
+            [rooted(0, 12), rooted(1, 70_000), rooted(2, 12), rooted(2, 5000)].concat().repeat(20);
+        cases.iter().for_each(|case| _ = case.start_on(ranks));
+        for (ends, rank) in finish_many(ranks, cases.len()).into_iter().zip(&*ranks) {
+            ends.into_iter().zip(&cases).for_each(|(end, case)| case.check(&rank.team, end));
+        }
+        Case::Barrier.run(ranks);
+    }
+}
+
+#[test]
 fn two_roots_both_succeed_and_then_find_the_team_broken() {
     let ranks = &mut linked("shm", 2, ONE_HOST);
     for Rank { worker, team, .. } in ranks.iter_mut() {

@@ -10,9 +10,9 @@ fn reductions_need_neither_eager_fragments_nor_credit() {
     for (name, value) in settings {
         let context = builder("shm").force(name, value).force("linger", "0").build().unwrap();
         let mut ranks = ranks(&context, 3, ONE_HOST);
-        // The first has no links yet.
-        for case in
-            [Case::Sum { count: 300_001 }; 2].into_iter().chain(Case::all_between(3, 700_001))
+        // The last partners trade this one whole, in place.
+        (0..3).for_each(|_| Case::Sum { count: 60_000 }.run(&mut ranks));
+        for case in [Case::Sum { count: 300_001 }].into_iter().chain(Case::all_between(3, 700_001))
         {
             case.run(&mut ranks);
         }

@@ -116,6 +116,7 @@ impl Unexpected {
         }
     }
 
+    #[inline]
     pub fn arrivals(&self) -> u64 {
         self.arrivals
     }

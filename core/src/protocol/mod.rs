@@ -177,6 +177,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     }
 
     /// How many messages have arrived from all peers.
+    #[inline]
     pub fn arrivals(&self) -> u64 {
         self.unexpected.arrivals()
     }

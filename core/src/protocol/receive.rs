@@ -25,10 +25,10 @@ pub enum Target<M> {
 }
 
 /// How a [`try_receive`](Protocol::try_receive) has gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attempt {
     Received,
-    /// Nothing has come, and another try would see it if it did.
+    /// It has not come, and another try would see it if it did.
     Nothing,
     /// Only a posted receive, and progress, can get the message.
     NeedsReceive,
@@ -127,6 +127,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             },
             Glance::Raised | Glance::Unknown => return Attempt::NeedsReceive,
         };
+        if header.kind() == kind::CREDIT {
+            port.consume(header);
+            self.on_credit(pattern.source.slot(), header);
+            return Attempt::Nothing;
+        }
         let (status, cost) = (header.status(*peer, payload.len()), cost(payload.len()));
         if header.kind() != kind::EAGER || !pattern.matches(&status) || !window.has(cost) {
             return Attempt::NeedsReceive;

@@ -5,6 +5,11 @@ use std::ops::Range;
 use super::{Piece, Plan, REDUCED_AT_ONCE, Step, relatives};
 use crate::team::layout::Group;
 
+/// The last partners trade up to this much whole, and both reduce it. That saves a round, and fits a ring.
+const LONGEST_TRADED: usize = 256 << 10;
+/// Between hosts, a longer send is not over at once, and the reduction would have to wait for it.
+const LONGEST_TRADED_ABROAD: usize = 32 << 10;
+
 /// Which members of a group need the result of its reduction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Wanted {
@@ -51,8 +56,7 @@ impl Plan<'_> {
             self.steps.extend(served.map(|rank| Step::Receive(rank, whole)));
         } else {
             if let Some(rank) = companion {
-                self.fold(rank, bytes.clone(), terms);
-                self.steps.push(Step::Wait);
+                self.fold(rank, bytes.clone(), terms, None);
                 terms = Piece::Data;
             }
             self.halve(group, 1, bytes, terms, wanted);
@@ -61,7 +65,8 @@ impl Plan<'_> {
         self.steps.push(Step::Wait);
     }
 
-    fn fold(&mut self, from: u32, bytes: Range<usize>, terms: Terms) {
+    /// Reduces a partner's `bytes` into this rank's, and meanwhile sends it any that are `given`.
+    fn fold(&mut self, from: u32, bytes: Range<usize>, terms: Terms, given: Option<Range<usize>>) {
         let (own, into) = (terms(bytes.clone()), Piece::Data(bytes.clone()));
         let room = match own {
             Piece::Source(_) => into.clone(),
@@ -70,7 +75,8 @@ impl Plan<'_> {
                 Piece::Scratch(0..bytes.len())
             }
         };
-        self.steps.push(Step::Fold { from, own, into, room });
+        self.steps.extend(given.map(|bytes| Step::Send(from, terms(bytes))));
+        self.steps.extend([Step::Fold { from, own, into, room }, Step::Wait]);
     }
 
     /// Rabenseifner's algorithm: partners each reduce half, and later trade the results.
@@ -85,13 +91,17 @@ impl Plan<'_> {
         if bit == group.core() {
             return;
         }
+        let (partner, is_low) = (group.at(group.me ^ bit), group.me & bit == 0);
+        let most =
+            if self.layout.host_count() == 1 { LONGEST_TRADED } else { LONGEST_TRADED_ABROAD };
+        if 2 * bit == group.core() && wanted == Wanted::ByAll && bytes.len() <= most {
+            return self.fold(partner, bytes.clone(), terms, Some(bytes));
+        }
         let width = self.call.arithmetic().1.size();
         let middle = bytes.start + bytes.len() / width / 2 * width;
         let (low, high) = (bytes.start..middle, middle..bytes.end);
-        let (partner, is_low) = (group.at(group.me ^ bit), group.me & bit == 0);
         let (mine, theirs) = if is_low { (low, high) } else { (high, low) };
-        self.fold(partner, mine.clone(), terms);
-        self.steps.extend([Step::Send(partner, terms(theirs.clone())), Step::Wait]);
+        self.fold(partner, mine.clone(), terms, Some(theirs.clone()));
         self.halve(group, 2 * bit, mine.clone(), Piece::Data, wanted);
         if wanted == Wanted::ByAll || group.me < bit {
             self.steps.push(Step::Receive(partner, Piece::Data(theirs)));

@@ -34,7 +34,8 @@ impl Plan<'_> {
         for distance in distances {
             let (to, from) = ((me + distance) % size, (me + size - distance) % size);
             self.steps.push(Step::Receive(from as u32, Piece::Data(call.block(from))));
-            self.steps.push(Step::Send(to as u32, Piece::Source(call.source_block(to))));
+            let block = call.source_block(to);
+            self.steps.push(self.exchanging(block.len())(to as u32, Piece::Source(block)));
         }
     }
 

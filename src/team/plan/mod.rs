@@ -17,6 +17,8 @@ use super::{Call, Kind};
 const REDUCED_AT_ONCE: usize = 1 << 20;
 /// The most ranks or hosts that are sent to at once, and received from.
 const WINDOW: usize = 16;
+/// Where all ranks send at once, longer pieces would push their rings out of the caches.
+const LONGEST_IN_RING: usize = 256 << 10;
 /// A broadcast passes on one piece of this length while it receives the next.
 const RELAYED_AT_ONCE: usize = 256 << 10;
 
@@ -34,9 +36,12 @@ pub(super) enum Piece {
 #[derive(Clone)]
 pub(super) enum Step {
     Send(u32, Piece),
+    /// In one message, however long.
+    SendWhole(u32, Piece),
     Receive(u32, Piece),
     /// Receives numbers, and leaves their reduction with `own` in `into`. They land in `room` if they
-    /// cannot be read where they arrive, so that is not `own`. No piece is of blocks.
+    /// cannot be read where they arrive, so that is not `own`. No piece is of blocks. It may follow a send
+    /// of `into`, and is then the only one before the next wait.
     Fold {
         from: u32,
         own: Piece,
@@ -80,6 +85,7 @@ impl Plan<'_> {
             }
             for step in self.steps.iter() {
                 if let Step::Send(rank, _)
+                | Step::SendWhole(rank, _)
                 | Step::Receive(rank, _)
                 | Step::Fold { from: rank, .. } = step
                 {
@@ -111,6 +117,11 @@ impl Plan<'_> {
 
     fn segment(&self, most: usize, batch: usize) -> Option<Range<usize>> {
         Some(batch * most..self.call.len.min((batch + 1) * most)).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// How to send `len` bytes that are only copied, while every other rank does so too.
+    fn exchanging(&self, len: usize) -> fn(u32, Piece) -> Step {
+        if self.layout.size() > 2 && len > LONGEST_IN_RING { Step::SendWhole } else { Step::Send }
     }
 
     fn relay(&mut self, parent: Option<u32>, children: impl Iterator<Item = u32>, batch: usize) {
@@ -155,7 +166,8 @@ impl Plan<'_> {
         self.steps.push(Step::Wait);
     }
 
-    /// Bruck's algorithm: what each has doubles in every round, and no block comes twice.
+    /// What each has doubles in every round, and no block comes twice. A power of two pair off, so that their
+    /// pieces never wrap round. Other groups use Bruck's algorithm.
     fn share_blocks(
         &mut self,
         group: &Group<impl Fn(usize) -> u32>,
@@ -164,10 +176,14 @@ impl Plan<'_> {
         let Group { len, me, .. } = *group;
         for have in powers(2, len) {
             let blocks = |from: usize| Piece::Blocks(places(from..from + have.min(len - have)));
-            let (ahead, behind) = ((me + have) % len, (me + len - have) % len);
+            let (from, to, theirs, ours) = match len.is_power_of_two() {
+                true => (me ^ have, me ^ have, (me ^ have) / have * have, me / have * have),
+                false => ((me + have) % len, (me + len - have) % len, (me + have) % len, me),
+            };
+            let send = self.exchanging(self.call.len / len * have);
             self.steps.extend([
-                Step::Receive(group.at(ahead), blocks(ahead)),
-                Step::Send(group.at(behind), blocks(me)),
+                Step::Receive(group.at(from), blocks(theirs)),
+                send(group.at(to), blocks(ours)),
                 Step::Wait,
             ]);
         }

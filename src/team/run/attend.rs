@@ -4,18 +4,18 @@
 
 use std::collections::VecDeque;
 
+use selvedge_core::Attempt;
 use selvedge_core::memory::{Span, copy};
-use selvedge_core::{Attempt, Finished};
 
 use super::{Run, Transfer};
 use crate::team::call::SHORT;
-use crate::team::channel::{self, Channel, NOTICE, Partner, QUEUE, Role};
+use crate::team::channel::{self, Channel, NOTICE, Partner, Role};
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::{self, Move, Needs};
 use crate::team::reduce::Operands;
 use crate::team::{Call, Reduction};
 use crate::worker::Protocol;
-use crate::{Buffer, Request, Scalar, Status};
+use crate::{Buffer, Scalar, Status};
 
 /// A rank waits once a partner owes it this many messages, which bounds how far ahead it can be.
 /// They fit the credit that every peer has.
@@ -33,9 +33,11 @@ pub(super) struct Item {
     pub owed: VecDeque<u64>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Minutes {
-    /// The next move.
+    /// The move that is being made, and whether its message has been sent.
     next: usize,
+    has_said: bool,
     /// The signature that all who have been heard of share, or else a fault.
     pub verdict: u64,
     /// The payload that rides along. It is the call's own, or lies in the staging space.
@@ -44,7 +46,7 @@ pub(super) struct Minutes {
     how: Option<(Reduction, Scalar)>,
     pub is_rooted: bool,
     pub has_plan: bool,
-    /// The move whose message a receive was last posted for.
+    /// The move whose message was last looked for in vain.
     awaited: usize,
     /// That message, if it is in the landing space.
     pub landed: Option<Status>,
@@ -53,6 +55,7 @@ pub(super) struct Minutes {
 impl Minutes {
     pub const NONE: Self = Self {
         next: 0,
+        has_said: false,
         verdict: 0,
         carried: Span::EMPTY,
         how: None,
@@ -67,23 +70,10 @@ impl Minutes {
         (self.verdict & IS_FAULT != 0).then_some(Fault(self.verdict))
     }
 
-    /// Whether only the moves that are needed wait for their messages.
     #[inline(always)]
-    fn is_partial(&self) -> bool {
-        self.is_rooted && !self.has_plan
+    fn move_on(&mut self) {
+        (self.next, self.has_said) = (self.next + 1, false);
     }
-}
-
-fn poll_for(protocol: &mut Protocol, request: Request, polls: u32) -> Option<Finished<Buffer>> {
-    for _ in 0..polls {
-        if let Some(finished) = protocol.take_success(QUEUE, request) {
-            return Some(finished);
-        }
-        if !protocol.progress() {
-            std::hint::spin_loop();
-        }
-    }
-    protocol.take_success(QUEUE, request)
 }
 
 impl Run {
@@ -99,13 +89,10 @@ impl Run {
     pub fn meet_now(&mut self, protocol: &mut Protocol, call: &mut Call, polls: u32) -> bool {
         self.open_meeting(call);
         self.make_moves(protocol, polls);
-        if polls > 1 && !self.transfers.is_empty() {
-            self.poll_transfers(protocol, polls);
-        }
         let is_agreed = self.health.is_good() && self.meeting.fault().is_none();
         // SAFETY: the meeting has ended, and the call gave those bytes to be carried.
         let take = || unsafe { call.take(&self.members.layout, self.meeting.carried) };
-        if !(is_agreed && self.transfers.is_empty() && take().is_ok()) {
+        if !(is_agreed && self.has_met() && take().is_ok()) {
             return false;
         }
         self.count_ended(protocol, true);
@@ -114,16 +101,19 @@ impl Run {
         true
     }
 
-    #[inline(never)]
-    fn poll_transfers(&mut self, protocol: &mut Protocol, polls: u32) {
-        while let [only] = self.transfers[..]
-            && let Some(finished) = poll_for(protocol, only.request, polls)
-        {
-            self.note(protocol, finished);
-            if self.health.is_good() {
-                self.make_moves(protocol, polls);
-            }
-        }
+    #[inline(always)]
+    pub(super) fn has_met(&self) -> bool {
+        !self.has_moves() && self.transfers.is_empty()
+    }
+
+    /// Whether a receive has been posted whose message has yet to be merged.
+    pub(super) fn is_listening(&self) -> bool {
+        self.meeting.landed.is_some() || self.transfers.iter().any(|it| it.role == Role::Receive)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_moves(&self) -> bool {
+        self.meeting.next < self.moves.len()
     }
 
     #[inline(always)]
@@ -155,19 +145,23 @@ impl Run {
         }
     }
 
-    /// Goes on until it has made them all, or a receive has to wait. No transfer of the meeting is under way.
+    /// Goes on until it has made them all, or gives why it could not have a message, for which it has
+    /// polled `polls` times. No transfer of the meeting is under way.
     #[inline(never)]
-    pub(super) fn make_moves(&mut self, protocol: &mut Protocol, polls: u32) {
+    pub(super) fn make_moves(&mut self, protocol: &mut Protocol, polls: u32) -> Attempt {
         self.merge_landed();
-        if self.owed > 0 && self.meeting.next == 0 && !self.collect_owed(protocol, polls) {
-            return;
+        let mut attempt = Attempt::Received;
+        if self.owed > 0 && self.meeting.next == 0 && !self.meeting.has_said {
+            attempt = self.collect_owed(protocol, polls);
         }
-        while let Some(item) = self.moves.get(self.meeting.next).filter(|_| self.health.is_good()) {
+        while let Some(item) = self.moves.get(self.meeting.next)
+            && attempt == Attempt::Received
+            && self.health.is_good()
+        {
             let Minutes { next, is_rooted, has_plan, carried, .. } = self.meeting;
             let (what, partner) = (item.what, item.partner);
-            let needs = if self.meeting.is_partial() { item.needs } else { Needs::BOTH };
-            self.meeting.next += 1;
-            if what != Move::Take {
+            let needs = if is_rooted && !has_plan { item.needs } else { Needs::BOTH };
+            if !std::mem::replace(&mut self.meeting.has_said, true) && what != Move::Take {
                 let (role, bytes) = match needs.theirs {
                     true if is_rooted && has_plan => (Role::Spare, carried),
                     true => (Role::Send, carried),
@@ -176,20 +170,23 @@ impl Run {
                 self.say(protocol, partner, role, bytes);
             }
             match what {
-                Move::Give => {}
-                _ if !needs.ours => self.owe(next),
-                _ if self.listen(protocol, next, polls) => {}
-                _ => return,
+                Move::Give => self.meeting.move_on(),
+                _ if !needs.ours => self.owe(),
+                _ => attempt = self.listen(protocol, next, polls),
             }
         }
+        attempt
     }
 
     /// Sends the verdict, with bytes that stay as they are until `transfers` is empty.
     #[inline(always)]
     fn say(&mut self, protocol: &mut Protocol, partner: Partner, role: Role, bytes: Span) {
         let to = channel::to(partner.peer, self.channel.tag, self.meeting.verdict);
+        // Off shm, it shares a system call with the plan's first message.
+        let is_batched =
+            self.meeting.has_plan && protocol.eager_max_in_memory(partner.peer).is_none();
         // SAFETY: the call or the staging space has the bytes.
-        if !protocol.put_unbatched(&to, unsafe { bytes.as_slice() }) {
+        if is_batched || !protocol.put_unbatched(&to, unsafe { bytes.as_slice() }) {
             self.queue_word(protocol, partner, role, bytes);
         }
     }
@@ -203,6 +200,9 @@ impl Run {
         // SAFETY: the bytes stay until the send has left `transfers`, and an unheeded one has none.
         let request = self.channel.send(protocol, role, to, unsafe { Buffer::borrowed(bytes) });
         protocol.use_above();
+        if !self.meeting.has_plan {
+            protocol.flush_batches();
+        }
         if role != Role::Unheeded {
             self.transfers.push(Transfer { request, partner, role });
             if protocol.is_pending(request) {
@@ -223,23 +223,26 @@ impl Run {
         )
     }
 
-    /// True if a move's next message has been merged. Otherwise a receive is posted for it.
+    /// Polls for a move's next message, which may be one that is owed.
     #[inline(always)]
-    fn listen(&mut self, protocol: &mut Protocol, at: usize, polls: u32) -> bool {
-        for _ in 0..if self.transfers.is_empty() { polls } else { 0 } {
-            match self.try_merge(protocol, at) {
-                Attempt::Received => return true,
-                Attempt::Nothing => std::hint::spin_loop(),
-                Attempt::NeedsReceive => break,
-            }
+    fn listen(&mut self, protocol: &mut Protocol, at: usize, polls: u32) -> Attempt {
+        self.meeting.awaited = at;
+        if !self.transfers.is_empty() {
+            return Attempt::NeedsReceive;
         }
-        self.post_receive(protocol, at);
-        false
+        let mut left = polls;
+        loop {
+            match self.try_merge(protocol, at) {
+                Attempt::Nothing if left > 1 => left -= 1,
+                attempt => return attempt,
+            }
+            std::hint::spin_loop();
+        }
     }
 
-    #[inline(never)]
-    fn post_receive(&mut self, protocol: &mut Protocol, at: usize) {
-        let (partner, len) = (self.moves[at].partner, self.meeting.carried.len());
+    /// For the message that `make_moves` could not have.
+    pub(super) fn post_receive(&mut self, protocol: &mut Protocol) {
+        let (partner, len) = (self.moves[self.meeting.awaited].partner, self.meeting.carried.len());
         if self.landing.len() < len {
             self.landing = vec![0; len];
         }
@@ -248,32 +251,34 @@ impl Run {
         let (wanted, role) = (Channel::next_from(partner.peer, self.channel.tag), Role::Receive);
         let request = self.channel.receive(protocol, role, wanted, buffer);
         self.transfers.push(Transfer { request, partner, role });
-        self.meeting.awaited = at;
     }
 
+    /// Leaves the present move's message for a later collective.
     #[inline(always)]
-    fn owe(&mut self, at: usize) {
-        self.moves[at].owed.push_back(self.meeting.verdict);
+    fn owe(&mut self) {
+        self.moves[self.meeting.next].owed.push_back(self.meeting.verdict);
         self.owed += 1;
+        self.meeting.move_on();
     }
 
-    /// Checks owed messages before the first move. False if it has to wait for one. A call with no root
-    /// waits for all, so that its success shows that the ranks have agreed until then.
+    /// Checks owed messages before the first move. A call with no root waits for all, so that its success
+    /// shows that the ranks have agreed until then.
     #[inline(always)]
-    fn collect_owed(&mut self, protocol: &mut Protocol, polls: u32) -> bool {
-        let has_news = protocol.has_unexpected();
+    fn collect_owed(&mut self, protocol: &mut Protocol, polls: u32) -> Attempt {
+        let most = if self.meeting.is_rooted { MOST_OWED - 1 } else { 0 };
+        let least = if protocol.has_unexpected() { 0 } else { most.min(OWED_AT_ONCE - 1) };
         for at in 0..self.moves.len() {
-            let Item { needs, owed, .. } = &self.moves[at];
-            let most = if needs.ours || !self.meeting.is_partial() { 0 } else { MOST_OWED - 1 };
-            let least = if has_news { 0 } else { OWED_AT_ONCE - 1 };
-            if owed.len() > most.min(least) && !self.collect_from(protocol, at, most, polls) {
-                return false;
+            if self.moves[at].owed.len() > least {
+                let attempt = self.collect_from(protocol, at, most, polls);
+                if attempt != Attempt::Received {
+                    return attempt;
+                }
             }
         }
-        true
+        Attempt::Received
     }
 
-    /// Takes those that are at hand, and waits until at most `most` are left.
+    /// Takes those that are at hand. It fails if more than `most` are left.
     #[inline(never)]
     fn collect_from(
         &mut self,
@@ -281,28 +286,30 @@ impl Run {
         at: usize,
         most: usize,
         polls: u32,
-    ) -> bool {
+    ) -> Attempt {
         while self.health.is_good() && !self.moves[at].owed.is_empty() {
-            if self.moves[at].owed.len() <= most {
-                if self.try_merge(protocol, at) != Attempt::Received {
-                    break;
-                }
-            } else if !self.listen(protocol, at, polls) {
-                return false;
+            let is_needed = self.moves[at].owed.len() > most;
+            match self.listen(protocol, at, if is_needed { polls } else { 1 }) {
+                Attempt::Received => {}
+                attempt if is_needed => return attempt,
+                _ => break,
             }
         }
-        self.health.is_good()
+        Attempt::Received
     }
 
     /// For a rooted call whose plan has been carried out. If all that is left is an answer which this rank
     /// does not pass on, that is now owed.
     pub(super) fn leave_early(&mut self, protocol: &mut Protocol) {
-        if let [Transfer { request, role: Role::Receive, .. }] = self.transfers[..]
-            && self.meeting.next == self.moves.len()
-            && protocol.cancel_unmatched(request)
+        if self.meeting.next + 1 == self.moves.len()
+            && self.meeting.has_said
+            && self.meeting.landed.is_none()
         {
-            self.transfers.clear();
-            self.owe(self.meeting.awaited);
+            let receive = self.transfers.iter().position(|it| it.role == Role::Receive);
+            if receive.is_none_or(|at| protocol.cancel_unmatched(self.transfers[at].request)) {
+                self.transfers.retain(|it| it.role != Role::Receive);
+                self.owe();
+            }
         }
     }
 
@@ -317,8 +324,7 @@ impl Run {
                 self.object(at, word, true, status.tag & NOTICE != 0);
             }
         }
-        let is_posted = self.transfers.iter().any(|transfer| transfer.role == Role::Receive);
-        for at in 0..if is_posted { 0 } else { self.moves.len() } {
+        for at in 0..if self.is_listening() { 0 } else { self.moves.len() } {
             while !self.moves[at].owed.is_empty()
                 && self.try_merge(protocol, at) == Attempt::Received
             {}
@@ -351,11 +357,14 @@ impl Run {
     /// The payload must be readable, and no transfer may be using what is carried.
     #[inline(always)]
     unsafe fn merge(&mut self, at: usize, status: &Status, payload: Span) {
-        let (Minutes { verdict, carried, how, .. }, item) = (&self.meeting, &mut self.moves[at]);
+        let (Minutes { verdict, carried, how, .. }, item) = (self.meeting, &mut self.moves[at]);
         let (word, owed) = (status.immediate.unwrap_or(0), item.owed.pop_front());
-        self.owed -= usize::from(owed.is_some());
+        match owed {
+            Some(_) => self.owed -= 1,
+            None => self.meeting.move_on(),
+        }
         let fits = owed.is_some() || status.len == carried.len() && payload.len() == status.len;
-        if word != owed.unwrap_or(*verdict) || !fits || status.tag & NOTICE != 0 {
+        if word != owed.unwrap_or(verdict) || !fits || status.tag & NOTICE != 0 {
             return self.object(at, word, owed.is_some(), status.tag & NOTICE != 0);
         }
         match how.filter(|_| item.what != Move::Ask) {
@@ -364,7 +373,7 @@ impl Run {
             None => unsafe { copy(payload.as_ptr(), carried.as_ptr(), payload.len()) },
             Some((reduction, scalar)) => {
                 // SAFETY: likewise.
-                reduction.combine(scalar, unsafe { Operands::new(*carried, *carried, payload) })
+                reduction.combine(scalar, unsafe { Operands::new(carried, carried, payload) })
             }
         }
     }

@@ -80,6 +80,7 @@ impl Run {
     pub(super) fn on_trouble(&mut self, partner: Partner, trouble: Trouble) {
         match trouble {
             Trouble::Failed(error) => self.suspect(partner, error),
+            Trouble::Notice(fault) => self.health.hear(fault),
             Trouble::Misfit => {
                 self.health.hear(Fault::mismatch(self.members.layout.rank(), partner.rank as usize))
             }
@@ -194,6 +195,7 @@ impl Run {
             self.channel.send(protocol, role, to, Buffer::default());
             self.health.untold += usize::from(!is_blamed);
         }
+        protocol.flush_batches();
         self.stop_watching(protocol);
         let timer = self.channel.await_word(protocol, Role::Timer, self.channel.nothing());
         protocol.set_deadline(*self.watch.insert(timer), Instant::now() + PATIENCE);

@@ -6,13 +6,14 @@
 //! A plan starts before the ranks know that they agree. So each fragment has a *stamp*, a hash of
 //! the call and the piece's length, and any with another stamp is passed over.
 
-use selvedge_core::Finished;
-use selvedge_core::memory::Span;
+use selvedge_core::memory::{Span, copy};
+use selvedge_core::{Attempt, Finished};
 
 use crate::team::Fold;
-use crate::team::channel::{self, Channel, Partner, Role};
+use crate::team::channel::{self, Channel, NOTICE, Partner, Role};
+use crate::team::fault::Fault;
 use crate::worker::Protocol;
-use crate::{Buffer, Envelope, Error, ErrorKind, Outcome, Peer, Request};
+use crate::{Buffer, Error, ErrorKind, Outcome, Request};
 
 /// A fragment is a multiple of this, and so of every number's size.
 const GRAIN: usize = 4096;
@@ -56,6 +57,18 @@ impl Runs {
     }
 
     /// # Safety
+    /// The runs must be writable, and `payload` readable, apart from them, and no longer.
+    unsafe fn fill(&mut self, mut payload: Span) {
+        while !payload.is_empty() {
+            let len = payload.len().min(self.first.len());
+            // SAFETY: the caller vouches for both.
+            unsafe { copy(payload.as_ptr(), self.first.as_ptr(), len) };
+            self.skip(len);
+            payload = payload.part(len, usize::MAX);
+        }
+    }
+
+    /// # Safety
     /// As for [`Buffer::borrowed`].
     unsafe fn lend(&self) -> Buffer {
         // SAFETY: the caller keeps the runs valid for as long as the buffer.
@@ -69,14 +82,20 @@ impl Runs {
 
 pub(super) enum Way {
     Out(Runs),
+    /// The same in one message, which on shm the receiver copies directly.
+    OutWhole(Runs),
     In(Runs),
     Folded(Fold),
 }
 
 impl Way {
+    fn is_out(&self) -> bool {
+        matches!(self, Self::Out(_) | Self::OutWhole(_))
+    }
+
     fn is_done(&self) -> bool {
         match self {
-            Self::Out(runs) | Self::In(runs) => runs.first.is_empty(),
+            Self::Out(runs) | Self::OutWhole(runs) | Self::In(runs) => runs.first.is_empty(),
             Self::Folded(fold) => fold.room.is_empty(),
         }
     }
@@ -89,11 +108,14 @@ struct Flow {
     way: Way,
     /// The one fragment that is under way.
     request: Option<Request>,
+    /// Why the last look for a fragment found none, if no receive has been posted since.
+    missed: Option<Attempt>,
 }
 
 /// Why a flow has stopped short.
 pub(super) enum Trouble {
     Failed(Error),
+    Notice(Fault),
     /// A fragment had the right stamp and an impossible length.
     Misfit,
 }
@@ -104,13 +126,14 @@ pub(super) struct Flows {
     era: u64,
     all: Vec<Flow>,
     is_abandoned: bool,
+    trouble: Option<(Partner, Trouble)>,
     /// Discards what the last collective to fail had sent.
     strays: Option<Request>,
 }
 
 impl Flows {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, era: 0, all: Vec::new(), is_abandoned: false, strays: None }
+        Self { channel, era: 0, all: Vec::new(), is_abandoned: false, trouble: None, strays: None }
     }
 
     #[inline]
@@ -127,7 +150,28 @@ impl Flows {
     }
 
     pub fn is_sending(&self) -> bool {
-        self.all.iter().any(|flow| matches!(flow.way, Way::Out(_)))
+        self.all.iter().any(|flow| flow.way.is_out())
+    }
+
+    pub fn is_sending_from(&self, bytes: Span) -> bool {
+        self.all
+            .iter()
+            .any(|flow| matches!(&flow.way, Way::Out(runs) if bytes.contains(runs.first)))
+    }
+
+    /// The worst reason why a flow that has no receive posted is waiting.
+    #[inline]
+    pub fn missed(&self) -> Option<Attempt> {
+        self.all.iter().filter_map(|flow| flow.missed).max()
+    }
+
+    pub fn has_trouble(&self) -> bool {
+        self.trouble.is_some()
+    }
+
+    /// Before the meeting has ended, it gives only a notice.
+    pub fn take_trouble(&mut self, has_met: bool) -> Option<(Partner, Trouble)> {
+        self.trouble.take_if(|(_, trouble)| has_met || matches!(trouble, Trouble::Notice(_)))
     }
 
     /// # Safety
@@ -139,41 +183,76 @@ impl Flows {
         stamp: u64,
         way: Way,
     ) {
-        let mut flow = Flow { partner, stamp, way, request: None };
-        if flow.go_on(protocol, self.channel, self.tag()) {
+        // Fragments are taken only once the step's sends have started, which their peers are waiting for.
+        let missed = (!way.is_out()).then_some(Attempt::Nothing);
+        let mut flow = Flow { partner, stamp, way, request: None, missed };
+        if flow.way.is_out() {
+            flow.send(protocol, self.channel, self.tag());
+        }
+        if !flow.way.is_done() {
             self.all.push(flow);
         }
     }
 
-    /// Starts the next fragments. Receives go first, since a send may read the link.
-    #[inline]
+    /// Sends the fragments that can go, and takes those that are at hand.
     pub fn go_on(&mut self, protocol: &mut Protocol) {
+        let (channel, tag, mut at) = (self.channel, self.tag(), 0);
+        while let Some(flow) = self.all.get_mut(at) {
+            let result = match flow.request {
+                Some(_) => Ok(()),
+                None if flow.way.is_out() => {
+                    flow.send(protocol, channel, tag);
+                    Ok(())
+                }
+                None => flow.take(protocol, tag),
+            };
+            at += usize::from(self.keeps(at, result));
+        }
+    }
+
+    /// Removes a flow that is done or in trouble, and then gives false.
+    #[inline]
+    fn keeps(&mut self, at: usize, result: Result<(), Trouble>) -> bool {
+        let flow = &self.all[at];
+        let is_kept = result.is_ok() && !flow.way.is_done() && !self.is_abandoned;
+        if let (Err(trouble), None, false) = (result, &self.trouble, self.is_abandoned) {
+            self.trouble = Some((flow.partner, trouble));
+        }
+        if !is_kept {
+            self.all.remove(at);
+        }
+        is_kept
+    }
+
+    pub fn post_receives(&mut self, protocol: &mut Protocol) {
         let (channel, tag) = (self.channel, self.tag());
-        for is_out in [false, true] {
-            self.all.retain_mut(|flow| {
-                flow.request.is_some()
-                    || matches!(flow.way, Way::Out(_)) != is_out
-                    || flow.go_on(protocol, channel, tag)
-            });
+        for flow in &mut self.all {
+            let buffer = match (flow.missed.take(), &flow.way) {
+                // SAFETY: the flow's invariant, and it stays until its operation has ended.
+                (Some(_), Way::In(runs)) => unsafe { runs.lend() },
+                // SAFETY: likewise.
+                (Some(_), Way::Folded(fold)) => unsafe { Buffer::folding(*fold) },
+                _ => continue,
+            };
+            let wanted = Channel::next_from(flow.partner.peer, tag);
+            flow.request = Some(channel.receive(protocol, Role::Flow, wanted, buffer));
         }
     }
 
     /// Books the end of a fragment. One that is a notice has already been heard.
     #[inline]
-    pub fn note(&mut self, finished: Finished<Buffer>) -> Option<(Partner, Trouble)> {
-        let at = self.all.iter().position(|flow| flow.request == Some(finished.request))?;
-        let flow = &mut self.all[at];
-        let (partner, trouble) = (flow.partner, flow.note(finished).err());
-        if trouble.is_some() || self.is_abandoned {
-            self.all.remove(at);
+    pub fn note(&mut self, finished: Finished<Buffer>) {
+        if let Some(at) = self.all.iter().position(|flow| flow.request == Some(finished.request)) {
+            let result = self.all[at].note(finished);
+            self.keeps(at, result);
         }
-        trouble.filter(|_| !self.is_abandoned).map(|trouble| (partner, trouble))
     }
 
     /// Stops them all. Each stays until its operation has ended.
     #[cold]
     pub fn abandon(&mut self, protocol: &mut Protocol) {
         if !std::mem::replace(&mut self.is_abandoned, true) {
+            self.trouble = None;
             self.all.retain(|flow| flow.request.is_some());
             for request in self.all.iter().filter_map(|flow| flow.request) {
                 protocol.cancel(request, ErrorKind::Cancelled);
@@ -216,38 +295,67 @@ impl Flows {
 }
 
 impl Flow {
-    /// Goes on until a fragment has to wait. False if the piece is done.
-    fn go_on(&mut self, protocol: &mut Protocol, channel: Channel, tag: u64) -> bool {
-        if self.way.is_done() {
-            return false;
+    /// Sends the fragments that can leave at once, and starts a send for the next.
+    fn send(&mut self, protocol: &mut Protocol, channel: Channel, tag: u64) {
+        let (peer, is_whole) = (self.partner.peer, matches!(self.way, Way::OutWhole(_)));
+        let (Way::Out(runs) | Way::OutWhole(runs)) = &mut self.way else { return };
+        let to = channel::to(peer, tag, self.stamp);
+        let most = protocol.eager_max_in_memory(peer).map(|most| most / GRAIN * GRAIN);
+        let most = most.filter(|&most| most > 0 && !is_whole && runs.rest.is_empty());
+        while !runs.first.is_empty() {
+            let bytes = match most.map(|most| runs.first.part(0, most)) {
+                // SAFETY: the type's invariant.
+                Some(fragment) if protocol.put_unbatched(&to, unsafe { fragment.as_slice() }) => {
+                    runs.skip(fragment.len());
+                    continue;
+                }
+                // SAFETY: likewise, and the flow stays until its operation has ended.
+                Some(fragment) => unsafe { Buffer::borrowed(fragment) },
+                // SAFETY: likewise.
+                None => unsafe { runs.lend() },
+            };
+            self.request = Some(channel.send(protocol, Role::Flow, to, bytes));
+            return;
         }
-        let peer = self.partner.peer;
-        let buffer = match &mut self.way {
-            Way::Out(runs) => {
-                let to = channel::to(peer, tag, self.stamp);
-                // SAFETY: the type's invariant, and the flow stays until its operation has ended.
-                let waiting = unsafe { put_fragments(protocol, peer, &to, runs) };
-                self.request = waiting.map(|bytes| channel.send(protocol, Role::Flow, to, bytes));
-                return self.request.is_some();
-            }
-            // SAFETY: likewise.
-            Way::In(runs) => unsafe { runs.lend() },
-            // SAFETY: likewise.
-            Way::Folded(fold) => unsafe { Buffer::folding(*fold) },
-        };
-        let wanted = Channel::next_from(peer, tag);
-        self.request = Some(channel.receive(protocol, Role::Flow, wanted, buffer));
-        true
+    }
+
+    /// Takes a fragment straight from its link, if one is at hand.
+    fn take(&mut self, protocol: &mut Protocol, tag: u64) -> Result<(), Trouble> {
+        let (wanted, mut result) = (Channel::next_from(self.partner.peer, tag), Ok(()));
+        let attempt = protocol.try_receive(&wanted, |status, payload| {
+            result = match &mut self.way {
+                _ if status.tag & NOTICE != 0 => {
+                    Err(Trouble::Notice(Fault(status.immediate.unwrap_or(0))))
+                }
+                _ if status.immediate != Some(self.stamp) => Ok(()),
+                Way::Folded(fold) => {
+                    // SAFETY: the protocol keeps the payload readable, and the type's invariant.
+                    let fits = unsafe { fold.absorb(status.immediate, payload) };
+                    fits.then_some(()).ok_or(Trouble::Misfit)
+                }
+                Way::In(runs) if payload.len() <= runs.len() => {
+                    // SAFETY: likewise.
+                    unsafe { runs.fill(payload) };
+                    Ok(())
+                }
+                _ => Err(Trouble::Misfit),
+            };
+        });
+        self.missed = Some(attempt.max(Attempt::Nothing));
+        result
     }
 
     #[inline]
     fn note(&mut self, Finished { result, memory, .. }: Finished<Buffer>) -> Result<(), Trouble> {
         self.request = None;
-        if let Way::Out(runs) = &mut self.way {
+        if let Way::Out(runs) | Way::OutWhole(runs) = &mut self.way {
             return match result {
                 Err(error) if error.outcome() == Outcome::NotDone => Err(Trouble::Failed(error)),
                 // A rank that has all that it needs may leave before it has said so.
-                _ => Ok(runs.skip(memory.len())),
+                _ => {
+                    runs.skip(memory.len());
+                    Ok(())
+                }
             };
         }
         let status = match result {
@@ -274,32 +382,4 @@ impl Flow {
         }
         Ok(())
     }
-}
-
-/// Sends the fragments that can leave at once, and gives the next one if there is more.
-///
-/// # Safety
-/// The runs must stay valid and unchanged for as long as that buffer.
-unsafe fn put_fragments(
-    protocol: &mut Protocol,
-    peer: Peer,
-    to: &Envelope,
-    runs: &mut Runs,
-) -> Option<Buffer> {
-    if !runs.rest.is_empty() {
-        // SAFETY: the caller keeps the runs.
-        return Some(unsafe { runs.lend() });
-    }
-    let most = protocol.eager_max_in_memory(peer).filter(|&most| most >= GRAIN);
-    let most = most.map_or(usize::MAX, |most| most / GRAIN * GRAIN);
-    while !runs.first.is_empty() {
-        let fragment = runs.first.part(0, most);
-        // SAFETY: the caller keeps the runs.
-        if !protocol.put_unbatched(to, unsafe { fragment.as_slice() }) {
-            // SAFETY: likewise.
-            return Some(unsafe { Buffer::borrowed(fragment) });
-        }
-        runs.skip(fragment.len());
-    }
-    None
 }

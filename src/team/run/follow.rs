@@ -3,7 +3,7 @@
 use selvedge_core::memory::Span;
 
 use super::Run;
-use super::flows::{Runs, Trouble, Way};
+use super::flows::{Runs, Way};
 use crate::team::Fold;
 use crate::team::call::within;
 use crate::team::channel::Partner;
@@ -20,38 +20,33 @@ pub(super) struct Progress {
     /// The same on all ranks that agree about the call.
     stamp: u64,
     is_written: bool,
-    /// It waits for the meeting, since a rank that has left may have left over a mistake.
-    pub trouble: Option<(Partner, Trouble)>,
+    /// For numbers that are landing in its room, because those that it replaces are still being sent.
+    postponed: Option<Fold>,
 }
 
 impl Run {
     pub(super) fn open_plan(&mut self, signature: u64) {
         let plan = &mut self.plan;
-        (plan.next, plan.batch, plan.is_written, plan.trouble) = (0, 0, false, None);
+        (plan.next, plan.batch, plan.is_written, plan.postponed) = (0, 0, false, None);
         plan.stamp = stir(signature, self.count);
         plan.steps.clear();
     }
 
     /// Goes on until there is something to wait for. True if the plan has been carried out.
     pub(super) fn follow(&mut self, protocol: &mut Protocol) -> bool {
-        if self.plan.trouble.is_some() {
-            return false;
-        }
-        self.flows.go_on(protocol);
         while self.plan.next < self.plan.steps.len() || self.next_batch() {
             match self.plan.steps[self.plan.next].clone() {
                 Step::Send(rank, piece) => self.start_flow(protocol, rank, &piece, Way::Out),
                 Step::Receive(rank, piece) => self.start_flow(protocol, rank, &piece, Way::In),
+                Step::SendWhole(rank, piece) => {
+                    self.start_flow(protocol, rank, &piece, Way::OutWhole)
+                }
                 Step::Fold { from, own, into, room } => {
-                    let [own, into, room] = [own, into, room].map(|piece| self.span(&piece));
-                    let (how, stamp) = (self.calls[0].arithmetic(), self.stamp_for(into.len()));
-                    let way = Way::Folded(Fold { how, stamp, own, into, room });
-                    // SAFETY: as in `start_flow`.
-                    unsafe { self.flows.start(protocol, self.partner(from), stamp, way) };
+                    self.start_fold(protocol, from, [own, into, room])
                 }
                 // SAFETY: no flow uses this rank's own block until it has been copied.
                 Step::KeepOwn => unsafe { self.calls[0].keep_own(&self.members.layout) },
-                _ if !self.flows.is_empty() => break,
+                _ if !self.has_drained(protocol) => return false,
                 Step::Wait => {}
                 Step::Reserve(len) if self.reserve(len) => {}
                 Step::Reserve(_) => {
@@ -67,10 +62,32 @@ impl Run {
             }
             self.plan.next += 1;
         }
+        self.has_drained(protocol)
+    }
+
+    /// Moves the flows on, and says whether they have all ended well.
+    fn has_drained(&mut self, protocol: &mut Protocol) -> bool {
+        self.flows.go_on(protocol);
         if self.flows.is_sending() {
             self.watch_for_notice(protocol);
         }
-        self.flows.is_empty()
+        let has_drained = self.flows.is_empty() && !self.flows.has_trouble();
+        if let Some(mut fold) = self.plan.postponed.take_if(|_| has_drained) {
+            // SAFETY: the call and the scratch space have the spans, and no flow is using them.
+            unsafe { fold.absorb(Some(fold.stamp), fold.room) };
+        }
+        has_drained
+    }
+
+    fn start_fold(&mut self, protocol: &mut Protocol, from: u32, pieces: [Piece; 3]) {
+        let [own, into, room] = pieces.map(|piece| self.span(&piece));
+        let (how, stamp) = (self.calls[0].arithmetic(), self.stamp_for(into.len()));
+        let fold = Fold { how, stamp, own, into, room };
+        self.plan.postponed = self.flows.is_sending_from(into).then_some(fold);
+        let way =
+            if self.plan.postponed.is_some() { Way::In(room.into()) } else { Way::Folded(fold) };
+        // SAFETY: as in `start_flow`.
+        unsafe { self.flows.start(protocol, self.partner(from), stamp, way) };
     }
 
     fn next_batch(&mut self) -> bool {

@@ -17,7 +17,7 @@ use attend::Item;
 pub(super) use blame::Blame;
 use flows::Flows;
 use foldhash::HashMap;
-use selvedge_core::{Finished, NOBODY, status_of};
+use selvedge_core::{Attempt, Finished, NOBODY, status_of};
 use selvedge_transports::Network;
 
 use super::channel::{Channel, NOTICE, Partner, QUEUE, Role};
@@ -28,6 +28,9 @@ use super::{Call, Members};
 use crate::snapshot::{AwaitedRank, Collective, TeamState};
 use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Outcome, Peer, Request, Status};
+
+/// After so many messages, a team lets the worker serve its other peers.
+const MESSAGES_AT_ONCE: u64 = 32;
 
 /// A send or a receive of the meeting.
 #[derive(Clone, Copy)]
@@ -179,7 +182,7 @@ impl Run {
     }
 
     #[inline]
-    pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>) {
+    pub fn accept(&mut self, call: Call, network: &mut Network<Buffer>, polls: u32) {
         let Self { members, peers, channel, draft, drafted, .. } = self;
         let signature = || call.signature(members.layout.rank());
         if call.has_plan(&members.layout) && std::mem::replace(drafted, signature()) != *drafted {
@@ -190,11 +193,11 @@ impl Run {
             });
         }
         self.calls.push_back(call);
-        self.advance(network);
+        self.advance(network, polls);
     }
 
-    /// Goes on until there is something to wait for.
-    pub fn advance(&mut self, network: &mut Network<Buffer>) {
+    /// Goes on until there is something to wait for, which `polls` looks have not found.
+    pub fn advance(&mut self, network: &mut Network<Buffer>, polls: u32) {
         while self.health.is_good() {
             match self.calls.front() {
                 _ if self.has_begun => {}
@@ -202,7 +205,7 @@ impl Run {
                 Some(Call { request: None, .. }) => return self.give_up(network),
                 Some(_) => self.begin(),
             }
-            if !self.proceed(&mut network.protocol) && self.health.is_good() {
+            if !self.proceed(&mut network.protocol, polls) && self.health.is_good() {
                 return;
             }
         }
@@ -220,38 +223,66 @@ impl Run {
         }
     }
 
-    /// Moves the first call's meeting on, and its plan. True if the call has ended.
+    /// Moves the first call's meeting on, and its plan. True if the call has ended. Messages are taken
+    /// from their links for as long as they come, and receives are posted only for the rest.
     #[inline]
-    fn proceed(&mut self, protocol: &mut Protocol) -> bool {
-        if self.transfers.is_empty() {
-            self.make_moves(protocol, 1);
+    fn proceed(&mut self, protocol: &mut Protocol, polls: u32) -> bool {
+        let (first, mut left) = (protocol.arrivals(), polls);
+        loop {
+            let before = protocol.arrivals();
+            let word = match self.transfers.is_empty() {
+                true => self.make_moves(protocol, 1),
+                false if self.is_listening() => Attempt::Received,
+                // The partner's send may be waiting too, for this rank's receive.
+                false => Attempt::NeedsReceive,
+            };
+            let is_settled =
+                self.health.is_good() && (!self.meeting.has_plan || self.settle_plan(protocol));
+            if !self.health.is_good() {
+                return false;
+            }
+            if is_settled && self.has_met() {
+                self.close(protocol);
+                return true;
+            }
+            let word = Some(word).filter(|&it| it != Attempt::Received && self.has_moves());
+            let arrivals = protocol.arrivals();
+            left = match word.max(self.flows.missed()) {
+                None => return false,
+                Some(_) if arrivals - first >= MESSAGES_AT_ONCE => 0,
+                Some(_) if arrivals != before => polls,
+                Some(Attempt::Nothing) => left - 1,
+                // What is in the way may be for the other of the two, and have only just come.
+                Some(_) => left.min(2) - 1,
+            };
+            if left == 0 {
+                if word.is_some() {
+                    self.post_receive(protocol);
+                }
+                self.flows.post_receives(protocol);
+                return false;
+            }
+            std::hint::spin_loop();
         }
-        if !self.health.is_good() || self.meeting.has_plan && !self.settle_plan(protocol) {
-            return false;
-        }
-        let is_over = self.transfers.is_empty();
-        if is_over {
-            self.close(protocol);
-        }
-        is_over
     }
 
     /// True if the plan has been carried out, or given up over a mistake.
     fn settle_plan(&mut self, protocol: &mut Protocol) -> bool {
-        let has_met = self.transfers.is_empty();
+        let has_met = self.has_met();
         // SAFETY: the meeting has ended. With a plan, this only checks what that carried.
-        let is_agreed =
+        let agreement =
             || unsafe { self.calls[0].take(&self.members.layout, self.meeting.carried) };
-        if self.meeting.fault().is_some() || has_met && is_agreed().is_err() {
+        let is_done = if self.meeting.fault().is_some() || has_met && agreement().is_err() {
             self.flows.abandon(protocol);
-            return self.flows.is_empty();
-        }
-        if has_met && let Some((partner, trouble)) = self.plan.trouble.take() {
+            self.flows.is_empty()
+        } else {
+            self.follow(protocol)
+        };
+        protocol.flush_batches();
+        // A rank that has left may have left over a mistake, which the meeting would name.
+        if let Some((partner, trouble)) = self.flows.take_trouble(has_met) {
             self.on_trouble(partner, trouble);
-            return false;
-        }
-        let is_done = self.follow(protocol);
-        if is_done && self.meeting.is_rooted {
+        } else if is_done && self.meeting.is_rooted {
             self.leave_early(protocol);
         }
         is_done
@@ -326,10 +357,7 @@ impl Run {
             _ => {}
         }
         match role {
-            Role::Flow => {
-                let trouble = self.flows.note(finished);
-                self.plan.trouble = self.plan.trouble.take().or(trouble);
-            }
+            Role::Flow => self.flows.note(finished),
             Role::Stray => self.flows.note_stray(protocol, finished),
             Role::Timer
                 if finished.result.as_ref().is_err_and(|it| it.kind() == ErrorKind::TimedOut) =>
