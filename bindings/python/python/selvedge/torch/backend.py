@@ -59,6 +59,11 @@ class Backend(Collectives, c10d.Backend):
         )
 
     @property
+    def supports_coalescing(self) -> bool:
+        """Calls start one by one, so `batch_isend_irecv` has nothing to gain from a window."""
+        return False
+
+    @property
     def supports_splitting(self) -> bool:
         return True
 
