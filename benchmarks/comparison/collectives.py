@@ -170,4 +170,6 @@ def main() -> int:
     except BenchmarkError as error:
         print(f"benchmarks/collectives: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return 0
