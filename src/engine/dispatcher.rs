@@ -60,6 +60,7 @@ impl Dispatcher {
                 | Start::Get(_, buffer),
                 _,
             ) => buffer.len() <= BRIEF,
+            Command::Start(Start::Collective(it), _) => it.1.buffer_len() <= BRIEF,
             // The payload is dropped at once, and its owner may need a lock that the caller holds.
             Command::Reply(_, payload) => payload.len() <= BRIEF && !payload.has_owner(),
             Command::Start(Start::Atomic(..) | Start::Fetch(..), _)

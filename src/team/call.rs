@@ -75,6 +75,11 @@ impl Call {
         }
     }
 
+    /// Its input and its output together.
+    pub fn buffer_len(&self) -> usize {
+        self.buffer.len()
+    }
+
     pub fn into_buffer(self) -> Buffer {
         self.buffer
     }
