@@ -59,7 +59,7 @@ def make_hosts() -> None:
 
 def run_rank(rank: int, hosts: int, variant: str, rows: list[str], folder: Path) -> None:
     import torch.distributed as dist
-    from torch_rank import ROWS, warm_up
+    from torch_rank import ROWS
 
     backend, is_pinned = VARIANTS[variant]
     with Path(f"/run/netns/host{rank % hosts}").open() as host:
@@ -70,7 +70,6 @@ def run_rank(rank: int, hosts: int, variant: str, rows: list[str], folder: Path)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if hosts == 1 else "wire"
     timeout = timedelta(seconds=SECONDS)
     dist.init_process_group(backend, f"file://{folder}/store", timeout, 2, rank)
-    warm_up()
     seconds = {row: ROWS[row]() for row in rows}
     if rank == 0:
         (folder / "seconds").write_text(json.dumps(seconds))

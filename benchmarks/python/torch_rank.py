@@ -12,14 +12,6 @@ from torch import nn
 
 MIB = 1 << 20
 BATCHES = 7
-FLIGHT_RECORDER_ENTRIES = 2000
-
-
-def warm_up() -> None:
-    """Fills PyTorch's flight recorder, which takes new pages for its entries until then."""
-    tensor = torch.zeros(2)
-    for _ in range(FLIGHT_RECORDER_ENTRIES):
-        dist.all_reduce(tensor)
 
 
 def timed(calls: int, prepare: Callable[[], object], call: Callable[[], object]) -> float:
