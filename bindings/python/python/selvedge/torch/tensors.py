@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch._C import _to_dlpack
 
 _T = TypeVar("_T")
 
@@ -19,7 +19,7 @@ class Memory:
         self._tensor = tensor
 
     def __dlpack__(self, max_version: object = None) -> object:
-        return to_dlpack(self._tensor)
+        return _to_dlpack(self._tensor)
 
 
 def is_plain(tensor: Tensor) -> bool:
