@@ -7,7 +7,7 @@ use std::sync::Arc;
 use operands::{Operands, block_lens};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use selvedge::Buffer;
+use selvedge::{Buffer, Reduction, Scalar};
 
 use crate::error::invalid;
 use crate::host::Host;
@@ -40,8 +40,9 @@ impl Team {
         start: impl FnOnce(&Arc<Host>, &selvedge::Team) -> PyResult<Transfer>,
     ) -> PyResult<Transfer> {
         let host = &self.job.host;
-        // A root that no team has fails on every rank, with this one's name.
-        let refuse = || drop(host.handle.broadcast(&self.team, usize::MAX, Buffer::default()));
+        // Floats have no xor, so this fails on every rank, with this one's name.
+        let (xor, floats) = (Reduction::Xor, Scalar::F32);
+        let refuse = || drop(host.handle.all_reduce(&self.team, xor, floats, Buffer::default()));
         let started = deadline(timeout).and_then(|when| Ok(start(host, &self.team)?.until(when)));
         started.inspect_err(|_| refuse())
     }
