@@ -100,7 +100,7 @@ pub use selvedge_transports::{
 };
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;
-pub use stream::{Listener, NewStream, Stream};
+pub use stream::{Interest, Listener, NewStream, Stream, StreamSet};
 pub use team::{Number, Reduction, Symmetric, Team};
 pub use worker::Worker;
 

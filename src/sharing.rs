@@ -44,6 +44,19 @@ pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
         self.lead(is_ready, now);
     }
 
+    /// Leads if this thread is to, and says whether it was.
+    fn lead_if_entitled(&self, is_ready: &dyn Fn() -> bool) -> bool {
+        let leads = self.bid(&parking::waker_of_this_thread());
+        if leads {
+            self.lead(is_ready, Instant::now());
+        }
+        leads
+    }
+
+    /// For a thread that may have led, and is about to sleep. The driver would otherwise take a
+    /// millisecond to notice.
+    fn stand_down(&self);
+
     /// Polls the worker once, if its driver is polling too but is not at it just now.
     fn help(&self);
 

@@ -22,7 +22,7 @@ const BURST: u32 = 16;
 const MOST_SAVED: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     /// The longest poll, but for a trial's.
     pub usual: Duration,
     /// The longest poll of a trial, and the longest sleep that counts as short.
@@ -41,7 +41,7 @@ impl Limits {
 }
 
 #[derive(Default)]
-pub(super) struct Budget {
+pub(crate) struct Budget {
     pub limits: Limits,
     saved: Duration,
     trial_polls: u32,

@@ -47,7 +47,12 @@ impl Lead {
     /// The same for the waiter that leads already. Any other's wait is not counted.
     #[inline]
     pub fn renew(&self, waiter: &Waker) -> bool {
-        self.last_waiter.load(Relaxed) == waiter.data().addr() && self.is_held() && self.bid(waiter)
+        self.is_held_by(waiter) && self.bid(waiter)
+    }
+
+    #[inline]
+    pub fn is_held_by(&self, waiter: &Waker) -> bool {
+        self.last_waiter.load(Relaxed) == waiter.data().addr() && self.is_held()
     }
 
     #[inline]

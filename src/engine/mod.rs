@@ -1,6 +1,6 @@
 //! Workers on progress threads of the library's own.
 
-mod budget;
+pub(crate) mod budget;
 mod cell;
 mod collectives;
 mod dispatcher;

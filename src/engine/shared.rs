@@ -215,6 +215,13 @@ impl SharedWorker for Shared {
         leads
     }
 
+    fn stand_down(&self) {
+        if self.mode() == Mode::Leased && self.lead.is_held_by(&parking::waker_of_this_thread()) {
+            self.lead.fail();
+            self.mailbox.waker.wake();
+        }
+    }
+
     fn help(&self) {
         if self.mode() == Mode::Awake && self.lead.is_open() {
             self.visit(|state| state.help(self));

@@ -130,6 +130,11 @@ impl Listener {
     pub fn accept(&self) -> NewStream {
         NewStream::at(self.door.clone())
     }
+
+    /// The same if one has come. If not, `waker` is woken when one may have.
+    pub fn try_accept(&self, waker: &task::Waker) -> Poll<Result<Stream, Error>> {
+        self.door.poll(&task::Context::from_waker(waker))
+    }
 }
 
 impl Drop for Listener {

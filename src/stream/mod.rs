@@ -8,6 +8,8 @@ mod ends;
 mod io;
 mod opening;
 mod pump;
+mod readiness;
+mod set;
 mod spares;
 mod table;
 pub(crate) mod totals;
@@ -24,7 +26,9 @@ use std::time::Duration;
 pub(crate) use door::Door;
 pub use door::{Listener, NewStream};
 use ends::Ends;
+pub use readiness::Interest;
 use selvedge_core::pipe::Ending;
+pub use set::StreamSet;
 pub(crate) use table::Streams;
 use waiting::{Flush, Read, ReadVectored, Write};
 

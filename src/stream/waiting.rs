@@ -203,17 +203,23 @@ impl Ends {
                 let result = attempt.make(self).ok_or(io::ErrorKind::WouldBlock);
                 Ok(result.inspect_err(|_| attempt.give_up(self))??)
             }
-            None => self.wait_to(worker, attempt),
+            None => {
+                let timeout = lock(&A::place(self).0.patience).1;
+                let result = self.wait_to(worker, attempt, timeout);
+                Ok(result.ok_or_else(|| timed_out(self, A::VERB))??)
+            }
         }
     }
 
-    fn wait_to<A: Attempt>(
+    /// `None` if the timeout passes.
+    pub fn wait_to<A: Attempt>(
         &self,
         mut worker: Option<&mut Worker>,
         mut attempt: A,
-    ) -> io::Result<usize> {
+        timeout: Option<Duration>,
+    ) -> Option<Result<usize, Error>> {
         let (waiters, bell) = A::place(self);
-        let (spin, timeout) = *lock(&waiters.patience);
+        let spin = lock(&waiters.patience).0;
         let give_up = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
         let is_ready = || A::is_ready(self);
@@ -232,7 +238,9 @@ impl Ends {
                     is_ready()
                 };
                 worker.wait_until(left(), |_| is_ready() || asks_worker());
-                worker.birth.check()?;
+                if let Err(error) = worker.birth.check() {
+                    return Some(Err(error));
+                }
             } else if !poll() {
                 lock(&waiters.patience).0.slept();
                 let word = bell.listen(Bell::THREAD);
@@ -243,11 +251,11 @@ impl Ends {
                 lock(&waiters.patience).0.paid();
             }
             if let Some(result) = attempt.make(self) {
-                return Ok(result?);
+                return Some(result);
             }
             if left() == Some(Duration::ZERO) {
                 attempt.give_up(self);
-                return Err(timed_out(self, A::VERB));
+                return None;
             }
         }
     }

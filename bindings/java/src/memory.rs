@@ -62,6 +62,13 @@ impl<'a> Bytes<'a> {
         matches!(self.home, Home::Direct(..))
     }
 
+    /// The bytes of a direct buffer, which need no pinning.
+    pub fn direct(&self) -> Option<&[u8]> {
+        let Home::Direct(_, first) = &self.home else { return None };
+        // SAFETY: as in `view`, and this holds a reference to the buffer.
+        Some(unsafe { std::slice::from_raw_parts(first.as_ptr(), self.len) })
+    }
+
     /// Lends the bytes to `read`, which must not wait: for an array, the collector is held off.
     #[inline]
     pub fn view<T>(&self, env: &mut JNIEnv<'_>, read: impl FnOnce(&[u8]) -> T) -> Result<T> {

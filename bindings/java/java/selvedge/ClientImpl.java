@@ -10,11 +10,8 @@ import java.net.SocketAddress;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketOption;
-import java.net.SocketTimeoutException;
-import java.net.UnknownHostException;
-import java.nio.channels.DatagramChannel;
 import java.util.Set;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
  * What a {@link Socket} stands on: a stream, or under the agent perhaps plain TCP.
@@ -23,11 +20,9 @@ import java.util.concurrent.TimeUnit;
  * keeps the local port and the options.
  */
 final class ClientImpl extends SocketImpl {
-    /** A listener that is stopped cannot answer, where its kernel would. */
-    private static final int UPGRADE_MILLISECONDS = 2000;
-
     private final Listing listing;
-    private final Dialler dialler = new Dialler();
+    private final AtomicBoolean isClosed = new AtomicBoolean();
+    private volatile Dial dial;
     private volatile Socket plain;
     private volatile Connection connection;
     private volatile InetAddress localAddress;
@@ -66,72 +61,45 @@ final class ClientImpl extends SocketImpl {
     }
 
     private void reach(SocketAddress remote, int milliseconds) throws IOException {
-        InetSocketAddress target = (InetSocketAddress) remote;
-        if (!target.isUnresolved() && target.getAddress().isAnyLocalAddress()) {
-            target = new InetSocketAddress(InetAddress.getLocalHost(), target.getPort());
-        }
-        Deadline deadline = new Deadline(milliseconds, "Connect timed out");
+        InetSocketAddress target = Ports.withoutWildcard((InetSocketAddress) remote);
+        Deadline deadline = Deadline.after(milliseconds, "Connect timed out");
         try {
-            NativeStream stream = open(target, deadline, milliseconds);
-            if (stream == null) {
-                long left = Math.max(1, TimeUnit.NANOSECONDS.toMillis(deadline.nanosecondsLeft()));
-                plain.connect(remote, milliseconds == 0 ? 0 : (int) left);
+            dial = Dial.start(listing, target, this::reservePort, milliseconds);
+            if (isClosed.get()) {
+                throw Connection.closed();
+            }
+            Connection made = dial == null ? null : deadline.await(dial.result);
+            if (made == null) {
+                plain.connect(remote, deadline.millisecondsLeft());
                 adopt(plain);
             } else {
-                greet(stream, target);
+                attach(made, dial.local, target);
             }
         } catch (IOException failure) {
             close();
+            if (dial != null) {
+                dial.abandon();
+            }
             throw failure;
         }
     }
 
-    /** Null if the target is to be reached by plain TCP. */
-    private NativeStream open(InetSocketAddress target, Deadline deadline, int milliseconds)
-            throws IOException {
-        if (listing.hasRemote(target)) {
-            if (target.isUnresolved()) {
-                throw new UnknownHostException(target.getHostName());
-            }
-            NativeStream announced = dialler.openAnnounced(target, deadline);
-            return announced == null ? dialler.dial(target, deadline) : announced;
-        }
-        try {
-            // Half of the time is kept for TCP.
-            int half = milliseconds == 0 ? Integer.MAX_VALUE : milliseconds / 2 + 1;
-            int limit = Math.min(half, UPGRADE_MILLISECONDS);
-            Deadline upgrade = new Deadline(limit, "the listener did not answer");
-            return target.isUnresolved() ? null : dialler.openAnnounced(target, upgrade);
-        } catch (IOException failure) {
-            PlainSockets.explain(target, failure);
-            return null;
-        }
-    }
-
-    private void greet(NativeStream stream, InetSocketAddress target) throws IOException {
-        attach(stream);
-        boolean isChosen = plain.isBound() && !plain.getLocalAddress().isAnyLocalAddress();
-        localAddress = isChosen ? plain.getLocalAddress() : sourceFor(target);
+    private InetSocketAddress reservePort(InetAddress source) throws IOException {
         if (!plain.isBound()) {
-            bind(localAddress, 0);
+            bind(source, 0);
         }
-        address = target.getAddress();
-        port = target.getPort();
-        connection.output.write(
-                new Greeting(new InetSocketAddress(localAddress, localport), address).toBytes());
+        InetAddress bound = plain.getLocalAddress();
+        return new InetSocketAddress(bound.isAnyLocalAddress() ? source : bound, localport);
     }
 
-    /** Asks the routing table, and sends nothing. */
-    private static InetAddress sourceFor(InetSocketAddress target) throws IOException {
-        try (DatagramChannel route = DatagramChannel.open()) {
-            return ((InetSocketAddress) route.connect(target).getLocalAddress()).getAddress();
-        }
-    }
-
-    private void attach(NativeStream stream) throws IOException {
-        connection = new Connection(stream);
+    private void attach(Connection made, InetSocketAddress local, InetSocketAddress remote) throws IOException {
+        connection = made;
+        localAddress = local.getAddress();
+        localport = local.getPort();
+        address = remote.getAddress();
+        port = remote.getPort();
         // If the socket was closed meanwhile, this throws.
-        connection.setReadTimeout(plain.getSoTimeout());
+        made.setReadTimeout(plain.getSoTimeout());
     }
 
     /** Becomes a connection of plain TCP's. */
@@ -143,15 +111,17 @@ final class ClientImpl extends SocketImpl {
     }
 
     /** Becomes a stream that a listener has accepted. */
-    void adopt(NativeStream stream, Greeting greeting, int listenersPort) throws IOException {
-        if (plain == null) {
-            create(true);
+    void adopt(StreamAcceptor.Incoming incoming, int listenersPort) throws IOException {
+        Greeting greeting = incoming.greeting();
+        try {
+            if (plain == null) {
+                create(true);
+            }
+            attach(incoming.connection(), new InetSocketAddress(greeting.server(), listenersPort), greeting.client());
+        } catch (IOException failure) {
+            incoming.connection().close(0);
+            throw failure;
         }
-        attach(stream);
-        address = greeting.client().getAddress();
-        port = greeting.client().getPort();
-        localAddress = greeting.server();
-        localport = listenersPort;
     }
 
     Path path() throws IOException {
@@ -195,24 +165,16 @@ final class ClientImpl extends SocketImpl {
     }
 
     @Override
-    protected synchronized void close() throws IOException {
-        dialler.abort();
-        if (plain == null) {
+    protected void close() throws IOException {
+        if (isClosed.getAndSet(true) || plain == null) {
             return;
         }
         int linger = connection == null || plain.isClosed() ? -1 : plain.getSoLinger();
         plain.close();
-        if (linger == 0) {
-            connection.abort();
-        } else if (connection != null) {
-            var drained = connection.close();
-            try {
-                if (linger > 0) {
-                    new Deadline(TimeUnit.SECONDS.toMillis(linger), "").await(drained);
-                }
-            } catch (SocketTimeoutException | SelvedgeException undelivered) {
-                // The JDK's close does not report it either.
-            }
+        if (connection != null) {
+            connection.close(linger);
+        } else if (dial != null) {
+            dial.abandon();
         }
     }
 

@@ -4,22 +4,25 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
 import java.net.SocketException;
-import java.net.SocketTimeoutException;
+import java.nio.ByteBuffer;
 import java.util.Objects;
-import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** A stream that reads, writes and fails as one of the JDK's sockets does. */
+/** A stream that reads, writes and fails as a TCP connection does, for sockets and channels alike. */
 final class Connection {
+    /** In place of a timeout, for a call that does not block. */
+    static final int NO_WAIT = -1;
     /** TCP takes one write after the peer has closed, and TLS for one relies on that. */
     private static final int LONGEST_UNHEARD_WRITE = 64 << 10;
     private static final String RESET = "Connection reset";
 
-    private final NativeStream stream;
+    final NativeStream stream;
     private final ReentrantLock reading = new ReentrantLock();
     private final ReentrantLock writing = new ReentrantLock();
     private volatile boolean isInputShut;
     private volatile boolean isOutputShut;
+    private volatile int readTimeout;
     private boolean hasWrittenUnheard;
 
     final InputStream input = new InputStream() {
@@ -32,7 +35,8 @@ final class Connection {
         @Override
         public int read(byte[] buffer, int offset, int length) throws IOException {
             Objects.checkFromIndexSize(offset, length, buffer.length);
-            return length == 0 ? 0 : Connection.this.read(buffer, offset, length);
+            ByteBuffer[] room = {ByteBuffer.wrap(buffer, offset, length)};
+            return length == 0 ? 0 : (int) Connection.this.read(room, 0, 1, readTimeout);
         }
 
         @Override
@@ -50,9 +54,7 @@ final class Connection {
         @Override
         public void write(byte[] bytes, int offset, int length) throws IOException {
             Objects.checkFromIndexSize(offset, length, bytes.length);
-            if (length > 0) {
-                Connection.this.write(bytes, offset, length);
-            }
+            Connection.this.write(new ByteBuffer[] {ByteBuffer.wrap(bytes, offset, length)}, 0, 1, true);
         }
     };
 
@@ -60,16 +62,24 @@ final class Connection {
         this.stream = stream;
     }
 
-    private int read(byte[] buffer, int offset, int length) throws IOException {
+    /** Fills the buffers in turn, and gives -1 at the end. A timeout of 0 is none. */
+    long read(ByteBuffer[] buffers, int from, int to, int milliseconds) throws IOException {
         reading.lock();
         try {
-            requireOpen();
-            int count = isInputShut ? 0 : stream.read(buffer, offset, length);
-            if (count > 0) {
-                return count;
+            Deadline deadline = null;
+            while (true) {
+                requireOpen();
+                long count = isInputShut ? -1 : stream.scatter(buffers, from, to);
+                if (count < 0) {
+                    requireOpen();
+                }
+                if (count != 0 || milliseconds == NO_WAIT || Buffers.remaining(buffers, from, to) == 0) {
+                    return count;
+                } else if (deadline == null) {
+                    deadline = Deadline.after(milliseconds, "Read timed out");
+                }
+                stream.awaitReady(false, deadline.requireLeft());
             }
-            requireOpen();
-            return -1;
         } catch (SelvedgeException failure) {
             throw translate(failure, RESET);
         } finally {
@@ -77,21 +87,43 @@ final class Connection {
         }
     }
 
-    private void write(byte[] bytes, int offset, int length) throws IOException {
+    /** If it blocks, it writes all that remains of the buffers. */
+    long write(ByteBuffer[] buffers, int from, int to, boolean blocks) throws IOException {
+        long total = Buffers.remaining(buffers, from, to);
+        long done = 0;
         writing.lock();
         try {
-            requireOpen();
-            stream.write(bytes, offset, length);
-        } catch (SelvedgeException failure) {
-            boolean isByPeer = failure.kind() == SelvedgeException.Kind.PEER_CLOSED
-                    && !isOutputShut && !stream.isClosed();
-            boolean isForgiven = isByPeer && !hasWrittenUnheard && length <= LONGEST_UNHEARD_WRITE;
-            hasWrittenUnheard = true;
-            if (!isForgiven) {
-                throw translate(failure);
+            for (requireOpen(); done < total; requireOpen()) {
+                long count = stream.gather(buffers, from, to);
+                done += count;
+                if (done == total || count == 0 && !blocks) {
+                    break;
+                } else if (count == 0) {
+                    stream.awaitReady(true, Long.MAX_VALUE);
+                }
             }
+            return done;
+        } catch (SelvedgeException failure) {
+            if (done > 0 && !blocks) {
+                // The next write meets it again.
+                return done;
+            }
+            forgive(failure, total);
+            Buffers.advance(buffers, from, total - done);
+            return total;
         } finally {
             writing.unlock();
+        }
+    }
+
+    /** Throws, unless TCP would have taken that write. */
+    private void forgive(SelvedgeException failure, long length) throws IOException {
+        boolean isByPeer = failure.kind() == SelvedgeException.Kind.PEER_CLOSED
+                && !isOutputShut && !stream.isClosed();
+        boolean isForgiven = isByPeer && !hasWrittenUnheard && length <= LONGEST_UNHEARD_WRITE;
+        hasWrittenUnheard = true;
+        if (!isForgiven) {
+            throw translate(failure);
         }
     }
 
@@ -104,12 +136,9 @@ final class Connection {
         }
     }
 
-    void setReadTimeout(int milliseconds) throws SocketException {
-        try {
-            stream.setReadTimeout(milliseconds);
-        } catch (SelvedgeException failure) {
-            throw closed();
-        }
+    /** For {@link #input}. */
+    void setReadTimeout(int milliseconds) {
+        readTimeout = milliseconds;
     }
 
     /** The stream itself would fail the peer's writes, so it is shut only to wake a reader. */
@@ -125,6 +154,14 @@ final class Connection {
     void shutdownOutput() throws IOException {
         isOutputShut = true;
         shutdown(true);
+    }
+
+    boolean isInputShut() {
+        return isInputShut;
+    }
+
+    boolean isOutputShut() {
+        return isOutputShut;
     }
 
     private void shutdown(boolean isOutput) throws IOException {
@@ -144,13 +181,20 @@ final class Connection {
         }
     }
 
-    /** The future is done once what was written has left. */
-    CompletableFuture<Void> close() {
-        return stream.close();
-    }
-
-    void abort() {
-        stream.abort();
+    /** As {@code SO_LINGER} says: 0 resets, more waits that long for the bytes to leave, and less does not wait. */
+    void close(int lingerSeconds) {
+        if (lingerSeconds == 0) {
+            stream.abort();
+            return;
+        }
+        var drained = stream.close();
+        try {
+            if (lingerSeconds > 0) {
+                Deadline.after(TimeUnit.SECONDS.toMillis(lingerSeconds), "").await(drained);
+            }
+        } catch (IOException undelivered) {
+            // The JDK's close does not report it either.
+        }
     }
 
     private void requireOpen() throws SocketException {
@@ -170,7 +214,6 @@ final class Connection {
     /** Programs match on the JDK's messages, so ours is only the cause. */
     private IOException translate(SelvedgeException failure, String ifLinkClosed) {
         IOException translated = stream.isClosed() ? closed() : switch (failure.kind()) {
-            case TIMED_OUT -> new SocketTimeoutException("Read timed out");
             case CLOSED, PEER_CLOSED -> new SocketException(ifLinkClosed);
             case PEER_FAILED, RESET -> new SocketException(RESET);
             default -> new SocketException(failure.getMessage());

@@ -8,7 +8,7 @@ import java.nio.ByteBuffer;
 
 /** A socket's first bytes on its stream: the addresses that TCP would have told the listener. */
 record Greeting(InetSocketAddress client, InetAddress server) {
-    /** The stream port of a server socket's worker. */
+    /** The stream port of a listed endpoint's worker. */
     static final int PORT = 1;
     static final int LENGTH = 35;
     private static final byte VERSION = 1;

@@ -2,7 +2,6 @@ package selvedge;
 
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.SocketException;
 import java.net.UnknownHostException;
 import java.util.ArrayList;
 import java.util.List;
@@ -67,7 +66,7 @@ final class Listing {
     }
 
     /** Whether a listener would get the clients of a listed endpoint. */
-    boolean hasLocal(InetAddress bound, int port) throws SocketException {
+    boolean hasLocal(InetAddress bound, int port) {
         if (entries == null) {
             return true;
         }

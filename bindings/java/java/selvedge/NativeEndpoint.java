@@ -16,9 +16,6 @@ final class NativeEndpoint extends NativeObject {
     /** Gives the same address in its usual form. */
     static native String parseAddress(String text) throws SelvedgeException;
 
-    /** Waits until some {@link Pending} is worth another try, and gives its id. */
-    static native long nextWoken();
-
     static native String prometheusOfAll();
 
     private native void start(String[] settings) throws SelvedgeException;

@@ -28,6 +28,23 @@ final class NativeOpening extends NativeObject {
         });
     }
 
+    /** Blocks for up to that long first, which spares a quick answer its way through other threads. */
+    static CompletableFuture<NativeStream> open(
+            NativeEndpoint endpoint, long peer, int port, long nanoseconds) throws SelvedgeException {
+        NativeOpening opening = new NativeOpening();
+        opening.open(endpoint, peer, port);
+        NativeStream stream = new NativeStream();
+        boolean isLeft = false;
+        try {
+            isLeft = nanoseconds == 0 || !opening.await(nanoseconds, stream);
+        } finally {
+            if (!isLeft) {
+                opening.release();
+            }
+        }
+        return isLeft ? Pending.start(opening.work(late -> late)) : CompletableFuture.completedFuture(stream);
+    }
+
     private <T> Pending.Work<T> work(Wrapper<T> wrapper) {
         NativeStream stream = new NativeStream();
         return new Pending.Work<>() {
@@ -51,6 +68,8 @@ final class NativeOpening extends NativeObject {
     private native void accept(NativeListener listener) throws SelvedgeException;
 
     private native void open(NativeEndpoint endpoint, long peer, int port) throws SelvedgeException;
+
+    private native boolean await(long nanoseconds, NativeStream stream) throws SelvedgeException;
 
     private native boolean poll(long futureId, NativeStream stream) throws SelvedgeException;
 }

@@ -1,13 +1,112 @@
 package selvedge;
 
+import java.io.InterruptedIOException;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 
 /** A stream. One thread may read at a time, and one may write. */
 final class NativeStream extends NativeObject {
     private static final int WAITING = -1;
+    /** The most buffers that one call into the library gathers. */
+    private static final int MOST_GATHERED = 64;
+    /** Short heap buffers are copied together, up to this much, so that they travel together. */
+    private static final int LONGEST_COPY = 16 << 10;
 
+    /** Virtual threads that wait to read have this id, and those that wait to write its negative. */
+    private final long wakeId = Wakes.newId();
     private volatile boolean isClosed;
+
+    /** Reads what has come into the buffers in turn, and gives -1 at the end. It never waits. */
+    long scatter(ByteBuffer[] buffers, int from, int to) throws SelvedgeException {
+        long total = 0;
+        for (int at = from; at < to; at++) {
+            int room = buffers[at].remaining();
+            // An error or the end must not hide the bytes that this call has read.
+            if (room == 0 || total > 0 && available() == 0) {
+                continue;
+            }
+            int count = move(false, buffers[at]);
+            if (count <= 0) {
+                return count == 0 && total == 0 ? -1 : total;
+            }
+            total += count;
+            if (count < room) {
+                break;
+            }
+        }
+        return total;
+    }
+
+    /** Queues some of what remains of the buffers, or nothing if there is no room. It never waits. */
+    long gather(ByteBuffer[] buffers, int from, int to) throws SelvedgeException {
+        int first = from;
+        while (!buffers[first].hasRemaining()) {
+            first++;
+        }
+        int end = first;
+        while (end < to && end - first < MOST_GATHERED && buffers[end].isDirect()) {
+            end++;
+        }
+        ByteBuffer head = buffers[first];
+        boolean isAlone = first + 1 == to || head.remaining() >= LONGEST_COPY;
+        if (end == first + 1 || head.hasArray() && isAlone) {
+            return Math.max(0, move(true, head));
+        }
+        int count;
+        if (end > first) {
+            count = gatherDirect(Arrays.copyOfRange(buffers, first, end));
+        } else {
+            byte[] copy = Buffers.peek(buffers, first, to, LONGEST_COPY);
+            count = attempt(true, null, copy, 0, copy.length);
+        }
+        Buffers.advance(buffers, first, count);
+        return Math.max(0, count);
+    }
+
+    private int gatherDirect(ByteBuffer[] buffers) throws SelvedgeException {
+        int[] bounds = new int[2 * buffers.length];
+        List<Lease> leases = new ArrayList<>(buffers.length);
+        try {
+            for (int at = 0; at < buffers.length; at++) {
+                leases.add(ArenaLease.on(buffers[at]));
+                bounds[2 * at] = buffers[at].position();
+                bounds[2 * at + 1] = buffers[at].remaining();
+            }
+            return gather(buffers, bounds);
+        } finally {
+            leases.forEach(Lease::end);
+        }
+    }
+
+    /** For a buffer that is direct or has an array. It moves the position. */
+    private int move(boolean writes, ByteBuffer buffer) throws SelvedgeException {
+        int start = buffer.position();
+        int count;
+        if (buffer.isDirect()) {
+            Lease lease = ArenaLease.on(buffer);
+            try {
+                count = attempt(writes, buffer, null, start, buffer.remaining());
+            } finally {
+                lease.end();
+            }
+        } else {
+            count = attempt(writes, null, buffer.array(), buffer.arrayOffset() + start, buffer.remaining());
+        }
+        buffer.position(start + Math.max(0, count));
+        return count;
+    }
+
+    /** Waits until a read or a write may get further, or for that long. */
+    void awaitReady(boolean writes, long nanoseconds) throws SelvedgeException, InterruptedIOException {
+        if (Threads.isVirtual()) {
+            Wakes.park(writes ? -wakeId : wakeId, id -> watch(writes, id), nanoseconds);
+        } else {
+            await(writes, nanoseconds);
+        }
+    }
 
     /** Gives the number of bytes read, or -1 at the end. */
     Pending<Integer> readSome(ByteBuffer buffer) {
@@ -115,13 +214,14 @@ final class NativeStream extends NativeObject {
                 span.length() - from);
     }
 
-    /** Waits for at least one byte, and gives 0 at the end. */
-    native int read(byte[] array, int offset, int length) throws SelvedgeException;
+    private native int attempt(boolean writes, ByteBuffer direct, byte[] array, int offset, int length)
+            throws SelvedgeException;
 
-    /** Waits until every byte is queued. */
-    native void write(byte[] array, int offset, int length) throws SelvedgeException;
+    private native int gather(ByteBuffer[] buffers, int[] bounds) throws SelvedgeException;
 
-    native void setReadTimeout(int milliseconds) throws SelvedgeException;
+    private native boolean await(boolean writes, long nanoseconds) throws SelvedgeException;
+
+    private native boolean watch(boolean writes, long id) throws SelvedgeException;
 
     native int available() throws SelvedgeException;
 

@@ -1,12 +1,8 @@
 package selvedge;
 
-import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
-import java.util.concurrent.Executors;
-import java.util.concurrent.atomic.AtomicLong;
 
 /**
  * The future of an operation, which is polled whenever the library says that it is worth it.
@@ -36,16 +32,7 @@ final class Pending<T> extends CompletableFuture<T> {
         Work<T> begin() throws SelvedgeException;
     }
 
-    private static final AtomicLong LAST_ID = new AtomicLong();
-    private static final Map<Long, Pending<?>> WAITING = new ConcurrentHashMap<>();
-    /** Grows as needed, so a program's callback may wait for another future. */
-    static final Executor POOL = Executors.newCachedThreadPool(job -> daemon("selvedge-pool", job));
-
-    static {
-        daemon("selvedge-futures", Pending::serve).start();
-    }
-
-    private final long futureId = LAST_ID.incrementAndGet();
+    private final long futureId = Wakes.newId();
     private final Object lock = new Object();
     /** Null once it is over. */
     private Work<T> work;
@@ -66,27 +53,9 @@ final class Pending<T> extends CompletableFuture<T> {
 
     static <T> Pending<T> start(Work<T> work) {
         Pending<T> pending = new Pending<>(work);
-        WAITING.put(pending.futureId, pending);
+        Wakes.add(pending.futureId, () -> pending.advance(Threads.POOL));
         pending.advance(Runnable::run);
         return pending;
-    }
-
-    private static Thread daemon(String name, Runnable job) {
-        // Otherwise it would keep the permissions of whichever code happened to need it first.
-        return Privilege.get(() -> {
-            Thread thread = new Thread(null, job, name, 0, false);
-            thread.setDaemon(true);
-            return thread;
-        });
-    }
-
-    private static void serve() {
-        while (true) {
-            Pending<?> pending = WAITING.get(NativeEndpoint.nextWoken());
-            if (pending != null) {
-                pending.advance(POOL);
-            }
-        }
     }
 
     /** True a moment before {@link #isDone} is. */
@@ -117,7 +86,7 @@ final class Pending<T> extends CompletableFuture<T> {
 
     private void end(Runnable how) {
         ending = how;
-        WAITING.remove(futureId);
+        Wakes.remove(futureId);
         work.end();
         work = null;
     }

@@ -84,7 +84,7 @@ final class PlainSockets {
                 : new Listener((SocketImpl) Internals.call(jdk.platformImpl(), true));
     }
 
-    static void explain(SocketAddress address, IOException cause) {
+    static void explain(SocketAddress address, Throwable cause) {
         System.getLogger("selvedge").log(
                 System.Logger.Level.WARNING, address + " stays on plain TCP: " + cause.getMessage());
     }

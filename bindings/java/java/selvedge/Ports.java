@@ -30,12 +30,22 @@ final class Ports {
         return (address instanceof Inet4Address ? host : "[" + host + "]") + ":" + port;
     }
 
-    static boolean isOnThisHost(InetAddress address) throws SocketException {
-        return address.isLoopbackAddress() || NetworkInterface.getByInetAddress(address) != null;
+    static boolean isOnThisHost(InetAddress address) {
+        try {
+            return address.isLoopbackAddress() || NetworkInterface.getByInetAddress(address) != null;
+        } catch (SocketException unknown) {
+            return false;
+        }
     }
 
-    static String announcementOf(InetAddress bound, int port) {
-        String wildcard = hasIpv6() ? ANY : ANY_IPV4;
+    /** As the JDK has it, a connect to the wildcard is one to this host's own name. */
+    static InetSocketAddress withoutWildcard(InetSocketAddress target) throws IOException {
+        boolean isWildcard = !target.isUnresolved() && target.getAddress().isAnyLocalAddress();
+        return isWildcard ? new InetSocketAddress(InetAddress.getLocalHost(), target.getPort()) : target;
+    }
+
+    static String announcementOf(InetAddress bound, int port, boolean isDual) {
+        String wildcard = isDual ? ANY : ANY_IPV4;
         return PREFIX + (bound.isAnyLocalAddress() ? wildcard + ":" + port : hostPort(bound, port));
     }
 

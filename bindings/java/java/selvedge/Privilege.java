@@ -1,6 +1,7 @@
 package selvedge;
 
 import java.io.IOException;
+import java.net.InetSocketAddress;
 import java.net.JarURLConnection;
 import java.net.SocketPermission;
 import java.security.AccessController;
@@ -48,6 +49,29 @@ final class Privilege {
         SecurityManager manager = System.getSecurityManager();
         if (manager != null) {
             manager.checkPermission(new SocketPermission("*", "connect,listen,accept"));
+        }
+    }
+
+    // A channel has to ask the policy itself, where a socket's own class does.
+
+    static void checkConnect(InetSocketAddress target) {
+        SecurityManager manager = System.getSecurityManager();
+        if (manager != null) {
+            manager.checkConnect(target.getAddress().getHostAddress(), target.getPort());
+        }
+    }
+
+    static void checkListen(int port) {
+        SecurityManager manager = System.getSecurityManager();
+        if (manager != null) {
+            manager.checkListen(port);
+        }
+    }
+
+    static void checkAccept(InetSocketAddress client) {
+        SecurityManager manager = System.getSecurityManager();
+        if (manager != null) {
+            manager.checkAccept(client.getAddress().getHostAddress(), client.getPort());
         }
     }
 

@@ -3,9 +3,7 @@ package selvedge;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
-import java.net.BindException;
 import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketAddress;
@@ -15,7 +13,6 @@ import java.net.SocketOption;
 import java.net.StandardSocketOptions;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.stream.Stream;
 import selvedge.StreamAcceptor.Incoming;
 
 /**
@@ -26,14 +23,12 @@ final class ServerImpl extends SocketImpl {
     private final Listing listing;
     /** On a listed port it is never bound, and only keeps the options. */
     private PlainSockets.Listener plain;
-    private StreamAcceptor acceptor;
+    private final Arrivals arrivals = new Arrivals(false);
+    private volatile StreamAcceptor acceptor;
     private volatile int timeout;
-    private final CompletableFuture<Void> closing = new CompletableFuture<>();
-    // An accept takes whichever comes first, and leaves the other for the next.
+    private boolean isClosed;
+    /** The JDK's socket can only block, so a thread waits in it for the next ordinary client. */
     private CompletableFuture<Socket> nextPlain;
-    private CompletableFuture<Incoming> nextIncoming;
-    /** Kept, or each accept that times out would leave one hanging on the others. */
-    private CompletableFuture<Object> either = CompletableFuture.completedFuture(null);
 
     ServerImpl(Listing listing) {
         this.listing = listing;
@@ -55,40 +50,20 @@ final class ServerImpl extends SocketImpl {
     protected synchronized void listen(int backlog) throws IOException {
         Privilege.run(() -> {
             if (listing.hasLocal(address, localport)) {
-                listenAsListed();
+                acceptor = StreamAcceptor.listed(address, localport, Ports.hasIpv6());
+                localport = acceptor.port();
             } else {
                 listenForAll(backlog);
             }
         });
     }
 
-    private void listenAsListed() throws IOException {
-        try {
-            acceptor = new StreamAcceptor();
-            localport = acceptor.listen(address, localport);
-        } catch (SelvedgeException failure) {
-            closeAcceptor();
-            throw (IOException) new BindException(failure.getMessage()).initCause(failure);
-        }
-        try {
-            acceptor.announce(address, localport);
-        } catch (SelvedgeException taken) {
-            // Clients on this host dial the port instead, and still get shared memory.
-        }
-    }
-
     /** The announcement comes first, since a client that finds none stays on TCP. */
     private void listenForAll(int backlog) throws IOException {
         localport = plain.reserve(address, localport);
-        try {
-            // With that option, the kernel is to share the clients among several listeners.
-            if (!plain.getOption(StandardSocketOptions.SO_REUSEPORT)) {
-                acceptor = new StreamAcceptor();
-                acceptor.announce(address, localport);
-            }
-        } catch (SelvedgeException failure) {
-            closeAcceptor();
-            PlainSockets.explain(new InetSocketAddress(address, localport), failure);
+        // With that option, the kernel is to share the clients among several listeners.
+        if (!plain.getOption(StandardSocketOptions.SO_REUSEPORT)) {
+            acceptor = StreamAcceptor.beside(address, localport, Ports.hasIpv6());
         }
         try {
             plain.listen(backlog);
@@ -110,72 +85,50 @@ final class ServerImpl extends SocketImpl {
         if (!(accepted instanceof ClientImpl client)) {
             throw new SocketException("this server socket can accept only into a SelvedgeSocket");
         }
-        Deadline deadline = new Deadline(timeout, "Accept timed out");
-        Privilege.run(() -> {
-            while (!handOver(client, deadline)) {
-                deadline.await(eitherArrival());
-            }
-        });
+        Deadline deadline = Deadline.after(timeout, "Accept timed out");
+        Privilege.run(() -> arrivals.await(() -> handOver(client), acceptor, null, deadline));
     }
 
-    private synchronized CompletableFuture<Object> eitherArrival() {
-        boolean isUpToDate = !either.isDone();
-        if (nextIncoming == null && acceptor != null && !closing.isDone()) {
-            nextIncoming = acceptor.next();
-            isUpToDate = false;
-        }
-        if (nextPlain == null && plain.isBound() && !closing.isDone()) {
-            CompletableFuture<Socket> coming = nextPlain = new CompletableFuture<>();
-            isUpToDate = false;
-            Pending.POOL.execute(() -> {
-                try {
-                    coming.complete(plain.accept());
-                } catch (IOException | RuntimeException failure) {
-                    coming.completeExceptionally(failure);
-                }
-            });
-        }
-        if (!isUpToDate) {
-            CompletableFuture<?>[] awaited = Stream.of(nextIncoming, nextPlain, closing)
-                    .filter(future -> future != null)
-                    .toArray(CompletableFuture<?>[]::new);
-            either = CompletableFuture.anyOf(awaited).exceptionally(failure -> null);
-        }
-        return either;
-    }
-
-    /** Says whether anyone had arrived. */
-    private synchronized boolean handOver(ClientImpl client, Deadline deadline) throws IOException {
-        if (closing.isDone()) {
+    /** Null unless someone had arrived. */
+    private synchronized ClientImpl handOver(ClientImpl client) throws IOException {
+        if (isClosed) {
             throw Connection.closed();
         } else if (nextPlain != null && nextPlain.isDone()) {
             CompletableFuture<Socket> arrived = nextPlain;
             nextPlain = null;
-            client.adopt(deadline.await(arrived));
-            return true;
-        } else if (nextIncoming != null && nextIncoming.isDone()) {
-            CompletableFuture<Incoming> arrived = nextIncoming;
-            nextIncoming = null;
-            Incoming incoming = deadline.await(arrived);
-            if (incoming != null) {
-                client.adopt(incoming.stream(), incoming.greeting(), localport);
-                return true;
-            }
+            client.adopt(Deadline.NONE.await(arrived));
+            return client;
+        } else if (nextPlain == null && plain.isBound()) {
+            awaitPlain();
         }
-        return false;
+        Incoming incoming = acceptor == null ? null : acceptor.take();
+        if (incoming == null) {
+            return null;
+        }
+        client.adopt(incoming, localport);
+        return client;
+    }
+
+    private void awaitPlain() {
+        CompletableFuture<Socket> coming = nextPlain = new CompletableFuture<>();
+        Threads.POOL.execute(() -> {
+            try {
+                coming.complete(plain.accept());
+            } catch (IOException | RuntimeException failure) {
+                coming.completeExceptionally(failure);
+            }
+            arrivals.wake();
+        });
     }
 
     @Override
     protected synchronized void close() throws IOException {
-        if (closing.isDone() || plain == null) {
+        if (isClosed || plain == null) {
             return;
         }
-        closing.complete(null);
+        isClosed = true;
+        arrivals.close();
         closeAcceptor();
-        // As the kernel does with its backlog, clients that were never accepted are reset.
-        if (nextIncoming != null) {
-            nextIncoming.thenAccept(incoming -> incoming.stream().abort());
-        }
         plain.close();
         // The kernel keeps the port for as long as a thread is in accept.
         Socket unclaimed = nextPlain == null ? null : nextPlain.exceptionally(closed -> null).join();

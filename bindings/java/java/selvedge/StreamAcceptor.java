@@ -1,78 +1,108 @@
 package selvedge;
 
-import java.io.EOFException;
 import java.io.IOException;
+import java.net.BindException;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
-import java.util.concurrent.TimeUnit;
 
-/** Where a server socket's streams come in. It has a worker of its own, which they outlast. */
+/** Where the streams of a server socket or a server channel come in. */
 final class StreamAcceptor {
-    /** A stream, and who it is from. */
-    record Incoming(NativeStream stream, Greeting greeting) {}
+    /** A connection, and who it is from. */
+    record Incoming(Connection connection, Greeting greeting) {}
 
-    /** A client greets at once, so one that takes this long is stopped, and holds up the others. */
-    private static final int GREETING_SECONDS = 5;
-
-    private final NativeEndpoint worker;
-    private final NativeListener listener;
+    private final Workers.Place place;
+    private final boolean isListed;
     private NativeAnnouncement announcement;
+    private int port;
 
-    StreamAcceptor() throws SelvedgeException {
-        worker = new NativeEndpoint(Dialler.SETTINGS);
-        listener = new NativeListener(worker, Greeting.PORT);
+    private StreamAcceptor(Workers.Place place, boolean isListed) {
+        this.place = place;
+        this.isListed = isListed;
     }
 
-    /** Takes the TCP port for Selvedge's own diallers, and gives its number. */
-    int listen(InetAddress host, int port) throws SelvedgeException {
-        boolean isDual = host.isAnyLocalAddress() && Ports.hasIpv6();
-        return worker.listen(isDual ? "[::]:" + port : Ports.hostPort(host, port));
-    }
-
-    void announce(InetAddress host, int port) throws SelvedgeException {
-        announcement = new NativeAnnouncement(Ports.announcementOf(host, port), worker.address());
-    }
-
-    /** Gives null for a stream whose client did not greet. */
-    CompletableFuture<Incoming> next() {
-        return NativeOpening.accept(listener, stream -> stream).thenCompose(stream ->
-                hear(stream, ByteBuffer.allocate(Greeting.LENGTH)).handle((greeting, failure) -> {
-                    if (failure == null) {
-                        return new Incoming(stream, greeting);
-                    }
-                    stream.abort();
-                    return null;
-                }));
-    }
-
-    private static CompletableFuture<Greeting> hear(NativeStream stream, ByteBuffer heard) {
-        return stream.readSome(heard).orTimeout(GREETING_SECONDS, TimeUnit.SECONDS).thenCompose(count -> {
-            try {
-                if (count < 0) {
-                    throw new EOFException();
-                }
-                return heard.hasRemaining()
-                        ? hear(stream, heard)
-                        : CompletableFuture.completedFuture(Greeting.of(heard.flip()));
-            } catch (IOException failure) {
-                throw new CompletionException(failure);
+    /** Takes the TCP port for Selvedge's own diallers. A dual wildcard takes IPv4 and IPv6. */
+    static StreamAcceptor listed(InetAddress host, int wanted, boolean isDual) throws IOException {
+        StreamAcceptor acceptor = null;
+        try {
+            acceptor = new StreamAcceptor(Workers.ownPlace(), true);
+            boolean takesBoth = isDual && host.isAnyLocalAddress();
+            acceptor.port = acceptor.place.worker().listen(
+                    takesBoth ? "[::]:" + wanted : Ports.hostPort(host, wanted));
+        } catch (SelvedgeException failure) {
+            if (acceptor != null) {
+                acceptor.close();
             }
-        });
+            throw (IOException) new BindException(failure.getMessage()).initCause(failure);
+        }
+        try {
+            acceptor.announce(host, isDual);
+        } catch (SelvedgeException taken) {
+            // Clients on this host dial the port instead, and still get shared memory.
+        }
+        return acceptor;
     }
 
-    /** The name and the port are free on return. */
+    /** For this host's clients of a port that is the JDK's. Null if they have to stay on TCP. */
+    static StreamAcceptor beside(InetAddress host, int port, boolean isDual) {
+        StreamAcceptor acceptor = null;
+        try {
+            acceptor = new StreamAcceptor(Workers.sharedPlace(), false);
+            acceptor.port = port;
+            acceptor.announce(host, isDual);
+            return acceptor;
+        } catch (SelvedgeException failure) {
+            if (acceptor != null) {
+                acceptor.close();
+            }
+            PlainSockets.explain(new InetSocketAddress(host, port), failure);
+            return null;
+        }
+    }
+
+    private void announce(InetAddress host, boolean isDual) throws SelvedgeException {
+        String where = place.acceptor().port + " " + place.worker().address();
+        announcement = new NativeAnnouncement(Ports.announcementOf(host, port, isDual), where);
+    }
+
+    /** The TCP port. */
+    int port() {
+        return port;
+    }
+
+    NativeAcceptor source() {
+        return place.acceptor();
+    }
+
+    /** Null if nobody has come. It never waits. */
+    Incoming take() throws SelvedgeException {
+        while (true) {
+            NativeStream stream = new NativeStream();
+            byte[] greeting = place.acceptor().take(stream);
+            if (greeting == null) {
+                return null;
+            }
+            try {
+                return new Incoming(new Connection(stream), Greeting.of(ByteBuffer.wrap(greeting)));
+            } catch (IOException stranger) {
+                stream.abort();
+            }
+        }
+    }
+
+    /** The name and the port are free on return. Streams that were accepted go on. */
     void close() {
         if (announcement != null) {
             announcement.release();
         }
-        listener.release();
-        try {
-            worker.stopListening();
-        } catch (SelvedgeException stopped) {
-            // It has no port left to free.
+        place.acceptor().release();
+        if (isListed) {
+            try {
+                place.worker().stopListening();
+            } catch (SelvedgeException stopped) {
+                // It has no port left to free.
+            }
+            place.worker().release();
         }
-        worker.release();
     }
 }

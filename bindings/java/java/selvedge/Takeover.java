@@ -3,8 +3,9 @@ package selvedge;
 import java.io.IOException;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.util.Objects;
 
-/** The agent's work. Initializing this class takes over the JDK's sockets. */
+/** The agent's work. Initializing this class takes over the JDK's sockets and channels. */
 final class Takeover {
     static {
         try {
@@ -26,11 +27,16 @@ final class Takeover {
         try {
             Privilege.trustOwnJar();
             PlainSockets.bypassFactories();
-        } catch (ReflectiveOperationException missing) {
+            Objects.requireNonNull(PlainChannels.JDK);
+        } catch (ReflectiveOperationException | ExceptionInInitializerError missing) {
             throw new IOException(
                     "this JDK's sockets cannot be taken over (" + missing + "); leave out -javaagent");
         }
         Socket.setSocketImplFactory(() -> new ClientImpl(listing));
         ServerSocket.setSocketFactory(() -> new ServerImpl(listing));
+        if (!ChannelProvider.install(listing)) {
+            System.err.println("selvedge: NIO's channels stay on plain TCP, since another SelectorProvider"
+                    + " was chosen or used first; put this -javaagent before any other");
+        }
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use jni::JNIEnv;
 use jni::objects::{JClass, JString};
-use jni::sys::jlong;
+use jni::sys::{jboolean, jlong};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use selvedge::stdio;
 
@@ -52,13 +52,18 @@ fn answer(socket: &UnixListener, address: &str) {
     }
 }
 
-fn ask(name: &str, patience: Duration) -> io::Result<String> {
+/// It never waits.
+fn reach(name: &str) -> io::Result<UnixStream> {
     // A blocking connect would wait for ever on a full queue.
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket =
         stdio::open(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None))?;
     net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-    let (socket, mut address) = (UnixStream::from(socket), String::new());
+    Ok(socket.into())
+}
+
+fn ask(name: &str, patience: Duration) -> io::Result<String> {
+    let (socket, mut address) = (reach(name)?, String::new());
     if is_own_user(&socket) {
         socket.set_nonblocking(false)?;
         socket.set_read_timeout(Some(patience))?;
@@ -98,4 +103,13 @@ extern "system" fn Java_selvedge_NativeAnnouncement_ask<'a>(
         let address = ask(&text(env, &name)?, patience).unwrap_or_default();
         Ok(env.new_string(address)?)
     })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeAnnouncement_exists(
+    env: JNIEnv,
+    _: JClass,
+    name: JString,
+) -> jboolean {
+    guard(env, |env| Ok(reach(&text(env, &name)?).is_ok_and(is_own_user).into()))
 }

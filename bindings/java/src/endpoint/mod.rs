@@ -1,13 +1,16 @@
 //! `NativeEndpoint`: a worker on a progress thread, for the asynchronous API and for sockets.
 
+mod acceptor;
 mod announcement;
 mod metrics;
 mod opening;
+mod set;
 mod stream;
 mod transfer;
 mod wakes;
 
 use std::sync::{Arc, Mutex, Once, Weak};
+use std::time::Duration;
 
 use jni::JNIEnv;
 use jni::objects::{JClass, JObjectArray, JString};
@@ -59,6 +62,11 @@ fn stop_at_exit(endpoint: &Arc<Endpoint>) {
 
 fn peer(bits: jlong) -> Peer {
     Peer::from_bits(bits as u64)
+}
+
+/// Java's longest time means none.
+fn timeout(nanoseconds: jlong) -> Option<Duration> {
+    (nanoseconds < jlong::MAX / 2).then(|| Duration::from_nanos(nanoseconds.max(0) as u64))
 }
 
 /// `settings` has each name and then its value.

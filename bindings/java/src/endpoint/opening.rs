@@ -2,17 +2,18 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jni::JNIEnv;
 use jni::sys::{jboolean, jint, jlong};
-use selvedge::{Listener, NewStream};
+use selvedge::{ErrorKind, Listener, NewStream};
 
 use super::stream::Open;
 use super::{Endpoint, peer, wakes};
 use crate::boundary::{Fault, Result, guard, lock};
 use crate::object::Object;
 
-struct Bound(Listener, Arc<Endpoint>);
+pub(super) struct Bound(pub Listener, pub Arc<Endpoint>);
 struct Opening(Mutex<NewStream>, Arc<Endpoint>);
 
 fn port(number: jint) -> Result<u16> {
@@ -73,6 +74,25 @@ extern "system" fn Java_selvedge_NativeOpening_poll(
         else {
             return Ok(false.into());
         };
+        stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;
+        Ok(true.into())
+    })
+}
+
+/// The same, after blocking for up to that long.
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeOpening_await(
+    env: JNIEnv,
+    this: Object,
+    nanoseconds: jlong,
+    stream: Object,
+) -> jboolean {
+    guard(env, |env| {
+        let Opening(coming, endpoint) = &*this.get(env)?;
+        let came = lock(coming).wait_timeout(super::timeout(nanoseconds).unwrap_or(Duration::MAX));
+        if came.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            return Ok(false.into());
+        }
         stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;
         Ok(true.into())
     })

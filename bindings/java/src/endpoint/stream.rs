@@ -1,98 +1,108 @@
 //! `NativeStream`. Java lets one thread read at a time, and one write.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use jni::JNIEnv;
-use jni::objects::{JByteArray, JByteBuffer, JString};
+use jni::objects::{JByteArray, JByteBuffer, JIntArray, JObjectArray, JString};
 use jni::sys::{jboolean, jint, jlong};
-use selvedge::Stream;
+use selvedge::{Interest, Stream};
 
 use super::{Endpoint, wakes};
 use crate::boundary::{Result, guard};
 use crate::memory::Bytes;
 use crate::object::Object;
 
-/// What `pollRead` and `pollWrite` give when they have to wait.
+/// What a read or a write gives when it has to wait.
 const WAITING: jint = -1;
-/// An array cannot be held during a wait, so this much goes through the stack instead.
-const STAGED: usize = 256;
 
 pub(super) struct Open {
     pub stream: Stream,
     pub endpoint: Arc<Endpoint>,
 }
 
-fn at_once(attempt: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<usize>>) -> io::Result<usize> {
-    match attempt(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => result,
-        Poll::Pending => Ok(0),
+fn count(moved: io::Result<usize>) -> Result<jint> {
+    match moved {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(WAITING),
+        other => Ok(other? as jint),
     }
 }
 
-fn read(env: &mut JNIEnv<'_>, mut stream: &Stream, buffer: &Bytes<'_>) -> Result<usize> {
-    let (mut stage, mut staged) = ([0; STAGED], 0);
-    if stream.available() == 0 {
-        staged = stream.read(&mut stage[..buffer.len().min(STAGED)])?;
-    }
-    Ok(buffer.fill(env, |buffer| {
-        let (first, rest) = buffer.split_at_mut(staged);
-        first.copy_from_slice(&stage[..staged]);
-        if rest.is_empty() || stream.available() == 0 {
-            return Ok(staged);
-        }
-        let more = at_once(|task| stream.poll_read(task, rest));
-        // The next read meets the error again.
-        if staged == 0 { more } else { Ok(staged + more.unwrap_or(0)) }
-    })??)
-}
-
-fn write(env: &mut JNIEnv<'_>, mut stream: &Stream, bytes: &Bytes<'_>) -> Result<()> {
-    let mut done = 0;
-    while done < bytes.len() {
-        let mut stage = [0];
-        done += bytes
-            .view(env, |bytes| {
-                stage[0] = bytes[done];
-                at_once(|task| stream.poll_write(task, &bytes[done..]))
-            })?
-            .and_then(|queued| if queued > 0 { Ok(queued) } else { stream.write(&stage) })?;
-    }
-    Ok(())
-}
-
-/// Waits for at least one byte, and gives 0 at the end.
+/// Reads or writes what it can, and asks for no wake-up. A read gives 0 at the end.
 #[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeStream_read(
+extern "system" fn Java_selvedge_NativeStream_attempt(
     env: JNIEnv,
     this: Object,
+    writes: jboolean,
+    direct: JByteBuffer,
     array: JByteArray,
     offset: jint,
     length: jint,
 ) -> jint {
     guard(env, |env| {
-        let buffer = Bytes::new(env, JByteBuffer::default(), array, offset, length)?;
-        let open = this.get::<Open>(env)?;
-        Ok(read(env, &open.stream, &buffer)? as jint)
+        let Open { stream, .. } = &*this.get(env)?;
+        let bytes = Bytes::new(env, direct, array, offset, length)?;
+        count(match writes {
+            0 => bytes.fill(env, |buffer| stream.try_read(buffer))?,
+            _ => bytes.view(env, |bytes| stream.try_write(&[IoSlice::new(bytes)]))?,
+        })
     })
 }
 
-/// Waits until every byte is queued.
+/// Writes what it can of several direct buffers. `bounds` has each one's offset and length.
 #[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeStream_write(
+extern "system" fn Java_selvedge_NativeStream_gather(
     env: JNIEnv,
     this: Object,
-    array: JByteArray,
-    offset: jint,
-    length: jint,
-) {
+    buffers: JObjectArray,
+    bounds: JIntArray,
+) -> jint {
     guard(env, |env| {
-        let bytes = Bytes::new(env, JByteBuffer::default(), array, offset, length)?;
-        let open = this.get::<Open>(env)?;
-        write(env, &open.stream, &bytes)
+        let Open { stream, .. } = &*this.get(env)?;
+        let mut numbers = vec![0; env.get_array_length(&bounds)? as usize];
+        env.get_int_array_region(&bounds, 0, &mut numbers)?;
+        // Each reference keeps its buffer alive until this call returns.
+        env.ensure_local_capacity(numbers.len() as jint)?;
+        let mut parts = Vec::with_capacity(numbers.len() / 2);
+        for (at, &[offset, length]) in (0..).zip(numbers.as_chunks().0) {
+            let direct = env.get_object_array_element(&buffers, at)?.into();
+            parts.push(Bytes::new(env, direct, JByteArray::default(), offset, length)?);
+        }
+        let slices: Vec<_> = parts.iter().filter_map(Bytes::direct).map(IoSlice::new).collect();
+        count(stream.try_write(&slices))
+    })
+}
+
+/// Blocks until a read or a write would not, and says whether that came in time.
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeStream_await(
+    env: JNIEnv,
+    this: Object,
+    writes: jboolean,
+    nanoseconds: jlong,
+) -> jboolean {
+    guard(env, |env| {
+        let Open { stream, .. } = &*this.get(env)?;
+        let timeout = super::timeout(nanoseconds);
+        let is_ready =
+            if writes == 0 { stream.wait_readable(timeout) } else { stream.wait_writable(timeout) };
+        Ok(is_ready.into())
+    })
+}
+
+/// Says whether it is ready for that. If not, `wake_id` is woken when it may be.
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeStream_watch(
+    env: JNIEnv,
+    this: Object,
+    writes: jboolean,
+    wake_id: jlong,
+) -> jboolean {
+    guard(env, |env| {
+        let Open { stream, .. } = &*this.get(env)?;
+        let wanted = if writes == 0 { Interest::READ } else { Interest::WRITE };
+        Ok((stream.watch(wanted, &wakes::waker(wake_id)) == wanted).into())
     })
 }
 
@@ -131,19 +141,6 @@ extern "system" fn Java_selvedge_NativeStream_pollFlush(
     guard(env, |env| {
         let Open { stream, .. } = &*this.get(env)?;
         Ok(wakes::poll(future_id, |task| stream.poll_flush(task)).transpose()?.is_some().into())
-    })
-}
-
-/// 0 is no limit.
-#[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeStream_setReadTimeout(
-    env: JNIEnv,
-    this: Object,
-    milliseconds: jint,
-) {
-    guard(env, |env| {
-        let timeout = (milliseconds > 0).then(|| Duration::from_millis(milliseconds as u64));
-        this.get::<Open>(env).map(|open| open.stream.set_read_timeout(timeout))
     })
 }
 

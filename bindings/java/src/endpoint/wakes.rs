@@ -12,7 +12,7 @@ use crate::boundary::{guard, lock};
 static WOKEN: Mutex<VecDeque<jlong>> = Mutex::new(VecDeque::new());
 static HAS_WOKEN: Condvar = Condvar::new();
 
-/// Wakes the `Pending` that has this id.
+/// Wakes what `Wakes` has under this id.
 struct FutureWaker(jlong);
 
 impl Wake for FutureWaker {
@@ -22,16 +22,20 @@ impl Wake for FutureWaker {
     }
 }
 
-/// `None` if it has to wait. `future_id` then comes out of `nextWoken`.
+pub fn waker(id: jlong) -> Waker {
+    Arc::new(FutureWaker(id)).into()
+}
+
+/// `None` if it has to wait. `future_id` then comes out of `Wakes.next`.
 pub fn poll<T>(future_id: jlong, attempt: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
-    match attempt(&mut Context::from_waker(&Waker::from(Arc::new(FutureWaker(future_id))))) {
+    match attempt(&mut Context::from_waker(&waker(future_id))) {
         Poll::Ready(value) => Some(value),
         Poll::Pending => None,
     }
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_selvedge_NativeEndpoint_nextWoken(env: JNIEnv) -> jlong {
+extern "system" fn Java_selvedge_Wakes_next(env: JNIEnv) -> jlong {
     guard(env, |_| {
         let woken = HAS_WOKEN.wait_while(lock(&WOKEN), |woken| woken.is_empty());
         Ok(woken.unwrap_or_else(PoisonError::into_inner).pop_front().expect("it has one"))

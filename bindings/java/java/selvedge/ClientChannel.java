@@ -1,0 +1,473 @@
+package selvedge;
+
+import java.io.IOException;
+import java.net.Inet4Address;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ProtocolFamily;
+import java.net.Socket;
+import java.net.SocketAddress;
+import java.net.SocketOption;
+import java.net.StandardProtocolFamily;
+import java.net.StandardSocketOptions;
+import java.nio.ByteBuffer;
+import java.nio.channels.AlreadyConnectedException;
+import java.nio.channels.AsynchronousCloseException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.ConnectionPendingException;
+import java.nio.channels.NotYetConnectedException;
+import java.nio.channels.SelectionKey;
+import java.nio.channels.SocketChannel;
+import java.nio.channels.spi.SelectorProvider;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.locks.ReentrantLock;
+
+/**
+ * A socket channel under the agent: a stream, or plain TCP.
+ *
+ * <p>There is always one of the JDK's channels too. Beside a stream it is never connected, and only
+ * keeps the local port and the options.
+ */
+final class ClientChannel extends SocketChannel implements Selectable {
+    private static final int EVERY_OP =
+            SelectionKey.OP_CONNECT | SelectionKey.OP_READ | SelectionKey.OP_WRITE;
+
+    /** Something to do on the JDK's channel, or on the stream. */
+    private interface Call {
+        long make() throws IOException;
+    }
+
+    final SocketChannel plain;
+    private final Listing listing;
+    /** Null if the program has named none. */
+    private final ProtocolFamily family;
+    private final List<Key> keys = new CopyOnWriteArrayList<>();
+    /** Held during a connect, and for a change of mode. */
+    private final ReentrantLock connecting = new ReentrantLock();
+    /** Null except from a connect until it has been finished, or has gone over to TCP. */
+    private volatile Dial dial;
+    /** Why going over to TCP failed at once, for {@link #finishConnect} to throw. */
+    private volatile IOException refusal;
+    private volatile Connection connection;
+    private volatile InetSocketAddress local;
+    private volatile InetSocketAddress remote;
+    private SocketAdaptor adaptor;
+
+    ClientChannel(SelectorProvider provider, Listing listing, SocketChannel plain, ProtocolFamily family) {
+        super(provider);
+        this.listing = listing;
+        this.plain = plain;
+        this.family = family;
+    }
+
+    /** One that a listener has accepted. */
+    ClientChannel(SelectorProvider provider, StreamAcceptor.Incoming incoming, int port) throws IOException {
+        this(provider, null, PlainChannels.JDK.openSocketChannel(), null);
+        connection = incoming.connection();
+        local = new InetSocketAddress(incoming.greeting().server(), port);
+        remote = incoming.greeting().client();
+    }
+
+    @Override
+    public List<Key> keys() {
+        return keys;
+    }
+
+    @Override
+    public Sources sources() {
+        if (dial != null && connecting.tryLock()) {
+            try {
+                fallBackIfDue();
+            } finally {
+                connecting.unlock();
+            }
+        }
+        Dial pending = dial;
+        Connection made = connection;
+        if (made != null) {
+            return new Sources(null, made.stream, null, made.isInputShut() ? SelectionKey.OP_READ : 0);
+        } else if (pending == null) {
+            return new Sources(plain, null, null, 0);
+        } else if (refusal != null || pending.result.isCompletedExceptionally()) {
+            return new Sources(null, null, null, EVERY_OP);
+        }
+        return new Sources(null, null, null, pending.result.isDone() ? SelectionKey.OP_CONNECT : 0);
+    }
+
+    private void touch() {
+        keys.forEach(Key::touch);
+    }
+
+    /** The JDK's channel closes itself when it is interrupted, or fails to connect. */
+    private long onPlain(Call call) throws IOException {
+        try {
+            return call.make();
+        } catch (IOException failure) {
+            if (!plain.isOpen()) {
+                close();
+            }
+            throw failure;
+        }
+    }
+
+    private long onStream(boolean blocks, Call call) throws IOException {
+        boolean isComplete = false;
+        try {
+            if (blocks) {
+                begin();
+            }
+            long count = call.make();
+            isComplete = true;
+            return count;
+        } finally {
+            if (blocks) {
+                end(isComplete);
+            } else if (!isComplete && !isOpen()) {
+                throw new AsynchronousCloseException();
+            }
+        }
+    }
+
+    @Override
+    public boolean connect(SocketAddress address) throws IOException {
+        return connect(address, 0);
+    }
+
+    /** A timeout of 0 is none. Any other is for a channel that blocks. */
+    boolean connect(SocketAddress address, int milliseconds) throws IOException {
+        Objects.requireNonNull(address);
+        connecting.lock();
+        try {
+            requireOpen();
+            if (connection != null) {
+                throw new AlreadyConnectedException();
+            } else if (dial != null) {
+                throw new ConnectionPendingException();
+            }
+            Deadline deadline = Deadline.after(milliseconds, "Connect timed out");
+            if (!startDial(address, milliseconds)) {
+                return connectPlain(address, deadline);
+            }
+            touch();
+            dial.result.whenComplete((made, failure) -> touch());
+            // Like the JDK's, it leaves even an immediate success for finishConnect.
+            return isBlocking() && finish(deadline);
+        } finally {
+            connecting.unlock();
+        }
+    }
+
+    /** Whatever is wrong with an address is left for the JDK's channel to say. */
+    private boolean startDial(SocketAddress address, int milliseconds) throws IOException {
+        if (!(address instanceof InetSocketAddress given) || given.isUnresolved()
+                || family == StandardProtocolFamily.INET && !(given.getAddress() instanceof Inet4Address)
+                || plain.isConnected() || plain.isConnectionPending()) {
+            return false;
+        }
+        Privilege.checkConnect(given);
+        Privilege.run(() -> {
+            InetSocketAddress target = Ports.withoutWildcard(given);
+            Dial started = Dial.start(listing, target, this::reservePort, milliseconds);
+            if (started != null) {
+                local = started.local;
+                remote = target;
+                dial = started;
+            }
+        });
+        if (dial != null && !isOpen()) {
+            dial.abandon();
+            throw new AsynchronousCloseException();
+        }
+        return dial != null;
+    }
+
+    private InetSocketAddress reservePort(InetAddress source) throws IOException {
+        if (plain.getLocalAddress() == null) {
+            plain.bind(new InetSocketAddress(source, 0));
+        }
+        InetSocketAddress bound = (InetSocketAddress) plain.getLocalAddress();
+        return bound.getAddress().isAnyLocalAddress() ? new InetSocketAddress(source, bound.getPort()) : bound;
+    }
+
+    private boolean connectPlain(SocketAddress address, Deadline deadline) throws IOException {
+        onPlain(() -> {
+            int milliseconds = deadline.millisecondsLeft();
+            if (milliseconds == 0) {
+                plain.connect(address);
+            } else {
+                plain.socket().connect(address, milliseconds);
+            }
+            return 0;
+        });
+        return plain.isConnected();
+    }
+
+    private boolean isBoundForTcp() {
+        return dial != null && refusal == null && dial.result.isDone()
+                && !dial.result.isCompletedExceptionally() && dial.result.join() == null;
+    }
+
+    /** For a channel that does not block. Its program still has to finish the connect. */
+    private void fallBackIfDue() {
+        if (isBoundForTcp() && !plain.isBlocking()) {
+            try {
+                if (!plain.isConnected() && !plain.connect(remote)) {
+                    dial = null;
+                }
+            } catch (IOException failure) {
+                refusal = failure;
+            }
+        }
+    }
+
+    @Override
+    public boolean finishConnect() throws IOException {
+        connecting.lock();
+        try {
+            requireOpen();
+            fallBackIfDue();
+            if (connection != null) {
+                return true;
+            } else if (dial == null) {
+                return onPlain(() -> plain.finishConnect() ? 1 : 0) == 1;
+            }
+            return (isBlocking() || dial.result.isDone()) && finish(Deadline.NONE);
+        } finally {
+            connecting.unlock();
+            touch();
+        }
+    }
+
+    private boolean finish(Deadline deadline) throws IOException {
+        try {
+            if (refusal != null) {
+                throw refusal;
+            }
+            onStream(isBlocking(), () -> {
+                connection = deadline.await(dial.result);
+                return 0;
+            });
+            // A close in between has seen either the dial or the connection.
+            dial = null;
+            return connection != null || plain.isConnected() || connectPlain(remote, deadline);
+        } catch (IOException failure) {
+            close();
+            throw failure;
+        }
+    }
+
+    @Override
+    public boolean isConnected() {
+        return isOpen() && (connection != null || dial == null && plain.isConnected());
+    }
+
+    @Override
+    public boolean isConnectionPending() {
+        return isOpen() && connection == null && (dial != null || plain.isConnectionPending());
+    }
+
+    /** Null if the call is the JDK's channel's to make. */
+    Connection stream() throws IOException {
+        requireOpen();
+        Connection made = connection;
+        if (made == null && dial != null) {
+            connecting.lock();
+            connecting.unlock();
+            requireOpen();
+            made = connection;
+            if (made == null && dial != null) {
+                throw new NotYetConnectedException();
+            }
+        }
+        return made;
+    }
+
+    @Override
+    public int read(ByteBuffer buffer) throws IOException {
+        Objects.requireNonNull(buffer);
+        return (int) (stream() == null
+                ? onPlain(() -> plain.read(buffer)) : read(new ByteBuffer[] {buffer}, 0, 1));
+    }
+
+    @Override
+    public long read(ByteBuffer[] buffers, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, buffers.length);
+        Connection made = stream();
+        if (made == null) {
+            return onPlain(() -> plain.read(buffers, offset, length));
+        }
+        for (int at = offset; at < offset + length; at++) {
+            if (buffers[at].isReadOnly()) {
+                throw new IllegalArgumentException("Read-only buffer");
+            }
+        }
+        boolean blocks = isBlocking();
+        return onStream(blocks,
+                () -> made.read(buffers, offset, offset + length, blocks ? 0 : Connection.NO_WAIT));
+    }
+
+    /** A read of the adaptor's, which has a timeout. */
+    int read(byte[] array, int offset, int length, int milliseconds) throws IOException {
+        Connection made = stream();
+        ByteBuffer[] room = {ByteBuffer.wrap(array, offset, length)};
+        return (int) (made == null
+                ? onPlain(() -> plain.socket().getInputStream().read(array, offset, length))
+                : onStream(true, () -> made.read(room, 0, 1, milliseconds)));
+    }
+
+    @Override
+    public int write(ByteBuffer buffer) throws IOException {
+        Objects.requireNonNull(buffer);
+        return (int) (stream() == null
+                ? onPlain(() -> plain.write(buffer)) : write(new ByteBuffer[] {buffer}, 0, 1));
+    }
+
+    @Override
+    public long write(ByteBuffer[] buffers, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, buffers.length);
+        Connection made = stream();
+        if (made == null) {
+            return onPlain(() -> plain.write(buffers, offset, length));
+        } else if (made.isOutputShut()) {
+            throw new ClosedChannelException();
+        }
+        boolean blocks = isBlocking();
+        try {
+            return onStream(blocks, () -> made.write(buffers, offset, offset + length, blocks));
+        } catch (java.net.SocketException failure) {
+            throw made.isOutputShut() ? new AsynchronousCloseException() : failure;
+        }
+    }
+
+    @Override
+    public SocketChannel shutdownInput() throws IOException {
+        Connection made = stream();
+        if (made == null) {
+            plain.shutdownInput();
+        } else {
+            made.shutdownInput();
+            touch();
+        }
+        return this;
+    }
+
+    @Override
+    public SocketChannel shutdownOutput() throws IOException {
+        Connection made = stream();
+        if (made == null) {
+            plain.shutdownOutput();
+        } else {
+            made.shutdownOutput();
+        }
+        return this;
+    }
+
+    @Override
+    public SocketChannel bind(SocketAddress address) throws IOException {
+        requireOpen();
+        if (isConnectionPending()) {
+            throw new ConnectionPendingException();
+        } else if (connection != null) {
+            throw new java.nio.channels.AlreadyBoundException();
+        }
+        plain.bind(address);
+        return this;
+    }
+
+    @Override
+    public SocketAddress getLocalAddress() throws IOException {
+        requireOpen();
+        return isByStream() ? local : plain.getLocalAddress();
+    }
+
+    @Override
+    public SocketAddress getRemoteAddress() throws IOException {
+        requireOpen();
+        return isByStream() ? remote : plain.getRemoteAddress();
+    }
+
+    /** Whether it is a stream, or may become one. It stays so once the channel is closed. */
+    boolean isByStream() {
+        return dial != null || connection != null;
+    }
+
+    /** Null unless it has been connected by a stream. These three outlast a close. */
+    Connection connection() {
+        return connection;
+    }
+
+    InetSocketAddress local() {
+        return local;
+    }
+
+    InetSocketAddress remote() {
+        return remote;
+    }
+
+    @Override
+    public <T> SocketChannel setOption(SocketOption<T> option, T value) throws IOException {
+        plain.setOption(option, value);
+        return this;
+    }
+
+    @Override
+    public <T> T getOption(SocketOption<T> option) throws IOException {
+        return plain.getOption(option);
+    }
+
+    @Override
+    public Set<SocketOption<?>> supportedOptions() {
+        return plain.supportedOptions();
+    }
+
+    @Override
+    public Socket socket() {
+        synchronized (keys) {
+            if (adaptor == null) {
+                adaptor = SocketAdaptor.of(this);
+            }
+            return adaptor;
+        }
+    }
+
+    @Override
+    protected void implConfigureBlocking(boolean blocks) throws IOException {
+        // Beside a stream the JDK's channel is not used, and its mode does not matter.
+        if (connection == null) {
+            plain.configureBlocking(blocks);
+        }
+    }
+
+    @Override
+    protected void implCloseSelectableChannel() throws IOException {
+        try (plain) {
+            Dial pending = dial;
+            Connection made = connection;
+            if (made != null) {
+                int linger = plain.getOption(StandardSocketOptions.SO_LINGER);
+                made.close(linger > 0 && !isBlocking() ? -1 : linger);
+            } else if (pending != null) {
+                pending.abandon();
+            }
+        }
+    }
+
+    private void requireOpen() throws ClosedChannelException {
+        if (!isOpen()) {
+            throw new ClosedChannelException();
+        }
+    }
+
+    @Override
+    public String toString() {
+        if (!isByStream()) {
+            return plain.toString();
+        }
+        String state = connection == null ? "connection-pending" : "connected";
+        return SocketChannel.class.getName()
+                + (isOpen() ? "[" + state + " local=" + local + " remote=" + remote + "]" : "[closed]");
+    }
+}

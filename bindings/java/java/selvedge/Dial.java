@@ -1,0 +1,209 @@
+package selvedge;
+
+import java.io.IOException;
+import java.net.ConnectException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.nio.channels.DatagramChannel;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+
+/** One socket's or channel's attempt to reach its target by a stream. */
+final class Dial {
+    /** A listener that is stopped cannot answer, where its kernel would. */
+    private static final int UPGRADE_MILLISECONDS = 2000;
+    /** About as long as the kernel may take over a connect on one host, which it does in the call. */
+    private static final long INLINE_NANOSECONDS = 300_000;
+    private static final int MOST_ROUTES = 4096;
+    private static final Map<InetSocketAddress, Route> ROUTES = new ConcurrentHashMap<>();
+
+    /** Where a target's listener was last time, and this host's address towards it. */
+    private record Route(long peer, int port, InetAddress source) {}
+
+    /** Binds the client's port, and gives what the listener is to be told. */
+    interface Binder {
+        InetSocketAddress bind(InetAddress source) throws IOException;
+    }
+
+    /** It gives null if the target has to be reached by plain TCP after all. Cancelling it is safe. */
+    final CompletableFuture<Connection> result = new CompletableFuture<>();
+    final InetSocketAddress local;
+
+    private final InetSocketAddress target;
+    private final boolean isListed;
+    private final InetAddress source;
+    private volatile CompletableFuture<?> step = result;
+
+    private Dial(InetSocketAddress target, boolean isListed, InetAddress source, Binder binder)
+            throws IOException {
+        this.target = target;
+        this.isListed = isListed;
+        this.source = source;
+        local = binder.bind(source);
+    }
+
+    /** Null if only plain TCP can reach the target. {@code milliseconds} is 0 for no limit. */
+    static Dial start(Listing listing, InetSocketAddress target, Binder binder, int milliseconds)
+            throws IOException {
+        boolean isListed = listing.hasRemote(target);
+        if (target.isUnresolved()) {
+            if (isListed) {
+                throw new UnknownHostException(target.getHostName());
+            }
+            return null;
+        }
+        Route route = ROUTES.get(target);
+        String name = route == null ? announcementOf(target) : null;
+        if (route == null && name == null && !isListed) {
+            return null;
+        }
+        Dial dial = new Dial(target, isListed, route == null ? sourceFor(target) : route.source(), binder);
+        if (route == null) {
+            dial.lookUp(name);
+        } else {
+            dial.reuse(route);
+        }
+        if (!dial.result.isDone()) {
+            dial.result.whenComplete((connection, failure) -> dial.step.cancel(false));
+            if (!isListed) {
+                // Half of the time is kept for TCP.
+                int half = milliseconds == 0 ? Integer.MAX_VALUE : milliseconds / 2 + 1;
+                dial.result.completeOnTimeout(null, Math.min(half, UPGRADE_MILLISECONDS), TimeUnit.MILLISECONDS);
+            }
+        }
+        return dial;
+    }
+
+    /** The name under which a listener on this host has announced the target, or null. */
+    private static String announcementOf(InetSocketAddress target) throws IOException {
+        for (String name : Ports.announcementsFor(target)) {
+            if (NativeAnnouncement.exists(name)) {
+                return Ports.isOnThisHost(target.getAddress()) ? name : null;
+            }
+        }
+        return null;
+    }
+
+    /** Asks the routing table, and sends nothing. */
+    private static InetAddress sourceFor(InetSocketAddress target) throws IOException {
+        try (DatagramChannel route = PlainChannels.JDK.openDatagramChannel()) {
+            return ((InetSocketAddress) route.connect(target).getLocalAddress()).getAddress();
+        }
+    }
+
+    private void reuse(Route route) {
+        open(route, Threads.isVirtual() ? 0 : INLINE_NANOSECONDS).whenComplete((stream, failure) -> {
+            if (failure == null) {
+                greet(stream);
+            } else if (!result.isDone()) {
+                // That listener has gone, and another may have its port.
+                ROUTES.remove(target, route);
+                try {
+                    Privilege.run(() -> lookUp(announcementOf(target)));
+                } catch (IOException unknown) {
+                    fail(unknown);
+                }
+            }
+        });
+    }
+
+    private void lookUp(String name) {
+        if (name == null && !isListed) {
+            result.complete(null);
+            return;
+        }
+        CompletableFuture<Route> asked = name == null
+                ? CompletableFuture.completedFuture(null)
+                : CompletableFuture.supplyAsync(() -> ask(name), Threads.POOL);
+        asked.thenCompose(route -> route == null && isListed ? dial() : asked).thenCompose(route -> {
+            if (route == null) {
+                throw new CompletionException(new IOException("the listener did not answer"));
+            } else if (ROUTES.size() >= MOST_ROUTES) {
+                ROUTES.clear();
+            }
+            ROUTES.put(target, route);
+            return open(route, 0);
+        }).whenComplete((stream, failure) -> {
+            if (failure == null) {
+                greet(stream);
+            } else {
+                fail(failure instanceof CompletionException ? failure.getCause() : failure);
+            }
+        });
+    }
+
+    /** An announcement is a stream port, a space and a worker's address. */
+    private Route ask(String name) {
+        long patience = TimeUnit.MILLISECONDS.toNanos(UPGRADE_MILLISECONDS);
+        String[] words = NativeAnnouncement.ask(name, patience).split(" ");
+        try {
+            return words.length != 2 ? null
+                    : new Route(Workers.forClients().peer(words[1]), Integer.parseInt(words[0]), source);
+        } catch (SelvedgeException failure) {
+            throw new CompletionException(failure);
+        }
+    }
+
+    private CompletableFuture<Route> dial() {
+        String hostPort = Ports.hostPort(target.getAddress(), target.getPort());
+        return cancellable(NativeTransfer.start(
+                transfer -> transfer.dial(Workers.forClients(), hostPort),
+                (peer, tag, length) -> new Route(peer, Greeting.PORT, source)));
+    }
+
+    private CompletableFuture<NativeStream> open(Route route, long inlineNanoseconds) {
+        try {
+            return cancellable(NativeOpening.open(
+                    Workers.forClients(), route.peer(), route.port(), inlineNanoseconds));
+        } catch (SelvedgeException failure) {
+            return CompletableFuture.failedFuture(failure);
+        }
+    }
+
+    private <T> CompletableFuture<T> cancellable(CompletableFuture<T> next) {
+        step = next;
+        if (result.isDone()) {
+            next.cancel(false);
+        }
+        return next;
+    }
+
+    /** The listener sees only a stream that has greeted, so one that comes too late does not greet. */
+    private void greet(NativeStream stream) {
+        Connection connection = new Connection(stream);
+        try {
+            if (!result.isDone()) {
+                connection.output.write(new Greeting(local, target.getAddress()).toBytes());
+            }
+        } catch (IOException reset) {
+            // As on TCP, the first read or write tells of it.
+        }
+        if (!result.complete(connection)) {
+            stream.abort();
+        }
+    }
+
+    private void fail(Throwable failure) {
+        if (isListed) {
+            result.completeExceptionally(new ConnectException(failure.getMessage()).initCause(failure));
+        } else if (result.complete(null) && !hasGone()) {
+            PlainSockets.explain(target, failure);
+        }
+    }
+
+    /** A listener that closes during a connect is nothing to warn of. */
+    private boolean hasGone() {
+        return Ports.announcementsFor(target).stream().noneMatch(NativeAnnouncement::exists);
+    }
+
+    /** Gives up, and resets a connection that has been made but not taken. */
+    void abandon() {
+        if (!result.cancel(false) && !result.isCompletedExceptionally() && result.join() != null) {
+            result.join().close(0);
+        }
+    }
+}
