@@ -1,0 +1,1 @@
+"""Other people's Java programs under the agent, for bindings/java/run-hosts."""
