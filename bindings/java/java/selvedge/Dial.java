@@ -20,6 +20,8 @@ final class Dial {
     private static final long INLINE_NANOSECONDS = 300_000;
     private static final int MOST_ROUTES = 4096;
     private static final Map<InetSocketAddress, Route> ROUTES = new ConcurrentHashMap<>();
+    /** The announcements that are being read, by name. */
+    private static final Map<String, CompletableFuture<String>> ASKING = new ConcurrentHashMap<>();
 
     /** Where a target's listener was last time, and this host's address towards it. */
     private record Route(long peer, int port, InetAddress source) {}
@@ -118,7 +120,7 @@ final class Dial {
         }
         CompletableFuture<Route> asked = name == null
                 ? CompletableFuture.completedFuture(null)
-                : CompletableFuture.supplyAsync(() -> ask(name), Threads.POOL);
+                : ask(name).thenApply(this::routeIn);
         asked.thenCompose(route -> route == null && isListed ? dial() : asked).thenCompose(route -> {
             if (route == null) {
                 throw new CompletionException(new IOException("the listener did not answer"));
@@ -136,10 +138,21 @@ final class Dial {
         });
     }
 
-    /** An announcement is a stream port, a space and a worker's address. */
-    private Route ask(String name) {
+    /** A burst of connects shares one question, or each would block a thread of its own. */
+    private static CompletableFuture<String> ask(String name) {
         long patience = TimeUnit.MILLISECONDS.toNanos(UPGRADE_MILLISECONDS);
-        String[] words = NativeAnnouncement.ask(name, patience).split(" ");
+        return ASKING.computeIfAbsent(name, absent -> CompletableFuture.supplyAsync(() -> {
+            try {
+                return NativeAnnouncement.ask(name, patience);
+            } finally {
+                ASKING.remove(name);
+            }
+        }, Threads.POOL));
+    }
+
+    /** An announcement is a stream port, a space and a worker's address. */
+    private Route routeIn(String announcement) {
+        String[] words = announcement.split(" ");
         try {
             return words.length != 2 ? null
                     : new Route(Workers.forClients().peer(words[1]), Integer.parseInt(words[0]), source);
