@@ -8,7 +8,7 @@ from pathlib import Path
 from comparison import jvm, processes
 
 from . import downloads, netty, spark, zookeeper
-from .run import Outcome, Run
+from .run import LISTED_PORT, LISTING, Outcome, Run
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,10 @@ def asynchronous_channels(run: Run) -> Outcome:
 
 def virtual_threads(kind: str, run: Run) -> Outcome:
     one_carrier = (f"-Djdk.virtualThreadScheduler.{it}=1" for it in ("parallelism", "maxPoolSize"))
-    program = [*one_carrier, "VirtualThreads", kind]
+    program = [*one_carrier, LISTING, "VirtualThreads", kind, str(LISTED_PORT)]
     with run.server(*program) as server:
-        return run.client([server], *program, str(server.process.pid), jvm.port_of(server))
+        jvm.port_of(server)
+        return run.client([server], *program, str(server.process.pid))
 
 
 def newer_netty(name: str, server: str, client: str, switch: str | None = None) -> Host:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from comparison import building, lab, processes
 
-from .run import Outcome, Run
+from .run import LISTED_PORT, LISTING, Outcome, Run
 
 PASSWORD = "throwaway"
 LAB_SECONDS = 900
@@ -26,18 +26,20 @@ def tls_options(run: Run) -> list[str]:
 
 def echo(run: Run, server: str = "nio", client: str = "nio", switch: str | None = None) -> Outcome:
     program = [*tls_options(run), *([switch] if switch else []), "NettyTls"]
-    return run.pair([*program, server], [*program, client, "8", str(2 << 20)])
+    return run.pair([*program, server, "0"], [*program, client, "8", str(2 << 20)])
 
 
 def tiny_echo(run: Run) -> Outcome:
     """On verbs it runs in the lab, where every instruction is emulated."""
-    program = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", *tls_options(run), "NettyTls", "nio"]
+    program = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", LISTING, *tls_options(run)]
+    program += ["NettyTls", "nio"]
+    listen = [*program, str(LISTED_PORT)]
     request = [*program, "2", str(128 << 10)]
     if run.medium != "verbs":
-        return run.pair(program, request)
+        return run.pair(listen, request)
     script = f"""
         cd {lab.OUT}; : >server
-        {shlex.join(run.command(*run.server_options, *program))} >server 2>&1 &
+        {shlex.join(run.command(*run.server_options, *listen))} >server 2>&1 &
         until port=$(sed -n s/^port=//p server); [ "$port" ]; do
             kill -0 $! || {{ cat server; exit 1; }}
             sleep 1

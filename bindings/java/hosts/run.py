@@ -12,6 +12,9 @@ from comparison.errors import BenchmarkError
 PLAIN = "jdk"
 # Only for a run that hangs.
 SECONDS = 100
+# A connect to a listed endpoint waits for a slow server, where any other would settle for TCP.
+LISTED_PORT = 7000
+LISTING = f"-Dselvedge.endpoints=127.0.0.1:{LISTED_PORT}"
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLEngine;
 
 /**
- * An echo through Netty's TLS: {@code nio|best [CONNECTIONS LENGTH PORT]}. With a port it is the
+ * An echo through Netty's TLS: {@code nio|best [CONNECTIONS LENGTH] PORT}. With a length it is the
  * client. {@code best} takes native epoll where it is available, as most frameworks do.
  */
 public final class NettyTls {
@@ -43,10 +43,11 @@ public final class NettyTls {
     public static void main(String[] arguments) throws Exception {
         boolean isNative = arguments[0].equals("best") && Epoll.isAvailable();
         EventLoopGroup loops = isNative ? new EpollEventLoopGroup(2) : new NioEventLoopGroup(2);
-        if (arguments.length == 1) {
+        if (arguments.length == 2) {
             Channel listener = new ServerBootstrap().group(loops)
                     .channel(isNative ? EpollServerSocketChannel.class : NioServerSocketChannel.class)
-                    .childHandler(behindTls(false, Echo::new)).bind(HOST, 0).sync().channel();
+                    .childHandler(behindTls(false, Echo::new))
+                    .bind(HOST, Integer.parseInt(arguments[1])).sync().channel();
             System.out.println("port=" + ((InetSocketAddress) listener.localAddress()).getPort());
             return;
         }

@@ -1,13 +1,11 @@
-import java.io.Closeable;
+import java.io.EOFException;
 import java.io.IOException;
-import java.io.InputStream;
-import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.nio.ByteBuffer;
 import java.nio.channels.AsynchronousServerSocketChannel;
-import java.nio.channels.Channels;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 import java.util.ArrayList;
@@ -19,22 +17,36 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.LinkedBlockingQueue;
 
 /**
- * Blocks thousands of virtual threads in accepts, connects and reads: {@code socket|channel [PID
- * PORT]}. With a port it is the client. Both JVMs have one carrier, so a call that pins it hangs
+ * Blocks thousands of virtual threads in accepts, connects and reads: {@code socket|channel PORT
+ * [SERVER_PID]}. With a pid it is the client. Both JVMs have one carrier, so a call that pins it hangs
  * the run: nothing releases any thread until all have parked.
  */
 public final class VirtualThreads {
     private static final InetAddress HOST = InetAddress.getLoopbackAddress();
     private static final int THREADS = 2000;
-    private static final int LENGTH = 1024;
+    private static final int LENGTH = 8192;
 
-    private record Ends(Closeable socket, InputStream input, OutputStream output) {
-        static Ends of(Socket socket) throws IOException {
-            return new Ends(socket, socket.getInputStream(), socket.getOutputStream());
+    /** A socket or a channel, by its own calls. */
+    private record End(Socket socket) {
+        byte[] read() throws IOException {
+            if (socket.getChannel() == null) {
+                return socket.getInputStream().readNBytes(LENGTH);
+            }
+            ByteBuffer bytes = ByteBuffer.allocate(LENGTH);
+            while (bytes.hasRemaining()) {
+                if (socket.getChannel().read(bytes) < 0) {
+                    throw new EOFException();
+                }
+            }
+            return bytes.array();
         }
 
-        static Ends of(SocketChannel channel) {
-            return new Ends(channel, Channels.newInputStream(channel), Channels.newOutputStream(channel));
+        void write(byte[] bytes) throws IOException {
+            if (socket.getChannel() == null) {
+                socket.getOutputStream().write(bytes);
+            } else {
+                socket.getChannel().write(ByteBuffer.wrap(bytes));
+            }
         }
     }
 
@@ -44,21 +56,22 @@ public final class VirtualThreads {
 
     public static void main(String[] arguments) throws Exception {
         boolean isChannel = arguments[0].equals("channel");
-        if (arguments.length == 1) {
-            serve(isChannel);
+        InetSocketAddress server = new InetSocketAddress(HOST, Integer.parseInt(arguments[1]));
+        if (arguments.length == 2) {
+            serve(isChannel, server);
         } else {
             connectToFullBacklog(isChannel);
-            ask(isChannel, arguments[1], new InetSocketAddress(HOST, Integer.parseInt(arguments[2])));
+            ask(isChannel, arguments[2], server);
         }
     }
 
-    private static void serve(boolean isChannel) throws Exception {
+    private static void serve(boolean isChannel, InetSocketAddress address) throws Exception {
         try (ServerSocket listener = isChannel ? ServerSocketChannel.open().socket() : new ServerSocket()) {
-            listener.bind(new InetSocketAddress(HOST, 0), THREADS);
+            listener.bind(address, THREADS);
             List<Task<Void>> echoes = startAndPark(() -> {
-                Ends ends = isChannel ? Ends.of(listener.getChannel().accept()) : Ends.of(listener.accept());
-                ends.output().write(ends.input().readNBytes(LENGTH));
-                ends.socket().close();
+                End end = new End(isChannel ? listener.getChannel().accept().socket() : listener.accept());
+                end.write(end.read());
+                end.socket().close();
                 return null;
             });
             System.out.println("port=" + listener.getLocalPort());
@@ -71,25 +84,25 @@ public final class VirtualThreads {
     }
 
     private static void ask(boolean isChannel, String pid, InetSocketAddress server) throws Exception {
-        BlockingQueue<Ends> connected = new LinkedBlockingQueue<>();
+        BlockingQueue<End> connected = new LinkedBlockingQueue<>();
         // A connect that needs a word from the server has to wait.
         signal("STOP", pid);
         List<Task<byte[]>> readers = startAndPark(() -> {
-            Ends ends = connect(isChannel, server);
-            connected.add(ends);
-            byte[] echo = ends.input().readNBytes(LENGTH);
-            ends.socket().close();
+            End end = connect(isChannel, server);
+            connected.add(end);
+            byte[] echo = end.read();
+            end.socket().close();
             return echo;
         });
         signal("CONT", pid);
-        List<Ends> all = new ArrayList<>();
+        List<End> all = new ArrayList<>();
         while (all.size() < THREADS) {
             all.add(connected.take());
         }
         awaitParked(readers);
         byte[] request = Answer.sample(0, LENGTH);
-        for (Ends ends : all) {
-            ends.output().write(request);
+        for (End end : all) {
+            end.write(request);
         }
         Answer answer = new Answer();
         for (Task<byte[]> reader : readers) {
@@ -104,7 +117,7 @@ public final class VirtualThreads {
             listener.bind(new InetSocketAddress(HOST, 0), 1);
             InetSocketAddress address = (InetSocketAddress) listener.getLocalAddress();
             int interrupted = 0;
-            for (Task<Ends> task : startAndPark(() -> connect(isChannel, address))) {
+            for (Task<End> task : startAndPark(() -> connect(isChannel, address))) {
                 task.thread().interrupt();
                 try {
                     task.result().get().socket().close();
@@ -121,9 +134,9 @@ public final class VirtualThreads {
         }
     }
 
-    private static Ends connect(boolean isChannel, InetSocketAddress server) throws IOException {
-        return isChannel ? Ends.of(SocketChannel.open(server))
-                : Ends.of(new Socket(server.getAddress(), server.getPort()));
+    private static End connect(boolean isChannel, InetSocketAddress server) throws IOException {
+        return new End(isChannel ? SocketChannel.open(server).socket()
+                : new Socket(server.getAddress(), server.getPort()));
     }
 
     private static <T> List<Task<T>> startAndPark(Callable<T> work) throws InterruptedException {
