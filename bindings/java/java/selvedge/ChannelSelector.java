@@ -265,8 +265,10 @@ final class ChannelSelector extends AbstractSelector {
     private int publish(Consumer<SelectionKey> action) throws IOException {
         int consumed = 0;
         for (Key key : found) {
-            if (key.isValid()) {
-                key.publish(key.found, false);
+            // An earlier action may have changed this key.
+            int ops = key.wanted();
+            if (ops != 0) {
+                key.publish(ops, false);
                 action.accept(key);
                 requireOpen();
                 consumed++;

@@ -148,7 +148,9 @@ final class ClientChannel extends SocketChannel implements Selectable {
                 throw new ConnectionPendingException();
             }
             Deadline deadline = Deadline.after(milliseconds, "Connect timed out");
-            if (!startDial(address, milliseconds)) {
+            // The JDK's channel fails at a pending interrupt before the listener hears of it.
+            boolean isDoomed = isBlocking() && Thread.currentThread().isInterrupted();
+            if (isDoomed || !startDial(address, milliseconds)) {
                 return connectPlain(address, deadline);
             }
             touch();

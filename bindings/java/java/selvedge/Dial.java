@@ -213,10 +213,10 @@ final class Dial {
         return Ports.announcementsFor(target).stream().noneMatch(NativeAnnouncement::exists);
     }
 
-    /** Gives up, and resets a connection that has been made but not taken. */
+    /** Gives up, and closes a connection that has been made but not taken. */
     void abandon() {
         if (!result.cancel(false) && !result.isCompletedExceptionally() && result.join() != null) {
-            result.join().close(0);
+            result.join().close(-1);
         }
     }
 }

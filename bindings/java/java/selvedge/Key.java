@@ -122,7 +122,15 @@ final class Key extends AbstractSelectionKey implements Waiter.Sink {
 
     @Override
     public void ready(int ops) {
-        selector.found(this, ops);
+        // Closing a stream makes it ready, which is no reason for a selection to return.
+        if (channel.isOpen()) {
+            selector.found(this, ops);
+        }
+    }
+
+    /** What has been found, and is still of interest. */
+    int wanted() {
+        return isValid() ? found & interest.get() : 0;
     }
 
     /** Sets or adds to the ready operations, and says whether that changed them. */

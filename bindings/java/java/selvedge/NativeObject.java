@@ -2,6 +2,7 @@ package selvedge;
 
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.OutputStream;
 import java.lang.ref.Cleaner;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -53,7 +54,10 @@ abstract class NativeObject {
             }
             Path copy = Files.createTempFile("selvedge", ".so");
             try {
-                Files.write(copy, library.readAllBytes());
+                // In pieces, since the program's heap may be smaller than the library.
+                try (OutputStream file = Files.newOutputStream(copy)) {
+                    library.transferTo(file);
+                }
                 System.load(copy.toString());
             } catch (UnsatisfiedLinkError error) {
                 throw new IOException(error.getMessage(), error);

@@ -36,6 +36,23 @@ fn sockets_behave_the_same_under_the_agent() {
 }
 
 #[test]
+fn channels_behave_the_same_with_the_agent_and_without() {
+    let script = r#"
+        java org.junit.runner.JUnitCore ChannelTest
+        SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore ChannelTest"#;
+    let Some(ran) = run(&[], script) else { return };
+    ran.says("OK (33 tests)", 2).says("stays on plain TCP", 0);
+    assert!(ran.output.contains("by shm"), "{}", ran.output);
+}
+
+#[test]
+fn the_agent_starts_in_a_heap_smaller_than_its_library() {
+    let script = r#"java -Xmx8m "-javaagent:$JAR" -version && echo started"#;
+    let Some(ran) = run(&[], script) else { return };
+    ran.says("started", 1);
+}
+
+#[test]
 fn the_agent_upgrades_only_a_pair_that_both_have_it() {
     let script = r#"
         serve java "$agent" Talk serve 0 0.0.0.0 2

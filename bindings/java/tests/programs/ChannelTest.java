@@ -269,6 +269,29 @@ public final class ChannelTest {
     }
 
     @Test
+    public void closingAnUnfinishedConnectIsNoReset() throws Exception {
+        SocketChannel second = own(SocketChannel.open());
+        SelectionKey key = register(second, OP_CONNECT);
+        if (!second.connect(address)) {
+            await(key, OP_CONNECT);
+        }
+        second.close();
+        selector.selectNow();
+        assertEquals(-1, readOne(own(listener.accept())));
+    }
+
+    @Test
+    public void anInterruptedThreadsConnectNeverReachesTheListener() throws Exception {
+        SocketChannel doomed = own(SocketChannel.open());
+        Thread.currentThread().interrupt();
+        assertThrows(ClosedByInterruptException.class, () -> doomed.connect(address));
+        assertTrue(Thread.interrupted());
+        assertFalse(doomed.isOpen());
+        own(SocketChannel.open(address)).write(bytes(1));
+        assertEquals(1, readOne(own(listener.accept())));
+    }
+
+    @Test
     public void aBoundClientKeepsItsAddress() throws Exception {
         SocketChannel second = own(SocketChannel.open()).bind(ANY_PORT);
         SocketAddress local = second.getLocalAddress();
@@ -323,6 +346,12 @@ public final class ChannelTest {
         assertEquals(OP_READ | OP_WRITE, key.interestOpsAnd(OP_READ));
         assertEquals(OP_READ, key.interestOpsOr(OP_WRITE));
         assertTrue(selector.selectedKeys().isEmpty());
+    }
+
+    @Test
+    public void anActionCanWithdrawAnotherKeysInterest() throws Exception {
+        List<SelectionKey> keys = List.of(register(client, OP_WRITE), register(server, OP_WRITE));
+        assertEquals(1, selector.select(ready -> keys.forEach(key -> key.interestOps(0))));
     }
 
     @Test
@@ -388,6 +417,19 @@ public final class ChannelTest {
         assertEquals(Set.of(), selector.keys());
         assertEquals(Set.of(), selector.selectedKeys());
         assertEquals(-1, readOne(client));
+    }
+
+    @Test
+    public void closingOneChannelLeavesTheSelectionWaiting() throws Exception {
+        SocketChannel second = own(SocketChannel.open(address));
+        register(own(listener.accept()), OP_READ);
+        register(server, OP_READ);
+        Future<Integer> selection = Support.blocked(selector::select);
+        server.close();
+        assertEquals(-1, readOne(client));
+        Future<Integer> later = Support.blocked(selection::get);
+        second.write(bytes(1));
+        assertEquals(1, (int) later.get());
     }
 
     @Test
