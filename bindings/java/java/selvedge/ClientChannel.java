@@ -66,9 +66,16 @@ final class ClientChannel extends SocketChannel implements Selectable {
     /** One that a listener has accepted. */
     ClientChannel(SelectorProvider provider, StreamAcceptor.Incoming incoming, int port) throws IOException {
         this(provider, null, PlainChannels.JDK.openSocketChannel(), null);
-        connection = incoming.connection();
+        attach(incoming.connection());
         local = new InetSocketAddress(incoming.greeting().server(), port);
         remote = incoming.greeting().client();
+    }
+
+    private void attach(Connection made) {
+        if (made != null) {
+            made.follow(() -> plain.socket().getOOBInline());
+        }
+        connection = made;
     }
 
     @Override
@@ -249,7 +256,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
                 throw refusal;
             }
             onStream(isBlocking(), () -> {
-                connection = deadline.await(dial.result);
+                attach(deadline.await(dial.result));
                 return 0;
             });
             // A close in between has seen either the dial or the connection.
@@ -341,6 +348,24 @@ final class ClientChannel extends SocketChannel implements Selectable {
             return onStream(blocks, () -> made.write(buffers, offset, offset + length, blocks));
         } catch (java.net.SocketException failure) {
             throw made.isOutputShut() ? new AsynchronousCloseException() : failure;
+        }
+    }
+
+    void sendUrgentData(int value) throws IOException {
+        Connection made = stream();
+        if (made == null) {
+            onPlain(() -> {
+                plain.socket().sendUrgentData(value);
+                return 1;
+            });
+        } else if (made.isOutputShut()) {
+            throw new ClosedChannelException();
+        } else {
+            boolean blocks = isBlocking();
+            onStream(blocks, () -> {
+                made.writeUrgent(value, blocks);
+                return 1;
+            });
         }
     }
 

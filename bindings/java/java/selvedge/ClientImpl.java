@@ -22,6 +22,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 final class ClientImpl extends SocketImpl {
     private final Listing listing;
     private final AtomicBoolean isClosed = new AtomicBoolean();
+    private boolean isDatagram;
     private volatile Dial dial;
     private volatile Socket plain;
     private volatile Connection connection;
@@ -33,10 +34,8 @@ final class ClientImpl extends SocketImpl {
 
     @Override
     protected void create(boolean isStream) throws IOException {
-        if (!isStream) {
-            throw new SocketException("this socket carries only streams; use a DatagramSocket");
-        }
-        Privilege.run(() -> plain = PlainSockets.socket());
+        isDatagram = !isStream;
+        Privilege.run(() -> plain = isStream ? PlainSockets.socket() : PlainSockets.datagramSocket());
     }
 
     @Override
@@ -64,7 +63,7 @@ final class ClientImpl extends SocketImpl {
         InetSocketAddress target = Ports.withoutWildcard((InetSocketAddress) remote);
         Deadline deadline = Deadline.after(milliseconds, "Connect timed out");
         try {
-            dial = Dial.start(listing, target, this::reservePort, milliseconds);
+            dial = isDatagram ? null : Dial.start(listing, target, this::reservePort, milliseconds);
             if (isClosed.get()) {
                 throw Connection.closed();
             }
@@ -93,6 +92,7 @@ final class ClientImpl extends SocketImpl {
     }
 
     private void attach(Connection made, InetSocketAddress local, InetSocketAddress remote) throws IOException {
+        made.follow(plain::getOOBInline);
         connection = made;
         localAddress = local.getAddress();
         localport = local.getPort();
@@ -180,12 +180,16 @@ final class ClientImpl extends SocketImpl {
 
     @Override
     protected boolean supportsUrgentData() {
-        return connection == null;
+        return true;
     }
 
     @Override
     protected void sendUrgentData(int data) throws IOException {
-        plain.sendUrgentData(data);
+        if (connection == null) {
+            plain.sendUrgentData(data);
+        } else {
+            connection.writeUrgent(data, true);
+        }
     }
 
     @Override
@@ -219,7 +223,7 @@ final class ClientImpl extends SocketImpl {
             case SO_SNDBUF -> plain.getSendBufferSize();
             case SO_RCVBUF -> plain.getReceiveBufferSize();
             case IP_TOS -> plain.getTrafficClass();
-            case SO_BINDADDR -> localAddress == null ? plain.getLocalAddress() : localAddress;
+            case SO_BINDADDR -> localAddress == null || isClosed.get() ? plain.getLocalAddress() : localAddress;
             default -> throw new SocketException("Unknown option " + option);
         };
     }

@@ -2,6 +2,7 @@ package selvedge;
 
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.InterruptedIOException;
 import java.io.OutputStream;
 import java.net.SocketException;
 import java.nio.ByteBuffer;
@@ -96,6 +97,9 @@ final class Connection {
             for (requireOpen(); done < total; requireOpen()) {
                 long count = stream.gather(buffers, from, to);
                 done += count;
+                if (stream.urgent != null) {
+                    stream.urgent.noteWritten(count);
+                }
                 if (done == total || count == 0 && !blocks) {
                     break;
                 } else if (count == 0) {
@@ -116,6 +120,45 @@ final class Connection {
         }
     }
 
+    /** Where {@code SO_OOBINLINE} is kept. */
+    void follow(UrgentData.Inline option) {
+        if (stream.urgent != null) {
+            stream.urgent.follow(option);
+        }
+    }
+
+    void writeUrgent(int value, boolean blocks) throws IOException {
+        UrgentData.End urgent = stream.urgent;
+        if (urgent == null) {
+            throw new SocketException("Urgent data not supported");
+        }
+        writing.lock();
+        try {
+            // A byte that has been announced has to follow, so the room comes first.
+            for (requireOpen(); !stream.isWritable(); requireOpen()) {
+                if (!blocks) {
+                    throw new IOException("Socket buffer full");
+                }
+                stream.awaitReady(true, Long.MAX_VALUE);
+            }
+            try {
+                urgent.announce();
+            } catch (InterruptedIOException interrupt) {
+                // Otherwise the peer would take the next ordinary byte for it.
+                close(0);
+                throw interrupt;
+            }
+            write(new ByteBuffer[] {ByteBuffer.wrap(new byte[] {(byte) value})}, 0, 1, true);
+        } catch (SelvedgeException failure) {
+            throw translate(failure);
+        } finally {
+            if (hasWrittenUnheard && !isOutputShut && !stream.isClosed()) {
+                urgent.retract();
+            }
+            writing.unlock();
+        }
+    }
+
     /** Throws, unless TCP would have taken that write. */
     private void forgive(SelvedgeException failure, long length) throws IOException {
         boolean isByPeer = failure.kind() == SelvedgeException.Kind.PEER_CLOSED
@@ -130,7 +173,8 @@ final class Connection {
     int available() throws IOException {
         try {
             requireOpen();
-            return isInputShut ? 0 : stream.available();
+            int count = isInputShut ? 0 : stream.available();
+            return stream.urgent == null ? count : stream.urgent.readable(count);
         } catch (SelvedgeException failure) {
             throw translate(failure);
         }
@@ -183,6 +227,9 @@ final class Connection {
 
     /** As {@code SO_LINGER} says: 0 resets, more waits that long for the bytes to leave, and less does not wait. */
     void close(int lingerSeconds) {
+        if (stream.urgent != null) {
+            stream.urgent.close();
+        }
         if (lingerSeconds == 0) {
             stream.abort();
             return;

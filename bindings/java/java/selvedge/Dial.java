@@ -11,6 +11,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
 
 /** One socket's or channel's attempt to reach its target by a stream. */
 final class Dial {
@@ -22,6 +23,7 @@ final class Dial {
     private static final Map<InetSocketAddress, Route> ROUTES = new ConcurrentHashMap<>();
     /** The announcements that are being read, by name. */
     private static final Map<String, CompletableFuture<String>> ASKING = new ConcurrentHashMap<>();
+    private static final AtomicLong IDS = new AtomicLong();
 
     /** Where a target's listener was last time, and this host's address towards it. */
     private record Route(long peer, int port, InetAddress source) {}
@@ -39,6 +41,7 @@ final class Dial {
     private final boolean isListed;
     private final InetAddress source;
     private volatile CompletableFuture<?> step = result;
+    private volatile Route taken;
 
     private Dial(InetSocketAddress target, boolean isListed, InetAddress source, Binder binder)
             throws IOException {
@@ -169,6 +172,7 @@ final class Dial {
     }
 
     private CompletableFuture<NativeStream> open(Route route, long inlineNanoseconds) {
+        taken = route;
         try {
             return cancellable(NativeOpening.open(
                     Workers.forClients(), route.peer(), route.port(), inlineNanoseconds));
@@ -190,7 +194,11 @@ final class Dial {
         Connection connection = new Connection(stream);
         try {
             if (!result.isDone()) {
-                connection.output.write(new Greeting(local, target.getAddress()).toBytes());
+                long id = IDS.incrementAndGet();
+                connection.output.write(new Greeting(local, target.getAddress(), id).toBytes());
+                if (taken.port() != Greeting.PORT) {
+                    stream.urgent = Workers.clientsUrgent().new End(taken.peer(), id);
+                }
             }
         } catch (IOException reset) {
             // As on TCP, the first read or write tells of it.

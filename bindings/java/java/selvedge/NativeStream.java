@@ -18,6 +18,8 @@ final class NativeStream extends NativeObject {
     /** Virtual threads that wait to read have this id, and those that wait to write its negative. */
     private final long wakeId = Wakes.newId();
     private volatile boolean isClosed;
+    /** Null if it cannot carry urgent data. It is set before the program has the stream. */
+    UrgentData.End urgent;
 
     /** Reads what has come into the buffers in turn, and gives -1 at the end. It never waits. */
     long scatter(ByteBuffer[] buffers, int from, int to) throws SelvedgeException {
@@ -31,6 +33,9 @@ final class NativeStream extends NativeObject {
             int count = move(false, buffers[at]);
             if (count <= 0) {
                 return count == 0 && total == 0 ? -1 : total;
+            }
+            if (urgent != null) {
+                count = urgent.sift(buffers[at], count);
             }
             total += count;
             if (count < room) {
@@ -106,6 +111,11 @@ final class NativeStream extends NativeObject {
         } else {
             await(writes, nanoseconds);
         }
+    }
+
+    /** If so, a write takes at least one byte, or fails. */
+    boolean isWritable() throws SelvedgeException {
+        return await(true, 0);
     }
 
     /** Gives the number of bytes read, or -1 at the end. */

@@ -78,6 +78,18 @@ final class PlainSockets {
         return new Socket((SocketImpl) Internals.call(jdk.socksImpl(), platform)) {};
     }
 
+    /** For the deprecated constructors that make a socket of UDP's, which later JDKs refuse. */
+    static Socket datagramSocket() throws IOException {
+        Socket socket = socket();
+        try {
+            var type = methodType(void.class, boolean.class);
+            Internals.call(Internals.LOOKUP.findVirtual(Socket.class, "createImpl", type), socket, false);
+        } catch (ReflectiveOperationException missing) {
+            throw new IOException("this socket carries only streams; use a DatagramSocket", missing);
+        }
+        return socket;
+    }
+
     static Listener listener() throws IOException {
         return jdk == null
                 ? new Listener()

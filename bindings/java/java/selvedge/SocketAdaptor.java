@@ -144,10 +144,7 @@ final class SocketAdaptor extends Socket {
 
     @Override
     public void sendUrgentData(int data) throws IOException {
-        if (channel.connection() != null) {
-            throw new SocketException("Urgent data not supported");
-        }
-        plain.sendUrgentData(data);
+        channel.sendUrgentData(data);
     }
 
     @Override

@@ -83,7 +83,11 @@ final class StreamAcceptor {
                 return null;
             }
             try {
-                return new Incoming(new Connection(stream), Greeting.of(ByteBuffer.wrap(greeting)));
+                Greeting heard = Greeting.of(ByteBuffer.wrap(greeting));
+                if (place.urgent() != null) {
+                    stream.urgent = place.urgent().new End(stream.peer(), heard.id());
+                }
+                return new Incoming(new Connection(stream), heard);
             } catch (IOException stranger) {
                 stream.abort();
             }

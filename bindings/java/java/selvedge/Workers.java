@@ -11,11 +11,13 @@ final class Workers {
     private static final Map<String, String> SETTINGS = Map.of("linger", "1min", "pin", "off");
     private static final int LAST_PORT = 65535;
 
-    /** An acceptor, and the worker that it is on. */
-    record Place(NativeEndpoint worker, NativeAcceptor acceptor) {}
+    /** An acceptor, and the worker that it is on. A listed port's worker has no urgent data. */
+    record Place(NativeEndpoint worker, NativeAcceptor acceptor, UrgentData urgent) {}
 
     private static volatile NativeEndpoint forClients;
+    private static volatile UrgentData clientsUrgent;
     private static NativeEndpoint forListeners;
+    private static UrgentData listenersUrgent;
     private static int lastPort = LAST_PORT;
 
     private Workers() {}
@@ -27,23 +29,32 @@ final class Workers {
 
     private static synchronized NativeEndpoint startForClients() throws SelvedgeException {
         if (forClients == null) {
-            forClients = new NativeEndpoint(SETTINGS);
+            NativeEndpoint worker = new NativeEndpoint(SETTINGS);
+            clientsUrgent = new UrgentData(worker);
+            forClients = worker;
         }
         return forClients;
+    }
+
+    /** Null before {@link #forClients}. */
+    static UrgentData clientsUrgent() {
+        return clientsUrgent;
     }
 
     /** No stream port is used twice, since clients remember where a listener was. */
     static synchronized Place sharedPlace() throws SelvedgeException {
         if (lastPort == LAST_PORT) {
             forListeners = new NativeEndpoint(SETTINGS);
-            lastPort = 0;
+            listenersUrgent = new UrgentData(forListeners);
+            // That one tells a client that the listener is listed.
+            lastPort = Greeting.PORT;
         }
-        return new Place(forListeners, new NativeAcceptor(forListeners, ++lastPort));
+        return new Place(forListeners, new NativeAcceptor(forListeners, ++lastPort), listenersUrgent);
     }
 
     /** For a listener whose TCP port is to be its worker's. */
     static Place ownPlace() throws SelvedgeException {
         NativeEndpoint worker = new NativeEndpoint(SETTINGS);
-        return new Place(worker, new NativeAcceptor(worker, Greeting.PORT));
+        return new Place(worker, new NativeAcceptor(worker, Greeting.PORT), null);
     }
 }

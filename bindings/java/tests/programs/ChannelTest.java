@@ -9,6 +9,7 @@ import static org.junit.Assert.assertNull;
 import static org.junit.Assert.assertSame;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
+import static org.junit.Assume.assumeTrue;
 
 import java.io.Closeable;
 import java.io.IOException;
@@ -572,6 +573,57 @@ public final class ChannelTest {
         channel.write(bytes(2, 3));
         channel.close();
         assertArrayEquals(new byte[] {2, 3}, socket.getInputStream().readAllBytes());
+    }
+
+    @Test
+    public void aClosedSocketHasOnlyItsPortLeft() throws Exception {
+        Socket socket = new Socket(LOOPBACK, listener.socket().getLocalPort());
+        int port = socket.getLocalPort();
+        socket.close();
+        assertEquals(new InetSocketAddress(port), socket.getLocalSocketAddress());
+    }
+
+    @Test
+    @SuppressWarnings({"deprecation", "removal"})
+    public void aSocketOfUdpsIgnoresTheListenerOnItsPort() throws Exception {
+        assumeTrue(Runtime.version().feature() < 25);
+        DatagramChannel datagrams = own(DatagramChannel.open()).bind(address);
+        own(new Socket(LOOPBACK, listener.socket().getLocalPort(), false)).getOutputStream().write(5);
+        ByteBuffer got = ByteBuffer.allocate(2);
+        datagrams.receive(got);
+        assertEquals(bytes(5), got.flip());
+    }
+
+    @Test
+    public void anUrgentByteIsDroppedUnlessTheReaderWantsItInline() throws Exception {
+        // It is sent before the accept, and so before the reader could have set the option.
+        Socket early = own(new Socket(LOOPBACK, listener.socket().getLocalPort()));
+        early.getOutputStream().write(1);
+        early.sendUrgentData(2);
+        early.getOutputStream().write(3);
+        SocketChannel accepted = own(listener.accept());
+        accepted.socket().setOOBInline(true);
+        assertEquals(bytes(1, 2, 3), take(accepted, 3));
+        for (int round = 0; round < 3; round++) {
+            accepted.write(bytes(4, 5));
+            accepted.socket().sendUrgentData(6);
+            accepted.write(bytes(7));
+            assertArrayEquals(new byte[] {4, 5, 7}, early.getInputStream().readNBytes(3));
+        }
+        client.socket().sendUrgentData(8);
+        assertEquals(0, server.socket().getInputStream().available());
+        client.shutdownOutput();
+        assertEquals(-1, readOne(server));
+    }
+
+    @Test
+    public void urgentDataFindsOutThatThePeerHasClosed() throws Exception {
+        server.close();
+        assertThrows(IOException.class, () -> {
+            while (true) {
+                client.socket().sendUrgentData(0);
+            }
+        });
     }
 
     @Test
