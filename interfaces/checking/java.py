@@ -9,8 +9,8 @@ from .tools import ROOT, output_of
 
 SOURCES = ROOT / "bindings/java/java/selvedge"
 MPJ = "/usr/share/mpj/lib/mpj.jar"
-# It is public for MPJ Express alone.
-UNPROMISED = "selvedge.MpjDevice"
+# These are public only for MPJ Express and the JDK to load.
+UNPROMISED = ("selvedge.MpjDevice", "selvedge.ChannelProvider")
 # No caller can tell whether a method has them.
 INVISIBLE = re.compile(r"\b(synchronized|native) ")
 
@@ -22,6 +22,6 @@ def promises() -> Iterator[str]:
     for header, name, members in re.findall(
         r"(?ms)^(public [a-z ]*(selvedge\.[\w$]+)[^\n]*) \{\n(.*?)^\}", listing
     ):
-        if name != UNPROMISED:
+        if name not in UNPROMISED:
             lines = [header, *INVISIBLE.sub("", members).splitlines()]
             yield from (f"{name}: {line.strip().removesuffix(';')}" for line in lines)

@@ -12,6 +12,7 @@ mod rig;
 mod sharing;
 mod short_streams;
 mod stream_endings;
+mod stream_set;
 mod streams;
 
 use selvedge_test_support::{alone, pattern};
