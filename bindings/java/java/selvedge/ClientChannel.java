@@ -297,6 +297,9 @@ final class ClientChannel extends SocketChannel implements Selectable {
     @Override
     public int read(ByteBuffer buffer) throws IOException {
         Objects.requireNonNull(buffer);
+        if (Unlocked.isDue(this) && !hasBytes()) {
+            return (int) Unlocked.make(this, () -> read(buffer));
+        }
         return (int) (stream() == null
                 ? onPlain(() -> plain.read(buffer)) : read(new ByteBuffer[] {buffer}, 0, 1));
     }
@@ -318,6 +321,11 @@ final class ClientChannel extends SocketChannel implements Selectable {
                 () -> made.read(buffers, offset, offset + length, blocks ? 0 : Connection.NO_WAIT));
     }
 
+    private boolean hasBytes() throws IOException {
+        Connection made = stream();
+        return made != null && made.available() > 0;
+    }
+
     /** A read of the adaptor's, which has a timeout. */
     int read(byte[] array, int offset, int length, int milliseconds) throws IOException {
         Connection made = stream();
@@ -330,6 +338,12 @@ final class ClientChannel extends SocketChannel implements Selectable {
     @Override
     public int write(ByteBuffer buffer) throws IOException {
         Objects.requireNonNull(buffer);
+        if (Unlocked.isDue(this)) {
+            Connection made = stream();
+            boolean goesFirst = made != null && !made.isOutputShut();
+            long count = goesFirst ? onStream(true, () -> made.write(new ByteBuffer[] {buffer}, 0, 1, false)) : 0;
+            return (int) (count + (buffer.hasRemaining() ? Unlocked.make(this, () -> write(buffer)) : 0));
+        }
         return (int) (stream() == null
                 ? onPlain(() -> plain.write(buffer)) : write(new ByteBuffer[] {buffer}, 0, 1));
     }
