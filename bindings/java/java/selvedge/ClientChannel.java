@@ -22,6 +22,7 @@ import java.nio.channels.spi.SelectorProvider;
 import java.util.List;
 import java.util.Objects;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.locks.ReentrantLock;
 
@@ -34,6 +35,8 @@ import java.util.concurrent.locks.ReentrantLock;
 final class ClientChannel extends SocketChannel implements Selectable {
     private static final int EVERY_OP =
             SelectionKey.OP_CONNECT | SelectionKey.OP_READ | SelectionKey.OP_WRITE;
+    /** The collector would close a stream, and it closes none of the JDK's channels. */
+    private static final Set<Connection> UNCLOSED = ConcurrentHashMap.newKeySet();
 
     /** Something to do on the JDK's channel, or on the stream. */
     private interface Call {
@@ -74,8 +77,12 @@ final class ClientChannel extends SocketChannel implements Selectable {
     private void attach(Connection made) {
         if (made != null) {
             made.follow(() -> plain.socket().getOOBInline());
+            UNCLOSED.add(made);
+            connection = made;
+            if (!isOpen()) {
+                UNCLOSED.remove(made);
+            }
         }
-        connection = made;
     }
 
     @Override
@@ -488,6 +495,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
             Dial pending = dial;
             Connection made = connection;
             if (made != null) {
+                UNCLOSED.remove(made);
                 int linger = plain.getOption(StandardSocketOptions.SO_LINGER);
                 made.close(linger > 0 && !isBlocking() ? -1 : linger);
             } else if (pending != null) {

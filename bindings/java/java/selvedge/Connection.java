@@ -212,7 +212,10 @@ final class Connection {
         try {
             stream.shutdown(isOutput);
         } catch (SelvedgeException failure) {
-            throw translate(failure);
+            // Another thread may have seen the flag, and closed the stream already.
+            if (!stream.isClosed()) {
+                throw translate(failure);
+            }
         }
     }
 

@@ -41,7 +41,7 @@ fn channels_behave_the_same_with_the_agent_and_without() {
         java org.junit.runner.JUnitCore ChannelTest
         SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore ChannelTest"#;
     let Some(ran) = run(&[], script) else { return };
-    ran.says("OK (37 tests)", 2).says("stays on plain TCP", 0);
+    ran.says("OK (38 tests)", 2).says("stays on plain TCP", 0);
     assert!(ran.output.contains("by shm"), "{}", ran.output);
 }
 

@@ -467,6 +467,16 @@ public final class ChannelTest {
     }
 
     @Test
+    public void aChannelThatNobodyHoldsStaysConnected() throws Exception {
+        SocketChannel second = own(SocketChannel.open(address));
+        assertTrue(listener.accept().isConnected());
+        System.gc();
+        Future<Integer> read = Support.blocked(() -> readOne(second));
+        second.close();
+        Support.failureOf(ClosedChannelException.class, read);
+    }
+
+    @Test
     public void aCloseEndsABlockedCall() throws Exception {
         Future<?> read = Support.blocked(() -> readOne(server));
         Future<?> accept = Support.blocked(listener::accept);
