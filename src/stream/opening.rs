@@ -284,8 +284,9 @@ impl Streams {
             return Err(Refusal::Exhausted);
         };
         let accept = Header::new(kind::ACCEPT, header.a, id).with_flags(flags);
-        protocol.tell(peer, accept, Some(self.capacity as u64));
+        // As on TCP, once the open has ended the stream is there to be accepted.
         door.admit(stream);
+        protocol.tell(peer, accept, Some(self.capacity as u64));
         Ok(())
     }
 

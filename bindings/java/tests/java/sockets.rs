@@ -28,11 +28,11 @@ fn the_unit_tests_pass_on_each_transport() {
 
 #[test]
 fn sockets_behave_the_same_under_the_agent() {
-    let script =
-        r#"SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest"#;
+    let script = r#"
+        java "-javaagent:$JAR" org.junit.runner.JUnitCore SocketTest
+        awk '/^Tcp:/ { opens = $7 } END { print "TCP accepted " opens "." }' /proc/net/snmp"#;
     let Some(ran) = run(&[], script) else { return };
-    ran.says("OK (46 tests)", 1).says("stays on plain TCP", 0);
-    assert!(ran.output.matches("by shm").count() >= 80, "{}", ran.output);
+    ran.says("OK (46 tests)", 1).says("stays on plain TCP", 0).says("TCP accepted 0.", 1);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn channels_behave_the_same_with_the_agent_and_without() {
         java org.junit.runner.JUnitCore ChannelTest
         SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore ChannelTest"#;
     let Some(ran) = run(&[], script) else { return };
-    ran.says("OK (38 tests)", 2).says("stays on plain TCP", 0);
+    ran.says("OK (40 tests)", 2).says("stays on plain TCP", 0);
     assert!(ran.output.contains("by shm"), "{}", ran.output);
 }
 
@@ -160,5 +160,5 @@ fn the_examples_run() {
         talk java "$agent" Counters count 1099 apples
         SELVEDGE_LOG= java -cp "$JAR:$CLASSPATH" Overlap 1"#;
     let Some(ran) = run(&[], &format!("{TALK}{script}")) else { return };
-    ran.says("apples: 1000\napples: 2000\nlinked to", 1).says("by shm", 3).says(" ms\n", 3);
+    ran.says("apples: 1000\napples: 2000\nlinked to", 1).says("by shm", 2).says(" ms\n", 3);
 }

@@ -13,6 +13,8 @@ import static org.junit.Assume.assumeTrue;
 
 import java.io.Closeable;
 import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
 import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -25,6 +27,7 @@ import java.net.StandardSocketOptions;
 import java.nio.ByteBuffer;
 import java.nio.channels.AlreadyConnectedException;
 import java.nio.channels.CancelledKeyException;
+import java.nio.channels.Channels;
 import java.nio.channels.ClosedByInterruptException;
 import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ClosedSelectorException;
@@ -47,6 +50,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Random;
 import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -485,6 +489,30 @@ public final class ChannelTest {
         // On a slow host the call may not have begun, and then its exception is the superclass.
         Support.failureOf(ClosedChannelException.class, read);
         Support.failureOf(ClosedChannelException.class, accept);
+    }
+
+    /** Until Java 19, the streams of {@code Channels} could not do this on the JDK's channels either. */
+    @Test
+    public void aChannelsStreamsReadAndWriteAtOnce() throws Exception {
+        boolean isNew = Runtime.version().feature() >= 19;
+        InputStream input = isNew ? Channels.newInputStream(client) : client.socket().getInputStream();
+        OutputStream output = isNew ? Channels.newOutputStream(client) : client.socket().getOutputStream();
+        byte[] sent = new byte[FLOOD];
+        new Random(1).nextBytes(sent);
+        Future<byte[]> echo = Support.blocked(() -> input.readNBytes(sent.length));
+        Support.blocked(() -> server.socket().getInputStream().transferTo(server.socket().getOutputStream()));
+        output.write(sent);
+        assertTrue(Arrays.equals(sent, echo.get()));
+    }
+
+    @Test
+    public void aClientThatHasConnectedIsThereToBeAccepted() throws Exception {
+        listener.configureBlocking(false);
+        for (int round = 0; round < 200; round++) {
+            try (SocketChannel near = SocketChannel.open(address); SocketChannel far = listener.accept()) {
+                assertEquals(near.getLocalAddress(), far.getRemoteAddress());
+            }
+        }
     }
 
     @Test
