@@ -147,8 +147,8 @@ final class Key extends AbstractSelectionKey implements Waiter.Sink {
             return false;
         }
         int ops = interest.get();
-        Selectable.Sources sources = channel instanceof Selectable own
-                ? own.sources() : new Selectable.Sources(channel, null, null, 0);
+        Sources sources = channel instanceof Selectable own
+                ? own.sources() : new Sources(channel, null, null, 0);
         try {
             watchPlain(waiter, sources.plain(), sources.stream() != null, ops);
             watchOwn(waiter, sources, ops);
@@ -191,7 +191,7 @@ final class Key extends AbstractSelectionKey implements Waiter.Sink {
         }
     }
 
-    private void watchOwn(Waiter waiter, Selectable.Sources sources, int ops) throws IOException {
+    private void watchOwn(Waiter waiter, Sources sources, int ops) throws IOException {
         if (sources.stream() != null) {
             if (number == NO_NUMBER) {
                 number = waiter.watch(sources.stream(), this);
