@@ -39,7 +39,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
     private static final Set<Connection> UNCLOSED = ConcurrentHashMap.newKeySet();
 
     /** Something to do on the JDK's channel, or on the stream. */
-    private interface Call {
+    interface Call {
         long make() throws IOException;
     }
 
@@ -48,7 +48,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
     /** Null if the program has named none. */
     private final ProtocolFamily family;
     private final List<Key> keys = new CopyOnWriteArrayList<>();
-    /** Held during a connect, and for a change of mode. */
+    /** Held during a connect. */
     private final ReentrantLock connecting = new ReentrantLock();
     /** Null except from a connect until it has been finished, or has gone over to TCP. */
     private volatile Dial dial;
@@ -204,8 +204,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
         if (plain.getLocalAddress() == null) {
             plain.bind(new InetSocketAddress(source, 0));
         }
-        InetSocketAddress bound = (InetSocketAddress) plain.getLocalAddress();
-        return bound.getAddress().isAnyLocalAddress() ? new InetSocketAddress(source, bound.getPort()) : bound;
+        return (InetSocketAddress) plain.getLocalAddress();
     }
 
     private boolean connectPlain(SocketAddress address, Deadline deadline) throws IOException {

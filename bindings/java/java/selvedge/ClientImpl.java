@@ -87,8 +87,7 @@ final class ClientImpl extends SocketImpl {
         if (!plain.isBound()) {
             bind(source, 0);
         }
-        InetAddress bound = plain.getLocalAddress();
-        return new InetSocketAddress(bound.isAnyLocalAddress() ? source : bound, localport);
+        return new InetSocketAddress(plain.getLocalAddress(), localport);
     }
 
     private void attach(Connection made, InetSocketAddress local, InetSocketAddress remote) throws IOException {

@@ -28,7 +28,7 @@ final class Dial {
     /** Where a target's listener was last time, and this host's address towards it. */
     private record Route(long peer, int port, InetAddress source) {}
 
-    /** Binds the client's port, and gives what the listener is to be told. */
+    /** Binds the client to {@code source} unless it is bound already, and gives where it is bound. */
     interface Binder {
         InetSocketAddress bind(InetAddress source) throws IOException;
     }
@@ -48,7 +48,8 @@ final class Dial {
         this.target = target;
         this.isListed = isListed;
         this.source = source;
-        local = binder.bind(source);
+        InetSocketAddress bound = binder.bind(source);
+        local = bound.getAddress().isAnyLocalAddress() ? new InetSocketAddress(source, bound.getPort()) : bound;
     }
 
     /** Null if only plain TCP can reach the target. {@code milliseconds} is 0 for no limit. */

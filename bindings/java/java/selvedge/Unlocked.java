@@ -12,11 +12,6 @@ import java.util.concurrent.CompletableFuture;
  * spare the JDK's own channels, so programs read and write at once, and would deadlock on ours.
  */
 final class Unlocked {
-    /** A read or a write. */
-    interface Call {
-        long make() throws IOException;
-    }
-
     private static final boolean IS_EXPECTED = Runtime.version().feature() >= 19;
 
     private Unlocked() {}
@@ -26,7 +21,7 @@ final class Unlocked {
     }
 
     /** Only waiting on a monitor lets go of it, so another thread makes the call. */
-    static long make(SelectableChannel channel, Call call) throws IOException {
+    static long make(SelectableChannel channel, ClientChannel.Call call) throws IOException {
         Object lock = channel.blockingLock();
         CompletableFuture<Long> result = new CompletableFuture<>();
         Threads.POOL.execute(() -> {
