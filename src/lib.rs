@@ -73,6 +73,7 @@ pub mod snapshot;
 mod storage;
 mod stream;
 mod team;
+mod watch;
 mod worker;
 
 pub use access_list::AccessList;

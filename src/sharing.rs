@@ -8,6 +8,7 @@ use std::task;
 use std::time::{Duration, Instant};
 
 use crate::parking;
+use crate::watch::{MOST_IDLE_TURNS, Watch};
 use crate::worker::spin::Spin;
 use crate::worker::yield_policy::give_way;
 
@@ -59,6 +60,25 @@ pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
 
     /// Polls the worker once, if its driver is polling too but is not at it just now.
     fn help(&self);
+
+    /// For a thread that is about to sleep. `None` unless a progress thread sleeps, with no watcher.
+    fn take_watch(&self) -> Option<Watch>;
+
+    /// Sees to the news that has woken a watcher. False if that was left to the progress thread.
+    fn attend(&self, watch: &Watch) -> bool;
+
+    /// Sleeps in the progress thread's place, for as long as that may bring what is waited for.
+    /// `is_ready` must keep the waker that it is given. The caller then sleeps in its usual way.
+    fn watch(&self, give_up: Option<Instant>, is_ready: &dyn Fn(Option<&task::Waker>) -> bool) {
+        let Some(watch) = self.take_watch() else { return };
+        let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
+        for _ in 0..MOST_IDLE_TURNS {
+            let has_news = watch.sleep(left(), &|waker| is_ready(Some(waker)));
+            if !has_news || !self.attend(&watch) || is_ready(None) {
+                return;
+            }
+        }
+    }
 
     /// Polls until `is_ready`, for as long as is worth it. Says whether that came true.
     fn poll_as_thread(

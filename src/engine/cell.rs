@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use atomic_waker::AtomicWaker;
 use selvedge_transports::contain;
@@ -85,11 +85,17 @@ impl<T> Cell<T> {
         is_ours.then(|| unsafe { (*self.value.get()).take() })?
     }
 
-    pub fn poll(&self, context: &Context<'_>) -> Poll<T> {
-        if !self.is_filled() {
-            self.waker.register(context.waker());
+    /// Whether it is filled. If not, it will wake `waker`.
+    #[inline]
+    pub fn is_filled_or_tells(&self, waker: Option<&Waker>) -> bool {
+        self.is_filled() || {
+            waker.inspect(|waker| self.waker.register(waker));
+            self.is_filled()
         }
-        if !self.is_filled() {
+    }
+
+    pub fn poll(&self, context: &Context<'_>) -> Poll<T> {
+        if !self.is_filled_or_tells(Some(context.waker())) {
             return Poll::Pending;
         }
         Poll::Ready(self.close().expect("an operation was polled after it had ended"))

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::{fmt, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use selvedge_transports::Descriptor;
 
 use super::shared::Shared;
 use super::turns::Next;
 use super::{Handle, mailbox};
+use crate::watch::Gate;
 use crate::{Error, Worker};
 
 /// Gives a worker [`Handle`]s and futures with no thread of its own: the host's event loop drives it.
@@ -39,12 +39,12 @@ impl Driver {
     /// Takes over a worker, with its peers, handlers and streams. The completions of operations that
     /// it has under way are dropped.
     pub fn new(worker: Worker) -> Self {
-        Self::on(worker, false)
+        Self::on(worker, None)
     }
 
-    pub(super) fn on(worker: Worker, has_own_thread: bool) -> Self {
+    pub(super) fn on(worker: Worker, gate: Option<&Arc<Gate>>) -> Self {
         let descriptor = worker.network.descriptor();
-        Self { shared: Shared::new(worker, has_own_thread), descriptor }
+        Self { shared: Shared::new(worker, gate), descriptor }
     }
 
     /// A handle for the worker.
@@ -144,15 +144,14 @@ impl Driver {
     }
 
     /// The loop of a progress thread.
-    pub(super) fn run_thread(self) -> Result<(), Error> {
+    pub(super) fn run_thread(self, gate: &Gate) -> Result<(), Error> {
         mailbox::IS_DRIVING.set(true);
         let mut next = Next::Sleep;
         while !self.shared.mailbox.is_stopping() {
             next = self.shared.turn(next == Next::Sleep);
             // The turn may have taken the wake-up that asked it to stop.
             if next == Next::Sleep && !self.shared.mailbox.is_stopping() {
-                // An interrupted wait only costs a turn.
-                _ = poll(&mut [PollFd::new(&self, PollFlags::IN)], None);
+                gate.wait();
             }
         }
         self.finish()

@@ -77,7 +77,7 @@ pub(super) struct Mailbox {
     /// While it holds any, every thread's commands go behind them, so that none overtakes.
     overflow: SegQueue<Command>,
     /// Otherwise any thread may be the one that drives.
-    has_own_thread: bool,
+    pub has_own_thread: bool,
     /// Cells for reuse, some of which the progress thread may still hold.
     spare: ArrayQueue<Slot>,
     pub waker: Waker,

@@ -22,8 +22,9 @@ pub use driver::Driver;
 pub use handle::Handle;
 pub use operation::Operation;
 use selvedge_core::error;
-use selvedge_transports::signals;
+use selvedge_transports::{explain, signals};
 
+use crate::watch::Gate;
 use crate::{Context, Error, ErrorKind, Placement};
 
 const MAX_THREADS: usize = 1024;
@@ -85,12 +86,14 @@ impl Engine {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                Ok((Driver::on(worker, true), placement))
+                let gate =
+                    Gate::new(worker.network.descriptor()).map_err(|it| failed(&explain(it)))?;
+                Ok((Driver::on(worker, Some(&gate)), gate, placement))
             });
             match made {
-                Ok((driver, placement)) => {
+                Ok((driver, gate, placement)) => {
                     _ = report.send(Ok((driver.handle(), placement)));
-                    driver.run_thread()
+                    driver.run_thread(&gate)
                 }
                 Err(error) => {
                     _ = report.send(Err(error));
@@ -133,7 +136,7 @@ impl Engine {
             std::mem::forget(std::mem::take(&mut self.threads));
             return Ok(());
         }
-        self.handles.iter().for_each(|handle| handle.0.mailbox.ask_to_stop());
+        self.handles.iter().for_each(|handle| handle.0.ask_to_stop());
         let mut result = Ok(());
         for (at, thread) in self.threads.drain(..).enumerate() {
             // SAFETY: it only gives a number. Unlike `thread::current`, it works in any destructor.

@@ -9,7 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -20,6 +20,7 @@ use super::lead::Lead;
 use super::mailbox::{Command, IS_DRIVING, Mailbox, Slot};
 use super::turns::{Mode, Next, State};
 use crate::sharing::SharedWorker;
+use crate::watch::{Gate, Watch};
 use crate::worker::yield_policy::give_way;
 use crate::{Buffer, Completion, Envelope, Error, Selector, Worker, parking};
 
@@ -33,6 +34,8 @@ thread_local! {
 pub(super) struct Shared {
     pub mailbox: Mailbox,
     pub lead: Lead,
+    /// A progress thread's, which owns it.
+    gate: Weak<Gate>,
     /// Written under the lock. Without that it is a hint.
     mode: AtomicU8,
     /// The driver waits for the lock, so no visitor may take it.
@@ -90,12 +93,13 @@ impl Drop for Visit<'_> {
 }
 
 impl Shared {
-    pub fn new(worker: Worker, has_own_thread: bool) -> Arc<Self> {
-        let mailbox = Mailbox::new(&worker, has_own_thread);
+    pub fn new(worker: Worker, gate: Option<&Arc<Gate>>) -> Arc<Self> {
+        let mailbox = Mailbox::new(&worker, gate.is_some());
+        let gate = gate.map_or_else(Weak::new, Arc::downgrade);
         let (lead, is_wanted) = Default::default();
         let (mode, state) = (AtomicU8::new(Mode::Awake as u8), State::new(worker));
         let state = Mutex::new(Some(Box::new(state)));
-        let shared = Arc::new(Self { mailbox, lead, mode, is_wanted, state });
+        let shared = Arc::new(Self { mailbox, lead, gate, mode, is_wanted, state });
         // The worker's streams hold this, and it lets go of the worker when the driver goes.
         shared.own().into_iter().for_each(|mut it| it.worker().share_streams(shared.clone()));
         shared
@@ -186,6 +190,12 @@ impl Shared {
         leads.then(|| self.visit(|state| state.receive_as_leader(self, selector, buffer)))?
     }
 
+    pub fn ask_to_stop(&self) {
+        self.mailbox.ask_to_stop();
+        // The watcher may be this very thread, in a signal handler.
+        self.gate.upgrade().inspect(|gate| gate.open());
+    }
+
     pub fn wind_down(&self) -> Result<(), Error> {
         if self.mailbox.birth.is_inherited() {
             drop(self.try_lock().and_then(|mut state| state.take()));
@@ -220,6 +230,15 @@ impl SharedWorker for Shared {
             self.lead.fail();
             self.mailbox.waker.wake();
         }
+    }
+
+    fn take_watch(&self) -> Option<Watch> {
+        let is_open = self.mode() == Mode::Armed && !self.mailbox.birth.is_inherited();
+        is_open.then(|| self.gate.upgrade()?.watch())?
+    }
+
+    fn attend(&self, _: &Watch) -> bool {
+        self.visit(|state| state.turn_as_watcher(self)).is_some()
     }
 
     fn help(&self) {

@@ -207,6 +207,21 @@ impl State {
         })
     }
 
+    /// A turn of the thread that has slept in the driver's place. `None` if the driver has to go on.
+    pub fn turn_as_watcher(&mut self, shared: &Shared) -> Option<()> {
+        (shared.mode() == Mode::Armed).then_some(())?;
+        (self.now, self.burst) = (Instant::now(), 0);
+        self.budget.woke(self.now);
+        self.step(&shared.mailbox);
+        // Traffic that is dense enough to poll for is the driver's, until a waiter leads.
+        if self.budget.has_any() || !self.arm(shared) {
+            self.call_driver(shared);
+            return None;
+        }
+        self.budget.fell_asleep(self.now);
+        Some(())
+    }
+
     /// One poll by a thread that waits among others.
     pub fn help(&mut self, shared: &Shared) -> Option<()> {
         (shared.mode() == Mode::Awake).then(|| {
@@ -311,7 +326,10 @@ impl State {
 
     fn arm(&mut self, shared: &Shared) -> bool {
         for _ in 0..TRIES_TO_ARM {
-            let is_armed = self.worker().arm();
+            let is_armed = match shared.mailbox.has_own_thread {
+                true => self.worker().arm_for_level(),
+                false => self.worker().arm(),
+            };
             let delivered = self.dispatcher.deliver();
             // Arming takes the wake-ups that stand for these.
             if shared.mailbox.needs_driver() || self.worker().has_work_for_handlers() {

@@ -181,7 +181,7 @@ impl Streams {
         *is_held_back = false;
         for (&peer, Asking { queue, asked }) in asking {
             while let Some(opening) = queue.get_mut(*asked).filter(|_| *asked < FILES_IN_FLIGHT)
-                && protocol.room_to_carry(peer).is_some()
+                && protocol.can_carry(peer)
             {
                 let reused = self.spares.claim_file(peer);
                 let flags = if reused.is_some() { flag::REUSED } else { 0 };

@@ -65,7 +65,7 @@ impl Pump {
         if self.has_stopped { Turn::Done } else { Turn::Idle }
     }
 
-    pub fn send(&mut self, protocol: &mut Protocol, ends: &Ends, longest: usize) -> Turn {
+    pub fn send(&mut self, protocol: &mut Protocol, ends: &Ends) -> Turn {
         let pipe = &ends.outgoing;
         // An abort stops the pipe after it sets the flag, and its End must still go.
         let (is_stopped, is_aborted) = (pipe.stopped().is_some(), ends.is_aborted.load(Acquire));
@@ -83,11 +83,12 @@ impl Pump {
             protocol.tell(ends.peer, farewell(kind::END, self.remote, how), None);
             return self.end();
         }
-        let allowed = self.their_window.saturating_sub(self.sent).min(longest as u64);
+        let allowed = self.their_window.saturating_sub(self.sent).min(pipe.capacity() as u64);
         let run = self.source.peek(allowed as usize);
         if run.is_empty() {
             return Turn::Idle;
         }
+        let run = run.part(0, protocol.room_to_carry(ends.peer, run.len()));
         // SAFETY: the pipe is this process's own, and its writer leaves the run until it is passed.
         let bytes = unsafe { run.as_slice() };
         if !protocol.carry(ends.peer, Header::new(kind::BYTES, self.remote, 0), bytes) {

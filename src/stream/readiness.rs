@@ -76,8 +76,7 @@ impl Ends {
             [(Interest::READ, Read::place(self)), (Interest::WRITE, Write::place(self))]
         {
             if wanted.contains(direction) && self.ready(direction) == Interest::NONE {
-                waiters.tasks.add(waker);
-                bell.listen(Bell::WORKER);
+                waiters.wake_at_ring(bell, waker);
             }
         }
         self.ready(wanted)

@@ -5,11 +5,12 @@
 //! readiness until looking has cost about as much as that frame would, or the thread sleeps.
 
 use std::fmt;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use selvedge_transports::fork::lock;
 use slab::Slab;
@@ -18,6 +19,7 @@ use super::{Interest, Stream};
 use crate::Handle;
 use crate::engine::budget::{Budget, Limits};
 use crate::sharing::SharedWorker;
+use crate::watch::MOST_IDLE_TURNS;
 use crate::worker::spin::Spin;
 use crate::worker::yield_policy::give_way;
 
@@ -57,7 +59,7 @@ struct Entry {
     stream: Option<Stream>,
     interest: Interest,
     waker: Waker,
-    /// The worker that has to be polled for it, if any does.
+    /// The worker that wakes it, if that has a driver.
     worker: Option<Arc<dyn SharedWorker>>,
     /// How many looks have found it idle, while it is among the hot.
     idle_looks: Option<u16>,
@@ -67,6 +69,11 @@ impl Entry {
     #[inline]
     fn ready(&self) -> Interest {
         self.stream.as_ref().map_or(Interest::NONE, |it| it.ends().ready(self.interest))
+    }
+
+    /// A mapped stream's bytes come without it.
+    fn needs_worker_polled(&self) -> bool {
+        self.worker.is_some() && self.stream.as_ref().is_none_or(|it| !it.ends().is_mapped)
     }
 
     /// Says whether it went cold. One that turns out to be ready does not.
@@ -83,6 +90,7 @@ impl Entry {
 ///
 /// The loop is: [`take_ready`](Self::take_ready); if that gave nothing, [`poll`](Self::poll); and if
 /// that gave false and [`arm`](Self::arm) gives true, sleep until the set's waker is woken.
+/// [`sleep_beside`](Self::sleep_beside) does that at less cost where it can.
 pub struct StreamSet {
     entries: Slab<Entry>,
     hot: Vec<usize>,
@@ -91,6 +99,8 @@ pub struct StreamSet {
     /// The worker of the entry that was last ready, which is the one that `poll` drives.
     worker: Option<Arc<dyn SharedWorker>>,
     has_slept: bool,
+    /// The entry that was last ready or changed, and the turns left to take for its worker in vain.
+    watched: (usize, u8),
 }
 
 impl StreamSet {
@@ -99,13 +109,13 @@ impl StreamSet {
         let (keys, has_any, is_armed) = Default::default();
         let alerts = Arc::new(Alerts { keys, has_any, is_armed, host: waker });
         let (entries, hot, budget) = Default::default();
-        Self { entries, hot, alerts, budget, worker: None, has_slept: false }
+        Self { entries, hot, alerts, budget, worker: None, has_slept: false, watched: (0, 0) }
     }
 
     /// Adds a clone of a stream, with no interest yet, and gives its key.
     pub fn insert(&mut self, stream: &Stream) -> usize {
         let ends = stream.ends();
-        let worker = ends.summons.shared.get().filter(|_| !ends.is_mapped).cloned();
+        let worker = ends.summons.shared.get().cloned();
         self.add(Some(stream.clone()), worker, &Spin::new(ends.summons.spin))
     }
 
@@ -134,6 +144,7 @@ impl StreamSet {
     pub fn set_interest(&mut self, key: usize, interest: Interest) {
         if let Some(entry) = self.entries.get_mut(key).filter(|it| it.stream.is_some()) {
             entry.interest = interest;
+            self.watched = (key, MOST_IDLE_TURNS);
             if entry.idle_looks.replace(0).is_none() {
                 self.hot.push(key);
             }
@@ -167,7 +178,7 @@ impl StreamSet {
             let ready = if entry.stream.is_some() { entry.ready() } else { Interest::READ };
             if ready != Interest::NONE {
                 each(key, ready);
-                last = Some(key).filter(|_| entry.worker.is_some()).or(last).or(Some(key));
+                last = Some(key).filter(|_| entry.needs_worker_polled()).or(last).or(Some(key));
             }
             let looks = entry.idle_looks.filter(|_| ready == Interest::NONE).map_or(0, |it| it + 1);
             entry.idle_looks = Some(looks.min(LOOKS_WHILE_HOT));
@@ -175,7 +186,9 @@ impl StreamSet {
             is_worth_it || !entry.cool()
         });
         let Some(last) = last else { return false };
+        self.watched = (last, MOST_IDLE_TURNS);
         if let Some(new) = &entries[last].worker
+            && entries[last].needs_worker_polled()
             && !worker.as_ref().is_some_and(|it| Arc::ptr_eq(it, new))
         {
             worker.replace(new.clone()).inspect(|former| former.stand_down());
@@ -225,6 +238,31 @@ impl StreamSet {
             self.has_slept = true;
         }
         may_sleep
+    }
+
+    /// After [`arm`](Self::arm), sleeps until `other` is readable, an entry may be ready or `timeout`
+    /// passes, and says whether `other` is readable. The set's waker has to make it so.
+    ///
+    /// The thread sleeps in the place of an [`Engine`](crate::Engine)'s, so news wakes only one of
+    /// them. `None` means that it cannot just now, and has to sleep in its usual way.
+    pub fn sleep_beside(
+        &mut self,
+        other: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+    ) -> Option<bool> {
+        let (key, turns @ 1..) = &mut self.watched else { return None };
+        let worker = self.entries.get(*key)?.worker.as_ref()?;
+        let woken = {
+            let watch = worker.take_watch()?;
+            let woken = watch.sleep_beside(other, timeout);
+            self.alerts.is_armed.store(false, Relaxed);
+            if woken.by_worker {
+                *turns -= 1;
+                worker.attend(&watch);
+            }
+            woken
+        };
+        Some(woken.by_other)
     }
 }
 

@@ -35,10 +35,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    fn take_turn(&mut self, protocol: &mut Protocol, longest: usize) -> Turn {
+    fn take_turn(&mut self, protocol: &mut Protocol) -> Turn {
         let Self { ends, remote, pump, .. } = self;
         if let Some(pump) = pump {
-            return pump.send(protocol, ends, longest);
+            return pump.send(protocol, ends);
         }
         // The peer's task may be waiting. Asking afterwards would miss a later shutdown's wake-up.
         let after = if ends.is_shut() { Turn::Done } else { Turn::Idle };
@@ -157,7 +157,9 @@ impl Streams {
     /// Gives each stream a frame in turn. False once none waits for the link.
     fn serve_line(&mut self, protocol: &mut Protocol, peer: Peer, worked: &mut bool) -> bool {
         let Some(line) = self.lines.get_mut(&peer) else { return false };
-        let Some(longest) = protocol.room_to_carry(peer) else { return true };
+        if !protocol.can_carry(peer) {
+            return true;
+        }
         line.note_flushed(protocol);
         *worked = true;
         let (mut frames, mut bytes) = (0, 0);
@@ -166,7 +168,7 @@ impl Streams {
             && let Some(id) = line.turns.pop_front()
             && let Some(entry) = self.entries.get_mut(&(peer, id))
         {
-            match entry.take_turn(protocol, longest) {
+            match entry.take_turn(protocol) {
                 Turn::Sent(count) => {
                     (frames, bytes) = (frames + 1, bytes + count);
                     line.turns.push_back(id);
@@ -188,7 +190,7 @@ impl Streams {
                 Turn::Idle => entry.is_in_line = false,
             }
         }
-        if !line.unflushed.is_empty() && protocol.room_to_carry(peer).is_some() {
+        if !line.unflushed.is_empty() && protocol.can_carry(peer) {
             line.note_flushed(protocol);
         }
         !(line.turns.is_empty() && line.unflushed.is_empty())

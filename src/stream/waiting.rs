@@ -43,6 +43,12 @@ impl Waiters {
         waiters & Bell::WORKER != 0
     }
 
+    /// Look at the pipe again afterwards.
+    pub fn wake_at_ring(&self, bell: &Bell, waker: &task::Waker) {
+        self.tasks.add(waker);
+        bell.listen(Bell::WORKER);
+    }
+
     pub fn wake_all(&self, bell: &Bell) {
         bell.listen(Bell::THREAD | Bell::WORKER);
         bell.ring(|| true);
@@ -181,8 +187,7 @@ impl Ends {
         });
         let result = result.or_else(|| {
             let (waiters, bell) = A::place(self);
-            waiters.tasks.add(context.waker());
-            bell.listen(Bell::WORKER);
+            waiters.wake_at_ring(bell, context.waker());
             attempt.make(self)
         });
         result.map_or(Poll::Pending, |result| Poll::Ready(Ok(result?)))
@@ -224,7 +229,8 @@ impl Ends {
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
         let is_ready = || A::is_ready(self);
         let needs_worker = !self.is_mapped && worker.is_none();
-        let poll = || match self.summons.shared.get().filter(|_| needs_worker) {
+        let shared = self.summons.shared.get().filter(|_| needs_worker);
+        let poll = || match shared {
             Some(worker) => worker.poll_as_thread(&spin, left(), &is_ready),
             None => {
                 let neighbour = needs_worker.then(|| Neighbour::of(&self.summons.waker)).flatten();
@@ -243,9 +249,17 @@ impl Ends {
                 }
             } else if !poll() {
                 lock(&waiters.patience).0.slept();
-                let word = bell.listen(Bell::THREAD);
+                if let Some(worker) = shared.filter(|_| timeout != Some(Duration::ZERO)) {
+                    worker.watch(give_up, &|waker| {
+                        waker.inspect(|waker| waiters.wake_at_ring(bell, waker));
+                        is_ready()
+                    });
+                }
                 if !is_ready() {
-                    sleep_on(bell, word, left());
+                    let word = bell.listen(Bell::THREAD);
+                    if !is_ready() {
+                        sleep_on(bell, word, left());
+                    }
                 }
             } else if spin.is_reduced() {
                 lock(&waiters.patience).0.paid();

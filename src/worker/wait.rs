@@ -31,8 +31,16 @@ impl Worker {
     pub fn arm(&mut self) -> bool {
         let is_busy =
             self.birth.is_inherited() || self.take_news() || self.network.poll_leftovers();
+        !is_busy && self.arm_for_level()
+    }
+
+    /// The same for a host that waits for the level, and so is told of whatever is left in the poller.
+    pub(crate) fn arm_for_level(&mut self) -> bool {
         // Arming makes progress, which can itself bring news.
-        !is_busy && !self.serve_guests(false) && self.arm_network(None) && !self.take_news()
+        !self.take_news()
+            && !self.serve_guests(false)
+            && self.arm_network(None)
+            && !self.take_news()
     }
 
     fn arm_network(&mut self, until: Option<Instant>) -> bool {

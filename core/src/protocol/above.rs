@@ -196,17 +196,25 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         }
     }
 
-    /// The longest body that the link carries, if it has sent all that it was given and has room.
-    /// Otherwise the worker does not sleep past the moment when it does.
-    pub fn room_to_carry(&mut self, peer: Peer) -> Option<usize> {
-        self.peers.get(peer).filter(|state| !state.lifecycle.has_ended())?;
-        self.flush_link(peer.slot());
-        let state = &mut self.peers[peer.slot()];
-        if state.can_carry() {
-            return Some(state.port.frame_room(state.port.limits().longest_frame()));
+    /// Whether the link has sent all that it was given, and has room. If not, the worker does not
+    /// sleep past the moment when it has.
+    pub fn can_carry(&mut self, peer: Peer) -> bool {
+        if self.peers.get(peer).is_none_or(|state| state.lifecycle.has_ended()) {
+            return false;
         }
-        self.await_room(peer.slot());
-        None
+        self.flush_link(peer.slot());
+        let can = self.peers[peer.slot()].can_carry();
+        if !can {
+            self.await_room(peer.slot());
+        }
+        can
+    }
+
+    /// The longest body of up to `most` bytes to offer `carry`. Asking about more than there is to
+    /// send can cost a system call.
+    pub fn room_to_carry(&mut self, peer: Peer, most: usize) -> usize {
+        let port = self.peers.get_mut(peer).map(|state| &mut state.port);
+        port.map_or(0, |port| port.frame_room(most.min(port.limits().longest_frame())))
     }
 
     fn await_room(&mut self, slot: u32) {

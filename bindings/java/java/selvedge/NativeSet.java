@@ -28,5 +28,11 @@ final class NativeSet extends NativeObject {
      */
     native int select(int[] ready, long nanoseconds) throws SelvedgeException;
 
+    /**
+     * After {@link #ARMED}, sleeps in the progress thread's place, and also until the epoll set {@code
+     * selector} has news. It gives 1 if that has, 0 if not, and -1 if it could not sleep.
+     */
+    native int sleepBeside(int selector, long nanoseconds) throws SelvedgeException;
+
     private native void make(int doorbell) throws SelvedgeException;
 }

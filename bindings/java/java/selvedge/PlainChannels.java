@@ -7,6 +7,7 @@ import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.nio.channels.SelectableChannel;
 import java.nio.channels.SelectionKey;
+import java.nio.channels.Selector;
 import java.nio.channels.spi.AbstractSelectableChannel;
 import java.nio.channels.spi.AbstractSelector;
 import java.nio.channels.spi.SelectorProvider;
@@ -19,6 +20,9 @@ final class PlainChannels {
     static final SelectorProvider JDK;
     private static final Class<?> CHANNEL;
     private static final MethodHandle DESCRIPTOR;
+    private static final MethodHandle EPOLL_SET;
+    private static final MethodHandle BEGIN;
+    private static final MethodHandle END;
     private static final MethodHandle KILL;
     private static final MethodHandle SET_CANCELLED;
     private static final MethodHandle SET_PROVIDER;
@@ -29,6 +33,9 @@ final class PlainChannels {
         try {
             CHANNEL = lookup.findClass("sun.nio.ch.SelChImpl");
             DESCRIPTOR = lookup.findVirtual(CHANNEL, "getFDVal", methodType(int.class));
+            EPOLL_SET = lookup.findGetter(lookup.findClass("sun.nio.ch.EPollSelectorImpl"), "epfd", int.class);
+            BEGIN = lookup.findVirtual(AbstractSelector.class, "begin", methodType(void.class));
+            END = lookup.findVirtual(AbstractSelector.class, "end", methodType(void.class));
             KILL = lookup.findVirtual(CHANNEL, "kill", methodType(void.class));
             SET_CANCELLED = lookup.findSetter(AbstractSelector.class, "cancelledKeys", Set.class);
             SET_PROVIDER = lookup.findSetter(base, "provider", SelectorProvider.class);
@@ -54,6 +61,23 @@ final class PlainChannels {
 
     static int descriptor(SelectableChannel channel) throws IOException {
         return (Integer) Internals.call(DESCRIPTOR, channel);
+    }
+
+    static int descriptor(Selector selector) throws IOException {
+        return (Integer) Internals.call(EPOLL_SET, selector);
+    }
+
+    /** Says whether an interrupt of this thread is to wake the selector, as it does during a selection. */
+    static void heedInterrupts(Selector selector, boolean heeds) {
+        try {
+            if (heeds) {
+                BEGIN.invokeExact((AbstractSelector) selector);
+            } else {
+                END.invokeExact((AbstractSelector) selector);
+            }
+        } catch (Throwable failure) {
+            throw Internals.unchecked(failure);
+        }
     }
 
     /** Tells {@code hook} of each key at the moment of its cancellation, which the JDK would only list. */

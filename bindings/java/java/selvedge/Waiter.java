@@ -13,8 +13,8 @@ import java.util.function.Consumer;
 /**
  * One thread's wait for streams, acceptors and the JDK's channels together.
  *
- * <p>It sleeps in one of the JDK's selectors, and so as the JDK would have that thread sleep. The
- * library wakes it through a pipe. Only {@link #wake} and {@link #watch(SelectableChannel, int,
+ * <p>Where it can, it sleeps on the worker's descriptor and on one of the JDK's selectors together.
+ * Otherwise it sleeps in that selector, and the library wakes it through a pipe. Only {@link #wake} and {@link #watch(SelectableChannel, int,
  * Sink)} are for other threads.
  */
 final class Waiter {
@@ -24,10 +24,12 @@ final class Waiter {
     }
 
     private final Selector plain = PlainChannels.JDK.openSelector();
+    private final int epollSet = PlainChannels.descriptor(plain);
     private final Consumer<SelectionKey> onPlain = this::onPlain;
     /** Null until there has been a stream or an acceptor. */
     private volatile NativeSet set;
     private Pipe.SourceChannel doorbell;
+    private boolean isDoorbellNew = true;
     private ByteBuffer rings;
     /** By their numbers in the set. */
     private Sink[] sinks = {};
@@ -121,8 +123,9 @@ final class Waiter {
             sleep(nanoseconds);
             return;
         }
-        // The doorbell is always among them.
-        if (plain.keys().size() > 1) {
+        // The doorbell is always among them. The JDK gives the kernel a key only as it selects.
+        if (plain.keys().size() > 1 || isDoorbellNew) {
+            isDoorbellNew = false;
             sleep(0);
         }
         int count;
@@ -133,12 +136,31 @@ final class Waiter {
             isWaiting = false;
         }
         if (count == NativeSet.ARMED) {
-            sleep(nanoseconds);
+            // A virtual thread must sleep in the JDK, which frees its carrier.
+            if (Threads.isVirtual() || !sleepBeside(nanoseconds)) {
+                sleep(nanoseconds);
+            }
             count = set.select(ready, 0);
         }
         for (int at = 0; at < 2 * count; at += 2) {
             sinks[ready[at]].ready(ready[at + 1]);
         }
+    }
+
+    private boolean sleepBeside(long nanoseconds) throws IOException {
+        int outcome;
+        isAsleep = true;
+        PlainChannels.heedInterrupts(plain, true);
+        try {
+            outcome = isWoken ? 0 : set.sleepBeside(epollSet, nanoseconds);
+        } finally {
+            PlainChannels.heedInterrupts(plain, false);
+            isAsleep = false;
+        }
+        if (outcome > 0) {
+            sleep(0);
+        }
+        return outcome >= 0;
     }
 
     private void sleep(long nanoseconds) throws IOException {

@@ -166,3 +166,21 @@ extern "system" fn Java_selvedge_NativeSet_select(
         Ok(members.found.len() as jint / 2)
     })
 }
+
+/// Sleeps beside the JDK's selector, whose epoll set `selector` is. It gives 1 if that has news, 0 if
+/// not, and -1 if the thread has to sleep in that selector instead.
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeSet_sleepBeside(
+    env: JNIEnv,
+    this: Object,
+    selector: jint,
+    nanoseconds: jlong,
+) -> jint {
+    guard(env, |env| {
+        // SAFETY: Java closes that selector only between waits.
+        let selector = unsafe { BorrowedFd::borrow_raw(selector) };
+        let this = this.get::<Set>(env)?;
+        let has_news = lock(&this.members).set.sleep_beside(selector, super::timeout(nanoseconds));
+        Ok(has_news.map_or(-1, jint::from))
+    })
+}
