@@ -56,6 +56,8 @@ pub(super) struct Ends {
     /// The pipes say so too, but in words that the peer polls, and can change.
     is_read_shut: AtomicBool,
     is_write_shut: AtomicBool,
+    /// Reads wait no more, though the peer may not have been told.
+    are_reads_over: AtomicBool,
     /// What is still queued is not to be sent.
     pub is_aborted: AtomicBool,
     /// The program is in the middle of a write, or has yet to accept the stream. If the link is
@@ -105,6 +107,7 @@ impl Ends {
             is_nonblocking: AtomicBool::new(false),
             is_read_shut: AtomicBool::new(false),
             is_write_shut: AtomicBool::new(false),
+            are_reads_over: AtomicBool::new(false),
             is_aborted: AtomicBool::new(false),
             has_more_to_write: AtomicBool::new(!is_opener),
             incoming,
@@ -162,7 +165,7 @@ impl Ends {
 
     pub fn is_readable(&self) -> bool {
         let pipe = &self.incoming;
-        let is_over = self.is_read_shut.load(Acquire) || self.error.get().is_some();
+        let is_over = self.are_reads_over.load(Acquire) || self.error.get().is_some();
         pipe.unread() > 0 || pipe.finished().is_some() || is_over
     }
 
@@ -196,7 +199,7 @@ impl Ends {
     ) -> Option<Result<usize, Error>> {
         let mut reader = lock(&self.reader);
         // These are set after the last bytes are written, so they are looked at before the bytes.
-        let is_shut = self.is_read_shut.load(Acquire);
+        let is_shut = self.are_reads_over.load(Acquire);
         let (error, end) = (self.error.get(), self.incoming.finished());
         let (mut count, mut has_room, mut tells) = (0, false, false);
         for mut left in buffers {
@@ -312,12 +315,20 @@ impl Ends {
         if how != Shutdown::Write {
             self.incoming.stop(ending);
             self.is_read_shut.store(true, Release);
+            self.are_reads_over.store(true, Release);
             _ = self.ring_far(self.incoming.writers_bell(), || true);
         }
         self.summon();
         self.wake_all();
         // A call that would have blocked may now end, even if the worker was summoned already.
         self.tell_worker();
+        Ok(())
+    }
+
+    pub fn end_reads(&self) -> Result<(), Error> {
+        self.birth.check()?;
+        self.are_reads_over.store(true, Release);
+        self.reading.wake_all(self.incoming.readers_bell());
         Ok(())
     }
 

@@ -75,7 +75,9 @@ struct Held(Arc<Ends>);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        _ = self.0.shut(Shutdown::Both, Ending::Clean);
+        if !self.0.is_shut() {
+            _ = self.0.shut(Shutdown::Both, Ending::Clean);
+        }
     }
 }
 
@@ -112,6 +114,18 @@ impl Stream {
     /// It never waits, so async code uses it too. It hides tokio's method of the same name.
     pub fn shutdown(&self, how: Shutdown) -> std::io::Result<()> {
         Ok(self.ends().shut(how, Ending::Clean)?)
+    }
+
+    /// Has reads give 0 in place of waiting, and tells the peer nothing, as `SHUT_RD` does on Linux.
+    pub fn end_reads(&self) -> std::io::Result<()> {
+        Ok(self.ends().end_reads()?)
+    }
+
+    /// Ends both directions, as closing a TCP socket does: if bytes are unread, the peer gets
+    /// `ConnectionReset` in place of the end. What is queued is still delivered. It never waits.
+    pub fn hang_up(&self) -> std::io::Result<()> {
+        let ending = if self.available() > 0 { Ending::Reset } else { Ending::Clean };
+        Ok(self.ends().shut(Shutdown::Both, ending)?)
     }
 
     /// Ends both directions at once, as a TCP reset does, and discards what the link has not taken.

@@ -94,6 +94,8 @@ impl Entry {
 pub struct StreamSet {
     entries: Slab<Entry>,
     hot: Vec<usize>,
+    /// `hot` may have keys that were removed, and so twice one that has been given out again.
+    has_stale_keys: bool,
     alerts: Arc<Alerts>,
     budget: Budget,
     /// The worker of the entry that was last ready, which is the one that `poll` drives.
@@ -109,7 +111,16 @@ impl StreamSet {
         let (keys, has_any, is_armed) = Default::default();
         let alerts = Arc::new(Alerts { keys, has_any, is_armed, host: waker });
         let (entries, hot, budget) = Default::default();
-        Self { entries, hot, alerts, budget, worker: None, has_slept: false, watched: (0, 0) }
+        Self {
+            entries,
+            hot,
+            has_stale_keys: false,
+            alerts,
+            budget,
+            worker: None,
+            has_slept: false,
+            watched: (0, 0),
+        }
     }
 
     /// Adds a clone of a stream, with no interest yet, and gives its key.
@@ -153,13 +164,23 @@ impl StreamSet {
 
     /// Drops an entry. Its key may be given to a later one.
     pub fn remove(&mut self, key: usize) {
-        if self.entries.try_remove(key).is_some_and(|entry| entry.idle_looks.is_some()) {
-            self.hot.retain(|&other| other != key);
+        let removed = self.entries.try_remove(key);
+        self.has_stale_keys |= removed.is_some_and(|entry| entry.idle_looks.is_some());
+    }
+
+    /// One pass serves any number of removals.
+    #[inline]
+    fn drop_stale_keys(&mut self) {
+        if std::mem::take(&mut self.has_stale_keys) {
+            self.hot.sort_unstable();
+            self.hot.dedup();
+            self.hot.retain(|&key| self.entries.get(key).is_some_and(|it| it.idle_looks.is_some()));
         }
     }
 
     /// Gives each entry that is ready, and says whether there was any. It never waits.
     pub fn take_ready(&mut self, mut each: impl FnMut(usize, Interest)) -> bool {
+        self.drop_stale_keys();
         let Self { entries, hot, alerts, worker, .. } = self;
         if alerts.is_armed.load(Relaxed) {
             alerts.is_armed.store(false, Relaxed);
@@ -203,6 +224,7 @@ impl StreamSet {
     ///
     /// It polls only in traffic so dense that this pays, and then for a fraction of a millisecond.
     pub fn poll(&mut self, is_done: impl Fn() -> bool) -> bool {
+        self.drop_stale_keys();
         let Self { entries, hot, alerts, budget, worker, .. } = self;
         let has_news = || {
             alerts.has_any.load(Relaxed)
@@ -228,6 +250,7 @@ impl StreamSet {
     /// Says whether the thread may sleep. If so, the waker is woken when an entry may be ready.
     #[must_use = "sleeping is safe only if this gives true"]
     pub fn arm(&mut self) -> bool {
+        self.drop_stale_keys();
         let Self { entries, hot, alerts, .. } = self;
         hot.retain(|&key| !entries[key].cool());
         alerts.is_armed.store(true, SeqCst);

@@ -4,7 +4,8 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::iter;
 use std::marker::PhantomData;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
@@ -23,12 +24,15 @@ use crate::{Error, ErrorKind, Worker};
 /// Those on this side who wait for one direction.
 pub(super) struct Waiters {
     pub tasks: Tasks,
+    /// Threads that sleep on the bell. The bell says so too, but a peer can change that.
+    sleepers: AtomicU32,
     patience: Mutex<(Spin, Option<Duration>)>,
 }
 
 impl Waiters {
     pub fn new(spin: Option<Duration>) -> Self {
-        Self { tasks: Tasks::default(), patience: Mutex::new((Spin::new(spin), None)) }
+        let (tasks, sleepers) = Default::default();
+        Self { tasks, sleepers, patience: Mutex::new((Spin::new(spin), None)) }
     }
 
     /// Wakes those who listen to the bell, and says whether the worker was among them.
@@ -52,8 +56,20 @@ impl Waiters {
     pub fn wake_all(&self, bell: &Bell) {
         bell.listen(Bell::THREAD | Bell::WORKER);
         bell.ring(|| true);
-        wake_sleepers(bell);
+        if self.sleepers.load(SeqCst) > 0 {
+            wake_sleepers(bell);
+        }
         self.tasks.wake();
+    }
+
+    fn sleep(&self, bell: &Bell, timeout: Option<Duration>, is_ready: impl Fn() -> bool) {
+        // Either `wake_all` sees the count, or the look after the bell's fence sees its news.
+        self.sleepers.fetch_add(1, SeqCst);
+        let word = bell.listen(Bell::THREAD);
+        if !is_ready() {
+            sleep_on(bell, word, timeout);
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
     }
 }
 
@@ -256,10 +272,7 @@ impl Ends {
                     });
                 }
                 if !is_ready() {
-                    let word = bell.listen(Bell::THREAD);
-                    if !is_ready() {
-                        sleep_on(bell, word, left());
-                    }
+                    waiters.sleep(bell, left(), is_ready);
                 }
             } else if spin.is_reduced() {
                 lock(&waiters.patience).0.paid();

@@ -14,5 +14,6 @@ mod short_streams;
 mod stream_endings;
 mod stream_set;
 mod streams;
+mod watching;
 
 use selvedge_test_support::{alone, pattern};

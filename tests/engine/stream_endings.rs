@@ -122,3 +122,36 @@ fn a_dropped_engine_still_delivers_what_was_written() {
         assert!(reading.join().unwrap() == pattern(1, 3 * LONG));
     }
 }
+
+#[test]
+fn hanging_up_delivers_what_is_queued_and_resets_only_if_bytes_are_unread() {
+    Pair::on_each_transport(|pair| {
+        for has_unread in [false, true] {
+            let ((mut near, mut far), mut heard) = (pair.stream(), Vec::new());
+            if has_unread {
+                far.write_all(b"?").unwrap();
+                assert!(near.wait_readable(Some(PATIENCE)));
+            }
+            near.write_all(&pattern(1, 500_000)).unwrap();
+            near.hang_up().unwrap();
+            let end = far.read_to_end(&mut heard).err().map(|error| error.kind());
+            assert_eq!(end, has_unread.then_some(std::io::ErrorKind::ConnectionReset));
+            assert!(heard == pattern(1, 500_000));
+        }
+    });
+}
+
+#[test]
+fn ending_reads_wakes_a_reader_and_lets_the_peer_write_on() {
+    Pair::on_each_transport(|pair| {
+        let (near, mut far) = pair.stream();
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| rest_of(&near));
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            near.end_reads().unwrap();
+            assert_eq!(reader.join().unwrap(), b"");
+        });
+        far.write_all(b"late").unwrap();
+        eventually(|| near.available() == 4);
+    });
+}

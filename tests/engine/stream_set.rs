@@ -131,3 +131,19 @@ fn no_wake_is_lost_as_streams_go_hot_and_cold_and_new_ones_come() {
         });
     }
 }
+
+#[test]
+fn a_key_that_is_given_out_again_is_reported_once() {
+    let (pair, mut selector) = (Pair::new("shm"), Selector::new());
+    let (near, _far) = pair.stream();
+    let add = |set: &mut StreamSet| {
+        let key = set.insert(&near);
+        set.set_interest(key, Interest::WRITE);
+        key
+    };
+    let keys = [(); 3].map(|()| add(&mut selector.0));
+    keys.into_iter().for_each(|key| selector.0.remove(key));
+    let again = add(&mut selector.0);
+    selector.0.insert(&near);
+    assert_eq!(selector.now(), [(again, Interest::WRITE)]);
+}

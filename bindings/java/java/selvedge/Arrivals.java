@@ -8,9 +8,9 @@ import java.util.concurrent.locks.ReentrantLock;
 
 /** A blocking accept's wait for clients of either kind, for server sockets and channels alike. */
 final class Arrivals {
-    /** Gives a client if one has come, and otherwise null. It never waits. */
+    /** Gives a client if one has come, and otherwise null. It never waits, and need not ask the kernel in vain. */
     interface Taker<T> {
-        T take() throws IOException;
+        T take(boolean mayHavePlain) throws IOException;
     }
 
     /** Threads that accept take turns. */
@@ -21,6 +21,8 @@ final class Arrivals {
     private volatile Waiter waiter;
     private final boolean isInterruptible;
     private volatile boolean isClosed;
+    /** Whether the last wait found the JDK's channel ready. Guarded by {@link #turn}. */
+    private boolean isPlainReady;
 
     /** A channel's wait ends at an interrupt, and a socket's only on a virtual thread. */
     Arrivals(boolean isInterruptible) {
@@ -40,7 +42,9 @@ final class Arrivals {
                 if (isClosed) {
                     throw Connection.closed();
                 }
-                T taken = taker.take();
+                // A wait that has a limit may end before it has looked.
+                T taken = taker.take(isPlainReady || deadline != Deadline.NONE);
+                isPlainReady = false;
                 if (taken != null) {
                     return taken;
                 }
@@ -75,7 +79,7 @@ final class Arrivals {
                     made.watch(acceptor.source(), ops -> {});
                 }
                 if (plain != null) {
-                    made.watch(plain, SelectionKey.OP_ACCEPT, ops -> {});
+                    made.watch(plain, SelectionKey.OP_ACCEPT, ops -> isPlainReady = true);
                 }
             } catch (IOException failure) {
                 made.close();

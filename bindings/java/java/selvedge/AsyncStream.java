@@ -73,6 +73,6 @@ public final class AsyncStream implements AutoCloseable {
     /** Ends both directions, and fails a read or write that waits. What was queued still goes. */
     @Override
     public void close() {
-        stream.close();
+        stream.close(false);
     }
 }

@@ -14,9 +14,10 @@ final class Buffers {
         return total;
     }
 
-    static void advance(ByteBuffer[] buffers, int from, long count) {
+    /** A buffer that is there twice moves only once. */
+    static void advance(ByteBuffer[] buffers, int from, int to, long count) {
         long left = count;
-        for (int at = from; left > 0; at++) {
+        for (int at = from; at < to && left > 0; at++) {
             int step = (int) Math.min(left, buffers[at].remaining());
             buffers[at].position(buffers[at].position() + step);
             left -= step;

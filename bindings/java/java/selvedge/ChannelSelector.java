@@ -226,6 +226,10 @@ final class ChannelSelector extends AbstractSelector {
             for (Key key : refreshing) {
                 PlainChannels.finishClosing(key.channel());
             }
+        } catch (IOException | RuntimeException failure) {
+            // As when descriptors have run out. The next selection starts over.
+            stale.addAll(new HashSet<>(refreshing));
+            throw failure;
         } finally {
             refreshing.clear();
         }
@@ -254,9 +258,10 @@ final class ChannelSelector extends AbstractSelector {
     private int publish() {
         int updated = 0;
         for (Key key : found) {
-            if (key.isValid()) {
+            int ops = key.wanted();
+            if (ops != 0) {
                 boolean isNew = selected.add(key);
-                updated += key.publish(key.found, !isNew) || isNew ? 1 : 0;
+                updated += key.publish(ops, !isNew) || isNew ? 1 : 0;
             }
         }
         return updated;

@@ -1,22 +1,16 @@
 package selvedge;
 
 import java.io.IOException;
-import java.net.Inet4Address;
-import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ProtocolFamily;
 import java.net.Socket;
 import java.net.SocketAddress;
 import java.net.SocketOption;
-import java.net.StandardProtocolFamily;
 import java.net.StandardSocketOptions;
 import java.nio.ByteBuffer;
-import java.nio.channels.AlreadyConnectedException;
 import java.nio.channels.AsynchronousCloseException;
 import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ConnectionPendingException;
-import java.nio.channels.NotYetConnectedException;
-import java.nio.channels.SelectionKey;
 import java.nio.channels.SocketChannel;
 import java.nio.channels.spi.SelectorProvider;
 import java.util.List;
@@ -24,7 +18,6 @@ import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
-import java.util.concurrent.locks.ReentrantLock;
 
 /**
  * A socket channel under the agent: a stream, or plain TCP.
@@ -33,8 +26,6 @@ import java.util.concurrent.locks.ReentrantLock;
  * keeps the local port and the options.
  */
 final class ClientChannel extends SocketChannel implements Selectable {
-    private static final int EVERY_OP =
-            SelectionKey.OP_CONNECT | SelectionKey.OP_READ | SelectionKey.OP_WRITE;
     /** The collector would close a stream, and it closes none of the JDK's channels. */
     private static final Set<Connection> UNCLOSED = ConcurrentHashMap.newKeySet();
 
@@ -44,16 +35,8 @@ final class ClientChannel extends SocketChannel implements Selectable {
     }
 
     final SocketChannel plain;
-    private final Listing listing;
-    /** Null if the program has named none. */
-    private final ProtocolFamily family;
+    private final ChannelConnect connect;
     private final List<Key> keys = new CopyOnWriteArrayList<>();
-    /** Held during a connect. */
-    private final ReentrantLock connecting = new ReentrantLock();
-    /** Null except from a connect until it has been finished, or has gone over to TCP. */
-    private volatile Dial dial;
-    /** Why going over to TCP failed at once, for {@link #finishConnect} to throw. */
-    private volatile IOException refusal;
     private volatile Connection connection;
     private volatile InetSocketAddress local;
     private volatile InetSocketAddress remote;
@@ -61,20 +44,23 @@ final class ClientChannel extends SocketChannel implements Selectable {
 
     ClientChannel(SelectorProvider provider, Listing listing, SocketChannel plain, ProtocolFamily family) {
         super(provider);
-        this.listing = listing;
         this.plain = plain;
-        this.family = family;
+        connect = new ChannelConnect(this, listing, family);
     }
 
     /** One that a listener has accepted. */
     ClientChannel(SelectorProvider provider, StreamAcceptor.Incoming incoming, int port) throws IOException {
         this(provider, null, PlainChannels.JDK.openSocketChannel(), null);
         attach(incoming.connection());
-        local = new InetSocketAddress(incoming.greeting().server(), port);
-        remote = incoming.greeting().client();
+        noteEnds(new InetSocketAddress(incoming.greeting().server(), port), incoming.greeting().client());
     }
 
-    private void attach(Connection made) {
+    void noteEnds(InetSocketAddress here, InetSocketAddress there) {
+        local = here;
+        remote = there;
+    }
+
+    void attach(Connection made) {
         if (made != null) {
             made.follow(() -> plain.socket().getOOBInline());
             UNCLOSED.add(made);
@@ -92,31 +78,20 @@ final class ClientChannel extends SocketChannel implements Selectable {
 
     @Override
     public Sources sources() {
-        if (dial != null && connecting.tryLock()) {
-            try {
-                fallBackIfDue();
-            } finally {
-                connecting.unlock();
-            }
-        }
-        Dial pending = dial;
+        Sources dialling = connect.sources();
         Connection made = connection;
         if (made != null) {
-            return new Sources(null, made.stream, null, made.isInputShut() ? SelectionKey.OP_READ : 0);
-        } else if (pending == null) {
-            return new Sources(plain, null, null, 0);
-        } else if (refusal != null || pending.result.isCompletedExceptionally()) {
-            return new Sources(null, null, null, EVERY_OP);
+            return new Sources(null, made.stream, null, 0);
         }
-        return new Sources(null, null, null, pending.result.isDone() ? SelectionKey.OP_CONNECT : 0);
+        return dialling == null ? new Sources(plain, null, null, 0) : dialling;
     }
 
-    private void touch() {
+    void touch() {
         keys.forEach(Key::touch);
     }
 
     /** The JDK's channel closes itself when it is interrupted, or fails to connect. */
-    private long onPlain(Call call) throws IOException {
+    long onPlain(Call call) throws IOException {
         try {
             return call.make();
         } catch (IOException failure) {
@@ -127,7 +102,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
         }
     }
 
-    private long onStream(boolean blocks, Call call) throws IOException {
+    long onStream(boolean blocks, Call call) throws IOException {
         boolean isComplete = false;
         try {
             if (blocks) {
@@ -152,152 +127,31 @@ final class ClientChannel extends SocketChannel implements Selectable {
 
     /** A timeout of 0 is none. Any other is for a channel that blocks. */
     boolean connect(SocketAddress address, int milliseconds) throws IOException {
-        Objects.requireNonNull(address);
-        connecting.lock();
-        try {
-            requireOpen();
-            if (connection != null) {
-                throw new AlreadyConnectedException();
-            } else if (dial != null) {
-                throw new ConnectionPendingException();
-            }
-            Deadline deadline = Deadline.after(milliseconds, "Connect timed out");
-            // The JDK's channel fails at a pending interrupt before the listener hears of it.
-            boolean isDoomed = isBlocking() && Thread.currentThread().isInterrupted();
-            if (isDoomed || !startDial(address, milliseconds)) {
-                return connectPlain(address, deadline);
-            }
-            touch();
-            dial.result.whenComplete((made, failure) -> touch());
-            // Like the JDK's, it leaves even an immediate success for finishConnect.
-            return isBlocking() && finish(deadline);
-        } finally {
-            connecting.unlock();
-        }
-    }
-
-    /** Whatever is wrong with an address is left for the JDK's channel to say. */
-    private boolean startDial(SocketAddress address, int milliseconds) throws IOException {
-        if (!(address instanceof InetSocketAddress given) || given.isUnresolved()
-                || family == StandardProtocolFamily.INET && !(given.getAddress() instanceof Inet4Address)
-                || plain.isConnected() || plain.isConnectionPending()) {
-            return false;
-        }
-        Privilege.checkConnect(given);
-        Privilege.run(() -> {
-            InetSocketAddress target = Ports.withoutWildcard(given);
-            Dial started = Dial.start(listing, target, this::reservePort, milliseconds);
-            if (started != null) {
-                local = started.local;
-                remote = target;
-                dial = started;
-            }
-        });
-        if (dial != null && !isOpen()) {
-            dial.abandon();
-            throw new AsynchronousCloseException();
-        }
-        return dial != null;
-    }
-
-    private InetSocketAddress reservePort(InetAddress source) throws IOException {
-        if (plain.getLocalAddress() == null) {
-            plain.bind(new InetSocketAddress(source, 0));
-        }
-        return (InetSocketAddress) plain.getLocalAddress();
-    }
-
-    private boolean connectPlain(SocketAddress address, Deadline deadline) throws IOException {
-        onPlain(() -> {
-            int milliseconds = deadline.millisecondsLeft();
-            if (milliseconds == 0) {
-                plain.connect(address);
-            } else {
-                plain.socket().connect(address, milliseconds);
-            }
-            return 0;
-        });
-        return plain.isConnected();
-    }
-
-    private boolean isBoundForTcp() {
-        return dial != null && refusal == null && dial.result.isDone()
-                && !dial.result.isCompletedExceptionally() && dial.result.join() == null;
-    }
-
-    /** For a channel that does not block. Its program still has to finish the connect. */
-    private void fallBackIfDue() {
-        if (isBoundForTcp() && !plain.isBlocking()) {
-            try {
-                if (!plain.isConnected() && !plain.connect(remote)) {
-                    dial = null;
-                }
-            } catch (IOException failure) {
-                refusal = failure;
-            }
-        }
+        return connect.start(Objects.requireNonNull(address), milliseconds);
     }
 
     @Override
     public boolean finishConnect() throws IOException {
-        connecting.lock();
-        try {
-            requireOpen();
-            fallBackIfDue();
-            if (connection != null) {
-                return true;
-            } else if (dial == null) {
-                return onPlain(() -> plain.finishConnect() ? 1 : 0) == 1;
-            }
-            return (isBlocking() || dial.result.isDone()) && finish(Deadline.NONE);
-        } finally {
-            connecting.unlock();
-            touch();
-        }
-    }
-
-    private boolean finish(Deadline deadline) throws IOException {
-        try {
-            if (refusal != null) {
-                throw refusal;
-            }
-            onStream(isBlocking(), () -> {
-                attach(deadline.await(dial.result));
-                return 0;
-            });
-            // A close in between has seen either the dial or the connection.
-            dial = null;
-            return connection != null || plain.isConnected() || connectPlain(remote, deadline);
-        } catch (IOException failure) {
-            close();
-            throw failure;
-        }
+        return connect.finish();
     }
 
     @Override
     public boolean isConnected() {
-        return isOpen() && (connection != null || dial == null && plain.isConnected());
+        return isOpen() && (connection != null || !connect.isDialling() && plain.isConnected());
     }
 
     @Override
     public boolean isConnectionPending() {
-        return isOpen() && connection == null && (dial != null || plain.isConnectionPending());
+        return isOpen() && connection == null && (connect.isDialling() || plain.isConnectionPending());
     }
 
     /** Null if the call is the JDK's channel's to make. */
     Connection stream() throws IOException {
         requireOpen();
-        Connection made = connection;
-        if (made == null && dial != null) {
-            connecting.lock();
-            connecting.unlock();
-            requireOpen();
-            made = connection;
-            if (made == null && dial != null) {
-                throw new NotYetConnectedException();
-            }
+        if (connection == null) {
+            connect.requireFinished();
         }
-        return made;
+        return connection;
     }
 
     @Override
@@ -396,7 +250,6 @@ final class ClientChannel extends SocketChannel implements Selectable {
             plain.shutdownInput();
         } else {
             made.shutdownInput();
-            touch();
         }
         return this;
     }
@@ -438,7 +291,7 @@ final class ClientChannel extends SocketChannel implements Selectable {
 
     /** Whether it is a stream, or may become one. It stays so once the channel is closed. */
     boolean isByStream() {
-        return dial != null || connection != null;
+        return connect.isDialling() || connection != null;
     }
 
     /** Null unless it has been connected by a stream. These three outlast a close. */
@@ -491,19 +344,17 @@ final class ClientChannel extends SocketChannel implements Selectable {
     @Override
     protected void implCloseSelectableChannel() throws IOException {
         try (plain) {
-            Dial pending = dial;
-            Connection made = connection;
+            Connection made = connect.abandon();
             if (made != null) {
                 UNCLOSED.remove(made);
                 int linger = plain.getOption(StandardSocketOptions.SO_LINGER);
-                made.close(linger > 0 && !isBlocking() ? -1 : linger);
-            } else if (pending != null) {
-                pending.abandon();
+                // The JDK shuts a registered channel's output first, as it does a socket's.
+                made.close(linger > 0 && !isBlocking() ? -1 : linger, !isRegistered());
             }
         }
     }
 
-    private void requireOpen() throws ClosedChannelException {
+    void requireOpen() throws ClosedChannelException {
         if (!isOpen()) {
             throw new ClosedChannelException();
         }

@@ -10,6 +10,7 @@ import java.net.SocketAddress;
 import java.net.SocketException;
 import java.net.SocketImpl;
 import java.net.SocketOption;
+import java.net.StandardSocketOptions;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicBoolean;
 
@@ -23,6 +24,8 @@ final class ClientImpl extends SocketImpl {
     private final Listing listing;
     private final AtomicBoolean isClosed = new AtomicBoolean();
     private boolean isDatagram;
+    /** Asking the JDK's socket would have it make a descriptor, which an accepted one may never need. */
+    private volatile boolean hasLinger;
     private volatile Dial dial;
     private volatile Socket plain;
     private volatile Connection connection;
@@ -168,7 +171,7 @@ final class ClientImpl extends SocketImpl {
         if (isClosed.getAndSet(true) || plain == null) {
             return;
         }
-        int linger = connection == null || plain.isClosed() ? -1 : plain.getSoLinger();
+        int linger = connection == null || !hasLinger || plain.isClosed() ? -1 : plain.getSoLinger();
         plain.close();
         if (connection != null) {
             connection.close(linger);
@@ -193,6 +196,7 @@ final class ClientImpl extends SocketImpl {
 
     @Override
     public void setOption(int option, Object value) throws SocketException {
+        hasLinger |= option == SO_LINGER;
         switch (option) {
             case SO_TIMEOUT -> plain.setSoTimeout((Integer) value);
             case SO_LINGER -> plain.setSoLinger(value instanceof Integer, value instanceof Integer s ? s : 0);
@@ -229,6 +233,7 @@ final class ClientImpl extends SocketImpl {
 
     @Override
     protected <T> void setOption(SocketOption<T> option, T value) throws IOException {
+        hasLinger |= option == StandardSocketOptions.SO_LINGER;
         plain.setOption(option, value);
     }
 

@@ -100,7 +100,7 @@ final class Connection {
                 if (stream.urgent != null) {
                     stream.urgent.noteWritten(count);
                 }
-                if (done == total || count == 0 && !blocks) {
+                if (done == total || count == 0 && (!blocks || Buffers.remaining(buffers, from, to) == 0)) {
                     break;
                 } else if (count == 0) {
                     stream.awaitReady(true, Long.MAX_VALUE);
@@ -113,7 +113,7 @@ final class Connection {
                 return done;
             }
             forgive(failure, total);
-            Buffers.advance(buffers, from, total - done);
+            Buffers.advance(buffers, from, to, total - done);
             return total;
         } finally {
             writing.unlock();
@@ -185,14 +185,9 @@ final class Connection {
         readTimeout = milliseconds;
     }
 
-    /** The stream itself would fail the peer's writes, so it is shut only to wake a reader. */
     void shutdownInput() throws IOException {
         isInputShut = true;
-        if (reading.tryLock()) {
-            reading.unlock();
-        } else {
-            shutdown(false);
-        }
+        shutdown(false);
     }
 
     void shutdownOutput() throws IOException {
@@ -230,14 +225,22 @@ final class Connection {
 
     /** As {@code SO_LINGER} says: 0 resets, more waits that long for the bytes to leave, and less does not wait. */
     void close(int lingerSeconds) {
+        close(lingerSeconds, false);
+    }
+
+    /** With {@code mayReset}, unread bytes reset the peer. Otherwise the end goes first. */
+    void close(int lingerSeconds, boolean mayReset) {
         if (stream.urgent != null) {
             stream.urgent.close();
         }
         if (lingerSeconds == 0) {
             stream.abort();
             return;
+        } else if (lingerSeconds < 0 && stream.urgent != null) {
+            stream.closeAndForget(mayReset);
+            return;
         }
-        var drained = stream.close();
+        var drained = stream.close(mayReset);
         try {
             if (lingerSeconds > 0) {
                 Deadline.after(TimeUnit.SECONDS.toMillis(lingerSeconds), "").await(drained);

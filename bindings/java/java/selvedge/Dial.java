@@ -19,6 +19,8 @@ final class Dial {
     private static final int UPGRADE_MILLISECONDS = 2000;
     /** About as long as the kernel may take over a connect on one host, which it does in the call. */
     private static final long INLINE_NANOSECONDS = 300_000;
+    /** Between tries at a full backlog. Together they take two minutes, as the kernel's do. */
+    private static final int LONGEST_PAUSE_MILLISECONDS = 32_768;
     private static final int MOST_ROUTES = 4096;
     private static final Map<InetSocketAddress, Route> ROUTES = new ConcurrentHashMap<>();
     /** The announcements that are being read, by name. */
@@ -42,6 +44,7 @@ final class Dial {
     private final InetAddress source;
     private volatile CompletableFuture<?> step = result;
     private volatile Route taken;
+    private volatile int pause = 16;
 
     private Dial(InetSocketAddress target, boolean isListed, InetAddress source, Binder binder)
             throws IOException {
@@ -134,12 +137,22 @@ final class Dial {
             ROUTES.put(target, route);
             return open(route, 0);
         }).whenComplete((stream, failure) -> {
+            Throwable cause = failure instanceof CompletionException ? failure.getCause() : failure;
             if (failure == null) {
                 greet(stream);
+            } else if (isListed && isBacklogFull(cause) && pause <= LONGEST_PAUSE_MILLISECONDS) {
+                // As TCP repeats its SYN. Any other target has plain TCP to fall back on.
+                pause *= 2;
+                cancellable(CompletableFuture.runAsync(() -> reuse(taken),
+                        CompletableFuture.delayedExecutor(pause, TimeUnit.MILLISECONDS, Threads.POOL)));
             } else {
-                fail(failure instanceof CompletionException ? failure.getCause() : failure);
+                fail(cause);
             }
         });
+    }
+
+    private static boolean isBacklogFull(Throwable failure) {
+        return failure instanceof SelvedgeException && failure.getMessage().contains("wait to be accepted");
     }
 
     /** A burst of connects shares one question, or each would block a thread of its own. */

@@ -152,8 +152,12 @@ final class Key extends AbstractSelectionKey implements Waiter.Sink {
         try {
             watchPlain(waiter, sources.plain(), sources.stream() != null, ops);
             watchOwn(waiter, sources, ops);
-        } catch (ClosedChannelException | CancelledKeyException | SelvedgeException closed) {
+        } catch (ClosedChannelException | CancelledKeyException closed) {
             // The channel is being closed, which cancels this key too.
+        } catch (SelvedgeException failure) {
+            if (failure.kind() != SelvedgeException.Kind.CLOSED) {
+                throw failure;
+            }
         }
         if ((sources.ready() & ops) != 0) {
             ready(sources.ready() & ops);

@@ -18,7 +18,7 @@ final class NativeStream extends NativeObject {
     /** Virtual threads that wait to read have this id, and those that wait to write its negative. */
     private final long wakeId = Wakes.newId();
     private volatile boolean isClosed;
-    /** Null if it cannot carry urgent data. It is set before the program has the stream. */
+    /** Null unless its worker is one of those that are shared, and last for good. It is set before the program has the stream. */
     UrgentData.End urgent;
 
     /** Reads what has come into the buffers in turn, and gives -1 at the end. It never waits. */
@@ -48,7 +48,7 @@ final class NativeStream extends NativeObject {
     /** Queues some of what remains of the buffers, or nothing if there is no room. It never waits. */
     long gather(ByteBuffer[] buffers, int from, int to) throws SelvedgeException {
         int first = from;
-        while (!buffers[first].hasRemaining()) {
+        while (first + 1 < to && !buffers[first].hasRemaining()) {
             first++;
         }
         int end = first;
@@ -67,7 +67,7 @@ final class NativeStream extends NativeObject {
             byte[] copy = Buffers.peek(buffers, first, to, LONGEST_COPY);
             count = attempt(true, null, copy, 0, copy.length);
         }
-        Buffers.advance(buffers, first, count);
+        Buffers.advance(buffers, first, to, count);
         return Math.max(0, count);
     }
 
@@ -191,16 +191,29 @@ final class NativeStream extends NativeObject {
         });
     }
 
-    /** Wakes whoever waits. It holds on to the stream, and so to its worker, until that drains. */
-    CompletableFuture<Void> close() {
+    /**
+     * Wakes whoever waits. It holds on to the stream, and so to its worker, until that drains. If
+     * it {@code mayReset}, unread bytes give the peer a reset in place of the end.
+     */
+    CompletableFuture<Void> close(boolean mayReset) {
+        return shut(mayReset) ? flush().whenComplete((drained, failure) -> release())
+                : CompletableFuture.completedFuture(null);
+    }
+
+    /** The same where nobody waits for that and the worker lasts for good. */
+    void closeAndForget(boolean mayReset) {
+        shut(mayReset);
+        release();
+    }
+
+    private boolean shut(boolean mayReset) {
         isClosed = true;
         try {
-            shutdown(true);
-            shutdown(false);
+            end(mayReset);
+            return true;
         } catch (SelvedgeException closedBefore) {
-            return CompletableFuture.completedFuture(null);
+            return false;
         }
-        return flush().whenComplete((drained, failure) -> release());
     }
 
     /** Wakes whoever waits, discards what is queued, and gives the peer a reset. */
@@ -240,6 +253,8 @@ final class NativeStream extends NativeObject {
     native String path() throws SelvedgeException;
 
     native void shutdown(boolean output) throws SelvedgeException;
+
+    private native void end(boolean mayReset) throws SelvedgeException;
 
     /** Empties it too. */
     private native void reset();

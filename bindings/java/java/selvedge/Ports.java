@@ -44,6 +44,15 @@ final class Ports {
         return isWildcard ? new InetSocketAddress(InetAddress.getLocalHost(), target.getPort()) : target;
     }
 
+    /** From Java 25, a channel takes it for loopback. */
+    static InetSocketAddress withoutWildcardForChannel(InetSocketAddress target) throws IOException {
+        InetAddress host = target.getAddress();
+        if (Runtime.version().feature() < 25 || !host.isAnyLocalAddress()) {
+            return withoutWildcard(target);
+        }
+        return new InetSocketAddress(host instanceof Inet4Address ? "127.0.0.1" : "::1", target.getPort());
+    }
+
     static String announcementOf(InetAddress bound, int port, boolean isDual) {
         String wildcard = isDual ? ANY : ANY_IPV4;
         return PREFIX + (bound.isAnyLocalAddress() ? wildcard + ":" + port : hostPort(bound, port));

@@ -30,6 +30,9 @@ import java.util.concurrent.CopyOnWriteArrayList;
  * Selvedge's if it is listed, and otherwise the JDK's, whose clients get the JDK's own channels.
  */
 final class ServerChannel extends ServerSocketChannel implements Selectable {
+    /** Then an ordinary client goes first. An accept that finds none costs as much as one that does. */
+    private static final int MOST_STREAMS_IN_A_ROW = 16;
+
     /** It never blocks. On a listed port it is never bound, and only keeps the options. */
     final ServerSocketChannel plain;
     private final Listing listing;
@@ -42,8 +45,7 @@ final class ServerChannel extends ServerSocketChannel implements Selectable {
     private volatile StreamAcceptor acceptor;
     private volatile boolean isListed;
     private volatile InetSocketAddress local;
-    /** Each kind of client goes first in turn, so that neither starves the other. */
-    private volatile boolean isPlainFirst;
+    private volatile int streamsInARow;
     private ServerSocketAdaptor adaptor;
 
     ServerChannel(SelectorProvider provider, Listing listing, ServerSocketChannel plain, ProtocolFamily family)
@@ -79,6 +81,8 @@ final class ServerChannel extends ServerSocketChannel implements Selectable {
                 isListed = true;
                 local = given;
             } else {
+                // A client that comes before the announcement stays on TCP, so the slow part goes first.
+                Privilege.run(Workers::prepareForListeners);
                 plain.bind(address, backlog);
                 Privilege.run(this::announce);
             }
@@ -115,7 +119,7 @@ final class ServerChannel extends ServerSocketChannel implements Selectable {
         if (local == null) {
             throw new NotYetBoundException();
         } else if (deadline == null) {
-            return take();
+            return take(true);
         }
         // The selector that it sleeps in would displace the hook that begin() sets.
         try {
@@ -133,14 +137,16 @@ final class ServerChannel extends ServerSocketChannel implements Selectable {
         }
     }
 
-    private SocketChannel take() throws IOException {
-        boolean plainFirst = isPlainFirst;
-        SocketChannel taken = plainFirst ? takePlain() : takeStream();
-        if (taken == null) {
-            return plainFirst ? takeStream() : takePlain();
+    private SocketChannel take(boolean mayHavePlain) throws IOException {
+        SocketChannel taken = null;
+        if (streamsInARow >= MOST_STREAMS_IN_A_ROW) {
+            streamsInARow = 0;
+            taken = takePlain();
         }
-        isPlainFirst = !plainFirst;
-        return taken;
+        if (taken == null && (taken = takeStream()) != null) {
+            streamsInARow++;
+        }
+        return taken == null && mayHavePlain ? takePlain() : taken;
     }
 
     private SocketChannel takePlain() throws IOException {

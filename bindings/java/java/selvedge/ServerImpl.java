@@ -86,7 +86,7 @@ final class ServerImpl extends SocketImpl {
             throw new SocketException("this server socket can accept only into a SelvedgeSocket");
         }
         Deadline deadline = Deadline.after(timeout, "Accept timed out");
-        Privilege.run(() -> arrivals.await(() -> handOver(client), acceptor, null, deadline));
+        Privilege.run(() -> arrivals.await(unused -> handOver(client), acceptor, null, deadline));
     }
 
     /** Null unless someone had arrived. */

@@ -88,9 +88,6 @@ final class SocketAdaptor extends Socket {
             @Override
             public int available() throws IOException {
                 Connection connection = channel.stream();
-                if (isInputShutdown()) {
-                    return 0;
-                }
                 return connection == null ? plain.getInputStream().available() : connection.available();
             }
 

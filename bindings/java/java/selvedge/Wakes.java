@@ -13,12 +13,16 @@ final class Wakes {
         boolean isReady(long id) throws SelvedgeException;
     }
 
+    /** No id: it ends the thread. */
+    private static final long LAST_WAKE = 0;
     private static final AtomicLong LAST_ID = new AtomicLong();
     private static final Map<Long, Runnable> WAITING = new ConcurrentHashMap<>();
 
     static {
         NativeObject.requireLibrary();
         Threads.daemon("selvedge-futures", Wakes::serve).start();
+        // The JVM's exit would wait 300 ms for a thread that is inside the library.
+        Internals.runAfterShutdownHooks(() -> wake(LAST_WAKE));
     }
 
     private Wakes() {}
@@ -52,8 +56,8 @@ final class Wakes {
     }
 
     private static void serve() {
-        while (true) {
-            Runnable action = WAITING.get(next());
+        for (long id = next(); id != LAST_WAKE; id = next()) {
+            Runnable action = WAITING.get(id);
             if (action != null) {
                 action.run();
             }
@@ -61,4 +65,6 @@ final class Wakes {
     }
 
     private static native long next();
+
+    private static native void wake(long id);
 }

@@ -41,14 +41,27 @@ final class Workers {
         return clientsUrgent;
     }
 
-    /** No stream port is used twice, since clients remember where a listener was. */
-    static synchronized Place sharedPlace() throws SelvedgeException {
+    /** Starts their worker, if it can. */
+    static void prepareForListeners() {
+        try {
+            startForListeners();
+        } catch (SelvedgeException failure) {
+            // The listener's announcement meets it again, and explains it.
+        }
+    }
+
+    private static synchronized void startForListeners() throws SelvedgeException {
         if (lastPort == LAST_PORT) {
             forListeners = new NativeEndpoint(SETTINGS);
             listenersUrgent = new UrgentData(forListeners);
             // That one tells a client that the listener is listed.
             lastPort = Greeting.PORT;
         }
+    }
+
+    /** No stream port is used twice, since clients remember where a listener was. */
+    static synchronized Place sharedPlace() throws SelvedgeException {
+        startForListeners();
         return new Place(forListeners, new NativeAcceptor(forListeners, ++lastPort), listenersUrgent);
     }
 

@@ -102,7 +102,7 @@ extern "system" fn Java_selvedge_NativeAcceptor_take<'a>(
         };
         let Arrival { stream: taken, greeting } = arrivals.remove(at);
         drop(arrivals);
-        stream.fill(env, Arc::new(Open { stream: taken, endpoint: acceptor.bound.1.clone() }))?;
+        stream.fill(env, Open::new(taken, &acceptor.bound.1))?;
         Ok(env.byte_array_from_slice(&greeting)?)
     })
 }

@@ -10,6 +10,7 @@ mod transfer;
 mod wakes;
 
 use std::sync::{Arc, Mutex, Once, Weak};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use jni::JNIEnv;
@@ -42,6 +43,18 @@ impl Endpoint {
     }
 }
 
+impl Drop for Endpoint {
+    /// Closing the links may take as long as the linger, and the caller may be an event loop.
+    fn drop(&mut self) {
+        let Some(engine) = lock(&self.engine).take() else { return };
+        let mut stopping = lock(&STOPPING);
+        stopping.retain(|thread| !thread.is_finished());
+        // With no thread to be had, the engine is dropped here.
+        stopping.extend(thread::Builder::new().spawn(|| drop(engine)));
+    }
+}
+
+static STOPPING: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 static ENDPOINTS: Mutex<Vec<Weak<Endpoint>>> = Mutex::new(Vec::new());
 
 /// Programs expect what they wrote to outlive them, as it does in the kernel's sockets. Unlike a
@@ -49,6 +62,8 @@ static ENDPOINTS: Mutex<Vec<Weak<Endpoint>>> = Mutex::new(Vec::new());
 extern "C" fn stop_all() {
     let endpoints = std::mem::take(&mut *lock(&ENDPOINTS));
     endpoints.iter().filter_map(Weak::upgrade).for_each(|endpoint| endpoint.stop());
+    let stopping = std::mem::take(&mut *lock(&STOPPING));
+    stopping.into_iter().for_each(|thread| _ = thread.join());
 }
 
 fn stop_at_exit(endpoint: &Arc<Endpoint>) {

@@ -74,7 +74,7 @@ extern "system" fn Java_selvedge_NativeOpening_poll(
         else {
             return Ok(false.into());
         };
-        stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;
+        stream.fill(env, Open::new(came?, endpoint))?;
         Ok(true.into())
     })
 }
@@ -93,7 +93,7 @@ extern "system" fn Java_selvedge_NativeOpening_await(
         if came.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
             return Ok(false.into());
         }
-        stream.fill(env, Arc::new(Open { stream: came?, endpoint: endpoint.clone() }))?;
+        stream.fill(env, Open::new(came?, endpoint))?;
         Ok(true.into())
     })
 }

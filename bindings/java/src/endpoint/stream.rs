@@ -2,7 +2,8 @@
 
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JByteBuffer, JIntArray, JObjectArray, JString};
@@ -20,6 +21,14 @@ const WAITING: jint = -1;
 pub(super) struct Open {
     pub stream: Stream,
     pub endpoint: Arc<Endpoint>,
+    /// For virtual threads that read, and that write. A stream knows a waker that it has already.
+    wakers: [OnceLock<Waker>; 2],
+}
+
+impl Open {
+    pub fn new(stream: Stream, endpoint: &Arc<Endpoint>) -> Arc<Self> {
+        Arc::new(Self { stream, endpoint: endpoint.clone(), wakers: Default::default() })
+    }
 }
 
 fn count(moved: io::Result<usize>) -> Result<jint> {
@@ -91,7 +100,8 @@ extern "system" fn Java_selvedge_NativeStream_await(
     })
 }
 
-/// Says whether it is ready for that. If not, `wake_id` is woken when it may be.
+/// Says whether it is ready for that. If not, `wake_id` is woken when it may be. Each direction
+/// has to keep to one id.
 #[unsafe(no_mangle)]
 extern "system" fn Java_selvedge_NativeStream_watch(
     env: JNIEnv,
@@ -100,9 +110,10 @@ extern "system" fn Java_selvedge_NativeStream_watch(
     wake_id: jlong,
 ) -> jboolean {
     guard(env, |env| {
-        let Open { stream, .. } = &*this.get(env)?;
+        let Open { stream, wakers, .. } = &*this.get(env)?;
+        let waker = wakers[usize::from(writes != 0)].get_or_init(|| wakes::waker(wake_id));
         let wanted = if writes == 0 { Interest::READ } else { Interest::WRITE };
-        Ok((stream.watch(wanted, &wakes::waker(wake_id)) == wanted).into())
+        Ok((stream.watch(wanted, waker) == wanted).into())
     })
 }
 
@@ -172,8 +183,16 @@ extern "system" fn Java_selvedge_NativeStream_shutdown(
     output: jboolean,
 ) {
     guard(env, |env| {
-        let how = if output == 0 { Shutdown::Read } else { Shutdown::Write };
-        Ok(this.get::<Open>(env)?.stream.shutdown(how)?)
+        let Open { stream, .. } = &*this.get(env)?;
+        Ok(if output == 0 { stream.end_reads() } else { stream.shutdown(Shutdown::Write) }?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_NativeStream_end(env: JNIEnv, this: Object, may_reset: jboolean) {
+    guard(env, |env| {
+        let Open { stream, .. } = &*this.get(env)?;
+        Ok(if may_reset == 0 { stream.shutdown(Shutdown::Both) } else { stream.hang_up() }?)
     })
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use jni::JNIEnv;
+use jni::objects::JClass;
 use jni::sys::jlong;
 
 use crate::boundary::{guard, lock};
@@ -39,5 +40,13 @@ extern "system" fn Java_selvedge_Wakes_next(env: JNIEnv) -> jlong {
     guard(env, |_| {
         let woken = HAS_WOKEN.wait_while(lock(&WOKEN), |woken| woken.is_empty());
         Ok(woken.unwrap_or_else(PoisonError::into_inner).pop_front().expect("it has one"))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_selvedge_Wakes_wake(env: JNIEnv, _: JClass, id: jlong) {
+    guard(env, |_| {
+        waker(id).wake();
+        Ok(())
     })
 }

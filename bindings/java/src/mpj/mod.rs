@@ -22,7 +22,8 @@ use crate::object::Object;
 /// Threads take turns with the worker, and an io_uring would have to be made anew for each.
 static CONTEXT: LazyLock<Result<Context>> = LazyLock::new(|| {
     let builder = Context::builder().set("log", "warn").set("transports", "shm,verbs,epoll");
-    Ok(builder.set("eager_max", BUFFERED_MAX).build()?)
+    // A rank waits while its peer unpacks and packs, which for 1 MiB can outlast the usual polling.
+    Ok(builder.set("eager_max", BUFFERED_MAX).set("spin", "1ms").build()?)
 });
 
 fn shared(env: &mut JNIEnv<'_>, this: &Object<'_>) -> Result<Arc<SharedDevice>> {

@@ -41,7 +41,7 @@ fn channels_behave_the_same_with_the_agent_and_without() {
         java org.junit.runner.JUnitCore ChannelTest
         SELVEDGE_LOG=debug java "-javaagent:$JAR" org.junit.runner.JUnitCore ChannelTest"#;
     let Some(ran) = run(&[], script) else { return };
-    ran.says("OK (40 tests)", 2).says("stays on plain TCP", 0);
+    ran.says("OK (43 tests)", 2).says("stays on plain TCP", 0);
     assert!(ran.output.contains("by shm"), "{}", ran.output);
 }
 
@@ -123,6 +123,15 @@ fn the_programs_policy_decides_under_a_security_manager() {
 fn a_listener_is_announced_before_the_kernel_takes_a_client() {
     let Some(ran) = run(&[], r#"java "-javaagent:$JAR" EarlyBird"#) else { return };
     ran.says("announced: true", 5);
+}
+
+#[test]
+fn a_listed_port_takes_more_clients_at_once_than_wait_in_its_worker() {
+    let script = r#"
+        ulimit -n $(ulimit -Hn)
+        java "-javaagent:$JAR" -Dselvedge.endpoints=127.0.0.1:7000 Storm 7000 1200"#;
+    let Some(ran) = run(&[], script) else { return };
+    ran.says("1200 connected, few threads: true", 1);
 }
 
 #[test]

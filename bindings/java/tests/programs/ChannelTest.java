@@ -535,6 +535,9 @@ public final class ChannelTest {
         Future<Integer> read = Support.blocked(() -> readOne(client));
         client.shutdownInput();
         assertEquals(-1, (int) read.get());
+        for (int round = 0; round < 3; round++) {
+            assertEquals(1, server.write(bytes(round)));
+        }
         register(server, OP_READ);
         Future<Integer> selection = Support.blocked(selector::select);
         server.shutdownInput();
@@ -549,6 +552,34 @@ public final class ChannelTest {
         await(key, OP_READ);
         assertEquals("Connection reset",
                 assertThrows(SocketException.class, () -> readOne(server)).getMessage());
+    }
+
+    @Test
+    public void closingWithBytesUnreadResetsThePeer() throws Exception {
+        client.write(bytes(1, 2));
+        assertEquals(bytes(1), take(server, 1));
+        server.close();
+        assertEquals("Connection reset",
+                assertThrows(SocketException.class, () -> readOne(client)).getMessage());
+    }
+
+    @Test
+    public void aGatherMayNameOneBufferTwice() throws Exception {
+        for (ByteBuffer buffer : List.of(bytes(1, 2), ByteBuffer.allocateDirect(2).put(bytes(1, 2)).flip())) {
+            assertEquals(4, client.write(new ByteBuffer[] {buffer, buffer}));
+            assertEquals(bytes(1, 2, 1, 2), take(server, 4));
+        }
+    }
+
+    @Test
+    public void aKeyIsNotSelectedForAnInterestThatWasWithdrawnDuringTheSelection() throws Exception {
+        SelectionKey key = register(server, OP_READ);
+        Future<Integer> selection = Support.blocked(selector::select);
+        key.interestOps(0);
+        client.write(bytes(1));
+        Thread.sleep(100);
+        selector.wakeup();
+        assertEquals(0, (int) selection.get());
     }
 
     @Test
