@@ -37,10 +37,11 @@ impl Guests<'_> {
         let mut worked = false;
         for stream in self.streams.iter_mut().filter(|it| it.holds_link && it.ends[0] == self.at) {
             let peer = self.peers[stream.ends[1]];
-            let Some(longest) = protocol.room_to_carry(peer) else {
+            if !protocol.can_carry(peer) {
                 self.sights.see_if(stream.sent > 0, Sight::StreamWaitedForRoom);
                 continue;
-            };
+            }
+            let longest = protocol.room_to_carry(peer, stream.len - stream.sent);
             let left = &payload(stream.id, stream.len)[stream.sent..];
             if left.is_empty() {
                 stream.holds_link = false;
