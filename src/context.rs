@@ -69,6 +69,8 @@ impl Builder {
     }
 
     /// Reads the environment and checks every setting.
+    ///
+    /// Host names in `SELVEDGE_ADVERTISE` are looked up once, while the context is made.
     pub fn build(self) -> Result<Context, Error> {
         stdio::reserve();
         let (values, settings) =

@@ -11,6 +11,14 @@ impl Worker {
     /// [`WouldBlock`](crate::ErrorKind::WouldBlock) while the link is still being made, is full or
     /// has no credit; [`wait`](Self::wait) returns when that may have changed. Between hosts,
     /// what the socket or the adapter does not take at once goes at a later progress.
+    ///
+    /// An accepted message needs no further progress on shared memory. It needs the sender's
+    /// progress on TCP if the socket is full, on verbs if it is over 8 KiB and the send buffers run
+    /// out, and on both if the envelope has `more` set.
+    ///
+    /// If unexpected messages from departed peers exceed the receiver's `SELVEDGE_MEMORY_BUDGET` by
+    /// an eighth, new peers start with no credit. Their try-sends are refused until some of those
+    /// messages have been received.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
         self.birth.check()?;
@@ -22,6 +30,10 @@ impl Worker {
     /// A short message completes once the ring, the adapter or the kernel holds it, and may wait in
     /// a batch until the next progress. A long or synchronous one, or one past the receiver's
     /// budget, completes once a receive has it.
+    ///
+    /// A completed send reaches a live peer once this worker has been dropped, however long the
+    /// receiver computes. A long message from a list of buffers, or to this worker itself, is
+    /// always copied twice.
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, buffer: impl Into<Buffer>, token: u64) -> Request {
         if self.birth.is_inherited() {

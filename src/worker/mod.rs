@@ -199,6 +199,10 @@ impl Worker {
     /// ends first too, which needs only the peer's adapter, unless the peer has let its whole
     /// receive queue fill up. A cancelled receive leaves its message for another. Cancelling a
     /// close drops the link at once.
+    ///
+    /// The buffer of a cancelled receive may be partly overwritten. If a stopped peer was writing
+    /// into a `SharedBuffer`, the buffer may come back on other physical pages. That matters only
+    /// if the program has pinned it for a device itself.
     pub fn cancel(&mut self, request: Request) {
         if !self.birth.is_inherited() {
             self.network.protocol.cancel(request, ErrorKind::Cancelled);
@@ -216,6 +220,8 @@ impl Worker {
 
     /// Has any operation cancelled at `when`, with [`ErrorKind::TimedOut`]. It replaces an
     /// earlier deadline.
+    ///
+    /// The error names the operation, its peer and what it was waiting for.
     pub fn set_deadline(&mut self, request: Request, when: Instant) {
         self.network.protocol.set_deadline(request, when);
     }

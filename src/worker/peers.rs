@@ -36,6 +36,9 @@ impl Worker {
     /// Diallers need the same `SELVEDGE_KEY`. Without a key, only loopback is served.
     ///
     /// While a host's name is looked up, this drives the worker as any blocking call does.
+    ///
+    /// The host is written as for `dial`. If it is this host's own name, and that name resolves
+    /// only to loopback, as it does on Debian, the worker listens on every interface.
     pub fn listen(&mut self, host_port: &str) -> Result<SocketAddr, Error> {
         self.birth.check()?;
         let bound = self.begin_listening(host_port);
@@ -68,6 +71,16 @@ impl Worker {
     ///
     /// A name is looked up on another thread, so a slow name server holds up only this request. A
     /// listener on this host is reached by shared memory.
+    ///
+    /// The host is written as for `ssh` or `curl`. A name can be in any letter case, with or
+    /// without a final dot. `localhost` and names such as `app.localhost` mean loopback, and are
+    /// not looked up. IPv4 can be written as `10.0.0.7`, `127.1`, `0x7f.1`, `2130706433` or
+    /// `[::ffff:10.0.0.7]`. IPv6 can be written as `[fd00::7]`, `[fe80::7%eth0]`, `[fe80::7%2]` or
+    /// `[fe80::7%25eth0]`. The port follows the last colon, so the brackets are optional.
+    ///
+    /// A dial waits indefinitely for a peer that is busy, so set a deadline if that matters.
+    /// Deadlines and cancellation also work during the name lookup. Two workers that dial each
+    /// other at the same time end up with one link.
     pub fn dial(&mut self, host_port: &str, token: u64) -> Request {
         self.start(token, |network| network.dial(host_port, token))
     }

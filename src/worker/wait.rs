@@ -16,6 +16,9 @@ impl Worker {
     /// message that no receive wanted, room for a try-send that was refused, a handler that ran, a
     /// stream that came, turned ready or needs the worker, or a [`Waker`]'s call.
     /// The worker polls for up to `SELVEDGE_SPIN`, and then sleeps.
+    ///
+    /// If recent polling has found nothing, as when there are more processes than cores, the worker
+    /// yields its core before it sleeps.
     #[inline]
     pub fn wait(&mut self, timeout: Option<Duration>) -> bool {
         self.wait_until(timeout, Self::take_news)
