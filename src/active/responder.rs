@@ -19,6 +19,23 @@ pub(super) type Sequels = Slab<(Sequel, Option<Caller>)>;
 /// queued, in order, and while much is queued for a peer, that peer's further handlers wait. A send
 /// fails for bad input, for want of memory, for a peer that has gone, and, unless it is a reply, once
 /// 256 MiB are queued for its peer. A later failure shows as the peer's [`Event`](crate::Event).
+///
+/// Each queued send counts as 1 KiB plus the memory that only it keeps alive. The worker defers the
+/// handlers for a peer's messages in three cases.
+///
+/// First, the peer's load has reached `SELVEDGE_MEMORY_BUDGET`. The load is the sum of the replies
+/// that the peer has not taken, the payloads that are being received for handlers, and the calls
+/// that have no reply yet. Such a call counts as much as recent replies did.
+///
+/// Second, the peer's replies and payloads have reached 256 KiB, while those of all peers together
+/// have reached twice the budget.
+///
+/// Third, the handlers' sends that the peer has not taken have reached 192 MiB. These stop counting
+/// if the peer makes progress but takes none of them for a second.
+///
+/// A reply may depend on a later call, or may never come. So if the caller is making progress, its
+/// unanswered calls stop counting after 50 ms, and the worker then accepts twice as many. The first
+/// allowance is 128 calls.
 pub struct Responder<'a> {
     pub(super) protocol: &'a mut Protocol,
     pub(super) sequels: &'a mut Sequels,

@@ -19,6 +19,15 @@ use crate::{Error, Worker};
 /// that drives must not block on an [`Operation`](crate::Operation) or a stream. Dropping a driver is
 /// like dropping an [`Engine`](crate::Engine), and may wait up to `SELVEDGE_LINGER`.
 ///
+/// An executor that never drops its tasks, such as smol's global one, never drops the driver. Peers
+/// then see a failure instead of a close when the process exits.
+///
+/// As a task, the driver lets other tasks run between any two of its turns. One poll lasts at most
+/// `SELVEDGE_SPIN`, by default 100 µs, and each sleep that polling avoids earns half of that as
+/// further polling time. So a service whose messages are more than about 50 µs apart sleeps between
+/// them, as it would on sockets. When sleeps are short, the driver occasionally polls for up to 500
+/// µs, to detect a peer that would answer sooner if both sides polled.
+///
 /// ```
 /// use selvedge::{Context, Driver};
 ///
@@ -56,6 +65,9 @@ impl Driver {
     ///
     /// True means that there is no more: call again when the descriptor is readable, which a
     /// handle's or a stream's call also makes it. False means call again soon.
+    ///
+    /// It does not busy-poll. When a driver is run this way, every call on a handle is carried out
+    /// in a turn.
     #[must_use = "sleeping is safe only if this gives true"]
     pub fn turn(&mut self) -> bool {
         self.shared.own().is_none_or(|mut state| state.turn_alone(&self.shared))

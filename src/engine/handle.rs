@@ -26,6 +26,18 @@ use crate::{
 /// Calls from one thread take effect in order. Most are the [`Worker`] call of the same name, and
 /// give an [`Operation`]. Peers belong to the worker, so clones
 /// of a handle share them.
+///
+/// While the driver sleeps, a call that sends or receives up to 16 KiB, or a write to a stream,
+/// makes progress briefly on the calling thread. After eight such calls in a row the driver is
+/// woken, and takes the rest in batches.
+///
+/// In dense traffic, a task or thread that is the only waiter polls the worker itself, inside its
+/// `poll` or `wait`. A task yields after 200 µs of such waits. If the waiter stops polling, the
+/// driver takes over within a millisecond. If there are several waiters, or handlers have work, the
+/// driver serves them and blocked threads help it. Handlers never run on a caller's thread.
+///
+/// Wakers, the logger, and the `Drop` of a buffer's owner or of a replaced handler may run inside
+/// any call. Do not hold a lock that they take.
 #[derive(Clone)]
 pub struct Handle(pub(super) Arc<Shared>);
 
