@@ -76,6 +76,9 @@ impl RegionOptions {
 ///
 /// Dropping it starts its revocation, and the memory is freed when that completes.
 ///
+/// In registered memory, which the kernel may copy, even one aligned word can be torn. Use an
+/// atomic or a signal there for a word that is read while it changes.
+///
 /// ```
 /// use selvedge::{Access, Atomic, Context, Rights};
 ///

@@ -27,6 +27,12 @@ impl Worker {
     /// have changed.
     ///
     /// A loop of tries hears of an owner's death and answers revocations, but runs no handler.
+    ///
+    /// It also gives `WouldBlock` while the last messages of a dead owner wait for progress.
+    ///
+    /// Accesses to a mapped region succeed until the worker learns of the owner's death. In a loop
+    /// of tries or blocking calls that takes a few milliseconds, or up to 256 calls if a fast loop
+    /// has just become slow.
     #[inline(always)]
     pub fn try_put(&mut self, access: Access, bytes: &[u8]) -> Result<(), Error> {
         if self.pacer.is_due() {
@@ -125,6 +131,8 @@ impl Worker {
 
     /// Starts an update, and completes with the word's old bits as
     /// [`Status::immediate`](crate::Status::immediate).
+    ///
+    /// The old value is zero-extended to 64 bits.
     #[inline(always)]
     pub fn fetch(&mut self, access: Access, atomic: Atomic, token: u64) -> Request {
         self.start(
@@ -246,6 +254,9 @@ impl Worker {
     /// for mapped regions it needs nothing of the peer.
     ///
     /// A flush of all fails as soon as one peer has. Each such failure is reported once.
+    ///
+    /// A flush of all peers also fails if a link has ended with accesses that may not have arrived.
+    /// Later operations to a peer wait behind its flush.
     #[inline]
     pub fn flush_memory(&mut self, peer: Option<Peer>, token: u64) -> Request {
         self.start(token, |network| network.protocol.flush_memory(peer, token))
@@ -266,6 +277,10 @@ impl Worker {
     /// with `ATOMIC` the atomics. It adds to what earlier calls asked for.
     ///
     /// A report is a frame that follows its access. Atomics that an adapter performs have none.
+    ///
+    /// Similar reports are merged by adding them up. A reported access waits for space on the link,
+    /// which on shared memory holds about a thousand reports. On shared memory, a reported put of
+    /// more than 16 KiB is copied by the kernel alone, where that is permitted.
     pub fn report_accesses(&mut self, effects: Rights) {
         let reported = self.network.protocol.reported();
         *reported = *reported | effects;
@@ -334,6 +349,15 @@ impl Worker {
     /// It needs the progress of the workers here that peers attached through, and nothing of the peers.
     /// One that does not answer is shut out after 0.1 s at most, which on verbs costs it a failover. If it is
     /// cancelled or times out, the outcome is [`Unknown`](crate::Outcome::Unknown): the revocation still goes on.
+    ///
+    /// A responsive peer's racing accesses are either carried out or denied. A peer on this host
+    /// that is between accesses is shut out at once. If such a peer is stopped in the middle of a
+    /// store to its mapping, the owner makes a private copy of the pages under that store, up to 1
+    /// MiB. Shutting out a peer on TCP costs nothing.
+    ///
+    /// After a cancellation or a timeout the key is gone, but peers that had attached may still use
+    /// the memory. Revoke again to wait for them. After success a chosen key can be given to a new
+    /// region, and peers that still have the key then reach the new region.
     pub fn revoke(&mut self, region: &Region, token: u64) -> Request {
         self.revoke_memory(&region.0, None, token)
     }
@@ -342,6 +366,11 @@ impl Worker {
     ///
     /// That peer's worker stays shut out until [`readmit`](Self::readmit), through every worker of this
     /// context, and also if it connects again.
+    ///
+    /// If the peer is stopped in the middle of a store to an allocated region, the other peers on
+    /// this host lose their mappings and use kernel copies instead. If an adapter or the kernel
+    /// holds that region's pages for another peer, the call waits until the stopped peer runs or
+    /// dies. A registered region has neither limitation.
     pub fn revoke_peer(&mut self, region: &Region, peer: Peer, token: u64) -> Request {
         self.revoke_memory(&region.0, Some(peer), token)
     }
