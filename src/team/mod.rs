@@ -149,6 +149,18 @@ impl Team {
     }
 
     /// The rank that broke the team, once a collective has failed here for that reason.
+    ///
+    /// A rank that finds the team broken notifies every rank that could be waiting for it, and
+    /// those ranks do the same. So ranks that never talk to the failed rank learn its name too.
+    /// Notifying a rank with which there is no link yet needs that rank's progress. An error is
+    /// delayed by up to 2 s for this, and a cancellation not at all. Remaining notices go at a
+    /// later progress, or when the worker is dropped.
+    ///
+    /// A survivor is not blamed for cancelling, closing links, dropping its worker or exiting after
+    /// it has learned of a failure. Before its program sees the failure, it names the failed rank
+    /// to every member that it has a link with, ahead of all queued messages. A rank that this
+    /// never reaches, for lack of a link or of space on the link, may name a survivor that has
+    /// since gone too. If two ranks fail independently, survivors may name either.
     pub fn broken_by(&self) -> Option<usize> {
         self.members.broken_by.get().copied()
     }

@@ -56,6 +56,10 @@ impl Worker {
     ///
     /// Every rank gets the same bits, and so does a later run with the same length, and the same
     /// ranks sharing hosts.
+    ///
+    /// Results do not depend on whether the processor has AVX2. Floats of 16 bits are rounded after
+    /// each step. An average of `f16` is computed in `f32`, in temporary memory, so that it does
+    /// not overflow.
     pub fn all_reduce(
         &mut self,
         team: &Team,
