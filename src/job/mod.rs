@@ -46,6 +46,25 @@ impl Job {
     /// and makes no link. All ranks may call it again, with the same workers or others. Under
     /// PMIx, that library starts a thread, which lasts until the process exits.
     ///
+    /// Any thread may call it. The ranks' first calls form one job, their second calls the next,
+    /// and so on. Joining leaves no message or event on the worker. The connection to the launcher
+    /// lasts until the process exits.
+    ///
+    /// Of nested launchers it joins the innermost, which is the one whose variables the fewest of
+    /// the process's ancestors also have. In a tie PMI comes first, then PMIx, and then `RANK`.
+    ///
+    /// With `RANK`, white space and quotes around a variable's value are ignored, and an empty
+    /// value counts as unset. A `WORLD_SIZE` of 1 needs no other variable. `MASTER_ADDR` is written
+    /// as for `Worker::dial`. The other ranks keep looking it up and dialling until rank 0 listens.
+    /// Rank 0 listens only until all ranks have arrived, and on every interface unless
+    /// `MASTER_ADDR` is loopback or `SELVEDGE_DEVICES` is `lo`.
+    ///
+    /// Every rank keeps every address. Under PMI-1 each rank puts its address, passes two barriers,
+    /// and reads the table that rank 0 has packed: about 10 addresses in a request, or 450 under
+    /// `selvedge run`. Under PMIx each rank puts its address, passes one fence, and reads the
+    /// addresses on its own host. With `RANK`, each rank sends its address to rank 0, which sends
+    /// the whole table back.
+    ///
     /// ```
     /// # use selvedge::{Context, Job};
     /// let mut worker = Context::new()?.worker()?;
