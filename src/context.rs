@@ -177,6 +177,19 @@ impl Context {
 
     /// Places the calling thread as an [`Engine`](crate::Engine) places its own, following
     /// `SELVEDGE_PIN`. Make the thread's worker afterwards, so that its memory is local.
+    ///
+    /// The allowed CPUs are the affinity of the thread that first read the topology, at that
+    /// moment. If the chosen CPU has left the cpuset since, `auto` and `on` choose again among the
+    /// rest. The CPU quota is the tightest one on the process's cgroup and its visible ancestors,
+    /// in cgroup v1 or v2. With `auto`, this call never fails.
+    ///
+    /// A pinned thread prefers the memory of its NUMA node. A memory policy from the launcher, such
+    /// as `numactl --interleave`, is kept. If a container refuses `set_mempolicy`, the kernel's
+    /// default of first touch applies.
+    ///
+    /// The placement counts the progress threads of every process and user in the network
+    /// namespace. After five or more threads have shared a CPU and the earlier ones have left, the
+    /// rest may go uncounted.
     pub fn pin_thread(&self) -> Result<Placement, Error> {
         let policy = &self.0.tuning.pin;
         // These two open the adapters and load the topology, which an unpinned thread can spare.
