@@ -23,7 +23,13 @@ SUITE_PACKAGES = {"hpcc": "hpcc", "coarrays": "libcoarrays-openmpi-dev"}
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Runs other people's programs on the libfabric provider, and checks from "
-        "Selvedge's log that each used it. With no argument it runs them all.",
+        "Selvedge's log that each used it. With no argument it runs them all. It installs them "
+        "from Debian, PyPI and, with micromamba, conda-forge. Each rank gets a host made of "
+        "namespaces, so that no library can bypass the provider. An mpi4py test may fail only if "
+        "it also fails on libfabric's tcp provider. Left out are mpi4py's spawn and datatype "
+        "conversion tests, one test that crashes Open MPI 4.1 and one that hangs MPICH on any "
+        "provider; fabtests' av_test and scalable_ep, which need addresses made from a node and a "
+        "service; and its multi_ep, which fails on libfabric's own providers too.",
         epilog="Example: run-programs --media tcp 'fabtests rma*' 'hpcc*'",
     )
     add = parser.add_argument
