@@ -91,6 +91,8 @@ impl Intake {
 }
 
 /// The calls that peers make with one id. Iterate over it, with `for` or `async for`.
+///
+/// Once 256 MiB of calls are queued, counting 256 extra bytes for each, further calls are declined.
 #[pyclass(frozen, module = "selvedge")]
 pub struct Service {
     host: Arc<Host>,

@@ -20,6 +20,8 @@ use crate::{Object, error};
 /// One end of the network, with a progress thread of its own. Any thread or event loop can use it.
 ///
 /// The keywords are the `SELVEDGE_*` settings without their prefix, and override the environment.
+/// For example: `Worker(transports="tcp", key=secret)`. The progress thread is pinned only if `pin`
+/// asks for that.
 #[pyclass(frozen, weakref, module = "selvedge")]
 pub struct Worker {
     pub host: Arc<Host>,

@@ -21,6 +21,11 @@ use crate::wait::{Transfer, deadline, twins};
 /// Ranks that run collectives together. Each starts the same ones in the same order.
 ///
 /// A timeout, a cancellation or a rank's death breaks the team. `subset` makes one of the rest.
+/// One rank's bad argument raises an error on the other ranks too.
+///
+/// A reduction takes its type from the buffer: integers, `float16` to `float64`, `bfloat16` through
+/// `__dlpack__`, booleans, or, for sums and averages, complex numbers. An input that overlaps the
+/// output is copied first, as is the root's input when `reduce` has no `out`.
 #[pyclass(frozen, module = "selvedge")]
 #[derive(Clone)]
 pub struct Team {

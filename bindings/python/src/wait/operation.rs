@@ -20,6 +20,15 @@ use crate::memory::release_returned;
 use crate::{Object, error};
 
 /// An operation that is under way. Await it, or call `wait`.
+///
+/// It starts when the `_async` method is called, except that a stream's bytes move only while
+/// something waits for the operation. If that method's `timeout` passes, it raises `TimedOut`.
+///
+/// Cancelling the task that awaits it cancels the operation and frees its buffers. A receive then
+/// puts back any message that it had got.
+///
+/// If the object is dropped, a send, put, atomic, flush, close or collective continues, and any
+/// other operation is cancelled.
 #[pyclass(frozen, module = "selvedge")]
 pub struct Operation {
     state: Mutex<State>,
