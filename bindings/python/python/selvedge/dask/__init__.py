@@ -1,4 +1,25 @@
-"""Dask's comms over Selvedge. Dask finds this by its entry point, for `selvedge://` addresses."""
+"""Dask's comms over Selvedge. Dask finds this by its entry point, for `selvedge://` addresses.
+
+Comms:
+
+- `extra_info["transport"]` names a comm's transport.
+- A frame of 64 KiB or more is sent from its own memory when the peer reads it, which can be after
+  `write` has returned. `close` waits for such frames, and `abort` withdraws them.
+- A cancelled `read` closes its comm, as on TCP. So does a message that claims to be larger than the
+  host's memory.
+- The connecting end of a comm has no port, so logs show port 0.
+
+Listeners:
+
+- Without a key, a listener on all interfaces gives `127.0.0.1` as its address, and a listener on a
+  named interface does not start.
+- Dask looks up the route to the scheduler only for `tcp://` and `tls://`. That is why a worker with
+  `--no-nanny` may need `--host` or `--interface`.
+
+Each listener takes a progress thread and about 10 descriptors, and a process's outgoing comms share
+one more such set. One Python thread serves them all. These end with the last listener and comm. A
+comm takes no thread or descriptor of its own.
+"""
 
 from __future__ import annotations
 
