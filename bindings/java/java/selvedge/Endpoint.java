@@ -11,11 +11,17 @@ import java.util.concurrent.CompletableFuture;
  *
  * <p>An operation uses a buffer's remaining bytes and moves its position past them. Leave the buffer
  * alone until the future is done. A direct buffer is used in place, and any other is copied.
- * Meanwhile its arena cannot be closed, and its cleaner is put off.
+ * Meanwhile its arena cannot be closed, and its cleaner is put off. As with the JDK's channels,
+ * nothing guards against {@code Unsafe.freeMemory}. A confined scope of Java 17's incubator API is
+ * not held open either.
  *
  * <p>Futures fail with a {@link SelvedgeException}. {@code cancel} and {@code orTimeout} on the
  * future that a method gave end its operation, and hand the buffer back. If the operation ended
- * first, its own result stands, so a receive never loses a message that way.
+ * first, its own result stands, so a receive never loses a message that way. A call on a closed
+ * object fails, and cannot crash the JVM.
+ *
+ * <p>Under a security manager, {@code open} needs {@code SocketPermission "*",
+ * "connect,listen,accept"}.
  */
 public final class Endpoint implements AutoCloseable {
     private final NativeEndpoint worker;
