@@ -1,4 +1,9 @@
-"""Times barriers, and whole jobs from launch to exit, under `selvedge run` and Open MPI."""
+"""Times barriers, and whole jobs from launch to exit, under `selvedge run` and Open MPI.
+
+Open MPI's barrier variants are `ob1`, `ucx`, and the `sm` and `ucc` collectives. For the launch,
+its ranks yield when idle and open only the components that they use. Its launch variants add the
+`sm` collectives, or skip the barriers in `MPI_Init` and `MPI_Finalize`.
+"""
 
 import time
 from collections.abc import Callable, Mapping

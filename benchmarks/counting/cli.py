@@ -64,7 +64,17 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Counts Selvedge's instructions to send and to receive an 8-byte message.\n"
-        "Exits with 1 if the run fails, but not for a missed target.",
+        "Exits with 1 if the run fails, but not for a missed target.\n\n"
+        "Each message is given time to arrive before the poll. Polls that still find nothing are\n"
+        "counted and reported, and a longer --pause removes them. In a ping-pong, the receiving\n"
+        "poll also reaps that side's sends.\n\n"
+        "The library is inlined into the calling loop, so the line tables divide the two, and a\n"
+        "few register saves may fall on either side. --by charges inlined standard-library code\n"
+        "and calls to libc to the line of Selvedge that uses them. Function names are more exact\n"
+        "if llvm-addr2line is installed.\n\n"
+        "A worker does its housekeeping once in each kernel tick, so a preloaded clock ticks once\n"
+        "in 1,000 reads, however slow the run is. Callgrind cannot run the vDSO, so a read of the\n"
+        "coarse clock is charged the 62 instructions that it takes on x86-64 with glibc 2.36.",
         epilog="rows:\n  " + "\n  ".join(run.ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -7,7 +7,15 @@
  * that were received count, and a round trip is two. Starting a job takes longer than measuring it,
  * so in the second form it stays, asleep between orders. Rank N reads each from the pipe
  * FOLDER/orders-N, and rank 0 answers in FOLDER/results.
- * Two ranks are pinned, and more than two are not. */
+ * Two ranks are pinned, and more than two are not.
+ *
+ * To profile a row against the installation in new/, with the arguments from comparison/rows.py:
+ *
+ *     gcc -O3 -g -DON='"on_selvedge.h"' benchmarks/native/exchanges.c \
+ *         -Inew/include -Lnew/lib -lselvedge -o exchanges
+ *     LD_LIBRARY_PATH=new/lib perf record new/bin/selvedge run --no-bind -n 2 -- \
+ *         ./exchanges 0 1 windows numbered 8 2
+ */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <sched.h>
