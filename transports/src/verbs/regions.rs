@@ -1,4 +1,9 @@
 //! One-sided accesses over a verbs link, and the registrations that let peers make theirs.
+//!
+//! A region is registered with an adapter, with only the rights that it grants, when the first peer
+//! attaches through that adapter. It stays registered until its revocation completes. If it is
+//! empty or exceeds the locked-memory limit, that peer's accesses go in frames. A list is a chain
+//! of work requests, of which only the last is signalled.
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};

@@ -2,6 +2,9 @@
 //!
 //! The protocol sees one order of work-request ids. Each piece on a rail takes an id between two of
 //! the main pair's, and holds back the later ones until it has ended itself.
+//!
+//! Rails are used once the owner has given its keys for them, and by a list only from registered
+//! memory. Frames wait for the puts in flight on rails, until a read has pushed those into memory.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;

@@ -2,6 +2,9 @@
 //!
 //! The sender cuts a payload into a stripe for each, by their speeds, and registers each stripe only
 //! with its own adapter. Registering all of it with every adapter would cost more than the rails save.
+//!
+//! The speeds are at first those that the ports report, and then those that the receiver measures.
+//! A message that was sent before a rail was made does not use that rail.
 
 use std::time::Instant;
 

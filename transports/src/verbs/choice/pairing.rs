@@ -1,4 +1,11 @@
 //! The order in which one handshake tries pairs of ports.
+//!
+//! Pairs that have not failed with the peer's host come first, and after a failure those on one
+//! rail: ports with the same position among their hosts' ports of that kind and speed. Then come
+//! ports that are known to reach each other, the order of `SELVEDGE_DEVICES` (in which adapters of
+//! one kind and speed are equal), the higher speed, the adapters nearer to the workers' CPUs, and
+//! one subnet before a route. Ties go by each side's own order, which prefers IPv4 and spreads
+//! workers over equal adapters by CPU number.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;

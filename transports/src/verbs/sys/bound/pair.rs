@@ -1,4 +1,6 @@
 //! A reliably connected queue pair.
+//!
+//! An adapter that reports atomics is trusted to return old values in the host's byte order.
 
 use std::io;
 use std::mem::MaybeUninit;
