@@ -1,4 +1,7 @@
 //! An access as a list of segments, each with its own local and remote place.
+//!
+//! Segments move in batches. A batch is one table of places with its data frames, one vectored
+//! system call, or one chain of work requests.
 
 use std::ops::Deref;
 

@@ -1,4 +1,9 @@
 //! Credits, which bound the memory that unmatched eager messages can take.
+//!
+//! A peer that talks steadily gets a larger window without asking, out of an eighth of the budget,
+//! so that credit frames are rare. A recall asks for half of a peer's spare credit. What a departed
+//! peer leaves unmatched counts against the budget in full, and while the budget is overdrawn the
+//! handshake gives new peers no credit.
 
 use crate::Peer;
 use crate::frame::{Header, flag, kind};

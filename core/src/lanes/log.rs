@@ -1,4 +1,7 @@
 //! The replay log: every frame that the peer has yet to acknowledge, by its offset in the link's bytes.
+//!
+//! A long body is lent to the log, and is copied only if its operation ends before the
+//! acknowledgement comes.
 
 use std::collections::VecDeque;
 use std::ops::Range;

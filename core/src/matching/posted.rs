@@ -1,4 +1,9 @@
 //! The posted queue: receives that wait for a message, linked through their own records.
+//!
+//! A message may pass three standing receives for free, and each posted receive pays for four more
+//! steps. A receive that is passed beyond that moves into the hash table. The last few receives of
+//! a burst return to the list. While the table is large, an shm link shows its waiting headers, so
+//! that their receives are prefetched together.
 
 use std::hash::BuildHasher;
 

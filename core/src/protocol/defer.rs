@@ -1,4 +1,7 @@
 //! Defers the handlers of a peer whose load is high, and runs them once it has fallen.
+//!
+//! The peer is told that its messages are deferred. It then lets its own replies pass its backlog,
+//! whose head may be waiting for active credit.
 
 use std::time::Duration;
 

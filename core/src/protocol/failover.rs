@@ -1,4 +1,7 @@
 //! Lets the operations that used a link's adapter go on when the link has lost it, or has another.
+//!
+//! Whatever the adapter was reading is requested again, by a CTS or a Get. An RTS names the
+//! generation of its rkey, because an old rkey could name other memory on a new adapter.
 
 use super::Protocol;
 use crate::Peer;

@@ -2,6 +2,9 @@
 //!
 //! Such a frame stays at the head of its link until that layer comes for it. So handlers run at
 //! one known point, and never in the middle of a send or a cancellation that reads the link.
+//!
+//! A handler reads its frame in place, unless the frame is in the ring of another user's process.
+//! Such a frame is copied out first.
 
 use std::mem::MaybeUninit;
 

@@ -1,5 +1,8 @@
 //! The receiver's side of a direct copy: reads chunks from the front while the sender writes
 //! them from the back.
+//!
+//! Chunks of several payloads share one system call. The sender is not invited to help a blocking
+//! receive, or where this side cannot see its threads in /proc and so could not evict it.
 
 use std::ops::Range;
 

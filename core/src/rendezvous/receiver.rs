@@ -1,4 +1,7 @@
 //! The life of an RTS at its receiver, from its arrival to its FIN.
+//!
+//! The RTS keeps its entry in the unexpected queue until the FIN, hidden from matching, so that a
+//! cancelled receive can put the message back.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,9 @@
 //! The slab of requests: every operation, from the call that accepts it until its completion is taken.
+//!
+//! A request is a record's index and a count of operations. A call has three records, and a
+//! try-send has none. A record is on one list at a time: the posted queue, a backlog or a
+//! completion queue. The program, the protocol, teams and handlers each have their own completion
+//! queue.
 
 mod ages;
 mod deadlines;

@@ -1,4 +1,8 @@
 //! Loads and stores straight into a mapped region.
+//!
+//! Each peer's state caches the last mapped region that was used, with a limit for each right. A
+//! put is then a comparison of the key, a comparison of the limit, and a store. A get checks the
+//! gate's count of revocations after it has copied.
 
 use std::ptr;
 use std::sync::atomic::AtomicU32;

@@ -3,6 +3,9 @@
 //!
 //! Nothing says when a target stops being driven. So the initiator keeps track of its frames in the
 //! ring, and carries them out itself once it has waited about as long as that takes.
+//!
+//! After taking over, the initiator uses only the kernel until the target has read past those
+//! frames.
 
 use std::cell::Cell;
 use std::collections::VecDeque;

@@ -1,4 +1,7 @@
 //! When a link tries for a queue pair. The side that dialled the link makes the tries.
+//!
+//! A new pair is made by a handshake of its own. The dialler is the last to learn that the pair
+//! works, so it moves its frames first.
 
 use std::time::{Duration, Instant};
 

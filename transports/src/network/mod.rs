@@ -1,4 +1,11 @@
 //! A worker's protocol together with everything that feeds it: sockets, doorbell, ring and clock.
+//!
+//! Besides its active links, a progress call tests about ten words, each owned by one part. A
+//! single word for all of them would save some 20 instructions, but every part would have to write
+//! to it.
+//!
+//! The epoll set is asked once in each kernel tick, and more often during a handshake or while
+//! epoll carries a TCP link. That gap grows with the silence.
 
 mod clock;
 mod inspectors;

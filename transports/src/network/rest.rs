@@ -1,4 +1,7 @@
 //! Parks quiet links, gives back their memory, and puts the worker to sleep.
+//!
+//! After a flood of unexpected messages or requests, a quiet worker also calls `malloc_trim`. Off
+//! the main thread, glibc may still keep some of that memory.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,6 @@
 //! A time with no lane that is known to deliver, and the verdict on the peer.
+//!
+//! A connection that the peer's kernel accepts vouches for a peer that is too busy to answer.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,7 @@
 //! Frames over one or more TCP connections to a peer.
+//!
+//! A long body is padded so that it is aligned in the kernel's pages as it is in its own, which
+//! some processors copy much faster.
 
 use std::time::{Duration, Instant};
 

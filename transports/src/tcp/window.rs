@@ -3,6 +3,10 @@
 //! Bytes within the peer's receive window arrive however long its program computes. Bytes beyond it
 //! wait in this side's kernel, which discards them if the socket is closed and the peer then speaks.
 //! Offsets count the bytes that this side has sent on the connection since the handshake.
+//!
+//! The kernel is asked again only when the last known edge of the window is reached. No event
+//! reports that a window has opened, so a sleeping worker asks the peer for an acknowledgement, and
+//! also looks again at growing intervals.
 
 use std::os::fd::AsFd;
 

@@ -1,4 +1,7 @@
 //! One worker's queues and buffers on one adapter, with the real adapter under the accounting.
+//!
+//! The worker's links and its driver share the queues under a lock that is never contended. Polling
+//! an idle link reads a flag, and takes no lock.
 
 use std::collections::HashMap;
 use std::io;

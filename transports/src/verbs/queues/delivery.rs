@@ -2,6 +2,9 @@
 //!
 //! A send completes when it is posted, and a peer whose shared receive queue is full refuses it
 //! until that peer's worker is driven. Destroying the queue pair before then would lose it.
+//!
+//! Completing each send on its acknowledgement instead would cost a round trip and would not cover
+//! try-sends. Reserving receives for each peer would make memory grow with the number of peers.
 
 use selvedge_core::frame::Header;
 use selvedge_core::link::Put;

@@ -1,4 +1,13 @@
 //! The registered words through which a connection's two sides agree on cancelled sends.
+//!
+//! Once a payload has landed, the receiver writes its count of completions into one of the sender's
+//! words, and then reads the sender's count of withdrawals from the other. A sender that cancels
+//! does the opposite, so at least one side sees the other. Several payloads share that round trip.
+//! A read can overtake a write, so it fetches both words, and is repeated until it shows the write.
+//!
+//! A read of deregistered memory would break the queue pair. So a cancelled send stays registered
+//! until the receiver answers the withdrawal, which the receiver does only after its reads have
+//! ended.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,4 +1,8 @@
 //! Packs one connection's frames into packets, and posts them while there is credit.
+//!
+//! A frame that fits no packet goes in fragments, which lets a low locked-memory limit shrink the
+//! buffers. Credit returns in each packet's immediate data, or in an empty packet once half of the
+//! window is owed.
 
 use std::mem::{self, MaybeUninit};
 

@@ -2,6 +2,10 @@
 //!
 //! A piece is posted at once, so no frame that is put later can pass it. One that is not pinned goes
 //! inline or through a send buffer, and so does a pinned one behind a send that may be refused.
+//!
+//! A long put or get waits once for such sends to be acknowledged, and is otherwise copied. Pieces
+//! end in the order of their work-request ids. A flush waits for the last request, and posts a
+//! signalled dummy write if no completion would report it.
 
 use std::collections::VecDeque;
 

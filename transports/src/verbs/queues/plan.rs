@@ -1,6 +1,8 @@
 //! The sizes of one worker's queues and buffers, which are fixed when they are made.
 //!
 //! The completion queue is never resized: some providers unmap it when a resize is refused.
+//!
+//! A worker whose connections outnumber the plan's makes another set of queues.
 
 use super::STEP;
 

@@ -1,4 +1,7 @@
 //! One connection's RDMA reads, a few chunks at a time, and its questions to the peer's cancellation epoch.
+//!
+//! A read waits until earlier sends are acknowledged or their credit is back, and pauses further
+//! sends meanwhile.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,7 @@
 //! One queue pair's requests, from their reservation to their retirement.
+//!
+//! Inline sends are signalled at the plan's interval, and so is the last request of any post that
+//! holds buffers. Unsignalled requests may hold only half of the completion queue's shared entries.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;

@@ -1,4 +1,9 @@
 //! What a queue set's connections share: the adapter, the buffers and the completion queue's entries.
+//!
+//! Peers that are stalled, by RNR or a dead path, keep what they hold: some 10 can hold all the
+//! buffers, and 30 to 60 all the entries, or about 5 under a low locked-memory limit. A connection
+//! that can get no buffer sends inline fragments, and one that can get no entry goes a request at a
+//! time on its own two. Others wait for the stalled peers only if the adapter cannot send inline.
 
 use selvedge_core::memory::Span;
 

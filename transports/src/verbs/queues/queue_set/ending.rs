@@ -1,4 +1,8 @@
 //! Takes ended connections apart in the right order, and restarts those that waited for room.
+//!
+//! The queue pair moves to the error state, its flush and last-request event are awaited, and it is
+//! drained and destroyed. Only then are its buffers, registrations and lanes released, and the
+//! protocol told. A link that is closed first waits for the acknowledgement of all that it posted.
 
 use std::time::{Duration, Instant};
 
