@@ -10,8 +10,10 @@ use selvedge_core::memory::{Memory, Span};
 use selvedge_transports::contain;
 
 use crate::SharedBuffer;
+use crate::reduce::Fold;
 use crate::storage::{Heap, Storage};
-use crate::team::Fold;
+
+pub(crate) type Protocol = selvedge_core::Protocol<selvedge_transports::AnyLink, Buffer>;
 
 /// What an operation sends from or receives into, and hands back in its completion.
 ///

@@ -64,6 +64,8 @@ mod job;
 pub mod metrics;
 mod parking;
 mod placement;
+mod polling;
+mod reduce;
 mod region;
 mod registration;
 mod settings;
@@ -86,6 +88,7 @@ pub use engine::{Driver, Engine, Handle, Operation};
 pub use grpc::Connector;
 pub use job::Job;
 pub use placement::Placement;
+pub use reduce::{Number, Reduction};
 pub use region::{Region, RegionOptions};
 pub use registration::Registration;
 pub use selvedge_core::{
@@ -102,7 +105,7 @@ pub use selvedge_transports::{
 pub use settings::{Origin, Setting};
 pub use shared_buffer::SharedBuffer;
 pub use stream::{Interest, Listener, NewStream, Stream, StreamSet};
-pub use team::{Number, Reduction, Symmetric, Team};
+pub use team::{Symmetric, Team};
 pub use worker::Worker;
 
 /// For the descriptors that this project's bindings open. It is not promised.

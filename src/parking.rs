@@ -75,6 +75,12 @@ pub(crate) fn waker_of_this_thread() -> task::Waker {
     Parker::of_this_thread().waker()
 }
 
+/// Whether the address of a waker's data is that of one from [`waker_of_this_thread`].
+#[inline]
+pub(crate) fn names_a_thread(address: usize) -> bool {
+    address.wrapping_sub(PARKERS.as_ptr().addr()) < size_of_val(&PARKERS)
+}
+
 /// Parks the thread between polls. `None` if `give_up` comes first.
 pub(crate) fn block_on<T>(
     give_up: Option<Instant>,

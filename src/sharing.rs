@@ -8,9 +8,9 @@ use std::task;
 use std::time::{Duration, Instant};
 
 use crate::parking;
+use crate::polling::spin::Spin;
+use crate::polling::yield_policy::give_way;
 use crate::watch::{MOST_IDLE_TURNS, Watch};
-use crate::worker::spin::Spin;
-use crate::worker::yield_policy::give_way;
 
 /// The most bytes that a caller copies itself, though it is not waiting.
 pub(crate) const BRIEF: usize = 16 << 10;
@@ -64,7 +64,7 @@ pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
     /// For a thread that is about to sleep. `None` unless a progress thread sleeps, with no watcher.
     fn take_watch(&self) -> Option<Watch>;
 
-    /// Sees to the news that has woken a watcher. False if that was left to the progress thread.
+    /// Sees to the news that has woken a watcher. False if the worker is then no longer asleep.
     fn attend(&self, watch: &Watch) -> bool;
 
     /// Sleeps in the progress thread's place, for as long as that may bring what is waited for.
@@ -74,7 +74,15 @@ pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
         for _ in 0..MOST_IDLE_TURNS {
             let has_news = watch.sleep(left(), &|waker| is_ready(Some(waker)));
-            if !has_news || !self.attend(&watch) || is_ready(None) {
+            if has_news && !self.attend(&watch) {
+                drop(watch);
+                let is_over = || is_ready(None) || left() == Some(Duration::ZERO);
+                if !is_over() {
+                    // The worker may have been left to this thread.
+                    self.lead_if_entitled(&is_over);
+                }
+                return;
+            } else if !has_news || is_ready(None) {
                 return;
             }
         }

@@ -1,10 +1,9 @@
 //! Lets a thread that is about to sleep do so on a worker's descriptor, in its progress thread's place.
 //!
-//! News then wakes one thread and not two. The progress thread sleeps on a *gate*: an epoll set that
-//! has only that descriptor, and that is deaf to it for as long as another thread holds the watch.
+//! News then wakes one thread and not two. The progress thread sleeps on an epoll set that has
+//! only that descriptor, and that is deaf to it for as long as another thread holds the watch.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -13,50 +12,49 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use selvedge_transports::Descriptor;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use selvedge_transports::fork::Parental;
+use selvedge_transports::{Descriptor, EventFd};
 
 /// Turns in a row that bring a watcher nothing, after which it leaves the watch to others.
 pub(crate) const MOST_IDLE_TURNS: u8 = 3;
 
 const FREE: u8 = 0;
 const HELD: u8 = 1;
-/// Held by a thread that the bell has to wake.
+/// Held by a thread that the waker has to wake.
 const LISTENING: u8 = 2;
 
-pub(crate) struct Gate {
+pub(crate) struct SleepSet {
     set: Parental<OwnedFd>,
     worker: Descriptor,
-    bell: Arc<Bell>,
+    waker: Arc<WatchersWaker>,
 }
 
-struct Bell {
+struct WatchersWaker {
     state: AtomicU8,
-    event: Parental<OwnedFd>,
+    event: EventFd,
 }
 
-impl Wake for Bell {
+impl Wake for WatchersWaker {
     fn wake(self: Arc<Self>) {
-        let is_heard = self.state.compare_exchange(LISTENING, HELD, AcqRel, Acquire).is_ok();
-        if is_heard && !self.event.is_inherited() {
-            _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
+        if self.state.compare_exchange(LISTENING, HELD, AcqRel, Acquire).is_ok() {
+            self.event.ring();
         }
     }
 }
 
-impl Gate {
+impl SleepSet {
     pub fn new(worker: Descriptor) -> io::Result<Arc<Self>> {
         let set = Parental::open(|| epoll::create(CreateFlags::CLOEXEC))?;
         epoll::add(&set, &worker, EventData::new_u64(0), EventFlags::IN)?;
-        let event = Parental::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
-        let bell = Arc::new(Bell { state: AtomicU8::new(FREE), event });
-        Ok(Arc::new(Self { set, worker, bell }))
+        let event = EventFd::new()?;
+        let waker = Arc::new(WatchersWaker { state: AtomicU8::new(FREE), event });
+        Ok(Arc::new(Self { set, worker, waker }))
     }
 
     /// The progress thread's sleep. It may end early.
     pub fn wait(&self) {
-        _ = epoll::wait(&self.set, &mut [MaybeUninit::uninit()], None);
+        _ = poll(&mut [PollFd::new(&self.set, PollFlags::IN)], None);
     }
 
     /// Lets news wake the progress thread, whoever holds the watch.
@@ -71,14 +69,14 @@ impl Gate {
 
     /// `None` if another thread holds it.
     pub fn watch(self: Arc<Self>) -> Option<Watch> {
-        self.bell.state.compare_exchange(FREE, HELD, Acquire, Relaxed).ok()?;
+        self.waker.state.compare_exchange(FREE, HELD, Acquire, Relaxed).ok()?;
         self.listen_for(EventFlags::empty());
         Some(Watch(self))
     }
 }
 
 /// The duty to see to a worker's news. Dropping it hands that back, with any news that is left.
-pub(crate) struct Watch(Arc<Gate>);
+pub(crate) struct Watch(Arc<SleepSet>);
 
 /// What ended a watcher's sleep. Neither did if its time ran out, or a signal came.
 #[derive(Clone, Copy, Default)]
@@ -100,16 +98,16 @@ impl Watch {
     /// Sleeps until the worker's descriptor is readable, and says whether it is. `is_ready` is asked
     /// first, and must keep the waker, which also ends the sleep.
     pub fn sleep(&self, timeout: Option<Duration>, is_ready: &dyn Fn(&Waker) -> bool) -> bool {
-        let bell = &self.0.bell;
-        bell.state.swap(LISTENING, AcqRel);
-        let woken = match is_ready(&bell.clone().into()) {
+        let waker = &self.0.waker;
+        waker.state.swap(LISTENING, AcqRel);
+        let woken = match is_ready(&waker.clone().into()) {
             true => Woken::default(),
-            false => self.sleep_beside(bell.event.as_fd(), timeout),
+            false => self.sleep_beside(waker.event.as_fd(), timeout),
         };
-        bell.state.swap(HELD, AcqRel);
+        waker.state.swap(HELD, AcqRel);
         // A ring that comes too late for this only cuts the next sleep short.
         if woken.by_other {
-            _ = rustix::io::read(&bell.event, &mut [0; 8]);
+            waker.event.drain();
         }
         woken.by_worker
     }
@@ -118,6 +116,6 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.0.open();
-        self.0.bell.state.store(FREE, Release);
+        self.0.waker.state.store(FREE, Release);
     }
 }

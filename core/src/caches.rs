@@ -2,7 +2,7 @@
 //!
 //! Each such store waits until the reader has given up its line, and later stores queue behind it.
 
-use crate::memory::copy;
+use crate::copy::copy;
 
 /// Only speed depends on this being the processor's own.
 pub const LINE: usize = 64;

@@ -1,6 +1,7 @@
 //! The frames that every link carries. docs/wire-format.md is the specification.
 
-use crate::memory::{Span, copy};
+use crate::copy::copy;
+use crate::memory::Span;
 use crate::{Peer, Status, Violation};
 
 pub const HEADER_LEN: usize = 24;

@@ -1,7 +1,8 @@
 //! Frames laid end to end in a growing byte buffer, as stream links send and receive them.
 
+use crate::body::Body;
 use crate::frame::{HEADER_LEN, Header};
-use crate::memory::{Body, Span};
+use crate::memory::Span;
 
 #[derive(Default)]
 pub struct FrameQueue {

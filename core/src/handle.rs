@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::Status;
-
 /// A worker's handle for one remote worker, whichever of the two dialled.
 ///
 /// It means nothing to another worker. Once the peer has closed or failed, the handle gives
@@ -81,21 +79,6 @@ impl Request {
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         Self(bits)
-    }
-}
-
-/// A message set aside by a claim. Only [`Selector::claimed`](crate::Selector::claimed) matches it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "a claimed message is kept until it is received"]
-pub struct Claim {
-    pub(crate) message: MessageId,
-    pub(crate) status: Status,
-}
-
-impl Claim {
-    /// The message's source, tag, length and immediate data.
-    pub fn status(&self) -> Status {
-        self.status
     }
 }
 

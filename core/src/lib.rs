@@ -9,10 +9,13 @@ mod active;
 mod array_atomic;
 mod atomic;
 pub mod board;
+pub mod body;
 pub mod caches;
 mod call;
+pub mod copy;
 mod counts;
 mod credit;
+pub mod direct;
 mod envelope;
 pub mod error;
 pub mod frame;
@@ -45,10 +48,12 @@ pub use array_atomic::{ArrayAtomic, ArrayOp, MAX_ARRAY};
 pub use atomic::{Atomic, Word};
 pub use counts::{Counts, Errors, Traffic};
 pub use credit::{CREDIT_FLOOR, MAX_RENDEZVOUS, MAX_TRY_SEND};
-pub use envelope::{Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of, status_of};
+pub use envelope::{
+    Claim, Envelope, MAX_CHANNEL, Selector, Status, claim_of, deadline_of, status_of,
+};
 pub use error::{Error, ErrorKind, Outcome};
 pub use frame::words;
-pub use handle::{Claim, NOBODY, Peer, Request, slot_of};
+pub use handle::{NOBODY, Peer, Request, slot_of};
 pub use notices::{Event, MAX_EVENTS, Parting};
 pub use peer::Counters;
 pub use piece::{MAX_PIECES, Piece};

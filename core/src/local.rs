@@ -1,9 +1,10 @@
 //! A worker's link to itself.
 
+use crate::body::Body;
 use crate::frame::{HEADER_LEN, Header};
 use crate::frame_queue::FrameQueue;
 use crate::link::{Incoming, Limits, Link, Put};
-use crate::memory::{Body, Span};
+use crate::memory::Span;
 
 /// Small enough to stay in the cache between the copy in and the copy out.
 const CAPACITY: usize = 128 << 10;

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crate::caches::copy_non_temporal;
-use crate::memory::{Span, copy};
+use crate::copy::copy;
+use crate::memory::Span;
 
 /// At each multiple of this, a writer that finds the pipe empty starts again at its front. So a
 /// stream touches only as much memory as it has ever had queued.
@@ -221,17 +222,11 @@ pub struct Writer {
     /// The reader's position when it was last looked at, and the writer's then.
     read: u64,
     looked_at: u64,
-    bypass_from: usize,
 }
 
 impl Writer {
     pub fn new(pipe: Pipe) -> Self {
-        Self { pipe, written: 0, read: 0, looked_at: 0, bypass_from: usize::MAX }
-    }
-
-    /// Has writes of `len` bytes or more use non-temporal stores.
-    pub fn bypassing_from(self, len: usize) -> Self {
-        Self { bypass_from: len, ..self }
+        Self { pipe, written: 0, read: 0, looked_at: 0 }
     }
 
     #[inline(always)]
@@ -253,25 +248,30 @@ impl Writer {
         self.looked_at = self.written;
     }
 
+    #[inline]
+    pub fn has_room_for(&mut self, len: usize) -> bool {
+        if self.room() < len || self.written.wrapping_sub(self.looked_at) >= REWIND_EVERY {
+            self.look_at_reader();
+        }
+        self.room() >= len
+    }
+
     /// Adds as much as fits, and gives the count. The reader sees it after `publish`.
     ///
     /// # Safety
     /// `from` must be valid for reading.
     #[inline]
-    pub unsafe fn write(&mut self, from: Span) -> usize {
-        if self.room() < from.len() || self.written.wrapping_sub(self.looked_at) >= REWIND_EVERY {
-            self.look_at_reader();
-        }
-        let mut left = from.part(0, self.room());
+    pub unsafe fn write(&mut self, from: Span, is_non_temporal: bool) -> usize {
+        let mut left = if self.has_room_for(from.len()) { from } else { from.part(0, self.room()) };
         let count = left.len();
         while !left.is_empty() {
             let room = self.pipe.run(self.written, left.len());
             // SAFETY: the caller vouches for the source, and this room is free.
             unsafe {
-                if count < self.bypass_from {
-                    copy(left.as_ptr(), room.as_ptr(), room.len());
-                } else {
+                if is_non_temporal {
                     copy_non_temporal(left.as_ptr(), room.as_ptr(), room.len());
+                } else {
+                    copy(left.as_ptr(), room.as_ptr(), room.len());
                 }
             }
             self.written = self.written.wrapping_add(room.len() as u64);
@@ -331,8 +331,7 @@ mod tests {
         // SAFETY: both outlive the test.
         let pipe =
             unsafe { Pipe::new((&raw mut words).cast(), Span::new(bytes.as_mut_ptr(), CAPACITY)) };
-        let writer =
-            Writer { pipe, written: start, read: start, looked_at: start, bypass_from: 5000 };
+        let writer = Writer { pipe, written: start, read: start, looked_at: start };
         test(pipe, writer, Reader { pipe, read: start })
     }
 
@@ -345,7 +344,7 @@ mod tests {
                 if writes {
                     let bytes: Vec<u8> = numbers.by_ref().take(len).collect();
                     // SAFETY: it is a vector.
-                    let count = unsafe { writer.write(Span::of(&bytes)) };
+                    let count = unsafe { writer.write(Span::of(&bytes), len >= 5000) };
                     writer.publish();
                     assert_eq!(count, len.min(CAPACITY - model.len()));
                     model.extend(&bytes[..count]);
@@ -373,7 +372,7 @@ mod tests {
         with_pipe(0, |pipe, mut writer, mut reader| {
             for _ in 0..10_000 {
                 // SAFETY: it is an array.
-                unsafe { writer.write(Span::of(&[1; 100])) };
+                unsafe { writer.write(Span::of(&[1; 100]), false) };
                 writer.publish();
                 let count = reader.peek(100).len();
                 reader.pass(count);
@@ -404,7 +403,7 @@ mod tests {
                 let run = reader.peek(usize::MAX);
                 let end = run.as_ptr().addr() + run.len() - pipe.bytes.as_ptr().addr();
                 // SAFETY: it is a vector.
-                let count = unsafe { writer.write(Span::of(&vec![1; 2 * CAPACITY])) };
+                let count = unsafe { writer.write(Span::of(&vec![1; 2 * CAPACITY]), false) };
                 end <= CAPACITY && count <= CAPACITY
             })
         }

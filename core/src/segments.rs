@@ -5,8 +5,10 @@
 
 use std::ops::Deref;
 
+use crate::body::Body;
 use crate::caches::{LINE, copy_non_temporal, prefetch, prefetch_for_write};
-use crate::memory::{Body, Span, copy_once};
+use crate::copy::copy_once;
+use crate::memory::Span;
 
 /// The most segments in one frame, or in one call to the kernel.
 pub const MOST_PER_BATCH: usize = 256;

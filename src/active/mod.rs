@@ -9,7 +9,7 @@ use responder::Sequels;
 use selvedge_core::{NoReply, Queue};
 use selvedge_transports::{contain, note};
 
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 use crate::{ActiveMessage, Completion};
 
 /// Where the receives that handlers start complete.

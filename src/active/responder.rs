@@ -6,7 +6,7 @@ use selvedge_core::{NoReply, Target, caller_of};
 use slab::Slab;
 
 use super::Payload;
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 use crate::{Active, ActiveMessage, Buffer, Caller, Claim, Completion, Envelope, Error, ErrorKind};
 
 type Sequel = Box<dyn FnOnce(&mut Responder<'_>, Completion) + Send>;

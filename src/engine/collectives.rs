@@ -17,14 +17,14 @@ struct Promise(Arc<Cell<Result<Symmetric, Error>>>);
 
 impl Promise {
     fn keep(self, made: Option<Symmetric>) {
-        made.into_iter().for_each(|made| drop(self.0.fill(Ok(made))));
+        let text = "this rank's region was not allocated; the collective's error has the cause";
+        drop(self.0.fill(made.ok_or_else(|| error::new(ErrorKind::InvalidInput, text))));
     }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let text = "this rank's region was not allocated; the collective's error has the cause";
-        drop(self.0.fill(Err(error::new(ErrorKind::InvalidInput, text))));
+        drop(self.0.fill(Err(super::mailbox::stopped())));
     }
 }
 

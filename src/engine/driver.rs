@@ -10,7 +10,7 @@ use selvedge_transports::Descriptor;
 use super::shared::Shared;
 use super::turns::Next;
 use super::{Handle, mailbox};
-use crate::watch::Gate;
+use crate::watch::SleepSet;
 use crate::{Error, Worker};
 
 /// Gives a worker [`Handle`]s and futures with no thread of its own: the host's event loop drives it.
@@ -51,9 +51,9 @@ impl Driver {
         Self::on(worker, None)
     }
 
-    pub(super) fn on(worker: Worker, gate: Option<&Arc<Gate>>) -> Self {
+    pub(super) fn on(worker: Worker, sleep_set: Option<&Arc<SleepSet>>) -> Self {
         let descriptor = worker.network.descriptor();
-        Self { shared: Shared::new(worker, gate), descriptor }
+        Self { shared: Shared::new(worker, sleep_set), descriptor }
     }
 
     /// A handle for the worker.
@@ -123,8 +123,7 @@ impl Driver {
     /// As tokio's own sockets do, if that runtime has no I/O driver.
     #[cfg(feature = "tokio")]
     pub async fn run_on_tokio(self) -> io::Result<()> {
-        use rustix::event::{EventfdFlags, eventfd};
-        use selvedge_transports::fork::Parental;
+        use selvedge_transports::EventFd;
         use tokio::io::{Interest, unix::AsyncFd};
 
         // Through a duplicate, a forked child could take the parent's out of the reactor.
@@ -136,16 +135,17 @@ impl Driver {
         };
         // A task that yields makes tokio wake an idle thread, to come and steal it. One that waits for
         // a descriptor does not, and runs as soon as a thread has nothing else to do.
-        let open = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let bell = Parental::open(open)?;
+        let bell = EventFd::new()?;
         // SAFETY: the descriptor is declared first, and so outlives its registration.
-        let rung =
-            unsafe { AsyncFd::register_with_interest(bell.as_raw_fd(), Interest::READABLE) }?;
+        let rung = unsafe {
+            AsyncFd::register_with_interest(bell.as_fd().as_raw_fd(), Interest::READABLE)
+        }?;
         let pause = |context: &mut task::Context<'_>| {
             while let Poll::Ready(ready) = rung.poll_read_ready(context) {
                 ready?.clear_ready();
             }
-            Ok(rustix::io::write(&bell, &1_u64.to_ne_bytes()).map(drop)?)
+            bell.ring();
+            Ok(())
         };
         self.run_with(poll_readable, pause).await
     }
@@ -156,14 +156,14 @@ impl Driver {
     }
 
     /// The loop of a progress thread.
-    pub(super) fn run_thread(self, gate: &Gate) -> Result<(), Error> {
+    pub(super) fn run_thread(self, sleep_set: &SleepSet) -> Result<(), Error> {
         mailbox::IS_DRIVING.set(true);
         let mut next = Next::Sleep;
         while !self.shared.mailbox.is_stopping() {
             next = self.shared.turn(next == Next::Sleep);
             // The turn may have taken the wake-up that asked it to stop.
             if next == Next::Sleep && !self.shared.mailbox.is_stopping() {
-                gate.wait();
+                sleep_set.wait();
             }
         }
         self.finish()

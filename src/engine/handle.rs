@@ -11,10 +11,10 @@ use super::cell::Cell;
 use super::mailbox::{Command, Slot, Start};
 use super::operation::{Operation, Retire};
 use super::shared::Shared;
+use crate::polling::spin::Spin;
 use crate::sharing::{BRIEF, SharedWorker};
 use crate::snapshot::Snapshot;
 use crate::stream::Door;
-use crate::worker::spin::Spin;
 use crate::{
     Active, ActiveMessage, Address, Buffer, Caller, Claim, Completion, Counters, Envelope, Error,
     Event, Listener, NewStream, Path, Peer, Request, Responder, Selector, Status, Worker,

@@ -2,22 +2,33 @@
 //!
 //! Only a lone waiter leads: with several, the driver serves them better, in batches. A task that
 //! leads holds up its thread's other tasks, and what it waits for may depend on those. So each lead
-//! that fails doubles the run of lone waits that earns the next.
+//! that fails doubles the run of lone waits that earns the next. A thread holds up nobody, and
+//! leads whenever the driver would poll.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 use std::task::Waker;
+
+use crate::parking::names_a_thread;
 
 const FIRST_RUN: u32 = 2;
 const MOST_FAILURES: u32 = 12;
 /// So many leads in a row that succeed make up for all failures.
 const REDEEMING: u32 = 64;
 
+/// Who may lead.
+#[derive(Clone, Copy)]
+pub(super) enum OpenTo {
+    Nobody,
+    Threads,
+    All,
+}
+
 /// Every word is a hint, and no result depends on one.
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Lead {
-    is_open: AtomicBool,
+    open: AtomicU8,
     last_waiter: AtomicUsize,
     /// That waiter's waits in a row.
     run: AtomicU32,
@@ -63,7 +74,14 @@ impl Lead {
     /// Whether the last waiter is entitled to lead.
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.is_open() && self.run.load(Relaxed) >= self.run_needed()
+        let least = if self.is_a_threads() { OpenTo::Threads } else { OpenTo::All };
+        self.open.load(Relaxed) >= least as u8 && self.run.load(Relaxed) >= self.run_needed()
+    }
+
+    /// Whether the last waiter is a thread, and not a task.
+    #[inline]
+    pub fn is_a_threads(&self) -> bool {
+        names_a_thread(self.last_waiter.load(Relaxed))
     }
 
     pub fn fail(&self) {
@@ -72,14 +90,14 @@ impl Lead {
     }
 
     #[inline]
-    pub fn is_open(&self) -> bool {
-        self.is_open.load(Relaxed)
+    pub fn is_open_to_all(&self) -> bool {
+        self.open.load(Relaxed) == OpenTo::All as u8
     }
 
     #[inline]
-    pub fn set_open(&self, is_open: bool) {
-        if self.is_open() != is_open {
-            self.is_open.store(is_open, Relaxed);
+    pub fn set_open(&self, open: OpenTo) {
+        if self.open.load(Relaxed) != open as u8 {
+            self.open.store(open as u8, Relaxed);
         }
     }
 
@@ -110,7 +128,7 @@ mod tests {
     fn leads(tasks: usize, failing: usize) -> usize {
         let (lead, mut count) = (Lead::default(), 0);
         let tasks: Vec<Waker> = (0..tasks).map(|_| Arc::new(Task).into()).collect();
-        lead.set_open(true);
+        lead.set_open(OpenTo::All);
         for task in tasks.iter().cycle().take(100_000) {
             if lead.bid(task) {
                 count += 1;

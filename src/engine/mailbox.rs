@@ -11,10 +11,10 @@ use selvedge_core::error;
 use selvedge_transports::fork::{self, Birth};
 
 use super::cell::Cell;
+use crate::polling::spin::Spin;
 use crate::region::Memory;
 use crate::stream::Door;
 use crate::team::{Call, Team};
-use crate::worker::spin::Spin;
 use crate::{
     Access, AccessList, Active, Address, Atomic, Buffer, Caller, Claim, Completion, Envelope,
     Error, ErrorKind, Event, Peer, Request, Selector, Waker, Worker,

@@ -1,6 +1,5 @@
 //! Workers on progress threads of the library's own.
 
-pub(crate) mod budget;
 mod cell;
 mod collectives;
 mod dispatcher;
@@ -24,7 +23,7 @@ pub use operation::Operation;
 use selvedge_core::error;
 use selvedge_transports::{explain, signals};
 
-use crate::watch::Gate;
+use crate::watch::SleepSet;
 use crate::{Context, Error, ErrorKind, Placement};
 
 const MAX_THREADS: usize = 1024;
@@ -86,14 +85,14 @@ impl Engine {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                let gate =
-                    Gate::new(worker.network.descriptor()).map_err(|it| failed(&explain(it)))?;
-                Ok((Driver::on(worker, Some(&gate)), gate, placement))
+                let sleep_set = SleepSet::new(worker.network.descriptor())
+                    .map_err(|it| failed(&explain(it)))?;
+                Ok((Driver::on(worker, Some(&sleep_set)), sleep_set, placement))
             });
             match made {
-                Ok((driver, gate, placement)) => {
+                Ok((driver, sleep_set, placement)) => {
                     _ = report.send(Ok((driver.handle(), placement)));
-                    driver.run_thread(&gate)
+                    driver.run_thread(&sleep_set)
                 }
                 Err(error) => {
                     _ = report.send(Err(error));

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
-use super::budget::Limits;
 use super::cell::Cell;
 use super::mailbox::Command;
 use super::shared::Shared;
 use crate::parking::block_on;
+use crate::polling::budget::Limits;
+use crate::polling::spin::Spin;
 use crate::sharing::SharedWorker;
-use crate::worker::spin::Spin;
 use crate::{Completion, Error};
 
 /// Many threads may wait on one engine, so each that does not lead polls only for about a round trip

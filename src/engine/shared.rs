@@ -15,13 +15,13 @@ use std::time::Instant;
 
 use selvedge_transports::fork::lock;
 
-use super::budget::Limits;
-use super::lead::Lead;
+use super::lead::{Lead, OpenTo};
 use super::mailbox::{Command, IS_DRIVING, Mailbox, Slot};
 use super::turns::{Mode, Next, State};
+use crate::polling::budget::Limits;
+use crate::polling::yield_policy::give_way;
 use crate::sharing::SharedWorker;
-use crate::watch::{Gate, Watch};
-use crate::worker::yield_policy::give_way;
+use crate::watch::{SleepSet, Watch};
 use crate::{Buffer, Completion, Envelope, Error, Selector, Worker, parking};
 
 thread_local! {
@@ -35,7 +35,7 @@ pub(super) struct Shared {
     pub mailbox: Mailbox,
     pub lead: Lead,
     /// A progress thread's, which owns it.
-    gate: Weak<Gate>,
+    sleep_set: Weak<SleepSet>,
     /// Written under the lock. Without that it is a hint.
     mode: AtomicU8,
     /// The driver waits for the lock, so no visitor may take it.
@@ -93,13 +93,13 @@ impl Drop for Visit<'_> {
 }
 
 impl Shared {
-    pub fn new(worker: Worker, gate: Option<&Arc<Gate>>) -> Arc<Self> {
-        let mailbox = Mailbox::new(&worker, gate.is_some());
-        let gate = gate.map_or_else(Weak::new, Arc::downgrade);
+    pub fn new(worker: Worker, sleep_set: Option<&Arc<SleepSet>>) -> Arc<Self> {
+        let mailbox = Mailbox::new(&worker, sleep_set.is_some());
+        let sleep_set = sleep_set.map_or_else(Weak::new, Arc::downgrade);
         let (lead, is_wanted) = Default::default();
         let (mode, state) = (AtomicU8::new(Mode::Awake as u8), State::new(worker));
         let state = Mutex::new(Some(Box::new(state)));
-        let shared = Arc::new(Self { mailbox, lead, gate, mode, is_wanted, state });
+        let shared = Arc::new(Self { mailbox, lead, sleep_set, mode, is_wanted, state });
         // The worker's streams hold this, and it lets go of the worker when the driver goes.
         shared.own().into_iter().for_each(|mut it| it.worker().share_streams(shared.clone()));
         shared
@@ -193,7 +193,7 @@ impl Shared {
     pub fn ask_to_stop(&self) {
         self.mailbox.ask_to_stop();
         // The watcher may be this very thread, in a signal handler.
-        self.gate.upgrade().inspect(|gate| gate.open());
+        self.sleep_set.upgrade().inspect(|sleep_set| sleep_set.open());
     }
 
     pub fn wind_down(&self) -> Result<(), Error> {
@@ -206,7 +206,7 @@ impl Shared {
         }
         let Some(state) = self.own().and_then(|mut state| state.0.take()) else { return Ok(()) };
         self.set_mode(Mode::Awake);
-        self.lead.set_open(false);
+        self.lead.set_open(OpenTo::Nobody);
         state.wind_down(&self.mailbox)
     }
 }
@@ -228,13 +228,15 @@ impl SharedWorker for Shared {
     fn stand_down(&self) {
         if self.mode() == Mode::Leased && self.lead.is_held_by(&parking::waker_of_this_thread()) {
             self.lead.fail();
-            self.mailbox.waker.wake();
+            if self.visit(|state| state.end_lease(self)).is_none() {
+                self.mailbox.waker.wake();
+            }
         }
     }
 
     fn take_watch(&self) -> Option<Watch> {
         let is_open = self.mode() == Mode::Armed && !self.mailbox.birth.is_inherited();
-        is_open.then(|| self.gate.upgrade()?.watch())?
+        is_open.then(|| self.sleep_set.upgrade()?.watch())?
     }
 
     fn attend(&self, _: &Watch) -> bool {
@@ -242,7 +244,7 @@ impl SharedWorker for Shared {
     }
 
     fn help(&self) {
-        if self.mode() == Mode::Awake && self.lead.is_open() {
+        if self.mode() == Mode::Awake && self.lead.is_open_to_all() {
             self.visit(|state| state.help(self));
         }
     }
@@ -254,8 +256,9 @@ impl SharedWorker for Shared {
             if is_ready() {
                 return;
             }
-            if next.is_none() && matches!(self.mode(), Mode::Called | Mode::Armed) {
-                // It is the driver's turn, which may need this very thread.
+            let mode = self.mode();
+            if mode == Mode::Armed || next.is_none() && mode == Mode::Called {
+                // The worker sleeps, or it is the driver's turn, which may need this very thread.
                 return;
             }
             if next.is_none() {

@@ -5,12 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::budget::{Budget, Limits};
 use super::dispatcher::Dispatcher;
+use super::lead::OpenTo;
 use super::mailbox::{Command, Mailbox, Slot};
 use super::shared::Shared;
-use crate::worker::yield_policy::is_contended;
-use crate::{Buffer, Completion, Envelope, Error, Selector, Worker};
+use crate::polling::budget::{Budget, Limits};
+use crate::polling::yield_policy::is_contended;
+use crate::{Buffer, Completion, Envelope, Error, Selector, Worker, parking};
 
 /// The longest that a task polls before its executor's other tasks get their turn.
 const SLICE: Duration = Duration::from_micros(4);
@@ -111,10 +112,7 @@ impl State {
     /// A turn of a driver's task or thread.
     pub fn turn_as_owner(&mut self, shared: &Shared, is_readable: bool) -> Next {
         self.get_up(shared, is_readable);
-        // An engine that is told to poll for seconds has a core of its own.
-        let may_be_led =
-            self.is_open_to_visits && self.budget.is_ample() && !self.budget.limits.is_fixed;
-        shared.lead.set_open(may_be_led);
+        self.offer_lead(shared);
         let was_led = self.led_at.is_some_and(|it| self.now.saturating_duration_since(it) < LATELY);
         let steps_aside = (shared.lead.take_knock() || was_led) && shared.lead.is_held();
         if steps_aside {
@@ -129,12 +127,36 @@ impl State {
         if is_done {
             return if self.fall_asleep(shared) { Next::Sleep } else { Next::Work };
         }
-        if steps_aside && !shared.mailbox.needs_driver() && self.worker().network.doze() {
+        if steps_aside && self.lease(shared) { Next::Sleep } else { slice.next() }
+    }
+
+    fn offer_lead(&self, shared: &Shared) {
+        // An engine that is told to poll for seconds has a core of its own.
+        shared.lead.set_open(match self.is_open_to_visits && !self.budget.limits.is_fixed {
+            true if self.budget.is_ample() => OpenTo::All,
+            true if self.budget.has_any() => OpenTo::Threads,
+            _ => OpenTo::Nobody,
+        });
+    }
+
+    /// Leaves the worker to its leader, and says whether it could.
+    fn lease(&mut self, shared: &Shared) -> bool {
+        let can = !shared.mailbox.needs_driver() && self.worker().network.doze();
+        if can {
             self.renew_lease();
             shared.set_mode(Mode::Leased);
-            return Next::Sleep;
         }
-        slice.next()
+        can
+    }
+
+    /// For a leader that is about to sleep. `None` if the driver has to be woken.
+    pub fn end_lease(&mut self, shared: &Shared) -> Option<()> {
+        (shared.mode() == Mode::Leased).then_some(())?;
+        (self.now, self.is_gap_a_leaders) = (Instant::now(), false);
+        if !self.fall_asleep(shared) {
+            self.call_driver(shared);
+        }
+        Some(())
     }
 
     fn get_up(&mut self, shared: &Shared, is_readable: bool) {
@@ -173,7 +195,9 @@ impl State {
         let has_handlers = self.worker().has_work_for_handlers();
         let goes_on = slice != Slice::BudgetSpent && !has_handlers;
         self.is_gap_a_leaders = true;
-        if is_leased {
+        if is_leased && slice == Slice::BudgetSpent && shared.lead.is_a_threads() {
+            self.end_lease(shared);
+        } else if is_leased {
             let network = &mut self.dispatcher.worker.network;
             let is_quiet = match was_woken {
                 true => network.doze() && shared.lead.is_held() && !shared.mailbox.needs_driver(),
@@ -207,19 +231,22 @@ impl State {
         })
     }
 
-    /// A turn of the thread that has slept in the driver's place. `None` if the driver has to go on.
+    /// A turn of the thread that has slept in the driver's place. `None` if that sleep is over.
     pub fn turn_as_watcher(&mut self, shared: &Shared) -> Option<()> {
         (shared.mode() == Mode::Armed).then_some(())?;
         (self.now, self.burst) = (Instant::now(), 0);
         self.budget.woke(self.now);
         self.step(&shared.mailbox);
-        // Traffic that is dense enough to poll for is the driver's, until a waiter leads.
-        if self.budget.has_any() || !self.arm(shared) {
-            self.call_driver(shared);
-            return None;
+        if !self.budget.has_any() && self.fall_asleep(shared) {
+            return Some(());
         }
-        self.budget.fell_asleep(self.now);
-        Some(())
+        // Traffic that is dense enough to poll for is the driver's, unless this thread is to lead.
+        self.offer_lead(shared);
+        let leads = shared.lead.is_held_by(&parking::waker_of_this_thread());
+        if !leads || self.worker().has_work_for_handlers() || !self.lease(shared) {
+            self.call_driver(shared);
+        }
+        None
     }
 
     /// One poll by a thread that waits among others.
@@ -316,7 +343,7 @@ impl State {
         let is_armed = self.arm(shared);
         if is_armed {
             self.budget.fell_asleep(self.now);
-            shared.lead.set_open(false);
+            shared.lead.set_open(OpenTo::Nobody);
             // An io_uring would have to be made anew for each visitor's thread.
             let is_open = self.is_open_to_visits;
             shared.set_mode(if is_open { Mode::Armed } else { Mode::Called });

@@ -11,7 +11,7 @@ use selvedge_transports::{explain, note};
 
 use super::Memory;
 use crate::Peer;
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 
 pub(super) fn note_unmapped(protocol: &Protocol, peer: Peer, cause: std::io::Error) {
     let name = protocol.name(peer);

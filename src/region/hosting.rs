@@ -14,8 +14,8 @@ use super::tenant::RECHECK;
 use super::users::{Identity, Obstacle};
 use super::watches::Watches;
 use super::{Memory, Registry, attaching};
+use crate::buffer::Protocol;
 use crate::snapshot::{Pending, region_name};
-use crate::worker::Protocol;
 use crate::{Buffer, Outcome, Peer, RemoteKey, Request, Waker};
 
 pub(crate) struct Hosting {

@@ -17,7 +17,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 pub(crate) use hosting::Hosting;
 use registry::Backing;
 pub(crate) use registry::{Memory, Registry};
-use selvedge_core::memory::{Span, copy_once};
+use selvedge_core::copy::copy_once;
+use selvedge_core::memory::Span;
 
 use selvedge_transports::Registration;
 

@@ -18,7 +18,7 @@ use super::registry::{Admission, Notice, Successor};
 use super::tenant::{RECHECK, Tenant, Verdict};
 use super::users::{Identity, Reach, Remnant};
 use super::{Memory, Registry};
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 use crate::{Peer, RemoteKey};
 
 /// A region that peers have attached to through this worker.

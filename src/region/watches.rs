@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use selvedge_core::NOBODY;
 
 use super::Memory;
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 use crate::{Error, RemoteKey, Request};
 
 /// The most words that one `progress` reads.

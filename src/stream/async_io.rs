@@ -51,7 +51,7 @@ mod on_tokio {
     use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
     use super::*;
-    use crate::stream::waiting::Read;
+    use crate::stream::attempt::Read;
 
     /// Charges the task's cooperative budget, so that a stream that is always ready lets others run.
     #[inline]

@@ -13,8 +13,8 @@ use selvedge_transports::fork::{Birth, lock};
 
 use super::Stream;
 use crate::parking::{Tasks, block_on};
+use crate::polling::spin::Spin;
 use crate::sharing::SharedWorker;
-use crate::worker::spin::Spin;
 use crate::{Error, ErrorKind, Peer, Worker};
 
 /// The most streams that may wait to be accepted.
@@ -131,9 +131,9 @@ impl Listener {
         NewStream::at(self.door.clone())
     }
 
-    /// The same if one has come. If not, `waker` is woken when one may have.
-    pub fn try_accept(&self, waker: &task::Waker) -> Poll<Result<Stream, Error>> {
-        self.door.poll(&task::Context::from_waker(waker))
+    /// The same if one has come. If not, the task is woken when one may have.
+    pub fn poll_accept(&self, context: &mut task::Context<'_>) -> Poll<Result<Stream, Error>> {
+        self.door.poll(context)
     }
 }
 

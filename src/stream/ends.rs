@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use selvedge_core::copy::copy;
 use selvedge_core::error;
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::memory::Span;
 use selvedge_core::pipe::{Bell, Ending, Pipe, Reader, Writer};
+use selvedge_transports::Bypass;
 use selvedge_transports::fork::{Birth, lock};
 use selvedge_transports::stream_memory::{StreamMemory, wake_sleepers};
 
@@ -31,7 +33,7 @@ pub(super) struct Summons {
     pub shared: OnceLock<Arc<dyn SharedWorker>>,
     pub birth: Birth,
     pub spin: Option<Duration>,
-    pub bypass_from: usize,
+    pub bypass: Bypass,
 }
 
 /// Who a stream is between.
@@ -68,7 +70,7 @@ pub(super) struct Ends {
     pub reading: Waiters,
     pub writing: Waiters,
     reader: Mutex<Reader>,
-    writer: Mutex<Writer>,
+    writer: Mutex<(Writer, Bypass)>,
     /// Why the link is gone or going, or the stream was aborted here.
     error: OnceLock<Error>,
     /// The link has taken bytes from the pipe that it has not sent.
@@ -95,7 +97,7 @@ impl Ends {
         // SAFETY: the memory is kept beside the pipes, and whoever copies one holds the `Ends`.
         let [first, second] = unsafe { memory.pipes() };
         let (outgoing, incoming) = if is_opener { (first, second) } else { (second, first) };
-        let bypass_from = if memory.file().is_some() { summons.bypass_from } else { usize::MAX };
+        let bypass = if memory.file().is_some() { summons.bypass } else { Bypass::NEVER };
         Self {
             id,
             peer,
@@ -115,7 +117,7 @@ impl Ends {
             reading: Waiters::new(summons.spin),
             writing: Waiters::new(summons.spin),
             reader: Mutex::new(Reader::new(incoming)),
-            writer: Mutex::new(Writer::new(outgoing).bypassing_from(bypass_from)),
+            writer: Mutex::new((Writer::new(outgoing), bypass)),
             error: OnceLock::new(),
             is_in_link: AtomicBool::new(false),
             is_summoning: AtomicBool::new(false),
@@ -240,7 +242,8 @@ impl Ends {
     /// `None` if there is no room yet.
     #[inline]
     pub fn try_write(&self, buffers: &[IoSlice<'_>]) -> Option<Result<usize, Error>> {
-        let mut writer = lock(&self.writer);
+        let mut guard = lock(&self.writer);
+        let (writer, bypass) = &mut *guard;
         if self.is_cut_off() || self.is_write_shut.load(Acquire) {
             // These bytes are lost, so a later shutdown must not pass for a clean end.
             self.outgoing.finish(Ending::Reset);
@@ -249,8 +252,11 @@ impl Ends {
         let (mut count, mut published, mut is_whole) = (0, 0, true);
         let bell = self.outgoing.readers_bell();
         for piece in buffers.iter().flat_map(|buffer| buffer.chunks(PIECE)) {
+            let is_long = bypass.applies_to(piece.len()) && writer.has_room_for(piece.len());
             // SAFETY: it is a slice.
-            let taken = unsafe { writer.write(Span::of(piece)) };
+            let mut write =
+                |is_non_temporal| unsafe { writer.write(Span::of(piece), is_non_temporal) };
+            let taken = if is_long { bypass.copy(piece.len(), write) } else { write(false) };
             count += taken;
             if count - published >= PIECE {
                 writer.publish();
@@ -270,7 +276,7 @@ impl Ends {
         };
         self.meters.written.count(count);
         self.has_more_to_write.store(!is_whole, Relaxed);
-        drop(writer);
+        drop(guard);
         if tells && count <= BRIEF {
             self.tell_worker();
         } else if tells {

@@ -3,8 +3,8 @@
 use std::io::{self, IoSlice, IoSliceMut};
 
 use super::Stream;
+use super::attempt::{Flush, Read, ReadVectored, Write};
 use super::ends::Ends;
-use super::waiting::{Flush, Read, ReadVectored, Write};
 use crate::Worker;
 
 macro_rules! blocking {
@@ -47,7 +47,7 @@ pub(super) struct Driven<'a> {
 
 impl Driven<'_> {
     /// The peer may be waiting to hear of what was done, and the program may not drive again soon.
-    fn run(&mut self, attempt: impl super::waiting::Attempt) -> io::Result<usize> {
+    fn run(&mut self, attempt: impl super::attempt::Attempt) -> io::Result<usize> {
         let result = self.ends.block(Some(self.worker), attempt);
         self.worker.progress();
         result

@@ -3,6 +3,7 @@
 
 #[cfg(any(feature = "tokio", feature = "futures-io"))]
 mod async_io;
+mod attempt;
 mod door;
 mod ends;
 mod io;
@@ -23,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
 use std::time::Duration;
 
+use attempt::{Flush, Read, ReadVectored, Write};
 pub(crate) use door::Door;
 pub use door::{Listener, NewStream};
 use ends::Ends;
@@ -30,7 +32,6 @@ pub use readiness::Interest;
 use selvedge_core::pipe::Ending;
 pub use set::StreamSet;
 pub(crate) use table::Streams;
-use waiting::{Flush, Read, ReadVectored, Write};
 
 use crate::{Peer, Worker};
 

@@ -18,8 +18,8 @@ use super::ends::{Ends, Terms};
 use super::pump::{Pump, farewell};
 use super::table::Entry;
 use super::{Door, Listener, Stream, Streams};
+use crate::buffer::Protocol;
 use crate::settings::STREAM_BUFFERS;
-use crate::worker::Protocol;
 use crate::{Error, ErrorKind, Peer};
 
 const MAX_STREAMS: usize = 1 << 16;

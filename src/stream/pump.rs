@@ -8,7 +8,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::pipe::{Bell, Ending, Reader, Writer};
 
 use super::ends::Ends;
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 
 /// What one try to send came to.
 pub(super) enum Turn {
@@ -112,7 +112,7 @@ impl Pump {
             return Err("it wrote past a stream's window, or its end");
         }
         // SAFETY: `bytes` is readable until this returns. Within the window, all of them fit.
-        unsafe { self.sink.write(bytes) };
+        unsafe { self.sink.write(bytes, false) };
         self.sink.publish();
         Ok(())
     }

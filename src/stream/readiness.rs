@@ -8,8 +8,9 @@ use std::time::Duration;
 use selvedge_core::pipe::Bell;
 
 use super::Stream;
+use super::attempt::{Attempt, Read, Write};
 use super::ends::Ends;
-use super::waiting::{Attempt, Read, Waiters, Write};
+use super::waiting::Waiters;
 use crate::Error;
 
 /// Directions of a stream: those that are wanted, or those that are ready.
@@ -20,9 +21,9 @@ impl Interest {
     /// Neither.
     pub const NONE: Self = Self(0);
     /// A read would not wait: there are bytes, the end or an error.
-    pub const READ: Self = Self(1);
+    pub const READABLE: Self = Self(1);
     /// A write would not wait: there is room, or an error.
-    pub const WRITE: Self = Self(2);
+    pub const WRITABLE: Self = Self(2);
 
     /// Whether it has all of `other`.
     #[inline]
@@ -66,14 +67,14 @@ impl Ends {
         if self.birth.is_inherited() {
             return wanted;
         }
-        let reads = wanted.contains(Interest::READ) && self.is_readable();
-        let writes = wanted.contains(Interest::WRITE) && self.is_writable();
+        let reads = wanted.contains(Interest::READABLE) && self.is_readable();
+        let writes = wanted.contains(Interest::WRITABLE) && self.is_writable();
         Interest(u8::from(reads) | u8::from(writes) << 1)
     }
 
     pub fn watch(&self, wanted: Interest, waker: &Waker) -> Interest {
         for (direction, (waiters, bell)) in
-            [(Interest::READ, Read::place(self)), (Interest::WRITE, Write::place(self))]
+            [(Interest::READABLE, Read::place(self)), (Interest::WRITABLE, Write::place(self))]
         {
             if wanted.contains(direction) && self.ready(direction) == Interest::NONE {
                 waiters.wake_at_ring(bell, waker);
@@ -85,10 +86,10 @@ impl Ends {
     #[inline]
     fn attempt(&self, mut attempt: impl Attempt) -> io::Result<usize> {
         self.birth.check()?;
-        let result = attempt.make(self).ok_or(io::ErrorKind::WouldBlock)?;
+        let result = attempt.make(self);
         // The program gets a short count in place of a wait, so it is in the middle of nothing.
         attempt.give_up(self);
-        Ok(result?)
+        Ok(result.ok_or(io::ErrorKind::WouldBlock)??)
     }
 
     fn await_ready<A: Attempt>(&self, timeout: Option<Duration>) -> bool {
@@ -107,13 +108,19 @@ impl Stream {
 
     /// Queues as many bytes as fit, or fails with `WouldBlock`. It asks for no wake-up.
     #[inline]
-    pub fn try_write(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.try_write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    /// The same for several buffers.
+    #[inline]
+    pub fn try_write_vectored(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
         self.ends().attempt(Write(buffers))
     }
 
     /// Gives those of the `wanted` directions that are ready. For each other one, `waker` is woken
     /// once when it may have turned so.
-    pub fn watch(&self, wanted: Interest, waker: &Waker) -> Interest {
+    pub fn poll_ready(&self, wanted: Interest, waker: &Waker) -> Interest {
         self.ends().watch(wanted, waker)
     }
 

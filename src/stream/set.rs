@@ -17,11 +17,11 @@ use slab::Slab;
 
 use super::{Interest, Stream};
 use crate::Handle;
-use crate::engine::budget::{Budget, Limits};
+use crate::polling::budget::{Budget, Limits};
+use crate::polling::spin::Spin;
+use crate::polling::yield_policy::give_way;
 use crate::sharing::SharedWorker;
 use crate::watch::MOST_IDLE_TURNS;
-use crate::worker::spin::Spin;
-use crate::worker::yield_policy::give_way;
 
 /// Looks in a row that find a stream idle, after which it goes cold.
 const LOOKS_WHILE_HOT: u16 = 256;
@@ -55,7 +55,7 @@ impl Wake for Alert {
 }
 
 struct Entry {
-    /// `None` for a signal.
+    /// `None` for a bare waker.
     stream: Option<Stream>,
     interest: Interest,
     waker: Waker,
@@ -78,7 +78,7 @@ impl Entry {
 
     /// Says whether it went cold. One that turns out to be ready does not.
     fn cool(&mut self) -> bool {
-        let ready = self.stream.as_ref().map(|it| it.watch(self.interest, &self.waker));
+        let ready = self.stream.as_ref().map(|it| it.poll_ready(self.interest, &self.waker));
         let is_idle = ready.is_none_or(|ready| ready == Interest::NONE);
         self.idle_looks = self.idle_looks.filter(|_| !is_idle);
         is_idle
@@ -88,7 +88,7 @@ impl Entry {
 /// Lets one thread serve many streams of [`Engine`](crate::Engine)s or [`Driver`](crate::Driver)s,
 /// beside whatever else it sleeps on.
 ///
-/// The loop is: [`take_ready`](Self::take_ready); if that gave nothing, [`poll`](Self::poll); and if
+/// The loop is: [`take_ready`](Self::take_ready); if that gave nothing, [`spin`](Self::spin); and if
 /// that gave false and [`arm`](Self::arm) gives true, sleep until the set's waker is woken.
 /// [`sleep_beside`](Self::sleep_beside) does that at less cost where it can.
 pub struct StreamSet {
@@ -98,7 +98,7 @@ pub struct StreamSet {
     has_stale_keys: bool,
     alerts: Arc<Alerts>,
     budget: Budget,
-    /// The worker of the entry that was last ready, which is the one that `poll` drives.
+    /// The worker of the entry that was last ready, which is the one that `spin` drives.
     worker: Option<Arc<dyn SharedWorker>>,
     has_slept: bool,
     /// The entry that was last ready or changed, and the turns left to take for its worker in vain.
@@ -131,9 +131,9 @@ impl StreamSet {
     }
 
     /// Adds an entry for something else that `handle`'s worker brings, such as what
-    /// [`Listener::try_accept`](crate::Listener::try_accept) waits for. It is given as readable once after its waker is woken, and
+    /// [`Listener::poll_accept`](crate::Listener::poll_accept) waits for. It is given as readable once after its waker is woken, and
     /// may be given needlessly.
-    pub fn insert_signal(&mut self, handle: &Handle) -> (usize, Waker) {
+    pub fn insert_waker(&mut self, handle: &Handle) -> (usize, Waker) {
         let (worker, spin) = handle.sharing();
         let key = self.add(None, Some(worker), &spin);
         (key, self.entries[key].waker.clone())
@@ -196,7 +196,7 @@ impl StreamSet {
         let mut last = None;
         hot.retain(|&key| {
             let entry = &mut entries[key];
-            let ready = if entry.stream.is_some() { entry.ready() } else { Interest::READ };
+            let ready = if entry.stream.is_some() { entry.ready() } else { Interest::READABLE };
             if ready != Interest::NONE {
                 each(key, ready);
                 last = Some(key).filter(|_| entry.needs_worker_polled()).or(last).or(Some(key));
@@ -223,7 +223,7 @@ impl StreamSet {
     /// Polls until an entry may be ready or `is_done` says so, and says whether either came true.
     ///
     /// It polls only in traffic so dense that this pays, and then for a fraction of a millisecond.
-    pub fn poll(&mut self, is_done: impl Fn() -> bool) -> bool {
+    pub fn spin(&mut self, is_done: impl Fn() -> bool) -> bool {
         self.drop_stale_keys();
         let Self { entries, hot, alerts, budget, worker, .. } = self;
         let has_news = || {
@@ -281,7 +281,10 @@ impl StreamSet {
             self.alerts.is_armed.store(false, Relaxed);
             if woken.by_worker {
                 *turns -= 1;
-                worker.attend(&watch);
+                if !worker.attend(&watch) {
+                    // It may have been left to this thread.
+                    self.worker = Some(worker.clone());
+                }
             }
             woken
         };

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::memory::Span;
 use selvedge_core::{Parting, Violation};
+use selvedge_transports::Bypass;
 use selvedge_transports::fork::{Birth, lock};
 
 use super::ends::{Ends, Summons};
@@ -15,10 +16,10 @@ use super::opening::Openings;
 use super::pump::{Pump, Turn, ending_in};
 use super::spares::Spares;
 use super::totals::Sum;
+use crate::buffer::Protocol;
 use crate::settings::Tuning;
 use crate::sharing::SharedWorker;
 use crate::snapshot::StreamState;
-use crate::worker::Protocol;
 use crate::{Peer, Waker};
 
 /// The most that one link is given before the others, and the program, get their turn.
@@ -71,10 +72,9 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub fn new(tuning: &Tuning, bypass_from: usize, waker: Waker, birth: Birth) -> Self {
+    pub fn new(tuning: &Tuning, bypass: Bypass, waker: Waker, birth: Birth) -> Self {
         let (streams, has_any, shared) = Default::default();
-        let summons =
-            Summons { streams, has_any, waker, shared, birth, spin: tuning.spin, bypass_from };
+        let summons = Summons { streams, has_any, waker, shared, birth, spin: tuning.spin, bypass };
         Self {
             entries: BTreeMap::new(),
             openings: Openings::default(),

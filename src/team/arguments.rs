@@ -6,7 +6,8 @@ use selvedge_core::memory::{Memory, Span};
 
 use super::call::Extras;
 use super::widened::Widened;
-use super::{Call, Kind, Reduction, Team, invalid};
+use super::{Call, Kind, Team, invalid};
+use crate::reduce::Reduction;
 use crate::{Buffer, Error, Scalar};
 
 impl Call {

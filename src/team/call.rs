@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use selvedge_core::memory::{self, Span};
+use selvedge_core::copy::copy_once;
+use selvedge_core::memory::Span;
 
 use super::fault::{Cause, Fault, IS_FAULT};
 use super::kind::stir;
 use super::layout::Layout;
 use super::widened::Widened;
-use super::{Kind, Reduction, invalid, reduce};
+use super::{Kind, invalid};
+use crate::reduce::{self, Reduction};
 use crate::{Buffer, Error, ErrorKind, Request, Scalar};
 
 /// A payload of up to this length travels in the messages of the meeting.
@@ -48,7 +50,7 @@ pub(super) struct Extras {
 unsafe fn copy(from: Span, to: Span) {
     if !from.is_empty() {
         // SAFETY: the caller vouches for both.
-        unsafe { memory::copy_once(from.as_ptr(), to.as_ptr(), from.len()) };
+        unsafe { copy_once(from.as_ptr(), to.as_ptr(), from.len()) };
     }
 }
 

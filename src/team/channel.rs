@@ -2,7 +2,7 @@
 
 use selvedge_core::{Envelope, MAX_CHANNEL, NOBODY, Queue, Request, Selector, Target};
 
-use crate::worker::Protocol;
+use crate::buffer::Protocol;
 use crate::{Buffer, Peer};
 
 pub(crate) const CHANNEL: u16 = MAX_CHANNEL + 3;

@@ -1,6 +1,6 @@
 //! The collectives, apart from their buffers.
 
-use super::Reduction;
+use crate::reduce::Reduction;
 use crate::{RemoteKey, Scalar};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

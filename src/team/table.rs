@@ -13,9 +13,9 @@ use super::channel::{QUEUE, slot_in};
 use super::fault::Fault;
 use super::run::{Blame, Run};
 use super::{Call, Members, Team, invalid};
+use crate::buffer::Protocol;
 use crate::region::Registry;
 use crate::snapshot::TeamState;
-use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Peer, Request};
 
 /// The most Blame frames that are kept for teams which this rank has yet to make.

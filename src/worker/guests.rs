@@ -7,8 +7,8 @@ use selvedge_core::memory::Span;
 use selvedge_core::{Above, NoReply, Parting, Violation, words};
 use selvedge_transports::{AnyLink, Network};
 
-use super::Protocol;
 use crate::active::Handlers;
+use crate::buffer::Protocol;
 use crate::region::Hosting;
 use crate::stream::Streams;
 use crate::team::Teams;

@@ -14,10 +14,8 @@ mod pacer;
 mod peers;
 mod sharing;
 mod snapshots;
-pub(crate) mod spin;
 mod streams;
 mod wait;
-pub(crate) mod yield_policy;
 
 use std::cell::Cell;
 use std::fmt;
@@ -26,23 +24,21 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::polling::spin::Spin;
+use crate::polling::yield_policy::YieldPolicy;
 use guests::Guests;
 use hold_off::HoldOff;
 use pacer::Pacer;
 use selvedge_core::Queue;
 use selvedge_core::caches::STREAM_BYPASS;
 use selvedge_transports::fork::{self, Birth};
-use selvedge_transports::{AnyLink, Host, Network};
-use spin::Spin;
-use yield_policy::YieldPolicy;
+use selvedge_transports::{Host, Network};
 
 use crate::region::{Hosting, Registry};
 use crate::settings::Tuning;
 use crate::stream::Streams;
 use crate::team::Teams;
 use crate::{Buffer, Completion, Error, ErrorKind, Request, Status};
-
-pub(crate) type Protocol = selvedge_core::Protocol<AnyLink, Buffer>;
 
 /// One thread's end of the network. It can move between threads, but not be shared by them.
 ///
@@ -103,8 +99,8 @@ impl Worker {
         numa_node: Option<usize>,
     ) -> Result<Self, Error> {
         let (birth, network) = (Birth::now(), Network::new(host, tuning.budget, numa_node)?);
-        let bypass_from = network.host().config.bypass_from(STREAM_BYPASS);
-        let streams = Streams::new(tuning, bypass_from, network.waker().clone(), birth);
+        let bypass = network.host().config.bypass(STREAM_BYPASS);
+        let streams = Streams::new(tuning, bypass, network.waker().clone(), birth);
         let teams = Teams::new(regions.clone());
         let hosting =
             Hosting::new(regions, network.waker().clone(), network.host().config.kernel_copy);

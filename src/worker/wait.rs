@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::Queue;
 
-use super::spin::POLLS_PER_LOOK;
-use super::yield_policy::{YIELDS, involuntary_switches};
+use crate::polling::spin::POLLS_PER_LOOK;
+use crate::polling::yield_policy::{YIELDS, involuntary_switches};
 use crate::{Waker, Worker};
 
 impl Worker {

@@ -142,6 +142,19 @@ fn hanging_up_delivers_what_is_queued_and_resets_only_if_bytes_are_unread() {
 }
 
 #[test]
+fn a_write_that_would_block_does_not_turn_a_clean_close_into_a_reset() {
+    Pair::on_each_transport_with(SLEEPY, |pair| {
+        let ((near, far), mut total) = (pair.stream(), 0);
+        while let Ok(count) = near.try_write(&[7; 1024]) {
+            total += count;
+        }
+        let closing = pair.a.close(pair.to_b);
+        assert_eq!(rest_of(&far).len(), total);
+        drop(closing);
+    });
+}
+
+#[test]
 fn ending_reads_wakes_a_reader_and_lets_the_peer_write_on() {
     Pair::on_each_transport(|pair| {
         let (near, mut far) = pair.stream();

@@ -1,7 +1,7 @@
 //! One thread that waits for many streams.
 
 use std::collections::HashMap;
-use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::sync::{Arc, mpsc};
 use std::task::{Poll, Wake};
 use std::thread;
@@ -40,7 +40,7 @@ impl Selector {
             if !ready.is_empty() {
                 return ready;
             }
-            if !self.0.poll(|| false) && self.0.arm() {
+            if !self.0.spin(|| false) && self.0.arm() {
                 self.1.recv_timeout(PATIENCE).unwrap();
             }
         }
@@ -52,33 +52,33 @@ fn readiness_is_a_level_and_follows_the_interest() {
     Pair::on_each_transport_with(SLEEPY, |pair| {
         let ((near, mut far), mut selector) = (pair.stream(), Selector::new());
         let key = selector.0.insert(&near);
-        selector.0.set_interest(key, Interest::READ | Interest::WRITE);
-        assert_eq!(selector.now(), [(key, Interest::WRITE)]);
+        selector.0.set_interest(key, Interest::READABLE | Interest::WRITABLE);
+        assert_eq!(selector.now(), [(key, Interest::WRITABLE)]);
         assert_eq!(near.try_read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
         assert!(!near.wait_readable(Some(Duration::from_millis(1))));
 
-        selector.0.set_interest(key, Interest::READ);
+        selector.0.set_interest(key, Interest::READABLE);
         far.write_all(b"ab").unwrap();
         for byte in *b"ab" {
-            assert_eq!(selector.wait(), [(key, Interest::READ)]);
+            assert_eq!(selector.wait(), [(key, Interest::READABLE)]);
             let mut room = [0];
             assert_eq!((near.try_read(&mut room).unwrap(), room), (1, [byte]));
         }
         assert_eq!(selector.now(), []);
 
-        selector.0.set_interest(key, Interest::WRITE);
+        selector.0.set_interest(key, Interest::WRITABLE);
         let reader = thread::spawn(move || rest_of(&far));
         let bytes = pattern(1, 100_000);
         let mut left = bytes.as_slice();
         while !left.is_empty() {
-            assert_eq!(selector.wait(), [(key, Interest::WRITE)]);
-            left = &left[near.try_write(&[IoSlice::new(left)]).unwrap()..];
+            assert_eq!(selector.wait(), [(key, Interest::WRITABLE)]);
+            left = &left[near.try_write(left).unwrap()..];
         }
         near.shutdown(std::net::Shutdown::Write).unwrap();
         assert!(reader.join().unwrap() == bytes);
 
-        selector.0.set_interest(key, Interest::READ);
-        assert_eq!(selector.wait(), [(key, Interest::READ)]);
+        selector.0.set_interest(key, Interest::READABLE);
+        assert_eq!(selector.wait(), [(key, Interest::READABLE)]);
         assert_eq!(near.try_read(&mut [0]).unwrap(), 0);
         selector.0.remove(key);
         assert_eq!(selector.now(), []);
@@ -90,7 +90,7 @@ fn no_wake_is_lost_as_streams_go_hot_and_cold_and_new_ones_come() {
     for settings in [SLEEPY, &[]] {
         Pair::on_each_transport_with(settings, |pair| {
             let (listener, mut selector) = (pair.b.bind(1).wait().unwrap(), Selector::new());
-            let (door, waker) = selector.0.insert_signal(&pair.b);
+            let (door, waker) = selector.0.insert_waker(&pair.b);
             waker.wake_by_ref();
             let (client, to_b) = (pair.a.clone(), pair.to_b);
             let client = thread::spawn(move || {
@@ -112,15 +112,16 @@ fn no_wake_is_lost_as_streams_go_hot_and_cold_and_new_ones_come() {
             while ended < 10 {
                 for (key, _) in selector.wait() {
                     while key == door
-                        && let Poll::Ready(stream) = listener.try_accept(&waker)
+                        && let Poll::Ready(stream) =
+                            listener.poll_accept(&mut std::task::Context::from_waker(&waker))
                     {
                         let key = selector.0.insert(stream.as_ref().unwrap());
-                        selector.0.set_interest(key, Interest::READ);
+                        selector.0.set_interest(key, Interest::READABLE);
                         streams.insert(key, stream.unwrap());
                     }
                     let (Some(stream), mut byte) = (streams.get(&key), [0]) else { continue };
                     if stream.try_read(&mut byte).unwrap() == 1 {
-                        assert_eq!(stream.try_write(&[IoSlice::new(&byte)]).unwrap(), 1);
+                        assert_eq!(stream.try_write(&byte).unwrap(), 1);
                     } else {
                         selector.0.remove(key);
                         ended += 1;
@@ -138,12 +139,12 @@ fn a_key_that_is_given_out_again_is_reported_once() {
     let (near, _far) = pair.stream();
     let add = |set: &mut StreamSet| {
         let key = set.insert(&near);
-        set.set_interest(key, Interest::WRITE);
+        set.set_interest(key, Interest::WRITABLE);
         key
     };
     let keys = [(); 3].map(|()| add(&mut selector.0));
     keys.into_iter().for_each(|key| selector.0.remove(key));
     let again = add(&mut selector.0);
     selector.0.insert(&near);
-    assert_eq!(selector.now(), [(again, Interest::WRITE)]);
+    assert_eq!(selector.now(), [(again, Interest::WRITABLE)]);
 }

@@ -107,13 +107,13 @@ fn a_set_sleeps_beside_another_descriptor() {
             let mut outcome = None;
             // The engine's thread has to be asleep first.
             eventually(|| {
-                set.set_interest(key, Interest::READ);
+                set.set_interest(key, Interest::READABLE);
                 thread::sleep(PAUSE);
                 set.arm() && set.sleep_beside(other.as_fd(), Some(PAUSE)) == Some(false)
             });
             cause();
             eventually(|| {
-                set.set_interest(key, Interest::READ);
+                set.set_interest(key, Interest::READABLE);
                 let has_other =
                     set.arm() && set.sleep_beside(other.as_fd(), Some(PAUSE)) == Some(true);
                 let has_stream = set.take_ready(|_, _| {});

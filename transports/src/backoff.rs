@@ -6,7 +6,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::host::explain;
+use crate::os_error::explain;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 /// About 12 s. Tries are counted, and not time, since a process may compute or starve between two.

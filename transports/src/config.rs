@@ -5,10 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use selvedge_core::caches::shared_lines_are_slow;
-
 use crate::path::TURNED_OFF;
-use crate::{Key, Transport};
+use crate::{Bypass, Key, Transport};
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -76,9 +74,10 @@ impl Config {
         }
     }
 
-    /// The shortest write to shared memory that may use non-temporal stores.
-    pub fn bypass_from(&self, usual: usize) -> usize {
-        self.cache_bypass.unwrap_or(if shared_lines_are_slow() { usual } else { usize::MAX })
+    /// Chooses the stores for writes to shared memory, of which those from `usual` may be non-temporal.
+    pub fn bypass(&self, usual: usize) -> Bypass {
+        let usual = if cfg!(target_arch = "x86_64") { usual } else { usize::MAX };
+        Bypass::new(self.cache_bypass.unwrap_or(usual), self.cache_bypass.is_none())
     }
 
     pub fn allows_tcp(&self) -> bool {

@@ -1,18 +1,17 @@
 //! What all of a context's workers share.
 
-use std::io;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use rustix::process::{Resource, getrlimit};
 use selvedge_core::memory::Span;
-use selvedge_core::{Error, ErrorKind, RemoteKey, error};
+use selvedge_core::{Error, RemoteKey};
 
 use crate::address::MAX_IPS;
 use crate::identity::random;
 use crate::interfaces::Interface;
 use crate::liveness::Timing;
+use crate::os_error::{explain, is_exhaustion, system_error};
 use crate::path::{TURNED_OFF, size_ranges};
 use crate::stack::with_large_stack;
 use crate::tls::Configs;
@@ -42,31 +41,6 @@ pub struct Host {
 
 pub fn random_key() -> Result<RemoteKey, Error> {
     random().map(RemoteKey::from_bytes).map_err(|cause| system_error("get random bytes", cause))
-}
-
-pub(crate) fn system_error(doing: &str, cause: impl Into<io::Error>) -> Error {
-    error::new(ErrorKind::System, format!("cannot {doing}: {}", explain(cause)))
-}
-
-/// An operating system's error, with the remedy for those that have a usual one.
-pub fn explain(cause: impl Into<io::Error>) -> String {
-    let cause = cause.into();
-    match cause.raw_os_error() {
-        Some(libc::EMFILE) => format!("{cause}; raise the limit with `ulimit -n`"),
-        Some(libc::ETOOMANYREFS) => {
-            "this user has too many descriptors in transit; raise the limit with `ulimit -n`".into()
-        }
-        Some(libc::ENFILE) => format!("{cause}; raise the sysctl fs.file-max"),
-        Some(libc::ENOMEM) if getrlimit(Resource::As).current.is_some() => {
-            format!("{cause}; raise the limit on address space with `ulimit -v`")
-        }
-        _ => cause.to_string(),
-    }
-}
-
-/// Whether something ran out, so that the same call may work later.
-pub(crate) fn is_exhaustion(cause: &io::Error) -> bool {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
 }
 
 /// The candidates, unless the locked-memory limit rules them all out.

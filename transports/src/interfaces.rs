@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::path::Path;
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use selvedge_core::{Error, ErrorKind, error};
 
-use crate::host::{is_exhaustion, system_error};
-use crate::rails::source_for;
+use crate::os_error::{is_exhaustion, system_error};
+use crate::socket;
 use crate::stack::with_large_stack;
 use crate::stdio;
-use crate::verbs::names_port;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Interface {
@@ -143,6 +143,21 @@ fn rank(
     all.retain(|found| position(found).is_some() || devices.is_empty() && !found.ip.is_loopback());
     all.sort_by_key(|found| (position(found), Reverse(found.adapter_speed), found.ip.is_ipv6()));
     Ok(all)
+}
+
+/// The address that the kernel would send from. It sends nothing.
+pub(crate) fn source_for(ip: IpAddr) -> Option<IpAddr> {
+    let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let open = || net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    let socket = stdio::open(open).ok()?;
+    net::connect(&socket, &SocketAddr::new(ip, 9)).ok()?;
+    socket::local_address(&socket).ok().map(|address| address.ip())
+}
+
+/// Whether `name` is `mlx5_0` or `mlx5_0:1`, for the port `mlx5_0:1`.
+pub(crate) fn names_port(name: &str, port: &str) -> bool {
+    let device = port.rsplit_once(':').map_or(port, |(device, _)| device);
+    name.eq_ignore_ascii_case(device) || name.eq_ignore_ascii_case(port)
 }
 
 #[cfg(test)]

@@ -6,8 +6,10 @@
 mod address;
 mod atomics;
 mod backoff;
+mod bypass;
 mod config;
 mod dual;
+mod event_fd;
 pub mod fork;
 pub mod handshake;
 mod host;
@@ -19,9 +21,11 @@ pub mod logging;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod made_files;
+mod mapping;
 mod memcheck;
 pub mod names;
 mod network;
+mod os_error;
 mod panics;
 mod path;
 mod poller;
@@ -44,11 +48,14 @@ mod waker;
 
 pub use address::{Address, host_of, id_of, identity_of, key_of};
 pub use backoff::Backoff;
+pub use bypass::Bypass;
 pub use config::{Config, EagerMax, Encryption, VerbsConfig};
-pub use host::{Host, explain, random_key};
+pub use event_fd::EventFd;
+pub use host::{Host, random_key};
 pub use identity::{Key, WorkerId};
 pub use loader::stay_loaded;
 pub use network::{Descriptor, Network};
+pub use os_error::explain;
 pub use panics::contain;
 pub use path::{Availability, Lane, Method, PassedOver, Path, QueuePair, SizeRange, Transport};
 pub use shm::arena::{Arena, Block, Hold};

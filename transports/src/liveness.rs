@@ -86,6 +86,21 @@ impl Timing {
     }
 }
 
+/// What a look at a connection says of its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    /// Nothing waits, so the kernel's keepalive watches the path. The peer's host was last heard then.
+    Idle(std::time::Instant),
+    /// Bytes have been acknowledged since the last look.
+    Moving,
+    /// The peer's host answers, and has no room.
+    ShutOut,
+    /// It is too soon to say.
+    Waiting,
+    /// The path has delivered nothing since then.
+    Stalled(std::time::Instant),
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,9 +14,9 @@ use selvedge_core::memory::Span;
 use crate::AnyLink;
 use crate::Backoff;
 use crate::fork::lock;
-use crate::host::explain;
+use crate::mapping::{Mapping, create_file};
+use crate::os_error::explain;
 use crate::shm::arena::check_fits_machine;
-use crate::shm::{Mapping, create_file};
 use crate::transport::Kind;
 
 /// After the bytes, in a line of its own, is the count of the owner's watches.

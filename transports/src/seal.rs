@@ -6,8 +6,8 @@
 use selvedge_core::Error;
 
 use crate::Key;
-use crate::host::system_error;
 use crate::identity::{Proof, random};
+use crate::os_error::system_error;
 
 const NONCE_LEN: usize = 16;
 const MASK: &[u8] = b"selvedge mask";

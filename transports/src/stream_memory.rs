@@ -13,7 +13,7 @@ use selvedge_core::pipe::{Bell, Pipe, WORDS_LEN};
 
 use crate::AnyLink;
 use crate::Backoff;
-use crate::shm::{Mapping, create_file};
+use crate::mapping::{Mapping, create_file};
 use crate::transport::Kind;
 
 /// Each takes one of the process's mappings, of which Linux allows about 65,000.

@@ -1,15 +1,13 @@
 //! Lets any thread end a worker's sleep.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::{fmt, io};
 
-use rustix::event::{EventfdFlags, eventfd};
-
+use crate::EventFd;
 use crate::atomics::AtomicU8;
-use crate::fork::Parental;
 
 const WOKEN: u8 = 1;
 const ASLEEP: u8 = 2;
@@ -23,12 +21,12 @@ struct Shared {
     /// Where the worker last waited, and how many threads wait for it on that CPU.
     cpu: AtomicI32,
     neighbours: AtomicU32,
-    event: Parental<OwnedFd>,
+    event: EventFd,
 }
 
 impl Waker {
     pub(crate) fn new() -> io::Result<Self> {
-        let event = Parental::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        let event = EventFd::new()?;
         let (state, neighbours) = Default::default();
         Ok(Self(Arc::new(Shared { state, cpu: AtomicI32::new(-1), neighbours, event })))
     }
@@ -42,10 +40,7 @@ impl Waker {
     }
 
     pub(crate) fn ring(&self) {
-        if !self.0.event.is_inherited() {
-            // A full counter is readable already.
-            _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
-        }
+        self.0.event.ring();
     }
 
     /// Whether `wake` was called since the last time that this said so.
@@ -81,7 +76,7 @@ impl Waker {
     }
 
     pub(crate) fn drain(&self) {
-        _ = rustix::io::read(&self.0.event, &mut [0; 8]);
+        self.0.event.drain();
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {

@@ -21,8 +21,6 @@ Examples:
   selvedge inspect 4242 --watch
   selvedge inspect 4242 --prometheus > selvedge.prom";
 
-const NO_METRICS: &str = "keeps no metrics; run its program with this release of the library";
-
 #[derive(clap::Args)]
 pub struct Options {
     /// The process, which must be this user's

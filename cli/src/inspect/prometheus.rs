@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::NO_METRICS;
 use super::target::Reply;
 
 const PROGRESSING: &str = "\
@@ -19,10 +18,8 @@ pub fn page(replies: &[(String, Reply)]) -> Result<String> {
         let has_answered = u8::from(matches!(reply, Reply::Answer(_)));
         write!(page, "\nselvedge_progressing{{worker=\"{worker}\"}} {has_answered}")?;
         let Reply::Answer(answer) = reply else { continue };
-        let text =
-            answer.prometheus.as_ref().with_context(|| format!("worker {worker} {NO_METRICS}"))?;
         let (mut at, mut is_new) = (0, false);
-        for line in text.split_terminator('\n') {
+        for line in answer.prometheus.split_terminator('\n') {
             if line.starts_with("# HELP") {
                 at = families.iter().position(|it| it.0 == line).unwrap_or(families.len());
                 is_new = at == families.len();

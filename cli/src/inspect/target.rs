@@ -18,8 +18,7 @@ use serde_json::{Map, Value};
 pub struct Answer {
     pub text: String,
     pub snapshot: Map<String, Value>,
-    /// An older release has none.
-    pub prometheus: Option<String>,
+    pub prometheus: String,
 }
 
 pub enum Reply {
@@ -136,10 +135,10 @@ fn understand(worker: &str, bytes: &[u8]) -> Result<Answer> {
     let mut answer: Value = serde_json::from_slice(bytes).with_context(|| {
         format!("worker {worker} hung up; it answers only its own user and root, four at a time")
     })?;
-    let (Value::String(text), Value::Object(snapshot)) =
-        (answer["text"].take(), answer["snapshot"].take())
+    let (Value::String(text), Value::Object(snapshot), Value::String(prometheus)) =
+        (answer["text"].take(), answer["snapshot"].take(), answer["prometheus"].take())
     else {
         bail!("worker {worker} answered in an unknown form; use the command of its own release");
     };
-    Ok(Answer { text, snapshot, prometheus: answer["prometheus"].as_str().map(Into::into) })
+    Ok(Answer { text, snapshot, prometheus })
 }

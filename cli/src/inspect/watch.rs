@@ -7,9 +7,9 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::Options;
 use super::rates::{Lane, Rates, Sample, Traffic, WorkerRates};
 use super::target::{Reply, Target};
-use super::{NO_METRICS, Options};
 use crate::output;
 
 /// Of each worker's, in the text.
@@ -72,7 +72,7 @@ fn look(target: &Target, options: &Options, samples: &mut Samples) -> Result<Vec
         let sight = match reply {
             Ok(Reply::Answer(answer)) => {
                 let sample: Sample = serde_json::from_value(answer.snapshot.into())
-                    .with_context(|| format!("worker {worker} {NO_METRICS}"))?;
+                    .with_context(|| format!("worker {worker} answered in an unknown form"))?;
                 let rates = latest.as_ref().map(|latest| sample.rates_since(latest));
                 latest = Some(sample);
                 rates.map_or(Sight::New, Sight::Rates)

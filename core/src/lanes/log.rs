@@ -6,9 +6,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::body::Body;
+use crate::copy::copy_once;
 use crate::frame::{HEADER_LEN, Header};
 use crate::link::EVERY_LENDER;
-use crate::memory::{Body, Span, copy_once};
+use crate::memory::Span;
 use crate::segments::Batch;
 
 /// A long body is padded to a multiple of this from where it lies in memory.

@@ -2,9 +2,10 @@
 
 use super::log::{ALIGN, OutOfMemory};
 use super::{Connection, Lanes, NO_MEMORY};
+use crate::body::Body;
 use crate::frame::{HEADER_LEN, Header, flag, kind};
 use crate::link::Put;
-use crate::memory::{Body, Span};
+use crate::memory::Span;
 use crate::segments::{Batch, Gathered, Segment};
 
 /// Stands for a body that is lent only for one call.

@@ -5,13 +5,12 @@
 //! once, so any order costs constant time for each message.
 
 mod groups;
-mod pattern;
 mod pool;
 mod posted;
 #[cfg(test)]
 mod tests;
 mod unexpected;
 
-pub(crate) use pattern::Pattern;
+use crate::envelope::pattern::Pattern;
 pub(crate) use posted::{Posted, Posting};
 pub(crate) use unexpected::{Content, Rts, Source, Unexpected};

@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 
 use super::Pattern;
 use super::groups::Groups;
-use super::pattern::Class;
+use crate::envelope::pattern::Class;
 use crate::list::{Chained, List};
 use crate::request::{ReceiveState, Requests, Slot, State};
 use crate::{Peer, Status, cold};

@@ -5,14 +5,15 @@ use std::ops;
 
 use super::Pattern;
 use super::groups::Groups;
-use super::pattern::Class;
 use super::pool::Pool;
 use crate::Status;
+use crate::copy::copy;
 use crate::credit::INLINE_PAYLOAD;
+use crate::direct::Place;
+use crate::envelope::pattern::Class;
 use crate::handle::MessageId;
-use crate::link::Place;
 use crate::list::{Chained, Chains, Ranked};
-use crate::memory::{Span, copy};
+use crate::memory::Span;
 use crate::remote::RemotePlace;
 
 /// How many classes of masked pattern get an index. Further ones search the queue.

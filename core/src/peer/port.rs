@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use super::{Class, Lack, Ledger};
+use crate::body::Body;
+use crate::direct::Direct;
 use crate::frame::Header;
-use crate::link::{Direct, Glance, Incoming, Limits, Link, Put};
-use crate::memory::{Body, Span};
+use crate::link::{Glance, Incoming, Limits, Link, Put};
+use crate::memory::Span;
 use crate::remote::{Rdma, Remote};
 use crate::request::Record;
 use crate::segments::Batch;

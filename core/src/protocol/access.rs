@@ -3,8 +3,9 @@
 use std::mem::ManuallyDrop;
 
 use super::Protocol;
+use crate::copy::copy;
 use crate::link::Link;
-use crate::memory::{Memory, Span, copy};
+use crate::memory::{Memory, Span};
 use crate::peer::PeerState;
 use crate::piece::Checked;
 use crate::request::{Purpose, Queue, RmaState, Slot, State};

@@ -8,13 +8,14 @@ use std::mem::ManuallyDrop;
 
 use super::{Above, Protocol};
 use crate::active::{NoReply, active_status, caller_of};
+use crate::body::{Body, Gather, Joined};
 use crate::credit::ActiveCredit;
 use crate::envelope::Level;
 use crate::frame::{Header, flag, kind};
 use crate::handle::MessageId;
 use crate::link::{Link, Put};
 use crate::matching::Content;
-use crate::memory::{Body, Gather, Joined, Memory, Span, try_copy};
+use crate::memory::{Memory, Span, try_copy};
 use crate::peer::{Class, Lack, PeerState, Port};
 use crate::rendezvous::parse_rts;
 use crate::request::{Queue, Slot};

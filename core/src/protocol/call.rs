@@ -2,9 +2,9 @@
 
 use super::Protocol;
 use crate::active::NoReply;
+use crate::envelope::pattern::Pattern;
 use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::link::Link;
-use crate::matching::Pattern;
 use crate::memory::Memory;
 use crate::request::{Purpose, Queue, State};
 use crate::{Active, Caller, Error, Request, Status};

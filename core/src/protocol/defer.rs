@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use super::{Above, Protocol};
+use crate::copy::copy;
 use crate::credit::{Charge, Deferred, Load};
 use crate::frame::{Header, kind};
 use crate::link::Link;
-use crate::memory::{Memory, Span, copy};
+use crate::memory::{Memory, Span};
 use crate::peer::{Lack, PeerState};
 use crate::request::{Purpose, State};
 use crate::{Peer, Status, Violation};

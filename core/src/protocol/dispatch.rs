@@ -3,11 +3,11 @@
 use super::{BATCH, Protocol};
 use crate::credit::cost;
 use crate::frame::{Header, flag, kind, words};
+use crate::gate::claims::Turn;
 use crate::link::{Incoming, Link};
 use crate::memory::{Memory, Span};
 use crate::peer::{Class, PeerState};
 use crate::request::{ReceiveState, State};
-use crate::rma::Turn;
 use crate::segments::{Batch, Segment};
 use crate::{RemoteKey, Violation};
 

@@ -225,12 +225,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests.take(Queue::PROGRAM, request)
     }
 
-    /// The same on any queue, for an operation that has succeeded.
-    #[inline(always)]
-    pub fn take_success(&mut self, queue: Queue, request: Request) -> Option<Finished<M>> {
-        self.requests.has_succeeded(request).then(|| self.requests.take(queue, request))?
-    }
-
     /// Ends the program's wait.
     #[inline(always)]
     pub fn make_news(&mut self) {

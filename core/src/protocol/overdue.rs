@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::{Label, Protocol};
+use crate::envelope::pattern::Pattern;
 use crate::link::Link;
-use crate::matching::Pattern;
 use crate::memory::Memory;
 use crate::request::{Purpose, Queue, Record, State};
 use crate::{Error, ErrorKind, Selector, error};

@@ -10,9 +10,10 @@ use std::mem::MaybeUninit;
 
 use super::{BATCH, Protocol};
 use crate::active::NoReply;
+use crate::copy::copy;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Link, SHORT_BODY};
-use crate::memory::{Memory, Span, copy};
+use crate::memory::{Memory, Span};
 use crate::{ActiveMessage, Peer, Violation, cold, out_of_line};
 
 /// What the protocol raises frames to. Neither call may end a link.

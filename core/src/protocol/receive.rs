@@ -3,11 +3,12 @@
 use super::Protocol;
 use super::send::check_channel;
 use crate::credit::cost;
+use crate::envelope::pattern::Pattern;
 use crate::envelope::{ACTIVE_CHANNEL, REPLY_CHANNEL};
 use crate::frame::{Header, flag, kind};
 use crate::handle::MessageId;
 use crate::link::{Glance, Incoming, Link};
-use crate::matching::{Content, Pattern, Posted, Posting, Rts};
+use crate::matching::{Content, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
 use crate::peer::{Class, PeerState};
 use crate::rendezvous::{Returned, Stripes, parse_rts};

@@ -4,10 +4,11 @@ use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use super::Protocol;
+use crate::body::{Body, Gather};
 use crate::envelope::{ACTIVE_CHANNEL, Level};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
-use crate::memory::{Body, Gather, Memory, Span};
+use crate::memory::{Memory, Span};
 use crate::peer::{Class, Lack, PeerState};
 use crate::request::{Queue, SendState, Slot, State};
 use crate::{

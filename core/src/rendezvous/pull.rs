@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use crate::Error;
 use crate::board::{CURSORS, ChunkCursor, MAX_CHUNKS};
+use crate::direct::{Direct, Pieces, Place};
 use crate::frame::{Header, encode_words, kind};
-use crate::link::{Direct, Link, Pieces, Place};
+use crate::link::Link;
 use crate::memory::Span;
 use crate::peer::Port;
 use crate::request::Slot;

@@ -9,11 +9,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::pull::{Ending, Pulls};
 use super::read::Reads;
+use crate::copy::copy;
+use crate::direct::Place;
 use crate::frame::{Header, flag, kind, words};
 use crate::handle::MessageId;
-use crate::link::{Link, Place};
+use crate::link::Link;
 use crate::matching::{Content, Posting, Rts, Source, Unexpected};
-use crate::memory::{Cursor, Memory, Span, copy};
+use crate::memory::{Cursor, Memory, Span};
 use crate::peer::{Class, Port};
 use crate::remote::RemotePlace;
 use crate::request::{ReceiveState, Requests, Side, Slot, State};

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use crate::board::CURSORS;
+use crate::body::Joined;
+use crate::direct::{Direct, Pieces, Place};
 use crate::envelope::ACTIVE_CHANNEL;
 use crate::frame::{Header, encode_words, flag, kind};
-use crate::link::{Direct, Link, Pieces, Place, Put};
+use crate::link::{Link, Put};
 use crate::list::{Chained, List};
-use crate::memory::{Cursor, Joined, Memory, Span};
+use crate::memory::{Cursor, Memory, Span};
 use crate::peer::{Class, Port};
 use crate::request::{Record, Requests, SendState, Side, Slot, State};
 use crate::{MAX_RENDEZVOUS, Outcome, Peer, Request, Violation};

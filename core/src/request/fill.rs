@@ -1,7 +1,8 @@
 //! Puts a message into a receive's buffer, and completes the receive.
 
 use super::{Requests, Slot, complete};
-use crate::memory::{Cursor, Memory, Span, copy};
+use crate::copy::copy;
+use crate::memory::{Cursor, Memory, Span};
 use crate::{ErrorKind, Status, cold, error};
 
 impl<M: Memory> Requests<M> {

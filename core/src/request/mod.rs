@@ -242,11 +242,6 @@ impl<M: Memory> Requests<M> {
         (record.request == request && record.state.is_pending()).then_some(request.slot())
     }
 
-    #[inline(always)]
-    pub fn has_succeeded(&self, request: Request) -> bool {
-        self.find(request).is_some_and(|slot| self[slot].state == State::Done)
-    }
-
     /// The operation that a frame from `peer` names, if it is still in `state` with that peer.
     #[inline]
     pub fn named_by(&self, peer: Peer, id: u64, state: State) -> Option<Slot> {

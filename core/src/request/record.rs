@@ -1,9 +1,9 @@
 //! What every operation has: one small record. Whatever only some kinds need lies in side tables.
 
 use crate::caches::{LINE, prefetch};
+use crate::envelope::pattern::Pattern;
 use crate::envelope::{Level, REPLY_CHANNEL};
 use crate::list::Node;
-use crate::matching::Pattern;
 use crate::memory::{Memory, Span};
 use crate::{Outcome, Peer, Request, Status};
 

@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::pending::Pending;
 use super::{Extent, RmaOp, Verb};
+use crate::copy::copy_once;
 use crate::frame::{Header, kind};
 use crate::gate::{LONGEST_STORE, Pass};
 use crate::link::Link;
-use crate::memory::{Span, copy_once};
+use crate::memory::Span;
 use crate::peer::Port;
 use crate::segments::{MOST_PER_BATCH, Segment};
 use crate::{Atomic, RemoteKey, Rights};

@@ -8,7 +8,6 @@ mod adapter;
 mod answers;
 mod arrays;
 mod attachments;
-mod claims;
 mod extent;
 mod flushes;
 mod frames;
@@ -25,7 +24,6 @@ mod target;
 mod tests;
 
 pub use attachments::Route;
-pub(crate) use claims::{Claims, Turn};
 pub use extent::Extent;
 pub use grants::Heir;
 pub(crate) use initiator::{Initiator, Obstacle};

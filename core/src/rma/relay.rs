@@ -12,11 +12,13 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use super::claims::Takeover;
+use crate::body::Body;
+use crate::direct::Refusal;
 use crate::frame::{Header, flag, kind};
 use crate::gate::Pass;
-use crate::link::{Link, Put, Refusal};
-use crate::memory::{Body, Span};
+use crate::gate::claims::Takeover;
+use crate::link::{Link, Put};
+use crate::memory::Span;
 use crate::peer::{Class, Port};
 use crate::segments::{Batch, Gathered, MOST_PER_BATCH, Segment};
 

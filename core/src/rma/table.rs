@@ -1,7 +1,8 @@
 //! The body of a frame that lists places in a region: an offset and a length for each.
 
 use crate::Violation;
-use crate::memory::{Body, Span};
+use crate::body::Body;
+use crate::memory::Span;
 use crate::segments::{Batch, MOST_PER_BATCH, Segment};
 
 const ENTRY_LEN: usize = 16;

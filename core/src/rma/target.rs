@@ -5,13 +5,14 @@ use std::sync::atomic::fence;
 
 use super::answers::Answers;
 use super::arrays::Arrays;
-use super::claims::{Claimant, Turn};
 use super::grants::{Grants, Heir, NOT_ALLOWED};
 use super::{Extent, RmaOp, Verb, table};
 use crate::access::Signal;
+use crate::copy::copy_once;
 use crate::frame::{Header, flag, kind, words};
+use crate::gate::claims::{Claimant, Turn};
 use crate::link::Link;
-use crate::memory::{Span, copy_once};
+use crate::memory::Span;
 use crate::peer::{Class, Motion, Port};
 use crate::segments::{Batch, Position, Segment};
 use crate::{ArrayAtomic, Atomic, RemoteKey, Rights, Violation};

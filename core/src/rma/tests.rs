@@ -2,9 +2,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{Extent, Route};
+use crate::body::Body;
 use crate::frame::{Header, kind};
 use crate::link::{Incoming, Limits, Link, Put};
-use crate::memory::{Body, Span};
+use crate::memory::Span;
 use crate::remote::{Chunk, Pinned, Rdma, RemotePlace, RemoteRegion, Update, Usage, Way, WrIds};
 use crate::{Access, Atomic, Envelope, ErrorKind, Outcome, Peer, Protocol, RemoteKey, Rights};
 

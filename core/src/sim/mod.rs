@@ -12,10 +12,13 @@ use fastrand::Rng;
 use lanes::LanedEnd;
 
 use crate::board::Board;
+use crate::body::Body;
+use crate::copy::copy;
+use crate::direct::{Direct, Pieces, Place, Refusal};
 use crate::frame::{Header, flag, kind};
 use crate::gate::Gate;
-use crate::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put, Refusal};
-use crate::memory::{Body, Span, copy};
+use crate::link::{Incoming, Limits, Link, Put};
+use crate::memory::Span;
 use crate::remote::{Rdma, Remote};
 use crate::segments::{Batch, Gathered, Segment};
 

@@ -10,7 +10,8 @@ use fastrand::Rng;
 use super::SimLink;
 use super::remote::RUBBISH;
 use crate::Atomic;
-use crate::memory::{Span, copy};
+use crate::copy::copy;
+use crate::memory::Span;
 use crate::remote::{Chain, Chained, Chunk, Pinned, Rdma, RemotePlace, Update, Usage, Way, WrIds};
 use crate::segments::Segment;
 

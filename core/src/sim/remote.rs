@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::rdma::SendQueue;
 use super::{Cable, Frame, SimLink, Wire};
-use crate::memory::{Span, copy};
+use crate::copy::copy;
+use crate::memory::Span;
 use crate::remote::{Remote, RemotePlace};
 
 pub(super) const RUBBISH: u8 = 0xEE;

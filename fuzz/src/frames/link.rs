@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 
 use selvedge_core::board::Board;
+use selvedge_core::body::Body;
+use selvedge_core::direct::{Direct, Pieces, Place};
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::gate::Gate;
-use selvedge_core::link::{Direct, Incoming, Limits, Link, Pieces, Place, Put};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::link::{Incoming, Limits, Link, Put};
+use selvedge_core::memory::Span;
 use selvedge_core::remote::{Rdma, Remote};
 use selvedge_core::segments::Batch;
 

@@ -30,7 +30,7 @@ pub fn run(input: &mut Input) {
             serial @ ..96 => {
                 let from = vec![serial; input.length()];
                 // SAFETY: it is a vector.
-                let count = unsafe { writer.write(Span::of(&from)) };
+                let count = unsafe { writer.write(Span::of(&from), from.len() % 2 == 1) };
                 writer.publish();
                 assert!(count <= from.len().min(capacity));
                 if let Some(model) = &mut model {

@@ -5,16 +5,18 @@
 use std::collections::VecDeque;
 
 use selvedge_core::Attempt;
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::copy::copy;
+use selvedge_core::memory::Span;
 
 use super::{Run, Transfer};
+use crate::buffer::Protocol;
+use crate::reduce::Operands;
+use crate::reduce::Reduction;
+use crate::team::Call;
 use crate::team::call::SHORT;
 use crate::team::channel::{self, Channel, NOTICE, Partner, Role};
 use crate::team::fault::{Fault, IS_FAULT};
 use crate::team::meeting::{self, Move, Needs};
-use crate::team::reduce::Operands;
-use crate::team::{Call, Reduction};
-use crate::worker::Protocol;
 use crate::{Buffer, Scalar, Status};
 
 /// A rank waits once a partner owes it this many messages, which bounds how far ahead it can be.

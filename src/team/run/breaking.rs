@@ -12,10 +12,10 @@ use selvedge_transports::Network;
 
 use super::Run;
 use super::flows::Trouble;
+use crate::buffer::Protocol;
 use crate::team::channel::{self, Channel, Partner, QUEUE, Role};
 use crate::team::fault::{Cause, Fault};
 use crate::team::plan::Plan;
-use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Peer};
 
 /// How long an error waits for notices to leave. One that needs a new link needs its peer's

@@ -6,13 +6,14 @@
 //! A plan starts before the ranks know that they agree. So each fragment has a *stamp*, a hash of
 //! the call and the piece's length, and any with another stamp is passed over.
 
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::copy::copy;
+use selvedge_core::memory::Span;
 use selvedge_core::{Attempt, Finished};
 
-use crate::team::Fold;
+use crate::buffer::Protocol;
+use crate::reduce::Fold;
 use crate::team::channel::{self, Channel, NOTICE, Partner, Role};
 use crate::team::fault::Fault;
-use crate::worker::Protocol;
 use crate::{Buffer, Error, ErrorKind, Outcome, Request};
 
 /// A fragment is a multiple of this, and so of every number's size.

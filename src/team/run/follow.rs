@@ -4,12 +4,12 @@ use selvedge_core::memory::Span;
 
 use super::Run;
 use super::flows::{Runs, Way};
-use crate::team::Fold;
+use crate::buffer::Protocol;
+use crate::reduce::Fold;
 use crate::team::call::within;
 use crate::team::channel::Partner;
 use crate::team::kind::stir;
 use crate::team::plan::{Piece, Plan, Step};
-use crate::worker::Protocol;
 
 /// How far the first call's plan has got.
 #[derive(Default)]

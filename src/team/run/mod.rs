@@ -25,8 +25,8 @@ use super::fault::Fault;
 use super::meeting::{self, Needs};
 use super::plan::{Plan, Step};
 use super::{Call, Members};
+use crate::buffer::Protocol;
 use crate::snapshot::{AwaitedRank, Collective, TeamState};
-use crate::worker::Protocol;
 use crate::{Address, Buffer, Error, ErrorKind, Outcome, Peer, Request, Status};
 
 /// After so many messages, a team lets the worker serve its other peers.

@@ -1,8 +1,9 @@
 //! Frames over whichever of the queue pair and the lanes is in use.
 
+use selvedge_core::body::Body;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 use selvedge_core::remote::{Rdma, Remote};
 use selvedge_core::segments::Batch;
 use selvedge_core::{MAX_TRY_SEND, out_of_line};

@@ -1,10 +1,11 @@
 //! The handover frames: how what a broken pair did not deliver crosses TCP, and is put together again.
 
 use selvedge_core::Violation;
+use selvedge_core::body::Joined;
 use selvedge_core::frame::{Header, flag, kind};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::NO_MEMORY;
-use selvedge_core::memory::{Joined, Span};
+use selvedge_core::memory::Span;
 
 use crate::tcp::TcpLink;
 use crate::verbs::{Arrived, LostWrite, Unsent};

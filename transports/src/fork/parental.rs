@@ -70,7 +70,7 @@ impl<T> Parental<T> {
         unsafe { Self::holding(make, |value| list(value).iter().map(holding).collect()) }
     }
 
-    pub fn is_inherited(&self) -> bool {
+    pub(crate) fn is_inherited(&self) -> bool {
         self.birth.is_inherited()
     }
 }

@@ -13,8 +13,8 @@ use super::connector::Connector;
 use super::listeners::Door;
 use super::message::{Bytes, Hello, Message};
 use crate::Key;
-use crate::host::explain;
 use crate::identity::random;
+use crate::os_error::explain;
 use crate::roster::Roster;
 
 /// The most sockets that may wait to authenticate, if the process has descriptors to spare.

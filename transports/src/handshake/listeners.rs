@@ -11,8 +11,8 @@ use rustix::io::Errno;
 use selvedge_core::{Error, ErrorKind, error};
 
 use super::leftovers;
-use crate::host::{explain, is_exhaustion, system_error};
 use crate::identity::WorkerId;
+use crate::os_error::{explain, is_exhaustion, system_error};
 use crate::poller::{Poller, Token, Watched};
 use crate::socket::{self, Endpoint};
 use crate::{Config, Host};

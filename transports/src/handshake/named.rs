@@ -6,8 +6,8 @@ use selvedge_core::{Error, ErrorKind, Request, error};
 
 use super::connector::{Connector, Goal, Outcome};
 use crate::contain;
-use crate::host::system_error;
 use crate::names::{HostName, Lookup, host_and_port};
+use crate::os_error::system_error;
 use crate::poller::Token;
 use crate::roster::Roster;
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 
-use crate::host::explain;
+use crate::os_error::explain;
 use crate::stdio;
 
 /// How long diallers are left to wait, in case the shortage passes.

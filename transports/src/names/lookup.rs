@@ -4,15 +4,14 @@
 //! nothing ever waits for a thread to end.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
-use rustix::event::{EventfdFlags, eventfd};
 use selvedge_core::{Error, ErrorKind, error};
 
 use super::spelling::{HostName, host_and_port};
 use crate::fork::{Parental, PerProcess, lock};
-use crate::host::system_error;
+use crate::os_error::system_error;
 use crate::stack::with_large_stack;
 use crate::{signals, stay_loaded, stdio};
 
@@ -57,7 +56,7 @@ pub struct Lookup {
 struct Answer {
     found: OnceLock<Found>,
     /// `None` if the answer was known at once.
-    bell: Option<Parental<OwnedFd>>,
+    bell: Option<crate::EventFd>,
 }
 
 impl Lookup {
@@ -73,7 +72,7 @@ impl Lookup {
                 return Err(misspelt(text, why));
             }
             HostName::Name(name) => {
-                let bell = Parental::open(|| eventfd(0, EventfdFlags::CLOEXEC));
+                let bell = crate::EventFd::new();
                 let bell = bell.map_err(|cause| system_error("look up a name", cause))?;
                 let answer = Arc::new(Answer { found: OnceLock::new(), bell: Some(bell) });
                 with_large_stack(|| submit(name, Arc::downgrade(&answer)));
@@ -221,7 +220,7 @@ fn serve() {
         let askers = pool().finish(&name);
         for answer in askers.iter().filter_map(Weak::upgrade) {
             _ = answer.found.set(found.clone());
-            answer.bell.iter().for_each(|bell| _ = rustix::io::write(bell, &1_u64.to_ne_bytes()));
+            answer.bell.iter().for_each(crate::EventFd::ring);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use crate::host::{explain, is_exhaustion};
+use crate::os_error::{explain, is_exhaustion};
 use crate::stdio;
 
 /// An error is a phrase that says what is wrong with the text.

@@ -9,8 +9,8 @@ use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 
 use super::Network;
 use crate::handshake::{Established, Goal, Outcome};
-use crate::host::explain;
 use crate::identity::WorkerId;
+use crate::os_error::explain;
 use crate::path::size_ranges;
 use crate::stack::with_large_stack;
 use crate::transport::{AnyLink, Driver, Kind};

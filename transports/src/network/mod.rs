@@ -30,8 +30,8 @@ use lanes::Rota;
 pub use sharing::Descriptor;
 
 use crate::handshake::{Connector, Goal};
-use crate::host::system_error;
 use crate::identity::random;
+use crate::os_error::system_error;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::roster::Roster;
 use crate::transport::{AnyLink, Driver, Drivers, Links};

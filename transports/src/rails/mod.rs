@@ -9,12 +9,12 @@ mod upkeep;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use routes::{Route, Whereabouts, source_for};
+pub(crate) use routes::{Route, Whereabouts};
 use rustix::io::Errno;
 pub(crate) use upkeep::Upkeep;
 
 use crate::interfaces::Interface;
-use crate::tcp::Health;
+use crate::liveness::Health;
 
 /// The most lanes that a peer has at once.
 pub(crate) const MAX_LANES: usize = 16;

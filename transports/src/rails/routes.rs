@@ -2,11 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-
 use crate::interfaces::Interface;
-use crate::socket::{self, Ends};
-use crate::stdio;
+use crate::socket::Ends;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
@@ -20,15 +17,6 @@ pub(crate) struct Route {
 pub(crate) struct Whereabouts {
     pub port: u16,
     pub ips: Vec<IpAddr>,
-}
-
-/// The address that the kernel would send from. It sends nothing.
-pub(crate) fn source_for(ip: IpAddr) -> Option<IpAddr> {
-    let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let open = || net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-    let socket = stdio::open(open).ok()?;
-    net::connect(&socket, &SocketAddr::new(ip, 9)).ok()?;
-    socket::local_address(&socket).ok().map(|address| address.ip())
 }
 
 /// The routes besides `first`, best first. One is marked as a rail if it leaves by an interface that

@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use super::outage::{Outage, Prospects};
 use super::routes::{self, Route, Whereabouts};
 use super::{Breakage, DialState, Dialler, Finding, MAX_LANES, Rebuff};
+use crate::liveness::Health;
 use crate::liveness::Timing;
 use crate::path::PEER_LEFT;
 use crate::socket::Ends;
-use crate::tcp::Health;
 
 /// How often lanes with bytes on their way are examined, and those whose peer does not read.
 const EXAMINE_EVERY: Duration = Duration::from_millis(100);
@@ -379,7 +379,7 @@ impl Upkeep {
             self.first,
             &self.whereabouts,
             &dialler.interfaces(),
-            routes::source_for,
+            crate::interfaces::source_for,
         );
         for (route, is_rail) in found {
             match self.ways.iter_mut().find(|way| way.route.remote == route.remote) {

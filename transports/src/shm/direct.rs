@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use selvedge_core::board::Board;
+use selvedge_core::copy::copy;
+use selvedge_core::direct::{Direct, Pieces, Place, Refusal};
 use selvedge_core::gate::Gate;
-use selvedge_core::link::{Direct, Link, Pieces, Place, Refusal};
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::link::Link;
+use selvedge_core::memory::Span;
 use selvedge_core::segments::Batch;
 
 use super::arena::{Arena, Hold, View};
@@ -21,7 +23,7 @@ use super::link::{Rest, ShmLink, Side};
 use super::process::{Process, Vectors};
 use super::signal::FRAMES;
 use super::threads::Threads;
-use crate::host::explain;
+use crate::os_error::explain;
 use crate::path::size_ranges;
 use crate::{Config, Method, SizeRange, memcheck};
 

@@ -7,8 +7,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::mapping::{Mapping, create_file};
 use crate::atomics::AtomicU64;
+use crate::mapping::{Mapping, create_file};
 
 #[repr(C)]
 struct Page {

@@ -8,7 +8,7 @@ use rustix::event::epoll::EventFlags;
 use selvedge_core::memory::Memory;
 
 use super::{Barrier, Doorbell, ShmLink};
-use crate::host::explain;
+use crate::os_error::explain;
 use crate::poller::{Poller, Token};
 use crate::transport::{self, Links, Trimmed};
 use crate::{Host, Path};

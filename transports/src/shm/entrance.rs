@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use selvedge_core::gate::Gate;
 
+use super::Barrier;
 use super::threads::Threads;
 use super::write_list::PutList;
-use super::{Barrier, Mapping};
 use crate::AnyLink;
+use crate::mapping::Mapping;
 use crate::transport::Kind;
 
 /// One direction's words in a link's file.

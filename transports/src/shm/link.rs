@@ -10,24 +10,26 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 use selvedge_core::board::Board;
+use selvedge_core::body::Body;
 use selvedge_core::caches::{MESSAGE_BYPASS, shared_lines_are_slow};
+use selvedge_core::direct::Direct;
 use selvedge_core::frame::{Header, kind};
-use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put, Take};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
+use selvedge_core::memory::Span;
 
 use super::arena::{Arena, View};
 use super::direct::Access;
 use super::entrance::Entrance;
 use super::files::{self, Arrivals};
-use super::mapping::{Mapping, create_file};
 use super::process::Process;
 use super::ring::{
-    Bypass, Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
+    Consumer, MAX_BODY, Oversize, Producer, REPORT_SLOTS, RING_LEN, ReplySlot, Ring,
 };
 use super::signal::{ALWAYS_SET, FRAMES, ROOM, Wants};
 use super::write_list::ChunkList;
 use super::{Barrier, Doorbell};
 use crate::atomics::{AtomicU32, AtomicU64};
+use crate::mapping::{Mapping, create_file};
 use crate::path::PEER_LEFT;
 use crate::poller::{Poller, Token, Watched};
 use crate::{Config, memcheck};
@@ -222,10 +224,7 @@ impl ShmLink {
             gone: false,
         };
         Ok(Self {
-            producer: Producer::new(
-                outgoing,
-                Bypass::new(config.bypass_from(MESSAGE_BYPASS), config.cache_bypass.is_none()),
-            ),
+            producer: Producer::new(outgoing, config.bypass(MESSAGE_BYPASS)),
             consumer: Consumer::new(incoming),
             reply_slot,
             theirs,

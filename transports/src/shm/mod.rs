@@ -8,7 +8,6 @@ mod driver;
 mod entrance;
 mod files;
 mod link;
-mod mapping;
 #[cfg(test)]
 mod models;
 mod process;
@@ -25,6 +24,5 @@ pub(crate) use driver::Driver;
 pub use entrance::Gatekeeper;
 pub use files::FILES_IN_FLIGHT;
 pub(crate) use link::{Half, ShmLink, limits};
-pub(crate) use mapping::{Mapping, create_file};
 pub(crate) use process::is_ours_or_roots;
 pub(crate) use siblings::siblings_may_copy;

@@ -5,9 +5,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use selvedge_core::body::Body;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Incoming, Link, Put, Take};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 
 use super::arena::Arena;
 use super::ring::{MAX_BODY, REPORT_SLOTS};

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
-use selvedge_core::link::Pieces;
+use selvedge_core::direct::Pieces;
 use selvedge_core::segments::MOST_PER_BATCH;
 
 use crate::fork::Birth;

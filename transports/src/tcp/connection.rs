@@ -9,17 +9,19 @@ use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::net::{self, Shutdown};
+use selvedge_core::copy::copy;
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::{Connection, READ_LEN};
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::memory::Span;
 use selvedge_core::segments::Batch;
 
 use super::alerts::Alerts;
-use super::health::{Examiner, Health};
+use super::health::Examiner;
 use super::info::Info;
 use super::rate::Rate;
 use super::uring::BUFFER_LEN;
 use super::window::PeerWindow;
+use crate::liveness::Health;
 use crate::liveness::Timing;
 use crate::poller::Watched;
 use crate::rails::Breakage;

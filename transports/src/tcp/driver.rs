@@ -20,7 +20,7 @@ use super::connection::{Handed, PATIENCE, Reader, Socket};
 use super::moves::{IS_SHARED, KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{Alerts, TcpLink, Uring};
-use crate::host::explain;
+use crate::os_error::explain;
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
 use crate::rails::Breakage;

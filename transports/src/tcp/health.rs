@@ -3,24 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::info::Info;
-use crate::liveness::Timing;
+use crate::liveness::{Health, Timing};
 
 /// A lost packet is sent again after 200 ms at the soonest, and an acknowledgement is delayed no longer.
 const PATIENCE: Duration = Duration::from_millis(300);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Health {
-    /// Nothing waits, so the kernel's keepalive watches the path. The peer's host was last heard then.
-    Idle(Instant),
-    /// Bytes have been acknowledged since the last look.
-    Moving,
-    /// The peer's host answers, and has no room.
-    ShutOut,
-    /// It is too soon to say.
-    Waiting,
-    /// The path has delivered nothing since then.
-    Stalled(Instant),
-}
 
 /// The count that shows life, and when it was first seen to have this value.
 #[derive(Default)]

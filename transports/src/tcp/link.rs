@@ -6,11 +6,12 @@
 use std::time::{Duration, Instant};
 
 use rustix::mm::{Advice, madvise};
+use selvedge_core::body::Body;
 use selvedge_core::frame::Header;
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::lanes::{Lane, Lanes, MAX_WHOLE_BODY, Sizes};
 use selvedge_core::link::{Incoming, Limits, Link, Put};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 use selvedge_core::segments::{Batch, Gathered};
 
 use super::burst::Burst;

@@ -5,8 +5,9 @@ use std::time::Instant;
 use selvedge_core::lanes::{Connection, Lanes, NO_MEMORY};
 
 use super::connection::{Handed, Socket};
-use super::{Alerts, Health, TcpLink};
+use super::{Alerts, TcpLink};
 use crate::Lane;
+use crate::liveness::Health;
 use crate::rails::{Breakage, Dialler, Finding, MAX_LANES, Route};
 use crate::roster::lane_key;
 

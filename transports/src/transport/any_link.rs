@@ -5,10 +5,12 @@ use std::os::fd::OwnedFd;
 
 use std::time::Instant;
 
+use selvedge_core::body::Body;
+use selvedge_core::direct::Direct;
 use selvedge_core::frame::Header;
-use selvedge_core::link::{Direct, Glance, Incoming, Limits, Link, Put, Take};
+use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
 use selvedge_core::local::LocalLink;
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 use selvedge_core::out_of_line;
 use selvedge_core::remote::{Rdma, Remote};
 use selvedge_core::segments::Batch;

@@ -17,7 +17,7 @@ use super::sysfs::{self, ADAPTERS};
 use super::table::Port;
 use crate::Config;
 use crate::fork::lock;
-use crate::host::explain;
+use crate::os_error::explain;
 use crate::stack::with_large_stack;
 
 /// Tables are read again when they are this old, since only a worker with a link hears of changes.

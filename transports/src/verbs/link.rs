@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
+use selvedge_core::body::Body;
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 use selvedge_core::remote::{Remote, RemotePlace};
 use try_lock::Locked;
 

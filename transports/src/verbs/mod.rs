@@ -24,7 +24,7 @@ mod updater;
 pub(crate) use adapters::Adapters;
 pub(crate) use bundle::Bundle;
 pub use choice::MAX_PORTS;
-pub(crate) use choice::{Occupied, Pairing, candidates, is_allowed, names_port};
+pub(crate) use choice::{Occupied, Pairing, candidates, is_allowed};
 pub(crate) use driver::Driver;
 pub(crate) use link::{VerbsLink, eager_max, size_ranges};
 pub use pending_qp::Terms;

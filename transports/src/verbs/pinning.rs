@@ -16,8 +16,8 @@ use selvedge_core::remote::RemotePlace;
 use super::queues::Plan;
 use super::sys::{Access, Device, Region};
 use crate::fork::{PerProcess, lock};
+use crate::mapping::Mapping;
 use crate::memcheck;
-use crate::shm::Mapping;
 
 /// What this library has registered, in the whole process. A child starts from nothing.
 fn pinned() -> &'static AtomicUsize {
@@ -111,7 +111,7 @@ pub(super) fn remedy() -> Option<String> {
 pub(super) fn explain(cause: io::Error) -> String {
     match (cause.raw_os_error(), remedy()) {
         (Some(libc::ENOMEM | libc::EPERM), Some(remedy)) => format!("{cause}: {remedy}"),
-        _ => crate::host::explain(cause),
+        _ => crate::os_error::explain(cause),
     }
 }
 

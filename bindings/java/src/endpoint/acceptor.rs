@@ -32,7 +32,7 @@ impl Arrival {
     /// Says whether the stream is still of use. If its greeting is not whole, `waker` will be woken.
     fn hear(&mut self, len: usize, waker: &Waker) -> bool {
         while self.greeting.len() < len
-            && self.stream.watch(Interest::READ, waker) == Interest::READ
+            && self.stream.poll_ready(Interest::READABLE, waker) == Interest::READABLE
         {
             let mut part = vec![0; len - self.greeting.len()];
             let Ok(count @ 1..) = self.stream.try_read(&mut part) else { return false };
@@ -50,7 +50,8 @@ impl Acceptor {
         let mut found = arrivals.iter().position(|arrival| arrival.greeting.len() == len);
         while found.is_none()
             && arrivals.len() < MOST_UNGREETED
-            && let Poll::Ready(stream) = self.bound.0.try_accept(waker)
+            && let Poll::Ready(stream) =
+                self.bound.0.poll_accept(&mut std::task::Context::from_waker(waker))
         {
             let mut arrival = Arrival { stream: stream?, greeting: Vec::new() };
             if arrival.hear(len, waker) {

@@ -54,7 +54,7 @@ impl Members {
         set.take_ready(|key, ready| {
             let bit = |direction, bit| if ready.contains(direction) { bit } else { 0 };
             let bits = match acceptors.get(&key) {
-                None => bit(Interest::READ, OP_READ) | bit(Interest::WRITE, OP_WRITE),
+                None => bit(Interest::READABLE, OP_READ) | bit(Interest::WRITABLE, OP_WRITE),
                 Some((acceptor, waker)) if acceptor.upgrade().is_some_and(|it| it.watch(waker)) => {
                     // It stays ready until its streams have been taken.
                     waker.wake_by_ref();
@@ -101,7 +101,7 @@ extern "system" fn Java_selvedge_NativeSet_addAcceptor(
     guard(env, |env| {
         let (this, acceptor) = (this.get::<Set>(env)?, acceptor.get::<Acceptor>(env)?);
         let mut members = lock(&this.members);
-        let (key, waker) = members.set.insert_signal(&acceptor.bound.1.handle);
+        let (key, waker) = members.set.insert_waker(&acceptor.bound.1.handle);
         waker.wake_by_ref();
         members.acceptors.insert(key, (Arc::downgrade(&acceptor), waker));
         Ok(key as jint)
@@ -112,7 +112,7 @@ extern "system" fn Java_selvedge_NativeSet_addAcceptor(
 extern "system" fn Java_selvedge_NativeSet_want(env: JNIEnv, this: Object, key: jint, bits: jint) {
     guard(env, |env| {
         let of = |bit, direction| if bits & bit != 0 { direction } else { Interest::NONE };
-        let interest = of(OP_READ, Interest::READ) | of(OP_WRITE, Interest::WRITE);
+        let interest = of(OP_READ, Interest::READABLE) | of(OP_WRITE, Interest::WRITABLE);
         lock(&this.get::<Set>(env)?.members).set.set_interest(key as usize, interest);
         Ok(())
     })
@@ -151,7 +151,7 @@ extern "system" fn Java_selvedge_NativeSet_select(
             let end = super::timeout(nanoseconds).map(|timeout| Instant::now() + timeout);
             let is_done =
                 || this.is_nudged.load(Relaxed) || end.is_some_and(|it| Instant::now() >= it);
-            if !members.set.poll(is_done) && members.set.arm() {
+            if !members.set.spin(is_done) && members.set.arm() {
                 return Ok(ARMED);
             }
             members.find();

@@ -54,7 +54,7 @@ extern "system" fn Java_selvedge_NativeStream_attempt(
         let bytes = Bytes::new(env, direct, array, offset, length)?;
         count(match writes {
             0 => bytes.fill(env, |buffer| stream.try_read(buffer))?,
-            _ => bytes.view(env, |bytes| stream.try_write(&[IoSlice::new(bytes)]))?,
+            _ => bytes.view(env, |bytes| stream.try_write(bytes))?,
         })
     })
 }
@@ -79,7 +79,7 @@ extern "system" fn Java_selvedge_NativeStream_gather(
             parts.push(Bytes::new(env, direct, JByteArray::default(), offset, length)?);
         }
         let slices: Vec<_> = parts.iter().filter_map(Bytes::direct).map(IoSlice::new).collect();
-        count(stream.try_write(&slices))
+        count(stream.try_write_vectored(&slices))
     })
 }
 
@@ -112,8 +112,8 @@ extern "system" fn Java_selvedge_NativeStream_watch(
     guard(env, |env| {
         let Open { stream, wakers, .. } = &*this.get(env)?;
         let waker = wakers[usize::from(writes != 0)].get_or_init(|| wakes::waker(wake_id));
-        let wanted = if writes == 0 { Interest::READ } else { Interest::WRITE };
-        Ok((stream.watch(wanted, waker) == wanted).into())
+        let wanted = if writes == 0 { Interest::READABLE } else { Interest::WRITABLE };
+        Ok((stream.poll_ready(wanted, waker) == wanted).into())
     })
 }
 

@@ -1,9 +1,10 @@
 //! What becomes of accesses that have begun: their answers, their rescue, and their early ends.
 
 use super::Initiator;
+use crate::copy::copy;
 use crate::frame::{Header, flag};
 use crate::link::Link;
-use crate::memory::{Memory, Span, copy};
+use crate::memory::{Memory, Span};
 use crate::peer::Port;
 use crate::request::{Requests, RmaKind, RmaState, Slot, State};
 use crate::rma::pending::finish;

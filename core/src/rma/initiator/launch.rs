@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use super::{Initiator, is_unreported};
+use crate::direct::Refusal;
 use crate::frame::{Header, kind};
 use crate::gate::Pass;
-use crate::link::{Link, Refusal};
+use crate::link::Link;
 use crate::memory::Memory;
 use crate::peer::Port;
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};

@@ -15,8 +15,8 @@ use selvedge_core::memory::Span;
 
 use self::replaced::Exceptions;
 pub use self::replaced::Hold;
-use super::mapping::{Mapping, create_file, file_size_limit, sealed_len, too_long};
 use crate::fork::{Parental, lock};
+use crate::mapping::{Mapping, create_file, file_size_limit, sealed_len, too_long};
 use crate::verbs::Registrations;
 
 const FIRST_SEGMENT: usize = 64 << 20;

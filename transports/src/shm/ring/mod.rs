@@ -4,14 +4,12 @@
 //! itself. Its first word carries a stamp for the lap. No body ever lies in that word, so an old
 //! payload cannot pass for a header, and zeroed pages read as empty.
 
-mod bypass;
 mod consumer;
 mod producer;
 mod reply_slot;
 #[cfg(test)]
 mod tests;
 
-pub(super) use bypass::Bypass;
 pub(super) use consumer::{Consumer, Oversize};
 pub(super) use producer::Producer;
 pub(super) use reply_slot::ReplySlot;

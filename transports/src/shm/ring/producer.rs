@@ -5,12 +5,13 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use selvedge_core::body::Body;
 use selvedge_core::caches::{LINE, prefetch_for_write, take_lines};
 use selvedge_core::frame::{HEADER_LEN, Header};
-use selvedge_core::memory::Body;
 
 use super::reply_slot::REPLY_INLINE;
-use super::{AREA, Bypass, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
+use super::{AREA, INLINE, MAX_BODY, Position, ReplySlot, Ring, SLOT, SLOTS, header_at};
+use crate::Bypass;
 
 /// How far ahead lines are asked for. From further off, the consumer's own prefetching takes them
 /// back before they are written.
@@ -147,7 +148,9 @@ impl Producer {
         let to = self.ring.area(start);
         match self.bypass.applies_to(len) && !self.has_taken(end) {
             // SAFETY: `to` has room, as `place` never crosses the end of the area.
-            true => unsafe { self.bypass.copy(body, to) },
+            true => self.bypass.copy(len, |is_non_temporal| unsafe {
+                if is_non_temporal { body.copy_non_temporal_to(to) } else { body.copy_to(to) }
+            }),
             // SAFETY: likewise.
             false => unsafe { body.copy_to(to) },
         }

@@ -5,9 +5,9 @@ use quickcheck::{Gen, QuickCheck};
 use selvedge_core::frame::Header;
 use selvedge_core::link::Take;
 
-use super::super::Mapping;
 use super::reply_slot::REPLY_INLINE;
 use super::*;
+use crate::mapping::Mapping;
 
 /// One side of a link, and what it has put that the other has not taken.
 struct End {
@@ -74,7 +74,7 @@ fn with_ends<T>(test: impl FnOnce([End; 2]) -> T) -> T {
     // SAFETY: the memory outlives the test.
     let ring = |side: usize| unsafe { Ring::new(memory[side].base(), &reports[side]) };
     test([0, 1].map(|side| End {
-        producer: Producer::new(ring(1 - side), Bypass::new([1000, usize::MAX][side], true)),
+        producer: Producer::new(ring(1 - side), crate::Bypass::new([1000, usize::MAX][side], true)),
         consumer: Consumer::new(ring(side)),
         // SAFETY: as above.
         reply_slot: unsafe { ReplySlot::new(memory[2].base(), side) },

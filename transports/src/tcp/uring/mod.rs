@@ -21,7 +21,7 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use crate::fork::Parental;
-use crate::shm::Mapping;
+use crate::mapping::Mapping;
 use crate::stdio;
 
 const BUFFERS: u16 = 64;

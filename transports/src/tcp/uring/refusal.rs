@@ -6,7 +6,7 @@ use std::io;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::host::explain;
+use crate::os_error::explain;
 
 /// The first with `IORING_SETUP_DEFER_TASKRUN`.
 const OLDEST_KERNEL: (u32, u32) = (6, 1);

@@ -6,9 +6,9 @@ mod accesses;
 mod reads;
 mod speed;
 
+use selvedge_core::body::Body;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Link, Put};
-use selvedge_core::memory::Body;
 
 use self::accesses::RailPieces;
 use self::reads::StripedRead;

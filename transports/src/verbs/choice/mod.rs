@@ -12,15 +12,10 @@ pub(crate) use pairing::Pairing;
 
 use super::table::{Candidate, FULL_MEMBER, Fabric, Gid, Port, PortInfo};
 use crate::Config;
+use crate::interfaces::names_port;
 
 /// As many as one handshake message holds.
 pub const MAX_PORTS: usize = 16;
-
-/// Whether `name` is `mlx5_0` or `mlx5_0:1`, for the port `mlx5_0:1`.
-pub(crate) fn names_port(name: &str, port: &str) -> bool {
-    let device = port.rsplit_once(':').map_or(port, |(device, _)| device);
-    name.eq_ignore_ascii_case(device) || name.eq_ignore_ascii_case(port)
-}
 
 /// The ways out of this host, best first, or why there is none. Among equals, `cpu` decides.
 pub(crate) fn candidates(

@@ -7,10 +7,11 @@
 use std::mem::{self, MaybeUninit};
 
 use selvedge_core::MAX_TRY_SEND;
+use selvedge_core::body::Body;
 use selvedge_core::frame::{HEADER_LEN, Header, kind};
 use selvedge_core::frame_queue::FrameQueue;
 use selvedge_core::link::Put;
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 
 use super::incoming::Label;
 use super::send_queue::{Hold, SendQueue};

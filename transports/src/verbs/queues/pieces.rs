@@ -9,7 +9,8 @@
 
 use std::collections::VecDeque;
 
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::copy::copy;
+use selvedge_core::memory::Span;
 use selvedge_core::remote::{Chain, Chained, Chunk, RemotePlace, Update, Way};
 use selvedge_core::segments::Segment;
 

@@ -8,9 +8,10 @@ pub(crate) use ending::Remains;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use selvedge_core::body::Body;
 use selvedge_core::frame::Header;
 use selvedge_core::link::{Incoming, Put, Take};
-use selvedge_core::memory::{Body, Span};
+use selvedge_core::memory::Span;
 use selvedge_core::remote::{Chain, Chained, Chunk, RemotePlace, Update, Way, WrIds};
 
 use super::connection::Connection;

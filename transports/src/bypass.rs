@@ -3,9 +3,8 @@
 //! Plain ones are quicker for both ends if the two cores share a cache. If not, they wait for the reader's
 //! lines, which the writer can measure. So now and then it times one body each way.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
-
-use selvedge_core::memory::Body;
 
 /// Two bodies in so many are timed.
 const PERIOD: u8 = 64;
@@ -14,7 +13,8 @@ const TOLERANCE: u32 = 30;
 /// So many comparisons in a row change the choice.
 const MOST_VOTES: i8 = 2;
 
-pub(in crate::shm) struct Bypass {
+#[derive(Clone, Copy)]
+pub struct Bypass {
     /// Shorter bodies always have plain stores.
     from: usize,
     is_measured: bool,
@@ -25,7 +25,9 @@ pub(in crate::shm) struct Bypass {
 }
 
 impl Bypass {
-    pub fn new(from: usize, is_measured: bool) -> Self {
+    pub const NEVER: Self = Self::new(usize::MAX, false);
+
+    pub const fn new(from: usize, is_measured: bool) -> Self {
         Self { from, is_measured, count: 0, votes: 0, non_temporal_cost: 0 }
     }
 
@@ -34,21 +36,19 @@ impl Bypass {
         len >= self.from
     }
 
-    /// # Safety
-    /// `to` must have room for the body.
+    /// Has `copy` write `len` bytes, with non-temporal stores if it is given true.
     #[inline(never)]
-    pub unsafe fn copy(&mut self, body: impl Body, to: *mut u8) {
+    pub fn copy<T>(&mut self, len: usize, copy: impl FnOnce(bool) -> T) -> T {
         self.count = (self.count + 1) % PERIOD;
-        let start = (self.is_measured && self.count < 2).then(Instant::now);
+        // Without the fence, stores that are still buffered would count towards the wrong body.
+        let now = || (fence(SeqCst), Instant::now()).1;
+        let start = (self.is_measured && self.count < 2).then(now);
         let is_plain = if start.is_some() { self.count == 1 } else { self.votes > 0 };
-        // SAFETY: the caller vouches for the room.
-        unsafe { if is_plain { body.copy_to(to) } else { body.copy_non_temporal_to(to) } }
+        let copied = copy(!is_plain);
         if let Some(start) = start {
-            self.note(
-                is_plain,
-                (start.elapsed().as_nanos() as usize * 1024 / body.size().max(1)) as u32,
-            );
+            self.note(is_plain, ((now() - start).as_nanos() as usize * 1024 / len.max(1)) as u32);
         }
+        copied
     }
 
     fn note(&mut self, is_plain: bool, cost: u32) {

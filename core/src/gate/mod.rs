@@ -4,12 +4,14 @@
 //! that is counted here. The owner counts a revocation, makes a barrier, and then looks for a mark. So
 //! either the access does not happen, or the owner knows what it still has to wait for.
 
+pub(crate) mod claims;
+
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence, fence};
 
 use crate::RemoteKey;
-use crate::rma::Claims;
+use claims::Claims;
 
 /// The most bytes that one marked store covers.
 pub(crate) const LONGEST_STORE: usize = 1 << 20;

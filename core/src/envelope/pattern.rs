@@ -26,20 +26,20 @@ impl Pattern {
     }
 
     #[inline(always)]
-    pub(super) fn class(&self) -> Class {
+    pub(crate) fn class(&self) -> Class {
         Class { ignore: self.ignore, is_directed: self.is_directed() }
     }
 
     /// The same for all patterns that match the same messages.
     #[inline(always)]
-    pub(super) fn key(&self) -> Self {
+    pub(crate) fn key(&self) -> Self {
         Self { tag: self.tag & !self.ignore, ..*self }
     }
 }
 
 /// Patterns that look at the same parts of a message. Programs use a handful of classes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Class {
+pub(crate) struct Class {
     pub ignore: u64,
     is_directed: bool,
 }

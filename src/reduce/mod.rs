@@ -2,11 +2,16 @@
 //!
 //! Every operation is commutative to the bit, so two ranks that combine each other's values agree.
 
+mod fold;
+
 use std::convert::identity;
+
+pub(crate) use fold::Fold;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use selvedge_core::memory::{Span, copy};
+use selvedge_core::copy::copy;
+use selvedge_core::memory::Span;
 
 use crate::Scalar;
 
@@ -57,7 +62,7 @@ mod sealed {
 /// Invariant: all are valid and initialized, and `into` is writable, and either `own` or apart from
 /// both. No reference is made to `other`, which may lie in a ring where a peer is changing it.
 #[derive(Clone, Copy)]
-pub(super) struct Operands {
+pub(crate) struct Operands {
     into: *mut u8,
     own: *const u8,
     other: Span,
@@ -248,7 +253,7 @@ scalars! {
 
 impl Reduction {
     #[inline]
-    pub(super) fn applies_to(self, scalar: Scalar) -> bool {
+    pub(crate) fn applies_to(self, scalar: Scalar) -> bool {
         let is_float = matches!(scalar, Scalar::F16 | Scalar::BF16 | Scalar::F32 | Scalar::F64);
         match self {
             Self::And | Self::Or | Self::Xor => !is_float,
@@ -259,7 +264,7 @@ impl Reduction {
 
     /// Each number is worked on alone, so the processor's wider vectors give the same bits as any others.
     #[inline]
-    pub(super) fn combine(self, scalar: Scalar, operands: Operands) {
+    pub(crate) fn combine(self, scalar: Scalar, operands: Operands) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             // SAFETY: the processor has those instructions.
@@ -276,7 +281,7 @@ impl Reduction {
 }
 
 /// Makes averages of the sums of `count` floats.
-pub(super) fn divide(scalar: Scalar, sums: &mut [u8], count: usize) {
+pub(crate) fn divide(scalar: Scalar, sums: &mut [u8], count: usize) {
     macro_rules! each_by_count {
         ($stored:ty, $type:ty, $load:path, $store:path) => {
             for sum in sums.as_chunks_mut().0 {

@@ -8,10 +8,10 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use super::spin::USUAL;
+use crate::polling::spin::USUAL;
 
 /// A wait yields this often, or for as long as it would have polled if that is more.
-pub(super) const YIELDS: u8 = 24;
+pub(crate) const YIELDS: u8 = 24;
 /// Less than a time slice, and more than a turn for each of a crowd of waiting processes.
 const SLOW: Duration = Duration::from_micros(600);
 /// More than a yield takes if no other thread runs.
@@ -23,7 +23,7 @@ const LONGEST_REST: u16 = 1 << 14;
 /// After this many waits that yielding has served, it is asked whether any other thread ran.
 const REVIEW_EVERY: u8 = 64;
 
-pub(super) struct YieldPolicy {
+pub(crate) struct YieldPolicy {
     /// Sleeps until the next yield, and how many the last rest had.
     rest: u16,
     last_rest: u16,
@@ -110,7 +110,7 @@ pub(crate) fn is_contended() -> bool {
 }
 
 /// How often this thread has lost its core while it could run.
-pub(super) fn involuntary_switches() -> libc::c_long {
+pub(crate) fn involuntary_switches() -> libc::c_long {
     // SAFETY: zeros are a valid `rusage`, and the call writes one.
     unsafe {
         let mut usage = std::mem::zeroed();

@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::worker::spin::Spin;
+use crate::polling::spin::Spin;
 
 /// The short sleeps in a row that earn a trial. Each trial doubles it, until polling has paid.
 const FIRST_RUN: u32 = 8;

@@ -2,21 +2,21 @@
 
 use selvedge_core::memory::Span;
 
+use super::Operands;
 use super::Reduction;
-use super::reduce::Operands;
 use crate::Scalar;
 
 /// What is left of a piece that is being reduced. The three spans have one length.
 #[derive(Clone, Copy)]
 pub(crate) struct Fold {
-    pub(super) how: (Reduction, Scalar),
+    pub(crate) how: (Reduction, Scalar),
     /// The immediate data of the piece's messages. No other is reduced.
-    pub(super) stamp: u64,
-    pub(super) own: Span,
+    pub(crate) stamp: u64,
+    pub(crate) own: Span,
     /// It is `own`, or apart from it.
-    pub(super) into: Span,
+    pub(crate) into: Span,
     /// Where a message lands that does not come whole. It is apart from `own`, and may be `into`.
-    pub(super) room: Span,
+    pub(crate) room: Span,
 }
 
 impl Fold {

@@ -11,7 +11,7 @@ pub(crate) const USUAL: Duration = Duration::from_micros(100);
 const WITH_SOFTWARE_ADAPTER: Duration = Duration::from_millis(1);
 
 /// Polls between looks at the clock, so that a quick answer never waits behind one.
-pub(super) const POLLS_PER_LOOK: u32 = 16;
+pub(crate) const POLLS_PER_LOOK: u32 = 16;
 const SLEEPS_BETWEEN_TRIES: u32 = 64;
 /// Someone who sets this much has cores to burn, and means it.
 const FIXED_FROM: Duration = Duration::from_secs(1);

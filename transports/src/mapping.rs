@@ -15,11 +15,11 @@ use crate::stdio;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The longest file that this process may make. Asking for more would raise a signal.
-pub(super) fn file_size_limit() -> u64 {
+pub(crate) fn file_size_limit() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
-pub(super) fn too_long(len: u64) -> io::Error {
+pub(crate) fn too_long(len: u64) -> io::Error {
     io::Error::other(format!("no file of {len} bytes is allowed; raise the limit with `ulimit -f`"))
 }
 
@@ -41,7 +41,7 @@ pub(crate) fn create_file(name: &str, len: u64) -> io::Result<OwnedFd> {
 }
 
 /// The length of a peer's file, which can be relied on only because it is sealed.
-pub(super) fn sealed_len(file: impl AsFd) -> io::Result<u64> {
+pub(crate) fn sealed_len(file: impl AsFd) -> io::Result<u64> {
     // A file of huge pages can be sealed too, but touching one can fail with a signal.
     let ordinary = fs::fstatfs(&file)?.f_type as u64 == libc::TMPFS_MAGIC as u64;
     if !(ordinary && fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK)) {
@@ -105,7 +105,7 @@ impl Mapping {
     ///
     /// # Safety
     /// `file` must outlive the mapping.
-    pub(super) unsafe fn for_program(
+    pub(crate) unsafe fn for_program(
         file: BorrowedFd<'_>,
         offset: u64,
         len: usize,

@@ -22,7 +22,7 @@ pub(crate) struct Claims {
 }
 
 /// The initiator's try for the lock.
-pub(super) enum Takeover {
+pub(crate) enum Takeover {
     Locked,
     /// The target is at work, and will nudge.
     Busy,
@@ -36,15 +36,15 @@ impl Claims {
     }
 
     /// How many frames have taken effect.
-    pub(super) fn done(&self) -> u64 {
+    pub(crate) fn done(&self) -> u64 {
         self.word.load(Acquire) >> COUNT_SHIFT
     }
 
-    pub(super) fn passed(&self) -> u64 {
+    pub(crate) fn passed(&self) -> u64 {
         self.passed.load(Relaxed)
     }
 
-    pub(super) fn take_over(&self, done: u64) -> Takeover {
+    pub(crate) fn take_over(&self, done: u64) -> Takeover {
         let claim = |word| match word & TARGET {
             0 => (word == done << COUNT_SHIFT).then_some(word | INITIATOR),
             _ => Some(word | AWAITED),
@@ -56,7 +56,7 @@ impl Claims {
         }
     }
 
-    pub(super) fn hand_back(&self, done: u64) {
+    pub(crate) fn hand_back(&self, done: u64) {
         self.word.store(done << COUNT_SHIFT, Release);
     }
 }
@@ -73,7 +73,7 @@ pub(crate) enum Turn {
 
 /// The target's side. It keeps the lock for a run of frames.
 #[derive(Default)]
-pub(super) struct Claimant {
+pub(crate) struct Claimant {
     read: u64,
     pub has_lock: bool,
 }

@@ -1,10 +1,27 @@
 //! What a send says about its message, what a receive asks for, and what either reports.
 
+pub(crate) mod pattern;
+
 use std::time::Instant;
 
+use crate::Peer;
 use crate::handle::MessageId;
-use crate::matching::Pattern;
-use crate::{Claim, Peer};
+use pattern::Pattern;
+
+/// A message set aside by a claim. Only [`Selector::claimed`] matches it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a claimed message is kept until it is received"]
+pub struct Claim {
+    pub(crate) message: MessageId,
+    pub(crate) status: Status,
+}
+
+impl Claim {
+    /// The message's source, tag, length and immediate data.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
 
 /// The highest channel that a program may use. Those above it are the library's own.
 pub const MAX_CHANNEL: u16 = 0xFEFF;
