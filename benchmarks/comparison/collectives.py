@@ -74,6 +74,7 @@ def _options() -> argparse.Namespace:
     add("--cpus", type=numbers, default="0,1", help="where they run")
     add("--namespaces", action="store_true", help="put half of the ranks in each of two")
     add("--nonblocking", action="store_true", help="start each call, and then wait for it")
+    add("--provider", action="store_true", help="time Open MPI on the provider, and not the C API")
     add("--variants", type=words, help="Open MPI's, if not all")
     add("--distance", type=Distance, choices=list(Distance), help="hold the first two CPUs there")
     add("--rounds", type=int, default=5, help="in each, every program runs once for each kind")
@@ -104,8 +105,14 @@ def _entrants(options: argparse.Namespace, directory: Path) -> dict[str, Entrant
         settings, variants = {"SELVEDGE_ENCRYPTION": "off"}, ON_TWO_HOSTS
     theirs += ["--mca", "mpi_yield_when_idle", str(int(options.ranks > len(options.cpus)))]
     theirs += [str(_build("mpi", OPENMPI_ENVIRONMENT.prefix, directory))]
+    if options.provider:
+        ours, path = theirs, str(prefix / "lib" / "libfabric")
+        settings |= {"FI_PROVIDER_PATH": path, "FI_PROVIDER": "selvedge"}
+        settings |= mpi.OPENMPI_ON_LIBFABRIC
+    else:
+        ours = [*ours, _build("selvedge", prefix, directory)]
     return {
-        "selvedge": Entrant([*ours, _build("selvedge", prefix, directory)], settings),
+        "selvedge": Entrant(ours, settings),
         **{name: Entrant(theirs, variants[name]) for name in options.variants or variants},
     }
 
