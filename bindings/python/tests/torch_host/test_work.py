@@ -104,3 +104,21 @@ def test_the_profiler_shows_each_call(rank):
         dist.broadcast(torch.ones(2, 3), 0, async_op=True).wait()
     spans = {it.name: it.input_shapes for it in profile.events() if "selvedge:" in it.name}
     assert spans == {"selvedge:all_reduce": [[5]], "selvedge:broadcast": [[2, 3]]}
+
+
+@on_ranks(2)
+def test_work_keeps_the_memory_of_a_tensor_that_is_given_other_data(rank):
+    other = 1 - rank
+    starts = [
+        lambda it: dist.irecv(it, other) if rank == 0 else dist.isend(it, other),
+        lambda it: dist.isend(it, other) if rank == 0 else dist.irecv(it, other),
+        lambda it: dist.all_reduce(it, async_op=True),
+    ]
+    for number, start in enumerate(starts):
+        tensor = torch.ones(1 << 20)
+        if rank == 0:
+            storage, work = weakref.ref(tensor.untyped_storage()), start(tensor)
+            tensor.data = torch.zeros(1)
+            assert storage() is not None
+        meet(f"replaced {number}", rank, (0, 1))
+        (work if rank == 0 else start(tensor)).wait()

@@ -21,6 +21,13 @@ class Memory:
     def __dlpack__(self, max_version: object = None) -> object:
         return _to_dlpack(self._tensor)
 
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """The operation holds this. The capsule holds only the tensor, whose `data` can change."""
+        return self._tensor.untyped_storage()
+
+    def is_neg(self) -> bool:
+        return self._tensor.is_neg()
+
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether its memory holds exactly its values, in order."""
