@@ -219,6 +219,12 @@ impl Handle {
         (Operation::of_result(cell, &self.0, |_, _| {}), collective)
     }
 
+    /// See [`Worker::refuse_collective`].
+    pub fn refuse_collective(&self, team: &Team) -> Operation<Result<(), Error>> {
+        let team = team.clone();
+        self.ask(move |worker| worker.refuse_collective(&team))
+    }
+
     fn collective(&self, team: &Team, call: Call) -> Operation {
         self.start(Start::Collective(Box::new((team.clone(), call))))
     }

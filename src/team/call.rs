@@ -17,7 +17,7 @@ use crate::{Buffer, Error, ErrorKind, Request, Scalar};
 pub(super) const SHORT: usize = 4096;
 
 pub(crate) struct Call {
-    /// `None` until it is an operation, and once it has been cancelled.
+    /// `None` until it is an operation, and once it has been cancelled. A refusal needs none.
     pub(super) request: Option<Request>,
     pub(super) kind: Kind,
     /// Owns the bytes of the two spans, unless they have been widened.
@@ -75,6 +75,12 @@ impl Call {
             extras: None,
             refusal,
         }
+    }
+
+    /// Stands in for one whose arguments the program has refused. A refusal's kind is never compared.
+    #[cold]
+    pub fn refused() -> Self {
+        Self::bare(Kind::Barrier, Some(invalid("this rank refused the collective")))
     }
 
     /// Its input and its output together.

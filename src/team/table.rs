@@ -195,6 +195,21 @@ impl Teams {
         request
     }
 
+    /// Fails unless the team is this worker's.
+    pub fn check(&mut self, team: &Team) -> Result<(), Error> {
+        self.run_of(team).map(drop)
+    }
+
+    /// Queues a refusal that is no operation, and so has no completion.
+    #[cold]
+    pub fn refuse(&mut self, network: &mut Network<Buffer>, team: &Team) -> Result<(), Error> {
+        let run = self.run_of(team)?;
+        network.protocol.use_above();
+        run.accept(Call::refused(), network, 1);
+        self.serve(network);
+        Ok(())
+    }
+
     /// Says whether there was any work.
     #[inline(always)]
     pub fn serve(&mut self, network: &mut Network<Buffer>) -> bool {

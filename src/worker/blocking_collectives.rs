@@ -200,6 +200,16 @@ impl Worker {
         self.on_borrowed(team, Kind::ReduceScatter(reduction, scalar), Some(input), output)
     }
 
+    /// Does [`refuse_collective`](Self::refuse_collective), and returns once the other ranks need
+    /// no more of this one for it, or the team is broken.
+    pub fn refuse_collective_blocking(&mut self, team: &Team) -> Result<(), Error> {
+        self.birth.check()?;
+        self.guests.teams.check(team)?;
+        // A refused collective always ends in an error.
+        _ = self.collective_blocking(team, &mut Call::refused());
+        Ok(())
+    }
+
     #[inline(always)]
     fn on_borrowed(
         &mut self,

@@ -3,7 +3,7 @@
 use selvedge_transports::Network;
 
 use crate::team::{Call, Kind, Teams};
-use crate::{Buffer, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker};
+use crate::{Buffer, Error, Reduction, RegionOptions, Request, Scalar, Symmetric, Team, Worker};
 
 impl Worker {
     /// Completes once every rank of the team has started it. It says nothing about messages and
@@ -239,6 +239,17 @@ impl Worker {
         let kind = Kind::allocation(len, options.key);
         let call = Call::bare(kind, made.as_ref().err().cloned());
         (made.ok(), self.collective(team, call, token))
+    }
+
+    /// Takes the place of a collective that this rank cannot start, as when a layer above has found
+    /// a bad argument. The other ranks' calls fail as they do for any bad argument, with
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), and are not paired with this rank's next.
+    ///
+    /// It has no completion, but needs this rank's progress like any collective. It fails only if
+    /// the team is another worker's, or in a forked child.
+    pub fn refuse_collective(&mut self, team: &Team) -> Result<(), Error> {
+        self.birth.check()?;
+        self.guests.teams.refuse(&mut self.network, team)
     }
 
     #[inline(always)]

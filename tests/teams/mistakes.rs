@@ -75,6 +75,35 @@ fn one_ranks_bad_argument_is_explained_there_and_named_elsewhere() {
 }
 
 #[test]
+fn a_refusal_fails_the_other_ranks_and_has_no_completion() {
+    for hosts in SPREADS {
+        let mut ranks = ranks(&context("shm"), 6, hosts);
+        for case in [Case::AllGather { block: 1 }, Case::AllGather { block: 100_000 }] {
+            ranks.rotate_left(1);
+            let (refuser, others) = ranks.split_first_mut().unwrap();
+            let saying = format!("rank {} gave", refuser.team.rank());
+            refuser.worker.refuse_collective(&refuser.team).unwrap();
+            case.start_on(others);
+            let mut failed = 0;
+            while failed < others.len() {
+                refuser.worker.progress();
+                for Rank { worker, .. } in others.iter_mut() {
+                    worker.progress();
+                    if let Some(end) = worker.next_completion() {
+                        assert_fails(&end, InvalidInput, &saying);
+                        failed += 1;
+                    }
+                }
+            }
+            case.run(&mut ranks);
+        }
+        let [one, other, ..] = &mut ranks[..] else { unreachable!() };
+        assert_eq!(one.worker.refuse_collective(&other.team).unwrap_err().kind(), InvalidInput);
+        one.worker.refuse_collective(&one.team).unwrap();
+    }
+}
+
+#[test]
 fn a_subset_must_be_of_distinct_ranks_and_include_its_maker() {
     let Rank { worker, team, .. } = &mut ranks(&context("shm"), 3, ONE_HOST)[0];
     for (ranks, saying) in

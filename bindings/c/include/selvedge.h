@@ -1719,7 +1719,8 @@ int selvedge_symmetric_key(selvedge_region_t *region,
 //
 // Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
 // An input and an output do not overlap, and one that only the root uses may be NULL elsewhere.
-// After a failure, the bytes that it would have written are unspecified.
+// After a failure, the bytes that it would have written are unspecified. A call that fails at once
+// over an argument, other than its worker or its team, does selvedge_refuse_collective.
 int selvedge_barrier(selvedge_worker_t *worker,
                      selvedge_team_t *team,
                      uint64_t token,
@@ -1793,6 +1794,16 @@ int selvedge_all_reduce_blocking(selvedge_worker_t *worker,
                                  selvedge_op_t operation,
                                  void *data,
                                  size_t len);
+
+// Takes the place of a collective that this rank cannot start. The other ranks' calls fail as they
+// do for any bad argument, with SELVEDGE_ERROR_INVALID_INPUT, and are not paired with this rank's
+// next. It has no completion, but needs this rank's progress like any collective.
+int selvedge_refuse_collective(selvedge_worker_t *worker,
+                               selvedge_team_t *team);
+
+// Does selvedge_refuse_collective, and drives the worker until it ends. Other completions wait.
+int selvedge_refuse_collective_blocking(selvedge_worker_t *worker,
+                                        selvedge_team_t *team);
 
 // Gives `root` each rank's input, in their order. The inputs have one length, and only the root's
 // output is used.

@@ -2,19 +2,20 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::arguments::{bytes, bytes_mut, lent};
-use crate::collectives_between::check_apart;
+use crate::arguments::{bytes_mut, lent};
+use crate::operands::{apart, borrowed};
 use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
-use crate::team::{selvedge_team_t, team_of};
-use crate::worker::{selvedge_worker_t, start, with};
+use crate::team::{run_collective, selvedge_team_t, start_collective, team_of};
+use crate::worker::{selvedge_worker_t, with};
 
 /// Completes once every rank of the team has started it. It says nothing about messages and
 /// accesses that are under way: flush those first.
 ///
 /// Every collective needs each rank's progress until it has ended there. Its `len` is in bytes.
 /// An input and an output do not overlap, and one that only the root uses may be NULL elsewhere.
-/// After a failure, the bytes that it would have written are unspecified.
+/// After a failure, the bytes that it would have written are unspecified. A call that fails at once
+/// over an argument, other than its worker or its team, does selvedge_refuse_collective.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_barrier(
     worker: Option<&selvedge_worker_t>,
@@ -22,7 +23,7 @@ pub extern "C" fn selvedge_barrier(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| Ok(state.worker.barrier(team_of(team)?, token)))
+    start_collective(worker, team, request, |worker, team| Ok(worker.barrier(team, token)))
 }
 
 /// Fills every rank's `data` with that of `root`, which has the same length.
@@ -36,10 +37,10 @@ pub unsafe extern "C" fn selvedge_broadcast(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, false) }?;
-        Ok(state.worker.broadcast(team_of(team)?, root, buffer, token))
+        Ok(worker.broadcast(team, root, buffer, token))
     })
 }
 
@@ -54,10 +55,10 @@ pub unsafe extern "C" fn selvedge_all_gather(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, false) }?;
-        Ok(state.worker.all_gather(team_of(team)?, buffer, token))
+        Ok(worker.all_gather(team, buffer, token))
     })
 }
 
@@ -73,11 +74,10 @@ pub unsafe extern "C" fn selvedge_all_to_all(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        check_apart((input, len), (output, len))?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
-        let (input, output) = unsafe { (lent(input, len, false)?, lent(output, len, false)?) };
-        Ok(state.worker.all_to_all(team_of(team)?, input, output, token))
+        let (input, output) = unsafe { apart((input, len), (output, len)) }?;
+        Ok(worker.all_to_all(team, input, output, token))
     })
 }
 
@@ -93,11 +93,11 @@ pub unsafe extern "C" fn selvedge_all_reduce(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
+    start_collective(worker, team, request, |worker, team| {
         let (reduction, scalar) = reduction(operation)?;
         // SAFETY: the header's conventions.
         let buffer = unsafe { lent(data, len, false) }?;
-        Ok(state.worker.all_reduce(team_of(team)?, reduction, scalar, buffer, token))
+        Ok(worker.all_reduce(team, reduction, scalar, buffer, token))
     })
 }
 
@@ -107,7 +107,7 @@ pub extern "C" fn selvedge_barrier_blocking(
     worker: Option<&selvedge_worker_t>,
     team: Option<&selvedge_team_t>,
 ) -> c_int {
-    with(worker, |state| Ok(state.worker.barrier_blocking(team_of(team)?)?))
+    run_collective(worker, team, |worker, team| Ok(worker.barrier_blocking(team)))
 }
 
 /// Does selvedge_broadcast, and drives the worker until it ends. Other completions wait.
@@ -119,10 +119,10 @@ pub unsafe extern "C" fn selvedge_broadcast_blocking(
     data: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let buffer = unsafe { bytes_mut(data, len) }?;
-        Ok(state.worker.broadcast_blocking(team_of(team)?, root, buffer)?)
+        Ok(worker.broadcast_blocking(team, root, buffer))
     })
 }
 
@@ -134,10 +134,10 @@ pub unsafe extern "C" fn selvedge_all_gather_blocking(
     data: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let buffer = unsafe { bytes_mut(data, len) }?;
-        Ok(state.worker.all_gather_blocking(team_of(team)?, buffer)?)
+        Ok(worker.all_gather_blocking(team, buffer))
     })
 }
 
@@ -150,11 +150,10 @@ pub unsafe extern "C" fn selvedge_all_to_all_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        check_apart((input, len), (output, len))?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
-        let (input, output) = unsafe { (bytes(input, len)?, bytes_mut(output, len)?) };
-        Ok(state.worker.all_to_all_blocking(team_of(team)?, input, output)?)
+        let (input, output) = unsafe { borrowed((input, len), (output, len)) }?;
+        Ok(worker.all_to_all_blocking(team, input, output))
     })
 }
 
@@ -167,10 +166,30 @@ pub unsafe extern "C" fn selvedge_all_reduce_blocking(
     data: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
+    run_collective(worker, team, |worker, team| {
         let how = reduction(operation)?;
         // SAFETY: the header's conventions.
         let numbers = unsafe { bytes_mut(data, len) }?;
-        Ok(state.worker.all_reduce_bytes_blocking(team_of(team)?, how, None, numbers)?)
+        Ok(worker.all_reduce_bytes_blocking(team, how, None, numbers))
     })
+}
+
+/// Takes the place of a collective that this rank cannot start. The other ranks' calls fail as they
+/// do for any bad argument, with SELVEDGE_ERROR_INVALID_INPUT, and are not paired with this rank's
+/// next. It has no completion, but needs this rank's progress like any collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_refuse_collective(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+) -> c_int {
+    with(worker, |state| Ok(state.worker.refuse_collective(team_of(team)?)?))
+}
+
+/// Does selvedge_refuse_collective, and drives the worker until it ends. Other completions wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_refuse_collective_blocking(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+) -> c_int {
+    with(worker, |state| Ok(state.worker.refuse_collective_blocking(team_of(team)?)?))
 }

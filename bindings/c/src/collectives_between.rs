@@ -2,50 +2,15 @@
 
 use std::ffi::{c_int, c_void};
 
-use selvedge::{Buffer, Team};
+use selvedge::Team;
 
-use crate::arguments::{array, bytes, bytes_mut, lent};
-use crate::error::{Failed, Result};
+use crate::arguments::array;
+use crate::error::Result;
+use crate::operands::{apart, borrowed};
 use crate::operations::{reduction, selvedge_op_t};
 use crate::peers::selvedge_request_t;
-use crate::team::{selvedge_team_t, team_of};
-use crate::worker::{selvedge_worker_t, start, with};
-
-#[inline]
-pub(crate) fn check_apart(
-    input: (*const c_void, usize),
-    output: (*mut c_void, usize),
-) -> Result<()> {
-    array(input.0.cast::<u8>(), input.1, "input")?;
-    array(output.0.cast::<u8>(), output.1, "output")?;
-    let (from, to) = (input.0.addr(), output.0.addr());
-    if from.max(to) < from.saturating_add(input.1).min(to.saturating_add(output.1)) {
-        return Err(Failed::invalid("`input` and `output` overlap; give separate memory"));
-    }
-    Ok(())
-}
-
-/// # Safety
-/// As for [`lent`].
-unsafe fn apart(
-    input: (*const c_void, usize),
-    output: (*mut c_void, usize),
-) -> Result<(Buffer, Buffer)> {
-    check_apart(input, output)?;
-    // SAFETY: the caller keeps both valid until the buffers are dropped.
-    unsafe { Ok((lent(input.0, input.1, false)?, lent(output.0, output.1, false)?)) }
-}
-
-/// # Safety
-/// As for [`bytes`] and [`bytes_mut`].
-unsafe fn borrowed<'a>(
-    input: (*const c_void, usize),
-    output: (*mut c_void, usize),
-) -> Result<(&'a [u8], &'a mut [u8])> {
-    check_apart(input, output)?;
-    // SAFETY: the caller keeps both valid for `'a`, and they are apart.
-    unsafe { Ok((bytes(input.0, input.1)?, bytes_mut(output.0, output.1)?)) }
-}
+use crate::team::{run_collective, selvedge_team_t, start_collective};
+use crate::worker::selvedge_worker_t;
 
 /// # Safety
 /// Unless it is null, `lens` must have a number for each rank, which stay as they are for `'a`.
@@ -77,13 +42,12 @@ pub unsafe extern "C" fn selvedge_gather(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) = unsafe {
             apart((input, len), (output, at(team, root, len.saturating_mul(team.size()))))
         }?;
-        Ok(state.worker.gather(team, root, input, output, token))
+        Ok(worker.gather(team, root, input, output, token))
     })
 }
 
@@ -97,13 +61,12 @@ pub unsafe extern "C" fn selvedge_gather_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) = unsafe {
             borrowed((input, len), (output, at(team, root, len.saturating_mul(team.size()))))
         }?;
-        Ok(state.worker.gather_blocking(team, root, input, output)?)
+        Ok(worker.gather_blocking(team, root, input, output))
     })
 }
 
@@ -121,13 +84,12 @@ pub unsafe extern "C" fn selvedge_scatter(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) = unsafe {
             apart((input, at(team, root, len.saturating_mul(team.size()))), (output, len))
         }?;
-        Ok(state.worker.scatter(team, root, input, output, token))
+        Ok(worker.scatter(team, root, input, output, token))
     })
 }
 
@@ -141,13 +103,12 @@ pub unsafe extern "C" fn selvedge_scatter_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) = unsafe {
             borrowed((input, at(team, root, len.saturating_mul(team.size()))), (output, len))
         }?;
-        Ok(state.worker.scatter_blocking(team, root, input, output)?)
+        Ok(worker.scatter_blocking(team, root, input, output))
     })
 }
 
@@ -163,12 +124,11 @@ pub unsafe extern "C" fn selvedge_all_gather_into(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { apart((input, len), (output, len.saturating_mul(team.size()))) }?;
-        Ok(state.worker.all_gather_into(team, input, output, token))
+        Ok(worker.all_gather_into(team, input, output, token))
     })
 }
 
@@ -181,12 +141,11 @@ pub unsafe extern "C" fn selvedge_all_gather_into_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { borrowed((input, len), (output, len.saturating_mul(team.size()))) }?;
-        Ok(state.worker.all_gather_into_blocking(team, input, output)?)
+        Ok(worker.all_gather_into_blocking(team, input, output))
     })
 }
 
@@ -202,13 +161,12 @@ pub unsafe extern "C" fn selvedge_all_gather_uneven(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let lens = unsafe { blocks(team, lens, "lens") }?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { apart((input, lens[team.rank()]), (output, total(lens))) }?;
-        Ok(state.worker.all_gather_uneven(team, input, output, lens, token))
+        Ok(worker.all_gather_uneven(team, input, output, lens, token))
     })
 }
 
@@ -221,14 +179,13 @@ pub unsafe extern "C" fn selvedge_all_gather_uneven_blocking(
     output: *mut c_void,
     lens: *const usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let lens = unsafe { blocks(team, lens, "lens") }?;
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { borrowed((input, lens[team.rank()]), (output, total(lens))) }?;
-        Ok(state.worker.all_gather_uneven_blocking(team, input, output, lens)?)
+        Ok(worker.all_gather_uneven_blocking(team, input, output, lens))
     })
 }
 
@@ -245,8 +202,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_uneven(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let (input_lens, output_lens) = unsafe {
             (blocks(team, input_lens, "input_lens")?, blocks(team, output_lens, "output_lens")?)
@@ -254,7 +210,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_uneven(
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { apart((input, total(input_lens)), (output, total(output_lens))) }?;
-        Ok(state.worker.all_to_all_uneven(team, input, input_lens, output, output_lens, token))
+        Ok(worker.all_to_all_uneven(team, input, input_lens, output, output_lens, token))
     })
 }
 
@@ -268,8 +224,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_uneven_blocking(
     output: *mut c_void,
     output_lens: *const usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         // SAFETY: the header's conventions.
         let (input_lens, output_lens) = unsafe {
             (blocks(team, input_lens, "input_lens")?, blocks(team, output_lens, "output_lens")?)
@@ -277,7 +232,7 @@ pub unsafe extern "C" fn selvedge_all_to_all_uneven_blocking(
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { borrowed((input, total(input_lens)), (output, total(output_lens))) }?;
-        Ok(state.worker.all_to_all_uneven_blocking(team, input, input_lens, output, output_lens)?)
+        Ok(worker.all_to_all_uneven_blocking(team, input, input_lens, output, output_lens))
     })
 }
 
@@ -295,12 +250,11 @@ pub unsafe extern "C" fn selvedge_reduce(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         let (reduction, scalar) = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { apart((input, len), (output, at(team, root, len))) }?;
-        Ok(state.worker.reduce(team, root, reduction, scalar, input, output, token))
+        Ok(worker.reduce(team, root, reduction, scalar, input, output, token))
     })
 }
 
@@ -315,12 +269,11 @@ pub unsafe extern "C" fn selvedge_reduce_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         let how = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { borrowed((input, len), (output, at(team, root, len))) }?;
-        Ok(state.worker.reduce_bytes_blocking(team, root, how, input, output)?)
+        Ok(worker.reduce_bytes_blocking(team, root, how, input, output))
     })
 }
 
@@ -337,12 +290,11 @@ pub unsafe extern "C" fn selvedge_all_reduce_into(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         let (reduction, scalar) = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { apart((input, len), (output, len)) }?;
-        Ok(state.worker.all_reduce_into(team, reduction, scalar, input, output, token))
+        Ok(worker.all_reduce_into(team, reduction, scalar, input, output, token))
     })
 }
 
@@ -356,12 +308,11 @@ pub unsafe extern "C" fn selvedge_all_reduce_into_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         let how = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) = unsafe { borrowed((input, len), (output, len)) }?;
-        Ok(state.worker.all_reduce_bytes_blocking(team, how, Some(input), output)?)
+        Ok(worker.all_reduce_bytes_blocking(team, how, Some(input), output))
     })
 }
 
@@ -378,13 +329,12 @@ pub unsafe extern "C" fn selvedge_reduce_scatter(
     token: u64,
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         let (reduction, scalar) = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { apart((input, len.saturating_mul(team.size())), (output, len)) }?;
-        Ok(state.worker.reduce_scatter(team, reduction, scalar, input, output, token))
+        Ok(worker.reduce_scatter(team, reduction, scalar, input, output, token))
     })
 }
 
@@ -398,12 +348,11 @@ pub unsafe extern "C" fn selvedge_reduce_scatter_blocking(
     output: *mut c_void,
     len: usize,
 ) -> c_int {
-    with(worker, |state| {
-        let team = team_of(team)?;
+    run_collective(worker, team, |worker, team| {
         let how = reduction(operation)?;
         // SAFETY: the header's conventions.
         let (input, output) =
             unsafe { borrowed((input, len.saturating_mul(team.size())), (output, len)) }?;
-        Ok(state.worker.reduce_scatter_bytes_blocking(team, how, input, output)?)
+        Ok(worker.reduce_scatter_bytes_blocking(team, how, input, output))
     })
 }

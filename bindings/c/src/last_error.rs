@@ -40,6 +40,14 @@ pub(crate) fn text() -> *const c_char {
     LAST.with_borrow_mut(|last| last.text())
 }
 
+/// Runs `body`, and then puts back the error that was the last before it.
+#[cold]
+pub(crate) fn preserve(body: impl FnOnce()) {
+    let kept = LAST.with_borrow_mut(|last| replace(&mut **last, Last::Fixed(c"")));
+    body();
+    kept.record();
+}
+
 impl Last {
     fn text(&mut self) -> *const c_char {
         match self {

@@ -11,6 +11,7 @@ mod growable;
 mod last_error;
 mod lists;
 mod loans;
+mod operands;
 // The library's own, which is no part of its public interface.
 #[path = "../../../transports/src/stack.rs"]
 mod stack;

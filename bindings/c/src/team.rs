@@ -3,17 +3,18 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use selvedge::Team;
+use selvedge::{Error, Request, Team, Worker};
 
 use crate::arguments::{array, hand_over, required, store};
 use crate::boundary::{answer, free};
 use crate::error::{Failed, Result};
 use crate::job::selvedge_job_t;
+use crate::last_error;
 use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::region::{
     Owner, region_options, selvedge_region_options_t, selvedge_region_t, selvedge_remote_key_t,
 };
-use crate::worker::{selvedge_worker_t, start, state_of, with};
+use crate::worker::{State, selvedge_worker_t, start, state_of, with};
 
 /// Ranks that run collectives together: a whole job, or some of it.
 ///
@@ -26,6 +27,39 @@ pub struct selvedge_team_t(Team);
 #[inline(always)]
 pub(crate) fn team_of(team: Option<&selvedge_team_t>) -> Result<&Team> {
     Ok(&required(team, "team")?.0)
+}
+
+/// Runs the body of a call that starts a collective. It fails only over an argument, and a refusal
+/// then takes the collective's place. Without one, the other ranks would pair their calls with this
+/// rank's next.
+#[inline(always)]
+pub(crate) fn start_collective(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    request: Option<&mut selvedge_request_t>,
+    body: impl FnOnce(&mut Worker, &Team) -> Result<Request>,
+) -> c_int {
+    start(worker, request, |State { worker, .. }| {
+        let team = team_of(team)?;
+        body(worker, team).inspect_err(|_| _ = worker.refuse_collective(team))
+    })
+}
+
+/// The same for one that blocks. The outer error is an argument's, and the inner the collective's.
+#[inline(always)]
+pub(crate) fn run_collective(
+    worker: Option<&selvedge_worker_t>,
+    team: Option<&selvedge_team_t>,
+    body: impl FnOnce(&mut Worker, &Team) -> Result<std::result::Result<(), Error>>,
+) -> c_int {
+    with(worker, |State { worker, .. }| {
+        let team = team_of(team)?;
+        // Handlers may run during the refusal, and calls of theirs may fail.
+        let ended = body(worker, team).inspect_err(|_| {
+            last_error::preserve(|| _ = worker.refuse_collective_blocking(team));
+        })?;
+        Ok(ended?)
+    })
 }
 
 #[cold]
@@ -138,12 +172,11 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric(
     request: Option<&mut selvedge_request_t>,
 ) -> c_int {
     store(region.as_deref_mut(), null_mut());
-    start(worker, request, |state| {
-        let team = team_of(team)?;
+    start_collective(worker, team, request, |worker, team| {
         // SAFETY: the header's conventions.
         let options = unsafe { region_options(rights, options) }?;
         let region = required(region, "region")?;
-        let (made, started) = state.worker.allocate_symmetric(team, len, options, token);
+        let (made, started) = worker.allocate_symmetric(team, len, options, token);
         if let Some(made) = made {
             *region = Box::into_raw(Box::new(selvedge_region_t(Owner::Team(made))));
         }
@@ -159,18 +192,15 @@ pub unsafe extern "C" fn selvedge_allocate_symmetric_blocking(
     len: usize,
     rights: u32,
     options: *const selvedge_region_options_t,
-    region: Option<&mut *mut selvedge_region_t>,
+    mut region: Option<&mut *mut selvedge_region_t>,
 ) -> c_int {
-    answer(|| {
-        hand_over(region, "region", || {
-            state_of(worker)?.enter(|state| {
-                let team = team_of(team)?;
-                // SAFETY: the header's conventions.
-                let options = unsafe { region_options(rights, options) }?;
-                let made = state.worker.allocate_symmetric_blocking(team, len, options)?;
-                Ok(selvedge_region_t(Owner::Team(made)))
-            })
-        })
+    store(region.as_deref_mut(), null_mut());
+    run_collective(worker, team, |worker, team| {
+        // SAFETY: the header's conventions.
+        let options = unsafe { region_options(rights, options) }?;
+        let region = required(region, "region")?;
+        let made = worker.allocate_symmetric_blocking(team, len, options);
+        Ok(made.map(|made| *region = Box::into_raw(Box::new(selvedge_region_t(Owner::Team(made))))))
     })
 }
 

@@ -114,6 +114,7 @@ impl Run {
             self.give_up(network);
         } else if let Some(request) = self.calls[at].request.take() {
             // Its place stays, and breaks the team once those before it have ended.
+            self.calls[at].refusal = None;
             let buffer = mem::take(&mut self.calls[at].buffer);
             network.protocol.finish_delegated(request, Err(error), buffer);
         }

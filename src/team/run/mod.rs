@@ -202,7 +202,7 @@ impl Run {
             match self.calls.front() {
                 _ if self.has_begun => {}
                 None => return,
-                Some(Call { request: None, .. }) => return self.give_up(network),
+                Some(Call { request: None, refusal: None, .. }) => return self.give_up(network),
                 Some(_) => self.begin(),
             }
             if !self.proceed(&mut network.protocol, polls) && self.health.is_good() {

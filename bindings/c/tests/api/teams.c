@@ -220,6 +220,50 @@ RANKS(a_bad_collective_leaves_the_team_usable)
     GIVES(0, selvedge_team_broken_by(r->team, NULL));
 }
 
+/* Rank 1 makes the call, and the barrier that rank 0 has in its place fails. */
+#define REFUSED(call)                                                 \
+    do {                                                              \
+        if (r->number)                                                \
+            call;                                                     \
+        else                                                          \
+            INVALID("rank 1 gave", selvedge_barrier_blocking(w, team)); \
+    } while (0)
+/* The same for each form of a collective, whose error has `words` in it. */
+#define BOTH_REFUSED(words, name, ...)                                            \
+    do {                                                                          \
+        REFUSED(INVALID(words, selvedge_##name(w, team, __VA_ARGS__, 6, NULL)));  \
+        REFUSED(INVALID(words, selvedge_##name##_blocking(w, team, __VA_ARGS__))); \
+    } while (0)
+
+RANKS(one_ranks_bad_argument_fails_the_collective_on_the_other)
+{
+    selvedge_worker_t *w = r->worker;
+    selvedge_team_t *team = r->team;
+    selvedge_region_t *region;
+    selvedge_status_t status;
+    const size_t lens[] = {1, 1};
+    char in[16] = "", out[16];
+
+    BOTH_REFUSED("`data`", broadcast, 0, NULL, 1);
+    BOTH_REFUSED("`data`", all_gather, NULL, 2);
+    BOTH_REFUSED("overlap", all_to_all, in, in + 1, 2);
+    BOTH_REFUSED("operation", all_reduce, SELVEDGE_OP_SUM, in, 8);
+    BOTH_REFUSED("`output`", gather, 1, in, NULL, 1);
+    BOTH_REFUSED("`input`", scatter, 1, NULL, out, 1);
+    BOTH_REFUSED("overlap", all_gather_into, in, in, 1);
+    BOTH_REFUSED("`lens`", all_gather_uneven, in, out, NULL);
+    BOTH_REFUSED("`output_lens`", all_to_all_uneven, in, lens, out, NULL);
+    BOTH_REFUSED("operation", reduce, 0, SELVEDGE_OP_SUM, in, out, 8);
+    BOTH_REFUSED("overlap", all_reduce_into, ADD_U64, in, in, 8);
+    BOTH_REFUSED("`output`", reduce_scatter, ADD_U64, in, NULL, 8);
+    BOTH_REFUSED("`region`", allocate_symmetric, 8, 1, NULL, NULL);
+    BOTH_REFUSED("rights", allocate_symmetric, 8, 1u << 20, NULL, &region);
+    REFUSED(OK(selvedge_refuse_collective(w, team)));
+    REFUSED(OK(selvedge_refuse_collective_blocking(w, team)));
+    OK(selvedge_barrier_blocking(w, team));
+    GIVES(0, selvedge_next_completions(w, 1, OUT(status)));
+}
+
 TEST(a_rank_that_leaves_breaks_its_team)
 {
     selvedge_job_t *job = job_of(p, 0);
