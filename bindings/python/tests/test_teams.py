@@ -94,6 +94,22 @@ def test_one_ranks_bad_argument_fails_all_and_spares_the_team(on_each_rank, odd)
     on_each_rank(body)
 
 
+def test_a_negative_number_or_a_refusal_fails_the_other_ranks(on_each_rank):
+    def body(team):
+        if team.rank == 1:
+            with pytest.raises(selvedge.InvalidInput, match="`root` is -1"):
+                team.broadcast(bytearray(1), -1)
+            with pytest.raises(selvedge.InvalidInput, match="`size` is -1"):
+                team.allocate(-1)
+            team.refuse_collective()
+        for _ in range(0 if team.rank == 1 else 3):
+            with pytest.raises(selvedge.InvalidInput, match="rank 1 gave"):
+                team.barrier()
+        team.barrier()
+
+    on_each_rank(body)
+
+
 def test_a_timeout_breaks_the_team_and_a_subset_goes_on(on_each_rank):
     def body(team):
         if team.rank == 0:

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use operands::{Operands, block_lens};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use selvedge::{Buffer, Reduction, Scalar};
 
 use crate::error::invalid;
 use crate::host::Host;
@@ -45,16 +44,18 @@ impl Team {
         start: impl FnOnce(&Arc<Host>, &selvedge::Team) -> PyResult<Transfer>,
     ) -> PyResult<Transfer> {
         let host = &self.job.host;
-        // Floats have no xor, so this fails on every rank, with this one's name.
-        let (xor, floats) = (Reduction::Xor, Scalar::F32);
-        let refuse = || drop(host.handle.all_reduce(&self.team, xor, floats, Buffer::default()));
         let started = deadline(timeout).and_then(|when| Ok(start(host, &self.team)?.until(when)));
-        started.inspect_err(|_| refuse())
+        started.inspect_err(|_| self.refuse_collective())
     }
 
     fn at_root<T>(&self, root: usize, argument: Option<T>) -> Option<T> {
         argument.filter(|_| root == self.team.rank())
     }
+}
+
+/// PyO3 would reject a negative `usize` before [`Team::start`] could tell the other ranks.
+fn not_negative(number: isize, name: &str) -> PyResult<usize> {
+    usize::try_from(number).map_err(|_| invalid(format!("`{name}` is {number}; give 0 or more")))
 }
 
 #[pymethods]
@@ -88,6 +89,12 @@ impl Team {
         Ok(Self::new(&self.job, host.answer(py, host.handle.subset(&self.team, &ranks))?))
     }
 
+    /// Takes the place of a collective that this rank cannot start. The other ranks' calls raise
+    /// `InvalidInput`, as for any bad argument, and are not paired with this rank's next.
+    fn refuse_collective(&self) {
+        drop(self.job.host.handle.refuse_collective(&self.team));
+    }
+
     fn __repr__(&self) -> String {
         format!("<selvedge.Team: rank {} of {}>", self.rank(), self.size())
     }
@@ -109,13 +116,14 @@ twins!(
             &self,
             py: Python<'_>,
             buffer: &Bound<'_, PyAny>,
-            root: usize,
+            root: isize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
             self.start(timeout, |host, team| {
+                let root = not_negative(root, "root")?;
                 let purpose = if root == team.rank() { Use::Read } else { Use::Write };
                 let loans = Loans::of(View::of(buffer, purpose)?);
-Ok(Transfer::new(host, loans, |handle, buffer| handle.broadcast(team, root, buffer)))
+                Ok(Transfer::new(host, loans, |handle, buffer| handle.broadcast(team, root, buffer)))
             })
         }
 
@@ -127,12 +135,13 @@ Ok(Transfer::new(host, loans, |handle, buffer| handle.broadcast(team, root, buff
             py: Python<'_>,
             data: &Bound<'_, PyAny>,
             out: Option<&Bound<'_, PyAny>>,
-            root: usize,
+            root: isize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
             self.start(timeout, |host, team| {
+                let root = not_negative(root, "root")?;
                 let operands = Operands::new(Some(data), self.at_root(root, out))?;
-Ok(operands.start(host, |handle, input, output| handle.gather(team, root, input, output)))
+                Ok(operands.start(host, |handle, input, output| handle.gather(team, root, input, output)))
             })
         }
 
@@ -144,12 +153,13 @@ Ok(operands.start(host, |handle, input, output| handle.gather(team, root, input,
             py: Python<'_>,
             data: Option<&Bound<'_, PyAny>>,
             out: &Bound<'_, PyAny>,
-            root: usize,
+            root: isize,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
             self.start(timeout, |host, team| {
+                let root = not_negative(root, "root")?;
                 let operands = Operands::new(self.at_root(root, data), Some(out))?;
-Ok(operands.start(host, |handle, input, output| handle.scatter(team, root, input, output)))
+                Ok(operands.start(host, |handle, input, output| handle.scatter(team, root, input, output)))
             })
         }
 
@@ -169,7 +179,7 @@ Ok(operands.start(host, |handle, input, output| handle.scatter(team, root, input
                 let operands = Operands::new(Some(data), Some(out))?;
                 let lens = counts.map(|_| block_lens(operands.output.as_ref(), counts, "counts", team.size()));
                 let lens = lens.transpose()?;
-Ok(operands.start(host, |handle, input, output| match lens {
+                Ok(operands.start(host, |handle, input, output| match lens {
                     Some(lens) => handle.all_gather_uneven(team, input, output, &lens),
                     None => handle.all_gather_into(team, input, output),
                 }))
@@ -230,11 +240,12 @@ Ok(operands.start(host, |handle, input, output| match lens {
             py: Python<'_>,
             data: &Bound<'_, PyAny>,
             out: Option<&Bound<'_, PyAny>>,
-            root: usize,
+            root: isize,
             op: &str,
             timeout: Option<f64>,
         ) -> PyResult<impl Work> {
             self.start(timeout, |host, team| {
+                let root = not_negative(root, "root")?;
                 let operands = Operands::new(Some(data), self.at_root(root, out.or(Some(data))))?;
                 let (reduction, scalar) = operands.reduction(op)?;
                 Ok(operands.start(host, |handle, input, output| handle.reduce(team, root, reduction, scalar, input, output)))
@@ -262,9 +273,10 @@ Ok(operands.start(host, |handle, input, output| match lens {
         /// Allocates a region of `size` bytes on every rank.
         #[twin(allocate_async)]
         #[pyo3(signature = (size, rights="rwa", *, timeout=None))]
-        fn allocate(&self, py: Python<'_>, size: usize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
+        fn allocate(&self, py: Python<'_>, size: isize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
             let (mut part, team) = (None, self.clone());
             let transfer = self.start(timeout, |host, team| {
+                let size = not_negative(size, "size")?;
                 let (own, collective) = host.handle.allocate_symmetric(team, size, parse_rights(rights)?);
                 part = Some(own);
                 Ok(Transfer::bare(host, collective, None))

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from .ranks import dist, on_ranks, same, torch
+from .ranks import dist, meet, on_ranks, same, torch
 
 Op = dist.ReduceOp
 SIZE = 3
@@ -237,3 +237,38 @@ def test_a_bad_argument_is_explained_and_the_group_goes_on(rank):
             mistake()
     dist.all_reduce(ones)
     same(ones, torch.full((3,), 2.0))
+
+
+@on_ranks(2)
+def test_one_ranks_bad_argument_fails_the_others_call(rank):
+    def ones(good=2, bad=2):
+        return torch.ones(bad if rank == 1 else good)
+
+    def gather_two(async_op):
+        outputs = [ones(4, 4).to(torch.int32 if rank == 1 else torch.float32), ones(4, 4)]
+        opts = torch._C._distributed_c10d.AllgatherOptions()
+        opts.asyncOp = async_op
+        return dist.get_backend_impl().all_gather_single_coalesced(outputs, [ones(), ones()], opts)
+
+    op = dist._make_nccl_premul_sum(2.0) if rank == 1 else Op.SUM
+    mistakes = {
+        "PREMUL_SUM": lambda **how: dist.all_reduce(ones(), op, **how),
+        "one for each": lambda **how: dist.all_gather([ones()] * (2 - rank), ones(), **how),
+        "cannot split": lambda **how: dist.all_to_all_single(ones(), ones(bad=3), **how),
+        "one type": gather_two,
+    }
+    for text, mistake in mistakes.items():
+        for async_op in False, True:
+            kind, cause = (ValueError, text) if rank else (dist.DistBackendError, "rank 1 gave")
+            with pytest.raises(kind, match=cause):
+                mistake(async_op=async_op).wait()
+            dist.all_reduce(total := ones())
+            same(total, 2 * ones())
+
+
+@on_ranks(2)
+def test_a_roots_bad_list_fails_the_other_rank(rank):
+    kind, cause = (dist.DistBackendError, "rank 0 gave") if rank else (ValueError, "must each have")
+    with pytest.raises(kind, match=cause):
+        dist.scatter(torch.ones(2), None if rank else [torch.ones(3)] * 2, 0)
+    meet("failed", rank, (0, 1))

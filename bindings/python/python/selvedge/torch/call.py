@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from torch import Tensor
 
@@ -23,7 +23,18 @@ class Options(Protocol):
 
 
 class Call:
-    __slots__ = ("_blocks", "_group", "_name", "_operations", "_span", "_steps", "_timeout")
+    """Check its arguments and run it inside its `with`, which tells the other ranks of an error."""
+
+    __slots__ = (
+        "_blocks",
+        "_group",
+        "_name",
+        "_operations",
+        "_span",
+        "_steps",
+        "_timeout",
+        "_unstarted",
+    )
 
     def __init__(self, group: Group, name: str, inputs: Sequence[Tensor], opts: Options) -> None:
         group.check_open()
@@ -36,6 +47,20 @@ class Call:
         self._blocks = not opts.asyncOp and self._span is None
         self._operations: list[Operation[None]] = []
         self._steps: list[Step] = []
+        self._unstarted = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if kind is not None:
+            # Other ranks that block stop at their first failure. Otherwise they start every part.
+            for _ in range(min(self._unstarted, 1) if self._blocks else self._unstarted):
+                self._group.team.refuse_collective()
+
+    def expect(self, parts: int) -> None:
+        """Says that it is made of this many of the team's collectives, and not of one."""
+        self._unstarted = parts
 
     def output(self, *parts: Tensor, is_read: bool = False) -> Memory:
         """Their memory end to end, for the team to write. One plain tensor is written in place."""
@@ -54,16 +79,21 @@ class Call:
             self.run_now(collective, *arguments, **keywords)
             return
         start = getattr(self._group.team, f"{collective}_async")
+        # If the team's method raises, it has refused this part itself.
+        self._unstarted -= 1
         try:
             self._operations.append(start(*arguments, timeout=self._timeout, **keywords))
         except errors.Error as error:
             raise self._group.failure(self._name, error) from error
 
     def run_now(self, collective: str, *arguments: Any, **keywords: Any) -> None:
+        # If this part fails, no rank starts another.
+        later, self._unstarted = self._unstarted - 1, 0
         try:
             getattr(self._group.team, collective)(*arguments, timeout=self._timeout, **keywords)
         except errors.Error as error:
             raise self._group.failure(self._name, error) from error
+        self._unstarted = later
 
     def end(self, results: list[Tensor]) -> Work | None:
         """Gives `None` for a call that has blocked, which PyTorch takes as done."""

@@ -17,28 +17,28 @@ class Collectives:
     _group: Group
 
     def barrier(self, opts: c10d.BarrierOptions) -> Work | None:
-        call = Call(self._group, "barrier", (), opts)
-        call.run("barrier")
-        # Earlier collectives have ended by then, but their results may not be in place yet.
-        for earlier in self._group.unfinished():
-            if earlier.is_collective:
-                call.then(earlier.finish)
+        with Call(self._group, "barrier", (), opts) as call:
+            call.run("barrier")
+            # Earlier collectives have ended by then, but their results may not be in place yet.
+            for earlier in self._group.unfinished():
+                if earlier.is_collective:
+                    call.then(earlier.finish)
         return call.end([])
 
     def broadcast(self, tensors: list[Tensor], opts: c10d.BroadcastOptions) -> Work | None:
-        call = Call(self._group, "broadcast", tensors, opts)
-        tensor, root = only(tensors), opts.rootRank
-        call.run("broadcast", source(tensor) if self._is(root) else call.output(tensor), root)
+        with Call(self._group, "broadcast", tensors, opts) as call:
+            tensor, root = only(tensors), opts.rootRank
+            call.run("broadcast", source(tensor) if self._is(root) else call.output(tensor), root)
         return call.end(tensors)
 
     def allreduce(self, tensors: list[Tensor], opts: c10d.AllreduceOptions) -> Work | None:
-        call = Call(self._group, "all_reduce", tensors, opts)
-        tensor = only(tensors)
-        op = reductions.name(opts.reduceOp, tensor)
-        if tensor.is_sparse:
-            sparse.all_reduce(call, tensor, op, self._group.size)
-        else:
-            call.run("all_reduce", call.output(tensor, is_read=True), op=op)
+        with Call(self._group, "all_reduce", tensors, opts) as call:
+            tensor = only(tensors)
+            op = reductions.name(opts.reduceOp, tensor)
+            if tensor.is_sparse:
+                sparse.all_reduce(call, tensor, op, self._group.size)
+            else:
+                call.run("all_reduce", call.output(tensor, is_read=True), op=op)
         return call.end(tensors)
 
     allreduce_sparse = allreduce
@@ -46,40 +46,42 @@ class Collectives:
     def allreduce_coalesced(
         self, tensors: list[Tensor], opts: c10d.AllreduceCoalescedOptions
     ) -> Work | None:
-        call = Call(self._group, "all_reduce", tensors, opts)
-        by_type: dict[torch.dtype, list[Tensor]] = {}
-        for tensor in tensors:
-            by_type.setdefault(tensor.dtype, []).append(tensor)
-        for parts in by_type.values():
-            op = reductions.name(opts.reduceOp, parts[0])
-            call.run("all_reduce", call.output(*parts, is_read=True), op=op)
+        with Call(self._group, "all_reduce", tensors, opts) as call:
+            by_type: dict[torch.dtype, list[Tensor]] = {}
+            for tensor in tensors:
+                by_type.setdefault(tensor.dtype, []).append(tensor)
+            call.expect(len(by_type))
+            for parts in by_type.values():
+                op = reductions.name(opts.reduceOp, parts[0])
+                call.run("all_reduce", call.output(*parts, is_read=True), op=op)
         return call.end(tensors)
 
     def reduce(self, tensors: list[Tensor], opts: c10d.ReduceOptions) -> Work | None:
-        call = Call(self._group, "reduce", tensors, opts)
-        tensor, root = only(tensors), opts.rootRank
-        data = call.output(tensor, is_read=True) if self._is(root) else source(tensor)
-        call.run("reduce", data, None, root, op=reductions.name(opts.reduceOp, tensor))
+        with Call(self._group, "reduce", tensors, opts) as call:
+            tensor, root = only(tensors), opts.rootRank
+            data = call.output(tensor, is_read=True) if self._is(root) else source(tensor)
+            call.run("reduce", data, None, root, op=reductions.name(opts.reduceOp, tensor))
         return call.end(tensors)
 
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: c10d.AllgatherOptions
     ) -> Work | None:
-        call = Call(self._group, "all_gather", inputs, opts)
-        self._gather_to_all(call, only(outputs), only(inputs))
+        with Call(self._group, "all_gather", inputs, opts) as call:
+            self._gather_to_all(call, only(outputs), only(inputs))
         return call.end(outputs[0])
 
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: c10d.AllgatherOptions
     ) -> Work | None:
-        call = Call(self._group, "all_gather", inputs, opts)
-        if len(outputs) != self._group.size or any(len(it) != len(inputs) for it in outputs):
-            raise ValueError(
-                "selvedge: all_gather_coalesced needs a list of outputs for each rank, "
-                "each as long as the list of inputs"
-            )
-        for index, tensor in enumerate(inputs):
-            self._gather_to_all(call, [of_rank[index] for of_rank in outputs], tensor)
+        with Call(self._group, "all_gather", inputs, opts) as call:
+            call.expect(len(inputs))
+            if len(outputs) != self._group.size or any(len(it) != len(inputs) for it in outputs):
+                raise ValueError(
+                    "selvedge: all_gather_coalesced needs a list of outputs for each rank, "
+                    "each as long as the list of inputs"
+                )
+            for index, tensor in enumerate(inputs):
+                self._gather_to_all(call, [of_rank[index] for of_rank in outputs], tensor)
         return call.end([part for of_rank in outputs for part in of_rank])
 
     def all_gather_single(
@@ -90,48 +92,50 @@ class Collectives:
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: c10d.AllgatherOptions
     ) -> Work | None:
-        call = Call(self._group, "all_gather", inputs, opts)
-        for output, input in zip(outputs, inputs, strict=True):
-            check_alike((output, input))
-            call.run("all_gather", source(input), call.output(output))
+        with Call(self._group, "all_gather", inputs, opts) as call:
+            call.expect(len(inputs))
+            for output, input in zip(outputs, inputs, strict=True):
+                check_alike((output, input))
+                call.run("all_gather", source(input), call.output(output))
         return call.end(outputs)
 
     def gather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: c10d.GatherOptions
     ) -> Work | None:
-        call = Call(self._group, "gather", inputs, opts)
-        tensor, root = only(inputs), opts.rootRank
-        parts = self._blocks_like(tensor, only(outputs)) if self._is(root) else []
-        call.run("gather", source(tensor), call.output(*parts) if parts else None, root)
+        with Call(self._group, "gather", inputs, opts) as call:
+            tensor, root = only(inputs), opts.rootRank
+            parts = self._blocks_like(tensor, only(outputs)) if self._is(root) else []
+            call.run("gather", source(tensor), call.output(*parts) if parts else None, root)
         return call.end(parts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: c10d.GatherOptions) -> Work | None:
-        call = Call(self._group, "gather", [input], opts)
-        root = opts.rootRank
-        call.run("gather", source(input), call.output(output) if self._is(root) else None, root)
+        with Call(self._group, "gather", [input], opts) as call:
+            root = opts.rootRank
+            call.run("gather", source(input), call.output(output) if self._is(root) else None, root)
         return call.end([output])
 
     def scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: c10d.ScatterOptions
     ) -> Work | None:
-        tensor, root = only(outputs), opts.rootRank
-        parts = self._blocks_like(tensor, only(inputs)) if self._is(root) else []
-        call = Call(self._group, "scatter", parts, opts)
-        call.run("scatter", source(*parts) if parts else None, call.output(tensor), root)
+        with Call(self._group, "scatter", inputs[0] if inputs else (), opts) as call:
+            tensor, root = only(outputs), opts.rootRank
+            parts = self._blocks_like(tensor, only(inputs)) if self._is(root) else []
+            call.run("scatter", source(*parts) if parts else None, call.output(tensor), root)
         return call.end(outputs)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: c10d.ReduceScatterOptions
     ) -> Work | None:
-        tensor, parts = only(outputs), only(inputs)
-        call = Call(self._group, "reduce_scatter", parts, opts)
-        op = reductions.name(opts.reduceOp, tensor)
-        if len(set(self._counts(parts))) == 1:
-            call.run("reduce_scatter", source(*parts), call.output(tensor), op=op)
-        else:
-            for root, part in enumerate(parts):
-                out = call.output(tensor) if self._is(root) else None
-                call.run("reduce", source(part), out, root, op=op)
+        with Call(self._group, "reduce_scatter", inputs[0] if inputs else (), opts) as call:
+            tensor, parts = only(outputs), only(inputs)
+            op = reductions.name(opts.reduceOp, tensor)
+            if len(set(self._counts(parts))) == 1:
+                call.run("reduce_scatter", source(*parts), call.output(tensor), op=op)
+            else:
+                call.expect(len(parts))
+                for root, part in enumerate(parts):
+                    out = call.output(tensor) if self._is(root) else None
+                    call.run("reduce", source(part), out, root, op=op)
         return call.end(outputs)
 
     def reduce_scatter_single(
@@ -142,19 +146,20 @@ class Collectives:
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: c10d.ReduceScatterOptions
     ) -> Work | None:
-        call = Call(self._group, "reduce_scatter", inputs, opts)
-        for output, input in zip(outputs, inputs, strict=True):
-            op = reductions.name(opts.reduceOp, input)
-            call.run("reduce_scatter", source(input), call.output(output), op=op)
+        with Call(self._group, "reduce_scatter", inputs, opts) as call:
+            call.expect(len(inputs))
+            for output, input in zip(outputs, inputs, strict=True):
+                op = reductions.name(opts.reduceOp, input)
+                call.run("reduce_scatter", source(input), call.output(output), op=op)
         return call.end(outputs)
 
     def alltoall(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: c10d.AllToAllOptions
     ) -> Work | None:
-        call = Call(self._group, "all_to_all", inputs, opts)
-        counts, out_counts = self._counts(inputs), self._counts(outputs)
-        data, out = source(*inputs), call.output(*outputs)
-        call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
+        with Call(self._group, "all_to_all", inputs, opts) as call:
+            counts, out_counts = self._counts(inputs), self._counts(outputs)
+            data, out = source(*inputs), call.output(*outputs)
+            call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
         return call.end(outputs)
 
     def all_to_all_single(
@@ -165,10 +170,10 @@ class Collectives:
         input_rows: list[int],
         opts: c10d.AllToAllOptions,
     ) -> Work | None:
-        call = Call(self._group, "all_to_all", [input], opts)
-        counts, out_counts = self._split(input, input_rows), self._split(output, output_rows)
-        data, out = source(input), call.output(output)
-        call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
+        with Call(self._group, "all_to_all", [input], opts) as call:
+            counts, out_counts = self._split(input, input_rows), self._split(output, output_rows)
+            data, out = source(input), call.output(output)
+            call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
         return call.end([output])
 
     def _gather_to_all(self, call: Call, parts: list[Tensor], tensor: Tensor) -> None:
