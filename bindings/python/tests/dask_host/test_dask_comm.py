@@ -131,6 +131,17 @@ async def test_a_short_reply_survives_an_abort(transport):
 
 
 @in_loop
+async def test_a_cancelled_close_leaves_no_gap_in_the_short_messages(transport):
+    async with pair() as (near, far):
+        # More than a worker keeps for one peer.
+        for number in range(2000):
+            await near.write([number, bytes(12_000)])
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(near.close(), 0.05)
+        assert [number async for number, _ in messages_of(far)] == list(range(2000))
+
+
+@in_loop
 async def test_an_abort_never_passes_one_message_off_as_another(transport):
     async with pair() as (near, far):
         for number in range(5):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -22,8 +21,9 @@ class Outbox:
         self._background = background
         #: Short messages. The next `send` collects those that have gone.
         self._short: deque[Operation[None]] = deque()
-        #: Long ones. The background collects them, so that an idle comm keeps no array alive.
-        self._long: dict[Future[None], list[Operation[None]]] = {}
+        #: What the background is collecting, each with the sends that an abort withdraws. A long
+        #: message goes there at once, so that an idle comm keeps no array alive.
+        self._collecting: dict[Future[None], list[Operation[None]]] = {}
         self._failure: errors.Error | None = None
 
     def send(self, frames: Sequence[_wire.Frame]) -> int:
@@ -39,34 +39,37 @@ class Outbox:
             return len(head)
         sends = [first]
         sends += (self._peer.send_async(body, self._tag, immediate=_wire.BODY) for body in bodies)
-        gone: Future[None] = Future()
-        gone.set_running_or_notify_cancel()
-        self._long[gone] = sends
-        self._background.start(partial(self._collect, gone))
+        self._hand_over(sends, withdrawable=sends[1:])
         return len(head) + sum(map(len, bodies))
 
-    async def _collect(self, gone: Future[None]) -> None:
+    def _hand_over(self, sends: list[Operation[None]], withdrawable: list[Operation[None]]) -> None:
+        gone: Future[None] = Future()
+        gone.set_running_or_notify_cancel()
+        self._collecting[gone] = withdrawable
+        self._background.start(partial(self._collect, sends, gone))
+
+    async def _collect(self, sends: list[Operation[None]], gone: Future[None]) -> None:
         try:
-            for send in self._long[gone]:
+            for send in sends:
                 try:
                     await send
                 except errors.Error as error:
                     self._failure = error.with_traceback(None)
         finally:
-            del self._long[gone]
+            del self._collecting[gone]
             gone.set_result(None)
 
     async def flush(self) -> None:
-        """Waits until every message has gone, or never will."""
-        while self._short:
-            with contextlib.suppress(errors.Error):
-                await self._short[0]
-            self._short.popleft()
-        for gone in list(self._long):
+        """Waits until every message has gone, or never will. Cancelling it cancels no send."""
+        # A task that is cancelled cancels the operation that it awaits, so this awaits none.
+        if short := [send for send in self._short if not send.done()]:
+            self._hand_over(short, withdrawable=[])
+        self._short.clear()
+        for gone in list(self._collecting):
             await asyncio.wrap_future(gone)
 
     def withdraw_bodies(self) -> None:
         """Heads still go, so the reader finds a head or the end where a body is missing."""
-        for sends in list(self._long.values()):
-            for body in sends[1:]:
+        for bodies in list(self._collecting.values()):
+            for body in bodies:
                 body.cancel()
