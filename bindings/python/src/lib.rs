@@ -5,6 +5,7 @@ mod host;
 mod job;
 mod memory;
 mod message;
+mod payload;
 mod peer;
 mod region;
 mod remote;

@@ -12,14 +12,15 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyStopAsyncIteration, PyStopIteration};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
-use selvedge::{ActiveMessage, Buffer, Caller, Claim, ErrorKind, Handle, Responder, Selector};
+use selvedge::{ActiveMessage, Buffer, Caller, ErrorKind, Handle, Responder};
 
 use crate::Object;
 use crate::error::{self, invalid};
 use crate::host::{Host, lock};
 use crate::memory::{LONG_COPY, Loans, Use, View, new_bytes, room_for, to_bytes};
+use crate::payload::{Payload, Reading};
 use crate::peer::Peer;
-use crate::wait::{Awaited, Operation, Transfer, WhenDropped, Work, block, deadline, twins};
+use crate::wait::{Awaited, Operation, Work, block, deadline, twins};
 
 /// What the calls that wait for one service may take. Further ones are declined.
 const MOST_QUEUED: usize = 256 << 20;
@@ -33,8 +34,8 @@ pub type Served = Arc<Mutex<HashSet<u16>>>;
 struct Owed {
     handle: Handle,
     caller: Option<Caller>,
-    /// A long one waits at its sender.
-    payload: Option<Claim>,
+    /// `None` during a read, and after one that has succeeded.
+    payload: Option<Payload>,
 }
 
 impl Owed {
@@ -48,10 +49,7 @@ impl Owed {
 impl Drop for Owed {
     fn drop(&mut self) {
         self.caller.into_iter().for_each(|caller| self.handle.decline(caller));
-        if let Some(claim) = self.payload {
-            // A receive with no room lets the sender go, and moves no bytes.
-            drop(self.handle.receive(Selector::claimed(claim), Buffer::default()));
-        }
+        self.payload.take().into_iter().for_each(|payload| payload.discard(&self.handle));
     }
 }
 
@@ -85,7 +83,7 @@ impl Intake {
             header: message.header().to_vec(),
             size: message.len(),
             weight,
-            owed: Owed { handle, caller, payload: Some(payload) },
+            owed: Owed { handle, caller, payload: Some(Payload::Claimed(payload)) },
         });
     }
 }
@@ -126,7 +124,8 @@ impl Service {
             let arrival = arrival.ok_or_else(error::inherited)?;
             let Arrival { peer, header, size, weight, owed } = arrival.ok_or_else(ended)?;
             queued.fetch_sub(weight, Relaxed);
-            let (header, owed) = (to_bytes(py, &header)?.unbind(), Mutex::new(Some(owed)));
+            let (header, owed) =
+                (to_bytes(py, &header)?.unbind(), Arc::new(Mutex::new(Some(owed))));
             Call { host, peer, header, size, owed }.into_py_any(py)
         })
     }
@@ -201,7 +200,7 @@ pub struct Call {
     /// The payload's length in bytes.
     #[pyo3(get)]
     size: usize,
-    owed: Mutex<Option<Owed>>,
+    owed: Arc<Mutex<Option<Owed>>>,
 }
 
 impl Call {
@@ -213,17 +212,21 @@ impl Call {
         result: Py<PyAny>,
     ) -> PyResult<impl Work + use<>> {
         let payload = lock(&self.owed).as_mut().and_then(|owed| owed.payload.take());
-        let claim = payload
+        let payload = payload
             .ok_or_else(|| invalid("the call's payload is gone; read it once, before replying"))?;
-        let receive = |handle: &Handle, room| handle.receive(Selector::claimed(claim), room);
-        let transfer = Transfer::new(&self.host, loans, receive).until(deadline);
-        Ok(transfer.when_dropped(WhenDropped::IsUndone).giving(|_, _, _, _| Ok(result)))
+        let (owed, handle) = (self.owed.clone(), self.host.handle.clone());
+        let put_back = move |payload: Payload| match lock(&owed).as_mut() {
+            Some(owed) => owed.payload = Some(payload),
+            None => payload.discard(&handle),
+        };
+        Ok(Reading::start(&self.host, payload, loans, deadline, result, put_back))
     }
 }
 
 twins!(
     impl Call {
-        /// Gives the payload. A long one moves only now.
+        /// Gives the payload. A long one moves only now. After a timeout or a cancellation, it can
+        /// be read again.
         #[twin(read_async)]
         #[pyo3(signature = (*, timeout=None))]
         fn read(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<impl Work> {

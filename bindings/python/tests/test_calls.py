@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import threading
 
@@ -58,6 +59,45 @@ def test_no_caller_waits_for_good(pair, size):
     for declined in (dropped, failed, queued):
         with pytest.raises(selvedge.Declined):
             declined.wait(30)
+
+
+@pytest.mark.parametrize("size", [8, 32 << 20])
+@pytest.mark.parametrize("end", ["timeout", "cancel", "close", "late close", "drop"])
+def test_a_read_that_gives_no_result_can_be_made_again(pair, size, end):
+    data = os.urandom(size)
+    with pair.b.serve(1) as service:
+        reply = pair.to_b.call_async(1, data)
+        call = service.accept()
+        buffer = bytearray(size + 1)
+        read = call.read_into_async(buffer, timeout=0 if end == "timeout" else None)
+        if end == "drop":
+            del read
+        else:
+            while end == "late close" and buffer[:size] != data:
+                pair.b.probe()
+            if end != "timeout":
+                # `close` is what a cancelled task does to the operation that it awaits.
+                read.cancel() if end == "cancel" else read.close()
+            with contextlib.suppress(selvedge.TimedOut, selvedge.Cancelled):
+                read.wait()
+                assert buffer[:size] == data and "close" not in end
+                return
+        parts = [bytearray(3), bytearray(size)]
+        assert call.read_into(parts) == size and b"".join(parts)[:size] == data
+        with pytest.raises(selvedge.InvalidInput, match="read it once"):
+            call.read()
+        call.reply(b"read")
+        assert reply.wait(30) == b"read"
+
+
+def test_a_read_that_fails_after_the_reply_lets_the_caller_go(pair):
+    with pair.b.serve(1) as service:
+        reply = pair.to_b.call_async(1, bytes(32 << 20))
+        call = service.accept()
+        read = call.read_async(timeout=0)
+        call.reply(b"early")
+        read.cancel()
+        assert reply.wait(30) == b"early"
 
 
 def test_an_id_is_served_once_and_a_call_answered_once(pair):

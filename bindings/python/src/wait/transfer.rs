@@ -94,6 +94,15 @@ impl Transfer {
 }
 
 impl<F> Transfer<F> {
+    /// Makes one that has ended raise `Cancelled`, and gives its buffer if it had succeeded.
+    /// That may borrow the loans, which last until `finish`.
+    pub fn disown(&mut self) -> Option<Buffer> {
+        match std::mem::replace(&mut self.end, End::Undone) {
+            End::Completed(Completion { result: Ok(_), buffer, .. }) => Some(buffer),
+            _ => None,
+        }
+    }
+
     #[inline]
     fn try_end(&mut self, attempt: impl FnOnce(&mut Operation) -> Option<Completion>) -> bool {
         if let Some(completion) = self.flight.try_land(attempt) {
