@@ -146,3 +146,20 @@ def test_aborting_ends_what_is_under_way(rank):
             with pytest.raises(RuntimeError, match="destroyed or aborted"):
                 wait()
     dist.barrier()
+
+
+@on_ranks(2)
+def test_aborting_from_another_thread_ends_a_blocking_call(rank):
+    calls = [
+        (0, lambda group: dist.all_reduce(torch.ones(1), group=group)),
+        (0, lambda group: dist.all_reduce(torch.ones(1).to_sparse(), group=group)),
+        (0, dist.monitored_barrier),
+        (1, dist.monitored_barrier),
+    ]
+    for caller, call in calls:
+        group = dist.new_group(timeout=timedelta(hours=1))
+        if rank == caller:
+            threading.Timer(0.1, group.abort).start()
+            with pytest.raises(RuntimeError, match="destroyed or aborted"):
+                call(group)
+        dist.barrier()

@@ -1,6 +1,6 @@
 """One collective call: hands tensors to the team, and puts the results where they belong."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, Protocol, Self
@@ -15,6 +15,8 @@ from .tensors import Memory
 from .work import Step, Work, run_steps
 
 NO_TIME = timedelta()
+
+Start = Callable[..., Operation[None]]
 
 
 class Options(Protocol):
@@ -73,26 +75,21 @@ class Call:
     def then(self, step: Step) -> None:
         self._steps.append(step)
 
-    def run(self, collective: str, *arguments: Any, **keywords: Any) -> None:
-        """Calls that method of the team, or its twin that does not block."""
-        if self._blocks:
-            self.run_now(collective, *arguments, **keywords)
-            return
-        start = getattr(self._group.team, f"{collective}_async")
-        # If the team's method raises, it has refused this part itself.
-        self._unstarted -= 1
+    def run(self, start: Start, *arguments: Any, blocks: bool = False, **keywords: Any) -> None:
+        """Calls an `_async` method of `Team`. It waits if the call or this part `blocks`."""
+        group, later = self._group, self._unstarted - 1
+        blocks |= self._blocks
+        # The team's method refuses this part itself if it raises. If it blocks and fails, no rank
+        # starts another.
+        self._unstarted = 0 if blocks else later
         try:
-            self._operations.append(start(*arguments, timeout=self._timeout, **keywords))
+            operation = start(group.team, *arguments, timeout=self._timeout, **keywords)
+            if blocks:
+                group.wait_for(operation)
+            else:
+                self._operations.append(operation)
         except errors.Error as error:
-            raise self._group.failure(self._name, error) from error
-
-    def run_now(self, collective: str, *arguments: Any, **keywords: Any) -> None:
-        # If this part fails, no rank starts another.
-        later, self._unstarted = self._unstarted - 1, 0
-        try:
-            getattr(self._group.team, collective)(*arguments, timeout=self._timeout, **keywords)
-        except errors.Error as error:
-            raise self._group.failure(self._name, error) from error
+            raise group.failure(self._name, error) from error
         self._unstarted = later
 
     def end(self, results: list[Tensor]) -> Work | None:

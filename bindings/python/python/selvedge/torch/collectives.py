@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
+from .._native import Team
 from . import reductions, sparse
 from .call import Call
 from .group import Group
@@ -18,7 +19,7 @@ class Collectives:
 
     def barrier(self, opts: c10d.BarrierOptions) -> Work | None:
         with Call(self._group, "barrier", (), opts) as call:
-            call.run("barrier")
+            call.run(Team.barrier_async)
             # Earlier collectives have ended by then, but their results may not be in place yet.
             for earlier in self._group.unfinished():
                 if earlier.is_collective:
@@ -28,7 +29,11 @@ class Collectives:
     def broadcast(self, tensors: list[Tensor], opts: c10d.BroadcastOptions) -> Work | None:
         with Call(self._group, "broadcast", tensors, opts) as call:
             tensor, root = only(tensors), opts.rootRank
-            call.run("broadcast", source(tensor) if self._is(root) else call.output(tensor), root)
+            call.run(
+                Team.broadcast_async,
+                source(tensor) if self._is(root) else call.output(tensor),
+                root,
+            )
         return call.end(tensors)
 
     def allreduce(self, tensors: list[Tensor], opts: c10d.AllreduceOptions) -> Work | None:
@@ -38,7 +43,7 @@ class Collectives:
             if tensor.is_sparse:
                 sparse.all_reduce(call, tensor, op, self._group.size)
             else:
-                call.run("all_reduce", call.output(tensor, is_read=True), op=op)
+                call.run(Team.all_reduce_async, call.output(tensor, is_read=True), op=op)
         return call.end(tensors)
 
     allreduce_sparse = allreduce
@@ -53,14 +58,14 @@ class Collectives:
             call.expect(len(by_type))
             for parts in by_type.values():
                 op = reductions.name(opts.reduceOp, parts[0])
-                call.run("all_reduce", call.output(*parts, is_read=True), op=op)
+                call.run(Team.all_reduce_async, call.output(*parts, is_read=True), op=op)
         return call.end(tensors)
 
     def reduce(self, tensors: list[Tensor], opts: c10d.ReduceOptions) -> Work | None:
         with Call(self._group, "reduce", tensors, opts) as call:
             tensor, root = only(tensors), opts.rootRank
             data = call.output(tensor, is_read=True) if self._is(root) else source(tensor)
-            call.run("reduce", data, None, root, op=reductions.name(opts.reduceOp, tensor))
+            call.run(Team.reduce_async, data, None, root, op=reductions.name(opts.reduceOp, tensor))
         return call.end(tensors)
 
     def allgather(
@@ -96,7 +101,7 @@ class Collectives:
             call.expect(len(inputs))
             for output, input in zip(outputs, inputs, strict=True):
                 check_alike((output, input))
-                call.run("all_gather", source(input), call.output(output))
+                call.run(Team.all_gather_async, source(input), call.output(output))
         return call.end(outputs)
 
     def gather(
@@ -105,13 +110,20 @@ class Collectives:
         with Call(self._group, "gather", inputs, opts) as call:
             tensor, root = only(inputs), opts.rootRank
             parts = self._blocks_like(tensor, only(outputs)) if self._is(root) else []
-            call.run("gather", source(tensor), call.output(*parts) if parts else None, root)
+            call.run(
+                Team.gather_async, source(tensor), call.output(*parts) if parts else None, root
+            )
         return call.end(parts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: c10d.GatherOptions) -> Work | None:
         with Call(self._group, "gather", [input], opts) as call:
             root = opts.rootRank
-            call.run("gather", source(input), call.output(output) if self._is(root) else None, root)
+            call.run(
+                Team.gather_async,
+                source(input),
+                call.output(output) if self._is(root) else None,
+                root,
+            )
         return call.end([output])
 
     def scatter(
@@ -120,7 +132,9 @@ class Collectives:
         with Call(self._group, "scatter", inputs[0] if inputs else (), opts) as call:
             tensor, root = only(outputs), opts.rootRank
             parts = self._blocks_like(tensor, only(inputs)) if self._is(root) else []
-            call.run("scatter", source(*parts) if parts else None, call.output(tensor), root)
+            call.run(
+                Team.scatter_async, source(*parts) if parts else None, call.output(tensor), root
+            )
         return call.end(outputs)
 
     def reduce_scatter(
@@ -130,12 +144,12 @@ class Collectives:
             tensor, parts = only(outputs), only(inputs)
             op = reductions.name(opts.reduceOp, tensor)
             if len(set(self._counts(parts))) == 1:
-                call.run("reduce_scatter", source(*parts), call.output(tensor), op=op)
+                call.run(Team.reduce_scatter_async, source(*parts), call.output(tensor), op=op)
             else:
                 call.expect(len(parts))
                 for root, part in enumerate(parts):
                     out = call.output(tensor) if self._is(root) else None
-                    call.run("reduce", source(part), out, root, op=op)
+                    call.run(Team.reduce_async, source(part), out, root, op=op)
         return call.end(outputs)
 
     def reduce_scatter_single(
@@ -150,7 +164,7 @@ class Collectives:
             call.expect(len(inputs))
             for output, input in zip(outputs, inputs, strict=True):
                 op = reductions.name(opts.reduceOp, input)
-                call.run("reduce_scatter", source(input), call.output(output), op=op)
+                call.run(Team.reduce_scatter_async, source(input), call.output(output), op=op)
         return call.end(outputs)
 
     def alltoall(
@@ -159,7 +173,7 @@ class Collectives:
         with Call(self._group, "all_to_all", inputs, opts) as call:
             counts, out_counts = self._counts(inputs), self._counts(outputs)
             data, out = source(*inputs), call.output(*outputs)
-            call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
+            call.run(Team.all_to_all_async, data, out, counts=counts, out_counts=out_counts)
         return call.end(outputs)
 
     def all_to_all_single(
@@ -173,14 +187,14 @@ class Collectives:
         with Call(self._group, "all_to_all", [input], opts) as call:
             counts, out_counts = self._split(input, input_rows), self._split(output, output_rows)
             data, out = source(input), call.output(output)
-            call.run("all_to_all", data, out, counts=counts, out_counts=out_counts)
+            call.run(Team.all_to_all_async, data, out, counts=counts, out_counts=out_counts)
         return call.end([output])
 
     def _gather_to_all(self, call: Call, parts: list[Tensor], tensor: Tensor) -> None:
         counts = self._counts(parts)
         check_alike((parts[0], tensor))
         uneven = counts if len(set(counts)) > 1 else None
-        call.run("all_gather", source(tensor), call.output(*parts), counts=uneven)
+        call.run(Team.all_gather_async, source(tensor), call.output(*parts), counts=uneven)
 
     def _is(self, rank: int) -> bool:
         return rank == self._group.rank

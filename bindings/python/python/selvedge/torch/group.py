@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch._C._distributed_c10d import Store
 from torch.distributed import DistBackendError
@@ -17,6 +17,8 @@ from .threads import Lane
 
 if TYPE_CHECKING:
     from .work import Work
+
+_T = TypeVar("_T")
 
 # How long closing waits for collectives and sends that the program has not waited for.
 LINGER_SECONDS = 5.0
@@ -40,6 +42,8 @@ class Group:
         self.closed = False
         self._pid = os.getpid()
         self._unfinished: dict[Work, None] = {}
+        #: The operations that blocking calls are waiting for.
+        self._awaited: set[Operation[Any]] = set()
         self._sweep_at = 0
         self._watches: dict[int, Operation[Message]] = {}
         self.worker, serial = process.acquire(self)
@@ -129,6 +133,19 @@ class Group:
         if self.closed:
             raise DistBackendError("selvedge: this group was destroyed or aborted; form a new one")
 
+    def wait_for(self, operation: Operation[_T]) -> _T:
+        """Blocks until it ends. Closing the group cancels it, and so does Ctrl-C."""
+        try:
+            self._awaited.add(operation)
+            if self.closed:
+                operation.cancel()
+            return operation.wait()
+        except BaseException:
+            operation.cancel()
+            raise
+        finally:
+            self._awaited.discard(operation)
+
     def track(self, work: Work) -> None:
         # Work that nobody waits for is found here, at a constant cost for each on average.
         if len(self._unfinished) > self._sweep_at:
@@ -153,6 +170,8 @@ class Group:
                     work.settle(max(deadline - time.monotonic(), 0))
         finally:
             self.closed = True
+            for operation in self._awaited.copy():
+                operation.cancel()
             for work in self.unfinished():
                 work.cancel()
             self._watches = {}

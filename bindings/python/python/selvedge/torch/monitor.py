@@ -29,10 +29,11 @@ def _report(group: Group, number: int, timeout: float) -> None:
     patience = group.timeout + timeout
     judge = group.peer(0)
     try:
-        judge.send(b"", group.tag(0, number), channel=MONITOR_CHANNEL, timeout=patience)
+        tag = group.tag(0, number)
+        group.wait_for(judge.send_async(b"", tag, channel=MONITOR_CHANNEL, timeout=patience))
         tag = group.tag(group.rank, number)
-        verdict = judge.receive(tag, channel=MONITOR_CHANNEL, timeout=patience).data
-        cause = verdict.decode(errors="replace")
+        verdict = judge.receive_async(tag, channel=MONITOR_CHANNEL, timeout=patience)
+        cause = group.wait_for(verdict).data.decode(errors="replace")
     except errors.Error as error:
         cause = str(group.failure("it", error, 0))
     if cause:
@@ -56,7 +57,7 @@ def _judge(group: Group, number: int, timeout: float, wait_all_ranks: bool) -> N
     for send in sends:
         # That rank has been named already, or else it passed and the next call will miss it.
         with suppress(errors.Error):
-            send.wait()
+            group.wait_for(send)
     if verdict:
         raise DistBackendError(verdict)
 
@@ -74,7 +75,7 @@ def _collect(group: Group, number: int, timeout: float, wait_all_ranks: bool) ->
     missing = []
     for rank, report in reports.items():
         try:
-            report.wait()
+            group.wait_for(report)
         except errors.Error as error:
             if not wait_all_ranks:
                 return f"Rank {rank} {failed}: {group.failure('the barrier', error, rank)}"

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._native import Team
 from . import tensors
 from .call import Call
 
@@ -21,7 +22,12 @@ def all_reduce(call: Call, tensor: Tensor, reduction: str, ranks: int) -> None:
     all_values = values.new_empty(sum(counts), *values.shape[1:])
     for data, out in (indices.t(), all_indices), (values, all_values):
         row = out.shape[1:].numel()
-        call.run("all_gather", tensors.source(data), out, counts=[count * row for count in counts])
+        call.run(
+            Team.all_gather_async,
+            tensors.source(data),
+            out,
+            counts=[count * row for count in counts],
+        )
 
     def add_up() -> None:
         # The tensor gets new parts, which must be of its own kind for later updates in place.
@@ -40,7 +46,7 @@ def _agree(call: Call, tensor: Tensor, count: int, ranks: int) -> list[int]:
     shape = [tensor.sparse_dim(), *tensor.shape]
     own = torch.tensor([count, *shape], device="cpu")
     table = own.new_empty(ranks, len(own))
-    call.run_now("all_gather", own, table)
+    call.run(Team.all_gather_async, own, table, blocks=True)
     rows = table.tolist()
     if any(row[1:] != shape for row in rows):
         raise ValueError("selvedge: the ranks' sparse tensors differ in shape; give all the same")
