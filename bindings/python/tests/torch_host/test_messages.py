@@ -1,5 +1,6 @@
 """Sends and receives."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -71,6 +72,30 @@ def test_a_receive_that_has_timed_out_takes_no_message(rank):
     else:
         same(dist.irecv(second, 0).get_future().wait(), [torch.ones(1)])
         same(first, torch.zeros(1))
+
+
+@on_ranks(2)
+def test_a_receive_with_a_future_times_out_counting_from_its_wait(rank):
+    if rank == 1:
+        dist.set_timeout(timedelta(milliseconds=20))
+        works = [dist.irecv(torch.zeros(1), source) for source in (0, None)]
+        futures = [work.get_future() for work in works]
+        with torch.profiler.profile():
+            works.append(dist.irecv(torch.zeros(1), 0))
+        unmatched = dist.irecv(torch.zeros(1), 0, tag=1)
+        failure = unmatched.get_future()
+        time.sleep(0.3)
+        assert not any(future.done() for future in [*futures, failure])
+        for wait in unmatched.wait, failure.wait:
+            with pytest.raises(RuntimeError, match="recv reached its timeout"):
+                wait()
+    meet("posted long ago", rank, (0, 1))
+    for number in range(3):
+        if rank == 0:
+            dist.send(torch.ones(1), 1)
+        else:
+            works[number].wait(timedelta(seconds=30))
+            same(works[number].result(), [torch.ones(1)])
 
 
 @on_ranks(3)

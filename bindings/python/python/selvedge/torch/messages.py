@@ -50,10 +50,19 @@ class Transfer(Work):
         deadline = time.monotonic() + timeout
         most = timeout if self.other is not None else WATCH_SECONDS
         while not self.settle(max(min(deadline - time.monotonic(), most), 0)):
-            if self.other is None and (loss := self._group.find_loss()) is not None:
-                self._give_up(*loss)
-            elif time.monotonic() >= deadline:
+            if not self._give_up_if_lost() and time.monotonic() >= deadline:
                 self._give_up(errors.TimedOut(f"{timeout:g} s"), self.other)
+
+    def _await_end(self) -> None:
+        while not self.settle(None if self.other is not None else WATCH_SECONDS):
+            self._give_up_if_lost()
+
+    def _give_up_if_lost(self) -> bool:
+        """A receive from any rank does not fail by itself when one dies."""
+        loss = self._group.find_loss() if self.other is None else None
+        if loss is not None:
+            self._give_up(*loss)
+        return loss is not None
 
     def _give_up(self, error: errors.Error, rank: int | None) -> None:
         self._cancelled_for = self._group.failure(self._name, error, rank)

@@ -93,7 +93,7 @@ class Work(c10d.Work):
         if self._is_settled:
             publish()
         else:
-            self._lane().add(lambda: self._block(None), publish)
+            self._lane().add(self._await_end, publish)
         return future
 
     def settle(self, timeout: float | None) -> bool:
@@ -124,6 +124,10 @@ class Work(c10d.Work):
                 f"selvedge: the wait for {self._name} reached its timeout of {timeout:g} s; "
                 "it goes on, and can be waited for again"
             )
+
+    def _await_end(self) -> None:
+        """Waits on the future's behalf, and sets no timeout of its own."""
+        self.finish()
 
     def _lane(self) -> Lane:
         return self._group.lane
