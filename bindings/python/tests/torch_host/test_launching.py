@@ -71,3 +71,23 @@ print(any(name.startswith("selvedge") for name in sys.modules))
 print(dist.is_backend_available("selvedge"), dist.get_default_backend_for_device("cpu"))
 """
     assert python("-c", program)[0].split() == ["False", "True", "gloo"]
+
+
+def test_a_close_that_fails_at_exit_skips_no_other_group_and_no_thread():
+    program = """
+import atexit, threading
+atexit.register(lambda: print([it.name for it in threading.enumerate()]))
+from selvedge.torch import process, threads
+
+class Failing:
+    def close(self):
+        print("closed")
+        raise OSError("a message may be lost")
+
+process.acquire(Failing())
+process.acquire(Failing())
+threads.Lane().add(int, int)
+"""
+    output, errors = python("-c", program)
+    assert output.split() == ["closed", "closed", "['MainThread']"]
+    assert "a message may be lost" in errors

@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import os
 import threading
+from contextlib import ExitStack
 from typing import Protocol
 
 from .._native import Worker
@@ -59,10 +60,12 @@ def _let_siblings_copy(worker: Worker) -> None:
 
 @atexit.register
 def _close_groups() -> None:
-    # A thread that is still inside PyTorch when the interpreter ends would abort the process.
-    for user in _users[::-1]:
-        user.close()
-    threads.join()
+    # The stack runs these in reverse, and each even if one before it has raised.
+    with ExitStack() as stack:
+        # A thread that is still inside PyTorch when the interpreter ends would abort the process.
+        stack.callback(threads.join)
+        for user in _users:
+            stack.callback(user.close)
 
 
 def _forget_in_child() -> None:
