@@ -14,10 +14,12 @@ pub struct Error {
     detail: Option<Arc<Detail>>,
 }
 
+#[derive(Default)]
 struct Detail {
     text: String,
     peer: Option<Peer>,
     status: Option<Status>,
+    os_error: Option<i32>,
     /// The text ends with the outcome, which may change after it is made.
     tells_outcome: bool,
 }
@@ -96,6 +98,11 @@ impl Error {
         self.detail.as_ref()?.status
     }
 
+    /// For [`System`](ErrorKind::System), the `errno` of the call that failed, if that is known.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.detail.as_ref()?.os_error
+    }
+
     pub(crate) fn with_outcome(&self, outcome: Outcome) -> Self {
         Self { outcome, ..self.clone() }
     }
@@ -109,22 +116,25 @@ pub fn plain(kind: ErrorKind) -> Error {
 
 #[cold]
 pub fn new(kind: ErrorKind, text: impl Into<String>) -> Error {
-    detailed(kind, Detail { text: text.into(), peer: None, status: None, tells_outcome: false })
+    detailed(kind, Detail { text: text.into(), ..Detail::default() })
 }
 
 #[cold]
 pub fn about(peer: Peer, kind: ErrorKind, text: impl Into<String>) -> Error {
-    detailed(
-        kind,
-        Detail { text: text.into(), peer: Some(peer), status: None, tells_outcome: false },
-    )
+    detailed(kind, Detail { text: text.into(), peer: Some(peer), ..Detail::default() })
+}
+
+/// A refusal by the operating system, with its `errno` if it has one.
+#[cold]
+pub fn system(os_error: Option<i32>, text: impl Into<String>) -> Error {
+    detailed(ErrorKind::System, Detail { text: text.into(), os_error, ..Detail::default() })
 }
 
 /// The error for a deadline. `operation` says which it was, as in "send to …".
 #[cold]
 pub fn overdue(peer: Option<Peer>, operation: &str) -> Error {
     let text = format!("the deadline passed for the {operation}");
-    detailed(ErrorKind::TimedOut, Detail { text, peer, status: None, tells_outcome: true })
+    detailed(ErrorKind::TimedOut, Detail { text, peer, tells_outcome: true, ..Detail::default() })
 }
 
 #[cold]
@@ -135,7 +145,7 @@ pub(crate) fn truncated(status: Status, kept: usize) -> Error {
         status.len
     );
     let detail =
-        Detail { text, peer: Some(status.peer), status: Some(status), tells_outcome: false };
+        Detail { text, peer: Some(status.peer), status: Some(status), ..Detail::default() };
     Error { outcome: Outcome::Done, ..detailed(ErrorKind::Truncated, detail) }
 }
 

@@ -13,6 +13,7 @@ mod operation;
 mod shared;
 mod turns;
 
+use std::io;
 use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -77,16 +78,16 @@ impl Engine {
     }
 
     fn start_thread(&mut self, context: Context, index: usize) -> Result<(), Error> {
-        let failed = |cause: &dyn std::fmt::Display| {
-            error::new(ErrorKind::System, format!("cannot start a progress thread: {cause}"))
+        let failed = |cause: io::Error| {
+            let os_error = cause.raw_os_error();
+            error::system(os_error, format!("cannot start a progress thread: {}", explain(cause)))
         };
         let (report, started) = mpsc::sync_channel(1);
         let body = move || {
             // The worker is made here, after pinning, so that its memory is local.
             let made = context.pin_thread().and_then(|placement| {
                 let worker = context.worker_on(placement.numa_node())?;
-                let sleep_set = SleepSet::new(worker.network.descriptor())
-                    .map_err(|it| failed(&explain(it)))?;
+                let sleep_set = SleepSet::new(worker.network.descriptor()).map_err(failed)?;
                 Ok((Driver::on(worker, Some(&sleep_set)), sleep_set, placement))
             });
             match made {
@@ -101,8 +102,9 @@ impl Engine {
             }
         };
         let builder = std::thread::Builder::new().name(format!("selvedge-{index}"));
-        self.threads.push(signals::deaf(|| builder.spawn(body)).map_err(|cause| failed(&cause))?);
-        let (handle, placement) = started.recv().map_err(|cause| failed(&cause))??;
+        self.threads.push(signals::deaf(|| builder.spawn(body)).map_err(failed)?);
+        let (handle, placement) =
+            started.recv().map_err(|cause| failed(io::Error::other(cause)))??;
         self.handles.push(handle);
         self.placements.push(placement);
         Ok(())

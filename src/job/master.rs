@@ -162,7 +162,7 @@ impl<'a, 'w> Meeting<'a, 'w> {
             );
             return Err(error::new(ErrorKind::System, text));
         }
-        let mut why = String::new();
+        let (mut why, mut os_error) = (String::new(), None);
         for door in &self.doors {
             let bound = self.worker.begin_listening(door);
             let found = self.patience.until(|timeout| {
@@ -171,10 +171,10 @@ impl<'a, 'w> Meeting<'a, 'w> {
             });
             match found.ok_or_else(|| self.patience.ran_out(&format!("the lookup of {door}")))? {
                 Ok(_) => return Ok(()),
-                Err(cause) => why = cause.to_string(),
+                Err(cause) => (why, os_error) = (cause.to_string(), cause.raw_os_error()),
             }
         }
-        Err(error::new(ErrorKind::System, format!("rank 0 cannot use MASTER_PORT: {why}")))
+        Err(error::system(os_error, format!("rank 0 cannot use MASTER_PORT: {why}")))
     }
 
     fn gather(&mut self, roll: &mut Roll) -> Result<String, Error> {

@@ -357,8 +357,8 @@ impl Memory {
             holders.iter().for_each(|holder| holder.give(Change::Unmapping(self.key)));
         }
         obstacle.map_err(|cause| {
-            error::new(
-                ErrorKind::System,
+            error::system(
+                cause.raw_os_error(),
                 format!("cannot shut a stopped peer out of a region: {cause}"),
             )
         })

@@ -3,10 +3,11 @@
 use std::io;
 
 use rustix::process::{Resource, getrlimit};
-use selvedge_core::{Error, ErrorKind, error};
+use selvedge_core::{Error, error};
 
 pub(crate) fn system_error(doing: &str, cause: impl Into<io::Error>) -> Error {
-    error::new(ErrorKind::System, format!("cannot {doing}: {}", explain(cause)))
+    let cause = cause.into();
+    error::system(cause.raw_os_error(), format!("cannot {doing}: {}", explain(cause)))
 }
 
 /// An operating system's error, with the remedy for those that have a usual one.

@@ -13,6 +13,15 @@ fn instance(py: Python<'_>, kind: ErrorKind, text: String) -> PyResult<Bound<'_,
     errors.getattr(format!("{kind:?}")).or_else(|_| errors.getattr("Error"))?.call1((text,))
 }
 
+/// The same for one of the library's, with its `errno` if it has one.
+fn instance_for<'py>(py: Python<'py>, error: &Error, text: String) -> PyResult<Bound<'py, PyAny>> {
+    let exception = instance(py, error.kind(), text)?;
+    if let Some(number) = error.raw_os_error() {
+        exception.setattr("errno", number)?;
+    }
+    Ok(exception)
+}
+
 /// An error of the binding's own.
 #[cold]
 pub fn new(kind: ErrorKind, text: impl Into<String>) -> PyErr {
@@ -32,7 +41,9 @@ pub fn inherited() -> PyErr {
 /// For an error that no worker has had a part in.
 #[cold]
 pub fn plain(error: Error) -> PyErr {
-    new(error.kind(), error.to_string())
+    Python::attach(|py| {
+        instance_for(py, &error, error.to_string()).map_or_else(|it| it, PyErr::from_value)
+    })
 }
 
 #[cold]
@@ -42,7 +53,7 @@ pub fn of(py: Python<'_>, host: &Arc<Host>, error: &Error) -> PyErr {
         ErrorKind::Closed if host.is_closed() => "the worker has been closed".into(),
         _ => error.to_string(),
     };
-    let described = instance(py, error.kind(), text).and_then(|exception| {
+    let described = instance_for(py, error, text).and_then(|exception| {
         exception.setattr("peer", error.peer().map(|id| Peer::new(host, id)))?;
         let outcome = match error.outcome() {
             Outcome::Done => "done",

@@ -1,3 +1,4 @@
+import errno
 import gc
 import os
 import pickle
@@ -133,6 +134,16 @@ def test_metrics_and_snapshots_show_traffic(pair):
     assert "selvedge_" in before and pair.a.metrics() != before
     assert "0xabc" in pair.a.snapshot()
     waiting.cancel()
+
+
+def test_a_system_error_has_its_errno_even_when_pickled():
+    with selvedge.Worker() as first, selvedge.Worker() as second:
+        host, port = first.listen("127.0.0.1:0")
+        with pytest.raises(selvedge.System, match=r"^cannot listen") as caught:
+            second.listen(f"{host}:{port}")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (caught.value.errno, copy.errno) == (errno.EADDRINUSE, errno.EADDRINUSE)
+    assert str(copy) == str(caught.value)
 
 
 def test_a_dial_needs_the_listeners_key():

@@ -160,12 +160,13 @@ impl Listeners {
             }
         }
         first.ok_or_else(|| {
+            let os_error = failure.as_ref().and_then(io::Error::raw_os_error);
             let cause = failure.map_or("the name has no address".into(), explain);
             let text = format!(
                 "cannot listen on {:?}: {cause}; choose a free port, and an address of this host",
                 text.trim()
             );
-            error::new(ErrorKind::System, text)
+            error::system(os_error, text)
         })
     }
 

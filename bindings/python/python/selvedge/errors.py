@@ -85,4 +85,9 @@ class OutOfMemory(Error, MemoryError):
 
 
 class System(Error, OSError):
-    """The operating system refused something else that was needed."""
+    """The operating system refused something else that was needed. `errno` is set if known."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `errno` is not among the instance's `vars`.
+        kind, arguments, state = super().__reduce__()
+        return kind, arguments, {**state, "errno": self.errno}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import errno
 import inspect
 import ipaddress
 import socket
@@ -115,13 +114,8 @@ async def _listen(worker: Worker, host: str, port: int) -> tuple[str, int]:
         # Dask means every address of both families, and gives that IPv4's name.
         everywhere = "::" if _has_ipv6() else "0.0.0.0"
         return "0.0.0.0", (await _listen(worker, everywhere, port))[1]
-    try:
-        return await worker.listen_async(unparse_host_port(host, port))
-    except errors.System as error:
-        # By this number Dask knows to try the next port of a range.
-        if f"os error {errno.EADDRINUSE})" in str(error):
-            raise OSError(errno.EADDRINUSE, str(error)) from None
-        raise
+    # By the `errno` of this call's error, Dask knows to try the next port of a range.
+    return await worker.listen_async(unparse_host_port(host, port))
 
 
 def _check_reachable(host: str) -> None:
