@@ -33,7 +33,7 @@ static void be_target(void) {
 static void connect_to_target(void) {
     selvedge_registration_t *registration;
     start();
-    check(selvedge_register(context, pool, count * length, &registration));
+    check(selvedge_registration_new(context, pool, count * length, &registration));
     check(selvedge_peer_from_bytes(worker, shared->address, shared->address_length, &target));
     pieces = calloc(count, sizeof *pieces);
 }

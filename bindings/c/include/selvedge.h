@@ -190,7 +190,7 @@
 #define SELVEDGE_MAX_ARRAY 4096
 
 // What a grid gives for a place that has no rank.
-#define SELVEDGE_NO_RANK UINT64_MAX
+#define SELVEDGE_NO_RANK (size_t)UINT64_MAX
 
 // Owns memory that the library allocated. Any thread may free it, even after its context.
 typedef struct selvedge_buffer_t selvedge_buffer_t;
@@ -466,7 +466,7 @@ typedef struct selvedge_metrics_t {
     // How often sending stopped for lack of credit.
     uint64_t credit_stalls;
     // For how many nanoseconds in all.
-    uint64_t credit_wait;
+    uint64_t credit_wait_ns;
     // Short messages that went by rendezvous, since the peer had no more credit to give.
     uint64_t sent_without_credit;
     // Messages that arrived before any receive wanted them.
@@ -476,7 +476,7 @@ typedef struct selvedge_metrics_t {
     // How often a link went on after losing a lane or a queue pair.
     uint64_t failovers;
     // Nanoseconds since the worker was made. This and the rest are 0 for one peer.
-    uint64_t uptime;
+    uint64_t uptime_ns;
     // Links that have come up, whichever side dialled.
     uint64_t peers_arrived;
     // Peers that have died or could not be reached.
@@ -869,10 +869,10 @@ int selvedge_buffer_free(selvedge_buffer_t *buffer);
 // and sends, receives and accesses use any part of it where it lies.
 //
 // Nothing may free, unmap or remap the memory until selvedge_registration_free.
-int selvedge_register(selvedge_context_t *context,
-                      void *data,
-                      size_t len,
-                      selvedge_registration_t **registration);
+int selvedge_registration_new(selvedge_context_t *context,
+                              void *data,
+                              size_t len,
+                              selvedge_registration_t **registration);
 
 // Ends a registration. Operations that are using its memory go on.
 int selvedge_registration_free(selvedge_registration_t *registration);
@@ -1014,8 +1014,8 @@ int selvedge_peer_metrics(selvedge_worker_t *worker,
                           size_t metrics_size);
 
 // Gives the metrics of the worker and of its 64 busiest peers, as a page of Prometheus's text
-// format. It lasts until the worker's next selvedge_prometheus.
-int selvedge_prometheus(selvedge_worker_t *worker, const char **text);
+// format. It lasts until the worker's next selvedge_metrics_to_prometheus.
+int selvedge_metrics_to_prometheus(selvedge_worker_t *worker, const char **text);
 
 // Copies up to SELVEDGE_MAX_TRY_SEND bytes to the link at once, with no completion.
 //
@@ -1337,7 +1337,7 @@ int selvedge_region_allocate(selvedge_context_t *context,
 
 // Makes a region of the program's own memory. Puts and gets on this host need no progress from this side,
 // wherever the kernel lets one process copy to another. Until it is revoked, the memory also counts as
-// registered by selvedge_register.
+// registered by selvedge_registration_new.
 //
 // The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
 // It need be writable only if peers may write it.
@@ -1632,12 +1632,14 @@ int selvedge_job_grid(selvedge_job_t *job,
                       selvedge_grid_t **grid);
 
 // Gives a rank's coordinates, one for each dimension.
-int selvedge_grid_coordinates(selvedge_grid_t *grid, size_t rank, size_t *coordinates);
+int selvedge_grid_coordinates_of(selvedge_grid_t *grid,
+                                 size_t rank,
+                                 size_t *coordinates);
 
 // Gives the rank at some coordinates, one for each dimension, or SELVEDGE_NO_RANK if they are outside.
 int selvedge_grid_rank_at(selvedge_grid_t *grid,
                           const size_t *coordinates,
-                          uint64_t *rank);
+                          size_t *rank);
 
 // Gives the rank that is `steps` from this one along a dimension. Past the edge that is
 // SELVEDGE_NO_RANK, unless the grid `wraps` round as a torus.
@@ -1645,7 +1647,7 @@ int selvedge_grid_neighbour(selvedge_grid_t *grid,
                             size_t dimension,
                             ptrdiff_t steps,
                             int wraps,
-                            uint64_t *rank);
+                            size_t *rank);
 
 // Frees a grid.
 int selvedge_grid_free(selvedge_grid_t *grid);

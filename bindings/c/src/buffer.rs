@@ -75,7 +75,7 @@ pub struct selvedge_registration_t {
 ///
 /// Nothing may free, unmap or remap the memory until selvedge_registration_free.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_register(
+pub unsafe extern "C" fn selvedge_registration_new(
     context: Option<&selvedge_context_t>,
     data: *mut c_void,
     len: usize,

@@ -14,7 +14,8 @@ use crate::job::selvedge_job_t;
 pub struct selvedge_grid_t(Grid);
 
 /// What a grid gives for a place that has no rank.
-pub const SELVEDGE_NO_RANK: u64 = u64::MAX;
+// cbindgen would leave out `usize::MAX`.
+pub const SELVEDGE_NO_RANK: usize = u64::MAX as usize;
 
 /// # Safety
 /// Unless it is null, `to` must have room for the numbers.
@@ -49,7 +50,7 @@ pub unsafe extern "C" fn selvedge_job_grid(
 
 /// Gives a rank's coordinates, one for each dimension.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_grid_coordinates(
+pub unsafe extern "C" fn selvedge_grid_coordinates_of(
     grid: Option<&selvedge_grid_t>,
     rank: usize,
     coordinates: *mut usize,
@@ -68,14 +69,14 @@ pub unsafe extern "C" fn selvedge_grid_coordinates(
 pub unsafe extern "C" fn selvedge_grid_rank_at(
     grid: Option<&selvedge_grid_t>,
     coordinates: *const usize,
-    rank: Option<&mut u64>,
+    rank: Option<&mut usize>,
 ) -> c_int {
     answer(|| {
         let grid = &required(grid, "grid")?.0;
         let coordinates = array(coordinates, grid.shape().extents().len(), "coordinates")?;
         // SAFETY: the header's conventions.
         let found = grid.rank_at(unsafe { coordinates.as_ref() });
-        *required(rank, "rank")? = found.map_or(SELVEDGE_NO_RANK, |rank| rank as u64);
+        *required(rank, "rank")? = found.unwrap_or(SELVEDGE_NO_RANK);
         Ok(())
     })
 }
@@ -88,7 +89,7 @@ pub extern "C" fn selvedge_grid_neighbour(
     dimension: usize,
     steps: isize,
     wraps: c_int,
-    rank: Option<&mut u64>,
+    rank: Option<&mut usize>,
 ) -> c_int {
     answer(|| {
         let grid = &required(grid, "grid")?.0;
@@ -98,7 +99,7 @@ pub extern "C" fn selvedge_grid_neighbour(
         }
         let found =
             grid.neighbour(dimension, steps, if wraps == 0 { Form::Mesh } else { Form::Torus });
-        *required(rank, "rank")? = found.map_or(SELVEDGE_NO_RANK, |rank| rank as u64);
+        *required(rank, "rank")? = found.unwrap_or(SELVEDGE_NO_RANK);
         Ok(())
     })
 }

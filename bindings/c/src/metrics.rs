@@ -60,7 +60,7 @@ pub struct selvedge_metrics_t {
     /// How often sending stopped for lack of credit.
     credit_stalls: u64,
     /// For how many nanoseconds in all.
-    credit_wait: u64,
+    credit_wait_ns: u64,
     /// Short messages that went by rendezvous, since the peer had no more credit to give.
     sent_without_credit: u64,
     /// Messages that arrived before any receive wanted them.
@@ -70,7 +70,7 @@ pub struct selvedge_metrics_t {
     /// How often a link went on after losing a lane or a queue pair.
     failovers: u64,
     /// Nanoseconds since the worker was made. This and the rest are 0 for one peer.
-    uptime: u64,
+    uptime_ns: u64,
     /// Links that have come up, whichever side dialled.
     peers_arrived: u64,
     /// Peers that have died or could not be reached.
@@ -112,12 +112,12 @@ fn convert(counts: &Counts) -> selvedge_metrics_t {
         streams_opened: counts.streams_opened,
         streams_accepted: counts.streams_accepted,
         credit_stalls: counts.credit_stalls,
-        credit_wait: nanoseconds(counts.credit_wait),
+        credit_wait_ns: nanoseconds(counts.credit_wait),
         sent_without_credit: counts.sent_without_credit,
         unexpected: counts.unexpected,
         unhandled: counts.unhandled,
         failovers: counts.failovers,
-        uptime: 0,
+        uptime_ns: 0,
         peers_arrived: 0,
         peers_failed: 0,
         collectives_completed: 0,
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn selvedge_metrics(
         let place = unsafe { Place::new(metrics, metrics_size, "metrics") }?;
         let all = state.worker.metrics();
         place.fill(selvedge_metrics_t {
-            uptime: nanoseconds(all.uptime),
+            uptime_ns: nanoseconds(all.uptime),
             peers_arrived: all.peers_arrived,
             peers_failed: all.peers_failed,
             collectives_completed: all.collectives_completed,
@@ -162,9 +162,9 @@ pub unsafe extern "C" fn selvedge_peer_metrics(
 }
 
 /// Gives the metrics of the worker and of its 64 busiest peers, as a page of Prometheus's text
-/// format. It lasts until the worker's next selvedge_prometheus.
+/// format. It lasts until the worker's next selvedge_metrics_to_prometheus.
 #[unsafe(no_mangle)]
-pub extern "C" fn selvedge_prometheus(
+pub extern "C" fn selvedge_metrics_to_prometheus(
     worker: Option<&selvedge_worker_t>,
     text: Option<&mut *const c_char>,
 ) -> c_int {

@@ -133,7 +133,7 @@ pub unsafe extern "C" fn selvedge_region_allocate(
 
 /// Makes a region of the program's own memory. Puts and gets on this host need no progress from this side,
 /// wherever the kernel lets one process copy to another. Until it is revoked, the memory also counts as
-/// registered by selvedge_register.
+/// registered by selvedge_registration_new.
 ///
 /// The memory must stay valid until a selvedge_revoke has succeeded and every watch has ended.
 /// It need be writable only if peers may write it.

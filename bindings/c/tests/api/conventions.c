@@ -76,7 +76,7 @@ TEST(a_null_handle_is_refused)
     INVALID("`worker`", selvedge_counters(NULL, 0, out, 256));
     INVALID("`worker`", selvedge_metrics(NULL, out, 256));
     INVALID("`worker`", selvedge_peer_metrics(NULL, 0, out, 256));
-    INVALID("`worker`", selvedge_prometheus(NULL, NULL));
+    INVALID("`worker`", selvedge_metrics_to_prometheus(NULL, NULL));
     INVALID("`worker`", selvedge_next_completions(NULL, 1, out, 256));
     INVALID("`worker`", selvedge_poll(NULL, 1, out, 256));
     INVALID("`worker`", selvedge_wait_for(NULL, 0, NULL, 0));
@@ -158,7 +158,7 @@ TEST(a_null_argument_is_named_and_starts_nothing)
     INVALID("`counters`", selvedge_counters(p->a, p->to_b, NULL, 0));
     INVALID("`metrics`", selvedge_metrics(p->a, NULL, 0));
     INVALID("`metrics`", selvedge_peer_metrics(p->a, p->to_b, NULL, 0));
-    INVALID("`text`", selvedge_prometheus(p->a, NULL));
+    INVALID("`text`", selvedge_metrics_to_prometheus(p->a, NULL));
     INVALID("`statuses`", selvedge_next_completions(p->a, 1, NULL, sizeof status));
     INVALID("`data`", selvedge_try_send(p->a, p->to_b, 0, NULL, 1, NULL));
     INVALID("`data`", selvedge_send(p->a, p->to_b, 0, NULL, 1, NULL, 0, NULL));

@@ -63,7 +63,7 @@ TEST(a_list_notifies_its_target_and_a_revoked_peer_is_denied_until_it_is_readmit
     selvedge_notification_t landed = {.size = sizeof landed, .tag = 7, .data = "yes", .len = 4};
     selvedge_registration_t *registration;
 
-    OK(selvedge_register(p->context, pool, sizeof pool, &registration));
+    OK(selvedge_registration_new(p->context, pool, sizeof pool, &registration));
     OK(selvedge_receive(p->b, SELVEDGE_ANY_PEER, 7, note, sizeof note, NULL, 0, NULL));
     OK(selvedge_put_list(p->a, p->to_b, t.key, out, 2, &landed, NULL, 1, NULL));
     CHECK(next(p, p->b).len == 4 && !strcmp(note, "yes") && ((char *)t.words)[21] == 'b');

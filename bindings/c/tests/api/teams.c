@@ -369,12 +369,11 @@ TEST(a_grid_gives_coordinates_and_neighbours)
 {
     selvedge_job_t *job = job_of(p, 0);
     selvedge_grid_t *grid;
-    size_t extents[] = {1, 0}, at[2];
-    uint64_t rank;
+    size_t extents[] = {1, 0}, at[2], rank;
 
     OK(selvedge_job_grid(job, extents, 2, &grid));
     CHECK(extents[0] == 1 && extents[1] == 2);
-    OK(selvedge_grid_coordinates(grid, 1, at));
+    OK(selvedge_grid_coordinates_of(grid, 1, at));
     CHECK(at[0] == 0 && at[1] == 1);
     OK(selvedge_grid_rank_at(grid, at, &rank));
     CHECK(rank == 1);
@@ -382,7 +381,7 @@ TEST(a_grid_gives_coordinates_and_neighbours)
     CHECK(rank == SELVEDGE_NO_RANK);
     OK(selvedge_grid_neighbour(grid, 1, -1, 1, &rank));
     CHECK(rank == 1);
-    INVALID("no rank 2", selvedge_grid_coordinates(grid, 2, at));
+    INVALID("no rank 2", selvedge_grid_coordinates_of(grid, 2, at));
     INVALID("no dimension 2", selvedge_grid_neighbour(grid, 2, 1, 0, &rank));
     OK(selvedge_grid_free(grid));
     OK(selvedge_job_free(job));

@@ -186,8 +186,8 @@ TEST(metrics_count_traffic_and_errors_and_outlast_their_peer)
     GIVES(0, selvedge_peer_metrics(p->a, p->to_b, OUT(metrics)));
     OK(selvedge_metrics(p->a, OUT(metrics)));
     CHECK(metrics.tagged.sent == 1 && metrics.tagged.bytes_sent == 7 && metrics.errors[0] == 0);
-    CHECK(metrics.peers_arrived == 1 && metrics.peers_failed == 0 && metrics.uptime > 0);
-    OK(selvedge_prometheus(p->a, &text));
+    CHECK(metrics.peers_arrived == 1 && metrics.peers_failed == 0 && metrics.uptime_ns > 0);
+    OK(selvedge_metrics_to_prometheus(p->a, &text));
     CHECK(strstr(text, "kind=\"tagged\",direction=\"sent\"} 7\n"));
 }
 
