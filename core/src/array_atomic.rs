@@ -20,7 +20,7 @@ pub enum ArrayOp {
     /// Leaves the number alone. It needs only the right to read.
     Load = 0,
     /// Stores the operand.
-    Store = 1,
+    Swap = 1,
     /// Adds.
     Add = 2,
     /// Multiplies.
@@ -42,19 +42,19 @@ pub enum ArrayOp {
     /// One if just one of them is zero.
     LogicalXor = 11,
     /// Stores the operand if the number equals the comparand.
-    StoreIfEqual = 12,
+    CompareSwap = 12,
     /// The same if it does not.
-    StoreIfUnequal = 13,
+    SwapIfUnequal = 13,
     /// The same if the number is less than the comparand.
-    StoreIfLess = 14,
+    SwapIfLess = 14,
     /// The same if it is less or equal.
-    StoreIfAtMost = 15,
+    SwapIfAtMost = 15,
     /// The same if it is greater.
-    StoreIfGreater = 16,
+    SwapIfGreater = 16,
     /// The same if it is greater or equal.
-    StoreIfAtLeast = 17,
+    SwapIfAtLeast = 17,
     /// Stores those bits of the operand that are set in the comparand, for integers.
-    StoreMasked = 18,
+    SwapMasked = 18,
 }
 
 use ArrayOp::*;
@@ -62,8 +62,8 @@ use ArrayOp::*;
 /// By their numbers, which go on the wire.
 #[rustfmt::skip]
 const OPS: [ArrayOp; 19] = [
-    Load, Store, Add, Multiply, Min, Max, And, Or, Xor, LogicalAnd, LogicalOr, LogicalXor, StoreIfEqual,
-    StoreIfUnequal, StoreIfLess, StoreIfAtMost, StoreIfGreater, StoreIfAtLeast, StoreMasked,
+    Load, Swap, Add, Multiply, Min, Max, And, Or, Xor, LogicalAnd, LogicalOr, LogicalXor, CompareSwap,
+    SwapIfUnequal, SwapIfLess, SwapIfAtMost, SwapIfGreater, SwapIfAtLeast, SwapMasked,
 ];
 
 /// An update of up to [`MAX_ARRAY`] bytes of numbers, each of which changes atomically.
@@ -85,7 +85,7 @@ impl ArrayAtomic {
     /// `None` for a bitwise operation on floats, and for floats of 16 bits.
     #[inline]
     pub fn new(op: ArrayOp, scalar: Scalar) -> Option<Self> {
-        let is_bitwise = matches!(op, And | Or | Xor | StoreMasked);
+        let is_bitwise = matches!(op, And | Or | Xor | SwapMasked);
         match scalar {
             Scalar::F16 | Scalar::BF16 => None,
             Scalar::F32 | Scalar::F64 if is_bitwise => None,
@@ -111,7 +111,7 @@ impl ArrayAtomic {
 
     #[inline]
     fn compares(self) -> bool {
-        self.op as u8 >= StoreIfEqual as u8
+        self.op as u8 >= CompareSwap as u8
     }
 
     /// How many of the region's bytes it covers, with a buffer of `len`.
@@ -150,20 +150,20 @@ impl ArrayAtomic {
                         And => return Some(old & operand),
                         Or => return Some(old | operand),
                         Xor => return Some(old ^ operand),
-                        StoreMasked => return Some(operand & comparand | old & !comparand),
+                        SwapMasked => return Some(operand & comparand | old & !comparand),
                         LogicalAnd => return truth(has_old && has_new),
                         LogicalOr => return truth(has_old || has_new),
                         LogicalXor => return truth(has_old != has_new),
                         Load => false,
-                        Store => true,
+                        Swap => true,
                         Min => new < was,
                         Max => new > was,
-                        StoreIfEqual => was == other,
-                        StoreIfUnequal => was != other,
-                        StoreIfLess => was < other,
-                        StoreIfAtMost => was <= other,
-                        StoreIfGreater => was > other,
-                        StoreIfAtLeast => was >= other,
+                        CompareSwap => was == other,
+                        SwapIfUnequal => was != other,
+                        SwapIfLess => was < other,
+                        SwapIfAtMost => was <= other,
+                        SwapIfGreater => was > other,
+                        SwapIfAtLeast => was >= other,
                     };
                     stores.then_some(operand)
                 };

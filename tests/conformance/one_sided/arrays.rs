@@ -14,12 +14,12 @@ pub fn numbers_are_updated_in_order_and_their_old_values_come_back(link: Link) {
     for mut s in link.sites(16) {
         // The second place is not aligned.
         for offset in [0, 7] {
-            let (at, store) = (s.places()(offset), on_u16(ArrayOp::Store));
+            let (at, store) = (s.places()(offset), on_u16(ArrayOp::Swap));
             assert_eq!(s.p.verdict(|a| a.try_array_atomic(at, store, &bytes_of(&[1, 2, 3]))), None);
             let add =
                 s.p.a.array_atomic(at, on_u16(ArrayOp::Add), bytes_of(&[u16::MAX, 10, 10]), 0);
             let operands = bytes_of(&[7, 8, 9, 1, 12, 14]);
-            let fetched = s.p.run(|a| a.fetch_array(at, on_u16(ArrayOp::StoreIfLess), operands, 0));
+            let fetched = s.p.run(|a| a.fetch_array(at, on_u16(ArrayOp::SwapIfLess), operands, 0));
             s.p.on_a(add).result.unwrap();
             fetched.result.unwrap();
             assert_eq!(fetched.buffer.into_vec()[..6], bytes_of(&[0, 12, 13]));
@@ -34,7 +34,7 @@ pub fn numbers_are_updated_in_order_and_their_old_values_come_back(link: Link) {
 pub fn a_bad_array_atomic_changes_nothing(link: Link) {
     assert_eq!(ArrayAtomic::new(ArrayOp::Xor, Scalar::F32), None);
     for mut s in link.sites(2 * MAX_ARRAY) {
-        let (at, add, swap) = (s.places(), on_u16(ArrayOp::Add), on_u16(ArrayOp::StoreIfUnequal));
+        let (at, add, swap) = (s.places(), on_u16(ArrayOp::Add), on_u16(ArrayOp::SwapIfUnequal));
         let end = 2 * MAX_ARRAY as u64;
         for (offset, atomic, len, kind) in [
             (0, add, 3, ErrorKind::InvalidInput),

@@ -44,7 +44,7 @@ pub fn each_access_is_reported_once_and_after_it_has_taken_effect(link: Link) {
         assert_eq!(s.next_report(), (WRITE, 10, None));
         s.p.fetch(at(0), Atomic::max(1_u32));
         assert_eq!(s.next_report(), ([true; 3], 4, None));
-        let swap = ArrayAtomic::new(ArrayOp::StoreIfEqual, Scalar::U8).unwrap();
+        let swap = ArrayAtomic::new(ArrayOp::CompareSwap, Scalar::U8).unwrap();
         s.p.succeed(|a| a.array_atomic(at(0), swap, vec![0; 6], 0));
         assert_eq!(s.next_report(), ([false, true, true], 3, None));
         assert!(s.p.run(|a| a.put(at(1), vec![0; LONG], 0)).result.is_err());
