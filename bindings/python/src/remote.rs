@@ -128,8 +128,8 @@ impl RemoteRegion {
 
 twins!(
     impl RemoteRegion {
-        /// Writes a buffer, or a list of them. It ends when they may be reused, and `flush` when the
-        /// bytes have landed. After them, 1 is added to the 64-bit word at the offset `signal`.
+        /// Writes a buffer, or a list of them. It ends when they may be reused, and `flush_memory`
+        /// when the bytes have landed. After them, 1 is added to the 64-bit word at the offset `signal`.
         #[twin(put_async)]
         #[pyo3(signature = (data, offset=0, *, signal=None, timeout=None))]
         fn put(
@@ -234,9 +234,9 @@ twins!(
         }
 
         /// Waits until all earlier puts to the region's owner have landed.
-        #[twin(flush_async)]
+        #[twin(flush_memory_async)]
         #[pyo3(signature = (*, timeout=None))]
-        fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<impl Work> {
+        fn flush_memory(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<impl Work> {
             let deadline = deadline(timeout)?;
             Ok(Transfer::bare(&self.host, self.host.handle.flush_memory(Some(self.owner)), deadline))
         }

@@ -207,9 +207,9 @@ twins!(
         }
 
         /// Gives `size` bytes, or raises `EOFError`. After any error, what came can still be read.
-        #[twin(read_exactly_async)]
+        #[twin(readexactly_async)]
         #[pyo3(signature = (size, *, timeout=None))]
-        fn read_exactly(&self, py: Python<'_>, size: usize, timeout: Option<f64>) -> PyResult<impl Work> {
+        fn readexactly(&self, py: Python<'_>, size: usize, timeout: Option<f64>) -> PyResult<impl Work> {
             self.taking(true, size, timeout)
         }
 

@@ -114,18 +114,18 @@ impl Worker {
 
     /// Makes a region of zeroed bytes, which peers on this host map.
     #[pyo3(signature = (size, rights="rwa"))]
-    fn allocate(&self, py: Python<'_>, size: usize, rights: &str) -> PyResult<Region> {
+    fn allocate_region(&self, py: Python<'_>, size: usize, rights: &str) -> PyResult<Region> {
         Region::allocate(py, &self.host, size, rights)
     }
 
     /// Makes a region of a buffer, and keeps that alive until the region is revoked.
     #[pyo3(signature = (buffer, rights="rwa"))]
-    fn register(&self, buffer: &Bound<'_, PyAny>, rights: &str) -> PyResult<Region> {
+    fn register_region(&self, buffer: &Bound<'_, PyAny>, rights: &str) -> PyResult<Region> {
         Region::register(&self.host, buffer, rights)
     }
 
     /// The counts of traffic and errors, in Prometheus's text format.
-    fn metrics(&self, py: Python<'_>) -> PyResult<String> {
+    fn metrics_to_prometheus(&self, py: Python<'_>) -> PyResult<String> {
         Ok(self.host.answer(py, self.host.handle.metrics())?.to_prometheus())
     }
 

@@ -128,10 +128,10 @@ def test_a_path_says_why(pair):
 
 
 def test_metrics_and_snapshots_show_traffic(pair):
-    before = pair.a.metrics()
+    before = pair.a.metrics_to_prometheus()
     pair.to_b.send(b"x")
     waiting = pair.a.receive_async(0xABC)
-    assert "selvedge_" in before and pair.a.metrics() != before
+    assert "selvedge_" in before and pair.a.metrics_to_prometheus() != before
     assert "0xabc" in pair.a.snapshot()
     waiting.cancel()
 

@@ -87,7 +87,7 @@ def test_a_forked_child_gets_errors_from_what_it_inherits_and_harms_nothing(scri
         worker = selvedge.Worker(devices="lo")
         me, service, listener = worker.peer(worker.address), worker.serve(1), worker.bind()
         stream, buffer = me.open_stream(listener.port), bytearray(5)
-        regions = worker.allocate(8), worker.register(bytearray(8))
+        regions = worker.allocate_region(8), worker.register_region(bytearray(8))
         receive, dropped = worker.receive_into_async(buffer), worker.receive_into_async(buffer)
         if os.fork() == 0:
             uses = receive.wait, worker.receive, service.accept, listener.accept, stream.read
@@ -113,7 +113,7 @@ def test_an_exit_delivers_and_is_quiet_with_threads_waiting(script):
         atexit.register(lambda: peer.send_async(bytes(1 << 22), 1))
         import selvedge
         worker = selvedge.Worker(devices="lo")
-        peer, region = worker.peer(sys.argv[1]), worker.register(bytearray(8))
+        peer, region = worker.peer(sys.argv[1]), worker.register_region(bytearray(8))
         for wait in worker.receive, worker.serve(1).accept, worker.bind().accept:
             threading.Thread(target=wait, daemon=True).start()
     """

@@ -23,7 +23,7 @@ def test_more_than_a_buffer_crosses_and_then_the_end(ends):
     async def read():
         head, rest = bytearray(1), b""
         assert await far.read_into_async(head) == 1
-        middle = await far.read_exactly_async(3 << 20)
+        middle = await far.readexactly_async(3 << 20)
         while part := await far.read_async(1 << 40):
             rest += part
         return head + middle + rest
@@ -33,22 +33,22 @@ def test_more_than_a_buffer_crosses_and_then_the_end(ends):
 
     assert asyncio.run(main())[0] == data
     far.write(b"back")
-    assert near.read_exactly(4) == b"back"
+    assert near.readexactly(4) == b"back"
 
 
 def test_an_exact_read_that_fails_loses_nothing(ends):
     near, far = ends
     near.write(b"abc")
     with pytest.raises(selvedge.TimedOut):
-        far.read_exactly(4, timeout=0.05)
+        far.readexactly(4, timeout=0.05)
     assert far.read(1) == b"a"
     near.close()
     for size in (3, 1 << 50):
         with pytest.raises(EOFError):
-            far.read_exactly(size)
+            far.readexactly(size)
     assert (far.read(), far.read()) == (b"bc", b"")
     with pytest.raises(EOFError):
-        far.read_exactly(1)
+        far.readexactly(1)
 
 
 def test_an_abort_resets_the_peer(ends):

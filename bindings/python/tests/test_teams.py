@@ -100,7 +100,7 @@ def test_a_negative_number_or_a_refusal_fails_the_other_ranks(on_each_rank):
             with pytest.raises(selvedge.InvalidInput, match="`root` is -1"):
                 team.broadcast(bytearray(1), -1)
             with pytest.raises(selvedge.InvalidInput, match="`size` is -1"):
-                team.allocate(-1)
+                team.allocate_symmetric(-1)
             team.refuse_collective()
         for _ in range(0 if team.rank == 1 else 3):
             with pytest.raises(selvedge.InvalidInput, match="rank 1 gave"):
@@ -128,11 +128,11 @@ def test_a_timeout_breaks_the_team_and_a_subset_goes_on(on_each_rank):
 
 def test_a_symmetric_allocation_reaches_every_rank(on_each_rank):
     def body(team):
-        heap = team.allocate(8)
+        heap = team.allocate_symmetric(8)
         heap.remote(0).fetch("add", 0, team.rank + 1)
         team.barrier()
         with pytest.raises(selvedge.Error):
-            team.allocate(8 if team.rank else 1 << 62)
+            team.allocate_symmetric(8 if team.rank else 1 << 62)
         return int.from_bytes(heap.local, "little")
 
     assert on_each_rank(body) == [6, 0, 0]

@@ -271,9 +271,9 @@ twins!(
         }
 
         /// Allocates a region of `size` bytes on every rank.
-        #[twin(allocate_async)]
+        #[twin(allocate_symmetric_async)]
         #[pyo3(signature = (size, rights="rwa", *, timeout=None))]
-        fn allocate(&self, py: Python<'_>, size: isize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
+        fn allocate_symmetric(&self, py: Python<'_>, size: isize, rights: &str, timeout: Option<f64>) -> PyResult<impl Work> {
             let (mut part, team) = (None, self.clone());
             let transfer = self.start(timeout, |host, team| {
                 let size = not_negative(size, "size")?;
