@@ -41,6 +41,9 @@
 // The same, as major * 1000000 + minor * 1000 + patch.
 #define SELVEDGE_VERSION_NUMBER 1000
 
+// A time that sets no limit.
+#define SELVEDGE_FOREVER INT64_MAX
+
 // The most pieces in one list.
 #define SELVEDGE_MAX_PIECES 1048576
 
@@ -104,9 +107,6 @@
 // The stream was cut short: its other end aborted it, never accepted it, or left in mid-write.
 // Later releases may add codes below this one.
 #define SELVEDGE_ERROR_RESET (-19)
-
-// A time that sets no limit.
-#define SELVEDGE_FOREVER INT64_MAX
 
 // The length of an address's `short_bytes`.
 #define SELVEDGE_SHORT_ADDRESS_LEN 64

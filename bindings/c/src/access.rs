@@ -9,11 +9,11 @@ use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
+use crate::handles::{SELVEDGE_ANY_PEER, selvedge_peer_t, selvedge_request_t};
 use crate::options::{
     Lists, SELVEDGE_FLAG_ACKNOWLEDGED, SELVEDGE_FLAG_IMMEDIATE, SELVEDGE_FLAG_MORE, check_reserved,
     deadline_if_set, immediate_if_set,
 };
-use crate::peers::{SELVEDGE_ANY_PEER, selvedge_peer_t, selvedge_request_t};
 use crate::region::selvedge_remote_key_t;
 use crate::status::{conclude_access, selvedge_status_t};
 use crate::tally::{selvedge_tally_t, tally_of};

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use crate::growable::{Place, growable};
+use crate::handles::selvedge_peer_t;
 use crate::options::SELVEDGE_FLAG_IMMEDIATE;
-use crate::peers::selvedge_peer_t;
 use crate::region::{
     SELVEDGE_RIGHT_ATOMIC, SELVEDGE_RIGHT_READ, SELVEDGE_RIGHT_WRITE, rights_of,
     selvedge_remote_key_t,

@@ -7,9 +7,9 @@ use selvedge::Caller;
 
 use crate::arguments::{bytes, lent, required};
 use crate::boundary::specialized;
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::options::{Lists, active, selvedge_active_options_t};
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
-use crate::responder::{Argument, selvedge_responder_t};
+use crate::responder::{Argument, selvedge_caller_t, selvedge_responder_t};
 use crate::worker::{selvedge_worker_t, start, with};
 
 /// An active message, as its handler sees it. It and its bytes last until the handler returns.
@@ -33,14 +33,6 @@ pub struct selvedge_active_message_t {
     data: *const c_void,
     /// The payload's length, wherever it is.
     len: usize,
-}
-
-/// Names a call that awaits its reply. Copy it freely; it needs no freeing.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct selvedge_caller_t {
-    /// Its meaning is the library's own.
-    pub(crate) bits: [u64; 2],
 }
 
 /// Handles an active message, inside whichever call is driving the worker.

@@ -1,7 +1,6 @@
 //! Checks what C passes, and turns it into Rust values.
 
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::fmt;
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -9,7 +8,9 @@ use selvedge::Buffer;
 
 use crate::error::{Failed, Result};
 use crate::stack::with_large_stack;
-use crate::worker::SELVEDGE_FOREVER;
+
+/// A time that sets no limit.
+pub const SELVEDGE_FOREVER: i64 = i64::MAX;
 
 #[inline(always)]
 pub(crate) fn required<T>(argument: Option<T>, name: &'static str) -> Result<T> {
@@ -48,10 +49,6 @@ pub(crate) fn hand_over<T>(
 #[inline(always)]
 pub(crate) fn time_limit(nanoseconds: i64) -> Option<Duration> {
     (nanoseconds != SELVEDGE_FOREVER).then(|| Duration::from_nanos(nanoseconds.max(0) as u64))
-}
-
-pub(crate) fn c_string(text: impl fmt::Display) -> CString {
-    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
 }
 
 /// # Safety

@@ -6,9 +6,9 @@ use selvedge::MAX_ARRAY;
 
 use crate::access::{Target, selvedge_access_options_t};
 use crate::arguments::{bytes, lent};
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::operations::{array_atomic, selvedge_op_t};
 use crate::options::Lists;
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::region::selvedge_remote_key_t;
 use crate::worker::{selvedge_worker_t, start, with};
 

@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use crate::arguments::{bytes_mut, lent};
+use crate::handles::selvedge_request_t;
 use crate::operands::{apart, borrowed};
 use crate::operations::{reduction, selvedge_op_t};
-use crate::peers::selvedge_request_t;
 use crate::team::{run_collective, selvedge_team_t, start_collective, team_of};
 use crate::worker::{selvedge_worker_t, with};
 

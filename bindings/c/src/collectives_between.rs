@@ -6,9 +6,9 @@ use selvedge::Team;
 
 use crate::arguments::array;
 use crate::error::Result;
+use crate::handles::selvedge_request_t;
 use crate::operands::{apart, borrowed};
 use crate::operations::{reduction, selvedge_op_t};
-use crate::peers::selvedge_request_t;
 use crate::team::{run_collective, selvedge_team_t, start_collective};
 use crate::worker::selvedge_worker_t;
 

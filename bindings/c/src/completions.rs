@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use selvedge::Request;
 
+use crate::arguments::SELVEDGE_FOREVER;
 use crate::boundary::{MAX_COUNT, specialized};
 use crate::growable::Place;
+use crate::handles::selvedge_request_t;
 use crate::options::deadline;
-use crate::peers::selvedge_request_t;
 use crate::status::{deliver, selvedge_status_t};
-use crate::worker::{SELVEDGE_FOREVER, State, selvedge_worker_t, with};
+use crate::worker::{State, selvedge_worker_t, with};
 
 /// Takes up to `count` completions, oldest first, and returns how many. It makes no progress.
 /// `status_size` is the size of one of the `statuses`.

@@ -5,8 +5,7 @@ use std::{fmt, io};
 
 use selvedge::{Error, ErrorKind};
 
-use crate::arguments::c_string;
-use crate::last_error::{self, Last};
+use crate::last_error::{self, Last, c_string};
 
 /// Success.
 pub const SELVEDGE_OK: c_int = 0;

@@ -7,7 +7,7 @@ use selvedge::{Address, Job};
 use crate::arguments::{array, hand_over, required};
 use crate::boundary::{MAX_COUNT, answer, free};
 use crate::error::Failed;
-use crate::peers::selvedge_peer_t;
+use crate::handles::selvedge_peer_t;
 use crate::worker::{selvedge_worker_t, state_of, with};
 
 /// This process's rank, and the address of one worker for each rank.

@@ -6,14 +6,13 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_void};
+use std::fmt;
 use std::mem::{ManuallyDrop, replace};
 use std::ptr::without_provenance;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use selvedge::Error;
-
-use crate::arguments::c_string;
 
 /// Text is made only when it is asked for, so that a call that would block allocates nothing.
 pub(crate) enum Last {
@@ -35,6 +34,10 @@ const DELETED: u64 = u64::MAX - 1;
 /// The key's values. An error outlasts the first round of destructors, where the program's run.
 const KEEP_FOR_A_ROUND: usize = 1;
 const FREE: usize = 2;
+
+pub(crate) fn c_string(text: impl fmt::Display) -> CString {
+    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
+}
 
 pub(crate) fn text() -> *const c_char {
     LAST.with_borrow_mut(|last| last.text())

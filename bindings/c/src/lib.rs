@@ -12,6 +12,7 @@ mod last_error;
 mod lists;
 mod loans;
 mod operands;
+mod ready_queue;
 // The library's own, which is no part of its public interface.
 #[path = "../../../transports/src/stack.rs"]
 mod stack;
@@ -24,6 +25,7 @@ mod context;
 mod buffer;
 mod worker;
 
+mod handles;
 mod peers;
 mod reports;
 

@@ -1,39 +1,19 @@
 //! Ports that peers open streams to.
 
 use std::ffi::c_int;
-use std::pin::Pin;
-use std::time::Duration;
 
-use selvedge::{Error, ErrorKind, Listener, NewStream, Stream};
+use selvedge::Listener;
 
 use crate::arguments::{hand_over, required};
 use crate::boundary::{answer, free};
-use crate::error::Result;
-use crate::ready::{Wait, Watch};
-use crate::stream::selvedge_stream_t;
+use crate::ready_queue::Watch;
+use crate::stream::{arrival, selvedge_stream_t};
 use crate::worker::{selvedge_worker_t, state_of};
 
 /// A worker's port, at which streams wait to be accepted. Any number of threads may use it.
 pub struct selvedge_listener_t {
     watch: Watch,
     listener: Listener,
-}
-
-/// Waits for a stream. The outer error is the wait's, which leaves `new` pending.
-pub(crate) fn arrival(
-    new: &mut NewStream,
-    watch: &Watch,
-    wait: &mut Wait<'_>,
-) -> Result<std::result::Result<Stream, Error>> {
-    let waited = match wait {
-        Wait::Never => return watch.attempt(|context| Pin::new(new).poll(context)),
-        Wait::Asleep(limit) => new.wait_timeout(limit.unwrap_or(Duration::MAX)),
-        Wait::Driving(worker, limit) => new.wait_on(worker, *limit),
-    };
-    match waited {
-        Err(error) if error.kind() == ErrorKind::TimedOut => Err(error.into()),
-        ended => Ok(ended),
-    }
 }
 
 /// Lets peers open streams to one of the worker's own ports, which are not TCP's. Port 0 takes a

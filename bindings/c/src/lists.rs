@@ -10,8 +10,8 @@ use crate::access::{Target, selvedge_access_options_t};
 use crate::arguments::{array, bytes};
 use crate::error::{Failed, Result};
 use crate::growable::{growable, read};
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::options::{Lists, check_reserved};
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::region::selvedge_remote_key_t;
 use crate::worker::{selvedge_worker_t, start};
 

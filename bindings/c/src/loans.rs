@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::fmt;
 
-use crate::arguments::c_string;
+use crate::last_error::c_string;
 
 /// What one function has lent. It lasts until that function is next called.
 #[derive(Default)]

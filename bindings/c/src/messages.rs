@@ -6,10 +6,10 @@ use std::ptr::null;
 use crate::arguments::{bytes, bytes_mut, lent};
 use crate::boundary::specialized;
 use crate::growable::Place;
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::options::{
     Lists, Wanted, envelope, selvedge_receive_options_t, selvedge_send_options_t,
 };
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::status::{conclude, conclude_failure, selvedge_status_t};
 use crate::worker::{selvedge_worker_t, start, with};
 

@@ -9,7 +9,7 @@ use selvedge::metrics::{Counts, Traffic};
 use crate::arguments::required;
 use crate::error::code_of_kind;
 use crate::growable::{Place, growable};
-use crate::peers::selvedge_peer_t;
+use crate::handles::selvedge_peer_t;
 use crate::worker::{selvedge_worker_t, with};
 
 /// The operations of one kind. Bytes are payload, and count in the direction in which they travel.

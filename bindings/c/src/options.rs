@@ -8,8 +8,7 @@ use selvedge::{Active, Envelope, MAX_CHANNEL, MAX_HEADER, MAX_TRY_SEND, Peer, Se
 use crate::arguments::{array, time_limit};
 use crate::error::{Failed, Result};
 use crate::growable::{growable, read};
-use crate::peers::SELVEDGE_ANY_PEER;
-use crate::probes::{Claims, selvedge_claim_t};
+use crate::handles::{Claims, SELVEDGE_ANY_PEER, selvedge_claim_t};
 
 /// The highest channel that a program may use.
 pub const SELVEDGE_MAX_CHANNEL: u32 = 65279;

@@ -5,40 +5,9 @@ use std::ffi::{c_char, c_int, c_void};
 use selvedge::{Address, Peer};
 
 use crate::arguments::{self, array, required, store};
-use crate::growable::{Place, growable};
+use crate::growable::Place;
+use crate::handles::{selvedge_address_t, selvedge_peer_t, selvedge_request_t};
 use crate::worker::{State, selvedge_worker_t, start, with};
-
-/// A worker's handle for one remote worker, whichever of the two dialled. It needs no freeing, and
-/// means nothing to another worker. Once the peer has ended, it gives errors for good.
-pub type selvedge_peer_t = u64;
-
-/// Names an operation until its completion has been taken. It needs no freeing.
-pub type selvedge_request_t = u64;
-
-/// No real peer. In a receive or a probe it stands for any, and in a status for none.
-pub const SELVEDGE_ANY_PEER: selvedge_peer_t = u64::MAX;
-/// No real request.
-pub const SELVEDGE_NO_REQUEST: selvedge_request_t = u64::MAX;
-/// The length of an address's `short_bytes`.
-pub const SELVEDGE_SHORT_ADDRESS_LEN: usize = 64;
-const _: () = assert!(SELVEDGE_SHORT_ADDRESS_LEN == Address::SHORT_LEN);
-
-/// What a peer needs in order to reach a worker, in three forms, which last as long as the worker.
-/// Treat it as a password: whoever has it can connect to every worker of the same context.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct selvedge_address_t {
-    /// The whole address.
-    bytes: *const c_void,
-    /// Its length, which varies.
-    len: usize,
-    /// The address in SELVEDGE_SHORT_ADDRESS_LEN bytes, with the best IP addresses that fit.
-    short_bytes: *const c_void,
-    /// The whole address as one word of text.
-    text: *const c_char,
-}
-
-growable!(selvedge_address_t: 4);
 
 /// Gives the worker's address, to pass to peers out of band.
 #[unsafe(no_mangle)]

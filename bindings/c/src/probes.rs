@@ -1,44 +1,16 @@
 //! Looking at a message before receiving it, and setting it aside.
 
-use std::collections::HashMap;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
-use selvedge::{Claim, Selector};
+use selvedge::Selector;
 
 use crate::arguments::required;
-use crate::error::{Failed, Result};
+use crate::error::Result;
 use crate::growable::Place;
+use crate::handles::{selvedge_claim_t, selvedge_peer_t};
 use crate::options::{Lists, Wanted, selvedge_receive_options_t};
-use crate::peers::selvedge_peer_t;
 use crate::status::{conclude, selvedge_status_t};
 use crate::worker::{selvedge_worker_t, with};
-
-/// Names a message that was set aside, for the options of one receive. It is never 0.
-/// To discard the message, receive it into no room.
-pub type selvedge_claim_t = u64;
-
-/// A worker's claims that no receive has used yet. Its handlers share it.
-#[derive(Clone, Default)]
-pub(crate) struct Claims(Arc<Mutex<HashMap<selvedge_claim_t, Claim>>>);
-
-impl Claims {
-    pub fn add(&self, claim: Claim) -> selvedge_claim_t {
-        // One count for the process, so that another worker's claim is never taken for this one's.
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let name = NEXT.fetch_add(1, Ordering::Relaxed);
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name, claim);
-        name
-    }
-
-    #[inline(never)]
-    pub fn take(&self, name: selvedge_claim_t) -> Result<Claim> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&name).ok_or_else(|| {
-            Failed::invalid("the claim is used up, or another worker's; give each to one receive")
-        })
-    }
-}
 
 /// What a probe looks for, and where it describes what it finds.
 ///

@@ -9,8 +9,8 @@ use crate::boundary::{answer, free};
 use crate::context::selvedge_context_t;
 use crate::error::{Failed, Result};
 use crate::growable::{Place, growable, read};
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::options::{Lists, check_reserved};
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::worker::{selvedge_worker_t, start, with};
 
 /// Names a region to its owner's workers, and is all that a peer needs in order to use it.

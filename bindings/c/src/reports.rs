@@ -7,7 +7,7 @@ use selvedge::{Event, Method, Peer};
 use crate::arguments::store;
 use crate::error::{SELVEDGE_OK, code_of};
 use crate::growable::{Place, growable};
-use crate::peers::selvedge_peer_t;
+use crate::handles::selvedge_peer_t;
 use crate::worker::{selvedge_worker_t, with};
 
 /// An event: a link to the peer is up, whichever side dialled.

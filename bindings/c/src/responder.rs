@@ -4,16 +4,22 @@ use std::ffi::{c_int, c_void};
 
 use selvedge::{ActiveMessage, Caller, Responder};
 
-use crate::active::selvedge_caller_t;
 use crate::arguments::{bytes, lent, required};
 use crate::boundary::{Answer, Exclusive, answer};
 use crate::error::{Failed, Result};
 use crate::growable::Place;
+use crate::handles::{Claims, selvedge_claim_t, selvedge_peer_t};
 use crate::loans::Loans;
 use crate::options::{Lists, active, envelope, selvedge_active_options_t, selvedge_send_options_t};
-use crate::peers::selvedge_peer_t;
-use crate::probes::{Claims, selvedge_claim_t};
 use crate::status::{deliver, selvedge_status_t};
+
+/// Names a call that awaits its reply. Copy it freely; it needs no freeing.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct selvedge_caller_t {
+    /// Its meaning is the library's own.
+    pub(crate) bits: [u64; 2],
+}
 
 /// All that a callback can do with its worker, until it returns. Its sends copy data of any length,
 /// never wait, and have no completion.

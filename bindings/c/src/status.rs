@@ -7,9 +7,9 @@ use selvedge::{Buffer, Completion, Error, Outcome, Peer, Request, Status};
 
 use crate::error::{Failed, Result, SELVEDGE_OK, code_of, selvedge_last_error};
 use crate::growable::{Place, growable};
+use crate::handles::{SELVEDGE_ANY_PEER, SELVEDGE_NO_REQUEST, selvedge_peer_t, selvedge_request_t};
 use crate::loans::Loans;
 use crate::options::SELVEDGE_FLAG_IMMEDIATE;
-use crate::peers::{SELVEDGE_ANY_PEER, SELVEDGE_NO_REQUEST, selvedge_peer_t, selvedge_request_t};
 
 /// An outcome: the operation took effect. A truncated receive has used up its message.
 pub const SELVEDGE_OUTCOME_DONE: i32 = 0;

@@ -3,18 +3,19 @@
 use std::ffi::{c_int, c_void};
 use std::io::{Read, Write};
 use std::net::Shutdown;
+use std::pin::Pin;
 use std::sync::{Mutex, OnceLock, TryLockError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use selvedge::{Error, NewStream, Peer, Stream};
+use selvedge::{Error, ErrorKind, NewStream, Peer, Stream};
 
 use crate::arguments::{bytes, bytes_mut, hand_over, required};
 use crate::boundary::{Answer, MAX_COUNT, answer, free};
 use crate::error::{Failed, Result, SELVEDGE_ERROR_IN_USE};
 use crate::growable::{Place, growable};
-use crate::listener::arrival;
-use crate::peers::selvedge_peer_t;
-use crate::ready::{Wait, Watch};
+use crate::handles::selvedge_peer_t;
+use crate::ready::Wait;
+use crate::ready_queue::Watch;
 use crate::worker::{selvedge_worker_t, state_of};
 
 /// For selvedge_stream_shutdown: the peer's writes fail from now on.
@@ -45,6 +46,23 @@ pub struct selvedge_stream_info_t {
 }
 
 growable!(selvedge_stream_info_t: 3);
+
+/// Waits for a stream. The outer error is the wait's, which leaves `new` pending.
+pub(crate) fn arrival(
+    new: &mut NewStream,
+    watch: &Watch,
+    wait: &mut Wait<'_>,
+) -> Result<std::result::Result<Stream, Error>> {
+    let waited = match wait {
+        Wait::Never => return watch.attempt(|context| Pin::new(new).poll(context)),
+        Wait::Asleep(limit) => new.wait_timeout(limit.unwrap_or(Duration::MAX)),
+        Wait::Driving(worker, limit) => new.wait_on(worker, *limit),
+    };
+    match waited {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Err(error.into()),
+        ended => Ok(ended),
+    }
+}
 
 impl selvedge_stream_t {
     pub(crate) fn accepted(stream: Stream, watch: Watch) -> Self {

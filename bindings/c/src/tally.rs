@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use selvedge::Tally;
 
 use crate::arguments::required;
-use crate::peers::selvedge_request_t;
+use crate::handles::selvedge_request_t;
 use crate::worker::{selvedge_worker_t, start, with};
 
 /// One of a worker's counters of finished puts, gets and atomics. It is never 0.

@@ -8,9 +8,9 @@ use selvedge::{Error, Request, Team, Worker};
 use crate::arguments::{array, hand_over, required, store};
 use crate::boundary::{answer, free};
 use crate::error::{Failed, Result};
+use crate::handles::{selvedge_peer_t, selvedge_request_t};
 use crate::job::selvedge_job_t;
 use crate::last_error;
-use crate::peers::{selvedge_peer_t, selvedge_request_t};
 use crate::region::{
     Owner, region_options, selvedge_region_options_t, selvedge_region_t, selvedge_remote_key_t,
 };

@@ -10,13 +10,9 @@ use crate::arguments::{hand_over, required, store, time_limit};
 use crate::boundary::{Answer, Exclusive, answer, free};
 use crate::context::selvedge_context_t;
 use crate::error::Result;
+use crate::handles::{Claims, selvedge_address_t};
 use crate::loans::Loans;
-use crate::peers::selvedge_address_t;
-use crate::probes::Claims;
-use crate::ready::ReadyQueue;
-
-/// A time that sets no limit.
-pub const SELVEDGE_FOREVER: i64 = i64::MAX;
+use crate::ready_queue::ReadyQueue;
 
 /// One thread's end of the network. It can move between threads, but not be shared by them.
 ///
