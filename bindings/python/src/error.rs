@@ -1,12 +1,7 @@
 //! Turns the library's errors into the classes of `selvedge.errors`.
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
-use selvedge::{Error, ErrorKind, Outcome};
-
-use crate::host::Host;
-use crate::peer::Peer;
+use selvedge::{Error, ErrorKind};
 
 fn instance(py: Python<'_>, kind: ErrorKind, text: String) -> PyResult<Bound<'_, PyAny>> {
     let errors = py.import("selvedge.errors")?;
@@ -14,7 +9,11 @@ fn instance(py: Python<'_>, kind: ErrorKind, text: String) -> PyResult<Bound<'_,
 }
 
 /// The same for one of the library's, with its `errno` if it has one.
-fn instance_for<'py>(py: Python<'py>, error: &Error, text: String) -> PyResult<Bound<'py, PyAny>> {
+pub fn instance_for<'py>(
+    py: Python<'py>,
+    error: &Error,
+    text: String,
+) -> PyResult<Bound<'py, PyAny>> {
     let exception = instance(py, error.kind(), text)?;
     if let Some(number) = error.raw_os_error() {
         exception.setattr("errno", number)?;
@@ -44,27 +43,4 @@ pub fn plain(error: Error) -> PyErr {
     Python::attach(|py| {
         instance_for(py, &error, error.to_string()).map_or_else(|it| it, PyErr::from_value)
     })
-}
-
-#[cold]
-pub fn of(py: Python<'_>, host: &Arc<Host>, error: &Error) -> PyErr {
-    let text = match error.kind() {
-        // The library would speak of an engine.
-        ErrorKind::Closed if host.is_closed() => "the worker has been closed".into(),
-        _ => error.to_string(),
-    };
-    let described = instance_for(py, error, text).and_then(|exception| {
-        exception.setattr("peer", error.peer().map(|id| Peer::new(host, id)))?;
-        let outcome = match error.outcome() {
-            Outcome::Done => "done",
-            Outcome::NotDone => "not done",
-            _ => "unknown",
-        };
-        exception.setattr("outcome", outcome)?;
-        if let Some(status) = error.status() {
-            exception.setattr("size", status.len)?;
-        }
-        Ok(exception)
-    });
-    described.map_or_else(|it| it, PyErr::from_value)
 }

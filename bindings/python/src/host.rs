@@ -1,15 +1,15 @@
-//! The engine behind a worker. Whatever was made from that worker keeps it running.
+//! The engine behind a worker, and its handle for a peer. Whatever was made from that worker
+//! keeps the engine running.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use pyo3::prelude::*;
-use selvedge::{Address, Context, Engine, Error, Handle, Operation};
+use selvedge::{Address, Context, Engine, Error, ErrorKind, Handle, Operation, Outcome};
 
 use crate::error;
 use crate::memory::release_returned;
-use crate::peer::Peer;
 
 /// Only the holder of the interpreter's lock takes this one, so no fork finds it held.
 static HOSTS: Mutex<Vec<Weak<Host>>> = Mutex::new(Vec::new());
@@ -80,7 +80,31 @@ impl Host {
     ) -> PyResult<T> {
         let answer = py.detach(|| question.wait());
         release_returned(py);
-        answer.map_err(|cause| error::of(py, self, &cause))
+        answer.map_err(|cause| self.exception(py, &cause))
+    }
+
+    /// For an error that this worker has had a part in.
+    #[cold]
+    pub fn exception(self: &Arc<Self>, py: Python<'_>, error: &Error) -> PyErr {
+        let text = match error.kind() {
+            // The library would speak of an engine.
+            ErrorKind::Closed if self.is_closed() => "the worker has been closed".into(),
+            _ => error.to_string(),
+        };
+        let described = error::instance_for(py, error, text).and_then(|exception| {
+            exception.setattr("peer", error.peer().map(|id| Peer::new(self, id)))?;
+            let outcome = match error.outcome() {
+                Outcome::Done => "done",
+                Outcome::NotDone => "not done",
+                _ => "unknown",
+            };
+            exception.setattr("outcome", outcome)?;
+            if let Some(status) = error.status() {
+                exception.setattr("size", status.len)?;
+            }
+            Ok(exception)
+        });
+        described.map_or_else(|it| it, PyErr::from_value)
     }
 
     pub fn peer(self: &Arc<Self>, py: Python<'_>, address: &Address) -> PyResult<Peer> {
@@ -91,6 +115,35 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         detached(|| _ = self.close());
+    }
+}
+
+/// Another worker, as this one knows it. The link is made on first use.
+#[pyclass(frozen, eq, hash, module = "selvedge")]
+pub struct Peer {
+    pub host: Arc<Host>,
+    pub id: selvedge::Peer,
+}
+
+impl Peer {
+    pub fn new(host: &Arc<Host>, id: selvedge::Peer) -> Self {
+        Self { host: host.clone(), id }
+    }
+
+    pub fn source(&self) -> Option<selvedge::Peer> {
+        Some(self.id)
+    }
+}
+
+impl PartialEq for Peer {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.host, &other.host) && self.id == other.id
+    }
+}
+
+impl std::hash::Hash for Peer {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
     }
 }
 

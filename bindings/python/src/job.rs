@@ -6,12 +6,9 @@ use std::time::Instant;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::error::{self, invalid};
-use crate::host::Host;
-use crate::peer::Peer;
-use crate::team::Team;
+use crate::error::invalid;
+use crate::host::{Host, Peer};
 use crate::wait::{Awaited, Work, on_thread};
-use crate::worker::Worker;
 
 /// Processes that know each other's addresses. `Worker.join` finds them through the launcher, and
 /// the constructor takes them in the order of the ranks.
@@ -19,7 +16,7 @@ use crate::worker::Worker;
 #[derive(Clone)]
 pub struct Job {
     pub host: Arc<Host>,
-    job: selvedge::Job,
+    pub job: selvedge::Job,
 }
 
 impl Job {
@@ -27,7 +24,7 @@ impl Job {
         let (host, handle) = (host.clone(), host.handle.clone());
         let joined = on_thread(move |is_wanted| selvedge::Job::from_env_on(&handle, is_wanted))?;
         Ok(Awaited::new("the wait for the other ranks to join", deadline, joined, |py, job| {
-            let job = job.map_err(|cause| error::of(py, &host, &cause))?;
+            let job = job.map_err(|cause| host.exception(py, &cause))?;
             Self { host, job }.into_py_any(py)
         }))
     }
@@ -35,13 +32,6 @@ impl Job {
 
 #[pymethods]
 impl Job {
-    #[new]
-    fn new(worker: &Worker, rank: usize, addresses: Vec<String>) -> PyResult<Self> {
-        let addresses = addresses.iter().map(|text| text.parse()).collect::<Result<_, _>>();
-        let job = addresses.and_then(|addresses| selvedge::Job::new(rank, addresses));
-        Ok(Self { host: worker.host.clone(), job: job.map_err(error::plain)? })
-    }
-
     #[getter]
     fn rank(&self) -> usize {
         self.job.rank()
@@ -57,11 +47,6 @@ impl Job {
             invalid(format!("the job has no rank {rank}; use 0 to {}", self.size() - 1))
         })?;
         self.host.peer(py, address)
-    }
-
-    /// A new team of all the ranks. Each of them makes its teams in the same order.
-    fn team(&self, py: Python<'_>) -> PyResult<Team> {
-        Ok(Team::new(self, self.host.answer(py, self.host.handle.team(&self.job))?))
     }
 
     fn __repr__(&self) -> String {

@@ -26,10 +26,10 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        host::_close_workers,
+        host::{_close_workers, Peer},
         job::Job,
         message::{Message, Status},
-        peer::{Path, Peer},
+        peer::Path,
         region::Region,
         remote::RemoteRegion,
         service::{Call, Service},

@@ -7,9 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use selvedge::Selector;
 
-use crate::host::Host;
+use crate::host::{Host, Peer};
 use crate::memory::{Loans, Use, to_bytes};
-use crate::peer::Peer;
 use crate::wait::{Transfer, WhenDropped, Work, deadline, twins};
 use crate::worker::Worker;
 

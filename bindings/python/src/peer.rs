@@ -1,45 +1,14 @@
-//! A remote worker, and what is sent to it.
-
-use std::sync::Arc;
+//! What is sent to a remote worker.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use selvedge::{Active, Envelope, RemoteKey};
 
-use crate::host::Host;
+use crate::host::Peer;
 use crate::memory::{Loans, Use, View, to_bytes};
 use crate::remote::RemoteRegion;
 use crate::stream::Stream;
 use crate::wait::{Transfer, WhenDropped, deadline, twins};
-
-/// Another worker, as this one knows it. The link is made on first use.
-#[pyclass(frozen, eq, hash, module = "selvedge")]
-pub struct Peer {
-    pub host: Arc<Host>,
-    pub id: selvedge::Peer,
-}
-
-impl Peer {
-    pub fn new(host: &Arc<Host>, id: selvedge::Peer) -> Self {
-        Self { host: host.clone(), id }
-    }
-
-    pub fn source(&self) -> Option<selvedge::Peer> {
-        Some(self.id)
-    }
-}
-
-impl PartialEq for Peer {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.host, &other.host) && self.id == other.id
-    }
-}
-
-impl std::hash::Hash for Peer {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
-    }
-}
 
 twins!(
     impl Peer {

@@ -13,9 +13,8 @@ use selvedge::Rights;
 
 use crate::Object;
 use crate::error::{self, invalid};
-use crate::host::{Host, detached};
+use crate::host::{Host, Peer, detached};
 use crate::memory::{Loans, Use, View};
-use crate::peer::Peer;
 use crate::wait::{Transfer, WhenDropped, Work, block, deadline, twins};
 
 pub fn parse_rights(letters: &str) -> PyResult<Rights> {

@@ -7,9 +7,8 @@ use pyo3::prelude::*;
 use selvedge::{Access, Atomic, MAX_PIECES, Piece, RemoteKey, Word};
 
 use crate::error::invalid;
-use crate::host::Host;
+use crate::host::{Host, Peer};
 use crate::memory::{Loans, Use, View, integers, new_bytes};
-use crate::peer::Peer;
 use crate::wait::{Transfer, WhenDropped, Work, deadline, twins};
 
 /// A peer's region. Offsets and sizes are in bytes.

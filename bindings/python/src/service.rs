@@ -16,10 +16,9 @@ use selvedge::{ActiveMessage, Buffer, Caller, ErrorKind, Handle, Responder};
 
 use crate::Object;
 use crate::error::{self, invalid};
-use crate::host::{Host, lock};
+use crate::host::{Host, Peer, lock};
 use crate::memory::{LONG_COPY, Loans, Use, View, new_bytes, room_for, to_bytes};
 use crate::payload::{Payload, Reading};
-use crate::peer::Peer;
 use crate::wait::{Awaited, Operation, Work, block, deadline, twins};
 
 /// What the calls that wait for one service may take. Further ones are declined.

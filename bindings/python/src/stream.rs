@@ -14,9 +14,8 @@ use pyo3::types::PyTuple;
 use selvedge::{ErrorKind, NewStream};
 
 use crate::error;
-use crate::host::{Host, lock};
+use crate::host::{Host, Peer, lock};
 use crate::memory::{Loans, Use, View, to_bytes};
-use crate::peer::Peer;
 use crate::wait::{Awaited, Work, deadline, twins};
 
 /// No more than this is asked of a stream at once, so a read's memory follows what really comes.
@@ -126,7 +125,7 @@ pub struct Stream {
 
 fn failure(py: Python<'_>, host: &Arc<Host>, cause: io::Error) -> PyErr {
     match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(inner) => error::of(py, host, inner),
+        Some(inner) => host.exception(py, inner),
         None if cause.kind() == io::ErrorKind::UnexpectedEof => {
             pyo3::exceptions::PyEOFError::new_err("the stream ended early; `read` gives what came")
         }
@@ -143,7 +142,7 @@ impl Stream {
     ) -> impl Work + use<> {
         let host = host.clone();
         Awaited::new(name, deadline, stream, |py, stream| {
-            let stream = stream.map_err(|cause| error::of(py, &host, &cause))?;
+            let stream = stream.map_err(|cause| host.exception(py, &cause))?;
             let (peer, port) = (stream.peer(), stream.port());
             let open = Mutex::new(Some(Arc::new(Buffered { stream, unread: Mutex::default() })));
             Self { host, peer, port, open }.into_py_any(py)

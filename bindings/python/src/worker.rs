@@ -8,9 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 use selvedge::Context;
 
-use crate::host::Host;
+use crate::host::{Host, Peer};
 use crate::job::Job;
-use crate::peer::Peer;
 use crate::region::Region;
 use crate::service::{Served, Service};
 use crate::stream::Listener;
@@ -184,7 +183,7 @@ twins!(
             let (host, deadline) = (self.host.clone(), deadline(timeout)?);
             let bound = host.handle.listen(host_port);
             Ok(Awaited::new("the lookup of the name", deadline, bound, move |py, bound| {
-                let bound = bound.map_err(|cause| error::of(py, &host, &cause))?;
+                let bound = bound.map_err(|cause| host.exception(py, &cause))?;
                 (bound.ip().to_string(), bound.port()).into_py_any(py)
             }))
         }
@@ -213,12 +212,22 @@ twins!(
             let (host, deadline) = (self.host.clone(), deadline(timeout)?);
             let event = host.handle.next_event();
             Ok(Awaited::new("the wait for an event", deadline, event, move |py, event| {
-                let event = event.map_err(|cause| error::of(py, &host, &cause))?;
+                let event = event.map_err(|cause| host.exception(py, &cause))?;
                 Event::of(py, &host, &event)?.into_py_any(py)
             }))
         }
     }
 );
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(worker: &Worker, rank: usize, addresses: Vec<String>) -> PyResult<Self> {
+        let addresses = addresses.iter().map(|text| text.parse()).collect::<Result<_, _>>();
+        let job = addresses.and_then(|addresses| selvedge::Job::new(rank, addresses));
+        Ok(Self { host: worker.host.clone(), job: job.map_err(error::plain)? })
+    }
+}
 
 /// News of a peer.
 #[pyclass(frozen, get_all, module = "selvedge")]
@@ -239,7 +248,7 @@ impl Event {
             Failover { peer, .. } => ("failover", peer, None),
             other => unreachable!("the binding is built with its library, and lacks {other:?}"),
         };
-        let error = cause.map(|cause| error::of(py, host, cause).into_value(py).into_any());
+        let error = cause.map(|cause| host.exception(py, cause).into_value(py).into_any());
         Ok(Self { kind, peer: Py::new(py, Peer::new(host, *peer))?, error })
     }
 }

@@ -9,10 +9,9 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::error::invalid;
-use crate::host::Host;
+use crate::host::{Host, Peer};
 use crate::job::Job;
 use crate::memory::{Loans, Use, View};
-use crate::peer::Peer;
 use crate::region::{Region, parse_rights};
 use crate::remote::RemoteRegion;
 use crate::wait::{Transfer, deadline, twins};
@@ -33,7 +32,7 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn new(job: &Job, team: selvedge::Team) -> Self {
+    fn new(job: &Job, team: selvedge::Team) -> Self {
         Self { job: job.clone(), team }
     }
 
@@ -56,6 +55,14 @@ impl Team {
 /// PyO3 would reject a negative `usize` before [`Team::start`] could tell the other ranks.
 fn not_negative(number: isize, name: &str) -> PyResult<usize> {
     usize::try_from(number).map_err(|_| invalid(format!("`{name}` is {number}; give 0 or more")))
+}
+
+#[pymethods]
+impl Job {
+    /// A new team of all the ranks. Each of them makes its teams in the same order.
+    fn team(&self, py: Python<'_>) -> PyResult<Team> {
+        Ok(Team::new(self, self.host.answer(py, self.host.handle.team(&self.job))?))
+    }
 }
 
 #[pymethods]

@@ -166,7 +166,7 @@ where
                 convert(py, &self.host, status, buffer)
             }
             (End::Completed(Completion { result: Err(cause), .. }), _) => {
-                Err(error::of(py, &self.host, &cause))
+                Err(self.host.exception(py, &cause))
             }
             (End::Undone, _) => Err(error::new(ErrorKind::Cancelled, "the receive was cancelled")),
             _ => Ok(py.None()),
