@@ -76,7 +76,11 @@ impl Buffer {
     ///
     /// # Safety
     /// As for [`from_raw`](Self::from_raw).
-    pub unsafe fn from_raw_with(ptr: NonNull<u8>, len: usize, guard: impl Send + 'static) -> Self {
+    pub unsafe fn from_raw_with_guard(
+        ptr: NonNull<u8>,
+        len: usize,
+        guard: impl Send + 'static,
+    ) -> Self {
         Self::of(Repr::Guarded(
             Storage::full(Span::new(ptr.as_ptr(), len)),
             Box::new(Box::new(guard)),

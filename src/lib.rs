@@ -93,7 +93,7 @@ pub use region::{Region, RegionOptions};
 pub use registration::Registration;
 pub use selvedge_core::{
     Access, Accessed, Active, ActiveMessage, ArrayAtomic, ArrayOp, Atomic, Caller, Claim, Counters,
-    Envelope, Error, ErrorKind, Event, MAX_ARRAY, MAX_CHANNEL, MAX_HEADER, MAX_PIECES,
+    Envelope, Error, ErrorKind, Event, MAX_ARRAY_BYTES, MAX_CHANNEL, MAX_HEADER, MAX_PIECES,
     MAX_TRY_SEND, Notify, Outcome, Peer, Piece, RemoteKey, Request, Rights, Scalar, Selector,
     Status, Tally, Word,
 };

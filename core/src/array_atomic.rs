@@ -8,7 +8,7 @@ use crate::Scalar;
 use crate::memory::Span;
 
 /// The most bytes of a region that one [`ArrayAtomic`] updates.
-pub const MAX_ARRAY: usize = 4 << 10;
+pub const MAX_ARRAY_BYTES: usize = 4 << 10;
 
 /// What an [`ArrayAtomic`] does with a number and its operand. Integers wrap round.
 ///
@@ -22,9 +22,9 @@ pub enum ArrayOp {
     /// Stores the operand.
     Swap = 1,
     /// Adds.
-    Add = 2,
+    Sum = 2,
     /// Multiplies.
-    Multiply = 3,
+    Product = 3,
     /// Stores an operand that is less.
     Min = 4,
     /// Stores an operand that is greater.
@@ -62,11 +62,11 @@ use ArrayOp::*;
 /// By their numbers, which go on the wire.
 #[rustfmt::skip]
 const OPS: [ArrayOp; 19] = [
-    Load, Swap, Add, Multiply, Min, Max, And, Or, Xor, LogicalAnd, LogicalOr, LogicalXor, CompareSwap,
+    Load, Swap, Sum, Product, Min, Max, And, Or, Xor, LogicalAnd, LogicalOr, LogicalXor, CompareSwap,
     SwapIfUnequal, SwapIfLess, SwapIfAtMost, SwapIfGreater, SwapIfAtLeast, SwapMasked,
 ];
 
-/// An update of up to [`MAX_ARRAY`] bytes of numbers, each of which changes atomically.
+/// An update of up to [`MAX_ARRAY_BYTES`] bytes of numbers, each of which changes atomically.
 ///
 /// Its buffer has an operand for each number, and after those any comparands. The owner's worker
 /// performs it, in order with the other array atomics from the same peer. Numbers that are not aligned in
@@ -124,7 +124,7 @@ impl ArrayAtomic {
     #[inline]
     pub(crate) fn takes(self, len: usize) -> bool {
         let unit = self.scalar.size() << u8::from(self.compares());
-        len & (unit - 1) == 0 && self.reach(len) <= MAX_ARRAY
+        len & (unit - 1) == 0 && self.reach(len) <= MAX_ARRAY_BYTES
     }
 
     /// Updates the numbers at `to`, and puts their old values in `old_values`.
@@ -145,8 +145,8 @@ impl ArrayAtomic {
                     let (has_old, has_new) = (was != 0 as $number, new != 0 as $number);
                     let truth = |is_true: bool| Some(bits(u8::from(is_true) as $number));
                     let stores = match self.op {
-                        Add => return Some(bits($add(was, new))),
-                        Multiply => return Some(bits($multiply(was, new))),
+                        Sum => return Some(bits($add(was, new))),
+                        Product => return Some(bits($multiply(was, new))),
                         And => return Some(old & operand),
                         Or => return Some(old | operand),
                         Xor => return Some(old ^ operand),

@@ -94,6 +94,10 @@ pub enum Refusal {
 pub trait Direct {
     /// The name by which the peer could reach `span`.
     fn expose(&self, span: Span) -> Option<Place>;
+    /// Whether a payload that could go eagerly is better left for the peer to copy.
+    fn is_better_pulled(&self, _payload: Span) -> bool {
+        false
+    }
     /// The part of a receive's `buffer` that the peer may write, and the name of that part's start.
     /// It gives only a part from which `evict` could shut the peer out again.
     ///

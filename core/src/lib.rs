@@ -44,7 +44,7 @@ pub mod sim;
 
 pub use access::{Access, Notify, RemoteKey, Rights, Tally, allows, peer_of};
 pub use active::{Active, ActiveMessage, Caller, MAX_HEADER, NoReply, caller_of, split_header};
-pub use array_atomic::{ArrayAtomic, ArrayOp, MAX_ARRAY};
+pub use array_atomic::{ArrayAtomic, ArrayOp, MAX_ARRAY_BYTES};
 pub use atomic::{Atomic, Word};
 pub use counts::{Counts, Errors, Traffic};
 pub use credit::{CREDIT_FLOOR, MAX_RENDEZVOUS, MAX_TRY_SEND};

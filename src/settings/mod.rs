@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use selvedge_core::error;
-use selvedge_topology::host::{Caches, Policy};
+use selvedge_topology::host::Policy;
 use selvedge_transports::logging::{self, LevelFilter};
 use selvedge_transports::{Config, note};
 use table::{KEY, KEY_FILE, LOG, Row, TABLE};
@@ -130,7 +130,7 @@ pub(crate) fn load(
         }
     }
 
-    let config = Config { l1d_bytes: Caches::detect().l1d, ..Config::default() };
+    let config = Config::default();
     let tuning = Tuning {
         budget: 0,
         stream_buffer: 0,

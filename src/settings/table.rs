@@ -73,7 +73,7 @@ pub(super) const TABLE: &[Row] = &[
         default: "auto",
         takes: "auto, a size such as 8192 or 64k, or a list for single links such as shm=32k,tcp=1MiB",
         help: "The longest message that is sent without waiting for its receive. auto follows the \
-               link and the caches. Links cap it: shm at 128 KiB, verbs at 16 KiB and TCP at 1 MiB. \
+               link and the kind of memory. Links cap it: shm at 128 KiB, verbs at 16 KiB and TCP at 1 MiB. \
                A try-send is always eager.",
         apply: |v, text| parse::eager_max(text).map(|sizes| v.config.eager_max = sizes),
     },

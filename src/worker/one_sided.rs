@@ -172,7 +172,7 @@ impl Worker {
 
     /// Starts an update of an array, and completes with the old values in the operands' place. It needs the
     /// right to read too.
-    pub fn fetch_array(
+    pub fn array_fetch(
         &mut self,
         access: Access,
         atomic: ArrayAtomic,

@@ -125,12 +125,16 @@ pub fn long_messages_are_copied_as_the_path_says(link: Link) {
     assert_eq!(long.shared == Method::MappedCopy, link.transport() == Transport::Shm);
     let is_verbs = link.transport() == Transport::Verbs;
     assert!(link == Link::Shm || is_verbs || long.plain == Method::Streamed);
-    for (kind, method) in [(Kind::Vec, long.plain), (Kind::SharedBytes, long.shared)] {
-        let before = p.b.counts().received_directly;
-        p.a.put(1, make(kind, &pattern(1, LONG), &p.contexts[0], &mut Vec::new()));
-        check(p.take(Selector::any()), 1, LONG);
-        let direct = p.b.counts().received_directly > before;
-        assert_eq!(direct, method != Method::Streamed, "{kind:?} by {method}");
+    for range in p.a.path(p.a.other).unwrap().sizes {
+        let len = range.to.unwrap_or(LONG);
+        for (kind, method) in [(Kind::Vec, range.plain), (Kind::SharedBytes, range.shared)] {
+            let before = p.b.counts().received_directly;
+            p.a.put(1, make(kind, &pattern(1, len), &p.contexts[0], &mut Vec::new()));
+            check(p.take(Selector::any()), 1, len);
+            let is_direct = p.b.counts().received_directly > before;
+            let is_framed = matches!(method, Method::Eager | Method::Streamed);
+            assert_eq!(is_direct, !is_framed, "{len} bytes of {kind:?} by {method}");
+        }
     }
 }
 

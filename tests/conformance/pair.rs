@@ -208,7 +208,8 @@ impl Pair {
     }
 
     pub fn eager_max(&self) -> usize {
-        self.a.path(self.a.other).unwrap().sizes[0].to.unwrap()
+        let sizes = self.a.path(self.a.other).unwrap().sizes;
+        sizes.iter().rfind(|range| range.plain == Method::Eager).unwrap().to.unwrap()
     }
 
     #[track_caller]

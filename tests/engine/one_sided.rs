@@ -180,8 +180,9 @@ fn a_dropped_get_is_cancelled_and_its_raw_memory_is_told_that_it_is_free() {
         let peer = block_on(a.peer(target.address())).unwrap();
         let (mut room, (guard, is_free)) = ([0_u8; 8], std::sync::mpsc::channel::<()>());
         // SAFETY: `room` is left alone until the guard has been dropped.
-        let raw =
-            unsafe { Buffer::from_raw_with(std::ptr::NonNull::from(&mut room).cast(), 8, guard) };
+        let raw = unsafe {
+            Buffer::from_raw_with_guard(std::ptr::NonNull::from(&mut room).cast(), 8, guard)
+        };
         drop(a.get(Access::new(peer, RemoteKey::from_bits(1), 0), raw));
         let ended = is_free.recv_timeout(std::time::Duration::from_secs(5));
         assert_eq!(ended, Err(std::sync::mpsc::RecvTimeoutError::Disconnected));

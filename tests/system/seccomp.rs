@@ -74,7 +74,10 @@ fn without_kernel_copies_shm_streams_and_says_why() {
         a.talk(&mut b);
         a.run(|me| {
             let (path, peer) = (me.path(), me.peer());
-            assert_eq!((path.transport, path.sizes[1].plain), (Transport::Shm, Method::Streamed));
+            assert_eq!(
+                (path.transport, path.sizes.last().unwrap().plain),
+                (Transport::Shm, Method::Streamed)
+            );
             assert_has(&path.why_streamed.unwrap(), &["process_vm_readv is refused", "seccomp"]);
             let counters = me.worker().counters(peer).unwrap();
             assert!(counters.rendezvous_received > 0 && counters.received_directly == 0);
@@ -122,6 +125,6 @@ fn a_filter_that_comes_after_the_link_loses_nothing() {
             ping_pong(&mut a, &mut b, 2000);
         }
         a.talk(&mut b);
-        a.run(|me| assert_eq!(me.path().sizes[1].plain, Method::Streamed));
+        a.run(|me| assert_eq!(me.path().sizes.last().unwrap().plain, Method::Streamed));
     }
 }

@@ -24,8 +24,6 @@ pub struct Config {
     pub key: Option<Key>,
     pub allow_keyless: bool,
     pub encryption: Encryption,
-    /// The size of a core's first-level data cache, or zero if it is unknown.
-    pub l1d_bytes: usize,
     pub verbs: VerbsConfig,
 }
 

@@ -12,7 +12,7 @@ use crate::identity::random;
 use crate::interfaces::Interface;
 use crate::liveness::Timing;
 use crate::os_error::{explain, is_exhaustion, system_error};
-use crate::path::{TURNED_OFF, size_ranges};
+use crate::path::TURNED_OFF;
 use crate::stack::with_large_stack;
 use crate::tls::Configs;
 use crate::verbs::{self, Adapters, Candidate, Registered};
@@ -187,7 +187,7 @@ impl Host {
                 Transport::Shm => {
                     let copies = self.config.kernel_copy && shm::siblings_may_copy();
                     let plain = if copies { Method::KernelCopy } else { Method::Streamed };
-                    size_ranges(shm::limits(&self.config).eager_max, plain, Method::MappedCopy)
+                    shm::EagerLimits::of(&self.config).size_ranges(plain, Method::MappedCopy)
                 }
                 Transport::Verbs => verbs::size_ranges(&self.config, verbs::may_register()),
                 _ => tcp::size_ranges(&self.config),

@@ -187,7 +187,7 @@
 #define SELVEDGE_FLAG_ADAPTER_ATOMICS 16
 
 // The most bytes of a region that one array atomic updates.
-#define SELVEDGE_MAX_ARRAY 4096
+#define SELVEDGE_MAX_ARRAY_BYTES 4096
 
 // What a grid gives for a place that has no rank.
 #define SELVEDGE_NO_RANK (size_t)UINT64_MAX
@@ -1573,7 +1573,7 @@ int selvedge_array_atomic(selvedge_worker_t *worker,
                           selvedge_request_t *request);
 
 // Starts such an update, and completes with the old values in the operands' place.
-int selvedge_fetch_array(selvedge_worker_t *worker,
+int selvedge_array_fetch(selvedge_worker_t *worker,
                          selvedge_peer_t peer,
                          selvedge_remote_key_t key,
                          uint64_t offset,

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use selvedge::MAX_ARRAY;
+use selvedge::MAX_ARRAY_BYTES;
 
 use crate::access::{Target, selvedge_access_options_t};
 use crate::arguments::{bytes, lent};
@@ -13,8 +13,8 @@ use crate::region::selvedge_remote_key_t;
 use crate::worker::{selvedge_worker_t, start, with};
 
 /// The most bytes of a region that one array atomic updates.
-pub const SELVEDGE_MAX_ARRAY: usize = 4096;
-const _: () = assert!(SELVEDGE_MAX_ARRAY == MAX_ARRAY);
+pub const SELVEDGE_MAX_ARRAY_BYTES: usize = 4096;
+const _: () = assert!(SELVEDGE_MAX_ARRAY_BYTES == MAX_ARRAY_BYTES);
 
 /// Updates each number of an array atomically, at once or not at all, as selvedge_try_put writes.
 ///
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn selvedge_array_atomic(
 
 /// Starts such an update, and completes with the old values in the operands' place.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_fetch_array(
+pub unsafe extern "C" fn selvedge_array_fetch(
     worker: Option<&selvedge_worker_t>,
     peer: selvedge_peer_t,
     key: selvedge_remote_key_t,
@@ -81,6 +81,6 @@ pub unsafe extern "C" fn selvedge_fetch_array(
         // SAFETY: the header's conventions.
         let (operands, access) =
             unsafe { (lent(data, len, false)?, Target::plain((peer, key, offset), options)?) };
-        Ok(state.worker.fetch_array(access, array_atomic(operation)?, operands, token))
+        Ok(state.worker.array_fetch(access, array_atomic(operation)?, operands, token))
     })
 }

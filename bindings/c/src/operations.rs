@@ -131,7 +131,7 @@ pub(crate) fn array_atomic(operation: u32) -> Result<ArrayAtomic> {
     let refusal =
         || unknown(operation, "an array atomic", "a SELVEDGE_TYPE_*, of integers if it is bitwise");
     let op = match operation & OP {
-        SELVEDGE_OP_SUM => ArrayOp::Add,
+        SELVEDGE_OP_SUM => ArrayOp::Sum,
         SELVEDGE_OP_MIN => ArrayOp::Min,
         SELVEDGE_OP_MAX => ArrayOp::Max,
         SELVEDGE_OP_AND => ArrayOp::And,
@@ -139,7 +139,7 @@ pub(crate) fn array_atomic(operation: u32) -> Result<ArrayAtomic> {
         SELVEDGE_OP_XOR => ArrayOp::Xor,
         SELVEDGE_OP_SWAP => ArrayOp::Swap,
         SELVEDGE_OP_COMPARE_SWAP => ArrayOp::CompareSwap,
-        SELVEDGE_OP_PRODUCT => ArrayOp::Multiply,
+        SELVEDGE_OP_PRODUCT => ArrayOp::Product,
         SELVEDGE_OP_LOAD => ArrayOp::Load,
         SELVEDGE_OP_LOGICAL_AND => ArrayOp::LogicalAnd,
         SELVEDGE_OP_LOGICAL_OR => ArrayOp::LogicalOr,

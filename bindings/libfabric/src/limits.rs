@@ -3,7 +3,7 @@
 /// The longest inject, and the longest read or write whose order is promised.
 pub const INJECT: usize = 8 << 10;
 /// The most bytes that one atomic updates.
-pub const ATOMIC: usize = selvedge::MAX_ARRAY;
+pub const ATOMIC: usize = selvedge::MAX_ARRAY_BYTES;
 /// The most reads, writes and atomics of one worker's whose buffers are in use.
 pub const ACCESSES: usize = 1 << 16;
 /// The most local buffers in one operation.

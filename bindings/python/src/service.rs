@@ -268,7 +268,7 @@ impl Call {
         let reply = if is_long && data.is_some_and(|it| it.is_exact_instance_of::<PyBytes>()) {
             let (start, len) = (loans.views()[0].start, loans.len());
             // SAFETY: a `bytes` never changes, and the buffer keeps it.
-            unsafe { Buffer::from_raw_with(start, len, std::mem::take(&mut loans)) }
+            unsafe { Buffer::from_raw_with_guard(start, len, std::mem::take(&mut loans)) }
         } else {
             let mut copy = room_for(loans.len())?;
             let mut gather =

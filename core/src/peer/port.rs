@@ -21,7 +21,7 @@ pub(crate) struct Port<L> {
     limits: Limits,
     /// From this length a body is lent to the link, and its operation lasts until it is taken back.
     lends_from: usize,
-    /// The longest eager message that is not lent.
+    /// A message up to this length is eager whatever its memory, and is not lent.
     copied_max: usize,
     /// The link is open and polled, and nothing is queued, so a send may go straight to it.
     is_clear: bool,
@@ -54,7 +54,7 @@ impl<L: Link> Port<L> {
 
     pub fn attach(&mut self, link: L) {
         (self.limits, self.lends_from) = (link.limits(), link.lends_from());
-        self.copied_max = self.limits.eager_max.min(self.lends_from - 1);
+        self.copied_max = self.limits.eager_max.min(self.limits.chunk).min(self.lends_from - 1);
         self.link = Some(link);
     }
 
@@ -131,6 +131,14 @@ impl<L: Link> Port<L> {
     #[inline(always)]
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// Whether a message travels with its header. `whole` is its payload, if that is in one piece.
+    #[inline]
+    pub fn is_eager(&mut self, len: usize, whole: Option<Span>) -> bool {
+        len <= self.copied_max
+            || len <= self.limits.eager_max
+                && !self.direct().zip(whole).is_some_and(|(direct, it)| direct.is_better_pulled(it))
     }
 
     #[inline(always)]

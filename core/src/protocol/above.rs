@@ -97,11 +97,11 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         state.is_some_and(|state| state.put_whole(&envelope.status(bytes.len()), bytes, false))
     }
 
-    /// The longest eager message to a peer, if its link is in shared memory and it can have credit.
+    /// The longest piece of a payload to send a peer eagerly, if its link is in shared memory and it can have credit.
     #[inline]
     pub fn eager_max_in_memory(&self, peer: Peer) -> Option<usize> {
         let state = self.peers.get(peer).filter(|state| !state.credit.is_denied())?;
-        state.port.link_ref()?.is_shared_memory().then(|| state.port.limits().eager_max)
+        state.port.link_ref()?.is_shared_memory().then(|| state.port.copied_max())
     }
 
     /// Receives a payload that a handler has claimed. It adds to its sender's load until

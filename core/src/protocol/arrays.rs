@@ -4,13 +4,13 @@ use super::Protocol;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::rma::Verb;
-use crate::{Access, ArrayAtomic, Error, ErrorKind, MAX_ARRAY, Notify, Request, error};
+use crate::{Access, ArrayAtomic, Error, ErrorKind, MAX_ARRAY_BYTES, Notify, Request, error};
 
 #[cold]
 fn misfit(atomic: ArrayAtomic, len: usize) -> Error {
     let text = format!(
         "{len} bytes do not suit {atomic:?}; give one buffer, writable for a fetch, with at most \
-         {MAX_ARRAY} bytes of whole operands, and then as many of any comparands"
+         {MAX_ARRAY_BYTES} bytes of whole operands, and then as many of any comparands"
     );
     error::new(ErrorKind::InvalidInput, text)
 }

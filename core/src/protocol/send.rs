@@ -61,7 +61,7 @@ impl<L: Link> PeerState<L> {
     #[inline]
     pub(super) fn put_whole(&mut self, status: &Status, bytes: &[u8], batch: bool) -> bool {
         self.port.is_clear()
-            && bytes.len() <= self.port.limits().eager_max
+            && self.port.is_eager(bytes.len(), Some(Span::of(bytes)))
             && self.port.frame_room(bytes.len()) == bytes.len()
             && self.put_eager(kind::EAGER, status, bytes, batch) != Put::Full
     }
@@ -280,7 +280,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     fn launch_tagged(&mut self, slot: u32, send: Slot) -> bool {
         let (state, record) = (&mut self.peers[slot], &self.requests[send]);
         let (len, needs_receipt) = (record.len, record.level > state.level_when_sent);
-        let is_short = len <= state.port.limits().eager_max && record.level != Level::Received;
+        let is_short = state.port.is_eager(len, record.whole()) && record.level != Level::Received;
         if is_short && state.credit.covers(len) {
             let kind = if needs_receipt { kind::EAGER_ACKED } else { kind::EAGER };
             let put = match record.whole().filter(|_| state.port.lends(len)) {

@@ -160,7 +160,8 @@ impl Framed {
         (put, request): (&Pending, Request),
         relayed: Relayed,
     ) -> Option<usize> {
-        let longest = port.frame_room((put.len - put.sent.done).min(port.limits().longest_frame()));
+        let most = port.limits().longest_frame().min(port.limits().chunk.max(crate::MAX_TRY_SEND));
+        let longest = port.frame_room((put.len - put.sent.done).min(most));
         let run = put.sent.run(&put.segments, longest);
         let is_last = put.sent.done + run.local.len() == put.len;
         if port.lends(run.local.len()) {

@@ -73,7 +73,7 @@ impl Regions {
             1 => request = Some(protocol.get(access, buffer(), notify)),
             15 => {
                 let (buffer, fetches) = (buffer(), input.below(2) == 0);
-                let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U8).expect("it is not bitwise");
+                let add = ArrayAtomic::new(ArrayOp::Sum, Scalar::U8).expect("it is not bitwise");
                 protocol.array_atomic(access, (add, fetches), buffer, notify);
             }
             2 => request = Some(protocol.atomic(access, input.atomic(), notify)),

@@ -12,7 +12,7 @@ pub fn each_access_that_succeeds_is_counted_once(link: Link) {
         let pieces = || {
             vec![Piece { local: 0, remote: 64, len: 10 }, Piece { local: 10, remote: 0, len: 20 }]
         };
-        let sum = ArrayAtomic::new(ArrayOp::Add, Scalar::U32).unwrap();
+        let sum = ArrayAtomic::new(ArrayOp::Sum, Scalar::U32).unwrap();
         // The first has to attach. On a mapped region the later short ones need no request.
         for len in [8, 100, LONG] {
             p.succeed(|a| a.put(at(0), vec![1; len], 0));
@@ -23,7 +23,7 @@ pub fn each_access_that_succeeds_is_counted_once(link: Link) {
             assert_eq!(p.verdict(|a| a.try_atomic(at(0), increment())), None);
         }
         p.fetch(at(0), Atomic::add(1_u32));
-        p.succeed(|a| a.fetch_array(at(0), sum, vec![0; 12], 0));
+        p.succeed(|a| a.array_fetch(at(0), sum, vec![0; 12], 0));
         p.succeed(|a| a.put_list(at(0), vec![3; 30], pieces(), 0));
         p.succeed(|a| a.get_list(at(0), vec![0; 30], pieces(), 0));
         p.run(|a| a.get(at(LONG as u64), vec![0; 8], 0)).result.unwrap_err();

@@ -182,7 +182,7 @@ pub fn a_flush_of_a_region_ends_once_its_writes_have_landed(link: Link) {
 pub fn a_flush_of_a_region_holds_nothing_up_and_needs_one_progress_of_the_owner(link: Link) {
     let mut s = link.framed_site(8);
     let (at, peer, key) = (s.places()(0).acknowledged(), s.p.a.other, s.region.key());
-    let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U64).unwrap();
+    let add = ArrayAtomic::new(ArrayOp::Sum, Scalar::U64).unwrap();
     s.p.a.try_array_atomic(at, add, &ONE).unwrap();
     let (first, cancelled) = (s.p.a.flush_region(peer, key, 0), s.p.a.flush_region(peer, key, 0));
     s.p.a.cancel(cancelled);

@@ -244,7 +244,7 @@ pub fn a_dropped_write_fails_the_flush_of_its_own_region_alone(link: Link) {
     let (other, peer) = (s.another(8, Rights::ALL), s.p.a.other);
     s.p.attach(&other);
     revoke_abruptly(&mut s.p.b, &s.region);
-    let add = ArrayAtomic::new(ArrayOp::Add, Scalar::U64).unwrap();
+    let add = ArrayAtomic::new(ArrayOp::Sum, Scalar::U64).unwrap();
     let [lost, kept] = [&s.region, &other].map(|region| {
         let at = s.p.places(region)(0);
         let update = s.p.a.array_atomic(at, add, ONE.to_vec(), 0);

@@ -23,7 +23,7 @@ mod tests;
 
 use std::path::Path;
 
-pub use caches::Caches;
+use caches::Caches;
 pub use error::PlaceError;
 pub use policy::Policy;
 pub use seat::Seat;

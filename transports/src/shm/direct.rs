@@ -14,7 +14,6 @@ use selvedge_core::board::Board;
 use selvedge_core::copy::copy;
 use selvedge_core::direct::{Direct, Pieces, Place, Refusal};
 use selvedge_core::gate::Gate;
-use selvedge_core::link::Link;
 use selvedge_core::memory::Span;
 use selvedge_core::segments::Batch;
 
@@ -24,7 +23,6 @@ use super::process::{Process, Vectors};
 use super::signal::FRAMES;
 use super::threads::Threads;
 use crate::os_error::explain;
-use crate::path::size_ranges;
 use crate::{Config, Method, SizeRange, memcheck};
 
 /// Below this, a second copier saves less than the invitation costs.
@@ -174,7 +172,7 @@ impl ShmLink {
             Some(why) => (Method::Streamed, Method::MappedCopy, why.clone()),
             None => (Method::Streamed, Method::Streamed, Some("the peer is another user".into())),
         };
-        (size_ranges(self.limits().eager_max, plain, shared), why)
+        (self.rest.eager.size_ranges(plain, shared), why)
     }
 }
 
@@ -182,6 +180,11 @@ impl Direct for ShmLink {
     fn expose(&self, span: Span) -> Option<Place> {
         let mapped = self.rest.access.as_ref()?.arena.offset_of(span).map(Place::Mapped);
         mapped.or(Some(Place::Private(span.as_ptr().expose_provenance() as u64)))
+    }
+
+    fn is_better_pulled(&self, payload: Span) -> bool {
+        payload.len() > self.rest.eager.shared
+            && matches!(self.expose(payload), Some(Place::Mapped(_)))
     }
 
     unsafe fn admit(&mut self, buffer: Span) -> Option<(Range<usize>, Place)> {

@@ -30,22 +30,44 @@ use super::write_list::ChunkList;
 use super::{Barrier, Doorbell};
 use crate::atomics::{AtomicU32, AtomicU64};
 use crate::mapping::{Mapping, create_file};
-use crate::path::PEER_LEFT;
+use crate::path::{PEER_LEFT, size_ranges};
 use crate::poller::{Poller, Token, Watched};
-use crate::{Config, memcheck};
+use crate::{Config, Method, SizeRange, memcheck};
 
 /// A multiple of every page size, so that a ring's pages are its own.
 const CONTROL_LEN: usize = 64 << 10;
 const FILE_LEN: usize = CONTROL_LEN + 2 * RING_LEN;
 /// This many fences cost a producer about what one `membarrier` costs both sides.
 const FRAMES_BEFORE_UNFENCING: u32 = 512;
+/// The longest piece of a payload that is streamed through the ring.
+const CHUNK: usize = 32 << 10;
 /// More than empty a socket, unless its peer keeps filling it.
 const READS_FOR_FILE: usize = 1024;
 
-pub(crate) fn limits(config: &Config) -> Limits {
-    // Two copies are cheaper than a rendezvous for as long as the message fits the nearest cache.
-    let default = config.l1d_bytes.clamp(16 << 10, 32 << 10);
-    Limits { eager_max: config.eager_max.shm.unwrap_or(default).min(MAX_BODY), chunk: 32 << 10 }
+/// The longest eager messages from the program's own memory, and from the library's.
+#[derive(Clone, Copy)]
+pub(crate) struct EagerLimits {
+    pub plain: usize,
+    pub shared: usize,
+}
+
+impl EagerLimits {
+    pub fn of(config: &Config) -> Self {
+        // Two copies through the ring take less than one by the kernel, at any length that it holds. The
+        // peer copies the library's memory itself, which wins once a message outgrows the nearest cache.
+        let or_set = |usual| config.eager_max.shm.unwrap_or(usual).min(MAX_BODY);
+        Self { plain: or_set(MAX_BODY), shared: or_set(CHUNK) }
+    }
+
+    pub fn size_ranges(self, plain: Method, shared: Method) -> Vec<SizeRange> {
+        let mut ranges = size_ranges(self.plain, plain, shared);
+        if self.shared < self.plain && shared == Method::MappedCopy {
+            let between = SizeRange { from: self.shared + 1, shared, ..ranges[0] };
+            ranges[0].to = Some(self.shared);
+            ranges.insert(1, between);
+        }
+        ranges
+    }
 }
 
 #[repr(C, align(128))]
@@ -174,7 +196,7 @@ pub(super) struct Rest {
     doorbell: Doorbell,
     pub access: Option<Access>,
     arrivals: Arrivals,
-    limits: Limits,
+    pub eager: EagerLimits,
     frames_since_armed: u32,
     sent_at_report: u32,
     /// The outgoing ring is to give back its pages once the peer has read it.
@@ -209,7 +231,7 @@ impl ShmLink {
         if [0, 1].iter().any(|&side| half.side(side).shuns_reply_slot.load(Acquire) != 0) {
             reply_slot.forgo();
         }
-        let (theirs, limits) = (&raw const *theirs, limits(config));
+        let theirs = &raw const *theirs;
         let rest = Rest {
             half,
             socket,
@@ -217,7 +239,7 @@ impl ShmLink {
             doorbell,
             access,
             arrivals: Arrivals::default(),
-            limits,
+            eager: EagerLimits::of(config),
             frames_since_armed: 0,
             sent_at_report: 0,
             trim_waits: false,
@@ -380,7 +402,7 @@ impl ShmLink {
 // SAFETY: the consumer checks each length, and its bodies lie in the mapping.
 unsafe impl Link for ShmLink {
     fn limits(&self) -> Limits {
-        self.rest.limits
+        Limits { eager_max: self.rest.eager.plain, chunk: CHUNK }
     }
 
     #[inline(always)]

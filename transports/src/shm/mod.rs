@@ -23,6 +23,6 @@ use doorbell::Doorbell;
 pub(crate) use driver::Driver;
 pub use entrance::Gatekeeper;
 pub use files::FILES_IN_FLIGHT;
-pub(crate) use link::{Half, ShmLink, limits};
+pub(crate) use link::{EagerLimits, Half, ShmLink};
 pub(crate) use process::is_ours_or_roots;
 pub(crate) use siblings::siblings_may_copy;

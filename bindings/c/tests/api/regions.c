@@ -349,7 +349,7 @@ TEST(each_array_atomic_does_what_its_name_says)
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         int16_t data[] = {3, 5, 6, 1};
         memcpy((void *)t.words, (int16_t[]){6, 0}, 4);
-        OK(selvedge_fetch_array(p->a, p->to_b, t.key, 0, cases[i].op | SELVEDGE_TYPE_I16, data,
+        OK(selvedge_array_fetch(p->a, p->to_b, t.key, 0, cases[i].op | SELVEDGE_TYPE_I16, data,
                                 cases[i].len, NULL, i, NULL));
         CHECK(next(p, p->a).error == SELVEDGE_OK && data[0] == 6 && data[1] == 0);
         CHECK(!memcmp((void *)t.words, cases[i].after, 4));

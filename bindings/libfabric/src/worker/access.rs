@@ -216,7 +216,7 @@ impl State {
             }
             Opcode::Read => self.worker.get(access.place, buffer, token),
             Opcode::Update(atomic) => self.worker.array_atomic(access.place, atomic, buffer, token),
-            Opcode::Fetch(atomic) => self.worker.fetch_array(access.place, atomic, buffer, token),
+            Opcode::Fetch(atomic) => self.worker.array_fetch(access.place, atomic, buffer, token),
         });
     }
 

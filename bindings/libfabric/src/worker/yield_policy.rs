@@ -3,12 +3,18 @@
 //! Programs poll without end. With more of them than cores, each would use up its time slice while
 //! the one that it waits for cannot run.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 const MOST_POLLS: u32 = 1024;
 const FEWEST_POLLS: u32 = 8;
 /// A yield that took longer let another thread run.
 const LONE_YIELD: Duration = Duration::from_micros(5);
+
+thread_local! {
+    /// Open MPI polls a second endpoint that is mostly idle, which says nothing about its thread.
+    static HAS_WORKED: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct YieldPolicy {
     polls: u32,
@@ -20,7 +26,13 @@ impl YieldPolicy {
 
     #[inline(always)]
     pub fn should_yield(&mut self, worked: bool) -> bool {
-        self.polls = if worked { 0 } else { self.polls + 1 };
+        self.polls += 1;
+        if worked {
+            self.polls = 0;
+            HAS_WORKED.set(true);
+        } else if self.polls >= self.limit && HAS_WORKED.take() {
+            self.polls = 0;
+        }
         self.polls >= self.limit
     }
 

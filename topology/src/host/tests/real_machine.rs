@@ -24,7 +24,7 @@ fn detection_agrees_with_the_kernel() {
     assert_eq!(summary.source == "hwloc", cfg!(feature = "hwloc"));
     assert_eq!(summary.allowed_cpus, binding::affinity().unwrap());
     let caches = Caches { l1d: summary.l1d_bytes, l2: summary.l2_bytes, l3: summary.l3_bytes };
-    assert_eq!(caches, Caches::detect());
+    assert_eq!(caches, sysfs::caches(Path::new("/sys"), 0));
     // Builds with and without hwloc must claim a core by the same name.
     for cpu in sysfs::describe(Path::new("/sys"), None).cpus {
         assert_eq!(host.machine.cpu(cpu.index).unwrap().core, cpu.core);
