@@ -125,7 +125,9 @@ pub fn long_messages_are_copied_as_the_path_says(link: Link) {
     assert_eq!(long.shared == Method::MappedCopy, link.transport() == Transport::Shm);
     let is_verbs = link.transport() == Transport::Verbs;
     assert!(link == Link::Shm || is_verbs || long.plain == Method::Streamed);
-    for range in p.a.path(p.a.other).unwrap().sizes {
+    // An adapter reads the shorter ones only into a registered buffer, which this receive lacks.
+    let ranges = p.a.path(p.a.other).unwrap().sizes.into_iter();
+    for range in ranges.filter(|range| !is_verbs || range.to.is_none()) {
         let len = range.to.unwrap_or(LONG);
         for (kind, method) in [(Kind::Vec, range.plain), (Kind::SharedBytes, range.shared)] {
             let before = p.b.counts().received_directly;
