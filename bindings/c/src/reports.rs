@@ -8,6 +8,7 @@ use crate::arguments::store;
 use crate::error::{SELVEDGE_OK, code_of};
 use crate::growable::{Place, growable};
 use crate::handles::selvedge_peer_t;
+use crate::stack::with_large_stack;
 use crate::worker::{selvedge_worker_t, with};
 
 /// An event: a link to the peer is up, whichever side dialled.
@@ -185,9 +186,12 @@ pub extern "C" fn selvedge_snapshot(
     json: Option<&mut *const c_char>,
 ) -> c_int {
     with(worker, |state| {
-        let (snapshot, texts) = (state.worker.snapshot(), state.lent.snapshot.recall());
-        store(text, texts.text(&snapshot));
-        store(json, texts.text(snapshot.to_json()));
+        // The counts of a peer are large, and some builds copy them through several frames.
+        with_large_stack(|| {
+            let (snapshot, texts) = (state.worker.snapshot(), state.lent.snapshot.recall());
+            store(text, texts.text(&snapshot));
+            store(json, texts.text(snapshot.to_json()));
+        });
         Ok(())
     })
 }
