@@ -110,7 +110,7 @@ pub use worker::Worker;
 
 /// For the descriptors that this project's bindings open. It is not promised.
 #[doc(hidden)]
-pub use selvedge_transports::stdio;
+pub use selvedge_transports::{EventFd, stdio};
 
 #[cfg(feature = "simulation")]
 #[doc(hidden)]

@@ -34,7 +34,7 @@ impl Context {
         let host = self.host()?;
         // SAFETY: the buffer drops the registration before the memory.
         Ok(SharedBuffer::adopt(memory, |bytes| unsafe {
-            selvedge_transports::Registration::new(host, bytes)
+            selvedge_transports::Registration::new(&host.rdma, bytes)
         }))
     }
 
@@ -49,7 +49,7 @@ impl Context {
     ) -> Result<Registration, Error> {
         let (host, bytes) = (self.host()?, Span::new(start.as_ptr(), len));
         // SAFETY: the caller keeps the bytes on their pages.
-        let _inner = unsafe { selvedge_transports::Registration::new(host, bytes) };
+        let _inner = unsafe { selvedge_transports::Registration::new(&host.rdma, bytes) };
         Ok(Registration { _inner })
     }
 }

@@ -64,19 +64,19 @@ pub(crate) trait SharedWorker: Send + Sync + RefUnwindSafe {
     /// For a thread that is about to sleep. `None` unless a progress thread sleeps, with no watcher.
     fn take_watch(&self) -> Option<Watch>;
 
-    /// Sees to the news that has woken a watcher. False if the worker is then no longer asleep.
+    /// Sees to the news that has woken the holder of `watch`. False if the worker is then no longer asleep.
     fn attend(&self, watch: &Watch) -> bool;
 
     /// Sleeps in the progress thread's place, for as long as that may bring what is waited for.
     /// `is_ready` must keep the waker that it is given. The caller then sleeps in its usual way.
     fn watch(&self, give_up: Option<Instant>, is_ready: &dyn Fn(Option<&task::Waker>) -> bool) {
-        let Some(watch) = self.take_watch() else { return };
         let left = || give_up.map(|when| when.saturating_duration_since(Instant::now()));
+        let is_over = || is_ready(None) || left() == Some(Duration::ZERO);
+        let Some(watch) = (!is_over()).then(|| self.take_watch()).flatten() else { return };
         for _ in 0..MOST_IDLE_TURNS {
             let has_news = watch.sleep(left(), &|waker| is_ready(Some(waker)));
             if has_news && !self.attend(&watch) {
                 drop(watch);
-                let is_over = || is_ready(None) || left() == Some(Duration::ZERO);
                 if !is_over() {
                     // The worker may have been left to this thread.
                     self.lead_if_entitled(&is_over);

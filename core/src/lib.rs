@@ -32,6 +32,7 @@ mod notices;
 mod peer;
 mod piece;
 pub mod pipe;
+mod port;
 mod protocol;
 pub mod remote;
 mod rendezvous;
@@ -55,8 +56,8 @@ pub use error::{Error, ErrorKind, Outcome};
 pub use frame::words;
 pub use handle::{NOBODY, Peer, Request, slot_of};
 pub use notices::{Event, MAX_EVENTS, Parting};
-pub use peer::Counters;
 pub use piece::{MAX_PIECES, Piece};
+pub use port::Counters;
 pub use protocol::{
     Above, AccessList, Attempt, Credit, Label, Pending, Protocol, Target, Unmatched,
 };

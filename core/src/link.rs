@@ -26,6 +26,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The longest payload that is eager whatever its memory. A longer one may be better pulled.
+    pub(crate) fn always_eager(&self) -> usize {
+        self.eager_max.min(self.chunk)
+    }
+
     /// How much a long transfer sends before the others to the same peer get their turn.
     pub(crate) fn turn(&self) -> usize {
         (16 * self.chunk).min(1 << 20)

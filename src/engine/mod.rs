@@ -1,5 +1,6 @@
 //! Workers on progress threads of the library's own.
 
+mod callers;
 mod cell;
 mod collectives;
 mod dispatcher;

@@ -68,7 +68,7 @@ impl<T> Operation<T> {
         let most = timeout.filter(|&it| it < Limits::of(&self.shared.mailbox.spin, false).trial);
         let is_done = self.shared.poll_as_thread(&spin, most, &|| self.is_done());
         let give_up = timeout.filter(|_| !is_done).and_then(|it| Instant::now().checked_add(it));
-        if !is_done && timeout != Some(Duration::ZERO) {
+        if !is_done {
             self.shared.watch(give_up, &|waker| self.cell.is_filled_or_tells(waker));
         }
         block_on(give_up, |context| self.poll_cell(context))

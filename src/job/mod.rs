@@ -17,14 +17,14 @@ use std::sync::Arc;
 
 use environment::Launcher;
 use master::Meeting;
-use patience::{Meanwhile, Patience};
+pub(crate) use patience::{Meanwhile, Patience};
 use pmi::Pmi;
 use pmix::Pmix;
 use selvedge_core::error;
 use selvedge_transports::Config;
 pub(crate) use tracer::name_launcher_as_tracer;
 
-use crate::{Address, Error, ErrorKind, Handle, Peer, Worker};
+use crate::{Address, Error, ErrorKind, Peer, Worker};
 
 /// This process's rank, and the address of one worker for each rank.
 ///
@@ -80,22 +80,11 @@ impl Job {
         Self::join(own, config, &mut Patience::new(&mut drive, limit))
     }
 
-    /// [`from_env`](Self::from_env), for a worker that an engine or a driver has.
-    ///
-    /// It blocks the calling thread, which must not be the one that drives. Every 20 ms or so it
-    /// asks `is_wanted`, and ends with [`Cancelled`](ErrorKind::Cancelled) if that says no.
-    pub fn from_env_on(
-        handle: &Handle,
-        mut is_wanted: impl FnMut() -> bool,
+    pub(crate) fn join(
+        own: Address,
+        config: Config,
+        patience: &mut Patience,
     ) -> Result<Self, Error> {
-        let settings =
-            handle.ask(|worker| Ok((worker.network.host().config.clone(), worker.join_timeout)));
-        let (config, limit) = settings.wait()?;
-        let mut ask = || if is_wanted() { Meanwhile::Idle } else { Meanwhile::GiveUp };
-        Self::join(handle.address().clone(), config, &mut Patience::new(&mut ask, limit))
-    }
-
-    fn join(own: Address, config: Config, patience: &mut Patience) -> Result<Self, Error> {
         let launcher = environment::launcher()?;
         if !matches!(launcher, Launcher::None) {
             session::check_owner()?;

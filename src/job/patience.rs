@@ -10,14 +10,14 @@ use crate::{Error, ErrorKind};
 const SLICE: Duration = Duration::from_millis(20);
 
 /// What the program's side says between two slices of a wait.
-pub(super) enum Meanwhile {
+pub(crate) enum Meanwhile {
     Idle,
     /// Its worker had work, and may have more.
     Busy,
     GiveUp,
 }
 
-pub(super) struct Patience<'a> {
+pub(crate) struct Patience<'a> {
     meanwhile: &'a mut dyn FnMut() -> Meanwhile,
     limit: Duration,
     start: Instant,

@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, RemoteKey, Request, Rights, Waker};
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<HashMap<RemoteKey, Arc<Memory>>>);
 
-pub(super) enum Backing {
+pub(crate) enum Backing {
     File(RegionMemory),
     /// It is given back while workers that have let go may still have the `Memory`.
     Heap(Mutex<Heap>),
@@ -129,7 +129,7 @@ impl Registry {
         self.add(options, || (memory.bytes(), Backing::File(memory), None))
     }
 
-    pub(super) fn add(
+    pub(crate) fn add(
         self: &Arc<Self>,
         options: RegionOptions,
         take: impl FnOnce() -> (Span, Backing, Option<Registration>),

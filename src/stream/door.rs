@@ -175,12 +175,10 @@ impl NewStream {
         if let Some(worker) = &self.0.shared {
             let never = Spin::new(Some(Duration::ZERO));
             worker.poll_as_thread(&never, Some(timeout), &|| self.0.is_ready());
-            if !timeout.is_zero() && !self.0.is_ready() {
-                worker.watch(give_up, &|waker| {
-                    waker.inspect(|waker| self.0.tasks.add(waker));
-                    self.0.is_ready()
-                });
-            }
+            worker.watch(give_up, &|waker| {
+                waker.inspect(|waker| self.0.tasks.add(waker));
+                self.0.is_ready()
+            });
         }
         block_on(give_up, |context| self.0.poll(context)).unwrap_or_else(|| self.0.timed_out())
     }

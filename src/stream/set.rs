@@ -16,7 +16,6 @@ use selvedge_transports::fork::lock;
 use slab::Slab;
 
 use super::{Interest, Stream};
-use crate::Handle;
 use crate::polling::budget::{Budget, Limits};
 use crate::polling::spin::Spin;
 use crate::polling::yield_policy::give_way;
@@ -130,12 +129,13 @@ impl StreamSet {
         self.add(Some(stream.clone()), worker, &Spin::new(ends.summons.spin))
     }
 
-    /// Adds an entry for something else that `handle`'s worker brings, such as what
-    /// [`Listener::poll_accept`](crate::Listener::poll_accept) waits for. It is given as readable once after its waker is woken, and
-    /// may be given needlessly.
-    pub fn insert_waker(&mut self, handle: &Handle) -> (usize, Waker) {
-        let (worker, spin) = handle.sharing();
-        let key = self.add(None, Some(worker), &spin);
+    /// Adds an entry that only its waker makes ready.
+    pub(crate) fn insert_bare(
+        &mut self,
+        worker: Arc<dyn SharedWorker>,
+        spin: &Spin,
+    ) -> (usize, Waker) {
+        let key = self.add(None, Some(worker), spin);
         (key, self.entries[key].waker.clone())
     }
 

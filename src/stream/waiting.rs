@@ -1,6 +1,6 @@
 //! The ways to wait for a stream: as a thread, as a task, or by driving its worker.
 
-use std::io::{self};
+use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -160,7 +160,7 @@ impl Ends {
                 }
             } else if !poll() {
                 lock(&waiters.patience).0.slept();
-                if let Some(worker) = shared.filter(|_| timeout != Some(Duration::ZERO)) {
+                if let Some(worker) = shared {
                     worker.watch(give_up, &|waker| {
                         waker.inspect(|waker| waiters.wake_at_ring(bell, waker));
                         is_ready()

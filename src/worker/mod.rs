@@ -172,11 +172,14 @@ impl Worker {
     }
 
     /// For bindings: the oldest completion's request, token and status, only if it has succeeded with a
-    /// raw buffer, so that there is nothing to hand back.
+    /// raw buffer, so that there is nothing to hand back, and its token `is_wanted`.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn next_raw_completion(&mut self) -> Option<(Request, u64, Status)> {
-        self.network.protocol.next_raw()
+    pub fn next_raw_completion(
+        &mut self,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Option<(Request, u64, Status)> {
+        self.network.protocol.next_raw(is_wanted)
     }
 
     /// For bindings: whether [`next_completion`](Self::next_completion) would give one.

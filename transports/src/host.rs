@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use selvedge_core::memory::Span;
 use selvedge_core::{Error, RemoteKey};
 
 use crate::address::MAX_IPS;
@@ -15,11 +14,8 @@ use crate::os_error::{explain, is_exhaustion, system_error};
 use crate::path::TURNED_OFF;
 use crate::stack::with_large_stack;
 use crate::tls::Configs;
-use crate::verbs::{self, Adapters, Candidate, Registered};
-use crate::{Arena, Availability, Config, Hold, Method, Transport, interfaces, shm, tcp};
-
-/// How far an adapter, by name, is from the calling thread's CPU. Lower is nearer.
-pub type Distance = Box<dyn Fn(&str) -> u8 + Send + Sync>;
+use crate::verbs::{self, Candidate, Distance, RdmaHost};
+use crate::{Arena, Availability, Config, Method, Transport, interfaces, shm, tcp};
 
 pub struct Host {
     pub config: Config,
@@ -27,9 +23,7 @@ pub struct Host {
     pub arena: Result<Arc<Arena>, String>,
     /// The interface that TCP between hosts is likeliest to use.
     interface: Option<String>,
-    pub(crate) registered: Registered,
-    pub(crate) adapters: Adapters,
-    distance: Distance,
+    pub rdma: Arc<RdmaHost>,
     pub(crate) secret: [u8; 16],
     /// As they were when the context was made.
     interfaces: Vec<Interface>,
@@ -43,15 +37,8 @@ pub fn random_key() -> Result<RemoteKey, Error> {
     random().map(RemoteKey::from_bytes).map_err(|cause| system_error("get random bytes", cause))
 }
 
-/// The candidates, unless the locked-memory limit rules them all out.
-fn usable(candidates: Result<Vec<Candidate>, String>) -> Result<Vec<Candidate>, String> {
-    candidates.and_then(|candidates| verbs::why_no_memory().map_or(Ok(candidates), Err))
-}
-
-fn detect(config: &Config, adapters: &Adapters) -> Result<Vec<Interface>, Error> {
-    interfaces::detect(&config.devices, || {
-        adapters.ports(config).unwrap_or_default().iter().map(|port| port.name()).collect()
-    })
+fn detect(config: &Config, rdma: &RdmaHost) -> Result<Vec<Interface>, Error> {
+    interfaces::detect(&config.devices, || rdma.port_names())
 }
 
 fn advertised(config: &Config, interfaces: &[Interface]) -> Vec<IpAddr> {
@@ -65,7 +52,6 @@ fn advertised(config: &Config, interfaces: &[Interface]) -> Vec<IpAddr> {
 
 impl Host {
     pub fn new(config: Config, distance: Distance) -> Result<Self, Error> {
-        let adapters = Adapters::default();
         // A passing shortage would otherwise cost the context its shared memory for good.
         let arena = match Arena::new() {
             Err(cause) if is_exhaustion(&cause) => {
@@ -76,15 +62,14 @@ impl Host {
             }
             arena => arena.map(Arc::new).map_err(explain),
         };
-        let interfaces = detect(&config, &adapters)?;
+        let rdma = Arc::new(RdmaHost::new(config.clone(), arena.clone().ok(), distance));
+        let interfaces = detect(&config, &rdma)?;
         let ips = advertised(&config, &interfaces);
         let used = interfaces.iter().find(|interface| ips.first() == Some(&interface.ip));
         Ok(Self {
             arena,
             interface: used.or(interfaces.first()).map(|interface| interface.name.clone()),
-            registered: Registered::default(),
-            adapters,
-            distance,
+            rdma,
             secret: random().map_err(|cause| system_error("get random bytes", cause))?,
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             workers: AtomicU32::new(0),
@@ -97,7 +82,7 @@ impl Host {
 
     /// The interfaces that may be used now, best first. One that the settings name may be down just now.
     pub(crate) fn interfaces(&self) -> Vec<Interface> {
-        let found = with_large_stack(|| detect(&self.config, &self.adapters));
+        let found = with_large_stack(|| detect(&self.config, &self.rdma));
         found.unwrap_or_else(|_| self.interfaces.clone())
     }
 
@@ -124,49 +109,9 @@ impl Host {
         Some(format!("cannot make shared memory: {cause}"))
     }
 
-    /// The RDMA ports that a link could use, best for the calling thread first, or why none can.
-    /// Among equals, `cpu` decides.
-    pub(crate) fn rdma_candidates(&self, cpu: usize) -> Result<Vec<Candidate>, String> {
-        self.candidates_by(&self.distance, cpu)
-    }
-
-    fn candidates_by(
-        &self,
-        distance: impl Fn(&str) -> u8,
-        cpu: usize,
-    ) -> Result<Vec<Candidate>, String> {
-        if let Some(why) = self.config.why_no_verbs() {
-            return Err(why.into());
-        }
-        let ports = self.adapters.ports(&self.config)?;
-        // Loading the topology takes milliseconds, and decides nothing for a single adapter.
-        let has_choice = ports.iter().any(|port| port.device != ports[0].device);
-        let distance = |name: &str| if has_choice { distance(name) } else { 0 };
-        // Sorting many candidates takes 4 KiB of stack, in the middle of a handshake.
-        with_large_stack(|| verbs::candidates(&ports, &self.config, distance, cpu))
-    }
-
-    /// Whether verbs is allowed, and a port that it may use is down.
-    pub(crate) fn has_ports_down(&self) -> bool {
-        let ports = || self.adapters.ports(&self.config).unwrap_or_default();
-        self.config.why_no_verbs().is_none()
-            && ports().iter().any(|port| !port.is_active && verbs::is_allowed(port, &self.config))
-    }
-
-    /// Why this process cannot use verbs with any peer, if it cannot.
-    pub(crate) fn why_no_verbs(&self) -> Option<String> {
-        usable(self.candidates_by(|_| 0, 0)).err()
-    }
-
     /// The adapter or interface that traffic between hosts is likeliest to use.
     pub fn adapter(&self) -> Option<String> {
-        let best = self.candidates_by(|_| 0, 0).into_iter().flatten().next();
-        best.map(|candidate| candidate.device).or_else(|| self.interface.clone())
-    }
-
-    /// Keeps bytes of the library's buffers on their pages, if an adapter could come to pin them.
-    pub fn hold_pages(&self, bytes: Span) -> Option<Hold> {
-        self.arena.as_ref().ok()?.hold_pages(bytes).filter(|_| self.why_no_verbs().is_none())
+        self.rdma.likeliest_adapter().or_else(|| self.interface.clone())
     }
 
     /// Tries each transport.
@@ -175,7 +120,9 @@ impl Host {
             let mut adapters = Vec::new();
             let unusable = match transport {
                 Transport::Shm => self.why_no_shm(),
-                Transport::Verbs => usable(self.rdma_candidates(0))
+                Transport::Verbs => self
+                    .rdma
+                    .usable_ports()
                     .map(|ports| adapters.extend(ports.iter().map(Candidate::to_string)))
                     .err(),
                 _ if !self.config.allows(transport) => Some(TURNED_OFF.into()),

@@ -105,3 +105,20 @@ impl Site {
         self.kernel != kernel && ![self.kernel, kernel].contains(&[0; 8])
     }
 }
+
+/// What a link's further lanes name, and prove that they know.
+#[derive(Clone)]
+pub struct LinkKey {
+    pub id: u64,
+    secret: [u8; 32],
+}
+
+impl LinkKey {
+    pub fn new(secret: [u8; 32]) -> Self {
+        Self { id: u64::from_le_bytes(Key::new(&secret).derive(&[b"selvedge link"])) | 1, secret }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.secret)
+    }
+}

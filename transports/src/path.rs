@@ -243,3 +243,12 @@ impl fmt::Display for Path {
             .try_for_each(|why| write!(f, " (long messages are streamed: {why})"))
     }
 }
+
+/// Why a link does not take the better transports.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reasons {
+    pub no_shm: String,
+    pub no_verbs: String,
+    /// Both sides have adapters, so this deserves a warning.
+    pub verbs_failed: bool,
+}

@@ -60,7 +60,7 @@ unsafe fn take(state: &mut State, first: Place<selvedge_status_t>, count: usize)
     if state.lent.batch.is_empty() {
         // This loop makes no call, and so keeps its values in registers.
         while taken < count
-            && let Some((request, token, status)) = state.worker.next_raw_completion()
+            && let Some((request, token, status)) = state.worker.next_raw_completion(|_| true)
         {
             // SAFETY: `taken` is within the caller's array.
             unsafe { first.at(taken) }.fill(selvedge_status_t::of_success(request, token, status));

@@ -2,39 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::abi::*;
 use crate::boundary::{Result, checked, ensure, guarded};
+use crate::counts::Counts;
 use crate::domain::DomainHandle;
 use crate::object::{Body, Object, Out, table};
 use crate::waiting::Waitable;
 
 pub struct Counter {
     pub domain: DomainHandle,
-    pub waitable: Waitable,
-    successes: Count,
-    errors: Count,
-}
-
-#[derive(Default)]
-struct Count {
-    value: AtomicU64,
-    /// What the program last read.
-    seen: AtomicU64,
-}
-
-impl Count {
-    fn read(&self) -> u64 {
-        let value = self.value.load(Acquire);
-        self.seen.store(value, Relaxed);
-        value
-    }
-
-    fn has_news(&self) -> bool {
-        self.seen.load(Relaxed) != self.read()
-    }
+    pub waitable: Arc<Waitable>,
+    pub counts: Arc<Counts>,
 }
 
 pub type CounterHandle = Arc<Counter>;
@@ -49,17 +28,8 @@ impl Body for CounterHandle {
 }
 
 impl Counter {
-    #[inline]
-    pub fn add(&self, succeeded: bool, count: u64) {
-        (if succeeded { &self.successes } else { &self.errors }).value.fetch_add(count, Release);
-    }
-
     pub fn try_wait(&self) -> Result {
-        self.waitable.try_wait(|| self.successes.has_news() | self.errors.has_news())
-    }
-
-    fn of<const ERRORS: bool>(&self) -> &Count {
-        if ERRORS { &self.errors } else { &self.successes }
+        self.waitable.try_wait(|| self.counts.successes.has_news() | self.counts.errors.has_news())
     }
 }
 
@@ -77,36 +47,36 @@ pub extern "C" fn open(
     checked(|| {
         ensure(attr.events == FI_CNTR_EVENTS_COMP, libc::ENOSYS)?;
         ensure(attr.flags == 0, FI_EBADFLAGS)?;
-        let waitable = Waitable::new(attr.wait_obj, domain.threading)?;
+        let waitable = Arc::new(Waitable::new(attr.wait_obj, domain.threading)?);
         let parent = domain.fid();
-        let (domain, (successes, errors)) = (Arc::clone(domain), Default::default());
-        let counter = Arc::new(Counter { domain, waitable, successes, errors });
+        let (domain, counts) = (Arc::clone(domain), Arc::default());
+        let counter = Arc::new(Counter { domain, waitable, counts });
         Object::open((out, parent), FI_CLASS_CNTR, context, TABLE.address(), counter)
     })
 }
 
 extern "C" fn read<const ERRORS: bool>(counter: &Object<CounterHandle>) -> u64 {
     guarded(|| counter.waitable.progress());
-    counter.of::<ERRORS>().read()
+    counter.counts.of(!ERRORS).read()
 }
 
 extern "C" fn add<const ERRORS: bool>(counter: &Object<CounterHandle>, value: u64) -> c_int {
-    counter.of::<ERRORS>().value.fetch_add(value, AcqRel);
+    counter.counts.add(!ERRORS, value);
     guarded(|| counter.waitable.wake())
 }
 
 extern "C" fn set<const ERRORS: bool>(counter: &Object<CounterHandle>, value: u64) -> c_int {
-    counter.of::<ERRORS>().value.store(value, Release);
+    counter.counts.of(!ERRORS).set(value);
     guarded(|| counter.waitable.wake())
 }
 
 /// An error ends the wait even if it came earlier, unless the program has seen it.
 extern "C" fn wait(counter: &Object<CounterHandle>, threshold: u64, timeout: c_int) -> c_int {
     checked(|| {
-        let errors = counter.errors.seen.load(Relaxed);
+        let errors = counter.counts.errors.last_read();
         let ended = counter.waitable.wait(timeout, || {
-            let has_reached = counter.successes.read() >= threshold;
-            (has_reached || counter.errors.read() > errors).then_some(has_reached)
+            let has_reached = counter.counts.successes.read() >= threshold;
+            (has_reached || counter.counts.errors.read() > errors).then_some(has_reached)
         });
         ensure(ended?.ok_or(libc::ETIMEDOUT)?, FI_EAVAIL)
     })

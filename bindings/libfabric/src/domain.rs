@@ -1,20 +1,17 @@
 //! A domain: one Selvedge context, and the regions that its endpoints serve.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::abi::*;
-use crate::boundary::{Result, checked, ensure, explained};
-use crate::counter::Counter;
-use crate::fabric::Fabric;
-use crate::getinfo::{self, Attributes};
+use crate::boundary::{Result, ensure, explained};
 use crate::loader::Loader;
 use crate::lock::{Threading, hold};
-use crate::memory::Regions;
-use crate::object::{Body, Object, Out, table, unsupported};
+use crate::object::Body;
+use crate::regions::Regions;
 use crate::stack::with_large_stack;
+use crate::waiting::Waitable;
 use crate::worker::{EndpointWorker, ProgressThread};
-use crate::{addresses, calls, counter, endpoint, memory, queue};
 
 pub struct Domain {
     pub context: selvedge::Context,
@@ -28,8 +25,8 @@ pub struct Domain {
 #[derive(Default)]
 struct Members {
     workers: Vec<Weak<EndpointWorker>>,
-    /// Those that are bound to regions, which any worker can reach.
-    counters: Vec<Weak<Counter>>,
+    /// Those of the counters that are bound to regions, which any worker can reach.
+    counters: Vec<Weak<Waitable>>,
 }
 
 pub type DomainHandle = Arc<Domain>;
@@ -44,33 +41,8 @@ impl Body for DomainHandle {
     }
 }
 
-table!(
-    /// `fi_ops_domain`, without poll sets, shared contexts and collectives.
-    TABLE = [
-        addresses::open,
-        queue::open,
-        endpoint::open,
-        endpoint::open_scalable,
-        counter::open,
-        unsupported,
-        unsupported,
-        unsupported,
-        calls::query_atomic,
-        unsupported,
-    ]
-);
-
-pub unsafe extern "C" fn open(
-    _: &Object<Fabric>,
-    info: &Info,
-    out: Out<DomainHandle>,
-    context: Context,
-) -> c_int {
-    checked(|| {
-        // SAFETY: the contract of `fi_domain`.
-        let attr = unsafe { Attributes::of(info) }.domain;
-        // SAFETY: the same.
-        ensure(unsafe { getinfo::is_ours(attr.name) }, libc::EINVAL)?;
+impl Domain {
+    pub fn new(attr: &DomainAttr) -> Result<Self> {
         let has_threads = attr.data_progress == FI_PROGRESS_AUTO
             || Loader::get().is_some_and(Loader::forces_threads);
         let mut settings = selvedge::Context::builder().set("log", "warn");
@@ -84,20 +56,15 @@ pub unsafe extern "C" fn open(
         } else {
             Threading::CONCURRENT
         };
-        let domain = Domain {
+        Ok(Self {
             context: settings.build().map_err(explained)?,
             threading,
             thread: has_threads.then(ProgressThread::new).transpose()?,
             regions: Arc::new(Regions::new(attr.mr_mode)?),
             members: Mutex::default(),
-        };
-        let head = [TABLE.address(), memory::TABLE.address()];
-        // Open MPI 5 closes the fabric while its two components still share the domain, which needs nothing of it.
-        Object::open((out, None), FI_CLASS_DOMAIN, context, head, Arc::new(domain))
-    })
-}
+        })
+    }
 
-impl Domain {
     /// `manner` has its capabilities, and whether its reads and writes keep their order.
     pub fn add_worker(&self, manner: (u64, bool)) -> Result<Arc<EndpointWorker>> {
         let worker = with_large_stack(|| -> Result<_> {
@@ -119,7 +86,7 @@ impl Domain {
     }
 
     /// Has a counter drive every worker, those made later too.
-    pub fn drive_all_from(&self, counter: &Arc<Counter>) -> Result {
+    pub fn drive_all_from(&self, counter: &Arc<Waitable>) -> Result {
         let mut members = hold(&self.members);
         members.counters.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(counter));
         members.counters.push(Arc::downgrade(counter));
@@ -129,7 +96,7 @@ impl Domain {
 }
 
 /// Has a region's counter drive a worker, and hear of the writes that come through it.
-fn count_through(counter: &Counter, worker: &Arc<EndpointWorker>) -> Result {
+fn count_through(counter: &Waitable, worker: &Arc<EndpointWorker>) -> Result {
     _ = worker.visit(|state| state.ask_for_reports(FI_REMOTE_WRITE));
-    counter.waitable.drive(worker)
+    counter.drive(worker)
 }

@@ -7,7 +7,6 @@ use std::sync::Mutex;
 
 use crate::abi::*;
 use crate::boundary::{Result, checked, counted, ensure, slice};
-use crate::fabric::Fabric;
 use crate::lock::{Threading, hold};
 use crate::object::{Body, Object, Out, table};
 use crate::queue::describe_error;
@@ -32,17 +31,12 @@ table!(
     TABLE = [read, read_error, write, wait_and_read, describe_error]
 );
 
-pub extern "C" fn open(
-    fabric: &Object<Fabric>,
-    attr: &EqAttr,
-    out: Out<Events>,
-    context: Context,
-) -> c_int {
+pub extern "C" fn open(fabric: &Fid, attr: &EqAttr, out: Out<Events>, context: Context) -> c_int {
     checked(|| {
         ensure(attr.flags & !(FI_WRITE | FI_AFFINITY) == 0, FI_EBADFLAGS)?;
         let waitable = Waitable::new(attr.wait_obj, Threading::CONCURRENT)?;
         let events = Events { events: Mutex::default(), waitable };
-        Object::open((out, fabric.fid()), FI_CLASS_EQ, context, TABLE.address(), events)
+        Object::open((out, Some(fabric)), FI_CLASS_EQ, context, TABLE.address(), events)
     })
 }
 

@@ -1,14 +1,16 @@
-//! The fabric, which only opens other objects.
+//! The fabric, and the tables through which it and its domains open every other object.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 use crate::abi::*;
 use crate::boundary::{checked, ensure, slice};
 use crate::counter::CounterHandle;
+use crate::domain::{Domain, DomainHandle};
 use crate::events::Events;
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::queue::QueueHandle;
-use crate::{domain, events, getinfo};
+use crate::{addresses, counter, endpoint, events, getinfo, memory, queue};
 
 pub struct Fabric;
 
@@ -25,7 +27,23 @@ impl Body for Fabric {
 
 table!(
     /// `fi_ops_fabric`, without passive endpoints and wait sets.
-    TABLE = [domain::open, unsupported, events::open, unsupported, try_wait]
+    TABLE = [open_domain, unsupported, events::open, unsupported, try_wait]
+);
+
+table!(
+    /// `fi_ops_domain`, without poll sets, shared contexts and collectives.
+    DOMAIN_TABLE = [
+        addresses::open,
+        queue::open,
+        endpoint::open,
+        endpoint::open_scalable,
+        counter::open,
+        unsupported,
+        unsupported,
+        unsupported,
+        endpoint::query_atomic,
+        unsupported,
+    ]
 );
 
 pub unsafe extern "C" fn open(attr: &FabricAttr, out: Out<Fabric>, context: Context) -> c_int {
@@ -34,6 +52,24 @@ pub unsafe extern "C" fn open(attr: &FabricAttr, out: Out<Fabric>, context: Cont
         ensure(unsafe { getinfo::is_ours(attr.name) }, libc::ENODATA)?;
         let head = Head { table: TABLE.address(), api_version: 0 };
         Object::open((out, None), FI_CLASS_FABRIC, context, head, Fabric)
+    })
+}
+
+unsafe extern "C" fn open_domain(
+    _: &Object<Fabric>,
+    info: &Info,
+    out: Out<DomainHandle>,
+    context: Context,
+) -> c_int {
+    checked(|| {
+        // SAFETY: the contract of `fi_domain`.
+        let attr = unsafe { getinfo::Attributes::of(info) }.domain;
+        // SAFETY: the same.
+        ensure(unsafe { getinfo::is_ours(attr.name) }, libc::EINVAL)?;
+        let domain = Domain::new(&attr)?;
+        let head = [DOMAIN_TABLE.address(), memory::TABLE.address()];
+        // Open MPI 5 closes the fabric while its two components still share the domain, which needs nothing of it.
+        Object::open((out, None), FI_CLASS_DOMAIN, context, head, Arc::new(domain))
     })
 }
 

@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use crate::abi::*;
-use crate::addresses::name_len;
 use crate::boundary::{Result, checked, ensure};
 use crate::loader::Loader;
+use crate::names::name_len;
 use crate::{NAME, limits};
 
 const KINDS: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;

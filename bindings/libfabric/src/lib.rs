@@ -46,9 +46,11 @@
 
 mod abi;
 mod addresses;
+mod bell;
 mod boundary;
-mod calls;
+mod completions;
 mod counter;
+mod counts;
 mod domain;
 mod endpoint;
 mod events;
@@ -58,9 +60,11 @@ mod limits;
 mod loader;
 mod lock;
 mod memory;
+mod names;
 mod object;
 mod parts;
 mod queue;
+mod regions;
 // The library's own rules, which are no part of its public interface.
 #[path = "../../../transports/src/signals.rs"]
 mod signals;

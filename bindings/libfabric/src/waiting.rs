@@ -8,50 +8,18 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::event::epoll;
 use selvedge::stdio;
 
 use crate::abi::*;
+use crate::bell::Bell;
 use crate::boundary::{Result, ensure, of_system};
+use crate::completions::Reader;
 use crate::lock::{Lock, Threading, hold};
 use crate::worker::EndpointWorker;
 
 /// How long a blocking call polls before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
-
-pub struct Bell(OwnedFd);
-
-impl Bell {
-    pub fn new() -> Result<Arc<Self>> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Ok(Arc::new(Self(stdio::open(|| eventfd(0, flags)).map_err(of_system)?)))
-    }
-
-    pub fn ring(&self) {
-        _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
-    }
-
-    pub fn silence(&self) {
-        _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-
-    /// Sleeps until it rings, or one of `others` is readable, and gives those that are. It may return early.
-    ///
-    /// A worker that closes meanwhile has rung, so its stale descriptor does no harm.
-    pub fn sleep(&self, others: &[RawFd], timeout: Option<Duration>) -> Vec<RawFd> {
-        let watch = |&fd: &RawFd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-        let mut watched: Vec<_> = others.iter().chain([&self.0.as_raw_fd()]).map(watch).collect();
-        let time = |left: Duration| libc::timespec {
-            tv_sec: left.as_secs() as _,
-            tv_nsec: left.subsec_nanos().into(),
-        };
-        let timeout = timeout.map(time);
-        let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        // SAFETY: the list has that length, and the timeout is null or outlives the call.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, std::ptr::null()) };
-        watched[..others.len()].iter().filter(|it| it.revents != 0).map(|it| it.fd).collect()
-    }
-}
 
 /// For `FI_WAIT_FD`: an epoll set of the workers' descriptors and a bell.
 struct Descriptor {
@@ -63,7 +31,7 @@ impl Descriptor {
     fn new() -> Result<Self> {
         let set = stdio::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).map_err(of_system)?;
         let descriptor = Self { set, bell: Bell::new()? };
-        descriptor.watch(&descriptor.bell.0).map(|()| descriptor)
+        descriptor.watch(&descriptor.bell).map(|()| descriptor)
     }
 
     fn watch(&self, fd: impl std::os::fd::AsFd) -> Result {
@@ -101,12 +69,18 @@ impl Waitable {
     }
 
     /// Passes over whatever another thread is using just then.
-    #[inline(always)]
+    #[inline(never)]
     pub fn progress(&self) {
+        self.progress_for(None);
+    }
+
+    /// The same for a read of a queue, which may be given completions at once.
+    #[inline(always)]
+    pub fn progress_for(&self, mut reader: Option<&mut Reader>) {
         let Some(mut workers) = self.workers.try_lock() else { return };
         let mut at = 0;
         while let Some(worker) = workers.get(at) {
-            if worker.try_progress().is_ok() {
+            if worker.try_progress(reader.as_deref_mut()).is_ok() {
                 at += 1;
             } else {
                 workers.swap_remove(at);

@@ -10,6 +10,8 @@ pub const MAX_WHOLE_BODY: usize = 1 << 20;
 pub const READ_LEN: usize = 128 << 10;
 /// After a bulk frame comes, most likely, the header of another, whose body should not be copied.
 const READ_LEN_AFTER_BULK: usize = 1 << 10;
+/// Looking through more frames for an acknowledgement would cost more than the copy that it spares.
+const MOST_FORESEEN: usize = 256;
 
 pub(super) enum Head {
     /// More has to come, here or on another lane.
@@ -115,6 +117,17 @@ impl Inbound {
         self.at
     }
 
+    /// The last sequence frame among the next few, which may lie behind frames that have yet to be taken.
+    pub fn foresee_sequence(&self) -> Option<Header> {
+        let mut at = self.bulk.map_or(0, |header| header.body_len());
+        let headers = std::iter::from_fn(|| self.header_at(at).inspect(|it| at += it.frame_len()));
+        headers.take(MOST_FORESEEN).filter(|header| header.kind() == kind::SEQUENCE).last()
+    }
+
+    fn header_at(&self, at: usize) -> Option<Header> {
+        self.queue.bytes().get(at..)?.first_chunk::<HEADER_LEN>().map(Header::from_bytes)
+    }
+
     pub fn is_in_bulk(&self) -> bool {
         self.bulk.is_some()
     }
@@ -143,10 +156,7 @@ impl Inbound {
         if self.searched == 0 {
             self.searched_to = self.at;
         }
-        let header_at = |queue: &FrameQueue, at: usize| {
-            queue.bytes().get(at..)?.first_chunk::<HEADER_LEN>().map(Header::from_bytes)
-        };
-        while let Some(header) = header_at(&self.queue, self.searched) {
+        while let Some(header) = self.header_at(self.searched) {
             self.searched_to = match header.kind() {
                 kind::SEQUENCE if header.a < self.searched_to && self.searched > 0 => {
                     self.pass(self.searched);

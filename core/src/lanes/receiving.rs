@@ -24,6 +24,17 @@ impl<C: Connection> Lanes<C> {
         worked
     }
 
+    /// Takes the acknowledgements that have come, even from behind a grant of credit or a message.
+    pub(super) fn hear_acknowledgements(&mut self) {
+        if self.all.iter().all(|lane| lane.inbound.queue.len() < READ_LEN) {
+            self.has_news |= self.fill();
+        }
+        let heard = self.all.iter().filter_map(|lane| Some(lane.inbound.foresee_sequence()?.b));
+        if let Some(Err(violation)) = heard.max().map(|it| self.outbound.on_acknowledgement(it)) {
+            self.ruin(violation);
+        }
+    }
+
     /// A lane whose frames are early is read too, since what is missing may have been sent again there.
     #[inline]
     fn fill(&mut self) -> bool {

@@ -144,8 +144,7 @@ impl<C: Connection> Lanes<C> {
     /// The same as `reclaim`, but first it looks for an acknowledgement that would spare the copy.
     pub fn settle(&mut self, lender: u64) {
         if self.outbound.log.has_loans_of(lender) {
-            self.has_news |= self.poll();
-            self.peek();
+            self.hear_acknowledgements();
             self.reclaim(lender);
         }
     }

@@ -1,26 +1,22 @@
 //! The table of peers. Each peer is a bundle of parts, and each part keeps its own state.
 
 mod backlog;
-mod ledger;
 mod lifecycle;
-mod port;
 mod receipts;
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use backlog::Backlog;
-pub use ledger::Counters;
-pub(crate) use ledger::{Class, Lack, Ledger, Motion};
 use lifecycle::Lifecycle;
 pub(crate) use lifecycle::Phase;
-pub(crate) use port::Port;
 use receipts::Receipts;
 
 use crate::credit::{ActiveCredit, ActiveWindow, Credit, Load, Window};
 use crate::envelope::Level;
 use crate::link::Link;
 use crate::list::List;
+use crate::port::Port;
 use crate::rendezvous::{Receiver, Sender};
 use crate::rma::{Initiator, Target};
 use crate::{Counts, Error, ErrorKind, Outcome, Peer, error};

@@ -1,11 +1,11 @@
 //! Acknowledgement: the sends and flushes that wait for the link or for the peer's receipt, and the
 //! receipts that this side owes.
 
-use super::Port;
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::list::{Chained, List};
 use crate::memory::Memory;
+use crate::port::Port;
 use crate::request::{LinkState, Record, Requests, RmaState, SendState, Slot, State};
 use crate::{Error, Outcome, Violation};
 

@@ -16,7 +16,8 @@ use crate::handle::MessageId;
 use crate::link::{Link, Put};
 use crate::matching::Content;
 use crate::memory::{Memory, Span, try_copy};
-use crate::peer::{Class, Lack, PeerState, Port};
+use crate::peer::PeerState;
+use crate::port::{Class, Lack, Port};
 use crate::rendezvous::parse_rts;
 use crate::request::{Queue, Slot};
 use crate::{

@@ -11,7 +11,8 @@ use crate::credit::{Charge, Deferred, Load};
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
-use crate::peer::{Lack, PeerState};
+use crate::peer::PeerState;
+use crate::port::Lack;
 use crate::request::{Purpose, State};
 use crate::{Peer, Status, Violation};
 

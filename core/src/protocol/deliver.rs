@@ -12,7 +12,8 @@ use crate::link::{Link, Take};
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Memory, Span};
 use crate::notices::Notices;
-use crate::peer::{Class, Ledger, PeerState};
+use crate::peer::PeerState;
+use crate::port::{Class, Ledger};
 use crate::request::{Requests, Slot};
 use crate::{Peer, cold};
 

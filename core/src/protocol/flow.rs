@@ -5,7 +5,8 @@ use crate::credit::{CREDIT_FLOOR, Credit, Window};
 use crate::frame::Header;
 use crate::link::Link;
 use crate::memory::Memory;
-use crate::peer::{Lack, PeerState};
+use crate::peer::PeerState;
+use crate::port::Lack;
 use crate::{Peer, Violation};
 
 impl<L: Link, M: Memory> Protocol<L, M> {

@@ -45,7 +45,8 @@ use crate::link::{Glance, Link};
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Memory;
 use crate::notices::Notices;
-use crate::peer::{Counters, Peers};
+use crate::peer::Peers;
+use crate::port::Counters;
 use crate::rendezvous::{Receiver, Scope};
 use crate::request::{Ages, Finished, Queue, Requests, Side};
 use crate::rma::{Reports, Tallies};
@@ -213,10 +214,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         self.requests.next_as(Queue::PROGRAM, convert)
     }
 
-    /// The same for the program, only if it is a success with a raw buffer.
+    /// The same for the program, only if it is a success with a raw buffer, whose token `is_wanted`.
     #[inline(always)]
-    pub fn next_raw(&mut self) -> Option<(Request, u64, Status)> {
-        self.requests.next_raw(Queue::PROGRAM)
+    pub fn next_raw(&mut self, is_wanted: impl Fn(u64) -> bool) -> Option<(Request, u64, Status)> {
+        self.requests.next_raw(Queue::PROGRAM, is_wanted)
     }
 
     /// Takes the completion of one of the program's operations, ahead of the others.

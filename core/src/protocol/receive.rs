@@ -10,7 +10,8 @@ use crate::handle::MessageId;
 use crate::link::{Glance, Incoming, Link};
 use crate::matching::{Content, Posted, Posting, Rts};
 use crate::memory::{Memory, Span};
-use crate::peer::{Class, PeerState};
+use crate::peer::PeerState;
+use crate::port::Class;
 use crate::rendezvous::{Returned, Stripes, parse_rts};
 use crate::request::{Queue, Requests, Slot};
 use crate::{

@@ -9,7 +9,8 @@ use crate::envelope::{ACTIVE_CHANNEL, Level};
 use crate::frame::{Header, kind};
 use crate::link::{Link, Put};
 use crate::memory::{Memory, Span};
-use crate::peer::{Class, Lack, PeerState};
+use crate::peer::PeerState;
+use crate::port::{Class, Lack};
 use crate::request::{Queue, SendState, Slot, State};
 use crate::{
     Envelope, Error, ErrorKind, MAX_CHANNEL, MAX_TRY_SEND, Peer, Request, Status, cold, error,
@@ -84,11 +85,10 @@ impl<L: Link, M: Memory> Protocol<L, M> {
     #[inline(always)]
     fn try_eager(&mut self, envelope: &Envelope, bytes: &[u8]) -> bool {
         let is_plain = envelope.level == Level::Sent && envelope.channel <= MAX_CHANNEL;
-        self.peers.get_mut(envelope.peer).is_some_and(|state| {
-            let status = envelope.status(bytes.len());
-            (state.port.is_clear() && is_plain && bytes.len() <= MAX_TRY_SEND)
-                && state.put_eager(kind::EAGER, &status, bytes, envelope.more) != Put::Full
-        })
+        let Some(state) = self.peers.get_mut(envelope.peer) else { return false };
+        let status = envelope.status(bytes.len());
+        (state.port.is_clear() && is_plain && bytes.len() <= MAX_TRY_SEND)
+            && state.put_eager(kind::EAGER, &status, bytes, envelope.more) != Put::Full
     }
 
     /// The slow paths take single values, so that an envelope never has to be in memory.

@@ -12,7 +12,7 @@ use crate::direct::{Direct, Pieces, Place};
 use crate::frame::{Header, encode_words, kind};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::request::Slot;
 
 /// Once the oldest pull has been passed over this often, the receiver copies the sender's share too.

@@ -16,7 +16,7 @@ use crate::handle::MessageId;
 use crate::link::Link;
 use crate::matching::{Content, Posting, Rts, Source, Unexpected};
 use crate::memory::{Cursor, Memory, Span};
-use crate::peer::{Class, Port};
+use crate::port::{Class, Port};
 use crate::remote::RemotePlace;
 use crate::request::{ReceiveState, Requests, Side, Slot, State};
 use crate::{Error, ErrorKind, MAX_RENDEZVOUS, Status, Violation, error};

@@ -10,7 +10,7 @@ use crate::frame::{Header, encode_words, flag, kind};
 use crate::link::{Link, Put};
 use crate::list::{Chained, List};
 use crate::memory::{Cursor, Memory, Span};
-use crate::peer::{Class, Port};
+use crate::port::{Class, Port};
 use crate::request::{Record, Requests, SendState, Side, Slot, State};
 use crate::{MAX_RENDEZVOUS, Outcome, Peer, Request, Violation};
 

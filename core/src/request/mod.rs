@@ -307,13 +307,18 @@ impl<M: Memory> Requests<M> {
         self.release(slot, convert)
     }
 
-    /// The same, only if it has succeeded with a raw buffer, which stays in the record.
+    /// The same, only if it has succeeded with a raw buffer, which stays in the record, and its token `is_wanted`.
     #[inline(always)]
-    pub fn next_raw(&mut self, queue: Queue) -> Option<(Request, u64, Status)> {
+    pub fn next_raw(
+        &mut self,
+        queue: Queue,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Option<(Request, u64, Status)> {
         let (records, completed) = (&mut self.records[..], &mut self.completed[queue.index()]);
         let slot = completed.head();
         let oldest = records.get(slot as usize);
-        let record = oldest.filter(|it| it.state == State::Done && it.memory.is_raw())?;
+        let record = oldest
+            .filter(|it| it.state == State::Done && it.memory.is_raw() && is_wanted(it.token))?;
         let (request, token, status) = (record.request, record.token, record.status());
         records.pop_head(completed);
         self.vacate(slot);

@@ -11,7 +11,7 @@ use super::pending::{Pending, finish};
 use super::{RmaOp, Verb};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
-use crate::peer::Port;
+use crate::port::Port;
 use crate::remote::{Chain, Chained, Chunk, RemotePlace, Update, Usage, Way};
 use crate::request::{Requests, RmaKind, RmaState, Side, Slot, State};
 use crate::segments::{Position, Segment};

@@ -14,7 +14,7 @@ use super::target::deny;
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::segments::{Position, Segment, Segments};
 use crate::{RemoteKey, Violation};
 

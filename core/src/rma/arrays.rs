@@ -6,7 +6,7 @@ use super::frames::{ARRAY_WEIGHT, MAX_ASKED};
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::{ArrayAtomic, Violation};
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use super::{Extent, Mapped, RmaOp, Verb};
 use crate::frame::{Header, kind};
 use crate::gate::{Gate, Pass};
 use crate::link::Link;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::remote::{RemotePlace, RemoteRegion, Update};
 use crate::{RemoteKey, Request, Violation};
 

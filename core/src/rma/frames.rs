@@ -8,7 +8,7 @@ use crate::body::Joined;
 use crate::frame::{Header, encode_words, flag, kind};
 use crate::gate::Pass;
 use crate::link::{Link, Put};
-use crate::peer::{Class, Port};
+use crate::port::{Class, Port};
 use crate::segments::{Batch, MOST_PER_BATCH, Segment};
 use crate::{ArrayAtomic, Atomic, Request};
 
@@ -160,7 +160,7 @@ impl Framed {
         (put, request): (&Pending, Request),
         relayed: Relayed,
     ) -> Option<usize> {
-        let most = port.limits().longest_frame().min(port.limits().chunk.max(crate::MAX_TRY_SEND));
+        let most = port.limits().always_eager().max(crate::MAX_TRY_SEND);
         let longest = port.frame_room((put.len - put.sent.done).min(most));
         let run = put.sent.run(&put.segments, longest);
         let is_last = put.sent.done + run.local.len() == put.len;

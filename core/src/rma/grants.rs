@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::frame::{Header, kind};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::{RemoteKey, Rights, Violation, allows};
 
 pub(super) const NOT_ALLOWED: Violation = "it tried an access that its key does not allow";

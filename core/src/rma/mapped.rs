@@ -15,7 +15,7 @@ use crate::frame::{Header, kind};
 use crate::gate::{LONGEST_STORE, Pass};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::segments::{MOST_PER_BATCH, Segment};
 use crate::{Atomic, RemoteKey, Rights};
 

@@ -34,7 +34,7 @@ pub(crate) use tally::{Tallies, unknown_tally};
 pub(crate) use target::Target;
 
 use crate::access::Signal;
-use crate::peer::{Ledger, Motion};
+use crate::port::{Ledger, Motion};
 use crate::request::RmaKind;
 use crate::{ArrayAtomic, Atomic, Error, ErrorKind, Peer, RemoteKey, Rights, error};
 

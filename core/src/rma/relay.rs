@@ -19,7 +19,7 @@ use crate::gate::Pass;
 use crate::gate::claims::Takeover;
 use crate::link::{Link, Put};
 use crate::memory::Span;
-use crate::peer::{Class, Port};
+use crate::port::{Class, Port};
 use crate::segments::{Batch, Gathered, MOST_PER_BATCH, Segment};
 
 /// How many nanoseconds a target has to show that it is driven, and one more for each two bytes of a frame.

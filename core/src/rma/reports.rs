@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use super::RmaOp;
 use crate::frame::{Header, flag, kind};
 use crate::link::Link;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::{Peer, RemoteKey, Rights, allows};
 
 /// With this many unread, a link is read no further than its next report.

@@ -13,7 +13,7 @@ use crate::frame::{Header, flag, kind, words};
 use crate::gate::claims::{Claimant, Turn};
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::{Class, Motion, Port};
+use crate::port::{Class, Motion, Port};
 use crate::segments::{Batch, Position, Segment};
 use crate::{ArrayAtomic, Atomic, RemoteKey, Rights, Violation};
 

@@ -4,10 +4,10 @@
 use rustix::event::epoll::EventFlags;
 
 use super::{DualLink, Inbound};
+use crate::driver::{Driver, Trimmed, Undelivered};
 use crate::path::size_ranges;
 use crate::poller::Token;
 use crate::tcp::{self, TcpLink};
-use crate::transport::{Driver, Trimmed, Undelivered};
 use crate::{Method, Path, Transport};
 
 /// Lanes that say goodbye when they are dropped.

@@ -4,6 +4,7 @@
 
 use super::message::{Bytes, Hello, Message, Nonce, Profile, signed_part};
 use crate::Key;
+use crate::identity::LinkKey;
 use crate::identity::Proof;
 pub use crate::identity::WorkerId;
 
@@ -33,19 +34,6 @@ pub fn hello(
 ) -> Bytes {
     let hello = Hello { versions: VERSIONS, features: FEATURES, nonce, from, to, wants_tls, link };
     Message::Hello(hello).encode()
-}
-
-/// What a link's further lanes name, and prove that they know.
-#[derive(Clone)]
-pub struct LinkKey {
-    pub id: u64,
-    secret: [u8; 32],
-}
-
-impl LinkKey {
-    pub fn key(&self) -> Key {
-        Key::new(&self.secret)
-    }
 }
 
 fn describe([low, high]: [u16; 2]) -> String {
@@ -172,10 +160,7 @@ impl Session {
     pub fn link_key(&self) -> LinkKey {
         let secret =
             self.key.sign(&[b"selvedge lane", &*self.hello, &*self.challenge, &self.exported_key]);
-        LinkKey {
-            id: u64::from_le_bytes(Key::new(&secret).derive(&[b"selvedge link"])) | 1,
-            secret,
-        }
+        LinkKey::new(secret)
     }
 }
 

@@ -111,7 +111,7 @@ impl Connector {
     pub fn new(host: Arc<Host>, poller: Poller, mut drivers: Drivers) -> Result<Self, Error> {
         let (shm, no_tcp) = (&drivers.shm.file, drivers.tcp.why_none(&host.config));
         let no_network = no_tcp.as_ref().and_then(|no_tcp| {
-            Some(format!("no verbs here: {}; no TCP here: {no_tcp}", host.why_no_verbs()?))
+            Some(format!("no verbs here: {}; no TCP here: {no_tcp}", host.rdma.why_no_verbs()?))
         });
         if let (Err(no_shm), Some(no_network)) = (shm, &no_network) {
             let text = format!("no transport can be used; no shm here: {no_shm}; {no_network}");

@@ -5,10 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use selvedge_core::Peer;
 
 use super::attempt::{Attempt, Next, Setback, Step};
-use super::auth::LinkKey;
 use super::connector::{Connector, Goal, Outcome};
 use super::dial::Dial;
 use crate::Key;
+use crate::identity::LinkKey;
 use crate::identity::WorkerId;
 use crate::rails::{DialState, Rebuff, Route};
 use crate::roster::Roster;

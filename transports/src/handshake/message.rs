@@ -6,6 +6,7 @@ use selvedge_core::remote::RemotePlace;
 
 use crate::address::MAX_IPS;
 use crate::identity::{Proof, WorkerId};
+pub use crate::path::Reasons;
 use crate::verbs::{Fabric, MAX_PORTS, PortInfo, Terms};
 
 pub const LEN: usize = 512;
@@ -71,15 +72,6 @@ pub enum Message {
         failed: bool,
         reason: String,
     },
-}
-
-/// Why a link does not take the better transports.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reasons {
-    pub no_shm: String,
-    pub no_verbs: String,
-    /// Both sides have adapters, so this deserves a warning.
-    pub verbs_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -16,4 +16,3 @@ mod shortage;
 mod verbs;
 
 pub(crate) use connector::{Connector, Established, Goal, Outcome};
-pub(crate) use message::Reasons;

@@ -73,7 +73,7 @@ impl Connector {
 
     /// Whether a new link could use a port of this host's if that came up.
     fn has_ports_down(&self, known: &Known) -> bool {
-        known.session.link == 0 && known.profile.verbs && self.host.has_ports_down()
+        known.session.link == 0 && known.profile.verbs && self.host.rdma.has_ports_down()
     }
 
     /// The acceptor's reasons for a link on TCP, given the dialler's.
@@ -141,7 +141,7 @@ impl Connector {
         mut known: Box<Known>,
         mut pairing: Pairing,
     ) -> Result<Next, Setback> {
-        let next = pairing.next(&lock(&self.host.adapters.experience));
+        let next = pairing.next(&lock(&self.host.rdma.adapters.experience));
         let Some((candidate, choice)) = next else {
             let why = std::mem::take(&mut known.reasons.no_verbs);
             return self.decline(attempt, known, why, true);
@@ -166,7 +166,7 @@ impl Connector {
         why: String,
     ) -> Result<Next, Setback> {
         crate::note!(Debug, "a pair of RDMA ports is passed over: {why}");
-        pairing.report(false, &mut lock(&self.host.adapters.experience));
+        pairing.report(false, &mut lock(&self.host.rdma.adapters.experience));
         if known.reasons.no_verbs.is_empty() {
             known.reasons.no_verbs = why;
         }
@@ -296,7 +296,7 @@ impl Connector {
     ) -> Result<Next, Setback> {
         match trial.pending.has_crossed(&theirs, give_up) {
             Ok(true) => {
-                trial.pairing.report(true, &mut lock(&self.host.adapters.experience));
+                trial.pairing.report(true, &mut lock(&self.host.rdma.adapters.experience));
                 known.reasons.no_verbs.clear();
                 attempt.control.send(&Message::Crossed.encode())?;
                 self.await_verdict(attempt, known, Carrier::Verbs(Box::new(trial.pending)), roster)

@@ -13,6 +13,7 @@ use crate::identity::WorkerId;
 use crate::interfaces::Interface;
 use crate::rails::{DialState, Dialler, Rebuff, Route};
 use crate::roster::Roster;
+use crate::tcp::HasLanes;
 use crate::tcp::{Handed, TcpLink};
 
 /// When each link next needs its upkeep, by its key. An entry may be early, or outlast its link.

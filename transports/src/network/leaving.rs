@@ -4,7 +4,8 @@ use selvedge_core::Peer;
 use selvedge_core::memory::Memory;
 
 use super::Network;
-use crate::transport::{AnyLink, Driver, Undelivered};
+use crate::driver::{Driver, Undelivered};
+use crate::transport::AnyLink;
 
 impl<M: Memory> Network<M> {
     /// From now on, a link that ends with completed sends undelivered is remembered.

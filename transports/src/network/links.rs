@@ -8,12 +8,14 @@ use selvedge_core::memory::Memory;
 use selvedge_core::{Error, ErrorKind, Peer, Request, error};
 
 use super::Network;
+use crate::driver::Driver;
 use crate::handshake::{Established, Goal, Outcome};
 use crate::identity::WorkerId;
 use crate::os_error::explain;
 use crate::path::size_ranges;
 use crate::stack::with_large_stack;
-use crate::transport::{AnyLink, Driver, Kind};
+use crate::tcp::HasLanes;
+use crate::transport::{AnyLink, Kind};
 use crate::{Address, Method, Path, Transport};
 
 impl<M: Memory> Network<M> {

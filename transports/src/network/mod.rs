@@ -29,12 +29,13 @@ use inspectors::Inspectors;
 use lanes::Rota;
 pub use sharing::Descriptor;
 
+use crate::driver::{Driver, Links, Polled};
 use crate::handshake::{Connector, Goal};
 use crate::identity::random;
 use crate::os_error::system_error;
 use crate::poller::{EVENTS_PER_WAIT, Poller, Token};
 use crate::roster::Roster;
-use crate::transport::{AnyLink, Driver, Drivers, Links};
+use crate::transport::{AnyLink, Drivers};
 use crate::{Address, Host, Waker};
 
 /// A deadline is checked against the precise clock once it is this near. It is more than a tick.
@@ -202,7 +203,7 @@ impl<M: Memory> Network<M> {
     }
 
     #[inline(always)]
-    fn drivers(&mut self) -> (&mut Drivers, Links<'_, M>) {
+    fn drivers(&mut self) -> (&mut Drivers, Links<'_, AnyLink, M>) {
         (&mut self.connector.drivers, Links { protocol: &mut self.protocol, roster: &self.roster })
     }
 

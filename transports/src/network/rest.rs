@@ -9,7 +9,7 @@ use selvedge_core::Peer;
 use selvedge_core::memory::Memory;
 
 use super::Network;
-use crate::transport::{Driver, Trimmed};
+use crate::driver::{Driver, Polled, Trimmed};
 
 /// A few quiet links cost next to nothing to poll, and answer sooner for it.
 const FEW: usize = 4;

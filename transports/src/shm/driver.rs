@@ -5,13 +5,14 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::epoll::EventFlags;
+use selvedge_core::link::Link;
 use selvedge_core::memory::Memory;
 
 use super::{Barrier, Doorbell, ShmLink};
+use crate::Path;
+use crate::driver::{self, Links, Polled, Trimmed};
 use crate::os_error::explain;
 use crate::poller::{Poller, Token};
-use crate::transport::{self, Links, Trimmed};
-use crate::{Host, Path};
 
 pub(crate) struct Driver {
     doorbell: Option<Doorbell>,
@@ -24,8 +25,8 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn new(host: &Host, numa_node: Option<usize>) -> Self {
-        let made = host.why_no_shm().map_or_else(|| Doorbell::create().map_err(explain), Err);
+    pub fn new(why_no_shm: Option<String>, numa_node: Option<usize>) -> Self {
+        let made = why_no_shm.map_or_else(|| Doorbell::create().map_err(explain), Err);
         let (doorbell, file, barrier) = match made {
             Ok((doorbell, file)) => (Some(doorbell), Ok(file), Barrier::register()),
             Err(why) => (None, Err(why), Barrier { available: false }),
@@ -39,23 +40,25 @@ impl Driver {
 }
 
 #[inline(never)]
-fn answer<M: Memory>(doorbell: &Doorbell, Links { protocol, roster }: &mut Links<M>) {
+fn answer<M: Memory>(doorbell: &Doorbell, Links { protocol, roster }: &mut Links<impl Link, M>) {
     doorbell.answer(|bit| {
         let slots = (bit..roster.slots()).step_by(Doorbell::BITS);
         slots.filter_map(|slot| roster.at(slot)).for_each(|entry| protocol.activate(entry.peer));
     });
 }
 
-impl transport::Driver for Driver {
-    type Link = ShmLink;
-
+impl<L: Link> Polled<L> for Driver {
     #[inline(always)]
-    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    fn poll<M: Memory>(&mut self, links: &mut Links<L, M>) -> bool {
         if let Some(doorbell) = self.doorbell.as_ref().filter(|doorbell| doorbell.is_rung()) {
             answer(doorbell, links);
         }
         false
     }
+}
+
+impl driver::Driver for Driver {
+    type Link = ShmLink;
 
     fn on_link_event(&mut self, link: &mut ShmLink, token: Token, _: EventFlags) {
         match token {

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use selvedge_core::gate::Gate;
 
-use super::Barrier;
 use super::threads::Threads;
 use super::write_list::PutList;
-use crate::AnyLink;
+use super::{Barrier, ShmLink};
 use crate::mapping::Mapping;
-use crate::transport::Kind;
 
 /// One direction's words in a link's file.
 #[repr(C)]
@@ -34,9 +32,8 @@ pub struct Gatekeeper {
 unsafe impl Send for Gatekeeper {}
 
 impl Gatekeeper {
-    /// `None` unless the peer is a process of this user's on this host.
-    pub fn of(link: &AnyLink) -> Option<Self> {
-        let Kind::Shm(link) = &link.0 else { return None };
+    /// `None` unless the peer is a process of this user's.
+    pub(crate) fn of_shm(link: &ShmLink) -> Option<Self> {
         let (half, threads) = (&link.rest.half, link.rest.access.as_ref()?.threads());
         let (entrance, _mapping) = (&raw const *half.entrances()[1], half.mapping.clone());
         Some(Self { entrance, _mapping, threads, needs_barrier: !link.always_fence })

@@ -12,7 +12,7 @@ use std::time::Instant;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use selvedge_core::lanes::{self, Connection, READ_LEN};
-use selvedge_core::link::Incoming;
+use selvedge_core::link::{Incoming, Link};
 use selvedge_core::memory::Memory;
 use selvedge_core::{Peer, Protocol};
 
@@ -20,13 +20,13 @@ use super::connection::{Handed, PATIENCE, Reader, Socket};
 use super::moves::{IS_SHARED, KEEPS_MOVING, Moves};
 use super::uring::{BUFFER_LEN, Completed, Job};
 use super::{Alerts, TcpLink, Uring};
+use crate::driver::{self, Links, Polled, Trimmed, Undelivered};
 use crate::os_error::explain;
 use crate::path::TURNED_OFF;
 use crate::poller::{Poller, Token};
 use crate::rails::Breakage;
 use crate::roster::Roster;
 use crate::stack::with_large_stack;
-use crate::transport::{self, AnyLink, Links, Trimmed, Undelivered};
 use crate::{Config, PassedOver, Path, Transport};
 
 /// A link that is heard from this many times in a row, with no sleep between, is polled.
@@ -37,6 +37,12 @@ const EDGES: EventFlags =
     EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
 
 type Lane = lanes::Lane<Socket>;
+
+/// A link of any kind, as this driver sees it.
+pub(crate) trait HasLanes: Link {
+    /// Its TCP lanes, if it has any.
+    fn lanes(&mut self) -> Option<&mut TcpLink>;
+}
 
 pub(crate) struct Driver {
     pub alerts: Alerts,
@@ -59,7 +65,7 @@ pub(crate) struct Driver {
 }
 
 fn find<'a, M: Memory>(
-    protocol: &'a mut Protocol<AnyLink, M>,
+    protocol: &'a mut Protocol<impl HasLanes, M>,
     roster: &Roster,
     key: u64,
 ) -> Option<(Peer, &'a mut TcpLink)> {
@@ -144,7 +150,7 @@ impl Driver {
 
     /// See `Network::suit_any_thread`.
     #[inline]
-    pub fn suit_any_thread<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    pub fn suit_any_thread<M: Memory>(&mut self, links: &mut Links<impl HasLanes, M>) -> bool {
         if !matches!(self.uring, Some(Err(_))) && self.moves.is_some() {
             self.replace_ring(links.protocol, links.roster, Err(IS_SHARED.into()));
         }
@@ -267,7 +273,7 @@ impl Driver {
     #[inline(never)]
     fn poll_ring<M: Memory>(
         &mut self,
-        protocol: &mut Protocol<AnyLink, M>,
+        protocol: &mut Protocol<impl HasLanes, M>,
         roster: &Roster,
     ) -> bool {
         if matches!(&self.uring, Some(Ok(uring)) if !uring.is_on_its_thread()) {
@@ -290,7 +296,7 @@ impl Driver {
     /// Submits and reaps, also for links that are gone.
     fn run_ring<M: Memory>(
         &mut self,
-        protocol: &mut Protocol<AnyLink, M>,
+        protocol: &mut Protocol<impl HasLanes, M>,
         roster: &Roster,
     ) -> bool {
         let Some(uring) = self.ring() else { return false };
@@ -310,7 +316,11 @@ impl Driver {
         self.reap(protocol, roster)
     }
 
-    fn reap<M: Memory>(&mut self, protocol: &mut Protocol<AnyLink, M>, roster: &Roster) -> bool {
+    fn reap<M: Memory>(
+        &mut self,
+        protocol: &mut Protocol<impl HasLanes, M>,
+        roster: &Roster,
+    ) -> bool {
         let mut any = false;
         while let Some(Ok(uring)) = &mut self.uring
             && let Some(completed) = uring.next()
@@ -379,7 +389,7 @@ impl Driver {
     #[cold]
     fn replace_ring<M: Memory>(
         &mut self,
-        protocol: &mut Protocol<AnyLink, M>,
+        protocol: &mut Protocol<impl HasLanes, M>,
         roster: &Roster,
         next: Result<Uring, String>,
     ) {
@@ -408,25 +418,41 @@ impl Driver {
     }
 }
 
-impl transport::Driver for Driver {
-    type Link = TcpLink;
-
+impl<L: HasLanes> Polled<L> for Driver {
     #[inline(always)]
-    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    fn poll<M: Memory>(&mut self, links: &mut Links<L, M>) -> bool {
         self.links > 0 && self.poll_ring(links.protocol, links.roster)
     }
+
+    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<L, M>) {
+        if token == Token::Uring {
+            self.poll_ring(links.protocol, links.roster);
+        }
+    }
+
+    /// Submits the requests that parking made.
+    fn arm<M: Memory>(&mut self, links: &mut Links<L, M>) -> bool {
+        self.run_ring(links.protocol, links.roster);
+        !self.alerts.is_raised()
+    }
+
+    /// Has the links that wait for their peers' windows polled again.
+    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<L, M>) {
+        if self.recheck_at.take_if(|when| *when <= now).is_some() {
+            let peers = self.stalled.drain().filter_map(|key| links.roster.peer_of(key));
+            peers.for_each(|peer| links.protocol.activate(peer));
+        }
+    }
+}
+
+impl driver::Driver for Driver {
+    type Link = TcpLink;
 
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
         self.links > self.standing_by
             && matches!(self.uring, Some(Err(_)))
             && self.lanes > self.polled.len()
-    }
-
-    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
-        if token == Token::Uring {
-            self.poll_ring(links.protocol, links.roster);
-        }
     }
 
     fn on_link_event(&mut self, link: &mut TcpLink, token: Token, flags: EventFlags) {
@@ -459,12 +485,6 @@ impl transport::Driver for Driver {
         self.ring().into_iter().for_each(Uring::trim);
     }
 
-    /// Submits the requests that parking made.
-    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
-        self.run_ring(links.protocol, links.roster);
-        !self.alerts.is_raised()
-    }
-
     fn fall_asleep(&mut self) -> bool {
         self.ring().is_none_or(Uring::fall_asleep)
     }
@@ -475,14 +495,6 @@ impl transport::Driver for Driver {
 
     fn next_timer(&self) -> Option<Instant> {
         self.recheck_at
-    }
-
-    /// Has the links that wait for their peers' windows polled again.
-    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<M>) {
-        if self.recheck_at.take_if(|when| *when <= now).is_some() {
-            let peers = self.stalled.drain().filter_map(|key| links.roster.peer_of(key));
-            peers.for_each(|peer| links.protocol.activate(peer));
-        }
     }
 
     fn is_delivered(&mut self, link: &mut TcpLink) -> bool {

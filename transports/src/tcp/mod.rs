@@ -16,7 +16,7 @@ mod window;
 
 pub(crate) use alerts::Alerts;
 pub(crate) use connection::Handed;
-pub(crate) use driver::Driver;
+pub(crate) use driver::{Driver, HasLanes};
 pub(crate) use info::Info;
 pub(crate) use link::{TcpLink, size_ranges};
 pub(crate) use uring::Uring;

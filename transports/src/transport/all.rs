@@ -8,10 +8,11 @@ use rustix::event::epoll::EventFlags;
 use selvedge_core::Peer;
 use selvedge_core::memory::Memory;
 
-use super::{AnyLink, Driver, Kind, Links, Trimmed, Undelivered, in_process};
+use super::{AnyLink, Kind, in_process};
+use crate::driver::{Driver, Links, Polled, Trimmed, Undelivered};
 use crate::dual::{Beginning, DualLink};
-use crate::handshake::Reasons;
-use crate::handshake::auth::LinkKey;
+use crate::identity::LinkKey;
+use crate::path::Reasons;
 use crate::poller::{Poller, Token};
 use crate::rails::Upkeep;
 use crate::shm::ShmLink;
@@ -59,8 +60,8 @@ impl Drivers {
     /// Incoming rings are put on `numa_node`.
     pub fn new(host: Arc<Host>, poller: Poller, numa_node: Option<usize>) -> Self {
         Self {
-            shm: shm::Driver::new(&host, numa_node),
-            verbs: verbs::Driver::new(host.clone(), poller.clone()),
+            shm: shm::Driver::new(host.why_no_shm(), numa_node),
+            verbs: verbs::Driver::new(host.rdma.clone(), poller.clone()),
             tcp: tcp::Driver::new(poller.clone(), &host.config),
             host,
             poller,
@@ -136,13 +137,27 @@ macro_rules! every_driver {
     };
 }
 
-impl Driver for Drivers {
-    type Link = AnyLink;
-
+impl Polled<AnyLink> for Drivers {
     #[inline(always)]
-    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    fn poll<M: Memory>(&mut self, links: &mut Links<AnyLink, M>) -> bool {
         every_driver!(self.poll(links)) != [false; 3]
     }
+
+    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<AnyLink, M>) {
+        every_driver!(self.on_event(token, links));
+    }
+
+    fn arm<M: Memory>(&mut self, links: &mut Links<AnyLink, M>) -> bool {
+        every_driver!(self.arm(links)) == [true; 3]
+    }
+
+    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<AnyLink, M>) {
+        every_driver!(self.run_timers(now, links));
+    }
+}
+
+impl Driver for Drivers {
+    type Link = AnyLink;
 
     #[inline(always)]
     fn relies_on_poller(&self) -> bool {
@@ -159,10 +174,6 @@ impl Driver for Drivers {
         (self.shm.next_woken_handshake())
             .or_else(|| self.tcp.next_woken_handshake())
             .or_else(|| self.verbs.next_woken_handshake())
-    }
-
-    fn on_event<M: Memory>(&mut self, token: Token, links: &mut Links<M>) {
-        every_driver!(self.on_event(token, links));
     }
 
     fn on_link_event(&mut self, link: &mut AnyLink, token: Token, flags: EventFlags) {
@@ -202,10 +213,6 @@ impl Driver for Drivers {
         every_driver!(self.trim());
     }
 
-    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
-        every_driver!(self.arm(links)) == [true; 3]
-    }
-
     fn fall_asleep(&mut self) -> bool {
         every_driver!(self.fall_asleep()) == [true; 3]
     }
@@ -216,10 +223,6 @@ impl Driver for Drivers {
 
     fn next_timer(&self) -> Option<Instant> {
         every_driver!(self.next_timer()).into_iter().flatten().min()
-    }
-
-    fn run_timers<M: Memory>(&mut self, now: Instant, links: &mut Links<M>) {
-        every_driver!(self.run_timers(now, links));
     }
 
     fn is_delivered(&mut self, link: &mut AnyLink) -> bool {

@@ -17,7 +17,8 @@ use selvedge_core::segments::Batch;
 
 use crate::dual::DualLink;
 use crate::shm::ShmLink;
-use crate::tcp::TcpLink;
+use crate::tcp::{HasLanes, TcpLink};
+use crate::verbs::HasPair;
 
 pub struct AnyLink(pub(crate) Kind);
 
@@ -37,16 +38,6 @@ impl AnyLink {
         matches!(self.0, Kind::Local(_))
     }
 
-    /// The link's TCP lanes, if it has any.
-    #[inline]
-    pub(crate) fn lanes(&mut self) -> Option<&mut TcpLink> {
-        match &mut self.0 {
-            Kind::Tcp(link) => Some(link),
-            Kind::Verbs(link) => Some(link.lanes()),
-            _ => None,
-        }
-    }
-
     /// The link, if it is one that has a queue pair or may get one.
     pub(crate) fn dual(&mut self) -> Option<&mut DualLink> {
         if let Kind::Verbs(link) = &mut self.0 { Some(link) } else { None }
@@ -64,6 +55,23 @@ impl AnyLink {
     pub(crate) fn take_file(&mut self, number: u64) -> io::Result<OwnedFd> {
         let Kind::Shm(link) = &mut self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
         link.take_file(number)
+    }
+}
+
+impl HasLanes for AnyLink {
+    #[inline]
+    fn lanes(&mut self) -> Option<&mut TcpLink> {
+        match &mut self.0 {
+            Kind::Tcp(link) => Some(link),
+            Kind::Verbs(link) => Some(link.lanes()),
+            _ => None,
+        }
+    }
+}
+
+impl HasPair for AnyLink {
+    fn look_at_pair(&mut self) {
+        self.dual().into_iter().for_each(DualLink::look_at_pair);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use selvedge_core::local::LocalLink;
 
-use super::{Driver, Trimmed};
+use crate::driver::{Driver, Trimmed};
 
 /// Of a worker's link to itself.
 pub(crate) struct Local;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use selvedge_core::link::Link;
 use selvedge_core::memory::Memory;
 
+use super::RdmaHost;
 use super::choice::{HostId, Pairing};
 use super::interface::Interface;
 use super::link::{Ends, VerbsLink};
@@ -15,10 +17,9 @@ use super::pinning::explain;
 use super::queues::Owner;
 use super::routing::Routes;
 use super::table::{Candidate, PortInfo};
-use crate::Host;
+use crate::driver::{self, Links, Polled};
 use crate::identity::random;
 use crate::poller::{Poller, Token};
-use crate::transport::{self, Links};
 
 struct Listing {
     interface: Arc<Interface>,
@@ -29,6 +30,12 @@ struct Listing {
     is_broken: bool,
 }
 
+/// A link of any kind, as this driver sees it.
+pub(crate) trait HasPair: Link {
+    /// Tells it that its queue pair has news.
+    fn look_at_pair(&mut self);
+}
+
 pub(crate) struct Driver {
     interfaces: Vec<Listing>,
     last_number: u32,
@@ -37,12 +44,12 @@ pub(crate) struct Driver {
     cpu: OnceCell<usize>,
     /// The numbers of the handshakes whose probes have news.
     woken_handshakes: Vec<u64>,
-    host: Arc<Host>,
+    host: Arc<RdmaHost>,
     poller: Poller,
 }
 
 impl Driver {
-    pub fn new(host: Arc<Host>, poller: Poller) -> Self {
+    pub fn new(host: Arc<RdmaHost>, poller: Poller) -> Self {
         Self {
             interfaces: Vec::new(),
             last_number: 0,
@@ -56,7 +63,7 @@ impl Driver {
 
     /// The ports that this worker could use, best first, or why it can use none.
     pub fn candidates(&self) -> Result<Vec<Candidate>, String> {
-        self.host.rdma_candidates(*self.cpu.get_or_init(rustix::thread::sched_getcpu))
+        self.host.candidates(*self.cpu.get_or_init(rustix::thread::sched_getcpu))
     }
 
     pub fn pair(
@@ -179,7 +186,7 @@ impl Driver {
 
     /// Takes completions, and says whether there were any.
     #[inline(never)]
-    fn poll_queues<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    fn poll_queues<M: Memory>(&mut self, links: &mut Links<impl HasPair, M>) -> bool {
         let (mut worked, mut has_woken) = (false, false);
         for listing in &self.interfaces {
             let mut queue_set = listing.interface.queue_set();
@@ -193,14 +200,13 @@ impl Driver {
     }
 
     #[inline(never)]
-    fn wake_owners<M: Memory>(&mut self, links: &mut Links<M>) {
+    fn wake_owners<M: Memory>(&mut self, links: &mut Links<impl HasPair, M>) {
         while let Some(owner) =
             self.interfaces.iter().find_map(|listing| listing.interface.queue_set().woken.pop())
         {
             match owner {
                 Owner::Peer(peer) => {
-                    let link = links.protocol.link_mut(peer).and_then(|link| link.dual());
-                    link.into_iter().for_each(|link| link.look_at_pair());
+                    links.protocol.link_mut(peer).into_iter().for_each(HasPair::look_at_pair);
                     links.protocol.activate(peer);
                 }
                 Owner::Handshake(id) => self.woken_handshakes.push(id),
@@ -241,13 +247,28 @@ impl Driver {
     }
 }
 
-impl transport::Driver for Driver {
-    type Link = VerbsLink;
-
+impl<L: HasPair> Polled<L> for Driver {
     #[inline(always)]
-    fn poll<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
+    fn poll<M: Memory>(&mut self, links: &mut Links<L, M>) -> bool {
         !self.interfaces.is_empty() && self.poll_queues(links)
     }
+
+    fn on_event<M: Memory>(&mut self, token: Token, _: &mut Links<L, M>) {
+        match token {
+            Token::Completions(number) => self.on_completions(number),
+            Token::Adapter(number) => self.on_adapter(number),
+            _ => {}
+        }
+    }
+
+    /// A completion that came just before the CQ was armed wakes nobody, so a poll follows.
+    fn arm<M: Memory>(&mut self, links: &mut Links<L, M>) -> bool {
+        self.arm_queues() && !self.poll(links)
+    }
+}
+
+impl driver::Driver for Driver {
+    type Link = VerbsLink;
 
     #[inline(always)]
     fn works_in_kernel_threads(&self) -> bool {
@@ -257,19 +278,6 @@ impl transport::Driver for Driver {
     #[inline(always)]
     fn next_woken_handshake(&mut self) -> Option<u64> {
         self.woken_handshakes.pop()
-    }
-
-    fn on_event<M: Memory>(&mut self, token: Token, _: &mut Links<M>) {
-        match token {
-            Token::Completions(number) => self.on_completions(number),
-            Token::Adapter(number) => self.on_adapter(number),
-            _ => {}
-        }
-    }
-
-    /// A completion that came just before the CQ was armed wakes nobody, so a poll follows.
-    fn arm<M: Memory>(&mut self, links: &mut Links<M>) -> bool {
-        self.arm_queues() && !self.poll(links)
     }
 
     fn next_timer(&self) -> Option<Instant> {

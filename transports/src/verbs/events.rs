@@ -3,13 +3,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
-
-use rustix::event::{EventfdFlags, eventfd};
 
 use super::queues::ConnectionId;
 use super::sys::Event;
+use crate::EventFd;
 use crate::fork::lock;
 
 /// What a queue or a pair is made with: its mailbox's number, then a generation and an index.
@@ -31,7 +30,7 @@ impl Tag {
 pub(super) struct Mailbox {
     number: u32,
     events: Mutex<Vec<Event>>,
-    bell: OwnedFd,
+    bell: EventFd,
 }
 
 impl Mailbox {
@@ -42,11 +41,11 @@ impl Mailbox {
     fn deliver(&self, event: Event) {
         lock(&self.events).push(event);
         // A full counter is readable already.
-        _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        self.bell.ring();
     }
 
     pub fn take(&self) -> Vec<Event> {
-        _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        self.bell.drain();
         std::mem::take(&mut lock(&self.events))
     }
 }
@@ -66,8 +65,7 @@ pub(super) struct Mailboxes {
 
 impl Mailboxes {
     pub fn open(&mut self) -> io::Result<Arc<Mailbox>> {
-        let bell =
-            crate::stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        let bell = EventFd::new()?;
         self.by_number.retain(|_, mailbox| mailbox.strong_count() > 0);
         self.last = (self.last + 1) % Tag::MAILBOXES;
         while self.by_number.contains_key(&self.last) {

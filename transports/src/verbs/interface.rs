@@ -13,6 +13,7 @@ use selvedge_core::memory::Span;
 use selvedge_core::remote::{Chain, RemotePlace};
 use try_lock::{Locked, TryLock};
 
+use super::RdmaHost;
 use super::adapters::OpenAdapter;
 use super::events::{Mailbox, Tag};
 use super::pinning::{self, Charge, Limit, Pages, Pin, REGISTER_FROM};
@@ -21,7 +22,6 @@ use super::queues::{
 };
 use super::sys::{Access, ChainRoom, Event, QueuePair, Queues};
 use super::table::Candidate;
-use crate::Host;
 
 /// Leaves time for lost packets to be sent again, and for a chunk to cross a crowded network.
 const RECALL_PATIENCE: Duration = Duration::from_millis(1500);
@@ -87,14 +87,14 @@ pub(super) struct Interface {
     queue_set: TryLock<QueueSet<Hardware>>,
     pub adapter: Arc<OpenAdapter>,
     pub mailbox: Arc<Mailbox>,
-    pub host: Arc<Host>,
+    pub host: Arc<RdmaHost>,
     pub is_software: bool,
     limit: Limit,
 }
 
 impl Interface {
     /// Takes less memory, down to a few small buffers, for as long as the limit refuses.
-    pub fn new(host: Arc<Host>, adapter: Arc<OpenAdapter>, gbps: u16) -> io::Result<Self> {
+    pub fn new(host: Arc<RdmaHost>, adapter: Arc<OpenAdapter>, gbps: u16) -> io::Result<Self> {
         adapter.probe_page()?;
         let (mailbox, limit) = (adapter.open_mailbox()?, Limit::read());
         let Tag(tag) = mailbox.tag(ConnectionId { index: 0, generation: 0 });
@@ -177,7 +177,7 @@ impl Interface {
 
     /// The same, or that of the library's buffer around it.
     pub fn lasting_pin(&self, span: Span) -> Option<Arc<Pin>> {
-        let block = self.host.arena.as_ref().ok().and_then(|arena| arena.registrations_of(span));
+        let block = self.host.arena.as_ref().and_then(|arena| arena.registrations_of(span));
         block
             .and_then(|block| block.on(&self.adapter.device, self.limit))
             .or_else(|| self.programs_pin(span))

@@ -19,9 +19,7 @@ use super::link::VerbsLink;
 use super::pinning::{Pin, explain, pays_to_register};
 use super::sys::{Access, Atomics};
 use super::updater::Updater;
-use crate::AnyLink;
 use crate::fork::Birth;
-use crate::transport::Kind;
 
 /// One region's registrations: one for each adapter that a peer has attached through. Once it is
 /// dropped, no adapter touches the region.
@@ -38,43 +36,11 @@ impl Default for RegionPins {
 }
 
 impl RegionPins {
-    /// How the link's peer names the region, or why it cannot. `None` if RDMA has no use here.
-    /// `is_adapters` is the owner's leave for atomics that race with a processor's.
-    ///
     /// # Safety
-    /// The bytes must stay valid for what `rights` allow until this is dropped, and both must be
-    /// the same in each call.
-    pub unsafe fn share(
+    /// As for `share`.
+    pub(crate) unsafe fn share_on(
         &mut self,
-        link: &AnyLink,
-        region: (Span, Rights),
-        is_adapters: bool,
-    ) -> Option<Result<RemoteRegion, String>> {
-        let Kind::Verbs(link) = &link.0 else { return None };
-        self.share_on(&link.pair()?.main.interface, region, is_adapters)
-    }
-
-    /// The same for the link's rails. Each word has a rail's name in its low half, and its key in the high.
-    ///
-    /// # Safety
-    /// As for `share`, which must have been called for the link.
-    pub unsafe fn share_on_rails(
-        &mut self,
-        link: &AnyLink,
-        region: (Span, Rights),
-        is_adapters: bool,
-    ) -> Vec<u64> {
-        let Kind::Verbs(link) = &link.0 else { return Vec::new() };
-        let word = |rail: &VerbsLink| {
-            let key = self.share_on(&rail.interface, region, is_adapters)?.ok()?.start.key;
-            Some(rail.name() | u64::from(key) << 32)
-        };
-        link.pair().into_iter().flat_map(|bundle| bundle.all().skip(1)).filter_map(word).collect()
-    }
-
-    fn share_on(
-        &mut self,
-        interface: &Interface,
+        VerbsLink { interface, .. }: &VerbsLink,
         (bytes, rights): (Span, Rights),
         is_adapters: bool,
     ) -> Option<Result<RemoteRegion, String>> {
@@ -90,13 +56,9 @@ impl RegionPins {
         shared
     }
 
-    /// Whether the link's peer must not make 64-bit adds and compare-and-swaps, because another
-    /// adapter performs them. Call it after `share`.
-    pub fn refuses_updates(&self, link: &AnyLink) -> bool {
-        let Kind::Verbs(link) = &link.0 else { return false };
-        // A link that has lost its pair would leave them to the owner's processor.
-        let adapter = link.pair().map_or("", |pair| &pair.main.interface.adapter.device.name);
-        link.has_had_a_pair() && self.updater.refuses(adapter)
+    /// Whether peers on that adapter must not make 64-bit adds and compare-and-swaps.
+    pub(crate) fn refuses_updates_by(&self, pair: Option<&VerbsLink>) -> bool {
+        self.updater.refuses(pair.map_or("", |pair| &pair.interface.adapter.device.name))
     }
 
     fn register(
@@ -134,11 +96,9 @@ impl Drop for RegionPins {
 pub struct PairsInUse(Vec<Weak<()>>);
 
 impl PairsInUse {
-    /// Adds those that the link has now.
-    pub fn add(&mut self, link: &AnyLink) {
-        let Kind::Verbs(link) = &link.0 else { return };
+    pub(crate) fn add_all<'a>(&mut self, pairs: impl Iterator<Item = &'a VerbsLink>) {
         self.0.retain(|life| life.strong_count() > 0);
-        for pair in link.pair().into_iter().flat_map(|bundle| bundle.all()) {
+        for pair in pairs {
             let life = pair.queue_set().pair(pair.index).map(|it| Arc::downgrade(&it.life));
             let is_new = |life: &Weak<()>| !self.0.iter().any(|other| other.ptr_eq(life));
             let life = life.filter(is_new);
@@ -149,14 +109,6 @@ impl PairsInUse {
     /// Whether they have all been destroyed.
     pub fn are_gone(&self) -> bool {
         self.0.iter().all(|life| life.strong_count() == 0)
-    }
-
-    /// Breaks them, which the link survives.
-    pub fn cut(&self, link: &mut AnyLink) {
-        if let Some(bundle) = link.dual().and_then(|link| link.pair()).filter(|_| !self.are_gone())
-        {
-            bundle.fail("the peer did not answer a revocation");
-        }
     }
 }
 

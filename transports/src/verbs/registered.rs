@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use selvedge_core::memory::Span;
 
+use super::RdmaHost;
 use super::Registrations;
+use crate::Hold;
 use crate::fork::{Birth, lock};
-use crate::{Hold, Host};
 
 /// Registrations may overlap, so a search tries this many that start below its address.
 const MOST_TRIED: usize = 8;
@@ -32,7 +33,7 @@ impl Registered {
 
 /// While it lives, each adapter registers its memory once, when a transfer first uses any of it.
 pub struct Registration {
-    host: Arc<Host>,
+    host: Arc<RdmaHost>,
     /// `None` if an earlier registration covers it.
     place: Option<(usize, usize)>,
     _pages: Option<Hold>,
@@ -42,7 +43,7 @@ pub struct Registration {
 impl Registration {
     /// # Safety
     /// The bytes must stay on their pages for as long as it lives.
-    pub unsafe fn new(host: &Arc<Host>, bytes: Span) -> Self {
+    pub unsafe fn new(host: &Arc<RdmaHost>, bytes: Span) -> Self {
         let registered = &host.registered;
         let place = (!bytes.is_empty() && registered.around(bytes).is_none()).then(|| {
             let registrations = Arc::new(Registrations::of(bytes));

@@ -8,9 +8,9 @@ use super::bindings::record;
 use super::operations::ACCESS;
 use crate::abi::*;
 use crate::boundary::{Result, ensure};
+use crate::completions::Failure;
 use crate::limits;
 use crate::parts::{KeptParts, Parts};
-use crate::queue::Failure;
 
 /// A key that no region is likely to have. Asking about it takes a round trip.
 const NO_KEY: u64 = 0x9c1f_63b2_d7a4_58e0;

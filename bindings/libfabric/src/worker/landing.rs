@@ -9,7 +9,7 @@ use super::bindings::record;
 use super::operations::LANDING;
 use super::{SILENT, State};
 use crate::abi::*;
-use crate::queue::Failure;
+use crate::completions::Failure;
 
 /// A program that makes no progress of its own has it made once this many runs have no flush.
 const MOST_OPEN: usize = 1024;

@@ -11,6 +11,7 @@ mod peers;
 mod receive;
 mod reports;
 mod send;
+mod slots;
 mod thread;
 mod yield_policy;
 
@@ -30,13 +31,14 @@ pub use thread::ProgressThread;
 use yield_policy::YieldPolicy;
 
 use crate::abi::{Context, FI_EOPBADSTATE, FI_REMOTE_WRITE, FI_RMA_EVENT, FI_SOURCE};
-use crate::addresses::VectorHandle;
+use crate::bell::Bell;
 use crate::boundary::{Result, explained};
+use crate::completions::Reader;
 use crate::lock::{Guard, Lock, Threading};
-use crate::memory::Regions;
+use crate::names::Names;
 use crate::parts::Parts;
+use crate::regions::Regions;
 use crate::stack::with_large_stack;
-use crate::waiting::Bell;
 
 /// Marks an inject, which has no completion. libfabric leaves this bit to providers.
 pub const SILENT: u64 = 1 << 60;
@@ -135,10 +137,10 @@ impl EndpointWorker {
 
     /// Does nothing if another thread is here. It fails once the worker is closed.
     #[inline(always)]
-    pub fn try_progress(&self) -> Result {
+    pub fn try_progress(&self, reader: Option<&mut Reader>) -> Result {
         let Some(mut guard) = self.state.try_lock() else { return Ok(()) };
         let state = guard.as_mut().ok_or(FI_EOPBADSTATE)?;
-        let worked = state.progress();
+        let worked = state.progress_for(reader);
         let should_yield = state.yield_policy.should_yield(worked);
         leave(guard);
         if should_yield {
@@ -165,12 +167,12 @@ impl EndpointWorker {
         self.state.lock().as_ref().map_or(Ok(()), |state| show(state.worker.as_fd()))
     }
 
-    pub fn learn_peer(&self, vector: &VectorHandle, index: usize) {
+    pub fn learn_peer(&self, vector: &Arc<Names>, index: usize) {
         let mut guard = self.state.lock();
         guard.iter_mut().for_each(|state| state.peers.learn(&mut state.worker, vector, index));
     }
 
-    pub fn forget_peer(&self, vector: &VectorHandle, index: usize) {
+    pub fn forget_peer(&self, vector: &Arc<Names>, index: usize) {
         self.state.lock().iter_mut().for_each(|state| state.peers.forget(vector, index));
     }
 
@@ -220,16 +222,26 @@ impl State {
     }
 
     /// Says whether there was any work.
-    #[inline(always)]
+    #[inline(never)]
     fn progress(&mut self) -> bool {
+        self.progress_for(None)
+    }
+
+    #[inline(always)]
+    fn progress_for(&mut self, reader: Option<&mut Reader>) -> bool {
         self.flush_runs();
-        self.worker.progress() | self.settle()
+        self.worker.progress() | self.settle_for(reader)
     }
 
     /// Must follow any call that can drive the worker. Says whether there was any work.
-    #[inline(always)]
     fn settle(&mut self) -> bool {
+        self.settle_for(None)
+    }
+
+    #[inline(always)]
+    fn settle_for(&mut self, reader: Option<&mut Reader>) -> bool {
         self.take_reports()
+            | reader.is_some_and(|reader| self.hand_over(reader))
             | self.take_completions()
             | (self.flush_runs() && self.take_completions())
     }

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use selvedge::{Buffer, ErrorKind, Peer};
 
-use super::operations::{Operation, Role};
 use super::receive::{Outcome, is_orderly, untagged};
+use super::slots::{Operation, Role};
 use super::{Message, State};
 use crate::abi::*;
 use crate::boundary::{Result, ensure};

@@ -1,13 +1,13 @@
 //! The operations that a worker has accepted, until each has been reported.
 
 use foldhash::HashMap;
-use selvedge::{Claim, Completion, Peer, Request};
-use slab::Slab;
+use selvedge::{Claim, Completion, Request};
 
 use super::State;
 use super::bindings::record;
+use super::slots::{Operation, Role, Slots};
 use crate::abi::*;
-use crate::queue::Failure;
+use crate::completions::{Failure, Reader};
 
 /// A token is an operation's slot, unless it has one of these. This is a slot among the accesses.
 pub const ACCESS: u64 = 1 << 63;
@@ -15,38 +15,14 @@ pub const ACCESS: u64 = 1 << 63;
 pub const LANDING: u64 = 1 << 62;
 /// Nothing waits for it.
 pub const IGNORED: u64 = 1 << 61;
-
-pub struct Operation {
-    pub context: Context,
-    pub flags: u64,
-    /// `None` while the worker does not have it.
-    pub request: Option<Request>,
-    /// What is left of a receive's buffer. For a send, `capacity` is the memory that its copy takes.
-    pub start: usize,
-    pub capacity: usize,
-    pub role: Role,
-}
-
-impl Operation {
-    const BLANK: Self =
-        Self { context: 0, flags: 0, request: None, start: 0, capacity: 0, role: Role::Send };
-}
-
-pub enum Role {
-    Send,
-    Receive {
-        is_directed: bool,
-    },
-    /// A multi-receive, or a receive that is queued behind one.
-    Chained {
-        source: Option<Peer>,
-    },
-    Discard,
-}
+/// The token of a send or a receive that needs only to be reported has its direction, moved up so far.
+const DIRECTION_SHIFT: u32 = 48;
+const SLOT_MASK: u64 = (1 << DIRECTION_SHIFT) - 1;
+const _: () = assert!((FI_SEND | FI_RECV) << DIRECTION_SHIFT < IGNORED);
 
 #[derive(Default)]
 pub struct Operations {
-    pub slots: Slab<Operation>,
+    pub slots: Slots,
     /// Where receives were when one was last looked for in vain. It spares posting an index.
     by_context: HashMap<Context, usize>,
     /// The messages that peeks have set aside.
@@ -63,13 +39,17 @@ impl Operations {
         role: Role,
         begin: impl FnOnce(u64) -> Option<Request>,
     ) -> usize {
+        let is_plain = match role {
+            Role::Send => flags & FI_INJECT == 0,
+            _ => matches!(role, Role::Receive { .. }),
+        };
+        let direction = if is_plain { flags & (FI_SEND | FI_RECV) } else { 0 };
+        let (slot, operation) = self.slots.add();
         // It is filled in place, since copying what has just been stored stalls the processor.
-        let slot = self.slots.insert(Operation::BLANK);
-        let operation = &mut self.slots[slot];
         (operation.context, operation.flags) = (context, flags);
         (operation.start, operation.capacity) = (start, capacity);
         operation.role = role;
-        operation.request = begin(slot as u64);
+        operation.request = begin(slot as u64 | direction << DIRECTION_SHIFT);
         slot
     }
 
@@ -91,10 +71,39 @@ impl State {
     /// Says whether there were any.
     #[inline(always)]
     pub(super) fn take_completions(&mut self) -> bool {
-        let mut any = false;
-        while let Some(completion) = self.worker.next_completion() {
+        self.worker.has_completion() && self.queue_completions()
+    }
+
+    /// Gives a reader the oldest completions, for as long as they are plain successes for its queue, and
+    /// nothing waits there. Says whether there were any.
+    #[inline(always)]
+    pub(super) fn hand_over(&mut self, reader: &mut Reader) -> bool {
+        if !(self.worker.has_completion() && reader.queue.is_empty()) {
+            return false;
+        }
+        let (sides, mut any) = (self.bindings.sides_of(reader.queue) << DIRECTION_SHIFT, false);
+        while reader.has_room()
+            && let Some((_, token, status)) = self.worker.next_raw_completion(|it| it & sides != 0)
+        {
+            let Operation { context, flags, start, .. } =
+                self.operations.slots.remove((token & SLOT_MASK) as usize);
+            if self.bindings.has_entry(flags) {
+                let record = match flags & FI_RECV {
+                    0 => record(context, flags, None),
+                    _ => self.record_of((context, flags), (start, usize::MAX), Ok(status)),
+                };
+                reader.give(&record.entry, record.source);
+            }
+            self.bindings.counters.of(flags).inspect(|counter| counter.add(true, 1));
             any = true;
-            let slot = (completion.token & (IGNORED - 1)) as usize;
+        }
+        any
+    }
+
+    #[inline(never)]
+    fn queue_completions(&mut self) -> bool {
+        while let Some(completion) = self.worker.next_completion() {
+            let slot = (completion.token & SLOT_MASK) as usize;
             if completion.token & ACCESS != 0 {
                 self.advance_access(slot, completion);
                 continue;
@@ -110,9 +119,10 @@ impl State {
                 Role::Receive { .. } | Role::Discard => self.end_receive(slot, result),
                 Role::Send => self.end_send(slot, result),
                 Role::Chained { source } => self.advance_chain(slot, source, result),
+                Role::Free => unreachable!("an operation keeps its slot until it has completed"),
             }
         }
-        any
+        true
     }
 
     /// Cancels a receive that has no message yet. A send could end with its arrival unknown.

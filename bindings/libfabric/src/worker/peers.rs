@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashMap;
 use selvedge::{Peer, Worker};
 
 use super::State;
 use super::order::Order;
 use crate::abi::*;
-use crate::addresses::{VectorHandle, split};
 use crate::boundary::{Result, ensure};
+use crate::names::{Names, split};
 
 #[derive(Clone)]
 pub struct Route {
@@ -24,10 +25,12 @@ pub struct Route {
 
 #[derive(Default)]
 pub struct Peers {
-    vector: Option<VectorHandle>,
+    vector: Option<Arc<Names>>,
     context_bits: u32,
-    /// By context, and then by index. Each is made on first use.
-    routes: Vec<Vec<Option<Route>>>,
+    /// Each is made on first use. An entry's first context has its index for an address.
+    first_contexts: Vec<Option<Route>>,
+    other_contexts: HashMap<u64, Route>,
+    most_contexts: usize,
     /// For `FI_SOURCE`. Only handles can be compared with a message's sender, so it has them all.
     sources: Option<BTreeSet<(Peer, u64)>>,
     last_source: Option<(Peer, u64)>,
@@ -43,14 +46,23 @@ impl Peers {
     }
 
     /// `None` if it has not been used, or has been removed.
-    #[inline(always)]
     pub fn route(&mut self, address: u64) -> Option<&mut Route> {
-        let (index, context) = split(address, self.context_bits);
-        self.routes.get_mut(context)?.get_mut(index)?.as_mut()
+        match self.first_contexts.get_mut(address as usize) {
+            Some(route) => route.as_mut(),
+            None => self.other_contexts.get_mut(&address),
+        }
     }
 
     #[inline(always)]
     pub fn get(&mut self, worker: &mut Worker, address: u64) -> Result<&mut Route> {
+        if self.first_contexts.get(address as usize).is_some_and(Option::is_some) {
+            return self.first_contexts[address as usize].as_mut().ok_or(libc::EINVAL);
+        }
+        self.find_or_make(worker, address)
+    }
+
+    #[inline(never)]
+    fn find_or_make(&mut self, worker: &mut Worker, address: u64) -> Result<&mut Route> {
         if self.route(address).is_none() {
             self.make(worker, address)?;
         }
@@ -61,18 +73,21 @@ impl Peers {
     fn make(&mut self, worker: &mut Worker, address: u64) -> Result {
         let (index, context) = split(address, self.context_bits);
         let entries = self.vector.as_ref().ok_or(FI_EOPBADSTATE)?.entries();
-        let name = entries.names.get(index).and_then(|contexts| contexts.get(context));
+        let name = entries.contexts.get(index).and_then(|contexts| contexts.get(context));
         let peer = worker.peer(name.ok_or(libc::EINVAL)?);
-        self.routes.resize_with(self.routes.len().max(context + 1), Vec::new);
-        let routes = &mut self.routes[context];
-        routes.resize(routes.len().max(index + 1), None);
-        routes[index] =
-            Some(Route { peer, order: Order::default(), rechecks: 0, refused_since: None });
+        let route = Route { peer, order: Order::default(), rechecks: 0, refused_since: None };
+        if context == 0 {
+            self.first_contexts.resize(self.first_contexts.len().max(index + 1), None);
+            self.first_contexts[index] = Some(route);
+        } else {
+            self.other_contexts.insert(address, route);
+        }
+        self.most_contexts = self.most_contexts.max(context + 1);
         self.sources.iter_mut().for_each(|sources| _ = sources.insert((peer, address)));
         Ok(())
     }
 
-    fn is_bound_to(&self, vector: &VectorHandle) -> bool {
+    fn is_bound_to(&self, vector: &Arc<Names>) -> bool {
         self.vector.as_ref().is_some_and(|own| Arc::ptr_eq(own, vector))
     }
 
@@ -80,23 +95,26 @@ impl Peers {
         index as u64 | (context as u64).rotate_right(self.context_bits)
     }
 
-    pub fn learn(&mut self, worker: &mut Worker, vector: &VectorHandle, index: usize) {
+    pub fn learn(&mut self, worker: &mut Worker, vector: &Arc<Names>, index: usize) {
         if self.sources.is_some() && self.is_bound_to(vector) {
-            let count = vector.entries().names[index].len();
+            let count = vector.entries().contexts[index].len();
             for context in 0..count.min(1 << self.context_bits) {
                 _ = self.get(worker, self.address_of(index, context));
             }
         }
     }
 
-    pub fn forget(&mut self, vector: &VectorHandle, index: usize) {
+    pub fn forget(&mut self, vector: &Arc<Names>, index: usize) {
         if !self.is_bound_to(vector) {
             return;
         }
         self.last_source = None;
-        for context in 0..self.routes.len() {
+        for context in 0..self.most_contexts {
             let address = self.address_of(index, context);
-            let route = self.routes[context].get_mut(index).and_then(Option::take);
+            let route = match context {
+                0 => self.first_contexts.get_mut(index).and_then(Option::take),
+                _ => self.other_contexts.remove(&address),
+            };
             if let (Some(route), Some(sources)) = (route, &mut self.sources) {
                 sources.remove(&(route.peer, address));
             }
@@ -115,11 +133,11 @@ impl Peers {
 }
 
 impl State {
-    pub fn bind_vector(&mut self, vector: &VectorHandle) -> Result {
+    pub fn bind_vector(&mut self, vector: &Arc<Names>) -> Result {
         let own = self.peers.vector.get_or_insert_with(|| vector.clone());
         ensure(Arc::ptr_eq(own, vector), libc::EINVAL)?;
         self.peers.context_bits = vector.context_bits;
-        let count = vector.entries().names.len();
+        let count = vector.entries().contexts.len();
         (0..count).for_each(|index| self.peers.learn(&mut self.worker, vector, index));
         Ok(())
     }

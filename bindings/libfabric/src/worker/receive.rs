@@ -3,11 +3,12 @@
 use selvedge::{Buffer, Claim, Error, ErrorKind, Peer, Selector, Status};
 
 use super::bindings::record;
-use super::operations::{IGNORED, Operation, Role};
+use super::operations::IGNORED;
+use super::slots::{Operation, Role};
 use super::{Message, State, TAGGED, UNTAGGED};
 use crate::abi::*;
 use crate::boundary::Result;
-use crate::queue::{Failure, Record};
+use crate::completions::{Failure, Record};
 
 pub type Outcome = std::result::Result<Status, Error>;
 
@@ -106,8 +107,7 @@ impl State {
     #[inline(always)]
     pub(super) fn end_receive(&mut self, slot: usize, outcome: Outcome) {
         let Ok(status) = outcome else { return self.fail_receive(slot, outcome) };
-        let Operation { context, flags, start, capacity, .. } = self.operations.slots[slot];
-        self.operations.slots.remove(slot);
+        let Operation { context, flags, start, capacity, .. } = self.operations.slots.remove(slot);
         let record = self.record_of((context, flags), (start, capacity), Ok(status));
         self.bindings.complete(flags, record);
     }

@@ -4,7 +4,7 @@ use selvedge::{Accessed, Rights};
 
 use super::State;
 use crate::abi::*;
-use crate::queue::Record;
+use crate::completions::Record;
 
 impl State {
     /// Has peers report the accesses that a counter in these directions would count.

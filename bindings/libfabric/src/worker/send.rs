@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge::{Buffer, Envelope, Error, ErrorKind, Status};
+use selvedge::{Buffer, Envelope, Error, ErrorKind, Peer, Status};
 
-use super::bindings::record;
-use super::operations::{Operation, Role};
+use super::bindings::{REMOTE_LEVELS, record};
+use super::slots::{Operation, Role};
 use super::{Message, SILENT, State, TAGGED, UNTAGGED};
 use crate::abi::*;
 use crate::boundary::{Result, ensure, explained};
+use crate::completions::Failure;
 use crate::limits;
 use crate::parts::Parts;
-use crate::queue::Failure;
 
 /// How long injects are refused before they are copied instead.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -22,27 +22,35 @@ const MOST_SPILLED: usize = 64 << 20;
 /// What keeping one takes, beyond its bytes.
 const SPILL_OVERHEAD: usize = 512;
 
+#[inline(always)]
+fn envelope(peer: Peer, (tag, data): (u64, u64), flags: u64) -> Envelope {
+    let channel = if flags & FI_TAGGED == 0 { UNTAGGED } else { TAGGED };
+    let mut envelope = Envelope::new(peer, tag).channel(channel);
+    if flags & FI_REMOTE_CQ_DATA != 0 {
+        envelope = envelope.immediate(data);
+    }
+    match flags & REMOTE_LEVELS {
+        0 => envelope,
+        _ if flags & FI_MATCH_COMPLETE != 0 => envelope.synchronous(),
+        _ if flags & FI_DELIVERY_COMPLETE != 0 => envelope.delivered(),
+        _ => envelope.acknowledged(),
+    }
+}
+
 impl State {
     #[inline(always)]
     pub fn send(&mut self, message: Message) -> Result {
-        let Message { parts, flags, context, .. } = message;
+        let Message { parts, tag, data, flags, context, .. } = message;
         let len = parts.len();
         ensure(flags & FI_INJECT == 0 || len <= limits::INJECT, libc::EMSGSIZE)?;
         let route = self.peers.get(&mut self.worker, message.address)?;
-        let channel = if flags & FI_TAGGED == 0 { UNTAGGED } else { TAGGED };
-        let mut envelope = Envelope::new(route.peer, message.tag).channel(channel);
-        if flags & FI_REMOTE_CQ_DATA != 0 {
-            envelope = envelope.immediate(message.data);
-        }
-        if flags & FI_MATCH_COMPLETE != 0 {
-            envelope = envelope.synchronous();
-        } else if flags & FI_DELIVERY_COMPLETE != 0 {
-            envelope = envelope.delivered();
-        } else if flags & FI_TRANSMIT_COMPLETE != 0 {
-            envelope = envelope.acknowledged();
-        } else if flags & FI_INJECT != 0 {
-            // Other sends do not go this way, since a try can succeed with bytes left for later.
-            match self.worker.try_send(envelope, parts.bytes(&mut self.scratch)) {
+        let peer = route.peer;
+        // Other sends do not go this way, since a try can succeed with bytes left for later.
+        if flags & (FI_INJECT | REMOTE_LEVELS) == FI_INJECT {
+            match self
+                .worker
+                .try_send(envelope(peer, (tag, data), flags), parts.bytes(&mut self.scratch))
+            {
                 Ok(()) => {
                     route.refused_since = None;
                     self.bindings.complete(flags, record(context, flags, None));
@@ -51,7 +59,8 @@ impl State {
                 Err(error) => self.judge_refusal(message.address, flags, error)?,
             }
         }
-        self.start_send(envelope, parts, context, flags);
+        // Its parts go singly, so that the message never has to be in memory for an inject.
+        self.start_send(peer, (tag, data), parts, context, flags);
         Ok(())
     }
 
@@ -83,10 +92,17 @@ impl State {
     }
 
     #[inline(never)]
-    fn start_send(&mut self, envelope: Envelope, parts: Parts, context: Context, flags: u64) {
+    fn start_send(
+        &mut self,
+        peer: Peer,
+        words: (u64, u64),
+        parts: Parts,
+        context: Context,
+        flags: u64,
+    ) {
         let (buffer, cost) =
             if flags & FI_INJECT == 0 { (parts.lend(), 0) } else { self.spill(parts, flags) };
-        let begin = |token| Some(self.worker.send(envelope, buffer, token));
+        let begin = |token| Some(self.worker.send(envelope(peer, words, flags), buffer, token));
         self.operations.add((context, flags), (0, cost), Role::Send, begin);
     }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::{EndpointWorker, State};
+use crate::bell::Bell;
 use crate::boundary::{Result, guarded};
 use crate::lock::hold;
 use crate::signals;
-use crate::waiting::Bell;
 
 /// While the thread sleeps on a worker, the program's next call has to wake it. So while it is woken
 /// only by those, it naps instead, for ever longer.

@@ -19,17 +19,22 @@ thread_local! {
 pub struct YieldPolicy {
     polls: u32,
     limit: u32,
+    /// The last poll did work.
+    has_worked: bool,
 }
 
 impl YieldPolicy {
-    pub const NEW: Self = Self { polls: 0, limit: MOST_POLLS };
+    pub const NEW: Self = Self { polls: 0, limit: MOST_POLLS, has_worked: false };
 
     #[inline(always)]
     pub fn should_yield(&mut self, worked: bool) -> bool {
         self.polls += 1;
+        // It is noted a poll late, since a thread's variable takes a call, and the program wants its news.
+        if std::mem::replace(&mut self.has_worked, worked) {
+            HAS_WORKED.set(true);
+        }
         if worked {
             self.polls = 0;
-            HAS_WORKED.set(true);
         } else if self.polls >= self.limit && HAS_WORKED.take() {
             self.polls = 0;
         }

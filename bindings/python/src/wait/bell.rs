@@ -1,17 +1,17 @@
 //! Wakes an `asyncio` loop's tasks from threads that do not have the interpreter's lock.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
 use pyo3::prelude::*;
-use rustix::event::{EventfdFlags, eventfd};
+use selvedge::EventFd;
 
 use crate::host::lock;
 
 struct Rung {
     /// Readable while there are any numbers.
-    descriptor: OwnedFd,
+    descriptor: EventFd,
     numbers: Mutex<Vec<u64>>,
 }
 
@@ -24,7 +24,7 @@ impl Wake for Ringer {
         let is_first = numbers.len() == 1;
         drop(numbers);
         if is_first {
-            _ = rustix::io::write(&self.0.descriptor, &1_u64.to_ne_bytes());
+            self.0.descriptor.ring();
         }
     }
 }
@@ -68,21 +68,17 @@ impl Bell {
 impl Bell {
     #[new]
     fn new() -> PyResult<Self> {
-        let descriptor = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let rung = Rung {
-            descriptor: descriptor.map_err(std::io::Error::from)?,
-            numbers: Mutex::default(),
-        };
+        let rung = Rung { descriptor: EventFd::new()?, numbers: Mutex::default() };
         Ok(Self { rung: Arc::new(rung), tickets: Mutex::default() })
     }
 
     fn fileno(&self) -> RawFd {
-        self.rung.descriptor.as_raw_fd()
+        self.rung.descriptor.as_fd().as_raw_fd()
     }
 
     /// The numbers that have rung since the last call.
     fn take(&self) -> Vec<u64> {
-        _ = rustix::io::read(&self.rung.descriptor, &mut [0; 8]);
+        self.rung.descriptor.drain();
         std::mem::take(&mut lock(&self.rung.numbers))
     }
 }

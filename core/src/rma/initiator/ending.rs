@@ -5,7 +5,7 @@ use crate::copy::copy;
 use crate::frame::{Header, flag};
 use crate::link::Link;
 use crate::memory::{Memory, Span};
-use crate::peer::Port;
+use crate::port::Port;
 use crate::request::{Requests, RmaKind, RmaState, Slot, State};
 use crate::rma::pending::finish;
 use crate::rma::relay::Finding;

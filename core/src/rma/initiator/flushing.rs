@@ -3,7 +3,7 @@
 use super::Initiator;
 use crate::link::Link;
 use crate::memory::Memory;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::request::{Requests, Slot};
 use crate::rma::flushes::Marks;
 use crate::rma::revoked;

@@ -3,7 +3,7 @@
 use super::Initiator;
 use crate::link::Link;
 use crate::memory::Span;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::remote::Way;
 use crate::rma::mapped::Hot;
 use crate::rma::reports::report;

@@ -9,7 +9,7 @@ use crate::frame::{Header, kind};
 use crate::gate::Pass;
 use crate::link::Link;
 use crate::memory::Memory;
-use crate::peer::Port;
+use crate::port::Port;
 use crate::request::{Purpose, Record, Requests, RmaKind, RmaState, Slot, State};
 use crate::rma::frames::MAX_ASKED;
 use crate::rma::mapped::Hot;

@@ -13,16 +13,16 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering, fence};
 
 use io_uring::types::{BufRingEntry, Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::EventFd;
 use crate::fork::Parental;
 use crate::mapping::Mapping;
-use crate::stdio;
 
 const BUFFERS: u16 = 64;
 pub(super) const BUFFER_LEN: usize = 16 << 10;
@@ -59,7 +59,7 @@ pub(crate) struct Uring {
     /// Completions that made room for later ones, which are in the ring.
     spilled: VecDeque<cqueue::Entry>,
     /// Signalled for new work while the worker sleeps. It is never read: only its edges count.
-    bell: OwnedFd,
+    bell: EventFd,
     prodded: bool,
     thread: u64,
 }
@@ -96,10 +96,9 @@ impl Uring {
         // SAFETY: the entries are page-aligned, and the kernel pins them for as long as it needs.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, BUFFERS, GROUP, 0) }
             .map_err(refusal::by("io_uring_register"))?;
-        let bell = stdio::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
-            .map_err(refusal::by("eventfd"))?;
+        let bell = EventFd::new().map_err(refusal::by("eventfd"))?;
         ring.submitter()
-            .register_eventfd(bell.as_raw_fd())
+            .register_eventfd(bell.as_fd().as_raw_fd())
             .map_err(refusal::by("io_uring_register"))?;
         let (thread, spilled) = (this_thread(), VecDeque::new());
         let mut uring =

@@ -52,7 +52,7 @@ impl Bundle {
     }
 
     /// The main one first.
-    pub(super) fn all(&self) -> impl Iterator<Item = &VerbsLink> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &VerbsLink> {
         std::iter::once(&self.main).chain(self.rails.iter().map(|rail| &rail.pair))
     }
 

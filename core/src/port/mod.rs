@@ -1,8 +1,12 @@
 //! A peer's link, with the control frames that wait for it and the counts of what has crossed it.
 
+mod ledger;
+
 use std::collections::VecDeque;
 
-use super::{Class, Lack, Ledger};
+pub use ledger::Counters;
+pub(crate) use ledger::{Class, Lack, Ledger, Motion};
+
 use crate::body::Body;
 use crate::direct::Direct;
 use crate::frame::Header;
@@ -54,7 +58,7 @@ impl<L: Link> Port<L> {
 
     pub fn attach(&mut self, link: L) {
         (self.limits, self.lends_from) = (link.limits(), link.lends_from());
-        self.copied_max = self.limits.eager_max.min(self.limits.chunk).min(self.lends_from - 1);
+        self.copied_max = self.limits.always_eager().min(self.lends_from - 1);
         self.link = Some(link);
     }
 

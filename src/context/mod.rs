@@ -1,5 +1,7 @@
 //! What a process's threads share.
 
+mod regions;
+
 use std::fmt;
 use std::sync::Arc;
 

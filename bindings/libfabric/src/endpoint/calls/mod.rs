@@ -11,9 +11,9 @@ pub use messages::TABLE as MESSAGES;
 pub use rma::TABLE as RMA;
 pub use tagged::TABLE as TAGGED;
 
+use super::Endpoint;
 use crate::abi::*;
 use crate::boundary::{Result, ensure};
-use crate::endpoint::Endpoint;
 use crate::getinfo::{RX_FLAGS, TX_FLAGS};
 use crate::object::Object;
 use crate::parts::Parts;

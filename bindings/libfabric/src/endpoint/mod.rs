@@ -1,19 +1,24 @@
 //! Endpoints, scalable endpoints and their contexts: opening, binding and options.
 
+mod calls;
+
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use calls::query_atomic;
+
 use crate::abi::*;
-use crate::addresses::{VectorHandle, name_of};
+use crate::addresses::VectorHandle;
 use crate::boundary::{Result, checked, ensure, posted, write_name};
 use crate::counter::CounterHandle;
 use crate::domain::DomainHandle;
 use crate::getinfo::{Attributes, RMA_ORDER, RX_FLAGS, TX_FLAGS};
+use crate::limits;
+use crate::names::name_of;
 use crate::object::{Body, Object, Out, table, unsupported};
 use crate::queue::QueueHandle;
 use crate::worker::EndpointWorker;
-use crate::{calls, limits};
 
 pub struct Endpoint {
     domain: DomainHandle,
@@ -64,20 +69,20 @@ impl Body for Endpoint {
                 // SAFETY: its class says so.
                 let vector = unsafe { Object::<VectorHandle>::body_of(other) };
                 is_ours(&vector.domain)?;
-                worker.with(|state| state.bind_vector(vector))
+                worker.with(|state| state.bind_vector(&vector.names))
             }
             FI_CLASS_CQ => {
                 // SAFETY: its class says so.
                 let queue = unsafe { Object::<QueueHandle>::body_of(other) };
                 is_ours(&queue.domain)?;
-                worker.with(|state| state.bind_queue(queue, flags, self.sides()))?;
+                worker.with(|state| state.bind_queue(&queue.completions, flags, self.sides()))?;
                 queue.waitable.drive(worker)
             }
             FI_CLASS_CNTR => {
                 // SAFETY: its class says so.
                 let counter = unsafe { Object::<CounterHandle>::body_of(other) };
                 is_ours(&counter.domain)?;
-                worker.with(|state| state.bind_counter(counter, flags, self.sides()))?;
+                worker.with(|state| state.bind_counter(&counter.counts, flags, self.sides()))?;
                 counter.waitable.drive(worker)
             }
             class => ensure(class == FI_CLASS_EQ, libc::EINVAL),
