@@ -37,4 +37,4 @@ macro_rules! replay {
     };
 }
 
-replay!(addresses, frames, handshake, rings, settings, worker);
+replay!(addresses, frames, handshake, hosts, lanes, rings, settings, verbs, worker);

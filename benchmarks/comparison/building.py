@@ -33,7 +33,7 @@ def build_release(*selection: str) -> Path:
             [cargo, "build", "--release", *selection, "--target-dir", target], CHECKOUT
         )
     except BenchmarkError as error:
-        raise BenchmarkError(f"{error}; scripts/bench installs what the build needs") from None
+        raise BenchmarkError(f"{error}; scripts/test installs what the build needs") from None
     return release_folder()
 
 

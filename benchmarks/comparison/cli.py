@@ -43,6 +43,8 @@ def main() -> int:
             product = _prepare(options)
         elif namespace.is_entered():
             namespace.bring_loopback_up()
+            if options.congestion:
+                namespace.choose_congestion_control(options.congestion)
             port, product = None, _product(options)
         else:
             namespace.exec_inside(_same_command(options, _prepare(options)))

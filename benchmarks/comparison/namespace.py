@@ -51,5 +51,16 @@ def bring_loopback_up() -> None:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack(IFREQ_WITH_FLAGS, b"lo", IFF_UP))
 
 
+def choose_congestion_control(name: str) -> None:
+    """For this namespace alone. It would otherwise have the host's."""
+    try:
+        Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text(name)
+    except OSError as error:
+        raise BenchmarkError(
+            f"cannot use the congestion control {name!r} ({error.strerror}); "
+            "`sysctl net.ipv4.tcp_allowed_congestion_control` lists those that a namespace may have"
+        ) from None
+
+
 def _current_namespace() -> str:
     return str(Path("/proc/self/ns/net").readlink())

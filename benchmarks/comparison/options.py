@@ -32,6 +32,7 @@ class Options:
     lab: bool
     device: str | None
     anywhere: bool
+    congestion: str | None
     svg: Path | None
     json: bool
     verbose: bool
@@ -71,6 +72,7 @@ def parse_options() -> Options:
         lab=arguments.lab,
         device=arguments.device,
         anywhere=arguments.anywhere,
+        congestion=arguments.congestion,
         svg=arguments.svg,
         json=arguments.json,
         verbose=arguments.verbose,
@@ -97,6 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=7, metavar="N", help="for each row (default: %(default)s)")
     add("--cpus", metavar="A,B", help="the CPUs to run on (default: the first two allowed)")
     add("--seconds", type=float, metavar="S", help=f"for each figure (default: {PEER_SECONDS})")
+    add("--congestion", metavar="NAME", help="TCP's congestion control (default: the host's)")
     cores = parser.add_mutually_exclusive_group().add_argument
     cores("--anywhere", action="store_true", help="let the host move the cores during a row")
     cores("--distance", choices=[it.value for it in Distance], help="measure only at this one")

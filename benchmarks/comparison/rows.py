@@ -14,6 +14,8 @@ KIB = 1 << 10
 MIB = 1 << 20
 # What a subject is compared with, unless it names a peer.
 LIBRARIES = ("ucx", "openmpi", "mpich")
+# The flag of a subject that is native/bare_provider.c, under an MPI library.
+BARE = "bare"
 
 
 class Caller(StrEnum):
@@ -165,14 +167,16 @@ def stream_row(name: str, test: Test, size: int, target: float) -> Row:
 
 
 def provider_rows(medium: Medium, *targets: float) -> list[Row]:
-    """The targets are for MPICH's latency, rate and bandwidth. Open MPI has none."""
+    """The targets are for MPICH's latency, rate and bandwidth. Open MPI's are all 1."""
     kinds = (("lat-8", Test.LATENCY, 8), ("rate-8", Test.RATE, 8), ("bw-1M", Test.BANDWIDTH, MIB))
     rows = []
     for (kind, test, size), target in zip(kinds, targets, strict=True):
         work = Workload(medium, test, size)
         mpich = Subject(medium, (), target, "mpich-libfabric", Caller.MPICH)
-        openmpi = Subject(medium, (), None, "openmpi-ucx", Caller.OPENMPI)
-        rows += [Row(f"fi-{it.caller}-{medium}-{kind}", work, (it,)) for it in (mpich, openmpi)]
+        openmpi = Subject(medium, (), 1, "openmpi-ucx", Caller.OPENMPI)
+        for it in (mpich, openmpi):
+            bare = [replace(it, flags=(BARE,), target=None)] * (medium is Medium.SHM and size == 8)
+            rows.append(Row(f"fi-{it.caller}-{medium}-{kind}", work, (it, *bare)))
     return sorted(rows, key=lambda row: row.subjects[0].name)
 
 
@@ -275,7 +279,7 @@ ROWS = (
     ucx_row("atomic-rate-8", Test.ATOMIC_RATE, 8, 2),
     job_row("job-barrier-2", Test.BARRIER, 2),
     job_row("job-launch-64", Test.LAUNCH, 64),
-    *provider_rows(Medium.SHM, 0.8, 1.5, 1.3),
+    *provider_rows(Medium.SHM, 0.8, 2, 1.3),
     *provider_rows(Medium.TCP, 0.9, 1.1, 1),
     Row("fi-write-threads", Workload(Medium.SHM, Test.PUT_RATE, 8), (writers(2, 1.8),), writers(1)),
     java_row("mpj-lat-8", Medium.SHM, Test.MPJ_LATENCY, 8, niodev=0.05, smpdev=0.25),

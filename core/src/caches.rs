@@ -7,18 +7,7 @@ use crate::copy::copy;
 /// Only speed depends on this being the processor's own.
 pub const LINE: usize = 64;
 
-/// Whether this processor is known to take a line that two cores share far more slowly than one
-/// that the other core owns.
-pub fn shared_lines_are_slow() -> bool {
-    // Only AMD's have this feature.
-    #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("sse4a") {
-        return true;
-    }
-    false
-}
-
-/// From this length `copy_non_temporal` is then the quickest way for a message.
+/// From this length `copy_non_temporal` can be the quickest way for a message.
 pub const MESSAGE_BYPASS: usize = 8 << 10;
 /// The same for a stream, whose reader does not hand its lines back.
 pub const STREAM_BYPASS: usize = 2 << 10;

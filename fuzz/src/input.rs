@@ -77,8 +77,10 @@ impl Input<'_> {
     /// A frame of any kind. Most have their kind's shape, or a link would end at the first.
     pub fn frame(&mut self, heard: &[u64]) -> Frame {
         let frame_kind = match self.byte() {
-            plain @ ..144 => plain % (kind::NUDGE + 1),
-            raised @ ..=254 => kind::RAISED + raised % (kind::DETACHED - kind::RAISED + 2),
+            plain @ ..120 => plain % (kind::NUDGE + 1),
+            later @ ..144 => kind::NUDGE + 1 + later % (kind::REPORT - kind::NUDGE),
+            raised @ ..247 => kind::RAISED + raised % (kind::BLAME - kind::RAISED + 1),
+            rails @ ..=254 => kind::ASK_RAILS + rails % 2,
             _ => self.byte(),
         };
         let flags = self.byte();
@@ -106,10 +108,15 @@ impl Input<'_> {
 /// `None` for a body that is payload.
 fn words_in_body(header: Header) -> Option<usize> {
     Some(match header.kind() {
-        kind::EAGER | kind::DATA | kind::PUT | kind::ACTIVE | kind::BYTES => return None,
+        kind::EAGER | kind::EAGER_ACKED | kind::DATA | kind::ACTIVE | kind::BYTES => return None,
+        kind::PUT | kind::ARRAY_ATOMIC => return None,
+        // The flag means nothing here, and only chooses an array atomic's answer.
+        kind::FETCHED if header.has(flag::IMMEDIATE) => return None,
         kind::RTS | kind::ACTIVE_RTS if header.has(flag::REMOTE) => 4,
         kind::RTS | kind::ACTIVE_RTS | kind::INVITE | kind::ATOMIC => 3,
-        kind::GET => 2,
+        // A table of one place, or of several.
+        kind::GET | kind::PUT_LIST => 3 + 2 * usize::from(header.channel() % 4),
+        kind::REPORT => 1,
         kind::CTS | kind::SIGNAL | kind::OPEN | kind::ACCEPT | kind::REFUSE => 1,
         kind::ATTACHED => header.has(flag::MAPPED | flag::REMOTE).into(),
         _ => 0,
@@ -122,7 +129,9 @@ pub fn names_in(header: Header, body: &[u8]) -> Vec<u64> {
     let is_for_team = header.channel() == MAX_CHANNEL + 3;
     let names = match header.kind() {
         kind::EAGER if is_for_team => [Some(header.a), Some(header.b)],
-        kind::RTS | kind::GET => [word(0), is_for_team.then_some(header.a)],
+        kind::GET | kind::PUT_LIST => [Some(header.b), None],
+        kind::ARRAY_ATOMIC => [word(body.len().saturating_sub(8)), None],
+        kind::RTS => [word(0), is_for_team.then_some(header.a)],
         kind::ACTIVE_RTS => [word(header.b as usize), header.has(flag::CALL).then_some(header.a)],
         kind::ACTIVE => [header.has(flag::CALL).then_some(header.a), None],
         kind::CTS => [Some(header.b), None],

@@ -91,8 +91,8 @@ pub(super) const TABLE: &[Row] = &[
         takes: "auto, off, or a size such as 2k",
         help: "From what length a run of messages or a stream is written to shared memory with \
                non-temporal stores. That spares waiting for the reader's cache, and uses memory bandwidth. auto \
-               is 2 KiB for streams and 8 KiB for messages, for as long as plain stores are measured \
-               to be slow. Only x86-64 can do it.",
+               is 2 KiB for streams and 8 KiB for messages, for as long as that is measured \
+               to be quicker. Only x86-64 can do it.",
         apply: |v, text| {
             parse::or_auto(text, parse::size_or_off).map(|size| v.config.cache_bypass = size)
         },

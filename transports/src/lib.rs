@@ -44,6 +44,7 @@ pub mod stream_memory;
 mod tcp;
 mod tls;
 mod transport;
+mod trial;
 mod verbs;
 mod waker;
 
@@ -65,3 +66,12 @@ pub use shm::{FILES_IN_FLIGHT, Gatekeeper};
 pub use transport::AnyLink;
 pub use verbs::{PairsInUse, RegionPins, Registration};
 pub use waker::{Neighbour, Waker};
+
+/// For the fuzz targets: what reads a peer's bytes on verbs, which they cannot reach through a worker.
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod verbs_parsers {
+    pub use crate::dual::replay::Replay;
+    pub use crate::verbs::Arrived;
+    pub use crate::verbs::bundle::stripes::read_stripes;
+}

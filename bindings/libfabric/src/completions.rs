@@ -8,9 +8,23 @@ use crate::abi::*;
 use crate::boundary::{Result, ensure, number_of};
 use crate::lock::{Lock, Threading};
 
-/// A read that finds entries waiting makes progress only this seldom, so the queue grows no faster
-/// than it is read.
-const READS_PER_PROGRESS: u32 = 64;
+/// Has reads that find entries waiting make progress only once in each kernel tick. Messages then stay
+/// on their links until their receives are posted, and are not copied twice.
+#[derive(Default)]
+pub struct Pace {
+    tick: i64,
+}
+
+impl Pace {
+    #[inline]
+    pub fn is_due(&mut self) -> bool {
+        let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call writes one `timespec`.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+        let tick = now.tv_sec << 30 ^ now.tv_nsec;
+        std::mem::replace(&mut self.tick, tick) != tick
+    }
+}
 
 pub struct Failure {
     pub number: c_int,
@@ -63,7 +77,7 @@ pub struct Completions {
 #[derive(Default)]
 struct Unread {
     records: VecDeque<Record>,
-    reads: u32,
+    pace: Pace,
 }
 
 impl Completions {
@@ -90,10 +104,7 @@ impl Completions {
     #[inline(always)]
     pub fn wants_progress(&self) -> bool {
         let unread = &mut *self.unread.lock();
-        unread.records.is_empty() || {
-            unread.reads = unread.reads.wrapping_add(1);
-            unread.reads.is_multiple_of(READS_PER_PROGRESS)
-        }
+        unread.records.is_empty() || unread.pace.is_due()
     }
 
     /// The oldest error, wherever it stands.

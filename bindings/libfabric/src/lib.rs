@@ -30,7 +30,8 @@
 //!
 //! A domain is a `Context`. An endpoint, or one context index of a scalable endpoint, is an
 //! `EndpointWorker`: a `Worker` with its own lock. Reading a queue or a counter makes progress on
-//! the workers that are bound to it. With automatic progress TCP uses epoll, because an `io_uring`
+//! the workers that are bound to it. A read takes plain completions straight from a worker, and
+//! while they keep coming it makes progress only once in each kernel tick. With automatic progress TCP uses epoll, because an `io_uring`
 //! belongs to one thread.
 //!
 //! Messages, regions, reads, writes and atomics map onto the library's own, and consecutive writes

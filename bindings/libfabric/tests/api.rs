@@ -91,6 +91,8 @@ scenarios! {
     a_cancelled_receive_leaves_its_message
     a_receive_that_has_its_message_is_not_cancelled
     a_completed_send_needs_no_more_of_its_sender
+    short_reads_give_every_completion_once_and_in_order
+    a_read_that_finds_only_a_send_still_makes_progress
     closing_discards_a_send_that_nobody_wants
     reads_posted_without_looking_are_all_answered
     an_inject_does_not_wait_for_ever_for_a_link

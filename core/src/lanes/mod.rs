@@ -11,6 +11,8 @@ mod log;
 mod outbound;
 mod receiving;
 mod sending;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 

@@ -13,6 +13,9 @@ use crate::segments::{Batch, Segment};
 use crate::{RemoteKey, Violation};
 
 const STREAMING: State = State::Receive(ReceiveState::Streaming);
+/// A long message counts as one frame of a batch for so many of its bytes. A quick sender would otherwise
+/// have megabytes copied into the unexpected queue in one call, and keep the receiver behind for good.
+const BYTES_PER_FRAME: usize = 1 << 10;
 
 impl<L: Link, M: Memory> Protocol<L, M> {
     /// Polls a link and reads its frames, and says whether there were any.
@@ -45,9 +48,12 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 if !(state.window.has(cost(body.len())) && state.lifecycle.may_deliver()) {
                     return Err("it sent a message without credit, or after closing");
                 }
-                let before = state.port.counters.messages_received;
+                let before =
+                    (state.port.counters.messages_received, state.port.counters.bytes_received);
                 let has_matched = self.deliver(slot, header.kind());
-                let delivered = self.peers[slot].port.counters.messages_received - before;
+                let counters = &self.peers[slot].port.counters;
+                let (delivered, bytes) =
+                    (counters.messages_received - before.0, counters.bytes_received - before.1);
                 if header.kind() == kind::EAGER_ACKED && delivered > 0 {
                     // The receipt goes at once, since the program may stop driving when it has the message.
                     self.on_flush(slot);
@@ -56,7 +62,7 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                 if has_matched || delivered == 0 {
                     return Ok(true);
                 }
-                count += delivered as usize;
+                count += delivered as usize + bytes as usize / BYTES_PER_FRAME;
             } else if header.is_raised() {
                 self.raise(slot);
                 return Ok(true);

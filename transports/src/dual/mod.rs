@@ -10,7 +10,7 @@ mod driver;
 mod link;
 mod rails;
 mod renewal;
-mod replay;
+pub(crate) mod replay;
 mod shift;
 
 use rails::Appetite;

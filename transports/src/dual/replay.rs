@@ -56,7 +56,7 @@ pub(super) fn send(Unsent { writes, frames, offset }: Unsent, lanes: &mut TcpLin
 
 /// The peer's frames from the broken pair that have yet to be read.
 #[derive(Default)]
-pub(super) struct Replay {
+pub struct Replay {
     frames: FrameQueue,
     /// The start of the frame that the pair was in the middle of. It follows the writes.
     partial: Vec<u8>,

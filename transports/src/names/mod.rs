@@ -4,5 +4,4 @@ mod lookup;
 mod spelling;
 
 pub use lookup::Lookup;
-pub use spelling::HostName;
-pub(crate) use spelling::host_and_port;
+pub use spelling::{HostName, host_and_port};

@@ -45,7 +45,7 @@ impl HostName {
 }
 
 /// The port follows the last colon, so an IPv6 address needs no brackets.
-pub(crate) fn host_and_port(text: &str) -> Parsed<(HostName, u16)> {
+pub fn host_and_port(text: &str) -> Parsed<(HostName, u16)> {
     let text = text.trim();
     let split = || {
         let (host, port) = text.rsplit_once(':').ok_or("it has no port")?;

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 use selvedge_core::board::Board;
 use selvedge_core::body::Body;
-use selvedge_core::caches::{MESSAGE_BYPASS, shared_lines_are_slow};
+use selvedge_core::caches::MESSAGE_BYPASS;
 use selvedge_core::direct::Direct;
 use selvedge_core::frame::{Header, kind};
 use selvedge_core::link::{Glance, Incoming, Limits, Link, Put, Take};
@@ -32,6 +32,7 @@ use crate::atomics::{AtomicU32, AtomicU64};
 use crate::mapping::{Mapping, create_file};
 use crate::path::{PEER_LEFT, size_ranges};
 use crate::poller::{Poller, Token, Watched};
+use crate::trial::Trials;
 use crate::{Config, Method, SizeRange, memcheck};
 
 /// A multiple of every page size, so that a ring's pages are its own.
@@ -199,6 +200,7 @@ pub(super) struct Rest {
     pub eager: EagerLimits,
     frames_since_armed: u32,
     sent_at_report: u32,
+    unsharing: Trials,
     /// The outgoing ring is to give back its pages once the peer has read it.
     trim_waits: bool,
     pub gone: bool,
@@ -242,6 +244,7 @@ impl ShmLink {
             eager: EagerLimits::of(config),
             frames_since_armed: 0,
             sent_at_report: 0,
+            unsharing: Trials::NEW,
             trim_waits: false,
             gone: false,
         };
@@ -307,11 +310,9 @@ impl ShmLink {
 
     #[inline(never)]
     fn report(&mut self) {
-        if shared_lines_are_slow() {
-            let sent = self.producer.count();
-            let before = std::mem::replace(&mut self.rest.sent_at_report, sent);
-            self.consumer.unshare(sent.wrapping_sub(before));
-        }
+        let sent = self.producer.count();
+        let before = std::mem::replace(&mut self.rest.sent_at_report, sent);
+        self.consumer.unshare(sent.wrapping_sub(before), |len| self.rest.unsharing.choose_for(len));
         self.consumer.report();
         self.notify(ROOM);
         let frames = &mut self.rest.frames_since_armed;

@@ -4,7 +4,7 @@
 #![cfg_attr(not(any(feature = "verbs", feature = "rdma-sys")), allow(dead_code, unused_imports))]
 
 mod adapters;
-mod bundle;
+pub(crate) mod bundle;
 mod choice;
 mod driver;
 mod events;
@@ -31,7 +31,8 @@ pub(crate) use link::{VerbsLink, eager_max, size_ranges};
 pub use pending_qp::Terms;
 pub(crate) use pending_qp::{PendingQp, RETRY_TIME};
 pub(crate) use pinning::{Registrations, may_register};
-pub(crate) use queues::{Arrived, LostWrite, Unsent};
+pub use queues::Arrived;
+pub(crate) use queues::{LostWrite, Unsent};
 pub use regions::{PairsInUse, RegionPins};
 pub use registered::Registration;
 pub(crate) use table::Candidate;

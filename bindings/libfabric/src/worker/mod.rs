@@ -30,10 +30,10 @@ use selvedge::{Address, ErrorKind, Worker};
 pub use thread::ProgressThread;
 use yield_policy::YieldPolicy;
 
-use crate::abi::{Context, FI_EOPBADSTATE, FI_REMOTE_WRITE, FI_RMA_EVENT, FI_SOURCE};
+use crate::abi::{Context, FI_EOPBADSTATE, FI_RECV, FI_REMOTE_WRITE, FI_RMA_EVENT, FI_SOURCE};
 use crate::bell::Bell;
 use crate::boundary::{Result, explained};
-use crate::completions::Reader;
+use crate::completions::{Pace, Reader};
 use crate::lock::{Guard, Lock, Threading};
 use crate::names::Names;
 use crate::parts::Parts;
@@ -82,6 +82,7 @@ pub struct State {
     regions: Arc<Regions>,
     scratch: Vec<u8>,
     sleepers: Vec<Arc<Bell>>,
+    pace: Pace,
     yield_policy: YieldPolicy,
     /// The program has been here since the progress thread last was.
     was_used: bool,
@@ -109,6 +110,7 @@ impl EndpointWorker {
             regions,
             scratch: Vec::new(),
             sleepers: Vec::new(),
+            pace: Pace::default(),
             yield_policy: YieldPolicy::NEW,
             was_used: false,
         };
@@ -227,23 +229,36 @@ impl State {
         self.progress_for(None)
     }
 
+    /// The same for a read of a queue. Completions that it has no room for stay with the worker, and
+    /// come first at the next read.
     #[inline(always)]
-    fn progress_for(&mut self, reader: Option<&mut Reader>) -> bool {
-        self.flush_runs();
-        self.worker.progress() | self.settle_for(reader)
+    fn progress_for(&mut self, mut reader: Option<&mut Reader>) -> bool {
+        let (mut worked, mut has_polled) = (false, false);
+        loop {
+            worked |= self.take_reports();
+            let given = reader.as_mut().map_or(0, |reader| self.hand_over(reader));
+            // A send can complete within its call, and so says nothing of a backlog.
+            let is_behind = given & FI_RECV != 0 || given != 0 && self.worker.has_completion();
+            if is_behind && (has_polled || !self.pace.is_due()) {
+                return true;
+            }
+            worked |= given != 0;
+            if std::mem::replace(&mut has_polled, true) {
+                return worked | self.settle_operations();
+            }
+            self.flush_runs();
+            worked |= self.worker.progress();
+        }
     }
 
     /// Must follow any call that can drive the worker. Says whether there was any work.
     fn settle(&mut self) -> bool {
-        self.settle_for(None)
+        self.take_reports() | self.settle_operations()
     }
 
     #[inline(always)]
-    fn settle_for(&mut self, reader: Option<&mut Reader>) -> bool {
-        self.take_reports()
-            | reader.is_some_and(|reader| self.hand_over(reader))
-            | self.take_completions()
-            | (self.flush_runs() && self.take_completions())
+    fn settle_operations(&mut self) -> bool {
+        self.take_completions() | (self.flush_runs() && self.take_completions())
     }
 
     /// For a call that cannot be taken yet. Not every program makes progress before it retries.

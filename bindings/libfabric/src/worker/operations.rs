@@ -75,13 +75,13 @@ impl State {
     }
 
     /// Gives a reader the oldest completions, for as long as they are plain successes for its queue, and
-    /// nothing waits there. Says whether there were any.
+    /// nothing waits there. Gives the flags of those that had entries.
     #[inline(always)]
-    pub(super) fn hand_over(&mut self, reader: &mut Reader) -> bool {
+    pub(super) fn hand_over(&mut self, reader: &mut Reader) -> u64 {
         if !(self.worker.has_completion() && reader.queue.is_empty()) {
-            return false;
+            return 0;
         }
-        let (sides, mut any) = (self.bindings.sides_of(reader.queue) << DIRECTION_SHIFT, false);
+        let (sides, mut given) = (self.bindings.sides_of(reader.queue) << DIRECTION_SHIFT, 0);
         while reader.has_room()
             && let Some((_, token, status)) = self.worker.next_raw_completion(|it| it & sides != 0)
         {
@@ -93,11 +93,11 @@ impl State {
                     _ => self.record_of((context, flags), (start, usize::MAX), Ok(status)),
                 };
                 reader.give(&record.entry, record.source);
+                given |= flags;
             }
             self.bindings.counters.of(flags).inspect(|counter| counter.add(true, 1));
-            any = true;
         }
-        any
+        given
     }
 
     #[inline(never)]

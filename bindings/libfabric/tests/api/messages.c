@@ -375,3 +375,44 @@ SCENARIO(an_inject_does_not_wait_for_ever_for_a_link) {
     next(b);
     SAME(buf, 'x');
 }
+
+SCENARIO(short_reads_give_every_completion_once_and_in_order) {
+    enum { MESSAGES = 100, TRUNCATED = 50 };
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){.counted = FI_RECV});
+    static uint64_t got[MESSAGES];
+    for (uint64_t i = 0; i < MESSAGES; i++) POST(fi_tinject(a->ep, &i, sizeof i, 0, i));
+    expect_silence(b);
+    for (uint64_t i = 0; i < MESSAGES; i++)
+        OK(fi_trecv(b->ep, &got[i], i == TRUNCATED ? 1 : sizeof *got, NULL, ANY, i, 0, &got[i]));
+    for (uint64_t read = 0; read < MESSAGES;) {
+        struct fi_cq_tagged_entry entries[3];
+        ssize_t count = fi_cq_read(b->cq, entries, COUNT(entries));
+        if (count == -FI_EAVAIL) {
+            TRUE(next_error(b).op_context == &got[TRUNCATED]);
+            SAME(read++, TRUNCATED);
+        }
+        for (ssize_t i = 0; i < count; i++, read++)
+            TRUE(entries[i].op_context == &got[read] && entries[i].tag == read && got[read] == read);
+        /* What a read has left behind is counted all the same. */
+        if (read == 6) TRUE(fi_cntr_read(b->counter) >= 6);
+    }
+    SAME(fi_cntr_read(b->counter), MESSAGES - 1);
+    expect_silence(b);
+}
+
+/* Only in shared memory is a message certain to be there when its inject returns. */
+SCENARIO(a_read_that_finds_only_a_send_still_makes_progress) {
+    setenv("SELVEDGE_TRANSPORTS", "shm", 1);
+    struct node *a, *b;
+    open_pair(&a, &b, (struct options){0});
+    for (int round = 0; round < 20; round++) {
+        char buf;
+        struct fi_cq_tagged_entry entries[4];
+        POST(fi_inject(b->ep, "x", 1, 0));
+        OK(fi_recv(a->ep, &buf, 1, NULL, ANY, NULL));
+        POST(fi_send(a->ep, "y", 1, NULL, 0, NULL));
+        if (round > 0) SAME(fi_cq_read(a->cq, entries, COUNT(entries)), 2);
+        else next(a), next(a);
+    }
+}

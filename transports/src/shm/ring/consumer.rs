@@ -194,14 +194,17 @@ impl Consumer {
     }
 
     /// Writes to the area's lines that `report` is about to free, so that they are no longer shared
-    /// when the producer comes to take them. Long bodies are written with non-temporal stores instead.
+    /// when the producer comes to take them, if it `pays_for` so many bytes. Long bodies may have
+    /// non-temporal stores instead.
     ///
     /// It does nothing if this side has meanwhile sent `answers` to most frames: in an exchange it
     /// would hold up one answer, and spare the others nothing.
-    pub fn unshare(&self, answers: u32) {
+    pub fn unshare(&self, answers: u32, pays_for: impl FnOnce(usize) -> bool) {
         let (at, Position { slot, byte }) = (self.position(), self.reported);
         let (slots, bytes) = (at.slot.wrapping_sub(slot), at.byte.wrapping_sub(byte).min(AREA));
-        if answers < slots / 2 && (bytes as usize) < slots as usize * MESSAGE_BYPASS {
+        let is_fit =
+            answers < slots / 2 && (1..slots as usize * MESSAGE_BYPASS).contains(&(bytes as usize));
+        if is_fit && pays_for(bytes as usize) {
             let to_end = bytes.min(AREA - byte % AREA);
             for (start, len) in [(byte, to_end), (0, bytes - to_end)] {
                 // SAFETY: these lie in the area, have been consumed, and are this side's until the report.

@@ -21,6 +21,9 @@ const MOST_BYTES_AHEAD: usize = 512;
 const MOST_PREFETCHED: usize = 2 << 10;
 /// The longest body that the area is prepared for. A longer wait for lines would delay the answer.
 const MOST_EXPECTED: usize = 32 << 10;
+/// So many idle polls show that the program waits. One that only collects its sends polls less, and
+/// would go over the lines twice.
+const POLLS_BEFORE_PREPARING: u8 = 3;
 
 pub(in crate::shm) struct Producer {
     /// Invariant: the slots from `next` up to `stop` are free, and in one lap.
@@ -37,6 +40,7 @@ pub(in crate::shm) struct Producer {
     taken: u32,
     /// The length of the last long body, until the area has been prepared for another.
     expected: u32,
+    idle_polls: u8,
     bypass: Bypass,
 }
 
@@ -46,7 +50,7 @@ unsafe impl Send for Producer {}
 impl Producer {
     pub fn new(ring: Ring, bypass: Bypass) -> Self {
         let (next, stop, (at, freed)) = (ring.base, ring.base, Default::default());
-        Self { next, stop, stamp: 0, ring, at, freed, taken: 0, expected: 0, bypass }
+        Self { next, stop, stamp: 0, ring, at, freed, taken: 0, expected: 0, idle_polls: 0, bypass }
     }
 
     fn read_report(&mut self) {
@@ -159,7 +163,7 @@ impl Producer {
             publish(self.next, Header::from_words([first, a, b]).with_body_len(len), self.stamp)
         };
         (self.next, self.at.byte) = (self.next.wrapping_add(SLOT), end);
-        self.expected = len.min(MOST_EXPECTED) as u32;
+        (self.expected, self.idle_polls) = (len.min(MOST_EXPECTED) as u32, 0);
         true
     }
 
@@ -177,6 +181,10 @@ impl Producer {
 
     #[inline(never)]
     fn prepare(&mut self) {
+        self.idle_polls += 1;
+        if self.idle_polls < POLLS_BEFORE_PREPARING {
+            return;
+        }
         let (start, end) = self.at.place(std::mem::take(&mut self.expected) as usize);
         if !self.has_taken(end) && self.has_area_to(end) {
             // SAFETY: these lines are free, and within the area.

@@ -61,7 +61,7 @@ impl End {
         assert_eq!(got, from.in_flight.pop_front());
         let Some((header, _)) = frame else { return false };
         if self.consumer.consume(header, &mut self.reply_slot) {
-            self.consumer.unshare(0);
+            self.consumer.unshare(0, |_| true);
             self.consumer.report();
         }
         ReplySlot::carried(header)

@@ -5,6 +5,7 @@
 mod accesses;
 mod reads;
 mod speed;
+pub(crate) mod stripes;
 
 use selvedge_core::body::Body;
 use selvedge_core::frame::Header;

@@ -13,11 +13,8 @@ use selvedge_core::remote::{Remote, RemotePlace};
 
 use super::Bundle;
 use super::speed::{Hearsay, cut};
+use super::stripes::{Stripe, read_stripes};
 use crate::verbs::pinning::REGISTER_FROM;
-
-/// A stripe in an RTS: its rail's name and its key, in 4 bytes each, and its length in 8. They lie
-/// end to end at the payload's end, and the main pair has what is before them.
-const STRIPE_LEN: usize = 16;
 
 pub(super) struct StripedRead {
     id: u32,
@@ -119,22 +116,12 @@ unsafe impl Remote for Bundle {
         stripes: &[u8],
         buffer: Span,
     ) -> bool {
-        let (mut end, mut parts) = (buffer.len(), Vec::<(usize, RemotePlace, Span)>::new());
-        for stripe in stripes.as_chunks::<STRIPE_LEN>().0.iter().rev() {
-            let stripe = u128::from_le_bytes(*stripe);
-            let (name, key, len) = (stripe as u32, (stripe >> 32) as u32, (stripe >> 64) as usize);
-            let pair = self.all().position(|pair| pair.name() == u64::from(name));
-            let is_new = |at: &usize| *at > 0 && parts.iter().all(|(other, ..)| other != at);
-            let Some((pair, start)) = pair.filter(is_new).zip(end.checked_sub(len)) else {
-                return false;
-            };
-            parts.push((pair, RemotePlace { key, ..from.plus(start) }, buffer.part(start, len)));
-            end = start;
-        }
-        if parts.is_empty() {
-            return false;
-        }
-        parts.extend((end > 0).then(|| (0, from, buffer.part(0, end))));
+        let names = Vec::from_iter(self.all().map(|pair| pair.name()));
+        let Some(stripes) = read_stripes(stripes, buffer.len(), &names) else { return false };
+        let parts = Vec::from_iter(stripes.into_iter().map(|Stripe { pair, key, bytes }| {
+            let place = RemotePlace { key: key.unwrap_or(from.key), ..from.plus(bytes.start) };
+            (pair, place, buffer.part(bytes.start, bytes.len()))
+        }));
         let pin = |&(pair, _, part): &(usize, _, Span)| self.all().nth(pair)?.pin_for_read(part);
         let Some(pins) = parts.iter().map(pin).collect::<Option<Vec<_>>>() else { return false };
         let (left, now) = (parts.iter().map(|(at, ..)| 1 << at).sum(), Instant::now());

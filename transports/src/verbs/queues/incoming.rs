@@ -103,7 +103,7 @@ pub(super) struct Incoming {
 }
 
 /// What a broken pair had brought.
-pub(crate) struct Arrived {
+pub struct Arrived {
     /// Those that have not been read.
     pub frames: FrameQueue,
     /// The start of the next.

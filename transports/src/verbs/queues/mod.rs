@@ -37,7 +37,7 @@ use selvedge_core::remote::{Chain, RemotePlace, Update};
 pub(crate) use connection::Owner;
 pub(super) use connection::{Agreement, Fault};
 pub(super) use epoch::CancelEpoch;
-pub(crate) use incoming::Arrived;
+pub use incoming::Arrived;
 pub(super) use incoming::Readable;
 pub(crate) use journal::{LostWrite, Unsent};
 pub(super) use outgoing::MAX_BODY;
