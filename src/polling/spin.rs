@@ -13,6 +13,9 @@ const WITH_SOFTWARE_ADAPTER: Duration = Duration::from_millis(1);
 /// Polls between looks at the clock, so that a quick answer never waits behind one.
 pub(crate) const POLLS_PER_LOOK: u32 = 16;
 const SLEEPS_BETWEEN_TRIES: u32 = 64;
+/// Fewer sleeps in a row are a pause in the traffic, and no sign that the core is shared. A yield could
+/// then give a background job a whole time slice.
+const SLEEPS_BEFORE_YIELDING: u32 = 3;
 /// Someone who sets this much has cores to burn, and means it.
 const FIXED_FROM: Duration = Duration::from_secs(1);
 
@@ -81,10 +84,11 @@ impl Spin {
         self.sleeps > 0
     }
 
-    /// The full time for polling, if that has failed of late and the worker is free to adapt.
+    /// The full time for polling, if that keeps failing and the worker is free to adapt.
     pub fn forgone(&self) -> Option<Duration> {
         let most = self.most.unwrap_or(USUAL);
-        (self.is_reduced() && !most.is_zero() && !self.is_fixed()).then_some(most)
+        (self.sleeps >= SLEEPS_BEFORE_YIELDING && !most.is_zero() && !self.is_fixed())
+            .then_some(most)
     }
 
     pub fn paid(&mut self) {
@@ -114,6 +118,13 @@ mod tests {
         assert_eq!(spin.budget(false), Duration::ZERO);
         spin.paid();
         assert_eq!(spin.budget(false), most);
+    }
+
+    #[test]
+    fn a_pause_in_the_traffic_is_no_reason_to_yield() {
+        let mut spin = Spin::new(None);
+        let after_a_sleep = |_| (spin.slept(), spin.forgone()).1;
+        assert_eq!([1, 2, 3].map(after_a_sleep), [None, None, Some(USUAL)]);
     }
 
     #[test]
