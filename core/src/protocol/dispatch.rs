@@ -52,8 +52,8 @@ impl<L: Link, M: Memory> Protocol<L, M> {
                     (state.port.counters.messages_received, state.port.counters.bytes_received);
                 let has_matched = self.deliver(slot, header.kind());
                 let counters = &self.peers[slot].port.counters;
-                let (delivered, bytes) =
-                    (counters.messages_received - before.0, counters.bytes_received - before.1);
+                let delivered = counters.messages_received - before.0;
+                let bytes = counters.bytes_received.wrapping_sub(before.1);
                 if header.kind() == kind::EAGER_ACKED && delivered > 0 {
                     // The receipt goes at once, since the program may stop driving when it has the message.
                     self.on_flush(slot);
