@@ -161,10 +161,13 @@ fn a_lasting_silence_ends_each_operation_once_and_a_new_link_works_after_it() {
 fn a_port_that_goes_down_fails_a_peer_that_was_idle_until_then() {
     let Some(lab) = whole_lab() else { return };
     let (mut a, mut b) = lab.pair(SHORT_TIMEOUT);
-    b.begin(|me| _ = me.receive(me.peer(), 0, 8).map_err(|error| me.say(format!("{error:?}"))));
+    b.begin(|me| {
+        // If the adapter took the message before the port's event came, TCP retransmits it.
+        let ended = me.receive(me.peer(), 0, 8).and_then(|()| me.receive(me.peer(), 0, 8));
+        me.say(format!("{:?}", ended.unwrap_err()));
+    });
     std::thread::sleep(Duration::from_secs(1));
     let _outage = Outage::new();
-    // The adapter takes this, and learns later that it cannot be delivered.
     a.run(|me| _ = me.send(me.peer(), 0, 8));
     assert_has(&b.finish(), &["PeerFailed"]);
 }

@@ -136,6 +136,11 @@ fn put_and_get(initiator: &mut Process, owner: &mut Process, tag: u64) {
     owner.finish();
 }
 
+fn count_used_pairs(me: &mut Node) {
+    let pairs = me.path().queue_pairs;
+    me.say(pairs.iter().filter(|it| it.bytes_sent.min(it.bytes_received) > 0).count());
+}
+
 #[test]
 fn long_accesses_take_both_rails_whichever_side_dialled_and_outlast_their_loss() {
     let Some(_lab) = whole_lab() else { return };
@@ -148,11 +153,12 @@ fn long_accesses_take_both_rails_whichever_side_dialled_and_outlast_their_loss()
             let options = RegionOptions::from(Rights::ALL).key(RemoteKey::from_bits(7));
             REGION.set(context().allocate_region(LEN, options).unwrap()).unwrap();
         });
-        (0..3).for_each(|tag| put_and_get(&mut a, &mut b, tag));
-        a.run(|me| {
-            let path = me.path();
-            let is_used = |it: &&selvedge::QueuePair| it.bytes_sent.min(it.bytes_received) > 0;
-            assert_eq!(path.queue_pairs.iter().filter(is_used).count(), 2, "{path}");
+        // The rail is made beside the traffic, so no count of accesses is sure to see it.
+        let mut tag = 10;
+        eventually("both rails to carry accesses each way", || {
+            tag += 1;
+            put_and_get(&mut a, &mut b, tag);
+            a.run(count_used_pairs) == "2"
         });
         // Only the writes of one rail are lost.
         let _loss = Loss::total(if is_reversed { &["lab0"] } else { &["lab1"] });
