@@ -2,7 +2,9 @@
  *
  * It loads the provider that REAL_PROVIDER names, and replaces only its tagged calls and the reading
  * of their queue. Two ranks of one launcher then pass messages through a bare ring each way. Nothing
- * is matched, checked or bounded: the next message goes to the oldest receive, and must fit a slot. */
+ * is matched, checked or bounded: the next message goes to the oldest receive, and must fit a slot.
+ * It has only the calls that a timed exchange makes. MPICH's MPI_Finalize needs more and crashes, so
+ * it suits only `compare`, which ends its ranks with a signal. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
