@@ -33,9 +33,7 @@ impl YieldPolicy {
         if std::mem::replace(&mut self.has_worked, worked) {
             HAS_WORKED.set(true);
         }
-        if worked {
-            self.polls = 0;
-        } else if self.polls >= self.limit && HAS_WORKED.take() {
+        if worked || (self.polls >= self.limit && HAS_WORKED.take()) {
             self.polls = 0;
         }
         self.polls >= self.limit
