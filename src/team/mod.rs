@@ -48,6 +48,17 @@ use crate::{Address, Error, ErrorKind, Job, Peer, Worker};
 /// assert_eq!(count[0], team.size() as u64);
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+///
+/// # Resources for each rank
+///
+/// A team takes 8 bytes per rank and 4 per host. A subset adds 4 bytes per rank, and a peer's failure
+/// adds 16. Scratch space is 8 KiB. It grows to 1 MiB after a long reduction, or to 2 MiB on a host's
+/// lowest rank after an all-to-all. Single-buffer collectives allocate nothing in steady state,
+/// except for `f16` averages.
+///
+/// Links are made on first use. Short collectives, long all-reduces and long all-gathers need a
+/// logarithmic number. A long broadcast or reduce adds up to five per root. The root of a long gather
+/// or scatter links to every rank, and a pairwise all-to-all links every pair.
 #[derive(Clone)]
 pub struct Team {
     members: Arc<Members>,

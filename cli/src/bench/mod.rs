@@ -1,4 +1,16 @@
 //! `selvedge bench`. The leader chooses the tests, keeps the time and prints; the follower answers.
+//!
+//! - Messages of up to 16 KiB use `try_send` or `try_send_active` where possible. Floods on verbs and
+//!   TCP batch non-blocking sends instead.
+//! - With `--verify` each message in flight has its own buffer, so above 128 KiB fewer than 64 fly.
+//! - Handlers leave short payloads in place, and receive long ones into the buffer.
+//! - Short puts use `try_put` with `more`, and the clock stops when `flush_memory` completes.
+//! - `get-lat` uses `get_blocking`, and `atomic-rate` on shared memory `fetch_blocking`. Other accesses
+//!   keep up to 64 in flight. Afterwards, the target's memory and the fetched values are checked.
+//! - `--threads` reports the sum over threads, each of which has its own cache lines in one region.
+//! - `overlap` runs until the receiver confirms the message, and is clamped to 0 to 100%. With two CPUs
+//!   the progress thread shares the receiver's, and with one almost nothing can overlap.
+//! - On a slow link the timed pass stretches to fit 64 messages, up to about 7.5 times `--time`.
 
 mod accesses;
 mod active;

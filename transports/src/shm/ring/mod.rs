@@ -3,6 +3,19 @@
 //! A slot is one cache line, with a header and a short body, and the consumer polls the slot
 //! itself. Its first word carries a stamp for the lap. No body ever lies in that word, so an old
 //! payload cannot pass for a header, and zeroed pages read as empty.
+//!
+//! These lessen the cost of moving lines between the cores:
+//!
+//! - A short answer overwrites its question, in the reply slot.
+//! - The producer asks for lines ahead, so that its stalls overlap.
+//! - The consumer writes to the lines that it frees, since exclusive lines are quicker to take.
+//! - Runs of long bodies use non-temporal stores, which do not wait for the reader.
+//! - A waiting consumer also polls the lines of the next likely short body.
+//! - A wait delays its first poll if answers have been coming just after it, since an early poll
+//!   takes the line from the peer that is about to write it.
+//!
+//! Staying away from the ring between polls, taking lines in batches and scrambling the order of
+//! slots do not help. The size of a line affects only speed.
 
 mod consumer;
 mod producer;

@@ -5,6 +5,8 @@
 //! does the opposite, so at least one side sees the other. Several payloads share that round trip.
 //! A read can overtake a write, so it fetches both words, and is repeated until it shows the write.
 //!
+//! A compare-and-swap, as on shared memory, would be simpler, but some adapters lack atomics.
+//!
 //! A read of deregistered memory would break the queue pair. So a cancelled send stays registered
 //! until the receiver answers the withdrawal, which the receiver does only after its reads have
 //! ended.
