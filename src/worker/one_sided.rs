@@ -253,9 +253,10 @@ impl Worker {
     /// to all, have taken effect. Unlike [`flush`](Self::flush) it does not wait for messages, so
     /// for mapped regions it needs nothing of the peer.
     ///
-    /// A flush of all fails as soon as one peer has. Each such failure is reported once.
+    /// A flush of all fails as soon as one peer has, or if a link has ended with accesses that may
+    /// not have arrived. Each such peer is reported once, and an error names one, so flush again
+    /// until it succeeds to learn of them all.
     ///
-    /// A flush of all peers also fails if a link has ended with accesses that may not have arrived.
     /// Later operations to a peer wait behind its flush.
     #[inline]
     pub fn flush_memory(&mut self, peer: Option<Peer>, token: u64) -> Request {

@@ -148,15 +148,21 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             return request;
         }
         let peers = if peer.is_some() { peer.as_slice() } else { &self.unsettled };
-        let failure = peers.iter().find_map(|&peer| self.verdict(peer)?.err());
-        // A failure is reported once, so that later flushes of all can succeed.
+        if let Some((failed, error)) =
+            peers.iter().find_map(|&it| Some((it, self.verdict(it)?.err()?)))
+        {
+            // An error names one peer, so any other that has failed stays for the next flush of all.
+            self.unsettled.retain(|&it| it != failed);
+            self.requests.fail(flush, error);
+            return request;
+        }
         let mut unsettled = std::mem::take(&mut self.unsettled);
-        let is_reported = |it| peer.is_none_or(|peer| peer == it) && self.verdict(it).is_some();
-        unsettled.retain(|&it| !is_reported(it));
+        let is_over = |it| peer.is_none_or(|peer| peer == it) && self.verdict(it).is_some();
+        unsettled.retain(|&it| !is_over(it));
         let parts = if peer.is_some() { 0 } else { unsettled.len() };
         self.unsettled = unsettled;
-        if failure.is_some() || parts == 0 {
-            self.requests.finish(flush, failure.map_or(Ok(()), Err));
+        if parts == 0 {
+            self.requests.succeed(flush);
             return request;
         }
         (self.requests[flush].state, self.requests[flush].order) =

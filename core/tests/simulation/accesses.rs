@@ -6,7 +6,7 @@ use selvedge_core::{
 
 use crate::access_ledger::{Record, Verb, bit_of};
 use crate::actions::length;
-use crate::judge::{is_given_up, is_of_link};
+use crate::judge::{is_given_up, is_of_link, node_of};
 use crate::regions::{KEYS, MARKS_PER_WORD};
 use crate::sights::Sight;
 use crate::world::{Node, Pending, World};
@@ -157,13 +157,16 @@ impl World {
                 self.accesses.doubt(at);
                 self.sights.see(Sight::FlushDenied);
             }
-            self.nodes[at].has_heard_of_loss |= is_of_link(error);
+            let Node { protocol, peers, has_heard_of_loss, .. } = &mut self.nodes[at];
+            if let Some(peer) = error.peer().filter(|_| !is_given_up(error)) {
+                has_heard_of_loss[node_of(peers, peer)] |= !protocol.is_open(peer);
+            }
             return self
                 .sights
                 .see_if(only.is_none() && is_of_link(error), Sight::FlushOfAllFailed);
         }
         for to in self.others(at) {
-            let was_told = self.nodes[at].has_heard_of_loss && self.harm.is_broken(at, to);
+            let was_told = self.nodes[at].has_heard_of_loss[to] && self.harm.is_broken(at, to);
             if only.map_or(!was_told, |only| only == to) {
                 self.accesses.promise(at, to, count);
             }

@@ -5,7 +5,8 @@ use selvedge_core::link::{Limits, Link, Put};
 use selvedge_core::memory::Span;
 use selvedge_core::sim::{self, Conditions};
 use selvedge_core::{
-    Envelope, ErrorKind, Peer, Protocol, RemoteKey, Request, Rights, Selector, Target,
+    Access, Envelope, ErrorKind, Notify, Peer, Protocol, RemoteKey, Request, Rights, Selector,
+    Target,
 };
 
 use crate::world::Worker;
@@ -140,6 +141,21 @@ fn a_refused_try_send_hears_that_its_peer_is_closing() {
     assert!(sender.take_news());
     let error = sender.try_send(Envelope::new(to, 0), &[0; LONG]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::PeerClosed);
+}
+
+#[test]
+fn flushes_of_all_report_each_failed_peer_once() {
+    let [mut initiator, mut first, mut second] = workers();
+    let peers = [&mut first, &mut second].map(|target| join(&mut initiator, target, None)[0]);
+    for peer in peers {
+        initiator.put(Access::new(peer, RemoteKey::from_bits(1), 0), vec![1], Notify::Token(0));
+        initiator.fail_peer(peer, ErrorKind::PeerFailed, "it died".into());
+    }
+    let results = [(); 3].map(|()| {
+        let flush = initiator.flush_memory(None, 0);
+        initiator.take_finished(flush).unwrap().result.map(drop).map_err(|error| error.peer())
+    });
+    assert_eq!(results, [Err(Some(peers[0])), Err(Some(peers[1])), Ok(())]);
 }
 
 #[test]

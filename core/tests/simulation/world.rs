@@ -70,8 +70,8 @@ pub struct Node {
     /// The peers whose ends it has been told of.
     pub ended: Vec<Peer>,
     pub has_seen_failure: bool,
-    /// A flush of memory has failed, so later flushes of all need not tell of ended peers.
-    pub has_heard_of_loss: bool,
+    /// By node: a flush of memory has told of its end, so later flushes of all need not.
+    pub has_heard_of_loss: [bool; MAX_NODES],
     pub is_dead: bool,
 }
 
@@ -139,7 +139,7 @@ impl Node {
             parked: [None; MAX_NODES],
             ended: Vec::new(),
             has_seen_failure: false,
-            has_heard_of_loss: false,
+            has_heard_of_loss: [false; MAX_NODES],
             is_dead: false,
         }
     }
