@@ -27,6 +27,17 @@ struct Entry<'a> {
     origin: Origin,
 }
 
+impl Entry<'_> {
+    /// Without the white space and the one pair of quotes that may surround it.
+    fn text(&self) -> &str {
+        let text = self.value.trim();
+        match text.as_bytes() {
+            [b'"', .., b'"'] | [b'\'', .., b'\''] => text[1..text.len() - 1].trim(),
+            _ => text,
+        }
+    }
+}
+
 struct Reading {
     setting: Setting,
     /// The parsed value, written out again. For a key it is a fingerprint.
@@ -138,11 +149,11 @@ fn is_refused_helpfully(error: &Error, entries: &[Entry]) {
 
 fn the_strongest_origin_wins(readings: &[Reading], entries: &[Entry]) {
     for (Reading { setting, meaning }, default) in readings.iter().zip(&*DEFAULTS) {
-        let given = entries.iter().filter(|it| it.name == setting.name && it.value.trim() != "");
+        let given = entries.iter().filter(|it| it.name == setting.name && !it.text().is_empty());
         match given.max_by_key(|entry| ORIGINS.iter().position(|&it| it == entry.origin)) {
             _ if setting.name == KEY => assert!(["", "(hidden)"].contains(&&*setting.value)),
             _ if setting.name == KEY_FILE => {}
-            Some(it) => assert_eq!((&*setting.value, setting.origin), (it.value.trim(), it.origin)),
+            Some(it) => assert_eq!((&*setting.value, setting.origin), (it.text(), it.origin)),
             None => assert_eq!((setting, meaning), (&default.setting, &default.meaning)),
         }
     }
