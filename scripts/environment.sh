@@ -18,7 +18,7 @@ lab_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs
 launcher_packages=(mpich openmpi-bin)
 java_packages=(default-jdk-headless junit4 libmpj-java)
 test_packages=("${build_packages[@]}" "${launcher_packages[@]}" "${java_packages[@]}" iproute2
-    libfabric-bin libfabric-dev python3 strace util-linux valgrind)
+    libfabric-bin libfabric-dev python3-dev strace util-linux valgrind)
 
 install_python_tools() {
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
