@@ -7,7 +7,7 @@ use super::Protocol;
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::peer::PeerState;
-use crate::request::{Finished, Purpose, Queue, State};
+use crate::request::{Finished, Purpose, Queue, Slot, State};
 use crate::{Error, Peer, RemoteKey, Request, Status};
 
 impl<L: Link> PeerState<L> {
@@ -143,27 +143,34 @@ impl<L: Link, M: Memory> Protocol<L, M> {
         let status = Status::of_peer(peer.unwrap_or(Peer::NONE));
         let flush = self.requests.start_with(Queue::PROGRAM, token, M::default(), &status);
         let request = self.requests[flush].request();
-        if let Some(peer) = peer.filter(|&peer| self.verdict(peer).is_none()) {
-            self.join_backlog(peer.slot(), flush, None);
-            return request;
+        match peer {
+            Some(peer) => match self.verdict(peer) {
+                Some(verdict) => self.report_ended(flush, peer, verdict),
+                None => self.join_backlog(peer.slot(), flush, None),
+            },
+            None => self.flush_all(flush),
         }
-        let peers = if peer.is_some() { peer.as_slice() } else { &self.unsettled };
-        if let Some((failed, error)) =
-            peers.iter().find_map(|&it| Some((it, self.verdict(it)?.err()?)))
-        {
+        request
+    }
+
+    /// Each peer's end is reported once, so that later flushes of all can succeed.
+    fn report_ended(&mut self, flush: Slot, peer: Peer, verdict: Result<(), Error>) {
+        self.unsettled.retain(|&other| other != peer);
+        self.requests.finish(flush, verdict);
+    }
+
+    fn flush_all(&mut self, flush: Slot) {
+        let failure = self.unsettled.iter().find_map(|&it| Some((it, self.verdict(it)?.err()?)));
+        if let Some((peer, error)) = failure {
             // An error names one peer, so any other that has failed stays for the next flush of all.
-            self.unsettled.retain(|&it| it != failed);
-            self.requests.fail(flush, error);
-            return request;
+            return self.report_ended(flush, peer, Err(error));
         }
         let mut unsettled = std::mem::take(&mut self.unsettled);
-        let is_over = |it| peer.is_none_or(|peer| peer == it) && self.verdict(it).is_some();
-        unsettled.retain(|&it| !is_over(it));
-        let parts = if peer.is_some() { 0 } else { unsettled.len() };
+        unsettled.retain(|&peer| self.verdict(peer).is_none());
         self.unsettled = unsettled;
+        let (request, parts) = (self.requests[flush].request(), self.unsettled.len());
         if parts == 0 {
-            self.requests.succeed(flush);
-            return request;
+            return self.requests.succeed(flush);
         }
         (self.requests[flush].state, self.requests[flush].order) =
             (State::FlushOfAll, parts as u64);
@@ -171,7 +178,6 @@ impl<L: Link, M: Memory> Protocol<L, M> {
             self.queue_fence(self.unsettled[at].slot(), Purpose::Flush, request.0);
         }
         self.reap_internal();
-        request
     }
 
     /// A flush of all ends with its last part, or its first failure.
